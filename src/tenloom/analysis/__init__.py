@@ -1,0 +1,1 @@
+"""Questions asked of programs: are they well formed, in bounds, safe to run in place?"""

@@ -1,0 +1,166 @@
+"""Keeps every access inside its tensor.
+
+An access is proved safe, proved wrong, made safe by a condition on sizes that is checked on entry,
+or else checked each time it runs.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tenloom.arith.analyzer import Analyzer, negated
+from tenloom.arith.linear import Linear, factors, form_of, inequality
+from tenloom.arith.spans import Span, sweep
+from tenloom.base.errors import explain
+from tenloom.ir import ops
+from tenloom.ir.expr import CONDITIONALS, FALSE, TRUE, Expr, IntImm, Load, Source, StringImm, Var, index_const, node
+from tenloom.ir.stmt import Range, Requirement
+from tenloom.ir.visit import rebuilt, substitute
+
+_MOST_WITNESSES = 512
+_REMEDY = "Guard it with te.if_then_else, or change the shapes."
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where an expression is evaluated: the axes' ranges, and the conditions that hold."""
+
+    analyzer: Analyzer
+    axes: Mapping[Var, Range]
+    conditions: tuple[Expr, ...] = ()
+
+    def over(self, var: Var, span: Range) -> "Region":
+        """Add an axis."""
+        inner = self.analyzer.within(var, span.min, span.extent)
+        return Region(inner, {**self.axes, var: span}, self.conditions)
+
+    def where(self, condition: Expr) -> "Region":
+        """Add a condition."""
+        if condition is TRUE:
+            return self
+        inner = self.analyzer.assuming(self.analyzer.simplify(condition))
+        return Region(inner, self.axes, (*self.conditions, condition))
+
+
+class AccessChecker:
+    """Checks the accesses of one computation, and collects what it finds."""
+
+    def __init__(self, name: str, line: str) -> None:
+        self._name, self._line = name, line
+        self.faults: list[str] = []
+        self.requirements: list[Requirement] = []
+
+    def guard(self, root: Expr, region: Region) -> Expr:
+        """Return `root` with a run-time check on each index that needs one."""
+        done: dict[Expr, Expr] = {}
+
+        def visit(expr: Expr) -> Expr:
+            if not expr.reads or expr.op == "checked":
+                return expr
+            if expr not in done:
+                done[expr] = guard_node(expr)
+            return done[expr]
+
+        def guard_node(expr: Expr) -> Expr:
+            # A select on the position is padding, whichever way it was spelled.
+            if expr.op == "if_then_else" or (expr.op in CONDITIONALS and not expr.args[0].reads):
+                condition = visit(expr.args[0])
+                if_true = self.guard(expr.args[1], region.where(condition))
+                if_false = self.guard(expr.args[2], region.where(negated(condition)))
+                return node("if_then_else", expr.dtype, condition, if_true, if_false)
+            if expr.dtype == "bool" and expr.op in ("and", "or"):
+                first = visit(expr.args[0])
+                undecided = region.where(first if expr.op == "and" else negated(first))
+                return rebuilt(expr, [first, self.guard(expr.args[1], undecided)])
+            args = [visit(arg) for arg in expr.args]
+            if isinstance(expr, Load):
+                return Load(expr.source, self.guard_indices(expr.source, args, region, "reads"))
+            return rebuilt(expr, args)
+
+        return visit(root)
+
+    def guard_indices(self, source: Source, indices: Sequence[Expr], region: Region, verb: str) -> list[Expr]:
+        """Return the indices of one access, each wrapped in a run-time check if it needs one."""
+        guarded = []
+        for dimension, (index, extent) in enumerate(zip(indices, source.shape, strict=True)):
+            if not self._settle(source, indices, dimension, region, verb):
+                what = f"{self._name} ({self._line}) {verb} outside {source.name} in dimension {dimension}"
+                index = node("checked", "int64", index, extent, StringImm(what))
+            guarded.append(index)
+        return guarded
+
+    def _settle(self, source: Source, indices: Sequence[Expr], dimension: int, region: Region, verb: str) -> bool:
+        """Decide an index before the kernel runs, if that is possible."""
+        index, extent, analyzer = indices[dimension], source.shape[dimension], region.analyzer
+        if not index.is_index:
+            return False
+        position, last = analyzer.form(index), analyzer.form(extent) - 1
+        if analyzer.proves(position) and analyzer.proves(last - position):
+            return True
+        if any(
+            span.extent.free == frozenset() and not analyzer.proves(form_of(span.extent) - 1)
+            for span in region.axes.values()
+        ):
+            return True  # Nothing runs.
+
+        what = f"{self._name} {verb} outside {source.name}"
+        access = f"In {Load(source, indices)}, index {dimension}"
+        allowed = f"{source.name} has the shape {list(source.shape)}, so it must be from 0 to {last}"
+        span = _exact_span(position, region)
+        if span is None:
+            witness = _find_witness(index, extent, region)
+            if witness is not None:
+                self.faults.append(explain(what, self._line, f"{access} is {witness}.", f"{allowed}.", _REMEDY))
+            return witness is not None
+
+        reach = f"{access} runs from {span.low} to {span.high}."
+        for room in (span.low, last - span.high):
+            if analyzer.proves(-room - 1):
+                self.faults.append(explain(what, self._line, reach, f"{allowed}.", _REMEDY))
+                break
+            if not analyzer.proves(room):
+                empty = [axis.extent <= 0 for axis in region.axes.values()]
+                message = f"{self._name} ({self._line}) needs {inequality(room)} to stay inside {source.name}"
+                self.requirements.append(Requirement(ops.any_of([inequality(room), *empty]), message))
+        return True
+
+
+def _exact_span(position: Linear, region: Region) -> Span | None:
+    """Return the extremes of an index if it certainly reaches them."""
+    axes = region.axes.keys()
+    ends = [end for span in region.axes.values() for end in (span.min, span.extent)]
+    if region.conditions or any(end.reads or not axes.isdisjoint(end.free) for end in ends):
+        return None
+    varying = [part for atom in position.terms for part in factors(atom) if part.reads or axes & part.free]
+    if not all(isinstance(part, Var) for part in varying) or len(set(varying)) < len(varying):
+        return None
+    swept = {
+        var: Span(form_of(span.min), form_of(span.min) + form_of(span.extent) - 1) for var, span in region.axes.items()
+    }
+    return sweep(region.analyzer, position, swept)
+
+
+def _edge_points(
+    axes: list[tuple[Var, Range]], point: dict[Var, Expr], varied: frozenset[Var]
+) -> Iterator[dict[Var, Expr]]:
+    if not axes:
+        yield point
+        return
+    var, span = axes[0]
+    start, extent = substitute(span.min, point), substitute(span.extent, point)
+    if isinstance(start, IntImm) and isinstance(extent, IntImm):
+        offsets = (extent.value - 1, 0, extent.value - 2, 1) if var in varied else (0,)
+        for offset in dict.fromkeys(offset for offset in offsets if 0 <= offset < extent.value):
+            yield from _edge_points(axes[1:], {**point, var: index_const(start.value + offset)}, varied)
+
+
+def _find_witness(index: Expr, extent: Expr, region: Region) -> str | None:
+    """Look near the edges of the axes for a point where the index is out of range."""
+    reached = ops.all_of(region.conditions)
+    points = _edge_points(list(region.axes.items()), {}, index.free | reached.free)
+    for point in itertools.islice(points, _MOST_WITNESSES):
+        value = substitute(index, point)
+        if substitute(reached, point) is TRUE and ops.all_of([value >= 0, value < extent]) is FALSE:
+            where = ", ".join(f"{var} = {at}" for var, at in point.items() if var in index.free)
+            return f"{value} at {where}" if where else str(value)
+    return None

@@ -1,0 +1,6 @@
+"""The front door: from tensors to a fast, checked kernel."""
+
+from tenloom.api.checking import CheckReport, check
+from tenloom.api.kernels import kernel
+
+__all__ = ["CheckReport", "check", "kernel"]

@@ -1,0 +1,168 @@
+"""`check`: compares a compiled kernel with the definition of its tensors."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tenloom.analysis.sizes import size_sources
+from tenloom.base import dtypes
+from tenloom.base.errors import ArgumentError, MismatchError, explain, user_line
+from tenloom.base.limits import deep_recursion
+from tenloom.ir.expr import Var
+from tenloom.runtime import Module
+from tenloom.te.reference import Array, Reference
+from tenloom.te.tensor import ComputeOp, Tensor
+
+# Primes, so that no tile divides them, and large enough for several tiles.
+_AWKWARD_SIZES = (67, 53, 37, 29, 19, 13, 11, 7)
+_MOST_ELEMENTS = 1 << 24
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """What `check` compared. `worst` is the largest error, as a share of what rounding allows."""
+
+    compared: int
+    elements: int
+    worst: float
+
+
+def _refuse(what: str, *details: str) -> ArgumentError:
+    return ArgumentError(explain(f"check: {what}", user_line(), *details))
+
+
+def _is_output(arg: Any) -> bool:
+    return isinstance(arg, Tensor) and isinstance(arg.op, ComputeOp)
+
+
+def _chosen_sizes(args: Sequence[Any], given: Mapping[Any, int]) -> dict[Var, Any]:
+    parts = [part for arg in args for part in (arg.shape if isinstance(arg, Tensor) else [arg])]
+    variables = sorted({var for part in parts for var in part.free}, key=lambda var: var.serial)
+    by_name = {getattr(key, "name", key): value for key, value in given.items()}
+    for name in by_name.keys() - {var.name for var in variables}:
+        raise _refuse(
+            f"there is no size {name!r}", f"The sizes are: {', '.join(var.name for var in variables) or 'none'}."
+        )
+    for skipped in range(len(_AWKWARD_SIZES)):
+        defaults = itertools.cycle(_AWKWARD_SIZES[skipped:])
+        sizes = {var: by_name.get(var.name, next(defaults)) for var in variables}
+        shapes = [Reference({}, sizes).shape(arg.shape) for arg in args if isinstance(arg, Tensor)]
+        if max(map(math.prod, shapes)) <= _MOST_ELEMENTS:
+            break
+    return sizes
+
+
+def _sizes_of(args: Sequence[Any], inputs: Sequence[Any]) -> dict[Var, Any]:
+    wanted = [arg for arg in args if not _is_output(arg)]
+    if len(inputs) != len(wanted):
+        raise _refuse(
+            f"got {len(inputs)} inputs instead of {len(wanted)}",
+            f"Pass {', '.join(arg.name for arg in wanted)}, or none.",
+        )
+    sizes = {arg: value for arg, value in zip(wanted, inputs, strict=True) if isinstance(arg, Var)}
+    for arg, value in zip(wanted, inputs, strict=True):
+        if isinstance(arg, Tensor) and np.ndim(value) != arg.ndim:
+            raise _refuse(f"{arg.name} must have {arg.ndim} dimensions, not {np.ndim(value)}")
+    for size in size_sources([arg.shape if isinstance(arg, Tensor) else () for arg in wanted], list(sizes)):
+        (offset,) = Reference({}, sizes).shape([size.offset])
+        sizes[size.var] = (np.shape(inputs[size.argument])[size.dimension] - offset) // size.scale
+    return sizes
+
+
+def _random(generator: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
+    if dtype in dtypes.FLOATS:
+        values = generator.random(shape, np.float64 if dtype == "float64" else np.float32) * 2 - 1
+        return np.asarray(values).astype(dtypes.to_numpy(dtype), copy=False)
+    low, high = dtypes.integer_range(dtype)
+    return np.asarray(generator.integers(max(low, -100), min(high, 100), shape, dtypes.to_numpy(dtype), endpoint=True))
+
+
+def _sample(generator: np.random.Generator, shape: tuple[int, ...], count: int) -> Array:
+    """Choose flat positions: all of them, or random ones of which half lie on edges and corners."""
+    size = math.prod(shape)
+    if size <= count:
+        return np.arange(size)
+    coordinates = []
+    for extent in shape:
+        along = generator.integers(0, extent, count)
+        edges = generator.choice([0, extent - 1, extent - 1, max(0, extent - 2)], count)
+        coordinates.append(np.where(generator.random(count) < np.linspace(0, 1, count), edges, along))
+    return np.unique([0, size - 1, *np.ravel_multi_index(tuple(coordinates), shape)])
+
+
+def _mismatch(tensor: Tensor, position: Any, shape: tuple[int, ...], *details: str) -> MismatchError:
+    where = [int(index) for index in np.unravel_index(position, shape)] if shape else []
+    return MismatchError(explain(f"check: {tensor.name}{where} is wrong", user_line(), *details))
+
+
+@deep_recursion()
+def check(
+    module: Module, *inputs: Any, sizes: Mapping[Any, int] | None = None, samples: int = 2048, seed: int = 0
+) -> CheckReport:
+    """Run a kernel and compare it with its unscheduled definition. Raise `MismatchError` if they differ.
+
+    Inputs are random and signed, unless they are given: one for each argument that is not an output.
+    `sizes` gives values to symbolic sizes, by name or by variable. Each output is compared at `samples`
+    points, edges included, or whole if it is smaller. Every element must have been written.
+    """
+    args = getattr(module, "_definition", None)
+    if args is None:
+        raise _refuse(
+            "this module does not know its definition", "Check what `kernel` returns, or `build` for a schedule."
+        )
+    generator = np.random.default_rng(seed)
+    scalars = _sizes_of(args, inputs) if inputs else {}
+    scalars = _chosen_sizes(args, {**(sizes or {}), **scalars}) | scalars
+    given, shape_of = iter(inputs), Reference({}, scalars).shape
+    values: list[Any] = []
+    for arg in args:
+        if isinstance(arg, Var):
+            values.append(next(given) if inputs else scalars[arg])
+        elif _is_output(arg):
+            values.append(np.empty(shape_of(arg.shape), dtypes.to_numpy(arg.dtype)))
+        else:
+            values.append(np.asarray(next(given)) if inputs else _random(generator, shape_of(arg.shape), arg.dtype))
+    outputs = [(arg, value) for arg, value in zip(args, values, strict=True) if _is_output(arg)]
+
+    # Outputs start as two different kinds of junk. An element that differs afterwards depended on it.
+    results = []
+    for junk in (0x00, 0xFF):
+        for arg, output in outputs:
+            output.reshape(-1).view(np.uint8)[:] = junk & 1 if arg.dtype == "bool" else junk
+        module(*values)
+        results = results or [output.copy() for _, output in outputs]
+    reference = Reference(
+        {arg: value for arg, value in zip(args, values, strict=True) if isinstance(arg, Tensor)}, scalars
+    )
+    compared, worst = 0, 0.0
+    for (tensor, output), first in zip(outputs, results, strict=True):
+        flat, bits = output.reshape(-1), f"u{output.itemsize}"
+        for position in np.flatnonzero(flat.view(bits) != first.reshape(-1).view(bits))[:1]:
+            raise _mismatch(
+                tensor, position, output.shape, "It differs between two runs: it is never written, or there is a race."
+            )
+        positions = _sample(generator, output.shape, samples)
+        if len(positions):
+            value, slack = reference.at(tensor, np.unravel_index(positions, output.shape) if output.ndim else ())
+            count, error = _compare(tensor, output, positions, np.atleast_1d(value), np.atleast_1d(slack))
+            compared, worst = compared + count, max(worst, error)
+    return CheckReport(compared, sum(output.size for _, output in outputs), worst)
+
+
+def _compare(tensor: Tensor, output: Array, positions: Array, expected: Array, slack: Array) -> tuple[int, float]:
+    actual = output.reshape(-1)[positions].astype(expected.dtype)
+    with np.errstate(all="ignore"):
+        same = (actual == expected) | ((actual != actual) & (expected != expected)) | np.isinf(slack)
+        share = np.where(same, 0, np.nan_to_num(np.abs(actual.astype(np.float64) - expected) / slack, nan=np.inf))
+    wrong = np.flatnonzero(share > 1)
+    if len(wrong):
+        at = wrong[0]
+        found = f"It is {actual[at]}, and should be {expected[at]} to within {slack[at]:.2g}."
+        raise _mismatch(
+            tensor, positions[at], output.shape, found, f"{len(wrong)} of {len(positions)} compared elements are wrong."
+        )
+    return int(np.isfinite(slack).sum()), float(share.max())

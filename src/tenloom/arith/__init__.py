@@ -1,0 +1,1 @@
+"""Index algebra: one normal form, ranges, proofs and the simplifier."""

@@ -1,0 +1,110 @@
+"""Floor division and remainder of normal forms."""
+
+import math
+
+from tenloom.arith.facts import Facts
+from tenloom.arith.linear import Linear, factors, form_of, monomial, operation
+from tenloom.ir.expr import Expr, constant_value
+
+
+def _atom(op: str, dividend: Linear, divisor: Linear) -> Linear:
+    return Linear.of_atom(operation(op, dividend.to_expr(), divisor.to_expr()))
+
+
+def _separate(form: Linear, divisor: int) -> tuple[Linear, Linear]:
+    """Write `form` as `divisor * whole + rest`, taking every term that the divisor divides."""
+    whole = {atom: c // divisor for atom, c in form.terms.items() if c % divisor == 0}
+    rest = {atom: c for atom, c in form.terms.items() if atom not in whole}
+    return Linear(form.const // divisor, whole), Linear(form.const % divisor, rest)
+
+
+def _known_quotient(facts: Facts, form: Linear, divisor: int) -> int | None:
+    low, high = facts.interval(form)
+    if isinstance(low, int) and isinstance(high, int) and low // divisor == high // divisor:
+        return low // divisor
+    return None
+
+
+def _without_factors(atom: Expr, unwanted: list[Expr]) -> Linear | None:
+    parts = factors(atom)
+    for factor in unwanted:
+        matches = [position for position, part in enumerate(parts) if part is factor]
+        if not matches:
+            return None
+        del parts[matches[0]]
+    return form_of(monomial(parts))
+
+
+def divide(facts: Facts, dividend: Linear, divisor: Linear) -> tuple[Linear, Linear]:
+    """Return the floor quotient and the remainder, with as little left inside them as possible."""
+    if divisor.terms:
+        return _divide_by_variable(facts, dividend, divisor)
+    if divisor.const == 0:
+        return Linear(), Linear()
+    if divisor.const < 0:
+        quotient, remainder = _divide_by_constant(facts, -dividend, -divisor.const)
+        return quotient, -remainder
+    return _divide_by_constant(facts, dividend, divisor.const)
+
+
+def _divide_by_constant(facts: Facts, dividend: Linear, divisor: int) -> tuple[Linear, Linear]:
+    whole, rest = _separate(dividend, divisor)
+    known = _known_quotient(facts, rest, divisor)
+    if known is not None:
+        return whole + known, rest - known * divisor
+
+    # (step * coarse + fine) with 0 <= fine < step divides like coarse.
+    for step in sorted({math.gcd(c, divisor) for c in rest.terms.values()} - {1}, reverse=True):
+        coarse, fine = _separate(rest, step)
+        carry = _known_quotient(facts, fine, step)
+        if carry is not None:
+            quotient, remainder = _divide_by_constant(facts, coarse + carry, divisor // step)
+            return whole + quotient, remainder * step + fine - carry * step
+
+    quotient, remainder = _atom("floordiv", rest, Linear(divisor)), _atom("floormod", rest, Linear(divisor))
+    for atom, coefficient in rest.terms.items():
+        inner = constant_value(atom.args[1]) if atom.op in ("floordiv", "floormod") else None
+        if inner is None or inner <= 0:
+            continue
+        if atom.op == "floordiv" and coefficient == 1 and len(rest.terms) == 1:
+            merged = form_of(atom.args[0]) + rest.const * inner
+            quotient = _divide_by_constant(facts, merged, inner * divisor)[0]
+        elif atom.op == "floormod" and inner * coefficient % divisor == 0:
+            unwrapped = rest.without(atom).plus(form_of(atom.args[0]), coefficient)
+            remainder = _divide_by_constant(facts, unwrapped, divisor)[1]
+            break
+    return whole + quotient, remainder
+
+
+def _divide_by_variable(facts: Facts, dividend: Linear, divisor: Linear) -> tuple[Linear, Linear]:
+    whole, rest = Linear(), dividend
+    if facts.proves(divisor - 1):
+        leading = facts.innermost(divisor)
+        for atom, coefficient in dividend.terms.items():
+            cofactor = _without_factors(atom, factors(leading))
+            if cofactor is not None and coefficient % divisor.terms[leading] == 0:
+                whole = whole.plus(cofactor, coefficient // divisor.terms[leading])
+        rest = dividend - whole * divisor
+        if facts.proves(rest) and facts.proves(divisor - 1 - rest):
+            return whole, rest
+        if len(divisor.terms) > 1 or divisor.const:
+            whole, rest = Linear(), dividend
+    return whole + _atom("floordiv", rest, divisor), _atom("floormod", rest, divisor)
+
+
+def recombine(facts: Facts, form: Linear) -> Linear:
+    """Turn each `x // d * d + x % d` back into `x`."""
+    if len(form.terms) < 2:
+        return form
+    for atom, coefficient in form.terms.items():
+        for factor in factors(atom) if atom.args else ():
+            if factor.op != "floormod":
+                continue
+            dividend, divisor = map(form_of, factor.args)
+            cofactor = _without_factors(atom, [factor])
+            if cofactor is None or not facts.proves(divisor - 1):
+                continue
+            multiple = divide(facts, dividend, divisor)[0] * divisor * cofactor * coefficient
+            if multiple.terms and all(form.terms.get(part) == c for part, c in multiple.terms.items()):
+                return recombine(facts, form.without(atom).plus(dividend * cofactor, coefficient) - multiple)
+    return form

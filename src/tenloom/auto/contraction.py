@@ -1,0 +1,278 @@
+"""The rule for contractions: reductions in which one operand is shared by rows and another by columns.
+
+Matrix products, einsums and dense convolutions all take this shape:
+
+    parallel for each task (batch, block of columns, block of rows):
+        for each block of the reduction:             (only if the reduction is long)
+            pack the columns' operand                (it then stays in the level-2 cache)
+            for each row tile, for each column tile:
+                accumulate the tile in registers, and apply the epilogue
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tenloom.auto import packing, tiles
+from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.structure import (
+    ceildiv,
+    collapses,
+    cost_of,
+    even_block,
+    extent_of,
+    is_fixed,
+    moving,
+    size_of,
+    stride_of,
+    uses,
+)
+from tenloom.base import dtypes
+from tenloom.ir.expr import TRUE, Load
+from tenloom.ir.visit import loads
+from tenloom.target.machine import Machine
+from tenloom.te.axis import IterVar
+from tenloom.te.stage import Stage
+
+# With no more rows than this, the work is in reading the other operand, so packing it would not pay.
+FEW_ROWS = 4
+# An operand of the rows that costs more than this is computed once, not once for each block of columns.
+_CHEAP_TO_REPEAT = 4
+# A loop with fewer multiply-adds than this is unrolled, so that its overhead does not show.
+_SHORTEST_LOOP = 24
+_MOST_BLOCK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A reduction's spatial axes, by the operands that use them."""
+
+    stage: Stage
+    batch: list[IterVar]
+    rows: list[IterVar]
+    columns: list[IterVar]
+    column_reads: list[Load]
+
+
+def _classify(stage: Stage, reads: Sequence[Load], order: Sequence[IterVar]) -> Contraction | None:
+    column_reads = [load for load in reads if uses(load, order[-1:])]
+    row_reads = [load for load in reads if not uses(load, order[-1:])]
+    rows = [axis for axis in order if not any(uses(load, [axis]) for load in column_reads)]
+    if not row_reads or not column_reads or not rows:
+        return None
+    columns: list[IterVar] = []
+    for axis in reversed(order):
+        if axis in set(rows) or any(uses(load, [axis]) for load in row_reads):
+            break
+        columns.insert(0, axis)
+    if not all(collapses(load, columns) for load in column_reads):
+        columns = columns[-2:]
+    taken = {*rows, *columns}
+    return Contraction(stage, [axis for axis in order if axis not in taken], rows, columns, column_reads)
+
+
+def match_contraction(graph: Graph, machine: Machine, stage: Stage) -> Contraction | None:
+    """Return a stage as a contraction, if it is one with enough rows and columns to tile."""
+    formula, axes, reducing = formula_of(stage), moving(stage.op.axis), stage.op.reduce_axis
+    ends = [end for span in formula.spans.values() for end in (span.min, span.extent)]
+    if len(formula.values) > 1 or formula.where is not TRUE or len(axes) < 2 or not reducing:
+        return None
+    if any(end.reads or uses(end, [*stage.op.axis, *reducing]) for end in ends):
+        return None
+    reads = [load for load in loads(*graph.terms(stage)) if uses(load, reducing)]
+    found = _classify(stage, reads, axes)
+    lanes = machine.lanes(stage.op.output(0).dtype)
+    if found is not None and size_of(*found.columns) <= min(FEW_ROWS, lanes // 2) < size_of(*found.rows):
+        # Too few columns to fill a vector. Dot products suit if both operands run along the reduction.
+        if all(stride_of(load, reducing[-1]) in (0, 1) for load in reads) and size_of(reducing[-1]) >= lanes:
+            return None
+        return _classify(stage, reads, [*found.batch, *found.columns, *found.rows])
+    if found is None or size_of(*found.rows) > FEW_ROWS:
+        return found
+    return (
+        None
+        if all(isinstance(graph.expand(each), Load) for each in packing.operands(stage, found.columns, found.rows))
+        else found
+    )
+
+
+class _Shape(NamedTuple):
+    """How the result is cut: into row tiles, and into strips of columns that are packed as a unit."""
+
+    tile_rows: int
+    tile_columns: int
+    strip_lines: int | None  # If the columns are a grid that reads cannot cross evenly: its lines in a strip.
+    strip_columns: int
+    strips: int
+
+
+def _choose_shape(machine: Machine, found: Contraction, lanes: int) -> _Shape:
+    rows, columns = size_of(*found.rows), size_of(*found.columns)
+    if len(found.columns) == 1 or all(collapses(load, found.columns) for load in found.column_reads):
+        tile = tiles.register_tile(machine, rows, ceildiv(columns, lanes))
+        width = min(tile.vectors * lanes, columns) if is_fixed(found.columns) else tile.vectors * lanes
+        return _Shape(tile.rows, width, None, width, ceildiv(columns, width))
+    height, line = map(size_of, found.columns)
+
+    def timed(lines: int) -> tuple[float, int, tiles.RegisterTile]:
+        tile = tiles.register_tile(machine, rows, ceildiv(lines * line, lanes))
+        whole, rest = (tiles.tile_time(tile, rows, ceildiv(count * line, lanes)) for count in (lines, height % lines))
+        return whole * (height // lines) + rest, lines, tile
+
+    most = max(1, 16 * lanes // line) if is_fixed(found.columns[1:]) else 1
+    _, lines, tile = min(map(timed, range(1, min(height, most) + 1)))
+    return _Shape(tile.rows, tile.vectors * lanes, lines, lines * line, ceildiv(height, lines))
+
+
+def _cut(stage: Stage, found: Contraction, shape: _Shape, own: Mapping[IterVar, IterVar]) -> list[IterVar]:
+    """Order a stage's loops as (*batch, row tile, strip, row, column), and return them."""
+    batch, rows, columns = ([own[axis] for axis in axes] for axes in (found.batch, found.rows, found.columns))
+    batch = [axis for axis in stage.op.axis if not moving([axis])] + batch
+    stage.reorder(*batch, *rows, *columns)
+    row_tile, row = stage.split(stage.fuse(*rows), shape.tile_rows)
+    if shape.strip_lines is None:
+        strip, column = stage.split(stage.fuse(*columns), shape.strip_columns)
+    else:
+        strip, line = stage.split(columns[0], shape.strip_lines)
+        column = stage.fuse(line, columns[1])
+    stage.reorder(row_tile, strip, row, column)
+    return [*batch, row_tile, strip, row, column]
+
+
+def _block_reduction(stage: Stage, most_steps: int) -> tuple[list[IterVar], list[IterVar], int]:
+    """Cut a stage's reduction loops into those over blocks and those within one. Also return a block's steps."""
+    axes, steps = stage.op.reduce_axis, 1
+    for position in reversed(range(len(axes))):
+        axis, room = axes[position], max(1, most_steps // steps)
+        if not is_fixed([axis]) or size_of(axis) > room:
+            size = even_block(size_of(axis), room) if is_fixed([axis]) else 1 << room.bit_length() - 1
+            if position == len(axes) - 1 and size > 16:
+                size = ceildiv(size, 16) * 16  # Whole squares, should packing transpose.
+            outer, inner = stage.split(axis, size)
+            return [*axes[:position], outer], [inner, *axes[position + 1 :]], steps * size
+        steps *= size_of(axis)
+    return [], axes, steps
+
+
+class _Rule:
+    def __init__(self, graph: Graph, machine: Machine, found: Contraction) -> None:
+        self._graph, self._machine, self._found = graph, machine, found
+        dtype = found.stage.op.output(0).dtype
+        self._lanes, self._element = machine.lanes(dtype), dtypes.size_of(dtype)
+        self._shape = _choose_shape(machine, found, self._lanes)
+
+    def apply(self, output: Stage, own: Mapping[IterVar, IterVar]) -> None:
+        graph, machine, found, shape = self._graph, self._machine, self._found, self._shape
+        core = found.stage
+        _cut(core, found, shape, {axis: axis for axis in core.op.axis})
+        self._sums = sums = graph.schedule[graph.schedule.cache_write(core.op.output(0), "local")]
+        if core is not output:
+            core.compute_inline()
+        *sum_batch, sum_row_tile, sum_strip, sum_row, sum_column = sums.op.axis
+        reducing = sums.op.reduce_axis
+        tables = self._pack_columns()
+        row_tables = self._pack_rows()
+        in_one_run = all(collapses(load, moving(reducing)) for load in loads(*graph.terms(sums)))
+
+        most_steps = tiles.reduction_block(machine, shape.strip_columns * self._element, shape.strips)
+        blocks, steps, block_steps = _block_reduction(sums, most_steps)
+        row_tiles = ceildiv(size_of(*found.rows), shape.tile_rows)
+        vectors = ceildiv(shape.strip_columns, self._lanes)
+        problem = tiles.Problem(
+            size_of(*found.batch),
+            row_tiles,
+            shape.strips,
+            size_of(*reducing),
+            block_steps,
+            shape.tile_rows,
+            vectors,
+            bool(tables),
+        )
+        tasks = tiles.divide_work(
+            machine, problem, most_row_tiles=_MOST_BLOCK_ROWS // shape.tile_rows if blocks else row_tiles
+        )
+
+        *batch, row_tile, strip, row, column = _cut(output, found, shape, own)
+        row_block, row_tile = output.split(row_tile, tasks.row_tiles)
+        column_block, strip = output.split(strip, tasks.strips)
+        column_tile, column = output.split(column, shape.tile_columns)
+        output.reorder(column_block, row_block, row_tile, strip, column_tile, row, column)
+        task = output.fuse(*batch, column_block, row_block)
+        if tasks.parallel or (machine.cores > 1 and not is_fixed(core.op.axis)):
+            output.parallel(task)
+        output.vectorize(column)
+        if not blocks:
+            output.unroll(row)
+
+        sum_column_tile, sum_column = sums.split(sum_column, shape.tile_columns)
+        sums.reorder(*sum_batch, *blocks, sum_row_tile, sum_strip, sum_column_tile, *steps, sum_row, sum_column)
+        step = sums.fuse(*steps) if in_one_run else steps[-1]
+        repeats = _SHORTEST_LOOP // (shape.tile_rows * ceildiv(shape.tile_columns, self._lanes))
+        if repeats > 1:
+            sums.unroll(sums.split(step, min(4, 1 << repeats.bit_length()))[1])
+        sums.unroll(sum_row)
+        sums.vectorize(sum_column)
+
+        sums.compute_at(output, task if blocks else column_tile)
+        for table in tables:
+            table.compute_at(*((sums, blocks[-1]) if blocks else (output, task)))
+        for table, repeatable in row_tables:
+            if repeatable or (is_fixed(found.columns) and tasks.strips == shape.strips):
+                table.compute_at(*((sums, sum_row_tile) if blocks else (output, row_tile)))
+            elif tasks.parallel:
+                table.parallel(table.fuse(*table.leaf_iter_vars[: len(sum_batch) + 1]))
+
+    def _pack_columns(self) -> list[Stage]:
+        graph, found, sums, shape = self._graph, self._found, self._sums, self._shape
+        *batch, row_tile, strip, row, column = sums.op.axis
+        reducing = sums.op.reduce_axis
+        small = (
+            is_fixed([*reducing, *found.columns])
+            and size_of(*reducing, *found.columns) * self._element <= self._machine.l1_bytes // 2
+        )
+        read_once = is_fixed(found.rows) and size_of(*found.rows) <= shape.tile_rows
+        tables = []
+        for operand in packing.operands(sums, [strip, column], [row_tile, row]):
+            if (small or read_once) and packing.is_plain(graph, operand, column):
+                continue
+            table, own = packing.pack(graph, sums, operand, [*batch, strip, *reducing, column])
+            outer, steps = [own[axis] for axis in batch], [own[axis] for axis in reducing if axis in own]
+            if shape.strip_columns % self._lanes:
+                table.storage_align(table.op.axis[-2], self._lanes, 0)
+            if shape.strip_lines is not None:
+                lines = table.split(own[column], extent_of(found.columns[1]))
+                packing.copy_in_vectors(graph, self._machine, table, [*outer, own[strip], *steps, *lines], None)
+            else:
+                # A bare copy follows the source's rows. Otherwise what depends on the column alone is hoisted.
+                middle = [*steps, own[strip]] if packing.is_plain(graph, operand) else [own[strip], *steps]
+                packing.copy_in_vectors(graph, self._machine, table, [*outer, *middle, own[column]], steps[-1])
+            tables.append(table)
+        return tables
+
+    def _pack_rows(self) -> list[tuple[Stage, bool]]:
+        """Pack what cannot be read where it lies. Say of each table whether it is cheap to make again."""
+        graph, found, sums = self._graph, self._found, self._sums
+        *batch, row_tile, strip, row, column = sums.op.axis
+        reducing = sums.op.reduce_axis
+        small = (
+            is_fixed([*reducing, *found.rows])
+            and size_of(*reducing, *found.rows) * self._element <= self._machine.l2_bytes // 8
+        )
+        tables = []
+        for operand in packing.operands(sums, [row_tile, row], [strip, column]):
+            expanded, used = graph.expand(operand), [axis for axis in moving(reducing) if uses(operand, [axis])]
+            along = any(stride_of(load, axis) == 1 for load in loads(expanded) for axis in used[-1:])
+            if isinstance(expanded, Load) and (along or small or not used):
+                continue
+            order = [*batch, row_tile, row, *reducing] if along else [*batch, row_tile, *reducing, row]
+            table, _ = packing.pack(graph, sums, operand, order)
+            table.vectorize(moving(table.op.axis)[-1] if along else table.op.axis[-1])
+            tables.append((table, along and cost_of(expanded) <= _CHEAP_TO_REPEAT))
+        return tables
+
+
+def schedule_contraction(
+    graph: Graph, machine: Machine, found: Contraction, output: Stage, own: Mapping[IterVar, IterVar]
+) -> None:
+    """Schedule a contraction inside `output`, which is its epilogue or itself. `own` maps its axes to `output`'s."""
+    _Rule(graph, machine, found).apply(output, own)

@@ -1,0 +1,162 @@
+"""Chooses a rule for each group of stages, from the outputs back."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tenloom.auto import fusion, loops
+from tenloom.auto.contraction import match_contraction, schedule_contraction
+from tenloom.auto.graph import Graph
+from tenloom.auto.reduction import Strategy, can_reorder, choose_strategy
+from tenloom.auto.structure import ceildiv, cost_of, moving, size_of
+from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.limits import deep_recursion
+from tenloom.target.machine import Machine
+from tenloom.target.target import resolve
+from tenloom.te.axis import IterVar
+from tenloom.te.schedule import Schedule, create_schedule
+from tenloom.te.stage import Stage
+from tenloom.te.tensor import ComputeOp, Tensor
+
+# Less work than this, in additions of single elements, stays on one thread.
+_PARALLEL_WORK = 1 << 16
+# A reduction with too few results to share among threads is cut into this many parts for each.
+_PARTS_PER_CORE = 4
+_LONGEST_LINE = 2048
+
+
+class _Scheduler:
+    def __init__(self, graph: Graph, machine: Machine) -> None:
+        self._graph, self._machine = graph, machine
+        self._done: set[Stage] = set()
+
+    def run(self) -> None:
+        for stage in self._graph.stored:
+            if stage not in self._done:
+                self._anchor(stage)
+
+    def _work(self, stage: Stage) -> int:
+        return size_of(*stage.op.axis, *stage.op.reduce_axis) * (1 + cost_of(*self._graph.terms(stage)))
+
+    def _deserves_threads(self, *stages: Stage) -> bool:
+        return self._machine.cores > 1 and sum(map(self._work, stages)) >= _PARALLEL_WORK
+
+    def _anchor(self, stage: Stage) -> None:
+        graph, machine = self._graph, self._machine
+        core, own = graph.pointwise_reduction(stage) or (stage, {axis: axis for axis in moving(stage.op.axis)})
+        contraction = match_contraction(graph, machine, core)
+        if contraction is not None:
+            self._done |= {stage, core}
+            schedule_contraction(graph, machine, contraction, stage, own)
+            return
+        if core.op.reduce_axis and self._is_narrow(core):
+            self._done |= {stage, core}
+            self._share_reduction(core)
+            for each in dict.fromkeys([stage, core]):
+                self._inside(each, {})
+            return
+        inside = {stage: {axis: axis for axis in own.values()}, core: {theirs: its for its, theirs in own.items()}}
+        group = fusion.gather(graph, machine, inside, stage, self._done)
+        self._done |= {stage, core, *group.members}
+        self._lay_out(stage, core, own, group)
+
+    def _is_narrow(self, stage: Stage) -> bool:
+        """Tell whether a reduction is worth threads, but has too few results to share among them."""
+        if not self._deserves_threads(stage) or not can_reorder(stage) or not moving(stage.op.reduce_axis):
+            return False
+        block = choose_strategy(self._graph, self._machine, stage, {}).block
+        blocks = math.prod(ceildiv(size_of(axis), block.get(axis, 1)) for axis in stage.op.axis)
+        return blocks < self._machine.cores
+
+    def _share_reduction(self, stage: Stage) -> None:
+        longest = max(stage.op.reduce_axis, key=size_of)
+        part, _ = stage.split(longest, nparts=min(size_of(longest), _PARTS_PER_CORE * self._machine.cores))
+        partials = self._graph.schedule[self._graph.schedule.rfactor(stage.op.output(0), part)]
+        strategy = choose_strategy(self._graph, self._machine, partials, {partials.op.axis[0]: 1})
+        levels, lanes = loops.lay_out_reduction(self._graph, partials, strategy, {partials.op.axis[0]: 1})
+        partials.parallel(levels.blocks[0])
+        if lanes is not None:
+            lanes.compute_at(partials, [*levels.blocks, *levels.tiles][-1])
+
+    def _lay_out(self, stage: Stage, core: Stage, own: Mapping[IterVar, IterVar], group: fusion.Group) -> None:
+        graph, machine = self._graph, self._machine
+        parallel = self._deserves_threads(*dict.fromkeys([stage, core, *group.members]))
+        if not core.op.reduce_axis and not group.members:
+            loops.lay_out_elementwise(graph, machine, stage, parallel)
+            return
+        strategy = choose_strategy(graph, machine, core, {}) if core.op.reduce_axis else None
+        axes = moving(stage.op.axis)
+        tile = {own[axis]: size for axis, size in strategy.block.items()} if strategy else {}
+        block = self._blocks(stage, group, tile)
+        partials = None
+        if core is stage and strategy is not None:
+            levels, partials = loops.lay_out_reduction(graph, stage, strategy, block)
+        else:
+            levels = loops.cut(stage, block, tile)
+            vector = levels.points[-1:] if strategy else levels.tiles[-1:] if axes else []
+            for axis in vector:
+                stage.vectorize(axis)
+
+        # Members need all the block loops outside them. Without any, only enough for the threads are fused.
+        count = len(levels.blocks) if group.members else loops.leading_loops(machine, list(block), block)
+        task = stage.fuse(*levels.blocks[:count])
+        if parallel:
+            stage.parallel(task)
+        per_tile = [task, *levels.blocks[count:], *levels.tiles][-1]
+        if partials is not None:
+            partials.compute_at(stage, per_tile)
+        if core is not stage and strategy is not None:
+            core.compute_at(stage, per_tile)
+            self._inside(core, {axis: strategy.block.get(axis, 1) for axis in core.op.axis}, strategy)
+        for member, followed in group.members.items():
+            member.compute_at(stage, task)
+            self._inside(member, {followed[axis]: block[axis] for axis in group.shared if axis in block})
+
+    def _blocks(self, stage: Stage, group: fusion.Group, tile: Mapping[IterVar, int]) -> dict[IterVar, int]:
+        """Return the size of a block along each axis that is cut into blocks."""
+        axes, block = moving(stage.op.axis), {}
+        for axis in stage.op.axis:
+            size = tile.get(axis, 1)
+            if not moving([axis]) or not group.members:
+                block[axis] = size
+            elif axis not in set(group.shared):
+                continue
+            elif axis is axes[-1] and (axis in group.overlapped or not tile):
+                lanes = self._machine.lanes(stage.op.output(0).dtype)
+                # A line across unshared axes, as in a softmax over channels, is kept short to stay in cache.
+                length = _LONGEST_LINE if axis in group.overlapped or len(group.shared) == len(axes) else 4 * lanes
+                if size_of(axis) > length or len(group.shared) == 1:
+                    block[axis] = ceildiv(length, size) * size
+            else:
+                block[axis] = ceildiv(fusion.OVERLAPPED_BLOCK, size) * size if axis in group.overlapped else size
+        return block
+
+    def _inside(self, stage: Stage, local: Mapping[IterVar, int], strategy: Strategy | None = None) -> None:
+        """Lay out a stage that runs on one thread, `local` values at a time along some axes."""
+        if not stage.op.reduce_axis:
+            for axis in [axis for axis in moving(stage.op.axis) if local.get(axis) != 1][-1:]:
+                stage.vectorize(axis)
+            return
+        strategy = strategy or choose_strategy(self._graph, self._machine, stage, local)
+        block = {axis: strategy.block.get(axis, 1) for axis in stage.op.axis}
+        levels, partials = loops.lay_out_reduction(self._graph, stage, strategy, block)
+        if partials is not None:
+            partials.compute_at(stage, [*levels.blocks, *levels.tiles][-1] if stage.op.axis else stage.fuse())
+
+
+@deep_recursion()
+def auto_schedule(args: Sequence[Any], target: Any = None) -> Schedule:
+    """Return a fast schedule for the computed tensors among `args`, derived from their structure.
+
+    It is an ordinary schedule: lower it to read it, change it, and build it with the same `args`.
+    """
+    machine = resolve(target).machine
+    given = args if isinstance(args, Sequence) else [args]
+    outputs = [arg.op for arg in given if isinstance(arg, Tensor) and isinstance(arg.op, ComputeOp)]
+    if not outputs:
+        raise ProgramError(
+            explain("there is nothing to compute", user_line(), "List the inputs and the outputs, as in [A, B, C].")
+        )
+    schedule = create_schedule(outputs)
+    _Scheduler(Graph(schedule, {schedule[op] for op in outputs}), machine).run()
+    return schedule

@@ -1,0 +1,100 @@
+"""Finds the producers that can be computed a block at a time inside a stage, while the block is in cache.
+
+Softmax's maximum and sum go inside its rows this way, and a stencil's padding inside its strips.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from tenloom.arith.linear import form_of
+from tenloom.auto.contraction import match_contraction
+from tenloom.auto.graph import Graph
+from tenloom.auto.structure import moving, size_of, uses
+from tenloom.ir.expr import Expr
+from tenloom.target.machine import Machine
+from tenloom.te.axis import IterVar
+from tenloom.te.stage import Stage
+
+# Lines in a block along an axis where neighbouring blocks recompute an overlap.
+OVERLAPPED_BLOCK = 32
+# Overlaps grow with each stage, so only this many stages with one go in a group.
+_MOST_OVERLAPPING = 4
+_MOST_MEMBERS = 16
+
+
+@dataclass
+class Group:
+    """A stage, and the producers that are computed inside its outer loop."""
+
+    # For each member, its own axis for each axis of the anchor that it follows.
+    members: dict[Stage, dict[IterVar, IterVar]] = field(default_factory=dict)
+    shared: list[IterVar] = field(default_factory=list)  # The anchor's axes that every member follows.
+    overlapped: set[IterVar] = field(default_factory=set)  # Those along which some member is read in a window.
+
+
+def _follows(index: Expr, axis: IterVar, reader: Stage) -> bool:
+    """Tell whether an index moves forward evenly with one spatial axis of the reader, and no other."""
+    others = [other for other in moving(reader.op.axis) if other is not axis]
+    if not index.is_index or index.reads or uses(index, others):
+        return False
+    stride = form_of(index).stride(axis.var)
+    return stride is not None and not stride.terms and stride.const > 0
+
+
+def _following(
+    graph: Graph, stage: Stage, readers: Mapping[Stage, Mapping[IterVar, IterVar]], shared: list[IterVar]
+) -> tuple[dict[IterVar, IterVar], set[IterVar]]:
+    own, overlapped = {}, set()
+    for axis in shared:
+        for dimension, candidate in enumerate(stage.op.axis):
+            reads = [(use.load.indices[dimension], readers[use.reader][axis], use.reader) for use in graph.uses[stage]]
+            if all(_follows(*read) for read in reads):
+                own[axis] = candidate
+                if any(index is not reader_axis.var for index, reader_axis, _ in reads):
+                    overlapped.add(axis)
+                break
+    return own, overlapped
+
+
+def gather(
+    graph: Graph,
+    machine: Machine,
+    inside: Mapping[Stage, Mapping[IterVar, IterVar]],
+    anchor: Stage,
+    done: Collection[Stage],
+) -> Group:
+    """Grow a group from the stages already `inside` the anchor, each with its axis for each of the anchor's."""
+    readers = dict(inside)
+    group, overlapping = Group(shared=moving(anchor.op.axis)), 0
+    pending = [source for stage in inside for source in graph.sources[stage]]
+    while pending and len(group.members) < _MOST_MEMBERS:
+        stage = pending.pop(0)
+        if (
+            stage in readers
+            or stage in done
+            or stage in graph.visible
+            or any(use.reader not in readers for use in graph.uses[stage])
+        ):
+            continue
+        epilogue_of = graph.pointwise_reduction(stage)
+        if match_contraction(graph, machine, epilogue_of[0] if epilogue_of else stage):
+            continue
+        own, overlapped = _following(graph, stage, readers, group.shared)
+        every_overlap = (group.overlapped | overlapped) & own.keys()
+        blocks = [
+            size_of(axis) // OVERLAPPED_BLOCK
+            if axis in every_overlap or axis is moving(anchor.op.axis)[-1]
+            else size_of(axis)
+            for axis in own
+        ]
+        if (
+            math.prod(max(1, count) for count in blocks) < max(2, machine.cores)
+            or overlapping + bool(overlapped) > _MOST_OVERLAPPING
+        ):
+            continue
+        overlapping += bool(overlapped)
+        readers[stage] = group.members[stage] = own
+        group.shared, group.overlapped = list(own), every_overlap
+        pending += graph.sources[stage]
+    return group

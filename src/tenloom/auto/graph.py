@@ -1,0 +1,132 @@
+"""The stages of a program, who reads them, and which are cheaper to recompute than to store."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from tenloom.auto.structure import cost_of, moving, uses
+from tenloom.ir.expr import Expr, Load, Var
+from tenloom.ir.ops import as_index
+from tenloom.ir.visit import loads, subexpressions, substitute
+from tenloom.te.axis import IterVar
+from tenloom.te.formula import Formula
+from tenloom.te.inlining import Inliner
+from tenloom.te.schedule import Schedule
+from tenloom.te.stage import Stage
+from tenloom.te.tensor import ComputeOp
+
+# A stage this cheap is recomputed by up to this many readers.
+_CHEAP, _FEW_READERS = 3, 3
+# Keeps expressions well inside the limit on their depth.
+_DEEPEST_CHAIN = 1000
+
+
+class Use(NamedTuple):
+    """A read of a stage, by a stage that has storage, in terms of the reader's axes."""
+
+    reader: Stage
+    load: Load
+    depth: int
+
+
+def formula_of(stage: Stage) -> Formula:
+    """Return what a stage computes, before inlining."""
+    formula: Formula = stage.op._checked.formula
+    return formula
+
+
+def is_contraction_operand(use: Use) -> bool:
+    """Tell whether a reduction rereads an element for every step of one of its spatial axes."""
+    op = use.reader.op
+    return uses(use.load, op.reduce_axis) and not all(uses(use.load, [axis]) for axis in moving(op.axis))
+
+
+class Graph:
+    """A schedule on which inlining has been decided."""
+
+    def __init__(self, schedule: Schedule, visible: Collection[Stage]) -> None:
+        self.schedule, self.visible = schedule, visible
+        self.uses: dict[Stage, list[Use]] = {stage: [] for stage in schedule.stages}
+        self.stored: list[Stage] = []  # Readers come before what they read.
+        self._inliner = Inliner(schedule)
+        for stage in reversed(schedule.stages):
+            if isinstance(stage.op, ComputeOp):
+                self._place(stage)
+        # The stored stages that each stored stage reads.
+        self.sources: dict[Stage, list[Stage]] = {stage: [] for stage in self.stored}
+        for stage in self.stored:
+            for reader in dict.fromkeys(use.reader for use in self.uses[stage]):
+                self.sources[reader].append(stage)
+
+    def _place(self, stage: Stage) -> None:
+        formula = formula_of(stage)
+        if stage in self.visible or not self._should_inline(stage):
+            self.stored.append(stage)
+            found = [Use(stage, load, 0) for load in formula.loads()]
+        else:
+            stage.compute_inline()
+            found = []
+            for reader, read, depth in self.uses[stage]:
+                values: dict[Var, Expr] = {
+                    axis.var: as_index(at) for axis, at in zip(stage.op.axis, read.indices, strict=True)
+                }
+                value = formula.values[read.source.value_index]
+                found += [Use(reader, load, depth + value.depth) for load in loads(substitute(value, values))]
+        for use in found:
+            known = self.uses[self.schedule[use.load.source]]
+            if not any(use.reader is other.reader and use.load is other.load for other in known):
+                known.append(use)
+
+    def _should_inline(self, stage: Stage) -> bool:
+        formula, reads = formula_of(stage), self.uses[stage]
+        if formula.combiner is not None or any(use.depth > _DEEPEST_CHAIN for use in reads):
+            return False
+        cost = cost_of(*formula.values)
+        if cost == 0:
+            return True
+        if len(reads) == 1 and is_contraction_operand(reads[0]):
+            # Packing computes it once, or once for each place in a window.
+            return cost <= _CHEAP or not _slides(reads[0])
+        if any(_slides(use) or _repeats(use) for use in reads):
+            return False
+        pads = any(part.op == "if_then_else" for part in subexpressions(*formula.values))
+        return len(reads) == 1 or (cost <= _CHEAP and len(reads) <= _FEW_READERS and not pads)
+
+    def expand(self, expr: Expr) -> Expr:
+        """Return an expression with the inlined stages substituted."""
+        return self._inliner.expand(expr)
+
+    def terms(self, stage: Stage) -> list[Expr]:
+        """Return what a stage evaluates in its innermost loop, expanded."""
+        formula = formula_of(stage)
+        return [self.expand(value) for value in (*formula.values, formula.where)]
+
+    def pointwise_reduction(self, stage: Stage) -> tuple[Stage, dict[IterVar, IterVar]] | None:
+        """Find a reduction of which `stage` is only an epilogue, and the stage's axis for each of its own."""
+        if stage.op.reduce_axis:
+            return None
+        own = {axis.var: axis for axis in moving(stage.op.axis)}
+        for load in loads(*self.terms(stage)):
+            source = self.schedule[load.source]
+            if source in self.visible or not isinstance(source.op, ComputeOp) or not source.op.reduce_axis:
+                continue
+            pairs = [(axis, at) for axis, at in zip(source.op.axis, load.indices, strict=True) if moving([axis])]
+            mapping = {axis: own[at] for axis, at in pairs if isinstance(at, Var) and at in own}
+            same = all(a.dom and b.dom and a.dom.extent is b.dom.extent for a, b in mapping.items())
+            alone = all(
+                use.reader is stage and all(a is b for a, b in zip(use.load.args, load.args, strict=True))
+                for use in self.uses[source]
+            )
+            if same and alone and len(pairs) == len(set(mapping.values())) == len(own):
+                return source, mapping
+        return None
+
+
+def _slides(use: Use) -> bool:
+    """Tell whether a read is a window: one of its indices adds a reduction axis to a spatial one."""
+    op = use.reader.op
+    return any(uses(index, moving(op.reduce_axis)) and uses(index, moving(op.axis)) for index in use.load.indices)
+
+
+def _repeats(use: Use) -> bool:
+    op = use.reader.op
+    return not all(uses(use.load, [axis]) for axis in moving([*op.axis, *op.reduce_axis]))

@@ -1,0 +1,139 @@
+"""Lays out the loops of a stage that is not a contraction: blocks for threads, then tiles, then vectors."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tenloom.auto.graph import Graph
+from tenloom.auto.reduction import STREAMS, Direction, Strategy, factor_into_lanes, unroll_taps
+from tenloom.auto.structure import ceildiv, collapses, cost_of, is_fixed, moving, size_of, stride_of, uses
+from tenloom.ir.expr import Expr, Load
+from tenloom.ir.visit import loads
+from tenloom.target.machine import Machine
+from tenloom.te.axis import IterVar
+from tenloom.te.stage import Stage
+
+# Elements in one piece of a long elementwise loop.
+_ELEMENTWISE_BLOCK = 4096
+# Outer loops are fused until there are this many tasks for each core.
+_TASKS_PER_CORE = 16
+# Tiles of a transposition, in squares along each side.
+_TRANSPOSED_SQUARES = 4
+
+
+class Levels(NamedTuple):
+    """A stage's spatial loops, outermost first."""
+
+    blocks: list[IterVar]
+    tiles: list[IterVar]  # Within a block.
+    points: list[IterVar]  # Within a tile.
+
+
+def cut(stage: Stage, block: Mapping[IterVar, int], tile: Mapping[IterVar, int]) -> Levels:
+    """Split spatial axes into levels. An axis that is not in `block` lies whole inside every block."""
+    levels = Levels([], [], [])
+    for axis in stage.op.axis:
+        rest: IterVar | None = axis
+        if block.get(axis) == 1:
+            levels.blocks.append(axis)
+            continue
+        if axis in block:
+            outer, rest = stage.split(axis, block[axis])
+            levels.blocks.append(outer)
+        assert rest is not None
+        if axis not in tile:
+            levels.tiles.append(rest)
+        elif tile[axis] == block.get(axis):
+            levels.points.append(rest)
+        else:
+            outer, inner = stage.split(rest, tile[axis])
+            levels.tiles.append(outer)
+            levels.points.append(inner)
+    stage.reorder(*levels.blocks, *levels.tiles, *levels.points)
+    return levels
+
+
+def leading_loops(machine: Machine, axes: Sequence[IterVar], block: Mapping[IterVar, int]) -> int:
+    """Return how many of the outer block loops give enough tasks. Fusing more would only add divisions."""
+    tasks = 1
+    for count, axis in enumerate(axes, 1):
+        tasks *= ceildiv(size_of(axis), block[axis]) if is_fixed([axis]) else 1
+        if tasks >= _TASKS_PER_CORE * machine.cores:
+            return count
+    return len(axes)
+
+
+def accumulate(stage: Stage, strategy: Strategy, levels: Levels) -> None:
+    """Put the reduction loops of a stage whose vectors lie across its results around its register tile."""
+    reducing, points = stage.op.reduce_axis, levels.points
+    if strategy.direction is Direction.STREAMING:
+        last = moving(reducing)[-1]
+        outer, inner = stage.split(last, STREAMS)
+        stage.reorder(*(axis for axis in reducing if axis is not last), outer, *levels.tiles, inner, *points)
+        stage.unroll(inner)
+    else:
+        stage.reorder(*reducing, *points)
+        unroll_taps(stage)
+    for axis in points[:-1]:
+        stage.unroll(axis)
+    if points:
+        stage.vectorize(points[-1])
+
+
+def lay_out_reduction(
+    graph: Graph, stage: Stage, strategy: Strategy, block: Mapping[IterVar, int]
+) -> tuple[Levels, Stage | None]:
+    """Lay out a reduction. Also return its stage of partial results, if any, which needs placing in its tile."""
+    partials = factor_into_lanes(graph, stage, strategy) if strategy.direction is Direction.ALONG else None
+    levels = cut(stage, block, strategy.tile)
+    if partials is None:
+        accumulate(stage, strategy, levels)
+    return levels, partials
+
+
+def _uses_position(expr: Expr, axes: Sequence[IterVar]) -> bool:
+    """Tell whether an expression uses axes other than as the subscripts of reads."""
+    pending, seen = [expr], set()
+    while pending:
+        part = pending.pop()
+        if id(part) not in seen and not isinstance(part, Load) and uses(part, axes):
+            if not part.args:
+                return True
+            seen.add(id(part))
+            pending.extend(part.args)
+    return False
+
+
+def lay_out_elementwise(graph: Graph, machine: Machine, stage: Stage, parallel: bool) -> None:
+    """Lay out a stage with no reduction and nothing inside it."""
+    axes, terms = moving(stage.op.axis), graph.terms(stage)
+    if not axes:
+        return
+    stage.reorder(*(axis for axis in stage.op.axis if not moving([axis])), *axes)
+    reads, lanes = loads(*terms), machine.lanes(stage.op.output(0).dtype)
+    against = [load for load in reads if stride_of(load, axes[-1]) not in (-1, 0, 1, 2)]
+    across = next((axis for axis in axes[:-1] for load in against if stride_of(load, axis) == 1), None)
+    if across is not None and min(size_of(across), size_of(axes[-1])) >= lanes:
+        pair = across, axes[-1]
+        block = dict.fromkeys(stage.op.axis, 1) | dict.fromkeys(pair, lanes * _TRANSPOSED_SQUARES)
+        levels = cut(stage, block, dict.fromkeys(pair, lanes))
+        stage.unroll(levels.points[0])
+        stage.vectorize(levels.points[1])
+        if parallel:
+            stage.parallel(stage.fuse(*levels.blocks))
+        return
+
+    run = axes[-1:]
+    while len(run) < len(axes):
+        longer = axes[-len(run) - 1 :]
+        if not all(collapses(load, longer) for load in reads) or any(_uses_position(term, longer) for term in terms):
+            break
+        run = longer
+    outer, inner = axes[: -len(run)], stage.fuse(*run)
+    if parallel:
+        count = leading_loops(machine, outer, dict.fromkeys(outer, 1))
+        outer = outer[:count]
+        if not is_fixed(outer) or size_of(*outer) < _TASKS_PER_CORE * machine.cores:
+            piece, inner = stage.split(inner, max(lanes, _ELEMENTWISE_BLOCK >> (cost_of(*terms) // 8).bit_length()))
+            outer = [*outer, piece]
+        stage.parallel(stage.fuse(*outer))
+    stage.vectorize(inner)

@@ -1,0 +1,132 @@
+"""How a reduction that is not a contraction uses vectors: sums, maxima, windows and matrix-vector products."""
+
+import enum
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tenloom.auto.contraction import FEW_ROWS
+from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.structure import ceildiv, collapses, even_block, is_fixed, moving, size_of, stride_of, uses
+from tenloom.base import dtypes
+from tenloom.ir.visit import loads
+from tenloom.target.machine import Machine
+from tenloom.te.axis import IterVar
+from tenloom.te.stage import Stage
+
+# Independent vectors of accumulators that hide the latency of an addition.
+_ACCUMULATORS = 8
+# Rows that are read side by side when streaming: few enough for the prefetcher and the cache's ways.
+STREAMS = 8
+_MOST_UNROLLED_TAPS = 16
+
+
+class Direction(enum.Enum):
+    """Which way a reduction's vectors lie."""
+
+    ALONG = enum.auto()  # Along the reduction. Lanes are combined at the end.
+    ACROSS = enum.auto()  # Across neighbouring results, each tile of which is finished in turn.
+    STREAMING = enum.auto()  # Across results, a few steps at a time, so that memory is read in order.
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """The direction, the register tile, and the block of results that should be computed together."""
+
+    direction: Direction
+    tile: Mapping[IterVar, int]
+    block: Mapping[IterVar, int]
+    lanes: int = 1  # Partial sums for each result, when going along.
+    run: list[IterVar] = field(default_factory=list)  # The reduction axes that are one run in memory.
+
+
+def can_reorder(stage: Stage) -> bool:
+    """Tell whether a reduction can be factored without, say, changing which of two equal values wins."""
+    formula, op = formula_of(stage), stage.op
+    ends = [end for span in formula.spans.values() for end in (span.min, span.extent)]
+    plain = formula.combiner is not None and formula.combiner.operator in ("add", "mul", "min", "max", "and", "or")
+    return plain and bool(ends) and not any(end.reads or uses(end, [*op.axis, *op.reduce_axis]) for end in ends)
+
+
+def choose_strategy(graph: Graph, machine: Machine, stage: Stage, local: Mapping[IterVar, int]) -> Strategy:
+    """Choose for a stage of which each axis in `local` is computed only that many values at a time."""
+    op, formula = stage.op, formula_of(stage)
+    dtype = op.output(0).dtype
+    lanes, reducing = machine.lanes(dtype), moving(op.reduce_axis)
+    ends = [end for span in formula.spans.values() for end in (span.min, span.extent)]
+    sizes = {axis: min(size_of(axis), local.get(axis, size_of(axis))) for axis in op.axis}
+    # An axis that the reduction's range depends on has to stay outside it.
+    axes = [axis for axis, size in sizes.items() if size > 1 and not any(uses(end, [axis]) for end in ends)]
+    reads = [load for load in loads(*graph.terms(stage)) if uses(load, reducing)]
+
+    def share_reads(axis: IterVar) -> bool:
+        return any(not uses(load, [axis]) for load in reads)
+
+    run = reducing[-1:]
+    while 0 < len(run) < len(reducing) and all(collapses(load, reducing[-len(run) - 1 :]) for load in reads):
+        run = reducing[-len(run) - 1 :]
+    if run and can_reorder(stage):
+        along = sum(stride_of(load, run[-1]) in (0, 1) for load in reads)
+        across = sum(stride_of(load, axes[-1]) in (0, 1) for load in reads) if axes else -1
+        narrow = not axes or sizes[axes[-1]] < lanes // 2
+        if size_of(*run) >= lanes // 2 and (along > across or (along == across and narrow)):
+            tile = {axis: min(sizes[axis], FEW_ROWS) for axis in axes[-2:] if share_reads(axis)}
+            if len(tile) == 2 and machine.vector_registers < 32:
+                tile[axes[-1]] = min(tile[axes[-1]], 2)
+            spare = max(1, min(4, _ACCUMULATORS // math.prod(tile.values())))
+            vectors = min(spare, 1 << max(0, (size_of(*run) // lanes).bit_length() - 2))
+            return Strategy(Direction.ALONG, tile, tile, vectors * lanes, run)
+
+    if not axes:
+        return Strategy(Direction.ACROSS, {}, {})
+    last, budget = axes[-1], max(1, _ACCUMULATORS * machine.vector_registers // 16 // op.num_outputs)
+    vectors = even_block(ceildiv(sizes[last], lanes), min(4, budget))
+    tile = {last: vectors * lanes}
+    if len(axes) > 1:
+        rows = (
+            min(FEW_ROWS, budget // vectors) if share_reads(axes[-2]) else max(1, min(budget, _ACCUMULATORS) // vectors)
+        )
+        tile = {axes[-2]: even_block(sizes[axes[-2]], rows), **tile}
+    slides = any(uses(index, reducing) and uses(index, [last]) for load in reads for index in load.indices)
+    footprint = sizes[last] * size_of(*reducing) * dtypes.size_of(dtype)
+    if (
+        slides
+        or not can_reorder(stage)
+        or footprint <= machine.l2_bytes // 4
+        or sizes[last] <= tile[last]
+        or not reducing
+    ):
+        return Strategy(Direction.ACROSS, tile, tile)
+    height = tile[axes[-2]] if len(axes) > 1 else 1
+    tiles_in_cache = machine.l1_bytes // 2 // (height * tile[last] * dtypes.size_of(dtype))
+    tile_count = ceildiv(sizes[last], tile[last])
+    shared = ceildiv(tile_count, machine.cores) if size_of(*op.axis) <= height * size_of(last) else tile_count
+    return Strategy(Direction.STREAMING, tile, {**tile, last: even_block(shared, tiles_in_cache) * tile[last]})
+
+
+def factor_into_lanes(graph: Graph, stage: Stage, strategy: Strategy) -> Stage:
+    """Split off a stage of partial results, one for each lane, to be computed one register tile at a time."""
+    _, lane = stage.split(stage.fuse(*_adjacent(stage, strategy.run)), strategy.lanes)
+    partials = graph.schedule[graph.schedule.rfactor(stage.op.output(0), lane, -1)]
+    *axes, lane = partials.op.axis
+    partials.reorder(*partials.op.reduce_axis, *axes, lane)
+    for axis in strategy.tile:
+        partials.unroll(axis)
+    partials.vectorize(lane)
+    stage.reduce_in_lanes(stage.op.reduce_axis[0])
+    return partials
+
+
+def _adjacent(stage: Stage, run: list[IterVar]) -> list[IterVar]:
+    stage.reorder(*(axis for axis in stage.op.reduce_axis if axis not in set(run)), *run)
+    return run
+
+
+def unroll_taps(stage: Stage) -> None:
+    """Unroll the innermost reduction loops of a small window."""
+    taps = 1
+    for axis in reversed(stage.op.reduce_axis):
+        taps *= size_of(axis)
+        if taps > _MOST_UNROLLED_TAPS or not is_fixed([axis]):
+            return
+        stage.unroll(axis)

@@ -1,0 +1,95 @@
+"""Measures of a compute's structure that the rules share."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+
+from tenloom.arith.analyzer import Analyzer
+from tenloom.arith.linear import Linear, form_of
+from tenloom.ir import ops
+from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Var
+from tenloom.ir.semantics import APPROXIMATE
+from tenloom.ir.visit import subexpressions, substitute
+from tenloom.te.axis import IterVar
+
+# What a symbolic extent is taken to be, when a rule has to weigh it.
+TYPICAL_EXTENT = 1024
+
+_COSTS = {"load": 0, "var": 0, "const": 0, "div": 4, "sqrt": 4, "if_then_else": 2} | dict.fromkeys(APPROXIMATE, 16)
+
+
+def extent_of(axis: IterVar) -> Expr:
+    """Return the extent of one of an operation's own axes."""
+    assert axis.dom is not None
+    return axis.dom.extent
+
+
+def is_fixed(axes: Iterable[IterVar]) -> bool:
+    """Tell whether every extent is a constant."""
+    return all(isinstance(extent_of(axis), IntImm) for axis in axes)
+
+
+def size_of(*axes: IterVar) -> int:
+    """Return the product of extents, taking a symbolic one as typical and an empty one as 1."""
+    extents = [extent_of(axis) for axis in axes]
+    return math.prod(max(1, extent.value) if isinstance(extent, IntImm) else TYPICAL_EXTENT for extent in extents)
+
+
+def moving(axes: Iterable[IterVar]) -> list[IterVar]:
+    """Return the axes that have more than one value."""
+    return [axis for axis in axes if extent_of(axis) is not ONE]
+
+
+def uses(expr: Expr, axes: Iterable[IterVar]) -> bool:
+    """Tell whether an expression depends on any of the axes."""
+    return any(axis.var in expr.free for axis in axes)
+
+
+def cost_of(*exprs: Expr) -> int:
+    """Estimate the instructions that computing on data takes, in units of one addition."""
+    return sum(_COSTS.get(part.op, 1) for part in subexpressions(*exprs) if part.reads and not part.is_index)
+
+
+def _position(load: Load) -> Expr:
+    return ops.row_major(load.indices, load.source.shape)
+
+
+def stride_of(load: Load, *axes: IterVar) -> int | None:
+    """Return how far a read moves in memory for each step through the axes, taken as one fused axis.
+
+    None means that it does not move evenly, or by a constant.
+    """
+    fused = Var("fused")
+    analyzer = Analyzer().assuming(*(extent_of(axis) >= 1 for axis in axes))
+    analyzer = analyzer.within(fused, ZERO, ops.product(map(extent_of, axes)))
+    values: dict[Var, Expr] = {}
+    rest: Expr = fused
+    for axis in reversed(axes):
+        extent = ONE if extent_of(axis) is ZERO else extent_of(axis)
+        values[axis.var], rest = rest % extent, rest // extent
+    stride = analyzer.form(substitute(_position(load), values)).stride(fused)
+    return None if stride is None or stride.terms else stride.const
+
+
+def collapses(load: Load, axes: Sequence[IterVar]) -> bool:
+    """Tell whether a read moves evenly through the axes, taken as one fused axis."""
+    position = form_of(_position(load))
+    strides: list[Linear | None] = [position.stride(axis.var) for axis in axes]
+    steps = itertools.pairwise(zip(strides, axes, strict=True))
+    return (
+        all(
+            outer is not None and inner is not None and outer.same_as(inner * form_of(extent_of(axis)))
+            for (outer, _), (inner, axis) in steps
+        )
+        or stride_of(load, *axes) is not None
+    )
+
+
+def ceildiv(a: int, b: int) -> int:
+    """Divide, rounding up."""
+    return -(-a // b)
+
+
+def even_block(total: int, most: int) -> int:
+    """Return the block size, at most `most`, that cuts `total` into the fewest and most equal parts."""
+    return ceildiv(total, ceildiv(total, max(1, most)))

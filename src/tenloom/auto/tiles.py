@@ -1,0 +1,111 @@
+"""The sizes of a contraction's tiles, from a model of registers, caches and cores.
+
+Times are in multiply-adds of one vector. The model needs only to rank the choices.
+"""
+
+from typing import NamedTuple
+
+from tenloom.auto.structure import ceildiv, even_block
+from tenloom.target.machine import Machine
+
+# Two multiply-add units, four cycles deep, need this many independent accumulators.
+_IN_FLIGHT = 8
+# More rows than this run out of address registers, and of ways in the level-1 cache.
+_MOST_ROWS = 8
+# Bringing one vector from the shared cache: to pack it, or to read the other operand once more.
+_PACKING, _REREADING = 8.0, 3.0
+_TASK_OVERHEAD = 100.0
+# Below this much work for each, a second thread does not pay for its waking.
+_WORK_PER_THREAD = 4096
+
+
+class RegisterTile(NamedTuple):
+    """The accumulators: rows by vectors."""
+
+    rows: int
+    vectors: int
+
+
+def _step_time(rows: int, vectors: int) -> float:
+    """The time of one reduction step: its arithmetic, its latency or its loads, and a little for each load."""
+    return max(rows * vectors, _IN_FLIGHT, 1.2 * (rows + vectors)) + 0.2 * vectors + 0.1 * rows + 0.5
+
+
+def _parts(total: int, size: int) -> list[tuple[int, int]]:
+    return [(size, total // size), (total % size, int(total % size > 0))]
+
+
+def tile_time(tile: RegisterTile, rows: int, vectors: int) -> float:
+    """Return the time of one reduction step over a block, edges included."""
+    return sum(
+        _step_time(height, width) * down * across
+        for height, down in _parts(rows, tile.rows)
+        for width, across in _parts(vectors, tile.vectors)
+    )
+
+
+def register_tile(machine: Machine, rows: int, vectors: int) -> RegisterTile:
+    """Choose the tile for a result of some rows and vectors. Registers also hold one row and one scalar."""
+    fitting = [
+        RegisterTile(height, width)
+        for width in range(1, min(vectors, 8) + 1)
+        for height in range(1, min(rows, _MOST_ROWS) + 1)
+        if (height + 1) * width + 1 + (not machine.has_fma) <= machine.vector_registers
+    ]
+    return min(fitting, key=lambda tile: tile_time(tile, rows, vectors))
+
+
+def packed_bytes(machine: Machine) -> int:
+    """Return the size of the packed block, which stays in the level-2 cache while rows stream past it."""
+    return machine.l2_bytes // 2
+
+
+def reduction_block(machine: Machine, strip_bytes: int, strips: int) -> int:
+    """Return the most reduction steps at which the packed block is still wide enough to repay reading the rows."""
+    wide_enough = min(strips, ceildiv(max(256, 6 * machine.vector_bytes), strip_bytes))
+    return max(1, packed_bytes(machine) // (wide_enough * strip_bytes))
+
+
+class Problem(NamedTuple):
+    """A contraction, cut into row tiles and column strips."""
+
+    batch: int
+    row_tiles: int
+    strips: int
+    steps: int  # Of the whole reduction.
+    block_steps: int  # Of one packed block.
+    tile_rows: int
+    strip_vectors: int
+    packs: bool
+
+
+class Tasks(NamedTuple):
+    """The share of one task: row tiles by column strips."""
+
+    row_tiles: int
+    strips: int
+    parallel: bool
+
+
+def divide_work(machine: Machine, problem: Problem, *, most_row_tiles: int) -> Tasks:
+    """Choose the tasks that keep the block in cache and finish soonest on all cores."""
+    batch, row_tiles, strips, steps, block_steps, tile_rows, strip_vectors, packs = problem
+    lanes = machine.vector_bytes // 4
+    work = batch * row_tiles * tile_rows * strips * strip_vectors * steps
+    threads = max(1, min(machine.cores, work // _WORK_PER_THREAD))
+    most_strips = max(1, packed_bytes(machine) // (block_steps * strip_vectors * machine.vector_bytes))
+
+    def time(task: tuple[int, int]) -> float:
+        rows, vectors = task[0] * tile_rows, task[1] * strip_vectors
+        one = steps * (rows * vectors + _PACKING * packs * vectors + _REREADING * rows / lanes) + _TASK_OVERHEAD
+        count = batch * ceildiv(row_tiles, task[0]) * ceildiv(strips, task[1])
+        # Cores never run quite evenly, and smaller tasks let the quicker ones take up the slack.
+        return (ceildiv(count, threads) + 0.1) * one
+
+    heights = {
+        even_block(row_tiles, min(most_row_tiles, ceildiv(row_tiles, parts))) for parts in range(1, 4 * threads + 1)
+    }
+    widths = {even_block(strips, most) for most in range(1, min(strips, most_strips, 256) + 1)}
+    if threads == 1:
+        return Tasks(max(heights), max(widths), False)
+    return Tasks(*min(((height, width) for height in sorted(heights) for width in sorted(widths)), key=time), True)

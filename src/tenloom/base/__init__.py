@@ -1,0 +1,1 @@
+"""Errors, element types and compile options: what every other package needs."""

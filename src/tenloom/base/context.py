@@ -1,0 +1,62 @@
+"""Options that apply to everything compiled inside a `with` block."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from tenloom.base.errors import TenloomError
+
+_OPTIONS: dict[str, Any] = {
+    "tir.disable_vectorize": False,
+}
+
+_entered: ContextVar[tuple["PassContext", ...]] = ContextVar("pass_contexts", default=())
+
+
+class PassContext:
+    """Selects which optional passes run, and configures them.
+
+    A pass runs if it is in `required_pass`, or if its level is at most `opt_level` and it is not in
+    `disabled_pass`. Each of `instruments` may define `run_before_pass(module, info)` and
+    `run_after_pass(module, info)`.
+    """
+
+    def __init__(
+        self,
+        opt_level: int = 2,
+        required_pass: Iterable[str] | None = None,
+        disabled_pass: Iterable[str] | None = None,
+        instruments: Iterable[Any] | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.opt_level = opt_level
+        self.required_pass = list(required_pass or ())
+        self.disabled_pass = list(disabled_pass or ())
+        self.instruments = list(instruments or ())
+        self.config = dict(config or {})
+        for key in self.config:
+            if key not in _OPTIONS:
+                closest = difflib.get_close_matches(key, _OPTIONS, n=3) or list(_OPTIONS)
+                raise TenloomError(f"unknown PassContext option {key!r}. Try: {', '.join(closest)}.")
+
+    @staticmethod
+    def current() -> "PassContext":
+        """Return the innermost entered context, or the defaults."""
+        entered = _entered.get()
+        return entered[-1] if entered else PassContext()
+
+    def _option(self, key: str) -> Any:
+        return self.config.get(key, _OPTIONS[key])
+
+    def _enables(self, name: str, level: int) -> bool:
+        if name in self.required_pass:
+            return True
+        return level <= self.opt_level and name not in self.disabled_pass
+
+    def __enter__(self) -> "PassContext":
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _entered.set(_entered.get()[:-1])

@@ -1,0 +1,59 @@
+"""The exceptions Tenloom raises, and the user's source line that they point at."""
+
+import os
+import sys
+from types import FrameType
+
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class TenloomError(RuntimeError):
+    """Base of every error that Tenloom raises on purpose."""
+
+
+class ProgramError(TenloomError, ValueError):
+    """A tensor expression is malformed."""
+
+
+class BoundsError(TenloomError, IndexError):
+    """A program reads or writes outside a tensor."""
+
+
+class ScheduleError(TenloomError, ValueError):
+    """A schedule step is malformed or would change the program's meaning."""
+
+
+class TargetError(TenloomError, ValueError):
+    """A target is unknown, or its code cannot run on this machine."""
+
+
+class ArgumentError(TenloomError, ValueError):
+    """A compiled function was called with arguments that do not fit it."""
+
+
+class FormatError(TenloomError, ValueError):
+    """A stored file is damaged, foreign or from a newer release."""
+
+
+class MismatchError(TenloomError, AssertionError):
+    """A compiled function disagrees with its definition."""
+
+
+class InternalError(TenloomError):
+    """Tenloom broke one of its own invariants: a bug in the compiler, not in the program."""
+
+
+def user_line() -> str:
+    """Return `file:line` of the nearest caller outside this package."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        path = frame.f_code.co_filename
+        if not path.startswith(_PACKAGE_FOLDER):
+            return f"{os.path.basename(path)}:{frame.f_lineno}"
+        frame = frame.f_back
+    return "<unknown>"
+
+
+def explain(what: str, line: str, *details: str) -> str:
+    """Lay out a message: what went wrong and where, then why and the remedy, one to a line."""
+    return "\n  ".join([f"{what} ({line})" if line else what, *details])

@@ -1,0 +1,1 @@
+"""Back ends: flat loops in, native code out."""

@@ -1,0 +1,178 @@
+"""Elementary functions.
+
+In float32, exp, log, tanh, erf and sigmoid are branch-free polynomial code. Scalars use the
+same code as vectors, so a result never depends on the schedule. The rest call the C library once a lane.
+`tools/fit_polynomials.py` makes the coefficients.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tenloom.codegen.llvm import values
+from tenloom.codegen.llvm.builder import Builder
+from tenloom.codegen.llvm.values import Value, constant
+
+_EXP = (0.0013950479, 0.008368882, 0.041666206, 0.1666652, 0.5)
+_LOG = (-0.07859615, 0.12881649, -0.13128754, 0.14181192, -0.16624554, 0.20002286, -0.2500081, 0.33333316)
+_TANH = (-0.005717045, 0.020650588, -0.053743497, 0.13331491, -0.33333284)
+_ERF_NEAR = (-0.0006222423, 0.005035872, -0.026793955, 0.112825245, -0.37612557, 0.12837915)
+_ERF_FAR = (0.00019990125, -0.0030819948, 0.022381026, -0.10425019, -0.6368207, -1.1278894, -0.00014421224)
+
+# ln 2 in two parts. The first has so few bits that multiplying it by an exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+# Adding this rounds a float32 to an integer, and leaves the integer in the low bits.
+_ROUNDER = 1.5 * 2**23
+_SQRT_HALF_BITS = 0x3F3504F3
+
+
+class _Number:
+    """A float32 or int32 value with Python's operators."""
+
+    def __init__(self, builder: Builder, value: Value) -> None:
+        self.builder, self.value = builder, value
+
+    def _operand(self, other: _Number | float) -> Value:
+        return (
+            other.value
+            if isinstance(other, _Number)
+            else constant(float(np.float32(other)) if self._is_float else other, self.value.dtype)
+        )
+
+    @property
+    def _is_float(self) -> bool:
+        return self.value.dtype == "float32"
+
+    def op(self, name: str, other: _Number | float, dtype: str | None = None) -> _Number:
+        return _Number(self.builder, values.instruction(self.builder, name, self.value, self._operand(other), dtype))
+
+    def call(self, name: str, *others: _Number | float) -> _Number:
+        return _Number(self.builder, values.intrinsic(self.builder, name, self.value, *map(self._operand, others)))
+
+    def to(self, name: str, dtype: str) -> _Number:
+        return _Number(self.builder, values.conversion(self.builder, name, self.value, dtype))
+
+    def unless(self, condition: _Number, instead: _Number | float) -> _Number:
+        return _Number(self.builder, values.select(self.builder, condition.value, self._operand(instead), self.value))
+
+    def times_plus(self, factor: _Number | float, addend: _Number | float) -> _Number:
+        return self.call("fmuladd", factor, addend)
+
+    def reciprocal_times(self, numerator: float) -> _Number:
+        return _Number(self.builder, self._operand(numerator)).op("fdiv", self)
+
+    def __add__(self, other: _Number | float) -> _Number:
+        return self.op("fadd" if self._is_float else "add", other)
+
+    def __sub__(self, other: _Number | float) -> _Number:
+        return self.op("fsub" if self._is_float else "sub", other)
+
+    def __mul__(self, other: _Number | float) -> _Number:
+        return self.op("fmul", other)
+
+    def __lt__(self, other: float) -> _Number:
+        return self.op("fcmp olt", other, "bool")
+
+    def __gt__(self, other: float) -> _Number:
+        return self.op("fcmp ogt", other, "bool")
+
+
+def _polynomial(x: _Number, coefficients: Sequence[float]) -> _Number:
+    total = x.times_plus(coefficients[0], coefficients[1])
+    for coefficient in coefficients[2:]:
+        total = total.times_plus(x, coefficient)
+    return total
+
+
+def _moderate_exp(x: _Number) -> _Number:
+    """exp(x) for x from -104 to 89, or NaN."""
+    shifted = x.times_plus(1 / math.log(2), _ROUNDER)
+    whole = shifted - _ROUNDER
+    fraction = _polynomial(whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x)), (*_EXP, 1, 1))
+    builder, value = x.builder, fraction.value
+    if "avx512f" in builder.machine.features and value.lanes == 16:
+        args = value.argument, whole.value.argument, (value.type, "poison"), ("i16", "-1"), ("i32", "4")
+        return _Number(
+            builder, value._replace(ref=builder.call(value.type, "llvm.x86.avx512.mask.scalef.ps.512", *args))
+        )
+    # Two steps, since the power of two alone may overflow or be subnormal.
+    exponent = shifted.to("bitcast", "int32") - int(np.float32(_ROUNDER).view(np.int32))
+    half = exponent.op("ashr", 1)
+    for part in (half, exponent - half):
+        fraction = fraction * (part + 127).op("shl", 23).to("bitcast", "float32")
+    return fraction
+
+
+def _exp(x: _Number) -> _Number:
+    # Underflowing is very slow on some CPUs, so results that are zero anyway are not computed.
+    vanishes = x < -104
+    return _moderate_exp(x.unless(x > 89, 89).unless(vanishes, 0)).unless(vanishes, 0)
+
+
+def _log(x: _Number) -> _Number:
+    subnormal = x < 2.0**-126
+    bits = x.unless(subnormal, x * 2.0**23).to("bitcast", "int32")
+    exponent = (bits - _SQRT_HALF_BITS).op("ashr", 23)
+    f = (bits - exponent.op("shl", 23)).to("bitcast", "float32") - 1
+    power = exponent.unless(subnormal, exponent - 23).to("sitofp", "float32")
+    small = (f * f).times_plus(_polynomial(f, (*_LOG, -0.5)), power * _LN2_LOW)
+    result = power.times_plus(_LN2_HIGH, f + small)
+    result = result.unless(x.op("fcmp ueq", math.inf, "bool"), x).unless(x < 0, math.nan)
+    return result.unless(x.op("fcmp oeq", 0, "bool"), -math.inf)
+
+
+def _tanh(x: _Number) -> _Number:
+    size, square = x.call("fabs"), x * x
+    near = (size * square).times_plus(_polynomial(square, _TANH), size)
+    far = (_moderate_exp(size.unless(size > 10, 10) * 2) + 1).reciprocal_times(-2) + 1
+    return far.unless(size < 0.625, near).call("copysign", x)
+
+
+def _erf(x: _Number) -> _Number:
+    size = x.call("fabs")
+    near = size.times_plus(_polynomial(x * x, _ERF_NEAR), size)
+    far = _moderate_exp(_polynomial(size.unless(size > 4, 4), _ERF_FAR)).times_plus(-1, 1)
+    return far.unless(size < 0.875, near).call("copysign", x)
+
+
+_FLOAT32: dict[str, Callable[[_Number], _Number]] = {
+    "exp": _exp,
+    "log": _log,
+    "tanh": _tanh,
+    "erf": _erf,
+}
+
+
+def _library_call(builder: Builder, name: str, operands: Sequence[Value]) -> Value:
+    dtype, lanes = operands[0].dtype, max(operand.lanes for operand in operands)
+    element, symbol = values.element_type(dtype), name if dtype == "float64" else f"{name}f"
+    builder.unit.declare(
+        f"declare {element} @{symbol}({', '.join([element] * len(operands))}) nounwind willreturn memory(none)"
+    )
+    result = Value("poison", dtype, lanes)
+    for lane in range(lanes):
+        args = [
+            values.shuffle(builder, operand, None, [lane]) if operand.lanes > 1 else operand for operand in operands
+        ]
+        one = builder.pure(f"call {element} @{symbol}({', '.join(arg.typed for arg in args)})")
+        result = result._replace(
+            ref=one if lanes == 1 else builder.pure(f"insertelement {result.typed}, {element} {one}, i32 {lane}")
+        )
+    return result
+
+
+def apply(builder: Builder, name: str, x: Value, *rest: Value) -> Value:
+    """Apply one of `ir.semantics.APPROXIMATE`. A 16-bit float's result is not yet rounded."""
+    one = constant(1, x.dtype)
+    if name == "rsqrt":
+        return values.instruction(builder, "fdiv", one, values.intrinsic(builder, "sqrt", x))
+    if name == "sigmoid":
+        decay = apply(builder, "exp", values.instruction(builder, "fmul", x, -1))
+        return values.instruction(builder, "fdiv", one, values.instruction(builder, "fadd", decay, one))
+    if name in _FLOAT32 and x.dtype != "float64":
+        return _FLOAT32[name](_Number(builder, x._replace(dtype="float32"))).value._replace(dtype=x.dtype)
+    return _library_call(builder, name, [x, *rest])

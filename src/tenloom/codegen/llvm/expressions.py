@@ -1,0 +1,302 @@
+"""Generates the code of expressions. Inside a vector loop, those that vary become vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tenloom.arith.linear import Linear, form_of, margin
+from tenloom.codegen.llvm import arithmetic, casts, values
+from tenloom.codegen.llvm.builder import Builder, Index
+from tenloom.codegen.llvm.memory import Pointer
+from tenloom.codegen.llvm.scope import Scope, failing
+from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
+from tenloom.ir import ops
+from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, StringImm, Var
+from tenloom.ir.semantics import INDEX_OPERATORS
+from tenloom.ir.stmt import REGISTER_SCOPE, Buffer
+from tenloom.runtime.signature import Fault
+
+# Further than any lane can reach from the first, and safely inside 32 bits.
+_FAR = 1 << 30
+_LARGEST_MULTIPLIED_POWER = 4
+
+
+def _scalar(index: Index) -> Value:
+    return Value(str(index), "int64")
+
+
+class Evaluator:
+    """Evaluates the expressions of one statement, each shared part once."""
+
+    def __init__(self, builder: Builder, scope: Scope, known: dict[Expr, Value] | None = None) -> None:
+        self._builder, self._scope = builder, scope
+        self._known = dict(known or {})
+
+    def index(self, expr: Expr) -> Index:
+        """Evaluate an index that is the same in every lane. Of a varying one, give the first lane's."""
+        return self._sum(form_of(expr))
+
+    def _sum(self, form: Linear) -> Index:
+        builder, const = self._builder, form.const
+        total: Index = 0
+        for atom, coefficient in form.terms.items():
+            term = builder.multiply(self._atom(atom), coefficient)
+            if isinstance(term, int):
+                const += term
+            else:
+                total = builder.add(total, term)
+        # Constants go last, so that unrolled copies share the rest.
+        return builder.add(total, const)
+
+    def _atom(self, atom: Expr) -> Index:
+        if isinstance(atom, Var):
+            value = self._scope.variables[atom]
+            assert not isinstance(value, Value)
+            return value
+        if atom.op == "mul":
+            return self._builder.multiply(self.index(atom.args[0]), self.index(atom.args[1]))
+        if atom.op in INDEX_OPERATORS:
+            a, b = self.index(atom.args[0]), self.index(atom.args[1])
+            if isinstance(a, int) and isinstance(b, int):
+                return int(INDEX_OPERATORS[atom.op](a, b))
+            return self._index_operation(atom, _scalar(a), _scalar(b)).ref
+        return self._once(atom, lambda: self._opaque_atom(atom)).ref
+
+    def _index_operation(self, atom: Expr, a: Value, b: Value) -> Value:
+        if atom.op in ("mul", "min", "max"):
+            return arithmetic.apply(self._builder, atom.op, a, b)
+        natural = all(self._scope.analyzer.interval(form_of(arg))[0] >= 0 for arg in atom.args)
+        return arithmetic.divide(self._builder, atom.op, a, b, natural=natural)
+
+    def _opaque_atom(self, atom: Expr) -> Value:
+        if atom.op in CONDITIONALS:
+            return self._conditional(atom, "int64")
+        value = self.value(atom.args[0], "int64")
+        return self._checked(atom, value) if atom.op == "checked" else value
+
+    def _checked(self, check: Expr, index: Value) -> Value:
+        builder, lanes, extent = self._builder, self._scope.lanes, self.index(check.args[1])
+        wrong = instruction(builder, "icmp uge", index, _scalar(extent), "bool")
+        if lanes is not None and lanes.mask is not None:
+            wrong = instruction(builder, "and", wrong, lanes.mask)
+        with failing(builder, self._scope, any_lane(builder, wrong)) as report:
+            culprit = select(builder, wrong, index, constant(0, "int64"))
+            culprit = arithmetic.combine_lanes(builder, "max", culprit._replace(dtype="uint64"))
+            assert isinstance(check.args[2], StringImm)
+            report(
+                Fault("bounds", (f"{check.args[2].value}: the index is ", " and the extent is ", "")),
+                culprit.ref,
+                extent,
+            )
+        return index
+
+    def _fits_32_bits(self, form: Linear) -> bool:
+        low, high = self._scope.analyzer.interval(form)
+        operands = [arg for atom in form.terms if atom.op in INDEX_OPERATORS for arg in atom.args]
+        return low >= -_FAR and high <= _FAR and all(self._fits_32_bits(form_of(arg)) for arg in operands)
+
+    def _lane_indices(self, form: Linear, dtype: str | None = None) -> Value:
+        """Evaluate an index in every lane, in 32 bits if that is enough."""
+        builder, scope = self._builder, self._scope
+        dtype = dtype or ("int32" if self._fits_32_bits(form) else "int64")
+        shared = self._shared_part(form)
+        total = casts.cast(builder, _scalar(self._sum(shared)), dtype)
+        for atom, coefficient in (form - shared).terms.items():
+            assert scope.lanes is not None
+            if atom is scope.lanes.var:
+                first = casts.cast(builder, _scalar(self._atom(atom)), dtype)
+                term = instruction(builder, "add", first, constant_vector(range(scope.lanes.count), dtype))
+            elif atom.op in INDEX_OPERATORS:
+                term = self._index_operation(atom, *(self._lane_indices(form_of(arg), dtype) for arg in atom.args))
+            else:
+                term = casts.cast(builder, self._varying_atom(atom), dtype)
+            total = instruction(builder, "add", total, instruction(builder, "mul", term, coefficient))
+        return total
+
+    def _varying_atom(self, atom: Expr) -> Value:
+        if not isinstance(atom, Var):
+            return self._once(atom, lambda: self._opaque_atom(atom))
+        value = self._scope.variables[atom]
+        assert isinstance(value, Value)
+        return value
+
+    def _shared_part(self, form: Linear) -> Linear:
+        return Linear(form.const, {atom: c for atom, c in form.terms.items() if not self._scope.varies(atom)})
+
+    def _stride(self, form: Linear) -> Index | None:
+        """Return the step from one lane to the next, if it is always the same."""
+        lanes = self._scope.lanes
+        assert lanes is not None
+        if len(lanes.varying) > 1 and any(atom.free & lanes.varying - {lanes.var} for atom in form.terms):
+            return None
+        stride = form.stride(lanes.var)
+        return None if stride is None else self._sum(stride)
+
+    def value(self, expr: Expr, dtype: str | None = None) -> Value:
+        """Evaluate an expression, converting it to `dtype` if one is given."""
+        builder, dtype = self._builder, dtype or expr.dtype
+        if isinstance(expr, IntImm | FloatImm):
+            return constant(expr.value, dtype) if dtype == expr.dtype else self.value(ops.cast(dtype, expr))
+        if expr.is_index:
+            exact = self._lane_indices(form_of(expr)) if self._scope.varies(expr) else _scalar(self.index(expr))
+            return casts.cast(builder, exact, dtype)
+        if isinstance(expr, Var):
+            return casts.cast(builder, self._varying_atom(expr), dtype)
+        return casts.cast(builder, self._once(expr, lambda: self._compute(expr)), dtype)
+
+    def _once(self, expr: Expr, compute: Callable[[], Value]) -> Value:
+        if expr not in self._known:
+            self._known[expr] = compute()
+        return self._known[expr]
+
+    def _compute(self, expr: Expr) -> Value:
+        builder, op, args = self._builder, expr.op, expr.args
+        if isinstance(expr, Load):
+            return casts.from_memory(builder, self._load(expr), expr.dtype)
+        if op in CONDITIONALS:
+            return self._conditional(expr, expr.dtype)
+        if expr.dtype == "bool" and op in ("and", "or") and args[1].reads:
+            sides = (args[1], False) if op == "and" else (True, args[1])
+            return self.value(ops.conditional("if_then_else", args[0], *sides))
+        if op == "cast":
+            return self.value(args[0], expr.dtype)
+        if op == "reinterpret":
+            return casts.reinterpret(builder, self.value(args[0], ops.operand_dtype(expr)), expr.dtype)
+        if op in INDEX_OPERATORS and args[0].is_index and args[1].is_index:
+            return self._compare_indices(expr)
+        if op in ("add", "sub") and expr.dtype in ("float32", "float64") and "mul" in (args[0].op, args[1].op):
+            return self._multiply_add(expr)
+        operands = [self.value(arg, ops.operand_dtype(expr)) for arg in args]
+        if op == "pow" and isinstance(args[1], FloatImm) and args[1].value in range(1, _LARGEST_MULTIPLIED_POWER + 1):
+            power = operands[0]
+            for _ in range(int(args[1].value) - 1):
+                power = instruction(builder, "fmul", power, operands[0])
+            return casts.rounded(builder, power)
+        return arithmetic.apply(builder, op, *operands)
+
+    def _multiply_add(self, expr: Expr) -> Value:
+        builder = self._builder
+        product_is_second = expr.args[1].op == "mul"
+        product, other = reversed(expr.args) if product_is_second else expr.args
+        a, b, addend = self.value(product.args[0]), self.value(product.args[1]), self.value(other)
+        if expr.op == "sub" and product_is_second:
+            a = arithmetic.apply(builder, "neg", a)
+        elif expr.op == "sub":
+            addend = arithmetic.apply(builder, "neg", addend)
+        return values.intrinsic(builder, "fmuladd", a, b, addend)
+
+    def _compare_indices(self, comparison: Expr) -> Value:
+        builder, form = self._builder, margin(comparison)
+        op = comparison.op if form is None else "ge"
+        form = form_of(comparison.args[0]) - form_of(comparison.args[1]) if form is None else form
+        lanes = self._scope.lanes
+        if lanes is None or not self._scope.varies(comparison):
+            gap = self._sum(form)
+            if isinstance(gap, int):
+                return constant(INDEX_OPERATORS[op](gap, 0), "bool")
+            return arithmetic.apply(builder, op, _scalar(gap), _scalar(0))
+        stride = self._stride(form)
+        if isinstance(stride, int) and abs(stride) * lanes.count < _FAR:
+            first = builder.extremum("max", builder.extremum("min", self._sum(form), _FAR), -_FAR)
+            steps = constant_vector([-stride * lane for lane in range(lanes.count)], "int32")
+            return arithmetic.apply(builder, op, casts.cast(builder, _scalar(first), "int32"), steps)
+        gaps = self._lane_indices(form)
+        return arithmetic.apply(builder, op, gaps, constant(0, gaps.dtype))
+
+    def _conditional(self, expr: Expr, dtype: str) -> Value:
+        builder, scope = self._builder, self._scope
+        condition, (if_true, if_false) = self.value(expr.args[0]), expr.args[1:]
+        if condition.ref in ("true", "false"):
+            return self.value(if_true if condition.ref == "true" else if_false, dtype)
+        if expr.op == "select" or not (self._may_fault(if_true) or self._may_fault(if_false)):
+            return select(builder, condition, self.value(if_true, dtype), self.value(if_false, dtype))
+
+        def side(branch: Expr, where: Value | None) -> Value:
+            lanes = scope.lanes.only(builder, where, maybe_idle=True) if scope.lanes and where else scope.lanes
+            return Evaluator(builder, replace(scope, lanes=lanes, square=None), self._known).value(branch, dtype)
+
+        if condition.lanes > 1:
+            opposite = arithmetic.apply(builder, "not", condition)
+            return select(builder, condition, side(if_true, condition), side(if_false, opposite))
+        count = scope.lanes.count if scope.lanes and scope.varies(expr) else 1
+        result = builder.either(
+            condition.ref,
+            values.type_of(dtype, count),
+            lambda: splat(builder, side(if_true, None), count).ref,
+            lambda: splat(builder, side(if_false, None), count).ref,
+        )
+        return Value(result, dtype, count)
+
+    def _may_fault(self, root: Expr) -> bool:
+        """Tell whether evaluating an expression touches memory that has not been touched yet."""
+        pending, seen = [root], set()
+        while pending:
+            expr = pending.pop()
+            if expr.reads and expr not in self._known and expr not in seen:
+                if expr.op in ("load", "checked"):
+                    return True
+                seen.add(expr)
+                pending.extend(expr.args)
+        return False
+
+    def _pointer(self, buffer: Buffer, form: Linear) -> Pointer:
+        base = Pointer(self._builder, self._scope.buffers[buffer], values.stored_as(buffer.dtype))
+        return base.plus(self._sum(form))
+
+    def _load(self, load: Load) -> Value:
+        builder, buffer, lanes, form = self._builder, load.source, self._scope.lanes, form_of(load.args[0])
+        if lanes is None or not self._scope.varies(load):
+            pointer = self._pointer(buffer, form)
+            if lanes is None or lanes.mask is None or not lanes.maybe_idle:
+                return pointer.load()
+            zero = constant(0, values.stored_as(buffer.dtype))
+            return zero._replace(
+                ref=builder.either(
+                    any_lane(builder, lanes.mask), zero.type, lambda: pointer.load().ref, lambda: zero.ref
+                )
+            )
+        stride = self._stride(form)
+        if stride is not None:
+            if stride == 1 and buffer.scope == REGISTER_SCOPE:
+                return self._pointer(buffer, form).load(lanes.count)
+            loaded = self._load_from_square(load, stride) or self._pointer(buffer, form).load_strided(stride, lanes)
+            if loaded is not None:
+                return loaded
+        shared = self._shared_part(form)
+        return self._pointer(buffer, shared).gather(self._offsets(form - shared), lanes.mask)
+
+    def _offsets(self, form: Linear) -> Value:
+        assert self._scope.lanes is not None
+        return splat(self._builder, self._lane_indices(form), self._scope.lanes.count)
+
+    def _load_from_square(self, load: Load, stride: Index) -> Value | None:
+        """If the unrolled loop runs along memory and the lanes across it, load rows and transpose them."""
+        builder, square, lanes, form = self._builder, self._scope.square, self._scope.lanes, form_of(load.args[0])
+        if square is None or lanes is None or lanes.leading is None or lanes.count != square.count or stride == 1:
+            return None
+        along = form.stride(square.var)
+        if along is None or not along.same_as(Linear(1)):
+            return None
+        key = load, self._atom(lanes.var)
+        if key not in square.transposed:
+            corner = self._pointer(load.source, form - square.step)
+            rows = [corner.plus(builder.multiply(stride, lane)).load(lanes.count) for lane in range(lanes.leading)]
+            rows += [constant(0, rows[0].dtype, lanes.count)] * (lanes.count - lanes.leading)
+            square.transposed[key] = values.transpose(builder, rows)
+        return square.transposed[key][square.step]
+
+    def store(self, buffer: Buffer, index: Expr, value: Value) -> None:
+        """Store a value from every running lane."""
+        builder, lanes, form = self._builder, self._scope.lanes, form_of(index)
+        bits = casts.to_memory(builder, value)
+        if lanes is None or (bits.lanes == 1 and not self._scope.varies(index)):
+            self._pointer(buffer, form).store(bits)
+            return
+        bits, stride = splat(builder, bits, lanes.count), self._stride(form)
+        if stride == 1 and buffer.scope == REGISTER_SCOPE:
+            pointer = self._pointer(buffer, form)
+            pointer.store(select(builder, lanes.mask, bits, pointer.load(lanes.count)) if lanes.mask else bits)
+        elif stride is None or not self._pointer(buffer, form).store_strided(bits, stride, lanes):
+            shared = self._shared_part(form)
+            self._pointer(buffer, shared).scatter(bits, self._offsets(form - shared), lanes.mask)

@@ -1,0 +1,150 @@
+"""Loads and stores of scalars and vectors. Values here are in their memory form.
+
+A lane that is not running never touches memory.
+"""
+
+from collections.abc import Iterator
+
+from tenloom.base.dtypes import size_of
+from tenloom.codegen.llvm.builder import Builder, Index
+from tenloom.codegen.llvm.scope import Lanes, Storage
+from tenloom.codegen.llvm.values import Value, constant, constant_vector, element_type, shuffle, type_of
+
+# Up to this stride, loading whole vectors and picking lanes beats loading lanes one by one.
+_DENSE_STRIDE = 4
+
+
+def leading_mask(active: int, count: int) -> Value | None:
+    """Return the mask of the first few lanes, or None if that is all of them."""
+    return None if active >= count else constant_vector([lane < active for lane in range(count)], "bool")
+
+
+def _pieces(count: int) -> Iterator[tuple[int, int]]:
+    """Cut a number of lanes into (start, length) with lengths that are powers of two."""
+    start = 0
+    while start < count:
+        length = 1 << (count - start).bit_length() - 1
+        yield start, length
+        start += length
+
+
+class Pointer:
+    """The address of an element."""
+
+    def __init__(self, builder: Builder, storage: Storage, dtype: str) -> None:
+        self._builder, self._storage, self._dtype = builder, storage, dtype
+        self._typed, self._align = f"ptr {storage.pointer}", storage.align
+
+    def plus(self, offset: Index) -> "Pointer":
+        """Return the address some elements further on. It need not be valid."""
+        if offset == 0:
+            return self
+        moved = self._builder.pure(f"getelementptr {element_type(self._dtype)}, {self._typed}, i64 {offset}")
+        return Pointer(self._builder, self._storage._replace(pointer=moved), self._dtype)
+
+    def load(self, count: int = 1) -> Value:
+        """Load consecutive elements."""
+        text = f"load {type_of(self._dtype, count)}, {self._typed}, align {self._align}"
+        return Value(self._builder.value(text), self._dtype, count)
+
+    def store(self, value: Value) -> None:
+        """Store consecutive elements."""
+        self._builder.do(f"store {value.typed}, {self._typed}, align {self._align}")
+
+    def _masked(self, name: str, where: tuple[str, str], mask: Value, stored: Value | None = None) -> Value:
+        zeros = constant(0, self._dtype, mask.lanes)
+        pointer = "p0" if where[0] == "ptr" else f"v{mask.lanes}p0"
+        function, common = (
+            f"llvm.masked.{name}.{zeros.suffix}.{pointer}",
+            (where, ("i32", str(self._align)), mask.argument),
+        )
+        if stored is not None:
+            self._builder.call("void", function, stored.argument, *common)
+            return stored
+        return zeros._replace(ref=self._builder.call(zeros.type, function, *common, zeros.argument, pure=False))
+
+    def _load_consecutive(self, count: int, mask: Value | None, leading: int | None) -> Value:
+        builder = self._builder
+        if mask is None:
+            return self.load(count)
+        if leading is None or builder.machine.masks_loads(size_of(self._dtype)):
+            return self._masked("load", ("ptr", self._storage.pointer), mask)
+        result = constant(0, self._dtype, count)
+        for start, length in _pieces(leading):
+            piece = self.plus(start).load(length)
+            if length == 1:
+                result = self._inserted(result, piece, start)
+            else:
+                wide = shuffle(builder, piece, None, [min(lane, length) for lane in range(count)])
+                picks = [count + lane - start if start <= lane < start + length else lane for lane in range(count)]
+                result = shuffle(builder, result, wide, picks)
+        return result
+
+    def _inserted(self, vector: Value, scalar: Value, lane: int) -> Value:
+        return vector._replace(ref=self._builder.pure(f"insertelement {vector.typed}, {scalar.typed}, i32 {lane}"))
+
+    def load_strided(self, stride: Index, lanes: Lanes) -> Value | None:
+        """Load the running lanes from evenly spaced elements. None if that needs a gather."""
+        builder, count = self._builder, lanes.count
+        if stride == 1:
+            return self._load_consecutive(count, lanes.mask, lanes.leading)
+        if stride == -1 and lanes.mask is None:
+            return shuffle(builder, self.plus(1 - count).load(count), None, range(count - 1, -1, -1))
+        if isinstance(stride, int) and 1 < stride <= min(_DENSE_STRIDE, count // 2):
+            return self._load_dense(stride, lanes)
+        if lanes.leading is None:
+            return None
+        result = constant(0, self._dtype, count)
+        for lane in range(lanes.leading):
+            result = self._inserted(result, self.plus(builder.multiply(stride, lane)).load(), lane)
+        return result
+
+    def _load_dense(self, stride: int, lanes: Lanes) -> Value:
+        builder, count = self._builder, lanes.count
+        span = ((lanes.leading or count) - 1) * stride + 1
+        result = constant(0, self._dtype, count)
+        for start in range(0, span, count):
+            if lanes.leading is None:
+                assert lanes.mask is not None
+                owners = [at // stride if at % stride == 0 else count for at in range(start, start + count)]
+                part = self.plus(start)._load_consecutive(count, shuffle(builder, lanes.mask, None, owners), None)
+            else:
+                start = max(0, min(start, span - count))  # The last vector overlaps, rather than overruns.
+                part = self.plus(start)._load_consecutive(count, leading_mask(span, count), span)
+            positions = [lane * stride - start for lane in range(count)]
+            result = shuffle(
+                builder, result, part, [count + at if 0 <= at < count else lane for lane, at in enumerate(positions)]
+            )
+        return result
+
+    def store_strided(self, value: Value, stride: Index, lanes: Lanes) -> bool:
+        """Store the running lanes to evenly spaced elements. False if that needs a scatter."""
+        builder = self._builder
+        if stride == 1 and lanes.mask is None:
+            self.store(value)
+        elif (
+            stride == 1
+            and lanes.mask is not None
+            and (lanes.leading is None or builder.machine.masks_stores(size_of(self._dtype)))
+        ):
+            self._masked("store", ("ptr", self._storage.pointer), lanes.mask, value)
+        elif lanes.leading is None:
+            return False
+        else:
+            for start, length in _pieces(lanes.leading) if stride == 1 else [(at, 1) for at in range(lanes.leading)]:
+                self.plus(builder.multiply(stride, start)).store(
+                    shuffle(builder, value, None, range(start, start + length))
+                )
+        return True
+
+    def _each(self, offsets: Value) -> tuple[str, str]:
+        text = f"getelementptr {element_type(self._dtype)}, {self._typed}, {offsets.typed}"
+        return f"<{offsets.lanes} x ptr>", self._builder.pure(text)
+
+    def gather(self, offsets: Value, mask: Value | None) -> Value:
+        """Load each running lane from its own offset."""
+        return self._masked("gather", self._each(offsets), mask or constant(1, "bool", offsets.lanes))
+
+    def scatter(self, value: Value, offsets: Value, mask: Value | None) -> None:
+        """Store each running lane at its own offset."""
+        self._masked("scatter", self._each(offsets), mask or constant(1, "bool", offsets.lanes), value)

@@ -1,0 +1,329 @@
+"""Generates the code of statements, and of the functions that hold them."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from tenloom.arith.analyzer import Analyzer
+from tenloom.base import dtypes
+from tenloom.base.errors import InternalError
+from tenloom.codegen.llvm import arithmetic, casts
+from tenloom.codegen.llvm.builder import Builder, Index, Unit
+from tenloom.codegen.llvm.expressions import Evaluator
+from tenloom.codegen.llvm.memory import leading_mask
+from tenloom.codegen.llvm.scope import Lanes, Scope, Square, Storage, failing
+from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr, Var, constant_value
+from tenloom.ir.printer import identifier
+from tenloom.ir.stmt import REGISTER_SCOPE, Allocate, Buffer, For, If, Let, LoopKind, Seq, Stmt, Store
+from tenloom.ir.visit import buffers_read, buffers_written, expressions
+from tenloom.runtime.signature import Fault
+
+_LARGEST_STACK_BUFFER = 32 * 1024
+_STACK_BUDGET = 96 * 1024
+# A vector loop of at most this many vectors is written out. A longer one loops over vectors.
+_MOST_UNROLLED_VECTORS = 8
+# Lanes are combined once for this many vectors.
+_VECTORS_PER_REDUCTION = 4
+
+# The positions of the runtime's services in the context. `docs/architecture.md` has the layout.
+_PARALLEL_FOR, _ACQUIRE, _RELEASE = range(3)
+
+
+def _power_of_two_from(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+def _stem(name: str) -> str:
+    return identifier(name)[:40]
+
+
+class FunctionWriter:
+    """Writes the statements of one function."""
+
+    def __init__(self, unit: Unit) -> None:
+        self.builder = Builder(unit)
+        self._analyzers: dict[tuple[For, Analyzer], Analyzer] = {}
+        self._lane_counts: dict[For, int] = {}
+
+    def emit(self, stmt: Stmt, scope: Scope) -> None:
+        match stmt:
+            case Seq():
+                for part in stmt.stmts:
+                    self.emit(part, scope)
+            case Store():
+                self._store(stmt, scope)
+            case If():
+                self._if(stmt, scope)
+            case Let():
+                evaluator = Evaluator(self.builder, scope)
+                exact = stmt.var.is_index and not scope.varies(stmt.value)
+                value = evaluator.value(stmt.value, "int64" if stmt.var.is_index else stmt.var.dtype)
+                self.emit(stmt.body, scope.bind(stmt.var, value.ref if exact else value))
+            case Allocate():
+                with contextlib.ExitStack() as allocations:
+                    for buffer in stmt.buffers:
+                        scope = allocations.enter_context(self._allocated(buffer, scope))
+                    self.emit(stmt.body, scope)
+            case For():
+                self._for(stmt, scope)
+            case _:
+                raise InternalError(f"a {type(stmt).__name__} reached code generation")
+
+    def _store(self, store: Store, scope: Scope) -> None:
+        builder, evaluator, lanes = self.builder, Evaluator(self.builder, scope), scope.lanes
+        if lanes is None or not lanes.reduces:
+            value = evaluator.value(store.value, store.buffer.dtype)
+        else:
+            op, dtype = store.value.op, store.buffer.dtype
+            total, terms = (evaluator.value(arg, dtype) for arg in store.value.args)
+            terms = splat(builder, terms, lanes.count)
+            if lanes.mask is not None:
+                terms = select(builder, lanes.mask, terms, evaluator.value(_identity(op, dtype)))
+            value = arithmetic.apply(builder, op, total, arithmetic.combine_lanes(builder, op, terms))
+        evaluator.store(store.buffer, store.indices[0], value)
+
+    def _if(self, stmt: If, scope: Scope) -> None:
+        builder, otherwise = self.builder, stmt.otherwise or Seq(())
+        condition = Evaluator(builder, scope).value(stmt.condition)
+        if condition.ref in ("true", "false"):
+            self.emit(stmt.body if condition.ref == "true" else otherwise, scope)
+        elif condition.lanes == 1:
+            builder.either(
+                condition.ref, "void", lambda: self.emit(stmt.body, scope), lambda: self.emit(otherwise, scope)
+            )
+        else:
+            self._in_lanes(condition, stmt.body, scope)
+            if stmt.otherwise is not None:
+                self._in_lanes(arithmetic.apply(builder, "not", condition), stmt.otherwise, scope)
+
+    def _in_lanes(self, condition: Value, body: Stmt, scope: Scope) -> None:
+        assert scope.lanes is not None
+        lanes = scope.lanes.only(self.builder, condition, maybe_idle=False)
+        assert lanes.mask is not None
+        with self.builder.when(any_lane(self.builder, lanes.mask)):
+            self.emit(body, replace(scope, lanes=lanes))
+
+    def _service(self, position: int) -> str:
+        return self.builder.pure(
+            f"load ptr, ptr {self.builder.pure(f'getelementptr ptr, ptr %context, i64 {position}')}"
+        )
+
+    @contextlib.contextmanager
+    def _allocated(self, buffer: Buffer, scope: Scope) -> Iterator[Scope]:
+        builder, element = self.builder, dtypes.size_of(buffer.dtype)
+        size = builder.multiply(Evaluator(builder, scope).index(buffer.shape[0]), element)
+
+        def holding(pointer: str) -> Scope:
+            return replace(scope, buffers={**scope.buffers, buffer: Storage(pointer, element)})
+
+        in_registers = buffer.scope == REGISTER_SCOPE
+        if isinstance(size, int) and (
+            in_registers or size <= min(_LARGEST_STACK_BUFFER, _STACK_BUDGET - builder.stack_bytes)
+        ):
+            builder.stack_bytes += 0 if in_registers else size
+            pointer = builder.alloca(f"[{size} x i8]", _stem(buffer.name), builder.machine.vector_bytes)
+            builder.call("void", "llvm.lifetime.start.p0", ("ptr", pointer))
+            yield holding(pointer)
+            builder.call("void", "llvm.lifetime.end.p0", ("ptr", pointer))
+            return
+
+        pointer = builder.value(f"call noalias align 64 ptr {self._service(_ACQUIRE)}(i64 {size})", _stem(buffer.name))
+        release = f"call void {self._service(_RELEASE)}(ptr {pointer})"
+        with failing(builder, scope, builder.value(f"icmp eq ptr {pointer}, null")) as report:
+            report(Fault("memory", (f"there is no memory for {buffer.name}, which needs ", " bytes")), size, 0)
+        unwind, after = builder.fresh("unwind"), builder.fresh("freed")
+        yield replace(holding(pointer), unwind=unwind)
+        for following, label in ((after, unwind), (scope.unwind, after)):
+            builder.do(release)
+            builder.do(f"br label %{following}")
+            builder.start(label)
+
+    def _inside(self, loop: For, scope: Scope) -> Scope:
+        key = loop, scope.analyzer
+        if key not in self._analyzers:
+            inner = scope.analyzer.within(loop.var, loop.min, loop.extent)
+            self._analyzers[key] = inner.assuming(loop.var < loop.min + loop.limit) if loop.limit else inner
+        return replace(scope, analyzer=self._analyzers[key])
+
+    def _for(self, loop: For, scope: Scope) -> None:
+        builder, inside = self.builder, self._inside(loop, scope)
+        if scope.varies(loop.min) or scope.varies(loop.extent):
+            self._ragged(loop, scope, inside)
+            return
+        evaluator = Evaluator(builder, scope)
+        start, extent = evaluator.index(loop.min), evaluator.index(loop.extent)
+        if loop.kind is LoopKind.SERIAL:
+            self.serial(loop, start, builder.add(start, extent), inside)
+        elif loop.kind is LoopKind.PARALLEL:
+            self._parallel(loop, start, extent, inside)
+        elif loop.kind is LoopKind.UNROLLED:
+            self._unrolled(loop, start, extent, inside)
+        elif isinstance(extent, int):
+            self._vector(loop, start, extent, inside)
+        else:
+            with builder.when(builder.pure(f"icmp sgt i64 {extent}, 0")):
+                self._vector(loop, start, extent, inside)
+
+    def serial(self, loop: For, begin: Index, end: Index, inside: Scope) -> None:
+        with self.builder.loop(begin, end, _stem(loop.var.name)) as counter:
+            self.emit(loop.body, inside.bind(loop.var, counter))
+
+    def _ragged(self, loop: For, scope: Scope, inside: Scope) -> None:
+        """Run a loop whose range differs between lanes, until the longest is done."""
+        builder, evaluator = self.builder, Evaluator(self.builder, scope)
+        assert scope.lanes is not None
+        start = evaluator.value(loop.min, "int64")
+        extent = splat(builder, evaluator.value(loop.extent, "int64"), scope.lanes.count)
+        if scope.lanes.mask is not None:
+            extent = select(builder, scope.lanes.mask, extent, constant(0, "int64"))
+        with builder.loop(0, arithmetic.combine_lanes(builder, "max", extent).ref, _stem(loop.var.name)) as counter:
+            step = Value(counter, "int64")
+            position = instruction(builder, "add", start, step)
+            running = instruction(builder, "icmp slt", step, extent, "bool")
+            self._in_lanes(running, loop.body, inside.bind(loop.var, position if position.lanes > 1 else position.ref))
+
+    def _unrolled(self, loop: For, start: Index, extent: Index, inside: Scope) -> None:
+        builder, count = self.builder, extent if isinstance(extent, int) else loop.limit or 0
+        square = Square(loop.var, count, 0, {}) if isinstance(extent, int) and _frames_a_square(loop, count) else None
+        with contextlib.ExitStack() as tests:
+            for step in range(count):
+                if not isinstance(extent, int):
+                    tests.enter_context(builder.when(builder.pure(f"icmp sgt i64 {extent}, {step}")))
+                scope = inside if square is None else replace(inside, square=replace(square, step=step))
+                self.emit(loop.body, scope.bind(loop.var, builder.add(start, step)))
+
+    def _lane_count(self, loop: For) -> int:
+        """Return how many lanes fill a register with the widest data that the loop moves."""
+        if loop not in self._lane_counts:
+            moved = buffers_written(loop.body) | buffers_read(loop.body)
+            tiles = {buffer for buffer in moved if buffer.scope == REGISTER_SCOPE}
+            lanes = min([self.builder.machine.lanes(buffer.dtype) for buffer in tiles or moved], default=1)
+            self._lane_counts[loop] = lanes * (_VECTORS_PER_REDUCTION if loop.kind is LoopKind.LANE_REDUCED else 1)
+        return self._lane_counts[loop]
+
+    def _vector(self, loop: For, start: Index, extent: Index, inside: Scope) -> None:
+        builder, width = self.builder, self._lane_count(loop)
+        builder.unit.has_vectors = True
+        most = extent if isinstance(extent, int) else loop.limit
+        if most is not None and most <= width * _MOST_UNROLLED_VECTORS:
+            for offset in range(0, most, width):
+                count = min(width, _power_of_two_from(most - offset))
+                self._lanes(loop, builder.add(start, offset), builder.add(extent, -offset), count, inside)
+            return
+        whole = extent & -width if isinstance(extent, int) else builder.pure(f"and i64 {extent}, {-width}")
+        with builder.loop(start, builder.add(start, whole), _stem(loop.var.name), width) as first:
+            self._lanes(loop, first, width, width, inside)
+        if not isinstance(extent, int):
+            left = builder.pure(f"and i64 {extent}, {width - 1}")
+            with builder.when(builder.pure(f"icmp ne i64 {left}, 0")):
+                self._lanes(loop, builder.add(start, whole), left, width, inside)
+        elif extent % width:
+            self._lanes(loop, builder.add(start, whole), extent % width, _power_of_two_from(extent % width), inside)
+
+    def _lanes(self, loop: For, first: Index, left: Index, count: int, inside: Scope) -> None:
+        """Run up to `count` iterations at once, of the `left` that remain. `left` is small."""
+        builder, scope = self.builder, inside.bind(loop.var, first)
+        if count == 1:
+            with (
+                contextlib.nullcontext()
+                if isinstance(left, int)
+                else builder.when(builder.pure(f"icmp sgt i64 {left}, 0"))
+            ):
+                self.emit(loop.body, scope)
+            return
+        lanes = Lanes(loop.var, count, frozenset([loop.var]), reduces=loop.kind is LoopKind.LANE_REDUCED)
+        if isinstance(left, int):
+            lanes = replace(lanes, mask=leading_mask(left, count), leading=min(left, count))
+        else:
+            remaining = casts.cast(builder, Value(left, "int64"), "int32")
+            lanes = replace(
+                lanes, mask=instruction(builder, "icmp slt", constant_vector(range(count), "int32"), remaining, "bool")
+            )
+        self.emit(loop.body, replace(scope, lanes=lanes))
+
+    def _parallel(self, loop: For, start: Index, extent: Index, inside: Scope) -> None:
+        builder, first = self.builder, Var("first", "int64")
+        used = frozenset().union(*(expr.free for expr in expressions(loop.body)))
+        touched = buffers_read(loop) | buffers_written(loop)
+        shared = Scope(
+            inside.analyzer,
+            {first: start} | {var: value for var, value in inside.variables.items() if var in used},
+            {buffer: storage for buffer, storage in inside.buffers.items() if buffer in touched},
+        )
+
+        def run_chunk(function: FunctionWriter, scope: Scope) -> None:
+            offset = Evaluator(function.builder, scope).index(first)
+            function.serial(loop, function.builder.add(offset, "%begin"), function.builder.add(offset, "%end"), scope)
+
+        chunk, fields = outline(builder.unit, "chunk", shared, run_chunk, ["i64 %begin", "i64 %end"])
+
+        # The pool calls a task with one pointer, so what the chunk needs is passed through memory.
+        closure = builder.alloca(f"[{len(fields)} x i64]", "closure")
+        task, name, unpacked = Builder(builder.unit), builder.unit.function_name("task"), []
+        for position, (kind, operand) in enumerate(fields):
+            slot = builder.pure(f"getelementptr i64, ptr {closure}, i64 {position}")
+            builder.do(f"store {kind} {operand}, ptr {slot}")
+            slot = task.value(f"getelementptr i64, ptr %closure, i64 {position}")
+            unpacked.append(f"{kind} {task.value(f'load {kind}, ptr {slot}')}")
+        result = task.value(f"call i32 {chunk}({', '.join(unpacked)}, i64 %begin, i64 %end)")
+        task.do(f"ret i32 {result}")
+        task.finish(f"internal i32 {name}(ptr %closure, i64 %begin, i64 %end)")
+        status = builder.value(f"call i32 {self._service(_PARALLEL_FOR)}(ptr {name}, ptr {closure}, i64 {extent})")
+        with failing(builder, inside, builder.value(f"icmp ne i32 {status}, 0")):
+            pass  # The task has reported why.
+
+
+def outline(
+    unit: Unit, role: str, scope: Scope, write: Callable[[FunctionWriter, Scope], None], extra: Sequence[str] = ()
+) -> tuple[str, list[tuple[str, str]]]:
+    """Make a function that is given all that a scope holds, and returns nonzero after a fault.
+
+    Returns its name, and the (type, operand) pairs to call it with, before any `extra` parameters.
+    """
+    function = FunctionWriter(unit)
+    params, args = ["ptr %context"], [("ptr", "%context")]
+
+    def parameter(kind: str, operand: str, name: str, attributes: str = "") -> str:
+        local = "%" + function.builder.fresh(_stem(name))
+        params.append(f"{kind}{attributes} {local}")
+        args.append((kind, operand))
+        return local
+
+    buffers = {
+        buffer: storage._replace(pointer=parameter("ptr", storage.pointer, buffer.name, " noalias"))
+        for buffer, storage in scope.buffers.items()
+    }
+    variables = dict(scope.variables)
+    for var, value in scope.variables.items():
+        if isinstance(value, Value):
+            variables[var] = value._replace(ref=parameter(value.type, value.ref, var.name))
+        elif isinstance(value, str):
+            variables[var] = parameter("i64", value, var.name)
+    inner = Scope(scope.analyzer, variables, buffers)
+    write(function, inner)
+    function.builder.do("ret i32 0")
+    function.builder.start(inner.unwind)
+    function.builder.do("ret i32 1")
+    name = unit.function_name(role)
+    function.builder.finish(f"internal i32 {name}({', '.join([*params, *extra])})", "noinline")
+    return name, args
+
+
+def _identity(op: str, dtype: str) -> Expr:
+    if op in ("min", "max"):
+        return ops.extreme(dtype, greatest=op == "min")
+    return ops.cast(dtype, {"mul": 1, "and": -1}.get(op, 0))
+
+
+def _frames_a_square(loop: For, count: int) -> bool:
+    """Tell whether every copy of an unrolled loop runs the same lanes of one store that reads other buffers."""
+    inner = loop.body
+    if not isinstance(inner, For) or inner.kind is not LoopKind.VECTORIZED or not isinstance(inner.body, Store):
+        return False
+    written_out = (constant_value(inner.extent) or math.inf) <= count * _MOST_UNROLLED_VECTORS
+    return written_out and loop.var not in inner.min.free and inner.body.buffer not in buffers_read(inner)

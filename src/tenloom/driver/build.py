@@ -1,0 +1,92 @@
+"""`lower` and `build`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tenloom.analysis.in_place import in_place_pairs
+from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.limits import deep_recursion
+from tenloom.codegen.llvm.builder import Unit
+from tenloom.codegen.llvm.entry import define_kernel
+from tenloom.ir.printer import identifier
+from tenloom.ir.stmt import IRModule, PrimFunc
+from tenloom.passes.pipeline import lower_function
+from tenloom.runtime import cache
+from tenloom.runtime.module import Module
+from tenloom.target.machine import host
+from tenloom.target.target import Target, resolve
+from tenloom.te.emit import to_function
+from tenloom.te.schedule import Schedule
+
+# The attribute of a lowered function that holds the function it was lowered from.
+_UNLOWERED = "unlowered"
+
+
+def _refuse(what: str, *details: str) -> ProgramError:
+    return ProgramError(explain(what, user_line(), *details))
+
+
+def _functions(source: Any, args: Sequence[Any] | None, name: str, *, add_inputs: bool) -> dict[str, PrimFunc]:
+    if isinstance(source, Schedule):
+        if not isinstance(args, Sequence):
+            raise _refuse(
+                "a schedule needs its list of arguments", "Pass the input and output tensors, as in [A, B, C]."
+            )
+        return {name: to_function(source, args, add_inputs=add_inputs)}
+    if args is not None:
+        raise _refuse(
+            "only a schedule takes a list of arguments", "A function has its own. Give the target as target=."
+        )
+    if isinstance(source, PrimFunc):
+        return {source.attrs.get("global_symbol", name): source}
+    if isinstance(source, IRModule) and source:
+        return dict(source)
+    if not isinstance(source, list | tuple) or not source:
+        raise _refuse(f"cannot compile {source!r}", "Pass a schedule, a function, a module or a list of modules.")
+    functions: dict[str, PrimFunc] = {}
+    for part in source:
+        for key, function in _functions(part, None, name, add_inputs=add_inputs).items():
+            if functions.setdefault(key, function) is not function:
+                raise _refuse(f"two functions are named {key}", "Give each its own name= when lowering.")
+    return functions
+
+
+def _unlowered(function: PrimFunc) -> PrimFunc:
+    """Lowering depends on the machine, so it always starts again from the blocks."""
+    original: PrimFunc = function.attrs.get(_UNLOWERED, function)
+    return original
+
+
+def lower(inp: Any, args: Sequence[Any] | None = None, name: str = "main") -> IRModule:
+    """Return the loops that a schedule or function becomes. Print the result to read them.
+
+    They are lowered for the enclosing `with Target`, or else for this machine.
+    """
+    target = Target.current()
+    machine = target.machine if target is not None and target.kind.name == "llvm" else host()
+    functions = {key: _unlowered(function) for key, function in _functions(inp, args, name, add_inputs=True).items()}
+    return IRModule(
+        {key: lower_function(function, machine).with_attr(_UNLOWERED, function) for key, function in functions.items()}
+    )
+
+
+def build(
+    inputs: Any, args: Sequence[Any] | None = None, target: Any = None, *, name: str = "default_function"
+) -> Module:
+    """Compile a schedule with its arguments, or functions, to native code."""
+    machine = resolve(target).machine
+    unit, signatures, symbols = Unit(machine), [], set()
+    for key, given in _functions(inputs, args, name, add_inputs=False).items():
+        symbol = f"tenloom_kernel_{identifier(key)}"
+        while symbol in symbols:
+            symbol += "_"
+        symbols.add(symbol)
+        function = _unlowered(given)
+        with deep_recursion():
+            signatures.append(
+                define_kernel(unit, lower_function(function, machine), key, symbol, in_place_pairs(function))
+            )
+    artifact = cache.compiled(unit.text(), machine, auto_vectorize=not unit.has_vectors)
+    definition = tuple(args) if args is not None else None
+    return Module([replace(artifact, signatures=tuple(signatures), faults=tuple(unit.faults))], definition)

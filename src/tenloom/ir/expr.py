@@ -1,0 +1,309 @@
+"""Expressions: immutable and interned, so two with the same structure are the same object.
+
+An *index* is an integer expression made of variables and constants alone. It is exact: it never
+wraps, whatever its nominal dtype, until it meets data or is stored. `is_index` marks these.
+
+`==` builds a comparison, so compare nodes with `is`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from tenloom.base import dtypes
+from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.limits import MAX_EXPRESSION_DEPTH
+
+INDEX_DTYPES = ("int32", "int64")
+COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
+CONDITIONALS = frozenset({"select", "if_then_else"})
+_INDEX_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "mod", "floordiv", "floormod", "min", "max"})
+
+_NO_VARS: frozenset[Var] = frozenset()
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+_serials = itertools.count()
+
+
+class Source(Protocol):
+    """What a load reads: a buffer, or a tensor that has no buffer yet."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def shape(self) -> tuple[Expr, ...]: ...
+    @property
+    def dtype(self) -> str: ...
+
+
+def _forward(op: str) -> Callable[[Any, Any], Expr]:
+    return lambda self, other: self._operate(op, self, other)
+
+
+def _reflected(op: str) -> Callable[[Any, Any], Expr]:
+    return lambda self, other: self._operate(op, other, self)
+
+
+class Arithmetic:
+    """Python's operators, for expressions and for what stands for one, such as an axis."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # Makes `numpy_scalar * expr` call our reflected operator.
+
+    def asobject(self) -> Expr:
+        """Return the expression that this stands for."""
+        raise TypeError(f"{type(self).__name__} does not stand for an expression")
+
+    def astype(self, dtype: Any) -> Expr:
+        """Convert the value to another dtype."""
+        return ops.cast(dtype, self)
+
+    def equal(self, other: Any) -> Expr:
+        """Build `self == other`."""
+        return ops.binary("eq", self, other)
+
+    def same_as(self, other: object) -> bool:
+        """Tell whether `other` is this very object."""
+        return self is other
+
+    def _operate(self, op: str, left: Any, right: Any) -> Any:
+        if ops.is_scalar(left) and ops.is_scalar(right):
+            return ops.binary(op, left, right)
+        return NotImplemented
+
+    __add__, __radd__ = _forward("add"), _reflected("add")
+    __sub__, __rsub__ = _forward("sub"), _reflected("sub")
+    __mul__, __rmul__ = _forward("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _forward("truediv"), _reflected("truediv")
+    __floordiv__, __rfloordiv__ = _forward("floordiv"), _reflected("floordiv")
+    __mod__, __rmod__ = _forward("floormod"), _reflected("floormod")
+    __pow__, __rpow__ = _forward("pow"), _reflected("pow")
+    __lshift__, __rlshift__ = _forward("shl"), _reflected("shl")
+    __rshift__, __rrshift__ = _forward("shr"), _reflected("shr")
+    __and__, __rand__ = _forward("and"), _reflected("and")
+    __or__, __ror__ = _forward("or"), _reflected("or")
+    __xor__, __rxor__ = _forward("xor"), _reflected("xor")
+    __lt__, __le__ = _forward("lt"), _forward("le")
+    __gt__, __ge__ = _forward("gt"), _forward("ge")
+    __eq__, __ne__ = _forward("eq"), _forward("ne")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Expr:
+        return ops.unary("neg", self)
+
+    def __abs__(self) -> Expr:
+        return ops.unary("abs", self)
+
+    def __invert__(self) -> Expr:
+        return ops.unary("not", self)
+
+
+class Expr(Arithmetic):
+    """A scalar expression: an operator, its operands and the type of its value."""
+
+    __slots__ = ("__weakref__", "args", "depth", "dtype", "form", "free", "is_index", "op", "reads")
+
+    op: str
+    dtype: str
+    args: tuple[Expr, ...]
+    free: frozenset[Var]
+    is_index: bool
+    reads: bool  # Whether the value depends on memory, or evaluating it can fail.
+    depth: int
+    form: Any  # The normal form, cached here by `arith`.
+
+    def _fill(self, op: str, dtype: str, args: tuple[Expr, ...] = ()) -> None:
+        self.op, self.dtype, self.args, self.form = op, dtype, args, None
+        free, reads, depth = _NO_VARS, False, 0
+        for arg in args:
+            free = free | arg.free if free and not arg.free <= free else free or arg.free
+            reads = reads or arg.reads
+            depth = max(depth, arg.depth)
+        if depth >= MAX_EXPRESSION_DEPTH:
+            raise ProgramError(
+                explain(
+                    f"an expression is nested more than {MAX_EXPRESSION_DEPTH} deep",
+                    user_line(),
+                    "Write long sums with te.sum, or divide the work among several computes.",
+                )
+            )
+        self.free, self.reads, self.depth, self.is_index = free, reads, depth + 1, False
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        """Return the same operation on other operands."""
+        return node(self.op, self.dtype, *args)
+
+    def asobject(self) -> Expr:
+        return self
+
+    def __bool__(self) -> bool:
+        if self.op in ("eq", "ne"):
+            return (self.args[0] is self.args[1]) == (self.op == "eq")
+        raise ProgramError(
+            explain(
+                f"`{self}` has no truth value until the kernel runs",
+                user_line(),
+                "Use te.if_then_else for `if`, te.all for `and`, te.any for `or`, "
+                "and te.max or te.min for Python's max or min.",
+            )
+        )
+
+    def __repr__(self) -> str:
+        from tenloom.ir.printer import format_expr
+
+        return format_expr(self)
+
+    def __copy__(self) -> Expr:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Expr:
+        return self
+
+
+class Var(Expr):
+    """A variable. Its identity is the object; the name is only for printing."""
+
+    __slots__ = ("name", "serial")
+
+    def __init__(self, name: str, dtype: Any = "int32", *, holds_data: bool = False) -> None:
+        self._fill("var", dtypes.canonical(dtype))
+        self.name, self.serial = str(name), next(_serials)
+        self.free = frozenset((self,))
+        self.is_index = self.dtype in INDEX_DTYPES and not holds_data
+
+
+class SizeVar(Var):
+    """A variable that is never negative."""
+
+    __slots__ = ()
+
+
+class IntImm(Expr):
+    """An integer or boolean constant. It hashes and compares like its value."""
+
+    __slots__ = ("value",)
+    value: int
+
+    def __new__(cls, dtype: str, value: int) -> IntImm:
+        found: IntImm | None = _interned.get((dtype, value))
+        if found is None:
+            found = object.__new__(cls)
+            found._fill("const", dtype)
+            found.value, found.is_index = int(value), dtype in INDEX_DTYPES
+            found = _interned.setdefault((dtype, value), found)
+        return found
+
+    def __index__(self) -> int:
+        return self.value
+
+    def __bool__(self) -> bool:
+        return self.value != 0
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+class FloatImm(Expr):
+    """A floating-point constant, already rounded to its dtype."""
+
+    __slots__ = ("value",)
+    value: float
+
+    def __new__(cls, dtype: str, value: float) -> FloatImm:
+        with np.errstate(over="ignore"):
+            value = float(dtypes.to_numpy(dtype).type(float(value)))
+        key = (dtype, struct.pack("d", value))  # By bits, since 0.0 == -0.0 and NaN != NaN.
+        found: FloatImm | None = _interned.get(key)
+        if found is None:
+            found = object.__new__(cls)
+            found._fill("const", dtype)
+            found.value = value
+            found = _interned.setdefault(key, found)
+        return found
+
+    def __float__(self) -> float:
+        return self.value
+
+
+class StringImm(Expr):
+    """Text, as an operand of an operation that reports or names something."""
+
+    __slots__ = ("value",)
+    value: str
+
+    def __new__(cls, value: str) -> StringImm:
+        made = object.__new__(cls)
+        made._fill("text", "handle")
+        made.value = value
+        found: StringImm = _interned.setdefault(("text", value), made)
+        return found
+
+
+class Load(Expr):
+    """One element of a buffer or tensor. A single index into a buffer counts in row-major order."""
+
+    __slots__ = ("source",)
+    source: Any
+
+    def __new__(cls, source: Source, indices: Sequence[Expr]) -> Load:
+        key = ("load", id(source), *map(id, indices))
+        found: Load | None = _interned.get(key)
+        if found is None:
+            found = object.__new__(cls)
+            found._fill("load", source.dtype, tuple(indices))
+            found.source, found.reads = source, True
+            found = _interned.setdefault(key, found)
+        return found
+
+    @property
+    def indices(self) -> tuple[Expr, ...]:
+        """The position that is read."""
+        return self.args
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        return Load(self.source, args)
+
+
+def node(op: str, dtype: str, *args: Expr) -> Expr:
+    """Return the node for an operation exactly as given: no conversion and no folding.
+
+    Beside the operators of `semantics`, two turn data into an index: `index(value)`, and
+    `checked(value, extent, message)`, which stops the kernel unless 0 <= value < extent.
+    """
+    key = (op, dtype, *map(id, args))
+    found: Expr | None = _interned.get(key)
+    if found is None:
+        found = object.__new__(Expr)
+        found._fill(op, dtype, args)
+        if op in _INDEX_ARITHMETIC:
+            found.is_index = args[0].is_index and args[1].is_index
+        elif op in CONDITIONALS:
+            found.is_index = args[1].is_index and args[2].is_index and not args[0].reads
+        elif op == "cast":
+            found.is_index = dtype == "int64" and args[0].is_index
+        elif op in ("index", "checked"):
+            found.is_index = True
+            found.reads = found.reads or op == "checked"
+        found = _interned.setdefault(key, found)
+    return found
+
+
+def index_const(value: int) -> IntImm:
+    """Return a constant index, of the narrowest index dtype that holds it."""
+    return IntImm("int32" if -(2**31) <= value < 2**31 else "int64", value)
+
+
+def constant_value(expr: Expr) -> int | None:
+    """Return the value of an integer constant, or None for any other expression."""
+    return expr.value if isinstance(expr, IntImm) else None
+
+
+TRUE, FALSE = IntImm("bool", 1), IntImm("bool", 0)
+ZERO, ONE = index_const(0), index_const(1)
+
+from tenloom.ir import ops  # noqa: E402  (`ops` builds on the classes above.)

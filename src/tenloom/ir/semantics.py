@@ -1,0 +1,143 @@
+"""What each operator computes, on NumPy scalars or arrays.
+
+Constant folding, the interpreter and `check` all use this table, and generated code is tested against it.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tenloom.base import dtypes
+
+
+def _is_integer(value: Any) -> bool:
+    return bool(np.asarray(value).dtype.kind in "iu")
+
+
+def _divide(a: Any, b: Any) -> Any:
+    return np.floor_divide(a - np.fmod(a, b), b) if _is_integer(a) else np.divide(a, b)
+
+
+def _floor_divide(a: Any, b: Any) -> Any:
+    return np.floor_divide(a, b) if _is_integer(a) else np.floor(np.divide(a, b))
+
+
+def _floor_modulo(a: Any, b: Any) -> Any:
+    return np.mod(a, b) if _is_integer(a) else a - _floor_divide(a, b) * b
+
+
+def _population_count(a: Any) -> Any:
+    a = np.asarray(a)
+    return np.bitwise_count(a.view(f"u{a.itemsize}")).astype(a.dtype)
+
+
+def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
+    def rounded_once(*args: Any) -> Any:
+        wide = [np.asarray(arg, np.float64) for arg in args]
+        return np.asarray(function(*wide)).astype(args[0].dtype)
+
+    return rounded_once
+
+
+# Functions of floats whose last bits depend on the implementation. They are never folded.
+APPROXIMATE: dict[str, Callable[..., Any]] = {
+    "exp": np.exp,
+    "exp2": np.exp2,
+    "log": np.log,
+    "log2": np.log2,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "tanh": np.tanh,
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
+    "atanh": np.arctanh,
+    "atan2": np.arctan2,
+    "pow": np.power,
+}
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "mod": np.fmod,
+    "floordiv": _floor_divide,
+    "floormod": _floor_modulo,
+    "min": np.minimum,
+    "max": np.maximum,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "not": np.invert,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
+    "neg": np.negative,
+    "abs": np.abs,
+    "popcount": _population_count,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
+    "round": np.rint,
+    "select": np.where,
+} | {name: _in_float64(function) for name, function in APPROXIMATE.items()}
+
+
+def _truncating_divide(a: int, b: int) -> int:
+    return 0 if b == 0 else abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+# Indices are Python integers, which never overflow. As for data, dividing by zero gives zero.
+INDEX_OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": _truncating_divide,
+    "mod": lambda a, b: a - b * _truncating_divide(a, b) if b else 0,
+    "floordiv": lambda a, b: a // b if b else 0,
+    "floormod": lambda a, b: a % b if b else 0,
+    "min": min,
+    "max": max,
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
+}
+
+
+def convert(value: Any, dtype: str) -> Any:
+    """Convert a NumPy value, or an exact index, to a dtype."""
+    if type(value) is int and dtype not in dtypes.FLOATS:
+        return dtypes.to_numpy(dtype).type(dtypes.wrap(value, dtype))
+    return np.asarray(value).astype(dtypes.to_numpy(dtype))[()]
+
+
+def apply(op: str, dtype: str, *values: Any) -> Any:
+    """Apply an operator whose result has the given dtype to NumPy values."""
+    if op == "cast":
+        return convert(values[0], dtype)
+    if op == "reinterpret":
+        return np.asarray(values[0]).view(dtypes.to_numpy(dtype))[()]
+    return OPERATORS[op](*values)[()]

@@ -1,0 +1,196 @@
+"""Walking and rebuilding expressions and statements."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from tenloom.ir.expr import Expr, Load, Var
+from tenloom.ir.ops import fold
+from tenloom.ir.stmt import (
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    If,
+    Let,
+    Range,
+    Seq,
+    Stmt,
+    Store,
+    sequence,
+)
+
+
+def subexpressions(*roots: Expr) -> Iterator[Expr]:
+    """Yield each distinct node once, parents first and from left to right."""
+    seen: set[int] = set()
+    pending = list(reversed(roots))
+    while pending:
+        expr = pending.pop()
+        if id(expr) not in seen:
+            seen.add(id(expr))
+            yield expr
+            pending.extend(reversed(expr.args))
+
+
+def loads(*roots: Expr) -> list[Load]:
+    """Return the distinct loads in expressions."""
+    return [expr for expr in subexpressions(*roots) if isinstance(expr, Load)]
+
+
+def rebuilt(expr: Expr, args: list[Expr]) -> Expr:
+    """Return `expr` on new operands, or `expr` itself if they are its own."""
+    for new, old in zip(args, expr.args, strict=True):
+        if new is not old:
+            return fold(expr.with_args(args))
+    return expr
+
+
+def rewrite(root: Expr, rule: Callable[[Expr], Expr], enter: Callable[[Expr], bool] = lambda expr: True) -> Expr:
+    """Apply `rule` to each node, operands first, skipping whole subtrees that `enter` rejects."""
+    done: dict[int, Expr] = {}
+
+    def visit(expr: Expr) -> Expr:
+        result = done.get(id(expr))
+        if result is None:
+            result = rule(rebuilt(expr, [visit(arg) for arg in expr.args])) if enter(expr) else expr
+            done[id(expr)] = result
+        return result
+
+    return visit(root)
+
+
+def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
+    """Replace variables, all at once."""
+    if isinstance(expr, Var):
+        return values.get(expr, expr)
+    names = values.keys()
+    if names.isdisjoint(expr.free):
+        return expr
+    done: dict[int, Expr] = {}
+
+    def visit(part: Expr) -> Expr:
+        if isinstance(part, Var):
+            return values.get(part, part)
+        if names.isdisjoint(part.free):
+            return part
+        if id(part) not in done:
+            done[id(part)] = rebuilt(part, [visit(arg) for arg in part.args])
+        return done[id(part)]
+
+    return visit(expr)
+
+
+def rewrite_loads(expr: Expr, rule: Callable[[Load], Expr]) -> Expr:
+    """Replace each load, inner ones first."""
+    return rewrite(expr, lambda part: rule(part) if isinstance(part, Load) else part, lambda part: part.reads)
+
+
+def children(stmt: Stmt) -> tuple[Stmt, ...]:
+    """Return the statements directly inside `stmt`."""
+    match stmt:
+        case Seq():
+            return stmt.stmts
+        case If() if stmt.otherwise is not None:
+            return stmt.body, stmt.otherwise
+        case For() | If() | Let() | Allocate() | Block():
+            return (stmt.body,)
+    return ()
+
+
+def statements(root: Stmt) -> Iterator[Stmt]:
+    """Yield every statement, parents first and in program order."""
+    pending = [root]
+    while pending:
+        stmt = pending.pop()
+        yield stmt
+        pending.extend(reversed(children(stmt)))
+
+
+def map_children(stmt: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
+    """Rebuild `stmt` with `change` applied to the statements directly inside it."""
+    match stmt:
+        case Seq():
+            return sequence([change(part) for part in stmt.stmts])
+        case If() if stmt.otherwise is not None:
+            return If(stmt.condition, change(stmt.body), change(stmt.otherwise))
+        case For() | If() | Let() | Allocate() | Block():
+            body = change(stmt.body)
+            return stmt if body is stmt.body else replace(stmt, body=body)
+    return stmt
+
+
+def own_expressions(stmt: Stmt) -> Iterable[Expr]:
+    """Return the expressions that `stmt` itself evaluates, not those of statements inside it."""
+    match stmt:
+        case Store():
+            return (*stmt.indices, stmt.value)
+        case For():
+            return stmt.min, stmt.extent
+        case If():
+            return (stmt.condition,)
+        case Let():
+            return (stmt.value,)
+        case Block():
+            return (*(axis.value for axis in stmt.axes), stmt.predicate)
+        case Allocate():
+            shapes = [extent for buffer in stmt.buffers for extent in buffer.shape]
+            spans = [span for window in stmt.windows.values() for span in window]
+            return (*shapes, *(span.min for span in spans), *(span.extent for span in spans))
+    return ()
+
+
+def expressions(root: Stmt) -> list[Expr]:
+    """Return the expressions of every statement in `root`."""
+    return [expr for stmt in statements(root) for expr in own_expressions(stmt)]
+
+
+def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    """Rebuild `stmt` with `change` applied to the expressions that it evaluates itself."""
+    match stmt:
+        case Store():
+            return Store(stmt.buffer, tuple(change(index) for index in stmt.indices), change(stmt.value))
+        case For():
+            return replace(stmt, min=change(stmt.min), extent=change(stmt.extent))
+        case If():
+            return If(change(stmt.condition), stmt.body, stmt.otherwise)
+        case Let():
+            return Let(stmt.var, change(stmt.value), stmt.body)
+        case Block():
+            axes = tuple(replace(axis, value=change(axis.value)) for axis in stmt.axes)
+            return replace(stmt, axes=axes, predicate=change(stmt.predicate))
+        case Allocate():
+            windows = {
+                buffer: tuple(Range(change(span.min), change(span.extent)) for span in window)
+                for buffer, window in stmt.windows.items()
+            }
+            return replace(stmt, windows=windows)
+    return stmt
+
+
+def substitute_in(stmt: Stmt, values: Mapping[Var, Expr]) -> Stmt:
+    """Replace variables throughout a statement."""
+    stmt = map_own_expressions(stmt, lambda expr: substitute(expr, values))
+    return map_children(stmt, lambda child: substitute_in(child, values))
+
+
+Access = tuple[Buffer, tuple[Expr, ...]]
+
+
+def redirect_own_accesses(stmt: Stmt, change: Callable[[Buffer, tuple[Expr, ...]], Access]) -> Stmt:
+    """Send each load and store of `stmt` itself to the buffer and position that `change` gives."""
+
+    def redirect(load: Load) -> Expr:
+        return Load(*change(load.source, load.indices))
+
+    stmt = map_own_expressions(stmt, lambda expr: rewrite_loads(expr, redirect))
+    return Store(*change(stmt.buffer, stmt.indices), stmt.value) if isinstance(stmt, Store) else stmt
+
+
+def buffers_written(root: Stmt) -> set[Buffer]:
+    """Return the buffers that `root` stores into."""
+    return {stmt.buffer for stmt in statements(root) if isinstance(stmt, Store)}
+
+
+def buffers_read(root: Stmt) -> set[Buffer]:
+    """Return the buffers that `root` loads from."""
+    return {load.source for load in loads(*expressions(root))}

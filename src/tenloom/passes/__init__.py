@@ -1,0 +1,1 @@
+"""Lowering from block IR to flat loops. `pipeline` lists the passes in order."""

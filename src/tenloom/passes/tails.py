@@ -1,0 +1,90 @@
+"""Gives full tiles their own copy of the code, in which every extent is a constant.
+
+A tile is a nest of unrolled and vectorized loops. The test for a full one is made as far out as its
+variables allow. There a serial loop is cut into a main loop and a tail, and any other loop branches.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tenloom.analysis.verify import size_variables
+from tenloom.arith.analyzer import Analyzer
+from tenloom.arith.linear import Linear, alternatives, form_of
+from tenloom.arith.spans import Span, sweep
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr, IntImm, Var
+from tenloom.ir.stmt import For, If, LoopKind, PrimFunc, Stmt, sequence
+from tenloom.ir.visit import children
+from tenloom.passes.guards import solve
+from tenloom.passes.simplify import Simplifier, entry_analyzer
+from tenloom.target.machine import Machine
+
+# Each level doubles the code.
+_MOST_LEVELS = 3
+# A longer vector loop is mostly whole vectors anyway.
+_LONGEST_TILE = 256
+
+
+def _is_tile(loop: For) -> bool:
+    return loop.kind not in (LoopKind.SERIAL, LoopKind.PARALLEL)
+
+
+def _full_tile_margins(stmt: Stmt, analyzer: Analyzer, tile: Mapping[Var, Span]) -> Iterator[Linear]:
+    """Yield forms that are non-negative where the tiles in `stmt` are full."""
+    if isinstance(stmt, For) and _is_tile(stmt):
+        limit = stmt.extent.value if isinstance(stmt.extent, IntImm) else stmt.limit
+        if limit is None or limit > _LONGEST_TILE:
+            return
+        for form in alternatives("min", form_of(stmt.extent) - limit):
+            worst = sweep(analyzer, form, tile)
+            if worst is not None and worst.low.terms:
+                yield worst.low.reduced()
+        tile = {**tile, stmt.var: Span(form_of(stmt.min), form_of(stmt.min) + (limit - 1))}
+    for child in children(stmt):
+        yield from _full_tile_margins(child, analyzer, tile)
+
+
+class _TailSeparator(Simplifier):
+    def __init__(self, sizes: frozenset[Var]) -> None:
+        self._bound = sizes
+        self._levels = 0
+        self._decided: tuple[Expr, ...] = ()
+
+    def _undecided(self, loop: For, inside: Analyzer) -> tuple[Linear, Expr] | None:
+        if _is_tile(loop) or self._levels >= _MOST_LEVELS:
+            return None
+        for form in _full_tile_margins(loop.body, inside, {}):
+            variables = frozenset().union(*(atom.free for atom in form.terms))
+            if loop.var in variables and variables <= self._bound:
+                condition = inside.non_negative(form)
+                if not isinstance(condition, IntImm) and not any(condition is each for each in self._decided):
+                    return form, condition
+        return None
+
+    def rebuild_loop(self, loop: For, outside: Analyzer) -> Stmt:
+        saved = self._bound, self._levels, self._decided
+        self._bound |= {loop.var}
+        inside = outside.within(loop.var, loop.min, loop.extent)
+        undecided = self._undecided(loop, inside)
+        if undecided is None:
+            result = super().rebuild_loop(loop, outside)
+        else:
+            form, condition = undecided
+            self._levels, self._decided = self._levels + 1, (*self._decided, condition)
+            solved = solve(form, loop.var) if loop.kind is LoopKind.SERIAL and not loop.extent.reads else None
+            if solved is None or solved[0]:
+                result = self.rebuild_loop(replace(loop, body=If(condition, loop.body, loop.body)), outside)
+            else:
+                cut, end = solved[1], loop.min + loop.extent
+                main = replace(loop, extent=ops.binary("min", end, cut) - loop.min)
+                tail_start = ops.binary("max", loop.min, cut)
+                tail = replace(loop, min=tail_start, extent=end - tail_start)
+                result = sequence([self.visit(main, outside), self.visit(tail, outside)])
+        self._bound, self._levels, self._decided = saved
+        return result
+
+
+def separate_tails(function: PrimFunc, machine: Machine) -> PrimFunc:
+    """Run the pass."""
+    separator = _TailSeparator(size_variables(function))
+    return replace(function, body=separator.visit(function.body, entry_analyzer(function)))

@@ -1,0 +1,92 @@
+"""Compiled code with all that is needed to call it, and the bytes that store it.
+
+The same bytes are a file of the compile cache, and are embedded in every exported library:
+
+    magic | u32 version | u32 header size | u64 code size | SHA-256 of the rest | JSON header | object code
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tenloom.base.errors import FormatError
+from tenloom.runtime.signature import Fault, Parameter, Signature
+
+# Covers the layout above and the calling convention in `docs/architecture.md`.
+FORMAT_VERSION = 1
+
+_MAGIC = b"\x89TENLOOM-KERNELS\n"
+_PREAMBLE = struct.Struct("<IIQ32s")
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """Object code for one kind of machine."""
+
+    code: bytes
+    triple: str
+    features: tuple[str, ...]
+    source: str  # The optimised LLVM IR.
+    signatures: tuple[Signature, ...] = ()
+    faults: tuple[Fault, ...] = ()  # A kernel reports one by its position, counted from one.
+
+    def to_bytes(self) -> bytes:
+        """Return the stored form."""
+        header = {
+            "triple": self.triple,
+            "features": self.features,
+            "source": self.source,
+            "functions": [
+                {"name": name, "symbol": symbol, "parameters": [parameter._asdict() for parameter in parameters]}
+                for name, symbol, parameters in self.signatures
+            ],
+            "faults": [fault._asdict() for fault in self.faults],
+        }
+        text = json.dumps(header).encode()
+        digest = hashlib.sha256(text + self.code).digest()
+        return _MAGIC + _PREAMBLE.pack(FORMAT_VERSION, len(text), len(self.code), digest) + text + self.code
+
+
+def _decoded(text: bytes, code: bytes) -> Artifact:
+    header = json.loads(text)
+    signatures = tuple(
+        Signature(
+            function["name"],
+            function["symbol"],
+            tuple(
+                Parameter(
+                    each["name"],
+                    each["dtype"],
+                    None if each["shape"] is None else tuple(each["shape"]),
+                    each["is_output"],
+                )
+                for each in function["parameters"]
+            ),
+        )
+        for function in header["functions"]
+    )
+    faults = tuple(Fault(fault["kind"], tuple(fault["parts"])) for fault in header["faults"])
+    return Artifact(code, header["triple"], tuple(header["features"]), header["source"], signatures, faults)
+
+
+def find_artifacts(data: bytes, origin: str) -> Iterator[Artifact]:
+    """Yield each artifact stored anywhere in some bytes. `origin` names them in errors."""
+    position = 0
+    while (found := data.find(_MAGIC, position)) >= 0:
+        start = found + len(_MAGIC) + _PREAMBLE.size
+        preamble = data[found + len(_MAGIC) : start]
+        if len(preamble) < _PREAMBLE.size:
+            raise FormatError(f"{origin} is cut short. Export it again.")
+        version, text_size, code_size, digest = _PREAMBLE.unpack(preamble)
+        if version > FORMAT_VERSION:
+            raise FormatError(
+                f"{origin} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade Tenloom."
+            )
+        position = start + text_size + code_size
+        if hashlib.sha256(data[start:position]).digest() != digest:
+            raise FormatError(f"{origin} is damaged or cut short: its checksum does not match. Export it again.")
+        yield _decoded(data[start : start + text_size], data[start + text_size : position])

@@ -1,0 +1,67 @@
+"""The compile cache: object code on disk, named by a hash of all that it was made from.
+
+Entries appear by an atomic rename and carry a checksum, so any number of processes can share a folder.
+"""
+
+import contextlib
+import hashlib
+import os
+import warnings
+from pathlib import Path
+
+from tenloom.base.errors import FormatError
+from tenloom.base.files import replacing
+from tenloom.runtime import llvm
+from tenloom.runtime.artifact import FORMAT_VERSION, Artifact, find_artifacts
+from tenloom.target.machine import Machine
+
+MAX_CACHE_BYTES = 1 << 30
+
+_SUFFIX = ".kernel"
+# Listing the folder takes time, so about one new entry in this many does it.
+_ENTRIES_PER_TRIM = 128
+
+
+def cache_folder() -> Path:
+    """Return `TENLOOM_CACHE`, or else the user's cache folder."""
+    import platformdirs
+
+    return Path(os.environ.get("TENLOOM_CACHE") or platformdirs.user_cache_dir("tenloom")).expanduser()
+
+
+def compiled(text: str, machine: Machine, *, optimize: bool = True, auto_vectorize: bool = False) -> Artifact:
+    """Compile LLVM IR, unless the same IR has been compiled in the same way before."""
+    features = tuple(sorted(machine.features))
+    recipe = FORMAT_VERSION, llvm.binding().llvm_version_info, features, optimize, auto_vectorize, text
+    digest = hashlib.sha256(repr(recipe).encode()).digest()
+    path = cache_folder() / f"{digest.hex()}{_SUFFIX}"
+    with contextlib.suppress(OSError, FormatError):  # A missing or damaged entry is simply made again.
+        for artifact in find_artifacts(path.read_bytes(), str(path)):
+            return artifact
+
+    code, source = llvm.compile_ir(text, machine, optimize=optimize, auto_vectorize=auto_vectorize)
+    artifact = Artifact(code, machine.triple, features, source)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(path) as scratch:
+            scratch.write_bytes(artifact.to_bytes())
+    except OSError as error:
+        message = f"cannot write the compile cache in {path.parent}: {error.strerror}. Set TENLOOM_CACHE to move it."
+        warnings.warn(message, stacklevel=1)
+    if digest[0] % _ENTRIES_PER_TRIM == 0:
+        trim(path.parent, MAX_CACHE_BYTES)
+    return artifact
+
+
+def trim(folder: Path, most_bytes: int) -> None:
+    """Delete the least recently used entries until the rest fit."""
+    entries = []
+    for path in folder.glob(f"{'[0-9a-f]' * 64}{_SUFFIX}"):
+        with contextlib.suppress(OSError):  # Another process may be trimming too.
+            status = path.stat()
+            entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))
+    for _, size, path in sorted(entries, reverse=True):
+        most_bytes -= size
+        if most_bytes < 0:
+            with contextlib.suppress(OSError):
+                path.unlink()

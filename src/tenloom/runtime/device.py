@@ -1,0 +1,55 @@
+"""Devices."""
+
+from dataclasses import dataclass
+
+from tenloom.base.errors import TargetError, explain, user_line
+
+# DLPack's numbers.
+_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10, "ext_dev": 12}
+_ALIASES = {"llvm": "cpu", "c": "cpu", "gpu": "cuda", "cl": "opencl"}
+_NAMES = {number: name for name, number in _TYPES.items()}
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where an array lives and a kernel runs. One that is absent can still be named."""
+
+    device_type: int
+    device_id: int = 0
+
+    @property
+    def exist(self) -> bool:
+        """Whether arrays and kernels can use this device."""
+        return self.device_type == _TYPES["cpu"]
+
+    def sync(self) -> None:
+        """Wait for the device's work. A CPU kernel has finished by the time its call returns."""
+        require(self)
+
+    def __repr__(self) -> str:
+        return f"{_NAMES[self.device_type]}({self.device_id})"
+
+
+def require(dev: Device) -> Device:
+    """Return a device, which must be usable."""
+    if not isinstance(dev, Device) or not dev.exist:
+        raise TargetError(explain(f"the device {dev!r} is not available", user_line(), "Use cpu()."))
+    return dev
+
+
+def cpu(dev_id: int = 0) -> Device:
+    """Return the host."""
+    return Device(_TYPES["cpu"], dev_id)
+
+
+def device(dev_type: object, dev_id: int = 0) -> Device:
+    """Return a device by its name, its DLPack number, or a target that runs on it."""
+    if isinstance(dev_type, Device):
+        return dev_type
+    word = _NAMES.get(dev_type, "") if isinstance(dev_type, int) else str(dev_type).strip().partition(" ")[0]
+    name = _ALIASES.get(word, word)
+    if name not in _TYPES:
+        raise TargetError(
+            explain(f"unknown device {dev_type!r}", user_line(), f"The devices are: {', '.join(_TYPES)}.")
+        )
+    return Device(_TYPES[name], dev_id)

@@ -1,0 +1,68 @@
+"""Writes compiled code as an object file, an archive or a shared library."""
+
+import io
+import os
+import shlex
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tenloom.base.errors import TenloomError
+from tenloom.base.files import replacing
+from tenloom.runtime import llvm
+from tenloom.runtime.artifact import Artifact
+from tenloom.target.machine import arch_of, host
+
+
+def object_file(artifact: Artifact) -> bytes:
+    """Return an object file that defines the functions and embeds the artifact, for loading back."""
+    stored = artifact.to_bytes()
+    escaped = "\\" + stored.hex("\\")
+    manifest = f'@{artifact.signatures[0].symbol}.artifact = constant [{len(stored)} x i8] c"{escaped}"'
+    return llvm.emit(f"{artifact.source}\n{manifest}\n", artifact.triple, artifact.features)
+
+
+def create_shared(output: Any, objects: Any, options: Sequence[str] | None = None, cc: str | None = None) -> None:
+    """Link object files into a shared library with the system's C compiler driver, or with `cc`."""
+    driver = shlex.split(cc or os.environ.get("CC") or "cc")
+    if shutil.which(driver[0]) is None:
+        raise TenloomError(
+            f"making a shared library needs a linker, and {driver[0]} was not found. Install one, or export a .o or .tar."
+        )
+    files = [os.path.abspath(path) for path in ([objects] if isinstance(objects, str | os.PathLike) else objects)]
+    with replacing(Path(output).absolute()) as scratch:
+        command = [*driver, "-shared", "-fPIC", "-o", str(scratch), *files, *(options or ()), "-lm"]
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        if result.returncode:
+            raise TenloomError(f"linking {output} failed:\n{result.stderr}")
+
+
+def export(artifacts: Sequence[Artifact], path: Path, link: Callable[..., Any] | None, options: dict[str, Any]) -> None:
+    """Write a library, in the form that the path's suffix names."""
+    objects = {f"kernels{position}.o": object_file(artifact) for position, artifact in enumerate(artifacts)}
+    if link is None and path.suffix in (".o", ".tar"):
+        if options or (path.suffix == ".o" and len(objects) > 1):
+            raise TenloomError(f"{path.name} is not linked, so it takes no linker options and one build. Export a .so.")
+        with replacing(path) as scratch:
+            scratch.write_bytes(objects["kernels0.o"] if path.suffix == ".o" else _archive(objects))
+        return
+    if link is None and "cc" not in options and arch_of(artifacts[0].triple) != host().arch:
+        raise TenloomError(f"this code is for {artifacts[0].triple}. Pass its linker as cc=, or export a .o or .tar.")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, code in objects.items():
+            Path(folder, name).write_bytes(code)
+        (link or create_shared)(str(path), [os.path.join(folder, name) for name in objects], **options)
+
+
+def _archive(files: dict[str, bytes]) -> bytes:
+    stream = io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w") as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return stream.getvalue()

@@ -1,0 +1,90 @@
+"""All use of LLVM itself: optimising IR, making object code, and linking it into this process."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tenloom.target import cpus
+from tenloom.target.machine import Machine, arch_of
+
+
+@functools.cache
+def binding() -> Any:
+    """Return llvmlite's binding, which is slow to import, ready for use."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm
+
+
+@contextlib.contextmanager
+def _parsed(text: str, triple: str, features: Sequence[str], level: int = 2) -> Iterator[tuple[Any, Any]]:
+    llvm = binding()
+    backend = llvm.Target.from_triple(triple).create_target_machine(
+        cpu=cpus.BASELINE_CPU[arch_of(triple)],
+        features=",".join(f"+{feature}" for feature in features),
+        opt=level,
+        reloc="pic",
+        codemodel="small",
+    )
+    # A context of its own, since the global one never frees its constants and types.
+    with backend, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.data_layout = str(backend.target_data)
+        module.verify()
+        yield module, backend
+
+
+def _optimize(module: Any, backend: Any, auto_vectorize: bool) -> None:
+    llvm = binding()
+    options = llvm.create_pipeline_tuning_options(2)
+    # A schedule that uses vectors has said how its loops run. Plain loops get LLVM's best guess.
+    options.loop_vectorization = options.slp_vectorization = auto_vectorize
+    options.loop_unrolling = options.loop_interleaving = auto_vectorize
+    builder = llvm.create_pass_builder(backend, options)
+    manager = builder.getModulePassManager()
+    manager.run(module, builder)
+    # llvmlite never frees a module pass manager. The function's name is spelled as it is there.
+    llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)
+    manager.detach()
+
+
+def compile_ir(text: str, machine: Machine, *, optimize: bool, auto_vectorize: bool = False) -> tuple[bytes, str]:
+    """Return the object code for some IR, and the IR that it was made from after optimisation."""
+    with _parsed(text, machine.triple, sorted(machine.features), 2 if optimize else 0) as (module, backend):
+        if optimize:
+            _optimize(module, backend, auto_vectorize)
+        source = str(module)
+        return backend.emit_object(module), source
+
+
+def emit(text: str, triple: str, features: Sequence[str], *, assembly: bool = False) -> bytes:
+    """Return the object code, or the assembly, of IR that is already optimised."""
+    with _parsed(text, triple, features) as (module, backend):
+        return bytes(backend.emit_assembly(module).encode() if assembly else backend.emit_object(module))
+
+
+class LinkedCode:
+    """Object code loaded into this process. It is unloaded when this is collected."""
+
+    def __init__(self, code: bytes, symbols: Sequence[str]) -> None:
+        llvm = binding()
+        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol in symbols:
+            library.export_symbol(symbol)
+        # An engine of its own, since a shared one keeps some memory for every library it has seen.
+        self._engine = llvm.create_lljit_compiler()
+        self._tracker = library.link(self._engine, "code")
+        self.addresses: dict[str, int] = {symbol: self._tracker[symbol] for symbol in symbols}
+
+    def keep_forever(self) -> None:
+        """Never unload this code, not even while Python shuts down."""
+        self._tracker.detach()
+        self._engine.detach()
+
+    def __del__(self) -> None:
+        # The tracker points into the engine, so it must go first.
+        for part in ("_tracker", "_engine"):
+            if hasattr(self, part):
+                getattr(self, part).close()

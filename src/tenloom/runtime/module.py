@@ -1,0 +1,128 @@
+"""Compiled modules: calling them, reading them, storing them and loading them back."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tenloom.base.errors import ArgumentError, FormatError, TargetError, explain, user_line
+from tenloom.base.files import replacing
+from tenloom.runtime import llvm, native, timing
+from tenloom.runtime.artifact import Artifact, find_artifacts
+from tenloom.runtime.device import Device, cpu, require
+from tenloom.runtime.function import Function
+from tenloom.runtime.signature import Signature
+from tenloom.target.machine import arch_of, host
+
+
+def obstacle(artifact: Artifact) -> str | None:
+    """Say why this machine cannot run some code, if it cannot."""
+    machine = host()
+    systems = [
+        {"linux", "darwin", "windows"} & set(triple.rstrip("0123456789.").split("-"))
+        for triple in (artifact.triple, machine.triple)
+    ]
+    if arch_of(artifact.triple) != machine.arch or systems[0] != systems[1]:
+        return f"it is built for {artifact.triple}, and this machine is {machine.triple}"
+    missing = sorted(set(artifact.features) - machine.features)
+    return f"it needs {', '.join(missing)}, which this CPU lacks" if missing else None
+
+
+def _functions(artifact: Artifact) -> dict[str, Function]:
+    @functools.cache
+    def linked() -> llvm.LinkedCode:
+        return llvm.LinkedCode(artifact.code, [signature.symbol for signature in artifact.signatures])
+
+    def link(signature: Signature) -> native.Launcher:
+        if why := obstacle(artifact):
+            raise TargetError(
+                explain(f"{signature.name} cannot run here: {why}", user_line(), 'Build it with target="llvm".')
+            )
+        return native.launcher(linked(), signature.symbol, signature.parameters)
+
+    return {each.name: Function(each, artifact.faults, functools.partial(link, each)) for each in artifact.signatures}
+
+
+class Module:
+    """Compiled functions. Calling the module calls the first."""
+
+    def __init__(self, artifacts: Sequence[Artifact], definition: Any = None) -> None:
+        self._artifacts = tuple(artifacts)
+        self._definition = definition  # What `tenloom.check` compares with.
+        self._functions = {name: function for artifact in artifacts for name, function in _functions(artifact).items()}
+        self.entry_name, self.entry_func = next(iter(self._functions.items()))
+
+    def __call__(self, *args: Any) -> None:
+        function = self.entry_func
+        outcome = function._launch(args)
+        if outcome is not None:
+            function._recover(args, outcome)
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self._functions:
+            raise ArgumentError(
+                explain(f"there is no function {name!r}", user_line(), f"The module has: {', '.join(self._functions)}.")
+            )
+        return self._functions[name]
+
+    def __repr__(self) -> str:
+        return f"<Module {'; '.join(str(function._signature) for function in self._functions.values())}>"
+
+    def time_evaluator(
+        self, func_name: str, dev: Device | None = None, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0
+    ) -> Callable[..., timing.BenchmarkResult]:
+        """Return a function that takes a kernel's arguments and times it.
+
+        After one run to warm up, each of `repeat` results is the mean of `number` runs. `number` grows
+        until a repeat lasts `min_repeat_ms`.
+        """
+        require(dev or cpu())
+        return timing.evaluator(self[func_name], number, repeat, min_repeat_ms)
+
+    def get_source(self, fmt: str = "") -> str:
+        """Return the optimised LLVM IR (`ll`, the default) or the assembly (`asm`)."""
+        if fmt in ("", "ll"):
+            return "\n".join(artifact.source for artifact in self._artifacts)
+        if fmt in ("asm", "s"):
+            return "\n".join(
+                llvm.emit(each.source, each.triple, each.features, assembly=True).decode() for each in self._artifacts
+            )
+        raise ArgumentError(
+            explain(f"there is no source in the format {fmt!r}", user_line(), 'The formats are "ll" and "asm".')
+        )
+
+    def export_library(
+        self, file_name: str | os.PathLike[str], fcompile: Callable[..., Any] | None = None, **options: Any
+    ) -> None:
+        """Write a `.so`, `.o` or `.tar` that `load_module` reads. Only a `.so` needs a linker.
+
+        `fcompile(output, objects, **options)` replaces the linker. Otherwise `cc=` names it, and
+        `options=` lists its flags.
+        """
+        from tenloom.runtime.export import export  # Its imports are slow, and rarely needed.
+
+        export(self._artifacts, Path(file_name), fcompile, options)
+
+    def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
+        """Write an object file (`o`) or a source (`ll`, `asm`). The default is the file's suffix."""
+        from tenloom.runtime.export import object_file
+
+        path = Path(file_name)
+        fmt = fmt or path.suffix.lstrip(".")
+        if fmt == "o" and len(self._artifacts) > 1:
+            raise ArgumentError("this module holds several builds, so it is not one object file. Use export_library.")
+        data = object_file(self._artifacts[0]) if fmt == "o" else self.get_source(fmt).encode()
+        with replacing(path) as scratch:
+            scratch.write_bytes(data)
+
+
+def load_module(path: str | os.PathLike[str]) -> Module:
+    """Load a `.so`, `.o` or `.tar` that was exported from Tenloom. Its code runs, so it must be trusted."""
+    artifacts = list(find_artifacts(Path(path).read_bytes(), str(path)))
+    if not artifacts:
+        raise FormatError(f"{path} holds no Tenloom kernels. Make it with export_library.")
+    for artifact in artifacts:
+        if why := obstacle(artifact):
+            raise TargetError(f"{path} cannot run here: {why}. Build it again for this machine.")
+    return Module(artifacts)

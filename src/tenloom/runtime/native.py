@@ -1,0 +1,93 @@
+"""The native half of the runtime: the one thread pool, the workspace and the call from Python."""
+
+import ctypes
+import functools
+import mmap
+import os
+import string
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tenloom.base import dtypes
+from tenloom.runtime import cache
+from tenloom.runtime.llvm import LinkedCode
+from tenloom.runtime.nd import NDArray
+from tenloom.runtime.signature import Parameter
+from tenloom.target.machine import MAX_THREADS, Machine, host, thread_count
+
+# What `call.ll` returns.
+Launcher = Callable[[tuple[Any, ...]], bool | tuple[int, int, int] | None]
+
+_CONTIGUOUS, _WRITEABLE = 0x1, 0x400  # NumPy's array flags.
+_EXPORTS = ("reset_pool", "set_threads", "prepare_workspace", "set_array_types", "call_method")
+_TAKES_COUNT = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+
+# For each architecture: the instruction that marks a spin loop, and its declaration.
+_PAUSES = {
+    "x86_64": ("call void @llvm.x86.sse2.pause()", "declare void @llvm.x86.sse2.pause()"),
+    "aarch64": ("call void @llvm.aarch64.isb(i32 15)", "declare void @llvm.aarch64.isb(i32)"),
+}
+
+_starting = threading.Lock()
+
+
+def runtime_source(machine: Machine, files: Sequence[str]) -> str:
+    """Return the LLVM IR of some of the runtime's files, for a machine."""
+    pause, declaration = _PAUSES[machine.arch]
+    text = "\n".join((Path(__file__).parent / name).read_text(encoding="utf-8") for name in files)
+    filled = string.Template(text).substitute(
+        MAX_THREADS=MAX_THREADS,
+        PAUSE=pause,
+        SPIN_ROUNDS=1 << 15,  # About a millisecond.
+        CLAIMS_PER_SHARE=8,
+        ARENA_BYTES=64 << 20,
+        HUGE_PAGE=2 << 20,
+        HUGE_PAGE_ADVICE=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
+        OBJECT_HEADER=object.__basicsize__,
+    )
+    return f'target triple = "{machine.triple}"\n{declaration}\n{filled}'
+
+
+@functools.cache
+def _load() -> dict[str, int]:
+    machine = host()
+    artifact = cache.compiled(runtime_source(machine, ["pool.ll", "workspace.ll", "call.ll"]), machine, optimize=False)
+    code = LinkedCode(artifact.code, [f"tenloom_{name}" for name in _EXPORTS])
+    code.keep_forever()  # Workers run this code until the process ends.
+    addresses = dict(zip(_EXPORTS, code.addresses.values(), strict=True))
+    reset_pool = _TAKES_COUNT(addresses["reset_pool"])
+    reset_pool(machine.cores)
+    os.register_at_fork(after_in_child=lambda: reset_pool(thread_count()))
+    ctypes.CFUNCTYPE(None)(addresses["prepare_workspace"])()
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(addresses["set_array_types"])(id(np.ndarray), id(NDArray))
+    return addresses
+
+
+def _address(name: str) -> int:
+    with _starting:
+        return _load()[name]
+
+
+def set_thread_count(threads: int) -> None:
+    """Change how many threads parallel loops use from now on."""
+    _TAKES_COUNT(_address("set_threads"))(max(1, min(threads, MAX_THREADS)))
+
+
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+def launcher(code: LinkedCode, symbol: str, parameters: Sequence[Parameter]) -> Launcher:
+    """Return the builtin that calls a kernel on a tuple of arrays. It keeps the code loaded."""
+    words = [code.addresses[symbol], len(parameters)]
+    for parameter in parameters:
+        needs = _CONTIGUOUS | (_WRITEABLE if parameter.is_output else 0)
+        words += [id(dtypes.to_numpy(parameter.dtype)), dtypes.dlpack_code(parameter.dtype), needs]
+    builtin: Launcher = _new_builtin(_address("call_method"), struct.pack(f"{len(words)}Q", *words), code)
+    return builtin

@@ -1,0 +1,53 @@
+"""Timing compiled functions."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenloom.base.errors import ArgumentError
+
+
+class BenchmarkResult:
+    """Seconds for one run, measured several times."""
+
+    def __init__(self, results: Sequence[float]) -> None:
+        self.results = tuple(results)
+        self.mean, self.median, self.std = (float(summary(results)) for summary in (np.mean, np.median, np.std))
+        self.min, self.max = min(results), max(results)
+
+    def __repr__(self) -> str:
+        figures = ", ".join(
+            f"{name}={getattr(self, name) * 1e3:.4g} ms" for name in ("mean", "median", "min", "max", "std")
+        )
+        return f"BenchmarkResult({figures})"
+
+
+def _seconds(function: Callable[..., Any], args: Sequence[Any], runs: int) -> float:
+    start = time.perf_counter()
+    for _ in range(runs):
+        function(*args)
+    return time.perf_counter() - start
+
+
+def evaluator(
+    function: Callable[..., Any], number: int, repeat: int, min_repeat_ms: float
+) -> Callable[..., BenchmarkResult]:
+    """Return a function that times `function` on the arguments that it is given."""
+    if number < 1 or repeat < 1 or min_repeat_ms < 0:
+        raise ArgumentError("number and repeat must be at least 1, and min_repeat_ms cannot be negative")
+
+    def measure(*args: Any) -> BenchmarkResult:
+        function(*args)
+        runs, results = number, list[float]()
+        while len(results) < repeat:
+            elapsed = _seconds(function, args, runs)
+            if elapsed * 1e3 >= min_repeat_ms:
+                results.append(elapsed / runs)
+            else:
+                runs = math.ceil(runs * 1.2 * min(100, min_repeat_ms / 1e3 / max(elapsed, 1e-9)))
+        return BenchmarkResult(results)
+
+    return measure

@@ -1,0 +1,90 @@
+"""The CPUs and instruction set features that Tenloom knows.
+
+Code is built for an architecture's baseline plus an exact list of features, and a CPU's name only
+tunes it. So what code needs is always known, and no unchecked name reaches LLVM, which would abort.
+"""
+
+from collections.abc import Iterable
+
+# Each feature, with those that it implies.
+FEATURES: dict[str, dict[str, tuple[str, ...]]] = {
+    "x86_64": {
+        "sse2": (),
+        "sse3": (),
+        "ssse3": ("sse3",),
+        "sse4.1": ("ssse3",),
+        "sse4.2": ("sse4.1",),
+        "popcnt": (),
+        "avx": ("sse4.2",),
+        "avx2": ("avx",),
+        "fma": ("avx",),
+        "f16c": ("avx",),
+        "bmi": (),
+        "bmi2": (),
+        "avxvnni": ("avx2",),
+        "avx512f": ("avx2", "fma", "f16c"),
+        "avx512cd": ("avx512f",),
+        "avx512dq": ("avx512f",),
+        "avx512bw": ("avx512f",),
+        "avx512vl": ("avx512f",),
+        "avx512vnni": ("avx512f",),
+    },
+    "aarch64": {
+        "neon": (),
+        "v8a": (),
+        "v8.1a": (),
+        "v8.2a": ("v8.1a",),
+        "v8.4a": ("v8.2a", "dotprod"),
+        "fullfp16": ("neon",),
+        "dotprod": ("neon",),
+        "i8mm": ("neon",),
+    },
+}
+
+BASELINE_CPU = {"x86_64": "x86-64", "aarch64": "generic"}
+BASELINE_FEATURES = {"x86_64": ("sse2",), "aarch64": ("neon",)}
+
+_V2 = ("sse4.2", "popcnt")
+_V3 = (*_V2, "avx2", "fma", "f16c", "bmi", "bmi2")
+_V4 = (*_V3, "avx512cd", "avx512dq", "avx512bw", "avx512vl")
+_KIB = 1024
+
+# Names, features, and the bytes of level-2 cache for each core.
+_FAMILIES: dict[str, list[tuple[str, tuple[str, ...], int]]] = {
+    "x86_64": [
+        ("x86-64 generic", (), 256 * _KIB),
+        ("core2 penryn", ("ssse3",), 256 * _KIB),
+        ("x86-64-v2 nehalem corei7 westmere silvermont goldmont tremont", _V2, 256 * _KIB),
+        ("sandybridge corei7-avx", (*_V2, "avx"), 256 * _KIB),
+        ("ivybridge core-avx-i", (*_V2, "f16c"), 256 * _KIB),
+        ("x86-64-v3 haswell core-avx2 broadwell skylake", _V3, 256 * _KIB),
+        ("znver1 znver2 znver3", _V3, 512 * _KIB),
+        ("alderlake raptorlake meteorlake arrowlake lunarlake sierraforest", (*_V3, "avxvnni"), 1024 * _KIB),
+        ("x86-64-v4 skylake-avx512 skx", _V4, 1024 * _KIB),
+        ("icelake-client rocketlake", (*_V4, "avx512vnni"), 512 * _KIB),
+        ("cascadelake cooperlake icelake-server tigerlake znver4 znver5", (*_V4, "avx512vnni"), 1024 * _KIB),
+        ("sapphirerapids emeraldrapids graniterapids", (*_V4, "avx512vnni", "avxvnni"), 2048 * _KIB),
+    ],
+    "aarch64": [
+        ("generic cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73", (), 256 * _KIB),
+        ("cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78", ("dotprod", "fullfp16"), 256 * _KIB),
+        ("cortex-x1 neoverse-n1 apple-m1 apple-m2 apple-m3 apple-m4", ("dotprod", "fullfp16"), 1024 * _KIB),
+        ("neoverse-n2 neoverse-v1 neoverse-v2", ("dotprod", "fullfp16", "i8mm"), 1024 * _KIB),
+    ],
+}
+
+CPUS = {
+    arch: {name: (features, cache) for names, features, cache in families for name in names.split()}
+    for arch, families in _FAMILIES.items()
+}
+
+
+def with_implied(arch: str, features: Iterable[str]) -> frozenset[str]:
+    """Return the features and all that they imply."""
+    found: set[str] = set()
+    pending = list(features)
+    while pending:
+        feature = pending.pop()
+        found.add(feature)
+        pending.extend(FEATURES[arch][feature])
+    return frozenset(found)

@@ -1,0 +1,154 @@
+"""What the compiler knows about a CPU. Rules and code generation read this, never a CPU's name."""
+
+import difflib
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tenloom.base import dtypes
+from tenloom.base.errors import TargetError, TenloomError, explain, user_line
+from tenloom.target import cpus
+
+MAX_THREADS = 256
+
+_ARCH_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A CPU: its instructions, registers, caches and cores."""
+
+    triple: str
+    cpu: str  # Only tunes instruction choice.
+    features: frozenset[str]
+    l1_bytes: int
+    l2_bytes: int
+    cores: int
+
+    @property
+    def arch(self) -> str:
+        """`x86_64` or `aarch64`."""
+        return arch_of(self.triple)
+
+    @property
+    def vector_bytes(self) -> int:
+        """The width of a vector register."""
+        return 64 if "avx512f" in self.features else 32 if "avx" in self.features else 16
+
+    @property
+    def vector_registers(self) -> int:
+        """How many vector registers there are."""
+        return 32 if self.features & {"avx512f", "neon"} else 16
+
+    @property
+    def has_fma(self) -> bool:
+        """Whether a multiply and an add can be one instruction."""
+        return bool(self.features & {"fma", "neon"})
+
+    @property
+    def converts_half(self) -> bool:
+        """Whether there are instructions that convert between float16 and float32."""
+        return bool(self.features & {"f16c", "neon"})
+
+    def masks_loads(self, element_bytes: int) -> bool:
+        """Whether loading only some lanes is quick."""
+        return "avx512bw" in self.features or ("avx" in self.features and element_bytes >= 4)
+
+    def masks_stores(self, element_bytes: int) -> bool:
+        """Whether storing only some lanes is quick."""
+        return "avx512bw" in self.features or ("avx512f" in self.features and element_bytes >= 4)
+
+    def lanes(self, dtype: str) -> int:
+        """Return how many values of a dtype fit a register. 16-bit floats are computed as float32."""
+        return self.vector_bytes // (4 if dtype.endswith("float16") else dtypes.size_of(dtype))
+
+
+def arch_of(triple: str) -> str:
+    """Return a triple's architecture."""
+    arch = triple.split("-")[0]
+    return _ARCH_ALIASES.get(arch, arch)
+
+
+def thread_count() -> int:
+    """Return the threads that kernels use: as the environment says, or one for each usable core."""
+    for variable in ("TENLOOM_NUM_THREADS", "TVM_NUM_THREADS"):
+        text = os.environ.get(variable, "").strip()
+        if text:
+            if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
+                raise TenloomError(f"{variable} is {text!r}. It must be a whole number from 1 to {MAX_THREADS}.")
+            return int(text)
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(usable, MAX_THREADS)
+
+
+def _data_cache_bytes(level: int, default: int) -> int:
+    for folder in sorted(_CACHES.glob("index*")):
+        try:
+            found, kind, size = ((folder / name).read_text().strip() for name in ("level", "type", "size"))
+        except OSError:
+            continue  # Some kernels and containers leave these files out.
+        if found == str(level) and kind != "Instruction" and size.endswith("K"):
+            return int(size[:-1]) * 1024
+    return default
+
+
+@functools.cache
+def _detected() -> Machine:
+    import llvmlite.binding as llvm  # Slow to import.
+
+    triple = llvm.get_process_triple()
+    arch, name = _supported_arch(triple), llvm.get_host_cpu_name()
+    name = name if name in cpus.CPUS[arch] else cpus.BASELINE_CPU[arch]
+    typical_features, typical_cache = cpus.CPUS[arch][name]
+    reported = llvm.get_host_cpu_features()
+    present = [feature for feature in cpus.FEATURES[arch] if reported.get(feature)] or typical_features
+    features = cpus.with_implied(arch, [*cpus.BASELINE_FEATURES[arch], *present])
+    return Machine(triple, name, features, _data_cache_bytes(1, 32768), _data_cache_bytes(2, typical_cache), 1)
+
+
+def host() -> Machine:
+    """Return the machine that this process runs on."""
+    return replace(_detected(), cores=thread_count())
+
+
+def _unknown(kind: str, name: str, known: Iterable[str]) -> TargetError:
+    names = list(known)
+    closest = difflib.get_close_matches(name, names, n=4, cutoff=0.5) or names
+    return TargetError(explain(f"unknown {kind} {name!r}", user_line(), f"Known ones include: {', '.join(closest)}."))
+
+
+def _supported_arch(triple: str) -> str:
+    if arch_of(triple) not in cpus.CPUS:
+        raise _unknown("architecture", arch_of(triple), cpus.CPUS)
+    return arch_of(triple)
+
+
+def describe(triple: str | None, cpu: str | None, attributes: Sequence[str], cores: int | None) -> Machine:
+    """Return the machine that target options name. What they leave out is taken from the host."""
+    machine = host()
+    triple = triple or machine.triple
+    arch = _supported_arch(triple)
+    if cpu == "native" and arch != machine.arch:
+        raise TargetError(explain(f"-mcpu=native does not apply to {triple}", user_line(), "Name the CPU."))
+    if cpu not in (None, "native") or arch != machine.arch:
+        name = cpus.BASELINE_CPU[arch] if cpu in (None, "generic") else cpu
+        if name not in cpus.CPUS[arch]:
+            raise _unknown(f"{arch} CPU", str(name), cpus.CPUS[arch])
+        listed, cache = cpus.CPUS[arch][name]
+        features = cpus.with_implied(arch, [*cpus.BASELINE_FEATURES[arch], *listed])
+        machine = Machine(triple, name, features, 32768, cache, machine.cores)
+    features = machine.features
+    for attribute in attributes:
+        feature = attribute.lstrip("+-")
+        if feature not in cpus.FEATURES[arch]:
+            raise _unknown(f"{arch} feature", feature, cpus.FEATURES[arch])
+        if not attribute.startswith("-"):
+            features |= cpus.with_implied(arch, [feature])
+        elif feature in cpus.BASELINE_FEATURES[arch]:
+            raise TargetError(explain(f"{feature} cannot be turned off", user_line(), f"Every {arch} CPU has it."))
+        else:
+            features = frozenset(other for other in features if feature not in cpus.with_implied(arch, [other]))
+    return replace(machine, triple=triple, features=features, cores=cores or machine.cores)

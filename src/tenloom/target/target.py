@@ -1,0 +1,151 @@
+"""Target strings, such as `llvm -mcpu=skylake-avx512`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from tenloom.base.errors import TargetError, explain, user_line
+from tenloom.target.machine import MAX_THREADS, Machine, describe
+
+_KEYS = {
+    "llvm": ["cpu"],
+    "c": ["cpu"],
+    "cuda": ["cuda", "gpu"],
+    "opencl": ["opencl", "gpu"],
+}
+
+
+def _list(value: Any) -> list[str]:
+    return [str(item) for item in value] if isinstance(value, list | tuple) else str(value).split(",")
+
+
+_COMMON_OPTIONS: dict[str, Callable[[Any], Any]] = {"device": str, "keys": _list, "model": str}
+_CPU_OPTIONS = _COMMON_OPTIONS | {"mtriple": str, "mcpu": str, "mattr": _list, "num-cores": int}
+_GPU_OPTIONS = _COMMON_OPTIONS | {"arch": str, "max_num_threads": int, "thread_warp_size": int}
+
+# Options of old target strings, which survive in tuning logs. Off, they ask for nothing.
+_RETIRED_SWITCHES = ("link-params", "system-lib", "unpacked-api")
+_RENAMED = {"target": "mtriple"}
+
+_entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
+
+
+class TargetKind(NamedTuple):
+    """A family of targets."""
+
+    name: str
+
+
+def _refuse(what: str, *details: str) -> TargetError:
+    return TargetError(explain(what, user_line(), *details))
+
+
+def _parse(text: str) -> dict[str, Any]:
+    if text.lstrip().startswith("{"):
+        try:
+            return dict(json.loads(text))
+        except ValueError as error:
+            raise _refuse(f"the target {text!r} is not valid JSON: {error}") from None
+    kind, *words = text.split() or [""]
+    options: dict[str, Any] = {"kind": kind}
+    while words:
+        word = words.pop(0)
+        if not word.startswith("-"):
+            raise _refuse(f"{word!r} in the target {text!r} is not an option", "Write options as -name=value.")
+        name, equals, value = word.lstrip("-").partition("=")
+        if not equals:
+            value = words.pop(0) if words and not words[0].startswith("-") else "1"
+        options[name] = value
+    return options
+
+
+class Target:
+    """What to compile for. Plain `llvm` is the machine that this process runs on.
+
+    Inside `with Target(...)`, it is the default for `build`, `kernel` and `auto_schedule`.
+    """
+
+    def __init__(self, target: Any, host: Any = None) -> None:
+        if isinstance(target, Target):
+            target = {"kind": target.kind.name, "keys": target.keys, "host": target.host, **target.attrs}
+        if not isinstance(target, str | Mapping):
+            raise _refuse(f"{target!r} is not a target", 'Pass a string such as "llvm".')
+        options = _parse(target) if isinstance(target, str) else dict(target)
+        kind = options.pop("kind", "")
+        if kind not in _KEYS:
+            raise _refuse(f"unknown kind of target {kind!r}", f"The kinds are: {', '.join(_KEYS)}.")
+        inherited = options.pop("host", None)
+        self.kind = TargetKind(kind)
+        self.host: Target | None = Target(host or inherited) if host or inherited else None
+        self.attrs = _converted(options, _CPU_OPTIONS if "cpu" in _KEYS[kind] else _GPU_OPTIONS)
+        explicit, device = self.attrs.pop("keys", None), [self.attrs["device"]] if "device" in self.attrs else []
+        self.keys = list(dict.fromkeys([*explicit, *device] if explicit else [*device, *_KEYS[kind]]))
+        if not 1 <= self.attrs.get("num-cores", 1) <= MAX_THREADS:
+            raise _refuse(f"-num-cores must be from 1 to {MAX_THREADS}")
+
+    @property
+    def mcpu(self) -> str:
+        """The CPU's name, or an empty string."""
+        return str(self.attrs.get("mcpu", ""))
+
+    @property
+    def model(self) -> str:
+        """A label for the device, which tuning records are filed under."""
+        return str(self.attrs.get("model", "unknown"))
+
+    @property
+    def machine(self) -> Machine:
+        """The description that schedules and code are derived from."""
+        if self.kind.name != "llvm":
+            raise _refuse(f"there is no back end for {self.kind.name} targets", 'Use "llvm".')
+        attrs = self.attrs
+        return describe(attrs.get("mtriple"), attrs.get("mcpu"), attrs.get("mattr", ()), attrs.get("num-cores"))
+
+    @staticmethod
+    def current(allow_none: bool = True) -> Target | None:
+        """Return the target of the innermost `with` block."""
+        entered = _entered.get()
+        if not entered and not allow_none:
+            raise _refuse("no target is set", 'Wrap the call in `with Target("llvm"):`.')
+        return entered[-1] if entered else None
+
+    def __enter__(self) -> Target:
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _entered.set(_entered.get()[:-1])
+
+    def __repr__(self) -> str:
+        options = [("keys", self.keys), *sorted(self.attrs.items())]
+        words = [f"-{name}={','.join(value) if isinstance(value, list) else value}" for name, value in options]
+        return " ".join([self.kind.name, *words])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Target) and (str(self), self.host) == (str(other), other.host)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+def _converted(options: Mapping[str, Any], known: Mapping[str, Callable[[Any], Any]]) -> dict[str, Any]:
+    converted = {}
+    for given, value in options.items():
+        name = _RENAMED.get(given, given)
+        if name in _RETIRED_SWITCHES and str(value).lower() in ("0", "false"):
+            continue
+        if name not in known:
+            raise _refuse(f"unsupported target option -{name}", f"The options are: -{', -'.join(known)}.")
+        try:
+            converted[name] = known[name](value)
+        except (TypeError, ValueError):
+            raise _refuse(f"-{name} must be an integer, not {value!r}") from None
+    return converted
+
+
+def resolve(target: Any) -> Target:
+    """Return the given target, or else the enclosing one, or else the host."""
+    return Target(target) if target is not None else Target.current() or Target("llvm")

@@ -1,0 +1,119 @@
+"""The functions that define tensors."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tenloom.arith.analyzer import Analyzer
+from tenloom.base import dtypes
+from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.limits import MAX_RANK
+from tenloom.ir import ops
+from tenloom.ir.expr import ONE, ZERO, Expr, IntImm
+from tenloom.ir.stmt import Range
+from tenloom.ir.visit import subexpressions
+from tenloom.te.axis import IterVar
+from tenloom.te.formula import Formula
+from tenloom.te.reduction import Reduce
+from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
+
+_OPERATOR_NAMES = {"sub": "subtract", "mul": "multiply", "truediv": "divide"}
+
+
+def _refuse(what: str, *details: str) -> ProgramError:
+    return ProgramError(explain(what, user_line(), *details))
+
+
+def convert_shape(shape: Any, name: str) -> tuple[Expr, ...]:
+    """Convert a shape to simplified indices."""
+    sizes = list(shape) if isinstance(shape, Iterable) else [shape]
+    if len(sizes) > MAX_RANK:
+        raise _refuse(f"{name} has {len(sizes)} dimensions, and the limit is {MAX_RANK}")
+    extents = []
+    for size in sizes:
+        extent = ops.convert_index(int(size) if isinstance(size, float) else size, f"a size of {name}")
+        if not extent.is_index or extent.reads:
+            raise _refuse(f"the size `{extent}` of {name} depends on data", "Use constants and te.var.")
+        extent = Analyzer().simplify(extent) if extent.args else extent
+        if isinstance(extent, IntImm) and extent.value < 0:
+            raise _refuse(f"{name} has the negative size {extent}")
+        extents.append(extent)
+    return tuple(extents)
+
+
+def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
+    """Declare an input, float32 unless `dtype` says otherwise."""
+    dtype = dtypes.canonical("float32" if dtype is None else dtype)
+    return PlaceholderOp(name, convert_shape(shape, name), [dtype]).output(0)
+
+
+def _axis_names(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]:
+    parameters = list(inspect.signature(fcompute).parameters.values())
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    names = [parameter.name for parameter in positional[:rank]]
+    required = sum(parameter.default is parameter.empty for parameter in positional)
+    if required > rank or (len(names) < rank and all(p.kind != p.VAR_POSITIONAL for p in parameters)):
+        raise _refuse(
+            f"{name} has {rank} dimensions, but its function takes {len(positional)} indices",
+            "Give the function one parameter for each dimension.",
+        )
+    return names + [f"i{position}" for position in range(rank - len(names))]
+
+
+def _check_reductions(body: tuple[Expr, ...], name: str) -> None:
+    inner = [arg for value in body for arg in value.args]
+    if any(isinstance(expr, Reduce) for expr in subexpressions(*inner)):
+        raise _refuse(
+            f"a reduction in {name} is part of a larger expression",
+            "A reduction must be the whole body of its compute. Give it a compute of its own.",
+        )
+    if any(isinstance(value, Reduce) for value in body):
+        first = body[0]
+        parts = [(v.combiner, v.value_index) if isinstance(v, Reduce) else None for v in body]
+        if not isinstance(first, Reduce) or parts != [(first.combiner, n) for n in range(len(first.source))]:
+            raise _refuse(f"{name} must return all the values of one reduction, in order")
+
+
+def compute(
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Mapping[str, Any] | None = None,
+) -> Any:
+    """Define the tensor whose element at each position is `fcompute(*position)`.
+
+    A function that returns several values defines a tuple of tensors.
+    """
+    extents = convert_shape(shape, name)
+    names = _axis_names(fcompute, len(extents), name)
+    axes = [IterVar(axis_name, Range(ZERO, extent)) for axis_name, extent in zip(names, extents, strict=True)]
+    result = fcompute(*(axis.var for axis in axes))
+    body = tuple(map(ops.convert, result if isinstance(result, tuple | list) else [result]))
+    if not body:
+        raise _refuse(f"the function of {name} returns no value")
+    _check_reductions(body, name)
+    op = ComputeOp(name, axes, Formula.of_body(body), [value.dtype for value in body], tag, attrs)
+    return op.output(0) if op.num_outputs == 1 else tuple(map(op.output, range(op.num_outputs)))
+
+
+def broadcast(op: str, function: Callable[..., Expr], *operands: Any) -> Any:
+    """Apply a scalar function to tensors and scalars, matching shapes from the right as NumPy does."""
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    shape: list[Expr] = [ONE] * max(tensor.ndim for tensor in tensors)
+    for tensor in tensors:
+        for position, extent in enumerate(tensor.shape, len(shape) - tensor.ndim):
+            if shape[position] is ONE:
+                shape[position] = extent
+            elif extent is not ONE and extent is not shape[position]:
+                shapes = " and ".join(f"{each.name} {list(each.shape)}" for each in tensors)
+                raise _refuse(f"cannot broadcast {shapes}", "Each pair of sizes must be the same, or include a 1.")
+
+    def element(operand: Any, position: tuple[Expr, ...]) -> Any:
+        if not isinstance(operand, Tensor):
+            return operand
+        own = zip(position[len(position) - operand.ndim :], operand.shape, strict=True)
+        return operand(*(ZERO if extent is ONE else index for index, extent in own))
+
+    name = f"T_{_OPERATOR_NAMES.get(op, op)}"
+    return compute(shape, lambda *at: function(*(element(each, at) for each in operands)), name, "broadcast")

@@ -1,0 +1,139 @@
+"""The computes that caching and `rfactor` put in the place of a stage's compute."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from tenloom.arith.analyzer import Analyzer
+from tenloom.ir import ops
+from tenloom.ir.expr import CONDITIONALS, ZERO, Expr, Load, Var
+from tenloom.ir.stmt import Range
+from tenloom.ir.visit import rewrite, substitute
+from tenloom.te.axis import IterVar
+from tenloom.te.formula import Formula
+from tenloom.te.plan import Plan, Tiling
+from tenloom.te.primitive import Refusal
+from tenloom.te.tensor import ComputeOp, Tensor
+
+
+def _axis(name: str, extent: Expr, *, reduces: bool = False) -> IterVar:
+    return IterVar(name, Range(ZERO, extent), reduces=reduces)
+
+
+def _dtypes(op: ComputeOp) -> list[str]:
+    return [tensor.dtype for tensor in op._outputs]
+
+
+def _inside(axes: Sequence[IterVar]) -> Analyzer:
+    analyzer = Analyzer()
+    for axis in axes:
+        assert axis.dom is not None
+        analyzer = analyzer.within(axis.var, axis.dom.min, axis.dom.extent)
+    return analyzer
+
+
+def _whole_tiling(op: ComputeOp, plan: Plan) -> Tiling:
+    extents = dict(zip(op.axis, op.shape, strict=True))
+    extents.update({axis: span.extent for axis, span in op._checked.formula.spans.items()})
+    return Tiling(plan.relations, extents, Analyzer().with_sizes(op.shape).simplify)
+
+
+def copy_of(tensor: Tensor, name: str) -> ComputeOp:
+    """Return a compute that copies a tensor."""
+    axes = [_axis(f"ax{position}", extent) for position, extent in enumerate(tensor.shape)]
+    formula = Formula((Load(tensor, [axis.var for axis in axes]),))
+    return ComputeOp(name, axes, formula, [tensor.dtype], derived=True)
+
+
+def tiled_cache(op: ComputeOp, plan: Plan, name: str) -> tuple[ComputeOp, ComputeOp]:
+    """Return `op` with one dimension for each spatial loop, and the compute that copies it back."""
+    tiling, formula = _whole_tiling(op, plan), op._checked.formula
+    axes = {leaf: _axis(f"{leaf.name}.c", tiling.extents[leaf]) for leaf in plan.leaves if not leaf.reduces}
+    positions = tiling.from_leaves({leaf: axes.get(leaf, leaf).var for leaf in plan.leaves})
+    analyzer = _inside(list(axes.values()))
+    values = {axis.var: analyzer.simplify(positions[axis]) for axis in op.axis}
+    moved = formula.map(lambda expr: substitute(expr, values))
+    domain = analyzer.simplify(ops.all_of([*tiling.tail_guards(positions, reduces=False), moved.domain]))
+    cache = ComputeOp(name, list(axes.values()), replace(moved, domain=domain), _dtypes(op), op.tag, derived=True)
+
+    located = tiling.from_roots({axis: axis.var for axis in (*op.axis, *op.reduce_axis)})
+    indices = [_inside(op.axis).simplify(located[leaf]) for leaf in axes]
+    copies = tuple(Load(tensor, indices) for tensor in cache._outputs)
+    return cache, op._with_formula(Formula(copies, domain=formula.domain))
+
+
+def factored(op: ComputeOp, plan: Plan, loop: IterVar, factor_axis: int) -> tuple[ComputeOp, ComputeOp]:
+    """Return a reduction over every loop but one, and the reduction over that loop that finishes it."""
+    tiling, formula = _whole_tiling(op, plan), op._checked.formula
+    own = {axis.var for axis in (*op.axis, *formula.spans)}
+    reducing = {axis.var for axis in formula.spans}
+    nested = any(reducing & (span.min.free | span.extent.free) for span in formula.spans.values())
+    if nested or own & tiling.extents[loop].free or tiling.extents[loop].reads:
+        raise Refusal("The range of this reduction depends on another axis.", "Use a fixed range with where=.")
+
+    axes = {
+        leaf: _axis(leaf.name, tiling.extents[leaf], reduces=leaf is not loop) for leaf in plan.leaves if leaf.reduces
+    }
+    positions = tiling.from_leaves({leaf: axes.get(leaf, leaf).var for leaf in plan.leaves})
+    values: dict[Var, Expr] = {axis.var: span.min + positions[axis] for axis, span in formula.spans.items()}
+    guards = _inside(list(axes.values())).simplify(ops.all_of(tiling.tail_guards(positions, reduces=True)))
+    partial = replace(
+        formula,
+        values=tuple(substitute(value, values) for value in formula.values),
+        spans={axis: axis.dom for axis in axes.values() if axis.reduces and axis.dom is not None},
+        where=ops.all_of([guards, substitute(formula.where, values)]),
+        init=(),
+    )
+    spatial = op.axis
+    spatial.insert(factor_axis, axes[loop])
+    partials = ComputeOp(f"{op.name}.rf", spatial, partial, _dtypes(op), derived=True)
+
+    across = _axis(f"{loop.name}.v", tiling.extents[loop], reduces=True)
+    indices = [across.var if axis is axes[loop] else axis.var for axis in spatial]
+    terms = tuple(Load(tensor, indices) for tensor in partials._outputs)
+    spans = {across: Range(ZERO, tiling.extents[loop])}
+    return partials, op._with_formula(Formula(terms, formula.combiner, spans, init=formula.init, domain=formula.domain))
+
+
+def unconditional_parts(roots: Sequence[Expr]) -> Iterator[Expr]:
+    """Yield each part of the expressions that is evaluated whenever they are, parents first."""
+    seen: set[int] = set()
+    pending = list(reversed(roots))
+    while pending:
+        expr = pending.pop()
+        if id(expr) not in seen:
+            seen.add(id(expr))
+            yield expr
+            lazy = expr.op in CONDITIONALS or (expr.dtype == "bool" and expr.op in ("and", "or"))
+            pending.extend(reversed(expr.args[:1] if lazy else expr.args))
+
+
+def _ranges(op: ComputeOp) -> Mapping[IterVar, Range]:
+    spatial = {axis: Range(ZERO, extent) for axis, extent in zip(op.axis, op.shape, strict=True)}
+    return {**spatial, **op._checked.formula.spans}
+
+
+def packed_operand(op: ComputeOp, operand: Expr, axes: Sequence[IterVar], name: str) -> tuple[ComputeOp, ComputeOp]:
+    """Return a table of `operand` over some of `op`'s axes, and `op` reading from that table."""
+    formula, ranges = op._checked.formula, _ranges(op)
+    others = {axis.var for axis in ranges} - {axis.var for axis in axes}
+    for var in operand.free & others:
+        raise Refusal(f"`{operand}` depends on {var.name}.", "Add that axis to the list.")
+    own = {axis.var for axis in ranges}
+    if any(end.reads or own & end.free for span in ranges.values() for end in (span.min, span.extent)):
+        raise Refusal("The range of this reduction depends on another axis or on data.", "Use cache_read.")
+
+    # The operand is known to be valid only where the stage would have evaluated it.
+    valid = [span.extent > 0 for axis, span in ranges.items() if axis.var in others]
+    for condition in ops.conjuncts(ops.all_of([formula.domain, formula.where])):
+        if condition.free.isdisjoint(others):
+            valid.append(condition)
+        elif not condition.free.isdisjoint(operand.free) or condition.reads:
+            raise Refusal(f"`{operand}` is evaluated only where `{condition}`.", "Use cache_read.")
+
+    new = [_axis(axis.name, ranges[axis].extent) for axis in axes]
+    values: dict[Var, Expr] = {old.var: ranges[old].min + axis.var for old, axis in zip(axes, new, strict=True)}
+    table_formula = Formula((substitute(operand, values),), domain=substitute(ops.all_of(valid), values))
+    table = ComputeOp(name, new, table_formula, [operand.dtype], derived=True)
+    entry = Load(table.output(0), [axis.var - ranges[axis].min for axis in axes])
+    terms = tuple(rewrite(value, lambda part: entry if part is operand else part) for value in formula.values)
+    return table, op._with_formula(replace(formula, values=terms))

@@ -1,0 +1,170 @@
+"""A schedule: the stages of a program, and the primitives that add stages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tenloom.base.errors import ScheduleError, explain, user_line
+from tenloom.ir.expr import Expr, Load
+from tenloom.ir.visit import loads, rewrite_loads
+from tenloom.te import rewrites
+from tenloom.te.axis import IterVar
+from tenloom.te.plan import root_axes
+from tenloom.te.primitive import Refusal, Step, primitive
+from tenloom.te.stage import Stage, check_scope
+from tenloom.te.tensor import ComputeOp, Operation, Tensor, post_order
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+class Schedule:
+    """How a program runs. It is only a plan: nothing is built until it is lowered."""
+
+    def __init__(self, outputs: Sequence[Operation]) -> None:
+        self.outputs = list(outputs)
+        self._steps: list[Step] = []
+        self._definitions = post_order(outputs)
+        self.stages = [Stage(op, self._steps, op in self.outputs) for op in self._definitions]
+        # Every version of an operation leads to its stage.
+        self._stage_of = {stage.origin_op: stage for stage in self.stages}
+
+    @property
+    def stage_map(self) -> dict[Operation, Stage]:
+        """The stage of each operation."""
+        return {stage.origin_op: stage for stage in self.stages}
+
+    def __getitem__(self, key: Tensor | Operation) -> Stage:
+        try:
+            return self._stage(key)
+        except Refusal as refusal:
+            raise ScheduleError(explain(refusal.args[0], user_line(), *refusal.args[1:])) from None
+
+    def __repr__(self) -> str:
+        return f"schedule({', '.join(stage.name for stage in self.stages)})"
+
+    def _stage(self, key: Any) -> Stage:
+        if isinstance(key, Stage) and key._steps is self._steps:
+            return key
+        op = key.op if isinstance(key, Tensor) else key
+        if not isinstance(op, Operation):
+            raise Refusal(f"{key!r} is not a tensor or an operation.")
+        if op not in self._stage_of:
+            raise Refusal(f"{op.name} is not part of this schedule.", "Pass its op to te.create_schedule too.")
+        return self._stage_of[op]
+
+    def _is_read_of(self, load: Load, tensor: Tensor) -> bool:
+        source = load.source
+        return source.value_index == tensor.value_index and self._stage(source) is self._stage(tensor)
+
+    def _add_stage(self, op: ComputeOp, position: int, scope: str = "") -> Any:
+        stage = self._stage_of[op] = Stage(op, self._steps)
+        stage._plan = replace(stage._plan, scope=scope)
+        self.stages.insert(position, stage)
+        return op.output(0) if op.num_outputs == 1 else op._outputs
+
+    def _redefine(self, stage: Stage, op: ComputeOp, *, keep_loops: bool) -> None:
+        plan = stage._plan
+        fresh = replace(plan, op=op, leaves=root_axes(op), relations=(), marks={})
+        stage._plan = replace(plan, op=op) if keep_loops else fresh
+        self._stage_of[op] = stage
+
+    @primitive
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+        """Add a stage that copies `tensor` into `scope`, and make `readers` read the copy."""
+        if not isinstance(tensor, Tensor):
+            raise Refusal(f"{tensor!r} is not a tensor.")
+        source = self._stage(tensor)
+        stages = list(dict.fromkeys(map(self._stage, _listed(readers))))
+        if not stages:
+            raise Refusal("No reader is given.")
+        for stage in stages:
+            if not any(self._is_read_of(load, tensor) for load in stage._compute()._formula.loads()):
+                reads = ", ".join(each.name for each in stage.op.input_tensors) or "nothing"
+                raise Refusal(f"{stage.name} does not read {tensor.name}.", f"It reads: {reads}.")
+        cache = rewrites.copy_of(tensor, f"{tensor.name}.{check_scope(scope)}")
+
+        def redirect(load: Load) -> Expr:
+            return Load(cache.output(0), load.indices) if self._is_read_of(load, tensor) else load
+
+        for stage in stages:
+            op = stage._compute()
+            formula = op._checked.formula.map(lambda expr: rewrite_loads(expr, redirect))
+            self._redefine(stage, op._with_formula(formula), keep_loops=True)
+        self._add_stage(cache, self.stages.index(source) + 1, scope)
+        return cache.output(0)
+
+    @primitive
+    def cache_write(self, tensor: Any, scope: str) -> Any:
+        """Move a stage's computation to a new stage in `scope`, leaving a copy in its place.
+
+        The new tensor has one dimension for each of the stage's spatial loops, in their order. The
+        stage's own loops start afresh.
+        """
+        stages = set(map(self._stage, _listed(tensor)))
+        if len(stages) != 1:
+            raise Refusal("The tensors must be the outputs of one operation.")
+        stage = stages.pop()
+        cache, copy = rewrites.tiled_cache(stage._compute(), stage._plan, f"{stage.name}.{check_scope(scope)}")
+        self._redefine(stage, copy, keep_loops=False)
+        result = self._add_stage(cache, self.stages.index(stage), scope)
+        return list(cache._outputs) if isinstance(tensor, list | tuple) else result
+
+    @primitive
+    def cache_operand(self, reader: Any, operand: Any, axes: Sequence[IterVar], scope: str = "global") -> Tensor:
+        """Tabulate part of `reader`'s expression over `axes`, and make `reader` read the table.
+
+        This packs data in the order that a loop nest wants it. `operand` is a tensor that `reader`
+        reads at one position, or a part of its expression. `axes` are axes of `s[reader].op`.
+        """
+        stage = self._stage(reader)
+        op, axes = stage._compute(), _listed(axes)
+        known = set(root_axes(op))
+        if not all(isinstance(axis, IterVar) and axis in known for axis in axes) or len(set(axes)) < len(axes):
+            names = ", ".join(axis.name for axis in root_axes(op))
+            raise Refusal(f"The axes must be among those of {stage.name}, each once: {names}.")
+        parts = [part for part in rewrites.unconditional_parts(op._checked.formula.values) if part.reads]
+        if isinstance(operand, Tensor):
+            parts = [part for part in parts if isinstance(part, Load) and self._is_read_of(part, operand)]
+        else:
+            parts = [part for part in parts if part is operand]
+        if len(parts) != 1:
+            raise Refusal(
+                f"{stage.name} evaluates this operand unconditionally in {len(parts)} different ways.",
+                "Exactly one is needed. Pass one element, such as A[i, k], or use cache_read.",
+            )
+        name = f"{loads(parts[0])[0].source.name}.packed"
+        table, changed = rewrites.packed_operand(op, parts[0], axes, name)
+        self._add_stage(table, self.stages.index(stage), check_scope(scope))
+        self._redefine(stage, changed, keep_loops=True)
+        return table.output(0)
+
+    @primitive
+    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
+        """Make a reduction loop a dimension, at `factor_axis`, of a new tensor of partial results.
+
+        The stage is left reducing over that dimension, and its loops start afresh.
+        """
+        stage = self._stage(tensor)
+        op = stage._compute()
+        stage._position(axis)
+        if not axis.reduces:
+            raise Refusal(f"{axis.name} is a spatial loop.", "Only a reduction loop can be factored.")
+        rank = len(op.shape) + 1
+        if not isinstance(factor_axis, int) or not -rank <= factor_axis < rank:
+            raise Refusal(f"factor_axis must be from {-rank} to {rank - 1}.")
+        partials, total = rewrites.factored(op, stage._plan, axis, factor_axis % rank)
+        self._redefine(stage, total, keep_loops=False)
+        return self._add_stage(partials, self.stages.index(stage))
+
+
+def create_schedule(ops: Any) -> Schedule:
+    """Start a schedule of plain loops for one operation or several, and all that they read."""
+    outputs = [each.op if isinstance(each, Tensor) else each for each in _listed(ops)]
+    for op in outputs:
+        if not isinstance(op, Operation):
+            raise ScheduleError(explain(f"create_schedule got {op!r}", user_line(), "Pass an operation, such as C.op."))
+    return Schedule(list(dict.fromkeys(outputs)))
