@@ -1,6 +1,6 @@
 """Finds the inputs that may share their memory with an output."""
 
-from tenloom.ir.expr import Expr
+from tenloom.ir.expr import Expr, Pointer
 from tenloom.ir.stmt import Block, Buffer, PrimFunc, Store
 from tenloom.ir.visit import loads, own_expressions, statements
 
@@ -26,6 +26,8 @@ def in_place_pairs(function: PrimFunc) -> set[tuple[Buffer, Buffer]]:
             writes[stmt.buffer] = writes.get(stmt.buffer, 0) + 1
     for stmt in statements(function.body):
         for load in loads(*own_expressions(stmt)):
+            if isinstance(load, Pointer) and not load.access:
+                continue
             aligned = isinstance(stmt, Store) and id(stmt) in pointwise and _same(load.indices, stmt.indices)
             feeds.setdefault(load.source, set()).add(stmt.buffer if aligned and isinstance(stmt, Store) else None)
 

@@ -49,6 +49,13 @@ class Analyzer(Facts):
         inner._learn(count - 1 - offset)
         return inner
 
+    def with_range(self, var: Var, start: Expr, extent: Expr, limit: int | None) -> Analyzer:
+        """Like `within`, but quick, since it keeps only the constant bounds of the variable."""
+        (low, latest), count = self.interval(form_of(start)), self.interval(form_of(extent))[1]
+        inner = self._fork()
+        inner._ranges[var] = low, latest + (count if limit is None else min(count, limit)) - 1
+        return inner
+
     def assuming(self, *conditions: Expr) -> Analyzer:
         """Return the analyzer for code that runs only where the conditions hold."""
         inner = self
@@ -155,7 +162,7 @@ class Analyzer(Facts):
             return first if first is second else ops.fold(node(op, "bool", first, second))
         args = [self.simplify(arg) for arg in expr.args]
         if isinstance(expr, Load):
-            return Load(expr.source, args)
+            return expr.with_args(args)
         if op in COMPARISONS and args[0].is_index and args[1].is_index:
             return self._compare(expr.with_args(args))
         if op == "not" and expr.dtype == "bool":

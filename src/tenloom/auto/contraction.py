@@ -172,6 +172,7 @@ class _Rule:
         reducing = sums.op.reduce_axis
         tables = self._pack_columns()
         row_tables = self._pack_rows()
+        self._pad_symbolic_edges(tables, [table for table, _ in row_tables])
         in_one_run = all(collapses(load, moving(reducing)) for load in loads(*graph.terms(sums)))
 
         most_steps = tiles.reduction_block(machine, shape.strip_columns * self._element, shape.strips)
@@ -221,6 +222,21 @@ class _Rule:
                 table.compute_at(*((sums, sum_row_tile) if blocks else (output, row_tile)))
             elif tasks.parallel:
                 table.parallel(table.fuse(*table.leaf_iter_vars[: len(sum_batch) + 1]))
+
+    def _pad_symbolic_edges(self, column_tables: Sequence[Stage], row_tables: Sequence[Stage]) -> None:
+        """An edge tile of unknown size is no quicker than a whole one, and its code is slow to compile."""
+        graph, found, sums = self._graph, self._found, self._sums
+        *_, row, column = sums.op.axis
+        reads = formula_of(sums).loads()
+        if any(index.reads for load in reads for index in load.indices):
+            return
+        packed = all(graph.schedule[load.source] in column_tables for load in reads if uses(load, [column]))
+        if not is_fixed(found.columns) and packed and self._shape.strip_lines is None:
+            for table in column_tables:
+                graph.schedule.pad_tiles(table.op.output(0), table.op.axis[-1])
+            graph.schedule.pad_tiles(sums.op.output(0), column)
+        if not is_fixed(found.rows) and not row_tables:
+            graph.schedule.pad_tiles(sums.op.output(0), row)
 
     def _pack_columns(self) -> list[Stage]:
         graph, found, sums, shape = self._graph, self._found, self._sums, self._shape

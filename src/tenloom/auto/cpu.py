@@ -6,11 +6,13 @@ from typing import Any
 
 from tenloom.auto import fusion, loops
 from tenloom.auto.contraction import match_contraction, schedule_contraction
-from tenloom.auto.graph import Graph
+from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.reduction import Strategy, can_reorder, choose_strategy
-from tenloom.auto.structure import ceildiv, cost_of, moving, size_of
+from tenloom.auto.structure import ceildiv, cost_of, moving, size_of, uses
+from tenloom.base.context import PassContext
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.base.limits import deep_recursion
+from tenloom.ir.expr import Load
 from tenloom.target.machine import Machine
 from tenloom.target.target import resolve
 from tenloom.te.axis import IterVar
@@ -32,8 +34,27 @@ class _Scheduler:
 
     def run(self) -> None:
         for stage in self._graph.stored:
+            if PassContext.current()._enables("use_reciprocal", 2) and self._normalises_by_a_sum(stage):
+                self._graph.schedule.use_reciprocal(stage.op.output(0))
             if stage not in self._done:
                 self._anchor(stage)
+
+    def _normalises_by_a_sum(self, stage: Stage) -> bool:
+        """A sum's last bits depend on its order already, so a quotient by it has no exact value to lose."""
+        formula = formula_of(stage)
+        quotient = formula.values[0]
+        if (
+            formula.combiner is not None
+            or len(formula.values) > 1
+            or (quotient.op, quotient.dtype) != ("div", "float32")
+        ):
+            return False
+        divisor, axes = quotient.args[1], moving(stage.op.axis)
+        if not isinstance(divisor, Load) or not axes or uses(divisor, axes[-1:]) or not uses(quotient, axes[-1:]):
+            return False
+        source = self._graph.schedule[divisor.source]
+        combiner = formula_of(source).combiner if isinstance(source.op, ComputeOp) else None
+        return combiner is not None and combiner.operator == "add"
 
     def _work(self, stage: Stage) -> int:
         return size_of(*stage.op.axis, *stage.op.reduce_axis) * (1 + cost_of(*self._graph.terms(stage)))
@@ -110,7 +131,9 @@ class _Scheduler:
             self._inside(core, {axis: strategy.block.get(axis, 1) for axis in core.op.axis}, strategy)
         for member, followed in group.members.items():
             member.compute_at(stage, task)
-            self._inside(member, {followed[axis]: block[axis] for axis in group.shared if axis in block})
+            local = {followed[axis]: block[axis] for axis in group.shared if axis in block}
+            if not fusion.overlap_with_memory(graph, machine, member, local, stage):
+                self._inside(member, local)
 
     def _blocks(self, stage: Stage, group: fusion.Group, tile: Mapping[IterVar, int]) -> dict[IterVar, int]:
         """Return the size of a block along each axis that is cut into blocks."""

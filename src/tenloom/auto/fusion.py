@@ -10,17 +10,23 @@ from dataclasses import dataclass, field
 from tenloom.arith.linear import form_of
 from tenloom.auto.contraction import match_contraction
 from tenloom.auto.graph import Graph
-from tenloom.auto.structure import moving, size_of, uses
+from tenloom.auto.structure import cost_of, moving, size_of, stride_of, uses
+from tenloom.base import dtypes
 from tenloom.ir.expr import Expr
+from tenloom.ir.visit import loads, substitute
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
+from tenloom.te.tensor import PlaceholderOp
 
 # Lines in a block along an axis where neighbouring blocks recompute an overlap.
 OVERLAPPED_BLOCK = 32
 # Overlaps grow with each stage, so only this many stages with one go in a group.
 _MOST_OVERLAPPING = 4
 _MOST_MEMBERS = 16
+# Arithmetic on a vector that takes about as long as fetching one.
+_HIDES_A_FETCH = 12
+_VECTORS_BETWEEN_FETCHES = 4
 
 
 @dataclass
@@ -98,3 +104,30 @@ def gather(
         group.shared, group.overlapped = list(own), every_overlap
         pending += graph.sources[stage]
     return group
+
+
+def overlap_with_memory(
+    graph: Graph, machine: Machine, member: Stage, local: Mapping[IterVar, int], anchor: Stage
+) -> bool:
+    """If a member is a long row of arithmetic, lay it out to fetch what the rest of its group will wait for.
+
+    That is the next row of its inputs and this row of the group's output. Returns whether it did.
+    """
+    axes, terms = moving(member.op.axis), graph.terms(member)
+    element = dtypes.size_of(member.op.output(0).dtype)
+    if member.op.reduce_axis or len(axes) < 2 or axes[-1] in local or any(local.get(axis) != 1 for axis in axes[:-1]):
+        return False
+    if cost_of(*terms) < _HIDES_A_FETCH or size_of(*axes) * element <= machine.l2_bytes // 2:
+        return False
+    piece, lane = member.split(axes[-1], _VECTORS_BETWEEN_FETCHES * machine.lanes(member.op.output(0).dtype))
+    member.vectorize(lane)
+    for load in loads(*terms):
+        if isinstance(load.source.op, PlaceholderOp) and stride_of(load, axes[-1]) == 1 and uses(load, axes[-2:-1]):
+            member.prefetch(
+                load.source, piece, [substitute(index, {axes[-2].var: axes[-2] + 1}) for index in load.indices]
+            )
+    if all(a is b for a, b in zip(member.op.shape, anchor.op.shape, strict=False)) and len(member.op.shape) == len(
+        anchor.op.shape
+    ):
+        member.prefetch(anchor.op.output(0), piece, member.op.axis)
+    return True

@@ -12,7 +12,7 @@ from tenloom.interp.memory import Cells, Concurrency
 from tenloom.ir import semantics
 from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, StringImm, Var
 from tenloom.ir.ops import operand_dtype
-from tenloom.ir.stmt import Allocate, Block, Buffer, For, If, Let, LoopKind, PrimFunc, Seq, Stmt, Store
+from tenloom.ir.stmt import Allocate, Block, Buffer, Evaluate, For, If, Let, LoopKind, PrimFunc, Seq, Stmt, Store
 from tenloom.ir.visit import buffers_written
 
 
@@ -43,6 +43,8 @@ class _Interpreter:
 
     def _compute(self, expr: Expr) -> Any:
         op, args = expr.op, expr.args
+        if op == "prefetch":
+            return None
         if isinstance(expr, Load):
             cells = self.memory[expr.source]
             position = cells.position([int(self._value(index)) for index in args])
@@ -77,6 +79,8 @@ class _Interpreter:
                     self.run(part)
             case Store():
                 self._store(stmt)
+            case Evaluate():
+                self.evaluate(stmt.value)
             case For():
                 self._loop(stmt)
             case If():

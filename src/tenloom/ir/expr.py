@@ -266,7 +266,31 @@ class Load(Expr):
         return self.args
 
     def with_args(self, args: Sequence[Expr]) -> Expr:
-        return Load(self.source, args)
+        return self.moved(self.source, args)
+
+    def moved(self, source: Source, indices: Sequence[Expr]) -> Load:
+        """Return the same kind of access to another place."""
+        return Load(source, indices)
+
+
+class Pointer(Load):
+    """The address of an element, for an operation that then touches memory as `access` says.
+
+    `access` is "r", "w", "rw", or empty for a hint. Taking an address never fails.
+    """
+
+    __slots__ = ("access",)
+    access: str
+
+    def __new__(cls, source: Source, indices: Sequence[Expr], access: str) -> Pointer:
+        made = object.__new__(cls)
+        made._fill("address_of", "handle", tuple(indices))
+        made.source, made.reads, made.access = source, True, access
+        found: Pointer = _interned.setdefault(("address_of", access, id(source), *map(id, indices)), made)
+        return found
+
+    def moved(self, source: Source, indices: Sequence[Expr]) -> Load:
+        return Pointer(source, indices, self.access)
 
 
 def node(op: str, dtype: str, *args: Expr) -> Expr:

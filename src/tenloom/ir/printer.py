@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from tenloom.base.limits import deep_recursion
-from tenloom.ir.expr import TRUE, ZERO, Expr, FloatImm, IntImm, Load, StringImm, Var
+from tenloom.ir.expr import TRUE, ZERO, Expr, FloatImm, IntImm, Load, Pointer, StringImm, Var
 from tenloom.ir.stmt import (
     Allocate,
     Block,
     Buffer,
+    Evaluate,
     For,
     If,
     IRModule,
@@ -130,6 +131,8 @@ class _Printer:
         if expr.op in ("not", "neg"):
             return ("~" if expr.op == "not" else "-") + self._operand(expr.args[0], _ATOM), _PREFIX
         args = [self._operand(arg, 0) for arg in expr.args]
+        if isinstance(expr, Pointer):
+            return f'T.address_of({self._element(expr.source, args)}, "{expr.access}")', _ATOM
         if isinstance(expr, Load):
             return self._element(expr.source, args), _ATOM
         if expr.op in ("cast", "reinterpret"):
@@ -152,6 +155,8 @@ class _Printer:
             case Store():
                 element = self._element(stmt.buffer, [self.text(index) for index in stmt.indices])
                 self.line(f"{element} = {self.text(stmt.value)}")
+            case Evaluate():
+                self.line(f"T.evaluate({self.text(stmt.value)})")
             case For():
                 with self.suite(f"for {{}} in {self._iterations(stmt)}:", stmt.var):
                     self.statement(stmt.body)

@@ -71,6 +71,13 @@ class Store(Stmt):
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Evaluate(Stmt):
+    """Evaluates an expression for its effect."""
+
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
 class For(Stmt):
     """A loop. An extent below one means no iterations."""
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from tenloom.ir.expr import Expr, Load, Var
+from tenloom.ir.expr import Expr, Load, Pointer, Var
 from tenloom.ir.ops import fold
 from tenloom.ir.stmt import (
     Allocate,
     Block,
     Buffer,
+    Evaluate,
     For,
     If,
     Let,
@@ -128,7 +129,7 @@ def own_expressions(stmt: Stmt) -> Iterable[Expr]:
             return stmt.min, stmt.extent
         case If():
             return (stmt.condition,)
-        case Let():
+        case Let() | Evaluate():
             return (stmt.value,)
         case Block():
             return (*(axis.value for axis in stmt.axes), stmt.predicate)
@@ -153,8 +154,8 @@ def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return replace(stmt, min=change(stmt.min), extent=change(stmt.extent))
         case If():
             return If(change(stmt.condition), stmt.body, stmt.otherwise)
-        case Let():
-            return Let(stmt.var, change(stmt.value), stmt.body)
+        case Let() | Evaluate():
+            return replace(stmt, value=change(stmt.value))
         case Block():
             axes = tuple(replace(axis, value=change(axis.value)) for axis in stmt.axes)
             return replace(stmt, axes=axes, predicate=change(stmt.predicate))
@@ -180,17 +181,20 @@ def redirect_own_accesses(stmt: Stmt, change: Callable[[Buffer, tuple[Expr, ...]
     """Send each load and store of `stmt` itself to the buffer and position that `change` gives."""
 
     def redirect(load: Load) -> Expr:
-        return Load(*change(load.source, load.indices))
+        return load.moved(*change(load.source, load.indices))
 
     stmt = map_own_expressions(stmt, lambda expr: rewrite_loads(expr, redirect))
     return Store(*change(stmt.buffer, stmt.indices), stmt.value) if isinstance(stmt, Store) else stmt
 
 
 def buffers_written(root: Stmt) -> set[Buffer]:
-    """Return the buffers that `root` stores into."""
-    return {stmt.buffer for stmt in statements(root) if isinstance(stmt, Store)}
+    """Return the buffers that `root` writes."""
+    stored = {stmt.buffer for stmt in statements(root) if isinstance(stmt, Store)}
+    return stored | {
+        each.source for each in loads(*expressions(root)) if isinstance(each, Pointer) and "w" in each.access
+    }
 
 
 def buffers_read(root: Stmt) -> set[Buffer]:
-    """Return the buffers that `root` loads from."""
+    """Return the buffers that `root` reads or takes an address in."""
     return {load.source for load in loads(*expressions(root))}

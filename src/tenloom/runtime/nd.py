@@ -13,10 +13,9 @@ from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, explain, user_line
 from tenloom.runtime import dlpack
 from tenloom.runtime.device import Device, cpu, require
+from tenloom.target.machine import CACHE_LINE_BYTES
 
 __all__ = ["NDArray", "array", "empty", "from_dlpack"]
-
-_CACHE_LINE = 64
 
 
 class NDArray:
@@ -84,8 +83,8 @@ def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> N
         raise ArgumentError(explain(f"the shape {shape} must be made of whole numbers", user_line()))
     extents, element = [operator.index(size) for size in sizes], dtypes.to_numpy(dtypes.canonical(dtype))
     size = math.prod(extents) * element.itemsize
-    raw = np.empty(size + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
+    raw = np.empty(size + CACHE_LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE_BYTES
     return NDArray(raw[start : start + size].view(element).reshape(extents), require(device or cpu()))
 
 

@@ -12,6 +12,7 @@ from tenloom.base.errors import TargetError, TenloomError, explain, user_line
 from tenloom.target import cpus
 
 MAX_THREADS = 256
+CACHE_LINE_BYTES = 64
 
 _ARCH_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")

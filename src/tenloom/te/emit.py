@@ -27,6 +27,7 @@ from tenloom.ir.visit import rewrite_loads
 from tenloom.te.nests import Level, Loop, Nest
 from tenloom.te.placement import Placement
 from tenloom.te.plan import Marks, Split
+from tenloom.te.prefetch import prefetches
 from tenloom.te.schedule import Schedule
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
@@ -39,6 +40,7 @@ def _refuse(what: str, *details: str) -> ProgramError:
 class _Emitter:
     def __init__(self, schedule: Schedule, placement: Placement, arguments: dict[Tensor, Buffer]) -> None:
         self._buffers = dict(arguments)
+        self._schedule, self._placement = schedule, placement
         self._arguments = set(arguments.values())
         self._attached: dict[Level, list[Nest]] = {}
         for stage in schedule.stages:
@@ -110,11 +112,12 @@ class _Emitter:
             reducing = self._on_buffers(analyzer.simplify(ops.all_of(reducing_guards)))
             body = Block(op.name, axes, update, ops.all_of([spatial, reducing]))
 
+        hints = prefetches(self._schedule, self._placement, nest, self._buffers)
         first_reduction = next((loop for loop in nest.loops if loop.leaf.reduces), None)
         if init is not None and first_reduction is None:
             body, init = sequence([init, body]), None
         for loop in reversed(nest.loops):
-            body = self._loop(loop, self.level(loop, body))
+            body = self._loop(loop, sequence([*hints.get(loop, ()), self.level(loop, body)]))
             if loop.extent.reads:
                 # The extent may be read only for elements that exist.
                 known = [

@@ -27,27 +27,27 @@ class Placement:
     def __init__(self, schedule: Schedule, visible: Collection[Stage], analyzer: Analyzer) -> None:
         self.root = Level(analyzer)
         self.nests: dict[Stage, Nest] = {}
-        self._readers: dict[Stage, dict[Nest, list[Load]]] = {}
+        self.readers: dict[Stage, dict[Nest, list[Load]]] = {}
         self._whole: set[Stage] = set()
         attachments = [stage._plan.attachment for stage in schedule.stages]
         self._attach_points = {(each.stage, id(each.axis)) for each in attachments if each is not None}
 
         inliner = Inliner(schedule)
         for stage in reversed(schedule.stages):
-            needed = stage in visible or (stage in self._readers and not stage._plan.inlined)
+            needed = stage in visible or (stage in self.readers and not stage._plan.inlined)
             if needed and isinstance(stage.op, ComputeOp):
                 level = self._level(stage)
                 boxes = self._boxes(stage, level, stage in visible)
                 nest = self.nests[stage] = Nest(stage, inliner.formula(stage), level, boxes)
                 _check_loop_order(nest)
                 for load in nest.formula.loads():
-                    self._readers.setdefault(schedule[load.source], {}).setdefault(nest, []).append(load)
+                    self.readers.setdefault(schedule[load.source], {}).setdefault(nest, []).append(load)
 
     def _level(self, stage: Stage) -> Level:
         attachment = stage._plan.attachment
         if attachment is None:
             return self.root
-        parent, readers = attachment.stage, self._readers.get(stage, {})
+        parent, readers = attachment.stage, self.readers.get(stage, {})
         if parent not in self.nests:
             why = "is inlined, so it has no loops" if parent._plan.inlined else f"does not depend on {stage.name}"
             names = ", ".join(reader.stage.name for reader in readers) or "nothing"
@@ -78,7 +78,7 @@ class Placement:
         return loops[-1].chain if loops else reader.level.chain
 
     def _boxes(self, stage: Stage, level: Level, visible: bool) -> dict[Level, Box]:
-        readers = self._readers.get(stage, {})
+        readers = self.readers.get(stage, {})
         if self._is_covered(stage, level) or (visible and level is self.root):
             self._whole.add(stage)
         elif visible:
@@ -105,7 +105,7 @@ class Placement:
         ]
         if stage.op.reduce_axis and {LoopKind.PARALLEL, LoopKind.VECTORIZED}.intersection(kinds):
             return False
-        for reader, reads in self._readers.get(stage, {}).items():
+        for reader, reads in self.readers.get(stage, {}).items():
             op = reader.stage.op
             extents = {axis.var: extent for axis, extent in zip(op.axis, op.shape, strict=True)}
             if reader.stage not in self._whole or op.reduce_axis or len(op.shape) != len(stage.op.shape):

@@ -10,7 +10,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import ONE, Expr, IntImm
 from tenloom.ir.stmt import LoopKind
 from tenloom.te.axis import IterVar
-from tenloom.te.tensor import ComputeOp, Operation
+from tenloom.te.tensor import ComputeOp, Operation, Tensor
 
 if TYPE_CHECKING:
     from tenloom.te.stage import Stage
@@ -44,6 +44,17 @@ class Attachment:
     origin: str
 
 
+@dataclass(frozen=True, eq=False)
+class Prefetch:
+    """A tensor to prefetch in a loop: what is read `ahead` iterations later, or else what `position` sweeps."""
+
+    tensor: Tensor
+    loop: IterVar
+    ahead: Expr
+    position: tuple[Expr, ...] | None
+    origin: str
+
+
 @dataclass(frozen=True)
 class Marks:
     """What has been asked of one loop."""
@@ -64,6 +75,7 @@ class Plan:
     attachment: Attachment | None = None
     inlined: bool = False
     scope: str = ""
+    prefetches: tuple[Prefetch, ...] = ()
     alignments: tuple[tuple[int, int, int], ...] = ()
 
 

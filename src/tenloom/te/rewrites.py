@@ -1,13 +1,13 @@
 """The computes that caching and `rfactor` put in the place of a stage's compute."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.ir import ops
 from tenloom.ir.expr import CONDITIONALS, ZERO, Expr, Load, Var
 from tenloom.ir.stmt import Range
-from tenloom.ir.visit import rewrite, substitute
+from tenloom.ir.visit import rewrite, rewrite_loads, substitute
 from tenloom.te.axis import IterVar
 from tenloom.te.formula import Formula
 from tenloom.te.plan import Plan, Tiling
@@ -137,3 +137,46 @@ def packed_operand(op: ComputeOp, operand: Expr, axes: Sequence[IterVar], name: 
     entry = Load(table.output(0), [axis.var - ranges[axis].min for axis in axes])
     terms = tuple(rewrite(value, lambda part: entry if part is operand else part) for value in formula.values)
     return table, op._with_formula(replace(formula, values=terms))
+
+
+def padded(op: ComputeOp, axis: IterVar, is_safe: Callable[[Load, Analyzer], bool]) -> ComputeOp:
+    """Return `op` with harmless values where its tiles overhang along an axis."""
+    formula = op._checked.formula
+    edges = [part for part in ops.conjuncts(formula.domain) if axis.var in part.free]
+    exists = ops.all_of(edges)
+    domain = ops.all_of(part for part in ops.conjuncts(formula.domain) if axis.var not in part.free)
+    if formula.combiner is None:
+        values = [ops.conditional("if_then_else", exists, value, ops.const(0, value.dtype)) for value in formula.values]
+        return op._with_formula(replace(formula, values=tuple(values), domain=domain))
+
+    # An element past the edge repeats the reads of the first one, which exists.
+    analyzer = _inside([*op.axis, *op.reduce_axis]).assuming(domain)
+    first: dict[Var, Expr] = {
+        own.var: ops.conditional("select", exists, own.var, 0) for own in op.axis if own.var in exists.free
+    }
+
+    def safe(load: Load) -> Expr:
+        return load if is_safe(load, analyzer) else substitute(load, first)
+
+    if any(
+        own.var in end.free for own in op.axis for span in formula.spans.values() for end in (span.min, span.extent)
+    ):
+        raise Refusal("The range of this reduction depends on its position.")
+    if any(index.reads for load in formula.loads() for index in load.indices):
+        raise Refusal(
+            "This reduction reads at positions that depend on data.", "Use cache_operand on those reads first."
+        )
+    return op._with_formula(replace(formula.map(lambda expr: rewrite_loads(expr, safe)), domain=domain))
+
+
+def with_reciprocal(op: ComputeOp) -> ComputeOp:
+    """Return `op` multiplying by the reciprocal of what it divides by."""
+    formula = op._checked.formula
+    quotient = formula.values[0]
+    if formula.combiner is not None or len(formula.values) > 1 or (quotient.op, quotient.dtype) != ("div", "float32"):
+        raise Refusal(f"{op.name} is not a quotient of two float32 values.")
+    dividend, divisor = quotient.args
+    # A power of two brings the divisor to where its reciprocal neither overflows nor is subnormal.
+    small = ops.conditional("select", abs(divisor) < 2.0**-126, 2.0**24, 1.0)
+    scale = ops.conditional("select", abs(divisor) > 2.0**126, 0.25, small)
+    return op._with_formula(replace(formula, values=(dividend * (1.0 / (divisor * scale)) * scale,)))

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import ScheduleError, explain, user_line
 from tenloom.ir.expr import Expr, Load
-from tenloom.ir.visit import loads, rewrite_loads
+from tenloom.ir.visit import loads, rewrite_loads, substitute
 from tenloom.te import rewrites
 from tenloom.te.axis import IterVar
 from tenloom.te.plan import root_axes
@@ -68,7 +69,7 @@ class Schedule:
 
     def _redefine(self, stage: Stage, op: ComputeOp, *, keep_loops: bool) -> None:
         plan = stage._plan
-        fresh = replace(plan, op=op, leaves=root_axes(op), relations=(), marks={})
+        fresh = replace(plan, op=op, leaves=root_axes(op), relations=(), marks={}, prefetches=())
         stage._plan = replace(plan, op=op) if keep_loops else fresh
         self._stage_of[op] = stage
 
@@ -141,6 +142,40 @@ class Schedule:
         self._add_stage(table, self.stages.index(stage), check_scope(scope))
         self._redefine(stage, changed, keep_loops=True)
         return table.output(0)
+
+    @primitive
+    def pad_tiles(self, tensor: Tensor, axis: IterVar) -> None:
+        """Compute whole tiles along an axis of a tiled cache, even where they overhang the original tensor.
+
+        That trades a little wasted work for loops with no tails. Nothing that matters reads the extra
+        elements: they are zeros or, in a reduction, repeats of other work.
+        """
+        stage = self._stage(tensor)
+        op = stage._compute()
+        if not any(axis is own and own.var in op._formula.domain.free for own in op.axis):
+            raise Refusal(
+                f"No tile of {stage.name} overhangs along that axis.", "Split unevenly, then use cache_write."
+            )
+
+        def is_safe(load: Load, analyzer: Analyzer) -> bool:
+            source = self._stage(load.source).op
+            inside = [(at >= 0) & (at < extent) for at, extent in zip(load.indices, source.shape, strict=True)]
+            if isinstance(source, ComputeOp):
+                positions = {own.var: at for own, at in zip(source.axis, load.indices, strict=True)}
+                inside.append(substitute(source._formula.domain, positions))
+            return all(map(analyzer.holds, inside))
+
+        self._redefine(stage, rewrites.padded(op, axis, is_safe), keep_loops=True)
+
+    @primitive
+    def use_reciprocal(self, tensor: Tensor) -> None:
+        """Rewrite a stage's float32 quotient as a product with the divisor's reciprocal.
+
+        This changes the arithmetic: a result may be 2 units in the last place from the true quotient,
+        not half of one. Infinities, NaNs and signed zeros are as for division.
+        """
+        stage = self._stage(tensor)
+        self._redefine(stage, rewrites.with_reciprocal(stage._compute()), keep_loops=True)
 
     @primitive
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:

@@ -9,12 +9,12 @@ from typing import Any
 from tenloom.base import dtypes
 from tenloom.base.errors import user_line
 from tenloom.ir import ops
-from tenloom.ir.expr import Expr, IntImm
+from tenloom.ir.expr import ZERO, Expr, IntImm
 from tenloom.ir.stmt import LoopKind
 from tenloom.te.axis import IterVar
-from tenloom.te.plan import Attachment, Fuse, Marks, Plan, Split, root_axes
+from tenloom.te.plan import Attachment, Fuse, Marks, Plan, Prefetch, Split, root_axes
 from tenloom.te.primitive import Refusal, Step, primitive
-from tenloom.te.tensor import ComputeOp, Operation
+from tenloom.te.tensor import ComputeOp, Operation, Tensor
 
 _SCOPES = ("global", "shared", "local", "warp")
 _KIND_PRAGMAS = {"unroll": LoopKind.UNROLLED, "vectorize": LoopKind.VECTORIZED}
@@ -254,6 +254,22 @@ class Stage:
         """Choose the kind of memory that holds this stage's result."""
         self._compute()
         self._plan = replace(self._plan, scope=check_scope(scope))
+
+    @primitive
+    def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
+        """In each iteration of a loop, prefetch what it will read of `tensor` `offset` iterations later.
+
+        `offset` may instead be a position in `tensor`, as a list of expressions of this stage's axes.
+        Then what is prefetched is all that this position covers during the current iteration.
+        """
+        self._position(var)
+        if not isinstance(tensor, Tensor):
+            raise Refusal(f"{tensor!r} is not a tensor.")
+        if isinstance(offset, list | tuple):
+            request = Prefetch(tensor, var, ZERO, tensor(*offset).args, user_line())
+        else:
+            request = Prefetch(tensor, var, _positive_size(offset, "offset"), None, user_line())
+        self._plan = replace(self._plan, prefetches=(*self._plan.prefetches, request))
 
     @primitive
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:

@@ -1,6 +1,7 @@
 """The operators of `ir.semantics`, on LLVM values of any number of lanes."""
 
 import functools
+import math
 
 from tenloom.base import dtypes
 from tenloom.codegen.llvm import elementary
@@ -42,11 +43,11 @@ def _float(builder: Builder, op: str, a: Value, *rest: Value) -> Value:
 def _float_extremum(builder: Builder, op: str, a: Value, b: Value) -> Value:
     if builder.machine.arch == "aarch64":
         return intrinsic(builder, f"{op}imum", a, b)
-    # x86 has one instruction for "a if a beats b, else b", which passes on a NaN in b only.
-    if not b.ref.startswith("%"):
+    # x86 has one instruction for "b if b beats a, else a", which passes on a NaN in a only.
+    if not a.ref.startswith("%"):
         a, b = b, a
-    winner = select(builder, instruction(builder, "fcmp ogt" if op == "max" else "fcmp olt", a, b, "bool"), a, b)
-    return select(builder, instruction(builder, "fcmp uno", a, a, "bool"), a, winner)
+    winner = select(builder, instruction(builder, "fcmp ogt" if op == "max" else "fcmp olt", b, a, "bool"), b, a)
+    return select(builder, instruction(builder, "fcmp uno", b, b, "bool"), constant(math.nan, a.dtype), winner)
 
 
 def _integer(builder: Builder, op: str, a: Value, *rest: Value) -> Value:

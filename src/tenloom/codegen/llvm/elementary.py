@@ -28,6 +28,7 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this rounds a float32 to an integer, and leaves the integer in the low bits.
 _ROUNDER = 1.5 * 2**23
 _SQRT_HALF_BITS = 0x3F3504F3
+_SCALED_LANES = 16
 
 
 class _Number:
@@ -88,17 +89,30 @@ def _polynomial(x: _Number, coefficients: Sequence[float]) -> _Number:
     return total
 
 
+def _scales_in_hardware(x: _Number) -> bool:
+    return "avx512f" in x.builder.machine.features and x.value.lanes >= _SCALED_LANES
+
+
+def _scaled(builder: Builder, fraction: Value, exponent: Value) -> Value:
+    """Return `fraction * 2**exponent` by AVX-512's instruction, which is right for any exponent."""
+    if fraction.lanes > _SCALED_LANES:
+        half = fraction.lanes // 2
+        parts = [
+            [values.shuffle(builder, each, None, range(at, at + half)) for each in (fraction, exponent)]
+            for at in (0, half)
+        ]
+        return values.shuffle(builder, _scaled(builder, *parts[0]), _scaled(builder, *parts[1]), range(fraction.lanes))
+    args = fraction.argument, exponent.argument, (fraction.type, "poison"), ("i16", "-1"), ("i32", "4")
+    return fraction._replace(ref=builder.call(fraction.type, "llvm.x86.avx512.mask.scalef.ps.512", *args))
+
+
 def _moderate_exp(x: _Number) -> _Number:
     """exp(x) for x from -104 to 89, or NaN."""
     shifted = x.times_plus(1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
     fraction = _polynomial(whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x)), (*_EXP, 1, 1))
-    builder, value = x.builder, fraction.value
-    if "avx512f" in builder.machine.features and value.lanes == 16:
-        args = value.argument, whole.value.argument, (value.type, "poison"), ("i16", "-1"), ("i32", "4")
-        return _Number(
-            builder, value._replace(ref=builder.call(value.type, "llvm.x86.avx512.mask.scalef.ps.512", *args))
-        )
+    if _scales_in_hardware(x):
+        return _Number(x.builder, _scaled(x.builder, fraction.value, whole.value))
     # Two steps, since the power of two alone may overflow or be subnormal.
     exponent = shifted.to("bitcast", "int32") - int(np.float32(_ROUNDER).view(np.int32))
     half = exponent.op("ashr", 1)
@@ -110,7 +124,9 @@ def _moderate_exp(x: _Number) -> _Number:
 def _exp(x: _Number) -> _Number:
     # Underflowing is very slow on some CPUs, so results that are zero anyway are not computed.
     vanishes = x < -104
-    return _moderate_exp(x.unless(x > 89, 89).unless(vanishes, 0)).unless(vanishes, 0)
+    if not _scales_in_hardware(x):
+        x = x.unless(x > 89, 89).unless(vanishes, 0)
+    return _moderate_exp(x).unless(vanishes, 0)
 
 
 def _log(x: _Number) -> _Number:
@@ -145,6 +161,7 @@ _FLOAT32: dict[str, Callable[[_Number], _Number]] = {
     "tanh": _tanh,
     "erf": _erf,
 }
+POLYNOMIALS = frozenset({*_FLOAT32, "sigmoid"})
 
 
 def _library_call(builder: Builder, name: str, operands: Sequence[Value]) -> Value:

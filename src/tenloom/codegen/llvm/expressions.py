@@ -286,6 +286,17 @@ class Evaluator:
             square.transposed[key] = values.transpose(builder, rows)
         return square.transposed[key][square.step]
 
+    def perform(self, expr: Expr) -> None:
+        """Evaluate an expression for its effect."""
+        if expr.op != "prefetch":
+            self.value(expr)
+            return
+        place = expr.args[0]
+        assert isinstance(place, Load)
+        form = form_of(place.args[0])
+        evenly = not self._scope.varies(place) or self._stride(form) is not None
+        self._pointer(place.source, form if evenly else self._shared_part(form)).prefetch()
+
     def store(self, buffer: Buffer, index: Expr, value: Value) -> None:
         """Store a value from every running lane."""
         builder, lanes, form = self._builder, self._scope.lanes, form_of(index)

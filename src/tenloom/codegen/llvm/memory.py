@@ -51,6 +51,11 @@ class Pointer:
         """Store consecutive elements."""
         self._builder.do(f"store {value.typed}, {self._typed}, align {self._align}")
 
+    def prefetch(self) -> None:
+        """Start bringing this element's cache line closer."""
+        read, nearest_cache, data = ("i32", "0"), ("i32", "3"), ("i32", "1")
+        self._builder.call("void", "llvm.prefetch.p0", ("ptr", self._storage.pointer), read, nearest_cache, data)
+
     def _masked(self, name: str, where: tuple[str, str], mask: Value, stored: Value | None = None) -> Value:
         zeros = constant(0, self._dtype, mask.lanes)
         pointer = "p0" if where[0] == "ptr" else f"v{mask.lanes}p0"

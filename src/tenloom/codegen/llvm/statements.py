@@ -12,6 +12,7 @@ from tenloom.base import dtypes
 from tenloom.base.errors import InternalError
 from tenloom.codegen.llvm import arithmetic, casts
 from tenloom.codegen.llvm.builder import Builder, Index, Unit
+from tenloom.codegen.llvm.elementary import POLYNOMIALS
 from tenloom.codegen.llvm.expressions import Evaluator
 from tenloom.codegen.llvm.memory import leading_mask
 from tenloom.codegen.llvm.scope import Lanes, Scope, Square, Storage, failing
@@ -19,8 +20,8 @@ from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vect
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, Var, constant_value
 from tenloom.ir.printer import identifier
-from tenloom.ir.stmt import REGISTER_SCOPE, Allocate, Buffer, For, If, Let, LoopKind, Seq, Stmt, Store
-from tenloom.ir.visit import buffers_read, buffers_written, expressions
+from tenloom.ir.stmt import REGISTER_SCOPE, Allocate, Buffer, Evaluate, For, If, Let, LoopKind, Seq, Stmt, Store
+from tenloom.ir.visit import buffers_read, buffers_written, expressions, subexpressions
 from tenloom.runtime.signature import Fault
 
 _LARGEST_STACK_BUFFER = 32 * 1024
@@ -57,6 +58,8 @@ class FunctionWriter:
                     self.emit(part, scope)
             case Store():
                 self._store(stmt, scope)
+            case Evaluate():
+                Evaluator(self.builder, scope).perform(stmt.value)
             case If():
                 self._if(stmt, scope)
             case Let():
@@ -146,8 +149,7 @@ class FunctionWriter:
     def _inside(self, loop: For, scope: Scope) -> Scope:
         key = loop, scope.analyzer
         if key not in self._analyzers:
-            inner = scope.analyzer.within(loop.var, loop.min, loop.extent)
-            self._analyzers[key] = inner.assuming(loop.var < loop.min + loop.limit) if loop.limit else inner
+            self._analyzers[key] = scope.analyzer.with_range(loop.var, loop.min, loop.extent, loop.limit)
         return replace(scope, analyzer=self._analyzers[key])
 
     def _for(self, loop: For, scope: Scope) -> None:
@@ -210,20 +212,37 @@ class FunctionWriter:
         builder, width = self.builder, self._lane_count(loop)
         builder.unit.has_vectors = True
         most = extent if isinstance(extent, int) else loop.limit
+        if any(part.op in POLYNOMIALS for part in subexpressions(*expressions(loop.body))):
+            # Several vectors at once overlap a polynomial's long chain of dependent steps.
+            several = width * builder.machine.vector_registers // 8
+            if most is None or (most >= several and isinstance(extent, int)):
+                start, extent = self._whole_vectors(loop, start, extent, several, inside)
+                most = extent if isinstance(extent, int) else None
+            elif most > several:
+                most = None
         if most is not None and most <= width * _MOST_UNROLLED_VECTORS:
             for offset in range(0, most, width):
                 count = min(width, _power_of_two_from(most - offset))
                 self._lanes(loop, builder.add(start, offset), builder.add(extent, -offset), count, inside)
             return
-        whole = extent & -width if isinstance(extent, int) else builder.pure(f"and i64 {extent}, {-width}")
-        with builder.loop(start, builder.add(start, whole), _stem(loop.var.name), width) as first:
-            self._lanes(loop, first, width, width, inside)
-        if not isinstance(extent, int):
-            left = builder.pure(f"and i64 {extent}, {width - 1}")
+        start, left = self._whole_vectors(loop, start, extent, width, inside)
+        if not isinstance(left, int):
             with builder.when(builder.pure(f"icmp ne i64 {left}, 0")):
-                self._lanes(loop, builder.add(start, whole), left, width, inside)
-        elif extent % width:
-            self._lanes(loop, builder.add(start, whole), extent % width, _power_of_two_from(extent % width), inside)
+                self._lanes(loop, start, left, width, inside)
+        elif left:
+            self._lanes(loop, start, left, _power_of_two_from(left), inside)
+
+    def _whole_vectors(self, loop: For, start: Index, extent: Index, width: int, inside: Scope) -> tuple[Index, Index]:
+        """Loop over as many whole vectors as fit. Return the start and extent of what is left."""
+        builder = self.builder
+        whole, left = (
+            extent & bits if isinstance(extent, int) else builder.pure(f"and i64 {extent}, {bits}")
+            for bits in (-width, width - 1)
+        )
+        if whole != 0:
+            with builder.loop(start, builder.add(start, whole), _stem(loop.var.name), width) as first:
+                self._lanes(loop, first, width, width, inside)
+        return builder.add(start, whole), left
 
     def _lanes(self, loop: For, first: Index, left: Index, count: int, inside: Scope) -> None:
         """Run up to `count` iterations at once, of the `left` that remain. `left` is small."""
