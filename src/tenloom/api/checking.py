@@ -129,7 +129,7 @@ def check(
     outputs = [(arg, value) for arg, value in zip(args, values, strict=True) if _is_output(arg)]
 
     # Outputs start as two different kinds of junk. An element that differs afterwards depended on it.
-    results = []
+    results: list[Array] = []
     for junk in (0x00, 0xFF):
         for arg, output in outputs:
             output.reshape(-1).view(np.uint8)[:] = junk & 1 if arg.dtype == "bool" else junk

@@ -1,6 +1,7 @@
 """Element types. A dtype is its name, as a plain string."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,8 @@ def to_numpy(dtype: str) -> np.dtype[Any]:
     if dtype == "bfloat16":
         import ml_dtypes  # Slow to import, and most programs never need it.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        element: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return element
     return np.dtype(dtype)
 
 
@@ -68,7 +70,7 @@ def largest_float(dtype: str) -> float:
     """Return the greatest finite value of a floating-point dtype."""
     precision = PRECISION[dtype]
     top_exponent = 2 ** (BITS[dtype] - precision - 1) - 1
-    return (2.0 - 2.0 ** (1 - precision)) * 2.0**top_exponent
+    return math.ldexp(2.0 - 2.0 ** (1 - precision), top_exponent)
 
 
 def promote(a: str, b: str) -> str:

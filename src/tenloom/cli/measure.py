@@ -16,7 +16,7 @@ import numpy as np
 
 from tenloom.api import check, kernel
 from tenloom.base.errors import MismatchError
-from tenloom.cli.workloads import Case
+from tenloom.cli.workloads import Case, constant_shape
 from tenloom.runtime import native
 from tenloom.target import Target
 
@@ -57,9 +57,7 @@ def measure(workload: str, shape: str, case: Case, target: Target, threads: int,
     target = Target(f"{target} -num-cores={threads}")
     native.set_thread_count(threads)
     generator = np.random.default_rng(0)
-    *inputs, ours = (
-        generator.standard_normal([int(size) for size in tensor.shape], np.float32) for tensor in case.fixed()
-    )  # type: ignore[call-overload]
+    *inputs, ours = (generator.standard_normal(constant_shape(tensor), np.float32) for tensor in case.fixed())
     theirs = np.empty_like(ours)
 
     start = time.perf_counter()
@@ -68,6 +66,7 @@ def measure(workload: str, shape: str, case: Case, target: Target, threads: int,
     check(module, *inputs, samples=512)
 
     with contextlib.ExitStack() as stack:
+        peer_call: Callable[[], Any]
         if case.peer is None:
             fixed = kernel(case.fixed(), target)
             peer_name, peer_call = "fixed sizes", functools.partial(fixed, *inputs, theirs)

@@ -10,6 +10,7 @@ from tenloom import te
 from tenloom.base.errors import TenloomError
 from tenloom.cli import peers, programs
 from tenloom.cli.peers import Node, Peer
+from tenloom.ir.expr import IntImm
 from tenloom.te import Tensor
 
 
@@ -20,6 +21,11 @@ class Case(NamedTuple):
     fixed: Callable[[], list[Tensor]]
     peer: Peer | None
     flops: int | None = None
+
+
+def constant_shape(tensor: Tensor) -> list[int]:
+    """Return the shape of a tensor that has no symbolic size."""
+    return [extent.value for extent in tensor.shape if isinstance(extent, IntImm)]
 
 
 def _matmul(batch: int | None, m: int, n: int, depth: int, flag: int | None) -> Case:
@@ -41,7 +47,7 @@ def _conv2d(
     )
     attributes = {"pads": [size // 2] * 4, "strides": [stride] * 2, "group": channels if depthwise else 1}
     _, weights, _, output = program()
-    flops = 2 * math.prod(map(int, (*output.shape, *weights.shape[1:])))  # type: ignore[arg-type]
+    flops = 2 * math.prod(constant_shape(output) + constant_shape(weights)[1:])
     return Case(program, program, peers.onnx_runtime(Node("Conv", attributes), Node("Relu", {})), flops)
 
 

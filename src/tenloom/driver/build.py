@@ -58,7 +58,7 @@ def _unlowered(function: PrimFunc) -> PrimFunc:
     return original
 
 
-def lower(inp: Any, args: Sequence[Any] | None = None, name: str = "main") -> IRModule:
+def lower(inp: Any, args: Sequence[Any] | None = None, name: str = "main", *, binds: Any = None) -> IRModule:
     """Return the loops that a schedule or function becomes. Print the result to read them.
 
     They are lowered for the enclosing `with Target`, or else for this machine.
@@ -72,7 +72,12 @@ def lower(inp: Any, args: Sequence[Any] | None = None, name: str = "main") -> IR
 
 
 def build(
-    inputs: Any, args: Sequence[Any] | None = None, target: Any = None, *, name: str = "default_function"
+    inputs: Any,
+    args: Sequence[Any] | None = None,
+    target: Any = None,
+    *,
+    name: str = "default_function",
+    binds: Any = None,
 ) -> Module:
     """Compile a schedule with its arguments, or functions, to native code."""
     machine = resolve(target).machine

@@ -134,6 +134,9 @@ class _Interpreter:
             value = self.variables[axis.var] = self.evaluate(axis.value)
             if value not in self._range(axis.domain.min, axis.domain.extent):
                 raise BoundsError(f"the axis {axis.var} of {block.name} is {value}, outside its domain")
+        first = all(self.variables[axis.var] == self.evaluate(axis.domain.min) for axis in block.axes if axis.reduces)
+        if block.init is not None and first:
+            self.run(block.init)
         self.run(block.body)
 
     def bind(self, function: PrimFunc, arguments: Sequence[Any]) -> None:

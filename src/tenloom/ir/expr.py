@@ -23,6 +23,8 @@ from tenloom.base.limits import MAX_EXPRESSION_DEPTH
 INDEX_DTYPES = ("int32", "int64")
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 CONDITIONALS = frozenset({"select", "if_then_else"})
+# Operations that can fail or have effects, so they are never moved, dropped or evaluated needlessly.
+EFFECTS = frozenset({"checked", "assert", "call_extern", "call_packed", "barrier", "allreduce"})
 _INDEX_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "mod", "floordiv", "floormod", "min", "max"})
 
 _NO_VARS: frozenset[Var] = frozenset()
@@ -298,6 +300,7 @@ def node(op: str, dtype: str, *args: Expr) -> Expr:
 
     Beside the operators of `semantics`, two turn data into an index: `index(value)`, and
     `checked(value, extent, message)`, which stops the kernel unless 0 <= value < extent.
+    `calls` builds the operations that have effects.
     """
     key = (op, dtype, *map(id, args))
     found: Expr | None = _interned.get(key)
@@ -312,7 +315,7 @@ def node(op: str, dtype: str, *args: Expr) -> Expr:
             found.is_index = dtype == "int64" and args[0].is_index
         elif op in ("index", "checked"):
             found.is_index = True
-            found.reads = found.reads or op == "checked"
+        found.reads = found.reads or op in EFFECTS
         found = _interned.setdefault(key, found)
     return found
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.limits import MAX_RANK
 from tenloom.ir import semantics
 from tenloom.ir.expr import (
     COMPARISONS,
@@ -82,6 +83,22 @@ def convert_index(value: Any, role: str) -> Expr:
     if expr.dtype not in dtypes.INTEGERS:
         raise _refuse(f"{role} must be an integer, but `{expr}` is {expr.dtype}", 'Use .astype("int32").')
     return index_const(expr.value) if isinstance(expr, IntImm) else expr
+
+
+def convert_shape(shape: Any, name: str) -> tuple[Expr, ...]:
+    """Convert a shape to indices."""
+    sizes = list(shape) if isinstance(shape, Iterable) else [shape]
+    if len(sizes) > MAX_RANK:
+        raise _refuse(f"{name} has {len(sizes)} dimensions, and the limit is {MAX_RANK}")
+    extents = []
+    for size in sizes:
+        extent = convert_index(int(size) if isinstance(size, float) else size, f"a size of {name}")
+        if not extent.is_index or extent.reads:
+            raise _refuse(f"the size `{extent}` of {name} depends on data", "Use constants and te.var.")
+        if isinstance(extent, IntImm) and extent.value < 0:
+            raise _refuse(f"{name} has the negative size {extent}")
+        extents.append(extent)
+    return tuple(extents)
 
 
 def as_index(expr: Expr) -> Expr:

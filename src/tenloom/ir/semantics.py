@@ -100,7 +100,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "trunc": np.trunc,
     "round": np.rint,
     "select": np.where,
-} | {name: _in_float64(function) for name, function in APPROXIMATE.items()}
+    **{name: _in_float64(function) for name, function in APPROXIMATE.items()},
+}
 
 
 def _truncating_divide(a: int, b: int) -> int:

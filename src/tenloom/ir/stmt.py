@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tenloom.ir.expr import FALSE, TRUE, Expr, Var
+from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.ir import ops
+from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, Load, Pointer, Var, node
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -20,7 +22,11 @@ class Range:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Buffer:
-    """A row-major array. It is dense, unless it is allocated with `alignments`."""
+    """A row-major array. It is dense, unless it is a view or is allocated with `alignments`.
+
+    `strides` and `elem_offset` say where a view lies in the memory beneath it. Lowering gives a variable
+    there its value, and refuses a constant that is not true. An argument is always dense, at offset 0.
+    """
 
     name: str
     shape: tuple[Expr, ...]
@@ -28,7 +34,55 @@ class Buffer:
     scope: str = "global"
     # Each (dimension, factor, offset) pads that dimension's stride until `stride % factor == offset`.
     alignments: tuple[tuple[int, int, int], ...] = ()
+    strides: tuple[Expr, ...] = ()
+    elem_offset: Expr = ZERO
+    offset_factor: int = 1  # What a view's offset must be a multiple of.
 
+    def access_ptr(self, access_mask: str | int, offset: Any = 0) -> Expr:
+        """Return the address `offset` elements past the first, for a call that reads ("r") or writes ("w")."""
+        access = {1: "r", 2: "w", 3: "rw"}.get(access_mask, "") if isinstance(access_mask, int) else access_mask
+        if access not in ("r", "w", "rw"):
+            raise ProgramError(explain(f"the access mask is {access_mask!r}", user_line(), 'Use "r", "w" or "rw".'))
+        first = Pointer(self, [ZERO] * len(self.shape), access)
+        distance = ops.as_index(ops.convert_index(offset, "an offset"))
+        return first if distance is ZERO else node("offset_pointer", "handle", first, distance)
+
+    @property
+    def data(self) -> Expr:
+        """The address that `elem_offset` counts from."""
+        return self.access_ptr("rw", -self.elem_offset)
+
+    def vload(self, begin: Any, dtype: str | None = None) -> Expr:
+        """Return the element at a position."""
+        if dtype not in (None, self.dtype):
+            raise ProgramError(explain(f"{self.name} holds {self.dtype}, not {dtype}", user_line(), _NO_VECTOR_TYPES))
+        return Load(self, self._position(begin))
+
+    def vstore(self, begin: Any, value: Any) -> Stmt:
+        """Return the statement that writes the element at a position."""
+        return Store(self, self._position(begin), ops.cast(self.dtype, value))
+
+    def _position(self, begin: Any) -> tuple[Expr, ...]:
+        indices = begin if isinstance(begin, list | tuple) else [begin]
+        if len(indices) not in (1, len(self.shape)):
+            raise ProgramError(explain(f"{self.name} needs {len(self.shape)} indices, not {len(indices)}", user_line()))
+        return tuple(ops.convert_index(index, f"an index of {self.name}") for index in indices)
+
+    def __getitem__(self, indices: Any) -> Expr:
+        return self.vload(indices)
+
+    __iter__ = None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class BufferRegion:
+    """A box within a buffer."""
+
+    buffer: Buffer
+    region: tuple[Range, ...]
+
+
+_NO_VECTOR_TYPES = "There are no vector dtypes. Write a vectorized loop over the elements."
 
 # The scope of a small buffer whose rows are whole vectors. Reading or rewriting their spare lanes is harmless.
 REGISTER_SCOPE = "register"
@@ -43,6 +97,8 @@ class LoopKind(enum.Enum):
     VECTORIZED = "vectorized"
     # The iterations fill vector lanes, which are then combined into one cell.
     LANE_REDUCED = "lane_reduced"
+    # Each iteration is one GPU block or thread, or one virtual thread. `For.thread` says which.
+    THREAD = "thread_binding"
 
     @property
     def fills_lanes(self) -> bool:
@@ -89,6 +145,31 @@ class For(Stmt):
     limit: int | None = None  # A constant that a variable extent never exceeds.
     pragmas: Mapping[str, Any] = field(default_factory=dict)
     origin: str = ""  # The call that chose `kind`, for error messages.
+    thread: str = ""  # For `LoopKind.THREAD`: one of `THREAD_TAGS`.
+
+
+THREAD_TAGS = (
+    *(f"{kind}.{axis}" for kind in ("blockIdx", "threadIdx", "vthread") for axis in "xyz"),
+    "vthread",
+    "cthread",
+)
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class While(Stmt):
+    """Repeats a statement while a condition holds."""
+
+    condition: Expr
+    body: Stmt
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class View(Stmt):
+    """Gives `body` a buffer that is a box within another. Leading dimensions of extent one may be dropped."""
+
+    buffer: Buffer
+    source: BufferRegion
+    body: Stmt
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -144,13 +225,18 @@ class Block(Stmt):
     """One computation, apart from the loops that drive it. It runs where `predicate` holds.
 
     Instances that differ in a spatial axis write different cells. Those that differ only in reducing
-    axes accumulate into the same cell, in any order.
+    axes accumulate into the same cell, in any order, and `init` runs before the one whose reducing axes
+    are all at their start. `reads` and `writes` are the regions that were declared, if any were.
     """
 
     name: str
     axes: tuple[BlockAxis, ...]
     body: Stmt
     predicate: Expr = TRUE
+    init: Stmt | None = None
+    reads: tuple[BufferRegion, ...] | None = None
+    writes: tuple[BufferRegion, ...] | None = None
+    attrs: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -159,6 +245,10 @@ class Requirement:
 
     condition: Expr
     message: str
+
+
+# The attribute of a function whose accesses are known to be in bounds and free of races already.
+PROVED_SAFE = "tenloom.proved_safe"
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -192,6 +282,11 @@ class IRModule(Mapping[str, PrimFunc]):
 
     def __init__(self, functions: Mapping[str, PrimFunc] | None = None) -> None:
         self.functions = dict(functions or {})
+
+    @staticmethod
+    def from_expr(expr: PrimFunc) -> IRModule:
+        """Return a module of one function, under its `global_symbol` or else as `main`."""
+        return IRModule({expr.attrs.get("global_symbol", "main"): expr})
 
     def __getitem__(self, name: str) -> PrimFunc:
         return self.functions[name]

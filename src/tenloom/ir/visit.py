@@ -9,6 +9,7 @@ from tenloom.ir.stmt import (
     Allocate,
     Block,
     Buffer,
+    BufferRegion,
     Evaluate,
     For,
     If,
@@ -17,6 +18,8 @@ from tenloom.ir.stmt import (
     Seq,
     Stmt,
     Store,
+    View,
+    While,
     sequence,
 )
 
@@ -93,7 +96,9 @@ def children(stmt: Stmt) -> tuple[Stmt, ...]:
             return stmt.stmts
         case If() if stmt.otherwise is not None:
             return stmt.body, stmt.otherwise
-        case For() | If() | Let() | Allocate() | Block():
+        case Block() if stmt.init is not None:
+            return stmt.init, stmt.body
+        case For() | While() | If() | Let() | Allocate() | View() | Block():
             return (stmt.body,)
     return ()
 
@@ -114,7 +119,9 @@ def map_children(stmt: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
             return sequence([change(part) for part in stmt.stmts])
         case If() if stmt.otherwise is not None:
             return If(stmt.condition, change(stmt.body), change(stmt.otherwise))
-        case For() | If() | Let() | Allocate() | Block():
+        case Block() if stmt.init is not None:
+            return replace(stmt, init=change(stmt.init), body=change(stmt.body))
+        case For() | While() | If() | Let() | Allocate() | View() | Block():
             body = change(stmt.body)
             return stmt if body is stmt.body else replace(stmt, body=body)
     return stmt
@@ -127,17 +134,26 @@ def own_expressions(stmt: Stmt) -> Iterable[Expr]:
             return (*stmt.indices, stmt.value)
         case For():
             return stmt.min, stmt.extent
-        case If():
+        case If() | While():
             return (stmt.condition,)
+        case View():
+            return _ends(stmt.source.region)
         case Let() | Evaluate():
             return (stmt.value,)
         case Block():
             return (*(axis.value for axis in stmt.axes), stmt.predicate)
         case Allocate():
             shapes = [extent for buffer in stmt.buffers for extent in buffer.shape]
-            spans = [span for window in stmt.windows.values() for span in window]
-            return (*shapes, *(span.min for span in spans), *(span.extent for span in spans))
+            return (*shapes, *_ends([span for window in stmt.windows.values() for span in window]))
     return ()
+
+
+def _ends(spans: Iterable[Range]) -> list[Expr]:
+    return [end for span in spans for end in (span.min, span.extent)]
+
+
+def _map_spans(spans: Iterable[Range], change: Callable[[Expr], Expr]) -> tuple[Range, ...]:
+    return tuple(Range(change(span.min), change(span.extent)) for span in spans)
 
 
 def expressions(root: Stmt) -> list[Expr]:
@@ -152,25 +168,34 @@ def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return Store(stmt.buffer, tuple(change(index) for index in stmt.indices), change(stmt.value))
         case For():
             return replace(stmt, min=change(stmt.min), extent=change(stmt.extent))
-        case If():
-            return If(change(stmt.condition), stmt.body, stmt.otherwise)
+        case If() | While():
+            return replace(stmt, condition=change(stmt.condition))
+        case View():
+            return replace(stmt, source=replace(stmt.source, region=_map_spans(stmt.source.region, change)))
         case Let() | Evaluate():
             return replace(stmt, value=change(stmt.value))
         case Block():
             axes = tuple(replace(axis, value=change(axis.value)) for axis in stmt.axes)
             return replace(stmt, axes=axes, predicate=change(stmt.predicate))
         case Allocate():
-            windows = {
-                buffer: tuple(Range(change(span.min), change(span.extent)) for span in window)
-                for buffer, window in stmt.windows.items()
-            }
+            windows = {buffer: _map_spans(window, change) for buffer, window in stmt.windows.items()}
             return replace(stmt, windows=windows)
     return stmt
 
 
 def substitute_in(stmt: Stmt, values: Mapping[Var, Expr]) -> Stmt:
     """Replace variables throughout a statement."""
-    stmt = map_own_expressions(stmt, lambda expr: substitute(expr, values))
+
+    def change(expr: Expr) -> Expr:
+        return substitute(expr, values)
+
+    def regions(declared: tuple[BufferRegion, ...] | None) -> tuple[BufferRegion, ...] | None:
+        return declared and tuple(replace(each, region=_map_spans(each.region, change)) for each in declared)
+
+    stmt = map_own_expressions(stmt, change)
+    if isinstance(stmt, Block):
+        axes = tuple(replace(axis, domain=_map_spans([axis.domain], change)[0]) for axis in stmt.axes)
+        stmt = replace(stmt, axes=axes, reads=regions(stmt.reads), writes=regions(stmt.writes))
     return map_children(stmt, lambda child: substitute_in(child, values))
 
 
@@ -187,14 +212,20 @@ def redirect_own_accesses(stmt: Stmt, change: Callable[[Buffer, tuple[Expr, ...]
     return Store(*change(stmt.buffer, stmt.indices), stmt.value) if isinstance(stmt, Store) else stmt
 
 
+def _with_viewed(buffers: set[Buffer], root: Stmt) -> set[Buffer]:
+    for stmt in reversed([stmt for stmt in statements(root) if isinstance(stmt, View)]):
+        if stmt.buffer in buffers:
+            buffers.add(stmt.source.buffer)
+    return buffers
+
+
 def buffers_written(root: Stmt) -> set[Buffer]:
-    """Return the buffers that `root` writes."""
+    """Return the buffers that `root` writes, directly or through a view."""
     stored = {stmt.buffer for stmt in statements(root) if isinstance(stmt, Store)}
-    return stored | {
-        each.source for each in loads(*expressions(root)) if isinstance(each, Pointer) and "w" in each.access
-    }
+    passed = {each.source for each in loads(*expressions(root)) if isinstance(each, Pointer) and "w" in each.access}
+    return _with_viewed(stored | passed, root)
 
 
 def buffers_read(root: Stmt) -> set[Buffer]:
-    """Return the buffers that `root` reads or takes an address in."""
-    return {load.source for load in loads(*expressions(root))}
+    """Return the buffers that `root` reads or takes an address in, directly or through a view."""
+    return _with_viewed({load.source for load in loads(*expressions(root))}, root)

@@ -22,9 +22,10 @@ def _list(value: Any) -> list[str]:
     return [str(item) for item in value] if isinstance(value, list | tuple) else str(value).split(",")
 
 
-_COMMON_OPTIONS: dict[str, Callable[[Any], Any]] = {"device": str, "keys": _list, "model": str}
-_CPU_OPTIONS = _COMMON_OPTIONS | {"mtriple": str, "mcpu": str, "mattr": _list, "num-cores": int}
-_GPU_OPTIONS = _COMMON_OPTIONS | {"arch": str, "max_num_threads": int, "thread_warp_size": int}
+_Options = dict[str, Callable[[Any], Any]]
+_COMMON_OPTIONS: _Options = {"device": str, "keys": _list, "model": str}
+_CPU_OPTIONS: _Options = {**_COMMON_OPTIONS, "mtriple": str, "mcpu": str, "mattr": _list, "num-cores": int}
+_GPU_OPTIONS: _Options = {**_COMMON_OPTIONS, "arch": str, "max_num_threads": int, "thread_warp_size": int}
 
 # Options of old target strings, which survive in tuning logs. Off, they ask for nothing.
 _RETIRED_SWITCHES = ("link-params", "system-lib", "unpacked-api")
@@ -67,6 +68,10 @@ class Target:
 
     Inside `with Target(...)`, it is the default for `build`, `kernel` and `auto_schedule`.
     """
+
+    kind: TargetKind
+    keys: list[str]
+    attrs: dict[str, Any]
 
     def __init__(self, target: Any, host: Any = None) -> None:
         if isinstance(target, Target):

@@ -11,11 +11,11 @@ from tenloom.ir.stmt import Range
 class IterVar(Arithmetic):
     """An axis. One made by `split` or `fuse` has no `dom`: its extent depends on where its stage runs."""
 
-    __slots__ = ("dom", "reduces", "var")
+    __slots__ = ("dom", "reduces", "thread_tag", "var")
 
-    def __init__(self, name: str, dom: Range | None, *, reduces: bool = False) -> None:
+    def __init__(self, name: str, dom: Range | None, *, reduces: bool = False, thread_tag: str = "") -> None:
         self.var = Var(name, "int64" if dom is not None and dom.extent.dtype == "int64" else "int32")
-        self.dom, self.reduces = dom, reduces
+        self.dom, self.reduces, self.thread_tag = dom, reduces, thread_tag
 
     @property
     def name(self) -> str:

@@ -1,15 +1,14 @@
 """The functions that define tensors."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError, explain, user_line
-from tenloom.base.limits import MAX_RANK
 from tenloom.ir import ops
-from tenloom.ir.expr import ONE, ZERO, Expr, IntImm
+from tenloom.ir.expr import ONE, ZERO, Expr
 from tenloom.ir.stmt import Range
 from tenloom.ir.visit import subexpressions
 from tenloom.te.axis import IterVar
@@ -24,27 +23,14 @@ def _refuse(what: str, *details: str) -> ProgramError:
     return ProgramError(explain(what, user_line(), *details))
 
 
-def convert_shape(shape: Any, name: str) -> tuple[Expr, ...]:
-    """Convert a shape to simplified indices."""
-    sizes = list(shape) if isinstance(shape, Iterable) else [shape]
-    if len(sizes) > MAX_RANK:
-        raise _refuse(f"{name} has {len(sizes)} dimensions, and the limit is {MAX_RANK}")
-    extents = []
-    for size in sizes:
-        extent = ops.convert_index(int(size) if isinstance(size, float) else size, f"a size of {name}")
-        if not extent.is_index or extent.reads:
-            raise _refuse(f"the size `{extent}` of {name} depends on data", "Use constants and te.var.")
-        extent = Analyzer().simplify(extent) if extent.args else extent
-        if isinstance(extent, IntImm) and extent.value < 0:
-            raise _refuse(f"{name} has the negative size {extent}")
-        extents.append(extent)
-    return tuple(extents)
+def _shape(shape: Any, name: str) -> tuple[Expr, ...]:
+    return tuple(Analyzer().simplify(extent) if extent.args else extent for extent in ops.convert_shape(shape, name))
 
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
     """Declare an input, float32 unless `dtype` says otherwise."""
     dtype = dtypes.canonical("float32" if dtype is None else dtype)
-    return PlaceholderOp(name, convert_shape(shape, name), [dtype]).output(0)
+    return PlaceholderOp(name, _shape(shape, name), [dtype]).output(0)
 
 
 def _axis_names(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]:
@@ -85,7 +71,7 @@ def compute(
 
     A function that returns several values defines a tuple of tensors.
     """
-    extents = convert_shape(shape, name)
+    extents = _shape(shape, name)
     names = _axis_names(fcompute, len(extents), name)
     axes = [IterVar(axis_name, Range(ZERO, extent)) for axis_name, extent in zip(names, extents, strict=True)]
     result = fcompute(*(axis.var for axis in axes))

@@ -9,6 +9,7 @@ from tenloom.base.limits import deep_recursion
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Var
 from tenloom.ir.stmt import (
+    PROVED_SAFE,
     Allocate,
     Block,
     BlockAxis,
@@ -230,4 +231,5 @@ def to_function(schedule: Schedule, args: Sequence[Any], *, add_inputs: bool = F
             requirements.append(Requirement(condition, requirement.message))
             analyzer = analyzer.assuming(condition)
     placement = Placement(schedule, visible, analyzer)
-    return PrimFunc(tuple(params), _Emitter(schedule, placement, buffers).level(placement.root), tuple(requirements))
+    body = _Emitter(schedule, placement, buffers).level(placement.root)
+    return PrimFunc(tuple(params), body, tuple(requirements), {PROVED_SAFE: True})

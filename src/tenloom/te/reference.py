@@ -117,7 +117,8 @@ class _Points:
         if expr.op in CONDITIONALS:
             return self._choose(args[0], args[1], args[2], dtype)
         if dtype == "bool" and expr.op in ("and", "or") and args[1].reads:
-            return self._choose(args[0], *(args[::-1] if expr.op == "and" else args), dtype)
+            if_true, if_false = args[::-1] if expr.op == "and" else args
+            return self._choose(args[0], if_true, if_false, dtype)
         if expr.op in ("index", "checked"):
             value, slack = self.evaluate(args[0])
             return Estimate(value.astype(np.int64), slack)
@@ -227,6 +228,6 @@ class Reference:
             right = [Estimate(value[firsts[active] + step], slack[firsts[active] + step]) for value, slack in terms]
             operands = dict(zip((*combiner.lhs, *combiner.rhs), (*left, *right), strict=True))
             points = _Points(self, len(active), {**self._scalars, **operands})
-            for total, result, dtype in zip(totals, combiner.result, types, strict=True):
-                total.value[active], total.slack[active] = points.full(result, dtype)
+            for running, result, dtype in zip(totals, combiner.result, types, strict=True):
+                running.value[active], running.slack[active] = points.full(result, dtype)
         return totals

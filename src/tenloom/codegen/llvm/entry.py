@@ -95,9 +95,9 @@ class _Entry:
 
     def check_overlaps(self, written: Collection[Buffer], in_place: Collection[tuple[Buffer, Buffer]]) -> None:
         builder, evaluator = self.builder, Evaluator(self.builder, self.scope)
-        spans = {}
+        spans: dict[Buffer, tuple[Index, Index]] = {}
         for buffer, storage in self.scope.buffers.items():
-            start = builder.pure(f"ptrtoint ptr {storage.pointer} to i64")
+            start: Index = builder.pure(f"ptrtoint ptr {storage.pointer} to i64")
             size = builder.multiply(evaluator.index(ops.product(buffer.shape)), dtypes.size_of(buffer.dtype))
             spans[buffer] = start, builder.add(start, size)
         buffers = list(spans)

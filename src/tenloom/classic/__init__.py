@@ -1,0 +1,9 @@
+"""Importing this makes `import tvm` give Tenloom under classic TVM's names, old spellings included.
+
+`tvm.x.y` is the module `tenloom.classic.tvm.x.y`.
+"""
+
+from tenloom.classic import alias, spellings
+
+alias.install()
+spellings.install()

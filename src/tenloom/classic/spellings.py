@@ -1,0 +1,75 @@
+"""Old names for methods, attributes and keywords, added to Tenloom's own classes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tenloom.base.errors import ArgumentError
+from tenloom.ir.expr import Expr, Load
+from tenloom.ir.stmt import IRModule
+from tenloom.runtime import Module, NDArray
+from tenloom.te import IterVar, Schedule
+
+# Classic TVM's numbers for the kinds of axis.
+_DATA_PARALLEL, _THREAD_INDEX, _REDUCTION = 0, 1, 2
+
+
+def renaming(function: Callable[..., Any], **new_names: str) -> Callable[..., Any]:
+    """Return a function that also takes some keywords by their old names."""
+
+    @functools.wraps(function)
+    def renamed(*args: Any, **keywords: Any) -> Any:
+        for old, new in new_names.items():
+            if old in keywords:
+                if new in keywords:
+                    raise ArgumentError(f"{function.__name__} got both {old}= and {new}=, which mean the same")
+                keywords[new] = keywords.pop(old)
+        return function(*args, **keywords)
+
+    return renamed
+
+
+def _operand(position: int) -> property:
+    def get(expr: Expr) -> Expr:
+        if position >= len(expr.args):
+            raise AttributeError(f"`{expr}` has no such operand")
+        return expr.args[position]
+
+    return property(get)
+
+
+def _iter_type(axis: IterVar) -> int:
+    return _THREAD_INDEX if axis.thread_tag else _REDUCTION if axis.reduces else _DATA_PARALLEL
+
+
+_ADDED: dict[type, dict[str, Any]] = {
+    NDArray: {
+        "asnumpy": NDArray.numpy,
+        "ctx": property(lambda array: array.device),
+        "context": property(lambda array: array.device),
+        "to_dlpack": lambda array: array.__dlpack__(),
+    },
+    Module: {
+        "time_evaluator": renaming(Module.time_evaluator, ctx="dev", device="dev"),
+        "get_function": Module.__getitem__,
+        "imported_modules": property(lambda module: []),
+        "type_key": "llvm",
+    },
+    IRModule: {"astext": lambda module, show_meta_data=True: module.script()},
+    Expr: {"a": _operand(0), "b": _operand(1)},
+    Load: {"buffer": property(lambda load: load.source), "producer": property(lambda load: load.source)},
+    IterVar: {
+        "iter_type": property(_iter_type),
+        "DataPar": _DATA_PARALLEL,
+        "ThreadIndex": _THREAD_INDEX,
+        "CommReduce": _REDUCTION,
+    },
+    Schedule: {"normalize": lambda schedule: schedule._normalized()},
+}
+
+
+def install() -> None:
+    """Add the old names."""
+    for owner, members in _ADDED.items():
+        for name, member in members.items():
+            setattr(owner, name, member)

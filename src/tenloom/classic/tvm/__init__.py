@@ -1,0 +1,30 @@
+"""Classic TVM's top level."""
+
+import importlib
+from types import ModuleType
+
+from tenloom.classic.tvm import driver, error, ir, nd, runtime, target, te, tir, transform
+from tenloom.classic.tvm.driver import build, lower
+from tenloom.classic.tvm.error import TVMError
+from tenloom.classic.tvm.runtime import cl, context, cpu, cuda, device, ext_dev, gpu, metal, opencl, rocm, vulkan
+from tenloom.ir.stmt import IRModule
+from tenloom.runtime.registry import get_global_func, register_func
+
+# The last release whose interface this follows.
+__version__ = "0.18.0"
+
+__all__ = [
+    "IRModule", "TVMError", "build", "cl", "context", "cpu", "cuda", "device", "driver", "error", "ext_dev",
+    "get_global_func", "gpu", "ir", "lower", "metal", "nd", "opencl", "register_func", "rocm", "runtime", "target",
+    "te", "tir", "transform", "vulkan",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import a submodule on first use, since programs write `tvm.testing.x` after a bare `import tvm`."""
+    try:
+        return importlib.import_module(f"{__name__}.{name}")
+    except ModuleNotFoundError as missing:
+        if missing.name != f"{__name__}.{name}":
+            raise
+        raise AttributeError(f"Tenloom has no tvm.{name}. docs/classic.md lists what it has.") from None

@@ -1,0 +1,3 @@
+"""`tvm.nd`."""
+
+from tenloom.classic.tvm.runtime.ndarray import *  # noqa: F403

@@ -1,0 +1,15 @@
+"""`tvm.tir`."""
+
+from tenloom import tir as _tir
+from tenloom.tir import *  # noqa: F403
+
+# isort: split
+# These come second, since some replace a name above with its classic form.
+from tenloom.classic.tvm.tir import buffer, expr
+from tenloom.classic.tvm.tir.expr import *  # noqa: F403
+
+globals()["decl_buffer"] = buffer.decl_buffer
+
+__all__ = ["buffer", "expr"]
+__all__ += expr.__all__
+__all__ += _tir.__all__

@@ -1,0 +1,26 @@
+"""`tvm.tir.buffer`."""
+
+from typing import Any
+
+from tenloom import tir
+from tenloom.base.errors import ProgramError
+from tenloom.tir import Buffer
+
+__all__ = ["Buffer", "decl_buffer"]
+
+
+def decl_buffer(
+    shape: Any,
+    dtype: Any = None,
+    name: str = "buffer",
+    data: Any = None,
+    strides: Any = None,
+    elem_offset: Any = None,
+    scope: str = "",
+    data_alignment: int = -1,
+    offset_factor: int = 0,
+) -> Buffer:
+    """Declare a buffer. `data_alignment` is the caller's promise about its arrays, which no generated code needs."""
+    if data is not None:
+        raise ProgramError(f"{name} cannot be declared over a data pointer. Use T.match_buffer for a view.")
+    return tir.decl_buffer(shape, dtype, name, strides, elem_offset, scope, offset_factor)

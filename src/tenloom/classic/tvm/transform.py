@@ -1,0 +1,3 @@
+"""`tvm.transform`."""
+
+from tenloom.classic.tvm.ir.transform import *  # noqa: F403

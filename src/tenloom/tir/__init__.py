@@ -1,0 +1,39 @@
+"""Functions of loops and blocks: building them, and scheduling them."""
+
+from typing import Any
+
+from tenloom.ir import functions as _functions
+from tenloom.ir import ops as _ops
+from tenloom.ir.calls import address_of, call_extern, call_intrin, call_packed, call_pure_extern
+from tenloom.ir.expr import Expr as _Expr
+from tenloom.ir.expr import SizeVar, Var
+from tenloom.ir.functions import *  # noqa: F403
+from tenloom.ir.ops import const, reinterpret
+from tenloom.ir.stmt import Buffer, PrimFunc, Stmt
+from tenloom.tir import ir_builder
+from tenloom.tir.buffers import decl_buffer
+
+
+def select(condition: Any, true_value: Any, false_value: Any) -> _Expr:
+    """Choose between two values, both of which may be evaluated."""
+    return _ops.conditional("select", condition, true_value, false_value)
+
+
+__all__ = [
+    "Buffer",
+    "PrimFunc",
+    "SizeVar",
+    "Stmt",
+    "Var",
+    "address_of",
+    "call_extern",
+    "call_intrin",
+    "call_packed",
+    "call_pure_extern",
+    "const",
+    "decl_buffer",
+    "ir_builder",
+    "reinterpret",
+    "select",
+]
+__all__ += _functions.__all__

@@ -1,0 +1,156 @@
+"""Builds statements with Python's `with`, for `te.extern` and for the bodies of intrinsics."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from tenloom.base import dtypes
+from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.ir import ops
+from tenloom.ir.expr import ONE, ZERO, Arithmetic, Expr, Var
+from tenloom.ir.stmt import THREAD_TAGS, Allocate, Buffer, Evaluate, For, If, Let, LoopKind, Stmt, While, sequence
+
+__all__ = ["BufferVar", "IRBuilder", "create"]
+
+_KINDS = {
+    "serial": LoopKind.SERIAL,
+    "parallel": LoopKind.PARALLEL,
+    "vectorize": LoopKind.VECTORIZED,
+    "unroll": LoopKind.UNROLLED,
+}
+
+
+def _refuse(what: str, *details: str) -> ProgramError:
+    return ProgramError(explain(what, user_line(), *details))
+
+
+def _index(value: Any, role: str) -> Expr:
+    return ops.as_index(ops.convert_index(value, role))
+
+
+class BufferVar(Arithmetic):
+    """A buffer to read and assign to. One index counts in row-major order. As a value, it is the address."""
+
+    def __init__(self, builder: "IRBuilder", buffer: Buffer) -> None:
+        self._builder, self.buffer, self.dtype = builder, buffer, buffer.dtype
+
+    def asobject(self) -> Expr:
+        return self.buffer.access_ptr("rw")
+
+    def __getitem__(self, index: Any) -> Expr:
+        return self.buffer.vload(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(value, Arithmetic) and ops.convert(value).dtype != self.dtype and not ops.convert(value).is_index:
+            given = ops.convert(value).dtype
+            raise _refuse(f"{self.buffer.name} holds {self.dtype}, but is given {given}", "Convert it with .astype().")
+        self._builder.emit(self.buffer.vstore(index, value))
+
+    __iter__ = None
+
+
+class IRBuilder:
+    """Collects statements. `get` returns them as one."""
+
+    def __init__(self) -> None:
+        # In each open scope: statements, and functions that wrap all that follows them there.
+        self._scopes: list[list[Stmt | Callable[[Stmt], Stmt]]] = [[]]
+
+    def emit(self, stmt: Any) -> None:
+        """Add a statement, or an expression to evaluate for its effect."""
+        self._scopes[-1].append(stmt if isinstance(stmt, Stmt) else Evaluate(ops.convert(stmt)))
+
+    def _close(self) -> Stmt:
+        following: list[Stmt] = []
+        for item in reversed(self._scopes.pop()):
+            following = [item, *following] if isinstance(item, Stmt) else [item(sequence(following))]
+        return sequence(following)
+
+    @contextlib.contextmanager
+    def _scope(self, wrap: Callable[[Stmt], Stmt], value: Any = None) -> Iterator[Any]:
+        self._scopes.append([])
+        yield value
+        self.emit(wrap(self._close()))
+
+    def new_scope(self) -> contextlib.AbstractContextManager[None]:
+        """Limit the allocations and attributes made inside to the statements inside."""
+        return self._scope(lambda body: body)
+
+    def for_range(
+        self, begin: Any, end: Any, name: str = "i", dtype: Any = None, kind: str = "serial"
+    ) -> contextlib.AbstractContextManager[Var]:
+        """Loop from `begin` up to `end`. `kind` is serial, parallel, vectorize or unroll."""
+        if kind not in _KINDS:
+            raise _refuse(f"unknown kind of loop {kind!r}", f"The kinds are: {', '.join(_KINDS)}.")
+        var, start = Var(name, dtype or "int32"), _index(begin, "a loop's start")
+        if not var.is_index:
+            raise _refuse(f"a loop counts in int32 or int64, not {var.dtype}")
+        extent, origin = _index(end, "a loop's end") - start, user_line()
+        return self._scope(lambda body: For(var, start, extent, body, _KINDS[kind], origin=origin), var)
+
+    def while_loop(self, condition: Any) -> contextlib.AbstractContextManager[None]:
+        """Loop while a condition holds."""
+        return self._scope(functools.partial(While, ops.cast("bool", condition)))
+
+    def if_scope(self, cond: Any) -> contextlib.AbstractContextManager[None]:
+        """Run the statements inside only if a condition holds."""
+        return self._scope(functools.partial(If, ops.cast("bool", cond)))
+
+    def else_scope(self) -> contextlib.AbstractContextManager[None]:
+        """Run the statements inside only if the `if_scope` just before did not run."""
+        previous = self._scopes[-1][-1] if self._scopes[-1] else None
+        if not isinstance(previous, If) or previous.otherwise is not None:
+            raise _refuse("else_scope must come straight after an if_scope")
+        self._scopes[-1].pop()
+        return self._scope(lambda body: replace(previous, otherwise=body))
+
+    def let(self, var_name: str, value: Any) -> Var:
+        """Evaluate a value once, and name it for the rest of the scope."""
+        expr = ops.convert(value)
+        var = Var(var_name, expr.dtype, holds_data=not expr.is_index)
+        self._scopes[-1].append(functools.partial(Let, var, expr))
+        return var
+
+    def allocate(self, dtype: Any, shape: Any, name: str = "buf", scope: str = "") -> BufferVar:
+        """Allocate a buffer for the rest of the scope."""
+        buffer = Buffer(name, ops.convert_shape(shape, name), dtypes.canonical(dtype), scope or "global")
+        self._scopes[-1].append(functools.partial(Allocate, (buffer,)))
+        return BufferVar(self, buffer)
+
+    def buffer_ptr(self, buf: Buffer) -> BufferVar:
+        """Make a buffer assignable."""
+        if not isinstance(buf, Buffer):
+            raise _refuse(f"{buf!r} is not a buffer")
+        return BufferVar(self, buf)
+
+    def scope_attr(self, node: Any, attr_key: str, value: Any) -> None:
+        """For the rest of the scope, launch threads (`thread_extent`, `virtual_thread`) or `pragma_import_llvm`."""
+        origin = user_line()
+        if attr_key == "pragma_import_llvm":
+            once = functools.partial(For, Var("imports"), ZERO, ONE, pragmas={"import_llvm": str(value)}, origin=origin)
+            self._scopes[-1].append(once)
+            return
+        if attr_key not in ("thread_extent", "virtual_thread") or getattr(node, "thread_tag", "") not in THREAD_TAGS:
+            raise _refuse(
+                f"unsupported attribute {attr_key!r}",
+                "Give a te.thread_axis its thread_extent or virtual_thread, or use pragma_import_llvm.",
+            )
+        extent = _index(value, "a number of threads")
+        launch = functools.partial(
+            For, node.var, ZERO, extent, kind=LoopKind.THREAD, origin=origin, thread=node.thread_tag
+        )
+        self._scopes[-1].append(launch)
+
+    def get(self) -> Stmt:
+        """Return all that was emitted, and start afresh."""
+        if len(self._scopes) != 1:
+            raise _refuse("get() is called inside a scope that is still open")
+        body, self._scopes = self._close(), [[]]
+        return body
+
+
+def create() -> IRBuilder:
+    """Return an empty builder."""
+    return IRBuilder()
