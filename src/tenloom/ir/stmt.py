@@ -249,6 +249,8 @@ class Requirement:
 
 # The attribute of a function whose accesses are known to be in bounds and free of races already.
 PROVED_SAFE = "tenloom.proved_safe"
+# The attribute of a block that such a proof does not cover, since a user wrote its statements.
+HAND_WRITTEN = "tenloom.hand_written"
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tenloom.analysis.verify import verify
 from tenloom.base.context import PassContext
 from tenloom.base.limits import deep_recursion
 from tenloom.ir.stmt import IRModule, PrimFunc
@@ -11,6 +10,7 @@ from tenloom.passes.accumulators import promote_accumulators
 from tenloom.passes.blocks import remove_blocks
 from tenloom.passes.flatten import flatten_buffers
 from tenloom.passes.guards import tighten_loops
+from tenloom.passes.intake import admit
 from tenloom.passes.lanes import privatize_lanes, resolve_vector_loops
 from tenloom.passes.simplify import simplify
 from tenloom.passes.storage import share_storage
@@ -51,7 +51,7 @@ PASSES = (
 @deep_recursion()
 def lower_function(function: PrimFunc, machine: Machine) -> PrimFunc:
     """Verify a function and run the passes on it."""
-    verify(function)
+    function = admit(function)
     context = PassContext.current()
     for step in PASSES:
         if step.opt_level == 0 or context._enables(step.name, step.opt_level):

@@ -1,0 +1,1 @@
+"""What each operator computes, and nothing about how."""
