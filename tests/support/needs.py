@@ -1,0 +1,26 @@
+"""Tools that not every machine has. Without one, a test skips; in CI, which installs them all, it fails."""
+
+import importlib
+import importlib.util
+import os
+import shutil
+
+import pytest
+
+
+def _missing(what):
+    if os.environ.get("CI"):
+        pytest.fail(f"{what} is not installed, and CI skips nothing; add it to .ci/run")
+    pytest.skip(f"needs {what}")
+
+
+def needs_program(name):
+    """The path of a program. Call this inside the test or fixture that runs it."""
+    return shutil.which(name) or _missing(f"the program {name}")
+
+
+def needs_package(name):
+    """An imported package. Call this inside the test or fixture that uses it."""
+    if importlib.util.find_spec(name) is None:
+        _missing(f"the package {name}")
+    return importlib.import_module(name)
