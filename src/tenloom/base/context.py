@@ -8,6 +8,8 @@ from typing import Any
 from tenloom.base.errors import TenloomError
 
 _OPTIONS: dict[str, Any] = {
+    "relay.FuseOps.max_depth": 256,
+    "tir.add_lower_pass": (),
     "tir.disable_vectorize": False,
 }
 
@@ -18,8 +20,8 @@ class PassContext:
     """Selects which optional passes run, and configures them.
 
     A pass runs if it is in `required_pass`, or if its level is at most `opt_level` and it is not in
-    `disabled_pass`. Each of `instruments` may define `run_before_pass(module, info)` and
-    `run_after_pass(module, info)`.
+    `disabled_pass`. Each of `instruments` may define `enter_pass_ctx()`, `exit_pass_ctx()`,
+    `should_run(module, info)`, `run_before_pass(module, info)` and `run_after_pass(module, info)`.
     """
 
     def __init__(
@@ -54,9 +56,28 @@ class PassContext:
             return True
         return level <= self.opt_level and name not in self.disabled_pass
 
+    def _notify(self, event: str, *args: Any) -> list[Any]:
+        return [getattr(each, event)(*args) for each in self.instruments if hasattr(each, event)]
+
+    def override_instruments(self, instruments: Iterable[Any] | None) -> None:
+        """Replace the instruments of a context that has been entered."""
+        self._notify("exit_pass_ctx")
+        self.instruments = list(instruments or ())
+        self._notify("enter_pass_ctx")
+
+    @staticmethod
+    def list_configs() -> dict[str, Any]:
+        """Return each option with its default."""
+        return dict(_OPTIONS)
+
     def __enter__(self) -> "PassContext":
+        self._notify("enter_pass_ctx")
         _entered.set((*_entered.get(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
         _entered.set(_entered.get()[:-1])
+        self._notify("exit_pass_ctx")
+
+    def __repr__(self) -> str:
+        return f"PassContext({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
