@@ -8,6 +8,7 @@ from tenloom.ir.expr import Expr as _Expr
 from tenloom.ir.functions import *  # noqa: F403
 from tenloom.te.axis import IterVar, reduce_axis, size_var, var
 from tenloom.te.define import compute, placeholder
+from tenloom.te.prim_func import create_prim_func
 from tenloom.te.reduction import comm_reducer, max, min, sum
 from tenloom.te.schedule import Schedule, create_schedule
 from tenloom.te.stage import Stage
@@ -30,6 +31,7 @@ __all__ = [
     "comm_reducer",
     "compute",
     "const",
+    "create_prim_func",
     "create_schedule",
     "max",
     "min",
