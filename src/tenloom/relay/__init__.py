@@ -1,0 +1,29 @@
+"""Models as typed graphs of operators."""
+
+from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, const, layer, var
+from tenloom.relay.operator import Operator, get_operator, operator
+from tenloom.relay.types import Any, FuncType, TensorType, TupleType
+from tenloom.relay.visit import bind, free_vars
+
+__all__ = [
+    "Any",
+    "Call",
+    "Constant",
+    "Expr",
+    "FuncType",
+    "Function",
+    "If",
+    "Operator",
+    "TensorType",
+    "Tuple",
+    "TupleGetItem",
+    "TupleType",
+    "Var",
+    "bind",
+    "const",
+    "free_vars",
+    "get_operator",
+    "layer",
+    "operator",
+    "var",
+]
