@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.base.errors import ProgramError
+from tenloom.base.errors import ProgramError, explain, user_line
 
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -26,11 +26,11 @@ def canonical(dtype: Any) -> str:
         name = _ALIASES.get(dtype, dtype)
     else:
         try:
-            name = np.dtype(dtype).name
-        except TypeError:
+            name = "None" if dtype is None else np.dtype(dtype).name  # To NumPy, None is float64.
+        except (TypeError, ValueError):
             name = repr(dtype)
     if name not in BITS:
-        raise ProgramError(f"unknown dtype {name!r}. The dtypes are: {', '.join(BITS)}.")
+        raise ProgramError(explain(f"unknown dtype {name!r}", user_line(), f"The dtypes are: {', '.join(BITS)}."))
     return name
 
 
@@ -64,6 +64,11 @@ def wrap(value: int, dtype: str) -> int:
         return int(value != 0)
     low, high = integer_range(dtype)
     return (value - low) % (high - low + 1) + low
+
+
+def truncation_type(dtype: str) -> str:
+    """Return the dtype at whose limits a float saturates on its way to an integer dtype. It then wraps."""
+    return dtype if BITS[dtype] >= 32 else "int32"
 
 
 def largest_float(dtype: str) -> float:

@@ -13,5 +13,9 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        if error.filename != str(scratch):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None  # The caller knows only this name.
     finally:
         scratch.unlink(missing_ok=True)

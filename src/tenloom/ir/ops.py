@@ -50,6 +50,10 @@ def const(value: Any, dtype: Any = None) -> Expr:
     """Return a constant. Without a dtype, an int is int32 if it fits and a float is float32."""
     if isinstance(value, IntImm | FloatImm):
         return value if dtype is None else const(value.value, dtype)
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if not isinstance(value, numbers.Real | np.generic) or isinstance(value, np.flexible):
+        raise _refuse(f"{value!r} is not a number, so it cannot be a constant", "Convert an expression with .astype().")
     if dtype is None:
         if isinstance(value, np.generic):
             dtype = value.dtype
@@ -63,7 +67,7 @@ def const(value: Any, dtype: Any = None) -> Expr:
     if dtype in dtypes.FLOATS:
         return FloatImm(dtype, value)
     low, high = dtypes.integer_range(dtype)
-    if not low <= value <= high:
+    if not low <= (value.item() if isinstance(value, np.generic) else value) <= high:
         raise _refuse(f"the constant {value} does not fit {dtype}", f"Its range is {low} to {high}.")
     return IntImm(dtype, int(value))
 
@@ -73,7 +77,8 @@ def convert(value: Any) -> Expr:
     if isinstance(value, Arithmetic):
         return value.asobject()
     if is_scalar(value):
-        return const(value)
+        # NumPy gives these two to plain numbers, so `x / np.sqrt(2)` must not widen x.
+        return const(value.item() if isinstance(value, np.float64 | np.int64) else value)
     raise _refuse(f"{value!r} is not a scalar expression", "Use a number, an axis or an element of a tensor.")
 
 
@@ -92,7 +97,8 @@ def convert_shape(shape: Any, name: str) -> tuple[Expr, ...]:
         raise _refuse(f"{name} has {len(sizes)} dimensions, and the limit is {MAX_RANK}")
     extents = []
     for size in sizes:
-        extent = convert_index(int(size) if isinstance(size, float) else size, f"a size of {name}")
+        is_real = isinstance(size, float | np.floating) and np.isfinite(size)
+        extent = convert_index(int(size) if is_real else size, f"a size of {name}")
         if not extent.is_index or extent.reads:
             raise _refuse(f"the size `{extent}` of {name} depends on data", "Use constants and te.var.")
         if isinstance(extent, IntImm) and extent.value < 0:
@@ -162,9 +168,8 @@ def _drop_identity(expr: Expr) -> Expr:
 def cast(dtype: Any, value: Any) -> Expr:
     """Convert a value to a dtype. A float becomes an integer by truncation."""
     dtype = dtypes.canonical(dtype)
-    if type(value) is float and dtype in dtypes.FLOATS:
-        return FloatImm(dtype, value)  # Rounded once, not by way of float32.
-    expr = convert(value)
+    # A plain float is rounded once, not by way of float32.
+    expr = FloatImm("float64", value) if isinstance(value, float) else convert(value)
     return expr if expr.dtype == dtype else fold(node("cast", dtype, expr))
 
 

@@ -52,7 +52,7 @@ APPROXIMATE: dict[str, Callable[..., Any]] = {
     "log1p": np.log1p,
     "tanh": np.tanh,
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sin": np.sin,
     "cos": np.cos,
@@ -128,11 +128,22 @@ INDEX_OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _truncate(value: Any, dtype: str) -> Any:
+    """Round floats towards zero. Those out of range saturate, and NaN gives zero."""
+    low, high = dtypes.integer_range(dtype)
+    above = value >= float(high + 1)
+    whole = np.where(above | np.isnan(value), 0, np.maximum(value, float(low))).astype(dtype)
+    return np.where(above, np.array(high, dtype), whole)
+
+
 def convert(value: Any, dtype: str) -> Any:
     """Convert a NumPy value, or an exact index, to a dtype."""
     if type(value) is int and dtype not in dtypes.FLOATS:
         return dtypes.to_numpy(dtype).type(dtypes.wrap(value, dtype))
-    return np.asarray(value).astype(dtypes.to_numpy(dtype))[()]
+    array = np.asarray(value)
+    if dtype in dtypes.INTEGERS and array.dtype.kind not in "biu":
+        array = _truncate(array.astype(np.float64), dtypes.truncation_type(dtype))
+    return array.astype(dtypes.to_numpy(dtype))[()]
 
 
 def apply(op: str, dtype: str, *values: Any) -> Any:

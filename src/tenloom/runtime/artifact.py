@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from tenloom.base.errors import FormatError
 from tenloom.runtime.signature import Fault, Parameter, Signature
 
-# Covers the layout above and the calling convention in `docs/architecture.md`.
+# Covers the layout above and the calling convention in `docs/runtime.md`.
 FORMAT_VERSION = 1
 
 _MAGIC = b"\x89TENLOOM-KERNELS\n"
@@ -87,6 +87,6 @@ def find_artifacts(data: bytes, origin: str) -> Iterator[Artifact]:
                 f"{origin} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade Tenloom."
             )
         position = start + text_size + code_size
-        if hashlib.sha256(data[start:position]).digest() != digest:
+        if version < 1 or position > len(data) or hashlib.sha256(data[start:position]).digest() != digest:
             raise FormatError(f"{origin} is damaged or cut short: its checksum does not match. Export it again.")
         yield _decoded(data[start : start + text_size], data[start + text_size : position])

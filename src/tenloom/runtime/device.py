@@ -17,6 +17,10 @@ class Device:
     device_type: int
     device_id: int = 0
 
+    def __post_init__(self) -> None:
+        if self.device_type not in _NAMES:
+            raise _unknown(self.device_type)
+
     @property
     def exist(self) -> bool:
         """Whether arrays and kernels can use this device."""
@@ -28,6 +32,10 @@ class Device:
 
     def __repr__(self) -> str:
         return f"{_NAMES[self.device_type]}({self.device_id})"
+
+
+def _unknown(name: object) -> TargetError:
+    return TargetError(explain(f"unknown device {name!r}", user_line(), f"The devices are: {', '.join(_TYPES)}."))
 
 
 def require(dev: Device) -> Device:
@@ -49,7 +57,5 @@ def device(dev_type: object, dev_id: int = 0) -> Device:
     word = _NAMES.get(dev_type, "") if isinstance(dev_type, int) else str(dev_type).strip().partition(" ")[0]
     name = _ALIASES.get(word, word)
     if name not in _TYPES:
-        raise TargetError(
-            explain(f"unknown device {dev_type!r}", user_line(), f"The devices are: {', '.join(_TYPES)}.")
-        )
+        raise _unknown(dev_type)
     return Device(_TYPES[name], dev_id)

@@ -37,21 +37,31 @@ def relabel(capsule: Any, old: int, new: int) -> bool:
 
 class _Exporter:
     def __init__(self, source: Any) -> None:
-        self._source, self.is_bfloat = source, False
+        self._source, self.is_bfloat, self.has_flags = source, False, True
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._source if is_capsule(self._source) else self._source.__dlpack__(**options)
         self.is_bfloat = relabel(capsule, _BFLOAT, _UINT)
+        self.has_flags = _capsule_name(capsule) != b"dltensor"
         return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CPU, 0
 
 
+class _Writable:
+    def __init__(self, array: np.ndarray[Any, Any]) -> None:
+        self._owner = array
+        self.__array_interface__ = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+
+
 def view(source: Any) -> np.ndarray[Any, Any]:
     """Return a NumPy array over the memory of a DLPack array or capsule on the CPU."""
     exporter = _Exporter(source)
     array = np.from_dlpack(exporter)
+    if not exporter.has_flags:
+        # The older structure cannot say "read-only". NumPy assumes that it is, and its exporters that it is not.
+        array = np.asarray(_Writable(array))
     return array.view(dtypes.to_numpy("bfloat16")) if exporter.is_bfloat else array
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tenloom.base.errors import TenloomError
+from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
 from tenloom.base.files import replacing
 from tenloom.runtime import llvm
 from tenloom.runtime.artifact import Artifact
@@ -43,6 +43,10 @@ def create_shared(output: Any, objects: Any, options: Sequence[str] | None = Non
 
 def export(artifacts: Sequence[Artifact], path: Path, link: Callable[..., Any] | None, options: dict[str, Any]) -> None:
     """Write a library, in the form that the path's suffix names."""
+    if link is None and (unknown := options.keys() - {"cc", "options"}):
+        raise ArgumentError(
+            explain(f"export_library has no option {min(unknown)}=", user_line(), "The options are cc= and options=.")
+        )
     objects = {f"kernels{position}.o": object_file(artifact) for position, artifact in enumerate(artifacts)}
     if link is None and path.suffix in (".o", ".tar"):
         if options or (path.suffix == ".o" and len(objects) > 1):
@@ -50,7 +54,7 @@ def export(artifacts: Sequence[Artifact], path: Path, link: Callable[..., Any] |
         with replacing(path) as scratch:
             scratch.write_bytes(objects["kernels0.o"] if path.suffix == ".o" else _archive(objects))
         return
-    if link is None and "cc" not in options and arch_of(artifacts[0].triple) != host().arch:
+    if link is None and not options.get("cc") and arch_of(artifacts[0].triple) != host().arch:
         raise TenloomError(f"this code is for {artifacts[0].triple}. Pass its linker as cc=, or export a .o or .tar.")
     with tempfile.TemporaryDirectory() as folder:
         for name, code in objects.items():

@@ -44,10 +44,10 @@ class NDArray:
 
     def copyfrom(self, source_array: Any) -> NDArray:
         """Fill this array from one of the same shape, converting its dtype."""
-        source = source_array._data if isinstance(source_array, NDArray) else np.asarray(source_array)
+        source = as_numpy(source_array)
         if source.shape != self.shape:
             raise ArgumentError(
-                explain(f"cannot copy the shape {source.shape} into the shape {self.shape}", user_line())
+                explain(f"cannot copy the shape {source.shape} into the shape {self.shape}", user_line(), "Reshape it.")
             )
         self._data[...] = source
         return self
@@ -76,6 +76,12 @@ class NDArray:
         return str(self._data)
 
 
+def as_numpy(value: Any) -> np.ndarray[Any, Any]:
+    """View any kind of array as a NumPy array. Numbers and nested lists are copied."""
+    foreign = hasattr(value, "__dlpack__") and not isinstance(value, NDArray | np.ndarray)
+    return dlpack.view(value) if foreign else np.asarray(value)
+
+
 def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> NDArray:
     """Return an array with unset contents, aligned to a cache line."""
     sizes = list(shape) if isinstance(shape, Iterable) else [shape]
@@ -90,10 +96,13 @@ def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> N
 
 def array(arr: Any, device: Device | None = None) -> NDArray:
     """Return a copy of an array, with its shape and dtype."""
-    source = np.asarray(arr)
+    source = as_numpy(arr)
     return empty(source.shape, source.dtype, device).copyfrom(source)
 
 
 def from_dlpack(dltensor: Any) -> NDArray:
     """Return an array that shares the memory of a DLPack array or capsule."""
+    if not (dlpack.is_capsule(dltensor) or hasattr(dltensor, "__dlpack__")):
+        what = f"a {type(dltensor).__name__} is not a DLPack array"
+        raise ArgumentError(explain(what, user_line(), "Use nd.array to copy it."))
     return NDArray(dlpack.view(dltensor), cpu())

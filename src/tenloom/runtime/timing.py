@@ -1,13 +1,14 @@
 """Timing compiled functions."""
 
 import math
+import numbers
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tenloom.base.errors import ArgumentError
+from tenloom.base.errors import ArgumentError, explain, user_line
 
 
 class BenchmarkResult:
@@ -36,8 +37,11 @@ def evaluator(
     function: Callable[..., Any], number: int, repeat: int, min_repeat_ms: float
 ) -> Callable[..., BenchmarkResult]:
     """Return a function that times `function` on the arguments that it is given."""
-    if number < 1 or repeat < 1 or min_repeat_ms < 0:
-        raise ArgumentError("number and repeat must be at least 1, and min_repeat_ms cannot be negative")
+    if not all(isinstance(count, numbers.Integral) and count >= 1 for count in (number, repeat)):
+        what = f"cannot time with number={number!r} and repeat={repeat!r}"
+        raise ArgumentError(explain(what, user_line(), "Both must be whole numbers, at least 1."))
+    if not 0 <= min_repeat_ms < math.inf:
+        raise ArgumentError(explain(f"min_repeat_ms is {min_repeat_ms}", user_line(), "Give zero or a finite time."))
 
     def measure(*args: Any) -> BenchmarkResult:
         function(*args)

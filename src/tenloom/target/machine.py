@@ -3,6 +3,7 @@
 import difflib
 import functools
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,11 @@ MAX_THREADS = 256
 CACHE_LINE_BYTES = 64
 
 _ARCH_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
+# What may follow the architecture. LLVM aborts on some other systems, and some have 32-bit pointers.
+_PLATFORM = re.compile(
+    r"(-(unknown|pc|apple|none|redhat|suse|alpine|conda|poky|w64))?"
+    r"-(linux|darwin|macosx?|ios|freebsd|windows|none)[0-9.]*(-(gnu|musl|android[0-9]*|msvc|elf))?"
+)
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
@@ -132,6 +138,8 @@ def describe(triple: str | None, cpu: str | None, attributes: Sequence[str], cor
     machine = host()
     triple = triple or machine.triple
     arch = _supported_arch(triple)
+    if triple != machine.triple and not _PLATFORM.fullmatch(triple, len(triple.partition("-")[0])):
+        raise TargetError(explain(f"unsupported triple {triple!r}", user_line(), f"Write it like {arch}-linux-gnu."))
     if cpu == "native" and arch != machine.arch:
         raise TargetError(explain(f"-mcpu=native does not apply to {triple}", user_line(), "Name the CPU."))
     if cpu not in (None, "native") or arch != machine.arch:

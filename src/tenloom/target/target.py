@@ -16,6 +16,10 @@ _KEYS = {
     "cuda": ["cuda", "gpu"],
     "opencl": ["opencl", "gpu"],
 }
+_GPU_LIMITS = {
+    "cuda": {"max_num_threads": 1024, "thread_warp_size": 32},
+    "opencl": {"max_num_threads": 256, "thread_warp_size": 1},
+}
 
 
 def _list(value: Any) -> list[str]:
@@ -80,7 +84,7 @@ class Target:
             raise _refuse(f"{target!r} is not a target", 'Pass a string such as "llvm".')
         options = _parse(target) if isinstance(target, str) else dict(target)
         kind = options.pop("kind", "")
-        if kind not in _KEYS:
+        if not isinstance(kind, str) or kind not in _KEYS:
             raise _refuse(f"unknown kind of target {kind!r}", f"The kinds are: {', '.join(_KEYS)}.")
         inherited = options.pop("host", None)
         self.kind = TargetKind(kind)
@@ -100,6 +104,36 @@ class Target:
     def model(self) -> str:
         """A label for the device, which tuning records are filed under."""
         return str(self.attrs.get("model", "unknown"))
+
+    @property
+    def mattr(self) -> list[str]:
+        """The features that `-mattr` turns on and off."""
+        return list(self.attrs.get("mattr", ()))
+
+    @property
+    def device_name(self) -> str:
+        """The value of `-device`, or an empty string."""
+        return str(self.attrs.get("device", ""))
+
+    @property
+    def libs(self) -> list[str]:
+        """The vendor libraries that kernels call. There are none, since every kernel is generated."""
+        return []
+
+    @property
+    def max_num_threads(self) -> int:
+        """The most threads in a GPU's block."""
+        return self._gpu_limit("max_num_threads")
+
+    @property
+    def thread_warp_size(self) -> int:
+        """How many of a GPU's threads run in step."""
+        return self._gpu_limit("thread_warp_size")
+
+    def _gpu_limit(self, name: str) -> int:
+        if self.kind.name not in _GPU_LIMITS:
+            raise AttributeError(f"{name} describes a GPU, and {self.kind.name} targets are CPUs")
+        return int(self.attrs.get(name, _GPU_LIMITS[self.kind.name][name]))
 
     @property
     def machine(self) -> Machine:
@@ -142,6 +176,8 @@ def _converted(options: Mapping[str, Any], known: Mapping[str, Callable[[Any], A
         name = _RENAMED.get(given, given)
         if name in _RETIRED_SWITCHES and str(value).lower() in ("0", "false"):
             continue
+        if name == "libs":
+            raise _refuse(f"-libs={value} is not supported", "Every kernel is generated, so leave the option out.")
         if name not in known:
             raise _refuse(f"unsupported target option -{name}", f"The options are: -{', -'.join(known)}.")
         try:

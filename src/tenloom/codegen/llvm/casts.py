@@ -107,6 +107,16 @@ def _narrow_to_odd(builder: Builder, value: Value) -> Value:
     return conversion(builder, "fptrunc", conversion(builder, "bitcast", sticky, "float64"), "float32")
 
 
+def _truncate(builder: Builder, value: Value, dtype: str) -> Value:
+    """Convert a float to an integer, saturating. LLVM's own intrinsic for this goes lane by lane on x86."""
+    low, high = dtypes.integer_range(dtype)
+    whole = conversion(builder, "fptosi" if low else "fptoui", value, dtype)
+    for test, limit, instead in (("ole", low, low), ("oge", high + 1, high), ("uno", 0, 0)):
+        beyond = instruction(builder, f"fcmp {test}", value, limit, "bool")
+        whole = select(builder, beyond, constant(instead, dtype), whole)
+    return whole
+
+
 def cast(builder: Builder, value: Value, dtype: str) -> Value:
     """Convert a value to a dtype."""
     source = value.dtype
@@ -126,10 +136,7 @@ def cast(builder: Builder, value: Value, dtype: str) -> Value:
             )
         return rounded(builder, value._replace(dtype=dtype))
     if from_float:
-        wide = dtype if dtypes.BITS[dtype] >= 32 else "int32"
-        whole = conversion(builder, "fptosi" if wide in dtypes.SIGNED else "fptoui", value, wide)
-        # Out of range the result is unspecified, but it must not poison what uses it.
-        return cast(builder, whole._replace(ref=builder.pure(f"freeze {whole.typed}")), dtype)
+        return cast(builder, _truncate(builder, value, dtypes.truncation_type(dtype)), dtype)
     if value.type == type_of(dtype, value.lanes):
         return value._replace(dtype=dtype)
     if dtypes.BITS[source] > dtypes.BITS[dtype]:

@@ -124,9 +124,8 @@ def _moderate_exp(x: _Number) -> _Number:
 def _exp(x: _Number) -> _Number:
     # Underflowing is very slow on some CPUs, so results that are zero anyway are not computed.
     vanishes = x < -104
-    if not _scales_in_hardware(x):
-        x = x.unless(x > 89, 89).unless(vanishes, 0)
-    return _moderate_exp(x).unless(vanishes, 0)
+    x = x.unless(x > 89, 89)
+    return _moderate_exp(x if _scales_in_hardware(x) else x.unless(vanishes, 0)).unless(vanishes, 0)
 
 
 def _log(x: _Number) -> _Number:
@@ -188,8 +187,10 @@ def apply(builder: Builder, name: str, x: Value, *rest: Value) -> Value:
     if name == "rsqrt":
         return values.instruction(builder, "fdiv", one, values.intrinsic(builder, "sqrt", x))
     if name == "sigmoid":
-        decay = apply(builder, "exp", values.instruction(builder, "fmul", x, -1))
-        return values.instruction(builder, "fdiv", one, values.instruction(builder, "fadd", decay, one))
+        # With exp(-|x|), which cannot overflow, tiny results keep their digits.
+        decay = apply(builder, "exp", values.intrinsic(builder, "copysign", x, constant(-1, x.dtype)))
+        share = values.select(builder, values.instruction(builder, "fcmp olt", x, 0, "bool"), decay, one)
+        return values.instruction(builder, "fdiv", share, values.instruction(builder, "fadd", decay, one))
     if name in _FLOAT32 and x.dtype != "float64":
         return _FLOAT32[name](_Number(builder, x._replace(dtype="float32"))).value._replace(dtype=x.dtype)
     return _library_call(builder, name, [x, *rest])
