@@ -3,100 +3,170 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tenloom.arith.analyzer import Analyzer, negated
 from tenloom.ir import ops
-from tenloom.ir.expr import TRUE, ZERO, Expr, Load, Pointer, Var
-from tenloom.ir.stmt import NOTHING, Allocate, Block, Buffer, For, If, Let, Range, Stmt, Store, View, While
-from tenloom.ir.visit import children, own_expressions, substitute
+from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Load, Pointer, Var
+from tenloom.ir.stmt import (
+    NOTHING,
+    Allocate,
+    Block,
+    Buffer,
+    BufferRegion,
+    For,
+    If,
+    Let,
+    PrimFunc,
+    Range,
+    Stmt,
+    Store,
+    View,
+    While,
+)
+from tenloom.ir.visit import children, map_children, own_expressions, rewrite, rewrite_loads, substitute
 
 Cell = tuple[Buffer, tuple[Expr, ...]]
+
+# A number that only running the program would tell.
+_UNKNOWN = ops.as_index(Load(Buffer("unknown", (), "int64"), ()))
 
 
 @dataclass(frozen=True, eq=False)
 class Place:
-    """A point of a program: the loops around it, and what its names stand for."""
+    """A point of a program: the loops around it, and what its names stand for.
 
-    # What is known, as a start and the loops and conditions to add to it, since that is slow and seldom needed.
-    known: Analyzer | Place
+    A `While` counts as a loop of unknown length, and a `Let` that reads memory as one step at an unknown value.
+    """
+
+    outer: Place | Analyzer  # The place around this one, or what is known at the start.
     learned: For | Expr | None = None
-    loops: tuple[For, ...] = ()
+    fork: If | None = None  # The choice whose two branches are the places directly inside this one.
+    loops: tuple[For, ...] = ()  # Resolved copies, shared by exactly the places inside one loop.
+    owners: tuple[Stmt, ...] = ()  # The statement that each loop stands for.
     conditions: tuple[Expr, ...] = ()
     blocks: tuple[Block, ...] = ()
     values: Mapping[Var, Expr] = field(default_factory=dict)
+    fetched: Mapping[Var, Expr] = field(default_factory=dict)  # The lets that read memory.
     views: Mapping[Buffer, tuple[Buffer, tuple[Range, ...]]] = field(default_factory=dict)
     homes: Mapping[Buffer, int] = field(default_factory=dict)  # How many loops lie outside each allocation.
-    repeats: bool = False  # Whether a `While` is around it.
+
+    @staticmethod
+    def at_entry(function: PrimFunc) -> Place:
+        """Return the place of a function's body."""
+        sizes = [extent for param in function.params if isinstance(param, Buffer) for extent in param.shape]
+        return Place(Analyzer().with_sizes(sizes).assuming(*(each.condition for each in function.requirements)))
 
     @functools.cached_property
     def analyzer(self) -> Analyzer:
         """What is known here."""
-        outside = self.known if isinstance(self.known, Analyzer) else self.known.analyzer
+        outside = self.outer if isinstance(self.outer, Analyzer) else self.outer.analyzer
         if isinstance(self.learned, For):
             return outside.within(self.learned.var, self.learned.min, self.learned.extent)
         return outside if self.learned is None else outside.assuming(outside.simplify(self.learned))
 
+    def lineage(self) -> list[Place]:
+        """Return the places from the outermost to this one."""
+        chain = [self]
+        while isinstance(outer := chain[-1].outer, Place):
+            chain.append(outer)
+        return chain[::-1]
+
+    def at_depth(self, depth: int) -> Place:
+        """Return the place just inside the first `depth` loops."""
+        return next(place for place in self.lineage() if len(place.loops) == depth)
+
     def resolved(self, expr: Expr) -> Expr:
-        """Return an expression without the variables of blocks, views and lets."""
+        """Return an expression in terms of the loops' variables."""
         return substitute(expr, self.values)
 
-    def over(self, loop: For) -> Place:
+    def expanded(self, expr: Expr) -> Expr:
+        """Like `resolved`, but also spell out the lets that read memory, and look beneath views."""
+        return self._beneath_views(substitute(self.resolved(expr), self.fetched))
+
+    def _beneath_views(self, expr: Expr) -> Expr:
+        if not self.views:
+            return expr
+        return rewrite_loads(expr, lambda load: load.moved(*self.cell(load.source, load.indices)))
+
+    def _derived(self, learned: For | Expr | None = None, fork: If | None = None, **changes: Any) -> Place:
+        return replace(self, outer=self, learned=learned, fork=fork, **changes)
+
+    def over(self, var: Var, start: Expr, extent: Expr, owner: Stmt = NOTHING) -> Place:
         """Return the place inside a loop."""
-        start, extent = (ops.as_index(self.resolved(end)) for end in (loop.min, loop.extent))
-        loop = loop if start is loop.min and extent is loop.extent else replace(loop, min=start, extent=extent)
-        return replace(self, known=self, learned=loop, loops=(*self.loops, loop))
+        loop = For(var, ops.as_index(self.resolved(start)), ops.as_index(self.resolved(extent)), NOTHING)
+        if isinstance(owner, For):
+            loop = replace(loop, kind=owner.kind, thread=owner.thread, origin=owner.origin)
+        return self._derived(loop, loops=(*self.loops, loop), owners=(*self.owners, owner))
 
     def where(self, condition: Expr) -> Place:
         """Return the place that is reached only if a condition holds."""
         condition = self.resolved(condition)
-        if condition is TRUE:
-            return self
-        return replace(self, known=self, learned=condition, conditions=(*self.conditions, condition))
+        return self if condition is TRUE else self._derived(condition, conditions=(*self.conditions, condition))
 
-    def naming(self, values: Mapping[Var, Expr]) -> Place:
-        """Return the place where variables stand for values."""
+    def _naming(self, values: Mapping[Var, Expr], **changes: Any) -> Place:
         named = {var: self.resolved(ops.as_index(value) if var.is_index else value) for var, value in values.items()}
-        return replace(self, known=self, learned=None, values={**self.values, **named})
+        return self._derived(values={**self.values, **named}, **changes)
 
     def inside(self, stmt: Stmt) -> list[tuple[Stmt, Place]]:
         """Return the statements directly inside `stmt`, which stands here, each with its place."""
         inner = self
         match stmt:
             case For():
-                inner = self.over(stmt)
+                inner = self.over(stmt.var, stmt.min, stmt.extent, stmt)
             case If() if stmt.otherwise is not None:
-                return [(stmt.body, self.where(stmt.condition)), (stmt.otherwise, self.where(negated(stmt.condition)))]
+                fork = self._derived(fork=stmt)
+                return [(stmt.body, fork.where(stmt.condition)), (stmt.otherwise, fork.where(negated(stmt.condition)))]
             case If():
                 inner = self.where(stmt.condition)
             case While():
-                inner = replace(self.where(stmt.condition), repeats=True)
+                inner = self.over(Var("turn"), ZERO, _UNKNOWN, stmt).where(stmt.condition)
+            case Let() if stmt.value.reads:
+                fetched = {**self.fetched, stmt.var: self.expanded(stmt.value)}
+                inner = self.over(stmt.var, _UNKNOWN, ONE, stmt)._derived(fetched=fetched)
             case Let():
-                inner = self.naming({stmt.var: stmt.value})
+                inner = self._naming({stmt.var: stmt.value})
             case Allocate():
-                inner = replace(self.naming({}), homes={**self.homes, **dict.fromkeys(stmt.buffers, len(self.loops))})
+                inner = self._derived(homes={**self.homes, **dict.fromkeys(stmt.buffers, len(self.loops))})
             case View():
                 box = tuple(Range(self.resolved(span.min), self.resolved(span.extent)) for span in stmt.source.region)
-                inner = self.naming(view_sizes(stmt))
-                inner = replace(inner, views={**self.views, stmt.buffer: (stmt.source.buffer, box)})
+                inner = self._naming(view_sizes(stmt), views={**self.views, stmt.buffer: (stmt.source.buffer, box)})
             case Block():
-                inner = self.where(stmt.predicate).naming({axis.var: axis.value for axis in stmt.axes})
-                inner = replace(inner, blocks=(*self.blocks, stmt))
+                values = {axis.var: axis.value for axis in stmt.axes}
+                inner = self.where(stmt.predicate)._naming(values, blocks=(*self.blocks, stmt))
                 if stmt.init is not None:
                     return [(stmt.init, inner.where(is_first_step(stmt))), (stmt.body, inner)]
         return [(child, inner) for child in children(stmt)]
+
+    def map_inside(self, stmt: Stmt, change: Callable[[Stmt, Place], Stmt]) -> Stmt:
+        """Rebuild `stmt`, which stands here, with `change` applied to the statements directly inside it."""
+        inner = iter(self.inside(stmt))
+        return map_children(stmt, lambda child: change(*next(inner)))
 
     def cell(self, buffer: Buffer, indices: Sequence[Expr]) -> Cell:
         """Return the element that an access touches, in the buffer beneath any views."""
         position = [ops.as_index(self.resolved(index)) for index in indices]
         if len(position) != len(buffer.shape):
-            position = _unravelled(position[0], [self.resolved(extent) for extent in buffer.shape])
+            position = _unravelled(_unchecked(position[0]), [self.resolved(extent) for extent in buffer.shape])
         while buffer in self.views:
             buffer, box = self.views[buffer]
             padded = [ZERO] * (len(box) - len(position)) + position[max(0, len(position) - len(box)) :]
             position = [ops.as_index(span.min) + index for span, index in zip(box, padded, strict=True)]
-        return buffer, tuple(position)
+        return buffer, tuple(map(_unchecked, position))
+
+
+def _unchecked(index: Expr) -> Expr:
+    """Look through run-time checks: an access that fails one does not happen."""
+    if not index.reads:
+        return index
+    return rewrite(index, lambda part: ops.as_index(part.args[0]) if part.op == "checked" else part)
+
+
+def shared_place(a: Place, b: Place) -> Place:
+    """Return the innermost place around both of two that one walk found."""
+    return [one for one, other in zip(a.lineage(), b.lineage(), strict=False) if one is other][-1]
 
 
 def _unravelled(position: Expr, shape: Sequence[Expr]) -> list[Expr]:
@@ -186,8 +256,14 @@ def _operands(expr: Expr, place: Place) -> list[tuple[Expr, Place]]:
 
 
 def _through_address(pointer: Pointer, place: Place, stmt: Stmt) -> list[Access]:
-    anywhere = [Var(f"{pointer.source.name}.{dimension}") for dimension in range(len(pointer.source.shape))]
-    for var, extent in zip(anywhere, pointer.source.shape, strict=True):
-        place = place.over(For(var, ZERO, extent, NOTHING))
-    cell = place.cell(pointer.source, anywhere)
-    return [Access(*cell, letter == "w", place, stmt, by_address=True) for letter in pointer.access]
+    whole = BufferRegion(pointer.source, tuple(Range(ZERO, extent) for extent in pointer.source.shape))
+    return [anywhere_in(whole, letter == "w", place, stmt) for letter in pointer.access]
+
+
+def anywhere_in(box: BufferRegion, writes: bool, place: Place, stmt: Stmt) -> Access:
+    """Return an access that may touch any element of a box."""
+    offsets = [Var(f"{box.buffer.name}.{dimension}") for dimension in range(len(box.region))]
+    for var, span in zip(offsets, box.region, strict=True):
+        place = place.over(var, ZERO, span.extent)
+    indices = [span.min + var for var, span in zip(offsets, box.region, strict=True)]
+    return Access(*place.cell(box.buffer, indices), writes, place, stmt, by_address=True)

@@ -5,15 +5,30 @@ or else checked each time it runs.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
 
 from tenloom.arith.analyzer import Analyzer, negated
 from tenloom.arith.linear import Linear, factors, form_of, inequality
 from tenloom.arith.spans import Span, sweep
 from tenloom.base.errors import explain
 from tenloom.ir import ops
-from tenloom.ir.expr import CONDITIONALS, FALSE, TRUE, Expr, IntImm, Load, Source, StringImm, Var, index_const, node
+from tenloom.ir.expr import (
+    CONDITIONALS,
+    FALSE,
+    TRUE,
+    Expr,
+    IntImm,
+    Load,
+    Pointer,
+    Source,
+    StringImm,
+    Var,
+    index_const,
+    node,
+)
 from tenloom.ir.stmt import Range, Requirement
 from tenloom.ir.visit import rebuilt, substitute
 
@@ -28,25 +43,39 @@ class Region:
     analyzer: Analyzer
     axes: Mapping[Var, Range]
     conditions: tuple[Expr, ...] = ()
+    values: Mapping[Var, Expr] = field(default_factory=dict)  # Variables that stand for expressions in the axes.
 
     def over(self, var: Var, span: Range) -> "Region":
         """Add an axis."""
         inner = self.analyzer.within(var, span.min, span.extent)
-        return Region(inner, {**self.axes, var: span}, self.conditions)
+        return replace(self, analyzer=inner, axes={**self.axes, var: span})
 
     def where(self, condition: Expr) -> "Region":
         """Add a condition."""
+        condition = substitute(condition, self.values)
         if condition is TRUE:
             return self
         inner = self.analyzer.assuming(self.analyzer.simplify(condition))
-        return Region(inner, self.axes, (*self.conditions, condition))
+        return replace(self, analyzer=inner, conditions=(*self.conditions, condition))
+
+
+class Wording(NamedTuple):
+    """The parts of a message about an index that is out of range."""
+
+    fault: str  # "reads outside A"
+    subject: str  # "In A[i + 1], index 0"
+    limit: str  # "A has the shape [16]"
+    inside: str  # "A"
 
 
 class AccessChecker:
-    """Checks the accesses of one computation, and collects what it finds."""
+    """Checks the accesses of one computation, and collects what it finds.
 
-    def __init__(self, name: str, line: str) -> None:
-        self._name, self._line = name, line
+    If `sizes` are given, a condition that mentions any other variable is left for run time.
+    """
+
+    def __init__(self, name: str, line: str, sizes: frozenset[Var] | None = None, remedy: str = _REMEDY) -> None:
+        self._name, self._line, self._sizes, self._remedy = name, line, sizes, remedy
         self.faults: list[str] = []
         self.requirements: list[Requirement] = []
 
@@ -73,7 +102,7 @@ class AccessChecker:
                 undecided = region.where(first if expr.op == "and" else negated(first))
                 return rebuilt(expr, [first, self.guard(expr.args[1], undecided)])
             args = [visit(arg) for arg in expr.args]
-            if isinstance(expr, Load):
+            if isinstance(expr, Load) and not isinstance(expr, Pointer):
                 return Load(expr.source, self.guard_indices(expr.source, args, region, "reads"))
             return rebuilt(expr, args)
 
@@ -82,47 +111,56 @@ class AccessChecker:
     def guard_indices(self, source: Source, indices: Sequence[Expr], region: Region, verb: str) -> list[Expr]:
         """Return the indices of one access, each wrapped in a run-time check if it needs one."""
         guarded = []
-        for dimension, (index, extent) in enumerate(zip(indices, source.shape, strict=True)):
-            if not self._settle(source, indices, dimension, region, verb):
-                what = f"{self._name} ({self._line}) {verb} outside {source.name} in dimension {dimension}"
-                index = node("checked", "int64", index, extent, StringImm(what))
+        shape = source.shape if len(indices) == len(source.shape) else [ops.product(source.shape)]
+        for dimension, (index, extent) in enumerate(zip(indices, shape, strict=True)):
+            if not self.settle(index, extent, region, partial(_describe, source, indices, dimension, verb)):
+                index = self.checked(index, extent, f"{verb} outside {source.name} in dimension {dimension}")
             guarded.append(index)
         return guarded
 
-    def _settle(self, source: Source, indices: Sequence[Expr], dimension: int, region: Region, verb: str) -> bool:
-        """Decide an index before the kernel runs, if that is possible."""
-        index, extent, analyzer = indices[dimension], source.shape[dimension], region.analyzer
+    def checked(self, index: Expr, extent: Expr, fault: str) -> Expr:
+        """Return an index that stops the kernel unless it is from 0 up to `extent`."""
+        return node("checked", "int64", index, extent, StringImm(f"{self._name} ({self._line}) {fault}"))
+
+    def settle(self, index: Expr, extent: Expr, region: Region, wording: Callable[[], Wording]) -> bool:
+        """Decide before the kernel runs whether an index is from 0 up to `extent`, if that is possible."""
+        index, extent, analyzer = substitute(index, region.values), substitute(extent, region.values), region.analyzer
         if not index.is_index:
             return False
         position, last = analyzer.form(index), analyzer.form(extent) - 1
         if analyzer.proves(position) and analyzer.proves(last - position):
             return True
-        if any(
-            span.extent.free == frozenset() and not analyzer.proves(form_of(span.extent) - 1)
-            for span in region.axes.values()
-        ):
+        if any(not span.extent.free and analyzer.proves(-form_of(span.extent)) for span in region.axes.values()):
             return True  # Nothing runs.
 
-        what = f"{self._name} {verb} outside {source.name}"
-        access = f"In {Load(source, indices)}, index {dimension}"
-        allowed = f"{source.name} has the shape {list(source.shape)}, so it must be from 0 to {last}"
-        span = _exact_span(position, region)
+        fault, subject, limit, inside = wording()
+        what, allowed = f"{self._name} {fault}", f"{limit}, so it must be from 0 to {last}."
+        span = _exact_span(position, region) if region.axes.keys().isdisjoint(extent.free) else None
         if span is None:
             witness = _find_witness(index, extent, region)
             if witness is not None:
-                self.faults.append(explain(what, self._line, f"{access} is {witness}.", f"{allowed}.", _REMEDY))
+                self.faults.append(explain(what, self._line, f"{subject} is {witness}.", allowed, self._remedy))
             return witness is not None
 
-        reach = f"{access} runs from {span.low} to {span.high}."
         for room in (span.low, last - span.high):
             if analyzer.proves(-room - 1):
-                self.faults.append(explain(what, self._line, reach, f"{allowed}.", _REMEDY))
+                reach = f"{subject} runs from {span.low} to {span.high}."
+                self.faults.append(explain(what, self._line, reach, allowed, self._remedy))
                 break
             if not analyzer.proves(room):
-                empty = [axis.extent <= 0 for axis in region.axes.values()]
-                message = f"{self._name} ({self._line}) needs {inequality(room)} to stay inside {source.name}"
-                self.requirements.append(Requirement(ops.any_of([inequality(room), *empty]), message))
+                condition = ops.any_of([inequality(room), *(axis.extent <= 0 for axis in region.axes.values())])
+                if condition.reads or (self._sizes is not None and not condition.free <= self._sizes):
+                    return False
+                message = f"{self._name} ({self._line}) needs {inequality(room)} to stay inside {inside}"
+                self.requirements.append(Requirement(condition, message))
         return True
+
+
+def _describe(source: Source, indices: Sequence[Expr], dimension: int, verb: str) -> Wording:
+    subject = f"In {Load(source, indices)}, index {dimension}"
+    return Wording(
+        f"{verb} outside {source.name}", subject, f"{source.name} has the shape {list(source.shape)}", source.name
+    )
 
 
 def _exact_span(position: Linear, region: Region) -> Span | None:
@@ -157,10 +195,10 @@ def _edge_points(
 def _find_witness(index: Expr, extent: Expr, region: Region) -> str | None:
     """Look near the edges of the axes for a point where the index is out of range."""
     reached = ops.all_of(region.conditions)
-    points = _edge_points(list(region.axes.items()), {}, index.free | reached.free)
+    points = _edge_points(list(region.axes.items()), {}, index.free | extent.free | reached.free)
     for point in itertools.islice(points, _MOST_WITNESSES):
         value = substitute(index, point)
-        if substitute(reached, point) is TRUE and ops.all_of([value >= 0, value < extent]) is FALSE:
+        if substitute(reached, point) is TRUE and ops.all_of([value >= 0, value < substitute(extent, point)]) is FALSE:
             where = ", ".join(f"{var} = {at}" for var, at in point.items() if var in index.free)
             return f"{value} at {where}" if where else str(value)
     return None

@@ -1,10 +1,79 @@
 """What every function goes through before lowering begins."""
 
-from tenloom.analysis.verify import verify
-from tenloom.ir.stmt import PrimFunc
+import warnings
+from dataclasses import replace
+
+from tenloom.analysis.accesses import Place, accesses, places
+from tenloom.analysis.dependence import is_one_to_one
+from tenloom.analysis.labels import reduction_variables
+from tenloom.analysis.races import RaceWarning, race_at
+from tenloom.analysis.verify import map_unproved, size_variables, verify
+from tenloom.base.errors import ScheduleError
+from tenloom.ir import ops
+from tenloom.ir.expr import ZERO
+from tenloom.ir.stmt import Block, For, LoopKind, PrimFunc, Stmt
+from tenloom.passes.allocations import sink_allocations
+from tenloom.passes.checks import BoundsGuard
+from tenloom.passes.inits import lower_inits
 
 
 def admit(function: PrimFunc) -> PrimFunc:
     """Refuse a function that is wrong, and return it in the form that the passes expect."""
     verify(function)
-    return function
+    sizes = size_variables(function)
+    bounds = BoundsGuard(function.attrs.get("global_symbol", "the function"), sizes)
+
+    def prepare(stmt: Stmt, place: Place) -> Stmt:
+        # Inits move first, since they then run in more cases, and need their own proofs.
+        stmt = bounds.guard(lower_inits(stmt, place), place)
+        # Races are judged once each iteration has its own temporaries.
+        stmt = sink_allocations(stmt, place, sizes)
+        return _distrust_labels(_settle_races(stmt, place), place)
+
+    function = map_unproved(function, prepare)
+    return replace(function, requirements=(*function.requirements, *bounds.requirements.values()))
+
+
+def _settle_races(stmt: Stmt, place: Place) -> Stmt:
+    if isinstance(stmt, For) and stmt.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
+        race = race_at(stmt, place)
+        if race is not None and race.certain:
+            raise ScheduleError(race.message)
+        if race is not None:
+            warnings.warn(race.message, RaceWarning, stacklevel=1)
+            stmt = replace(stmt, kind=LoopKind.SERIAL) if stmt.kind.fills_lanes else stmt
+    return place.map_inside(stmt, _settle_races)
+
+
+def _distrust_labels(stmt: Stmt, place: Place) -> Stmt:
+    """Drop what blocks declare, and make opaque each reduction whose totals could not be kept in registers."""
+    stmt = place.map_inside(stmt, _distrust_labels)
+    if not isinstance(stmt, Block):
+        return stmt
+    opaque = not _has_own_cells(stmt, place)
+    axes = tuple(replace(axis, reduces=False) for axis in stmt.axes) if opaque else stmt.axes
+    return replace(stmt, axes=axes, reads=None, writes=None)
+
+
+def _has_own_cells(block: Block, place: Place) -> bool:
+    """Tell whether, inside its reduction loops, each iteration of the others has a cell that only it touches."""
+    reducing = reduction_variables(block)
+    depth = next((at for at, loop in enumerate(place.loops) if loop.var in reducing), None)
+    if depth is None:
+        return True
+    others = {loop.var for loop in place.loops} - reducing
+    if any(part.reads or (part.free & reducing and part.free & others) for part in ops.conjuncts(block.predicate)):
+        return False
+    inside = place.inside(block)[-1][1]
+    cell = [inside.resolved(axis.var) for axis in block.axes if not axis.reduces]
+    tile = [loop.var for loop in place.loops[depth:] if loop.var in others and loop.var not in place.fetched]
+    if any(index.reads for index in cell) or not is_one_to_one(cell, inside, tile):
+        return False
+    # Promotion looks for the other uses of a buffer by its name, which a view or an address would hide.
+    outputs = {access.buffer for access in accesses(block, place) if access.writes}
+    nest = place.owners[depth], place.at_depth(depth)
+    if any(access.by_address and access.buffer in outputs for access in accesses(*nest)):
+        return False
+    return not any(
+        at.cell(view, [ZERO] * len(view.shape))[0] in outputs for _, at in places(*nest) for view in at.views
+    )

@@ -1,0 +1,182 @@
+"""Finds iterations of a parallel, vectorized or thread-bound loop that would get in each other's way."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tenloom.analysis.accesses import Access, Place, accesses, anywhere_in, places
+from tenloom.analysis.cover import cover_depths
+from tenloom.analysis.dependence import Meeting, find_meeting, variables_outside
+from tenloom.analysis.labels import conflicting_pairs, is_reduction, reduction_variables
+from tenloom.base.errors import explain, user_line
+from tenloom.ir.expr import Expr, Var
+from tenloom.ir.stmt import Block, Buffer, For, LoopKind, PrimFunc, Store, While
+from tenloom.ir.visit import expressions, subexpressions
+
+
+class RaceWarning(UserWarning):
+    """The iterations of a loop that run at once could not be proved independent."""
+
+
+class Race(NamedTuple):
+    """A conflict between iterations. It is `certain` if two were found that conflict; else it was not ruled out."""
+
+    certain: bool
+    message: str
+
+
+def find_race(function: PrimFunc, loop: For) -> Race | None:
+    """Return what stands against running at once the iterations of `loop`, which is a statement of `function`.
+
+    A temporary that each iteration fills for itself does not count, since lowering gives each its own copy.
+    A serial loop is judged as a parallel one.
+    """
+    place = next(place for stmt, place in places(function.body, Place.at_entry(function)) if stmt is loop)
+    if race_at(loop, place) is None:
+        return None
+    return race_at(loop, place, _privatizable(function, loop))
+
+
+def _privatizable(function: PrimFunc, loop: For) -> set[Buffer]:
+    groups: dict[Buffer, list[Access]] = {}
+    for access in accesses(function.body, Place.at_entry(function)):
+        if access.is_inner:
+            groups.setdefault(access.buffer, []).append(access)
+    private = set()
+    for buffer, group in groups.items():
+        inside = [access for access in group if loop in access.place.owners]
+        if inside:
+            depth = inside[0].place.owners.index(loop)
+            stays_outside = is_shared(buffer) and any(map(shares_memory, inside[0].place.loops[: depth + 1]))
+            in_loops = all(len(access.place.loops) > depth for access in group)
+            if in_loops and not stays_outside and all(each > depth for each in cover_depths(group).values()):
+                private.add(buffer)
+    return private
+
+
+def is_shared(buffer: Buffer) -> bool:
+    """Tell whether a buffer belongs to a whole block of threads."""
+    return buffer.scope.startswith("shared")
+
+
+def shares_memory(loop: For) -> bool:
+    """Tell whether the iterations of a loop are the threads of one block."""
+    return loop.kind is LoopKind.THREAD and loop.thread.startswith("threadIdx")
+
+
+def race_at(loop: For, place: Place, private: Collection[Buffer] = ()) -> Race | None:
+    """Like `find_race`, for a loop at a known place, with only `private` and its own allocations exempt."""
+    depth, in_step = len(place.loops), shares_memory(loop)
+    everything = [_as_declared(access) for access in accesses(loop, place)]
+    changing = {access.buffer for access in everything if access.writes}
+    found = [
+        access
+        for access in everything
+        if len(access.place.loops) > depth
+        and access.buffer in changing
+        and access.buffer not in private
+        and (access.place.homes.get(access.buffer, 0) <= depth or (in_step and is_shared(access.buffer)))
+        and not _is_rebound(loop, access.place.loops[depth + 1 :])
+    ]
+    has_barriers = in_step and any(part.op == "barrier" for part in subexpressions(*expressions(loop)))
+    doubt = None
+    for write, other in conflicting_pairs(found):
+        same = variables_outside(place, depth)
+        if in_step and (has_barriers or is_shared(write.buffer)):
+            # Threads wait for each other between statements, so only one step of one statement can conflict.
+            if write.stmt is not other.stmt:
+                continue
+            same += _in_lock_step(write.place, depth)
+        meeting = Meeting(write, other, same, changing)
+        if meeting.fixes(loop.var) or _is_combined(loop, write, other):
+            continue
+        if _is_harmless(write, other, meeting, found, depth):
+            continue
+        witness = find_meeting(write, other, same, loop.var)
+        if witness is not None:
+            return Race(True, _certain(loop, write, other, witness))
+        doubt = doubt or Race(False, _doubtful(loop, write, other))
+    return doubt
+
+
+def _as_declared(access: Access) -> Access:
+    """Hold a call that is given an address to the regions that its block declares."""
+    for block in reversed(access.place.blocks) if access.by_address else ():
+        if block.reads is not None and block.writes is not None:
+            written = [box for box in block.writes if box.buffer is access.buffer]
+            read = [box for box in block.reads if box.buffer is access.buffer]
+            boxes = (written if access.writes else read) or written or read
+            if len(boxes) == 1:
+                return anywhere_in(boxes[0], access.writes and bool(written), access.place, access.stmt)
+    return access
+
+
+def _is_rebound(loop: For, inner: Sequence[For]) -> bool:
+    """Tell whether an inner loop counts the same threads again, and so answers for what is inside it."""
+    return loop.thread.startswith(("threadIdx", "blockIdx")) and any(each.thread == loop.thread for each in inner)
+
+
+def _in_lock_step(place: Place, depth: int) -> Iterator[Var]:
+    for loop, owner in zip(place.loops[depth + 1 :], place.owners[depth + 1 :], strict=True):
+        if isinstance(owner, For | While) and not shares_memory(loop):
+            yield loop.var
+
+
+def _is_combined(loop: For, write: Access, other: Access) -> bool:
+    """Tell whether the loop spreads a reduction over threads or lanes, whose totals lowering combines."""
+    if not (shares_memory(loop) or loop.kind is LoopKind.LANE_REDUCED):
+        return False
+    for block in write.place.blocks[-1:]:
+        if block in other.place.blocks and _reduces_over(block, write.place, loop):
+            return is_reduction(block)
+    return False
+
+
+def _reduces_over(block: Block, place: Place, loop: For) -> bool:
+    axes = tuple(replace(axis, value=place.resolved(axis.var)) for axis in block.axes)
+    return loop.var in reduction_variables(replace(block, axes=axes))
+
+
+def _is_harmless(write: Access, other: Access, meeting: Meeting, found: Sequence[Access], depth: int) -> bool:
+    """Tell whether every iteration that writes the element gives it one value, and a reader has done so itself."""
+    value = _stored(write)
+    if value is None:
+        return False
+    if other.writes:
+        return _stored(other) is value and meeting.agree_on(value)
+    # That the writes agree is settled by their own pairs.
+    return cover_depths([access for access in found if access.buffer is other.buffer])[other] > depth
+
+
+def _stored(write: Access) -> Expr | None:
+    return write.place.expanded(write.stmt.value) if isinstance(write.stmt, Store) and not write.by_address else None
+
+
+def _title(loop: For) -> str:
+    if loop.kind is LoopKind.THREAD:
+        return f"the loop {loop.var}, bound to {loop.thread},"
+    return f"the {loop.kind.value} loop {loop.var}" if loop.kind is not LoopKind.SERIAL else f"the loop {loop.var}"
+
+
+def _roles(write: Access, other: Access) -> str:
+    where = f" in {write.place.blocks[-1].name}" if write.place.blocks else ""
+    return f"One iteration writes {write!r}{where} while another {'writes' if other.writes else 'reads'} {other!r}"
+
+
+def _certain(loop: For, write: Access, other: Access, witness: str) -> str:
+    return explain(
+        f"{_title(loop)} has a race on {write.buffer.name}",
+        loop.origin or user_line(),
+        f"{_roles(write, other)}: {witness}.",
+        "Leave the loop serial. To spread a reduction, rfactor it first.",
+    )
+
+
+def _doubtful(loop: For, write: Access, other: Access) -> str:
+    serial = loop.kind.fills_lanes
+    return explain(
+        f"{_title(loop)} may have a race on {write.buffer.name}",
+        loop.origin or user_line(),
+        f"{_roles(write, other)}, and those may be one element.",
+        "It will run as a serial loop." if serial else "The result is right only if they never are.",
+    )
