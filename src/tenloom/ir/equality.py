@@ -34,7 +34,8 @@ __all__ = ["StructureError", "assert_structural_equal", "structural_equal"]
 # Tells whether the "reads" or "writes" that a block declares say only what could be inferred.
 Redundant = Callable[[Block, str], bool]
 
-IGNORED_ATTRIBUTES = frozenset({"global_symbol", PROVED_SAFE, HAND_WRITTEN})
+# `lower` keeps the function that it started from as "unlowered".
+IGNORED_ATTRIBUTES = frozenset({"global_symbol", "unlowered", PROVED_SAFE, HAND_WRITTEN})
 _SHOWN_LINES = 12
 
 

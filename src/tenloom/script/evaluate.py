@@ -1,0 +1,318 @@
+"""Evaluates the expressions in script. Python's values stay Python's, and anything else builds IR.
+
+Text from `from_source` is *sealed*: it reaches only the names that it is given and the members listed here.
+"""
+
+import ast
+import difflib
+import functools
+import operator
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from tenloom.base import dtypes
+from tenloom.ir import ops, syntax
+from tenloom.ir.expr import Arithmetic, Expr, Var
+from tenloom.ir.stmt import Buffer
+from tenloom.script import buffers, forms
+from tenloom.script.buffers import Alias, describe
+from tenloom.script.source import Source, refusal
+
+# Steps of evaluation that sealed text may take, beside one for each of its characters.
+MAX_STEPS = 200_000
+_MOST_BITS = 1100  # Enough for any float.
+
+_OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
+    ast.Add: ("add", operator.add),
+    ast.Sub: ("sub", operator.sub),
+    ast.Mult: ("mul", operator.mul),
+    ast.Div: ("truediv", operator.truediv),
+    ast.FloorDiv: ("floordiv", operator.floordiv),
+    ast.Mod: ("floormod", operator.mod),
+    ast.Pow: ("pow", operator.pow),
+    ast.LShift: ("shl", operator.lshift),
+    ast.RShift: ("shr", operator.rshift),
+    ast.BitAnd: ("and", operator.and_),
+    ast.BitOr: ("or", operator.or_),
+    ast.BitXor: ("xor", operator.xor),
+    ast.Eq: ("eq", operator.eq),
+    ast.NotEq: ("ne", operator.ne),
+    ast.Lt: ("lt", operator.lt),
+    ast.LtE: ("le", operator.le),
+    ast.Gt: ("gt", operator.gt),
+    ast.GtE: ("ge", operator.ge),
+    ast.Is: ("", operator.is_),
+    ast.IsNot: ("", operator.is_not),
+    ast.In: ("", lambda item, items: item in items),
+    ast.NotIn: ("", lambda item, items: item not in items),
+}
+_MEMBERS: dict[Any, tuple[str, ...]] = {
+    Buffer: ("shape", "dtype", "strides", "elem_offset", "data", "access_ptr", "flat", "vload", "vstore", "name"),
+    Alias: ("shape", "dtype", "strides", "elem_offset", "data", "access_ptr"),
+    Expr: ("dtype", "astype", "value"),
+}
+_NO_VECTORS = "There are no vector dtypes. Write a T.vectorized loop over the elements."
+_ABSENT = dict.fromkeys(("ramp", "Ramp", "broadcast", "Broadcast", "Shuffle"), _NO_VECTORS)
+
+SEALED_BUILTINS = {each.__name__: each for each in (abs, enumerate, float, int, len, list, max, min, range, tuple, zip)}
+
+
+def is_symbolic(value: Any) -> bool:
+    """Tell whether a value is known only when the kernel runs, or has a dtype of its own."""
+    return isinstance(value, Arithmetic)
+
+
+def _members(owner: Any) -> list[str]:
+    if isinstance(owner, ModuleType) and owner.__name__.startswith("tenloom."):
+        return list(getattr(owner, "__all__", ()))
+    if isinstance(owner, SimpleNamespace) or owner is forms.axis:
+        return [name for name in vars(owner) if not name.startswith("_")]
+    return [name for kind, names in _MEMBERS.items() if isinstance(owner, kind) for name in names]
+
+
+def _closest(name: str, known: Any, prefix: str = "") -> list[str]:
+    return [f"Did you mean {prefix}{match}?" for match in difflib.get_close_matches(name, list(known), n=1)]
+
+
+class Budget:
+    """What sealed text may still spend on steps, and on the sizes of the lists and strings that it makes."""
+
+    def __init__(self, source: Source) -> None:
+        self._left = MAX_STEPS + sum(map(len, source.lines))
+
+    def spend(self, steps: int) -> None:
+        """Count some work."""
+        self._left -= max(steps, 0)
+        if self._left < 0:
+            raise refusal(f"parsing takes more than {MAX_STEPS} steps", "Write loops, not long lists or deep macros.")
+
+    def weigh(self, value: Any) -> None:
+        """Count everything in a value, as often as it occurs there."""
+        pending = [value]
+        while pending:
+            item = pending.pop()
+            if isinstance(item, list | tuple | dict | str | range):
+                self.spend(len(item) if not isinstance(item, range) else len(item[: 2 * MAX_STEPS]))
+            if isinstance(item, list | tuple | dict):
+                pending += item.values() if isinstance(item, dict) else item
+            elif isinstance(item, int) and item.bit_length() > _MOST_BITS:
+                raise refusal("this number is too large for any dtype")
+
+
+class Evaluator:
+    """Gives each expression its value. Without a `budget`, the text is trusted as Python itself would trust it."""
+
+    def __init__(self, source: Source, names: Mapping[str, Any], budget: Budget | None = None) -> None:
+        self.source, self.budget = source, budget
+        self.names: ChainMap[str, Any] = ChainMap({}, names)  # type: ignore[arg-type]
+        self.uses: dict[Var | Buffer, tuple[Source, ast.AST]] = {}  # Where each was first mentioned.
+
+    def value(self, node: ast.expr) -> Any:
+        """Return an expression's value."""
+        try:
+            method = getattr(self, f"_{type(node).__name__.lower()}", None)
+            if method is None:
+                raise refusal(f"script has no {type(node).__name__} expression")
+            result = method(node)
+            if self.budget is not None:
+                self.budget.spend(1)
+                if not isinstance(node, ast.Name | ast.Constant):
+                    self.budget.weigh(result)
+        except Exception as cause:
+            error = self.source.placed(node, cause)
+            raise error from error.__cause__
+        return result
+
+    def _constant(self, node: ast.Constant) -> Any:
+        if isinstance(node.value, bytes | complex | type(...)):
+            raise refusal("script has no such constant")
+        if self.budget is not None and isinstance(node.value, int):
+            self.budget.weigh(node.value)
+        return node.value
+
+    def _name(self, node: ast.Name) -> Any:
+        if node.id not in self.names:
+            hint = _closest(node.id, self.names) or ["A name is visible from its definition to the end of its suite."]
+            raise refusal(f"{node.id} is not defined", *hint)
+        found = self.names[node.id]
+        if isinstance(found, Var | Buffer):
+            self.uses.setdefault(found, (self.source, node))
+        return found
+
+    def _attribute(self, node: ast.Attribute) -> Any:
+        owner, name = self.value(node.value), node.attr
+        if isinstance(owner, Buffer) and name == "flat":
+            return buffers.flat(owner)
+        if (self.budget is None or name in _members(owner)) and hasattr(owner, name):
+            return getattr(owner, name)
+        text = ast.unparse(node.value) if isinstance(node.value, ast.Name | ast.Attribute) else describe(owner)
+        hint = [_ABSENT[name]] if name in _ABSENT else _closest(name, _members(owner), f"{text}.")
+        vector = name.partition("x")[0] in dtypes.BITS and "x" in name
+        raise refusal(f"{text} has no member {name} in script", *([_NO_VECTORS] if vector else hint))
+
+    def items(self, nodes: list[ast.expr]) -> list[Any]:
+        """Return the values of a list of expressions, with `*` spread out."""
+        found = []
+        for node in nodes:
+            found += self._spread(node.value) if isinstance(node, ast.Starred) else [self.value(node)]
+        return found
+
+    def _spread(self, node: ast.expr) -> list[Any]:
+        items = self.value(node)
+        if getattr(items, "__iter__", None) is None:
+            raise self.source.error(node, f"{describe(items)} is not a list")
+        return list(items)
+
+    def _list(self, node: ast.List) -> list[Any]:
+        return self.items(node.elts)
+
+    def _tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
+        return tuple(self.items(node.elts))
+
+    def _dict(self, node: ast.Dict) -> dict[Any, Any]:
+        found: dict[Any, Any] = {}
+        for key, item in zip(node.keys, node.values, strict=True):
+            found |= self.value(item) if key is None else {self.value(key): self.value(item)}
+        return found
+
+    def _slice(self, node: ast.Slice) -> slice:
+        return slice(*[part and self.value(part) for part in (node.lower, node.upper, node.step)])
+
+    def _joinedstr(self, node: ast.JoinedStr) -> str:
+        return "".join(self.items(node.values))
+
+    def _formattedvalue(self, node: ast.FormattedValue) -> str:
+        value = self.value(node.value)
+        if self.budget is not None and (node.format_spec or not isinstance(value, int | float | str)):
+            raise refusal("only numbers and text can be put into text, and with no format")
+        converted = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(node.conversion, lambda same: same)(value)
+        return format(converted, self.value(node.format_spec) if node.format_spec else "")
+
+    def _listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
+        outer, self.names = self.names, self.names.new_child()
+        found = [self.value(node.elt) for _ in self._rounds(node.generators)]
+        self.names = outer
+        return found
+
+    _generatorexp = _listcomp
+
+    def _rounds(self, generators: list[ast.comprehension]) -> Iterator[None]:
+        if not generators:
+            yield
+            return
+        for item in self._spread(generators[0].iter):
+            self.names.update(self.unpacked(generators[0].target, item))
+            if all(self._known(self.value(test)) for test in generators[0].ifs):
+                yield from self._rounds(generators[1:])
+
+    def _known(self, test: Any) -> bool:
+        if is_symbolic(test) and ops.convert(test).op != "const":
+            raise refusal(f"`{test}` is not known until the kernel runs")
+        return bool(test)
+
+    def unpacked(self, target: ast.expr, value: Any) -> list[tuple[str, Any]]:
+        """Return each name in the target of an assignment, with its part of the value."""
+        if isinstance(target, ast.Name):
+            return [(target.id, value)]
+        if not isinstance(target, ast.Tuple | ast.List):
+            raise self.source.error(target, "only a name, or an element of a buffer, can be assigned to")
+        values = list(value) if isinstance(value, list | tuple) else [value]
+        stars = [at for at, each in enumerate(target.elts) if isinstance(each, ast.Starred)]
+        if len(stars) == 1 and (spare := len(values) - len(target.elts) + 1) >= 0:
+            values[stars[0] : stars[0] + spare] = [values[stars[0] : stars[0] + spare]]
+        if len(values) != len(target.elts):
+            raise self.source.error(target, f"{len(target.elts)} names are given {len(values)} values")
+        names = [each.value if isinstance(each, ast.Starred) else each for each in target.elts]
+        return [pair for name, item in zip(names, values, strict=True) for pair in self.unpacked(name, item)]
+
+    def _subscript(self, node: ast.Subscript) -> Any:
+        owner, subscript = self.value(node.value), self.value(node.slice)
+        if isinstance(owner, Buffer):
+            return buffers.subscripted(owner, subscript)
+        if isinstance(owner, Expr) and owner.dtype == "handle":
+            buffer, offset = buffers.pointee(owner)
+            return buffers.flat(buffer)[offset + ops.convert_index(subscript, "an index")]
+        if isinstance(owner, forms.Handle):
+            raise refusal(f"{owner.name} is a handle, not a buffer", "Give it a shape with T.match_buffer.")
+        if not hasattr(owner, "__getitem__") or isinstance(owner, type):
+            raise refusal(f"{describe(owner)} cannot be indexed")
+        if isinstance(owner, list | tuple) and is_symbolic(subscript) and ops.convert(subscript).op != "const":
+            raise refusal(f"a list cannot be indexed by `{subscript}`", "Put the values in a buffer.")
+        return owner[subscript]
+
+    def _call(self, node: ast.Call) -> Any:
+        function, args = self.value(node.func), self.items(node.args)
+        keywords: dict[str, Any] = {}
+        for keyword in node.keywords:
+            keywords |= {keyword.arg: self.value(keyword.value)} if keyword.arg else self.value(keyword.value)
+        if not callable(function):
+            raise refusal(f"{describe(function)} cannot be called")
+        if function is min or function is max:
+            values = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
+            if any(map(is_symbolic, values)) and not keywords:
+                return functools.reduce(functools.partial(syntax.binary, function.__name__), values)
+        result = function(*args, **keywords)
+        return list(result) if isinstance(result, zip | enumerate) else result
+
+    def operate(self, op: ast.AST, left: Any, right: Any) -> Any:
+        """Apply one of Python's binary operators."""
+        if type(op) not in _OPERATORS:
+            raise refusal("script has no such operator")
+        name, apply = _OPERATORS[type(op)]
+        if isinstance(op, ast.In | ast.NotIn) and is_symbolic(left):
+            raise refusal("`in` needs a value that is known when the script is parsed", "Compare with == and `or`.")
+        repeats = isinstance(op, ast.Mult) and (isinstance(left, list | tuple) or isinstance(right, list | tuple))
+        if name and not repeats and (is_symbolic(left) or is_symbolic(right)):
+            return syntax.binary(name, left, right)
+        if name and (isinstance(left, Buffer | Alias) or isinstance(right, Buffer | Alias)):
+            raise refusal("a whole buffer is not a number", "Index it, as in A[i].")
+        if self.budget is not None:
+            self._foresee(self.budget, op, left, right)
+        return apply(left, right)
+
+    def _foresee(self, budget: Budget, op: ast.AST, left: Any, right: Any) -> None:
+        """Refuse an operation whose result would be huge, before it is made."""
+        if isinstance(op, ast.Pow | ast.LShift) and isinstance(right, int) and right > _MOST_BITS:
+            raise refusal("this number is too large for any dtype")
+        if isinstance(op, ast.Mod) and isinstance(left, str):
+            raise refusal("text cannot be formatted with %", "Use an f-string.")
+        for items, times in ((left, right), (right, left)):
+            if isinstance(op, ast.Mult) and isinstance(items, list | tuple | str) and hasattr(times, "__index__"):
+                budget.spend(len(items) * operator.index(times))
+
+    def _binop(self, node: ast.BinOp) -> Any:
+        return self.operate(node.op, self.value(node.left), self.value(node.right))
+
+    def _unaryop(self, node: ast.UnaryOp) -> Any:
+        value = self.value(node.operand)
+        if isinstance(node.op, ast.Not):
+            return ops.unary("not", forms.condition(value)) if is_symbolic(value) else not value
+        if isinstance(node.op, ast.UAdd):
+            return syntax.number(value)
+        return -syntax.number(value) if isinstance(node.op, ast.USub) else ~syntax.number(value)
+
+    def _logical(self, op: str, values: Iterator[Any]) -> Any:
+        result = next(values)
+        while is_symbolic(result) or bool(result) == (op == "and"):
+            following = next(values, self)
+            if following is self:
+                break
+            if is_symbolic(result):
+                following = ops.binary(op, forms.condition(result), forms.condition(following))
+            result = following
+        return result
+
+    def _boolop(self, node: ast.BoolOp) -> Any:
+        return self._logical("and" if isinstance(node.op, ast.And) else "or", map(self.value, node.values))
+
+    def _compare(self, node: ast.Compare) -> Any:
+        values = self.items([node.left, *node.comparators])
+        return self._logical("and", map(self.operate, node.ops, values, values[1:]))
+
+    def _ifexp(self, node: ast.IfExp) -> Any:
+        test = self.value(node.test)
+        if not is_symbolic(test):
+            return self.value(node.body if test else node.orelse)
+        return syntax.conditional("if_then_else", test, self.value(node.body), self.value(node.orelse))

@@ -1,0 +1,383 @@
+"""The `T.` forms that shape a function. Each only describes itself, and the parser acts on the description."""
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tenloom.ir import calls, ops, syntax
+from tenloom.ir.equality import IGNORED_ATTRIBUTES, plain_value
+from tenloom.ir.expr import INDEX_DTYPES, Expr, Load, Var
+from tenloom.ir.stmt import (
+    THREAD_TAGS,
+    Buffer,
+    BufferRegion,
+    Evaluate,
+    LoopKind,
+    Range,
+    Requirement,
+    Stmt,
+    Store,
+)
+from tenloom.script import buffers
+from tenloom.script.buffers import Alias, Layout, describe, layout, position, span_between
+from tenloom.script.source import refusal
+from tenloom.target import Target
+
+
+@dataclass(frozen=True)
+class Loops:
+    """Nested loops: the range and the dtype of each, and the fields of `For` that they share."""
+
+    spans: list[tuple[Range, str]]
+    options: dict[str, Any] = field(default_factory=dict)
+    described_as = "a loop's range"
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An axis of a block. Without a domain it has that of the loop it follows. An opaque one claims nothing."""
+
+    kind: Literal["spatial", "reduce", "opaque"]
+    domain: Range | None
+    value: Expr
+    dtype: str
+    described_as = "an axis"
+
+
+@dataclass(frozen=True)
+class Region:
+    """What `with` opens: a block, a block's init, or a plain scope."""
+
+    kind: Literal["block", "init", "scope"]
+    name: str = ""
+    described_as = "a form that needs `with`"
+
+
+@dataclass(frozen=True)
+class Property:
+    """One thing said about the enclosing block or function."""
+
+    form: str
+    value: Any
+    described_as = "a declaration"
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A new buffer. One that `hoists` belongs to the whole of the enclosing block or function."""
+
+    layout: Layout
+    hoists: bool = False
+    window: tuple[Range, ...] | None = None
+    described_as = "an allocation with no name"
+
+
+@dataclass(frozen=True, eq=False)
+class Handle:
+    """A parameter that waits for its `match_buffer`."""
+
+    name: str
+    described_as = "a handle"
+
+
+@dataclass(frozen=True)
+class Match:
+    """A buffer that is a parameter, or a view of a region."""
+
+    source: Handle | BufferRegion
+    layout: Layout
+    described_as = "a matched buffer with no name"
+
+
+@dataclass(frozen=True)
+class Thread:
+    """A thread index with its extent."""
+
+    var: Var
+    tag: str
+    extent: Expr
+    described_as = "a thread"
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A value to name: as it is, or `evaluated` once into a variable."""
+
+    value: Any
+    evaluated: bool = False
+    described_as = "a value with no name"
+
+
+def _index_dtype(dtype: Any, *bounds: Any) -> str:
+    if dtype is None:
+        return "int64" if any(ops.convert(bound).dtype == "int64" for bound in bounds) else "int32"
+    if buffers.dtype_of(dtype) not in INDEX_DTYPES:
+        raise refusal(f"an index is int32 or int64, not {dtype}")
+    return buffers.dtype_of(dtype)
+
+
+def _span(start: Any, stop: Any, dtype: Any = None) -> tuple[Range, str]:
+    start, stop = (0, start) if stop is None else (start, stop)
+    return span_between(start, stop), _index_dtype(dtype, start, stop)
+
+
+def _attribute_value(value: Any) -> Any:
+    if isinstance(value, dict):
+        return _attributes(value)
+    if isinstance(value, list):
+        return [_attribute_value(item) for item in value]
+    if value is not None and not isinstance(value, int | float | str | Expr | Buffer | Target):
+        raise refusal(f"{describe(value)} cannot be an attribute", "Use numbers, text, lists and dictionaries.")
+    return value
+
+
+def _attributes(attrs: Any) -> dict[str, Any]:
+    if not isinstance(attrs, Mapping) or not all(isinstance(key, str) for key in attrs):
+        raise refusal("attributes are a dictionary whose keys are text")
+    for key in (IGNORED_ATTRIBUTES - {"global_symbol"}) & attrs.keys():
+        raise refusal(f"the attribute {key} cannot be set, since it is the compiler's own record")
+    return {key: _attribute_value(plain_value(value)) for key, value in attrs.items()}
+
+
+def _loop(kind: LoopKind, meaning: str) -> Callable[..., Loops]:
+    def form(start: Any, stop: Any = None, *, annotations: Any = None, limit: Any = None, dtype: Any = None) -> Loops:
+        options = {"kind": kind, "pragmas": _attributes({} if annotations is None else annotations)}
+        return Loops([_span(start, stop, dtype)], options | {"limit": None if limit is None else buffers.whole(limit)})
+
+    form.__name__ = form.__qualname__ = kind.value
+    form.__doc__ = f"Loop up to `start`, or from `start` up to `stop`, {meaning}. `limit` bounds a variable extent."
+    return form
+
+
+serial = _loop(LoopKind.SERIAL, "in order")
+parallel = _loop(LoopKind.PARALLEL, "on several cores")
+vectorized = _loop(LoopKind.VECTORIZED, "in vector lanes")
+unroll = _loop(LoopKind.UNROLLED, "unrolled")
+lane_reduced = _loop(LoopKind.LANE_REDUCED, "in vector lanes that are then combined")
+
+
+def _thread_tag(tag: Any) -> str:
+    if not isinstance(tag, str) or tag not in THREAD_TAGS:
+        raise refusal(f"{describe(tag)} is not a thread", f"The threads are: {', '.join(THREAD_TAGS)}.")
+    return tag
+
+
+def thread_binding(start: Any, stop: Any = None, thread: str | None = None, **options: Any) -> Loops:
+    """Loop with one GPU block, thread or virtual thread for each iteration."""
+    if thread is None and isinstance(stop, str):
+        stop, thread = None, stop
+    loops = serial(start, stop, **options)
+    return Loops(loops.spans, loops.options | {"kind": LoopKind.THREAD, "thread": _thread_tag(thread)})
+
+
+def grid(*extents: Any) -> Loops:
+    """Nest a serial loop for each extent."""
+    return Loops([_span(extent, None) for extent in extents])
+
+
+_thread_tags: weakref.WeakKeyDictionary[Var, str] = weakref.WeakKeyDictionary()
+
+
+def env_thread(thread_tag: str, dtype: Any = "int32") -> Var:
+    """Declare a thread index, for `launch_thread`."""
+    var = Var("", _index_dtype(dtype))
+    _thread_tags[var] = _thread_tag(thread_tag)
+    return var
+
+
+def launch_thread(thread: Any, extent: Any) -> Thread:
+    """Run the rest of the scope, or the body of a `with`, once for each value of a thread index."""
+    known = isinstance(thread, Var) and thread in _thread_tags
+    var = thread if known else env_thread(thread, _index_dtype(None, extent))
+    return Thread(var, _thread_tags[var], position(extent, "a number of threads"))
+
+
+def block(name: str = "") -> Region:
+    """Open a block: one computation, apart from the loops that drive it."""
+    if not isinstance(name, str):
+        raise refusal("a block takes only its name", "Declare its axes inside it, with T.axis.")
+    return Region("block", name)
+
+
+def init() -> Region:
+    """Open what a block runs first, where all its reducing axes are at their start."""
+    return Region("init")
+
+
+def scope() -> Region:
+    """Limit the buffers and variables that are defined inside to the statements inside."""
+    return Region("scope")
+
+
+def _axis(kind: Any, dom: Any, binding: Any, dtype: Any = None) -> Axis:
+    if isinstance(dom, Range):
+        dom = dom.min, dom.min + dom.extent
+    if isinstance(dom, tuple | list) and len(dom) != 2:
+        raise refusal("the domain of an axis is its extent, or (start, stop)")
+    start, stop = dom if isinstance(dom, tuple | list) else (0, dom)
+    value = position(binding, "the value of an axis")
+    return Axis(kind, span_between(start, stop), value, _index_dtype(dtype, start, stop, binding))
+
+
+class axis:
+    """The axes of a block: `vi = T.axis.spatial(extent, value)`, where the extent may be (start, stop)."""
+
+    spatial = S = staticmethod(functools.partial(_axis, "spatial"))
+    reduce = R = staticmethod(functools.partial(_axis, "reduce"))
+    opaque = scan = staticmethod(functools.partial(_axis, "opaque"))
+
+    @staticmethod
+    def remap(kinds: str, bindings: Sequence[Any]) -> Axis | list[Axis]:
+        """Make an axis of each loop variable: spatial for "S", reducing for "R"."""
+        if not isinstance(kinds, str) or set(kinds) - {"S", "R"}:
+            raise refusal(f'the kinds of axis are "S" and "R", not {describe(kinds)}')
+        if not isinstance(bindings, list | tuple) or len(bindings) != len(kinds):
+            raise refusal(f'"{kinds}" needs a list of {len(kinds)} loop variables')
+        values = [ops.convert(value) for value in bindings]
+        axes = [
+            Axis("spatial" if kind == "S" else "reduce", None, value, value.dtype)
+            for kind, value in zip(kinds, values, strict=True)
+        ]
+        return axes[0] if len(axes) == 1 else axes
+
+
+def _regions(values: Sequence[Any]) -> tuple[BufferRegion, ...]:
+    items = [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
+    return tuple(map(buffers.as_region, items))
+
+
+def condition(value: Any) -> Expr:
+    """Convert a value to a condition."""
+    return ops.cast("bool", syntax.number(value))
+
+
+def reads(*regions: Any) -> Property:
+    """Declare what one instance of the block reads."""
+    return Property("reads", _regions(regions))
+
+
+def writes(*regions: Any) -> Property:
+    """Declare what one instance of the block writes."""
+    return Property("writes", _regions(regions))
+
+
+def where(predicate: Any) -> Property:
+    """Run the block only where a condition holds."""
+    return Property("where", condition(predicate))
+
+
+def block_attr(attrs: Mapping[str, Any]) -> Property:
+    """Give the block attributes."""
+    return Property("block_attr", _attributes(attrs))
+
+
+def func_attr(attrs: Mapping[str, Any]) -> Property:
+    """Give the function attributes."""
+    return Property("func_attr", _attributes(attrs))
+
+
+def require(holds: Any, message: str) -> Property:
+    """Check a condition on sizes when the function is entered."""
+    if condition(holds).reads or not isinstance(message, str):
+        raise refusal("T.require takes a condition on sizes, and a message", "Check data with `assert`.")
+    return Property("require", Requirement(condition(holds), message))
+
+
+class _BufferType:
+    """`T.Buffer(shape, dtype)`: the type of a parameter or, given `data`, another shape for a buffer."""
+
+    described_as = "T.Buffer"
+
+    def __call__(self, shape: Any, dtype: Any = "float32", data: Any = None, *args: Any, **options: Any) -> Any:
+        described = layout(shape, dtype, *args, **options)
+        return described if data is None else buffers.over(data, described.buffer)
+
+    def __getitem__(self, key: Any) -> Any:
+        typed = isinstance(key, tuple) and len(key) == 2 and isinstance(key[1], str)
+        return self(*key) if typed else self(key)
+
+
+class _HandleType:
+    """`T.handle`: the type of a parameter that `match_buffer` makes a buffer of."""
+
+    described_as = "T.handle"
+
+
+buffer_type, handle = _BufferType(), _HandleType()
+
+
+def alloc_buffer(shape: Any, dtype: Any = "float32", *, window: Any = None, **options: Any) -> Allocation:
+    """Allocate a buffer. Only its `window`, a (start, extent) for each dimension, gets memory."""
+    described = layout(shape, dtype, **options)
+    if window is None:
+        return Allocation(described, hoists=True)
+    spans = tuple(Range(position(start, "a window"), position(extent, "a window")) for start, extent in window)
+    if len(spans) != len(described.buffer.shape):
+        raise refusal("a window needs a (start, extent) for each dimension")
+    return Allocation(described, True, spans)
+
+
+def allocate(extents: Any, dtype: Any, scope: str = "global") -> Allocation:
+    """Allocate a buffer for the rest of the scope, or for the body of a `with`."""
+    return Allocation(layout(extents, dtype, scope=scope))
+
+
+def decl_buffer(shape: Any, dtype: Any = "float32", data: Any = None, **options: Any) -> Allocation | Buffer | Alias:
+    """Give another shape to the elements that `data` points at. Without `data`, allocate."""
+    described = layout(shape, dtype, **options)
+    return Allocation(described) if data is None else buffers.over(data, described.buffer)
+
+
+def match_buffer(param: Any, shape: Any = None, dtype: Any = None, **options: Any) -> Match:
+    """Make a buffer of a handle parameter, or a view of a region. New variables in its layout get their values."""
+    if isinstance(param, Handle):
+        if shape is None:
+            raise refusal(f"matching {param.name} needs a shape")
+        return Match(param, layout(shape, "float32" if dtype is None else dtype, **options))
+    region = buffers.as_region(param)
+    whole = region.buffer
+    shape = [span.extent for span in region.region] if shape is None else shape
+    described = layout(shape, whole.dtype if dtype is None else dtype, **{"scope": whole.scope, **options})
+    if described.buffer.dtype != whole.dtype:
+        raise refusal(f"{whole.name} holds {whole.dtype}, not {described.buffer.dtype}")
+    if len(described.buffer.shape) > len(whole.shape):
+        raise refusal(f"a view of {whole.name} has at most {len(whole.shape)} dimensions")
+    return Match(region, described)
+
+
+def meta_var(value: Any) -> Binding:
+    """Name a value for the parser alone: each use of the name is replaced by the value."""
+    return Binding(value)
+
+
+def let(value: Any) -> Binding:
+    """Evaluate a value once, for the rest of the scope or the body of a `with`."""
+    return Binding(ops.convert(syntax.number(value)), evaluated=True)
+
+
+def evaluate(value: Any) -> Stmt:
+    """Evaluate an expression for its effect."""
+    return value if isinstance(value, Stmt) else Evaluate(ops.convert(value))
+
+
+def assertion(holds: Any, message: Any = "an assertion failed") -> Stmt:
+    """Stop the kernel with an error unless a condition holds."""
+    if not isinstance(message, str):
+        raise refusal(f"the message of an assertion is text, not {describe(message)}")
+    return Evaluate(calls.assertion(condition(holds), message))
+
+
+def store(element: Any, value: Any) -> Stmt:
+    """Return the statement that writes a value to an element, converting it to the buffer's dtype."""
+    if type(element) is not Load or not isinstance(element.source, Buffer):
+        raise refusal(f"{describe(element)} cannot be assigned to", "Assign to one element of a buffer at a time.")
+    exact = type(value) is int and element.dtype != "bool"  # A literal that does not fit is refused, not wrapped.
+    stored = ops.const(value, element.dtype) if exact else ops.cast(element.dtype, syntax.number(value))
+    return Store(element.source, element.indices, stored)
+
+
+def buffer_store(buffer: Any, value: Any, indices: Any) -> Stmt:
+    """Write one element."""
+    return store(buffers.subscripted(buffer, indices) if isinstance(buffer, Buffer) else buffer[indices], value)
