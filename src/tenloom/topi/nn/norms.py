@@ -1,0 +1,237 @@
+"""Softmax and the normalisations. 16-bit floats are worked on in float32."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tenloom import te
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr
+from tenloom.te import Tensor
+from tenloom.te.reduction import Reducer
+from tenloom.topi import reduction
+from tenloom.topi.nn.padding import pad
+from tenloom.topi.reduction import divided, reduce_over
+from tenloom.topi.sizes import (
+    as_size,
+    axes_of,
+    axis_of,
+    constant,
+    divisor,
+    refuse,
+    replaced,
+    same_shape,
+    same_size,
+    shapes,
+    volume,
+)
+from tenloom.topi.stages import BROADCAST, Position, define, mapped, need_float, scalar, working_dtype
+from tenloom.topi.transform import reshape
+
+__all__ = [
+    "batch_norm", "group_norm", "instance_norm", "l2_normalize", "layer_norm", "log_softmax", "lrn", "rms_norm",
+    "softmax",
+]  # fmt: skip
+
+Element = Callable[[Position], Expr]
+
+
+class _Rows:
+    """A tensor seen as rows: the elements that differ only along some axes."""
+
+    def __init__(self, name: str, data: Tensor, axes: Any) -> None:
+        need_float(name, data)
+        self.name, self.data, self.axes = name, data, sorted(axes_of(name, axes, data))
+        self.dtype = working_dtype(data.dtype)
+
+    def read(self, at: Position) -> Expr:
+        return self.data(*at).astype(self.dtype)
+
+    def _each_row(self, tensor: Tensor) -> Element:
+        return lambda at: tensor(*(index for axis, index in enumerate(at) if axis not in self.axes))
+
+    def _reduced(self, reducer: Reducer, term: Element, stage: str) -> Tensor:
+        def element(at: Position, ks: list[Any]) -> Any:
+            return reducer(term(at), axis=ks) if ks else term(at)
+
+        result: Tensor = reduce_over(self.data.shape, self.axes, False, element, f"T_{self.name}_{stage}")
+        return result
+
+    def reduce(
+        self, reducer: Reducer, term: Element, stage: str, then: Callable[[Expr], Expr] | None = None
+    ) -> Element:
+        """Return a function that reads, at any position, a statistic of its row."""
+        if then is None:
+            return self._each_row(self._reduced(reducer, term, stage))
+        return self._each_row(mapped(self._reduced(reducer, term, f"{stage}_sum"), then, f"T_{self.name}_{stage}"))
+
+    def average(self, total: Expr) -> Expr:
+        return divided(total, volume(self.data.shape[axis] for axis in self.axes), self.dtype)
+
+    def scaled_to_unit(self, value: Element, epsilon: float) -> Element:
+        """Divide by the root of the mean square."""
+        scale = self.reduce(
+            te.sum,
+            lambda at: value(at) * value(at),
+            "scale",
+            lambda total: 1.0 / te.sqrt(self.average(total) + epsilon),
+        )
+        return lambda at: value(at) * scale(at)
+
+    def standardized(self, epsilon: float) -> Element:
+        # Two passes, since the mean square less the squared mean cancels when the mean is large.
+        mean = self.reduce(te.sum, self.read, "mean", self.average)
+        return self.scaled_to_unit(lambda at: self.read(at) - mean(at), epsilon)
+
+    def parameter(self, tensor: Tensor, axes: Sequence[int]) -> Element:
+        """Return a function that reads, at any position, a tensor that lies along some axes."""
+        expected = [self.data.shape[axis] for axis in axes]
+        if not same_shape(tensor.shape, expected):
+            raise refuse(
+                self.name, f"{shapes(tensor)} must have the shape {expected}, as axes {axes} of {shapes(self.data)}"
+            )
+        return lambda at: tensor(*(at[axis] for axis in axes)).astype(self.dtype)
+
+    def finish(self, value: Element, gamma: Tensor | None, beta: Tensor | None, axes: Sequence[int]) -> Tensor:
+        """Define the result, scaled and shifted by tensors that lie along some axes."""
+
+        def element(at: Position) -> Expr:
+            result = value(at) if gamma is None else value(at) * self.parameter(gamma, axes)(at)
+            return (result if beta is None else result + self.parameter(beta, axes)(at)).astype(self.data.dtype)
+
+        return define(self.data.shape, element, f"T_{self.name}", BROADCAST)
+
+
+def softmax(x: Tensor, axis: Any = -1) -> Tensor:
+    """Return exp(x) over its sum along an axis, in four stages: maximum, exponential, sum and quotient."""
+    rows, names = _Rows("softmax", x, axis), [f"i{n}" for n in range(x.ndim)]
+    top = rows.reduce(te.max, rows.read, "maxelem")
+    powers = define(x.shape, lambda at: te.exp(rows.read(at) - top(at)), "T_softmax_exp", "", names)
+    total = rows.reduce(te.sum, lambda at: powers(*at), "expsum")
+    return define(
+        x.shape, lambda at: (powers(*at) / total(at)).astype(x.dtype), "T_softmax_norm", "softmax_output", names
+    )
+
+
+def log_softmax(x: Tensor, axis: Any = -1) -> Tensor:
+    """Return the logarithm of the softmax, without underflow."""
+    rows = _Rows("log_softmax", x, axis)
+    top = rows.reduce(te.max, rows.read, "maxelem")
+    shift = rows.reduce(te.sum, lambda at: te.exp(rows.read(at) - top(at)), "log", te.log)
+    return define(
+        x.shape, lambda at: (rows.read(at) - top(at) - shift(at)).astype(x.dtype), "T_log_softmax", "log_softmax_output"
+    )
+
+
+def layer_norm(
+    data: Tensor, gamma: Tensor | None, beta: Tensor | None, axis: Any = -1, epsilon: float = 1e-5
+) -> Tensor:
+    """Give the elements along some axes mean 0 and variance 1. `gamma` and `beta` lie along those axes."""
+    rows = _Rows("layer_norm", data, axis)
+    return rows.finish(rows.standardized(epsilon), gamma, beta, rows.axes)
+
+
+def rms_norm(data: Tensor, weight: Tensor | None, axis: Any = -1, epsilon: float = 1e-5) -> Tensor:
+    """Divide the elements along some axes by their root mean square. `weight` lies along those axes."""
+    rows = _Rows("rms_norm", data, axis)
+    return rows.finish(rows.scaled_to_unit(rows.read, epsilon), weight, None, rows.axes)
+
+
+def instance_norm(
+    data: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    axis: Any = None,
+    epsilon: float = 1e-5,
+    channel_axis: Any = 1,
+) -> Tensor:
+    """Standardise along `axis`, by default all but the batch and the channels. `gamma` and `beta` are by channel."""
+    channel = axis_of("instance_norm", channel_axis, data)
+    rows = _Rows("instance_norm", data, [n for n in range(1, data.ndim) if n != channel] if axis is None else axis)
+    return rows.finish(rows.standardized(epsilon), gamma, beta, [channel])
+
+
+def group_norm(
+    data: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    num_groups: int,
+    channel_axis: Any = 1,
+    axes: Any = None,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """Standardise groups of channels along `axes`, by default all but the batch. `gamma` and `beta` are by channel."""
+    channel, groups = axis_of("group_norm", channel_axis, data), constant("group_norm", "num_groups", num_groups, 1)
+    members = as_size(data.shape[channel] // groups)
+    if not same_size(members * groups, data.shape[channel]):
+        raise refuse("group_norm", f"axis {channel} of {shapes(data)} does not divide into {groups} groups")
+    spatial = range(1, data.ndim) if axes is None else axes_of("group_norm", axes, data)
+    within = {channel + 1, *(axis + (axis >= channel) for axis in spatial)}
+    grouped = _Rows("group_norm", reshape(data, replaced(data.shape, channel, groups, members)), sorted(within))
+    value, size = grouped.standardized(epsilon), divisor(members)
+    return _Rows("group_norm", data, ()).finish(
+        lambda at: value(replaced(at, channel, at[channel] // size, at[channel] % size)), gamma, beta, [channel]
+    )
+
+
+def batch_norm(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    moving_mean: Tensor,
+    moving_var: Tensor,
+    axis: Any = 1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+    training: bool = False,
+    momentum: float = 0.1,
+) -> list[Tensor]:
+    """Standardise each channel. Returns the result, and the moving mean and variance.
+
+    In training the batch's own statistics are used, and the moving ones go `momentum` of the way towards them.
+    """
+    channel = axis_of("batch_norm", axis, data)
+    rows = _Rows("batch_norm", data, [n for n in range(data.ndim) if n != channel])
+    for given in (moving_mean, moving_var):
+        rows.parameter(given, [channel])
+    mean, variance = moving_mean, moving_var
+    if training:
+        mean, variance = reduction.mean(data, rows.axes), reduction.variance(data, rows.axes)
+
+    def moved(old: Tensor, new: Tensor, stage: str) -> Tensor:
+        def element(at: Position) -> Expr:
+            return (old(*at) * (1 - momentum) + new(*at) * momentum).astype(old.dtype) if training else old(*at)
+
+        return define(old.shape, element, stage, BROADCAST)
+
+    inverse = mapped(variance, lambda x: 1.0 / te.sqrt(x.astype(rows.dtype) + epsilon), "T_batch_norm_scale")
+    result = rows.finish(
+        lambda at: (rows.read(at) - mean(at[channel]).astype(rows.dtype)) * inverse(at[channel]),
+        gamma if scale else None,
+        beta if center else None,
+        [channel],
+    )
+    return [result, moved(moving_mean, mean, "T_moving_mean"), moved(moving_var, variance, "T_moving_var")]
+
+
+def l2_normalize(data: Tensor, eps: float, axis: Any = None) -> Tensor:
+    """Divide by the root of the sum of squares along some axes, taking that sum to be at least `eps`."""
+    rows = _Rows("l2_normalize", data, axis)
+    length = rows.reduce(
+        te.sum, lambda at: rows.read(at) * rows.read(at), "length", lambda total: te.sqrt(ops.binary("max", total, eps))
+    )
+    return rows.finish(lambda at: rows.read(at) / length(at), None, None, ())
+
+
+def lrn(data: Tensor, size: int, axis: Any = 1, alpha: float = 0.0001, beta: float = 0.75, bias: float = 2) -> Tensor:
+    """Divide by (bias + alpha * the mean square of `size` neighbours along an axis) to the power beta.
+
+    An even window has its extra neighbour after the element.
+    """
+    rows, width = _Rows("lrn", data, axis), constant("lrn", "size", size, 1)
+    along, k = axis_of("lrn", axis, data), te.reduce_axis((0, width), "rxs")
+    squares = define(data.shape, lambda at: rows.read(at) * rows.read(at), "T_lrn_square")
+    padded = pad(squares, *(replaced([0] * data.ndim, along, n // 2) for n in (width - 1, width)), name="pad_data")
+    total = define(data.shape, lambda at: te.sum(padded(*replaced(at, along, at[along] + k)), axis=k), "T_lrn_sum", "")
+    power = scalar(beta, rows.dtype)
+    return rows.finish(lambda at: rows.read(at) / (total(*at) * (alpha / width) + bias) ** power, None, None, ())

@@ -1,0 +1,283 @@
+"""Pooling in any number of dimensions, and in any layout that does not split the pooled axes."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tenloom import te
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr
+from tenloom.te import IterVar, Tensor
+from tenloom.topi.layouts import Layout
+from tenloom.topi.nn.padding import pad, window_padding
+from tenloom.topi.reduction import arg_reducer, averaging_dtype, divided
+from tenloom.topi.sizes import (
+    Size,
+    as_size,
+    as_sizes,
+    ceildiv,
+    greatest,
+    is_below,
+    is_sequence,
+    least,
+    need_choice,
+    per_axis,
+    ravel,
+    refuse,
+    shape_of,
+    shapes,
+    unravel,
+    updated,
+)
+from tenloom.topi.stages import (
+    ELEMWISE,
+    Position,
+    converted,
+    define,
+    define_all,
+    mapped,
+    need_float,
+    scalar,
+    spans,
+    working_dtype,
+)
+
+__all__ = [
+    "adaptive_pool", "adaptive_pool1d", "adaptive_pool3d", "global_pool", "lp_pool", "max_pool_with_indices", "pool",
+    "pool1d", "pool2d", "pool3d",
+]  # fmt: skip
+
+
+class _Slide(NamedTuple):
+    """How a window moves along one dimension."""
+
+    dimension: int
+    size: Size
+    taps: Size
+    step: Size
+    gap: Size
+    before: Size
+    after: Size
+    places: Size  # How many positions the window takes.
+    overhang: Size  # How far the last may reach beyond the data.
+
+    def start(self, at: Position) -> Any:
+        return at[self.dimension] * self.step - self.before
+
+    def count(self, at: Position, include_pad: bool) -> Any:
+        """Return how many taps of a window count towards its average."""
+        allowed, first, last = self.after if include_pad else 0, 0, self.taps - 1
+        if not include_pad and self.before != 0:
+            first = greatest(ceildiv(-self.start(at), self.gap), 0)
+        if not is_below(self.overhang, allowed + 1):
+            last = least((self.size + allowed - 1 - self.start(at)) // self.gap, last)
+        return greatest(last - first + 1, 1)
+
+
+def _dimensions(name: str, data: Tensor, layout: str, rank: int | None = None) -> list[int]:
+    """Return the pooled dimensions: the last `rank` of D, H and W, or else all the spatial ones."""
+    parsed = Layout(name, layout, data)
+    return parsed.whole(parsed.spatial if rank is None else "DHW"[-rank:])
+
+
+def _slides(name: str, data: Tensor, dimensions: Sequence[int], window: Sequence[Any], ceil_mode: bool) -> list[_Slide]:
+    roles = zip(("the kernel", "the stride", "the dilation"), window, strict=False)
+    taps, steps, gaps = (per_axis(name, role, value, len(dimensions)) for role, value in roles)
+    reach = [(count - 1) * gap + 1 for count, gap in zip(taps, gaps, strict=True)]
+    slides = []
+    for n, (before, after) in enumerate(zip(*window_padding(name, window[3], reach), strict=True)):
+        size, step = shape_of(data)[dimensions[n]], steps[n]
+        room = as_size(size + before + after - reach[n])
+        places = room // step + 1
+        if ceil_mode and step != 1:
+            places = ceildiv(room, step) + 1
+            if not is_below(step + after, reach[n] + 1):
+                # Rounding up adds no window that would start in the trailing padding.
+                places = greatest(least(places, ceildiv(size + before, step)), room // step + 1)
+        if is_below(as_size(places), 1):
+            raise refuse(name, f"the window spans {reach[n]}, more than axis {dimensions[n]} of {shapes(data)} padded")
+        overhang = as_size((places - 1) * step + reach[n] - before - size)
+        if not isinstance(overhang, int):
+            overhang = after + step - 1 if ceil_mode else after
+        slides.append(_Slide(dimensions[n], size, taps[n], step, gaps[n], before, after, as_size(places), overhang))
+    return slides
+
+
+def _taps(slides: Sequence[_Slide]) -> list[IterVar]:
+    return spans([slide.taps for slide in slides], [f"rv{n}" for n in range(len(slides))])
+
+
+def _slid(data: Tensor, slides: Sequence[_Slide], fill: Any, reduce: Callable[..., Any], name: str) -> Tensor:
+    """Reduce each window of the data, padded with `fill`."""
+    dimensions, ks = [slide.dimension for slide in slides], _taps(slides)
+    before, after = [slide.before for slide in slides], [greatest(slide.overhang, 0) for slide in slides]
+    padded = data
+    if any(amount != 0 for amount in before + after):
+        padded = pad(data, *(updated([0] * data.ndim, dimensions, side) for side in (before, after)), fill, "pad_temp")
+
+    def element(at: Position) -> Any:
+        window = [at[slide.dimension] * slide.step + k * slide.gap for slide, k in zip(slides, ks, strict=True)]
+        return reduce(padded(*updated(at, dimensions, window)), axis=ks)
+
+    return define(updated(data.shape, dimensions, [slide.places for slide in slides]), element, name, name)
+
+
+def _wide_sum(value: Expr, axis: Sequence[IterVar]) -> Any:
+    return te.sum(value.astype(averaging_dtype(value.dtype)), axis=axis)
+
+
+def _pooling(name: str, rank: int | None, default_layout: str) -> Callable[..., Tensor]:
+    def function(
+        data: Tensor,
+        kernel: Any,
+        stride: Any,
+        dilation: Any,
+        padding: Any,
+        pool_type: str,
+        ceil_mode: bool = False,
+        layout: str = default_layout,
+        count_include_pad: bool = True,
+    ) -> Tensor:
+        """Take the "max" or the "avg" of each window.
+
+        `ceil_mode` adds a last, partial window, unless it would start in the padding.
+        What it covers beyond the padding never counts towards an average.
+        """
+        need_choice(name, "pool_type", pool_type, ("max", "avg"))
+        slides = _slides(
+            name, data, _dimensions(name, data, layout, rank), (kernel, stride, dilation, padding), ceil_mode
+        )
+        if pool_type == "max":
+            return _slid(data, slides, ops.extreme(data.dtype, greatest=False), te.max, "pool_max")
+        total = _slid(data, slides, 0, _wide_sum, "pool_sum")
+
+        def average(at: Position) -> Expr:
+            return divided(total(*at), math.prod(slide.count(at, count_include_pad) for slide in slides), data.dtype)
+
+        return define(total.shape, average, "pool_avg", ELEMWISE)
+
+    function.__name__ = name
+    return function
+
+
+pool = _pooling("pool", None, "NCHW")
+pool1d = _pooling("pool1d", 1, "NCW")
+pool2d = _pooling("pool2d", 2, "NCHW")
+pool3d = _pooling("pool3d", 3, "NCDHW")
+
+
+def lp_pool(
+    data: Tensor,
+    kernel: Any,
+    stride: Any,
+    dilation: Any,
+    padding: Any,
+    p: float = 2,
+    ceil_mode: bool = False,
+    layout: str = "NCHW",
+) -> Tensor:
+    """Take the p-norm of each window."""
+    need_float("lp_pool", data)
+    if p <= 0:
+        raise refuse("lp_pool", f"p must be positive, but is {p}")
+    slides = _slides(
+        "lp_pool", data, _dimensions("lp_pool", data, layout), (kernel, stride, dilation, padding), ceil_mode
+    )
+    dtype = working_dtype(data.dtype)
+
+    def raised(x: Expr, power: float) -> Expr:
+        return x if power == 1 else x * x if power == 2 else te.sqrt(x) if power == 0.5 else x ** scalar(power, dtype)
+
+    powers = mapped(converted(data, dtype), lambda x: raised(te.abs(x), p), "pool_power")
+    total = _slid(powers, slides, 0, te.sum, "pool_sum")
+    return mapped(total, lambda x: raised(x, 1 / p).astype(data.dtype), "pool_lp")
+
+
+def max_pool_with_indices(
+    data: Tensor,
+    kernel: Any,
+    stride: Any,
+    dilation: Any,
+    padding: Any,
+    ceil_mode: bool = False,
+    layout: str = "NCHW",
+    column_major: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Return the maximum of each window, and where it first occurs in the flattened data, as int64.
+
+    With `column_major`, that number counts the pooled axes in the reverse order.
+    """
+    dimensions = _dimensions("max_pool", data, layout)
+    slides = _slides("max_pool", data, dimensions, (kernel, stride, dilation, padding), ceil_mode)
+    ks, reducer = _taps(slides), arg_reducer(greatest=True, last=False)
+
+    def element(at: Position) -> Any:
+        window = [slide.start(at) + k * slide.gap for slide, k in zip(slides, ks, strict=True)]
+        inside = ops.all_of((index >= 0) & (index < slide.size) for index, slide in zip(window, slides, strict=True))
+        source = updated(at, dimensions, window)
+        return reducer((ravel(source, data.shape).astype("int64"), data(*source)), axis=ks, where=inside)
+
+    shape = updated(data.shape, dimensions, [slide.places for slide in slides])
+    numbers, values = define_all(shape, element, "pool_max_pair", "pool_max")
+    order = updated(range(data.ndim), dimensions, dimensions[::-1])
+
+    def renumbered(number: Expr) -> Expr:
+        source = unravel(ops.as_index(number), data.shape)
+        return ravel([source[axis] for axis in order], [data.shape[axis] for axis in order]).astype("int64")
+
+    return mapped(values, lambda x: x, "pool_max"), mapped(
+        numbers, renumbered if column_major else lambda x: x, "pool_index"
+    )
+
+
+def _adaptive(name: str, data: Tensor, dimensions: Sequence[int], output_size: Any, pool_type: str) -> Tensor:
+    need_choice(name, "pool_type", pool_type, ("max", "avg"))
+    sizes = [shape_of(data)[dimension] for dimension in dimensions]
+    if is_sequence(output_size) and len(output_size) == len(sizes):
+        output_size = [size if wanted is None else wanted for wanted, size in zip(output_size, sizes, strict=True)]
+    counts = per_axis(name, "output_size", output_size, len(sizes))
+
+    def windows(at: Position) -> tuple[list[Any], list[Any]]:
+        starts, lengths = [], []
+        for dimension, size, count in zip(dimensions, sizes, counts, strict=True):
+            index, even = 0 if count == 1 else at[dimension], as_size(size % count) == 0
+            starts.append(index * (size // count) if even else index * size // count)
+            lengths.append(size // count if even else ceildiv((index + 1) * size, count) - starts[-1])
+        return starts, as_sizes(lengths)
+
+    def element(at: Position) -> Any:
+        starts, lengths = windows(at)
+        ks = spans(lengths, [f"rv{n}" for n in range(len(lengths))])
+        value = data(*updated(at, dimensions, [k + start for k, start in zip(ks, starts, strict=True)]))
+        return te.max(value, axis=ks) if pool_type == "max" else _wide_sum(value, ks)
+
+    stage = "adaptive_pool_max" if pool_type == "max" else "adaptive_pool_sum"
+    total = define(updated(data.shape, dimensions, counts), element, stage, stage)
+    if pool_type == "max":
+        return total
+    return define(
+        total.shape,
+        lambda at: divided(total(*at), math.prod(windows(at)[1]), data.dtype),
+        "adaptive_pool_avg",
+        ELEMWISE,
+    )
+
+
+def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCHW") -> Tensor:
+    """Pool the spatial axes down to a size, with windows that cover them as evenly as they can."""
+    return _adaptive("adaptive_pool", data, _dimensions("adaptive_pool", data, layout), output_size, pool_type)
+
+
+def adaptive_pool1d(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCW") -> Tensor:
+    """Pool W down to a size."""
+    return _adaptive("adaptive_pool1d", data, _dimensions("adaptive_pool1d", data, layout, 1), output_size, pool_type)
+
+
+def adaptive_pool3d(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCDHW") -> Tensor:
+    """Pool D, H and W down to a size."""
+    return _adaptive("adaptive_pool3d", data, _dimensions("adaptive_pool3d", data, layout, 3), output_size, pool_type)
+
+
+def global_pool(data: Tensor, pool_type: str, layout: str = "NCHW") -> Tensor:
+    """Pool each spatial axis down to size 1."""
+    return _adaptive("global_pool", data, _dimensions("global_pool", data, layout), 1, pool_type)
