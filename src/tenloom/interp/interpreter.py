@@ -1,167 +1,282 @@
-"""Runs a function one scalar at a time, before or after any lowering pass."""
+"""Runs a function one scalar at a time, before or after any lowering pass.
 
-from collections.abc import Sequence
+The threads of a block run in step: each statement is given the list of those that reach it. That order is
+not what makes a program right. Races are found from who touched which cell between barriers, and until
+lowering writes the barriers out, there is one for shared memory between any two statements.
+"""
+
+import functools
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from tenloom.analysis.sizes import size_sources
-from tenloom.base.errors import ArgumentError, BoundsError, InternalError
+from tenloom.analysis.layout import Layout, layout_of
+from tenloom.analysis.threads import EXPLICIT_BARRIERS, is_shared, is_virtual, is_within_block, launch_extents
+from tenloom.analysis.verify import reduction_variables
+from tenloom.base.errors import BoundsError, InternalError
 from tenloom.base.limits import deep_recursion
-from tenloom.interp.memory import Cells, Concurrency
+from tenloom.interp import buffers
+from tenloom.interp.calls import Caller
+from tenloom.interp.memory import Concurrency, RaceError, Storage
+from tenloom.interp.thread import Thread
 from tenloom.ir import semantics
-from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, StringImm, Var
-from tenloom.ir.ops import operand_dtype
-from tenloom.ir.stmt import Allocate, Block, Buffer, Evaluate, For, If, Let, LoopKind, PrimFunc, Seq, Stmt, Store
+from tenloom.ir.calls import text_of
+from tenloom.ir.expr import Expr, Var
+from tenloom.ir.stmt import (
+    Allocate,
+    Block,
+    Buffer,
+    Evaluate,
+    For,
+    If,
+    Let,
+    LoopKind,
+    PrimFunc,
+    Range,
+    Seq,
+    Stmt,
+    Store,
+    View,
+    While,
+)
 from tenloom.ir.visit import buffers_written
 
 
+@dataclass
+class _Team:
+    """The block of threads that is running."""
+
+    launch: dict[str, int]
+    size: int
+    shared: Concurrency
+    watchers: list[Concurrency]  # Those for which a barrier puts things in order.
+    loops: list[For] = field(default_factory=list)
+
+
+def _apart_from(thread: Thread, tags: Iterable[str]) -> Hashable:
+    """Return what a thread has in common with those that differ from it only along some tags."""
+    return tuple(index for tag, index in thread.index.items() if tag not in tags), thread.virtual
+
+
+def _groups(threads: Sequence[Thread], keys: Iterable[Hashable]) -> list[list[Thread]]:
+    found: dict[Hashable, list[Thread]] = {}
+    for thread, key in zip(threads, keys, strict=True):
+        found.setdefault(key, []).append(thread)
+    return list(found.values())
+
+
 class _Interpreter:
-    def __init__(self) -> None:
-        self.variables: dict[Var, Any] = {}
-        self.memory: dict[Buffer, Cells] = {}
-        self._concurrent: list[Concurrency] = []
-        self._values: dict[Expr, Any] = {}
+    def __init__(self, function: PrimFunc) -> None:
+        self._explicit = bool(function.attrs.get(EXPLICIT_BARRIERS))
+        self._team: _Team | None = None
+        self._layout = functools.cache(layout_of)
+        self._launch_extents = functools.cache(launch_extents)
+        self._reduction_variables = functools.cache(reduction_variables)
+        self._journal: list[tuple[Thread, Storage, int]] | None = None  # The writes of a turn in a reduction.
 
-    def evaluate(self, expr: Expr) -> Any:
-        """Return a Python integer for an index, and a NumPy scalar for data."""
-        self._values = {}
-        return self._value(expr)
-
-    def _value(self, expr: Expr) -> Any:
-        if isinstance(expr, Var):
-            return self.variables[expr]
-        if isinstance(expr, IntImm | FloatImm):
-            return expr.value if expr.is_index else semantics.convert(expr.value, expr.dtype)
-        if expr not in self._values:
-            self._values[expr] = self._compute(expr)
-        return self._values[expr]
-
-    def _data(self, expr: Expr, dtype: str) -> Any:
-        value = self._value(expr)
-        return semantics.convert(value, dtype) if expr.is_index else value
-
-    def _compute(self, expr: Expr) -> Any:
-        op, args = expr.op, expr.args
-        if op == "prefetch":
-            return None
-        if isinstance(expr, Load):
-            cells = self.memory[expr.source]
-            position = cells.position([int(self._value(index)) for index in args])
-            for loop in self._concurrent:
-                loop.read(cells, position)
-            return cells.read(position)
-        if op in CONDITIONALS:
-            if op == "select":
-                self._value(args[1]), self._value(args[2])  # Both sides must be valid.
-            chosen = args[1] if self._value(args[0]) else args[2]
-            return self._value(chosen) if expr.is_index else self._data(chosen, expr.dtype)
-        if expr.dtype == "bool" and op in ("and", "or"):
-            first = self._value(args[0])
-            return self._value(args[1]) if bool(first) == (op == "and") else first
-        if op == "checked":
-            index, extent = int(self._value(args[0])), self._value(args[1])
-            assert isinstance(args[2], StringImm)
-            if not 0 <= index < extent:
-                raise BoundsError(f"{args[2].value}: the index is {index} and the extent is {extent}")
-            return index
-        if expr.is_index and len(args) == 1:
-            return int(self._value(args[0]))
-        if op in semantics.INDEX_OPERATORS and args[0].is_index and args[1].is_index:
-            result = semantics.INDEX_OPERATORS[op](self._value(args[0]), self._value(args[1]))
-            return result if expr.is_index else np.bool_(result)
-        return semantics.apply(op, expr.dtype, *[self._data(arg, operand_dtype(expr)) for arg in args])
-
-    def run(self, stmt: Stmt) -> None:
+    def run(self, stmt: Stmt, threads: list[Thread]) -> None:
+        if not threads:
+            return
+        self._step()
         match stmt:
             case Seq():
                 for part in stmt.stmts:
-                    self.run(part)
+                    self.run(part, threads)
             case Store():
-                self._store(stmt)
+                self._store(stmt, threads)
+            case Evaluate() if stmt.value.op == "barrier":
+                self._meet(threads, "a barrier")
+                self._synchronize()
             case Evaluate():
-                self.evaluate(stmt.value)
+                for thread in threads:
+                    thread.perform(stmt.value)
             case For():
-                self._loop(stmt)
+                (self._thread_loop if stmt.kind is LoopKind.THREAD else self._loop)(stmt, threads)
+            case While():
+                while threads := [thread for thread in threads if thread.evaluate(stmt.condition)]:
+                    self.run(stmt.body, threads)
+                    self._step()
             case If():
-                branch = stmt.body if self.evaluate(stmt.condition) else stmt.otherwise
-                if branch is not None:
-                    self.run(branch)
+                taken = [thread for thread in threads if thread.evaluate(stmt.condition)]
+                self.run(stmt.body, taken)
+                if stmt.otherwise is not None:
+                    self.run(stmt.otherwise, [thread for thread in threads if thread not in taken])
             case Let():
-                value = self.evaluate(stmt.value)
-                self.variables[stmt.var] = int(value) if stmt.var.is_index else semantics.convert(value, stmt.var.dtype)
-                self.run(stmt.body)
+                self._let(stmt, threads)
             case Allocate():
-                for buffer in stmt.buffers:
-                    window = [self._range(span.min, span.extent) for span in stmt.windows.get(buffer, ())]
-                    shape = [self.evaluate(extent) for extent in buffer.shape]
-                    self.memory[buffer] = Cells(buffer.name, shape, {}, window)
-                self.run(stmt.body)
+                bound = [each for buffer in stmt.buffers for each in self._allocate(buffer, stmt, threads)]
+                self._run_then_unbind(stmt.body, threads, bound)
+            case View():
+                bound = [(thread, var) for thread in threads for var in buffers.enter_view(thread, stmt)]
+                self._run_then_unbind(stmt.body, threads, bound)
             case Block():
-                self._block(stmt)
+                self._block(stmt, threads)
 
-    def _range(self, start: Expr, extent: Expr) -> range:
-        first = self.evaluate(start)
-        return range(first, first + self.evaluate(extent))
+    def _run_then_unbind(self, body: Stmt, threads: list[Thread], bound: list[tuple[Thread, Var]]) -> None:
+        self.run(body, threads)
+        for thread, var in bound:
+            del thread.variables[var]
 
-    def _store(self, store: Store) -> None:
-        cells = self.memory[store.buffer]
-        value = semantics.convert(self.evaluate(store.value), store.buffer.dtype)
-        position = cells.position([int(self._value(index)) for index in store.indices])
-        for loop in self._concurrent:
-            changes = position not in cells.values or cells.values[position].tobytes() != value.tobytes()
-            loop.write(cells, position, changes)
-        cells.values[position] = value
+    def _step(self) -> None:
+        if self._team is not None and not self._explicit:
+            self._team.shared.synchronize()
 
-    def _loop(self, loop: For) -> None:
-        iterations = self._range(loop.min, loop.extent)
-        if loop.limit is not None and len(iterations) > loop.limit:
-            raise InternalError(f"the loop {loop.var} runs {len(iterations)} times, past its limit of {loop.limit}")
-        concurrency = Concurrency(loop.var.name)
+    def _synchronize(self) -> None:
+        for watcher in self._team.watchers if self._team else ():
+            watcher.synchronize()
+
+    def _meet(self, threads: list[Thread], where: str) -> None:
+        if self._explicit and self._team and len(threads) != self._team.size:
+            raise RaceError(f"only {len(threads)} of a block's {self._team.size} threads reach {where}")
+
+    def _store(self, store: Store, threads: list[Thread]) -> None:
+        writes = []
+        for thread in threads:
+            cells = thread.memory[store.buffer]
+            value = semantics.convert(thread.evaluate(store.value), store.buffer.dtype)
+            writes.append((thread, cells.storage, cells.position([int(thread.value(i)) for i in store.indices]), value))
+        written: set[tuple[Storage, int]] = set()
+        for thread, storage, position, value in writes:
+            if thread.roles:
+                changes = not storage.holds(position, value)
+                thread.note_write(storage, position, changes)
+                if changes and (storage, position) in written:
+                    raise RaceError(f"virtual threads race on element {position} of {storage.name}")
+                written.add((storage, position))
+            storage.write(position, value)
+            if self._journal is not None:
+                self._journal.append((thread, storage, position))
+
+    def _let(self, let: Let, threads: list[Thread]) -> None:
+        if let.value.op == "allreduce":
+            self._allreduce(let.var, let.value, threads)
+        else:
+            for thread in threads:
+                thread.bind(let.var, thread.evaluate(let.value))
+        self.run(let.body, threads)
+
+    def _allreduce(self, var: Var, call: Expr, threads: list[Thread]) -> None:
+        self._meet(threads, "an allreduce")
+        op, value, *tags = call.args
+        combine, across = functools.partial(semantics.apply, text_of(op), call.dtype), [text_of(tag) for tag in tags]
+        for group in _groups(threads, [_apart_from(thread, across) for thread in threads]):
+            total = functools.reduce(combine, [semantics.convert(each.evaluate(value), call.dtype) for each in group])
+            for thread in group:
+                thread.bind(var, total)
+
+    def _allocate(self, buffer: Buffer, stmt: Allocate, threads: list[Thread]) -> list[tuple[Thread, Var]]:
+        team, bound = self._team, []
+        shared = team is not None and is_shared(buffer, team.launch, team.loops)
+        owners = [tuple(each for each in t.virtual if each[0] == "cthread") if shared else t for t in threads]
+        peers: list[tuple[Any, Storage]] = []
+        for group in _groups(threads, owners):
+            window: tuple[Range, ...] = stmt.windows.get(buffer, ())
+            spans = {tuple(thread.span(span) for span in window) for thread in group}
+            if len(spans) > 1:
+                window, spans = (), {()}  # Each thread has its own part of a shared buffer.
+            layout: Layout = self._layout(buffer, tuple(window))
+            cells = buffers.allocated(group[0], buffer, layout, spans.pop(), shared=shared)
+            bound += [(thread, var) for thread in group for var in buffers.attach(thread, buffer, cells)]
+            if team is not None and not shared:
+                peers.append((group[0], cells.storage))
+                cells.storage.peers = peers
+        return bound
+
+    def _loop(self, loop: For, threads: list[Thread]) -> None:
+        ranges = [thread.span(Range(loop.min, loop.extent)) for thread in threads]
+        longest, roles = max(map(len, ranges)), [thread.roles for thread in threads]
+        if loop.limit is not None and longest > loop.limit:
+            raise InternalError(f"the loop {loop.var} runs {longest} times, past its limit of {loop.limit}")
         at_once = loop.kind in (LoopKind.PARALLEL, LoopKind.VECTORIZED)
-        if at_once:
-            self._concurrent.append(concurrency)
-        for iteration in iterations:
-            self.variables[loop.var] = concurrency.iteration = iteration
-            self.run(loop.body)
-        if at_once:
-            self._concurrent.pop()
+        # Each thread has its own watcher, since others watch what happens between threads.
+        watchers = [Concurrency(f"iterations of the loop {loop.var.name}") for _ in threads] if at_once else []
+        for step in range(longest):
+            running = []
+            for position, (thread, iterations) in enumerate(zip(threads, ranges, strict=True)):
+                if step < len(iterations):
+                    thread.variables[loop.var] = iterations[step]
+                    running.append(thread)
+                    if at_once:
+                        thread.roles = (*roles[position], (watchers[position], step))
+            self.run(loop.body, running)
+        for thread, before in zip(threads, roles, strict=True):
+            thread.roles = before
 
-    def _block(self, block: Block) -> None:
-        if not self.evaluate(block.predicate):
+    def _launch(self, kernel: For, host: Thread) -> None:
+        launch = {tag: int(host.evaluate(extent)) for tag, extent in self._launch_extents(kernel).items()}
+        grid = Concurrency("blocks")
+        blocks, members = (
+            list(itertools.product(*(range(count) for tag, count in launch.items() if is_within_block(tag) == inner)))
+            for inner in (False, True)
+        )
+        for block in blocks:
+            shared, rest = Concurrency("threads", shared=True), Concurrency("threads", shared=False)
+            self._team = _Team(launch, len(members), shared, [shared, rest])
+            threads = [host.fork((grid, block), (shared, member), (rest, member)) for member in members]
+            for thread, member in zip(threads, members, strict=True):
+                thread.index = dict(zip(launch, block + member, strict=True))
+            self.run(kernel, threads)
+        self._team = None
+
+    def _thread_loop(self, loop: For, threads: list[Thread]) -> None:
+        team = self._team
+        if team is None:
+            self._launch(loop, threads[0])
             return
-        for axis in block.axes:
-            value = self.variables[axis.var] = self.evaluate(axis.value)
-            if value not in self._range(axis.domain.min, axis.domain.extent):
-                raise BoundsError(f"the axis {axis.var} of {block.name} is {value}, outside its domain")
-        first = all(self.variables[axis.var] == self.evaluate(axis.domain.min) for axis in block.axes if axis.reduces)
-        if block.init is not None and first:
-            self.run(block.init)
-        self.run(block.body)
+        virtual, running = is_virtual(loop.thread), []
+        watcher = Concurrency(f"the virtual threads {loop.var.name}", shared=False)
+        for parent in threads:
+            iterations = parent.span(Range(loop.min, loop.extent))
+            for step in range(len(iterations)) if virtual else [parent.index[loop.thread]]:
+                if step < len(iterations):
+                    thread = parent.fork((watcher, step)) if virtual else parent
+                    thread.virtual += ((loop.thread, step),) * virtual
+                    thread.variables[loop.var] = iterations[step]
+                    running.append(thread)
+        team.loops.append(loop)
+        team.watchers.append(watcher)
+        self.run(loop.body, running)
+        team.watchers.pop()
+        team.loops.pop()
 
-    def bind(self, function: PrimFunc, arguments: Sequence[Any]) -> None:
-        """Give the parameters and sizes their values."""
-        if len(arguments) != len(function.params):
-            raise ArgumentError(f"expected {len(function.params)} arguments, got {len(arguments)}")
-        pairs = list(zip(function.params, arguments, strict=True))
-        for param, value in pairs:
-            if isinstance(param, Var):
-                self.variables[param] = int(value) if param.is_index else semantics.convert(value, param.dtype)
-            elif value.ndim != len(param.shape) or value.dtype.name != param.dtype:
-                raise ArgumentError(f"{param.name} must be a {param.dtype} array of rank {len(param.shape)}")
-        shapes = [param.shape if isinstance(param, Buffer) else () for param in function.params]
-        for size in size_sources(shapes, list(self.variables)):
-            extent = arguments[size.argument].shape[size.dimension]
-            self.variables[size.var] = (extent - self.evaluate(size.offset)) // size.scale
-        for param, array in pairs:
-            if isinstance(param, Buffer):
-                shape = tuple(self.evaluate(extent) for extent in param.shape)
-                if shape != array.shape:
-                    raise ArgumentError(f"{param.name} must have the shape {shape}, not {array.shape}")
-                self.memory[param] = Cells(param.name, shape, dict(enumerate(array.flat)))
-        for requirement in function.requirements:
-            if not self.evaluate(requirement.condition):
-                raise ArgumentError(requirement.message)
+    def _block(self, block: Block, threads: list[Thread]) -> None:
+        threads = [thread for thread in threads if thread.evaluate(block.predicate)]
+        for thread, axis in itertools.product(threads, block.axes):
+            value = thread.variables[axis.var] = int(thread.evaluate(axis.value))
+            if value not in thread.span(axis.domain):
+                raise BoundsError(f"the axis {axis.var} of {block.name} is {value}, outside its domain")
+        around = self._team.loops if self._team else []
+        across = [loop for loop in around if loop.var in self._reduction_variables(block)]
+        if across:
+            self._take_turns(block, threads, across)
+        else:
+            self._instances(block, threads)
+
+    def _instances(self, block: Block, threads: list[Thread]) -> None:
+        if block.init is not None:
+            axes = [axis for axis in block.axes if axis.reduces]
+            first = [t for t in threads if all(t.variables[axis.var] == t.evaluate(axis.domain.min) for axis in axes)]
+            self.run(block.init, first)
+        self.run(block.body, threads)
+
+    def _take_turns(self, block: Block, threads: list[Thread], across: list[For]) -> None:
+        """Reduce across threads. If each has its own copy of the total, every copy is kept up to date."""
+        outer, tags = self._journal, [loop.thread for loop in across if is_within_block(loop.thread)]
+        threads = sorted(threads, key=lambda thread: [thread.variables[loop.var] for loop in across])
+        for turn in _groups(threads, [tuple(thread.variables[loop.var] for loop in across) for thread in threads]):
+            self._synchronize()
+            journal = self._journal = []
+            self._instances(block, turn)
+            for writer, storage, position in journal:
+                owner = next((thread for thread, own in storage.peers if own is storage), writer)
+                for thread, peer in storage.peers:
+                    if _apart_from(thread, tags) == _apart_from(owner, tags):
+                        peer.write(position, storage.read(position))
+        self._synchronize()
+        self._journal = outer
 
 
 @deep_recursion()
@@ -170,12 +285,14 @@ def interpret(function: PrimFunc, *arguments: Any) -> None:
 
     Raises on an access out of range, a read of an unset cell, or a race.
     """
-    interpreter = _Interpreter()
-    interpreter.bind(function, arguments)
+    main = Thread(Caller(function))
+    buffers.bind_arguments(main, function, arguments)
     with np.errstate(all="ignore"):
-        interpreter.run(function.body)
+        _Interpreter(function).run(function.body, [main])
     written = buffers_written(function.body)
     for param, array in zip(function.params, arguments, strict=True):
         if isinstance(param, Buffer) and param in written:
-            values = list(interpreter.memory[param].values.values())
-            array[...] = np.array(values, array.dtype).reshape(array.shape)
+            result = main.memory[param].storage.data.reshape(array.shape)
+            # A call may be handed an input by a pointer that would let it write.
+            if array.flags.writeable or result.tobytes() != array.tobytes():
+                array[...] = result

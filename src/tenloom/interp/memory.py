@@ -1,8 +1,12 @@
 """Memory that notices reads out of range, reads of unset cells and races."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
+
+import numpy as np
 
 from tenloom.base.errors import BoundsError, TenloomError
 
@@ -15,62 +19,122 @@ class RaceError(TenloomError):
     """Two iterations that may run at once touched one cell, and the order matters."""
 
 
+class Storage:
+    """The memory of an argument or an allocation, laid out as in generated code, so that calls can be given it."""
+
+    def __init__(self, name: str, data: np.ndarray[Any, Any], *, is_set: bool, shared: bool = False) -> None:
+        self.name, self.data, self.shared = name, data, shared
+        self.is_set = np.ones(len(data), bool) if is_set else np.zeros(len(data), bool)
+        # For a thread's own memory: each thread that made the same allocation, and its copy.
+        self.peers: list[tuple[Any, Storage]] = []
+
+    def read(self, position: int) -> Any:
+        """Return an element, which must be set."""
+        if not self.is_set[position]:
+            raise UnsetReadError(f"element {position} of {self.name} is read before it is written")
+        return self.data[position]
+
+    def holds(self, position: int, value: Any) -> bool:
+        """Tell whether an element has exactly this value."""
+        return bool(self.is_set[position]) and bool(self.data[position].tobytes() == value.tobytes())
+
+    def write(self, position: int, value: Any) -> None:
+        """Set an element."""
+        self.data[position], self.is_set[position] = value, True
+
+
 class Concurrency:
-    """Who touched which cell during one run of a parallel or vectorized loop."""
+    """Who touched which cell, among agents that nothing puts in order.
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.iteration = 0
-        self._writers: dict[tuple[Cells, int], int] = {}
-        self._readers: dict[tuple[Cells, int], int | None] = {}  # None for several.
+    With `shared` given, it watches only the memory that a block shares, or only the rest.
+    """
 
-    def read(self, cells: "Cells", position: int) -> None:
+    def __init__(self, agents: str, *, shared: bool | None = None) -> None:
+        self._agents, self._shared = agents, shared
+        self._writers: dict[tuple[Storage, int], set[Hashable]] = {}
+        self._readers: dict[tuple[Storage, int], set[Hashable]] = {}
+
+    def synchronize(self) -> None:
+        """Put all that has happened before all that will."""
+        self._writers, self._readers = {}, {}
+
+    def read(self, agent: Hashable, storage: Storage, position: int) -> None:
         """Note a read."""
-        key = cells, position
-        if self._writers.get(key, self.iteration) != self.iteration:
-            raise self._race(cells, position)
-        alone = self._readers.get(key, self.iteration) == self.iteration
-        self._readers[key] = self.iteration if alone else None
+        if self._shared in (None, storage.shared):
+            if agent not in self._writers.get((storage, position), (agent,)):
+                raise self.race(storage, position)
+            self._readers.setdefault((storage, position), set()).add(agent)
 
-    def write(self, cells: "Cells", position: int, changes: bool) -> None:
-        """Note a write. Several iterations may write one value to one cell."""
-        key = cells, position
-        others = self._writers.get(key, self.iteration), self._readers.get(key, self.iteration)
-        if changes and others != (self.iteration, self.iteration):
-            raise self._race(cells, position)
-        self._writers[key] = self.iteration
+    def write(self, agent: Hashable, storage: Storage, position: int, changes: bool) -> None:
+        """Note a write. Several agents may write one value to one cell."""
+        if self._shared in (None, storage.shared):
+            writers = self._writers.setdefault((storage, position), set())
+            writers.add(agent)
+            if changes and (len(writers) > 1 or not self._readers.get((storage, position), writers) <= writers):
+                raise self.race(storage, position)
 
-    def _race(self, cells: "Cells", position: int) -> RaceError:
-        return RaceError(f"iterations of the loop {self.name} race on element {position} of {cells.name}")
+    def race(self, storage: Storage, position: int) -> RaceError:
+        """Return the error for a race on a cell."""
+        return RaceError(f"{self._agents} race on element {position} of {storage.name}")
 
 
 class Cells:
-    """The contents of one buffer."""
+    """One buffer: a box within some storage."""
 
     def __init__(
         self,
         name: str,
         shape: Sequence[int],
-        values: dict[int, Any],
-        window: Sequence[range] | None = None,
+        storage: Storage,
+        strides: Sequence[int],
+        window: Sequence[range] = (),
     ) -> None:
-        self.name, self.shape, self.values = name, shape, values
+        self.name, self.shape, self.storage, self.strides = name, shape, storage, strides
         self._window = window
+        self._offset = -sum(span.start * stride for span, stride in zip(window, strides, strict=False))
+        self._beneath: tuple[Cells, Sequence[int]] | None = None
+
+    def view(self, name: str, corner: Sequence[int], shape: Sequence[int]) -> Cells:
+        """Return a box within this one, less any leading dimensions that `shape` leaves out."""
+        box = Cells(name, shape, self.storage, self.strides[len(corner) - len(shape) :])
+        box._offset, box._beneath = self.address(corner), (self, corner)
+        return box
+
+    def _unravelled(self, indices: Sequence[int]) -> Sequence[int]:
+        if len(indices) == len(self.shape):
+            return indices
+        rest, found = indices[0], []
+        for extent in reversed(self.shape[1:]):
+            rest, index = divmod(rest, max(1, extent))
+            found.append(index)
+        return [rest, *reversed(found)] if self.shape else []
+
+    def address(self, indices: Sequence[int]) -> int:
+        """Return where in the storage an element would be, whether or not it exists."""
+        return self._offset + sum(i * stride for i, stride in zip(self._unravelled(indices), self.strides, strict=True))
 
     def position(self, indices: Sequence[int]) -> int:
-        """Return the row-major position of an element, which must exist."""
+        """Return where in the storage an element is. It must exist."""
         shape = self.shape if len(indices) == len(self.shape) else [math.prod(self.shape)]
-        position = 0
         for index, extent in zip(indices, shape, strict=True):
             if not 0 <= index < extent:
                 raise BoundsError(f"{self.name}{list(indices)} is outside the shape {list(shape)}")
-            position = position * extent + index
+        indices = self._unravelled(indices)
+        if self._beneath is not None:
+            source, corner = self._beneath
+            padded = [0] * (len(corner) - len(indices)) + list(indices)
+            return source.position([start + index for start, index in zip(corner, padded, strict=True)])
         if self._window and not all(index in span for index, span in zip(indices, self._window, strict=True)):
             raise BoundsError(f"{self.name}{list(indices)} is outside the window {list(self._window)}")
-        return position
+        return self.address(indices)
 
-    def read(self, position: int) -> Any:
-        """Return an element, which must be set."""
-        if position not in self.values:
-            raise UnsetReadError(f"element {position} of {self.name} is read before it is written")
-        return self.values[position]
+    def positions(self) -> np.ndarray[Any, Any]:
+        """Return where every element that has memory is."""
+        spans = self._window or [range(extent) for extent in self.shape]
+        if self._beneath is not None and all(spans):
+            self.position([0] * len(spans))
+            self.position([extent - 1 for extent in self.shape])
+        found = np.array([self._offset])
+        for span, stride in zip(spans, self.strides, strict=True):
+            found = np.add.outer(found, np.arange(span.start, span.stop) * stride).ravel()
+        return found

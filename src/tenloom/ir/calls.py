@@ -1,13 +1,34 @@
 """Calls out of a kernel, and assertions. The first operand of a call is the callee's name."""
 
+import os
 import re
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.ir import ops, semantics
-from tenloom.ir.expr import ZERO, Expr, Load, Pointer, StringImm, node
-from tenloom.ir.stmt import Buffer
+from tenloom.ir.expr import EFFECTS, FALSE, ZERO, Expr, IntImm, Load, Pointer, StringImm, node
+from tenloom.ir.stmt import Block, Buffer, For, PrimFunc
+from tenloom.ir.visit import statements, subexpressions
+
+NATIVE_CALLS = frozenset({"call_extern", "call_pure_extern"})
+# The loop pragma or block attribute that holds LLVM IR, or the path of a .ll file.
+IMPORT_LLVM = "import_llvm"
+
+# The LLVM intrinsics that every target has and that are defined on every value, by number of operands.
+_FLOAT_INTRINSICS = {
+    **dict.fromkeys(("sqrt", "fabs", "floor", "ceil", "trunc", "round", "rint", "nearbyint"), 1),
+    **dict.fromkeys(("exp", "exp2", "log", "log2", "log10", "sin", "cos"), 1),
+    **dict.fromkeys(("pow", "copysign", "minnum", "maxnum", "minimum", "maximum"), 2),
+    **dict.fromkeys(("fma", "fmuladd"), 3),
+}
+_INTEGER_INTRINSICS = {
+    **dict.fromkeys(("ctpop", "ctlz", "cttz", "abs", "bitreverse", "bswap"), 1),
+    **dict.fromkeys(("smin", "smax", "umin", "umax", "sadd.sat", "ssub.sat", "uadd.sat", "usub.sat"), 2),
+    **dict.fromkeys(("fshl", "fshr"), 3),
+}
 
 
 def _refuse(what: str, *details: str) -> ProgramError:
@@ -15,13 +36,39 @@ def _refuse(what: str, *details: str) -> ProgramError:
 
 
 def _result_type(dtype: Any) -> str:
-    return "void" if dtype in ("", "void", None) else dtypes.canonical(dtype)
+    return "void" if dtype in ("", "void", None) else "handle" if dtype == "handle" else dtypes.canonical(dtype)
+
+
+def _operand(arg: Any) -> Expr:
+    return arg.data if isinstance(arg, Buffer) else StringImm(arg) if isinstance(arg, str) else ops.convert(arg)
+
+
+def _intrinsic(dtype: str, name: str, operands: list[Expr]) -> tuple[str, list[Expr]]:
+    """Return an LLVM intrinsic's full name and operands. LLVM would end the process on a wrong one."""
+    stem = re.sub(r"^llvm\.|\.[if]\d+$", "", name)
+    table = _FLOAT_INTRINSICS if dtype in dtypes.FLOATS else _INTEGER_INTRINSICS if dtype in dtypes.INTEGERS else {}
+    if stem not in table or (stem == "bswap" and dtypes.BITS[dtype] == 8):
+        known = ", ".join(sorted(table or _FLOAT_INTRINSICS | _INTEGER_INTRINSICS))
+        remedy = "For another, define a function that calls it with the import_llvm pragma."
+        raise _refuse(f"there is no LLVM intrinsic {name} of {dtype}", f"There are: {known}.", remedy)
+    # These take a flag that would leave one result undefined. It is always defined here.
+    flag: list[Expr] = [FALSE] if stem in ("ctlz", "cttz", "abs") else []
+    values = operands[: table[stem]] if flag else operands
+    if len(values) != table[stem] or any(value.dtype != dtype for value in values):
+        raise _refuse(f"{name} takes {table[stem]} operands of {dtype}")
+    return f"llvm.{stem}.{'f' if dtype in dtypes.FLOATS else 'i'}{dtypes.BITS[dtype]}", [*values, *flag]
 
 
 def _native_call(op: str, dtype: Any, name: str, args: tuple[Any, ...]) -> Expr:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.]*", name):
         raise _refuse(f"{name!r} is not the name of a native function")
-    operands = [arg.data if isinstance(arg, Buffer) else ops.convert(arg) for arg in args]
+    operands = [_operand(arg) for arg in args]
+    if {"float16", "bfloat16"} & {_result_type(dtype), *(arg.dtype for arg in operands)}:
+        raise _refuse(f"{name} cannot take or return a 16-bit float", 'Convert it with .astype("float32").')
+    if name.startswith(("tenloom_", "tenloom.")):
+        raise _refuse(f"the name {name} is reserved for generated code")
+    if name.startswith("llvm."):
+        name, operands = _intrinsic(_result_type(dtype), name, operands)
     # An index takes the width that it was written with, whatever simplification makes of it.
     operands = [node("argument", arg.dtype, arg) if arg.is_index else arg for arg in operands]
     return node(op, _result_type(dtype), StringImm(name), *operands)
@@ -71,3 +118,70 @@ def address_of(element: Any, access: str = "rw") -> Expr:
 def assertion(condition: Any, message: str) -> Expr:
     """Stop the kernel with an error unless a condition holds."""
     return node("assert", "void", ops.cast("bool", condition), StringImm(message))
+
+
+def call_llvm_pure_intrin(dtype: Any, name: str, num_signature: Any, *args: Any) -> Expr:
+    """Apply a portable LLVM intrinsic to scalars. `num_signature` is how many of them choose its overload."""
+    count = ops.convert(num_signature)
+    if not isinstance(count, IntImm) or not 0 <= count.value <= len(args):
+        raise _refuse(f"the operands of {name} must come after their number", 'Pass tir.const(n, "uint32") first.')
+    if not str(name).startswith("llvm."):
+        raise _refuse(f"{name!r} is not the name of an LLVM intrinsic", "For a C function, use call_extern.")
+    if name in ("llvm.prefetch", "llvm.prefetch.p0") and args and isinstance(place := ops.convert(args[0]), Pointer):
+        return node("prefetch", "void", Pointer(place.source, place.indices, ""))
+    return _native_call("call_pure_extern", dtype, name, args)
+
+
+call_llvm_intrin = call_llvm_pure_intrin
+
+
+def barrier() -> Expr:
+    """Wait until every thread of the block has come here, and see what they have written."""
+    return node("barrier", "void")
+
+
+def allreduce(op: str, value: Expr, tags: Iterable[str]) -> Expr:
+    """Combine a value across the threads that differ only along some tags. It can only be the value of a `Let`."""
+    return node("allreduce", value.dtype, StringImm(op), value, *map(StringImm, tags))
+
+
+def has_effects(expr: Expr) -> bool:
+    """Tell whether evaluating an expression does more than read memory and check indices."""
+    return expr.reads and any(part.op in EFFECTS and part.op != "checked" for part in subexpressions(expr))
+
+
+def text_of(operand: Expr) -> str:
+    """Return the name or the message that is an operand of a call."""
+    assert isinstance(operand, StringImm)
+    return operand.value
+
+
+def array_parts(operand: Expr) -> tuple[Pointer, tuple[Expr, ...], tuple[Expr, ...]] | None:
+    """Return the first element, the shape and any strides of an array given to `call_packed`."""
+    if operand.op not in ("array", "strided_array"):
+        return None
+    first, *sizes = operand.args
+    assert isinstance(first, Pointer)
+    rank = len(sizes) if operand.op == "array" else len(sizes) // 2
+    return first, tuple(sizes[:rank]), tuple(sizes[rank:])
+
+
+def _llvm_text(value: Any) -> str:
+    value = value.value if isinstance(value, StringImm) else value
+    if not isinstance(value, str | os.PathLike):
+        raise _refuse(f"import_llvm is given {value!r}", "Give it LLVM IR, or the path of a .ll file.")
+    if isinstance(value, str) and ("\n" in value or not value.endswith((".ll", ".bc"))):
+        return value
+    try:
+        return Path(value).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise _refuse(f"import_llvm cannot read {value} as LLVM IR text", str(error)) from None
+
+
+def imported_llvm(function: PrimFunc) -> tuple[str, ...]:
+    """Return the text of each piece of LLVM IR that a function imports."""
+    given = list(function.attrs.get(IMPORT_LLVM, ()))
+    for stmt in statements(function.body):
+        annotations = stmt.pragmas if isinstance(stmt, For) else stmt.attrs if isinstance(stmt, Block) else {}
+        given += [value for key, value in annotations.items() if key.removeprefix("pragma_") == IMPORT_LLVM]
+    return tuple(dict.fromkeys(map(_llvm_text, given)))

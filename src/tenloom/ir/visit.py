@@ -183,6 +183,13 @@ def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     return stmt
 
 
+def _map_layout(buffer: Buffer, change: Callable[[Expr], Expr]) -> Buffer:
+    if all(change(part) is part for part in (*buffer.shape, *buffer.strides, buffer.elem_offset)):
+        return buffer
+    shape, strides = tuple(map(change, buffer.shape)), tuple(map(change, buffer.strides))
+    return replace(buffer, shape=shape, strides=strides, elem_offset=change(buffer.elem_offset))
+
+
 def substitute_in(stmt: Stmt, values: Mapping[Var, Expr]) -> Stmt:
     """Replace variables throughout a statement."""
 
@@ -192,6 +199,9 @@ def substitute_in(stmt: Stmt, values: Mapping[Var, Expr]) -> Stmt:
     def regions(declared: tuple[BufferRegion, ...] | None) -> tuple[BufferRegion, ...] | None:
         return declared and tuple(replace(each, region=_map_spans(each.region, change)) for each in declared)
 
+    if isinstance(stmt, Allocate | View):
+        made = stmt.buffers if isinstance(stmt, Allocate) else (stmt.buffer,)
+        stmt = replace_buffers(stmt, {old: new for old in made if (new := _map_layout(old, change)) is not old})
     stmt = map_own_expressions(stmt, change)
     if isinstance(stmt, Block):
         axes = tuple(replace(axis, domain=_map_spans([axis.domain], change)[0]) for axis in stmt.axes)
@@ -210,6 +220,27 @@ def redirect_own_accesses(stmt: Stmt, change: Callable[[Buffer, tuple[Expr, ...]
 
     stmt = map_own_expressions(stmt, lambda expr: rewrite_loads(expr, redirect))
     return Store(*change(stmt.buffer, stmt.indices), stmt.value) if isinstance(stmt, Store) else stmt
+
+
+def replace_buffers(stmt: Stmt, new: Mapping[Buffer, Buffer]) -> Stmt:
+    """Put other buffers in the place of some, wherever a statement makes, declares or uses them."""
+
+    def moved(part: BufferRegion) -> BufferRegion:
+        return replace(part, buffer=new.get(part.buffer, part.buffer))
+
+    if not new:
+        return stmt
+    stmt = redirect_own_accesses(stmt, lambda buffer, indices: (new.get(buffer, buffer), indices))
+    match stmt:
+        case Allocate():
+            windows = {new.get(buffer, buffer): window for buffer, window in stmt.windows.items()}
+            stmt = Allocate(tuple(new.get(buffer, buffer) for buffer in stmt.buffers), stmt.body, windows)
+        case View():
+            stmt = View(new.get(stmt.buffer, stmt.buffer), moved(stmt.source), stmt.body)
+        case Block():
+            reads, writes = (regions and tuple(map(moved, regions)) for regions in (stmt.reads, stmt.writes))
+            stmt = replace(stmt, reads=reads, writes=writes)
+    return map_children(stmt, lambda child: replace_buffers(child, new))
 
 
 def _with_viewed(buffers: set[Buffer], root: Stmt) -> set[Buffer]:

@@ -14,7 +14,8 @@ from dataclasses import dataclass, replace
 
 from tenloom.analysis.verify import reduction_variables
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Expr, IntImm, Load
+from tenloom.ir.calls import has_effects
+from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Pointer
 from tenloom.ir.stmt import (
     REGISTER_SCOPE,
     Allocate,
@@ -58,6 +59,8 @@ def _find(loop: For, machine: Machine) -> _Accumulation | None:
     while isinstance(last := path[-1], For | Allocate) or (isinstance(last, Seq) and last.stmts):
         path.append(last.stmts[-1] if isinstance(last, Seq) else last.body)
     block = path[-1]
+    if any(isinstance(stmt, For) and stmt.kind is LoopKind.THREAD for stmt in path):
+        return None
     if not isinstance(block, Block) or loop.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
         return None
     store = block.body.body if isinstance(block.body, If) and block.body.otherwise is None else block.body
@@ -70,6 +73,9 @@ def _find(loop: For, machine: Machine) -> _Accumulation | None:
     tile = tuple(stmt for stmt in path if isinstance(stmt, For) and stmt.var not in reducing)
     if tile and not all(isinstance(stmt, For | Block) for stmt in path[path.index(tile[0]) :]):
         return None
+    placed = frozenset().union(*(axis.value.free for axis in block.axes if not axis.reduces))
+    if any(each.var not in placed and each.extent is not ONE for each in tile):
+        return None  # Its iterations share a cell.
     if not _fits(tile, store.buffer.dtype, machine) or not _is_private(loop, store):
         return None
     # The copies run outside the reduction loops, so the conditions on the tile must not mention those.
@@ -95,6 +101,8 @@ def _is_private(loop: For, store: Store) -> bool:
     """Tell whether, inside the loop, only `store` touches its buffer, and only at its own cell."""
     writers = [stmt for stmt in statements(loop) if isinstance(stmt, Store) and stmt.buffer is store.buffer]
     reads = [load for load in loads(*expressions(loop)) if load.source is store.buffer]
+    if any(isinstance(load, Pointer) and load.access for load in reads) or any(map(has_effects, expressions(loop))):
+        return False
     return writers == [store] and all(_same(load.indices, store.indices) for load in reads)
 
 
@@ -166,7 +174,9 @@ def promote_accumulators(function: PrimFunc, machine: Machine) -> PrimFunc:
         done: list[Stmt] = []
         for part in stmt.stmts if isinstance(stmt, Seq) else [stmt]:
             found = _find(part, machine) if isinstance(part, For) else None
-            if isinstance(part, For) and found is not None:
+            if isinstance(part, For) and part.kind is LoopKind.THREAD:
+                done.append(part)  # Registers are counted for the CPU.
+            elif isinstance(part, For) and found is not None:
                 done.append(_promote(done, part, found, visit, machine))
             else:
                 done.append(map_children(part, visit))

@@ -62,7 +62,7 @@ def _lift_from_loop(loop: For) -> tuple[list[Expr], Stmt]:
             outer.append(guard)
             continue
         form = margin(guard)
-        solved = None if form is None or end.reads else solve(form, loop.var)
+        solved = None if form is None or end.reads or loop.kind is LoopKind.THREAD else solve(form, loop.var)
         if form is None or solved is None:
             kept.append(guard)
             continue

@@ -4,20 +4,31 @@ from dataclasses import replace
 
 from tenloom.base.context import PassContext
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Expr, Var, constant_value, index_const
-from tenloom.ir.stmt import Allocate, Buffer, For, LoopKind, PrimFunc, Stmt
-from tenloom.ir.visit import Access, map_children, redirect_own_accesses, statements, substitute_in
+from tenloom.ir.calls import NATIVE_CALLS
+from tenloom.ir.expr import EFFECTS, ZERO, Expr, Var, constant_value, index_const
+from tenloom.ir.stmt import Allocate, Buffer, For, LoopKind, PrimFunc, Stmt, While
+from tenloom.ir.visit import Access, expressions, map_children, redirect_own_accesses, statements, subexpressions, substitute_in
 from tenloom.target.machine import Machine
+
+_CALLS = (EFFECTS | NATIVE_CALLS) - {"checked"}
+
+
+def _goes_lane_by_lane(body: Stmt) -> bool:
+    calls = any(part.op in _CALLS for part in subexpressions(*expressions(body)))
+    return calls or any(isinstance(stmt, While) for stmt in statements(body))
 
 
 def resolve_vector_loops(function: PrimFunc, machine: Machine) -> PrimFunc:
-    """Make serial each vector loop that holds another vector loop or a parallel one: the inner wins."""
+    """Make serial each vector loop that holds another vector loop or a parallel one: the inner wins.
+
+    So is one that calls out, repeats or launches threads, since each lane must do that in turn.
+    """
     disabled = PassContext.current()._option("tir.disable_vectorize")
 
     def visit(stmt: Stmt) -> Stmt:
         if isinstance(stmt, For) and stmt.kind.fills_lanes:
             kinds = [inner.kind for inner in statements(stmt.body) if isinstance(inner, For)]
-            if disabled or any(kind.fills_lanes or kind is LoopKind.PARALLEL for kind in kinds):
+            if disabled or not set(kinds) <= {LoopKind.SERIAL, LoopKind.UNROLLED} or _goes_lane_by_lane(stmt.body):
                 stmt = replace(stmt, kind=LoopKind.SERIAL)
         return map_children(stmt, visit)
 

@@ -8,6 +8,9 @@ from tenloom.base.limits import deep_recursion
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.passes.accumulators import promote_accumulators
 from tenloom.passes.blocks import remove_blocks
+from tenloom.passes.effects import isolate_effects
+from tenloom.passes.pragmas import read_pragmas
+from tenloom.passes.views import remove_views
 from tenloom.passes.flatten import flatten_buffers
 from tenloom.passes.guards import tighten_loops
 from tenloom.passes.intake import admit
@@ -28,7 +31,11 @@ class Pass(NamedTuple):
 
 
 PASSES = (
-    # Loop kinds are settled first, since every later pass reads them.
+    Pass("read_pragmas", 0, read_pragmas),
+    Pass("isolate_effects", 0, isolate_effects),
+    # Needs the allocations' windows and alignments, which decide a view's strides.
+    Pass("remove_views", 0, remove_views),
+    # Loop kinds are settled early, since every later pass reads them.
     Pass("resolve_vector_loops", 0, resolve_vector_loops),
     Pass("apply_unroll_pragmas", 0, apply_unroll_pragmas),
     # Needs blocks, which say which loops reduce and that other loops write distinct cells.

@@ -44,7 +44,7 @@ class Simplifier:
             extent, limit = _bounded_extent(loop, extent, analyzer)
         if isinstance(extent, IntImm) and extent.value <= 0:
             return NOTHING
-        if extent is ONE and not start.reads:
+        if extent is ONE and not start.reads and loop.kind is not LoopKind.THREAD:
             return self.visit(substitute_in(loop.body, {loop.var: start}), analyzer)
         return self.rebuild_loop(replace(loop, min=start, extent=extent, limit=limit), analyzer)
 

@@ -26,7 +26,7 @@ _LONGEST_TILE = 256
 
 
 def _is_tile(loop: For) -> bool:
-    return loop.kind not in (LoopKind.SERIAL, LoopKind.PARALLEL)
+    return loop.kind is LoopKind.UNROLLED or loop.kind.fills_lanes
 
 
 def _full_tile_margins(stmt: Stmt, analyzer: Analyzer, tile: Mapping[Var, Span]) -> Iterator[Linear]:
@@ -62,6 +62,8 @@ class _TailSeparator(Simplifier):
         return None
 
     def rebuild_loop(self, loop: For, outside: Analyzer) -> Stmt:
+        if loop.kind is LoopKind.THREAD:
+            return loop  # Two copies of a barrier would be two barriers.
         saved = self._bound, self._levels, self._decided
         self._bound |= {loop.var}
         inside = outside.within(loop.var, loop.min, loop.extent)
@@ -71,7 +73,7 @@ class _TailSeparator(Simplifier):
         else:
             form, condition = undecided
             self._levels, self._decided = self._levels + 1, (*self._decided, condition)
-            solved = solve(form, loop.var) if loop.kind is LoopKind.SERIAL and not loop.extent.reads else None
+            solved = solve(form, loop.var) if loop.kind is LoopKind.SERIAL and not (loop.min + loop.extent).reads else None
             if solved is None or solved[0]:
                 result = self.rebuild_loop(replace(loop, body=If(condition, loop.body, loop.body)), outside)
             else:

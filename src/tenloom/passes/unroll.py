@@ -1,11 +1,13 @@
 """Decides which loops are unrolled, and checks that they can be. Code generation makes the copies."""
 
+import numbers
 from dataclasses import replace
+from typing import Any
 
 from tenloom.base.errors import ScheduleError, explain
 from tenloom.base.limits import MAX_UNROLLED_COPIES
 from tenloom.ir.expr import constant_value
-from tenloom.ir.stmt import For, LoopKind, PrimFunc, Stmt, Store, guarded, sequence
+from tenloom.ir.stmt import Block, Evaluate, For, LoopKind, PrimFunc, Stmt, Store, While, guarded, sequence
 from tenloom.ir.visit import children, map_children, substitute_in
 from tenloom.passes.simplify import simplify
 from tenloom.target.machine import Machine
@@ -15,7 +17,9 @@ _EXPLICIT = "unroll_explicit"
 
 def _copies(stmt: Stmt, serial_cost: float = 1) -> float:
     """Count the stores that `stmt` becomes, a loop that stays a loop multiplying by `serial_cost`."""
-    inside = sum([_copies(child, serial_cost) for child in children(stmt)]) or isinstance(stmt, Store)
+    inside = sum([_copies(child, serial_cost) for child in children(stmt)]) or isinstance(stmt, Store | Evaluate)
+    if isinstance(stmt, While):
+        return (inside or 1) * serial_cost
     if not isinstance(stmt, For) or stmt.kind.fills_lanes or not inside:
         return inside
     unrolled = stmt.kind is LoopKind.UNROLLED
@@ -25,10 +29,12 @@ def _copies(stmt: Stmt, serial_cost: float = 1) -> float:
 def apply_unroll_pragmas(function: PrimFunc, machine: Machine) -> PrimFunc:
     """Unroll, from the inside out, the constant loops that fit within `auto_unroll_max_step` stores."""
 
-    def visit(stmt: Stmt, budget: int, explicit: bool) -> Stmt:
-        if isinstance(stmt, For):
-            budget = stmt.pragmas.get("auto_unroll_max_step", budget)
-            explicit = bool(stmt.pragmas.get(_EXPLICIT, explicit))
+    def visit(stmt: Stmt, budget: Any, explicit: bool) -> Stmt:
+        pragmas = stmt.pragmas if isinstance(stmt, For) else stmt.attrs if isinstance(stmt, Block) else {}
+        budget = pragmas.get("auto_unroll_max_step", budget)
+        explicit = bool(pragmas.get(_EXPLICIT, explicit))
+        if not isinstance(budget, numbers.Integral):
+            raise ScheduleError(f"auto_unroll_max_step must be a whole number, not {budget!r}")
         stmt = map_children(stmt, lambda child: visit(child, budget, explicit))
         if not isinstance(stmt, For) or not (budget or explicit or stmt.pragmas):
             return stmt
@@ -56,7 +62,7 @@ def finish_unrolling(function: PrimFunc, machine: Machine) -> PrimFunc:
         if _copies(stmt) > MAX_UNROLLED_COPIES:
             why = f"That makes {_copies(stmt)} statements, and the limit is {MAX_UNROLLED_COPIES}."
             raise ScheduleError(explain(call, stmt.origin, why, "Split it and unroll the inner loop."))
-        if _EXPLICIT not in stmt.pragmas:
+        if _EXPLICIT not in stmt.pragmas or stmt.min.reads or stmt.extent.reads:
             return stmt
         expanded = True
         copies = [substitute_in(stmt.body, {stmt.var: stmt.min + step}) for step in range(count)]

@@ -6,11 +6,12 @@
 ; the kernel's (status, value, value).
 
 %argument = type { ptr, ptr, i64 }
-%context = type { ptr, ptr, ptr, i64, i64, i64 }
+%context = type { ptr, ptr, ptr, i64, i64, i64, ptr }
 %array = type { [$OBJECT_HEADER x i8], ptr, i32, ptr, ptr, ptr, ptr, i32 }  ; NumPy's public layout
 
 @ndarray.type = internal global ptr null
 @wrapper.type = internal global ptr null
+@python.caller = internal global ptr null
 @fault.format = private constant [6 x i8] c"(LLL)\00"
 @nothing.format = private constant [1 x i8] c"\00"
 @method.name = private constant [7 x i8] c"kernel\00"
@@ -24,7 +25,8 @@ declare ptr @Py_BuildValue(ptr, ...)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 
-define void @tenloom_set_array_types(ptr %ndarray, ptr %wrapper) {
+define void @tenloom_connect(ptr %ndarray, ptr %wrapper, ptr %caller) {
+  store ptr %caller, ptr @python.caller
   store ptr %ndarray, ptr @ndarray.type
   store ptr %wrapper, ptr @wrapper.type
   ret void
@@ -114,7 +116,10 @@ unfit:
   %false = call ptr @PyBool_FromLong(i64 0)
   ret ptr %false
 run:
-  store %context { ptr @tenloom_parallel_for, ptr @tenloom_acquire, ptr @tenloom_release, i64 0, i64 0, i64 0 }, ptr %shared
+  store %context { ptr @tenloom_parallel_for, ptr @tenloom_acquire, ptr @tenloom_release, i64 0, i64 0, i64 0, ptr null }, ptr %shared
+  %caller = load ptr, ptr @python.caller
+  %caller.slot = getelementptr %context, ptr %shared, i32 0, i32 6
+  store ptr %caller, ptr %caller.slot
   %thread = call ptr @PyEval_SaveThread()
   %failure = call i32 %kernel(ptr %arguments, i64 %count, ptr %shared)
   call void @PyEval_RestoreThread(ptr %thread)

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, BoundsError, InternalError, explain, user_line
-from tenloom.runtime import dlpack
+from tenloom.base.errors import ArgumentError, BoundsError, InternalError, TenloomError, explain, user_line
+from tenloom.runtime import callback, dlpack, foreign
 from tenloom.runtime.native import Launcher
 from tenloom.runtime.nd import NDArray
 from tenloom.runtime.signature import Fault, Parameter, Signature
 
 Array = np.ndarray[Any, Any]
 
-_ERRORS: dict[str, type[Exception]] = {"argument": ArgumentError, "bounds": BoundsError, "memory": MemoryError}
+_ERRORS: dict[str, type[Exception]] = {"argument": ArgumentError, "bounds": BoundsError, "memory": MemoryError, "assertion": TenloomError}
 
 
 class Function:
@@ -29,6 +29,9 @@ class Function:
         self._launch: Launcher = self._link_and_launch
 
     def _link_and_launch(self, args: tuple[Any, ...]) -> Any:
+        for fault in self._faults:
+            if fault.kind == "symbol" and not foreign.is_loaded(fault.parts[0]):
+                raise foreign.missing_symbol(fault.parts[0])
         self._launch = self._link()
         return self._launch(args)
 
@@ -55,6 +58,8 @@ class Function:
                 raise InternalError(f"{self._signature} declined converted arguments")
         status, *values = outcome
         fault = self._faults[status - 1]
+        if fault.kind == "python":
+            raise callback.claim_exception(values[0])
         given = ", ".join(f"{view.dtype.name}{list(view.shape)}" for view in views)
         details = f"It takes {self._signature}", f"and got ({given})."
         raise _ERRORS[fault.kind](explain(f"{self._signature.name}: {fault.message(values)}", user_line(), *details))

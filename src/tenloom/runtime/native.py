@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.runtime import cache
+from tenloom.runtime import cache, callback
 from tenloom.runtime.llvm import LinkedCode
 from tenloom.runtime.nd import NDArray
 from tenloom.runtime.signature import Parameter
@@ -24,7 +24,7 @@ from tenloom.target.machine import MAX_THREADS, Machine, host, thread_count
 Launcher = Callable[[tuple[Any, ...]], bool | tuple[int, int, int] | None]
 
 _CONTIGUOUS, _WRITEABLE = 0x1, 0x400  # NumPy's array flags.
-_EXPORTS = ("reset_pool", "set_threads", "prepare_workspace", "set_array_types", "call_method")
+_EXPORTS = ("reset_pool", "set_threads", "prepare_workspace", "connect", "call_method")
 _TAKES_COUNT = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
 # For each architecture: the instruction that marks a spin loop, and its declaration.
@@ -64,7 +64,7 @@ def _load() -> dict[str, int]:
     reset_pool(machine.cores)
     os.register_at_fork(after_in_child=lambda: reset_pool(thread_count()))
     ctypes.CFUNCTYPE(None)(addresses["prepare_workspace"])()
-    ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(addresses["set_array_types"])(id(np.ndarray), id(NDArray))
+    ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(addresses["connect"])(id(np.ndarray), id(NDArray), callback.ADDRESS)
     return addresses
 
 

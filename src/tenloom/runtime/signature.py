@@ -33,7 +33,8 @@ class Signature(NamedTuple):
 class Fault(NamedTuple):
     """A way for a kernel to fail. Up to two run-time values go between the parts of its message."""
 
-    kind: str  # "argument", "bounds" or "memory"
+    # "argument", "bounds", "memory", "assertion", "python", or "symbol" for one that must exist before any call.
+    kind: str
     parts: tuple[str, ...]
 
     def message(self, values: Sequence[int]) -> str:

@@ -6,6 +6,7 @@ import contextlib
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 
+from tenloom.runtime.foreign import Foreign
 from tenloom.runtime.signature import Fault
 from tenloom.target.machine import Machine
 
@@ -21,6 +22,8 @@ class Unit:
         self.definitions: list[str] = []
         self.faults: list[Fault] = []
         self.has_vectors = False
+        self.foreign = Foreign(machine)
+        self._texts: dict[str, str] = {}
         self._declarations: dict[str, None] = {}
         self._functions = 0
 
@@ -33,6 +36,15 @@ class Unit:
         self._functions += 1
         return f"@tenloom.{role}.{self._functions}"
 
+    def text_constant(self, text: str) -> str:
+        """Return the address of some text, in UTF-8 and ended by a zero."""
+        if text not in self._texts:
+            name = self._texts[text] = self.function_name("text")
+            data = text.encode(errors="surrogatepass") + b"\0"
+            escaped = "\\" + data.hex("\\")
+            self.declare(f'{name} = private constant [{len(data)} x i8] c"{escaped}"')
+        return self._texts[text]
+
     def status_of(self, fault: Fault) -> int:
         """Return the status by which the kernel reports a fault."""
         if fault not in self.faults:
@@ -43,7 +55,7 @@ class Unit:
         """Return the module."""
         bits = self.machine.vector_bytes * 8
         attributes = f'"tune-cpu"="{self.machine.cpu}" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
-        return "\n\n".join(
+        own = "\n\n".join(
             [
                 f'target triple = "{self.machine.triple}"',
                 *self.definitions,
@@ -52,6 +64,7 @@ class Unit:
                 '!0 = !{!"branch_weights", i32 1, i32 4096}\n',
             ]
         )
+        return self.foreign.linked(own)
 
 
 class Builder:
@@ -61,6 +74,7 @@ class Builder:
         self.unit, self.machine = unit, unit.machine
         self.block = "start"
         self.stack_bytes = 0
+        self.calls = 0  # How many calls that may change memory have been written.
         self._lines: list[str] = []
         self._allocas: list[str] = []
         self._names = 0

@@ -13,6 +13,7 @@ from tenloom.codegen.llvm.scope import Scope, Storage, failing
 from tenloom.codegen.llvm.statements import outline
 from tenloom.codegen.llvm.values import Value, stored_as
 from tenloom.ir import ops
+from tenloom.ir.calls import imported_llvm
 from tenloom.ir.expr import IntImm, SizeVar, Var
 from tenloom.ir.stmt import Buffer, PrimFunc
 from tenloom.ir.visit import buffers_written
@@ -125,6 +126,8 @@ def define_kernel(
 ) -> Signature:
     """Add a lowered function to a module. `in_place` lists the (input, output) that may be one array."""
     entry, written = _Entry(unit, function), buffers_written(function.body)
+    for text in imported_llvm(function):
+        unit.foreign.add_import(text)
     entry.read_arguments()
     entry.check_sizes()
     entry.check_overlaps(written, in_place)
@@ -137,6 +140,8 @@ def define_kernel(
     builder.start(scope.unwind)
     builder.do("ret i32 1")
     builder.finish(f"i32 @{symbol}(ptr %arguments, i64 %count, ptr %context)")
+    for needed in unit.foreign.needed():
+        unit.status_of(Fault("symbol", (needed,)))
 
     parameters = tuple(
         Parameter(param.name, param.dtype, None, False)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from tenloom.arith.linear import Linear, form_of, margin
 from tenloom.codegen.llvm import arithmetic, casts, values
 from tenloom.codegen.llvm.builder import Builder, Index
+from tenloom.codegen.llvm.calls import CALLS, Caller
 from tenloom.codegen.llvm.memory import Pointer
 from tenloom.codegen.llvm.scope import Scope, failing
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
@@ -32,6 +33,7 @@ class Evaluator:
     def __init__(self, builder: Builder, scope: Scope, known: dict[Expr, Value] | None = None) -> None:
         self._builder, self._scope = builder, scope
         self._known = dict(known or {})
+        self._calls = builder.calls
 
     def index(self, expr: Expr) -> Index:
         """Evaluate an index that is the same in every lane. Of a varying one, give the first lane's."""
@@ -146,9 +148,18 @@ class Evaluator:
         return casts.cast(builder, self._once(expr, lambda: self._compute(expr)), dtype)
 
     def _once(self, expr: Expr, compute: Callable[[], Value]) -> Value:
+        calls = self._forget_stale()
         if expr not in self._known:
-            self._known[expr] = compute()
+            value = compute()
+            if self._builder.calls != calls:
+                return value  # A call is made each time that it is written.
+            self._known[expr] = value
         return self._known[expr]
+
+    def _forget_stale(self) -> int:
+        if self._calls != self._builder.calls:
+            self._known, self._calls = {}, self._builder.calls
+        return self._calls
 
     def _compute(self, expr: Expr) -> Value:
         builder, op, args = self._builder, expr.op, expr.args
@@ -156,10 +167,12 @@ class Evaluator:
             return casts.from_memory(builder, self._load(expr), expr.dtype)
         if op in CONDITIONALS:
             return self._conditional(expr, expr.dtype)
+        if op in CALLS:
+            return Caller(builder, self._scope, self).emit(expr, discarded=False)
         if expr.dtype == "bool" and op in ("and", "or") and args[1].reads:
             sides = (args[1], False) if op == "and" else (True, args[1])
             return self.value(ops.conditional("if_then_else", args[0], *sides))
-        if op == "cast":
+        if op in ("cast", "argument"):
             return self.value(args[0], expr.dtype)
         if op == "reinterpret":
             return casts.reinterpret(builder, self.value(args[0], ops.operand_dtype(expr)), expr.dtype)
@@ -214,6 +227,7 @@ class Evaluator:
 
         def side(branch: Expr, where: Value | None) -> Value:
             lanes = scope.lanes.only(builder, where, maybe_idle=True) if scope.lanes and where else scope.lanes
+            self._forget_stale()
             return Evaluator(builder, replace(scope, lanes=lanes, square=None), self._known).value(branch, dtype)
 
         if condition.lanes > 1:
@@ -230,11 +244,12 @@ class Evaluator:
 
     def _may_fault(self, root: Expr) -> bool:
         """Tell whether evaluating an expression touches memory that has not been touched yet."""
+        self._forget_stale()
         pending, seen = [root], set()
         while pending:
             expr = pending.pop()
             if expr.reads and expr not in self._known and expr not in seen:
-                if expr.op in ("load", "checked"):
+                if expr.op in ("load", "checked") or expr.op in CALLS:
                     return True
                 seen.add(expr)
                 pending.extend(expr.args)
@@ -243,6 +258,10 @@ class Evaluator:
     def _pointer(self, buffer: Buffer, form: Linear) -> Pointer:
         base = Pointer(self._builder, self._scope.buffers[buffer], values.stored_as(buffer.dtype))
         return base.plus(self._sum(form))
+
+    def address(self, element: Load) -> str:
+        """Return the address of an element."""
+        return self._pointer(element.source, form_of(element.args[0])).address
 
     def _load(self, load: Load) -> Value:
         builder, buffer, lanes, form = self._builder, load.source, self._scope.lanes, form_of(load.args[0])
@@ -288,10 +307,14 @@ class Evaluator:
 
     def perform(self, expr: Expr) -> None:
         """Evaluate an expression for its effect."""
-        if expr.op != "prefetch":
+        if expr.op in CALLS:
+            Caller(self._builder, self._scope, self).emit(expr, discarded=True)
+        elif expr.op == "prefetch":
+            self._prefetch(expr.args[0])
+        elif expr.dtype not in ("void", "handle"):  # A barrier has only one thread to wait for.
             self.value(expr)
-            return
-        place = expr.args[0]
+
+    def _prefetch(self, place: Expr) -> None:
         assert isinstance(place, Load)
         form = form_of(place.args[0])
         evenly = not self._scope.varies(place) or self._stride(form) is not None

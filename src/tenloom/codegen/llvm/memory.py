@@ -35,6 +35,11 @@ class Pointer:
         self._builder, self._storage, self._dtype = builder, storage, dtype
         self._typed, self._align = f"ptr {storage.pointer}", storage.align
 
+    @property
+    def address(self) -> str:
+        """The LLVM operand."""
+        return self._storage.pointer
+
     def plus(self, offset: Index) -> "Pointer":
         """Return the address some elements further on. It need not be valid."""
         if offset == 0:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -71,6 +72,20 @@ class Scope:
     def varies(self, expr: Expr) -> bool:
         """Tell whether an expression can differ between lanes."""
         return self.lanes is not None and not self.lanes.varying.isdisjoint(expr.free)
+
+
+class Service(enum.IntEnum):
+    """The positions of the runtime's functions in the context. `docs/architecture.md` has the layout."""
+
+    PARALLEL_FOR = 0
+    ACQUIRE = 1
+    RELEASE = 2
+    CALL_PYTHON = 6
+
+
+def service(builder: Builder, which: Service) -> str:
+    """Return the address of one of the runtime's functions."""
+    return builder.pure(f"load ptr, ptr {builder.pure(f'getelementptr ptr, ptr %context, i64 {which.value}')}")
 
 
 # The first fault wins, so that its status and its values belong together.

@@ -9,18 +9,18 @@ from dataclasses import replace
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base import dtypes
-from tenloom.base.errors import InternalError
+from tenloom.base.errors import InternalError, TargetError, explain
 from tenloom.codegen.llvm import arithmetic, casts
 from tenloom.codegen.llvm.builder import Builder, Index, Unit
 from tenloom.codegen.llvm.elementary import POLYNOMIALS
 from tenloom.codegen.llvm.expressions import Evaluator
 from tenloom.codegen.llvm.memory import leading_mask
-from tenloom.codegen.llvm.scope import Lanes, Scope, Square, Storage, failing
+from tenloom.codegen.llvm.scope import Lanes, Scope, Service, Square, Storage, failing, service
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, Var, constant_value
 from tenloom.ir.printer import identifier
-from tenloom.ir.stmt import REGISTER_SCOPE, Allocate, Buffer, Evaluate, For, If, Let, LoopKind, Seq, Stmt, Store
+from tenloom.ir.stmt import REGISTER_SCOPE, Allocate, Buffer, Evaluate, For, If, Let, LoopKind, Seq, Stmt, Store, While
 from tenloom.ir.visit import buffers_read, buffers_written, expressions, subexpressions
 from tenloom.runtime.signature import Fault
 
@@ -30,9 +30,6 @@ _STACK_BUDGET = 96 * 1024
 _MOST_UNROLLED_VECTORS = 8
 # Lanes are combined once for this many vectors.
 _VECTORS_PER_REDUCTION = 4
-
-# The positions of the runtime's services in the context. `docs/architecture.md` has the layout.
-_PARALLEL_FOR, _ACQUIRE, _RELEASE = range(3)
 
 
 def _power_of_two_from(count: int) -> int:
@@ -74,6 +71,8 @@ class FunctionWriter:
                     self.emit(stmt.body, scope)
             case For():
                 self._for(stmt, scope)
+            case While():
+                self._while(stmt, scope)
             case _:
                 raise InternalError(f"a {type(stmt).__name__} reached code generation")
 
@@ -104,17 +103,22 @@ class FunctionWriter:
             if stmt.otherwise is not None:
                 self._in_lanes(arithmetic.apply(builder, "not", condition), stmt.otherwise, scope)
 
+    def _while(self, stmt: While, scope: Scope) -> None:
+        builder, head = self.builder, self.builder.fresh("while")
+        builder.do(f"br label %{head}")
+        builder.start(head)
+        _, after = builder.branch(Evaluator(builder, scope).value(stmt.condition, "bool").ref)
+        with builder.region():
+            self.emit(stmt.body, scope)
+        builder.do(f"br label %{head}")
+        builder.start(after)
+
     def _in_lanes(self, condition: Value, body: Stmt, scope: Scope) -> None:
         assert scope.lanes is not None
         lanes = scope.lanes.only(self.builder, condition, maybe_idle=False)
         assert lanes.mask is not None
         with self.builder.when(any_lane(self.builder, lanes.mask)):
             self.emit(body, replace(scope, lanes=lanes))
-
-    def _service(self, position: int) -> str:
-        return self.builder.pure(
-            f"load ptr, ptr {self.builder.pure(f'getelementptr ptr, ptr %context, i64 {position}')}"
-        )
 
     @contextlib.contextmanager
     def _allocated(self, buffer: Buffer, scope: Scope) -> Iterator[Scope]:
@@ -135,8 +139,9 @@ class FunctionWriter:
             builder.call("void", "llvm.lifetime.end.p0", ("ptr", pointer))
             return
 
-        pointer = builder.value(f"call noalias align 64 ptr {self._service(_ACQUIRE)}(i64 {size})", _stem(buffer.name))
-        release = f"call void {self._service(_RELEASE)}(ptr {pointer})"
+        acquire = service(builder, Service.ACQUIRE)
+        pointer = builder.value(f"call noalias align 64 ptr {acquire}(i64 {size})", _stem(buffer.name))
+        release = f"call void {service(builder, Service.RELEASE)}(ptr {pointer})"
         with failing(builder, scope, builder.value(f"icmp eq ptr {pointer}, null")) as report:
             report(Fault("memory", (f"there is no memory for {buffer.name}, which needs ", " bytes")), size, 0)
         unwind, after = builder.fresh("unwind"), builder.fresh("freed")
@@ -153,6 +158,10 @@ class FunctionWriter:
         return replace(scope, analyzer=self._analyzers[key])
 
     def _for(self, loop: For, scope: Scope) -> None:
+        if loop.kind is LoopKind.THREAD:
+            what = f"the loop {loop.var} is bound to {loop.thread}, which a CPU does not have"
+            remedy = "Use parallel and vectorize, or run it with tenloom.interp.interpret."
+            raise TargetError(explain(what, loop.origin, remedy))
         builder, inside = self.builder, self._inside(loop, scope)
         if scope.varies(loop.min) or scope.varies(loop.extent):
             self._ragged(loop, scope, inside)
@@ -292,7 +301,8 @@ class FunctionWriter:
         result = task.value(f"call i32 {chunk}({', '.join(unpacked)}, i64 %begin, i64 %end)")
         task.do(f"ret i32 {result}")
         task.finish(f"internal i32 {name}(ptr %closure, i64 %begin, i64 %end)")
-        status = builder.value(f"call i32 {self._service(_PARALLEL_FOR)}(ptr {name}, ptr {closure}, i64 {extent})")
+        parallel_for = service(builder, Service.PARALLEL_FOR)
+        status = builder.value(f"call i32 {parallel_for}(ptr {name}, ptr {closure}, i64 {extent})")
         with failing(builder, inside, builder.value(f"icmp ne i32 {status}, 0")):
             pass  # The task has reported why.
 

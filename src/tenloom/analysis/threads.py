@@ -1,0 +1,93 @@
+"""What loops bound to threads mean, for lowering and the interpreter alike.
+
+An outermost thread loop is a *kernel*. Every thread of every block runs all of it, and a loop bound to a tag
+gives its variable that thread's index, for the threads within its extent. A virtual thread loop instead splits
+each thread into several, which take turns statement by statement.
+"""
+
+from collections.abc import Mapping
+from typing import TypeGuard
+
+from tenloom.arith.analyzer import Analyzer
+from tenloom.base.errors import ScheduleError, explain
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr, Var, index_const
+from tenloom.ir.stmt import THREAD_TAGS, Block, Buffer, For, Let, LoopKind, Stmt
+from tenloom.ir.visit import children
+
+# The attribute of a function in which threads wait for each other only at its `barrier`s.
+EXPLICIT_BARRIERS = "tenloom.explicit_barriers"
+
+# Outermost first, so that threadIdx.x varies fastest.
+LAUNCH_ORDER = tuple(f"{kind}.{axis}" for kind in ("blockIdx", "threadIdx") for axis in "zyx")
+
+
+def is_thread_loop(stmt: Stmt) -> TypeGuard[For]:
+    """Tell whether a statement is a loop over blocks, threads or virtual threads."""
+    return isinstance(stmt, For) and stmt.kind is LoopKind.THREAD
+
+
+def is_virtual(tag: str) -> bool:
+    """Tell whether a tag is that of a virtual thread."""
+    return tag.startswith(("vthread", "cthread"))
+
+
+def is_within_block(tag: str) -> bool:
+    """Tell whether a tag tells apart the real threads of one block."""
+    return tag.startswith("threadIdx")
+
+
+def has_shared_scope(buffer: Buffer) -> bool:
+    """Tell whether a buffer is declared to be one for all the threads of a block."""
+    return buffer.scope.startswith(("shared", "warp"))
+
+
+def is_shared(buffer: Buffer, launch: Mapping[str, object], around: list[For]) -> bool:
+    """Tell whether the threads of a block have one copy of a buffer that is allocated inside some thread loops.
+
+    With no scope of its own, a buffer is shared if the block's threads start inside its allocation.
+    """
+    if not buffer.scope.startswith("global"):
+        return has_shared_scope(buffer)
+    return any(map(is_within_block, launch)) and not any(is_within_block(loop.thread) for loop in around)
+
+
+def launch_extents(kernel: For) -> dict[str, Expr]:
+    """Return how many blocks or threads a kernel has along each tag that it uses, outermost first."""
+    extents: dict[str, Expr] = {}
+
+    def visit(stmt: Stmt, analyzer: Analyzer, inner: frozenset[Var], around: Mapping[str, For]) -> None:
+        if is_thread_loop(stmt) and not is_virtual(stmt.thread):
+            tag, most = stmt.thread, _most_threads(stmt, analyzer, inner)
+            if tag in around and not analyzer.holds(stmt.extent <= around[tag].extent):
+                why = f"It has the extent {stmt.extent}, but {around[tag].var} around it has {around[tag].extent}."
+                raise _refuse(stmt, why, "They are the same threads. Split it, so that it is no longer than that.")
+            extents[tag] = Analyzer().simplify(ops.binary("max", extents.get(tag, most), most))
+            around = {**around, tag: stmt}
+        if isinstance(stmt, For):
+            analyzer, inner = analyzer.within(stmt.var, stmt.min, stmt.extent), inner | {stmt.var}
+        elif isinstance(stmt, Let):
+            inner |= {stmt.var}
+        elif isinstance(stmt, Block):
+            inner |= {axis.var for axis in stmt.axes}
+        for child in children(stmt):
+            visit(child, analyzer, inner, around)
+
+    visit(kernel, Analyzer(), frozenset(), {})
+    return {tag: extents[tag] for tag in LAUNCH_ORDER if tag in extents}
+
+
+def _refuse(loop: For, *details: str) -> ScheduleError:
+    return ScheduleError(explain(f"the loop {loop.var} cannot be bound to {loop.thread!r}", loop.origin, *details))
+
+
+def _most_threads(loop: For, analyzer: Analyzer, inner: frozenset[Var]) -> Expr:
+    if loop.thread not in LAUNCH_ORDER:
+        raise _refuse(loop, f"The tags are: {', '.join(THREAD_TAGS)}.")
+    if inner.isdisjoint(loop.extent.free) and not (inner and loop.extent.reads):
+        return loop.extent
+    most = analyzer.highest(analyzer.form(loop.extent))
+    if not isinstance(most, int):
+        why = f"Its extent, {loop.extent}, is not known when the threads start."
+        raise _refuse(loop, why, "Split it by a constant, and bind the inner loop.")
+    return index_const(most)
