@@ -126,7 +126,9 @@ class Caller:
         """Compile a function that only makes the call, so that it is checked and linked as a kernel's is."""
         machine, (result, *params) = host(), types
         args = [(dtype, f"%a{position}") for position, dtype in enumerate(params)]
-        declaration, instruction = self._foreign.call(name, result, args, discarded=discarded)
+        # An intrinsic's flag must be a constant, and is always false.
+        passed = [(dtype, "false" if dtype == "bool" and name.startswith("llvm.") else ref) for dtype, ref in args]
+        declaration, instruction = self._foreign.call(name, result, passed, discarded=discarded)
         for symbol in self._foreign.needed():
             if not foreign.is_loaded(symbol):
                 raise foreign.missing_symbol(symbol)

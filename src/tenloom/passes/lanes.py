@@ -7,7 +7,15 @@ from tenloom.ir import ops
 from tenloom.ir.calls import NATIVE_CALLS
 from tenloom.ir.expr import EFFECTS, ZERO, Expr, Var, constant_value, index_const
 from tenloom.ir.stmt import Allocate, Buffer, For, LoopKind, PrimFunc, Stmt, While
-from tenloom.ir.visit import Access, expressions, map_children, redirect_own_accesses, statements, subexpressions, substitute_in
+from tenloom.ir.visit import (
+    Access,
+    expressions,
+    map_children,
+    redirect_own_accesses,
+    statements,
+    subexpressions,
+    substitute_in,
+)
 from tenloom.target.machine import Machine
 
 _CALLS = (EFFECTS | NATIVE_CALLS) - {"checked"}

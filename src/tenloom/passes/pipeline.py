@@ -9,16 +9,16 @@ from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.passes.accumulators import promote_accumulators
 from tenloom.passes.blocks import remove_blocks
 from tenloom.passes.effects import isolate_effects
-from tenloom.passes.pragmas import read_pragmas
-from tenloom.passes.views import remove_views
 from tenloom.passes.flatten import flatten_buffers
 from tenloom.passes.guards import tighten_loops
 from tenloom.passes.intake import admit
 from tenloom.passes.lanes import privatize_lanes, resolve_vector_loops
+from tenloom.passes.pragmas import read_pragmas
 from tenloom.passes.simplify import simplify
 from tenloom.passes.storage import share_storage
 from tenloom.passes.tails import separate_tails
 from tenloom.passes.unroll import apply_unroll_pragmas, finish_unrolling
+from tenloom.passes.views import remove_views
 from tenloom.target.machine import Machine
 
 

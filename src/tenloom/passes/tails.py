@@ -73,7 +73,9 @@ class _TailSeparator(Simplifier):
         else:
             form, condition = undecided
             self._levels, self._decided = self._levels + 1, (*self._decided, condition)
-            solved = solve(form, loop.var) if loop.kind is LoopKind.SERIAL and not (loop.min + loop.extent).reads else None
+            solved = (
+                solve(form, loop.var) if loop.kind is LoopKind.SERIAL and not (loop.min + loop.extent).reads else None
+            )
             if solved is None or solved[0]:
                 result = self.rebuild_loop(replace(loop, body=If(condition, loop.body, loop.body)), outside)
             else:

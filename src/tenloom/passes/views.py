@@ -165,9 +165,13 @@ class _ViewRemover:
     def _settle(self, claims: _Claims, body: Stmt, point: _Point) -> Stmt:
         """Finish a statement whose body may use the variables of some claims."""
         self.requirements += claims.requirements
-        return sequence([*claims.checks, self.visit(substitute_in(body, claims.values) if claims.values else body, point)])
+        return sequence(
+            [*claims.checks, self.visit(substitute_in(body, claims.values) if claims.values else body, point)]
+        )
 
-    def own(self, buffers: Sequence[Buffer], windows: Mapping[Buffer, tuple[Range, ...]], body: Stmt, at: _Point) -> Stmt:
+    def own(
+        self, buffers: Sequence[Buffer], windows: Mapping[Buffer, tuple[Range, ...]], body: Stmt, at: _Point
+    ) -> Stmt:
         """Visit the statement that has some arguments or allocations."""
         claims = _Claims(at, self._sizes)
         for buffer in buffers:
@@ -192,7 +196,9 @@ class _ViewRemover:
         source, dropped = self._places[view.source.buffer], len(region) - len(buffer.shape)
         if buffer.dtype != source.root.dtype or dropped < 0 or len(region) != len(source.shape):
             what = f"{buffer.name}, of {len(buffer.shape)} dimensions of {buffer.dtype}, cannot be a view"
-            raise ProgramError(f"{what} of {len(region)} dimensions of {source.root.name}, a {source.root.dtype} buffer")
+            raise ProgramError(
+                f"{what} of {len(region)} dimensions of {source.root.name}, a {source.root.dtype} buffer"
+            )
         claims = _Claims(point, self._sizes, buffer.name)
         for dimension, declared in enumerate((ONE,) * dropped + buffer.shape):
             remedy = f"Give it the shape of its part of {view.source.buffer.name}."

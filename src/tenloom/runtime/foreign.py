@@ -30,9 +30,8 @@ _MATH_LIBRARY: dict[str, _Types] = {
 _FLOAT_TYPES = {"float32": "float", "float64": "double"}
 _OTHER_TYPES = {"void": "void", "handle": "ptr", "bool": "i1", **_FLOAT_TYPES}
 _DTYPE_NAMES = {kind: dtype for dtype, kind in _OTHER_TYPES.items()} | {f"i{n}": f"int{n}" for n in (8, 16, 32, 64)}
-_TRIAL = (
-    "import sys; from tenloom.runtime import llvm; llvm.emit(sys.stdin.buffer.read().decode(), sys.argv[1], sys.argv[2:])"
-)
+_TRIAL = """from tenloom.runtime import llvm
+llvm.emit(sys.stdin.buffer.read().decode(), sys.argv[1], sys.argv[2:])"""
 
 
 def _refuse(what: str, *details: str) -> ProgramError:

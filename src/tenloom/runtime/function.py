@@ -15,7 +15,12 @@ from tenloom.runtime.signature import Fault, Parameter, Signature
 
 Array = np.ndarray[Any, Any]
 
-_ERRORS: dict[str, type[Exception]] = {"argument": ArgumentError, "bounds": BoundsError, "memory": MemoryError, "assertion": TenloomError}
+_ERRORS: dict[str, type[Exception]] = {
+    "argument": ArgumentError,
+    "bounds": BoundsError,
+    "memory": MemoryError,
+    "assertion": TenloomError,
+}
 
 
 class Function:
