@@ -1,7 +1,7 @@
 """Chooses a rule for each group of stages, from the outputs back."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tenloom.auto import fusion, loops
@@ -18,7 +18,7 @@ from tenloom.target.target import resolve
 from tenloom.te.axis import IterVar
 from tenloom.te.schedule import Schedule, create_schedule
 from tenloom.te.stage import Stage
-from tenloom.te.tensor import ComputeOp, Tensor
+from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
 
 # Less work than this, in additions of single elements, stays on one thread.
 _PARALLEL_WORK = 1 << 16
@@ -168,18 +168,25 @@ class _Scheduler:
 
 
 @deep_recursion()
+def schedule_for(
+    outputs: Sequence[Tensor], machine: Machine, constants: Collection[Tensor] = ()
+) -> tuple[Schedule, list[Tensor]]:
+    """Schedule some tensors. Also return the tables that only rearrange `constants`, which can be made once."""
+    schedule = create_schedule([tensor.op for tensor in outputs])
+    graph = Graph(schedule, {schedule[tensor] for tensor in outputs}, constants)
+    _Scheduler(graph, machine).run()
+    return schedule, graph.constant_tables
+
+
 def auto_schedule(args: Sequence[Any], target: Any = None) -> Schedule:
     """Return a fast schedule for the computed tensors among `args`, derived from their structure.
 
     It is an ordinary schedule: lower it to read it, change it, and build it with the same `args`.
     """
-    machine = resolve(target).machine
     given = args if isinstance(args, Sequence) else [args]
-    outputs = [arg.op for arg in given if isinstance(arg, Tensor) and isinstance(arg.op, ComputeOp)]
+    outputs = [arg for arg in given if isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp)]
     if not outputs:
         raise ProgramError(
             explain("there is nothing to compute", user_line(), "List the inputs and the outputs, as in [A, B, C].")
         )
-    schedule = create_schedule(outputs)
-    _Scheduler(Graph(schedule, {schedule[op] for op in outputs}), machine).run()
-    return schedule
+    return schedule_for(outputs, resolve(target).machine)[0]

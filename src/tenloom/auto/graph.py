@@ -12,7 +12,7 @@ from tenloom.te.formula import Formula
 from tenloom.te.inlining import Inliner
 from tenloom.te.schedule import Schedule
 from tenloom.te.stage import Stage
-from tenloom.te.tensor import ComputeOp
+from tenloom.te.tensor import ComputeOp, Tensor
 
 # A stage this cheap is recomputed by up to this many readers.
 _CHEAP, _FEW_READERS = 3, 3
@@ -43,8 +43,9 @@ def is_contraction_operand(use: Use) -> bool:
 class Graph:
     """A schedule on which inlining has been decided."""
 
-    def __init__(self, schedule: Schedule, visible: Collection[Stage]) -> None:
-        self.schedule, self.visible = schedule, visible
+    def __init__(self, schedule: Schedule, visible: Collection[Stage], constants: Collection[Tensor] = ()) -> None:
+        self.schedule, self.visible, self._constants = schedule, visible, constants
+        self.constant_tables: list[Tensor] = []
         self.uses: dict[Stage, list[Use]] = {stage: [] for stage in schedule.stages}
         self.stored: list[Stage] = []  # Readers come before what they read.
         self._inliner = Inliner(schedule)
@@ -94,6 +95,15 @@ class Graph:
     def expand(self, expr: Expr) -> Expr:
         """Return an expression with the inlined stages substituted."""
         return self._inliner.expand(expr)
+
+    def is_constant(self, expr: Expr) -> bool:
+        """Tell whether an expression is a bare read of an input that is known while compiling."""
+        expanded = self.expand(expr)
+        return (
+            isinstance(expanded, Load)
+            and expanded.source in self._constants
+            and not any(i.reads for i in expanded.args)
+        )
 
     def terms(self, stage: Stage) -> list[Expr]:
         """Return what a stage evaluates in its innermost loop, expanded."""

@@ -279,19 +279,23 @@ class PrimFunc:
     __repr__ = script
 
 
-class IRModule(Mapping[str, PrimFunc]):
-    """Functions by name."""
+class IRModule(Mapping[str, Any]):
+    """Functions by name: of loops, or of graph operators."""
 
-    def __init__(self, functions: Mapping[str, PrimFunc] | None = None) -> None:
+    def __init__(self, functions: Mapping[str, Any] | None = None) -> None:
         self.functions = dict(functions or {})
 
     @staticmethod
-    def from_expr(expr: PrimFunc) -> IRModule:
+    def from_expr(expr: Any) -> IRModule:
         """Return a module of one function, under its `global_symbol` or else as `main`."""
-        return IRModule({expr.attrs.get("global_symbol", "main"): expr})
+        function = expr if isinstance(expr, PrimFunc) else expr._as_function()
+        return IRModule({function.attrs.get("global_symbol", "main"): function})
 
-    def __getitem__(self, name: str) -> PrimFunc:
+    def __getitem__(self, name: str) -> Any:
         return self.functions[name]
+
+    def __setitem__(self, name: str, function: Any) -> None:
+        self.functions[name] = function if isinstance(function, PrimFunc) else function._as_function()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.functions)
@@ -303,7 +307,9 @@ class IRModule(Mapping[str, PrimFunc]):
         """Return every function as text."""
         from tenloom.ir.printer import format_module
 
-        return format_module(self)
+        loops = IRModule({name: function for name, function in self.items() if isinstance(function, PrimFunc)})
+        graphs = [function._text(name) for name, function in self.items() if name not in loops]
+        return "\n\n".join([*graphs, format_module(loops)] if loops or not graphs else graphs)
 
     def show(self) -> None:
         """Print every function."""

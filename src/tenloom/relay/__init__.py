@@ -1,5 +1,6 @@
 """Models as typed graphs of operators."""
 
+from tenloom.relay.compiler import build
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, const, layer, var
 from tenloom.relay.operator import Operator, get_operator, operator
 from tenloom.relay.types import Any, FuncType, TensorType, TupleType
@@ -20,6 +21,7 @@ __all__ = [
     "TupleType",
     "Var",
     "bind",
+    "build",
     "const",
     "free_vars",
     "get_operator",

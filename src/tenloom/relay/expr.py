@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +54,7 @@ class Attributes(Mapping[str, Any]):
         return repr(self._values)
 
 
-def _binary(name: str, *, reflected: bool = False) -> Any:
+def _binary(name: str, *, reflected: bool = False) -> Callable[[Expr, Any], Expr]:
     def apply(self: Expr, other: Any) -> Expr:
         if not isinstance(other, Expr):
             raise TypeError(f"{other!r} is not part of a graph. Wrap it in relay.const, which gives it a dtype.")
@@ -115,10 +115,17 @@ class Expr:
     def __neg__(self) -> Expr:
         return _call("negative", self)
 
-    def __repr__(self) -> str:
+    def _as_function(self) -> Function:
+        from tenloom.relay.visit import free_vars
+
+        return self if isinstance(self, Function) else Function(free_vars(self), self)
+
+    def _text(self, name: str = "") -> str:
         from tenloom.relay.printer import format_graph
 
-        return format_graph(self)
+        return format_graph(self, name)
+
+    __repr__ = _text
 
 
 def _checked(values: Iterable[Any], role: str) -> tuple[Expr, ...]:
@@ -271,7 +278,8 @@ class Function(Expr):
 
         if len(args) != len(self.params):
             raise ProgramError(explain(f"the function takes {len(self.params)} values, not {len(args)}", user_line()))
-        return bind(self.body, dict(zip(self.params, _checked(args, "an argument"), strict=True)))
+        result: Expr = bind(self.body, dict(zip(self.params, _checked(args, "an argument"), strict=True)))
+        return result
 
 
 def var(name_hint: str, type_annotation: Any = None, shape: Any = None, dtype: Any = None) -> Var:

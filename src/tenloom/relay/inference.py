@@ -1,17 +1,21 @@
 """Type inference. A call's type is that of the tensors that its operator makes of placeholders."""
 
 import functools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tenloom.base.errors import ProgramError, TenloomError, explain
+from tenloom.ir.expr import Expr as Scalar
+from tenloom.ir.expr import SizeVar
+from tenloom.ir.expr import Var as Size
 from tenloom.relay.expr import Attributes, Call, Expr, Function, If, Tuple, TupleGetItem, Var
 from tenloom.relay.operator import Operator, attribute_key
 from tenloom.relay.types import FuncType, TensorType, TupleType, Type
 from tenloom.relay.visit import post_order
 from tenloom.te.define import placeholder
-from tenloom.te.tensor import Tensor
+from tenloom.te.tensor import ComputeOp, Tensor
+from tenloom.te.tensor import post_order as stages_of
 
 _REMEMBERED_CALLS = 4096
 
@@ -33,6 +37,7 @@ class Instance:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     type: Type
+    sizes: tuple[Size, ...]  # The symbolic sizes that it depends on.
 
 
 def flattened(value: Any) -> Iterator[Any]:
@@ -61,11 +66,25 @@ def _type_of(result: Any) -> Type:
     return TensorType(result.shape, result.dtype)
 
 
+def _sizes(inputs: Sequence[Tensor], outputs: Sequence[Tensor], attributes: Sequence[Scalar]) -> tuple[Size, ...]:
+    found: set[Size] = set()
+    for expr in (*attributes, *(extent for tensor in inputs for extent in tensor.shape)):
+        found |= expr.free
+    for op in stages_of(tensor.op for tensor in outputs):
+        found.update(*(extent.free for extent in op.shape))
+        if isinstance(op, ComputeOp):
+            used = frozenset().union(*(expr.free for expr in op._formula.expressions()))
+            found |= {var for var in used if isinstance(var, SizeVar)}
+    return tuple(sorted(found, key=lambda var: var.serial))
+
+
 @functools.lru_cache(_REMEMBERED_CALLS)
 def _instance(key: CallKey) -> Instance:
     inputs = [placeholders(whole, name) for whole, name in zip(key.types, key.op._inputs(key.attrs), strict=True)]
     result = key.op._apply(inputs, key.attrs)
-    return Instance(tuple(flattened(inputs)), tuple(flattened(result)), _type_of(result))
+    whole, tensors, outputs = _type_of(result), tuple(flattened(inputs)), tuple(flattened(result))
+    given = flattened([list(attrs.values()) for attrs in key.op._all_attributes(key.attrs)])
+    return Instance(tensors, outputs, whole, _sizes(tensors, outputs, [v for v in given if isinstance(v, Scalar)]))
 
 
 def key_of(call: Call) -> CallKey:

@@ -92,6 +92,10 @@ class Operator:
         """Return the names of the parameters that a call's arguments fill."""
         return [name for name in self._signature.parameters if name not in attrs]
 
+    def _all_attributes(self, attrs: Attributes) -> list[Attributes]:
+        """Return the attributes of a call, and of any calls within it."""
+        return [attrs]
+
     def _apply(self, tensors: Sequence[Any], attrs: Attributes) -> Any:
         """Return the tensor, or the tuple of them, that this operator makes of some tensors."""
         result = self._compute(**dict(zip(self._inputs(attrs), tensors, strict=True)), **attrs)

@@ -4,12 +4,12 @@ Entries appear by an atomic rename and carry a checksum, so any number of proces
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import warnings
 from pathlib import Path
 
-from tenloom.base.errors import FormatError
 from tenloom.base.files import replacing
 from tenloom.runtime import llvm
 from tenloom.runtime.artifact import FORMAT_VERSION, Artifact, find_artifacts
@@ -29,27 +29,51 @@ def cache_folder() -> Path:
     return Path(os.environ.get("TENLOOM_CACHE") or platformdirs.user_cache_dir("tenloom")).expanduser()
 
 
-def compiled(text: str, machine: Machine, *, optimize: bool = True, auto_vectorize: bool = False) -> Artifact:
-    """Compile LLVM IR, unless the same IR has been compiled in the same way before."""
-    features = tuple(sorted(machine.features))
-    recipe = FORMAT_VERSION, llvm.binding().llvm_version_info, features, optimize, auto_vectorize, text
-    digest = hashlib.sha256(repr(recipe).encode()).digest()
-    path = cache_folder() / f"{digest.hex()}{_SUFFIX}"
-    with contextlib.suppress(OSError, FormatError):  # A missing or damaged entry is simply made again.
-        for artifact in find_artifacts(path.read_bytes(), str(path)):
-            return artifact
+@functools.cache
+def compiler_version() -> str:
+    """Return what changes whenever the compiler's own source does, for the keys of results that depend on it."""
+    package = Path(__file__).parents[1]
+    files = sorted((str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in package.rglob("*.py"))
+    return hashlib.sha256(repr((files, llvm.binding().llvm_version_info)).encode()).hexdigest()
 
-    code, source = llvm.compile_ir(text, machine, optimize=optimize, auto_vectorize=auto_vectorize)
-    artifact = Artifact(code, machine.triple, features, source)
+
+def _path_of(key: str) -> Path:
+    return cache_folder() / f"{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()}{_SUFFIX}"
+
+
+def recall(key: str) -> bytes | None:
+    """Return what is stored under a key. A missing or damaged entry is simply not there."""
+    try:
+        stored = _path_of(key).read_bytes()
+    except OSError:
+        return None
+    checksum, content = stored[:32], stored[32:]
+    return content if hashlib.sha256(content).digest() == checksum else None
+
+
+def remember(key: str, content: bytes) -> None:
+    """Store something under a key, or warn if the folder cannot be written."""
+    path = _path_of(key)
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(path) as scratch:
-            scratch.write_bytes(artifact.to_bytes())
+            scratch.write_bytes(hashlib.sha256(content).digest() + content)
     except OSError as error:
         message = f"cannot write the compile cache in {path.parent}: {error.strerror}. Set TENLOOM_CACHE to move it."
         warnings.warn(message, stacklevel=1)
-    if digest[0] % _ENTRIES_PER_TRIM == 0:
+    if int(path.stem, 16) % _ENTRIES_PER_TRIM == 0:
         trim(path.parent, MAX_CACHE_BYTES)
+
+
+def compiled(text: str, machine: Machine, *, optimize: bool = True, auto_vectorize: bool = False) -> Artifact:
+    """Compile LLVM IR, unless the same IR has been compiled in the same way before."""
+    features = tuple(sorted(machine.features))
+    key = repr((FORMAT_VERSION, llvm.binding().llvm_version_info, features, optimize, auto_vectorize, text))
+    for artifact in find_artifacts(recall(key) or b"", "the compile cache"):
+        return artifact
+    code, source = llvm.compile_ir(text, machine, optimize=optimize, auto_vectorize=auto_vectorize)
+    artifact = Artifact(code, machine.triple, features, source)
+    remember(key, artifact.to_bytes())
     return artifact
 
 

@@ -68,9 +68,11 @@ def emit(text: str, triple: str, features: Sequence[str], *, assembly: bool = Fa
 class LinkedCode:
     """Object code loaded into this process. It is unloaded when this is collected."""
 
-    def __init__(self, code: bytes, symbols: Sequence[str]) -> None:
+    def __init__(self, code: bytes | Sequence[bytes], symbols: Sequence[str]) -> None:
         llvm = binding()
-        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        library = llvm.JITLibraryBuilder().add_current_process()
+        for part in [code] if isinstance(code, bytes) else code:
+            library.add_object_img(part)
         for symbol in symbols:
             library.export_symbol(symbol)
         # An engine of its own, since a shared one keeps some memory for every library it has seen.

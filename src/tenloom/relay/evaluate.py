@@ -1,0 +1,128 @@
+"""Computes tensors from constants while compiling: with NumPy where that is simple, else with a kernel."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenloom.arith.linear import form_of
+from tenloom.auto import auto_schedule
+from tenloom.base import dtypes
+from tenloom.base.limits import deep_recursion
+from tenloom.driver import build
+from tenloom.ir import semantics
+from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, Var
+from tenloom.ir.ops import operand_dtype
+from tenloom.ir.visit import subexpressions
+from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor, post_order
+
+Array = np.ndarray[Any, Any]
+
+_NUMPY_KNOWS = {*semantics.OPERATORS, *CONDITIONALS, "const", "var", "load", "cast", "reinterpret", "index"}
+
+
+class AffineRead(NamedTuple):
+    """Reads an array at `steps @ position + starts`, for each position within a shape. No step is negative."""
+
+    shape: Sequence[int]
+    steps: Sequence[Sequence[int]]
+    starts: Sequence[int]
+
+    @staticmethod
+    def of(load: Load, op: ComputeOp) -> "AffineRead | None":
+        """Describe one of an operation's reads, if it has this form."""
+        forms = [form_of(index) for index in load.indices if index.is_index]
+        axes = [axis.var for axis in op.axis]
+        plain = all(
+            form.const >= 0 and form.terms.keys() <= set(axes) and all(step > 0 for step in form.terms.values())
+            for form in forms
+        )
+        if not plain or len(forms) < len(load.indices) or not all(isinstance(size, IntImm) for size in op.shape):
+            return None
+        steps = [[form.terms.get(var, 0) for var in axes] for form in forms]
+        return AffineRead(_sizes(op.shape), steps, [form.const for form in forms])
+
+    def view(self, array: Array) -> Array:
+        """Return what is read, with zeros past the array's end. Unless there are such, nothing is copied."""
+        if 0 in self.shape:
+            return np.zeros(self.shape, array.dtype)
+        steps = np.array(self.steps, np.int64).reshape(array.ndim, len(self.shape))
+        ends = steps @ (np.array(self.shape, np.int64) - 1) + self.starts + 1
+        if (ends > array.shape).any():
+            array = np.pad(array, [(0, max(0, end - size)) for end, size in zip(ends, array.shape, strict=True)])
+        strides = np.array(array.strides, np.int64) @ steps
+        # As plain integers, since NumPy cannot stride over a dtype that it does not define itself.
+        tail: Any = (*(slice(start, None) for start in self.starts), ...)
+        first = array[tail].view(f"u{array.itemsize}")
+        return np.lib.stride_tricks.as_strided(first, self.shape, strides.tolist(), writeable=False).view(array.dtype)
+
+
+def _sizes(shape: Sequence[Expr]) -> tuple[int, ...]:
+    return tuple(size.value for size in shape if isinstance(size, IntImm))
+
+
+class _Grid:
+    """Evaluates expressions at every position of an operation. A value has extent 1 where it does not vary."""
+
+    def __init__(self, op: ComputeOp, arrays: Mapping[Tensor, Array]) -> None:
+        self._op, self._arrays = op, arrays
+        grids = np.indices(_sizes(op.shape), np.int64, sparse=True)
+        self._values: dict[Expr, Any] = {axis.var: grid for axis, grid in zip(op.axis, grids, strict=True)}
+
+    def value(self, expr: Expr, dtype: str) -> Any:
+        if isinstance(expr, IntImm | FloatImm):
+            return np.asarray(semantics.convert(expr.value, dtype))
+        if expr not in self._values:
+            self._values[expr] = self._compute(expr)
+        return np.asarray(semantics.convert(self._values[expr], dtype) if expr.is_index else self._values[expr])
+
+    def _compute(self, expr: Expr) -> Any:
+        dtype = "int64" if expr.is_index else expr.dtype
+        if isinstance(expr, Load):
+            return self._load(expr)
+        if expr.op in CONDITIONALS:
+            return np.where(self.value(expr.args[0], "bool"), *(self.value(side, dtype) for side in expr.args[1:]))
+        source = "int64" if expr.is_index and expr.op != "index" else operand_dtype(expr)
+        operands = [self.value(arg, source) for arg in expr.args]
+        return semantics.apply("cast" if expr.op == "index" else expr.op, dtype, *operands)
+
+    def _load(self, load: Load) -> Array:
+        array, read = self._arrays[load.source], AffineRead.of(load, self._op)
+        if read is not None:
+            varying = np.array(read.steps, bool).reshape(array.ndim, len(read.shape)).any(axis=0)
+            return read._replace(shape=np.where(varying, read.shape, 1).tolist()).view(array)
+        if not array.size:
+            return np.zeros((), array.dtype)
+        # Every read that counts is known to be in range. The others lie under a condition that fails.
+        indices = [
+            np.clip(self.value(at, "int64"), 0, size - 1) for at, size in zip(load.indices, array.shape, strict=True)
+        ]
+        return np.asarray(array[tuple(indices)])
+
+
+def _suits_numpy(op: Any) -> bool:
+    if not isinstance(op, ComputeOp) or op._formula.combiner is not None:
+        return False
+    parts = list(subexpressions(*op._checked.formula.values))
+    own = {axis.var for axis in op.axis}
+    known = all(part.op in _NUMPY_KNOWS and (not isinstance(part, Var) or part in own) for part in parts)
+    return known and not op._checked.faults and all(isinstance(size, IntImm) for size in op.shape)
+
+
+@deep_recursion()
+def evaluate(outputs: Sequence[Tensor], inputs: Mapping[Tensor, Array]) -> list[Array]:
+    """Return the values of tensors of fixed shapes. They may be read-only views of the inputs."""
+    arrays = dict(inputs)
+    stages = [op for op in post_order(each.op for each in outputs) if not isinstance(op, PlaceholderOp)]
+    if all(map(_suits_numpy, stages)):
+        for op in stages:
+            assert isinstance(op, ComputeOp)
+            grid = _Grid(op, arrays)
+            for tensor, value in zip(op._outputs, op._checked.formula.values, strict=True):
+                with np.errstate(all="ignore"):
+                    arrays[tensor] = np.broadcast_to(grid.value(value, tensor.dtype), _sizes(op.shape))
+    else:
+        for tensor in outputs:
+            arrays.setdefault(tensor, np.empty(_sizes(tensor.shape), dtypes.to_numpy(tensor.dtype)))
+        build(auto_schedule(list(arrays), "llvm"), list(arrays), "llvm")(*arrays.values())
+    return [arrays[tensor] for tensor in outputs]

@@ -1,0 +1,1 @@
+"""Graph passes, one a file. `pipeline` has their order."""

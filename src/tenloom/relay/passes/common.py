@@ -1,0 +1,30 @@
+"""Merges nodes that compute the same value."""
+
+from collections.abc import Hashable
+
+from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem
+from tenloom.relay.operator import attribute_key
+from tenloom.relay.visit import rewrite
+
+# Larger constants are rarely repeated, and are slow to compare.
+_LARGEST_COMPARED_BYTES = 4096
+
+
+def _key(node: Expr) -> Hashable:
+    match node:
+        case Call():
+            return node.op, node.args, attribute_key(node.attrs)
+        case Tuple():
+            return node.fields
+        case TupleGetItem():
+            return node.tuple_value, node.index
+        case Constant() if node._array.nbytes <= _LARGEST_COMPARED_BYTES:
+            return node.checked_type, node._array.tobytes()
+    return node
+
+
+def eliminate_common_subexpressions(function: Function) -> Function:
+    """Run the pass."""
+    first: dict[Hashable, Expr] = {}
+    result: Function = rewrite(function, lambda node, original: first.setdefault(_key(node), node))
+    return result

@@ -1,0 +1,210 @@
+"""Divides a graph into the groups that each become one kernel.
+
+First each contraction or window takes the elementwise work that follows it, which it can do while its
+results are in registers. Then, from the outputs back, every other call joins the one group that reads it.
+A group is all that its automatic schedule sees; what is stored inside it is the schedule's choice.
+"""
+
+import heapq
+import inspect
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tenloom.base.context import PassContext
+from tenloom.ir import ops
+from tenloom.ir.expr import Load
+from tenloom.relay.expr import Attributes, Call, Constant, Expr, Function, Tuple, layer
+from tenloom.relay.inference import CallKey, instance_of, key_of
+from tenloom.relay.operator import Operator
+from tenloom.relay.passes.constants import leaves
+from tenloom.relay.passes.movement import VIEW, view
+from tenloom.relay.patterns import Pattern, pattern_of, permutation_of
+from tenloom.relay.types import TensorType
+from tenloom.relay.visit import rebuilt, users
+from tenloom.te.define import compute
+from tenloom.te.tensor import ComputeOp
+
+_ANCHORS = (Pattern.WINDOW, Pattern.CONTRACTION)
+# Enough for a normalisation or a softmax. More would only make kernels rarely alike and slow to compile.
+_MOST_REDUCTIONS = 3
+
+
+@dataclass(frozen=True)
+class _Literal:
+    type: TensorType
+    bits: bytes
+    value: Any = field(compare=False)
+
+    def tensor(self) -> Any:
+        element = ops.const(self.value, self.type.dtype)
+        return compute(self.type.shape, lambda *at: element, "literal")
+
+
+class Fused(Operator):
+    """Several calls as one. An operand is a literal, a list of operands, or a number: an input, then each result."""
+
+    def __init__(self, inputs: int, steps: Sequence[tuple[CallKey, tuple[Any, ...]]]) -> None:
+        self.members = tuple(key.op.name for key, _ in steps if key.op is not VIEW) or (VIEW.name,)
+        self.name, self._count, self._steps = f"fused({', '.join(self.members)})", inputs, steps
+        self._weight_shapes, self._signature = None, inspect.Signature()
+
+    def _inputs(self, attrs: Attributes) -> list[str]:
+        return [f"input{position}" for position in range(self._count)]
+
+    def _all_attributes(self, attrs: Attributes) -> list[Attributes]:
+        return [key.attrs for key, _ in self._steps]
+
+    def _apply(self, tensors: Sequence[Any], attrs: Attributes) -> Any:
+        values = list(tensors)
+
+        def value(operand: Any) -> Any:
+            if isinstance(operand, tuple):
+                return [value(each) for each in operand]
+            return operand.tensor() if isinstance(operand, _Literal) else values[operand]
+
+        for key, operands in self._steps:
+            values.append(key.op._apply(value(operands), key.attrs))
+        return values[-1]
+
+
+@dataclass(eq=False)
+class _Group:
+    members: list[Call]
+    anchor: Call | None = None
+    reductions: int = 0
+
+
+def _only_moves(call: Call) -> bool:
+    op = instance_of(call).outputs[0].op
+    return (
+        pattern_of(call) <= Pattern.INJECTIVE and isinstance(op, ComputeOp) and isinstance(op._formula.values[0], Load)
+    )
+
+
+class _Grouping:
+    def __init__(self, function: Function, most_calls: int) -> None:
+        self._most_calls = most_calls
+        self.readers: dict[Expr, list[Expr]] = {}
+        direct = users(function)
+        self.position = {node: position for position, node in enumerate(direct)}
+        for node in reversed(direct):
+            # A tuple is only a way of passing values.
+            found = [
+                each for user in direct[node] for each in (self.readers[user] if isinstance(user, Tuple) else [user])
+            ]
+            self.readers[node] = list(dict.fromkeys(found))
+        self.group_of: dict[Expr, _Group] = {}
+        calls = [node for node in reversed(direct) if isinstance(node, Call)]
+        for call in calls:
+            if pattern_of(call) in _ANCHORS:
+                self._start(self._epilogue(call), call)
+        for call in calls:
+            if call not in self.group_of and not self._join(call) and call.op is not VIEW:
+                self._start([call], None)
+        for call in calls:
+            group = self.group_of.get(call)
+            if call.op is VIEW and group is not None and self.group_of.get(call.args[0]) is not group:
+                self.group_of.pop(call).members.remove(call)  # The memory plan does it for nothing.
+
+    def _start(self, members: list[Call], anchor: Call | None) -> None:
+        group = _Group(members, anchor, sum(pattern_of(each) is Pattern.REDUCTION for each in members))
+        self.group_of.update(dict.fromkeys(members, group))
+
+    def _extends(self, node: Expr, members: Sequence[Call]) -> bool:
+        """Tell whether a node keeps each of an anchor's results at a place of its own."""
+        if not isinstance(node, Call) or node in self.group_of or not isinstance(node.checked_type, TensorType):
+            return False
+        pattern, earlier = pattern_of(node), {pattern_of(each) for each in members}
+        if node.op is VIEW:
+            return Pattern.TRANSPOSITION not in earlier
+        if pattern is Pattern.TRANSPOSITION:
+            order = permutation_of(node)
+            return Pattern.VIEW not in earlier and order[-1] == len(order) - 1 and len(self.readers[node.args[0]]) == 1
+        shape = TensorType(node.checked_type.shape)
+        inside = [leaf for arg in node.args for leaf in leaves(arg) if leaf in members]
+        return pattern is Pattern.ELEMENTWISE and all(TensorType(each.checked_type.shape) == shape for each in inside)
+
+    def _epilogue(self, anchor: Call) -> list[Call]:
+        members, closed = [anchor], 1
+        if not isinstance(anchor.checked_type, TensorType):
+            return members
+        waiting = {self.position[node]: node for node in self.readers[anchor]}
+        order = sorted(waiting)
+        while order and len(members) < self._most_calls:
+            node = waiting[heapq.heappop(order)]
+            if not self._extends(node, members):
+                break
+            assert isinstance(node, Call)
+            members.append(node)
+            if not order and node.op is not VIEW:
+                closed = len(members)  # Nothing outside reads any member but the last.
+            for reader in self.readers[node]:
+                if waiting.setdefault(self.position[reader], reader) is reader and self.position[reader] not in order:
+                    heapq.heappush(order, self.position[reader])
+        return members[:closed]
+
+    def _join(self, call: Call) -> bool:
+        groups = {self.group_of.get(reader) for reader in self.readers[call]}
+        group, pattern = groups.pop(), pattern_of(call)
+        if groups or group is None or pattern > Pattern.REDUCTION or not isinstance(call.checked_type, TensorType):
+            return False
+        if len(group.members) >= self._most_calls or pattern_of(group.members[0]) is Pattern.OPAQUE:
+            return False
+        reductions = group.reductions + (pattern is Pattern.REDUCTION)
+        if reductions > _MOST_REDUCTIONS or (group.anchor is not None and not _only_moves(call)):
+            return False
+        group.members.append(call)
+        group.reductions, self.group_of[call] = reductions, group
+        return True
+
+
+class _Fuser:
+    def __init__(self) -> None:
+        self._operators: dict[Hashable, Fused] = {}
+        self.done: dict[Expr, Expr] = {}
+
+    def call(self, members: list[Call], anchor: Call | None) -> Expr:
+        """Return the one call that stands for a group."""
+        last = members[-1]
+        if anchor is not None and any(each.op is VIEW for each in members[members.index(anchor) :]):
+            # The anchor's schedule needs the result in its own shape.
+            restored = VIEW(last, anchor.checked_type.shape)
+            members = [*members, restored]
+        outside = [leaf for each in members for arg in each.args for leaf in leaves(arg) if leaf not in members]
+        inputs = [each for each in dict.fromkeys(outside) if not (isinstance(each, Constant) and each._array.size == 1)]
+        numbers = {node: number for number, node in enumerate([*inputs, *members])}
+
+        def operand(node: Expr) -> Any:
+            if isinstance(node, Tuple):
+                return tuple(map(operand, node.fields))
+            if node in numbers:
+                return numbers[node]
+            assert isinstance(node, Constant)
+            return _Literal(node.checked_type, node._array.tobytes(), node._array.item())
+
+        steps = tuple((key_of(each), tuple(map(operand, each.args))) for each in members)
+        op = self._operators.setdefault(steps, Fused(len(inputs), steps))
+        with layer((anchor or max(members, key=pattern_of)).origin):
+            result = Call(op, [self.done[each] for each in inputs], Attributes())
+        return result if members[-1] is last else view(result, last.checked_type.shape)
+
+
+def fuse(function: Function, most_calls: int | None = None) -> Function:
+    """Run the pass. Afterwards every call is of a `Fused` operator, or is a view."""
+    grouping = _Grouping(function, most_calls or PassContext.current()._option("relay.FuseOps.max_depth"))
+    fuser = _Fuser()
+    for group in set(grouping.group_of.values()):
+        group.members.sort(key=grouping.position.__getitem__)
+    for node in grouping.position:
+        found = grouping.group_of.get(node)
+        if found is None:
+            if all(operand in fuser.done for operand in node._operands):
+                fuser.done[node] = rebuilt(node, [fuser.done[operand] for operand in node._operands])
+        elif node is found.members[-1]:
+            is_fused = isinstance(node, Call) and isinstance(node.op, Fused) and len(found.members) == 1
+            operands = [fuser.done[operand] for operand in node._operands] if is_fused else []
+            fuser.done[node] = rebuilt(node, operands) if is_fused else fuser.call(found.members, found.anchor)
+    result = fuser.done[function]
+    assert isinstance(result, Function)
+    return result

@@ -1,0 +1,80 @@
+"""The two operators that the passes bring all reshapes and transpositions to."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from tenloom.ir import ops
+from tenloom.ir.expr import ONE, ZERO
+from tenloom.ir.expr import Expr as Size
+from tenloom.relay.expr import Call, Expr
+from tenloom.relay.operator import Operator
+from tenloom.relay.types import TensorType, normal_size
+from tenloom.te.define import compute
+from tenloom.te.tensor import Tensor
+
+
+def _runs(old: Sequence[Size], new: Sequence[Size]) -> list[tuple[int, int]]:
+    """Return the pairs of positions before which two shapes hold the same number of elements."""
+    leading = [normal_size(ops.product(old[:count])) for count in range(len(old))]
+    before = {id(size): count for count, size in enumerate(leading)}
+    cuts = [(0, 0)]
+    for position in range(1, len(new)):
+        size = normal_size(ops.product(new[:position]))
+        if size is not ZERO and before.get(id(size), 0) > cuts[-1][0]:
+            cuts.append((before[id(size)], position))
+    return [*cuts, (len(old), len(new))]
+
+
+def _view(data: Tensor, shape: Sequence[Any]) -> Tensor:
+    sizes = ops.convert_shape(shape, "a view")
+    cuts = _runs(data.shape, sizes)
+
+    def element(*at: Size) -> Size:
+        indices: list[Size] = []
+        for (old_start, new_start), (old_end, new_end) in itertools.pairwise(cuts):
+            rest, run = ops.row_major(at[new_start:new_end], sizes[new_start:new_end]), list[Size]()
+            for size in reversed(data.shape[old_start + 1 : old_end]):
+                divisor = ONE if size is ZERO else size
+                run.insert(0, ZERO if divisor is ONE else rest % divisor)
+                rest = rest // divisor
+            indices += [rest, *run][: old_end - old_start]
+        return data(*indices)
+
+    result: Tensor = compute(sizes, element, "view")
+    return result
+
+
+def _permute(data: Tensor, axes: Sequence[int]) -> Tensor:
+    shape = [data.shape[axis] for axis in axes]
+    result: Tensor = compute(shape, lambda *at: data(*(at[place] for place in inverse(axes))), "permute")
+    return result
+
+
+VIEW, PERMUTE = Operator("view", _view), Operator("permute", _permute)
+
+
+def inverse(axes: Sequence[int]) -> tuple[int, ...]:
+    """Return the permutation that undoes another."""
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def is_call(node: Expr, op: Operator) -> bool:
+    """Tell whether a node is a call of an operator."""
+    return isinstance(node, Call) and node.op is op
+
+
+def view(value: Expr, shape: Sequence[Any]) -> Expr:
+    """Return a value under another shape with as many elements."""
+    if is_call(value, VIEW):
+        value = value._operands[0]
+    wanted = TensorType(shape, value.checked_type.dtype)
+    return value if value.checked_type == wanted else VIEW(value, wanted.shape)
+
+
+def permute(value: Expr, axes: Sequence[int]) -> Expr:
+    """Return a value with its dimensions in another order."""
+    if isinstance(value, Call) and value.op is PERMUTE:
+        axes = [value.attrs.axes[axis] for axis in axes]
+        value = value.args[0]
+    return value if list(axes) == sorted(axes) else PERMUTE(value, axes)

@@ -1,0 +1,53 @@
+"""The graph passes, in order."""
+
+from collections.abc import Callable
+
+from tenloom.base.context import PassContext
+from tenloom.ir.passes import Pass, PassInfo
+from tenloom.ir.stmt import IRModule
+from tenloom.relay.expr import Function
+from tenloom.relay.passes.common import eliminate_common_subexpressions
+from tenloom.relay.passes.constants import fold_constants
+from tenloom.relay.passes.fusion import fuse
+from tenloom.relay.passes.layout import move_channels_last
+from tenloom.relay.passes.scales import fold_scales
+from tenloom.relay.passes.simplify import simplify, simplify_inference
+
+
+class GraphPass(Pass):
+    """Changes each graph of a module."""
+
+    def __init__(self, name: str, opt_level: int, change: Callable[[Function], Function]) -> None:
+        super().__init__(PassInfo(opt_level, name))
+        self._change = change
+
+    def transform(self, module: IRModule, context: PassContext) -> IRModule:
+        return IRModule({name: self._change(f) if isinstance(f, Function) else f for name, f in module.items()})
+
+
+_SIMPLIFY = GraphPass("SimplifyExpr", 0, simplify)
+_FOLD = GraphPass("FoldConstant", 1, fold_constants)
+
+PASSES = (
+    GraphPass("SimplifyInference", 0, simplify_inference),
+    _SIMPLIFY,
+    _FOLD,
+    # Before scales are folded, which depends on what is shared.
+    GraphPass("EliminateCommonSubexpr", 2, eliminate_common_subexpressions),
+    GraphPass("FoldScaleAxis", 2, fold_scales),
+    GraphPass("AlterOpLayout", 2, move_channels_last),
+    # The layout leaves transpositions of constants, and ones that are repeated or move nothing.
+    _SIMPLIFY,
+    _FOLD,
+    GraphPass("EliminateCommonSubexpr", 2, eliminate_common_subexpressions),
+    GraphPass("FuseOps", 1, fuse),
+)
+
+
+def optimize(function: Function) -> Function:
+    """Return a graph after the passes that the `PassContext` enables, with each call ready to be a kernel."""
+    context, module = PassContext.current(), IRModule({"main": function})
+    for each in PASSES:
+        if context._enables(each.info.name, each.info.opt_level):
+            module = each(module)
+    return fuse(module["main"], most_calls=1)

@@ -1,0 +1,197 @@
+"""Running a compiled model."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenloom.base import dtypes
+from tenloom.base.errors import ArgumentError, BoundsError, InternalError, TargetError, explain, user_line
+from tenloom.base.files import replacing
+from tenloom.runtime import dlpack, llvm, native
+from tenloom.runtime.module import obstacle
+from tenloom.runtime.nd import NDArray
+from tenloom.runtime.program import Program, TensorSpec, aligned_bytes, read_program
+
+Array = np.ndarray[Any, Any]
+
+_ERRORS: dict[str, type[Exception]] = {"bounds": BoundsError, "memory": MemoryError}
+
+
+class LayerProfile(NamedTuple):
+    """The time of one kernel call in a run."""
+
+    name: str
+    operators: tuple[str, ...]
+    result: str
+    seconds: float
+    operations: int  # A multiply-add counts as two.
+
+
+class _Sizes(NamedTuple):
+    inputs: list[tuple[int, ...]]
+    arena: int
+    outputs: list[tuple[int, ...]]
+    operations: list[int]
+
+
+class Model:
+    """A compiled model. Any number of threads may run it at once."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._spare_arenas: list[Array] = []
+        self._latest: _Sizes | None = None
+        self._all_layers = np.array(0, np.int64), np.array(len(program.layers), np.int64)
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        """The name, dtype and shape of each input."""
+        return self._program.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        """The name, dtype and shape of each output, in the order that `run` returns them."""
+        return self._program.outputs
+
+    def __repr__(self) -> str:
+        return f"<Model ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})>"
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Array]:
+        """Return the outputs, as new NumPy arrays, for NumPy or DLPack inputs given by name."""
+        arrays = self._arrays(inputs)
+        outputs = self._new_outputs(arrays)
+        self._run_into(arrays, outputs)
+        return outputs
+
+    def profile(self, inputs: Mapping[str, Any], runs: int = 10) -> list[LayerProfile]:
+        """Return each layer's median time over some runs. Layers run in order, so caches are as in `run`."""
+        if runs < 1:
+            raise ArgumentError(explain(f"runs is {runs}, but must be at least 1", user_line()))
+        arrays, layers = self._arrays(inputs), self._program.layers
+        sizes = self._sizes(arrays)
+        arguments = (*arrays, *self._new_outputs(arrays), self._program.constants, aligned_bytes(sizes.arena))
+        # The first span is empty, and measures what a call costs by itself.
+        bounds = [np.array(number, np.int64) for number in (0, *range(len(layers) + 1))]
+        times = np.zeros((runs + 1, len(layers) + 1))
+        for row in times:
+            for position, span in enumerate(itertools.pairwise(bounds)):
+                start = time.perf_counter()
+                self._launch(0, (*arguments, *span))
+                row[position] = time.perf_counter() - start
+        seconds = np.maximum(np.median(times[1:, 1:], axis=0) - times[1:, 0].min(), 0)
+        return [
+            LayerProfile(layer.name, layer.operators, layer.result, float(spent), operations)
+            for layer, spent, operations in zip(layers, seconds, sizes.operations, strict=True)
+        ]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as one file that `tenloom.load` reads. If that fails, an old file stays whole."""
+        with replacing(Path(path)) as scratch, scratch.open("wb") as stream:
+            self._program.write(stream)
+
+    @functools.cached_property
+    def _launchers(self) -> list[native.Launcher]:
+        program = self._program
+        if why := obstacle(program.entry):
+            raise TargetError(
+                explain(f"this model cannot run here: {why}", user_line(), "Compile it for this machine.")
+            )
+        signatures = program.entry.signatures
+        objects = [each.code for each in (program.entry, *program.kernels)]
+        code = llvm.LinkedCode(objects, [each.symbol for each in signatures])
+        return [native.launcher(code, each.symbol, each.parameters) for each in signatures]
+
+    def _refuse(self, what: str, *details: str) -> ArgumentError:
+        takes = f"The model takes: {', '.join(map(str, self.inputs)) or 'nothing'}."
+        return ArgumentError(explain(what, user_line(), *details, takes))
+
+    def _arrays(self, inputs: Mapping[str, Any]) -> list[Array]:
+        if not isinstance(inputs, Mapping):
+            raise self._refuse(f"the inputs are a {type(inputs).__name__}", "Give a dictionary of arrays by name.")
+        names = [spec.name for spec in self.inputs]
+        if inputs.keys() != set(names):
+            unknown, missing = [name for name in inputs if name not in names], [n for n in names if n not in inputs]
+            raise self._refuse(f"there is no input {unknown[0]!r}" if unknown else f"input {missing[0]!r} is missing")
+        return [self._array(spec, inputs[spec.name]) for spec in self.inputs]
+
+    def _array(self, spec: TensorSpec, value: Any) -> Array:
+        if isinstance(value, np.ndarray | np.generic | NDArray):
+            array = np.asarray(value)
+        elif hasattr(value, "__dlpack__"):
+            try:
+                array = dlpack.view(value)
+            except (BufferError, RuntimeError) as error:
+                raise self._refuse(f"input {spec.name!r} cannot be used on the CPU: {error}") from error
+        else:
+            raise self._refuse(f"input {spec.name!r} is a {type(value).__name__}", "Pass a NumPy or DLPack array.")
+        wanted = dtypes.to_numpy(spec.dtype)
+        if array.dtype != wanted:
+            remedy = f'Convert it with .astype("{spec.dtype}").'
+            raise self._refuse(f"input {spec.name!r} is {array.dtype}, but must be {spec.dtype}", remedy)
+        if array.ndim != len(spec.shape):
+            raise self._refuse(
+                f"input {spec.name!r} has the shape {array.shape}, but needs {len(spec.shape)} dimensions"
+            )
+        array = array if array.flags.c_contiguous else array.copy()
+        return array if array.dtype is wanted else array.view(wanted)
+
+    def _sizes(self, arrays: Sequence[Array]) -> _Sizes:
+        latest, shapes = self._latest, [array.shape for array in arrays]
+        if latest is None or latest.inputs != shapes:
+            result = np.empty(1 + sum(len(spec.shape) for spec in self.outputs) + len(self._program.layers), np.int64)
+            self._launch(1, (*arrays, result))
+            values = iter(result.tolist())
+            arena = next(values)
+            outputs = [tuple(itertools.islice(values, len(spec.shape))) for spec in self.outputs]
+            latest = self._latest = _Sizes(shapes, arena, outputs, list(values))
+        return latest
+
+    def _new_outputs(self, arrays: Sequence[Array]) -> list[Array]:
+        shapes = self._sizes(arrays).outputs
+        return [np.empty(shape, dtypes.to_numpy(spec.dtype)) for spec, shape in zip(self.outputs, shapes, strict=True)]
+
+    def _run_into(self, arrays: Sequence[Array], outputs: Sequence[Array]) -> None:
+        needed = self._sizes(arrays).arena
+        try:
+            arena = self._spare_arenas.pop()
+        except IndexError:
+            arena = aligned_bytes(needed)
+        arena = arena if arena.size >= needed else aligned_bytes(needed)
+        try:
+            self._launch(0, (*arrays, *outputs, self._program.constants, arena, *self._all_layers))
+        finally:
+            self._spare_arenas.append(arena)
+
+    def _launch(self, function: int, arguments: tuple[Array, ...]) -> None:
+        outcome = self._launchers[function](arguments)
+        if outcome is None:
+            return
+        if not isinstance(outcome, tuple):
+            raise InternalError("the model declined converted arguments")
+        status, *values = outcome
+        number, status = divmod(status, 1 << 32)
+        given = ", ".join(
+            f"{spec.name}: {list(array.shape)}" for spec, array in zip(self.inputs, arguments, strict=False)
+        )
+        if not number:
+            raise self._refuse(self._program.entry.faults[status - 1].message(values), f"It got: {given}.")
+        layer = self._program.layers[number - 1]
+        fault = self._program.kernels[layer.kernel].faults[status - 1]
+        what = f"the layer {layer.name} ({', '.join(layer.operators)}) failed"
+        raise _ERRORS.get(fault.kind, ArgumentError)(explain(what, user_line(), fault.message(values)))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Load a saved model, with no compiling. Its code runs, so it must be trusted."""
+    program = read_program(Path(path))
+    if why := obstacle(program.entry):
+        raise TargetError(f"{path} cannot run here: {why}. Compile it again for this machine.")
+    return Model(program)

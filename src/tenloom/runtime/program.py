@@ -1,0 +1,135 @@
+"""A compiled model as data, and the bytes that store it:
+
+    magic | u32 version | u32 CRC-32 of the rest | u64 sizes of the three parts | JSON header | code | constants
+
+The code is a run of artifacts: the entry functions, then each distinct kernel. Spaces after the header bring
+the constants to a multiple of 64 bytes from the magic.
+"""
+
+from __future__ import annotations
+
+import json
+import mmap
+import struct
+import zlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from tenloom.base.errors import FormatError
+from tenloom.runtime import nd
+from tenloom.runtime.artifact import Artifact, find_artifacts
+from tenloom.target.machine import CACHE_LINE_BYTES
+
+FORMAT_VERSION = 1
+
+_MAGIC = b"\x89TENLOOM-MODEL\r\n"
+_PREAMBLE = struct.Struct("<IIQQQ")
+# Read and summed a piece at a time, while the piece is in cache.
+_PIECE_BYTES = 1 << 19
+
+
+class TensorSpec(NamedTuple):
+    """An input or an output. A symbolic dimension is given as text."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+class Layer(NamedTuple):
+    """One call of a kernel."""
+
+    name: str  # The model's name for its main operator.
+    operators: tuple[str, ...]
+    kernel: int
+    result: str  # The type of what it makes.
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """All that running a model takes.
+
+    `entry` defines two functions. `run(*inputs, *outputs, constants, arena, first, last)` runs the layers
+    from `first` up to `last`. `sizes(*inputs, result)` gives the arena's bytes, every dimension of the
+    outputs, and each layer's arithmetic operations. A layer's fault has the layer's number, counted from
+    one, in the upper half of its status.
+    """
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    layers: tuple[Layer, ...]
+    entry: Artifact
+    kernels: tuple[Artifact, ...]
+    constants: np.ndarray[Any, Any]
+
+    def write(self, stream: BinaryIO) -> int:
+        """Write the stored form, and return how far into it the constants begin."""
+        header = {part: [each._asdict() for each in getattr(self, part)] for part in ("inputs", "outputs", "layers")}
+        code = b"".join(replace(each, source="").to_bytes() for each in (self.entry, *self.kernels))
+        text, start = json.dumps(header).encode(), len(_MAGIC) + _PREAMBLE.size
+        text += b" " * (-(start + len(text) + len(code)) % CACHE_LINE_BYTES)
+        checksum = zlib.crc32(self.constants.data, zlib.crc32(text + code))
+        stream.write(_MAGIC + _PREAMBLE.pack(FORMAT_VERSION, checksum, len(text), len(code), self.constants.size))
+        stream.write(text + code)
+        stream.write(self.constants.data)
+        return start + len(text) + len(code)
+
+
+def aligned_bytes(count: int) -> np.ndarray[Any, Any]:
+    """Return unset memory that begins a cache line."""
+    return np.asarray(nd.empty([count], "uint8"))
+
+
+def find_program(path: Path) -> int | None:
+    """Return where a model begins in a file: at the start, or anywhere in an exported library."""
+    with path.open("rb") as stream:
+        if not path.stat().st_size:
+            return None
+        with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            position = content.find(_MAGIC)
+    return None if position < 0 else position
+
+
+def read_program(path: Path) -> Program:
+    """Read a stored model."""
+    position = find_program(path)
+    if position is None:
+        raise FormatError(f"{path} is not a saved Tenloom model. Make one with tenloom.compile(...).save(path).")
+    cut_short = FormatError(f"{path} is cut short. Copy it again, or save it again.")
+    with path.open("rb") as stream:
+        stream.seek(position + len(_MAGIC))
+        preamble = stream.read(_PREAMBLE.size)
+        if len(preamble) < _PREAMBLE.size:
+            raise cut_short
+        version, expected, text_size, code_size, constants_size = _PREAMBLE.unpack(preamble)
+        if version > FORMAT_VERSION:
+            raise FormatError(
+                f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade Tenloom."
+            )
+        if stream.tell() + text_size + code_size + constants_size > path.stat().st_size:
+            raise cut_short
+        text, code, constants = stream.read(text_size), stream.read(code_size), aligned_bytes(constants_size)
+        checksum = zlib.crc32(code, zlib.crc32(text))
+        for start in range(0, constants_size, _PIECE_BYTES):
+            piece = constants[start : start + _PIECE_BYTES].data
+            stream.readinto(piece)
+            checksum = zlib.crc32(piece, checksum)
+    if checksum != expected or version < 1:
+        raise FormatError(f"{path} is damaged: its checksum does not match. Copy it again, or save it again.")
+
+    header = json.loads(text)
+    inputs, outputs = (
+        tuple(TensorSpec(each["name"], each["dtype"], tuple(each["shape"])) for each in header[part])
+        for part in ("inputs", "outputs")
+    )
+    layers = tuple(
+        Layer(each["name"], tuple(each["operators"]), each["kernel"], each["result"]) for each in header["layers"]
+    )
+    entry, *kernels = find_artifacts(code, str(path))
+    return Program(inputs, outputs, layers, entry, tuple(kernels), constants)
