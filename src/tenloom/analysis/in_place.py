@@ -1,12 +1,32 @@
 """Finds the inputs that may share their memory with an output."""
 
+from tenloom.analysis.accesses import Place, places
+from tenloom.analysis.dependence import is_one_to_one
 from tenloom.ir.expr import Expr, Pointer
-from tenloom.ir.stmt import Block, Buffer, PrimFunc, Store
+from tenloom.ir.stmt import HAND_WRITTEN, PROVED_SAFE, Block, Buffer, PrimFunc, Stmt, Store, View
 from tenloom.ir.visit import loads, own_expressions, statements
 
 
 def _same(a: tuple[Expr, ...], b: tuple[Expr, ...]) -> bool:
     return len(a) == len(b) and all(x is y for x, y in zip(a, b, strict=True))
+
+
+def _pointwise_stores(function: PrimFunc) -> set[Stmt]:
+    """Return the stores that give a whole position, and that write no element of an argument twice."""
+    blocks = [stmt for stmt in statements(function.body) if isinstance(stmt, Block)]
+    if function.attrs.get(PROVED_SAFE) and not any(block.attrs.get(HAND_WRITTEN) for block in blocks):
+        return {
+            block.body
+            for block in blocks
+            if isinstance(block.body, Store) and _same(block.body.indices, tuple(axis.var for axis in block.axes))
+        }
+    stores: set[Stmt] = set()
+    for stmt, place in places(function.body, Place.at_entry(function)):
+        if isinstance(stmt, Store) and len(stmt.indices) == len(stmt.buffer.shape) and stmt.buffer not in place.views:
+            variables = [loop.var for loop in place.loops]
+            if stmt.buffer in place.homes or is_one_to_one(place.cell(stmt.buffer, stmt.indices)[1], place, variables):
+                stores.add(stmt)
+    return stores
 
 
 def in_place_pairs(function: PrimFunc) -> set[tuple[Buffer, Buffer]]:
@@ -17,19 +37,20 @@ def in_place_pairs(function: PrimFunc) -> set[tuple[Buffer, Buffer]]:
     # For each buffer, the buffers computed from it position by position. None stands for any other use.
     feeds: dict[Buffer, set[Buffer | None]] = {}
     writes: dict[Buffer, int] = {}
-    pointwise: set[int] = set()
+    pointwise = _pointwise_stores(function)
     for stmt in statements(function.body):
-        if isinstance(stmt, Block) and isinstance(stmt.body, Store):
-            if _same(stmt.body.indices, tuple(axis.var for axis in stmt.axes)):
-                pointwise.add(id(stmt.body))
-        elif isinstance(stmt, Store):
+        if isinstance(stmt, Store):
             writes[stmt.buffer] = writes.get(stmt.buffer, 0) + 1
-    for stmt in statements(function.body):
+        elif isinstance(stmt, View):
+            feeds.setdefault(stmt.source.buffer, set()).add(None)
         for load in loads(*own_expressions(stmt)):
             if isinstance(load, Pointer) and not load.access:
                 continue
-            aligned = isinstance(stmt, Store) and id(stmt) in pointwise and _same(load.indices, stmt.indices)
-            feeds.setdefault(load.source, set()).add(stmt.buffer if aligned and isinstance(stmt, Store) else None)
+            fed = None
+            if isinstance(stmt, Store) and stmt in pointwise and not isinstance(load, Pointer):
+                aligned = _same(load.indices, stmt.indices) and len(load.indices) == len(load.source.shape)
+                fed = stmt.buffer if aligned else None
+            feeds.setdefault(load.source, set()).add(fed)
 
     params = [param for param in function.params if isinstance(param, Buffer)]
     pairs = set()
