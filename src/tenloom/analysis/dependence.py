@@ -130,7 +130,7 @@ class Meeting:
                 continue
             ours, theirs = (divide(at.analyzer, dividend, divisor)[atom.op == "floordiv"] for at in (self._a, self._b))
             if (ours.same_as(theirs) and self._is_equal_form(ours)) or (
-                atom.op == "floormod" and self._closer_than(dividend, dividend, divisor)
+                atom.op == "floormod" and self._closer_than(*self._cancelled(dividend, dividend), divisor)
             ):
                 self._rejoined.add(atom)
                 self._equations.append((dividend, dividend))

@@ -8,6 +8,7 @@ from tenloom.analysis.accesses import Access, Place, accesses, anywhere_in, plac
 from tenloom.analysis.cover import cover_depths
 from tenloom.analysis.dependence import Meeting, find_meeting, variables_outside
 from tenloom.analysis.labels import conflicting_pairs, is_reduction, reduction_variables
+from tenloom.analysis.witnesses import variables_of
 from tenloom.base.errors import explain, user_line
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import Block, Buffer, For, LoopKind, PrimFunc, Store, While
@@ -127,7 +128,8 @@ def _is_combined(loop: For, write: Access, other: Access) -> bool:
     if not (shares_memory(loop) or loop.kind is LoopKind.LANE_REDUCED):
         return False
     for block in write.place.blocks[-1:]:
-        if block in other.place.blocks and _reduces_over(block, write.place, loop):
+        one_cell = loop.var not in variables_of(write.indices)
+        if one_cell and block in other.place.blocks and _reduces_over(block, write.place, loop):
             return is_reduction(block)
     return False
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from tenloom.analysis.accesses import Place, accesses, places
 from tenloom.analysis.dependence import is_one_to_one
-from tenloom.analysis.labels import reduction_variables
+from tenloom.analysis.labels import is_reduction, reduction_variables
 from tenloom.analysis.races import RaceWarning, race_at
 from tenloom.analysis.verify import map_unproved, size_variables, verify
+from tenloom.analysis.witnesses import variables_of
 from tenloom.base.errors import ScheduleError
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO
-from tenloom.ir.stmt import Block, For, LoopKind, PrimFunc, Stmt
+from tenloom.ir.expr import ZERO, Load
+from tenloom.ir.stmt import Block, For, LoopKind, PrimFunc, Stmt, Store
 from tenloom.passes.allocations import sink_allocations
 from tenloom.passes.checks import BoundsGuard
 from tenloom.passes.inits import lower_inits
@@ -34,7 +35,18 @@ def admit(function: PrimFunc) -> PrimFunc:
     return replace(function, requirements=(*function.requirements, *bounds.requirements.values()))
 
 
+def _folds_lanes(loop: For) -> bool:
+    """Tell whether a loop is the one update `cell = op(cell, term)` that code generation can spread over lanes."""
+    block = loop.body
+    if not isinstance(block, Block) or not isinstance(store := block.body, Store) or not is_reduction(block):
+        return False
+    plain = store.value.op != "sub" and store.value.args[0] is Load(store.buffer, store.indices)
+    return plain and loop.var in reduction_variables(block) and loop.var not in variables_of(store.indices)
+
+
 def _settle_races(stmt: Stmt, place: Place) -> Stmt:
+    if isinstance(stmt, For) and stmt.kind is LoopKind.LANE_REDUCED and not _folds_lanes(stmt):
+        stmt = replace(stmt, kind=LoopKind.SERIAL)
     if isinstance(stmt, For) and stmt.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
         race = race_at(stmt, place)
         if race is not None and race.certain:

@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+from support.hand_written import assert_runs_as_interpreted, function, numbers, run
+
+from tenloom.analysis.races import RaceWarning, find_race
+from tenloom.base.errors import ScheduleError
+from tenloom.ir.stmt import For
+from tenloom.ir.visit import statements
+from tenloom.passes.intake import admit
+
+THREADS = 'T.thread_binding(8, thread="threadIdx.x")'
+
+
+def nest(loop, *lines, before="", **shapes):
+    body = f"{before}\nfor i in {loop}:\n" + "".join(f"  {line}\n" for line in lines)
+    return function(body, **(shapes or {"A": 64, "B": 64, "M": (8, 8)}))
+
+
+def verdict(func):
+    race = find_race(func, next(stmt for stmt in statements(func.body) if isinstance(stmt, For)))
+    return "none" if race is None else "certain" if race.certain else "possible"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "B[i] += A[i + 1]",
+        "B[7 - i] = A[i]",
+        "B[2 * i] = B[2 * i + 1]",
+        "B[i] = B[i + 8]",
+        "B[(i + 3) % 8] += 1",
+        "M[i // 4, i % 4] += 1",
+        "B[0] = 1",
+        "if i == 3: B[0] += A[i]",
+        "for j in range(8): B[j * 8 + i] += 1",
+        "for j in range(10): B[i * 6 + j] = A[i * 6 + j] * 2",
+        "for j in range(i): M[i, j] = M[j, i]",
+        "for j in range(5): M[(i * 5 + j) // 6, (i * 5 + j) % 6] += 1",
+        "for j, k in T.grid(2, 4):\n    if j * 4 + k < 7: B[i * 7 + j * 4 + k] += 1",
+    ],
+)
+@pytest.mark.parametrize("kind", ["parallel", "vectorized"])
+def test_independent_iterations(kind, body):
+    assert_runs_as_interpreted(nest(f"T.{kind}(8)", body))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "B[0] += A[i]",
+        "B[0] = A[i]",
+        "B[i + 1] = B[i]",
+        "B[i] = B[i + 7]",
+        "B[i // 2] = i",
+        "B[i + 1] = 0; A[i] = B[i]",
+        "for j in range(8): M[i, j] = M[j, i]",
+        "for j in range(7): B[i * 6 + j] += 1",
+    ],
+)
+@pytest.mark.parametrize("loop", ["T.parallel(8)", "T.vectorized(8)", THREADS])
+def test_conflicts_are_refused(loop, body):
+    with pytest.raises(ScheduleError, match=r"has a race(.|\n)*i = \d and i = \d both touch"):
+        admit(nest(loop, body))
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("for j in range(m): B[i * m + j] = A[i, j]", "none"),
+        ("B[0] += A[i, 0]", "certain"),
+        ("B[i + m] = B[i]", "possible"),
+    ],
+)
+def test_symbolic_sizes(body, expected):
+    assert verdict(nest("range(n)", body, A=("n", "m"), B="n * m")) == expected
+
+
+def test_a_parallel_scatter_builds_with_a_warning():
+    order, out = np.random.default_rng(0).permutation(64).astype("int32"), numbers(64)
+    with pytest.warns(RaceWarning, match="may have a race on B"):
+        run(nest("T.parallel(64)", "B[A[i]] = i", A=64, B=64), order, out)
+    np.testing.assert_array_equal(out, np.argsort(order))
+
+
+def test_a_vectorized_histogram_runs_serially():
+    bins, counts = numbers(64) % 4, np.zeros(4, "int32")
+    with pytest.warns(RaceWarning, match="serial loop"):
+        run(nest("T.vectorized(64)", "B[A[i]] += 1", A=64, B=4), bins, counts)
+    np.testing.assert_array_equal(counts, np.bincount(bins))
+
+
+def test_an_index_that_was_read_earlier_may_be_stale():
+    lines = ("x = A[0]", "A[0] = 1", "for j in T.parallel(8): B[x + j] = B[A[0] + j]")
+    with pytest.warns(RaceWarning):
+        admit(nest("range(1)", *lines))
+
+
+def test_a_temporary_races_only_if_it_carries_values():
+    scratch = 'S = T.alloc_buffer((1,), "int32")'
+    assert verdict(nest("range(8)", "S[0] = A[i]", "B[i] = S[0]", before=scratch)) == "none"
+    assert verdict(nest("range(8)", "B[i] = S[0]", "S[0] = A[i]", before=f"{scratch}\nS[0] = 0")) == "certain"
+
+
+def test_threads_wait_for_each_other_around_shared_memory():
+    lines = ("S[i] = A[i]", "B[i] = S[7 - i]")
+    shared = 'S = T.alloc_buffer((8,), "int32", scope="shared")'
+    assert verdict(nest(THREADS, *lines, before=shared)) == "none"
+    assert verdict(nest("T.parallel(8)", *lines, before=shared)) == "certain"
+    assert verdict(nest(THREADS, "S[0] = A[i]", "B[i] = S[0]", before=shared)) == "certain"
+
+
+@pytest.mark.parametrize(("update", "expected"), [("B[0] += A[k]", "none"), ("B[0] = B[0] * 2 + A[k]", "certain")])
+def test_a_true_reduction_may_cross_threads(update, expected):
+    assert verdict(nest(THREADS, 'with T.block("B"):', "  k = T.axis.reduce(8, i)", f"  {update}")) == expected
+
+
+@pytest.mark.parametrize(("written", "expected"), [("M[v, 0:8]", "none"), ("M[0:8, 0:8]", "possible")])
+def test_a_call_is_held_to_its_declared_regions(written, expected):
+    call = '  T.evaluate(T.call_extern("int32", "fill", M.access_ptr("w", offset=v * 8)))'
+    lines = ('with T.block("B"):', "  v = T.axis.spatial(8, i)", "  T.reads()", f"  T.writes({written})", call)
+    assert verdict(nest("T.parallel(8)", *lines)) == expected
