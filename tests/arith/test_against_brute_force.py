@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 import pytest
-
 from support.indices import evaluate, random_condition, random_index, random_place
+
 from tenloom.arith.analyzer import negated
 from tenloom.arith.linear import form_of
 from tenloom.arith.spans import Span, sweep

@@ -5,9 +5,9 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-
 from support.programs import run_elementwise, runnable_targets
 from support.values import FLOATS, assert_identical, edge_values, every_pair
+
 from tenloom import te
 
 # The generated functions, each with its true value and the error that docs/runtime.md promises.

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-
 from support import operators
 from support.programs import run_elementwise, runnable_targets
 from support.values import DTYPES, FLOATS, INTEGERS, assert_identical, edge_values, every_pair
+
 from tenloom import te, tir
 
 TARGETS = list(runnable_targets().values())

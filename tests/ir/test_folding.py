@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-
 from support import operators
 from support.programs import plain, run_elementwise
 from support.values import DTYPES, assert_identical, edge_values, every_pair
+
 from tenloom import ProgramError, te, tir
 
 DIVISIONS = ("floordiv", "floormod", "truncdiv", "truncmod")

@@ -14,6 +14,7 @@ from tenloom.base.errors import ArgumentError, MismatchError, explain, user_line
 from tenloom.base.limits import deep_recursion
 from tenloom.ir.expr import Var
 from tenloom.runtime import Module
+from tenloom.runtime.nd import as_numpy
 from tenloom.te.reference import Array, Reference
 from tenloom.te.tensor import ComputeOp, Tensor
 
@@ -42,17 +43,22 @@ def _is_output(arg: Any) -> bool:
 def _chosen_sizes(args: Sequence[Any], given: Mapping[Any, int]) -> dict[Var, Any]:
     parts = [part for arg in args for part in (arg.shape if isinstance(arg, Tensor) else [arg])]
     variables = sorted({var for part in parts for var in part.free}, key=lambda var: var.serial)
-    by_name = {getattr(key, "name", key): value for key, value in given.items()}
-    for name in by_name.keys() - {var.name for var in variables}:
-        raise _refuse(
-            f"there is no size {name!r}", f"The sizes are: {', '.join(var.name for var in variables) or 'none'}."
-        )
+    fixed = {}
+    for key, value in given.items():
+        # Names need not be unique, so a variable stands for itself alone.
+        meant = [var for var in variables if var is key or (isinstance(key, str) and var.name == key)]
+        if not meant:
+            names = ", ".join(var.name for var in variables) or "none"
+            raise _refuse(f"there is no size {key!r}", f"The sizes are: {names}.")
+        fixed.update(dict.fromkeys(meant, value))
     for skipped in range(len(_AWKWARD_SIZES)):
         defaults = itertools.cycle(_AWKWARD_SIZES[skipped:])
-        sizes = {var: by_name.get(var.name, next(defaults)) for var in variables}
+        sizes = {var: fixed.get(var, True if var.dtype == "bool" else next(defaults)) for var in variables}
         shapes = [Reference({}, sizes).shape(arg.shape) for arg in args if isinstance(arg, Tensor)]
-        if max(map(math.prod, shapes)) <= _MOST_ELEMENTS:
+        if max(map(math.prod, shapes), default=0) <= _MOST_ELEMENTS:
             break
+    if any(extent < 0 for shape in shapes for extent in shape):
+        raise _refuse(f"a shape is negative with the sizes {sizes}", "Choose others with sizes=.")
     return sizes
 
 
@@ -82,7 +88,7 @@ def _random(generator: np.random.Generator, shape: tuple[int, ...], dtype: str) 
 
 
 def _sample(generator: np.random.Generator, shape: tuple[int, ...], count: int) -> Array:
-    """Choose flat positions: all of them, or random ones of which half lie on edges and corners."""
+    """Choose flat positions: all of them, or `count` random ones, many of them on edges and corners."""
     size = math.prod(shape)
     if size <= count:
         return np.arange(size)
@@ -91,12 +97,20 @@ def _sample(generator: np.random.Generator, shape: tuple[int, ...], count: int) 
         along = generator.integers(0, extent, count)
         edges = generator.choice([0, extent - 1, extent - 1, max(0, extent - 2)], count)
         coordinates.append(np.where(generator.random(count) < np.linspace(0, 1, count), edges, along))
-    return np.unique([0, size - 1, *np.ravel_multi_index(tuple(coordinates), shape)])
+    edgy = np.ravel_multi_index(tuple(coordinates), shape)[count // 2 :]
+    candidates = np.concatenate([[0, size - 1], edgy, generator.choice(size, count, replace=False)])
+    return np.sort(candidates[np.sort(np.unique(candidates, return_index=True)[1])[:count]])
 
 
 def _mismatch(tensor: Tensor, position: Any, shape: tuple[int, ...], *details: str) -> MismatchError:
     where = [int(index) for index in np.unravel_index(position, shape)] if shape else []
     return MismatchError(explain(f"check: {tensor.name}{where} is wrong", user_line(), *details))
+
+
+def _expect_same_bits(tensor: Tensor, now: Array, before: Array, why: str) -> None:
+    bits = f"u{now.itemsize}"
+    for position in np.flatnonzero(now.view(bits) != before.view(bits))[:1]:
+        raise _mismatch(tensor, position, now.shape, why)
 
 
 @deep_recursion()
@@ -115,8 +129,12 @@ def check(
             "this module does not know its definition", "Check what `kernel` returns, or `build` for a schedule."
         )
     generator = np.random.default_rng(seed)
-    scalars = _sizes_of(args, inputs) if inputs else {}
-    scalars = _chosen_sizes(args, {**(sizes or {}), **scalars}) | scalars
+    if samples < 1:
+        raise _refuse(f"samples is {samples}", "Compare at least one element.")
+    if inputs and sizes:
+        raise _refuse("got both inputs and sizes=", "The inputs decide the sizes, so give one or the other.")
+    inputs = tuple(as_numpy(value)[()] for value in inputs)
+    scalars = _chosen_sizes(args, _sizes_of(args, inputs) if inputs else sizes or {})
     given, shape_of = iter(inputs), Reference({}, scalars).shape
     values: list[Any] = []
     for arg in args:
@@ -130,27 +148,33 @@ def check(
 
     # Outputs start as two different kinds of junk. An element that differs afterwards depended on it.
     results: list[Array] = []
+    arrays = {arg: value for arg, value in zip(args, values, strict=True) if isinstance(arg, Tensor)}
+    originals = {arg: np.array(value, order="C") for arg, value in arrays.items() if not _is_output(arg)}
     for junk in (0x00, 0xFF):
         for arg, output in outputs:
             output.reshape(-1).view(np.uint8)[:] = junk & 1 if arg.dtype == "bool" else junk
         module(*values)
         results = results or [output.copy() for _, output in outputs]
-    reference = Reference(
-        {arg: value for arg, value in zip(args, values, strict=True) if isinstance(arg, Tensor)}, scalars
-    )
+    for tensor, original in originals.items():
+        _expect_same_bits(tensor, arrays[tensor], original, "It is an input, and the kernel has changed it.")
+    reference = Reference(originals, scalars)
     compared, worst = 0, 0.0
     for (tensor, output), first in zip(outputs, results, strict=True):
-        flat, bits = output.reshape(-1), f"u{output.itemsize}"
-        for position in np.flatnonzero(flat.view(bits) != first.reshape(-1).view(bits))[:1]:
-            raise _mismatch(
-                tensor, position, output.shape, "It differs between two runs: it is never written, or there is a race."
-            )
+        _expect_same_bits(
+            tensor, output, first, "It differs between two runs: it is never written, or there is a race."
+        )
         positions = _sample(generator, output.shape, samples)
         if len(positions):
             value, slack = reference.at(tensor, np.unravel_index(positions, output.shape) if output.ndim else ())
             count, error = _compare(tensor, output, positions, np.atleast_1d(value), np.atleast_1d(slack))
             compared, worst = compared + count, max(worst, error)
-    return CheckReport(compared, sum(output.size for _, output in outputs), worst)
+    elements = sum(output.size for _, output in outputs)
+    if elements and not compared:
+        raise _refuse(
+            "on these inputs every result overflows or hangs on a rounding, so nothing could be compared",
+            "Pass inputs that suit the program.",
+        )
+    return CheckReport(compared, elements, worst)
 
 
 def _compare(tensor: Tensor, output: Array, positions: Array, expected: Array, slack: Array) -> tuple[int, float]:

@@ -5,6 +5,8 @@ import sys
 from types import FrameType
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Standard modules whose frames lie between the user's and ours.
+_GO_BETWEENS = frozenset({"contextlib", "copy", "dataclasses", "functools"})
 
 
 class TenloomError(RuntimeError):
@@ -48,7 +50,10 @@ def user_line() -> str:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         path = frame.f_code.co_filename
-        if not path.startswith(_PACKAGE_FOLDER):
+        module = frame.f_globals.get("__name__", "")
+        # The methods that dataclasses generate have no file.
+        generated = path == "<string>" and module.startswith("tenloom.")
+        if not (path.startswith(_PACKAGE_FOLDER) or generated or module in _GO_BETWEENS):
             return f"{os.path.basename(path)}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"

@@ -26,6 +26,24 @@ class Device:
         """Whether arrays and kernels can use this device."""
         return self.device_type == _TYPES["cpu"]
 
+    @property
+    def compute_version(self) -> str | None:
+        """A GPU's generation, such as "9.0". None for a CPU."""
+        require(self)
+        return None
+
+    @property
+    def max_threads_per_block(self) -> int | None:
+        """The most threads in a GPU's block. None for a CPU."""
+        require(self)
+        return None
+
+    @property
+    def warp_size(self) -> int:
+        """How many threads run in step, which on a CPU is one."""
+        require(self)
+        return 1
+
     def sync(self) -> None:
         """Wait for the device's work. A CPU kernel has finished by the time its call returns."""
         require(self)

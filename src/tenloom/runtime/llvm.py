@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ def binding() -> Any:
     """Return llvmlite's binding, which is slow to import, ready for use."""
     import llvmlite.binding as llvm
 
+    # A child forked while another thread is inside LLVM would wait for this lock for ever.
+    lock = llvm.ffi.lib._lock._lock
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm

@@ -36,6 +36,10 @@ class Estimate(NamedTuple):
     value: Array
     slack: Array
 
+    def pick(self, chosen: Array) -> Estimate:
+        """Return the estimate at some of its points."""
+        return Estimate(*(array[chosen] if array.ndim else array for array in self))
+
 
 def _working_type(dtype: str) -> Any:
     return np.float64 if dtype in dtypes.FLOATS else dtypes.to_numpy(dtype)
@@ -87,13 +91,19 @@ class _Points:
     def __init__(self, reference: Reference, count: int, variables: Mapping[Var, Estimate]) -> None:
         self._reference, self.count, self.variables = reference, count, variables
         self._known: dict[Expr, Estimate] = {}
+        self._parent: tuple[_Points, Array] | None = None
 
     def subset(self, chosen: Array) -> _Points:
-        def pick(array: Array) -> Array:
-            return array[chosen] if array.ndim else array
-
-        variables = {var: Estimate(pick(value), pick(slack)) for var, (value, slack) in self.variables.items()}
+        variables = {var: estimate.pick(chosen) for var, estimate in self.variables.items()}
         return _Points(self._reference, len(chosen), variables)
+
+    def _recalled(self, expr: Expr) -> Estimate | None:
+        """Return what was computed here or outside this side of a conditional, so that nesting costs no more."""
+        if expr in self._known or self._parent is None:
+            return self._known.get(expr)
+        parent, chosen = self._parent
+        found = parent._recalled(expr)
+        return found and found.pick(chosen)
 
     def full(self, expr: Expr, dtype: str | None = None) -> Estimate:
         value, slack = self.evaluate(expr, dtype)
@@ -105,7 +115,7 @@ class _Points:
         elif isinstance(expr, Var):
             result = self.variables[expr]
         else:
-            result = self._known[expr] = self._known.get(expr) or self._compute(expr)
+            result = self._known[expr] = self._recalled(expr) or self._compute(expr)
         return Estimate(_exact(result.value, dtype).value, result.slack) if dtype and expr.is_index else result
 
     def _compute(self, expr: Expr) -> Estimate:
@@ -130,7 +140,9 @@ class _Points:
         value, slack = np.zeros(self.count, _working_type(dtype)), np.zeros(self.count)
         for side, where in ((if_true, np.flatnonzero(taken)), (if_false, np.flatnonzero(~taken))):
             if len(where):
-                value[where], slack[where] = self.subset(where).full(side, dtype)
+                points = self.subset(where)
+                points._parent = self, where
+                value[where], slack[where] = points.full(side, dtype)
         return Estimate(value, np.where(doubt > 0, np.inf, slack))
 
 

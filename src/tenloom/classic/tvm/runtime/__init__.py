@@ -1,18 +1,38 @@
 """`tvm.runtime`."""
 
-import os
 from typing import Any
 
-from tenloom import runtime as _runtime
-from tenloom.base.errors import ArgumentError as _ArgumentError
-from tenloom.base.errors import TargetError as _TargetError
-from tenloom.classic.tvm.runtime import ndarray
+import numpy as _np
+
+from tenloom.base import dtypes as _dtypes
+from tenloom.classic.tvm.runtime import module, ndarray, params
+from tenloom.classic.tvm.runtime.module import Module, enabled, load_module
 from tenloom.classic.tvm.runtime.ndarray import *  # noqa: F403
+from tenloom.classic.tvm.runtime.params import load_param_dict, save_param_dict
 from tenloom.ir import ops as _ops
 from tenloom.ir.ops import const
 from tenloom.runtime import Function as PackedFunc
-from tenloom.runtime import Module
+from tenloom.runtime.registry import register_func as _register_func
 from tenloom.target.machine import thread_count as num_threads
+
+
+class DataType(str):
+    """The name of a dtype, which also knows its parts."""
+
+    lanes = 1
+
+    def __new__(cls, type_str: Any) -> "DataType":
+        return super().__new__(cls, _dtypes.canonical(type_str))
+
+    @property
+    def bits(self) -> int:
+        """The bits of a value. A bool has one, though it takes a byte."""
+        return 1 if self == "bool" else _dtypes.BITS[self]
+
+    @property
+    def type_code(self) -> int:
+        """DLPack's number for the kind of value. A bool counts as unsigned."""
+        return _dtypes.dlpack_code("uint8" if self == "bool" else self) & 0xFF
 
 
 def convert(value: Any) -> Any:
@@ -21,23 +41,19 @@ def convert(value: Any) -> Any:
         return [convert(item) for item in value]
     if isinstance(value, dict):
         return {key: convert(item) for key, item in value.items()}
-    return _ops.const(value) if isinstance(value, int | float) else value
+    return _ops.const(value) if isinstance(value, int | float | _np.number) else value
 
 
-def enabled(target: Any) -> bool:
-    """Tell whether code for a target can be built and run."""
-    try:
-        return _runtime.device(target).exist and str(target).split()[0] != "c"
-    except _TargetError:
-        return False
+def _random_fill(array: ndarray.NDArray) -> None:
+    # From 1, so that narrow integers are never all zero. Sixteenths are exact in every dtype, so none rounds to 10.
+    array.copyfrom(_np.random.default_rng().integers(16, 160, array.shape, _np.uint8) / _np.float32(16))
 
 
-def load_module(path: str | os.PathLike[str], fmt: str = "") -> Module:
-    """Load an exported library. Its content decides how, so `fmt` only has to be a format that can be loaded."""
-    if fmt not in ("", "so", "o", "tar"):
-        raise _ArgumentError(f"a module in the format {fmt!r} cannot be loaded. The formats are: so, o, tar.")
-    return _runtime.load_module(path)
+_register_func("tvm.contrib.random.random_fill", _random_fill)
+_register_func("tvm.contrib.random.random_fill_for_measure", _random_fill)
 
-
-__all__ = ["Module", "PackedFunc", "const", "convert", "enabled", "load_module", "ndarray", "num_threads"]
+__all__ = [
+    "DataType", "Module", "PackedFunc", "const", "convert", "enabled", "load_module", "load_param_dict", "module",
+    "ndarray", "num_threads", "params", "save_param_dict",
+]  # fmt: skip
 __all__ += ndarray.__all__

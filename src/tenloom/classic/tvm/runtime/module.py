@@ -1,0 +1,25 @@
+"""`tvm.runtime.module`."""
+
+import os
+
+from tenloom import runtime
+from tenloom.base.errors import ArgumentError, TargetError
+from tenloom.runtime import BenchmarkResult, Module
+from tenloom.target import Target
+
+__all__ = ["BenchmarkResult", "Module", "enabled", "load_module"]
+
+
+def enabled(target: str | Target) -> bool:
+    """Tell whether code for a target can be built and run."""
+    try:
+        return runtime.device(target).exist and str(target).split()[0] != "c"
+    except TargetError:
+        return False
+
+
+def load_module(path: str | os.PathLike[str], fmt: str = "") -> Module:
+    """Load an exported library. Its content decides how, so `fmt` only has to be a format that can be loaded."""
+    if fmt not in ("", "so", "o", "tar"):
+        raise ArgumentError(f"a module in the format {fmt!r} cannot be loaded. The formats are: so, o, tar.")
+    return runtime.load_module(path)

@@ -1,0 +1,47 @@
+"""`tvm.runtime.params`: named arrays as bytes.
+
+The bytes are a NumPy `.npz`. Its member `manifest` is JSON with the format's version and each array's name
+and dtype, and the arrays' bits follow as `arr_0`, `arr_1` and so on.
+"""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tenloom.base import dtypes
+from tenloom.base.errors import FormatError, explain, user_line
+from tenloom.runtime import nd
+
+__all__ = ["load_param_dict", "save_param_dict"]
+
+_FORMAT_VERSION = 1
+
+
+def save_param_dict(params: Mapping[str, Any]) -> bytes:
+    """Return the stored form of arrays by name."""
+    arrays = {str(name): nd.array(value) for name, value in params.items()}
+    manifest = {"version": _FORMAT_VERSION, "arrays": [[name, array.dtype] for name, array in arrays.items()]}
+    bits = [np.asarray(array).view(f"u{dtypes.size_of(array.dtype)}") for array in arrays.values()]
+    stream = io.BytesIO()
+    np.savez(stream, *bits, manifest=np.array(json.dumps(manifest)), allow_pickle=False)
+    return stream.getvalue()
+
+
+def load_param_dict(param_bytes: bytes | bytearray) -> dict[str, nd.NDArray]:
+    """Return the arrays that `save_param_dict` stored."""
+    try:
+        with np.lib.npyio.NpzFile(io.BytesIO(param_bytes), allow_pickle=False) as archive:
+            manifest = json.loads(archive["manifest"].item())
+            if manifest["version"] <= _FORMAT_VERSION:
+                return {
+                    name: nd.array(archive[f"arr_{position}"].view(dtypes.to_numpy(dtypes.canonical(dtype))))
+                    for position, (name, dtype) in enumerate(manifest["arrays"])
+                }
+    except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+        what = "these parameters are damaged, or were not saved by Tenloom"
+        raise FormatError(explain(what, user_line(), "Save them again with save_param_dict.")) from error
+    raise FormatError(explain(f"these parameters have format {manifest['version']}", user_line(), "Upgrade Tenloom."))
