@@ -145,6 +145,13 @@ def allreduce(op: str, value: Expr, tags: Iterable[str]) -> Expr:
     return node("allreduce", value.dtype, StringImm(op), value, *map(StringImm, tags))
 
 
+def identity_of(op: str, dtype: str) -> Expr:
+    """Return the value that changes nothing when an operator combines it with another."""
+    if op in ("min", "max"):
+        return ops.extreme(dtype, greatest=op == "min")
+    return ops.cast(dtype, {"mul": 1, "and": -1}.get(op, 0))
+
+
 def has_effects(expr: Expr) -> bool:
     """Tell whether evaluating an expression does more than read memory and check indices."""
     return expr.reads and any(part.op in EFFECTS and part.op != "checked" for part in subexpressions(expr))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tenloom.analysis.threads import has_shared_scope
 from tenloom.base import dtypes
 from tenloom.ir.expr import IntImm
 from tenloom.ir.stmt import Allocate, Buffer, PrimFunc, Seq, Stmt
@@ -24,7 +25,10 @@ def _holds(free: Buffer, wanted: Buffer) -> bool:
 
 
 def _reuse(allocation: Allocate, steps: tuple[Stmt, ...]) -> dict[Buffer, Buffer]:
-    candidates = {buffer: at for at, buffer in enumerate(allocation.buffers) if _is_large(buffer)}
+    # Reusing what a block's threads share would take more barriers.
+    candidates = {
+        buffer: at for at, buffer in enumerate(allocation.buffers) if _is_large(buffer) and not has_shared_scope(buffer)
+    }
     touched = [
         sorted((buffers_read(step) | buffers_written(step)) & candidates.keys(), key=candidates.__getitem__)
         for step in steps

@@ -17,8 +17,8 @@ from tenloom.codegen.llvm.expressions import Evaluator
 from tenloom.codegen.llvm.memory import leading_mask
 from tenloom.codegen.llvm.scope import Lanes, Scope, Service, Square, Storage, failing, service
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
-from tenloom.ir import ops
-from tenloom.ir.expr import Expr, Var, constant_value
+from tenloom.ir.calls import identity_of
+from tenloom.ir.expr import Var, constant_value
 from tenloom.ir.printer import identifier
 from tenloom.ir.stmt import REGISTER_SCOPE, Allocate, Buffer, Evaluate, For, If, Let, LoopKind, Seq, Stmt, Store, While
 from tenloom.ir.visit import buffers_read, buffers_written, expressions, subexpressions
@@ -85,7 +85,7 @@ class FunctionWriter:
             total, terms = (evaluator.value(arg, dtype) for arg in store.value.args)
             terms = splat(builder, terms, lanes.count)
             if lanes.mask is not None:
-                terms = select(builder, lanes.mask, terms, evaluator.value(_identity(op, dtype)))
+                terms = select(builder, lanes.mask, terms, evaluator.value(identity_of(op, dtype)))
             value = arithmetic.apply(builder, op, total, arithmetic.combine_lanes(builder, op, terms))
         evaluator.store(store.buffer, store.indices[0], value)
 
@@ -341,12 +341,6 @@ def outline(
     name = unit.function_name(role)
     function.builder.finish(f"internal i32 {name}({', '.join([*params, *extra])})", "noinline")
     return name, args
-
-
-def _identity(op: str, dtype: str) -> Expr:
-    if op in ("min", "max"):
-        return ops.extreme(dtype, greatest=op == "min")
-    return ops.cast(dtype, {"mul": 1, "and": -1}.get(op, 0))
 
 
 def _frames_a_square(loop: For, count: int) -> bool:

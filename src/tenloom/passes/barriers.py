@@ -1,0 +1,196 @@
+"""Puts a barrier wherever one thread's use of shared memory could meet another's, and where all threads reach it.
+
+Shared buffers move to the top of their block, since they last as long as it does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tenloom.analysis.threads import EXPLICIT_BARRIERS, has_shared_scope, is_thread_loop, is_within_block
+from tenloom.arith.analyzer import Analyzer
+from tenloom.arith.linear import form_of
+from tenloom.ir.calls import barrier, has_effects
+from tenloom.ir.expr import ONE, Expr, Pointer, Var, constant_value, index_const, node
+from tenloom.ir.stmt import (
+    Allocate,
+    Buffer,
+    Evaluate,
+    For,
+    If,
+    Let,
+    LoopKind,
+    PrimFunc,
+    Seq,
+    Stmt,
+    Store,
+    While,
+    sequence,
+)
+from tenloom.ir.visit import children, loads, map_children, own_expressions, statements
+from tenloom.passes.convergence import contains, dissolved, is_collective, uneven
+from tenloom.target.machine import Machine
+
+
+class _Use(NamedTuple):
+    """An access. If two have one `pattern`, they reach one cell only where the `decided` variables are equal."""
+
+    buffer: Buffer
+    writes: bool
+    pattern: tuple[object, ...]
+    decided: frozenset[Var]
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """A statement, with the uses that may come before its first barrier and after its last."""
+
+    stmt: Stmt
+    head: frozenset[_Use] = frozenset()
+    tail: frozenset[_Use] = frozenset()
+    waits: bool = False  # Whether it certainly reaches a barrier.
+
+    def after_barrier(self) -> _Stretch:
+        return _Stretch(sequence([Evaluate(barrier()), self.stmt]), frozenset(), self.tail, True)
+
+
+def _decided(index: Expr, ranges: Analyzer, moving: frozenset[Var]) -> frozenset[Var]:
+    """Return the variables that an index's value gives away, reading its terms as digits."""
+    digits = [(abs(step), atom) for atom, step in form_of(index).terms.items() if atom.reads or atom.free & moving]
+    reach: float = 0
+    for step, atom in sorted(digits, key=lambda digit: digit[0]):
+        if step <= reach or atom.reads:
+            return frozenset()
+        low, high = ranges.atom_interval(atom)
+        reach += step * (high - low)
+    atoms = {atom for _, atom in digits}
+    found = frozenset(atom for atom in atoms if isinstance(atom, Var))
+    for atom in atoms:
+        if atom.op == "floordiv" and not atom.args[1].free and node("floormod", atom.dtype, *atom.args) in atoms:
+            found |= _decided(atom.args[0], ranges, moving)
+    return found
+
+
+class _Synchronizer:
+    def __init__(self, threads: frozenset[Var], body: Stmt) -> None:
+        self._threads = threads
+        self._moving = threads | {stmt.var for stmt in statements(body) if isinstance(stmt, For | Let)}
+
+    def _own_uses(self, stmt: Stmt, ranges: Analyzer) -> frozenset[_Use]:
+        def use(buffer: Buffer, index: Expr, writes: bool) -> _Use:
+            spans = [ranges.atom_interval(var) for var in sorted(index.free, key=lambda var: var.serial)]
+            return _Use(buffer, writes, (id(index), *spans), _decided(index, ranges, self._moving))
+
+        found = [use(stmt.buffer, stmt.indices[0], True)] if isinstance(stmt, Store) else []
+        for load in loads(*own_expressions(stmt)):
+            if not isinstance(load, Pointer):
+                found.append(use(load.source, load.indices[0], False))
+            elif load.access:
+                found.append(_Use(load.source, "w" in load.access, (), frozenset()))
+        return frozenset(each for each in found if has_shared_scope(each.buffer))
+
+    def _clash(self, earlier: Iterable[_Use], later: frozenset[_Use], across: Var | None = None) -> bool:
+        """Tell whether two threads could need one cell in order. `across` is a loop that has moved on between."""
+        return bool(self._threads) and any(
+            a.pattern != b.pattern or not (self._threads <= a.decided or across in a.decided)
+            for a in earlier
+            for b in later
+            if a.buffer is b.buffer and (a.writes or b.writes)
+        )
+
+    def _following(self, earlier: frozenset[_Use], part: _Stretch, across: Var | None = None) -> _Stretch:
+        return part.after_barrier() if self._clash(earlier, part.head, across) else part
+
+    def visit(self, stmt: Stmt, ranges: Analyzer) -> _Stretch:
+        if isinstance(stmt, Evaluate) and stmt.value.op == "barrier":
+            return _Stretch(stmt, waits=True)
+        own = self._own_uses(stmt, ranges)
+        if isinstance(stmt, For):
+            ranges = ranges.with_range(stmt.var, stmt.min, stmt.extent, stmt.limit)
+        certain = isinstance(stmt, Seq | Let | Allocate) or (
+            isinstance(stmt, For) and (constant_value(stmt.extent) or 0) > 0
+        )
+        head, tail, waits, parts = own, own, False, []
+        for child in children(stmt):
+            part = self._following(tail, self.visit(child, ranges))
+            if isinstance(stmt, For | While):
+                part = self._following(part.tail, part, stmt.var if isinstance(stmt, For) else None)
+            if isinstance(stmt, While) and self._clash(part.tail, own):
+                part = _Stretch(sequence([part.stmt, Evaluate(barrier())]), part.head, frozenset(), True)
+            head = head if waits else head | part.head
+            tail = part.tail if part.waits and certain else tail | part.tail
+            waits = waits or (part.waits and certain)
+            parts.append(part.stmt)
+        rebuilt = iter(parts)
+        stmt = map_children(stmt, lambda _: next(rebuilt))
+        if isinstance(stmt, For) and stmt.kind is not LoopKind.UNROLLED and contains(stmt, is_collective):
+            stmt = replace(stmt, kind=LoopKind.SERIAL)
+        return _Stretch(stmt, head, tail, waits)
+
+
+def _converged(stmt: Stmt, varying: frozenset[Var], private: set[Buffer]) -> Stmt:
+    """Take barriers out of the conditions and the bounds that differ between threads."""
+
+    def varies(expr: Expr) -> bool:
+        return bool(expr.free & varying) or has_effects(expr) or any(load.source in private for load in loads(expr))
+
+    if not contains(stmt, is_collective):
+        return stmt
+    match stmt:
+        case If() if varies(stmt.condition):
+            return _converged(dissolved(stmt, is_collective), varying, private)
+        case While() if varies(stmt.condition):
+            raise uneven(stmt)
+        case For() if varies(stmt.extent):
+            if stmt.limit is None or stmt.min.reads:
+                raise uneven(stmt)
+            count = Var(f"{stmt.var.name}.count", "int64")
+            longest = replace(stmt, extent=index_const(stmt.limit), body=If(stmt.var < stmt.min + count, stmt.body))
+            return _converged(Let(count, stmt.extent, longest), varying, private)
+        case For() | Let() if any(map(varies, own_expressions(stmt))):
+            varying |= {stmt.var}
+    return map_children(stmt, lambda child: _converged(child, varying, private))
+
+
+def _synchronized(kernel: For) -> Stmt:
+    launch = [kernel]
+    while is_thread_loop(launch[-1].body):
+        launch.append(launch[-1].body)
+    body, ranges = launch[-1].body, Analyzer()
+    for loop in launch:
+        ranges = ranges.with_range(loop.var, loop.min, loop.extent, loop.limit)
+    threads = frozenset(loop.var for loop in launch if is_within_block(loop.thread) and loop.extent is not ONE)
+    made = [buffer for stmt in statements(body) if isinstance(stmt, Allocate) for buffer in stmt.buffers]
+    inner = threads | {stmt.var for stmt in statements(body) if isinstance(stmt, For | Let)}
+    hoisted = {buffer: None for buffer in made if has_shared_scope(buffer) and not buffer.shape[0].free & inner}
+
+    def without_shared(stmt: Stmt) -> Stmt:
+        stmt = map_children(stmt, without_shared)
+        if not isinstance(stmt, Allocate):
+            return stmt
+        kept = tuple(buffer for buffer in stmt.buffers if buffer not in hoisted)
+        return Allocate(kept, stmt.body) if kept else stmt.body
+
+    body = _Synchronizer(threads, body).visit(without_shared(body), ranges).stmt
+    body = _converged(body, threads, {buffer for buffer in made if not has_shared_scope(buffer)})
+    for loop in reversed(launch):
+        if hoisted and not is_within_block(loop.thread):
+            body, hoisted = Allocate(tuple(hoisted), body), {}
+        # With no blocks, the kernel would not be inside an allocation around its first loop.
+        elif hoisted and loop is kernel:
+            body = Allocate(tuple(hoisted), body)
+        body = replace(loop, body=body)
+    return body
+
+
+def insert_barriers(function: PrimFunc, machine: Machine) -> PrimFunc:
+    """Run the pass."""
+
+    def visit(stmt: Stmt) -> Stmt:
+        return _synchronized(stmt) if is_thread_loop(stmt) else map_children(stmt, visit)
+
+    if not any(map(is_thread_loop, statements(function.body))):
+        return function
+    return replace(function, body=visit(function.body)).with_attr(EXPLICIT_BARRIERS, True)

@@ -1,0 +1,48 @@
+"""Gives each kernel one loop for each of its tags, at the top. The loops that were bound become guards.
+
+for i in blockIdx.x(n):                   for bx in blockIdx.x(n):
+    for j in threadIdx.x(32): A(i, j)  =>     for tx in threadIdx.x(32):
+    for k in threadIdx.x(26): B(i, k)             A(bx, tx)
+                                                  if tx < 26: B(bx, tx)
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tenloom.analysis.threads import is_thread_loop, launch_extents
+from tenloom.ir.expr import ONE, ZERO, Expr, Var
+from tenloom.ir.stmt import For, LoopKind, PrimFunc, Stmt, guarded
+from tenloom.ir.visit import map_children, substitute_in
+from tenloom.passes.allreduce import reduce_across_threads
+from tenloom.target.machine import Machine
+
+
+def _launched(kernel: For, extents: Mapping[str, Expr]) -> Stmt:
+    indices = {tag: Var(tag) for tag in extents}
+    origins: dict[str, str] = {}
+
+    def visit(stmt: Stmt) -> Stmt:
+        if not is_thread_loop(stmt) or stmt.thread not in extents:
+            return map_children(stmt, visit)
+        index = indices[stmt.thread]
+        origins.setdefault(stmt.thread, stmt.origin)
+        body = visit(substitute_in(stmt.body, {stmt.var: stmt.min + index}))
+        body = For(stmt.var, ZERO, ONE, body, pragmas=stmt.pragmas) if stmt.pragmas else body
+        return body if stmt.extent is extents[stmt.thread] else guarded(index < stmt.extent, body)
+
+    body = reduce_across_threads(visit(kernel), indices, extents)
+    for tag in reversed(list(extents)):
+        body = For(indices[tag], ZERO, extents[tag], body, LoopKind.THREAD, origin=origins[tag], thread=tag)
+    return body
+
+
+def launch_threads(function: PrimFunc, machine: Machine) -> PrimFunc:
+    """Run the pass."""
+
+    def visit(stmt: Stmt) -> Stmt:
+        if not is_thread_loop(stmt):
+            return map_children(stmt, visit)
+        extents = launch_extents(stmt)
+        return _launched(stmt, extents) if extents else stmt
+
+    return replace(function, body=visit(function.body))
