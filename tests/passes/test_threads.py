@@ -154,8 +154,10 @@ def test_threads_take_turns_at_an_argmax(scope):
                         with T.init():
                             best[()] = T.float32(-100)
                             at[()] = -1
-                        at[()] = T.Select(A[k] > best[()], k, at[()])
-                        best[()] = T.max(best[()], A[k])
+                        next_at: T.int32 = T.Select(A[k] > best[()], k, at[()])
+                        next_best: T.float32 = T.Select(A[k] > best[()], A[k], best[()])
+                        at[()] = next_at
+                        best[()] = next_best
             for x in T.thread_binding(5, thread="threadIdx.x"):
                 B[x] = at[()]
 

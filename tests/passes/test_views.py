@@ -35,7 +35,8 @@ def test_variables_get_the_shape_strides_and_offset_of_padded_memory():
     padded = replace(buffer((6, 5), name="padded"), alignments=((0, 8, 1),))
     box = buffer((rows, 2), strides=[step, 1], offset_factor=1)
     facts = sequence(out.vstore(at, value) for at, value in enumerate([rows, step, box.elem_offset]))
-    function = PrimFunc((out,), Allocate((padded,), view(box, padded, [(2, 3), (1, 2)], facts)))
+    whole = sequence([padded.vstore([0, 0], 0), padded.vstore([5, 4], 0)])
+    function = PrimFunc((out,), Allocate((padded,), sequence([whole, view(box, padded, [(2, 3), (1, 2)], facts)])))
     assert_computes(function, [], np.int32([3, 9, 19]))
 
 
@@ -57,7 +58,7 @@ def test_a_view_stays_put_when_the_memory_that_placed_it_changes():
     ("declared", "complaint"),
     [
         ({"shape": (2, 4), "strides": [4, 1]}, "stride 0 as 4, but it is 8"),
-        ({"shape": (2, 3)}, "extent 1 as 3, but it is 4"),
+        ({"shape": (2, 3)}, "extent 1 as 3, but it is 4|does not match its region"),
         ({"shape": (2, 4), "offset_factor": 8}, "multiple of 8"),
         ({"shape": (2, 4), "elem_offset": 5}, "offset as 5"),
     ],

@@ -29,7 +29,7 @@ from tenloom.ir.stmt import (
     While,
     sequence,
 )
-from tenloom.ir.visit import children, loads, map_children, own_expressions, statements
+from tenloom.ir.visit import children, loads, map_children, own_expressions, statements, subexpressions
 from tenloom.passes.convergence import contains, dissolved, is_collective, uneven
 from tenloom.target.machine import Machine
 
@@ -56,6 +56,10 @@ class _Stretch:
         return _Stretch(sequence([Evaluate(barrier()), self.stmt]), frozenset(), self.tail, True)
 
 
+def _is_atom(expr: Expr) -> bool:
+    return expr.is_index and expr in form_of(expr).terms
+
+
 def _decided(index: Expr, ranges: Analyzer, moving: frozenset[Var]) -> frozenset[Var]:
     """Return the variables that an index's value gives away, reading its terms as digits."""
     digits = [(abs(step), atom) for atom, step in form_of(index).terms.items() if atom.reads or atom.free & moving]
@@ -80,7 +84,7 @@ class _Synchronizer:
 
     def _own_uses(self, stmt: Stmt, ranges: Analyzer) -> frozenset[_Use]:
         def use(buffer: Buffer, index: Expr, writes: bool) -> _Use:
-            spans = [ranges.atom_interval(var) for var in sorted(index.free, key=lambda var: var.serial)]
+            spans = [ranges.atom_interval(part) for part in subexpressions(index) if _is_atom(part)]
             return _Use(buffer, writes, (id(index), *spans), _decided(index, ranges, self._moving))
 
         found = [use(stmt.buffer, stmt.indices[0], True)] if isinstance(stmt, Store) else []
@@ -109,6 +113,8 @@ class _Synchronizer:
         own = self._own_uses(stmt, ranges)
         if isinstance(stmt, For):
             ranges = ranges.with_range(stmt.var, stmt.min, stmt.extent, stmt.limit)
+        elif isinstance(stmt, If) and stmt.otherwise is None:
+            ranges = ranges.assuming(stmt.condition)
         certain = isinstance(stmt, Seq | Let | Allocate) or (
             isinstance(stmt, For) and (constant_value(stmt.extent) or 0) > 0
         )

@@ -49,7 +49,8 @@ def _lift(stmt: Stmt) -> tuple[list[Expr], Stmt]:
         rest = [_wrapped([guard for guard in guards if guard not in common], body) for guards, body in lifted]
         return [guard for guard in lifted[0][0] if guard in common], sequence(rest)
     if isinstance(stmt, For):
-        return _lift_from_loop(stmt)
+        # Threads keep their guards, so that they stay in step.
+        return ([], stmt) if stmt.kind is LoopKind.THREAD else _lift_from_loop(stmt)
     return [], map_children(stmt, lambda child: _wrapped(*_lift(child)))
 
 
@@ -62,7 +63,7 @@ def _lift_from_loop(loop: For) -> tuple[list[Expr], Stmt]:
             outer.append(guard)
             continue
         form = margin(guard)
-        solved = None if form is None or end.reads or loop.kind is LoopKind.THREAD else solve(form, loop.var)
+        solved = None if form is None or end.reads else solve(form, loop.var)
         if form is None or solved is None:
             kept.append(guard)
             continue

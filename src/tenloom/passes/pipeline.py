@@ -26,7 +26,7 @@ from tenloom.passes.storage import share_storage
 from tenloom.passes.tails import separate_tails
 from tenloom.passes.thread_storage import place_thread_storage
 from tenloom.passes.unroll import apply_unroll_pragmas, finish_unrolling
-from tenloom.passes.views import remove_views
+from tenloom.passes.views import remove_views, settle_arguments
 from tenloom.passes.virtual_threads import interleave_virtual_threads
 from tenloom.target.machine import Machine
 
@@ -105,7 +105,7 @@ def _run_added(function: PrimFunc, phase: int | None, context: PassContext, mach
 def lower_function(function: PrimFunc, machine: Machine) -> PrimFunc:
     """Verify a function and run the passes on it."""
     context = PassContext.current()
-    function = admit(_run_added(function, 0, context, machine))
+    function = admit(_run_added(settle_arguments(function), 0, context, machine))
     has_threads = any(map(is_thread_loop, statements(function.body)))
     for step in PASSES:
         if (has_threads or not step.for_threads) and _is_wanted(step, function, context):

@@ -67,6 +67,10 @@ class _Place:
         return tuple(start + index for start, index in zip(self.corner, padded, strict=True))
 
 
+def _whole(buffer: Buffer, window: Sequence[Range] = ()) -> _Place:
+    return _Place(buffer, layout_of(buffer, window), (ZERO,) * len(buffer.shape), buffer.shape)
+
+
 @dataclass(frozen=True)
 class _Point:
     """What is known at a statement. The analyzer sees through the variables in `meanings`."""
@@ -159,7 +163,7 @@ def _is_addressed(view: View) -> bool:
 class _ViewRemover:
     def __init__(self, function: PrimFunc) -> None:
         self._sizes = size_variables(function)
-        self._places: dict[Buffer, _Place] = {}
+        self._places = {param: _whole(param) for param in function.params if isinstance(param, Buffer)}
         self.requirements: list[Requirement] = []
 
     def _settle(self, claims: _Claims, body: Stmt, point: _Point) -> Stmt:
@@ -169,16 +173,12 @@ class _ViewRemover:
             [*claims.checks, self.visit(substitute_in(body, claims.values) if claims.values else body, point)]
         )
 
-    def own(
-        self, buffers: Sequence[Buffer], windows: Mapping[Buffer, tuple[Range, ...]], body: Stmt, at: _Point
-    ) -> Stmt:
-        """Visit the statement that has some arguments or allocations."""
-        claims = _Claims(at, self._sizes)
-        for buffer in buffers:
-            layout = layout_of(buffer, windows.get(buffer, ()))
-            self._places[buffer] = _Place(buffer, layout, (ZERO,) * len(buffer.shape), buffer.shape)
-            claims.match_layout(buffer, buffer.shape, layout.strides, ZERO)
-        return self._settle(claims, body, at)
+    def _allocation(self, stmt: Allocate, point: _Point) -> Stmt:
+        claims = _Claims(point, self._sizes)
+        for buffer in stmt.buffers:
+            place = self._places[buffer] = _whole(buffer, stmt.windows.get(buffer, ()))
+            claims.match_layout(buffer, buffer.shape, place.strides, ZERO)
+        return replace(stmt, body=self._settle(claims, stmt.body, point))
 
     def _view(self, view: View, point: _Point) -> Stmt:
         buffer, region = view.buffer, view.source.region
@@ -239,7 +239,7 @@ class _ViewRemover:
                 place = self._places[stmt.buffer]
                 return Store(place.root, place.indices(stmt.indices), stmt.value)
             case Allocate():
-                return replace(stmt, body=self.own(stmt.buffers, stmt.windows, stmt.body, point))
+                return self._allocation(stmt, point)
             case For():
                 inside = point.analyzer.within(stmt.var, point.simplify(stmt.min), point.simplify(stmt.extent))
                 point = _Point(inside, point.bound | {stmt.var}, point.meanings)
@@ -253,23 +253,37 @@ class _ViewRemover:
         return map_children(stmt, lambda child: self.visit(child, point))
 
 
-def _has_work(function: PrimFunc) -> bool:
-    buffers = [param for param in function.params if isinstance(param, Buffer)]
-    for stmt in statements(function.body):
-        if isinstance(stmt, View):
-            return True
-        buffers += stmt.buffers if isinstance(stmt, Allocate) else ()
-    return any(buffer.strides or buffer.elem_offset is not ZERO for buffer in buffers) or any(
-        isinstance(each, Pointer) and each.access for each in loads(*expressions(function.body))
+def _has_work(body: Stmt) -> bool:
+    made = [buffer for stmt in statements(body) if isinstance(stmt, Allocate) for buffer in stmt.buffers]
+    return (
+        any(buffer.strides or buffer.elem_offset is not ZERO for buffer in made)
+        or any(isinstance(stmt, View) for stmt in statements(body))
+        or any(isinstance(each, Pointer) and each.access for each in loads(*expressions(body)))
     )
+
+
+def _entry(function: PrimFunc) -> _Point:
+    return _Point(entry_analyzer(function), size_variables(function), {})
+
+
+def settle_arguments(function: PrimFunc) -> PrimFunc:
+    """Give the strides and offsets that arguments declare the values of dense arrays."""
+    declaring = [p for p in function.params if isinstance(p, Buffer) and (p.strides or p.elem_offset is not ZERO)]
+    if not declaring:
+        return function
+    claims = _Claims(_entry(function), size_variables(function))
+    for buffer in declaring:
+        claims.match_layout(buffer, buffer.shape, dense_strides(buffer.shape), ZERO)
+    given = [replace(each, condition=substitute(each.condition, claims.values)) for each in function.requirements]
+    body = substitute_in(function.body, claims.values)
+    return replace(function, body=body, requirements=(*given, *claims.requirements))
 
 
 def remove_views(function: PrimFunc, machine: Machine) -> PrimFunc:
     """Run the pass."""
-    if not _has_work(function):
+    if not _has_work(function.body):
         return function
     remover = _ViewRemover(function)
-    entry = _Point(entry_analyzer(function), size_variables(function), {})
-    body = remover.own([param for param in function.params if isinstance(param, Buffer)], {}, function.body, entry)
+    body = remover.visit(function.body, _entry(function))
     added = {each.condition: each for each in remover.requirements}
     return replace(function, body=body, requirements=(*function.requirements, *added.values()))
