@@ -109,13 +109,19 @@ def _factored(sizes: Iterable[Size]) -> tuple[int, Counter[Expr]]:
     return coefficient, symbols
 
 
-def quotient(dividend: Iterable[Size], by: Iterable[Size]) -> Size:
-    """Divide one product of sizes by another, cancelling the symbols that they share."""
+def lowest_terms(dividend: Iterable[Size], by: Iterable[Size]) -> tuple[Size, Size]:
+    """Return the ratio of two products of sizes, without the numbers and symbols that they share."""
     (top, above), (bottom, below) = _factored(dividend), _factored(by)
-    common = math.gcd(top, bottom)
-    return as_size(
-        volume([top // common, *(above - below).elements()]) // volume([bottom // common, *(below - above).elements()])
-    )
+    common = math.gcd(top, bottom) or 1
+    return volume([top // common, *(above - below).elements()]), volume([bottom // common, *(below - above).elements()])
+
+
+def share(name: str, data: Tensor, axis: int, parts: Size) -> Size:
+    """Return the size of each of some equal parts of an axis."""
+    each = as_size(data.shape[axis] // parts)
+    if not same_size(each * parts, data.shape[axis]):
+        raise refuse(name, f"axis {axis} of {shapes(data)} does not divide into {parts} equal parts")
+    return each
 
 
 def constant(name: str, role: str, value: Any, minimum: int | None = None) -> int:

@@ -17,7 +17,7 @@ from tenloom.topi.sizes import (
     constant,
     divisor,
     is_below,
-    quotient,
+    lowest_terms,
     ravel,
     refuse,
     replaced,
@@ -46,7 +46,8 @@ def _completed(a: Tensor, newshape: Any) -> list[Size]:
     if len(unknown) > 1 or shape[unknown[0]] != -1 or 0 in others:
         what = f"cannot work out the shape {shape} for {shapes(a)}"
         raise refuse("reshape", what, "One size may be -1, if the others are positive.")
-    return replaced(shape, unknown[0], quotient(shape_of(a), others))
+    total, known = lowest_terms(shape_of(a), others)
+    return replaced(shape, unknown[0], as_size(total // known))
 
 
 def _matching_runs(old: Sequence[Size], new: Sequence[Size]) -> Iterator[tuple[slice, slice]]:

@@ -8,6 +8,7 @@ from tenloom.topi.nn import named_convolutions as _named_convolutions
 from tenloom.topi.nn import norms as _norms
 from tenloom.topi.nn import padding as _padding
 from tenloom.topi.nn import pooling as _pooling
+from tenloom.topi.nn import upsample as _upsample
 from tenloom.topi.nn.activations import *  # noqa: F403
 from tenloom.topi.nn.blocks import *  # noqa: F403
 from tenloom.topi.nn.convolution import *  # noqa: F403
@@ -16,6 +17,7 @@ from tenloom.topi.nn.named_convolutions import *  # noqa: F403
 from tenloom.topi.nn.norms import *  # noqa: F403
 from tenloom.topi.nn.padding import *  # noqa: F403
 from tenloom.topi.nn.pooling import *  # noqa: F403
+from tenloom.topi.nn.upsample import *  # noqa: F403
 
 __all__ = []
 __all__ += _activations.__all__
@@ -26,3 +28,4 @@ __all__ += _named_convolutions.__all__
 __all__ += _norms.__all__
 __all__ += _padding.__all__
 __all__ += _pooling.__all__
+__all__ += _upsample.__all__

@@ -7,15 +7,12 @@ from tenloom.topi.layouts import Layout
 from tenloom.topi.nn.padding import pad
 from tenloom.topi.sizes import (
     Size,
-    as_size,
     as_sizes,
     constant,
     need_choice,
     need_rank,
     ravel,
-    refuse,
-    same_size,
-    shapes,
+    share,
     unravel,
     updated,
     volume,
@@ -32,13 +29,6 @@ def flatten(data: Tensor) -> Tensor:
     return reshape(data, [data.shape[0], volume(data.shape[1:])])
 
 
-def _share(name: str, data: Tensor, axis: int, parts: Size) -> Size:
-    share = as_size(data.shape[axis] // parts)
-    if not same_size(share * parts, data.shape[axis]):
-        raise refuse(name, f"axis {axis} of {shapes(data)} is not a multiple of {parts}")
-    return share
-
-
 def _channels_and_space(
     name: str, data: Tensor, layout: str, block_size: Any, mode: str
 ) -> tuple[list[int], list[int]]:
@@ -50,7 +40,7 @@ def _channels_and_space(
 def depth_to_space(data: Tensor, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Tensor:
     """Spread channels over blocks of space. The place in the block varies slowest ("DCR") or fastest ("CRD")."""
     axes, block = _channels_and_space("depth_to_space", data, layout, block_size, mode)
-    depth = _share("depth_to_space", data, axes[0], volume(block))
+    depth = share("depth_to_space", data, axes[0], volume(block))
 
     def element(at: Position) -> Any:
         channel, within = at[axes[0]], ravel([at[axis] % block[0] for axis in axes[1:]], block)
@@ -64,7 +54,7 @@ def depth_to_space(data: Tensor, block_size: int, layout: str = "NCHW", mode: st
 def space_to_depth(data: Tensor, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Tensor:
     """Gather blocks of space into the channels: the inverse of `depth_to_space`."""
     axes, block = _channels_and_space("space_to_depth", data, layout, block_size, mode)
-    depth, sizes = data.shape[axes[0]], [_share("space_to_depth", data, axis, block[0]) for axis in axes[1:]]
+    depth, sizes = data.shape[axes[0]], [share("space_to_depth", data, axis, block[0]) for axis in axes[1:]]
 
     def element(at: Position) -> Any:
         if mode == "DCR":
@@ -90,7 +80,7 @@ def space_to_batch_nd(data: Tensor, block_shape: Any, pad_before: Any, pad_after
     """Pad the axes after the batch, and make a batch entry of each place in a block."""
     block = _block("space_to_batch_nd", data, block_shape)
     padded = pad(data, _margins(data, block, pad_before, 1), _margins(data, block, pad_after, 1), pad_value)
-    sizes = [_share("space_to_batch_nd", padded, axis, size) for axis, size in enumerate(block, 1)]
+    sizes = [share("space_to_batch_nd", padded, axis, size) for axis, size in enumerate(block, 1)]
 
     def element(at: Position) -> Any:
         *within, batch = unravel(at[0], [*block, data.shape[0]])
@@ -102,7 +92,7 @@ def space_to_batch_nd(data: Tensor, block_shape: Any, pad_before: Any, pad_after
 def batch_to_space_nd(data: Tensor, block_shape: Any, crop_begin_list: Any, crop_end_list: Any) -> Tensor:
     """Interleave batch entries into blocks of space, and crop: the inverse of `space_to_batch_nd`."""
     block = _block("batch_to_space_nd", data, block_shape)
-    batch, rest = _share("batch_to_space_nd", data, 0, volume(block)), len(block) + 1
+    batch, rest = share("batch_to_space_nd", data, 0, volume(block)), len(block) + 1
 
     def element(at: Position) -> Any:
         entry = ravel([*(at[axis] % size for axis, size in enumerate(block, 1)), at[0]], [*block, batch])

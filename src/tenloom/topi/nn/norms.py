@@ -12,7 +12,6 @@ from tenloom.topi import reduction
 from tenloom.topi.nn.padding import pad
 from tenloom.topi.reduction import divided, reduce_over
 from tenloom.topi.sizes import (
-    as_size,
     axes_of,
     axis_of,
     constant,
@@ -20,8 +19,8 @@ from tenloom.topi.sizes import (
     refuse,
     replaced,
     same_shape,
-    same_size,
     shapes,
+    share,
     volume,
 )
 from tenloom.topi.stages import BROADCAST, Position, define, mapped, need_float, scalar, working_dtype
@@ -161,9 +160,7 @@ def group_norm(
 ) -> Tensor:
     """Standardise groups of channels along `axes`, by default all but the batch. `gamma` and `beta` are by channel."""
     channel, groups = axis_of("group_norm", channel_axis, data), constant("group_norm", "num_groups", num_groups, 1)
-    members = as_size(data.shape[channel] // groups)
-    if not same_size(members * groups, data.shape[channel]):
-        raise refuse("group_norm", f"axis {channel} of {shapes(data)} does not divide into {groups} groups")
+    members = share("group_norm", data, channel, groups)
     spatial = range(1, data.ndim) if axes is None else axes_of("group_norm", axes, data)
     within = {channel + 1, *(axis + (axis >= channel) for axis in spatial)}
     grouped = _Rows("group_norm", reshape(data, replaced(data.shape, channel, groups, members)), sorted(within))

@@ -1,0 +1,7 @@
+"""Operators that resample images."""
+
+from tenloom.topi.image import resizing as _resizing
+from tenloom.topi.image.resizing import *  # noqa: F403
+
+__all__ = []
+__all__ += _resizing.__all__
