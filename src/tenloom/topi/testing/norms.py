@@ -54,7 +54,7 @@ def layer_norm_python(data: Array, gamma: Array, beta: Array | None, axis: Any, 
 
 
 def instance_norm_python(data: Array, gamma: Array, beta: Array | None, axis: Any, epsilon: float = 1e-5) -> Array:
-    """Standardise along some axes. `gamma` and `beta` lie along those if they have their shape, and else along axis 1."""
+    """Standardise along some axes. `gamma` and `beta` lie along those if they fit, and else along axis 1."""
     along_them = gamma.shape == tuple(data.shape[each] for each in _axes(axis, data.ndim))
     return _affine(data, _standardized(data, axis, epsilon), gamma, beta, axis if along_them else 1)
 
