@@ -318,6 +318,8 @@ class _Comparison:
             if isinstance(plain[0], Expr) or isinstance(plain[1], Expr):
                 raise _Difference(what, left, right)
             self._same(what, *plain)
+        elif isinstance(left, str) != isinstance(right, str) and not both(str | int | float | None):
+            self._same(what, str(left), str(right))  # An attribute that is an object, such as a target, prints as text.
         else:
             self._same(what, left, right)
 

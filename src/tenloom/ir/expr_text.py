@@ -287,7 +287,7 @@ class ExpressionWriter:
             return call(op, lambda *each: syntax.exact_node(op, syntax.LOWERED[op][0], *each))
         if op in ("call_extern", "call_pure_extern", "call_packed"):
             args = [self._argument(expr, part, arg) for part, arg in zip(expr.args, args, strict=True)]
-            values = [arg.parsed for arg in args]
+            values = [arg.expr if at and isinstance(arg.parsed, str) else arg.parsed for at, arg in enumerate(args)]
             return call(op, getattr(calls, op), *([] if op == "call_packed" else [expr.dtype]))
         return None
 

@@ -337,6 +337,8 @@ def format_function(function: PrimFunc, name: str) -> str:
 
 def format_module(module: IRModule) -> str:
     """Return a module as script."""
+    if not all(isinstance(function, PrimFunc) for function in module.values()):  # Graphs have no script.
+        return "\n\n".join([f"# {name}\n{function!r}" for name, function in module.items()])
     texts = [format_function(function, name) for name, function in module.items()] or ["pass"]
     body = "\n\n".join([_INDENT + text.replace("\n", "\n" + _INDENT) for text in texts])
     return f"@I.ir_module\nclass Module:\n{body}"

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.ir import ops, semantics
@@ -14,6 +16,7 @@ LOWERED = {
     "offset_pointer": ("handle", 2),
     "array": ("handle", 1),
     "prefetch": ("void", 1),
+    "barrier": ("void", 0),
 }
 _BINARY = frozenset({*semantics.INDEX_OPERATORS, "and", "or", "xor", "shl", "shr", "pow", "atan2"})
 _CONVERSIONS = frozenset({"cast", "reinterpret", "argument"})
@@ -27,6 +30,7 @@ def arity(op: str) -> int | None:
 
 
 def _like(value: Any, other: Any) -> Any:
+    value = value.item() if isinstance(value, np.float64 | np.int64) else value  # What NumPy makes of plain numbers.
     if type(value) not in (int, float) or type(other) in (int, float, bool):
         return value
     dtype = ops.convert(other).dtype
@@ -59,7 +63,7 @@ def exact_node(op: str, dtype: str, *operands: Any) -> Expr:
     dtype = dtype if dtype in ("void", "handle") else dtypes.canonical(dtype)
     if op in LOWERED:
         fits = dtype == LOWERED[op][0] and len(args) >= LOWERED[op][1]
-        fits = fits and args[0].dtype in (dtypes.INTEGERS if dtype == "int64" else ("handle",))
+        fits = fits and all(arg.dtype in (dtypes.INTEGERS if dtype == "int64" else ("handle",)) for arg in args[:1])
     elif op in _CONVERSIONS:
         fits = len(args) == 1 and {dtype, args[0].dtype} <= dtypes.BITS.keys()
     elif arity(op):
@@ -67,7 +71,8 @@ def exact_node(op: str, dtype: str, *operands: Any) -> Expr:
         fits = len(args) == arity(op) and len(types if op in COMPARISONS else types | {dtype}) <= 1
         fits = fits and types | {dtype} <= dtypes.BITS.keys() and (dtype == "bool" or op not in COMPARISONS)
     else:
-        fits = op in EFFECTS or op == "call_pure_extern"
+        text = args[op == "assert" :][:1]  # A callee's name, or an assertion's message.
+        fits = (op in EFFECTS or op == "call_pure_extern") and [type(arg) for arg in text] == [StringImm]
     if not fits:
         given = ", ".join(arg.dtype for arg in args)
         raise ProgramError(explain(f"there is no operation {op!r} from ({given}) to {dtype}", user_line()))

@@ -70,6 +70,17 @@ def flat(buffer: Buffer) -> Alias:
     return Alias(buffer, (ops.product(buffer.shape),))
 
 
+def pointer_into(
+    buffer: Buffer | Alias, access_mask: Any, ptr_type: str = "handle", *, offset: Any = 0, extent: Any = None
+) -> Expr:
+    """`A.access_ptr`. A call may touch the whole buffer through it, which covers any `extent`."""
+    if ptr_type != "handle":
+        raise refusal(f"a pointer is a handle, not {describe(ptr_type)}", "Pass an offset as offset=.")
+    if extent is not None:
+        position(extent, "the extent of an access")
+    return buffer.access_ptr(access_mask, offset)
+
+
 def _subscripts(buffer: Buffer | Alias, name: str, subscript: Any) -> list[Any]:
     items = list(subscript) if isinstance(subscript, tuple | list) else [subscript]
     if len(items) != len(buffer.shape):

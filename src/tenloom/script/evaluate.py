@@ -145,6 +145,8 @@ class Evaluator:
         owner, name = self.value(node.value), node.attr
         if isinstance(owner, Buffer) and name == "flat":
             return buffers.flat(owner)
+        if isinstance(owner, Buffer | Alias) and name == "access_ptr":
+            return functools.partial(buffers.pointer_into, owner)
         if (self.budget is None or name in _members(owner)) and hasattr(owner, name):
             return getattr(owner, name)
         text = ast.unparse(node.value) if isinstance(node.value, ast.Name | ast.Attribute) else describe(owner)

@@ -345,6 +345,8 @@ class Parser(Evaluator):
         match value:
             case forms.Axis():
                 self.names[name] = self._axis(name, value)
+            case [forms.Axis(), *_] if all(isinstance(each, forms.Axis) for each in value):
+                self.names[name] = [self._axis(f"{name}_{count}", each) for count, each in enumerate(value)]
             case forms.Allocation():
                 self.names[name] = buffer = value.layout.named(name)
                 self._suite.allocate(buffer, value.window, value.hoists)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tenloom.base import dtypes
 from tenloom.ir import calls, functions, ops, syntax
-from tenloom.ir.expr import Expr, Pointer, SizeVar, Var, node
+from tenloom.ir.expr import Expr, Pointer, SizeVar, StringImm, Var
 from tenloom.script import buffers
 from tenloom.script.source import refusal
 
@@ -85,6 +85,10 @@ def _result_first(args: tuple[Any, ...], dtype: Any, form: str) -> tuple[Any, tu
     return args[0], args[1:]
 
 
+def _operand(value: Any) -> Any:
+    return StringImm(value) if isinstance(value, str) else value.data if isinstance(value, buffers.Alias) else value
+
+
 def _native(name: str, build: Callable[..., Expr]) -> Callable[..., Expr]:
     def call(*args: Any, dtype: Any = None) -> Expr:
         dtype, operands = _result_first(args, dtype, f"T.{name}")
@@ -92,7 +96,7 @@ def _native(name: str, build: Callable[..., Expr]) -> Callable[..., Expr]:
             raise refusal(f"T.{name} takes the dtype of its result, then the name of a function")
         # Older programs say "handle" of a call that returns nothing.
         result = "void" if isinstance(dtype, str) and dtype in ("", "void", "handle") else buffers.dtype_of(dtype)
-        return build(result, *[each.data if isinstance(each, buffers.Alias) else each for each in operands])
+        return build(result, operands[0], *map(_operand, operands[1:]))
 
     call.__name__ = call.__qualname__ = name
     call.__doc__ = build.__doc__
@@ -128,17 +132,28 @@ def address_of(element: Any, access: str = "rw", dtype: str = "handle") -> Expr:
     return calls.address_of(element, access)
 
 
-def barrier(scope: str = "shared", dtype: Any = None) -> Expr:
+def storage_sync(scope: str, dtype: Any = None) -> Expr:
     """Wait for every thread of the block."""
     if scope not in ("shared", "shared.dyn", "warp") or dtype not in (None, "int32"):
         raise refusal(f"there is no barrier for {buffers.describe(scope)}", 'Use "shared".')
-    return node("barrier", "void")
+    return syntax.exact_node("barrier", "void")
+
+
+def _instruction(name: str) -> Callable[..., Expr]:
+    """Return a device's instruction. It is a call by that name, which the target must supply."""
+
+    def call(*args: Any, dtype: Any = "void") -> Expr:
+        return FUNCTIONS["call_extern"](dtype, name, *args)
+
+    return call
 
 
 def _lowered(op: str) -> Callable[..., Expr]:
     return functools.partial(syntax.exact_node, op, syntax.LOWERED[op][0])
 
 
+_CALLS = ("call_extern", "call_pure_extern", "call_intrin", "call_llvm_intrin", "call_llvm_pure_intrin")
+_MATRIX_INSTRUCTIONS = ("tvm_fill_fragment", "tvm_load_matrix_sync", "tvm_mma_sync", "tvm_store_matrix_sync")
 _BINARY = {
     "floordiv": "floordiv", "floormod": "floormod", "truncdiv": "div", "truncmod": "mod", "div": "div", "fmod": "mod",
     "indexdiv": "floordiv", "indexmod": "floormod", "pow": "pow", "power": "pow", "atan2": "atan2",
@@ -163,7 +178,8 @@ _COUNTED: dict[str, tuple[Callable[..., Expr], int | None]] = {
 # Every function of scalars, by its name in script.
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{name: _function(name, build, count) for name, (build, count) in _COUNTED.items()},
-    **{name: _native(name, getattr(calls, name)) for name in ("call_extern", "call_pure_extern", "call_intrin")},
+    **{name: _native(name, getattr(calls, name)) for name in _CALLS if hasattr(calls, name)},
+    **{name: _instruction(name) for name in _MATRIX_INSTRUCTIONS},
     **{op: _lowered(op) for op in syntax.LOWERED},
     "max_value": lambda dtype: functions.max_value(buffers.dtype_of(dtype)),
     "min_value": lambda dtype: functions.min_value(buffers.dtype_of(dtype)),

@@ -14,7 +14,7 @@ _SAME_NAME = {
     _forms: "alloc_buffer allocate axis block block_attr buffer_store decl_buffer env_thread evaluate func_attr grid "
     "handle init lane_reduced launch_thread match_buffer meta_var parallel reads require scope serial thread_binding "
     "unroll vectorized where writes",
-    _scalars: "address_of barrier call_packed cast const reinterpret type_annotation var",
+    _scalars: "address_of call_packed cast const reinterpret type_annotation var",
 }
 _WORDS: dict[str, _Any] = {
     **{name: getattr(module, name) for module, names in _SAME_NAME.items() for name in names.split()},
@@ -31,7 +31,7 @@ _WORDS: dict[str, _Any] = {
     "target": _Target,
     "tvm_access_ptr": _scalars.access_ptr,
     "tvm_call_packed": _scalars.call_packed,
-    "tvm_storage_sync": _scalars.barrier,
+    "tvm_storage_sync": _scalars.storage_sync,
 }
 
 globals().update(_WORDS)

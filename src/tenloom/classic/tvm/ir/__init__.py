@@ -1,9 +1,32 @@
 """`tvm.ir`."""
 
-from tenloom.classic.tvm.ir import base, transform
-from tenloom.classic.tvm.ir.base import *  # noqa: F403
-from tenloom.ir.expr import Expr as PrimExpr
-from tenloom.ir.stmt import IRModule
+import importlib
+from typing import Any
 
-__all__ = ["IRModule", "PrimExpr", "base", "transform"]
+from tenloom.classic.tvm.ir import base, container, expr, instrument, module, transform
+from tenloom.classic.tvm.ir.base import *  # noqa: F403
+from tenloom.classic.tvm.ir.container import Array, Map
+from tenloom.classic.tvm.ir.expr import PrimExpr, Range
+from tenloom.classic.tvm.ir.module import IRModule
+
+__all__ = [
+    "Array", "IRModule", "Map", "Op", "PrimExpr", "Range", "base", "container", "expr", "instrument", "module",
+    "transform",
+]  # fmt: skip
 __all__ += base.__all__
+
+
+class Op:
+    """The operators of graphs."""
+
+    @staticmethod
+    def get(op_name: str) -> Any:
+        """Return an operator by its name."""
+        return importlib.import_module("tenloom.relay.operator").get_operator(op_name)
+
+
+def __getattr__(name: str) -> Any:
+    """Import the types of graphs on first use."""
+    if name not in ("Type", "TensorType", "TupleType", "FuncType"):
+        raise AttributeError(f"Tenloom has no tvm.ir.{name}. docs/classic.md lists what it has.")
+    return getattr(importlib.import_module("tenloom.relay.types"), name)

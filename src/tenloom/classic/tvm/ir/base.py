@@ -1,18 +1,41 @@
-"""`tvm.ir.base`: comparing IR."""
+"""`tvm.ir.base`: comparing and storing IR."""
 
+import sys
 from typing import Any
 
-from tenloom.ir import equality
-from tenloom.script.regions import is_inferable
+from tenloom.ir import equality, serialize
+from tenloom.ir.serialize import load_json, save_json
+from tenloom.ir.stmt import Block
 
-__all__ = ["assert_structural_equal", "structural_equal"]
+__all__ = ["assert_structural_equal", "load_json", "save_json", "structural_equal", "structural_hash"]
+
+
+def _is_inferable(block: Block, role: str) -> bool:
+    from tenloom.script.regions import is_inferable
+
+    return is_inferable(block, role)
+
+
+def _comparable(value: Any, map_free_vars: bool) -> Any:
+    if "tenloom.relay" not in sys.modules:  # Then there is no graph to compare.
+        return value
+    from tenloom.classic.tvm.ir._graphs import outlined
+
+    return outlined(value, map_free_vars)
 
 
 def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
     """Tell whether two pieces of IR are the same but for their names. Inferred regions count as if declared."""
-    return equality.structural_equal(lhs, rhs, map_free_vars, redundant=is_inferable)
+    left, right = (_comparable(each, map_free_vars) for each in (lhs, rhs))
+    return equality.structural_equal(left, right, map_free_vars, redundant=_is_inferable)
 
 
 def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:
     """Raise a `ValueError` that shows the first difference, if there is one."""
-    equality.assert_structural_equal(lhs, rhs, map_free_vars, redundant=is_inferable)
+    left, right = (_comparable(each, map_free_vars) for each in (lhs, rhs))
+    equality.assert_structural_equal(left, right, map_free_vars, redundant=_is_inferable)
+
+
+def structural_hash(node: Any, map_free_vars: bool = False) -> int:
+    """Return a number that structurally equal IR shares."""
+    return serialize.structural_hash(_comparable(node, map_free_vars=True))

@@ -1,0 +1,3 @@
+"""`tvm.instrument`."""
+
+from tenloom.classic.tvm.ir.instrument import *  # noqa: F403

@@ -1,0 +1,5 @@
+"""`tvm.ir.module`."""
+
+from tenloom.ir.stmt import IRModule
+
+__all__ = ["IRModule"]
