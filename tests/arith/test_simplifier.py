@@ -33,6 +33,7 @@ def analyzer():
         (te.min(k * 4 + j, n - 1), k * 4 + j),
         (te.if_then_else(j < 4, i, x), i),
         ((x << 2) >> 2, x),
+        (j.astype("int64").astype("int32") * 3 + 1, j * 3 + 1),
         (k * 4 + j < n, te.const(True)),
         ((j > 1) & (j < 1), te.const(False)),
         (~(i >= n), te.const(True)),

@@ -68,6 +68,17 @@ def test_an_index_is_exact_until_it_meets_data(build):
     assert out.tolist() == [(products % 1000).tolist(), (products.astype("int32") % 1000).tolist()]
 
 
+@pytest.mark.parametrize(("dtype", "factor"), [("int32", 1103515245), ("int64", 6364136223846793005)])
+@pytest.mark.parametrize("size", [9, te.var("n")], ids=str)
+def test_inlining_positions_does_not_change_what_overflows(dtype, factor, size):
+    positions = te.compute((size,), lambda i: (i + 1).astype(dtype))
+    hashed = te.compute((size,), lambda i: positions[i] * factor % 1000)
+    schedule = te.create_schedule(hashed.op)
+    schedule[positions].compute_inline()
+    tenloom.build(schedule, [hashed])(out := poisoned(9, dtype))
+    assert out.tolist() == (np.arange(1, 10, dtype=dtype) * factor % 1000).tolist()
+
+
 @WAYS
 def test_reading_past_the_end_is_refused(build):
     a = te.placeholder((16,), name="A")

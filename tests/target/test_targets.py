@@ -85,7 +85,8 @@ def test_llvm_knows_every_cpu_feature_and_system_that_is_accepted():
         os.dup2(1, 2)
         out = te.compute((), lambda: te.const(1.0))
         for arch in cpus.CPUS:
-            options = [f"-mcpu={name}" for name in cpus.CPUS[arch]] + [f"-mattr=+{name}" for name in cpus.FEATURES[arch]]
+            options = [f"-mcpu={name}" for name in cpus.CPUS[arch]]
+            options += [f"-mattr=+{name}" for name in cpus.FEATURES[arch]]
             options = [f"-mtriple={arch}-linux-gnu {option}" for option in options]
             systems = "apple-darwin23.1.0 pc-windows-msvc linux-android24 unknown-linux-musl none-elf unknown-freebsd"
             for option in options + [f"-mtriple={arch}-{system}" for system in systems.split()]:

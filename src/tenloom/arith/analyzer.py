@@ -13,7 +13,7 @@ from tenloom.arith.facts import Facts
 from tenloom.arith.linear import Linear, alternatives, form_of, inequality, margin, operation, order
 from tenloom.base import dtypes
 from tenloom.ir import ops
-from tenloom.ir.expr import COMPARISONS, CONDITIONALS, FALSE, TRUE, Expr, IntImm, Load, Var, node
+from tenloom.ir.expr import COMPARISONS, CONDITIONALS, FALSE, INDEX_DTYPES, TRUE, Expr, IntImm, Load, Var, node
 from tenloom.ir.visit import rebuilt
 
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "le": "gt", "gt": "le"}
@@ -163,22 +163,28 @@ class Analyzer(Facts):
         args = [self.simplify(arg) for arg in expr.args]
         if isinstance(expr, Load):
             return expr.with_args(args)
-        if op in COMPARISONS and args[0].is_index and args[1].is_index:
-            return self._compare(expr.with_args(args))
+        exact = node(op, expr.dtype, *args)
+        if ops.on_indices(exact) and (ops.on_indices(expr) or self._fit(ops.operand_dtype(expr), exact, *args)):
+            return self._compare(exact) if op in COMPARISONS else self.simplify(exact)
         if op == "not" and expr.dtype == "bool":
             opposite = negated(args[0])
             return opposite if opposite.op == "not" else self.simplify(opposite)
-        if op == "cast" and expr.dtype == "int32" and args[0].is_index:
-            low, high = self.interval(form_of(args[0]))
-            if low >= -(2**31) and high < 2**31:
-                return args[0]
+        is_wrap = op in ("cast", "reinterpret") and expr.dtype in INDEX_DTYPES and args[0].is_index
+        if is_wrap and self._fit(expr.dtype, args[0]):
+            return args[0]
         result = rebuilt(expr, args)
         return self.simplify(result) if result.is_index and result is not expr else result
+
+    def _fit(self, dtype: str, *values: Expr) -> bool:
+        """Tell whether wrapping to a dtype would change none of the indices among some values."""
+        least, greatest = dtypes.integer_range(dtype)
+        ranges = [self.interval(form_of(value)) for value in values if value.is_index]
+        return all(least <= low and high <= greatest for low, high in ranges)
 
     def _simplify_conditional(self, expr: Expr) -> Expr:
         condition = self.simplify(expr.args[0])
         if isinstance(condition, IntImm):
-            return self.simplify(expr.args[1 if condition.value else 2])
+            return self.simplify(ops.fold(expr.with_args([condition, *expr.args[1:]])))
         # A select evaluates both sides, so their reads must stay valid without the condition.
         lazy = expr.op == "if_then_else" or not expr.reads
         if_true = (self.assuming(condition) if lazy else self).simplify(expr.args[1])

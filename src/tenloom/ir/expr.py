@@ -137,8 +137,9 @@ class Expr(Arithmetic):
         self.free, self.reads, self.depth, self.is_index = free, reads, depth + 1, False
 
     def with_args(self, args: Sequence[Expr]) -> Expr:
-        """Return the same operation on other operands."""
-        return node(self.op, self.dtype, *args)
+        """Return the same operation on other operands. One on data still wraps if they are indices."""
+        made = node(self.op, self.dtype, *args)
+        return made if self.is_index else ops.still_wrapping(self, made)
 
     def asobject(self) -> Expr:
         return self

@@ -17,6 +17,7 @@ from tenloom.ir.expr import (
     COMPARISONS,
     CONDITIONALS,
     FALSE,
+    INDEX_DTYPES,
     ONE,
     TRUE,
     ZERO,
@@ -112,6 +113,32 @@ def as_index(expr: Expr) -> Expr:
     return expr if expr.is_index else node("index", "int64", expr)
 
 
+def as_data(expr: Expr, dtype: str) -> Expr:
+    """Wrap an exact index to int32 or int64, as storing it would."""
+    return fold(node("cast" if dtype == "int32" else "reinterpret", dtype, expr)) if expr.is_index else expr
+
+
+def still_wrapping(old: Expr, new: Expr) -> Expr:
+    """Return `new`, an operation on data whose operands were replaced, such that it does not become exact.
+
+    Otherwise inlining a tensor of positions, or deciding a condition, would change what overflows.
+    """
+    if old.op in CONDITIONALS:
+        condition, *sides = new.args
+        if old.dtype in INDEX_DTYPES and (new.is_index or isinstance(condition, IntImm) or sides[0] is sides[1]):
+            return node(old.op, old.dtype, condition, *(as_data(side, old.dtype) for side in sides))
+    elif on_indices(new) and not on_indices(old):
+        dtype = operand_dtype(old)
+        wrapped = node(old.op, old.dtype, *(as_data(arg, dtype) for arg in new.args))
+        return as_data(fold(wrapped), dtype) if wrapped.is_index else wrapped
+    return new
+
+
+def on_indices(expr: Expr) -> bool:
+    """Tell whether an expression is exact arithmetic on two indices, or a comparison of them."""
+    return expr.op in semantics.INDEX_OPERATORS and expr.args[0].is_index and expr.args[1].is_index
+
+
 def operand_dtype(expr: Expr) -> str:
     """Return the dtype in which an operation takes its operands. An index operand converts to it."""
     if expr.op in COMPARISONS:
@@ -140,7 +167,7 @@ def fold(expr: Expr) -> Expr:
     constants = [arg.value for arg in args if isinstance(arg, IntImm | FloatImm)]
     if len(constants) < len(args):
         return _drop_identity(expr) if constants and expr.dtype in dtypes.INTEGERS else expr
-    if op in semantics.INDEX_OPERATORS and args[0].is_index and args[1].is_index:
+    if on_indices(expr):
         return IntImm(expr.dtype, semantics.INDEX_OPERATORS[op](*constants))
     if op in ("cast", "reinterpret") or (op in semantics.OPERATORS and op not in semantics.APPROXIMATE):
         with np.errstate(all="ignore"):
