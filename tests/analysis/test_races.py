@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.hand_written import assert_runs_as_interpreted, function, numbers, run
+from support.hand_written import allocated_sizes, assert_runs_as_interpreted, function, numbers, run, simulate
 
 from tenloom.analysis.races import RaceWarning, find_race
 from tenloom.base.errors import ScheduleError
@@ -119,3 +119,80 @@ def test_a_call_is_held_to_its_declared_regions(written, expected):
     call = '  T.evaluate(T.call_extern("int32", "fill", M.access_ptr("w", offset=v * 8)))'
     lines = ('with T.block("B"):', "  v = T.axis.spatial(8, i)", "  T.reads()", f"  T.writes({written})", call)
     assert verdict(nest("T.parallel(8)", *lines)) == expected
+
+
+def kernel(*lines, scope="shared"):
+    before = f'S = T.alloc_buffer((64,), "int32", scope="{scope}")'
+    lines = [line.replace("THREADS", THREADS) for line in lines]
+    return nest('T.thread_binding(8, thread="blockIdx.x")', *lines, before=before)
+
+
+def test_a_statement_outside_the_threads_loops_is_run_by_them_all():
+    with pytest.raises(ScheduleError, match="has a race on B"):
+        admit(kernel("B[i] += 1", "for t in THREADS: M[i, t] = t"))
+    a, b, _ = simulate(kernel("for t in THREADS: S[t] = A[i * 8 + t]", "B[i] = S[0] + S[7]"))
+    np.testing.assert_array_equal(b[:8], a[::8] + a[7::8])
+
+
+def test_threads_pass_values_through_shared_memory_only():
+    lines = ("for t in THREADS: S[i * 8 + t] = A[i * 8 + t]", "for t in THREADS: M[i, t] = S[i * 8 + 7 - t]")
+    for scope in ("shared", "global"):
+        a, _, m = simulate(kernel(*lines, scope=scope))
+        np.testing.assert_array_equal(m, a.reshape(8, 8)[:, ::-1])
+    with pytest.warns(RaceWarning, match="has its own S"):
+        admit(kernel(*lines, scope="local"))
+    with pytest.raises(ScheduleError, match="has a race on B"):
+        admit(kernel(*(line.replace("S[", "B[") for line in lines)))
+
+
+def test_a_cooperative_fetch_gets_one_tile_of_shared_memory():
+    body = """
+    S = T.alloc_buffer((16, 32), "int32", scope="shared")
+    L = T.alloc_buffer((16,), "int32", scope="local")
+    for b in T.thread_binding(2, thread="blockIdx.x"):
+        for t in T.thread_binding(8, thread="threadIdx.x"):
+            for k0 in range(8):
+                for x in range(4):
+                    for u in T.thread_binding(8, thread="threadIdx.x"):
+                        S[b * 8 + (x * 8 + u) // 4, k0 * 4 + u % 4] = A[b * 8 + (x * 8 + u) // 4, k0 * 4 + u % 4]
+                for k1 in range(4):
+                    with T.block("L"):
+                        vi = T.axis.spatial(16, b * 8 + t)
+                        vk = T.axis.reduce(32, k0 * 4 + k1)
+                        with T.init():
+                            L[vi] = 0
+                        L[vi] += S[vi, vk]
+            B[b * 8 + t] = L[b * 8 + t]
+    """
+    func = function(body, A=(16, 32), B=16)
+    a, b = simulate(func)
+    np.testing.assert_array_equal(b, a.sum(1))
+    sizes = allocated_sizes(func)
+    assert (sizes["S"], sizes["L"]) == (32, 1)
+
+
+@pytest.mark.parametrize("scope", ["local", "shared", None])
+def test_a_sum_across_threads(scope):
+    body = f"""
+    S = T.alloc_buffer((16,), "int32", scope="{scope or "local"}")
+    for i in T.thread_binding(16, thread="threadIdx.y"):
+        for k0 in range(4):
+            for k1 in {THREADS}:
+                with T.block("S"):
+                    vi = T.axis.spatial(16, i)
+                    vk = T.axis.reduce(26, k0 * 8 + k1)
+                    T.where(k0 * 8 + k1 < 26)
+                    with T.init():
+                        S[vi] = 0
+                    S[vi] += A[vi, vk]
+        B[i] = S[i]
+    """
+    a, b = simulate(
+        function(body if scope else body.replace("S[vi]", "B[vi]").replace("B[i] = S[i]", ""), A=(16, 26), B=16)
+    )
+    np.testing.assert_array_equal(b, a.sum(1))
+
+
+def test_one_tag_for_two_sides_of_a_grid_is_warned_about():
+    with pytest.warns(RaceWarning, match="both bound to threadIdx"):
+        admit(nest(THREADS, f"for j in {THREADS}: M[i, j] = 1"))

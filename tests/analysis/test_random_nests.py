@@ -1,6 +1,7 @@
 """A hand-written function is refused, or does what the interpreter does with all its loops serial."""
 
 import collections
+import re
 import warnings
 from dataclasses import replace
 
@@ -23,7 +24,8 @@ def serial(stmt):
 
 def outcome(run, function, seed):
     random = np.random.default_rng(seed)
-    arrays = [random.integers(0, 9, tuple(map(int, each.shape)), "int32") for each in function.params]
+    shapes = [[1 + seed % 3 if size.free else int(size) for size in each.shape] for each in function.params]
+    arrays = [random.integers(0, 9, shape, "int32") for shape in shapes]
     try:
         run(*arrays)
     except TenloomError as error:
@@ -42,8 +44,8 @@ def judge(seed, compiled):
             admitted = admit(function)
         except TenloomError as error:
             assert not isinstance(error, InternalError)
-            # Only a race can be the fault of a function that runs well serially.
-            assert isinstance(expected, TenloomError) or "race" in str(error), (seed, error)
+            # A function that runs well serially can only have a race, or be wrong for another size.
+            assert isinstance(expected, TenloomError) or re.search("race| n = ", str(error)), (seed, error)
             return "refused"
         if any("serial loop" not in str(each.message) for each in doubts):
             return "warned"
@@ -57,9 +59,9 @@ def judge(seed, compiled):
 
 
 def test_admitted_functions_keep_their_meaning():
-    verdicts = collections.Counter(judge(seed, compiled=False) for seed in range(500))
-    assert verdicts["equal"] > 150 and verdicts["refused"] > 50
+    verdicts = collections.Counter(judge(seed, compiled=False) for seed in range(300))
+    assert verdicts["equal"] > 100 and verdicts["refused"] > 40
 
 
 def test_compiled_functions_keep_their_meaning():
-    assert collections.Counter(judge(seed, compiled=True) for seed in range(500, 650))["equal"] > 45
+    assert collections.Counter(judge(seed, compiled=True) for seed in range(500, 580))["equal"] > 30

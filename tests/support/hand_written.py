@@ -30,14 +30,25 @@ def numbers(*shape, seed=0):
 
 def run(func, *arrays):
     """Compiles and runs a function, on random arrays unless some are given, and returns them."""
-    arrays = arrays or [numbers(*map(int, each.shape), seed=at) for at, each in enumerate(func.params)]
+    arrays = arrays or _arguments(func)
     tenloom.build(func)(*arrays)
     return arrays
 
 
+def simulate(func):
+    """Like `run`, but interprets the lowered function, so that it may have threads."""
+    arrays, (lowered,) = _arguments(func), tenloom.lower(func).values()
+    interpret(lowered, *arrays)
+    return arrays
+
+
+def _arguments(func):
+    return [numbers(*map(int, each.shape), seed=at) for at, each in enumerate(func.params)]
+
+
 def assert_runs_as_interpreted(func):
     """The compiled function leaves in every argument what the interpreter does."""
-    expected = [numbers(*map(int, each.shape), seed=at) for at, each in enumerate(func.params)]
+    expected = _arguments(func)
     interpret(func, *expected)
     for got, wanted in zip(run(func), expected, strict=True):
         np.testing.assert_array_equal(got, wanted)

@@ -3,18 +3,21 @@
 import random
 
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Var
+from tenloom.ir.expr import ONE, ZERO, Var
 from tenloom.ir.stmt import (
     Allocate,
     Block,
     BlockAxis,
     Buffer,
+    BufferRegion,
     For,
     If,
     Let,
     LoopKind,
     PrimFunc,
     Range,
+    View,
+    While,
     sequence,
 )
 
@@ -29,7 +32,8 @@ def _buffer(name, *shape):
 class _Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.inputs = [_buffer("A", SIDE, SIDE), _buffer("P", SIDE)]
+        self.size = Var("n")
+        self.inputs = [_buffer("A", SIDE, SIDE), _buffer("P", SIDE), _buffer("Q", self.size)]
         self.outputs = [_buffer("B", SIDE, SIDE), _buffer("C", SIDE)]
         self.temporaries = [_buffer("T", SIDE, SIDE), _buffer("U", SIDE)]
         self.count = 0
@@ -55,7 +59,9 @@ class _Writer:
         return [self.index(loops) for _ in buffer.shape]
 
     def value(self, loops, readable=()):
-        source = self.random.choice([*self.inputs, *self.inputs, *self.outputs[: self.random.randrange(3)], *readable])
+        source = self.random.choice(
+            [*self.inputs[:2], *self.inputs[:2], *self.outputs[: self.random.randrange(3)], *readable]
+        )
         return source[self.cell(source, loops)] + self.index(loops)
 
     def condition(self, loops):
@@ -64,11 +70,12 @@ class _Writer:
         return self.random.choice([self.index(loops) < 3, self.index(loops).equal(0), self.index(loops) >= 1])
 
     def loops(self, count):
-        return [(self.var("i"), self.random.choice([1, 2, 2, 3, 3, 4])) for _ in range(count)]
+        return [(self.var("i"), self.random.choice([1, 2, 2, 3, 3, 4, self.size])) for _ in range(count)]
 
     def around(self, loops, body):
         for var, extent in reversed(loops):
-            body = For(var, ZERO, ops.convert(extent), body, self.random.choice(KINDS))
+            kind = self.random.choice(KINDS[:-1] if extent is self.size else KINDS)
+            body = For(var, ZERO, ops.convert(extent), body, kind)
         return body
 
     def store(self, loops):
@@ -125,7 +132,24 @@ class _Writer:
             return self.around(inner, sequence([producer, consumer]))
         return sequence([self.around(inner, producer), self.around(inner, consumer)])
 
+    def viewing(self, loops, depth):
+        """Statements in which a view stands in for an output or a temporary, or beside it."""
+        buffers = self.random.choice([self.outputs, self.temporaries])
+        source, saved = buffers[0], buffers[1]
+        box = (Range(ops.as_index(self.index(loops)), ONE), Range(ops.as_index(self.index(loops) % 3), ops.convert(9)))
+        view = buffers[1] = _buffer(f"V{self.count}", 9)
+        body = self.statement(loops, depth + 1)
+        buffers[1] = saved
+        return View(view, BufferRegion(source, box), body)
+
+    def repeating(self, loops, depth):
+        turns = _buffer(f"W{self.count}", 1)
+        body = sequence([self.statement(loops, depth + 1), turns.vstore(0, turns[0] + 1)])
+        return Allocate((turns,), sequence([turns.vstore(0, 0), While(turns[0] < 2, body)]))
+
     def statement(self, loops, depth):
+        if depth < 3 and self.chance(0.15):
+            return self.random.choice([self.viewing, self.viewing, self.repeating])(loops, depth)
         kind = self.random.choice(
             ["loop"] * (3 - depth) * 3 + ["store", "reduce", "stage", "stage", "if", "let", "two"]
         )
@@ -149,7 +173,7 @@ class _Writer:
 
 
 def random_function(seed):
-    """A function of int32 arrays: the inputs A and P, then the outputs B and C."""
+    """A function of int32 arrays: the inputs A, P and Q, then the outputs B and C."""
     writer = _Writer(seed)
     body = Allocate(tuple(writer.temporaries), writer.statement([], 0))
     return PrimFunc((*writer.inputs, *writer.outputs), body)

@@ -48,6 +48,8 @@ def _counterexample(claim: Expr, place: Place) -> Point | None:
 def _verify_axes(block: Block, inside: Place) -> None:
     for axis in block.axes:
         value, domain = inside.resolved(axis.var), _resolved(axis.domain, inside)
+        if any(loop.var is value and loop.min is domain.min and loop.extent is domain.extent for loop in inside.loops):
+            continue
         point = _counterexample(_within(value, domain), inside)
         if point is not None:
             raise BoundsError(

@@ -1,5 +1,6 @@
 """Finds iterations of a parallel, vectorized or thread-bound loop that would get in each other's way."""
 
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,11 +9,12 @@ from tenloom.analysis.accesses import Access, Place, accesses, anywhere_in, plac
 from tenloom.analysis.cover import cover_depths
 from tenloom.analysis.dependence import Meeting, find_meeting, variables_outside
 from tenloom.analysis.labels import conflicting_pairs, is_reduction, reduction_variables
+from tenloom.analysis.threads import has_shared_scope, is_thread_loop, is_virtual, is_within_block
 from tenloom.analysis.witnesses import variables_of
 from tenloom.base.errors import explain, user_line
 from tenloom.ir.expr import Expr, Var
-from tenloom.ir.stmt import Block, Buffer, For, LoopKind, PrimFunc, Store, While
-from tenloom.ir.visit import expressions, subexpressions
+from tenloom.ir.stmt import Buffer, For, LoopKind, PrimFunc, Store, While
+from tenloom.ir.visit import buffers_written, expressions, subexpressions
 
 
 class RaceWarning(UserWarning):
@@ -48,26 +50,23 @@ def _privatizable(function: PrimFunc, loop: For) -> set[Buffer]:
         inside = [access for access in group if loop in access.place.owners]
         if inside:
             depth = inside[0].place.owners.index(loop)
-            stays_outside = is_shared(buffer) and any(map(shares_memory, inside[0].place.loops[: depth + 1]))
+            stays_outside = has_shared_scope(buffer) and _shares_memory(loop)
             in_loops = all(len(access.place.loops) > depth for access in group)
             if in_loops and not stays_outside and all(each > depth for each in cover_depths(group).values()):
                 private.add(buffer)
     return private
 
 
-def is_shared(buffer: Buffer) -> bool:
-    """Tell whether a buffer belongs to a whole block of threads."""
-    return buffer.scope.startswith("shared")
+def _shares_memory(loop: For) -> bool:
+    return is_thread_loop(loop) and is_within_block(loop.thread)
 
 
-def shares_memory(loop: For) -> bool:
-    """Tell whether the iterations of a loop are the threads of one block."""
-    return loop.kind is LoopKind.THREAD and loop.thread.startswith("threadIdx")
+def race_at(loop: For, place: Place, private: Collection[Buffer] = (), *, launched: bool = False) -> Race | None:
+    """Like `find_race`, for a loop at a known place, with only `private` and its own allocations exempt.
 
-
-def race_at(loop: For, place: Place, private: Collection[Buffer] = ()) -> Race | None:
-    """Like `find_race`, for a loop at a known place, with only `private` and its own allocations exempt."""
-    depth, in_step = len(place.loops), shares_memory(loop)
+    `launched` says that it is a loop at the top of a kernel, as `analysis.kernels` makes them.
+    """
+    depth, in_step = len(place.loops), _shares_memory(loop)
     everything = [_as_declared(access) for access in accesses(loop, place)]
     changing = {access.buffer for access in everything if access.writes}
     found = [
@@ -76,24 +75,38 @@ def race_at(loop: For, place: Place, private: Collection[Buffer] = ()) -> Race |
         if len(access.place.loops) > depth
         and access.buffer in changing
         and access.buffer not in private
-        and (access.place.homes.get(access.buffer, 0) <= depth or (in_step and is_shared(access.buffer)))
+        and (access.place.homes.get(access.buffer, 0) <= depth or (in_step and has_shared_scope(access.buffer)))
         and not _is_rebound(loop, access.place.loops[depth + 1 :])
     ]
     has_barriers = in_step and any(part.op == "barrier" for part in subexpressions(*expressions(loop)))
+    # Lowering puts barriers around a reduction across threads, too.
+    combined = {access.buffer for access in found if access.writes and is_combined(loop, access)}
+    covers = functools.cache(lambda buffer: cover_depths([access for access in found if access.buffer is buffer]))
     doubt = None
     for write, other in conflicting_pairs(found):
         same = variables_outside(place, depth)
-        if in_step and (has_barriers or is_shared(write.buffer)):
+        if in_step and (has_barriers or has_shared_scope(write.buffer) or write.buffer in combined):
             # Threads wait for each other between statements, so only one step of one statement can conflict.
             if write.stmt is not other.stmt:
                 continue
             same += _in_lock_step(write.place, depth)
         meeting = Meeting(write, other, same, changing)
-        if meeting.fixes(loop.var) or _is_combined(loop, write, other):
+        if meeting.fixes(loop.var):
             continue
-        if _is_harmless(write, other, meeting, found, depth):
-            continue
-        witness = find_meeting(write, other, same, loop.var)
+        certain, value = True, _stored(write)
+        if is_combined(loop, write) and write.place.blocks[-1] in other.place.blocks:
+            if is_reduction(write.place.blocks[-1]):
+                continue
+            # A combiner of several values may well be sound, though it is not one that is recognised.
+            certain = len(buffers_written(write.place.blocks[-1].body)) == 1
+        elif value is not None and other.writes and _stored(other) is value:
+            is_repeated = launched and all(each.thread != loop.thread for each in write.place.loops[depth + 1 :])
+            if meeting.agree_on(value) or (is_repeated and write.stmt is other.stmt):
+                continue
+            certain = not (in_step and Meeting(write, other, same, ()).agree_on(value))
+        elif value is not None and not other.writes and covers(other.buffer)[other] > depth:
+            continue  # The reader has written the element itself. Whether all writers agree is for their own pairs.
+        witness = find_meeting(write, other, same, loop.var) if certain else None
         if witness is not None:
             return Race(True, _certain(loop, write, other, witness))
         doubt = doubt or Race(False, _doubtful(loop, write, other))
@@ -114,40 +127,24 @@ def _as_declared(access: Access) -> Access:
 
 def _is_rebound(loop: For, inner: Sequence[For]) -> bool:
     """Tell whether an inner loop counts the same threads again, and so answers for what is inside it."""
-    return loop.thread.startswith(("threadIdx", "blockIdx")) and any(each.thread == loop.thread for each in inner)
+    again = any(is_thread_loop(each) and each.thread == loop.thread for each in inner)
+    return again and not is_virtual(loop.thread)
 
 
 def _in_lock_step(place: Place, depth: int) -> Iterator[Var]:
     for loop, owner in zip(place.loops[depth + 1 :], place.owners[depth + 1 :], strict=True):
-        if isinstance(owner, For | While) and not shares_memory(loop):
+        if isinstance(owner, For | While) and not _shares_memory(loop):
             yield loop.var
 
 
-def _is_combined(loop: For, write: Access, other: Access) -> bool:
-    """Tell whether the loop spreads a reduction over threads or lanes, whose totals lowering combines."""
-    if not (shares_memory(loop) or loop.kind is LoopKind.LANE_REDUCED):
+def is_combined(loop: For, write: Access) -> bool:
+    """Tell whether a loop spreads over threads or lanes the reduction that a write belongs to."""
+    place = write.place
+    if not (_shares_memory(loop) or loop.kind is LoopKind.LANE_REDUCED) or not place.blocks:
         return False
-    for block in write.place.blocks[-1:]:
-        one_cell = loop.var not in variables_of(write.indices)
-        if one_cell and block in other.place.blocks and _reduces_over(block, write.place, loop):
-            return is_reduction(block)
-    return False
-
-
-def _reduces_over(block: Block, place: Place, loop: For) -> bool:
+    block = place.blocks[-1]
     axes = tuple(replace(axis, value=place.resolved(axis.var)) for axis in block.axes)
-    return loop.var in reduction_variables(replace(block, axes=axes))
-
-
-def _is_harmless(write: Access, other: Access, meeting: Meeting, found: Sequence[Access], depth: int) -> bool:
-    """Tell whether every iteration that writes the element gives it one value, and a reader has done so itself."""
-    value = _stored(write)
-    if value is None:
-        return False
-    if other.writes:
-        return _stored(other) is value and meeting.agree_on(value)
-    # That the writes agree is settled by their own pairs.
-    return cover_depths([access for access in found if access.buffer is other.buffer])[other] > depth
+    return loop.var in reduction_variables(replace(block, axes=axes)) - variables_of(write.indices)
 
 
 def _stored(write: Access) -> Expr | None:
@@ -170,7 +167,9 @@ def _certain(loop: For, write: Access, other: Access, witness: str) -> str:
         f"{_title(loop)} has a race on {write.buffer.name}",
         loop.origin or user_line(),
         f"{_roles(write, other)}: {witness}.",
-        "Leave the loop serial. To spread a reduction, rfactor it first.",
+        "Every thread runs all of a kernel, and threads wait for each other only around shared memory."
+        if is_thread_loop(loop)
+        else "Leave the loop serial. To spread a reduction, rfactor it first.",
     )
 
 

@@ -9,7 +9,6 @@ from tenloom.analysis.accesses import Access, Place, anywhere_in, own_accesses, 
 from tenloom.analysis.claims import line_at
 from tenloom.analysis.cover import UNCOVERED, cover_depths
 from tenloom.analysis.dependence import Meeting, variables_outside
-from tenloom.analysis.races import is_shared, shares_memory
 from tenloom.analysis.regions import loop_spans, swept_span
 from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.linear import form_of
@@ -44,7 +43,7 @@ def sink_allocations(root: Stmt, start: Place, sizes: frozenset[Var]) -> Stmt:
         moves = [access for access in temporary.uses if access not in temporary.anchors]
         covers = cover_depths(moves)
         _refuse_unset_reads(moves, covers, len(temporary.place.loops), changing)
-        for depth, uses in _lifetimes(temporary, temporary.uses, len(temporary.place.loops), covers, changing):
+        for depth, uses in _lifetimes(temporary.uses, len(temporary.place.loops), covers, changing):
             owner = uses[0].place.owners[depth - 1] if depth > len(temporary.place.loops) else temporary.allocation
             homes.setdefault(owner, {})[temporary.buffer] = _window(temporary, uses, depth, sizes)
 
@@ -99,26 +98,22 @@ def _find_temporaries(root: Stmt, start: Place) -> tuple[list[_Temporary], set[B
 
 
 def _lifetimes(
-    temporary: _Temporary, uses: Sequence[Access], depth: int, covers: Mapping[Access, int], changing: set[Buffer]
+    uses: Sequence[Access], depth: int, covers: Mapping[Access, int], changing: set[Buffer]
 ) -> Iterator[tuple[int, Sequence[Access]]]:
     """Divide the uses that stand in the same `depth` loops into groups that share no value, each with its depth."""
-    if all(_may_enter(temporary.buffer, access.place, depth) for access in uses):
+    if all(_may_enter(access.place, depth) for access in uses):
         parts = [list(part) for _, part in itertools.groupby(uses, lambda access: access.place.owners[depth])]
         exposed = [access for access in uses if covers.get(access, depth + 1) <= depth]
         if not exposed or (len(parts) == 1 and not _is_carried(exposed, uses, depth, changing)):
             for part in parts:
-                yield from _lifetimes(temporary, part, depth + 1, covers, changing)
+                yield from _lifetimes(part, depth + 1, covers, changing)
             return
     yield depth, uses
 
 
-def _may_enter(buffer: Buffer, place: Place, depth: int) -> bool:
-    if len(place.loops) <= depth or not isinstance(place.owners[depth], For | While | Let):
-        return False
-    loop = place.loops[depth]
-    if isinstance(place.owners[depth], While):
-        return False  # Its condition is outside its body.
-    return not (is_shared(buffer) and loop.thread and not loop.thread.startswith("blockIdx"))
+def _may_enter(place: Place, depth: int) -> bool:
+    # The condition of a `While` is outside its body.
+    return len(place.loops) > depth and isinstance(place.owners[depth], For | Let)
 
 
 def _is_carried(reads: Sequence[Access], uses: Sequence[Access], depth: int, changing: set[Buffer]) -> bool:
@@ -132,8 +127,7 @@ def _is_carried(reads: Sequence[Access], uses: Sequence[Access], depth: int, cha
 def _window(temporary: _Temporary, uses: Sequence[Access], depth: int, sizes: frozenset[Var]) -> tuple[Range, ...]:
     """Return the part of a buffer that one iteration of `depth` loops uses, or nothing if that is all of it."""
     buffer, home = temporary.buffer, uses[0].place.at_depth(depth)
-    among_threads = is_shared(buffer) and any(map(shares_memory, home.loops))
-    if temporary.keeps_layout or among_threads or not variables_of(buffer.shape) <= sizes:
+    if temporary.keeps_layout or not variables_of(buffer.shape) <= sizes:
         return ()
     analyzer, loops = home.analyzer, loop_spans(home.loops)
     window = []

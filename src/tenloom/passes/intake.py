@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from tenloom.analysis.accesses import Place, accesses, places
 from tenloom.analysis.dependence import is_one_to_one
+from tenloom.analysis.kernels import kernel_races
 from tenloom.analysis.labels import is_reduction, reduction_variables
-from tenloom.analysis.races import RaceWarning, race_at
+from tenloom.analysis.races import Race, RaceWarning, race_at
+from tenloom.analysis.threads import is_thread_loop, is_virtual, is_within_block
 from tenloom.analysis.verify import map_unproved, size_variables, verify
 from tenloom.analysis.witnesses import variables_of
 from tenloom.base.errors import ScheduleError
@@ -48,13 +50,21 @@ def _settle_races(stmt: Stmt, place: Place) -> Stmt:
     if isinstance(stmt, For) and stmt.kind is LoopKind.LANE_REDUCED and not _folds_lanes(stmt):
         stmt = replace(stmt, kind=LoopKind.SERIAL)
     if isinstance(stmt, For) and stmt.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
-        race = race_at(stmt, place)
-        if race is not None and race.certain:
-            raise ScheduleError(race.message)
-        if race is not None:
+        for race in _races(stmt, place):
+            if race.certain:
+                raise ScheduleError(race.message)
             warnings.warn(race.message, RaceWarning, stacklevel=1)
             stmt = replace(stmt, kind=LoopKind.SERIAL) if stmt.kind.fills_lanes else stmt
     return place.map_inside(stmt, _settle_races)
+
+
+def _races(loop: For, place: Place) -> list[Race]:
+    found = []
+    if is_thread_loop(loop) and not any(map(is_thread_loop, place.loops)):
+        found += kernel_races(loop, place)
+    if (loop.kind is not LoopKind.THREAD or is_virtual(loop.thread)) and (race := race_at(loop, place)):
+        found.append(race)
+    return found
 
 
 def _distrust_labels(stmt: Stmt, place: Place) -> Stmt:
@@ -71,7 +81,8 @@ def _has_own_cells(block: Block, place: Place) -> bool:
     """Tell whether, inside its reduction loops, each iteration of the others has a cell that only it touches."""
     reducing = reduction_variables(block)
     depth = next((at for at, loop in enumerate(place.loops) if loop.var in reducing), None)
-    if depth is None:
+    # A reduction across threads was judged with the races, and only its labels tell lowering of it.
+    if depth is None or any(is_within_block(loop.thread) and loop.var in reducing for loop in place.loops):
         return True
     others = {loop.var for loop in place.loops} - reducing
     if any(part.reads or (part.free & reducing and part.free & others) for part in ops.conjuncts(block.predicate)):

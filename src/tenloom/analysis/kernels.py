@@ -1,0 +1,92 @@
+"""Finds races in a kernel as it is launched, where every thread runs even what no loop of its own is around."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tenloom.analysis.accesses import Access, Place, accesses
+from tenloom.analysis.cover import cover_depths
+from tenloom.analysis.dependence import Meeting, variables_outside
+from tenloom.analysis.races import Race, is_combined, race_at
+from tenloom.analysis.threads import has_shared_scope, is_shared, is_thread_loop, is_within_block, launch_extents
+from tenloom.analysis.witnesses import variables_of
+from tenloom.base.errors import explain, user_line
+from tenloom.ir.expr import ONE, ZERO, Expr, Var
+from tenloom.ir.stmt import Allocate, Buffer, For, LoopKind, Stmt, guarded
+from tenloom.ir.visit import expressions, map_children, replace_buffers, statements, substitute_in
+
+
+def kernel_races(kernel: For, place: Place) -> Iterator[Race]:
+    """Yield a race for each of a kernel's tags that has one."""
+    extents = launch_extents(kernel)
+    yield from _diagonals(kernel, extents)
+    stmt = _as_launched(kernel, extents)
+    for tag in extents:
+        assert isinstance(stmt, For)
+        race = race_at(stmt, place, launched=True)
+        if race is None and is_within_block(tag):
+            race = _private_exchange(stmt, place)
+        if race is not None:
+            yield race
+        ((stmt, place),) = place.inside(stmt)
+
+
+def _diagonals(kernel: For, extents: Mapping[str, Expr]) -> Iterator[Race]:
+    """Find two nested loops that read as a grid, though one tag gives both their values."""
+    for outer in filter(is_thread_loop, statements(kernel)):
+        for inner in filter(is_thread_loop, statements(outer.body)):
+            again = inner.thread == outer.thread and inner.thread in extents and outer.extent is not ONE
+            if again and {outer.var, inner.var} <= variables_of(expressions(inner.body)):
+                what = f"the loops {outer.var} and {inner.var} are both bound to {inner.thread}"
+                why = "The statements that use both run only where the two are equal."
+                yield Race(False, explain(what, inner.origin or user_line(), why, "Bind one to another tag."))
+
+
+def _as_launched(kernel: For, extents: Mapping[str, Expr]) -> Stmt:
+    """Put one loop for each tag at the top. A loop that was bound stays as one serial step that names its tag."""
+    first = {loop.thread: loop for loop in reversed(list(filter(is_thread_loop, statements(kernel))))}
+    indices = {tag: Var(first[tag].var.name) for tag in extents}
+
+    def visit(stmt: Stmt, around: list[For]) -> Stmt:
+        if isinstance(stmt, Allocate):
+            shared = [buffer for buffer in stmt.buffers if is_shared(buffer, extents, around)]
+            stmt = replace_buffers(stmt, {buffer: replace(buffer, scope="shared") for buffer in shared})
+        if not is_thread_loop(stmt):
+            return map_children(stmt, lambda child: visit(child, around))
+        body = visit(stmt.body, [*around, stmt])
+        if stmt.thread not in extents:
+            return replace(stmt, body=body)
+        index = indices[stmt.thread]
+        body = substitute_in(body, {stmt.var: stmt.min + index})
+        body = For(Var("bound"), ZERO, ONE, body, thread=stmt.thread)
+        return body if stmt.extent is extents[stmt.thread] else guarded(index < stmt.extent, body)
+
+    body = visit(kernel, [])
+    for tag in reversed(list(extents)):
+        body = For(indices[tag], ZERO, extents[tag], body, LoopKind.THREAD, origin=first[tag].origin, thread=tag)
+    return body
+
+
+def _private_exchange(loop: For, place: Place) -> Race | None:
+    """Find a thread that may read from its own copy of a buffer what only another thread wrote to theirs."""
+    depth = len(place.loops)
+    groups: dict[Buffer, list[Access]] = {}
+    for access in accesses(loop, place):
+        if access.place.homes.get(access.buffer, 0) > depth and not has_shared_scope(access.buffer):
+            groups.setdefault(access.buffer, []).append(access)
+    same = variables_outside(place, depth)
+    for buffer, group in groups.items():
+        # What is written outside the threads' loops, or combined across them, is in every copy.
+        writes = [
+            access
+            for access in group
+            if access.writes
+            and any(each.thread == loop.thread for each in access.place.loops[depth + 1 :])
+            and not is_combined(loop, access)
+        ]
+        for read, cover in cover_depths(group).items():
+            if cover <= depth and not all(Meeting(write, read, same, groups).fixes(loop.var) for write in writes):
+                what = f"each {loop.thread} has its own {buffer.name}, but {read!r} may be another's to write"
+                return Race(
+                    False, explain(what, loop.origin or user_line(), 'To pass values on, use the scope "shared".')
+                )
+    return None
