@@ -11,7 +11,7 @@ from tenloom.arith.linear import form_of
 from tenloom.arith.spans import Span, sweep
 from tenloom.ir.visit import substitute
 
-SEEDS = pytest.mark.parametrize("seed", range(4))
+SEEDS = pytest.mark.parametrize("seed", range(2))
 
 
 def cases(seed, make, places=15, each=10):

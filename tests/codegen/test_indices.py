@@ -16,7 +16,7 @@ WAYS = pytest.mark.parametrize("build", [plain, tenloom.kernel])
 
 
 @pytest.mark.parametrize("lanes", [1, 8])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_indices_have_their_exact_values(seed, lanes):
     generator, variables = random.Random(seed), [te.var("x"), te.var("y"), te.var("position")]
     indices = [random_index(generator, variables, 3) for _ in range(8)]

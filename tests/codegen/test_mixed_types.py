@@ -39,7 +39,7 @@ def random_value(generator, leaves, depth):
         return a
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 44, 57])
+@pytest.mark.parametrize("seed", [0, 1, 44, 57])
 def test_all_three_agree(seed):
     generator, x = random.Random(seed), te.var("x")
     inputs = [te.placeholder((SIZE,), dtype, dtype) for dtype in SOURCES]

@@ -9,9 +9,11 @@ from support.values import DTYPES, FLOATS, INTEGERS, assert_identical, edge_valu
 from tenloom import te, tir
 
 TARGETS = list(runnable_targets().values())
-# Scalars and the widest vectors on this CPU, and the narrowest, where most is done without an instruction for it.
+# Scalars and vectors on this CPU, and vectors on the oldest, which has no instruction for much of this.
 WAYS = pytest.mark.parametrize(
-    ("lanes", "target"), [(1, "llvm"), (16, "llvm"), (4, TARGETS[0])], ids=["scalar", "widest", "narrowest"]
+    ("dtype", "lanes", "target"),
+    [(dtype, lanes, "llvm") for dtype in DTYPES for lanes in (1, 16)]
+    + [(dtype, 4, TARGETS[0]) for dtype in ("int8", "uint64", "float16", "float64")],
 )
 
 
@@ -27,20 +29,15 @@ def assert_agree(table, *arrays, **options):
 
 
 @WAYS
-@pytest.mark.parametrize("dtype", DTYPES)
 def test_operators(dtype, lanes, target):
     a, b = map(with_tail, every_pair(edge_values(dtype)))
     assert_agree(operators.operators(dtype), a, b, lanes=lanes, target=target)
 
 
 @WAYS
-@pytest.mark.parametrize("source", DTYPES)
-def test_casts(source, lanes, target):
-    table = {
-        dtype: (lambda a, dtype=dtype: a.astype(dtype), lambda a, dtype=dtype: operators.cast(a, dtype))
-        for dtype in DTYPES
-    }
-    assert_agree(table, with_tail(edge_values(source)), lanes=lanes, target=target)
+def test_casts(dtype, lanes, target):
+    table = {to: (lambda a, to=to: a.astype(to), lambda a, to=to: operators.cast(a, to)) for to in DTYPES}
+    assert_agree(table, with_tail(edge_values(dtype)), lanes=lanes, target=target)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint64"])

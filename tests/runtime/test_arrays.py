@@ -63,6 +63,8 @@ def used_capsule():
         (lambda: nd.empty((2,), None), ProgramError, "unknown dtype 'None'"),
         (lambda: nd.array([1j]), ProgramError, "unknown dtype 'complex128'"),
         (lambda: nd.array([1], tenloom.device("vulkan")), TargetError, r"vulkan\(0\) is not available"),
+        (lambda: nd.array([1], "cpu"), TargetError, "a str is not a device"),
+        (lambda: nd.array([1, 2]).copyto(np.ones(2)), TargetError, "ndarray is not a device"),
         (lambda: nd.from_dlpack([1]), ArgumentError, "a list is not a DLPack array"),
         (lambda: nd.from_dlpack(used_capsule()), ArgumentError, "used already"),
         (lambda: tenloom.device("abacus"), TargetError, "unknown device 'abacus'"),

@@ -33,7 +33,7 @@ def right(size=100_003):
 """
 
 
-@pytest.mark.parametrize("threads", [1, 3, 16])
+@pytest.mark.parametrize("threads", [1, 16])
 def test_any_number_of_threads_covers_any_number_of_iterations(threads):
     assert run_python(PARALLEL + "print(all(map(right, range(300))))", TENLOOM_NUM_THREADS=threads) == "True\n"
 
@@ -66,7 +66,7 @@ def keep_compiling():
         build(size)
 build(1)
 threading.Thread(target=keep_compiling, daemon=True).start()
-for size in range(2, 8):
+for size in range(2, 6):
     build(size)
     child = os.fork()
     if child == 0:

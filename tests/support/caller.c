@@ -21,6 +21,7 @@ typedef struct {
     void *(*acquire)(int64_t bytes);
     void (*release)(void *memory);
     int64_t fault, values[2];
+    void *python;
 } Context;
 
 int32_t tenloom_kernel_kernel(Argument *arguments, int64_t count, Context *context);
@@ -38,7 +39,7 @@ int main(int argc, char **argv) {
         arguments[count] = (Argument){malloc(4 * sizes[count]), shapes[count], rank, 2, 32, 1};
         if (fread(arguments[count].data, 4, sizes[count], stdin) != (size_t)sizes[count]) return 100;
     }
-    Context context = {serially, acquire, free, 0, {0, 0}};
+    Context context = {serially, acquire, free, 0, {0, 0}, NULL};
     if (tenloom_kernel_kernel(arguments, count, &context)) return 1;
     for (int64_t each = 0; each < count; each++) fwrite(arguments[each].data, 4, sizes[each], stdout);
     return 0;

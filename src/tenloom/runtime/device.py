@@ -58,7 +58,9 @@ def _unknown(name: object) -> TargetError:
 
 def require(dev: Device) -> Device:
     """Return a device, which must be usable."""
-    if not isinstance(dev, Device) or not dev.exist:
+    if not isinstance(dev, Device):
+        raise TargetError(explain(f"a {type(dev).__name__} is not a device", user_line(), "Use cpu() or device(name)."))
+    if not dev.exist:
         raise TargetError(explain(f"the device {dev!r} is not available", user_line(), "Use cpu()."))
     return dev
 
