@@ -8,7 +8,7 @@ from tenloom.base.errors import ArgumentError
 from tenloom.ir.expr import Expr, Load
 from tenloom.ir.stmt import IRModule
 from tenloom.runtime import Module, NDArray
-from tenloom.te import IterVar, Schedule
+from tenloom.te import IterVar
 
 # Classic TVM's numbers for the kinds of axis.
 _DATA_PARALLEL, _THREAD_INDEX, _REDUCTION = 0, 1, 2
@@ -64,7 +64,6 @@ _ADDED: dict[type, dict[str, Any]] = {
         "ThreadIndex": _THREAD_INDEX,
         "CommReduce": _REDUCTION,
     },
-    Schedule: {"normalize": lambda schedule: schedule._normalized()},
 }
 
 

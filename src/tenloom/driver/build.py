@@ -27,17 +27,21 @@ def _refuse(what: str, *details: str) -> ProgramError:
     return ProgramError(explain(what, user_line(), *details))
 
 
-def _functions(source: Any, args: Sequence[Any] | None, name: str, *, add_inputs: bool) -> dict[str, PrimFunc]:
+def _functions(
+    source: Any, args: Sequence[Any] | None, name: str, binds: Any, *, add_inputs: bool
+) -> dict[str, PrimFunc]:
     if isinstance(source, Schedule):
         if not isinstance(args, Sequence):
             raise _refuse(
                 "a schedule needs its list of arguments", "Pass the input and output tensors, as in [A, B, C]."
             )
-        return {name: to_function(source, args, add_inputs=add_inputs)}
+        return {name: to_function(source, args, binds=binds, add_inputs=add_inputs)}
     if args is not None:
         raise _refuse(
             "only a schedule takes a list of arguments", "A function has its own. Give the target as target=."
         )
+    if binds:
+        raise _refuse("only a schedule takes binds", "A function has its own buffers.")
     if isinstance(source, PrimFunc):
         return {source.attrs.get("global_symbol", name): source}
     if isinstance(source, IRModule) and source:
@@ -46,7 +50,7 @@ def _functions(source: Any, args: Sequence[Any] | None, name: str, *, add_inputs
         raise _refuse(f"cannot compile {source!r}", "Pass a schedule, a function, a module or a list of modules.")
     functions: dict[str, PrimFunc] = {}
     for part in source:
-        for key, function in _functions(part, None, name, add_inputs=add_inputs).items():
+        for key, function in _functions(part, None, name, None, add_inputs=add_inputs).items():
             if functions.setdefault(key, function) is not function:
                 raise _refuse(f"two functions are named {key}", "Give each its own name= when lowering.")
     return functions
@@ -61,11 +65,14 @@ def _unlowered(function: PrimFunc) -> PrimFunc:
 def lower(inp: Any, args: Sequence[Any] | None = None, name: str = "main", *, binds: Any = None) -> IRModule:
     """Return the loops that a schedule or function becomes. Print the result to read them.
 
+    `binds` maps tensors to buffers from `tir.decl_buffer`, which `args` may then hold in their place.
     They are lowered for the enclosing `with Target`, or else for this machine.
     """
     target = Target.current()
     machine = target.machine if target is not None and target.kind.name == "llvm" else host()
-    functions = {key: _unlowered(function) for key, function in _functions(inp, args, name, add_inputs=True).items()}
+    functions = {
+        key: _unlowered(function) for key, function in _functions(inp, args, name, binds, add_inputs=True).items()
+    }
     return IRModule(
         {key: lower_function(function, machine).with_attr(_UNLOWERED, function) for key, function in functions.items()}
     )
@@ -82,7 +89,7 @@ def build(
     """Compile a schedule with its arguments, or functions, to native code."""
     machine = resolve(target).machine
     unit, signatures, symbols = Unit(machine), [], set()
-    for key, given in _functions(inputs, args, name, add_inputs=False).items():
+    for key, given in _functions(inputs, args, name, binds, add_inputs=False).items():
         symbol = f"tenloom_kernel_{identifier(key)}"
         while symbol in symbols:
             symbol += "_"
@@ -93,5 +100,6 @@ def build(
                 define_kernel(unit, lower_function(function, machine), key, symbol, in_place_pairs(function))
             )
     artifact = cache.compiled(unit.text(), machine, auto_vectorize=not unit.has_vectors)
-    definition = tuple(args) if args is not None else None
+    tensors = {buffer: tensor for tensor, buffer in (binds or {}).items()}
+    definition = tuple(tensors.get(arg, arg) for arg in args) if args is not None else None
     return Module([replace(artifact, signatures=tuple(signatures), faults=tuple(unit.faults))], definition)

@@ -6,13 +6,19 @@ from tenloom.ir import functions as _functions
 from tenloom.ir import ops as _ops
 from tenloom.ir.expr import Expr as _Expr
 from tenloom.ir.functions import *  # noqa: F403
-from tenloom.te.axis import IterVar, reduce_axis, size_var, var
-from tenloom.te.define import compute, placeholder
+from tenloom.te.axis import IterVar, reduce_axis, size_var, thread_axis, var
+from tenloom.te.define import compute, placeholder, tag_scope
+from tenloom.te.extern import ExternOp, extern
+from tenloom.te.inlining import inline_elementwise, inline_injective
+from tenloom.te.intrinsic import TensorIntrin, decl_tensor_intrin
+from tenloom.te.layouts import AXIS_SEPARATOR
 from tenloom.te.prim_func import create_prim_func
 from tenloom.te.reduction import comm_reducer, max, min, sum
+from tenloom.te.scan import ScanOp, scan
 from tenloom.te.schedule import Schedule, create_schedule
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
+from tenloom.te.trace import Trace
 
 
 def const(value: Any, dtype: Any = None) -> _Expr:
@@ -21,24 +27,36 @@ def const(value: Any, dtype: Any = None) -> _Expr:
 
 
 __all__ = [
+    "AXIS_SEPARATOR",
     "ComputeOp",
+    "ExternOp",
     "IterVar",
     "Operation",
     "PlaceholderOp",
+    "ScanOp",
     "Schedule",
     "Stage",
     "Tensor",
+    "TensorIntrin",
+    "Trace",
     "comm_reducer",
     "compute",
     "const",
     "create_prim_func",
     "create_schedule",
+    "decl_tensor_intrin",
+    "extern",
+    "inline_elementwise",
+    "inline_injective",
     "max",
     "min",
     "placeholder",
     "reduce_axis",
+    "scan",
     "size_var",
     "sum",
+    "tag_scope",
+    "thread_axis",
     "var",
 ]
 __all__ += _functions.__all__

@@ -1,7 +1,9 @@
 """The functions that define tensors."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from tenloom.arith.analyzer import Analyzer
@@ -18,9 +20,29 @@ from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
 
 _OPERATOR_NAMES = {"sub": "subtract", "mul": "multiply", "truediv": "divide"}
 
+_scope_tag: ContextVar[str | None] = ContextVar("tag_scope", default=None)
+
 
 def _refuse(what: str, *details: str) -> ProgramError:
     return ProgramError(explain(what, user_line(), *details))
+
+
+@contextlib.contextmanager
+def tag_scope(tag: str) -> Iterator[None]:
+    """Give a tag to every operation that is defined in a `with` block, or in a decorated function."""
+    token = _scope_tag.set(tag_for(tag))
+    try:
+        yield
+    finally:
+        _scope_tag.reset(token)
+
+
+def tag_for(own: str) -> str:
+    """Return the tag of an operation that asks for `own`."""
+    enclosing = _scope_tag.get()
+    if enclosing is not None and own:
+        raise _refuse(f"the tag {own!r} is given inside the scope of the tag {enclosing!r}", "Tags do not nest.")
+    return enclosing or own
 
 
 def _shape(shape: Any, name: str) -> tuple[Expr, ...]:
@@ -33,7 +55,8 @@ def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Ten
     return PlaceholderOp(name, _shape(shape, name), [dtype]).output(0)
 
 
-def _axis_names(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]:
+def axis_names(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]:
+    """Return a name for each index, from the parameters of a function of them."""
     parameters = list(inspect.signature(fcompute).parameters.values())
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     names = [parameter.name for parameter in positional[:rank]]
@@ -72,15 +95,15 @@ def compute(
     A function that returns several values defines a tuple of tensors.
     """
     extents = _shape(shape, name)
-    names = _axis_names(fcompute, len(extents), name)
+    names = axis_names(fcompute, len(extents), name)
     axes = [IterVar(axis_name, Range(ZERO, extent)) for axis_name, extent in zip(names, extents, strict=True)]
     result = fcompute(*(axis.var for axis in axes))
     body = tuple(map(ops.convert, result if isinstance(result, tuple | list) else [result]))
     if not body:
         raise _refuse(f"the function of {name} returns no value")
     _check_reductions(body, name)
-    op = ComputeOp(name, axes, Formula.of_body(body), [value.dtype for value in body], tag, attrs)
-    return op.output(0) if op.num_outputs == 1 else tuple(map(op.output, range(op.num_outputs)))
+    op = ComputeOp(name, axes, Formula.of_body(body), [value.dtype for value in body], tag_for(tag), attrs)
+    return op._results()
 
 
 def broadcast(op: str, function: Callable[..., Expr], *operands: Any) -> Any:
@@ -102,4 +125,5 @@ def broadcast(op: str, function: Callable[..., Expr], *operands: Any) -> Any:
         return operand(*(ZERO if extent is ONE else index for index, extent in own))
 
     name = f"T_{_OPERATOR_NAMES.get(op, op)}"
-    return compute(shape, lambda *at: function(*(element(each, at) for each in operands)), name, "broadcast")
+    tag = "" if _scope_tag.get() else "broadcast"
+    return compute(shape, lambda *at: function(*(element(each, at) for each in operands)), name, tag)

@@ -1,11 +1,19 @@
 """Substitutes inlined stages into the expressions that read them."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from tenloom.ir.expr import Expr, Load, node
 from tenloom.ir.ops import as_index, fold
 from tenloom.ir.visit import rewrite_loads, substitute
 from tenloom.te.formula import Formula
-from tenloom.te.schedule import Schedule
 from tenloom.te.stage import Stage
+from tenloom.te.tensor import ComputeOp
+
+if TYPE_CHECKING:
+    from tenloom.te.schedule import Schedule
 
 
 class Inliner:
@@ -39,3 +47,29 @@ class Inliner:
             return expanded[load]
 
         return rewrite_loads(root, expand_load)
+
+
+def _inline_where(schedule: Schedule, wanted: Callable[[ComputeOp], bool]) -> None:
+    hosts = {stage.attach_stage for stage in (*schedule.stages, *schedule.groups)}
+    for stage in schedule.stages:
+        op, plan = stage.op, stage._plan
+        chosen = plan.relations or plan.marks or plan.attachment or plan.inlined or plan.layout or plan.buffering
+        if chosen or stage in hosts or stage.is_output or stage._needs_storage() is not None:
+            continue
+        if isinstance(op, ComputeOp) and op._formula.combiner is None and wanted(op):
+            stage.compute_inline()
+
+
+def _is_elementwise(op: ComputeOp) -> bool:
+    own = [id(axis.var) for axis in op.axis]
+    return all(list(map(id, load.indices)) == own for load in op._formula.loads())
+
+
+def inline_injective(sch: Schedule) -> None:
+    """Inline every stage that is not a reduction or an output, and that has not been scheduled."""
+    _inline_where(sch, lambda op: True)
+
+
+def inline_elementwise(sch: Schedule) -> None:
+    """Like `inline_injective`, but only for stages that read each input at their own position."""
+    _inline_where(sch, _is_elementwise)

@@ -20,8 +20,11 @@ from tenloom.ir.stmt import Range
 from tenloom.ir.visit import substitute
 from tenloom.te.axis import IterVar
 from tenloom.te.formula import Formula
-from tenloom.te.plan import Tiling
+from tenloom.te.plan import Marks, Tiling
+from tenloom.te.scan import ScanOp
 from tenloom.te.stage import Stage
+from tenloom.te.tensor import ComputeOp
+from tenloom.te.threads import launched
 
 # For each dimension, the span that is needed, or None for all of it.
 Box = list[Span | None]
@@ -40,12 +43,19 @@ class Level:
         """What is known here."""
         return self._outermost_analyzer
 
+    @property
+    def threads(self) -> list[Loop]:
+        """The loops around this place that are bound to threads, outermost first."""
+        return [loop for loop in self.chain if isinstance(loop, Loop) and loop.tag]
+
 
 class Loop(Level):
     """One loop of one stage."""
 
     def __init__(self, outer: Level, nest: Nest, leaf: IterVar, var: Var, extent: Expr) -> None:
         self.outer, self.nest, self.leaf, self.var, self.extent = outer, nest, leaf, var, extent
+        self.marks = nest.stage._plan.marks.get(leaf, Marks())
+        self.tag = self.marks.thread.thread_tag if self.marks.thread is not None else ""
         self.chain = (*outer.chain, self)
         self.variables = outer.variables | {var}
 
@@ -64,14 +74,19 @@ class _Footprint:
 
 
 class Nest:
-    """One stage, placed at a level."""
+    """One stage, placed at a level. The threads of the loops in `shared_by` all use one copy of its result."""
 
-    def __init__(self, stage: Stage, formula: Formula, level: Level, boxes: Mapping[Level, Box]) -> None:
-        self.stage, self.formula, self.level, self._boxes = stage, formula, level, boxes
+    def __init__(
+        self, stage: Stage, formula: Formula, level: Level, boxes: Mapping[Level, Box], shared_by: Sequence[Loop]
+    ) -> None:
+        self.stage, self.formula, self.level, self._boxes, self.shared_by = stage, formula, level, boxes, shared_by
         self._footprints: dict[Level, _Footprint] = {}
         op, plan = stage.op, stage._plan
-        self.window = tuple(_cover(span, extent, level) for span, extent in zip(boxes[level], op.shape, strict=True))
-        self._ranges: dict[IterVar, Range] = {**dict(zip(op.axis, self.window, strict=True)), **formula.spans}
+        self._spatial = list(zip(op.axis, op.shape, strict=True)) if isinstance(op, ComputeOp) else []
+        sizes = zip(boxes[level], self._spatial, strict=True)
+        self.window = tuple(cover(span, extent, level) for span, (_, extent) in sizes)
+        self._ranges = {axis: span for (axis, _), span in zip(self._spatial, self.window, strict=True)}
+        self._ranges.update(formula.spans)
         extents = {axis: span.extent for axis, span in self._ranges.items()}
         self._tiling = Tiling(plan.relations, extents, level.analyzer.simplify)
 
@@ -81,9 +96,32 @@ class Nest:
         self._positions = self._tiling.from_leaves(self._leaf_positions)
         self.axes = self._axis_values(self._positions)
         self.loops: list[Loop] = []
+        self._busy: dict[IterVar, Expr] = {}  # For a loop with more threads than work, those that have some.
         for leaf, var in variables.items():
-            extent = substitute(self._tiling.extents[leaf], self.axes)
-            self.loops.append(Loop(self.loops[-1] if self.loops else level, self, leaf, var, extent))
+            needed = substitute(self._tiling.extents[leaf], self.axes)
+            extent = launched(stage, leaf, needed, self.innermost)
+            if extent is not needed:
+                self._busy[leaf] = var < needed
+            self.loops.append(Loop(self.innermost, self, leaf, var, extent))
+
+    @property
+    def innermost(self) -> Level:
+        """Where the stage's own statements are."""
+        return self.loops[-1] if self.loops else self.level
+
+    @property
+    def opening(self) -> int:
+        """How many loops lie outside the initialisation of a reduction or a scan."""
+        scans = isinstance(self.stage.op, ScanOp)
+        starts = [loop.leaf.reduces or (scans and not loop.tag) for loop in self.loops]
+        return starts.index(True) if True in starts else len(starts)
+
+    def spatial_analyzer(self, depth: int) -> Analyzer:
+        """Return what is known inside the first few loops, without assuming that the reduction has any terms."""
+        analyzer = self.level.analyzer
+        for loop in self.loops[:depth]:
+            analyzer = analyzer if loop.leaf.reduces else analyzer.within(loop.var, ZERO, loop.extent)
+        return analyzer
 
     def _axis_values(self, positions: Mapping[IterVar, Expr]) -> dict[Var, Expr]:
         # A reduction's range may depend on the axes before it.
@@ -92,22 +130,37 @@ class Nest:
             values[axis.var] = substitute(span.min + positions[axis], values)
         return values
 
-    def guards(self) -> tuple[list[Expr], list[Expr]]:
+    def guards(self, positions: Mapping[IterVar, Expr] | None = None) -> tuple[list[Expr], list[Expr]]:
         """Return the conditions on the spatial loops, and those on the reduction loops."""
-        spatial = self._tiling.tail_guards(self._positions, reduces=False)
-        op = self.stage.op
-        inside, clips = [], []
-        for dimension, (axis, extent) in enumerate(zip(op.axis, op.shape, strict=True)):
-            value, window = self.axes[axis.var], self.window[dimension]
+        axes = self.axes if positions is None else self._axis_values(positions)
+        positions = self._positions if positions is None else positions
+        spatial = [busy for leaf, busy in self._busy.items() if not leaf.reduces]
+        spatial += self._tiling.tail_guards(positions, reduces=False)
+        inside = []
+        for (axis, extent), window in zip(self._spatial, self.window, strict=True):
             if window.min is not ZERO or window.extent is not extent:
-                inside += [value >= 0, value < extent]
+                inside += [axes[axis.var] >= 0, axes[axis.var] < extent]
+        clips = [substitute(clip, axes) for clip in self.needed(beyond_window=False)]
+        spatial += [substitute(self.formula.domain, axes), *inside, *clips]
+        reducing = [busy for leaf, busy in self._busy.items() if leaf.reduces]
+        reducing += [substitute(guard, axes) for guard in self._tiling.tail_guards(positions, reduces=True)]
+        return spatial, reducing
+
+    def needed(self, *, beyond_window: bool) -> list[Expr]:
+        """Return the conditions on the op's axes that keep them inside every box."""
+        clips = []
+        for dimension, ((axis, _), window) in enumerate(zip(self._spatial, self.window, strict=True)):
             for level, box in self._boxes.items():
                 span = box[dimension]
-                if span is not None and not (level is self.level and _is_exactly(window, span)):
-                    clips += [value >= span.low.to_expr(), value <= span.high.to_expr()]
-        spatial += [substitute(self.formula.domain, self.axes), *inside, *clips]
-        reducing = [substitute(guard, self.axes) for guard in self._tiling.tail_guards(self._positions, reduces=True)]
-        return spatial, reducing
+                if span is not None and (beyond_window or not (level is self.level and _is_exactly(window, span))):
+                    clips += [axis.var >= span.low.to_expr(), axis.var <= span.high.to_expr()]
+        return clips
+
+    def sweeping(self, inside: Sequence[Loop]) -> tuple[dict[IterVar, Expr], dict[Var, Expr]]:
+        """Return the axes' positions as the innermost loops run, and the extent of each variable that stands in."""
+        stand_ins = {axis: Var(axis.name) for axis in self._tiling.covered_by([loop.leaf for loop in inside])}
+        positions = self._tiling.from_leaves({**self._leaf_positions, **stand_ins})
+        return positions, {var: self._tiling.extents[axis] for axis, var in stand_ins.items()}
 
     def reads(self, loads: Sequence[Load], level: Level) -> Box:
         """Return the box that some of this stage's reads of one tensor touch at a level."""
@@ -129,13 +182,11 @@ class Nest:
             return var
 
         if isinstance(level, Loop) and level.nest is self:
-            inside = [loop.leaf for loop in self.loops if loop not in level.chain]
-            sweeping = {axis: stand_in(axis, self._tiling.extents[axis]) for axis in self._tiling.covered_by(inside)}
-            axes = self._axis_values(self._tiling.from_leaves({**self._leaf_positions, **sweeping}))
+            positions, stand_ins = self.sweeping([loop for loop in self.loops if loop not in level.chain])
+            axes = self._axis_values(positions)
         else:
             axes = {}
-            op = self.stage.op
-            for axis, extent, span in zip(op.axis, op.shape, self._boxes[level], strict=True):
+            for (axis, extent), span in zip(self._spatial, self._boxes[level], strict=True):
                 low, high = span or (Linear(), form_of(extent) - 1)
                 axes[axis.var] = low.to_expr() + stand_in(axis, (high - low + 1).to_expr())
             for axis, reduced in self.formula.spans.items():
@@ -148,6 +199,34 @@ class Nest:
             swept[var] = Span(Linear(), analyzer.form(extent) - 1)
             analyzer = analyzer.within(var, ZERO, extent)
         return _Footprint(axes, swept, analyzer)
+
+
+class WholeNest(Nest):
+    """An extern or a scan. It is computed whole, and needs all of each input but a scan's update."""
+
+    def __init__(self, stage: Stage, level: Level, shared_by: Sequence[Loop]) -> None:
+        op = stage.op
+        if isinstance(op, ScanOp):
+            threads = {leaf: leaf.dom for leaf in stage._plan.leaves if leaf.thread_tag and leaf.dom is not None}
+            rows = tuple(Load(each, [op.scan_axis.var, *[ZERO] * (each.ndim - 1)]) for each in op.update)
+            first = tuple(Load(each, [ZERO] * each.ndim) for each in op.init)
+            formula = Formula(rows, spans={**threads, op.scan_axis: op._span}, init=first)
+        else:
+            formula = Formula(tuple(Load(each, [ZERO] * each.ndim) for each in op.inputs))
+        super().__init__(stage, formula, level, {outer: [] for outer in level.chain}, shared_by)
+
+    def reads(self, loads: Sequence[Load], level: Level) -> Box:
+        box: Box = [None] * len(loads[0].indices)
+        if all(load.free for load in loads):
+            box[0] = super().reads(loads, level)[0]
+        return box
+
+
+def across(box: Box, loops: Sequence[Loop], analyzer: Analyzer) -> Box:
+    """Return the box that covers another in every iteration of some loops."""
+    swept = {loop.var: Span(Linear(), form_of(loop.extent) - 1) for loop in loops}
+    ends = [span and (sweep(analyzer, span.low, swept), sweep(analyzer, span.high, swept)) for span in box]
+    return [Span(pair[0].low, pair[1].high) if pair and pair[0] and pair[1] else None for pair in ends]
 
 
 def merged(boxes: Sequence[Box], analyzer: Analyzer) -> Box:
@@ -173,7 +252,7 @@ def clipped(box: Box, shape: Sequence[Expr], level: Level) -> Box:
     return result
 
 
-def _cover(span: Span | None, extent: Expr, level: Level) -> Range:
+def cover(span: Span | None, extent: Expr, level: Level) -> Range:
     """Return a range that covers a span, with an extent that is the same in every iteration."""
     if span is not None:
         size = level.analyzer.simplify((span.high - span.low + 1).to_expr())

@@ -1,24 +1,28 @@
 """Places every stage of a schedule, and refuses placements that cannot work."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import ScheduleError, explain
 from tenloom.ir.expr import Load, Var
 from tenloom.ir.stmt import LoopKind
 from tenloom.ir.visit import loads
+from tenloom.te import threads
 from tenloom.te.inlining import Inliner
-from tenloom.te.nests import Box, Level, Loop, Nest, clipped, merged
-from tenloom.te.plan import Attachment, Marks
+from tenloom.te.nests import Box, Level, Loop, Nest, WholeNest, across, clipped, merged
+from tenloom.te.plan import Attachment
+from tenloom.te.primitive import refusal
 from tenloom.te.rewrites import unconditional_parts
+from tenloom.te.scan import ScanOp
 from tenloom.te.schedule import Schedule
 from tenloom.te.stage import Stage
-from tenloom.te.tensor import ComputeOp
+from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
+
+_CONCURRENT = (LoopKind.PARALLEL, LoopKind.VECTORIZED, LoopKind.THREAD)
 
 
 def _refuse(stage: Stage, attachment: Attachment, *details: str) -> ScheduleError:
-    call = f'compute_at({attachment.stage.name}, {attachment.axis.name}) in stage "{stage.name}"'
-    return ScheduleError(explain(call, attachment.origin, *details))
+    return refusal(f"compute_at({attachment.stage.name}, {attachment.axis.name})", stage, attachment.origin, *details)
 
 
 class Placement:
@@ -28,23 +32,92 @@ class Placement:
         self.root = Level(analyzer)
         self.nests: dict[Stage, Nest] = {}
         self.readers: dict[Stage, dict[Nest, list[Load]]] = {}
+        # A scan's states, and those of its inits and updates that can write straight into its result.
+        self.stored_in: dict[Tensor, Tensor] = {}
+        self._schedule, self._visible = schedule, visible
         self._whole: set[Stage] = set()
-        attachments = [stage._plan.attachment for stage in schedule.stages]
+        self._in_scan: dict[Stage, tuple[Nest, Level]] = {}
+        attachments = [stage._plan.attachment for stage in (*schedule.stages, *schedule.groups)]
         self._attach_points = {(each.stage, id(each.axis)) for each in attachments if each is not None}
 
         inliner = Inliner(schedule)
         for stage in reversed(schedule.stages):
-            needed = stage in visible or (stage in self.readers and not stage._plan.inlined)
-            if needed and isinstance(stage.op, ComputeOp):
-                level = self._level(stage)
-                boxes = self._boxes(stage, level, stage in visible)
-                nest = self.nests[stage] = Nest(stage, inliner.formula(stage), level, boxes)
+            if stage not in visible and stage._plan.inlined:
+                _check_nothing_is_lost(stage)
+            elif not isinstance(stage.op, PlaceholderOp) and (stage in visible or stage in self.readers):
+                nest = self.nests[stage] = self._place(stage, inliner)
                 _check_loop_order(nest)
+                threads.check_bindings(nest)
                 for load in nest.formula.loads():
                     self.readers.setdefault(schedule[load.source], {}).setdefault(nest, []).append(load)
+        for stage in schedule._opaque:
+            if isinstance(stage.op, ScanOp) and stage in self.nests:
+                self._check_steps_hold_the_state(self.nests[stage])
+
+    def _place(self, stage: Stage, inliner: Inliner) -> Nest:
+        if stage in self._in_scan:
+            scan, level = self._in_scan[stage]
+            shared_by = [*scan.shared_by, *(loop for loop in scan.loops if loop.tag)]
+        else:
+            level = self._level(stage)
+            shared_by = [loop for loop in level.threads if threads.shares(stage.scope, loop.tag)]
+        if isinstance(stage.op, ComputeOp):
+            return Nest(stage, inliner.formula(stage), level, self._boxes(stage, level, shared_by), shared_by)
+        if stage in self._visible and level is not self.root:
+            raise self._output_is_attached(stage)
+        nest = WholeNest(stage, level, shared_by)
+        if isinstance(stage.op, ScanOp):
+            self._place_parts(stage.op, nest)
+        return nest
+
+    def _place_parts(self, op: ScanOp, nest: Nest) -> None:
+        self._attach_points.update((nest.stage, id(loop.leaf)) for loop in nest.loops)
+        self.stored_in.update(zip(op.state_placeholder, op._outputs, strict=True))
+        before = nest.loops[nest.opening].outer
+        others = [stage for stage in self._schedule.stages if stage is not nest.stage]
+        read_elsewhere = {self._schedule[tensor] for stage in others for tensor in stage.op.input_tensors}
+        for tensors, level in ((op.init, before), (op.update, nest.innermost)):
+            for tensor, result in zip(tensors, op._outputs, strict=True):
+                stage = self._schedule[tensor]
+                plan, attachment = stage._plan, self._attachment(stage)
+                placed = attachment is not None and attachment.axis is not getattr(level, "leaf", None)
+                own_storage = plan.scope or plan.alignments or plan.layout or plan.buffering
+                alone = stage not in read_elsewhere and stage not in self._visible and tensors.count(tensor) == 1
+                plain = isinstance(stage.op, ComputeOp) and stage.op.num_outputs == 1
+                if plain and alone and not placed and not own_storage:
+                    self.stored_in[tensor], self._in_scan[stage] = result, (nest, level)
+
+    def _check_steps_hold_the_state(self, scan: Nest) -> None:
+        for state in scan.stage.op.state_placeholder:
+            for reader in self.readers.get(self._schedule[state], {}):
+                if scan.innermost not in reader.level.chain:
+                    attachment = self._attachment(reader.stage)
+                    assert attachment is not None
+                    why = f"{reader.stage.name} reads the state of {scan.stage.name}, which changes in each step."
+                    raise _refuse(reader.stage, attachment, why, "Attach it inside the update, or leave it alone.")
+
+    def _attachment(self, stage: Stage) -> Attachment | None:
+        """Return where a stage was attached, or else its nearest group was."""
+        for each in (stage, *stage._groups()):
+            if each._plan.attachment is not None:
+                return each._plan.attachment
+            if each is not stage and each.op.scan is not None:
+                scan = self._schedule[each.op.scan]
+                return Attachment(scan, scan._plan.leaves[-1], scan.op.line)
+        return None
+
+    def _output_is_attached(self, stage: Stage) -> ScheduleError:
+        attachment = self._attachment(stage)
+        assert attachment is not None
+        return _refuse(
+            stage,
+            attachment,
+            f"{stage.name} is an output, and that loop may not compute each of its elements once.",
+            "Leave it out of the arguments, or compute it at the root.",
+        )
 
     def _level(self, stage: Stage) -> Level:
-        attachment = stage._plan.attachment
+        attachment = self._attachment(stage)
         if attachment is None:
             return self.root
         parent, readers = attachment.stage, self.readers.get(stage, {})
@@ -74,42 +147,35 @@ class Placement:
         formula, loops = reader.formula, reader.loops
         early = loads(*formula.init, *(end for span in formula.spans.values() for end in (span.min, span.extent)))
         if any(load.source.op is stage.origin_op for load in early):
-            loops = loops[: next((at for at, loop in enumerate(loops) if loop.leaf.reduces), len(loops))]
+            loops = loops[: reader.opening]
         return loops[-1].chain if loops else reader.level.chain
 
-    def _boxes(self, stage: Stage, level: Level, visible: bool) -> dict[Level, Box]:
-        readers = self.readers.get(stage, {})
+    def _boxes(self, stage: Stage, level: Level, shared_by: Sequence[Loop]) -> dict[Level, Box]:
+        readers, visible = self.readers.get(stage, {}), stage in self._visible
         if self._is_covered(stage, level) or (visible and level is self.root):
             self._whole.add(stage)
         elif visible:
-            assert stage._plan.attachment is not None
-            raise _refuse(
-                stage,
-                stage._plan.attachment,
-                f"{stage.name} is an output, and that loop may not compute each of its elements once.",
-                "Leave it out of the arguments, or compute it at the root.",
-            )
+            raise self._output_is_attached(stage)
         boxes: dict[Level, Box] = {}
         for outer in level.chain:
             if outer is self.root and (visible or stage in self._whole):
                 boxes[outer] = [None] * len(stage.op.shape)
             elif not isinstance(outer, Loop) or (outer.nest.stage, id(outer.leaf)) in self._attach_points:
-                parts = [reader.reads(reads, outer) for reader, reads in readers.items()]
-                boxes[outer] = clipped(merged(parts, outer.analyzer), stage.op.shape, outer)
+                box = merged([reader.reads(reads, outer) for reader, reads in readers.items()], outer.analyzer)
+                if sharing := [loop for loop in shared_by if loop in outer.chain]:
+                    box = across(box, sharing, outer.analyzer)
+                boxes[outer] = clipped(box, stage.op.shape, outer)
         return boxes
 
     def _is_covered(self, stage: Stage, level: Level) -> bool:
         """Tell whether one reader certainly needs the whole stage, with no two threads summing one element."""
-        kinds = [
-            loop.nest.stage._plan.marks.get(loop.leaf, Marks()).kind for loop in level.chain if isinstance(loop, Loop)
-        ]
-        if stage.op.reduce_axis and {LoopKind.PARALLEL, LoopKind.VECTORIZED}.intersection(kinds):
+        if stage.op.reduce_axis and any(isinstance(at, Loop) and at.marks.kind in _CONCURRENT for at in level.chain):
             return False
         for reader, reads in self.readers.get(stage, {}).items():
             op = reader.stage.op
-            extents = {axis.var: extent for axis, extent in zip(op.axis, op.shape, strict=True)}
             if reader.stage not in self._whole or op.reduce_axis or len(op.shape) != len(stage.op.shape):
                 continue
+            extents = {axis.var: extent for axis, extent in zip(op.axis, op.shape, strict=True)}
             always = {id(part) for part in unconditional_parts(reader.formula.values)}
             for load in reads:
                 indices = [index for index in load.indices if isinstance(index, Var)]
@@ -121,13 +187,20 @@ class Placement:
         return False
 
 
+def _check_nothing_is_lost(stage: Stage) -> None:
+    plan = stage._plan
+    asked = [(f"tensorize({axis.name})", marks.origin) for axis, marks in plan.marks.items() if marks.intrinsic]
+    asked += [(f"{plan.buffering.primitive}()", plan.buffering.origin)] if plan.buffering else []
+    for call, origin in asked:
+        raise refusal(call, stage, origin, f"{stage.name} is inlined, so it has no loops and no storage.")
+
+
 def _check_loop_order(nest: Nest) -> None:
     own = {loop.var: loop for loop in nest.loops}
     for loop in nest.loops:
-        marks = nest.stage._plan.marks.get(loop.leaf, Marks())
-        if marks.kind is LoopKind.LANE_REDUCED and loop is not nest.loops[-1]:
-            call = f'reduce_in_lanes({loop.leaf.name}) in stage "{nest.stage.name}"'
-            raise ScheduleError(explain(call, marks.origin, "It must be the innermost loop.", "Reorder the loops."))
+        if loop.marks.kind is LoopKind.LANE_REDUCED and loop is not nest.loops[-1]:
+            call = f"reduce_in_lanes({loop.leaf.name})"
+            raise refusal(call, nest.stage, loop.marks.origin, "It must be the innermost loop.", "Reorder the loops.")
         for var in (loop.extent.free & own.keys()) - loop.outer.variables:
             raise ScheduleError(
                 explain(

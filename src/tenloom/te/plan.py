@@ -10,9 +10,12 @@ from tenloom.ir import ops
 from tenloom.ir.expr import ONE, Expr, IntImm
 from tenloom.ir.stmt import LoopKind
 from tenloom.te.axis import IterVar
+from tenloom.te.scan import ScanOp
 from tenloom.te.tensor import ComputeOp, Operation, Tensor
 
 if TYPE_CHECKING:
+    from tenloom.te.intrinsic import TensorIntrin
+    from tenloom.te.layouts import Layout
     from tenloom.te.stage import Stage
 
 
@@ -51,7 +54,7 @@ class Prefetch:
     tensor: Tensor
     loop: IterVar
     ahead: Expr
-    position: tuple[Expr, ...] | None
+    position: tuple[Expr | None, ...] | None
     origin: str
 
 
@@ -62,6 +65,24 @@ class Marks:
     kind: LoopKind = LoopKind.SERIAL
     origin: str = ""
     pragmas: Mapping[str, Any] = field(default_factory=dict)
+    thread: IterVar | None = None
+    intrinsic: TensorIntrin | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class StorePredicate:
+    """The threads that store a stage's result."""
+
+    condition: Expr
+    origin: str
+
+
+@dataclass(frozen=True)
+class Buffering:
+    """Storage that outlives one iteration: `primitive` is double_buffer or rolling_buffer."""
+
+    primitive: str
+    origin: str
 
 
 @dataclass(frozen=True)
@@ -77,10 +98,16 @@ class Plan:
     scope: str = ""
     prefetches: tuple[Prefetch, ...] = ()
     alignments: tuple[tuple[int, int, int], ...] = ()
+    layout: Layout | None = None
+    buffering: Buffering | None = None
+    store_predicate: StorePredicate | None = None
+    group: Stage | None = None
 
 
 def root_axes(op: Operation) -> tuple[IterVar, ...]:
     """Return an operation's axes, spatial ones first: the loops of its plain schedule."""
+    if isinstance(op, ScanOp):
+        return (op.scan_axis,)
     return (*op.axis, *op.reduce_axis) if isinstance(op, ComputeOp) else ()
 
 

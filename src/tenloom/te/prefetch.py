@@ -3,28 +3,29 @@
 from collections.abc import Mapping
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ScheduleError, explain
+from tenloom.base.errors import ScheduleError
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, IntImm, Load, Pointer, Var, node
-from tenloom.ir.stmt import Buffer, Evaluate, For, LoopKind, Stmt
+from tenloom.ir.stmt import Evaluate, For, LoopKind, Stmt
 from tenloom.ir.visit import substitute
 from tenloom.target.machine import CACHE_LINE_BYTES
 from tenloom.te.nests import Loop, Nest, merged
 from tenloom.te.placement import Placement
 from tenloom.te.plan import Prefetch
+from tenloom.te.primitive import refusal
 from tenloom.te.schedule import Schedule
+from tenloom.te.storage import Storage
 from tenloom.te.tensor import Tensor
 
 _MOST_UNROLLED_LINES = 8
 
 
 def _refuse(nest: Nest, request: Prefetch, why: str) -> ScheduleError:
-    call = f'prefetch({request.tensor.name}, {request.loop.name}) in stage "{nest.stage.name}"'
-    return ScheduleError(explain(call, request.origin, why))
+    return refusal(f"prefetch({request.tensor.name}, {request.loop.name})", nest.stage, request.origin, why)
 
 
 def prefetches(
-    schedule: Schedule, placement: Placement, nest: Nest, buffers: Mapping[Tensor, Buffer]
+    schedule: Schedule, placement: Placement, nest: Nest, storage: Mapping[Tensor, Storage]
 ) -> dict[Loop, list[Stmt]]:
     """Return the statements that begin each of a nest's loops."""
     hints: dict[Loop, list[Stmt]] = {}
@@ -34,10 +35,15 @@ def prefetches(
             raise _refuse(nest, request, "That loop was replaced afterwards. Prefetch after reshaping loops.")
         source = schedule[request.tensor]
         tensor, home = source.origin_op.output(request.tensor.value_index), placement.nests.get(source)
-        if tensor not in buffers or (home is not None and home.level not in loop.outer.chain):
+        if tensor not in storage or (home is not None and home.level not in loop.outer.chain):
             raise _refuse(nest, request, f"{tensor.name} has no storage outside that loop.")
         if request.position is not None:
-            boxes = [nest.reads([Load(tensor, request.position)], loop)]
+            used = frozenset().union(*(at.free for at in request.position if at is not None))
+            for axis in nest.stage.all_iter_vars:
+                if axis.var in used and axis.var not in nest.axes:
+                    raise _refuse(nest, request, f"{axis.name} is not one of the axes of s[{nest.stage.name}].op.")
+            box = nest.reads([Load(tensor, [ZERO if at is None else at for at in request.position])], loop)
+            boxes = [[None if at is None else span for at, span in zip(request.position, box, strict=True)]]
         else:
             readers = placement.readers.get(source, {}).items()
             boxes = [
@@ -53,7 +59,8 @@ def prefetches(
             step = CACHE_LINE_BYTES // dtypes.size_of(tensor.dtype) if dimension == tensor.ndim - 1 else 1
             sweeps.append((Var(f"prefetch{dimension}"), ops.ceildiv(count, step)))
             position.append(substitute(start, {loop.var: loop.var + request.ahead}) + sweeps[-1][0] * step)
-        hint: Stmt = Evaluate(node("prefetch", "void", Pointer(buffers[tensor], position, "")))
+        address = Pointer(storage[tensor].buffer, storage[tensor].locate(position), "")
+        hint: Stmt = Evaluate(node("prefetch", "void", address))
         for var, count in reversed(sweeps):
             few = isinstance(count, IntImm) and count.value <= _MOST_UNROLLED_LINES and var is sweeps[-1][0]
             hint = For(var, ZERO, count, hint, LoopKind.UNROLLED if few else LoopKind.SERIAL)

@@ -1,16 +1,19 @@
 """The decorator that makes a method a schedule primitive."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from tenloom.base.errors import ScheduleError, explain, user_line
+from tenloom.base.errors import ProgramError, ScheduleError, explain, user_line
 from tenloom.base.limits import deep_recursion
 
 _Arguments = ParamSpec("_Arguments")
 _Owner = TypeVar("_Owner")
 _Result = TypeVar("_Result")
+
+_LONGEST_ARGUMENT = 120
 
 
 class Refusal(Exception):
@@ -32,7 +35,30 @@ class Step:
 def _brief(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_brief, value))}]"
-    return str(value.name) if hasattr(value, "name") else repr(value)
+    text = str(value.name) if hasattr(value, "name") else repr(value)
+    return text if len(text) <= _LONGEST_ARGUMENT else f"{text[:_LONGEST_ARGUMENT]}..."
+
+
+def refusal(call: str, stage: Any, origin: str, *details: str) -> ScheduleError:
+    """Return the error for a step that turns out, at lowering, not to work."""
+    return ScheduleError(explain(f'{call} in stage "{stage.name}"', origin, *details))
+
+
+@contextlib.contextmanager
+def explained(name: str, owner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[None]:
+    """Turn a refusal into an error that names the call and the user's line."""
+    try:
+        with deep_recursion():
+            yield
+    except (Refusal, ProgramError) as refused:
+        given = [*map(_brief, args), *(f"{key}={_brief(value)}" for key, value in kwargs.items())]
+        stage = f' in stage "{owner.name}"' if hasattr(owner, "name") else ""
+        raise ScheduleError(explain(f"{name}({', '.join(given)}){stage}", user_line(), *refused.args)) from None
+
+
+def _frozen(value: Any) -> Any:
+    """The record must not change when the caller's list does."""
+    return list(value) if isinstance(value, list | Iterator | set | range) else value
 
 
 def primitive(
@@ -42,18 +68,14 @@ def primitive(
 
     A primitive checks everything before it changes anything, so a refused step leaves no trace.
     """
+    name = method.__name__.lstrip("_")
 
     @functools.wraps(method)
     def applied(owner: Any, /, *args: Any, **kwargs: Any) -> _Result:
-        try:
-            with deep_recursion():
-                result = method(owner, *args, **kwargs)
-        except Refusal as refusal:
-            given = [*map(_brief, args), *(f"{key}={_brief(value)}" for key, value in kwargs.items())]
-            stage = f' in stage "{owner.name}"' if hasattr(owner, "name") else ""
-            call = f"{method.__name__}({', '.join(given)}){stage}"
-            raise ScheduleError(explain(call, user_line(), *refusal.args)) from None
-        owner._steps.append(Step(method.__name__, owner, args, kwargs, result, user_line()))
+        args, kwargs = tuple(map(_frozen, args)), {key: _frozen(value) for key, value in kwargs.items()}
+        with explained(name, owner, args, kwargs):
+            result = method(owner, *args, **kwargs)
+        owner._steps.append(Step(name, owner, args, kwargs, _frozen(result), user_line()))
         return result
 
     return applied

@@ -12,7 +12,7 @@ from tenloom.te.axis import IterVar
 from tenloom.te.formula import Formula
 from tenloom.te.plan import Plan, Tiling
 from tenloom.te.primitive import Refusal
-from tenloom.te.tensor import ComputeOp, Tensor
+from tenloom.te.tensor import ComputeOp, Operation, Tensor
 
 
 def _axis(name: str, extent: Expr, *, reduces: bool = False) -> IterVar:
@@ -105,6 +105,12 @@ def unconditional_parts(roots: Sequence[Expr]) -> Iterator[Expr]:
             yield expr
             lazy = expr.op in CONDITIONALS or (expr.dtype == "bool" and expr.op in ("and", "or"))
             pending.extend(reversed(expr.args[:1] if lazy else expr.args))
+
+
+def operands_of(op: Operation) -> list[Expr]:
+    """Return the parts of an operation's expression that can be tabulated."""
+    values = op._checked.formula.values if isinstance(op, ComputeOp) else ()
+    return [part for part in unconditional_parts(values) if part.reads and not part.is_index]
 
 
 def _ranges(op: ComputeOp) -> Mapping[IterVar, Range]:

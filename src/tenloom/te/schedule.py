@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,16 +11,17 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import ScheduleError, explain, user_line
 from tenloom.ir.expr import Expr, Load
 from tenloom.ir.visit import loads, rewrite_loads, substitute
-from tenloom.te import rewrites
+from tenloom.te import groups, rewrites
 from tenloom.te.axis import IterVar
-from tenloom.te.plan import root_axes
+from tenloom.te.extern import ExternOp
+from tenloom.te.inlining import Inliner
+from tenloom.te.plan import Plan, root_axes
 from tenloom.te.primitive import Refusal, Step, primitive
-from tenloom.te.stage import Stage, check_scope
+from tenloom.te.scan import ScanOp, limited_to_steps
+from tenloom.te.stage import Stage
+from tenloom.te.stage_base import check_scope, listed
 from tenloom.te.tensor import ComputeOp, Operation, Tensor, post_order
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+from tenloom.te.trace import Trace
 
 
 class Schedule:
@@ -27,11 +29,33 @@ class Schedule:
 
     def __init__(self, outputs: Sequence[Operation]) -> None:
         self.outputs = list(outputs)
+        self.groups: list[Stage] = []
         self._steps: list[Step] = []
+        # Each time that a stage's operation is replaced: how many steps came before, and the new one.
+        self._redefinitions: list[tuple[int, Operation, Operation]] = []
         self._definitions = post_order(outputs)
-        self.stages = [Stage(op, self._steps, op in self.outputs) for op in self._definitions]
+        self._limited = limited_to_steps(self._definitions, self.outputs)
+        wanted = set(outputs)
+        self.stages = [Stage(op, self, op in wanted) for op in self._definitions]
         # Every version of an operation leads to its stage.
         self._stage_of = {stage.origin_op: stage for stage in self.stages}
+        self._opaque = [stage for stage in self.stages if isinstance(stage.op, ExternOp | ScanOp)]
+        for op, limited in self._limited.items():
+            stage = self._stage_of[limited] = self._stage_of[op]
+            stage._plan = replace(stage._plan, op=limited)
+        for stage in self._opaque:
+            if isinstance(stage.op, ScanOp):
+                groups.gather(self, {self._stage_of[op] for op in stage.op._body}, scan=stage.op)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """The program's tensors, each after those that it reads. Caches are not among them."""
+        return [tensor for op in self._definitions for tensor in op._outputs]
+
+    @property
+    def trace(self) -> Trace:
+        """The steps so far, to print, to store or to apply to another copy of the program."""
+        return Trace._of(self)
 
     @property
     def stage_map(self) -> dict[Operation, Stage]:
@@ -48,7 +72,7 @@ class Schedule:
         return f"schedule({', '.join(stage.name for stage in self.stages)})"
 
     def _stage(self, key: Any) -> Stage:
-        if isinstance(key, Stage) and key._steps is self._steps:
+        if isinstance(key, Stage) and key._schedule is self:
             return key
         op = key.op if isinstance(key, Tensor) else key
         if not isinstance(op, Operation):
@@ -57,21 +81,66 @@ class Schedule:
             raise Refusal(f"{op.name} is not part of this schedule.", "Pass its op to te.create_schedule too.")
         return self._stage_of[op]
 
-    def _is_read_of(self, load: Load, tensor: Tensor) -> bool:
-        source = load.source
+    def _is_version_of(self, source: Tensor, tensor: Tensor) -> bool:
         return source.value_index == tensor.value_index and self._stage(source) is self._stage(tensor)
 
-    def _add_stage(self, op: ComputeOp, position: int, scope: str = "") -> Any:
-        stage = self._stage_of[op] = Stage(op, self._steps)
-        stage._plan = replace(stage._plan, scope=scope)
+    def _add_stage(self, op: ComputeOp, position: int, group: Stage | None, scope: str = "") -> Any:
+        stage = self._stage_of[op] = Stage(op, self)
+        stage._plan = replace(stage._plan, scope=scope, group=group)
         self.stages.insert(position, stage)
-        return op.output(0) if op.num_outputs == 1 else op._outputs
+        return op._results()
 
-    def _redefine(self, stage: Stage, op: ComputeOp, *, keep_loops: bool) -> None:
-        plan = stage._plan
-        fresh = replace(plan, op=op, leaves=root_axes(op), relations=(), marks={}, prefetches=())
-        stage._plan = replace(plan, op=op) if keep_loops else fresh
+    def _redefine(self, stage: Stage, op: Operation, *, keep_loops: bool) -> None:
+        stage._plan = replace(stage._plan, op=op)
+        if not keep_loops:
+            stage._plan = replace(stage._plan, leaves=root_axes(op), relations=(), marks={}, prefetches=())
         self._stage_of[op] = stage
+        self._redefinitions.append((len(self._steps), stage.origin_op, op))
+
+    def _copy(self) -> Schedule:
+        """Return an independent schedule in the same state."""
+        other = copy.copy(self)
+        twins = {stage: copy.copy(stage) for stage in (*self.stages, *self.groups)}
+        for twin in twins.values():
+            at, group = twin._plan.attachment, twin._plan.group
+            at = at and replace(at, stage=twins[at.stage])
+            twin._schedule, twin._plan = other, replace(twin._plan, attachment=at, group=group and twins[group])
+        other.stages, other.groups, other._opaque = (
+            [twins[stage] for stage in stages] for stages in (self.stages, self.groups, self._opaque)
+        )
+        other._stage_of = {op: twins[stage] for op, stage in self._stage_of.items()}
+        other._steps, other._redefinitions = list(self._steps), list(self._redefinitions)
+        return other
+
+    def _save(self) -> tuple[dict[str, Any], dict[Stage, Plan]]:
+        members = {name: copy.copy(value) for name, value in vars(self).items()}
+        return members, {stage: stage._plan for stage in (*self.stages, *self.groups)}
+
+    def _restore(self, saved: tuple[dict[str, Any], dict[Stage, Plan]]) -> None:
+        """Go back to a saved state. Handles of the stages that existed then stay good."""
+        vars(self).update(saved[0])
+        for stage, plan in saved[1].items():
+            stage._plan = plan
+
+    def normalize(self) -> Schedule:
+        """Return a copy in which each stage's `op` has the inlined stages substituted into it."""
+        other = self._copy()
+        other.expand_inlined()
+        return other
+
+    @primitive
+    def expand_inlined(self) -> None:
+        """Substitute the inlined stages into their readers now, so that later steps see what those read."""
+        inliner = Inliner(self)
+        for stage in self.stages:
+            if not stage._plan.inlined and any(self[each]._plan.inlined for each in stage.op.input_tensors):
+                self._redefine(stage, stage.op._with_formula(inliner.formula(stage)), keep_loops=True)
+
+    @primitive
+    def create_group(self, outputs: Any, inputs: Any, include_inputs: bool = False) -> Stage:
+        """Return a stage that stands for all those on the way from `inputs` to `outputs`, to place them together."""
+        last, first = ({self._stage(each) for each in listed(ends)} for ends in (outputs, inputs))
+        return groups.gather(self, groups.between(self, first, last, include_first=bool(include_inputs)))
 
     @primitive
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
@@ -79,23 +148,27 @@ class Schedule:
         if not isinstance(tensor, Tensor):
             raise Refusal(f"{tensor!r} is not a tensor.")
         source = self._stage(tensor)
-        stages = list(dict.fromkeys(map(self._stage, _listed(readers))))
+        stages = list(dict.fromkeys(map(self._stage, listed(readers))))
         if not stages:
             raise Refusal("No reader is given.")
         for stage in stages:
-            if not any(self._is_read_of(load, tensor) for load in stage._compute()._formula.loads()):
+            op = stage.op if isinstance(stage.op, ExternOp) else stage._compute()
+            if not any(self._is_version_of(each, tensor) for each in op.input_tensors):
                 reads = ", ".join(each.name for each in stage.op.input_tensors) or "nothing"
                 raise Refusal(f"{stage.name} does not read {tensor.name}.", f"It reads: {reads}.")
         cache = rewrites.copy_of(tensor, f"{tensor.name}.{check_scope(scope)}")
 
         def redirect(load: Load) -> Expr:
-            return Load(cache.output(0), load.indices) if self._is_read_of(load, tensor) else load
+            return Load(cache.output(0), load.indices) if self._is_version_of(load.source, tensor) else load
 
         for stage in stages:
-            op = stage._compute()
-            formula = op._checked.formula.map(lambda expr: rewrite_loads(expr, redirect))
-            self._redefine(stage, op._with_formula(formula), keep_loops=True)
-        self._add_stage(cache, self.stages.index(source) + 1, scope)
+            if isinstance(stage.op, ExternOp):
+                inputs = [cache.output(0) if self._is_version_of(each, tensor) else each for each in stage.op.inputs]
+                self._redefine(stage, stage.op._with_inputs(inputs), keep_loops=True)
+            else:
+                formula = stage.op._checked.formula.map(lambda expr: rewrite_loads(expr, redirect))
+                self._redefine(stage, stage.op._with_formula(formula), keep_loops=True)
+        self._add_stage(cache, self.stages.index(source) + 1, groups.of_copies(self, source), scope)
         return cache.output(0)
 
     @primitive
@@ -105,13 +178,13 @@ class Schedule:
         The new tensor has one dimension for each of the stage's spatial loops, in their order. The
         stage's own loops start afresh.
         """
-        stages = set(map(self._stage, _listed(tensor)))
+        stages = set(map(self._stage, listed(tensor)))
         if len(stages) != 1:
             raise Refusal("The tensors must be the outputs of one operation.")
         stage = stages.pop()
-        cache, copy = rewrites.tiled_cache(stage._compute(), stage._plan, f"{stage.name}.{check_scope(scope)}")
-        self._redefine(stage, copy, keep_loops=False)
-        result = self._add_stage(cache, self.stages.index(stage), scope)
+        cache, rest = rewrites.tiled_cache(stage._compute(), stage._plan, f"{stage.name}.{check_scope(scope)}")
+        self._redefine(stage, rest, keep_loops=False)
+        result = self._add_stage(cache, self.stages.index(stage), stage.group, scope)
         return list(cache._outputs) if isinstance(tensor, list | tuple) else result
 
     @primitive
@@ -119,17 +192,17 @@ class Schedule:
         """Tabulate part of `reader`'s expression over `axes`, and make `reader` read the table.
 
         This packs data in the order that a loop nest wants it. `operand` is a tensor that `reader`
-        reads at one position, or a part of its expression. `axes` are axes of `s[reader].op`.
+        reads at one position, or one of `s[reader].operands`. `axes` are axes of `s[reader].op`.
         """
         stage = self._stage(reader)
-        op, axes = stage._compute(), _listed(axes)
+        op, axes = stage._compute(), listed(axes)
         known = set(root_axes(op))
         if not all(isinstance(axis, IterVar) and axis in known for axis in axes) or len(set(axes)) < len(axes):
             names = ", ".join(axis.name for axis in root_axes(op))
             raise Refusal(f"The axes must be among those of {stage.name}, each once: {names}.")
-        parts = [part for part in rewrites.unconditional_parts(op._checked.formula.values) if part.reads]
+        parts = stage.operands
         if isinstance(operand, Tensor):
-            parts = [part for part in parts if isinstance(part, Load) and self._is_read_of(part, operand)]
+            parts = [part for part in parts if isinstance(part, Load) and self._is_version_of(part.source, operand)]
         else:
             parts = [part for part in parts if part is operand]
         if len(parts) != 1:
@@ -139,7 +212,7 @@ class Schedule:
             )
         name = f"{loads(parts[0])[0].source.name}.packed"
         table, changed = rewrites.packed_operand(op, parts[0], axes, name)
-        self._add_stage(table, self.stages.index(stage), check_scope(scope))
+        self._add_stage(table, self.stages.index(stage), stage.group, check_scope(scope))
         self._redefine(stage, changed, keep_loops=True)
         return table.output(0)
 
@@ -159,7 +232,7 @@ class Schedule:
 
         def is_safe(load: Load, analyzer: Analyzer) -> bool:
             source = self._stage(load.source).op
-            inside = [(at >= 0) & (at < extent) for at, extent in zip(load.indices, source.shape, strict=True)]
+            inside = [(at >= 0) & (at < extent) for at, extent in zip(load.indices, load.source.shape, strict=True)]
             if isinstance(source, ComputeOp):
                 positions = {own.var: at for own, at in zip(source.axis, load.indices, strict=True)}
                 inside.append(substitute(source._formula.domain, positions))
@@ -193,12 +266,12 @@ class Schedule:
             raise Refusal(f"factor_axis must be from {-rank} to {rank - 1}.")
         partials, total = rewrites.factored(op, stage._plan, axis, factor_axis % rank)
         self._redefine(stage, total, keep_loops=False)
-        return self._add_stage(partials, self.stages.index(stage))
+        return self._add_stage(partials, self.stages.index(stage), stage.group)
 
 
 def create_schedule(ops: Any) -> Schedule:
     """Start a schedule of plain loops for one operation or several, and all that they read."""
-    outputs = [each.op if isinstance(each, Tensor) else each for each in _listed(ops)]
+    outputs = [each.op if isinstance(each, Tensor) else each for each in listed(ops)]
     for op in outputs:
         if not isinstance(op, Operation):
             raise ScheduleError(explain(f"create_schedule got {op!r}", user_line(), "Pass an operation, such as C.op."))

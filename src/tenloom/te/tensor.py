@@ -19,7 +19,7 @@ from tenloom.te.formula import Formula
 
 
 class Operation:
-    """Defines one or more tensors of one shape."""
+    """Defines one or more tensors. They all have `shape`, unless `shapes` gives each its own."""
 
     def __init__(
         self,
@@ -28,11 +28,14 @@ class Operation:
         dtypes: Sequence[str],
         tag: str = "",
         attrs: Mapping[str, Any] | None = None,
+        shapes: Sequence[tuple[Expr, ...]] = (),
     ) -> None:
         self.name, self.tag, self.attrs = str(name), tag, dict(attrs or {})
         self.shape = shape
         self.line = user_line()
-        self._outputs = tuple(Tensor(self, index, dtype) for index, dtype in enumerate(dtypes))
+        self._outputs = tuple(
+            Tensor(self, at, shapes[at] if shapes else shape, dtype) for at, dtype in enumerate(dtypes)
+        )
 
     @property
     def num_outputs(self) -> int:
@@ -42,6 +45,10 @@ class Operation:
     def output(self, index: int) -> Tensor:
         """Return one of the tensors that this defines."""
         return self._outputs[index]
+
+    def _results(self) -> Any:
+        """Return the one tensor that this defines, or a tuple of them."""
+        return self._outputs[0] if len(self._outputs) == 1 else self._outputs
 
     @property
     def input_tensors(self) -> list[Tensor]:
@@ -55,6 +62,11 @@ class Operation:
 
 class PlaceholderOp(Operation):
     """An input."""
+
+    @property
+    def dtype(self) -> str:
+        """The type of the elements."""
+        return self._outputs[0].dtype
 
     def __repr__(self) -> str:
         return f"placeholder({self.name})"
@@ -109,14 +121,23 @@ class ComputeOp(Operation):
     def input_tensors(self) -> list[Tensor]:
         return list(dict.fromkeys(load.source for load in self._formula.loads()))
 
+    def _ranges(self) -> dict[IterVar, Range]:
+        """Return the range of each axis as it was defined, spatial ones first."""
+        spatial = {axis: Range(ZERO, extent) for axis, extent in zip(self._axes, self.shape, strict=True)}
+        return {**spatial, **self._formula.spans}
+
     @functools.cached_property
-    @deep_recursion()
     def _checked(self) -> CheckedFormula:
+        return self._checked_within({})
+
+    @deep_recursion()
+    def _checked_within(self, limits: Mapping[IterVar, Range]) -> CheckedFormula:
+        """Check the elements whose axes lie within `limits`."""
         checker, formula = AccessChecker(self.name, self.line), self._formula
         sizes = [extent for tensor in self.input_tensors for extent in tensor.shape]
         region = Region(Analyzer().with_sizes(sizes), {})
         for axis, extent in zip(self._axes, self.shape, strict=True):
-            region = region.over(axis.var, Range(ZERO, extent))
+            region = region.over(axis.var, limits.get(axis, Range(ZERO, extent)))
         init = tuple(checker.guard(value, region) for value in formula.init)
         spans = {}
         for axis, span in formula.spans.items():
@@ -140,8 +161,8 @@ class ComputeOp(Operation):
 class Tensor(Arithmetic):
     """An array that an operation defines. Operators on whole tensors broadcast."""
 
-    def __init__(self, op: Operation, value_index: int, dtype: str) -> None:
-        self.op, self.value_index, self.dtype = op, value_index, dtype
+    def __init__(self, op: Operation, value_index: int, shape: tuple[Expr, ...], dtype: str) -> None:
+        self.op, self.value_index, self.shape, self.dtype = op, value_index, shape, dtype
 
     @property
     def name(self) -> str:
@@ -149,14 +170,9 @@ class Tensor(Arithmetic):
         return self.op.name if self.op.num_outputs == 1 else f"{self.op.name}.v{self.value_index}"
 
     @property
-    def shape(self) -> tuple[Expr, ...]:
-        """The extent of each dimension."""
-        return self.op.shape
-
-    @property
     def ndim(self) -> int:
         """The number of dimensions."""
-        return len(self.op.shape)
+        return len(self.shape)
 
     def __call__(self, *indices: Any) -> Expr:
         if len(indices) != self.ndim:

@@ -1,5 +1,6 @@
 """`tvm.te.tensor`."""
 
-from tenloom.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, TensorSlice
+from tenloom.te import ComputeOp, ExternOp, Operation, PlaceholderOp, ScanOp, Tensor
+from tenloom.te.tensor import TensorSlice
 
-__all__ = ["ComputeOp", "Operation", "PlaceholderOp", "Tensor", "TensorSlice"]
+__all__ = ["ComputeOp", "ExternOp", "Operation", "PlaceholderOp", "ScanOp", "Tensor", "TensorSlice"]

@@ -1,0 +1,87 @@
+"""Statements that users write, in externs and intrinsics, and how they are joined to a program's buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from tenloom.arith.linear import form_of
+from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.ir import ops
+from tenloom.ir.expr import ZERO, Expr, Source, Var
+from tenloom.ir.stmt import Block, Buffer, BufferRegion, Evaluate, For, Range, Stmt, View
+from tenloom.ir.visit import expressions, map_children, redirect_own_accesses, statements, substitute, substitute_in
+from tenloom.te.axis import ThreadVar
+from tenloom.te.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tenloom.te.extern import ExternOp
+
+
+def as_statement(value: Any, name: str) -> Stmt:
+    """Return what a user's function gave, as a statement."""
+    if isinstance(value, Stmt):
+        return value
+    if not ops.is_scalar(value):
+        remedy = "Return a statement, such as ib.get(), or a call."
+        raise ProgramError(explain(f"the function of {name} returns {value!r}", user_line(), remedy))
+    return Evaluate(ops.convert(value))
+
+
+def same_shape(a: tuple[Expr, ...], b: tuple[Expr, ...]) -> bool:
+    """Tell whether two shapes are certainly the same."""
+    return len(a) == len(b) and all(form_of(x).same_as(form_of(y)) for x, y in zip(a, b, strict=True))
+
+
+def check_fit(buffer: Buffer, tensor: Source) -> None:
+    """Raise unless a buffer that a user declared can hold a tensor."""
+    if buffer.dtype != tensor.dtype or not same_shape(buffer.shape, tensor.shape):
+        sides = [f"{each.name} is {each.dtype} of shape {list(each.shape)}" for each in (buffer, tensor)]
+        what = f"the buffer {buffer.name} does not fit {tensor.name}"
+        raise ProgramError(explain(what, user_line(), f"The buffer {sides[0]}.", f"The tensor {sides[1]}."))
+
+
+def with_buffers(stmt: Stmt, new: Mapping[Buffer, Buffer]) -> Stmt:
+    """Return a statement that uses other buffers, of the same shapes."""
+
+    def moved(regions: tuple[BufferRegion, ...] | None) -> tuple[BufferRegion, ...] | None:
+        return regions and tuple(replace(each, buffer=new.get(each.buffer, each.buffer)) for each in regions)
+
+    stmt = redirect_own_accesses(stmt, lambda buffer, indices: (new.get(buffer, buffer), indices))
+    if isinstance(stmt, View):
+        stmt = replace(stmt, source=replace(stmt.source, buffer=new.get(stmt.source.buffer, stmt.source.buffer)))
+    elif isinstance(stmt, Block):
+        stmt = replace(stmt, reads=moved(stmt.reads), writes=moved(stmt.writes))
+    return map_children(stmt, lambda child: with_buffers(child, new))
+
+
+def whole(buffer: Buffer) -> BufferRegion:
+    """Return the region that is all of a buffer."""
+    return BufferRegion(buffer, tuple(Range(ZERO, extent) for extent in buffer.shape))
+
+
+def viewing(body: Stmt, regions: Mapping[Buffer, BufferRegion], values: Mapping[Var, Expr]) -> Stmt:
+    """Return `body` with some of its variables given values, and each of its buffers laid over a region."""
+    views = {}
+    for declared, region in regions.items():
+        shape, strides = (tuple(substitute(at, values) for at in each) for each in (declared.shape, declared.strides))
+        views[declared] = replace(declared, shape=shape, strides=strides, scope=region.buffer.scope)
+    body = with_buffers(substitute_in(body, values), views)
+    for declared, region in reversed(list(regions.items())):
+        body = View(views[declared], region, body)
+    return body
+
+
+def over_tensors(op: ExternOp, buffer_of: Callable[[Tensor], Buffer]) -> Stmt:
+    """Return an extern's body on the real buffers. Only a placeholder that asks about its layout needs a view."""
+    placeholders = *op.input_placeholders, *op.output_placeholders
+    buffers = dict(zip(placeholders, map(buffer_of, (*op.inputs, *op._outputs)), strict=True))
+    asking = {own: whole(real) for own, real in buffers.items() if own.strides or own.elem_offset is not ZERO}
+    return viewing(with_buffers(op.body, {own: real for own, real in buffers.items() if own not in asking}), asking, {})
+
+
+def free_threads(body: Stmt) -> set[ThreadVar]:
+    """Return the thread indices that a statement uses without launching them."""
+    used = {var for expr in expressions(body) for var in expr.free if isinstance(var, ThreadVar)}
+    return used - {stmt.var for stmt in statements(body) if isinstance(stmt, For)}
