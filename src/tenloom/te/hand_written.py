@@ -10,8 +10,8 @@ from tenloom.arith.linear import form_of
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Source, Var
-from tenloom.ir.stmt import Block, Buffer, BufferRegion, Evaluate, For, Range, Stmt, View
-from tenloom.ir.visit import expressions, map_children, redirect_own_accesses, statements, substitute, substitute_in
+from tenloom.ir.stmt import Buffer, BufferRegion, Evaluate, For, Range, Stmt, View
+from tenloom.ir.visit import expressions, replace_buffers, statements, substitute, substitute_in
 from tenloom.te.axis import ThreadVar
 from tenloom.te.tensor import Tensor
 
@@ -42,20 +42,6 @@ def check_fit(buffer: Buffer, tensor: Source) -> None:
         raise ProgramError(explain(what, user_line(), f"The buffer {sides[0]}.", f"The tensor {sides[1]}."))
 
 
-def with_buffers(stmt: Stmt, new: Mapping[Buffer, Buffer]) -> Stmt:
-    """Return a statement that uses other buffers, of the same shapes."""
-
-    def moved(regions: tuple[BufferRegion, ...] | None) -> tuple[BufferRegion, ...] | None:
-        return regions and tuple(replace(each, buffer=new.get(each.buffer, each.buffer)) for each in regions)
-
-    stmt = redirect_own_accesses(stmt, lambda buffer, indices: (new.get(buffer, buffer), indices))
-    if isinstance(stmt, View):
-        stmt = replace(stmt, source=replace(stmt.source, buffer=new.get(stmt.source.buffer, stmt.source.buffer)))
-    elif isinstance(stmt, Block):
-        stmt = replace(stmt, reads=moved(stmt.reads), writes=moved(stmt.writes))
-    return map_children(stmt, lambda child: with_buffers(child, new))
-
-
 def whole(buffer: Buffer) -> BufferRegion:
     """Return the region that is all of a buffer."""
     return BufferRegion(buffer, tuple(Range(ZERO, extent) for extent in buffer.shape))
@@ -67,7 +53,7 @@ def viewing(body: Stmt, regions: Mapping[Buffer, BufferRegion], values: Mapping[
     for declared, region in regions.items():
         shape, strides = (tuple(substitute(at, values) for at in each) for each in (declared.shape, declared.strides))
         views[declared] = replace(declared, shape=shape, strides=strides, scope=region.buffer.scope)
-    body = with_buffers(substitute_in(body, values), views)
+    body = replace_buffers(substitute_in(body, values), views)
     for declared, region in reversed(list(regions.items())):
         body = View(views[declared], region, body)
     return body
@@ -78,7 +64,9 @@ def over_tensors(op: ExternOp, buffer_of: Callable[[Tensor], Buffer]) -> Stmt:
     placeholders = *op.input_placeholders, *op.output_placeholders
     buffers = dict(zip(placeholders, map(buffer_of, (*op.inputs, *op._outputs)), strict=True))
     asking = {own: whole(real) for own, real in buffers.items() if own.strides or own.elem_offset is not ZERO}
-    return viewing(with_buffers(op.body, {own: real for own, real in buffers.items() if own not in asking}), asking, {})
+    return viewing(
+        replace_buffers(op.body, {own: real for own, real in buffers.items() if own not in asking}), asking, {}
+    )
 
 
 def free_threads(body: Stmt) -> set[ThreadVar]:

@@ -7,7 +7,8 @@ from typing import Any
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.ir.expr import Var
 from tenloom.ir.stmt import Buffer, Stmt
-from tenloom.te.hand_written import as_statement, check_fit, with_buffers
+from tenloom.ir.visit import replace_buffers
+from tenloom.te.hand_written import as_statement, check_fit
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
 from tenloom.tir.buffers import decl_buffer
 
@@ -81,5 +82,7 @@ def decl_tensor_intrin(
         for buffer, tensor in zip(buffers, tensors, strict=True)
         if tensor not in binds and not options.keys() & {"elem_offset", "offset_factor"}
     }
-    body, reset, update = (None if each is None else with_buffers(as_statement(each, name), placed) for each in given)
+    body, reset, update = (
+        None if each is None else replace_buffers(as_statement(each, name), placed) for each in given
+    )
     return TensorIntrin(name, op, inputs, [placed.get(each, each) for each in buffers], scalars, body, reset, update)

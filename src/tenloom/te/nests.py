@@ -24,7 +24,7 @@ from tenloom.te.plan import Marks, Tiling
 from tenloom.te.scan import ScanOp
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import ComputeOp
-from tenloom.te.threads import launched
+from tenloom.te.threads import Sharing, launched
 
 # For each dimension, the span that is needed, or None for all of it.
 Box = list[Span | None]
@@ -44,9 +44,14 @@ class Level:
         return self._outermost_analyzer
 
     @property
+    def around(self) -> list[Loop]:
+        """The loops around this place, outermost first."""
+        return [loop for loop in self.chain if isinstance(loop, Loop)]
+
+    @property
     def threads(self) -> list[Loop]:
-        """The loops around this place that are bound to threads, outermost first."""
-        return [loop for loop in self.chain if isinstance(loop, Loop) and loop.tag]
+        """Those of them that are bound to threads."""
+        return [loop for loop in self.around if loop.tag]
 
 
 class Loop(Level):
@@ -74,12 +79,12 @@ class _Footprint:
 
 
 class Nest:
-    """One stage, placed at a level. The threads of the loops in `shared_by` all use one copy of its result."""
+    """One stage, placed at a level."""
 
     def __init__(
-        self, stage: Stage, formula: Formula, level: Level, boxes: Mapping[Level, Box], shared_by: Sequence[Loop]
+        self, stage: Stage, formula: Formula, level: Level, boxes: Mapping[Level, Box], sharing: Sharing
     ) -> None:
-        self.stage, self.formula, self.level, self._boxes, self.shared_by = stage, formula, level, boxes, shared_by
+        self.stage, self.formula, self.level, self._boxes, self.sharing = stage, formula, level, boxes, sharing
         self._footprints: dict[Level, _Footprint] = {}
         op, plan = stage.op, stage._plan
         self._spatial = list(zip(op.axis, op.shape, strict=True)) if isinstance(op, ComputeOp) else []
@@ -204,7 +209,7 @@ class Nest:
 class WholeNest(Nest):
     """An extern or a scan. It is computed whole, and needs all of each input but a scan's update."""
 
-    def __init__(self, stage: Stage, level: Level, shared_by: Sequence[Loop]) -> None:
+    def __init__(self, stage: Stage, level: Level, sharing: Sharing) -> None:
         op = stage.op
         if isinstance(op, ScanOp):
             threads = {leaf: leaf.dom for leaf in stage._plan.leaves if leaf.thread_tag and leaf.dom is not None}
@@ -213,7 +218,7 @@ class WholeNest(Nest):
             formula = Formula(rows, spans={**threads, op.scan_axis: op._span}, init=first)
         else:
             formula = Formula(tuple(Load(each, [ZERO] * each.ndim) for each in op.inputs))
-        super().__init__(stage, formula, level, {outer: [] for outer in level.chain}, shared_by)
+        super().__init__(stage, formula, level, {outer: [] for outer in level.chain}, sharing)
 
     def reads(self, loads: Sequence[Load], level: Level) -> Box:
         box: Box = [None] * len(loads[0].indices)

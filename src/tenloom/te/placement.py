@@ -1,13 +1,12 @@
 """Places every stage of a schedule, and refuses placements that cannot work."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import ScheduleError, explain
 from tenloom.ir.expr import Load, Var
 from tenloom.ir.stmt import LoopKind
 from tenloom.ir.visit import loads
-from tenloom.te import threads
 from tenloom.te.inlining import Inliner
 from tenloom.te.nests import Box, Level, Loop, Nest, WholeNest, across, clipped, merged
 from tenloom.te.plan import Attachment
@@ -17,6 +16,7 @@ from tenloom.te.scan import ScanOp
 from tenloom.te.schedule import Schedule
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
+from tenloom.te.threads import Kernels, Sharing
 
 _CONCURRENT = (LoopKind.PARALLEL, LoopKind.VECTORIZED, LoopKind.THREAD)
 
@@ -47,9 +47,11 @@ class Placement:
             elif not isinstance(stage.op, PlaceholderOp) and (stage in visible or stage in self.readers):
                 nest = self.nests[stage] = self._place(stage, inliner)
                 _check_loop_order(nest)
-                threads.check_bindings(nest)
                 for load in nest.formula.loads():
                     self.readers.setdefault(schedule[load.source], {}).setdefault(nest, []).append(load)
+        self.kernels = Kernels(self.nests.values())
+        for stage, nest in self.nests.items():
+            self.kernels.check(nest, is_argument=stage in visible)
         for stage in schedule._opaque:
             if isinstance(stage.op, ScanOp) and stage in self.nests:
                 self._check_steps_hold_the_state(self.nests[stage])
@@ -57,15 +59,15 @@ class Placement:
     def _place(self, stage: Stage, inliner: Inliner) -> Nest:
         if stage in self._in_scan:
             scan, level = self._in_scan[stage]
-            shared_by = [*scan.shared_by, *(loop for loop in scan.loops if loop.tag)]
+            sharing = scan.sharing._replace(loops=[*scan.sharing.loops, *(loop for loop in scan.loops if loop.tag)])
         else:
             level = self._level(stage)
-            shared_by = [loop for loop in level.threads if threads.shares(stage.scope, loop.tag)]
+            sharing = Sharing.at(level, stage.scope)
         if isinstance(stage.op, ComputeOp):
-            return Nest(stage, inliner.formula(stage), level, self._boxes(stage, level, shared_by), shared_by)
+            return Nest(stage, inliner.formula(stage), level, self._boxes(stage, level, sharing), sharing)
         if stage in self._visible and level is not self.root:
             raise self._output_is_attached(stage)
-        nest = WholeNest(stage, level, shared_by)
+        nest = WholeNest(stage, level, sharing)
         if isinstance(stage.op, ScanOp):
             self._place_parts(stage.op, nest)
         return nest
@@ -150,7 +152,7 @@ class Placement:
             loops = loops[: reader.opening]
         return loops[-1].chain if loops else reader.level.chain
 
-    def _boxes(self, stage: Stage, level: Level, shared_by: Sequence[Loop]) -> dict[Level, Box]:
+    def _boxes(self, stage: Stage, level: Level, sharing: Sharing) -> dict[Level, Box]:
         readers, visible = self.readers.get(stage, {}), stage in self._visible
         if self._is_covered(stage, level) or (visible and level is self.root):
             self._whole.add(stage)
@@ -162,14 +164,14 @@ class Placement:
                 boxes[outer] = [None] * len(stage.op.shape)
             elif not isinstance(outer, Loop) or (outer.nest.stage, id(outer.leaf)) in self._attach_points:
                 box = merged([reader.reads(reads, outer) for reader, reads in readers.items()], outer.analyzer)
-                if sharing := [loop for loop in shared_by if loop in outer.chain]:
-                    box = across(box, sharing, outer.analyzer)
+                if threads := [loop for loop in sharing.loops if loop in outer.chain]:
+                    box = across(box, threads, outer.analyzer)
                 boxes[outer] = clipped(box, stage.op.shape, outer)
         return boxes
 
     def _is_covered(self, stage: Stage, level: Level) -> bool:
         """Tell whether one reader certainly needs the whole stage, with no two threads summing one element."""
-        if stage.op.reduce_axis and any(isinstance(at, Loop) and at.marks.kind in _CONCURRENT for at in level.chain):
+        if stage.op.reduce_axis and any(loop.marks.kind in _CONCURRENT for loop in level.around):
             return False
         for reader, reads in self.readers.get(stage, {}).items():
             op = reader.stage.op

@@ -124,7 +124,7 @@ class _Converter:
 @deep_recursion()
 def create_prim_func(ops: Sequence[Tensor | Var]) -> PrimFunc:
     """Return the function that takes these tensors and variables in order, with one block for each compute."""
-    args = list(ops) if isinstance(ops, list | tuple) else [ops]
+    args: list[Any] = list(ops) if isinstance(ops, list | tuple) else [ops]
     for position, arg in enumerate(args):
         if not isinstance(arg, Tensor | Var) or any(arg is other for other in args[:position]):
             raise _refuse(f"{arg!r} cannot be an argument", "Pass tensors and variables, each once.")

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from tenloom.analysis.threads import is_virtual, is_within_block
 from tenloom.base.errors import user_line
 from tenloom.ir import ops
 from tenloom.ir.expr import IntImm, StringImm
@@ -14,7 +15,6 @@ from tenloom.te.plan import Marks, StorePredicate
 from tenloom.te.primitive import Refusal, primitive
 from tenloom.te.scan import ScanOp
 from tenloom.te.stage_base import StageBase, listed, names
-from tenloom.te.threads import is_virtual
 
 _KIND_PRAGMAS = {"unroll": LoopKind.UNROLLED, "vectorize": LoopKind.VECTORIZED}
 _VALUE_PRAGMAS = ("auto_unroll_max_step", "unroll_explicit", "import_llvm")
@@ -125,7 +125,7 @@ class MarkPrimitives(StageBase):
         """Give each iteration of a loop to one block, thread or virtual thread."""
         self._position(ivar)
         self._check_unbound(thread_ivar)
-        if ivar.reduces and not thread_ivar.thread_tag.startswith("threadIdx"):
+        if ivar.reduces and not is_within_block(thread_ivar.thread_tag):
             raise Refusal(
                 "Only the threads of one block can share a reduction.",
                 f"Bind {ivar.name} to a threadIdx, or rfactor it first.",

@@ -1,10 +1,13 @@
 """Writes out the loops and blocks of placed stages."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tenloom.analysis.threads import is_within_block
 from tenloom.base.errors import ScheduleError, explain
 from tenloom.ir import ops
+from tenloom.ir.calls import barrier
 from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Load, Var
 from tenloom.ir.stmt import (
     HAND_WRITTEN,
@@ -13,9 +16,11 @@ from tenloom.ir.stmt import (
     Block,
     BlockAxis,
     BufferRegion,
+    Evaluate,
     For,
     If,
     Let,
+    LoopKind,
     Range,
     Stmt,
     Store,
@@ -33,7 +38,7 @@ from tenloom.te.schedule import Schedule
 from tenloom.te.storage import Storage, box_in
 from tenloom.te.tensor import Tensor
 from tenloom.te.tensorize import Tile
-from tenloom.te.threads import store_condition, thread_values
+from tenloom.te.threads import thread_values
 
 
 def stores(cells: Sequence[Access], values: Sequence[Expr]) -> Stmt:
@@ -153,18 +158,24 @@ class Emitter:
         row = analyzer.simplify(nest.axes[op.scan_axis.var])
         copies = [part for pair in zip(op.update, op._outputs, strict=True) for part in self._copy(*pair, row)]
         body = guarded(analyzer.simplify(ops.all_of(nest.guards()[0])), self.level(nest.innermost, *copies))
+        tags = [loop.tag for loop in nest.loops if loop.tag]
+        if any(map(is_within_block, tags)):
+            # A step may read what any thread wrote before, and only shared memory gets barriers by itself.
+            body = sequence([Evaluate(barrier()), body])
         for at, loop in reversed(list(enumerate(nest.loops))):
             body = self._loop(loop, body if loop is nest.innermost else self.level(loop, body))
             if at == nest.opening:
                 copies = [part for pair in zip(op.init, op._outputs, strict=True) for part in self._copy(*pair, None)]
                 body = sequence([*copies, body])
-        return body
+        # Blocks cannot wait for each other, so it remains to be shown that they keep to their own elements.
+        return body if all(map(is_within_block, tags)) else Block(op.name, (), body, attrs={HAND_WRITTEN: True})
 
     def _compute(self, nest: Nest) -> Stmt:
         op, formula = nest.stage.op, nest.formula.map(self._on_buffers)
         analyzer, outside = nest.innermost.analyzer, nest.spatial_analyzer(len(nest.loops))
         spatial_guards, reducing_guards = nest.guards()
-        wanted = ops.all_of([store_condition(nest), self._outputs(nest)[0].is_new])
+        storers = self._placement.kernels.storers(nest)
+        wanted = ops.all_of([storers.condition, self._outputs(nest)[0].is_new])
         spatial = self._on_buffers(outside.simplify(ops.all_of([*spatial_guards, substitute(wanted, nest.axes)])))
         axes = tuple(
             BlockAxis(axis.var, Range(ZERO, extent), outside.simplify(nest.axes[axis.var]))
@@ -186,6 +197,9 @@ class Emitter:
             reducing = self._on_buffers(analyzer.simplify(ops.all_of(reducing_guards)))
             work = _Work(init, Block(op.name, axes, update, ops.all_of([spatial, reducing])))
 
+        for var, count in storers.unbound:
+            bound = functools.partial(For, var, ZERO, count, kind=LoopKind.THREAD, thread=var.tag)
+            work = _Work(work.init and bound(work.init), bound(work.body))
         hints, opening = prefetches(self._schedule, self._placement, nest, self._storage), nest.opening
         work = work.joined() if opening == len(nest.loops) else work
         for at, loop in reversed(list(enumerate(nest.loops))):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tenloom.arith.analyzer import negated
 from tenloom.arith.linear import form_of
 from tenloom.arith.spans import Span, sweep
-from tenloom.base.errors import ProgramError, ScheduleError, explain, user_line
+from tenloom.base.errors import ScheduleError, explain, user_line
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Var, index_const
 from tenloom.ir.stmt import Buffer, LoopKind, Range
@@ -19,7 +19,6 @@ from tenloom.te.scan import ScanOp
 from tenloom.te.schedule import Schedule
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import Tensor
-from tenloom.te.threads import default_scope
 
 _IN_ORDER = (LoopKind.SERIAL, LoopKind.UNROLLED)
 
@@ -136,8 +135,9 @@ def _rolled(storage: Storage, nest: Nest, innermost: Loop) -> Storage:
 
 def _temporary(tensor: Tensor, nest: Nest, placement: Placement, bound: Buffer | None) -> Storage:
     stage, plan = nest.stage, nest.stage._plan
-    scope = stage.scope or default_scope(nest.level)
-    buffer = bound or Buffer(tensor.name, stored_shape(tensor, stage), tensor.dtype, scope, plan.alignments)
+    buffer = bound or Buffer(
+        tensor.name, stored_shape(tensor, stage), tensor.dtype, nest.sharing.scope, plan.alignments
+    )
     # Statements that users write see whole, dense buffers.
     exposed = any(isinstance(reader.stage.op, ExternOp) for reader in placement.readers.get(stage, {}))
     storage = Storage(buffer, inside=nest.level, window=None if exposed or isinstance(nest, WholeNest) else nest.window)
@@ -158,7 +158,7 @@ def _check_choices(stage: Stage, placement: Placement, given: Buffer | None, *, 
     asked = [primitive for primitive, choice in chosen.items() if choice]
     if given is not None and (plan.alignments or plan.buffering or (plan.scope or "global") != "global"):
         what = f"{name} is {'an argument' if is_argument else 'bound to a buffer'}, so its storage cannot be chosen"
-        raise ProgramError(explain(what, user_line(), "Use cache_write."))
+        raise ScheduleError(explain(what, user_line(), "Use cache_write."))
     if plan.layout and len(asked) > 1:
         raise ScheduleError(explain(f"{name} is given both {asked[0]} and {asked[1]}", user_line(), "Drop one."))
     for reader in placement.readers.get(stage, {}):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Collection
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
+from tenloom.analysis.threads import is_virtual, is_within_block
 from tenloom.base.errors import ScheduleError
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, IntImm, Var, index_const
@@ -20,21 +22,26 @@ if TYPE_CHECKING:
 _MOST_CANDIDATES = 4096
 
 
-def is_virtual(tag: str) -> bool:
-    """Tell whether a tag names virtual threads. Each loop that is bound to those has its own."""
-    return tag.startswith(("vthread", "cthread"))
+class Sharing(NamedTuple):
+    """Who uses one copy of a stage's result."""
 
+    scope: str
+    loops: list[Loop]  # The thread loops around it that it is computed for all at once.
+    private: bool  # Whether each thread has a copy.
 
-def shares(scope: str, tag: str) -> bool:
-    """Tell whether the threads along one axis use the same copy of a buffer that is allocated inside them."""
-    kind = scope.partition(".")[0]
-    return (kind == "shared" and not tag.startswith("blockIdx")) or (kind == "warp" and tag == "threadIdx.x")
-
-
-def default_scope(level: Level) -> str:
-    """Return the nearest memory that all the threads inside a level can reach."""
-    tags = [loop.tag for loop in level.threads]
-    return "global" if not tags else "shared" if all(tag.startswith("blockIdx") for tag in tags) else "local"
+    @staticmethod
+    def at(level: Level, scope: str) -> Sharing:
+        """Without a scope, a stage gets the nearest memory that all the threads inside its level can reach."""
+        around = level.threads
+        if not around:
+            return Sharing(scope or "global", [], False)
+        if scope in ("", "global"):
+            scope = "shared" if all(loop.tag.startswith("blockIdx") for loop in around) else "local"
+        if scope.startswith("shared"):
+            return Sharing(scope, [loop for loop in around if loop.tag.startswith(("threadIdx", "vthread"))], False)
+        if scope.startswith("warp"):
+            return Sharing(scope, [loop for loop in around if loop.tag == "threadIdx.x"], False)
+        return Sharing(scope, [], True)
 
 
 def _around(level: Level, tag: str) -> list[Loop]:
@@ -68,38 +75,6 @@ def launched(stage: Stage, leaf: IterVar, needed: Expr, outer: Level) -> Expr:
     return needed if outer.analyzer.holds(needed >= counts[0]) else counts[0]
 
 
-def check_bindings(nest: Nest) -> None:
-    """Refuse a stage whose threads would each hold part of its result, or would all add to the same cells."""
-    name, own = nest.stage.name, set()
-    for loop in nest.loops:
-        if not loop.tag:
-            continue
-        for outer in _around(nest.level, loop.tag):
-            own.add(outer)
-            if outer not in nest.shared_by and outer.extent is not ONE:
-                raise _refuse(
-                    nest.stage,
-                    loop.leaf,
-                    f"{name} is computed inside that thread's loop, so each thread needs all of its own copy.",
-                    'To have the threads share the work, give it the scope "shared".',
-                )
-    if nest.formula.combiner is None:
-        return
-    predicate = store_condition(nest)
-    for loop in nest.shared_by:
-        alone = any(
-            part.op == "eq" and part.free == {loop.var} and {arg.op for arg in part.args} == {"var", "const"}
-            for part in ops.conjuncts(predicate)
-        )
-        if loop.extent is not ONE and not alone and not any(other.tag == loop.tag for other in own):
-            raise _refuse(
-                loop.nest.stage,
-                loop.leaf,
-                f"Each of those threads would add into the same elements of {name}, which they share.",
-                f'Bind a loop of {name} to {loop.tag} too, or give it the scope "local".',
-            )
-
-
 def thread_values(variables: Collection[Var], level: Level) -> dict[Var, Expr]:
     """Return the loop variable for each thread index that some loop around a level is bound to."""
     values: dict[Var, Expr] = {}
@@ -112,35 +87,130 @@ def thread_values(variables: Collection[Var], level: Level) -> dict[Var, Expr]:
     return values
 
 
-def store_condition(nest: Nest) -> Expr:
-    """Return what a stage's store predicate asks of the threads that would each repeat its work.
+class Storers(NamedTuple):
+    """The threads that store a stage's result. `unbound` are those that no loop around its stores is bound to."""
 
-    Threads that share a reduction store its total once, so for those it is enough that one qualifies.
-    """
-    predicate = nest.stage._plan.store_predicate
-    if predicate is None:
-        return TRUE
+    condition: Expr = TRUE
+    unbound: tuple[tuple[ThreadVar, Expr], ...] = ()  # Each with how many there are.
 
-    def refuse(*details: str) -> ScheduleError:
-        return refusal(f"set_store_predicate({predicate.condition})", nest.stage, predicate.origin, *details)
+    def is_one_along(self, var: Var) -> bool:
+        """Tell whether only one thread along an axis qualifies."""
+        tests = [part for part in ops.conjuncts(self.condition) if part.op == "eq" and part.free == {var}]
+        return any({arg.op for arg in test.args} == {"var", "const"} for test in tests)
 
-    stages = nest.stage._schedule.stages
-    bound = {marks.thread.thread_tag for stage in stages for marks in stage._plan.marks.values() if marks.thread}
-    loops = {loop.var: loop for loop in nest.innermost.threads}
-    values = thread_values(predicate.condition.free, nest.innermost)
-    condition, repeating = substitute(predicate.condition, values), {loop.var for loop in nest.shared_by}
+
+class Kernels:
+    """The threads of each kernel, which is an outermost thread loop. Every thread runs all of its kernel."""
+
+    def __init__(self, nests: Iterable[Nest]) -> None:
+        self._bound: dict[Loop, list[Loop]] = {}
+        for nest in nests:
+            for loop in nest.loops:
+                if loop.tag and not is_virtual(loop.tag):
+                    self._bound.setdefault(loop.threads[0], []).append(loop)
+
+    def _loops(self, nest: Nest) -> list[Loop]:
+        around = nest.innermost.threads
+        return self._bound.get(around[0], []) if around else []
+
+    def check(self, nest: Nest, *, is_argument: bool) -> None:
+        """Refuse a stage whose threads would each hold part of its result, or would all add to the same cells."""
+        if nest.level.threads:
+            for loop in nest.loops:
+                if loop.tag and not is_virtual(loop.tag):
+                    _check_result_is_reachable(nest, loop, is_argument)
+        if nest.formula.combiner is None or nest.sharing.private:
+            return
+        name, storers = nest.stage.name, self.storers(nest)
+        settled = {loop.tag for loop in nest.loops if not is_virtual(loop.tag)}
+        settled |= {
+            loop.tag for loop in nest.level.threads if not is_virtual(loop.tag) and storers.is_one_along(loop.var)
+        }
+        settled |= {var.tag for var, _ in storers.unbound if storers.is_one_along(var)}
+        # A block has its own copy of what is allocated inside it.
+        apart = [
+            loop for loop in nest.level.threads if loop.tag.startswith("blockIdx") and loop not in nest.sharing.loops
+        ]
+        for loop in (*nest.sharing.loops, *self._loops(nest)):
+            if loop.extent is not ONE and loop.tag not in settled and loop not in apart:
+                raise _refuse(
+                    loop.nest.stage,
+                    loop.leaf,
+                    f"Each of those threads would add into the same elements of {name}, which they share.",
+                    f'Bind a loop of {name} to {loop.tag} too, or compute it in the scope "local".',
+                )
+
+    def storers(self, nest: Nest) -> Storers:
+        """Return what a stage's store predicate asks of the threads that would each repeat its work.
+
+        Threads that share a reduction store its total once, so for those it is enough that one qualifies.
+        """
+        predicate = nest.stage._plan.store_predicate
+        if predicate is None:
+            return Storers()
+
+        def refuse(*details: str) -> ScheduleError:
+            return refusal(f"set_store_predicate({predicate.condition})", nest.stage, predicate.origin, *details)
+
+        values = thread_values(predicate.condition.free, nest.innermost)
+        unbound: dict[str, tuple[ThreadVar, Expr]] = {}
+        for var in sorted(predicate.condition.free - values.keys(), key=lambda each: each.serial):
+            assert isinstance(var, ThreadVar)
+            extents = [loop.extent for loop in self._loops(nest) if loop.tag == var.tag]
+            if not extents:
+                raise refuse(f"No loop of the kernel that computes {nest.stage.name} is bound to {var.tag}.")
+            if any(loop.marks.kind.fills_lanes or loop.marks.intrinsic for loop in nest.innermost.around):
+                raise refuse(f"{var.tag} cannot be told inside a vector loop or an intrinsic.", "Bind a loop to it.")
+            count = functools.reduce(functools.partial(ops.binary, "max"), extents)
+            values[var] = unbound.setdefault(var.tag, (ThreadVar(var.tag, var.tag), count))[0]
+        # Classic schedules repeat the tail guard here.
+        known = nest.innermost.analyzer.assuming(*map(nest.innermost.analyzer.simplify, nest.guards()[0]))
+        parts = ops.conjuncts(substitute(predicate.condition, values))
+        condition = ops.all_of(part for part in parts if not known.holds(part))
+
+        counts: dict[Var, Expr] = {loop.var: loop.extent for loop in nest.innermost.threads} | dict(unbound.values())
+        repeating = {loop.var for loop in nest.sharing.loops}
+        repeating |= set() if nest.sharing.private else {var for var, _ in unbound.values()}
+        for var in condition.free - repeating - {loop.var for loop in nest.loops if loop.leaf.reduces}:
+            raise refuse(f"Each thread along {var.name} has elements of its own, which no other would store.")
+        chosen = _witness(condition, counts, nest.level)
+        if chosen is None:
+            raise refuse("It may hold for none of the threads.")
+        kept = substitute(condition, {var: value for var, value in chosen.items() if var not in repeating})
+        return Storers(kept, tuple(pair for pair in unbound.values() if pair[0] in kept.free))
+
+
+def _check_result_is_reachable(nest: Nest, loop: Loop, is_argument: bool) -> None:
+    """Inside a kernel, what one thread computes must reach the others that read it."""
+    sharing, around = nest.sharing, _around(nest.level, loop.tag)
+    if loop.extent is ONE and around:
+        return
+    if sharing.private and loop.leaf.reduces:
+        ends = [end for guard in nest.guards()[0] for end in guard.free] + [
+            v for at in nest.window for v in at.min.free
+        ]
+        reachable = {outer.var for outer in around}.isdisjoint(ends)
+    elif around:
+        reachable = all(outer in sharing.loops for outer in around)
+    else:
+        reachable = is_within_block(loop.tag) and not sharing.private and not is_argument
+    if not reachable:
+        raise _refuse(
+            nest.stage,
+            loop.leaf,
+            f"Each {loop.tag} would compute part of {nest.stage.name} where the others, which need it, cannot read it.",
+            'Give it the scope "shared".' if is_within_block(loop.tag) else "Compute it at the root.",
+        )
+
+
+def _witness(condition: Expr, counts: Mapping[Var, Expr], level: Level) -> dict[Var, Expr] | None:
+    """Look, near the constants in a condition, for a thread that it holds for."""
     variables = sorted(condition.free, key=lambda var: var.serial)
-    for var in variables:
-        if isinstance(var, ThreadVar) and var.tag not in bound:
-            raise refuse(f"No loop is bound to {var.tag}.")
-        if var in loops and var not in repeating and not loops[var].leaf.reduces and loops[var].extent is not ONE:
-            raise refuse(f"Each {loops[var].tag} has elements of its own, which no other would store.")
-
     constants = [part.value for part in subexpressions(condition) if isinstance(part, IntImm) and part.is_index]
     near = sorted({0, *(value + step for value in constants for step in (-1, 0, 1) if value + step >= 0)})
     for point in itertools.islice(itertools.product(near, repeat=len(variables)), _MOST_CANDIDATES):
         at: dict[Var, Expr] = {var: index_const(value) for var, value in zip(variables, point, strict=True)}
-        exists = [at[var] < loops[var].extent for var in variables if var in loops and at[var] is not ZERO]
-        if substitute(condition, at) is TRUE and nest.level.analyzer.holds(ops.all_of(exists)):
-            return substitute(condition, {var: value for var, value in at.items() if var not in repeating})
-    raise refuse("It may hold for none of the threads.")
+        exists = ops.all_of(at[var] < counts[var] for var in variables if at[var] is not ZERO)
+        if substitute(condition, at) is TRUE and level.analyzer.holds(exists):
+            return at
+    return None

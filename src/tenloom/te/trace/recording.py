@@ -168,6 +168,7 @@ class _Recorder:
     def step(self, step: Step) -> None:
         given = (*step.args, *step.kwargs.values())
         entry: dict[str, Any] = {"do": step.name}
+        subject: Any
         if isinstance(step.owner, Stage):
             entry["on"] = self._stage(step.owner.origin_op)
             subject = next((each for each in given if isinstance(each, Stage)), step.owner)

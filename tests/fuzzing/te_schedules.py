@@ -1,0 +1,114 @@
+"""Fuzzes te schedules: a step is refused, or the schedule still computes what the plain program does.
+
+Run `python -m fuzzing.te_schedules FIRST COUNT` with tests/ on the path.
+"""
+
+import json
+import random
+import sys
+import traceback
+
+import numpy as np
+from fuzzing import te_programs
+from fuzzing.te_steps import Stepper
+from support.values import fenced, poisoned
+
+import tenloom
+from tenloom import te
+from tenloom.interp import interpret
+from tenloom.ir.equality import assert_structural_equal
+from tenloom.te.emit import to_function
+
+
+def _schedule(program):
+    return te.create_schedule([tensor.op for tensor in program.outputs])
+
+
+def _arrays(program, seed):
+    generator = np.random.default_rng(seed)
+    shapes = [[program.concrete(extent) for extent in tensor.shape] for tensor in program.args]
+    return [
+        poisoned(shape, tensor.dtype)
+        if tensor in program.outputs
+        else generator.integers(-4, 5, shape).astype(tensor.dtype)
+        for tensor, shape in zip(program.args, shapes, strict=True)
+    ]
+
+
+def _check_runs(program, schedule, seed):
+    expected = _arrays(program, seed)
+    interpret(to_function(_schedule(program), program.args), *expected)
+    blocks = to_function(schedule, program.args)
+    lowered = tenloom.lower(blocks)["main"]
+    runners = {"blocks": lambda *arrays: interpret(blocks, *arrays)}
+    if any(step.name in ("bind", "env_threads") for step in schedule._steps):
+        runners["loops"] = lambda *arrays: interpret(lowered, *arrays)
+    else:
+        runners["native code"] = tenloom.build(schedule, program.args)
+    for name, runner in runners.items():
+        arrays = [fenced(array, at_start=bool(seed % 2)) for array in _arrays(program, seed)]
+        runner(*arrays)
+        for tensor, actual, wanted in zip(program.args, arrays, expected, strict=True):
+            np.testing.assert_array_equal(actual, wanted, f"{tensor.name}, from the {name}")
+    return blocks
+
+
+def _check_round_trips(trace, blocks, intrinsics, seed):
+    given = dict(zip(trace.as_json()["given"], intrinsics, strict=True))
+    namespace = {}
+    exec(trace.as_python(), namespace)
+    for replay in (te.Trace.from_json(json.dumps(trace.as_json())).apply, namespace["apply_steps"]):
+        twin = te_programs.make(seed)
+        schedule = replay(_schedule(twin), **given)
+        assert_structural_equal(to_function(schedule, twin.args), blocks)
+        assert schedule.trace == trace
+
+
+def run(seed):
+    """Tries one random schedule, and returns how many steps were accepted and how many refused."""
+    program, choices = te_programs.make(seed), random.Random(f"steps {seed}")
+    schedule = _schedule(program)
+    stepper = Stepper(schedule, program, choices, threads=choices.random() < 0.3)
+    history, refused = [], 0
+
+    def is_refused(action):
+        """Some steps are refused only at lowering. Taking them back lets the sequence go on."""
+        try:
+            action()
+        except tenloom.ScheduleError:
+            saved, declared = history.pop()
+            schedule._restore(saved)
+            del stepper.intrinsics[declared:]
+            return True
+        return False
+
+    try:
+        for _ in range(choices.randint(3, 16)):
+            history.append((schedule._save(), len(stepper.intrinsics)))
+            refused += is_refused(stepper.step) or is_refused(lambda: to_function(schedule, program.args))
+        while is_refused(lambda: tenloom.lower(schedule, program.args)):
+            refused += 1
+        _check_round_trips(schedule.trace, _check_runs(program, schedule, seed), stepper.intrinsics, seed)
+    except Exception as error:
+        error.add_note("\n".join([f"seed {seed}", *(repr(each.op) for each in schedule.tensors), repr(schedule.trace)]))
+        raise
+    return len(schedule._steps), refused
+
+
+def main(first, count):
+    totals, failures = np.zeros(2, int), 0
+    for seed in range(first, first + count):
+        try:
+            totals += run(seed)
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            print(
+                f"seed {seed}: {type(error).__name__} in {place.name}: {' '.join(str(error).split())[:200]}", flush=True
+            )
+            failures += 1
+    print(f"{count} schedules, {totals[0]} steps accepted, {totals[1]} refused, {failures} failures")
+    return failures
+
+
+if __name__ == "__main__":
+    sys.exit(bool(main(*map(int, sys.argv[1:]))))
