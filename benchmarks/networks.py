@@ -2,7 +2,7 @@
 
     python benchmarks/networks.py NAME...
 
-A name is a torchvision architecture, which gets random weights, or a key of `PRETRAINED`.
+A name is a key of `ARCHITECTURES`, which get random weights, or of `PRETRAINED`, which are downloaded.
 """
 
 import sys
@@ -13,6 +13,16 @@ import numpy as np
 import platformdirs
 
 FOLDER = Path(platformdirs.user_cache_dir("tenloom-networks"))
+# The model type in Hugging Face's transformers, and what differs from its defaults.
+ARCHITECTURES = {
+    "resnet18": ("resnet", {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}),
+    "resnet50": ("resnet", {}),
+    "mobilenet_v1": ("mobilenet_v1", {"tf_padding": False}),
+    "mobilenet_v2": ("mobilenet_v2", {"tf_padding": False}),
+    "regnet": ("regnet", {"hidden_sizes": [48, 104, 208, 440], "depths": [1, 3, 6, 6], "groups_width": 8}),
+    "convnext": ("convnext", {"layer_scale_init_value": 0.5}),
+    "vit": ("vit", {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}),
+}
 PRETRAINED = {
     "minilm": "Xenova/all-MiniLM-L6-v2",
     "microsoft-resnet50": "microsoft/resnet-50",
@@ -20,30 +30,28 @@ PRETRAINED = {
 }
 
 
-def _export(module, example, path, name, dynamic=None):
+def _export(module, example, path, name, **options):
     import torch
 
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         scratch = path.with_suffix(".part")
-        torch.onnx.export(
-            module.eval(), (example,), scratch, input_names=[name], dynamic_axes=dynamic, opset_version=17, dynamo=False
-        )
+        torch.onnx.export(module.eval(), (example,), scratch, input_names=[name], **(options or {"dynamo": False}))
     scratch.replace(path)
 
 
 def _random_vision_network(name):
     """Real batch statistics keep the activations from vanishing, which would make any result compare equal."""
     import torch
-    import torchvision
+    import transformers
 
     torch.manual_seed(0)
-    network = torchvision.models.get_model(name).eval()
+    kind, changes = ARCHITECTURES[name]
+    config = transformers.AutoConfig.for_model(kind, num_labels=1000, **changes)
+    network = _logits_only(transformers.AutoModelForImageClassification.from_config(config)).eval()
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.train().momentum = 1.0
-        elif isinstance(layer, torch.nn.Linear) and not layer.weight.any():
-            torch.nn.init.normal_(layer.weight, std=0.02)
     with torch.no_grad():
         network(torch.randn(4, 3, 224, 224))
     return network
@@ -86,8 +94,9 @@ def network_path(name):
 
     if name == "distilgpt2":
         network = transformers.AutoModelForCausalLM.from_pretrained(PRETRAINED[name], use_cache=False)
-        tokens = torch.zeros(1, 16, dtype=torch.int64)
-        _export(_logits_only(network), tokens, path, "input_ids", {"input_ids": {0: "batch", 1: "length"}})
+        tokens = torch.zeros(2, 16, dtype=torch.int64)
+        sizes = [{0: "batch", 1: "length"}]
+        _export(_logits_only(network), tokens, path, "input_ids", dynamic_shapes=sizes, external_data=False)
     else:
         network = transformers.AutoModelForImageClassification.from_pretrained(PRETRAINED[name])
         _export(_logits_only(network), image, path, "image")

@@ -1,4 +1,7 @@
-"""Tenloom, a tensor compiler. Say what to compute with `te`, and `kernel` makes fast native code."""
+"""Tenloom, a tensor compiler. `kernel` makes fast native code of `te` expressions, and `compile` of models."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from tenloom import te
 from tenloom.api import check, kernel
@@ -16,29 +19,29 @@ from tenloom.base.errors import (
 )
 from tenloom.driver import build, lower
 from tenloom.runtime import cpu, device, load_module, nd
+from tenloom.runtime.registry import get_global_func, register_func
 from tenloom.target import Target
+
+if TYPE_CHECKING:
+    from tenloom import relay, script, tir, topi
+    from tenloom.api.models import compile, load
+    from tenloom.runtime.model import Model
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "ArgumentError",
-    "BoundsError",
-    "FormatError",
-    "MismatchError",
-    "PassContext",
-    "ProgramError",
-    "ScheduleError",
-    "Target",
-    "TargetError",
-    "TenloomError",
-    "auto_schedule",
-    "build",
-    "check",
-    "cpu",
-    "device",
-    "kernel",
-    "load_module",
-    "lower",
-    "nd",
-    "te",
-]
+    "ArgumentError", "BoundsError", "FormatError", "MismatchError", "Model", "PassContext", "ProgramError",
+    "ScheduleError", "Target", "TargetError", "TenloomError", "auto_schedule", "build", "check", "compile", "cpu",
+    "device", "get_global_func", "kernel", "load", "load_module", "lower", "nd", "register_func", "relay", "script",
+    "te", "tir", "topi",
+]  # fmt: skip
+
+_LATER = {"compile": "api.models", "load": "api.models", "Model": "runtime.model"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use what a plain kernel does not need, which keeps `import tenloom` quick."""
+    if name not in __all__:
+        raise AttributeError(f"module 'tenloom' has no attribute {name!r}")
+    module = importlib.import_module(f"tenloom.{_LATER.get(name, name)}")
+    return getattr(module, name) if name in _LATER else module

@@ -28,7 +28,8 @@ from tenloom.auto.structure import (
     uses,
 )
 from tenloom.base import dtypes
-from tenloom.ir.expr import TRUE, Load
+from tenloom.ir import ops
+from tenloom.ir.expr import TRUE, ZERO, Expr, Load
 from tenloom.ir.visit import loads
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
@@ -41,6 +42,9 @@ _CHEAP_TO_REPEAT = 4
 # A loop with fewer multiply-adds than this is unrolled, so that its overhead does not show.
 _SHORTEST_LOOP = 24
 _MOST_BLOCK_ROWS = 1024
+_FEW_TAPS = 7
+# With more, waiting for the weights once is a small part of the time.
+_MOST_ROW_TILES_TO_PREFETCH = 64
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ def _classify(stage: Stage, reads: Sequence[Load], order: Sequence[IterVar]) -> 
     column_reads = [load for load in reads if uses(load, order[-1:])]
     row_reads = [load for load in reads if not uses(load, order[-1:])]
     rows = [axis for axis in order if not any(uses(load, [axis]) for load in column_reads)]
-    if not row_reads or not column_reads or not rows:
+    if not row_reads or not column_reads:
         return None
     columns: list[IterVar] = []
     for axis in reversed(order):
@@ -75,13 +79,15 @@ def match_contraction(graph: Graph, machine: Machine, stage: Stage) -> Contracti
     """Return a stage as a contraction, if it is one with enough rows and columns to tile."""
     formula, axes, reducing = formula_of(stage), moving(stage.op.axis), stage.op.reduce_axis
     ends = [end for span in formula.spans.values() for end in (span.min, span.extent)]
-    if len(formula.values) > 1 or formula.where is not TRUE or len(axes) < 2 or not reducing:
+    if len(formula.values) > 1 or formula.where is not TRUE or not axes or not reducing:
         return None
     if any(end.reads or uses(end, [*stage.op.axis, *reducing]) for end in ends):
         return None
     reads = [load for load in loads(*graph.terms(stage)) if uses(load, reducing)]
     found = _classify(stage, reads, axes)
     lanes = machine.lanes(stage.op.output(0).dtype)
+    if found is not None and not found.columns:
+        return None
     if found is not None and size_of(*found.columns) <= min(FEW_ROWS, lanes // 2) < size_of(*found.rows):
         # Too few columns to fill a vector. Dot products suit if both operands run along the reduction.
         if all(stride_of(load, reducing[-1]) in (0, 1) for load in reads) and size_of(reducing[-1]) >= lanes:
@@ -89,11 +95,10 @@ def match_contraction(graph: Graph, machine: Machine, stage: Stage) -> Contracti
         return _classify(stage, reads, [*found.batch, *found.columns, *found.rows])
     if found is None or size_of(*found.rows) > FEW_ROWS:
         return found
-    return (
-        None
-        if all(isinstance(graph.expand(each), Load) for each in packing.operands(stage, found.columns, found.rows))
-        else found
-    )
+    operands = packing.operands(stage, found.columns, found.rows)
+    if not found.rows and not all(map(graph.is_constant, operands)):
+        return None
+    return None if all(packing.is_plain(graph, each) and not graph.is_constant(each) for each in operands) else found
 
 
 class _Shape(NamedTuple):
@@ -130,6 +135,7 @@ def _cut(stage: Stage, found: Contraction, shape: _Shape, own: Mapping[IterVar, 
     batch = [axis for axis in stage.op.axis if not moving([axis])] + batch
     stage.reorder(*batch, *rows, *columns)
     row_tile, row = stage.split(stage.fuse(*rows), shape.tile_rows)
+    stage.reorder(*batch, row_tile, row)
     if shape.strip_lines is None:
         strip, column = stage.split(stage.fuse(*columns), shape.strip_columns)
     else:
@@ -139,8 +145,17 @@ def _cut(stage: Stage, found: Contraction, shape: _Shape, own: Mapping[IterVar, 
     return [*batch, row_tile, strip, row, column]
 
 
-def _block_reduction(stage: Stage, most_steps: int) -> tuple[list[IterVar], list[IterVar], int]:
-    """Cut a stage's reduction loops into those over blocks and those within one. Also return a block's steps."""
+def _flat_step(axes: Sequence[IterVar], leading: Sequence[Expr] | None = None) -> Expr:
+    """Return how many steps of a reduction come before the current one, or before a position in its first axes."""
+    at = [axis.var for axis in axes] if leading is None else [*leading, *[ZERO] * (len(axes) - len(leading))]
+    return ops.row_major(at, map(extent_of, axes))
+
+
+def _block_reduction(stage: Stage, most_steps: int) -> tuple[list[IterVar], list[IterVar], int, Expr]:
+    """Cut a stage's reduction loops into those over blocks and those within one.
+
+    Also return how many steps a block has, and the step at which the current one begins.
+    """
     axes, steps = stage.op.reduce_axis, 1
     for position in reversed(range(len(axes))):
         axis, room = axes[position], max(1, most_steps // steps)
@@ -148,10 +163,13 @@ def _block_reduction(stage: Stage, most_steps: int) -> tuple[list[IterVar], list
             size = even_block(size_of(axis), room) if is_fixed([axis]) else 1 << room.bit_length() - 1
             if position == len(axes) - 1 and size > 16:
                 size = ceildiv(size, 16) * 16  # Whole squares, should packing transpose.
+            elif size_of(axis) <= _FEW_TAPS and size_of(axis) % size:
+                size = 1  # Blocks of unequal length would each need their own code.
             outer, inner = stage.split(axis, size)
-            return [*axes[:position], outer], [inner, *axes[position + 1 :]], steps * size
+            start = _flat_step(axes, [*(each.var for each in axes[:position]), axis // size * size])
+            return [*axes[:position], outer], [inner, *axes[position + 1 :]], steps * size, start
         steps *= size_of(axis)
-    return [], axes, steps
+    return [], axes, steps, ZERO
 
 
 class _Rule:
@@ -170,13 +188,15 @@ class _Rule:
             core.compute_inline()
         *sum_batch, sum_row_tile, sum_strip, sum_row, sum_column = sums.op.axis
         reducing = sums.op.reduce_axis
-        tables = self._pack_columns()
+        tables, constants = self._pack_columns()
         row_tables = self._pack_rows()
         self._pad_symbolic_edges(tables, [table for table, _ in row_tables])
         in_one_run = all(collapses(load, moving(reducing)) for load in loads(*graph.terms(sums)))
 
-        most_steps = tiles.reduction_block(machine, shape.strip_columns * self._element, shape.strips)
-        blocks, steps, block_steps = _block_reduction(sums, most_steps)
+        most_steps = tiles.reduction_block(
+            machine, shape.strip_columns * self._element, shape.strips, prepacked=bool(constants)
+        )
+        blocks, steps, block_steps, block_start = _block_reduction(sums, most_steps)
         row_tiles = ceildiv(size_of(*found.rows), shape.tile_rows)
         vectors = ceildiv(shape.strip_columns, self._lanes)
         problem = tiles.Problem(
@@ -187,7 +207,8 @@ class _Rule:
             block_steps,
             shape.tile_rows,
             vectors,
-            bool(tables),
+            bool(tables or constants),
+            bool(constants),
         )
         tasks = tiles.divide_work(
             machine, problem, most_row_tiles=_MOST_BLOCK_ROWS // shape.tile_rows if blocks else row_tiles
@@ -210,9 +231,14 @@ class _Rule:
         step = sums.fuse(*steps) if in_one_run else steps[-1]
         repeats = _SHORTEST_LOOP // (shape.tile_rows * ceildiv(shape.tile_columns, self._lanes))
         if repeats > 1:
-            sums.unroll(sums.split(step, min(4, 1 << repeats.bit_length()))[1])
+            step, repeat = sums.split(step, min(4, 1 << repeats.bit_length()))
+            sums.unroll(repeat)
         sums.unroll(sum_row)
         sums.vectorize(sum_column)
+
+        if is_fixed(reducing) and 1 < tasks.row_tiles <= _MOST_ROW_TILES_TO_PREFETCH:
+            for table in constants:
+                self._prefetch_next_block(table, step, tasks, block_start if blocks else None, block_steps)
 
         sums.compute_at(output, task if blocks else column_tile)
         for table in tables:
@@ -222,6 +248,22 @@ class _Rule:
                 table.compute_at(*((sums, sum_row_tile) if blocks else (output, row_tile)))
             elif tasks.parallel:
                 table.parallel(table.fuse(*table.leaf_iter_vars[: len(sum_batch) + 1]))
+
+    def _prefetch_next_block(
+        self, table: Stage, step: IterVar, tasks: tiles.Tasks, block_start: Expr | None, block_steps: int
+    ) -> None:
+        """Weights come from memory. Fetch the next block evenly, over all the time that this one is in use."""
+        reducing, row_tile = self._sums.op.reduce_axis, self._sums.op.axis[-4]
+        (read,) = [load for load in formula_of(self._sums).loads() if load.source.op is table.origin_op]
+        if not all(uses(read, [axis]) for axis in moving(reducing)):
+            return
+        width, position = size_of(table.op.axis[-1]), _flat_step(reducing)
+        start = ZERO if block_start is None else block_start
+        elapsed = (row_tile % tasks.row_tiles) * block_steps + position - start
+        ahead = size_of(*reducing) * tasks.strips if block_start is None else start + block_steps
+        leading = [index for index in read.indices[:-1] if not uses(index, reducing)]
+        offset = ahead * width + elapsed * ceildiv(width, tasks.row_tiles)
+        self._sums.prefetch(read.source, step, [*leading, *[0] * (len(read.indices) - len(leading) - 1), offset])
 
     def _pad_symbolic_edges(self, column_tables: Sequence[Stage], row_tables: Sequence[Stage]) -> None:
         """An edge tile of unknown size is no quicker than a whole one, and its code is slow to compile."""
@@ -238,7 +280,8 @@ class _Rule:
         if not is_fixed(found.rows) and not row_tables:
             graph.schedule.pad_tiles(sums.op.output(0), row)
 
-    def _pack_columns(self) -> list[Stage]:
+    def _pack_columns(self) -> tuple[list[Stage], list[Stage]]:
+        """Return the tables that are packed as the kernel runs, and those that hold constants."""
         graph, found, sums, shape = self._graph, self._found, self._sums, self._shape
         *batch, row_tile, strip, row, column = sums.op.axis
         reducing = sums.op.reduce_axis
@@ -247,8 +290,11 @@ class _Rule:
             and size_of(*reducing, *found.columns) * self._element <= self._machine.l1_bytes // 2
         )
         read_once = is_fixed(found.rows) and size_of(*found.rows) <= shape.tile_rows
-        tables = []
+        tables, constants = [], []
         for operand in packing.operands(sums, [strip, column], [row_tile, row]):
+            if graph.is_constant(operand):
+                constants.append(packing.pack_constant(graph, sums, operand, [*batch, strip, *reducing, column]))
+                continue
             if (small or read_once) and packing.is_plain(graph, operand, column):
                 continue
             table, own = packing.pack(graph, sums, operand, [*batch, strip, *reducing, column])
@@ -263,7 +309,7 @@ class _Rule:
                 middle = [*steps, own[strip]] if packing.is_plain(graph, operand) else [own[strip], *steps]
                 packing.copy_in_vectors(graph, self._machine, table, [*outer, *middle, own[column]], steps[-1])
             tables.append(table)
-        return tables
+        return tables, constants
 
     def _pack_rows(self) -> list[tuple[Stage, bool]]:
         """Pack what cannot be read where it lies. Say of each table whether it is cheap to make again."""

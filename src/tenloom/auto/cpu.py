@@ -4,15 +4,15 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from tenloom.auto import fusion, loops
+from tenloom.auto import fusion, loops, packing
 from tenloom.auto.contraction import match_contraction, schedule_contraction
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.reduction import Strategy, can_reorder, choose_strategy
-from tenloom.auto.structure import ceildiv, cost_of, moving, size_of, uses
+from tenloom.auto.structure import ceildiv, cost_of, is_fixed, moving, size_of, uses
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.base.limits import deep_recursion
-from tenloom.ir.expr import Load
+from tenloom.ir.expr import TRUE, Load
 from tenloom.target.machine import Machine
 from tenloom.target.target import resolve
 from tenloom.te.axis import IterVar
@@ -70,6 +70,7 @@ class _Scheduler:
             self._done |= {stage, core}
             schedule_contraction(graph, machine, contraction, stage, own)
             return
+        self._pack_constant_taps(core)
         if core.op.reduce_axis and self._is_narrow(core):
             self._done |= {stage, core}
             self._share_reduction(core)
@@ -80,6 +81,15 @@ class _Scheduler:
         group = fusion.gather(graph, machine, inside, stage, self._done)
         self._done |= {stage, core, *group.members}
         self._lay_out(stage, core, own, group)
+
+    def _pack_constant_taps(self, stage: Stage) -> None:
+        """Turn a window's weights, such as a depthwise convolution's, to lie along the vectors."""
+        axes, reducing, graph = moving(stage.op.axis), stage.op.reduce_axis, self._graph
+        if len(axes) < 2 or not is_fixed(reducing) or formula_of(stage).where is not TRUE:
+            return
+        for operand in packing.operands(stage, axes[-1:], axes[:-1]):
+            if graph.is_constant(operand) and not packing.is_plain(graph, operand, axes[-1]):
+                packing.pack_constant(graph, stage, operand, [*reducing, axes[-1]])
 
     def _is_narrow(self, stage: Stage) -> bool:
         """Tell whether a reduction is worth threads, but has too few results to share among them."""

@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from tenloom.arith.analyzer import Analyzer
 from tenloom.auto.structure import cost_of, moving, uses
-from tenloom.ir.expr import Expr, Load, Var
+from tenloom.ir.expr import ZERO, Expr, Load, Var
 from tenloom.ir.ops import as_index
 from tenloom.ir.visit import loads, subexpressions, substitute
 from tenloom.te.axis import IterVar
@@ -119,7 +120,8 @@ class Graph:
             source = self.schedule[load.source]
             if source in self.visible or not isinstance(source.op, ComputeOp) or not source.op.reduce_axis:
                 continue
-            pairs = [(axis, at) for axis, at in zip(source.op.axis, load.indices, strict=True) if moving([axis])]
+            indices = [at if not at.args else _inside(stage).simplify(at) for at in load.indices]
+            pairs = [(axis, at) for axis, at in zip(source.op.axis, indices, strict=True) if moving([axis])]
             mapping = {axis: own[at] for axis, at in pairs if isinstance(at, Var) and at in own}
             same = all(a.dom and b.dom and a.dom.extent is b.dom.extent for a, b in mapping.items())
             alone = all(
@@ -129,6 +131,13 @@ class Graph:
             if same and alone and len(pairs) == len(set(mapping.values())) == len(own):
                 return source, mapping
         return None
+
+
+def _inside(stage: Stage) -> Analyzer:
+    analyzer = Analyzer().assuming(*(extent >= 1 for extent in stage.op.shape))
+    for axis, extent in zip(stage.op.axis, stage.op.shape, strict=True):
+        analyzer = analyzer.within(axis.var, ZERO, extent)
+    return analyzer
 
 
 def _slides(use: Use) -> bool:

@@ -44,6 +44,13 @@ def pack(graph: Graph, reader: Stage, operand: Expr, order: Sequence[IterVar]) -
     return table, dict(zip(axes, table.op.axis, strict=True))
 
 
+def pack_constant(graph: Graph, reader: Stage, operand: Expr, order: Sequence[IterVar]) -> Stage:
+    """Tabulate a constant operand whole, so that it can be done while compiling."""
+    table, _ = pack(graph, reader, operand, order)
+    graph.constant_tables.append(table.op.output(0))
+    return table
+
+
 def copy_in_vectors(
     graph: Graph, machine: Machine, table: Stage, loops: Sequence[IterVar], source_inner: IterVar | None
 ) -> None:

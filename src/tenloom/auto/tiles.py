@@ -55,15 +55,18 @@ def register_tile(machine: Machine, rows: int, vectors: int) -> RegisterTile:
     return min(fitting, key=lambda tile: tile_time(tile, rows, vectors))
 
 
-def packed_bytes(machine: Machine) -> int:
-    """Return the size of the packed block, which stays in the level-2 cache while rows stream past it."""
-    return machine.l2_bytes // 2
+def packed_bytes(machine: Machine, *, prepacked: bool) -> int:
+    """Return the size of the packed block, which stays in the level-2 cache while rows stream past it.
+
+    If it was packed while compiling, the next block is being fetched meanwhile, and needs room too.
+    """
+    return machine.l2_bytes // (3 if prepacked else 2)
 
 
-def reduction_block(machine: Machine, strip_bytes: int, strips: int) -> int:
+def reduction_block(machine: Machine, strip_bytes: int, strips: int, *, prepacked: bool) -> int:
     """Return the most reduction steps at which the packed block is still wide enough to repay reading the rows."""
-    wide_enough = min(strips, ceildiv(max(256, 6 * machine.vector_bytes), strip_bytes))
-    return max(1, packed_bytes(machine) // (wide_enough * strip_bytes))
+    wide_enough = min(strips, ceildiv(max(256, (0 if prepacked else 6) * machine.vector_bytes), strip_bytes))
+    return max(1, packed_bytes(machine, prepacked=prepacked) // (wide_enough * strip_bytes))
 
 
 class Problem(NamedTuple):
@@ -77,6 +80,7 @@ class Problem(NamedTuple):
     tile_rows: int
     strip_vectors: int
     packs: bool
+    prepacked: bool
 
 
 class Tasks(NamedTuple):
@@ -89,11 +93,12 @@ class Tasks(NamedTuple):
 
 def divide_work(machine: Machine, problem: Problem, *, most_row_tiles: int) -> Tasks:
     """Choose the tasks that keep the block in cache and finish soonest on all cores."""
-    batch, row_tiles, strips, steps, block_steps, tile_rows, strip_vectors, packs = problem
+    batch, row_tiles, strips, steps, block_steps, tile_rows, strip_vectors, packs, prepacked = problem
     lanes = machine.vector_bytes // 4
     work = batch * row_tiles * tile_rows * strips * strip_vectors * steps
     threads = max(1, min(machine.cores, work // _WORK_PER_THREAD))
-    most_strips = max(1, packed_bytes(machine) // (block_steps * strip_vectors * machine.vector_bytes))
+    strip_bytes = block_steps * strip_vectors * machine.vector_bytes
+    most_strips = max(1, packed_bytes(machine, prepacked=prepacked) // strip_bytes)
 
     def time(task: tuple[int, int]) -> float:
         rows, vectors = task[0] * tile_rows, task[1] * strip_vectors

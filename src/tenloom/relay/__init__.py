@@ -1,7 +1,9 @@
 """Models as typed graphs of operators."""
 
+from tenloom.relay import op
 from tenloom.relay.compiler import build
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, const, layer, var
+from tenloom.relay.op import *  # noqa: F403
 from tenloom.relay.operator import Operator, get_operator, operator
 from tenloom.relay.types import Any, FuncType, TensorType, TupleType
 from tenloom.relay.visit import bind, free_vars
@@ -26,6 +28,8 @@ __all__ = [
     "free_vars",
     "get_operator",
     "layer",
+    "op",
     "operator",
     "var",
 ]
+__all__ += op.__all__

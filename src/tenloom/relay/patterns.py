@@ -31,8 +31,10 @@ _known: weakref.WeakKeyDictionary[Instance, Pattern] = weakref.WeakKeyDictionary
 
 
 def _is_aligned(load: Load, op: ComputeOp) -> bool:
-    pairs = zip(load.indices[::-1], load.source.shape[::-1], op.axis[::-1], strict=False)
-    return load.source.ndim <= len(op.axis) and all(at is axis.var or size is ONE for at, size, axis in pairs)
+    """Tell whether a read's indices are some of the operation's axes, in their order."""
+    axes = iter(op.axis)
+    varying = [at for at, size in zip(load.indices, load.source.shape, strict=True) if size is not ONE]
+    return all(any(at is axis.var for axis in axes) for at in varying)
 
 
 def _keeps_bytes(load: Load, op: ComputeOp) -> bool:
