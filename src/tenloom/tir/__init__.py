@@ -10,8 +10,9 @@ from tenloom.ir.expr import SizeVar, Var
 from tenloom.ir.functions import *  # noqa: F403
 from tenloom.ir.ops import const, reinterpret
 from tenloom.ir.stmt import Buffer, PrimFunc, Stmt
-from tenloom.tir import ir_builder
+from tenloom.tir import ir_builder, schedule
 from tenloom.tir.buffers import decl_buffer
+from tenloom.tir.schedule import IndexMap, Schedule, ScheduleError, TensorIntrin
 
 
 def select(condition: Any, true_value: Any, false_value: Any) -> _Expr:
@@ -21,9 +22,13 @@ def select(condition: Any, true_value: Any, false_value: Any) -> _Expr:
 
 __all__ = [
     "Buffer",
+    "IndexMap",
     "PrimFunc",
+    "Schedule",
+    "ScheduleError",
     "SizeVar",
     "Stmt",
+    "TensorIntrin",
     "Var",
     "address_of",
     "call_extern",
@@ -34,6 +39,7 @@ __all__ = [
     "decl_buffer",
     "ir_builder",
     "reinterpret",
+    "schedule",
     "select",
 ]
 __all__ += _functions.__all__

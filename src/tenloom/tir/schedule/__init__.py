@@ -1,0 +1,23 @@
+"""Block schedules: checked rewrites of a function's loops and blocks, and the traces that record them."""
+
+from tenloom.base.errors import ScheduleError
+from tenloom.tir.schedule.index_map import IndexMap
+from tenloom.tir.schedule.instruction import BlockRV, ExprRV, Instruction, InstructionKind, LoopRV
+from tenloom.tir.schedule.schedule import Schedule
+from tenloom.tir.schedule.session import ScheduleDebugMask
+from tenloom.tir.schedule.tensorize import TensorIntrin
+from tenloom.tir.schedule.trace import Trace
+
+__all__ = [
+    "BlockRV",
+    "ExprRV",
+    "IndexMap",
+    "Instruction",
+    "InstructionKind",
+    "LoopRV",
+    "Schedule",
+    "ScheduleDebugMask",
+    "ScheduleError",
+    "TensorIntrin",
+    "Trace",
+]

@@ -1,0 +1,97 @@
+"""Maps from the indices of one layout to those of another."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tenloom.arith.analyzer import Analyzer
+from tenloom.arith.linear import Linear, form_of
+from tenloom.arith.spans import Span, sweep
+from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.ir import ops
+from tenloom.ir.expr import ZERO, Expr, Var
+from tenloom.ir.visit import substitute
+from tenloom.tir.schedule.decoding import decode
+
+
+def _refuse(what: str, *details: str) -> ProgramError:
+    return ProgramError(explain(what, user_line(), *details))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IndexMap:
+    """New indices, as expressions of a variable for each old one."""
+
+    initial_indices: tuple[Var, ...]
+    final_indices: tuple[Expr, ...]
+
+    @staticmethod
+    def from_func(mapping_function: Callable[..., Any], ndim: int | None = None) -> IndexMap:
+        """Return the map that a Python function computes. One that takes `*args` needs `ndim`."""
+        parameters = list(inspect.signature(mapping_function).parameters.values())
+        names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+        for position, each in enumerate(parameters):
+            if each.kind is each.VAR_POSITIONAL:
+                if ndim is None:
+                    raise _refuse(f"the index map takes *{each.name}, so its rank is unknown", "Pass ndim.")
+                names[position:position] = [f"{each.name}_{n}" for n in range(ndim - len(names))]
+        indices = tuple(map(Var, names))
+        result = mapping_function(*indices)
+        parts = result if isinstance(result, list | tuple) else [result]
+        if any(isinstance(part, str) for part in parts):
+            raise _refuse("the index map has an axis separator", "Memory is flat here, so leave it out.")
+        finals = tuple(ops.convert_index(part, "a result of the index map") for part in parts)
+        if any(not index.is_index or index.reads for index in finals):
+            raise _refuse("the index map depends on data", "Use only arithmetic on the indices and on sizes.")
+        return IndexMap(indices, finals)
+
+    def map_indices(self, indices: Sequence[Any]) -> list[Expr]:
+        """Return the new indices of a position."""
+        self._require_rank(indices)
+        values = {var: ops.as_index(ops.convert(at)) for var, at in zip(self.initial_indices, indices, strict=True)}
+        return [substitute(index, values) for index in self.final_indices]
+
+    def _require_rank(self, items: Sequence[Any]) -> None:
+        if len(items) != len(self.initial_indices):
+            raise _refuse(f"the index map takes {len(self.initial_indices)} indices, not {len(items)}")
+
+    def _over(self, shape: Sequence[Any], analyzer: Analyzer) -> Analyzer:
+        self._require_rank(shape)
+        for var, size in zip(self.initial_indices, shape, strict=True):
+            analyzer = analyzer.within(var, ZERO, ops.convert(size))
+        return analyzer
+
+    def map_shape(self, shape: Sequence[Any]) -> list[Expr]:
+        """Return the smallest shape found that holds the new indices of every position in a shape."""
+        sizes = [ops.convert(size) for size in shape]
+        outside = Analyzer().with_sizes(sizes)
+        inside, extents = self._over(sizes, outside), []
+        swept = {var: Span(Linear(), form_of(size) - 1) for var, size in zip(self.initial_indices, sizes, strict=True)}
+        for index in self.final_indices:
+            if not inside.holds(index >= 0):
+                raise _refuse(f"the new index `{index}` may be negative", "Add a constant to it.")
+            if index.op == "floormod" and swept.keys().isdisjoint(index.args[1].free):
+                extents.append(index.args[1])  # A tile is whole even where the old extent is less than one tile.
+                continue
+            span = sweep(inside, inside.form(index), swept)
+            if span is None:
+                raise _refuse(f"the new index `{index}` has no upper bound", "Use sums, // and % of the old indices.")
+            extents.append(outside.simplify((span.high + 1).to_expr()))
+        return extents
+
+    def inverse(self, shape: Sequence[Any]) -> IndexMap:
+        """Return the map that takes the new indices of a position in a shape back to the old ones."""
+        axes = tuple(Var(f"axis{n}") for n in range(len(self.final_indices)))
+        inside = self._over(shape, Analyzer().with_sizes(map(ops.convert, shape)))
+        solved = decode(self.final_indices, self.initial_indices, inside, axes)
+        for var in self.initial_indices:
+            if var not in solved:
+                raise _refuse(f"{self} may send two values of {var} to one position", "Use a one-to-one map.")
+        return IndexMap(axes, tuple(solved[var] for var in self.initial_indices))
+
+    def __repr__(self) -> str:
+        results = "".join(f"{index}, " for index in self.final_indices).rstrip()
+        return f"lambda {', '.join(var.name for var in self.initial_indices)}: ({results})"

@@ -1,0 +1,217 @@
+"""Changing where a buffer keeps its elements, and how a block counts its instances."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tenloom.analysis.sizes import size_sources
+from tenloom.analysis.witnesses import variables_of
+from tenloom.arith.analyzer import Analyzer, negated
+from tenloom.base.errors import ProgramError
+from tenloom.ir import ops
+from tenloom.ir.expr import ZERO, Expr, Load, Var
+from tenloom.ir.stmt import NOTHING, Allocate, Block, BlockAxis, Buffer, For, LoopKind, Stmt, Store, View
+from tenloom.ir.visit import substitute
+from tenloom.tir.schedule import dataflow
+from tenloom.tir.schedule.caching import checked_scope
+from tenloom.tir.schedule.dependence import require_no_new_race
+from tenloom.tir.schedule.index_map import IndexMap
+from tenloom.tir.schedule.inlining import require_elementwise
+from tenloom.tir.schedule.rewriting import (
+    conjunction,
+    from_zero,
+    nest,
+    tidy,
+    undecided,
+    with_accesses,
+    with_axis_values,
+    with_buffer,
+    within,
+)
+from tenloom.tir.schedule.tree import BlockName, Edit, Refusal, Site, Tree, inserting, step_holding
+
+
+def _allocation(block: Site, buffer: Buffer) -> Site | None:
+    homes = (site for site in block.tree.sites if isinstance(site.stmt, Allocate) and site.encloses(block))
+    return next((site for site in homes if buffer in site.stmt.buffers), None)
+
+
+def _reallocated(block: Site, old: Buffer, new: Buffer) -> Tree:
+    home = _allocation(block, old)
+    if home is None:
+        raise Refusal(
+            f"{old.name} is an argument or a view, so its storage is not the function's.",
+            "Make a copy with cache_write.",
+        )
+    return block.tree.edited({home: lambda stmt: with_buffer(stmt, old, new)})
+
+
+def set_scope(block: Site, buffer: Buffer, scope: str) -> Tree:
+    """Keep a buffer in another kind of memory."""
+    if scope == buffer.scope:
+        return block.tree
+    tree = _reallocated(block, buffer, new := replace(buffer, scope=checked_scope(scope)))
+    while views := [
+        site
+        for site in tree.sites
+        if isinstance(site.stmt, View) and site.stmt.source.buffer is new and site.stmt.buffer.scope != scope
+    ]:
+        view = views[0].stmt
+        own = replace(view.buffer, scope=scope)
+        tree = tree.replacing(views[0], replace(view, buffer=own, body=with_buffer(view.body, view.buffer, own)))
+    require_no_new_race(block.scope, tree, [new])
+    return tree
+
+
+def storage_align(block: Site, buffer: Buffer, axis: int, factor: int, offset: int) -> Tree:
+    """Pad the stride of one dimension of a buffer until `stride % factor == offset`."""
+    rank = len(buffer.shape)
+    if not -rank <= axis < rank:
+        raise Refusal(f"The axis is {axis}, and {buffer.name} has {rank} dimensions.", f"Use {-rank} to {rank - 1}.")
+    if factor < 1:
+        raise Refusal(f"The factor is {factor}.", "Use a positive one.")
+    others = [each for each in buffer.alignments if each[0] != axis % rank]
+    alignments = (*others, (axis % rank, factor, offset % factor))
+    return _reallocated(block, buffer, replace(buffer, alignments=alignments))
+
+
+def _inverted(
+    index_map: IndexMap, shape: Sequence[Expr], tree: Tree, suffix: str
+) -> tuple[list[For], list[Expr], list[Expr]]:
+    """Return loops over the new shape, the old indices there, and the conditions under which there are any."""
+    sizes = variables_of(size for param in tree.function.params for size in getattr(param, "shape", [param]))
+    for var in variables_of(index_map.final_indices) - sizes - set(index_map.initial_indices):
+        raise Refusal(
+            f"The index map uses {var}, which is not a size of the function.", "Use only its own arguments and sizes."
+        )
+    extents = index_map.map_shape(shape)
+    loops = [For(Var(f"{suffix}{n}"), ZERO, extent, NOTHING) for n, extent in enumerate(extents)]
+    analyzer = within(tree.analyzer, loops)
+    old = [tidy(index) for index in index_map.inverse(shape).map_indices([loop.var for loop in loops])]
+    conditions = [side for at, size in zip(old, shape, strict=True) for side in (at >= 0, at < size)]
+    conditions += [at.equal(loop.var) for at, loop in zip(index_map.map_indices(old), loops, strict=True)]
+    return loops, old, undecided(conditions, analyzer)
+
+
+def _padding(new: Buffer, loops: list[For], real: list[Expr], value: Expr) -> Stmt:
+    axes = tuple(BlockAxis(Var(f"v_{loop.var.name}"), from_zero(loop.extent), loop.var) for loop in loops)
+    store = Store(new, tuple(axis.var for axis in axes), value)
+    return nest(loops, Block(BlockName(f"buffer_{new.name}_padding"), axes, store, negated(conjunction(real))))
+
+
+def transform_layout(block: Site, buffer: Buffer, index_map: IndexMap, pad_value: float | None) -> Tree:
+    """Store each element of a buffer at the position that a map gives for it."""
+    tree, home = block.tree, _allocation(block, buffer)
+    if home is None and buffer not in tree.function.params:
+        raise Refusal(f"{buffer.name} is a view of another buffer.", "Transform that one, before it is viewed.")
+    if buffer.alignments or buffer.strides or (home is not None and buffer in home.stmt.windows):
+        raise Refusal(f"{buffer.name} has strides of its own.", "Transform the layout before storage_align.")
+    top = tree.sites[0].children[0] if home is None else home
+    for unit in top.units:
+        require_elementwise(unit, buffer)
+    loops, _, real = _inverted(index_map, buffer.shape, tree, "axis")
+    if real and pad_value is None:
+        raise Refusal(
+            f"The new shape {[loop.extent for loop in loops]} has positions that no element of {buffer.name} goes to.",
+            "Give a pad_value for them, or use factors that divide the extents.",
+        )
+    new = replace(buffer, shape=tuple(loop.extent for loop in loops))
+
+    def moved(indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        if len(indices) != len(buffer.shape):
+            raise Refusal(f"{buffer.name} is indexed as if it were flat.", "Give one index for each dimension.")
+        return tuple(map(tidy, index_map.map_indices(indices)))
+
+    def change(stmt: Stmt) -> Stmt:
+        stmt = with_accesses(
+            stmt,
+            buffer,
+            lambda load: Load(new, moved(load.indices)),
+            lambda old: Store(new, moved(old.indices), old.value),
+        )
+        return with_buffer(stmt, buffer, new)
+
+    edits: list[tuple[Site, Edit]] = [(top, change)]
+    writers = [unit for unit in top.units if buffer in unit.written]
+    if real and writers:
+        steps = top.steps()
+        fill = _padding(new, loops, real, ops.const(pad_value, buffer.dtype))
+        edits.insert(0, inserting(steps, step_holding(steps, writers[-1]) + 1, fill))
+    tree = tree.edited(edits)
+    if home is None:
+        tree = tree.with_signature(params=tuple(new if param is buffer else param for param in tree.function.params))
+        _require_sizes_given(tree)
+    return _simplified_accesses(tree, new)
+
+
+def _require_sizes_given(tree: Tree) -> None:
+    params = tree.function.params
+    shapes = [param.shape if isinstance(param, Buffer) else () for param in params]
+    scalars = [param for param in params if isinstance(param, Var)]
+    try:
+        known = {*scalars, *(size.var for size in size_sources(shapes, scalars))}
+    except ProgramError:
+        known = set()
+    for var in variables_of(size for shape in shapes for size in shape) - known:
+        raise Refusal(f"No argument's shape would say what {var} is.", "Pass it as an argument, or transform a cache.")
+
+
+def _simplified_accesses(tree: Tree, buffer: Buffer) -> Tree:
+    """Drop the quotients and remainders that the axes' domains decide, such as those of a tile."""
+
+    def simplifying(analyzer: Analyzer) -> Edit:
+        def position(indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+            return tuple(
+                new if at.is_index and (new := analyzer.simplify(at)).depth < at.depth and new.free else at
+                for at in indices
+            )
+
+        return lambda store: with_accesses(
+            store,
+            buffer,
+            lambda load: Load(buffer, position(load.indices)),
+            lambda old: replace(old, indices=position(old.indices)),
+        )
+
+    stores = [site for site in tree.sites if isinstance(site.stmt, Store) and buffer in site.read | site.written]
+    return tree.edited([(site, simplifying(site.place.analyzer)) for site in stores])
+
+
+def transform_block_layout(block: Site, index_map: IndexMap) -> Tree:
+    """Give a block the axes that a map makes of its old ones, and one loop for each."""
+    dataflow.require_function(block)
+    old: Block = block.stmt
+    if old.init is not None:
+        dataflow.require_accumulating(block)
+    box = dataflow.instances(block)
+    top = block.loops[0] if block.loops else block
+    if top.units != [block] or box is None or dataflow.restrictions(block, box):
+        raise Refusal(
+            f"The {block} does not run over its whole domain in loops of its own.", "Take this step before moving it."
+        )
+    if any(loop.stmt.kind is not LoopKind.SERIAL or loop.stmt.pragmas for loop in block.loops):
+        raise Refusal(
+            f"A loop of {block} is marked, which the new loops could not keep.", "Mark loops after this step."
+        )
+    own = {axis.var for axis in old.axes}
+    if any(axis.domain.min is not ZERO or not own.isdisjoint(axis.domain.extent.free) for axis in old.axes):
+        raise Refusal(f"The axes of {block} do not each count from zero on their own.", "Use split, fuse and reorder.")
+    loops, values, real = _inverted(index_map, [axis.domain.extent for axis in old.axes], block.tree, "ax")
+    if real:
+        raise Refusal("The map leaves gaps in the new axes.", "Use factors that divide the extents, or use split.")
+    axes = []
+    for n, (loop, index) in enumerate(zip(loops, index_map.final_indices, strict=True)):
+        pairs = zip(index_map.initial_indices, old.axes, strict=True)
+        kinds = {axis.reduces for var, axis in pairs if var in index.free}
+        if len(kinds) > 1:
+            raise Refusal(f"The new axis `{index}` mixes spatial and reducing axes.", "Keep the two kinds apart.")
+        axes.append(BlockAxis(Var(f"v{n}"), from_zero(loop.extent), loop.var, True in kinds))
+    renamed = {loop.var: axis.var for loop, axis in zip(loops, axes, strict=True)}
+    inside = {axis.var: substitute(value, renamed) for axis, value in zip(old.axes, values, strict=True)}
+    starts = {axis.var: ZERO for axis in axes if axis.reduces}
+    analyzer = within(block.tree.analyzer, dataflow.axis_loops(replace(old, axes=tuple(axes))))
+    if not all(analyzer.holds(substitute(inside[axis.var], starts).equal(0)) for axis in old.axes if axis.reduces):
+        raise Refusal(
+            "The reduction would not start with its first term.", "Map the start of each reducing axis to zero."
+        )
+    new = replace(with_axis_values(old, inside), axes=tuple(axes), predicate=conjunction([]))
+    return block.tree.replacing(top, nest(loops, new))

@@ -1,0 +1,411 @@
+"""`Schedule`: the primitives, as users call them. docs/block-schedules.md says what each refuses."""
+
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenloom.analysis.regions import block_reads, block_writes
+from tenloom.ir.equality import plain_value
+from tenloom.ir.expr import Expr, index_const
+from tenloom.ir.stmt import Buffer, LoopKind
+from tenloom.ir.visit import substitute
+from tenloom.tir.schedule import (
+    blockize,
+    caching,
+    einsum,
+    inlining,
+    layout,
+    nests,
+    placement,
+    queries,
+    reduction,
+    sampling,
+    tensorize,
+)
+from tenloom.tir.schedule.index_map import IndexMap
+from tenloom.tir.schedule.instruction import BUFFER_ROLES, BlockRV, ExprRV, LoopRV
+from tenloom.tir.schedule.session import Session, Target, flag, integer, items, number, step, text
+from tenloom.tir.schedule.trace_json import MAX_NESTING
+from tenloom.tir.schedule.tree import Refusal, Site
+
+BlockLike = BlockRV | str
+BufferLike = tuple[str, int] | str | Buffer
+
+
+def _buffer_position(block: Site, buffer: Any) -> tuple[str, int]:
+    if isinstance(buffer, str | Buffer):
+        sides = zip(BUFFER_ROLES, (block_reads(block.stmt), block_writes(block.stmt)), strict=True)
+        listed = [(role, at, each.buffer) for role, regions in sides for at, each in enumerate(regions)]
+        found = [entry for entry in listed if entry[2] is buffer or entry[2].name == buffer]
+        if len({entry[2] for entry in found}) != 1:
+            names = ", ".join(entry[2].name for entry in listed)
+            raise Refusal(
+                f"It does not use exactly one buffer {getattr(buffer, 'name', buffer)!r}.", f"It uses: {names}."
+            )
+        return found[-1][:2]
+    if not isinstance(buffer, list | tuple) or len(buffer) != 2 or str(buffer[0]) not in BUFFER_ROLES:
+        raise Refusal(f"The buffer is {buffer!r}.", 'Give its name, ("read", index) or ("write", index).')
+    return buffer[0], integer(buffer[1], "the buffer's index")
+
+
+class Schedule(Session):
+    """Rewrites the loops and blocks of functions, one checked step at a time, and records the steps.
+
+    A step that could change the result raises `ScheduleError` and changes nothing. Where a block is expected, its name
+    will do. With `debug_mask="all"`, the verifier runs after each step.
+    """
+
+    @step
+    def get_block(self, name: str, func_name: str | None = None) -> BlockRV:
+        """Return the block of a name. The whole body is the block `root`."""
+        function = self._function_named(func_name)
+        site = queries.block_named(self._trees[function], text(name, "name"))
+        return self._one("GetBlock", site, [], [str(name), function], made=[site])
+
+    def _one(self, *args: Any, **keywords: Any) -> Any:
+        return self._record(*args, **keywords)[0]
+
+    @step
+    def get_loops(self, block: BlockLike) -> list[LoopRV]:
+        """Return the loops around a block, outermost first, up to the block that holds it."""
+        handle, site = self._block(block)
+        return self._record("GetLoops", site, [handle], made=site.loops)
+
+    @step
+    def get_child_blocks(self, block_or_loop: BlockLike | LoopRV) -> list[BlockRV]:
+        """Return the outermost blocks inside a block or a loop."""
+        handle, site = self._block_or_loop(block_or_loop)
+        return self._record("GetChildBlocks", site, [handle], made=queries.child_blocks(site))
+
+    @step
+    def get_producers(self, block: BlockLike) -> list[BlockRV]:
+        """Return the blocks that write what a block reads."""
+        handle, site = self._block(block)
+        return self._record("GetProducers", site, [handle], made=queries.producers(site))
+
+    @step
+    def get_consumers(self, block: BlockLike) -> list[BlockRV]:
+        """Return the blocks that read what a block writes."""
+        handle, site = self._block(block)
+        return self._record("GetConsumers", site, [handle], made=queries.consumers(site))
+
+    @step
+    def get_output_blocks(self, scope_block: BlockLike) -> list[BlockRV]:
+        """Return the blocks inside a block that write a buffer from outside it."""
+        handle, site = self._block(scope_block)
+        return self._record("GetOutputBlocks", site, [handle], made=queries.output_blocks(site))
+
+    @step
+    def sample_perfect_tile(
+        self, loop: LoopRV, n: int, max_innermost_factor: int = 16, decision: Sequence[int] | None = None
+    ) -> list[ExprRV]:
+        """Choose `n` factors that multiply to a loop's extent."""
+        site, n, most = self._site(loop, LoopRV), integer(n, "n"), integer(max_innermost_factor, "max_innermost_factor")
+        given = None if decision is None else [integer(each, "a factor") for each in items(decision, "decision")]
+        factors = sampling.perfect_tile(site, n, most, given, self._random())
+        return self._record("SamplePerfectTile", site, [loop], [n, most], made=factors, decision=factors)
+
+    @step
+    def sample_categorical(
+        self, candidates: Sequence[int], probs: Sequence[float], decision: int | None = None
+    ) -> ExprRV:
+        """Choose one of some integers. The decision is its position."""
+        values = [integer(each, "a candidate") for each in items(candidates, "candidates")]
+        weights = [float(number(each, "a probability")) for each in items(probs, "probs")]
+        given = None if decision is None else integer(decision, "decision")
+        chosen = sampling.categorical(values, weights, given, self._random())
+        return self._one("SampleCategorical", None, [], [values, weights], made=[values[chosen]], decision=chosen)
+
+    @step
+    def sample_compute_location(self, block: BlockLike, decision: int | None = None) -> LoopRV:
+        """Choose a legal place for `compute_at` to put a block: a consumer's loop, -1 to stay, or -2 to inline."""
+        handle, site = self._block(block)
+        given = None if decision is None else integer(decision, "decision")
+        chosen, loop = sampling.compute_location(site, given, self._random())
+        place = loop or Target(self._name_of(site.tree), chosen, "sampled place that is not a loop")
+        return self._one("SampleComputeLocation", site, [handle], made=[place], decision=chosen)
+
+    def _factor(self, factor: Any) -> Expr | None:
+        value = self._evaluated(factor)
+        if value is None or (isinstance(factor, ExprRV) and value == -1):
+            return None
+        return value if isinstance(value, Expr) and value.is_index else index_const(integer(value, "a factor"))
+
+    @step
+    def split(
+        self,
+        loop: LoopRV,
+        factors: Sequence[int | Expr | None],
+        preserve_unit_iters: bool = True,
+        disable_predication: bool = False,
+    ) -> list[LoopRV]:
+        """Replace a loop by one for each factor, outermost first. One factor may be None, to be inferred."""
+        site, given = self._site(loop, LoopRV), items(factors, "factors")
+        options = flag(preserve_unit_iters, "preserve_unit_iters"), flag(disable_predication, "disable_predication")
+        tree, made = nests.split(site, [self._factor(each) for each in given], *options)
+        kept = [each if each is None or (isinstance(each, Expr) and each.free) else int(each) for each in given]
+        return self._record("Split", site, [loop, *kept], options, tree=tree, made=made)
+
+    @step
+    def fuse(self, *loops: LoopRV, preserve_unit_iters: bool = True) -> LoopRV:
+        """Replace directly nested loops, given outermost first, by one."""
+        sites, preserves = (
+            [self._site(loop, LoopRV) for loop in loops],
+            flag(preserve_unit_iters, "preserve_unit_iters"),
+        )
+        tree, made = nests.fuse(sites, preserves)
+        return self._one("Fuse", sites[0], loops, [preserves], tree=tree, made=[made])
+
+    @step
+    def reorder(self, *ordered_loops: LoopRV) -> None:
+        """Put loops of one nest in the given order. Loops that are not given keep their places."""
+        sites = [self._site(loop, LoopRV) for loop in ordered_loops]
+        self._record("Reorder", next(iter(sites), None), ordered_loops, tree=nests.reorder(sites) if sites else None)
+
+    @step
+    def add_unit_loop(self, block_or_loop: BlockLike | LoopRV) -> LoopRV:
+        """Put a loop of one iteration around a block or a loop."""
+        handle, site = self._block_or_loop(block_or_loop)
+        tree, made = nests.add_unit_loop(site)
+        return self._one("AddUnitLoop", site, [handle], tree=tree, made=[made])
+
+    def _mark(self, name: str, loop: LoopRV, kind: LoopKind, *thread: str) -> None:
+        site = self._site(loop, LoopRV)
+        self._record(name, site, [loop], thread, tree=nests.mark(site, kind, *thread))
+
+    @step
+    def parallel(self, loop: LoopRV) -> None:
+        """Share a loop's iterations among the CPU's threads."""
+        self._mark("Parallel", loop, LoopKind.PARALLEL)
+
+    @step
+    def vectorize(self, loop: LoopRV) -> None:
+        """Run a loop's iterations in the lanes of vectors."""
+        self._mark("Vectorize", loop, LoopKind.VECTORIZED)
+
+    @step
+    def unroll(self, loop: LoopRV) -> None:
+        """Write a loop's body out once for each iteration."""
+        self._mark("Unroll", loop, LoopKind.UNROLLED)
+
+    @step
+    def bind(self, loop: LoopRV, thread_axis: str) -> None:
+        """Make each iteration of a loop a GPU block, a thread or a virtual thread."""
+        self._mark("Bind", loop, LoopKind.THREAD, text(thread_axis, "thread_axis"))
+
+    def _move(self, kind: str, block: BlockLike, loop: LoopRV, preserve_unit_loops: bool, index: int) -> None:
+        handle, site = self._block(block)
+        options = flag(preserve_unit_loops, "preserve_unit_loops"), integer(index, "index")
+        target = self._handles.get(loop) if isinstance(loop, LoopRV) else None
+        forwards = kind == "ComputeAt"
+        if isinstance(target, Target) and isinstance(target.key, int):
+            inline = inlining.compute_inline if forwards else inlining.reverse_compute_inline
+            tree = inline(site) if target.key == sampling.INLINED else None
+        else:
+            move = placement.compute_at if forwards else placement.reverse_compute_at
+            tree = move(site, self._site(loop, LoopRV), *options)
+        self._record(kind, site, [handle, loop], options, tree=tree)
+
+    @step
+    def compute_at(self, block: BlockLike, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1) -> None:
+        """Move a producer under a loop of its consumers, to compute in each iteration what that one reads."""
+        self._move("ComputeAt", block, loop, preserve_unit_loops, index)
+
+    @step
+    def reverse_compute_at(
+        self, block: BlockLike, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
+    ) -> None:
+        """Move a consumer under a loop of its producer, to use in each iteration what that one wrote."""
+        self._move("ReverseComputeAt", block, loop, preserve_unit_loops, index)
+
+    @step
+    def compute_inline(self, block: BlockLike) -> None:
+        """Put a block's expression in place of each read of its buffer."""
+        handle, site = self._block(block)
+        self._record("ComputeInline", site, [handle], tree=inlining.compute_inline(site))
+
+    @step
+    def reverse_compute_inline(self, block: BlockLike) -> None:
+        """Fold a block into its producer."""
+        handle, site = self._block(block)
+        self._record("ReverseComputeInline", site, [handle], tree=inlining.reverse_compute_inline(site))
+
+    def _cache(self, kind: str, block: BlockLike, index: int, scope: str, consumer_blocks: Any) -> Any:
+        consumers = [
+            self._block(each) for each in items([] if consumer_blocks is None else consumer_blocks, "consumer_blocks")
+        ]
+        handle, site = self._block(block)
+        options = integer(index, "the buffer's index"), text(scope, "storage_scope")
+        primitive = caching.cache_read if kind == "CacheRead" else caching.cache_write
+        tree, made = primitive(site, *options, [each for _, each in consumers])
+        return self._one(kind, site, [handle, [each for each, _ in consumers]], options, tree=tree, made=[made])
+
+    @step
+    def cache_read(
+        self,
+        block: BlockLike,
+        read_buffer_index: int | str | Buffer,
+        storage_scope: str,
+        consumer_blocks: Sequence[BlockLike] | None = None,
+    ) -> BlockRV:
+        """Copy a buffer that a block reads, and make its readers, or only `consumer_blocks`, read the copy."""
+        block, index = self._indexed(block, "read", read_buffer_index)
+        return self._cache("CacheRead", block, index, storage_scope, consumer_blocks)
+
+    @step
+    def cache_write(
+        self,
+        block: BlockLike,
+        write_buffer_index: int | str | Buffer,
+        storage_scope: str,
+        consumer_blocks: Sequence[BlockLike] | None = None,
+    ) -> BlockRV:
+        """Make a block write a new buffer, which is then copied to the old. `consumer_blocks` read the new one."""
+        block, index = self._indexed(block, "write", write_buffer_index)
+        return self._cache("CacheWrite", block, index, storage_scope, consumer_blocks)
+
+    def _indexed(self, block: BlockLike, role: str, buffer: Any) -> tuple[BlockRV, int]:
+        """Return a block's handle, and the position of a buffer that may be given by name."""
+        handle, site = self._block(block)
+        if not isinstance(buffer, str | Buffer):
+            return handle, integer(buffer, "the buffer's index")
+        regions = (block_reads if role == "read" else block_writes)(site.stmt)
+        found = [at for at, each in enumerate(regions) if each.buffer is buffer or each.buffer.name == buffer]
+        if len(found) != 1:
+            names = ", ".join(each.buffer.name for each in regions)
+            raise Refusal(
+                f"It does not {role} exactly one buffer {getattr(buffer, 'name', buffer)!r}.", f"It {role}s: {names}."
+            )
+        return handle, found[0]
+
+    @step
+    def reindex(self, block: BlockLike, buffer: BufferLike) -> BlockRV:
+        """Copy a buffer through one that the block indexes by its axes alone."""
+        handle, site = self._block(block)
+        role, index = _buffer_position(site, buffer)
+        tree, made = caching.reindex(site, role, index)
+        return self._one("ReIndex", site, [handle], [index, BUFFER_ROLES.index(role)], tree=tree, made=[made])
+
+    @step
+    def decompose_reduction(self, block: BlockLike, loop: LoopRV) -> BlockRV:
+        """Run a reduction's init just before a loop. Return the new block; the old one is renamed `_update`."""
+        handle, site = self._block(block)
+        tree, made = reduction.decompose_reduction(site, self._site(loop, LoopRV))
+        return self._one("DecomposeReduction", site, [handle, loop], tree=tree, made=[made])
+
+    @step
+    def rfactor(self, loop: LoopRV, factor_axis: int) -> BlockRV:
+        """Give each iteration of a reduction loop a partial result, along a new dimension at `factor_axis`."""
+        site, axis = self._site(loop, LoopRV), integer(factor_axis, "factor_axis")
+        tree, made = reduction.rfactor(site, axis)
+        return self._one("RFactor", site, [loop], [axis], tree=tree, made=[made])
+
+    @step
+    def blockize(self, target: LoopRV, preserve_unit_iters: bool = True) -> BlockRV:
+        """Wrap a loop and the block inside it in a new block, whose instances are tiles."""
+        site, preserves = self._site(target, LoopRV), flag(preserve_unit_iters, "preserve_unit_iters")
+        tree, made = blockize.blockize(site, preserves)
+        return self._one("Blockize", site, [target], [preserves], tree=tree, made=[made])
+
+    @step
+    def tensorize(
+        self, block_or_loop: BlockLike | LoopRV, tensor_intrin: str, preserve_unit_iters: bool = True
+    ) -> None:
+        """Replace a tile by the implementation of the registered intrinsic whose description it matches."""
+        handle, site = self._block_or_loop(block_or_loop)
+        options = text(tensor_intrin, "tensor_intrin"), flag(preserve_unit_iters, "preserve_unit_iters")
+        self._record("Tensorize", site, [handle], options, tree=tensorize.tensorize(site, *options))
+
+    @step
+    def annotate(self, block_or_loop: BlockLike | LoopRV, ann_key: str, ann_val: Any) -> None:
+        """Attach a value to a block or a loop, such as `pragma_auto_unroll_max_step`."""
+        (handle, site), key = self._block_or_loop(block_or_loop), text(ann_key, "ann_key")
+        value = _annotation(ann_val)
+        self._record("Annotate", site, [handle, value], [key], tree=queries.annotate(site, key, self._evaluated(value)))
+
+    @step
+    def unannotate(self, block_or_loop: BlockLike | LoopRV, ann_key: str) -> None:
+        """Take a value off a block or a loop."""
+        (handle, site), key = self._block_or_loop(block_or_loop), text(ann_key, "ann_key")
+        self._record("Unannotate", site, [handle], [key], tree=queries.unannotate(site, key))
+
+    @step
+    def storage_align(self, block: BlockLike, buffer_index: int, axis: int, factor: int, offset: int) -> None:
+        """Pad a stride of a buffer that a block writes, until `stride % factor == offset`."""
+        handle, index = self._indexed(block, "write", buffer_index)
+        site, options = (
+            self._site(handle, BlockRV),
+            (integer(axis, "axis"), integer(factor, "factor"), integer(offset, "offset")),
+        )
+        tree = layout.storage_align(site, caching.buffer_of(site, "write", index), *options)
+        self._record("StorageAlign", site, [handle], [index, *options], tree=tree)
+
+    @step
+    def set_scope(self, block: BlockLike, buffer_index: int | str | Buffer, storage_scope: str) -> None:
+        """Keep a buffer that a block writes in another kind of memory."""
+        handle, index = self._indexed(block, "write", buffer_index)
+        site, scope = self._site(handle, BlockRV), text(storage_scope, "storage_scope")
+        tree = layout.set_scope(site, caching.buffer_of(site, "write", index), scope)
+        self._record("SetScope", site, [handle], [index, scope], tree=tree)
+
+    def _index_map(self, given: Any, rank: int) -> tuple[IndexMap, IndexMap]:
+        """Return a map as the trace keeps it, and with the values of its handles put in."""
+        if not isinstance(given, IndexMap) and not callable(given):
+            raise Refusal(f"index_map is {given!r}.", "Give a function from the old indices to a list of new ones.")
+        kept = given if isinstance(given, IndexMap) else IndexMap.from_func(given, rank)
+        values = self._values_in(kept)
+        return kept, IndexMap(kept.initial_indices, tuple(substitute(index, values) for index in kept.final_indices))
+
+    @step
+    def transform_layout(
+        self,
+        block: BlockLike,
+        buffer: BufferLike,
+        index_map: IndexMap | Callable[..., Any],
+        pad_value: float | None = None,
+    ) -> None:
+        """Store a buffer's elements where a map sends them. Positions that it skips need a `pad_value`."""
+        handle, site = self._block(block)
+        role, index = _buffer_position(site, buffer)
+        target = caching.buffer_of(site, role, index)
+        kept, known = self._index_map(index_map, len(target.shape))
+        pad = None if pad_value is None else number(pad_value, "pad_value")
+        tree = layout.transform_layout(site, target, known, pad)
+        self._record("TransformLayout", site, [handle, kept], [index, BUFFER_ROLES.index(role), pad], tree=tree)
+
+    @step
+    def transform_block_layout(self, block: BlockLike, index_map: IndexMap | Callable[..., Any]) -> None:
+        """Give a block the axes that a map makes of its old ones, and one loop for each."""
+        handle, site = self._block(block)
+        kept, known = self._index_map(index_map, len(site.stmt.axes))
+        self._record("TransformBlockLayout", site, [handle, kept], tree=layout.transform_block_layout(site, known))
+
+    @step
+    def pad_einsum(self, block: BlockLike, padding: Sequence[int]) -> None:
+        """Round each axis of a sum of products up to a multiple, using copies of its buffers padded with zeros."""
+        handle, site = self._block(block)
+        multiples = [integer(each, "a multiple") for each in items(padding, "padding")]
+        self._record("PadEinsum", site, [handle], [multiples], tree=einsum.pad_einsum(site, multiples))
+
+    @step
+    def enter_postproc(self) -> None:
+        """Mark where the steps begin that `remove_postproc` leaves out of a trace."""
+        self._record("EnterPostproc", None, [])
+
+
+def _annotation(value: Any, depth: int = 0) -> Any:
+    """Return a value in the form that both kinds of trace give back."""
+    if depth < MAX_NESTING:
+        if isinstance(value, list | tuple):
+            return [_annotation(item, depth + 1) for item in value]
+        if isinstance(value, Mapping):
+            return {text(key, "a key"): _annotation(item, depth + 1) for key, item in value.items()}
+        value = plain_value(value.item() if isinstance(value, np.generic) else value)
+        if isinstance(value, str | int | float | Expr):
+            return value
+    raise Refusal(
+        f"ann_val holds {reprlib.repr(value)}.",
+        "Use numbers, text, sampled integers, and lists or dictionaries of those.",
+    )

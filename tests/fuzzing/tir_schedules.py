@@ -1,0 +1,281 @@
+"""Random block schedules of random programs. Each step is refused, or keeps the program's result.
+
+python tests/fuzzing/tir_schedules.py FIRST_SEED COUNT
+"""
+
+import random
+import sys
+import warnings
+
+import numpy as np
+
+import tenloom
+from tenloom import te, tir
+from tenloom.analysis.races import RaceWarning
+from tenloom.interp import interpret
+from tenloom.ir.equality import assert_structural_equal
+from tenloom.ir.stmt import Block, Buffer, For
+from tenloom.ir.visit import buffers_written, substitute
+from tenloom.script import from_source
+from tenloom.tir.schedule.testing import verify_trace_roundtrip
+
+POISON = 7777
+
+
+class Program:
+    """A few stages over small whole numbers, so that every order of summing gives the same bits."""
+
+    def __init__(self, rng):
+        self.rng, self.sizes, self.inputs, self.stages = rng, {}, [], []
+        self.dtype = rng.choice(["int32", "float32"])
+        self._input([self._size() for _ in range(rng.choice([1, 2, 2, 2, 3]))])
+        kinds = [self.elementwise, self.elementwise, self.reduction, self.contraction, self.window, self.rearranged]
+        for number in range(rng.randint(1, 4)):
+            source = (
+                self.stages[-1] if self.stages and rng.random() < 0.75 else rng.choice(self.inputs[:1] + self.stages)
+            )
+            shape, rule = rng.choice(kinds)(source) if source.shape else self.elementwise(source)
+            self.stages.append(te.compute(shape, rule, name=f"S{number}"))
+        read = {tensor.name for stage in self.stages for tensor in stage.op.input_tensors}
+        outputs = [stage for stage in self.stages if stage.name not in read or rng.random() < 0.15]
+        self.function = te.create_prim_func(self.inputs + outputs)
+
+    def _size(self):
+        value = self.rng.choice([1, 2, 3, 4, 4, 5, 6, 7, 8, 8])
+        if self.rng.random() > 0.15:
+            return value
+        size = te.size_var(f"n{len(self.sizes)}")
+        self.sizes[size] = tir.const(value)
+        return size
+
+    def _input(self, shape):
+        self.inputs.append(te.placeholder(shape, self.dtype, name=f"X{len(self.inputs)}"))
+        return self.inputs[-1]
+
+    def _reduce(self, term, axes):
+        return self.rng.choice([te.sum, te.sum, te.max, te.min])(term, axis=axes)
+
+    def elementwise(self, source):
+        alike = [each for each in self.inputs + self.stages if str(each.shape) == str(source.shape)]
+        other, op = self.rng.choice(alike), self.rng.choice([lambda a, b: a + b + 1, lambda a, b: a * 2 - b, te.max])
+        return source.shape, lambda *at: op(source[at], self.rng.choice([other[at], tir.const(3, self.dtype)]))
+
+    def reduction(self, source):
+        gone = self.rng.sample(range(len(source.shape)), min(len(source.shape), self.rng.choice([1, 1, 2])))
+        axes = {dim: te.reduce_axis((0, source.shape[dim]), name=f"r{dim}") for dim in gone}
+
+        def rule(*at):
+            kept = iter(at)
+            position = tuple(axes[dim] if dim in axes else next(kept) for dim in range(len(source.shape)))
+            return self._reduce(source[position], list(axes.values()))
+
+        return [size for dim, size in enumerate(source.shape) if dim not in axes], rule
+
+    def contraction(self, source):
+        weights, k = self._input([source.shape[-1], self._size()]), te.reduce_axis((0, source.shape[-1]), name="k")
+        shape = [*source.shape[:-1], weights.shape[1]]
+        return shape, lambda *at: te.sum(source[(*at[:-1], k)] * weights[k, at[-1]], axis=k)
+
+    def _along(self, source):
+        dim = self.rng.randrange(len(source.shape))
+
+        def read(at, index):
+            return source[(*at[:dim], index, *at[dim + 1 :])]
+
+        return dim, source.shape[dim], read, lambda size: [*source.shape[:dim], size, *source.shape[dim + 1 :]]
+
+    def window(self, source):
+        dim, size, read, resized = self._along(source)
+        width, stride = self.rng.choice([2, 3]), self.rng.choice([1, 1, 2])
+        if size.free or int(size) < width or self.rng.random() < 0.3:
+            zero = tir.const(0, self.dtype)
+            return source.shape, lambda *at: source[at] + te.if_then_else(at[dim] >= 1, read(at, at[dim] - 1), zero)
+        shape, k = resized((int(size) - width) // stride + 1), te.reduce_axis((0, width), name="w")
+        if self.rng.random() < 0.5:
+            return shape, lambda *at: read(at, at[dim] * stride) - read(at, at[dim] * stride + width - 1)
+        return shape, lambda *at: self._reduce(read(at, at[dim] * stride + k), k)
+
+    def rearranged(self, source):
+        dim, size, read, resized = self._along(source)
+        choices = [
+            (source.shape, lambda *at: read(at, size - 1 - at[dim])),
+            (source.shape[::-1], lambda *at: source[at[::-1]] + 1),
+            (resized((size + 1) // 2), lambda *at: read(at, at[dim] * 2)),
+            (resized(size * 2), lambda *at: read(at, at[dim] // 2)),
+            (
+                resized(size + 1),
+                lambda *at: te.if_then_else(at[dim] < size, read(at, at[dim]), tir.const(1, self.dtype)),
+            ),
+        ]
+        if len(source.shape) == 2 and not source.shape[1].free:
+            rows, columns = source.shape
+            choices.append(([rows * columns], lambda i: source[i // columns, i % columns]))
+        if len(source.shape) < 3:
+            choices.append(([*source.shape, 3], lambda *at: source[at[:-1]] + at[-1].astype(self.dtype)))
+        return self.rng.choice(choices)
+
+    def arguments(self):
+        """Random inputs and poisoned outputs."""
+        data, written = np.random.default_rng(self.rng.getrandbits(32)), buffers_written(self.function.body)
+        shapes = [[int(substitute(size, self.sizes)) for size in param.shape] for param in self.function.params]
+        return [
+            (np.full(shape, POISON) if param in written else data.integers(-3, 4, shape)).astype(self.dtype)
+            for param, shape in zip(self.function.params, shapes, strict=True)
+        ]
+
+
+class Stepper:
+    """Takes random steps, most of them plausible."""
+
+    def __init__(self, sch, rng):
+        self.sch, self.rng = sch, rng
+
+    def _blocks(self):
+        found, pending = [], [self.sch.get_block("root")]
+        while pending:
+            inner = self.sch.get_child_blocks(pending.pop())
+            found += inner
+            pending += [block for block in inner if isinstance(self.sch.get(block).body, Block | For)]
+        return found
+
+    def _loop(self, block):
+        loops = self.sch.get_loops(block)
+        return self.rng.choice(loops) if loops else self.sch.add_unit_loop(block)
+
+    def step(self):
+        steps = [self.split] * 5 + [self.compute_at, self.reverse_compute_at, self.reorder] * 4 + [self.fuse] * 3
+        steps += [self.mark, self.inline, self.cache] * 3 + [self.decompose, self.rfactor] * 2
+        steps += [self.blockize, self.layout, self.annotate, self.sampled, self.reshape]
+        self.rng.choice(steps)(self.rng.choice(self._blocks()))
+
+    def split(self, block):
+        factors = [self.rng.choice([1, 2, 2, 3, 4, 5]) for _ in range(self.rng.choice([2, 2, 2, 3]))]
+        if self.rng.random() < 0.9:
+            factors[self.rng.choice([0, 0, self.rng.randrange(len(factors))])] = None
+        self.sch.split(self._loop(block), factors, preserve_unit_iters=self.rng.random() < 0.8)
+
+    def fuse(self, block):
+        loops = self.sch.get_loops(block)
+        first = self.rng.randrange(max(1, len(loops) - 1))
+        self.sch.fuse(*loops[first : first + self.rng.choice([2, 2, 3])])
+
+    def reorder(self, block):
+        loops = self.sch.get_loops(block)
+        self.sch.reorder(*self.rng.sample(loops, self.rng.randint(min(2, len(loops)), len(loops))))
+
+    def compute_at(self, block):
+        producer = self.rng.choice(self.sch.get_producers(block) or self._blocks())
+        self.sch.compute_at(producer, self._loop(block), self.rng.random() < 0.3, self.rng.choice([-1, -1, -2, 0]))
+
+    def reverse_compute_at(self, block):
+        consumer = self.rng.choice(self.sch.get_consumers(block) or self._blocks())
+        self.sch.reverse_compute_at(consumer, self._loop(block), self.rng.random() < 0.3, self.rng.choice([-1, -2]))
+
+    def mark(self, block):
+        marks = [self.sch.parallel, self.sch.parallel, self.sch.vectorize, self.sch.vectorize, self.sch.unroll]
+        self.rng.choice(marks)(self._loop(block))
+
+    def inline(self, block):
+        self.rng.choice([self.sch.compute_inline, self.sch.reverse_compute_inline])(block)
+
+    def cache(self, block):
+        scope = self.rng.choice(["global", "local"])
+        if self.rng.random() < 0.5:
+            self.sch.cache_read(block, self.rng.choice([0, 0, 1]), scope, self.rng.choice([None, [block]]))
+        else:
+            self.sch.cache_write(block, 0, scope, self.sch.get_consumers(block)[: self.rng.choice([0, 0, 1])])
+
+    def decompose(self, block):
+        self.sch.decompose_reduction(block, self._loop(block))
+
+    def rfactor(self, block):
+        self.sch.rfactor(
+            self.rng.choice(self.sch.get_loops(block)[-2:] or [self._loop(block)]), self.rng.choice([0, -1])
+        )
+
+    def blockize(self, block):
+        self.sch.blockize(self._loop(block), preserve_unit_iters=self.rng.random() < 0.5)
+
+    def _index_map(self):
+        factor = self.rng.choice([2, 3, 4])
+        maps = [
+            lambda *at: at[::-1],
+            lambda *at: [part for i in at[-1:] for part in (i // factor, *at[:-1], i % factor)],
+        ]
+        return self.rng.choice(maps)
+
+    def layout(self, block):
+        written = buffers_written(self.sch.get(block))
+        if written.isdisjoint(param for param in self.sch.mod["main"].params if isinstance(param, Buffer)):
+            self.sch.transform_layout(block, ("write", 0), self._index_map(), self.rng.choice([None, 0, 0]))
+        else:
+            self.sch.reindex(block, self.rng.choice([("read", 0), ("write", 0)]))
+
+    def reshape(self, block):
+        if self.rng.random() < 0.5:
+            self.sch.transform_block_layout(block, self._index_map())
+        else:
+            self.sch.pad_einsum(block, [self.rng.choice([1, 2, 4]) for _ in self.sch.get(block).axes])
+
+    def annotate(self, block):
+        self.rng.choice(
+            [
+                lambda: self.sch.annotate(self._loop(block), "pragma_auto_unroll_max_step", 16),
+                lambda: self.sch.storage_align(block, 0, self.rng.choice([0, -2]), 4, 1),
+                lambda: self.sch.set_scope(block, 0, "local"),
+                lambda: self.sch.add_unit_loop(block),
+            ]
+        )()
+
+    def sampled(self, block):
+        if self.rng.random() < 0.5:
+            self.sch.compute_at(block, self.sch.sample_compute_location(block), preserve_unit_loops=True)
+        else:
+            loop = self._loop(block)
+            self.sch.split(loop, self.sch.sample_perfect_tile(loop, self.rng.choice([2, 3]), 4))
+
+
+def scheduled(seed):
+    """Returns a program, a random schedule of it, and how many steps were accepted and refused."""
+    rng = random.Random(seed)
+    program = Program(rng)
+    sch = tir.Schedule(program.function, seed=seed, debug_mask="all")
+    stepper, accepted, refused = Stepper(sch, rng), 0, 0
+    for _ in range(rng.randint(3, 16)):
+        try:
+            stepper.step()
+            accepted += 1
+        except tir.ScheduleError:
+            refused += 1
+    return program, sch, accepted, refused
+
+
+def check(program, sch):
+    """Raises unless a schedule computes its program's result, and survives each round trip."""
+    expected = program.arguments()
+    actual = [array.copy() for array in expected]
+    interpret(program.function, *expected)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RaceWarning)
+        tenloom.build(sch.mod, target="llvm")(*actual)
+    for ours, theirs in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    verify_trace_roundtrip(sch, program.function, debug_mask="none")
+    assert_structural_equal(from_source(sch.mod.script()), sch.mod)
+
+
+def run(seed):
+    """Returns how many steps were accepted and how many refused. Raises on any fault."""
+    program, sch, accepted, refused = scheduled(seed)
+    try:
+        check(program, sch)
+    except Exception as fault:
+        fault.add_note(f"seed {seed}\n{program.function.script()}\n{sch.trace.simplified()}\n{sch.mod.script()}")
+        raise
+    return accepted, refused
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    taken, turned_down = np.sum([run(seed) for seed in range(first, first + count)], axis=0)
+    print(f"{count} schedules, {taken} steps accepted, {turned_down} refused")
