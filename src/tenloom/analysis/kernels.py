@@ -35,9 +35,9 @@ def _diagonals(kernel: For, extents: Mapping[str, Expr]) -> Iterator[Race]:
     for outer in filter(is_thread_loop, statements(kernel)):
         for inner in filter(is_thread_loop, statements(outer.body)):
             again = inner.thread == outer.thread and inner.thread in extents and outer.extent is not ONE
-            if again and {outer.var, inner.var} <= variables_of(expressions(inner.body)):
+            if again and outer.var in variables_of(expressions(inner.body)):
                 what = f"the loops {outer.var} and {inner.var} are both bound to {inner.thread}"
-                why = "The statements that use both run only where the two are equal."
+                why = "The inner one runs only where the two are equal."
                 yield Race(False, explain(what, inner.origin or user_line(), why, "Bind one to another tag."))
 
 
