@@ -59,7 +59,7 @@ def _settle_races(stmt: Stmt, place: Place) -> Stmt:
 
 
 def _races(loop: For, place: Place) -> list[Race]:
-    found = []
+    found: list[Race] = []
     if is_thread_loop(loop) and not any(map(is_thread_loop, place.loops)):
         found += kernel_races(loop, place)
     if (loop.kind is not LoopKind.THREAD or is_virtual(loop.thread)) and (race := race_at(loop, place)):
