@@ -86,18 +86,22 @@ def call_pure_extern(dtype: Any, func_name: str, *args: Any) -> Expr:
 
 def call_packed(name: str, *args: Any) -> Expr:
     """Call a registered Python function. It is given buffers as arrays, and numbers and strings as they are."""
+    if not isinstance(name, str):
+        raise _refuse(f"call_packed is given {name!r}", "Give it the name of a function from register_func first.")
     operands: list[Expr] = []
     for arg in args:
         if isinstance(arg, Buffer):
             operands.append(node("array", "handle", Pointer(arg, [ZERO] * len(arg.shape), "rw"), *arg.shape))
         else:
-            operands.append(StringImm(arg) if isinstance(arg, str) else ops.convert(arg))
+            operands.append(_operand(arg))
     return node("call_packed", "int32", StringImm(name), *operands)
 
 
 def call_intrin(dtype: Any, func_name: str, *args: Any) -> Expr:
     """Apply a built-in function by its name, such as `tir.exp`."""
     op = {"fabs": "abs", "nearbyint": "round", "fmod": "mod"}.get(name := func_name.removeprefix("tir."), name)
+    if op == "tvm_storage_sync" and [getattr(arg, "value", arg) for arg in args] in (["shared"], ["shared.dyn"], ["warp"]):
+        return barrier()
     if op == "if_then_else" and len(args) == 3:
         return ops.cast(dtype, ops.conditional(op, *args))
     functions = {*semantics.APPROXIMATE, "abs", "sqrt", "floor", "ceil", "trunc", "round", "popcount", "mod"}

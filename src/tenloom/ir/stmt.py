@@ -38,6 +38,8 @@ class Buffer:
     elem_offset: Expr = ZERO
     offset_factor: int = 1  # What a view's offset must be a multiple of.
 
+    READ, WRITE = 1, 2  # The bits of an access mask.
+
     def access_ptr(self, access_mask: str | int, offset: Any = 0) -> Expr:
         """Return the address `offset` elements past the first, for a call that reads ("r") or writes ("w")."""
         access = {1: "r", 2: "w", 3: "rw"}.get(access_mask, "") if isinstance(access_mask, int) else access_mask

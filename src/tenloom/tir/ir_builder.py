@@ -8,9 +8,11 @@ from typing import Any
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.limits import deep_recursion
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Arithmetic, Expr, Var
 from tenloom.ir.stmt import THREAD_TAGS, Allocate, Buffer, Evaluate, For, If, Let, LoopKind, Stmt, While, sequence
+from tenloom.ir.visit import substitute_in
 
 __all__ = ["BufferVar", "IRBuilder", "create"]
 
@@ -20,6 +22,8 @@ _KINDS = {
     "vectorize": LoopKind.VECTORIZED,
     "unroll": LoopKind.UNROLLED,
 }
+_LAUNCHES = ("thread_extent", "virtual_thread")
+_PRAGMAS = ("pragma_import_llvm", "pragma_auto_unroll_max_step", "pragma_unroll_explicit")
 
 
 def _refuse(what: str, *details: str) -> ProgramError:
@@ -48,6 +52,10 @@ class BufferVar(Arithmetic):
             raise _refuse(f"{self.buffer.name} holds {self.dtype}, but is given {given}", "Convert it with .astype().")
         self._builder.emit(self.buffer.vstore(index, value))
 
+    def access_ptr(self, access_mask: str | int, offset: Any = 0) -> Expr:
+        """Return an element's address, for a call that reads ("r") or writes ("w")."""
+        return self.buffer.access_ptr(access_mask, offset)
+
     __iter__ = None
 
 
@@ -62,17 +70,23 @@ class IRBuilder:
         """Add a statement, or an expression to evaluate for its effect."""
         self._scopes[-1].append(stmt if isinstance(stmt, Stmt) else Evaluate(ops.convert(stmt)))
 
+    @deep_recursion()
     def _close(self) -> Stmt:
-        following: list[Stmt] = []
+        backwards: list[Stmt] = []
         for item in reversed(self._scopes.pop()):
-            following = [item, *following] if isinstance(item, Stmt) else [item(sequence(following))]
-        return sequence(following)
+            if not isinstance(item, Stmt):
+                item, backwards = item(sequence(reversed(backwards))), []
+            backwards.append(item)
+        return sequence(reversed(backwards))
 
     @contextlib.contextmanager
     def _scope(self, wrap: Callable[[Stmt], Stmt], value: Any = None) -> Iterator[Any]:
         self._scopes.append([])
-        yield value
-        self.emit(wrap(self._close()))
+        try:
+            yield value
+        finally:
+            body = self._close()
+        self.emit(wrap(body))
 
     def new_scope(self) -> contextlib.AbstractContextManager[None]:
         """Limit the allocations and attributes made inside to the statements inside."""
@@ -125,22 +139,33 @@ class IRBuilder:
             raise _refuse(f"{buf!r} is not a buffer")
         return BufferVar(self, buf)
 
+    def likely(self, expr: Any) -> Expr:
+        """Return a condition as it is. Lowering finds for itself the iterations in which a guard holds."""
+        return ops.convert(expr)
+
     def scope_attr(self, node: Any, attr_key: str, value: Any) -> None:
-        """For the rest of the scope, launch threads (`thread_extent`, `virtual_thread`) or `pragma_import_llvm`."""
+        """Set something for the rest of the scope.
+
+        `thread_extent` and `virtual_thread` start `value` threads along a `te.thread_axis`. The other keys are
+        `pragma_import_llvm`, `pragma_auto_unroll_max_step` and `pragma_unroll_explicit`.
+        """
         origin = user_line()
-        if attr_key == "pragma_import_llvm":
-            once = functools.partial(For, Var("imports"), ZERO, ONE, pragmas={"import_llvm": str(value)}, origin=origin)
-            self._scopes[-1].append(once)
+        if attr_key in _PRAGMAS:
+            pragmas = {attr_key.removeprefix("pragma_"): value}
+            self._scopes[-1].append(functools.partial(For, Var("scope"), ZERO, ONE, pragmas=pragmas, origin=origin))
             return
-        if attr_key not in ("thread_extent", "virtual_thread") or getattr(node, "thread_tag", "") not in THREAD_TAGS:
-            raise _refuse(
-                f"unsupported attribute {attr_key!r}",
-                "Give a te.thread_axis its thread_extent or virtual_thread, or use pragma_import_llvm.",
-            )
+        if attr_key not in _LAUNCHES:
+            raise _refuse(f"unknown attribute {attr_key!r}", f"The attributes are: {', '.join(_LAUNCHES + _PRAGMAS)}.")
+        if getattr(node, "thread_tag", "") not in THREAD_TAGS:
+            raise _refuse(f"{attr_key} is given to {node!r}", "Give it to a te.thread_axis.")
         extent = _index(value, "a number of threads")
-        launch = functools.partial(
-            For, node.var, ZERO, extent, kind=LoopKind.THREAD, origin=origin, thread=node.thread_tag
-        )
+
+        def launch(body: Stmt) -> Stmt:
+            # A variable of its own, since one axis may be started again inside itself.
+            var = Var(node.var.name, node.var.dtype)
+            body = substitute_in(body, {node.var: var})
+            return For(var, ZERO, extent, body, LoopKind.THREAD, origin=origin, thread=node.thread_tag)
+
         self._scopes[-1].append(launch)
 
     def get(self) -> Stmt:

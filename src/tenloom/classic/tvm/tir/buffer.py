@@ -19,8 +19,11 @@ def decl_buffer(
     scope: str = "",
     data_alignment: int = -1,
     offset_factor: int = 0,
+    buffer_type: str = "",
 ) -> Buffer:
     """Declare a buffer. `data_alignment` is the caller's promise about its arrays, which no generated code needs."""
     if data is not None:
         raise ProgramError(f"{name} cannot be declared over a data pointer. Use T.match_buffer for a view.")
+    if buffer_type not in ("", "default"):
+        raise ProgramError(f"{name} cannot be of the type {buffer_type!r}. Broadcast in the compute instead.")
     return tir.decl_buffer(shape, dtype, name, strides, elem_offset, scope, offset_factor)
