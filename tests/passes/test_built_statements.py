@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
-import tenloom
 from support.programs import small_integers, vector_add
 from support.statements import assert_computes, written
+
+import tenloom
 from tenloom import te, tir
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ArgumentError, ProgramError

@@ -100,7 +100,11 @@ def call_packed(name: str, *args: Any) -> Expr:
 def call_intrin(dtype: Any, func_name: str, *args: Any) -> Expr:
     """Apply a built-in function by its name, such as `tir.exp`."""
     op = {"fabs": "abs", "nearbyint": "round", "fmod": "mod"}.get(name := func_name.removeprefix("tir."), name)
-    if op == "tvm_storage_sync" and [getattr(arg, "value", arg) for arg in args] in (["shared"], ["shared.dyn"], ["warp"]):
+    if op == "tvm_storage_sync" and [getattr(arg, "value", arg) for arg in args] in (
+        ["shared"],
+        ["shared.dyn"],
+        ["warp"],
+    ):
         return barrier()
     if op == "if_then_else" and len(args) == 3:
         return ops.cast(dtype, ops.conditional(op, *args))

@@ -77,7 +77,8 @@ def _added_passes(context: PassContext) -> list[tuple[int, Any]]:
     """Return the user's passes. Phase 0 comes before Tenloom's own, and any from 3 on come after them."""
     added = []
     for entry in context._option("tir.add_lower_pass"):
-        phase, step = entry if isinstance(entry, Sequence) and len(entry) == 2 else (None, None)
+        pair: Sequence[Any] = entry if isinstance(entry, Sequence) and len(entry) == 2 else (None, None)
+        phase, step = pair
         if not hasattr(phase, "__index__") or operator.index(phase) < 0 or not callable(step):
             what = f"tir.add_lower_pass is given {entry!r}"
             raise ArgumentError(explain(what, user_line(), "Give it a list of (phase, pass), with phases from 0."))

@@ -39,7 +39,7 @@ def apply_unroll_pragmas(function: PrimFunc, machine: Machine) -> PrimFunc:
         if not isinstance(stmt, For) or not (budget or explicit or stmt.pragmas):
             return stmt
         extent = constant_value(stmt.extent)
-        if stmt.kind is LoopKind.SERIAL and extent and extent * _copies(stmt.body, float("inf")) <= budget:
+        if stmt.kind is LoopKind.SERIAL and extent and extent * _copies(stmt.body, float("inf")) <= int(budget):
             stmt = replace(stmt, kind=LoopKind.UNROLLED)
         return replace(stmt, pragmas={_EXPLICIT: 1} if explicit and stmt.kind is LoopKind.UNROLLED else {})
 

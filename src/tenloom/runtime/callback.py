@@ -57,7 +57,7 @@ def array_at(address: int, dtype: str, shape: Sequence[int], strides: Sequence[i
     """Return an array over memory that is already there."""
     element = dtypes.to_numpy(dtype)
     reach = 0 if 0 in shape else 1 + sum((extent - 1) * step for extent, step in zip(shape, strides, strict=True))
-    memory = (ctypes.c_char * (reach * element.itemsize)).from_address(address) if reach else bytearray()
+    memory: Any = (ctypes.c_char * (reach * element.itemsize)).from_address(address) if reach else bytearray()
     view: Any = np.ndarray(tuple(shape), element, memory, 0, [step * element.itemsize for step in strides])
     view.flags.writeable = writable
     return NDArray(view, cpu())
@@ -78,7 +78,6 @@ def _decoded(words: Iterator[int], kind: str, *details: Any) -> Any:
 _described = functools.lru_cache(maxsize=1024)(json.loads)
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int64))
 def _serve(context: int, description: bytes, words: Any) -> int:
     """Make the call. Return zero, or a ticket for the exception."""
     try:
@@ -92,7 +91,8 @@ def _serve(context: int, description: bytes, words: Any) -> int:
     return 0
 
 
-ADDRESS = ctypes.cast(_serve, ctypes.c_void_p).value
+_native = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int64))(_serve)
+ADDRESS = ctypes.cast(_native, ctypes.c_void_p).value
 
 
 def claim_exception(ticket: int) -> BaseException:
