@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 import pytest
-
 from support.programs import matmul, small_integers
 from support.statements import assert_computes
+
 from tenloom import te
 from tenloom.te.emit import to_function
 
