@@ -5,13 +5,13 @@ gives its variable that thread's index, for the threads within its extent. A vir
 each thread into several, which take turns statement by statement.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeGuard
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import ScheduleError, explain
 from tenloom.ir import ops
-from tenloom.ir.expr import Expr, Var, index_const
+from tenloom.ir.expr import ONE, Expr, Var, index_const
 from tenloom.ir.stmt import THREAD_TAGS, Block, Buffer, For, Let, LoopKind, Stmt
 from tenloom.ir.visit import children
 
@@ -50,6 +50,16 @@ def is_shared(buffer: Buffer, launch: Mapping[str, object], around: list[For]) -
     if not buffer.scope.startswith("global"):
         return has_shared_scope(buffer)
     return any(map(is_within_block, launch)) and not any(is_within_block(loop.thread) for loop in around)
+
+
+def reduces_unseen(block: Block, loop: For, around: Sequence[For]) -> bool:
+    """Tell whether a loop of one thread may be a block's reduction loop, though its axes do not show it.
+
+    Simplification puts 0 for such a loop's variable, but the kernel's other threads still need the total.
+    """
+    alone = loop.extent is ONE and sum(each.thread == loop.thread for each in around) == 1
+    hidden = not any(loop.var in axis.value.free for axis in block.axes)
+    return alone and is_within_block(loop.thread) and hidden and any(axis.reduces for axis in block.axes)
 
 
 def launch_extents(kernel: For) -> dict[str, Expr]:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.analysis.layout import Layout, layout_of
-from tenloom.analysis.threads import EXPLICIT_BARRIERS, is_shared, is_virtual, is_within_block, launch_extents
+from tenloom.analysis.threads import EXPLICIT_BARRIERS, is_shared, is_virtual, is_within_block, launch_extents, reduces_unseen
 from tenloom.analysis.verify import reduction_variables
 from tenloom.base.errors import BoundsError, InternalError
 from tenloom.base.limits import deep_recursion
@@ -248,8 +248,13 @@ class _Interpreter:
             value = thread.variables[axis.var] = int(thread.evaluate(axis.value))
             if value not in thread.span(axis.domain):
                 raise BoundsError(f"the axis {axis.var} of {block.name} is {value}, outside its domain")
-        around = self._team.loops if self._team else []
-        across = [loop for loop in around if loop.var in self._reduction_variables(block)]
+        around, launch = (self._team.loops, self._team.launch) if self._team else ([], {})
+        across = [
+            loop
+            for loop in around
+            if loop.var in self._reduction_variables(block)
+            or (reduces_unseen(block, loop, around) and launch[loop.thread] > 1)
+        ]
         if across:
             self._take_turns(block, threads, across)
         else:

@@ -9,12 +9,24 @@ for i in blockIdx.x(n):                   for bx in blockIdx.x(n):
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tenloom.analysis.threads import is_thread_loop, launch_extents
+from tenloom.analysis.threads import is_thread_loop, launch_extents, reduces_unseen
 from tenloom.ir.expr import ONE, ZERO, Expr, Var
-from tenloom.ir.stmt import For, LoopKind, PrimFunc, Stmt, guarded
+from tenloom.ir.stmt import Block, For, LoopKind, PrimFunc, Stmt, guarded
 from tenloom.ir.visit import map_children, substitute_in
 from tenloom.passes.allreduce import reduce_across_threads
 from tenloom.target.machine import Machine
+
+
+def _with_unseen_reductions(stmt: Stmt, extents: Mapping[str, Expr], around: list[For]) -> Stmt:
+    """Put back into a reducing axis each loop of one thread that other threads wait for."""
+    if isinstance(stmt, Block):
+        unseen = [loop for loop in around if reduces_unseen(stmt, loop, around) and extents[loop.thread] is not ONE]
+        if unseen:
+            first = next(axis for axis in stmt.axes if axis.reduces)
+            moved = replace(first, value=sum((loop.var - loop.min for loop in unseen), first.value))
+            return replace(stmt, axes=tuple(moved if axis is first else axis for axis in stmt.axes))
+    inside = [*around, stmt] if is_thread_loop(stmt) else around
+    return map_children(stmt, lambda child: _with_unseen_reductions(child, extents, inside))
 
 
 def _launched(kernel: For, extents: Mapping[str, Expr]) -> Stmt:
@@ -30,7 +42,7 @@ def _launched(kernel: For, extents: Mapping[str, Expr]) -> Stmt:
         body = For(stmt.var, ZERO, ONE, body, pragmas=stmt.pragmas) if stmt.pragmas else body
         return body if stmt.extent is extents[stmt.thread] else guarded(index < stmt.extent, body)
 
-    body = reduce_across_threads(visit(kernel), indices, extents)
+    body = reduce_across_threads(visit(_with_unseen_reductions(kernel, extents, [])), indices, extents)
     for tag in reversed(list(extents)):
         body = For(indices[tag], ZERO, extents[tag], body, LoopKind.THREAD, origin=origins[tag], thread=tag)
     return body
