@@ -65,7 +65,8 @@ def as_position(expr: Expr) -> Expr:
 def as_stored(store: Store) -> Expr:
     """Return a store's value without the conversion of an index, which storing does anyway."""
     value = store.value
-    return value.args[0] if value.op == "cast" and value.args[0].is_index else value
+    implied = value.op == "cast" and value.args[0].is_index and not isinstance(value.args[0], IntImm)
+    return value.args[0] if implied else value
 
 
 def parts_of(stmt: Stmt) -> list[Stmt]:

@@ -132,14 +132,22 @@ class _Printer(ExpressionWriter):
         return args
 
     def _buffer(
-        self, buffer: Buffer, form: str, first: Sequence[str] = (), last: Sequence[str] = (), scope: str = "global"
+        self,
+        buffer: Buffer,
+        form: str,
+        first: Sequence[str] = (),
+        last: Sequence[str] = (),
+        *,
+        scope: str = "global",
+        named: bool = False,
     ) -> None:
+        """Print a buffer's definition. One that is `named` has been mentioned already."""
         offset = buffer.elem_offset
         # `offset_factor` makes a variable for the offset, which then needs no declaration.
         own_offset = type(offset) is Var and offset.dtype == "int32" and not self.knows(offset)
         own_offset = own_offset and not any(offset in each.free for each in (*buffer.shape, *buffer.strides))
         args = [*first, *self._layout(buffer, scope, own_offset), *last]
-        name = self.name(buffer) if form == "Buffer" else self.define(buffer)
+        name = self.name(buffer) if named else self.define(buffer)
         if own_offset:
             self.define(offset, f"{name}.elem_offset")
         if form == "match_buffer":
@@ -276,7 +284,7 @@ class _Printer(ExpressionWriter):
             if isinstance(param, Var):
                 texts.append(f"{self.define(param)}: {_declared_type(param)}")
             elif _layout_variables(param):
-                handles.append((self.unused(f"{param.name}_handle"), param))
+                handles.append((self.unused(f"{self.define(param)}_handle"), param))
                 texts.append(f"{handles[-1][0]}: T.handle")
             else:
                 texts.append(f"{self.define(param)}: T.Buffer({', '.join(self._layout(param))})")
@@ -284,7 +292,7 @@ class _Printer(ExpressionWriter):
 
     def _body(self, function: PrimFunc, name: str, handles: Sequence[tuple[str, Buffer]]) -> None:
         for handle, buffer in handles:
-            self._buffer(buffer, "match_buffer", [handle])
+            self._buffer(buffer, "match_buffer", [handle], named=True)
         symbol = name if name != identifier(name) else function.attrs.get("global_symbol")
         self._attributes("func_attr", function.attrs, None if symbol == identifier(name) else symbol)
         for requirement in function.requirements:
@@ -302,7 +310,7 @@ class _Printer(ExpressionWriter):
             self._body(function, name, handles)
             end = len(self.lines)
             for buffer in [each for each in self.free if isinstance(each, Buffer)]:
-                self._buffer(buffer, "Buffer")
+                self._buffer(buffer, "Buffer", named=True)
         variables = [each for each in self.free if isinstance(each, Var)]
         types = [kind if kind.endswith(")") else f"{kind}()" for kind in map(_declared_type, variables)]
         declared = [f"{_INDENT}{self.name(var)} = {kind}" for var, kind in zip(variables, types, strict=True)]

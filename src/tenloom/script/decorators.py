@@ -12,11 +12,10 @@ from types import FrameType, FunctionType
 from typing import Any
 
 from tenloom.base.errors import explain, user_line
-from tenloom.base.limits import deep_recursion
 from tenloom.ir.expr_text import identifier
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.script.parser import Macro, Parser
-from tenloom.script.source import ScriptError, Source
+from tenloom.script.source import ScriptError, Source, parsing
 
 
 def _definition(function: Any, form: str) -> tuple[Source, ast.FunctionDef]:
@@ -78,8 +77,7 @@ def prim_func(func: Any = None, private: bool = False, check_well_formed: bool =
     function = getattr(func, "__func__", func)
     names = _captured(function)
     types = {name: kind for name, kind in inspect.get_annotations(function).items() if not isinstance(kind, str)}
-    with deep_recursion():
-        made = Parser(source, names).function(node, types, check_well_formed, _enclosing_locals(function))
+    made = parsing(lambda: Parser(source, names).function(node, types, check_well_formed, _enclosing_locals(function)))
     return named(made, node.name, private)
 
 

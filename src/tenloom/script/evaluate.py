@@ -7,6 +7,7 @@ import ast
 import difflib
 import functools
 import operator
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType, SimpleNamespace
@@ -255,7 +256,13 @@ class Evaluator:
             values = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
             if any(map(is_symbolic, values)) and not keywords:
                 return functools.reduce(functools.partial(syntax.binary, function.__name__), values)
-        result = function(*args, **keywords)
+        try:
+            result = function(*args, **keywords)
+        except TypeError as error:
+            misfit = re.match(r"[\w.<>]+\(\) (.*argument.*)", str(error))
+            if misfit is None or not isinstance(node.func, ast.Attribute):
+                raise
+            raise refusal(f"{ast.unparse(node.func)}: {misfit[1]}") from error
         return list(result) if isinstance(result, zip | enumerate) else result
 
     def operate(self, op: ast.AST, left: Any, right: Any) -> Any:

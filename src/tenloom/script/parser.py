@@ -87,12 +87,15 @@ class Parser(Evaluator):
         outer, self.names = self.names, self.names.new_child()
         self._suites.append(Suite(kind, repeats))
         yield self._suite
-        self._suites.pop()
+        for thread in self._suites.pop().threads:  # Its name lives on, to be launched again.
+            self._undefined.add(thread)
+            self.uses.pop(thread, None)
         self.names = outer
 
     def _body(self, nodes: list[ast.stmt], names: Any = (), repeats: bool = True) -> Stmt:
         with self._inside(repeats=repeats) as suite:
-            self.names.update(names)
+            for name, value in names:
+                self._name_value(name, value)
             self._statements(nodes)
         return suite.close()
 
@@ -154,6 +157,11 @@ class Parser(Evaluator):
         if name in self.names.maps[0]:
             raise refusal(f"there are two parameters named {name}")
         kind = types[name] if name in types else arg.annotation and self.value(arg.annotation)
+        if isinstance(kind, str):
+            quoted = ast.parse(kind, mode="eval").body
+            for part in ast.walk(quoted):
+                ast.copy_location(part, arg)
+            kind = self.value(quoted)
         param: Any
         if isinstance(kind, Layout | Buffer):
             param = (kind if isinstance(kind, Layout) else Layout(kind)).named(name)
@@ -284,6 +292,7 @@ class Parser(Evaluator):
         self._undefined.discard(var)
         self._ranges[var] = Range(ZERO, extent)
         self._suite.variables.add(var)
+        self._suite.threads.append(var)
         self._suite.items.append(functools.partial(For, var, ZERO, extent, kind=LoopKind.THREAD, thread=thread.tag))
 
     def _expand(self, call: Expansion) -> None:
@@ -334,6 +343,16 @@ class Parser(Evaluator):
     def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Subscript):
             self._suite.items.append(forms.store(self.value(target), value))
+            return
+        if isinstance(target, ast.Tuple) and any(isinstance(each, ast.Subscript) for each in target.elts):
+            if not isinstance(value, tuple | list) or len(value) != len(target.elts):
+                raise refusal(f"{len(target.elts)} targets need as many values")
+            # Every value is read before any is written, so that a swap works.
+            held = [
+                self._let("held", each) if is_symbolic(each) and ops.convert(each).reads else each for each in value
+            ]
+            for part, each in zip(target.elts, held, strict=True):
+                self._assign(part, each)
             return
         if isinstance(value, forms.Binding) and not value.evaluated:
             self.names.update(self.unpacked(target, value.value))

@@ -178,7 +178,7 @@ _COUNTED: dict[str, tuple[Callable[..., Expr], int | None]] = {
 # Every function of scalars, by its name in script.
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{name: _function(name, build, count) for name, (build, count) in _COUNTED.items()},
-    **{name: _native(name, getattr(calls, name)) for name in _CALLS if hasattr(calls, name)},
+    **{name: _native(name, getattr(calls, name)) for name in _CALLS},
     **{name: _instruction(name) for name in _MATRIX_INSTRUCTIONS},
     **{op: _lowered(op) for op in syntax.LOWERED},
     "max_value": lambda dtype: functions.max_value(buffers.dtype_of(dtype)),

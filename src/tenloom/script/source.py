@@ -5,13 +5,17 @@ import inspect
 import os
 import re
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
+from typing import TypeVar
 
 from tenloom.base.errors import ProgramError, TenloomError, explain, user_line
+from tenloom.base.limits import deep_recursion
 
 MAX_SOURCE_CHARACTERS = 16_000_000
 _LONGEST_QUOTE = 160
+_Parsed = TypeVar("_Parsed")
 
 
 class ScriptError(ProgramError):
@@ -21,6 +25,15 @@ class ScriptError(ProgramError):
 def refusal(what: str, *details: str) -> ProgramError:
     """Return an error for the parser to place in the source."""
     return ProgramError(explain(what, user_line(), *details))
+
+
+def parsing(read: Callable[[], _Parsed]) -> _Parsed:
+    """Run the parser, with room to recurse. Its own frames would only bury an error, so they are left out."""
+    try:
+        with deep_recursion():
+            return read()
+    except ScriptError as error:
+        raise error.with_traceback(None) from error.__cause__
 
 
 @dataclass(frozen=True)

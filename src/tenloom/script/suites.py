@@ -26,6 +26,7 @@ class Suite:
     hoisted: dict[Buffer, tuple[Range, ...] | None] = field(default_factory=dict)
     views: dict[Buffer, BufferRegion] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)  # What has been assigned to plain names.
+    threads: list[Var] = field(default_factory=list)
     axes: list[BlockAxis] = field(default_factory=list)
     said: dict[str, Any] = field(default_factory=dict)  # By the name of the form that said it.
 

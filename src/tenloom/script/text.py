@@ -7,12 +7,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from tenloom.base.errors import explain, user_line
-from tenloom.base.limits import deep_recursion
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.script import decorators, ir, tir
 from tenloom.script.evaluate import SEALED_BUILTINS, Budget, Evaluator
 from tenloom.script.parser import Macro, Parser
-from tenloom.script.source import ScriptError, Source
+from tenloom.script.source import ScriptError, Source, parsing
 
 _SCRIPT = SimpleNamespace(tir=tir, ir=ir, ir_module=ir.ir_module)
 _PACKAGE = SimpleNamespace(script=_SCRIPT)
@@ -107,8 +106,8 @@ def from_source(
     """Parse text, and return the last function or module in it. `T`, `I` and `extra_vars` need no import."""
     source = Source.of_text(program)
     nodes = source.parse()
-    with deep_recursion():
-        made = _Reader(source, {**_GIVEN, **(extra_vars or {})}, Budget(source)).definitions(nodes, check_well_formed)
+    reader = _Reader(source, {**_GIVEN, **(extra_vars or {})}, Budget(source))
+    made = parsing(lambda: reader.definitions(nodes, check_well_formed))
     found = [each for each in made.values() if isinstance(each, PrimFunc | IRModule)]
     if not found:
         raise ScriptError(explain("the script has no @T.prim_func and no @I.ir_module", user_line()))

@@ -8,6 +8,7 @@ from tenloom.classic.tvm.contrib import random as _random  # noqa: F401  (It reg
 from tenloom.classic.tvm.driver import build, lower
 from tenloom.classic.tvm.error import TVMError
 from tenloom.classic.tvm.runtime import cl, context, cpu, cuda, device, ext_dev, gpu, metal, opencl, rocm, vulkan
+from tenloom.classic.tvm.tir import transform as _transform  # noqa: F401  (`tvm.tir.transform` needs no import.)
 from tenloom.ir.stmt import IRModule
 from tenloom.runtime.registry import get_global_func, register_func
 
