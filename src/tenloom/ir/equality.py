@@ -212,10 +212,10 @@ class _Comparison:
                 self._statement(a, b)
         if len(ours) != len(theirs):
             common = min(len(ours), len(theirs))
-            raise _Difference("statements", *[(each[common:] or ["nothing more"])[0] for each in (ours, theirs)])
+            raise _Difference("statements", *[next(iter(each[common:]), "nothing more") for each in (ours, theirs)])
 
     def _statement(self, left: Stmt, right: Any) -> None:
-        if type(left) is not type(right):
+        if not isinstance(left, type(right)):
             raise _Difference("statements", left, right)
         match left:
             case Store():

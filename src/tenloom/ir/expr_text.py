@@ -196,7 +196,11 @@ class ExpressionWriter:
             return self.position(first), self.position(count)
         if start is not None and extent is not None:
             return self.position(first), self.position(index_const(start + extent))
-        if count.op == "sub" and as_position(count.args[1]) is first and (isinstance(first, Var) or (start or 0) > 0):
+        if (
+            count.op == "sub"
+            and as_position(count.args[1]) is first
+            and (isinstance(first, Var | Load) or (start or 0) > 0)
+        ):
             stop = as_position(count.args[0])
             if count.is_index and isinstance(stop, Var | Load) and stop is not first:
                 return self.position(first), self.position(stop)

@@ -14,7 +14,8 @@ from typing import Any
 from tenloom.base.errors import explain, user_line
 from tenloom.ir.expr_text import identifier
 from tenloom.ir.stmt import IRModule, PrimFunc
-from tenloom.script.parser import Macro, Parser
+from tenloom.script.macros import Macro
+from tenloom.script.parser import Parser
 from tenloom.script.source import ScriptError, Source, parsing
 
 

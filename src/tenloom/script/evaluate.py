@@ -245,11 +245,15 @@ class Evaluator:
             raise refusal(f"a list cannot be indexed by `{subscript}`", "Put the values in a buffer.")
         return owner[subscript]
 
+    def keywords(self, call: ast.Call) -> dict[str, Any]:
+        """Return the keyword arguments of a call."""
+        found: dict[str, Any] = {}
+        for keyword in call.keywords:
+            found |= {keyword.arg: self.value(keyword.value)} if keyword.arg else self.value(keyword.value)
+        return found
+
     def _call(self, node: ast.Call) -> Any:
-        function, args = self.value(node.func), self.items(node.args)
-        keywords: dict[str, Any] = {}
-        for keyword in node.keywords:
-            keywords |= {keyword.arg: self.value(keyword.value)} if keyword.arg else self.value(keyword.value)
+        function, args, keywords = self.value(node.func), self.items(node.args), self.keywords(node)
         if not callable(function):
             raise refusal(f"{describe(function)} cannot be called")
         if function is min or function is max:

@@ -10,7 +10,8 @@ from tenloom.base.errors import explain, user_line
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.script import decorators, ir, tir
 from tenloom.script.evaluate import SEALED_BUILTINS, Budget, Evaluator
-from tenloom.script.parser import Macro, Parser
+from tenloom.script.macros import Macro
+from tenloom.script.parser import Parser
 from tenloom.script.source import ScriptError, Source, parsing
 
 _SCRIPT = SimpleNamespace(tir=tir, ir=ir, ir_module=ir.ir_module)
@@ -66,7 +67,7 @@ class _Reader(Evaluator):
         wanted = [decorators.ir_module] if isinstance(node, ast.ClassDef) else [decorators.prim_func, decorators.macro]
         written = node.decorator_list[0] if len(node.decorator_list) == 1 else None
         call = written if isinstance(written, ast.Call) and not written.args else None
-        decorator = written and self.value(call.func if call else written)
+        decorator: Any = written and self.value(call.func if call else written)
         if not any(decorator is each for each in wanted):
             form = "@I.ir_module" if isinstance(node, ast.ClassDef) else "@T.prim_func"
             raise self.source.error(node, f"{node.name} needs one decorator: {form}")

@@ -27,8 +27,10 @@ class _Outline:
             return str(value.value if isinstance(value, scalar.IntImm) else substitute(value, self._sizes))
         if isinstance(value, TensorType):
             return f"{value.dtype}{self.text(value.shape)}"
-        if isinstance(value, TupleType | list | tuple):
-            return f"[{', '.join(map(self.text, getattr(value, 'fields', value)))}]"
+        if isinstance(value, TupleType):
+            return self.text(value.fields)
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(self.text, value))}]"
         if isinstance(value, Mapping):
             return ", ".join(f"{key}={self.text(value[key])}" for key in sorted(value) if key != "global_symbol")
         if isinstance(value, np.ndarray | NDArray):
@@ -41,7 +43,7 @@ class _Outline:
         params = root.params if isinstance(root, Function) else ()
         free = set() if map_free_vars else set(free_vars(root))
         spelled: dict[Expr, str] = {}
-        lines = []
+        lines: list[str] = []
         for node in dict.fromkeys([*params, *post_order(root)]):
             if isinstance(node, Constant):  # Equal constants are the same, shared or not.
                 spelled[node] = f"const({self.text(node.numpy())})"

@@ -84,7 +84,7 @@ def _remembering(function: Callable[..., Any]) -> Callable[..., Any]:
     def remembered(*instance: Any, **inputs: Any) -> Any:
         key = (*map(type, instance), *map(_key, inputs.values()))
         # The inputs are kept too, so that no other object takes an id that is in a key.
-        kept[key] = kept.pop(key, None) or (inputs, function(*instance, **inputs))
+        kept[key] = kept.pop(key) if key in kept else (inputs, function(*instance, **inputs))
         if len(kept) > _KEPT_RESULTS:
             del kept[next(iter(kept))]
         return copy.deepcopy(kept[key][1])
