@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tenloom.auto import packing, tiles
+from tenloom.auto.choices import Choices
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.structure import (
     ceildiv,
@@ -111,21 +112,23 @@ class _Shape(NamedTuple):
     strips: int
 
 
-def _choose_shape(machine: Machine, found: Contraction, lanes: int) -> _Shape:
+def _choose_shape(machine: Machine, found: Contraction, lanes: int, choices: Choices) -> _Shape:
     rows, columns = size_of(*found.rows), size_of(*found.columns)
     if len(found.columns) == 1 or all(collapses(load, found.columns) for load in found.column_reads):
-        tile = tiles.register_tile(machine, rows, ceildiv(columns, lanes))
+        tile = tiles.choose_register_tile(machine, rows, ceildiv(columns, lanes), choices)
         width = min(tile.vectors * lanes, columns) if is_fixed(found.columns) else tile.vectors * lanes
         return _Shape(tile.rows, width, None, width, ceildiv(columns, width))
     height, line = map(size_of, found.columns)
 
-    def timed(lines: int) -> tuple[float, int, tiles.RegisterTile]:
+    def timed(lines: int) -> float:
         tile = tiles.register_tile(machine, rows, ceildiv(lines * line, lanes))
         whole, rest = (tiles.tile_time(tile, rows, ceildiv(count * line, lanes)) for count in (lines, height % lines))
-        return whole * (height // lines) + rest, lines, tile
+        return whole * (height // lines) + rest
 
     most = max(1, 16 * lanes // line) if is_fixed(found.columns[1:]) else 1
-    _, lines, tile = min(map(timed, range(1, min(height, most) + 1)))
+    counts = range(1, min(height, most) + 1)
+    lines = choices.pick("strip_lines", min(counts, key=timed), counts)
+    tile = tiles.choose_register_tile(machine, rows, ceildiv(lines * line, lanes), choices)
     return _Shape(tile.rows, tile.vectors * lanes, lines, lines * line, ceildiv(height, lines))
 
 
@@ -173,11 +176,11 @@ def _block_reduction(stage: Stage, most_steps: int) -> tuple[list[IterVar], list
 
 
 class _Rule:
-    def __init__(self, graph: Graph, machine: Machine, found: Contraction) -> None:
-        self._graph, self._machine, self._found = graph, machine, found
+    def __init__(self, graph: Graph, machine: Machine, found: Contraction, choices: Choices) -> None:
+        self._graph, self._machine, self._found, self._choices = graph, machine, found, choices
         dtype = found.stage.op.output(0).dtype
         self._lanes, self._element = machine.lanes(dtype), dtypes.size_of(dtype)
-        self._shape = _choose_shape(machine, found, self._lanes)
+        self._shape = _choose_shape(machine, found, self._lanes, choices)
 
     def apply(self, output: Stage, own: Mapping[IterVar, IterVar]) -> None:
         graph, machine, found, shape = self._graph, self._machine, self._found, self._shape
@@ -196,6 +199,9 @@ class _Rule:
         most_steps = tiles.reduction_block(
             machine, shape.strip_columns * self._element, shape.strips, prepacked=bool(constants)
         )
+        whole = size_of(*reducing)
+        lengths = [min(whole, most_steps * quarters // 4) for quarters in (1, 2, 3, 6, 8, 16)]
+        most_steps = self._choices.pick("block_steps", min(whole, most_steps), (max(1, each) for each in lengths))
         blocks, steps, block_steps, block_start = _block_reduction(sums, most_steps)
         row_tiles = ceildiv(size_of(*found.rows), shape.tile_rows)
         vectors = ceildiv(shape.strip_columns, self._lanes)
@@ -211,7 +217,7 @@ class _Rule:
             bool(constants),
         )
         tasks = tiles.divide_work(
-            machine, problem, most_row_tiles=_MOST_BLOCK_ROWS // shape.tile_rows if blocks else row_tiles
+            machine, problem, self._choices, most_row_tiles=_MOST_BLOCK_ROWS // shape.tile_rows if blocks else row_tiles
         )
 
         *batch, row_tile, strip, row, column = _cut(output, found, shape, own)
@@ -230,13 +236,15 @@ class _Rule:
         sums.reorder(*sum_batch, *blocks, sum_row_tile, sum_strip, sum_column_tile, *steps, sum_row, sum_column)
         step = sums.fuse(*steps) if in_one_run else steps[-1]
         repeats = _SHORTEST_LOOP // (shape.tile_rows * ceildiv(shape.tile_columns, self._lanes))
+        repeats = self._choices.pick("unroll", min(4, 1 << repeats.bit_length()) if repeats > 1 else 1, (1, 2, 4))
         if repeats > 1:
-            step, repeat = sums.split(step, min(4, 1 << repeats.bit_length()))
+            step, repeat = sums.split(step, repeats)
             sums.unroll(repeat)
         sums.unroll(sum_row)
         sums.vectorize(sum_column)
 
-        if is_fixed(reducing) and 1 < tasks.row_tiles <= _MOST_ROW_TILES_TO_PREFETCH:
+        worthwhile = 1 < tasks.row_tiles <= _MOST_ROW_TILES_TO_PREFETCH
+        if constants and is_fixed(reducing) and self._choices.flag("prefetch", worthwhile):
             for table in constants:
                 self._prefetch_next_block(table, step, tasks, block_start if blocks else None, block_steps)
 
@@ -334,7 +342,7 @@ class _Rule:
 
 
 def schedule_contraction(
-    graph: Graph, machine: Machine, found: Contraction, output: Stage, own: Mapping[IterVar, IterVar]
+    graph: Graph, machine: Machine, found: Contraction, output: Stage, own: Mapping[IterVar, IterVar], choices: Choices
 ) -> None:
     """Schedule a contraction inside `output`, which is its epilogue or itself. `own` maps its axes to `output`'s."""
-    _Rule(graph, machine, found).apply(output, own)
+    _Rule(graph, machine, found, choices).apply(output, own)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tenloom.auto import fusion, loops, packing
+from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import match_contraction, schedule_contraction
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.reduction import Strategy, can_reorder, choose_strategy
@@ -28,8 +29,8 @@ _LONGEST_LINE = 2048
 
 
 class _Scheduler:
-    def __init__(self, graph: Graph, machine: Machine) -> None:
-        self._graph, self._machine = graph, machine
+    def __init__(self, graph: Graph, machine: Machine, choices: Choices) -> None:
+        self._graph, self._machine, self._choices = graph, machine, choices
         self._done: set[Stage] = set()
 
     def run(self) -> None:
@@ -68,7 +69,9 @@ class _Scheduler:
         contraction = match_contraction(graph, machine, core)
         if contraction is not None:
             self._done |= {stage, core}
-            schedule_contraction(graph, machine, contraction, stage, own)
+            schedule_contraction(
+                graph, machine, contraction, stage, own, self._choices.about(str(graph.stored.index(stage)))
+            )
             return
         self._pack_constant_taps(core)
         if core.op.reduce_axis and self._is_narrow(core):
@@ -179,12 +182,12 @@ class _Scheduler:
 
 @deep_recursion()
 def schedule_for(
-    outputs: Sequence[Tensor], machine: Machine, constants: Collection[Tensor] = ()
+    outputs: Sequence[Tensor], machine: Machine, constants: Collection[Tensor] = (), choices: Choices | None = None
 ) -> tuple[Schedule, list[Tensor]]:
     """Schedule some tensors. Also return the tables that only rearrange `constants`, which can be made once."""
     schedule = create_schedule([tensor.op for tensor in outputs])
     graph = Graph(schedule, {schedule[tensor] for tensor in outputs}, constants)
-    _Scheduler(graph, machine).run()
+    _Scheduler(graph, machine, choices or Choices()).run()
     return schedule, graph.constant_tables
 
 

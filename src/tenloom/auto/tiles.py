@@ -5,6 +5,7 @@ Times are in multiply-adds of one vector. The model needs only to rank the choic
 
 from typing import NamedTuple
 
+from tenloom.auto.choices import Choices
 from tenloom.auto.structure import ceildiv, even_block
 from tenloom.target.machine import Machine
 
@@ -44,15 +45,28 @@ def tile_time(tile: RegisterTile, rows: int, vectors: int) -> float:
     )
 
 
-def register_tile(machine: Machine, rows: int, vectors: int) -> RegisterTile:
-    """Choose the tile for a result of some rows and vectors. Registers also hold one row and one scalar."""
-    fitting = [
+def _fitting(machine: Machine, rows: int, vectors: int, most_rows: int) -> list[RegisterTile]:
+    """Registers also hold one row and one scalar."""
+    return [
         RegisterTile(height, width)
         for width in range(1, min(vectors, 8) + 1)
-        for height in range(1, min(rows, _MOST_ROWS) + 1)
+        for height in range(1, min(rows, most_rows) + 1)
         if (height + 1) * width + 1 + (not machine.has_fma) <= machine.vector_registers
     ]
-    return min(fitting, key=lambda tile: tile_time(tile, rows, vectors))
+
+
+def register_tile(machine: Machine, rows: int, vectors: int) -> RegisterTile:
+    """Return the quickest tile for a result of some rows and vectors."""
+    return min(_fitting(machine, rows, vectors, _MOST_ROWS), key=lambda tile: tile_time(tile, rows, vectors))
+
+
+def choose_register_tile(machine: Machine, rows: int, vectors: int, choices: Choices) -> RegisterTile:
+    """Choose the width, and then a height that fits it."""
+    fitting = _fitting(machine, rows, vectors, 2 * _MOST_ROWS)
+    width = choices.pick("tile_vectors", register_tile(machine, rows, vectors).vectors, (t.vectors for t in fitting))
+    heights = [tile.rows for tile in fitting if tile.vectors == width]
+    best = min(heights[:_MOST_ROWS], key=lambda height: tile_time(RegisterTile(height, width), rows, vectors))
+    return RegisterTile(choices.pick("tile_rows", best, heights), width)
 
 
 def packed_bytes(machine: Machine, *, prepacked: bool) -> int:
@@ -91,7 +105,7 @@ class Tasks(NamedTuple):
     parallel: bool
 
 
-def divide_work(machine: Machine, problem: Problem, *, most_row_tiles: int) -> Tasks:
+def divide_work(machine: Machine, problem: Problem, choices: Choices, *, most_row_tiles: int) -> Tasks:
     """Choose the tasks that keep the block in cache and finish soonest on all cores."""
     batch, row_tiles, strips, steps, block_steps, tile_rows, strip_vectors, packs, prepacked = problem
     lanes = machine.vector_bytes // 4
@@ -111,6 +125,14 @@ def divide_work(machine: Machine, problem: Problem, *, most_row_tiles: int) -> T
         even_block(row_tiles, min(most_row_tiles, ceildiv(row_tiles, parts))) for parts in range(1, 4 * threads + 1)
     }
     widths = {even_block(strips, most) for most in range(1, min(strips, most_strips, 256) + 1)}
-    if threads == 1:
-        return Tasks(max(heights), max(widths), False)
-    return Tasks(*min(((height, width) for height in sorted(heights) for width in sorted(widths)), key=time), True)
+    height, width = max(heights), max(widths)
+    if threads > 1:
+        height, width = min(((height, width) for height in sorted(heights) for width in sorted(widths)), key=time)
+    height = choices.pick("task_row_tiles", height, _shares(row_tiles, most_row_tiles))
+    width = choices.pick("task_strips", width, _shares(strips, 2 * most_strips))
+    return Tasks(height, width, machine.cores > 1 and choices.flag("parallel", threads > 1))
+
+
+def _shares(total: int, most: int) -> set[int]:
+    counts = {count << doublings for count in (1, 3) for doublings in range(total.bit_length())}
+    return {size for count in counts if (size := ceildiv(total, count)) <= most}

@@ -9,6 +9,7 @@ from tenloom.base.errors import TenloomError
 
 _OPTIONS: dict[str, Any] = {
     "relay.FuseOps.max_depth": 256,
+    "te.keep_schedule_record": False,
     "tir.add_lower_pass": (),
     "tir.disable_vectorize": False,
 }
