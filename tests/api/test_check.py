@@ -6,7 +6,7 @@ from support.programs import matmul, plain, small_integers, vector_add
 from support.values import FLOATS
 
 import tenloom
-from tenloom import ArgumentError, BoundsError, MismatchError, nd, te
+from tenloom import ArgumentError, BoundsError, MismatchError, nd, te, tir
 
 
 class Tampered:
@@ -93,6 +93,23 @@ def test_a_right_kernel_passes(program, dtype):
     assert report.compared > 0
 
 
+@pytest.mark.parametrize(
+    ("dtype", "function"),
+    [
+        ("float32", lambda a, b: 100 % a),
+        ("bfloat16", lambda a, b: b // a),
+        ("float32", lambda a, b: te.tan(b / a**4)),
+        ("float16", lambda a, b: te.cos(b / (a * a))),
+        ("bfloat16", lambda a, b: te.fmod(b / a, a * b)),
+        ("bfloat16", lambda a, b: a / (te.exp(a) - te.exp(b))),
+        ("float16", lambda a, b: te.power(b, te.rsqrt(a))),
+    ],
+)
+def test_poles_and_jumps_raise_no_false_alarm(dtype, function):
+    a, b = te.placeholder((2000,), dtype), te.placeholder((2000,), dtype)
+    assert tenloom.check(plain([a, b, te.compute((2000,), lambda i: function(a[i], b[i]))])).compared > 1000
+
+
 def test_sizes_and_inputs(product):
     report = tenloom.check(product)
     assert (report.compared, report.elements) == (2048, 67 * 90)
@@ -144,6 +161,13 @@ def test_a_check_that_compares_nothing_does_not_pass():
 def test_refusals(product, inputs, options, message):
     with pytest.raises(ArgumentError, match=message):
         tenloom.check(product, *inputs, **options)
+
+
+def test_outside_code_has_no_definition():
+    x = te.placeholder((4,))
+    kernel = plain([x, te.compute((4,), lambda i: tir.call_pure_extern("float32", "cbrtf", x[i]))])
+    with pytest.raises(ArgumentError, match=r"cbrtf.* runs outside code"):
+        tenloom.check(kernel)
 
 
 def test_a_loaded_module_has_nothing_to_be_checked_against(product, tmp_path):

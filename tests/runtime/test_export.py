@@ -1,8 +1,10 @@
 """Exported libraries: loading them back, calling them from C, and refusing the wrong files."""
 
 import ctypes
+import shlex
 import struct
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -132,7 +134,7 @@ def test_a_failed_export_says_why_and_keeps_the_old_file(product, tmp_path):
     with pytest.raises(TenloomError, match=r"needs a linker, and absent-cc was not found.*export a \.o"):
         product.export_library(path, cc="absent-cc")
     with pytest.raises(TenloomError, match=r"linking .*lib.so failed"):
-        product.export_library(path, cc="false")
+        product.export_library(path, cc=shlex.join([sys.executable, "-c", "raise SystemExit(1)"]))
     with pytest.raises(ArgumentError, match="no option linker="):
         product.export_library(path, linker="ld")
     with pytest.raises(FileNotFoundError, match=r"absent/lib\.o"):

@@ -16,7 +16,7 @@ from tenloom.ir.expr import Var
 from tenloom.runtime import Module
 from tenloom.runtime.nd import as_numpy
 from tenloom.te.reference import Array, Reference
-from tenloom.te.tensor import ComputeOp, Tensor
+from tenloom.te.tensor import PlaceholderOp, Tensor
 
 # Primes, so that no tile divides them, and large enough for several tiles.
 _AWKWARD_SIZES = (67, 53, 37, 29, 19, 13, 11, 7)
@@ -37,7 +37,7 @@ def _refuse(what: str, *details: str) -> ArgumentError:
 
 
 def _is_output(arg: Any) -> bool:
-    return isinstance(arg, Tensor) and isinstance(arg.op, ComputeOp)
+    return isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp)
 
 
 def _chosen_sizes(args: Sequence[Any], given: Mapping[Any, int]) -> dict[Var, Any]:

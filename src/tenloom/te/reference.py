@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import BoundsError
+from tenloom.base.errors import ArgumentError, BoundsError, explain, user_line
 from tenloom.ir import semantics
 from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, Var
 from tenloom.ir.ops import operand_dtype
 from tenloom.te.formula import Formula
-from tenloom.te.tensor import ComputeOp, Operation, Tensor
+from tenloom.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 
 Array = np.ndarray[Any, Any]
 
@@ -39,6 +39,11 @@ class Estimate(NamedTuple):
     def pick(self, chosen: Array) -> Estimate:
         """Return the estimate at some of its points."""
         return Estimate(*(array[chosen] if array.ndim else array for array in self))
+
+
+def _opaque(what: str) -> ArgumentError:
+    why = f"check: {what} runs outside code, so there is no definition to compare with"
+    return ArgumentError(explain(why, user_line(), "Compare the kernel's results with values of your own."))
 
 
 def _working_type(dtype: str) -> Any:
@@ -63,7 +68,35 @@ def _distance(a: Array, b: Array) -> Array:
     return np.where(np.isnan(gap), np.inf, gap)
 
 
+def _hidden_from_nudges(op: str, operands: Sequence[Estimate]) -> Array:
+    """Bound what lies between the nudged values: a turning point, a pole or a jump."""
+    (a, a_reach), (b, b_reach) = operands[0], operands[-1]
+    if op in ("sin", "cos"):
+        return a_reach
+    if op == "tan":
+        unbounded = a_reach >= np.abs(np.cos(a))
+    elif op == "div":
+        unbounded = b_reach > np.abs(b)
+    elif op == "pow":
+        unbounded = ((a_reach > np.abs(a)) & (b < 0)) | ((b_reach > 0) & (a < 0))
+    elif op == "mod":
+        unbounded = np.trunc((np.abs(a) + a_reach) / (np.abs(b) - b_reach)) != np.trunc(
+            (np.abs(a) - a_reach) / (np.abs(b) + b_reach)
+        )
+        unbounded &= a_reach + b_reach > 0
+    else:
+        return np.zeros(())
+    return np.where(unbounded, np.inf, 0)
+
+
 def _apply(op: str, dtype: str, operands: Sequence[Estimate], source_dtype: str) -> Estimate:
+    if dtype in dtypes.FLOATS and op in ("floordiv", "floormod"):
+        # These are several operations, each rounded.
+        quotient = _apply("floor", dtype, [_apply("div", dtype, operands, dtype)], dtype)
+        if op == "floordiv":
+            return quotient
+        return _apply("sub", dtype, [operands[0], _apply("mul", dtype, [quotient, operands[1]], dtype)], dtype)
+
     def run(values: Sequence[Array]) -> Array:
         if op == "reinterpret":
             values = [semantics.convert(values[0], source_dtype)]
@@ -81,6 +114,7 @@ def _apply(op: str, dtype: str, operands: Sequence[Estimate], source_dtype: str)
         nudged = [run([*values[:position], value + sign * reach, *values[position + 1 :]]) for sign in (-1, 1)]
         slack = slack + np.where(np.isinf(reach), np.inf, np.maximum(*(_distance(each, result) for each in nudged)))
     if dtype in dtypes.FLOATS and op not in _EXACT:
+        slack = np.maximum(slack, _hidden_from_nudges(op, operands))
         slack = slack + _rounding(result, dtype) * (2 * _APPROXIMATION if op in semantics.APPROXIMATE else 1)
     return Estimate(result, slack)
 
@@ -132,6 +166,8 @@ class _Points:
         if expr.op in ("index", "checked"):
             value, slack = self.evaluate(args[0])
             return Estimate(value.astype(np.int64), slack)
+        if expr.op not in semantics.OPERATORS and expr.op not in ("cast", "reinterpret"):
+            raise _opaque(f"`{expr}`")
         source = "int64" if expr.is_index else operand_dtype(expr)
         return _apply(expr.op, dtype, [self.evaluate(arg, source) for arg in args], source)
 
@@ -163,8 +199,10 @@ class Reference:
         op, shape = tensor.op, self.shape(tensor.shape)
         if any(((index < 0) | (index >= extent)).any() for index, extent in zip(indices, shape, strict=True)):
             raise BoundsError(f"the definition reads outside {tensor.name} on these inputs")
-        if not isinstance(op, ComputeOp):
+        if isinstance(op, PlaceholderOp):
             return _exact(self._inputs[tensor][tuple(indices)], tensor.dtype)
+        if not isinstance(op, ComputeOp):
+            raise _opaque(op.name)
         size = math.prod(shape)
         if op not in self._tables:
             # Pages that are never touched cost nothing, so a huge tensor is fine.
