@@ -63,7 +63,9 @@ def centred_rows(rng):
         partial = s.rfactor(total, inner)
         inner = s[total].op.reduce_axis[0]
         s[partial].compute_at(s[total], inner)
-    s[total].bind(inner, x)
+    across = rng.random() < 0.7
+    if across:
+        s[total].bind(inner, x)
     placement = rng.choice(["root", "shared", "local"])
     for stage in [s[out], *([s[total]] if placement == "root" else [])]:
         block, row = stage.split(stage.op.axis[0], rng.randint(1, 2))
@@ -72,13 +74,39 @@ def centred_rows(rng):
         if stage is s[out] and placement != "root":
             s[total].compute_at(stage, row if placement == "local" else block)
             s[total].set_scope(placement)
-    if placement != "local" and rng.random() < 0.5:
+    if across and placement != "local" and rng.random() < 0.5:
         s[total].set_store_predicate(x.var.equal(0))
     s[out].bind(s[out].split(out.op.axis[1], rng.randint(1, 6))[1], te.thread_axis("threadIdx.x"))
-    if placement == "shared":
+    if placement == "shared" and rng.random() < 0.5:
         s[total].bind(s[total].op.axis[0], te.thread_axis("threadIdx.y"))
     data = small_integers(rows, columns)
     return to_function(s, [a, out]), [data], data - reference(data, axis=1, keepdims=True)
+
+
+def virtual_product(rng):
+    rows, columns, depth = (rng.randint(1, 11) for _ in range(3))
+    a, b, c = matmul(rows, columns, depth)
+    s = te.create_schedule(c.op)
+    total = s.cache_write(c, "local")
+    fetched = [s.cache_read(each, rng.choice(["shared", "local", "global"]), [total]) for each in (a, b)]
+    (row, i), (column, j) = (s[c].split(axis, nparts=rng.randint(1, 3)) for axis in c.op.axis)
+    s[c].reorder(row, column, i, j)
+    for loop in (row, column):
+        s[c].bind(loop, te.thread_axis(rng.choice(["vthread", "cthread"])))
+    s[total].compute_at(s[c], rng.choice([column, i]))
+    outer, inner = s[total].split(s[total].op.reduce_axis[0], rng.randint(1, 3))
+    s[total].reorder(outer, inner, *s[total].op.axis)
+    for stage in (s[each] for each in fetched):
+        stage.compute_at(s[total], rng.choice([outer, inner]))
+    for stage in rng.sample([s[total], *(s[each] for each in fetched)], 2):
+        stage.vectorize(stage.op.axis[1])
+    left, right = small_integers(rows, depth), small_integers(depth, columns)
+    return to_function(s, [a, b, c]), [left, right], left @ right
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_virtual_threads_on_the_cpu(seed):
+    assert_computes(*virtual_product(random.Random(seed)))
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -164,6 +164,21 @@ def test_threads_take_turns_at_an_argmax(scope):
     assert_computes(argmax, [np.float32([3, 1, 4, 1, 5, 2, 6, 9, 5, 3])], np.full(5, 7, "int32"), native=False)
 
 
+def test_a_sum_outside_the_thread_loops_is_made_once():
+    @T.prim_func
+    def sums(A: T.Buffer((2, 5), "float32"), B: T.Buffer((2,), "float32")):
+        for b in T.thread_binding(2, thread="blockIdx.x"):
+            row = T.alloc_buffer((5,), "float32", scope="shared")
+            for x in T.thread_binding(5, thread="threadIdx.x"):
+                row[x] = A[b, x]
+            B[b] = T.float32(0)
+            for k in range(5):
+                B[b] = B[b] + row[k]
+
+    data = small_integers(2, 5)
+    assert_computes(sums, [data], data.sum(1), native=False)
+
+
 def test_virtual_threads_run_on_the_cpu_and_copy_only_what_differs():
     @T.prim_func
     def outer(A: T.Buffer((3,), "float32"), B: T.Buffer((5,), "float32"), C: T.Buffer((3, 5), "float32")):

@@ -5,15 +5,15 @@ gives its variable that thread's index, for the threads within its extent. A vir
 each thread into several, which take turns statement by statement.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeGuard
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import ScheduleError, explain
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, Expr, Var, index_const
-from tenloom.ir.stmt import THREAD_TAGS, Block, Buffer, For, Let, LoopKind, Stmt
-from tenloom.ir.visit import children
+from tenloom.ir.stmt import THREAD_TAGS, Allocate, Block, Buffer, For, Let, LoopKind, Stmt, Store
+from tenloom.ir.visit import buffers_written, children, loads, statements
 
 # The attribute of a function in which threads wait for each other only at its `barrier`s.
 EXPLICIT_BARRIERS = "tenloom.explicit_barriers"
@@ -60,6 +60,33 @@ def reduces_unseen(block: Block, loop: For, around: Sequence[For]) -> bool:
     alone = loop.extent is ONE and sum(each.thread == loop.thread for each in around) == 1
     hidden = not any(loop.var in axis.value.free for axis in block.axes)
     return alone and is_within_block(loop.thread) and hidden and any(axis.reduces for axis in block.axes)
+
+
+def private_buffers(kernel: Stmt) -> set[Buffer]:
+    """Return the buffers of which each thread has its own copy, once their scopes say so."""
+    made = [buffer for stmt in statements(kernel) if isinstance(stmt, Allocate) for buffer in stmt.buffers]
+    return {buffer for buffer in made if not has_shared_scope(buffer)}
+
+
+def unbound_tags(launch: Iterable[str], around: Sequence[For]) -> list[str]:
+    """Return the tags along which all of a block's threads repeat a statement, since no loop around it has them."""
+    return [tag for tag in launch if is_within_block(tag) and all(loop.thread != tag for loop in around)]
+
+
+def accumulated_alike(kernel: For, launch: Iterable[str]) -> set[Buffer]:
+    """Return the buffers that a statement updates which several threads repeat.
+
+    They would all add their term. So unless each has its own copy, only the first of them stores to these.
+    """
+    found: set[Buffer] = set()
+    pending: list[tuple[Stmt, list[For]]] = [(kernel, [])]
+    while pending:
+        stmt, around = pending.pop()
+        around = [*around, stmt] if is_thread_loop(stmt) else around
+        if isinstance(stmt, Store | Let) and unbound_tags(launch, around):
+            found |= {load.source for load in loads(stmt.value)} & buffers_written(stmt)
+        pending += [(child, around) for child in children(stmt)]
+    return found
 
 
 def launch_extents(kernel: For) -> dict[str, Expr]:

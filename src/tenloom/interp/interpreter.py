@@ -14,7 +14,16 @@ from typing import Any
 import numpy as np
 
 from tenloom.analysis.layout import Layout, layout_of
-from tenloom.analysis.threads import EXPLICIT_BARRIERS, is_shared, is_virtual, is_within_block, launch_extents, reduces_unseen
+from tenloom.analysis.threads import (
+    EXPLICIT_BARRIERS,
+    accumulated_alike,
+    is_shared,
+    is_virtual,
+    is_within_block,
+    launch_extents,
+    reduces_unseen,
+    unbound_tags,
+)
 from tenloom.analysis.verify import reduction_variables
 from tenloom.base.errors import BoundsError, InternalError
 from tenloom.base.limits import deep_recursion
@@ -53,6 +62,7 @@ class _Team:
     size: int
     shared: Concurrency
     watchers: list[Concurrency]  # Those for which a barrier puts things in order.
+    accumulated: set[Buffer]
     loops: list[For] = field(default_factory=list)
 
 
@@ -133,7 +143,10 @@ class _Interpreter:
             raise RaceError(f"only {len(threads)} of a block's {self._team.size} threads reach {where}")
 
     def _store(self, store: Store, threads: list[Thread]) -> None:
-        writes = []
+        team, writes = self._team, []
+        if team and store.buffer in team.accumulated and not threads[0].memory[store.buffer].storage.peers:
+            alike = unbound_tags(team.launch, team.loops)
+            threads = [thread for thread in threads if not any(thread.index[tag] for tag in alike)]
         for thread in threads:
             cells = thread.memory[store.buffer]
             value = semantics.convert(thread.evaluate(store.value), store.buffer.dtype)
@@ -207,14 +220,14 @@ class _Interpreter:
 
     def _launch(self, kernel: For, host: Thread) -> None:
         launch = {tag: int(host.evaluate(extent)) for tag, extent in self._launch_extents(kernel).items()}
-        grid = Concurrency("blocks")
+        grid, accumulated = Concurrency("blocks"), accumulated_alike(kernel, launch)
         blocks, members = (
             list(itertools.product(*(range(count) for tag, count in launch.items() if is_within_block(tag) == inner)))
             for inner in (False, True)
         )
         for block in blocks:
             shared, rest = Concurrency("threads", shared=True), Concurrency("threads", shared=False)
-            self._team = _Team(launch, len(members), shared, [shared, rest])
+            self._team = _Team(launch, len(members), shared, [shared, rest], accumulated)
             threads = [host.fork((grid, block), (shared, member), (rest, member)) for member in members]
             for thread, member in zip(threads, members, strict=True):
                 thread.index = dict(zip(launch, block + member, strict=True))

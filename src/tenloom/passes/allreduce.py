@@ -11,7 +11,7 @@ Where the update is not one operator on one cell, as in an argmax, the threads t
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tenloom.analysis.threads import has_shared_scope, is_within_block
+from tenloom.analysis.threads import has_shared_scope, is_within_block, private_buffers
 from tenloom.analysis.verify import reduction_variables
 from tenloom.base import dtypes
 from tenloom.base.errors import ScheduleError, explain
@@ -66,8 +66,7 @@ def _exchanged(stmt: Stmt, old: Stmt, new: Stmt) -> Stmt:
 class _Reducer:
     def __init__(self, kernel: Stmt, indices: Mapping[str, Var], extents: Mapping[str, Expr]) -> None:
         self._indices, self._extents = indices, extents
-        made = [buffer for stmt in statements(kernel) if isinstance(stmt, Allocate) for buffer in stmt.buffers]
-        self._private = {buffer for buffer in made if not has_shared_scope(buffer)}
+        self._private = private_buffers(kernel)
 
     def _tags(self, stmt: Stmt) -> list[str]:
         reducing = reduction_variables(stmt) if isinstance(stmt, Block) else ()

@@ -9,7 +9,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tenloom.analysis.threads import EXPLICIT_BARRIERS, has_shared_scope, is_thread_loop, is_within_block
+from tenloom.analysis.threads import (
+    EXPLICIT_BARRIERS,
+    has_shared_scope,
+    is_thread_loop,
+    is_within_block,
+    private_buffers,
+)
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import form_of
 from tenloom.ir.calls import barrier, has_effects
@@ -180,7 +186,7 @@ def _synchronized(kernel: For) -> Stmt:
         return Allocate(kept, stmt.body) if kept else stmt.body
 
     body = _Synchronizer(threads, body).visit(without_shared(body), ranges).stmt
-    body = _converged(body, threads, {buffer for buffer in made if not has_shared_scope(buffer)})
+    body = _converged(body, threads, private_buffers(body))
     for loop in reversed(launch):
         if hoisted and not is_within_block(loop.thread):
             body, hoisted = Allocate(tuple(hoisted), body), {}

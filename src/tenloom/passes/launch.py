@@ -9,10 +9,18 @@ for i in blockIdx.x(n):                   for bx in blockIdx.x(n):
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tenloom.analysis.threads import is_thread_loop, launch_extents, reduces_unseen
+from tenloom.analysis.threads import (
+    accumulated_alike,
+    is_thread_loop,
+    launch_extents,
+    private_buffers,
+    reduces_unseen,
+    unbound_tags,
+)
+from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr, Var
-from tenloom.ir.stmt import Block, For, LoopKind, PrimFunc, Stmt, guarded
-from tenloom.ir.visit import map_children, substitute_in
+from tenloom.ir.stmt import Block, Buffer, Evaluate, For, LoopKind, PrimFunc, Stmt, Store, guarded
+from tenloom.ir.visit import buffers_written, map_children, statements, substitute_in
 from tenloom.passes.allreduce import reduce_across_threads
 from tenloom.target.machine import Machine
 
@@ -29,20 +37,31 @@ def _with_unseen_reductions(stmt: Stmt, extents: Mapping[str, Expr], around: lis
     return map_children(stmt, lambda child: _with_unseen_reductions(child, extents, inside))
 
 
+def _only_stores_to(stmt: Stmt, buffers: set[Buffer]) -> bool:
+    if not isinstance(stmt, Block):
+        return isinstance(stmt, Store) and stmt.buffer in buffers
+    acts_too = any(is_thread_loop(inner) or isinstance(inner, Evaluate) for inner in statements(stmt))
+    return not acts_too and buffers_written(stmt) <= buffers
+
+
 def _launched(kernel: For, extents: Mapping[str, Expr]) -> Stmt:
     indices = {tag: Var(tag) for tag in extents}
     origins: dict[str, str] = {}
 
-    def visit(stmt: Stmt) -> Stmt:
+    accumulated = accumulated_alike(kernel, extents) - private_buffers(kernel)
+
+    def visit(stmt: Stmt, around: list[For]) -> Stmt:
+        if accumulated and _only_stores_to(stmt, accumulated):
+            return guarded(ops.all_of(indices[tag].equal(0) for tag in unbound_tags(extents, around)), stmt)
         if not is_thread_loop(stmt) or stmt.thread not in extents:
-            return map_children(stmt, visit)
+            return map_children(stmt, lambda child: visit(child, around))
         index = indices[stmt.thread]
         origins.setdefault(stmt.thread, stmt.origin)
-        body = visit(substitute_in(stmt.body, {stmt.var: stmt.min + index}))
+        body = visit(substitute_in(stmt.body, {stmt.var: stmt.min + index}), [*around, stmt])
         body = For(stmt.var, ZERO, ONE, body, pragmas=stmt.pragmas) if stmt.pragmas else body
         return body if stmt.extent is extents[stmt.thread] else guarded(index < stmt.extent, body)
 
-    body = reduce_across_threads(visit(_with_unseen_reductions(kernel, extents, [])), indices, extents)
+    body = reduce_across_threads(visit(_with_unseen_reductions(kernel, extents, []), []), indices, extents)
     for tag in reversed(list(extents)):
         body = For(indices[tag], ZERO, extents[tag], body, LoopKind.THREAD, origin=origins[tag], thread=tag)
     return body

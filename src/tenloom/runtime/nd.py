@@ -91,7 +91,9 @@ def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> N
     size = math.prod(extents) * element.itemsize
     raw = np.empty(size + CACHE_LINE_BYTES, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE_BYTES
-    return NDArray(raw[start : start + size].view(element).reshape(extents), cpu() if device is None else require(device))
+    return NDArray(
+        raw[start : start + size].view(element).reshape(extents), cpu() if device is None else require(device)
+    )
 
 
 def array(arr: Any, device: Device | None = None) -> NDArray:
