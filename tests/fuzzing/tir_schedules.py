@@ -3,6 +3,7 @@
 python tests/fuzzing/tir_schedules.py FIRST_SEED COUNT
 """
 
+import contextlib
 import random
 import sys
 import warnings
@@ -12,11 +13,13 @@ import numpy as np
 import tenloom
 from tenloom import te, tir
 from tenloom.analysis.races import RaceWarning
+from tenloom.base.errors import TenloomError
 from tenloom.interp import interpret
 from tenloom.ir.equality import assert_structural_equal
 from tenloom.ir.stmt import Block, Buffer, For
 from tenloom.ir.visit import buffers_written, substitute
 from tenloom.script import from_source
+from tenloom.tir.schedule import queries
 from tenloom.tir.schedule.testing import verify_trace_roundtrip
 
 POISON = 7777
@@ -124,6 +127,64 @@ class Program:
         ]
 
 
+class Tangle(Program):
+    """Hand-written blocks that share loops, update in place, read their neighbours and may mislabel their axes."""
+
+    def __init__(self, rng):
+        self.rng, self.sizes, self.dtype = rng, {}, "int32"
+        while True:
+            self._size, self._written = rng.choice([3, 4, 5]), []
+            square = f'({self._size}, {self._size}), "int32"'
+            lines = ["@T.prim_func", f"def main({', '.join(f'{name}: T.Buffer({square})' for name in 'ABC')}):"]
+            lines += [f"    {name} = T.alloc_buffer({square})" for name in "UV"]
+            for _ in range(rng.choice([1, 2, 2])):
+                lines += self._loop(["i", "j", "k"][: rng.choice([2, 2, 3])], 0)
+            self.function = from_source("\n".join(lines))
+            with contextlib.suppress(TenloomError):  # It may read a cell of U or V that is not set.
+                interpret(self.function, *self.arguments())
+                return
+
+    def _loop(self, names, depth):
+        lines = [f"{'    ' * (depth + 1)}for {names[depth]} in range({self._size}):"]
+        innermost = depth + 1 == len(names)
+        for _ in range(self.rng.choice([1, 1, 2]) if innermost or self.rng.random() < 0.5 else 1):
+            deeper = not innermost and self.rng.random() < 0.9
+            lines += self._loop(names, depth + 1) if deeper else self._block(names[: depth + 1])
+        return lines
+
+    def _cell(self, axes):
+        if len(axes) > 1 and self.rng.random() < 0.6:
+            return f"{axes[0]}, {axes[1]}"
+        forms = ["{0}"] * 5 + ["0", "{last} - {0}", "T.max({0} - 1, 0)", "T.min({0} + 1, {last})", "{0} // 2"]
+        forms.append("({0} + {1}) % {size}")
+        chosen = [(self.rng.choice(forms), self.rng.choices(axes, k=2)) for _ in range(2)]
+        return ", ".join(form.format(*pair, last=self._size - 1, size=self._size) for form, pair in chosen)
+
+    def _block(self, loops):
+        rng, axes = self.rng, [f"v{name}" for name in loops]
+        target = rng.choice([name for name in "BCUUV" if name not in self._written or rng.random() < 0.3] or ["C"])
+        cell = f"{target}[{self._cell(axes)}]"
+        sources = [rng.choice(["A", rng.choice("ABC"), *self._written, *self._written[-1:]]) for _ in range(2)]
+        value = " - ".join(f"{name}[{self._cell(axes)}]" for name in sources)
+        labels = "".join("S" if axis in cell or rng.random() < 0.2 else "R" for axis in axes)
+        lines = [f'{", ".join(axes)}, = T.axis.remap("{labels}", [{", ".join(loops)}])']
+        if rng.random() < 0.1:
+            lines.append(
+                f"T.where({rng.choice(loops)} {rng.choice(['<', '>', '==', '!='])} {rng.choice(['1', *loops])})"
+            )
+        if "R" in labels and rng.random() < 0.8:
+            lines += ["with T.init():", f"    {cell} = {rng.choice([0, 0, 5])}"]
+        update = rng.choice([f"{cell} + ", f"{cell} + ", f"{cell} * 2 + ", ""]) if "R" in labels else ""
+        lines.append(f"{cell} = {update}({value})")
+        self._written.append(target)
+        indent = "    " * (len(loops) + 1)
+        return [f'{indent}with T.block("{target}{len(self._written)}"):', *(f"{indent}    {line}" for line in lines)]
+
+    def arguments(self):
+        data = np.random.default_rng(self.rng.getrandbits(32))
+        return [data.integers(-50, 50, (self._size, self._size)).astype("int32") for _ in "ABC"]
+
+
 class Stepper:
     """Takes random steps, most of them plausible."""
 
@@ -143,10 +204,23 @@ class Stepper:
         return self.rng.choice(loops) if loops else self.sch.add_unit_loop(block)
 
     def step(self):
-        steps = [self.split] * 5 + [self.compute_at, self.reverse_compute_at, self.reorder] * 4 + [self.fuse] * 3
-        steps += [self.mark, self.inline, self.cache] * 3 + [self.decompose, self.rfactor] * 2
+        steps = [self.split] * 5 + [self.compute_at, self.reverse_compute_at] * 8 + [self.reorder, self.fuse] * 3
+        steps += [self.mark, self.inline, self.cache] * 3 + [self.decompose, self.rfactor] * 3
         steps += [self.blockize, self.layout, self.annotate, self.sampled, self.reshape]
-        self.rng.choice(steps)(self.rng.choice(self._blocks()))
+        blocks = self._blocks()
+        offered = [(step, block) for step in steps for block in blocks]
+        plausible = [pair for pair in offered if self._suits(*pair)] if self.rng.random() < 0.9 else offered
+        step, block = self.rng.choice(plausible)
+        step(block)
+
+    def _suits(self, step, block):
+        site = self.sch.get_sref(block)
+        if step in (self.decompose, self.rfactor):
+            return site.stmt.init is not None
+        near = {self.compute_at: queries.producers, self.reverse_compute_at: queries.consumers}.get(step)
+        if step == self.inline:
+            return site.stmt.init is None and len(site.scope.units) > 1
+        return near is None or bool(near(site))
 
     def split(self, block):
         factors = [self.rng.choice([1, 2, 2, 3, 4, 5]) for _ in range(self.rng.choice([2, 2, 2, 3]))]
@@ -238,10 +312,10 @@ class Stepper:
 def scheduled(seed):
     """Returns a program, a random schedule of it, and how many steps were accepted and refused."""
     rng = random.Random(seed)
-    program = Program(rng)
+    program = rng.choice([Program, Program, Program, Tangle])(rng)
     sch = tir.Schedule(program.function, seed=seed, debug_mask="all")
     stepper, accepted, refused = Stepper(sch, rng), 0, 0
-    for _ in range(rng.randint(3, 16)):
+    for _ in range(rng.randint(3, 20)):
         try:
             stepper.step()
             accepted += 1

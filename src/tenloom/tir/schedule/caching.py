@@ -10,7 +10,7 @@ from tenloom.ir.expr import ZERO, Load, Var
 from tenloom.ir.stmt import NOTHING, Block, BlockAxis, Buffer, For, Stmt, Store, View
 from tenloom.ir.visit import map_own_expressions, rewrite_loads, substitute
 from tenloom.tir.schedule import dataflow
-from tenloom.tir.schedule.dependence import is_covered, reaches, require_no_new_race, written_image
+from tenloom.tir.schedule.dependence import is_covered, reaches, require_no_new_race, sets_before_reading, written_image
 from tenloom.tir.schedule.images import Image
 from tenloom.tir.schedule.inlining import require_elementwise
 from tenloom.tir.schedule.placement import driven, needed_spans
@@ -140,7 +140,7 @@ def cache_write(block: Site, index: int, scope: str, consumers: Sequence[Site]) 
             f"The {block} is not the only writer of {buffer.name}.", "Take this step before decompose_reduction."
         )
     own = block.accesses_of(buffer)
-    if not all(access.writes or is_covered(access, own[:at]) for at, access in enumerate(own)):
+    if not sets_before_reading(own, 0) and dataflow.impurity(block) is not None:
         raise Refusal(f"The {block} reads cells of {buffer.name} that it has not set.", "Give its reduction an init.")
     direct = _chosen(readers, consumers, buffer)
     others = [reader for reader in readers if reader not in direct]

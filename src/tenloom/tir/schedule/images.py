@@ -18,7 +18,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Var
 from tenloom.ir.stmt import For
 from tenloom.ir.visit import subexpressions, substitute
-from tenloom.tir.schedule.rewriting import tidy_condition
+from tenloom.tir.schedule.rewriting import below, tidy_condition
 
 _MOST_CHANGES = 64
 
@@ -164,10 +164,17 @@ class Image:
         return [*inside_spans(point, self.spans), *self.restrictions(point)]
 
 
+def _at_least(index: Expr, low: Linear) -> Expr:
+    form = form_of(index) if index.is_index else None
+    if form is not None and not low.terms and form.const < 0:  # `1 <= i + j` reads better than `0 <= i + j - 1`.
+        index, low = (form - form.const).to_expr(), low - form.const
+    return ops.binary("le", low.to_expr(), index)
+
+
 def inside_spans(point: Sequence[Expr], spans: Sequence[Span]) -> list[Expr]:
     """Return the conditions under which each index is in its span."""
     pairs = zip(point, spans, strict=True)
-    return [side for at, span in pairs for side in (span.low.to_expr() <= at, at < (span.high + 1).to_expr())]
+    return [side for at, span in pairs for side in (_at_least(at, span.low), below(at, (span.high + 1).to_expr()))]
 
 
 def _are_plain(loops: Sequence[For], exprs: Iterable[Expr]) -> bool:

@@ -17,6 +17,7 @@ from tenloom.tir.schedule.dependence import require_no_new_race
 from tenloom.tir.schedule.index_map import IndexMap
 from tenloom.tir.schedule.inlining import require_elementwise
 from tenloom.tir.schedule.rewriting import (
+    below,
     conjunction,
     from_zero,
     nest,
@@ -87,7 +88,7 @@ def _inverted(
     loops = [For(Var(f"{suffix}{n}"), ZERO, extent, NOTHING) for n, extent in enumerate(extents)]
     analyzer = within(tree.analyzer, loops)
     old = [tidy(index) for index in index_map.inverse(shape).map_indices([loop.var for loop in loops])]
-    conditions = [side for at, size in zip(old, shape, strict=True) for side in (at >= 0, at < size)]
+    conditions = [side for at, size in zip(old, shape, strict=True) for side in (at >= 0, below(at, size))]
     conditions += [at.equal(loop.var) for at, loop in zip(index_map.map_indices(old), loops, strict=True)]
     return loops, old, undecided(conditions, analyzer)
 

@@ -15,7 +15,7 @@ from tenloom.ir.stmt import NOTHING, THREAD_TAGS, Block, Buffer, For, If, LoopKi
 from tenloom.ir.visit import map_children
 from tenloom.tir.schedule.dataflow import starts_with_init
 from tenloom.tir.schedule.dependence import determined_loops, is_private, race_in, require_no_new_race, shared_buffers
-from tenloom.tir.schedule.rewriting import conjunction, mentioned, nest, rebound, tidy
+from tenloom.tir.schedule.rewriting import below, conjunction, mentioned, nest, rebound, tidy
 from tenloom.tir.schedule.tree import Refusal, Site, Tree
 
 MAX_FACTORS = 64
@@ -84,7 +84,7 @@ def split(
     if analyzer.holds(fits):
         return tree.replacing(loop, nest(made, body)), made
     if not disable_predication:
-        return tree.replacing(loop, nest(made, _guarded(body, position < ops.as_index(old.extent)))), made
+        return tree.replacing(loop, nest(made, _guarded(body, below(position, ops.as_index(old.extent))))), made
     sizes = variables_of(size for param in tree.function.params for size in getattr(param, "shape", [param]))
     if not fits.free or not fits.free <= sizes or fits.reads:
         raise Refusal(

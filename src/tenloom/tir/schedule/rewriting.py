@@ -42,6 +42,11 @@ def tidy(index: Expr) -> Expr:
     return index
 
 
+def below(index: Expr, limit: Expr) -> Expr:
+    """Return `index < limit`, spelled that way round even where Python would ask the constant first."""
+    return ops.binary("lt", index, limit)
+
+
 def conjunction(conditions: Iterable[Expr]) -> Expr:
     """Join conditions, leaving out the true and the repeated."""
     return ops.all_of(dict.fromkeys(part for condition in conditions for part in ops.conjuncts(condition)))
