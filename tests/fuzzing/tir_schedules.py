@@ -1,11 +1,7 @@
-"""Random block schedules of random programs. Each step is refused, or keeps the program's result.
-
-python tests/fuzzing/tir_schedules.py FIRST_SEED COUNT
-"""
+"""Random block schedules of random programs. Each step is refused, or keeps the program's result."""
 
 import contextlib
 import random
-import sys
 import warnings
 
 import numpy as np
@@ -208,10 +204,11 @@ class Stepper:
         steps += [self.mark, self.inline, self.cache] * 3 + [self.decompose, self.rfactor] * 3
         steps += [self.blockize, self.layout, self.annotate, self.sampled, self.reshape]
         blocks = self._blocks()
-        offered = [(step, block) for step in steps for block in blocks]
-        plausible = [pair for pair in offered if self._suits(*pair)] if self.rng.random() < 0.9 else offered
-        step, block = self.rng.choice(plausible)
-        step(block)
+        wild = self.rng.random() < 0.1
+        while True:
+            step, block = self.rng.choice(steps), self.rng.choice(blocks)
+            if wild or self._suits(step, block):
+                return step(block)
 
     def _suits(self, step, block):
         site = self.sch.get_sref(block)
@@ -347,9 +344,3 @@ def run(seed):
         fault.add_note(f"seed {seed}\n{program.function.script()}\n{sch.trace.simplified()}\n{sch.mod.script()}")
         raise
     return accepted, refused
-
-
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    taken, turned_down = np.sum([run(seed) for seed in range(first, first + count)], axis=0)
-    print(f"{count} schedules, {taken} steps accepted, {turned_down} refused")
