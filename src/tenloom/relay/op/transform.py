@@ -40,7 +40,7 @@ def _spelled_out(data: Tensor, old: Sequence[Size], codes: Sequence[Size], allow
     while codes:
         code = codes.pop(0)
         copies = code == 0 and not allowzero
-        if len(old) < (2 if code == -3 else copies or code == -4) or is_below(code, -4):
+        if len(old) < (2 if code == -3 else 1 if copies or code == -4 else 0) or is_below(code, -4):
             raise problem
         if code == -2:
             shape, old = shape + old, []

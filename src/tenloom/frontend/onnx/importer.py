@@ -1,0 +1,57 @@
+"""From an ONNX model to a graph function."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tenloom import relay
+from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.folding import Folder
+from tenloom.frontend.onnx import operators as operators  # Importing them fills the table of converters.
+from tenloom.frontend.onnx import survey
+from tenloom.frontend.onnx.files import read
+from tenloom.frontend.onnx.graph import Import, Scope, Subgraph
+from tenloom.frontend.onnx.inputs import Input, fixed_value, inputs_of
+from tenloom.frontend.sizes import Sizes
+from tenloom.ir.expr import SizeVar
+
+
+def _variable(declared: Input, symbols: dict[str, SizeVar]) -> relay.Var:
+    if declared.shape is None:
+        what = f"the model does not say what shape its input {declared.name!r} has"
+        raise ArgumentError(explain(what, user_line(), "Give it with shapes=."))
+    shape = [symbols.setdefault(size, SizeVar(size)) if isinstance(size, str) else size for size in declared.shape]
+    return relay.var(declared.name, shape=shape, dtype=declared.dtype)
+
+
+def from_onnx(
+    model: Any, shapes: Mapping[str, Any] | None = None, values: Mapping[str, Any] | None = None
+) -> relay.Function:
+    """Import a model, given as a path or an `onnx.ModelProto`. Its weights become constants.
+
+    `shapes` maps an input to its shape, or the name of a symbolic size to a number. Within a shape, a string
+    names a symbolic size, and None keeps what the model declares. `values` turns inputs into constants.
+    """
+    file = read(model)
+    proto, sizes = file.proto, Sizes()
+    functions = {(survey.domain_of(each), each.name, each.overload): each for each in proto.functions}
+    survey.survey(proto, functions)
+
+    inputs = inputs_of(proto.graph, shapes)
+    constants = {name: relay.Constant(fixed_value(inputs, name, given)) for name, given in (values or {}).items()}
+    symbols: dict[str, SizeVar] = {}
+    variables = {name: _variable(each, symbols) for name, each in inputs.items() if name not in constants}
+    scope = Scope(Import(file, functions, sizes, Folder(sizes)), survey.opsets_of(proto), depth=-1)
+    results = Subgraph(proto.graph, scope).on({**constants, **variables})
+
+    names = tuple(value.name for value in proto.graph.output)
+    for name, result in zip(names, results, strict=True):
+        if isinstance(result, np.ndarray):
+            raise UnsupportedError(f"the output {name!r} has the dtype {result.dtype.name}, which is not supported")
+        if not isinstance(result, relay.Expr):
+            kind = "an empty optional" if result is None else "a sequence"
+            raise UnsupportedError(f"the output {name!r} is {kind}, and only tensors are supported as outputs")
+    body = results[0] if len(results) == 1 else relay.Tuple(results)
+    return relay.Function(variables.values(), body, attrs={"output_names": names}, requirements=sizes.requirements)

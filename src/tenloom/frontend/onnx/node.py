@@ -1,0 +1,158 @@
+"""The table of converters, and what a converter may ask of the node that it converts."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tenloom import relay
+from tenloom.base import dtypes
+from tenloom.base.errors import ProgramError
+from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError
+from tenloom.frontend.folding import Array, Folder
+from tenloom.frontend.onnx.files import dtype_named
+from tenloom.frontend.sizes import Size, Sizes, dtype_of, is_fixed, rank_of, shape_of
+from tenloom.ir.expr import Expr
+
+MAX_SPECIALIZED_ELEMENTS = 64
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Converter:
+    """Makes graph values of one ONNX operator."""
+
+    convert: Callable[..., Any]
+    signature: inspect.Signature
+    widened: bool
+    any_value: bool
+
+
+CONVERTERS: dict[tuple[str, str], Converter] = {}
+
+
+def converter(
+    *op_types: str, domain: str = "", widened: bool = False, any_value: bool = False
+) -> Callable[[_Function], _Function]:
+    """Register a function as the meaning of some ONNX operators.
+
+    It takes the `Node`, the inputs by position (None for one left out) and the attributes by name, and returns a
+    graph value or a tuple of them. A node with an attribute that it does not take is refused.
+
+    With `widened`, 16-bit floats reach it as float32, and its results are rounded once. With `any_value`, it may
+    also be given sequences, as lists, and constants of dtypes that graphs lack, as NumPy arrays.
+    """
+
+    def register(function: _Function) -> _Function:
+        for op_type in op_types:
+            CONVERTERS[domain, op_type] = Converter(function, inspect.signature(function), widened, any_value)
+        return function
+
+    return register
+
+
+def _can_be_fixed(variable: relay.Var) -> bool:
+    shape = shape_of(variable)
+    if len(shape) == 1 and not is_fixed(*shape):
+        return dtype_of(variable) in dtypes.INTEGERS
+    return len(shape) <= 1 and sum(shape) <= MAX_SPECIALIZED_ELEMENTS
+
+
+@dataclass(frozen=True)
+class Node:
+    """The node that is being converted."""
+
+    op_type: str
+    opset: int
+    outputs: Sequence[str]
+    sizes: Sizes
+    _folder: Folder
+
+    def wants(self, output: int) -> bool:
+        """Tell whether the model takes an optional output."""
+        return output < len(self.outputs) and bool(self.outputs[output])
+
+    def known(self, value: Any) -> Array | None:
+        """Return the elements of a tensor or an attribute if they are constants, and otherwise None."""
+        array = self._folder.evaluate(value) if isinstance(value, relay.Expr) else np.asarray(value)
+        return None if array is None or array.dtype == object else array
+
+    def symbolic(self, value: Any) -> Array | None:
+        """Like `known`, but the elements may also be expressions of sizes."""
+        return self._folder.evaluate(value) if isinstance(value, relay.Expr) else np.asarray(value)
+
+    def is_constant(self, value: relay.Expr) -> bool:
+        """Tell whether a tensor depends on nothing but weights and sizes."""
+        return not self._folder.inputs_behind(value)
+
+    def can_be_fixed(self, value: relay.Expr) -> bool:
+        """Tell whether a tensor depends only on inputs that are small enough to specialise on."""
+        return all(map(_can_be_fixed, self._folder.inputs_behind(value)))
+
+    def _needed(self, value: Any, role: str) -> Array:
+        array = self.symbolic(value)
+        if array is not None:
+            return array
+        inputs = self._folder.inputs_behind(value)
+        names = sorted(variable.name_hint for variable in inputs)
+        listed = ", ".join(map(repr, names))
+        if not inputs:
+            raise UnsupportedError(f"its {role} cannot be worked out before the model runs")
+        if self.can_be_fixed(value):
+            raise SpecializationNeeded(f"its {role} depends on the value of {listed}. Fix that with values=.", names)
+        raise UnsupportedError(f"its {role} depends on the data in {listed}: data-dependent shapes are not supported")
+
+    def fixed(self, size: Size, role: str) -> Any:
+        """Return a number that must not be symbolic."""
+        if isinstance(size, Expr):
+            size = self.sizes.simplify(size)
+        if isinstance(size, Expr):
+            names = [symbol.name for symbol in size.free]
+            raise SpecializationNeeded(f"its {role} is {size}, which is symbolic. Fix that with shapes=.", sizes=names)
+        return size
+
+    def shape(self, value: Any, role: str) -> list[Size]:
+        """Return the integers in a tensor or an attribute, which may be symbolic."""
+        return [self._size(size, role) for size in self._needed(value, role).ravel().tolist()]
+
+    def _size(self, size: Any, role: str) -> Size:
+        if isinstance(size, Expr) and size.op == "cast" and size.dtype in ("float32", "float64"):
+            size = size.args[0] if size.args[0].is_index else size
+        return self.sizes.simplify(size) if isinstance(size, Expr) and size.is_index else int(self.fixed(size, role))
+
+    def numbers(self, value: Any, role: str) -> list[Any]:
+        """Return the constants in a tensor or an attribute."""
+        return [self.fixed(number, role) for number in self._needed(value, role).ravel().tolist()]
+
+    def number(self, value: Any, role: str) -> Any:
+        """Return the one constant in a tensor or an attribute."""
+        numbers = self.numbers(value, role)
+        if len(numbers) != 1:
+            raise ProgramError(f"its {role} must be one number, not {numbers}")
+        return numbers[0]
+
+    def axes(self, value: Any, rank: int) -> list[int]:
+        """Return distinct axes, counted from the first."""
+        given = self.numbers(value, "list of axes")
+        if not all(-rank <= axis < rank for axis in given) or len({axis % rank for axis in given}) < len(given):
+            raise ProgramError(f"{given} are not distinct axes of a tensor with {rank} dimensions")
+        return [axis % rank for axis in given]
+
+    def axis(self, value: Any, tensor: relay.Expr) -> int:
+        """Return one axis of a tensor, counted from the first."""
+        return self.axes([self.number(value, "axis")], rank_of(tensor))[0]
+
+    def dtype(self, element_type: int) -> str:
+        """Return the dtype that an attribute names."""
+        dtype = dtype_named(element_type)
+        if dtype not in dtypes.BITS:
+            raise UnsupportedError(f"the dtype {dtype} is not supported")
+        return dtype
+
+    def choice(self, name: str, value: Any, *allowed: Any) -> None:
+        """Refuse an attribute that has none of the allowed values."""
+        if value not in allowed:
+            raise UnsupportedError(f"its {name} is {value!r}, not one of {', '.join(map(repr, allowed))}")

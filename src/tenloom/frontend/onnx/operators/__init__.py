@@ -1,0 +1,27 @@
+"""The converters, a module for each family of operators."""
+
+from tenloom.frontend.onnx.operators import (
+    activations,
+    arithmetic,
+    control,
+    convolution,
+    creation,
+    indexing,
+    linear,
+    normalization,
+    pooling,
+    quantization,
+    recurrent,
+    reductions,
+    resizing,
+    sampling,
+    sequences,
+    shaping,
+    signals,
+    slicing,
+)
+
+__all__ = [
+    "activations", "arithmetic", "control", "convolution", "creation", "indexing", "linear", "normalization", "pooling",
+    "quantization", "recurrent", "reductions", "resizing", "sampling", "sequences", "shaping", "signals", "slicing",
+]  # fmt: skip

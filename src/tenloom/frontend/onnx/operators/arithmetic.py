@@ -1,0 +1,194 @@
+"""Arithmetic, logic and conversion, element by element."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from tenloom import relay, te, topi
+from tenloom.base import dtypes
+from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.onnx.node import Node, converter
+from tenloom.frontend.sizes import dtype_of, rank_of, shape_of
+from tenloom.frontend.tensors import along, cast, filled, scalar_like
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr
+from tenloom.topi.stages import combined, mapped
+
+_UNARY = {
+    **{
+        name: name.lower()
+        for name in [
+            "Abs",
+            "Ceil",
+            "Floor",
+            "Round",
+            "Sign",
+            "Sqrt",
+            "Exp",
+            "Log",
+            "Erf",
+            "Sin",
+            "Cos",
+            "Tan",
+            "Sinh",
+            "Cosh",
+        ]
+    },
+    **{name: name.lower() for name in ["Tanh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh", "Sigmoid", "IsNaN"]},
+    "Neg": "negative",
+    "Not": "logical_not",
+    "BitwiseNot": "bitwise_not",
+}
+_BINARY = {
+    "Add": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Div": "divide",
+    "Equal": "equal",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "And": "logical_and",
+    "Or": "logical_or",
+    "Xor": "logical_xor",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
+}
+_VARIADIC = {"Sum": "add", "Mean": "add", "Max": "maximum", "Min": "minimum"}
+
+_log1p = relay.operator("onnx.log1p")(topi.log1p)
+
+
+@converter(*_UNARY)
+def unary(node: Node, x: relay.Expr) -> relay.Expr:
+    result = relay.get_operator(_UNARY[node.op_type])(x)
+    return result if node.op_type == "IsNaN" else cast(result, dtype_of(x))
+
+
+@converter(*_BINARY)
+def binary(node: Node, a: relay.Expr, b: relay.Expr, *, broadcast: int = 1, axis: int | None = None) -> relay.Expr:
+    if broadcast and axis is not None:  # Before opset 7, an attribute could say where the second operand lies.
+        b = along(b, node.axis(axis, a), rank_of(a))
+    return relay.get_operator(_BINARY[node.op_type])(*node.sizes.aligned(a, b))
+
+
+@converter(*_VARIADIC)
+def variadic(node: Node, *values: relay.Expr) -> relay.Expr:
+    result = functools.reduce(relay.get_operator(_VARIADIC[node.op_type]), node.sizes.aligned(*values))
+    return result / scalar_like(result, len(values)) if node.op_type == "Mean" else result
+
+
+@converter("Reciprocal")
+def reciprocal(node: Node, x: relay.Expr) -> relay.Expr:
+    return scalar_like(x, 1) / x
+
+
+@converter("Log1p")
+def log1p(node: Node, x: relay.Expr) -> relay.Expr:
+    return _log1p(x)
+
+
+@relay.operator("onnx.expm1")
+def _expm1(data: te.Tensor) -> te.Tensor:
+    def element(x: Expr) -> Expr:
+        half = te.tanh(x * 0.5)  # This form does not cancel near zero.
+        return ops.conditional("select", te.abs(x) < 0.5, half * 2.0 / (1.0 - half), te.exp(x) - 1.0)
+
+    return mapped(data, element, "expm1")
+
+
+@converter("Expm1", widened=True)
+def expm1(node: Node, x: relay.Expr) -> relay.Expr:
+    return _expm1(x)
+
+
+@converter("Pow")
+def power(node: Node, base: relay.Expr, exponent: relay.Expr) -> relay.Expr:
+    dtype, known = dtype_of(base), node.known(exponent)
+    if known is not None and known.size == 1 and known.ndim <= rank_of(base) and known.item() in (1, 2, 3):
+        wide = cast(base, "float32") if dtype in ("float16", "bfloat16") else base
+        return cast(functools.reduce(relay.multiply, [wide] * int(known.item())), dtype)
+    if dtype in dtypes.FLOATS:
+        working = dtypes.promote(dtypes.promote(dtype, "float32"), dtype_of(exponent))
+    else:
+        working = "float64" if dtype_of(exponent) in dtypes.FLOATS else "int64"
+    return cast(relay.power(*node.sizes.aligned(cast(base, working), cast(exponent, working))), dtype)
+
+
+@relay.operator("onnx.float_modulo")
+def _float_modulo(lhs: te.Tensor, rhs: te.Tensor) -> te.Tensor:
+    """The remainder with the divisor's sign. Unlike `a - floor(a / b) * b`, it is exact for large quotients."""
+
+    def element(a: Expr, b: Expr) -> Expr:
+        rest = te.truncmod(a, b)
+        zero = ops.conditional("select", b < 0, ops.const(-0.0, a.dtype), ops.const(0.0, a.dtype))
+        moved = ops.conditional("select", (rest < 0) ^ (b < 0), rest + b, rest)
+        return ops.conditional("select", rest.equal(0), zero, moved)
+
+    return combined("modulo", element, lhs, rhs)
+
+
+@converter("Mod", widened=True)
+def modulo(node: Node, a: relay.Expr, b: relay.Expr, *, fmod: int = 0) -> relay.Expr:
+    node.choice("fmod", fmod, 0, 1)
+    operator = relay.mod if fmod else _float_modulo if dtype_of(a) in dtypes.FLOATS else relay.floor_mod
+    return operator(*node.sizes.aligned(a, b))
+
+
+@relay.operator("onnx.bit_shift")
+def _bit_shift(lhs: te.Tensor, rhs: te.Tensor, left: bool) -> te.Tensor:
+    def element(x: Expr, amount: Expr) -> Expr:
+        zero, last = ops.const(0, x.dtype), ops.const(dtypes.BITS[x.dtype] - 1, x.dtype)
+        fill = x >> last if x.dtype in dtypes.SIGNED and not left else zero
+        shifted = ops.binary("shl" if left else "shr", x, amount & last)
+        return ops.conditional("select", (amount >= zero) & (amount <= last), shifted, fill)
+
+    return combined("bit_shift", element, lhs, rhs)
+
+
+@converter("BitShift")
+def bit_shift(node: Node, x: relay.Expr, amount: relay.Expr, *, direction: str) -> relay.Expr:
+    node.choice("direction", direction, "LEFT", "RIGHT")
+    return _bit_shift(*node.sizes.aligned(x, amount), direction == "LEFT")
+
+
+@converter("IsInf")
+def is_infinite(node: Node, x: relay.Expr, *, detect_negative: int = 1, detect_positive: int = 1) -> relay.Expr:
+    if bool(detect_negative) != bool(detect_positive):
+        return relay.equal(x, scalar_like(x, math.inf if detect_positive else -math.inf))
+    return relay.isinf(x) if detect_positive else filled(shape_of(x), "bool", 0)
+
+
+@converter("Where")
+def where(node: Node, condition: relay.Expr, x: relay.Expr, y: relay.Expr) -> relay.Expr:
+    return relay.where(*node.sizes.aligned(condition, x, y))
+
+
+def as_computable(value: Any) -> relay.Expr:
+    """Return a tensor. A constant of integers or floats of under 16 bits is widened, which changes no value."""
+    if isinstance(value, relay.Expr):
+        return value
+    if not isinstance(value, np.ndarray) or not value.dtype.name.startswith(("int", "uint", "float")):
+        raise UnsupportedError(f"its input is {getattr(value, 'dtype', 'a sequence')}, not a tensor of real numbers")
+    return relay.Constant(value.astype(np.float32 if value.dtype.name.startswith("float") else np.int8))
+
+
+# `saturate` and `round_mode` concern only results of 8-bit floats, which are refused.
+@converter("Cast", any_value=True)
+def cast_to(node: Node, x: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> relay.Expr:
+    return cast(as_computable(x), node.dtype(to))
+
+
+@converter("CastLike")
+def cast_like(node: Node, x: relay.Expr, like: relay.Expr, *, saturate: int = 1, round_mode: str = "up") -> relay.Expr:
+    return cast(x, dtype_of(like))
+
+
+@converter("BitCast")
+def bit_cast(node: Node, x: relay.Expr, *, to: int) -> relay.Expr:
+    dtype, bytes_ = node.dtype(to), cast(x, "uint8") if dtype_of(x) == "bool" else x
+    return cast(relay.reinterpret(bytes_, "uint8" if dtype == "bool" else dtype), dtype)

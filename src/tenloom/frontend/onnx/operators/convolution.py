@@ -1,0 +1,84 @@
+"""Convolutions."""
+
+import math
+from typing import Any
+
+from tenloom import relay, te, topi
+from tenloom.frontend.onnx.node import Node, converter
+from tenloom.frontend.onnx.operators.windows import window_of
+from tenloom.frontend.sizes import Shape, replaced, shape_of
+from tenloom.ir.expr import Expr
+from tenloom.topi.sizes import ravel
+from tenloom.topi.stages import spans
+
+_conv_transpose = relay.operator("onnx.conv_transpose")(topi.nn.conv_transpose)
+
+
+def with_bias(node: Node, x: relay.Expr, bias: relay.Expr | None) -> relay.Expr:
+    """Add a number to each channel."""
+    return x if bias is None else relay.nn.bias_add(x, node.sizes.conform(bias, shape_of(x)[1:2], "the bias"))
+
+
+@converter("Conv", widened=True)
+def conv(
+    node: Node, x: relay.Expr, w: relay.Expr, bias: relay.Expr | None = None, *, group: int = 1, **attributes: Any
+) -> relay.Expr:
+    filters, channels, *kernel = shape_of(w)
+    window = window_of(node, kernel, attributes)
+    pads, operator = window.padding_of(node, x), relay.get_operator(f"nn.conv{len(window.layout) - 2}d")
+    x = node.sizes.conform(x, replaced(shape_of(x), 1, channels * group), "its input")
+    result = operator(x, w, window.strides, pads, window.dilations, group, filters, window.kernel)
+    return with_bias(node, result, bias)
+
+
+@converter("ConvTranspose", widened=True)
+def conv_transpose(
+    node: Node,
+    x: relay.Expr,
+    w: relay.Expr,
+    bias: relay.Expr | None = None,
+    *,
+    group: int = 1,
+    output_padding: tuple[int, ...] = (),
+    output_shape: tuple[int, ...] = (),
+    **attributes: Any,
+) -> relay.Expr:
+    window = window_of(node, shape_of(w)[2:], attributes)
+    x = node.sizes.conform(x, replaced(shape_of(x), 1, shape_of(w)[0]), "its input")
+    extra, pads = list(output_padding or [0] * window.rank), list(window.pads)
+    axes = list(zip(shape_of(x)[2:], window.strides, window.reach, extra, strict=True))
+    if output_shape or window.auto_pad.startswith("SAME"):
+        wanted = output_shape[-window.rank :] or [size * step for size, step, _, _ in axes]
+        full = [(size - 1) * step + reach + more for size, step, reach, more in axes]
+        totals = [node.fixed(a - b, "padding") for a, b in zip(full, wanted, strict=True)]
+        pads = list(window.shared_out([max(total, 0) for total in totals]))
+        if output_shape:  # A larger result than the kernel reaches ends in zeros.
+            extra = [more + max(-total, 0) for more, total in zip(extra, totals, strict=True)]
+    result = _conv_transpose(x, w, window.strides, pads, extra, window.dilations, group, window.layout)
+    return with_bias(node, result, bias)
+
+
+@relay.operator("onnx.col2im")
+def _col2im(
+    data: te.Tensor, shape: Shape, kernel: Shape, strides: Shape, dilations: Shape, pads: Shape, places: Shape
+) -> Any:
+    taps = spans(kernel)
+
+    def element(batch: Expr, channel: Expr, *at: Expr) -> Any:
+        offsets = [i + before - k * gap for i, before, k, gap in zip(at, pads, taps, dilations, strict=False)]
+        blocks = [offset // step for offset, step in zip(offsets, strides, strict=True)]
+        hits = [(offset % step).equal(0) for offset, step in zip(offsets, strides, strict=True)]
+        hits += [te.all(block >= 0, block < count) for block, count in zip(blocks, places, strict=True)]
+        value = data(batch, ravel([channel, *taps], [shape[1], *kernel]), ravel(blocks, places))
+        return te.sum(value, axis=taps, where=te.all(*hits))
+
+    return te.compute(shape, element, "col2im")
+
+
+@converter("Col2Im", widened=True)
+def col2im(node: Node, x: relay.Expr, image: relay.Expr, block: relay.Expr, **attributes: Any) -> relay.Expr:
+    window, sizes = window_of(node, node.numbers(block, "block shape"), attributes), node.shape(image, "image shape")
+    (batch, columns, _), taps, places = shape_of(x), math.prod(window.kernel), window.places(node, sizes)
+    x = node.sizes.conform(x, [batch, columns // taps * taps, node.sizes.product(places)], "its input")
+    shape = [batch, columns // taps, *sizes]
+    return _col2im(x, shape, window.kernel, window.strides, window.dilations, window.pads, places)

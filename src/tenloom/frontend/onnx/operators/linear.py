@@ -1,0 +1,105 @@
+"""Matrix products and their relatives."""
+
+from typing import Any
+
+from tenloom import relay, te, topi
+from tenloom.base import dtypes
+from tenloom.base.errors import ProgramError
+from tenloom.frontend.onnx.node import Node, converter
+from tenloom.frontend.sizes import Size, dtype_of, rank_of, replaced, shape_of
+from tenloom.frontend.tensors import cast, filled, reshaped, scalar_like
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr
+
+
+def _with_depth(node: Node, a: relay.Expr, a_axis: int, b: relay.Expr, b_axis: int) -> list[relay.Expr]:
+    purpose = f"to multiply the matrices {list(shape_of(a))} and {list(shape_of(b))}"
+    depth = node.sizes.common(shape_of(a)[a_axis], shape_of(b)[b_axis], purpose)
+    return [node.sizes.conform(x, replaced(shape_of(x), n, depth), "a matrix") for x, n in ((a, a_axis), (b, b_axis))]
+
+
+@converter("MatMul", widened=True)
+def matmul(node: Node, a: relay.Expr, b: relay.Expr) -> relay.Expr:
+    a, b = _with_depth(node, a, rank_of(a) - 1, b, max(rank_of(b) - 2, 0))
+    batch = node.sizes.broadcast_shape(shape_of(a)[:-2], shape_of(b)[:-2])
+    return relay.nn.matmul(*(node.sizes.fitted(x, batch + shape_of(x)[-2:]) for x in (a, b)))
+
+
+@converter("Gemm", widened=True)
+def gemm(
+    node: Node,
+    a: relay.Expr,
+    b: relay.Expr,
+    c: relay.Expr | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    broadcast: int = 1,  # Before opset 7, this promised that C needs no broadcasting.
+) -> relay.Expr:
+    if rank_of(a) != 2 or rank_of(b) != 2:
+        raise ProgramError(f"it multiplies matrices, not {list(shape_of(a))} and {list(shape_of(b))}")
+    dtype = dtype_of(a)
+    a, b = _with_depth(node, a, 0 if transA else 1, b, 1 if transB else 0)
+    if transB and not transA:
+        result = relay.nn.dense(a, b)
+    else:
+        result = relay.nn.matmul(a, b, transpose_a=bool(transA), transpose_b=bool(transB))
+    working = dtype if dtype in dtypes.FLOATS or (alpha % 1 == 0 and beta % 1 == 0) else "float64"
+
+    def scaled(x: relay.Expr, factor: float) -> relay.Expr:
+        x = cast(x, working)
+        return x if factor == 1 else x * scalar_like(x, factor)
+
+    if c is None or beta == 0:
+        return cast(scaled(result, alpha), dtype)
+    return cast(relay.add(*node.sizes.aligned(scaled(result, alpha), scaled(c, beta))), dtype)
+
+
+@converter("Einsum", widened=True)
+def einsum(node: Node, *operands: relay.Expr, equation: str) -> relay.Expr:
+    equation = equation.replace(" ", "")
+    terms = equation.split("->")[0].split(",")
+    labels: list[list[Any]] = []  # Axes under an ellipsis are numbered from its end.
+    for term, operand in zip(terms, operands, strict=True):
+        head, _, tail = term.partition("...")
+        labels.append([*head, *range(len(head + tail) - rank_of(operand), 0), *tail])
+    sizes: dict[Any, Size] = {}
+    for own, operand in zip(labels, operands, strict=True):
+        for label, size in zip(own, shape_of(operand), strict=True):
+            (sizes[label],) = node.sizes.broadcast_shape([sizes.get(label, 1)], [size])
+    fitted = [node.sizes.fitted(x, tuple(map(sizes.get, own))) for own, x in zip(labels, operands, strict=True)]
+    return relay.einsum(fitted, equation)
+
+
+@relay.operator("onnx.eliminate")
+def _eliminate(data: te.Tensor) -> list[te.Tensor]:
+    """One step of Gaussian elimination: the smaller matrices that remain, and the signed pivots."""
+    count, size, _ = data.shape
+    pivots = topi.argmax(te.compute((count, size), lambda b, i: te.abs(data(b, i, 0)), "column"), 1)
+
+    def pivot_row(b: Expr, j: Any) -> Expr:
+        return data(b, te.max(te.min(ops.as_index(pivots(b)), size - 1), 0), j)
+
+    def remaining(b: Expr, i: Expr, j: Expr) -> Expr:
+        row = te.if_then_else(pivots(b).equal(i + 1), data(b, 0, j + 1), data(b, i + 1, j + 1))
+        lead = te.if_then_else(pivots(b).equal(i + 1), data(b, 0, 0), data(b, i + 1, 0))
+        return te.if_then_else(lead.equal(0), row, row - lead / pivot_row(b, 0) * pivot_row(b, j + 1))
+
+    signed = te.compute([count], lambda b: te.if_then_else(pivots(b).equal(0), pivot_row(b, 0), -pivot_row(b, 0)))
+    return [te.compute((count, size - 1, size - 1), remaining, "remaining"), signed]
+
+
+@converter("Det", widened=True)
+def determinant(node: Node, x: relay.Expr) -> relay.Expr:
+    *batch, rows, columns = shape_of(x)
+    size, count = (
+        node.fixed(node.sizes.common(rows, columns, "for its matrix to be square"), "size"),
+        node.sizes.product(batch),
+    )
+    rest, result = reshaped(x, [count, size, size]), filled([count], dtype_of(x), 1)
+    for _ in range(size - 1):
+        rest, pivot = _eliminate(rest)
+        result = result * pivot
+    return reshaped(result * reshaped(rest, [count]) if size else result, batch)

@@ -1,0 +1,98 @@
+"""Operators that give the same elements another shape or order."""
+
+from typing import Any
+
+from tenloom import relay, topi
+from tenloom.base.errors import ProgramError
+from tenloom.frontend.onnx.node import Node, converter
+from tenloom.frontend.onnx.operators.creation import extents
+from tenloom.frontend.sizes import rank_of, replaced, shape_of
+from tenloom.frontend.tensors import joined, reshaped, transposed
+from tenloom.topi.sizes import lowest_terms
+
+_BLOCKS = {
+    "DepthToSpace": relay.operator("onnx.depth_to_space")(topi.nn.depth_to_space),
+    "SpaceToDepth": relay.operator("onnx.space_to_depth")(topi.nn.space_to_depth),
+}
+
+
+@converter("Identity", any_value=True)
+def identity(node: Node, x: Any) -> Any:
+    return x
+
+
+@converter("Reshape")
+def reshape(node: Node, x: relay.Expr, shape: Any, *, allowzero: int = 0) -> relay.Expr:
+    old, given = shape_of(x), node.shape(shape, "shape")
+    purpose = f"to reshape {list(old)} to {given}"
+    new = [old[axis] if size == 0 and not allowzero else size for axis, size in enumerate(given)]
+    if -1 in new:
+        free = new.index(-1)
+        others = replaced(new, free, 1)
+        node.sizes.require(0 not in others, purpose)
+        dividend, divisor = lowest_terms(old, others)
+        new[free] = node.sizes.simplify(dividend // divisor)
+    for size in new:
+        node.sizes.require(size >= 0, purpose)
+    node.sizes.common(node.sizes.product(old), node.sizes.product(new), purpose)
+    return reshaped(x, new)
+
+
+@converter("Flatten")
+def flatten(node: Node, x: relay.Expr, *, axis: int = 1) -> relay.Expr:
+    shape = shape_of(x)
+    cut = axis if axis == len(shape) else node.axis(axis, x)
+    return reshaped(x, [node.sizes.product(shape[:cut]), node.sizes.product(shape[cut:])])
+
+
+@converter("Squeeze")
+def squeeze(node: Node, x: relay.Expr, axes: Any = None) -> relay.Expr:
+    shape = shape_of(x)
+    if axes is None:
+        doubtful = [axis for axis, size in enumerate(shape) if not node.sizes.holds(size > 1)]
+        dropped = [axis for axis in doubtful if node.fixed(shape[axis], "size, which may be 1,") == 1]
+    else:
+        dropped = node.axes(axes, len(shape))
+    x = node.sizes.conform(x, [1 if axis in dropped else size for axis, size in enumerate(shape)], "its input")
+    return reshaped(x, [size for axis, size in enumerate(shape) if axis not in dropped])
+
+
+@converter("Unsqueeze")
+def unsqueeze(node: Node, x: relay.Expr, axes: Any) -> relay.Expr:
+    shape, given = list(shape_of(x)), node.numbers(axes, "list of axes")
+    for axis in sorted(node.axes(given, len(shape) + len(given))):
+        shape.insert(axis, 1)
+    return reshaped(x, shape)
+
+
+@converter("Transpose")
+def transpose(node: Node, x: relay.Expr, *, perm: tuple[int, ...] | None = None) -> relay.Expr:
+    return transposed(x, range(rank_of(x))[::-1] if perm is None else node.axes(perm, rank_of(x)))
+
+
+@converter("Concat")
+def concat(node: Node, *values: relay.Expr, axis: int = 1) -> relay.Expr:
+    return joined(node.sizes, values, node.axis(axis, max(values, key=rank_of)))
+
+
+@converter("Expand")
+def expand(node: Node, x: relay.Expr, shape: relay.Expr) -> relay.Expr:
+    target = node.sizes.broadcast_shape(shape_of(x), extents(node, shape, "shape"))
+    x = node.sizes.fitted(x, target)
+    return x if shape_of(x) == target else relay.broadcast_to(x, target)
+
+
+@converter("Tile")
+def tile(node: Node, x: relay.Expr, repeats: relay.Expr) -> relay.Expr:
+    counts = extents(node, repeats, "repeats")
+    if len(counts) != rank_of(x):
+        raise ProgramError(f"it repeats {len(counts)} axes of a tensor that has {rank_of(x)}")
+    return x if all(count == 1 for count in counts) else relay.tile(x, counts)
+
+
+@converter(*_BLOCKS)
+def blocks(node: Node, x: relay.Expr, *, blocksize: int, mode: str = "DCR") -> relay.Expr:
+    batch, channels, *space = shape_of(x)
+    if node.op_type == "SpaceToDepth":
+        x = node.sizes.conform(x, [batch, channels, *(size // blocksize * blocksize for size in space)], "its input")
+    return _BLOCKS[node.op_type](x, blocksize, "NCHW", mode)
