@@ -54,11 +54,12 @@ def _check_runs(program, schedule, seed):
 
 
 def _check_round_trips(trace, blocks, intrinsics, seed):
-    given = dict(zip(trace.as_json()["given"], intrinsics, strict=True))
     namespace = {}
     exec(trace.as_python(), namespace)
     for replay in (te.Trace.from_json(json.dumps(trace.as_json())).apply, namespace["apply_steps"]):
         twin = te_programs.make(seed)
+        sizes, declared = {var.name: var for var in twin.sizes}, iter(intrinsics)
+        given = {name: sizes[name] if name in sizes else next(declared) for name in trace.as_json()["given"]}
         schedule = replay(_schedule(twin), **given)
         assert_structural_equal(to_function(schedule, twin.args), blocks)
         assert schedule.trace == trace

@@ -51,7 +51,8 @@ def test_equal_structure_is_one_object():
     assert n * 2 + 1 is n * 2 + 1 is copy.deepcopy(n * 2 + 1)
     assert te.var("n") + 1 is not n + 1
     assert te.const(np.nan) is te.const(np.nan)
-    assert len({id(te.const(value)) for value in (0, 0.0, -0.0, False)}) == 4
+    zeros = [te.const(value) for value in (0, 0.0, -0.0, False)]
+    assert len(set(map(id, zeros))) == 4
 
 
 def test_truth_in_python():

@@ -147,6 +147,8 @@ class _Printer(ExpressionWriter):
         own_offset = type(offset) is Var and offset.dtype == "int32" and not self.knows(offset)
         own_offset = own_offset and not any(offset in each.free for each in (*buffer.shape, *buffer.strides))
         args = [*first, *self._layout(buffer, scope, own_offset), *last]
+        if form == "alloc_buffer" and len(buffer.shape) == 1:
+            args[0] = f"[{self.positions(buffer.shape)}]"  # Every allocation of lowered code, where (n,) is noise.
         name = self.name(buffer) if named else self.define(buffer)
         if own_offset:
             self.define(offset, f"{name}.elem_offset")

@@ -8,7 +8,7 @@ from tenloom.analysis.dependence import is_one_to_one
 from tenloom.analysis.kernels import kernel_races
 from tenloom.analysis.labels import is_reduction, reduction_variables
 from tenloom.analysis.races import Race, RaceWarning, race_at
-from tenloom.analysis.threads import is_thread_loop, is_virtual, is_within_block
+from tenloom.analysis.threads import is_thread_loop, is_virtual, is_within_block, launch_extents
 from tenloom.analysis.verify import map_unproved, size_variables, verify
 from tenloom.analysis.witnesses import variables_of
 from tenloom.base.errors import ScheduleError
@@ -18,6 +18,7 @@ from tenloom.ir.stmt import Block, For, LoopKind, PrimFunc, Stmt, Store
 from tenloom.passes.allocations import sink_allocations
 from tenloom.passes.checks import BoundsGuard
 from tenloom.passes.inits import lower_inits
+from tenloom.passes.launch import with_single_updaters
 
 
 def admit(function: PrimFunc) -> PrimFunc:
@@ -61,7 +62,7 @@ def _settle_races(stmt: Stmt, place: Place) -> Stmt:
 def _races(loop: For, place: Place) -> list[Race]:
     found: list[Race] = []
     if is_thread_loop(loop) and not any(map(is_thread_loop, place.loops)):
-        found += kernel_races(loop, place)
+        found += kernel_races(with_single_updaters(loop, launch_extents(loop)), place)
     if (loop.kind is not LoopKind.THREAD or is_virtual(loop.thread)) and (race := race_at(loop, place)):
         found.append(race)
     return found

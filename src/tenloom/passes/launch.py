@@ -17,7 +17,6 @@ from tenloom.analysis.threads import (
     reduces_unseen,
     unbound_tags,
 )
-from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr, Var
 from tenloom.ir.stmt import Block, Buffer, Evaluate, For, LoopKind, PrimFunc, Stmt, Store, guarded
 from tenloom.ir.visit import buffers_written, map_children, statements, substitute_in
@@ -44,24 +43,36 @@ def _only_stores_to(stmt: Stmt, buffers: set[Buffer]) -> bool:
     return not acts_too and buffers_written(stmt) <= buffers
 
 
+def with_single_updaters(kernel: For, extents: Mapping[str, Expr]) -> For:
+    """Leave to the first of them each update of common memory that several threads would repeat."""
+    accumulated = accumulated_alike(kernel, extents) - private_buffers(kernel)
+
+    def visit(stmt: Stmt, around: list[For]) -> Stmt:
+        if not _only_stores_to(stmt, accumulated):
+            return map_children(stmt, lambda child: visit(child, [*around, stmt] if is_thread_loop(stmt) else around))
+        for tag in unbound_tags(extents, around):
+            stmt = For(Var("first"), ZERO, ONE, stmt, LoopKind.THREAD, thread=tag)
+        return stmt
+
+    return replace(kernel, body=visit(kernel.body, [kernel])) if accumulated else kernel
+
+
 def _launched(kernel: For, extents: Mapping[str, Expr]) -> Stmt:
     indices = {tag: Var(tag) for tag in extents}
     origins: dict[str, str] = {}
 
-    accumulated = accumulated_alike(kernel, extents) - private_buffers(kernel)
-
-    def visit(stmt: Stmt, around: list[For]) -> Stmt:
-        if accumulated and _only_stores_to(stmt, accumulated):
-            return guarded(ops.all_of(indices[tag].equal(0) for tag in unbound_tags(extents, around)), stmt)
+    def visit(stmt: Stmt) -> Stmt:
         if not is_thread_loop(stmt) or stmt.thread not in extents:
-            return map_children(stmt, lambda child: visit(child, around))
+            return map_children(stmt, visit)
         index = indices[stmt.thread]
-        origins.setdefault(stmt.thread, stmt.origin)
-        body = visit(substitute_in(stmt.body, {stmt.var: stmt.min + index}), [*around, stmt])
+        origins[stmt.thread] = origins.get(stmt.thread) or stmt.origin
+        body = visit(substitute_in(stmt.body, {stmt.var: stmt.min + index}))
         body = For(stmt.var, ZERO, ONE, body, pragmas=stmt.pragmas) if stmt.pragmas else body
         return body if stmt.extent is extents[stmt.thread] else guarded(index < stmt.extent, body)
 
-    body = reduce_across_threads(visit(_with_unseen_reductions(kernel, extents, []), []), indices, extents)
+    labelled = _with_unseen_reductions(kernel, extents, [])
+    assert isinstance(labelled, For)
+    body = reduce_across_threads(visit(with_single_updaters(labelled, extents)), indices, extents)
     for tag in reversed(list(extents)):
         body = For(indices[tag], ZERO, extents[tag], body, LoopKind.THREAD, origin=origins[tag], thread=tag)
     return body

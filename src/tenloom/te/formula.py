@@ -42,7 +42,7 @@ class Formula:
     def expressions(self) -> list[Expr]:
         """Return every expression that the formula evaluates."""
         ends = [end for span in self.spans.values() for end in (span.min, span.extent)]
-        return [*self.values, self.where, *self.init, *ends]
+        return [*self.values, self.where, *self.init, *ends, self.domain]
 
     def loads(self) -> list[Load]:
         """Return every distinct read."""

@@ -38,9 +38,13 @@ def _whole_tiling(op: ComputeOp, plan: Plan) -> Tiling:
 
 
 def copy_of(tensor: Tensor, name: str) -> ComputeOp:
-    """Return a compute that copies a tensor."""
+    """Return a compute that copies those of a tensor's elements that exist."""
     axes = [_axis(f"ax{position}", extent) for position, extent in enumerate(tensor.shape)]
-    formula = Formula((Load(tensor, [axis.var for axis in axes]),))
+    position = [axis.var for axis in axes]
+    formula = Formula((Load(tensor, position),))
+    if isinstance(tensor.op, ComputeOp):
+        values: dict[Var, Expr] = {axis.var: at for axis, at in zip(tensor.op.axis, position, strict=True)}
+        formula = replace(formula, domain=substitute(tensor.op._formula.domain, values))
     return ComputeOp(name, axes, formula, [tensor.dtype], derived=True)
 
 

@@ -127,6 +127,10 @@ class Kernels:
             loop.tag for loop in nest.level.threads if not is_virtual(loop.tag) and storers.is_one_along(loop.var)
         }
         settled |= {var.tag for var, _ in storers.unbound if storers.is_one_along(var)}
+        # Of the threads that no loop around the update tells apart, lowering lets only the first store.
+        settled |= {
+            loop.tag for loop in self._loops(nest) if is_within_block(loop.tag) and not _around(nest.level, loop.tag)
+        }
         # A block has its own copy of what is allocated inside it.
         apart = [
             loop for loop in nest.level.threads if loop.tag.startswith("blockIdx") and loop not in nest.sharing.loops
