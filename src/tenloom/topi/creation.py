@@ -23,7 +23,7 @@ from tenloom.topi.sizes import (
     shapes,
     volume,
 )
-from tenloom.topi.stages import BROADCAST, ELEMWISE, Position, as_subscript, define, scalar
+from tenloom.topi.stages import BROADCAST, ELEMWISE, Position, as_subscript, chosen, define, scalar
 
 __all__ = ["arange", "eye", "full", "full_like", "meshgrid", "ndarray_size", "one_hot", "shape", "trilu", "vector"]
 
@@ -58,17 +58,14 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = "float32") 
     )
 
 
+def listed(values: Sequence[Any], index: Expr, dtype: str) -> Expr:
+    """Return one of a few numbers or expressions, by its index."""
+    return chosen(index, range(len(values)), [scalar(value, dtype) for value in values] or [scalar(0, dtype)])
+
+
 def vector(values: Sequence[Any], dtype: Any) -> Tensor:
     """Make a tensor of one dimension from a few numbers or expressions, such as sizes."""
-    name = dtypes.canonical(dtype)
-
-    def element(at: Position) -> Expr:
-        result = scalar(values[-1] if len(values) else 0, name)
-        for position in reversed(range(len(values) - 1)):
-            result = ops.conditional("select", at[0].equal(position), scalar(values[position], name), result)
-        return result
-
-    return define([len(values)], element, "T_vector")
+    return define([len(values)], lambda at: listed(values, at[0], dtypes.canonical(dtype)), "T_vector")
 
 
 def shape(array: Tensor, dtype: Any = "int32") -> Tensor:

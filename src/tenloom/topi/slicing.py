@@ -29,7 +29,7 @@ from tenloom.topi.sizes import (
     shape_of,
     shapes,
 )
-from tenloom.topi.stages import Position, define
+from tenloom.topi.stages import Position, chosen, define
 from tenloom.topi.transform import reshape
 
 __all__ = ["concatenate", "split", "stack", "strided_set", "strided_slice"]
@@ -117,16 +117,6 @@ def strided_set(a: Tensor, v: Tensor, begin: Any, end: Any, strides: Any = None)
     return define(a.shape, element, "T_strided_set")
 
 
-def _chosen(index: Expr, starts: Sequence[Size], values: Sequence[Expr]) -> Expr:
-    """Return the value whose range holds an index, by bisection."""
-    if len(values) == 1:
-        return values[0]
-    half = len(values) // 2
-    return te.if_then_else(
-        index < starts[half], _chosen(index, starts[:half], values[:half]), _chosen(index, starts[half:], values[half:])
-    )
-
-
 def _first_of(name: str, tensors: Sequence[Tensor]) -> Tensor:
     if not len(tensors):
         raise refuse(name, "there are no tensors to join")
@@ -150,7 +140,7 @@ def concatenate(a_tuple: Sequence[Tensor], axis: Any = 0) -> Tensor:
 
     def element(at: Position) -> Expr:
         values = [part(*replaced(at, along, at[along] - start)) for part, start in zip(parts, starts, strict=True)]
-        return _chosen(at[along], starts, values)
+        return chosen(at[along], starts, values)
 
     return define(replaced(first.shape, along, total), element, "T_concat")
 
@@ -164,7 +154,7 @@ def stack(a: Sequence[Tensor], axis: Any = 0) -> Tensor:
             raise refuse("stack", f"{shapes(first, other)} must have one shape")
     return define(
         [*first.shape[:along], len(a), *first.shape[along:]],
-        lambda at: _chosen(at[along], range(len(a)), [part(*replaced(at, along)) for part in a]),
+        lambda at: chosen(at[along], range(len(a)), [part(*replaced(at, along)) for part in a]),
         "T_stack",
     )
 

@@ -57,6 +57,16 @@ def combined(name: str, function: Callable[..., Any], *operands: Any) -> Tensor:
     return define(shape, lambda at: function(*(stretched(each, at) for each in operands)), f"T_{name}", BROADCAST)
 
 
+def chosen(index: Expr, starts: Sequence[Any], values: Sequence[Expr]) -> Expr:
+    """Return the value whose range holds an index, by bisection."""
+    if len(values) == 1:
+        return values[0]
+    half = len(values) // 2
+    return te.if_then_else(
+        index < starts[half], chosen(index, starts[:half], values[:half]), chosen(index, starts[half:], values[half:])
+    )
+
+
 def spans(sizes: Sequence[Any], names: Sequence[str] = ()) -> list[IterVar]:
     """Make a reduction axis for each size, named `k0`, `k1`... unless told otherwise."""
     return [te.reduce_axis((0, size), names[n] if names else f"k{n}") for n, size in enumerate(sizes)]

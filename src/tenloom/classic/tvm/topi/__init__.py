@@ -1,0 +1,16 @@
+"""The operator library, with its names for each kind of target."""
+
+from tenloom import topi as _topi
+from tenloom.classic.tvm.topi import backends as _backends
+from tenloom.classic.tvm.topi import image, nn, tag, testing, util, utils
+from tenloom.classic.tvm.topi import paths as _paths
+
+fast_erf, fast_exp, fast_tanh = _topi.erf, _topi.exp, _topi.tanh
+
+__all__ = ["fast_erf", "fast_exp", "fast_tanh", "image", "nn", "tag", "testing", "util", "utils"]
+__all__ += _paths.adopt(__name__, _topi)
+
+_backends.install(__name__)
+_paths.add_submodules(
+    __name__, "broadcast einsum math reduction scan scatter scatter_elements searchsorted sort tensor transform"
+)

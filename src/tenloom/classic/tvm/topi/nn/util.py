@@ -1,0 +1,3 @@
+"""The old name of `utils`."""
+
+from tenloom.classic.tvm.topi.nn.utils import *  # noqa: F403

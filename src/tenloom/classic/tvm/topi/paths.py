@@ -1,0 +1,25 @@
+"""Classic TVM spreads its operators over many modules. Here those names all lead to their package."""
+
+import sys
+from types import ModuleType
+
+
+def adopt(package: str, source: ModuleType) -> list[str]:
+    """Give a module those public names of another that it has no version of, and return them."""
+    own = vars(sys.modules[package])
+    adopted = {name: getattr(source, name) for name in source.__all__ if name not in own}
+    own.update(adopted)
+    return list(adopted)
+
+
+def add_submodule(package: str, name: str, module: ModuleType) -> None:
+    """Make a module importable as `package.name`, without hiding a function of that name."""
+    for prefix in (package, package.removeprefix("tenloom.classic.")):
+        sys.modules[f"{prefix}.{name}"] = module
+    vars(sys.modules[package]).setdefault(name, module)
+
+
+def add_submodules(package: str, names: str) -> None:
+    """Make a package importable as each of some submodules of itself."""
+    for name in names.split():
+        add_submodule(package, name, sys.modules[package])

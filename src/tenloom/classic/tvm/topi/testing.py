@@ -1,0 +1,67 @@
+"""NumPy references for the operators, and the choice of an implementation by target."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenloom import te, topi
+from tenloom.classic.tvm.topi import backends, paths
+from tenloom.driver import build
+from tenloom.runtime import nd
+from tenloom.target import Target
+from tenloom.topi import testing as _references
+
+
+def _target(target: Any) -> Target:
+    return target if isinstance(target, Target) else Target(target)
+
+
+def dispatch(target: Any, dispatch_map: Mapping[str, Any]) -> Any:
+    """Return the entry for the first of a target's keys that has one, or else the "generic" entry."""
+    return dispatch_map[next((key for key in _target(target).keys if key in dispatch_map), "generic")]
+
+
+def get_injective_schedule(target: Any) -> Callable[[Any], te.Schedule]:
+    """Return the function that schedules some outputs for a target."""
+
+    def schedule(outs: Any) -> te.Schedule:
+        with _target(target):
+            return backends.schedule(outs)
+
+    return schedule
+
+
+get_broadcast_schedule = get_elemwise_schedule = get_reduce_schedule = get_injective_schedule
+
+
+def get_conv2d_nchw_implement(target: Any) -> tuple[Callable[..., te.Tensor], Callable[[Any], te.Schedule]]:
+    """Return the compute and the schedule function of a convolution."""
+    return topi.nn.conv2d_nchw, get_injective_schedule(target)
+
+
+def compare_numpy_tvm(
+    inputs: Sequence[Any],
+    output: Any,
+    target: Any,
+    device: Any,
+    compute: Callable[..., te.Tensor],
+    schedule: Callable[..., te.Schedule],
+) -> None:
+    """Build an operator, run it on some arrays, and assert that it gives `output` to within 1e-4."""
+    tensors = [te.placeholder(array.shape, array.dtype) for array in inputs]
+    with _target(target):
+        result = compute(*tensors)
+        function = build(schedule([result]), [*tensors, result])
+    got = nd.empty(output.shape, output.dtype, device)
+    function(*(nd.array(array, device) for array in inputs), got)
+    np.testing.assert_allclose(got.numpy(), output, atol=1e-4, rtol=1e-4)
+
+
+__all__ = [
+    "compare_numpy_tvm", "dispatch", "get_broadcast_schedule", "get_conv2d_nchw_implement", "get_elemwise_schedule",
+    "get_injective_schedule", "get_reduce_schedule",
+]  # fmt: skip
+__all__ += paths.adopt(__name__, _references)
+
+paths.add_submodules(__name__, "common conv2d_nchw_python conv2d_nhwc_python dilate_python poolnd_python")

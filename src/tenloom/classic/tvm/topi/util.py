@@ -1,0 +1,3 @@
+"""The old name of `utils`."""
+
+from tenloom.classic.tvm.topi.utils import *  # noqa: F403

@@ -1,0 +1,95 @@
+"""Operators that write at positions held in another tensor, in row-major order. One out of range stops the kernel."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tenloom.ir import ops
+from tenloom.te import Tensor
+from tenloom.tir.ir_builder import BufferVar, IRBuilder
+from tenloom.topi.creation import arange, full
+from tenloom.topi.indexing import coordinate_count, from_either_end, need_within
+from tenloom.topi.loops import by_loops, positions
+from tenloom.topi.reduction import divided
+from tenloom.topi.sizes import as_sizes, axis_of, need_choice, need_rank, refuse, replaced, same_shape, shapes, volume
+from tenloom.topi.stages import Position, combined, define, stretched
+from tenloom.topi.transform import reshape, transpose
+
+__all__ = ["invert_permutation", "scatter_elements", "scatter_nd", "segment_sum", "sparse_to_dense"]
+
+_REDUCTIONS = ("update", "add", "mul", "min", "max", "mean")
+
+
+def _scattered(
+    name: str, tensors: Sequence[Tensor], reduction: str, target: Callable[[BufferVar, Position], Position]
+) -> Tensor:
+    """Copy the data, then combine each update with the element at `target(indices, the update's position)`."""
+    need_choice(name, "reduction", reduction, _REDUCTIONS)
+    data, indices, updates = tensors
+    if reduction == "mean":
+        ones = [full(data.shape, "int64", 1), indices, full(updates.shape, "int64", 1)]
+        totals = [_scattered(name, each, "add", target) for each in (tensors, ones)]
+        return combined(f"{name}_mean", lambda total, count: divided(total, count, data.dtype), *totals)
+
+    def write(builder: IRBuilder, old: BufferVar, places: BufferVar, new: BufferVar, out: BufferVar) -> None:
+        with positions(builder, data.shape, 1) as at:
+            out[at] = old[at]
+        with positions(builder, updates.shape) as at:
+            place, value = target(places, at), new[at].astype(data.dtype)
+            out[place] = value if reduction == "update" else ops.binary(reduction, out[place], value).astype(data.dtype)
+
+    return by_loops(f"T_{name}", tensors, [(data.shape, data.dtype)], write)[0]
+
+
+def scatter_elements(
+    data: Tensor, indices: Tensor, updates: Tensor, axis: Any = 0, reduction: str = "update"
+) -> Tensor:
+    """Write each update at its own position, but for its index along one axis. -1 is the last.
+
+    It replaces the element ("update"), or is combined with it by "add", "mul", "min", "max" or "mean".
+    """
+    along = axis_of("scatter_elements", axis, data)
+    need_within("scatter_elements", data, indices, along)
+    if not same_shape(indices.shape, updates.shape):
+        raise refuse("scatter_elements", f"{shapes(indices, updates)} must have one shape")
+    return _scattered(
+        "scatter_elements",
+        [data, indices, updates],
+        reduction,
+        lambda places, at: replaced(at, along, from_either_end(places[at], data.shape[along])),
+    )
+
+
+def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str = "update") -> Tensor:
+    """Write slices at the coordinates that run along the first axis of `indices`. The modes are `scatter_elements`'s."""
+    need_rank("scatter_nd", indices, 1, or_more=True)
+    count, rank = coordinate_count("scatter_nd", data, indices), indices.ndim - 1
+    if not same_shape(updates.shape, expected := [*indices.shape[1:], *data.shape[count:]]):
+        raise refuse("scatter_nd", f"{shapes(updates)} must have the shape {expected}, given {shapes(data, indices)}")
+
+    def target(places: BufferVar, at: Position) -> Position:
+        return [*(from_either_end(places[[n, *at[:rank]]], data.shape[n]) for n in range(count)), *at[rank:]]
+
+    return _scattered("scatter_nd", [data, indices, updates], mode, target)
+
+
+def segment_sum(data: Tensor, segment_ids: Tensor, num_segments: Any) -> Tensor:
+    """Add up the rows that have each id."""
+    zeros = full([num_segments, *data.shape[segment_ids.ndim :]], data.dtype, 0)
+    return scatter_nd(zeros, reshape(segment_ids, [1, *segment_ids.shape]), data, "add")
+
+
+def sparse_to_dense(sparse_indices: Tensor, output_shape: Any, sparse_values: Tensor, default_value: Any = 0) -> Tensor:
+    """Fill a shape with a default, but for some values. Each row of the indices is the position of one."""
+    rows = sparse_indices if sparse_indices.ndim == 2 else reshape(sparse_indices, [volume(sparse_indices.shape), 1])
+    if sparse_values.ndim and not same_shape(sparse_values.shape, rows.shape[:1]):
+        raise refuse(
+            "sparse_to_dense", f"{shapes(sparse_indices, sparse_values)} must have one value for each position"
+        )
+    values = define(rows.shape[:1], lambda at: stretched(sparse_values, at), "T_sparse_values")
+    return scatter_nd(full(as_sizes(output_shape), values.dtype, default_value), transpose(rows), values)
+
+
+def invert_permutation(data: Tensor) -> Tensor:
+    """Return the permutation that undoes another."""
+    need_rank("invert_permutation", data, 1)
+    return scatter_elements(data, data, arange(data.shape[0], dtype=data.dtype))
