@@ -60,7 +60,7 @@ def scatter_elements(
 
 
 def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str = "update") -> Tensor:
-    """Write slices at the coordinates that run along the first axis of `indices`. The modes are `scatter_elements`'s."""
+    """Write slices at the coordinates that run along the first axis of `indices`. See `scatter_elements` for modes."""
     need_rank("scatter_nd", indices, 1, or_more=True)
     count, rank = coordinate_count("scatter_nd", data, indices), indices.ndim - 1
     if not same_shape(updates.shape, expected := [*indices.shape[1:], *data.shape[count:]]):

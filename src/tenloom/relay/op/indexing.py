@@ -8,13 +8,21 @@ from tenloom.relay.operator import operator
 from tenloom.te import Tensor
 from tenloom.topi.sizes import need_same
 
-__all__ = ["adv_index", "gather", "gather_nd", "reverse_sequence", "sequence_mask", "take", "unravel_index"]
+__all__ = [
+    "adv_index", "gather", "gather_nd", "invert_permutation", "reverse_sequence", "scatter_elements", "scatter_nd",
+    "segment_sum", "sequence_mask", "sparse_to_dense", "take", "unravel_index",
+]  # fmt: skip
 
 take = from_topi("take", topi.take, "data")
 gather = from_topi("gather", topi.gather)
 unravel_index = from_topi("unravel_index", topi.unravel_index)
 reverse_sequence = from_topi("reverse_sequence", topi.reverse_sequence, "data")
 sequence_mask = from_topi("sequence_mask", topi.sequence_mask)
+scatter_elements = from_topi("scatter_elements", topi.scatter_elements)
+scatter_nd = from_topi("scatter_nd", topi.scatter_nd)
+segment_sum = from_topi("segment_sum", topi.segment_sum, static="num_segments")
+sparse_to_dense = from_topi("sparse_to_dense", topi.sparse_to_dense, static="output_shape")
+invert_permutation = from_topi("invert_permutation", topi.invert_permutation)
 
 
 @operator("gather_nd")
