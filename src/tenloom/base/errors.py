@@ -45,8 +45,8 @@ class InternalError(TenloomError):
     """Tenloom broke one of its own invariants: a bug in the compiler, not in the program."""
 
 
-def user_line() -> str:
-    """Return `file:line` of the nearest caller outside this package."""
+def user_place() -> tuple[str, int] | None:
+    """Return the file and the line of the nearest caller outside this package."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         path = frame.f_code.co_filename
@@ -54,9 +54,15 @@ def user_line() -> str:
         # The methods that dataclasses generate have no file.
         generated = path == "<string>" and module.startswith("tenloom.")
         if not (path.startswith(_PACKAGE_FOLDER) or generated or module in _GO_BETWEENS):
-            return f"{os.path.basename(path)}:{frame.f_lineno}"
+            return path, frame.f_lineno
         frame = frame.f_back
-    return "<unknown>"
+    return None
+
+
+def user_line() -> str:
+    """Return `file:line` of the nearest caller outside this package."""
+    place = user_place()
+    return "<unknown>" if place is None else f"{os.path.basename(place[0])}:{place[1]}"
 
 
 def explain(what: str, line: str, *details: str) -> str:

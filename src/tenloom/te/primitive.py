@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from tenloom.base.errors import ProgramError, ScheduleError, explain, user_line
+from tenloom.base.errors import ProgramError, ScheduleError, explain, user_line, user_place
 from tenloom.base.limits import deep_recursion
 
 _Arguments = ParamSpec("_Arguments")
@@ -29,7 +30,8 @@ class Step:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     result: Any
-    line: str
+    place: tuple[str, int] | None  # The user's file and line.
+    caller: tuple[str, int]  # Those of the call itself, which may be in one of Tenloom's rules.
 
 
 def _brief(value: Any) -> str:
@@ -73,9 +75,12 @@ def primitive(
     @functools.wraps(method)
     def applied(owner: Any, /, *args: Any, **kwargs: Any) -> _Result:
         args, kwargs = tuple(map(_frozen, args)), {key: _frozen(value) for key, value in kwargs.items()}
+        schedule, before = getattr(owner, "_schedule", owner), getattr(owner, "_plan", None)
         with explained(name, owner, args, kwargs):
             result = method(owner, *args, **kwargs)
-        owner._steps.append(Step(name, owner, args, kwargs, _frozen(result), user_line()))
+        frame = sys._getframe(1)
+        caller = frame.f_code.co_filename, frame.f_lineno
+        schedule._took(Step(name, owner, args, kwargs, _frozen(result), user_place(), caller), before)
         return result
 
     return applied

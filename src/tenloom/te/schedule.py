@@ -8,13 +8,17 @@ from dataclasses import replace
 from typing import Any
 
 from tenloom.arith.analyzer import Analyzer
+from tenloom.base.context import PassContext
 from tenloom.base.errors import ScheduleError, explain, user_line
+from tenloom.base.limits import deep_recursion
+from tenloom.base.notebook import repr_as_html
 from tenloom.ir.expr import Expr, Load
 from tenloom.ir.visit import loads, rewrite_loads, substitute
-from tenloom.te import groups, rewrites
+from tenloom.te import groups, history, rewrites
 from tenloom.te.axis import IterVar
 from tenloom.te.extern import ExternOp
 from tenloom.te.inlining import Inliner
+from tenloom.te.outline import outline
 from tenloom.te.plan import Plan, root_axes
 from tenloom.te.primitive import Refusal, Step, primitive
 from tenloom.te.scan import ScanOp, limited_to_steps
@@ -46,6 +50,25 @@ class Schedule:
         for stage in self._opaque:
             if isinstance(stage.op, ScanOp):
                 groups.gather(self, {self._stage_of[op] for op in stage.op._body}, scan=stage.op)
+        # Empty unless a record is kept.
+        self._record: list[history.Entry] = []
+        if PassContext.current()._option("te.keep_schedule_record"):
+            self._record.append(history.Entry("vanilla", history.State.of(self)))
+
+    @property
+    def keep_schedule_record(self) -> bool:
+        """Whether the option `te.keep_schedule_record` was on when this schedule was created."""
+        return bool(self._record)
+
+    @property
+    def primitive_record(self) -> list[str]:
+        """The name of each recorded primitive, after `vanilla` for the start."""
+        return [entry.name for entry in self._record]
+
+    @property
+    def schedule_record(self) -> Sequence[Schedule]:
+        """An independent copy of the schedule as it stood at each entry of `primitive_record`."""
+        return history.Snapshots(self)
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -68,8 +91,16 @@ class Schedule:
         except Refusal as refusal:
             raise ScheduleError(explain(refusal.args[0], user_line(), *refusal.args[1:])) from None
 
+    @deep_recursion()
     def __repr__(self) -> str:
-        return f"schedule({', '.join(stage.name for stage in self.stages)})"
+        return "\n".join([f"# schedule({', '.join(stage.name for stage in self.stages)})", *outline(self)])
+
+    _repr_html_ = repr_as_html
+
+    def _took(self, step: Step, before: Plan | None) -> None:
+        self._steps.append(step)
+        if self._record:
+            self._record += history.entries(self, step, before)
 
     def _stage(self, key: Any) -> Stage:
         if isinstance(key, Stage) and key._schedule is self:
@@ -97,19 +128,23 @@ class Schedule:
         self._stage_of[op] = stage
         self._redefinitions.append((len(self._steps), stage.origin_op, op))
 
-    def _copy(self) -> Schedule:
-        """Return an independent schedule in the same state."""
-        other = copy.copy(self)
-        twins = {stage: copy.copy(stage) for stage in (*self.stages, *self.groups)}
-        for twin in twins.values():
-            at, group = twin._plan.attachment, twin._plan.group
-            at = at and replace(at, stage=twins[at.stage])
-            twin._schedule, twin._plan = other, replace(twin._plan, attachment=at, group=group and twins[group])
+    def _copy(self, state: history.State | None = None) -> Schedule:
+        """Return an independent schedule in the same state, or in an earlier one."""
+        state, other = state or history.State.of(self), copy.copy(self)
+        plans = {**state.stages, **state.groups}
+        # By operation, since a state may be older than the copy that this schedule is.
+        twins = {stage.origin_op: copy.copy(stage) for stage in plans}
+        for twin, plan in zip(twins.values(), plans.values(), strict=True):
+            at, group = plan.attachment, plan.group
+            at = at and replace(at, stage=twins[at.stage.origin_op])
+            twin._schedule, twin._plan = other, replace(plan, attachment=at, group=group and twins[group.origin_op])
         other.stages, other.groups, other._opaque = (
-            [twins[stage] for stage in stages] for stages in (self.stages, self.groups, self._opaque)
+            [twins[stage.origin_op] for stage in stages] for stages in (state.stages, state.groups, self._opaque)
         )
-        other._stage_of = {op: twins[stage] for op, stage in self._stage_of.items()}
-        other._steps, other._redefinitions = list(self._steps), list(self._redefinitions)
+        other._stage_of = {op: twins[each.origin_op] for op, each in self._stage_of.items() if each.origin_op in twins}
+        other._steps = [*self._steps[: state.taken], *state.partial]
+        other._redefinitions = [change for change in self._redefinitions if change[0] < state.taken]
+        other.outputs, other._record = list(self.outputs), list(self._record)
         return other
 
     def _save(self) -> tuple[dict[str, Any], dict[Stage, Plan]]:

@@ -12,7 +12,7 @@ from tenloom.ir.expr import Expr, IntImm
 from tenloom.te.axis import IterVar
 from tenloom.te.extern import ExternOp
 from tenloom.te.plan import Fuse, Plan, Split, root_axes
-from tenloom.te.primitive import Refusal, Step
+from tenloom.te.primitive import Refusal
 from tenloom.te.scan import ScanOp
 from tenloom.te.tensor import ComputeOp, Operation, PlaceholderOp
 
@@ -58,10 +58,6 @@ class StageBase:
         self.origin_op, self.is_output = op, is_output
         self._plan = Plan(op, root_axes(op))
         self._schedule = schedule
-
-    @property
-    def _steps(self) -> list[Step]:
-        return self._schedule._steps
 
     @property
     def op(self) -> Any:

@@ -114,6 +114,11 @@ def _assignment(gives: Any, value: str) -> str:
     )
 
 
+def statement(step: Mapping[str, Any]) -> str:
+    """Return one step as Python."""
+    return _Writer().step(step)
+
+
 def source(content: Mapping[str, Any]) -> str:
     """Return the text of a module that defines `apply_steps`."""
     writer = _Writer()

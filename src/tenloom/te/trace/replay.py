@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tenloom.base.errors import ProgramError, ScheduleError, explain, user_line
@@ -124,13 +124,25 @@ def apply(content: Mapping[str, Any], schedule: Schedule, given: Mapping[str, An
         needs = ", ".join(f"{name}=" for name in content["given"]) or "nothing"
         got = ", ".join(f"{name}=" for name in given) or "nothing"
         raise ScheduleError(explain(f"this trace needs {needs} beside the schedule, and got {got}", user_line()))
+    saved = schedule._save()
+    try:
+        for _ in stepwise(content, schedule, given):
+            pass
+    except ScheduleError:
+        schedule._restore(saved)
+        raise
+
+
+def stepwise(content: Mapping[str, Any], schedule: Schedule, given: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """Take the steps of a trace that fits the schedule, and yield each primitive once it is taken."""
     tensors = {entry["name"]: tensor for entry, tensor in zip(content["tensors"], schedule.tensors, strict=True)}
-    player, saved = _Player(schedule, {**tensors, **given}), schedule._save()
+    player = _Player(schedule, {**tensors, **given})
     for number, step in enumerate(content["steps"], 1):
         try:
             player.step(step)
         except (ScheduleError, ProgramError) as error:
-            schedule._restore(saved)
             raise ScheduleError(
                 explain(f"step {number} of the trace cannot be taken", user_line(), str(error))
             ) from None
+        if step["do"] in document.PRIMITIVES:
+            yield step

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tenloom.base.errors import FormatError, explain
 from tenloom.base.limits import deep_recursion
+from tenloom.base.notebook import repr_as_html
 from tenloom.te.trace import document, python, recording, replay
 
 if TYPE_CHECKING:
@@ -18,13 +19,14 @@ if TYPE_CHECKING:
 class Trace:
     """The steps of a `te.Schedule`, apart from the tensors that they were applied to. Get one as `s.trace`."""
 
-    def __init__(self, content: dict[str, Any], given: Mapping[str, Any]) -> None:
+    def __init__(self, content: dict[str, Any], given: Mapping[str, Any], source: Schedule | None = None) -> None:
         self._content, self._given = content, given
+        self._source = source  # The schedule that took the steps, unless they were read from JSON.
 
     @staticmethod
     @deep_recursion()
     def _of(schedule: Schedule) -> Trace:
-        return Trace(*recording.record(schedule))
+        return Trace(*recording.record(schedule), schedule._copy())
 
     @staticmethod
     def from_json(data: Any) -> Trace:
@@ -65,3 +67,5 @@ class Trace:
 
     def __repr__(self) -> str:
         return self.as_python()
+
+    _repr_html_ = repr_as_html
