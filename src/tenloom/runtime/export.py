@@ -31,7 +31,8 @@ def create_shared(output: Any, objects: Any, options: Sequence[str] | None = Non
     driver = shlex.split(cc or os.environ.get("CC") or "cc")
     if shutil.which(driver[0]) is None:
         raise TenloomError(
-            f"a shared library needs a linker, and {driver[0]} was not found. Install one, or export a .o or .tar."
+            f"a shared library needs a linker, and {driver[0]} was not found. "
+            "Install one, or export a .o or .tar of a kernel, or save a model."
         )
     files = [os.path.abspath(path) for path in ([objects] if isinstance(objects, str | os.PathLike) else objects)]
     with replacing(Path(output).absolute()) as scratch:
@@ -41,12 +42,21 @@ def create_shared(output: Any, objects: Any, options: Sequence[str] | None = Non
             raise TenloomError(f"linking {output} failed:\n{result.stderr}")
 
 
-def export(artifacts: Sequence[Artifact], path: Path, link: Callable[..., Any] | None, options: dict[str, Any]) -> None:
-    """Write a library, in the form that the path's suffix names."""
+def link_library(
+    path: Path, files: Sequence[Path], triple: str, link: Callable[..., Any] | None, options: dict[str, Any]
+) -> None:
+    """Make a shared library with the user's function, or else with `create_shared`."""
     if link is None and (unknown := options.keys() - {"cc", "options"}):
         raise ArgumentError(
             explain(f"export_library has no option {min(unknown)}=", user_line(), "The options are cc= and options=.")
         )
+    if link is None and not options.get("cc") and arch_of(triple) != host().arch:
+        raise TenloomError(f"this code is for {triple}. Pass its linker as cc=.")
+    (link or create_shared)(str(path), list(map(str, files)), **options)
+
+
+def export(artifacts: Sequence[Artifact], path: Path, link: Callable[..., Any] | None, options: dict[str, Any]) -> None:
+    """Write a library, in the form that the path's suffix names."""
     objects = {f"kernels{position}.o": object_file(artifact) for position, artifact in enumerate(artifacts)}
     if link is None and path.suffix in (".o", ".tar"):
         if options or (path.suffix == ".o" and len(objects) > 1):
@@ -54,12 +64,10 @@ def export(artifacts: Sequence[Artifact], path: Path, link: Callable[..., Any] |
         with replacing(path) as scratch:
             scratch.write_bytes(objects["kernels0.o"] if path.suffix == ".o" else _archive(objects))
         return
-    if link is None and not options.get("cc") and arch_of(artifacts[0].triple) != host().arch:
-        raise TenloomError(f"this code is for {artifacts[0].triple}. Pass its linker as cc=, or export a .o or .tar.")
     with tempfile.TemporaryDirectory() as folder:
         for name, code in objects.items():
             Path(folder, name).write_bytes(code)
-        (link or create_shared)(str(path), [os.path.join(folder, name) for name in objects], **options)
+        link_library(path, [Path(folder, name) for name in objects], artifacts[0].triple, link, options)
 
 
 def _archive(files: dict[str, bytes]) -> bytes:

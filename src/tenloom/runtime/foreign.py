@@ -5,12 +5,13 @@ import ctypes
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.runtime import llvm
+from tenloom.runtime.signature import Fault
 from tenloom.target.machine import Machine, arch_of
 
 # An LLVM result type and parameter types.
@@ -59,6 +60,13 @@ def missing_symbol(symbol: str) -> ProgramError:
     """Return the error for a function that nothing defines."""
     remedy = "Load its library with ctypes.CDLL(path, ctypes.RTLD_GLOBAL), or define it with the import_llvm pragma."
     return _refuse(f"there is no native function {symbol!r}", remedy)
+
+
+def require_symbols(faults: Iterable[Fault]) -> None:
+    """Raise if some code calls a function that this process does not have."""
+    for fault in faults:
+        if fault.kind == "symbol" and not is_loaded(fault.parts[0]):
+            raise missing_symbol(fault.parts[0])
 
 
 class Foreign:

@@ -15,7 +15,7 @@ from tenloom.runtime.signature import Fault, Parameter, Signature
 
 Array = np.ndarray[Any, Any]
 
-_ERRORS: dict[str, type[Exception]] = {
+ERRORS: dict[str, type[Exception]] = {
     "argument": ArgumentError,
     "bounds": BoundsError,
     "memory": MemoryError,
@@ -34,9 +34,7 @@ class Function:
         self._launch: Launcher = self._link_and_launch
 
     def _link_and_launch(self, args: tuple[Any, ...]) -> Any:
-        for fault in self._faults:
-            if fault.kind == "symbol" and not foreign.is_loaded(fault.parts[0]):
-                raise foreign.missing_symbol(fault.parts[0])
+        foreign.require_symbols(self._faults)
         self._launch = self._link()
         return self._launch(args)
 
@@ -67,7 +65,7 @@ class Function:
             raise callback.claim_exception(values[0])
         given = ", ".join(f"{view.dtype.name}{list(view.shape)}" for view in views)
         details = f"It takes {self._signature}", f"and got ({given})."
-        raise _ERRORS[fault.kind](explain(f"{self._signature.name}: {fault.message(values)}", user_line(), *details))
+        raise ERRORS[fault.kind](explain(f"{self._signature.name}: {fault.message(values)}", user_line(), *details))
 
     def _refuse(self, what: str, *details: str) -> ArgumentError:
         return ArgumentError(

@@ -6,23 +6,22 @@ import functools
 import itertools
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, BoundsError, InternalError, TargetError, explain, user_line
+from tenloom.base.errors import ArgumentError, InternalError, TargetError, explain, user_line
 from tenloom.base.files import replacing
-from tenloom.runtime import dlpack, llvm, native
+from tenloom.runtime import callback, dlpack, foreign, llvm, native
+from tenloom.runtime.function import ERRORS
 from tenloom.runtime.module import obstacle
 from tenloom.runtime.nd import NDArray
 from tenloom.runtime.program import Program, TensorSpec, aligned_bytes, read_program
 
 Array = np.ndarray[Any, Any]
-
-_ERRORS: dict[str, type[Exception]] = {"bounds": BoundsError, "memory": MemoryError}
 
 
 class LayerProfile(NamedTuple):
@@ -45,8 +44,9 @@ class _Sizes(NamedTuple):
 class Model:
     """A compiled model. Any number of threads may run it at once."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, definition: Any = None) -> None:
         self._program = program
+        self._definition = definition  # What `tenloom.check` compares with.
         self._spare_arenas: list[Array] = []
         self._latest: _Sizes | None = None
         self._all_layers = np.array(0, np.int64), np.array(len(program.layers), np.int64)
@@ -97,6 +97,24 @@ class Model:
         with replacing(Path(path)) as scratch, scratch.open("wb") as stream:
             self._program.write(stream)
 
+    def export_library(
+        self,
+        file_name: str | os.PathLike[str],
+        fcompile: Callable[..., Any] | None = None,
+        *,
+        name: str | None = None,
+        header: bool = True,
+        **options: Any,
+    ) -> None:
+        """Write a `.so` that needs no Python, and its C header beside it. `tenloom.load` reads the `.so` too.
+
+        `name` begins the name of each C function, and is the file's by default. `cc=` names the C compiler
+        and `options=` lists its flags, or `fcompile(output, files, **options)` replaces it.
+        """
+        from tenloom.runtime.library import export_model  # Its imports are slow, and rarely needed.
+
+        export_model(self._program, Path(file_name), fcompile, name, header, options)
+
     @functools.cached_property
     def _launchers(self) -> list[native.Launcher]:
         program = self._program
@@ -104,6 +122,7 @@ class Model:
             raise TargetError(
                 explain(f"this model cannot run here: {why}", user_line(), "Compile it for this machine.")
             )
+        foreign.require_symbols(fault for each in program.kernels for fault in each.faults)
         signatures = program.entry.signatures
         objects = [each.code for each in (program.entry, *program.kernels)]
         code = llvm.LinkedCode(objects, [each.symbol for each in signatures])
@@ -146,7 +165,7 @@ class Model:
     def _sizes(self, arrays: Sequence[Array]) -> _Sizes:
         latest, shapes = self._latest, [array.shape for array in arrays]
         if latest is None or latest.inputs != shapes:
-            result = np.empty(1 + sum(len(spec.shape) for spec in self.outputs) + len(self._program.layers), np.int64)
+            result = np.empty(self._program.size_count, np.int64)
             self._launch(1, (*arrays, result))
             values = iter(result.tolist())
             arena = next(values)
@@ -185,8 +204,9 @@ class Model:
             raise self._refuse(self._program.entry.faults[status - 1].message(values), f"It got: {given}.")
         layer = self._program.layers[number - 1]
         fault = self._program.kernels[layer.kernel].faults[status - 1]
-        what = f"the layer {layer.name} ({', '.join(layer.operators)}) failed"
-        raise _ERRORS.get(fault.kind, ArgumentError)(explain(what, user_line(), fault.message(values)))
+        if fault.kind == "python":
+            raise callback.claim_exception(values[0])
+        raise ERRORS[fault.kind](explain(f"{layer} failed", user_line(), fault.message(values)))
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -50,6 +50,9 @@ class Layer(NamedTuple):
     kernel: int
     result: str  # The type of what it makes.
 
+    def __str__(self) -> str:
+        return f"the layer {self.name} ({', '.join(self.operators)})"
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
@@ -67,6 +70,11 @@ class Program:
     entry: Artifact
     kernels: tuple[Artifact, ...]
     constants: np.ndarray[Any, Any]
+
+    @property
+    def size_count(self) -> int:
+        """How many numbers `sizes` gives."""
+        return 1 + sum(len(spec.shape) for spec in self.outputs) + len(self.layers)
 
     def write(self, stream: BinaryIO) -> int:
         """Write the stored form, and return how far into it the constants begin."""

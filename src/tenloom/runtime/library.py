@@ -1,0 +1,185 @@
+"""Writes a model as a shared library and a C header, which need no Python.
+
+The library is the model's object code, the thread pool, `library.c`, and the whole saved model. So the
+constants are used where they lie, and `tenloom.load` opens a library as it does a saved model.
+"""
+
+import itertools
+import os
+import re
+import string
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tenloom.base import dtypes
+from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.base.files import replacing
+from tenloom.base.limits import MAX_RANK
+from tenloom.runtime import cache, native
+from tenloom.runtime.artifact import Artifact
+from tenloom.runtime.export import link_library
+from tenloom.runtime.program import Program, TensorSpec
+from tenloom.runtime.signature import Fault
+from tenloom.target import cpus
+from tenloom.target.machine import CACHE_LINE_BYTES, MAX_THREADS, describe
+
+# Code reaches data by 32-bit offsets, and must fit beside the constants.
+MAX_CONSTANT_BYTES = 2_000_000_000
+
+_NAME = re.compile(r"(?!tenloom)[a-z][a-z0-9_]*", re.IGNORECASE | re.ASCII)
+_SIGNATURE = b"/* Written by Tenloom"
+_STATUSES = {"bounds": "TENLOOM_OUT_OF_BOUNDS", "memory": "TENLOOM_OUT_OF_MEMORY"}
+_RUNTIME_SYMBOLS = ("parallel_for", "acquire", "release", "reset_pool", "set_threads", "prepare_workspace")
+# How Linux reports each feature beyond the baseline. A version of the architecture is known by one that it added.
+_ARM_CAPABILITIES = {
+    "crc": ("AT_HWCAP", 7),
+    "v8.1a": ("AT_HWCAP", 12),
+    "v8.2a": ("AT_HWCAP", 16),
+    "v8.3a": ("AT_HWCAP", 13),
+    "v8.4a": ("AT_HWCAP", 27),
+    "fullfp16": ("AT_HWCAP", 10),
+    "dotprod": ("AT_HWCAP", 20),
+    "i8mm": ("AT_HWCAP2", 13),
+}
+
+
+def _quoted(text: str) -> str:
+    """Return a literal that C and the assembler both read as this text. A question mark could begin a trigraph."""
+    data = text.encode(errors="surrogateescape")
+    escaped = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\?' else f"\\{byte:03o}" for byte in data)
+    return f'"{"".join(escaped)}"'
+
+
+def _filled(template: str, values: Mapping[str, Any]) -> str:
+    return string.Template(Path(__file__).with_name(template).read_text(encoding="utf-8")).substitute(values)
+
+
+def _rows(rows: Iterable[Sequence[Any]]) -> str:
+    return "\n".join(f"    {{{', '.join(map(str, row))}}}," for row in rows)
+
+
+def _spec_rows(specs: Sequence[TensorSpec]) -> str:
+    def row(spec: TensorSpec) -> Sequence[Any]:
+        shape = ", ".join(str(size) if isinstance(size, int) else "-1" for size in spec.shape) or 0
+        return _quoted(spec.name), _quoted(spec.dtype), dtypes.size_of(spec.dtype), len(spec.shape), f"{{{shape}}}"
+
+    return _rows([*map(row, specs), ("NULL", "NULL", 0, 0, "{0}")])
+
+
+def _header(program: Program, name: str) -> str:
+    counts = {"INPUT_COUNT": len(program.inputs), "OUTPUT_COUNT": len(program.outputs)}
+    specs = {"INPUTS": _spec_rows(program.inputs), "OUTPUTS": _spec_rows(program.outputs)}
+    return _filled("library.h", {"NAME": name, "MAX_RANK": MAX_RANK, **counts, **specs})
+
+
+def _fault_tables(program: Program) -> dict[str, str]:
+    def row(fault: Fault) -> Sequence[str]:
+        return _STATUSES.get(fault.kind, "TENLOOM_BAD_ARGUMENT"), f"{{{', '.join(map(_quoted, fault.parts))}}}"
+
+    artifacts = program.entry, *program.kernels
+    first_faults = list(itertools.accumulate(len(each.faults) for each in artifacts))
+    layers = [(_quoted(f"{layer} failed: "), first_faults[layer.kernel]) for layer in program.layers]
+    return {
+        "FAULTS": _rows(row(fault) for each in artifacts for fault in each.faults),
+        "LAYERS": _rows([('""', 0), *layers]),
+    }
+
+
+def _feature_tests(arch: str, features: Sequence[str]) -> str:
+    if arch == "x86_64":
+        tests = {each: f'(__builtin_cpu_init(), __builtin_cpu_supports("{each}"))' for each in features}
+    else:
+        tests = {each: f"getauxval({word}) >> {bit} & 1" for each, (word, bit) in _ARM_CAPABILITIES.items()}
+    return "\n".join(f'    require({tests[each]}, "{each}");' for each in features if each in tests)
+
+
+def _assembly(program: Program, saved: Path) -> str:
+    own = [signature.symbol for each in (program.entry, *program.kernels) for signature in each.signatures]
+    lines = [
+        *(f".hidden {symbol}" for symbol in (*own, *(f"tenloom_{name}" for name in _RUNTIME_SYMBOLS))),
+        ".pushsection .rodata",
+        f".balign {CACHE_LINE_BYTES}",
+        ".globl tenloom_saved_model",
+        "tenloom_saved_model:",
+        f".incbin {_quoted(os.fspath(saved))}",
+        ".popsection",
+    ]
+    return "\n".join(_quoted(line + "\n") for line in lines)
+
+
+def _write_sources(program: Program, name: str, folder: Path) -> list[Path]:
+    machine = describe(program.entry.triple, None, (), 1)
+    baseline = replace(machine, features=frozenset(cpus.BASELINE_FEATURES[machine.arch]))
+    runtime = cache.compiled(native.runtime_source(baseline, ["pool.ll", "workspace.ll"]), baseline, optimize=False)
+    saved = folder / "model.tlm"
+    with saved.open("wb") as stream:
+        offset = program.write(stream)
+    values = {
+        "NAME": name,
+        "HEADER": _header(program, name),
+        "ASSEMBLY": _assembly(program, saved),
+        "DTYPES": ", ".join(str(dtypes.dlpack_code(spec.dtype)) for spec in (*program.inputs, *program.outputs)) or 0,
+        "FEATURE_TESTS": _feature_tests(machine.arch, program.entry.features),
+        "SIZE_COUNT": program.size_count,
+        "CONSTANTS_OFFSET": offset,
+        "CONSTANT_BYTES": program.constants.size,
+        "MAX_THREADS": MAX_THREADS,
+        "INT64": dtypes.dlpack_code("int64"),
+        "UINT8": dtypes.dlpack_code("uint8"),
+    }
+    artifacts: list[Artifact] = [runtime, program.entry, *program.kernels]
+    files = {folder / f"code{position}.o": each.code for position, each in enumerate(artifacts)}
+    files[folder / "library.c"] = _filled("library.c", values | _fault_tables(program)).encode()
+    for path, content in files.items():
+        path.write_bytes(content)
+    return list(files)
+
+
+def _check(program: Program) -> None:
+    if "linux" not in program.entry.triple:
+        raise TenloomError(f"this model is for {program.entry.triple}, and only Linux libraries can be exported.")
+    if program.constants.size > MAX_CONSTANT_BYTES:
+        raise TenloomError(
+            f"this model has {program.constants.size:,} bytes of constants, and a library holds at most "
+            f"{MAX_CONSTANT_BYTES:,}. Save it instead."
+        )
+    for layer in program.layers:
+        if any(fault.kind == "python" for fault in program.kernels[layer.kernel].faults):
+            raise TenloomError(f"{layer} calls Python, which an exported library cannot do. Save the model instead.")
+
+
+def _function_prefix(path: Path, name: str | None) -> str:
+    if name is None:
+        stem = re.sub(r"\W", "_", path.name.partition(".so")[0], flags=re.ASCII)
+        return stem if _NAME.fullmatch(stem) else f"model_{stem}"
+    if not _NAME.fullmatch(name):
+        why = "Use a letter and then letters, digits and underscores. Names that begin with tenloom are taken."
+        raise ArgumentError(explain(f"{name!r} cannot begin the names of C functions", user_line(), why))
+    return name
+
+
+def export_model(
+    program: Program,
+    path: Path,
+    link: Callable[..., Any] | None,
+    name: str | None,
+    header: bool,
+    options: dict[str, Any],
+) -> None:
+    """Write a library and, if `header`, the `.h` beside it. If that fails, old files stay whole."""
+    _check(program)
+    name, header_path = _function_prefix(path, name), path.with_suffix(".h")
+    if path.suffix in (".h", ".o", ".tar", ".tlm"):
+        raise ArgumentError(explain(f"{path.name} is no name for a shared library", user_line(), "End it with .so."))
+    if header and header_path.exists() and not header_path.read_bytes().startswith(_SIGNATURE):
+        raise TenloomError(f"{header_path} exists, and Tenloom did not write it. Move it, or choose another name.")
+    # The pool's threads run the library's code until the process ends, so it is never unloaded.
+    options = {**options, "options": ["-O1", "-pthread", "-Wl,-z,nodelete", *(options.get("options") or ())]}
+    with tempfile.TemporaryDirectory() as folder:
+        link_library(path, _write_sources(program, name, Path(folder)), program.entry.triple, link, options)
+    if header:
+        with replacing(header_path) as scratch:
+            scratch.write_text(_header(program, name), encoding="ascii")
