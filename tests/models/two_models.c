@@ -13,7 +13,7 @@ enum { THREADS = 8, WIDTH = 19 };
 
 static void *compare(void *argument) {
     int64_t length = 500 + 301 * (intptr_t)argument, *ids = malloc(length * sizeof *ids);
-    for (int64_t at = 0; at < length; at++) ids[at] = at * length % 50;
+    for (int64_t at = 0; at < length; at++) ids[at] = (7 * at + length) % 50;
     float *once = malloc(length * WIDTH * sizeof *once), *twice = malloc(length * WIDTH * sizeof *twice);
     float totals[2][WIDTH];
     tenloom_tensor input = {ids, 2, {1, length}};

@@ -13,7 +13,6 @@ def text_model(target="llvm", scale=1, input_name="ids"):
     ids = relay.var(input_name, shape=(te.size_var("batch"), te.size_var("length")), dtype="int64")
     with relay.layer(f"embed {input_name}"):
         embedded = relay.take(relay.const(TABLE), ids, axis=0, mode="raise")
-    with relay.layer("project"):
         hidden = relay.nn.relu(relay.matmul(embedded, relay.const(WEIGHTS.T * scale)))
     function = relay.Function([ids], relay.Tuple([hidden, relay.sum(hidden, axis=1)]))
     return relay.build(function.with_attr("output_names", ["hidden", "total"]), target)

@@ -1,0 +1,65 @@
+"""Measures the most float32 arithmetic that this machine can do, to set a kernel's rate against."""
+
+import ctypes
+import functools
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tenloom.runtime import cache
+from tenloom.runtime.llvm import LinkedCode
+from tenloom.target.machine import Machine, host
+
+_ROUNDS = 1 << 21  # Some milliseconds.
+_TRIALS = 20
+
+
+def _chains(machine: Machine) -> int:
+    return machine.vector_registers * 3 // 4  # Enough to hide the latency, and few enough to stay in registers.
+
+
+def _source(machine: Machine) -> str:
+    """Return a loop of independent multiply-adds that touches no memory."""
+    lanes, chains = machine.lanes("float32"), range(_chains(machine))
+    vector, fused = f"<{lanes} x float>", f"@llvm.fmuladd.v{lanes}f32"
+    lines = [
+        f'target triple = "{machine.triple}"',
+        f"declare {vector} {fused}({vector}, {vector}, {vector})",
+        f'define void @tenloom_peak(i64 %rounds) "min-legal-vector-width"="{lanes * 32}" {{',
+        "start:",
+        f"%slot = alloca {vector}",
+        f"store volatile {vector} splat (float 0.5), ptr %slot",
+        *(f"%first{at} = load volatile {vector}, ptr %slot" for at in (*chains, "")),
+        "br label %loop",
+        "loop:",
+        "%left = phi i64 [%rounds, %start], [%fewer, %loop]",
+        *(f"%sum{at} = phi {vector} [%first{at}, %start], [%next{at}, %loop]" for at in chains),
+        *(f"%next{at} = call {vector} {fused}({vector} %sum{at}, {vector} %first, {vector} %first)" for at in chains),
+        "%fewer = sub i64 %left, 1",
+        "%more = icmp ne i64 %fewer, 0",
+        "br i1 %more, label %loop, label %done",
+        "done:",
+        *(f"store volatile {vector} %next{at}, ptr %slot" for at in chains),
+        "ret void",
+        "}",
+    ]
+    return "\n".join(lines)
+
+
+@functools.cache
+def peak_gflops(threads: int) -> float:
+    """Return the best rate of some short trials on a number of threads. A multiply-add counts as two."""
+    machine = host()
+    code = LinkedCode(cache.compiled(_source(machine), machine).code, ["tenloom_peak"])
+    loop = ctypes.CFUNCTYPE(None, ctypes.c_int64)(code.addresses["tenloom_peak"])
+
+    def trial(pool: ThreadPoolExecutor) -> float:
+        start = time.perf_counter()
+        others = [pool.submit(loop, _ROUNDS) for _ in range(threads - 1)]
+        loop(_ROUNDS)
+        for each in others:
+            each.result()
+        return time.perf_counter() - start
+
+    with ThreadPoolExecutor(threads) as pool:
+        seconds = min(trial(pool) for _ in range(_TRIALS))
+    return 2 * threads * _ROUNDS * _chains(machine) * machine.lanes("float32") / seconds / 1e9
