@@ -1,12 +1,10 @@
 """Fuzzes te schedules: a step is refused, or the schedule still computes what the plain program does.
 
-Run `python -m fuzzing.te_schedules FIRST COUNT` with tests/ on the path.
+benchmarks/fuzz_schedules.py runs it for as long as one likes.
 """
 
 import json
 import random
-import sys
-import traceback
 
 import numpy as np
 from fuzzing import te_programs
@@ -94,22 +92,3 @@ def run(seed):
         error.add_note("\n".join([f"seed {seed}", *(repr(each.op) for each in schedule.tensors), repr(schedule.trace)]))
         raise
     return len(schedule._steps), refused
-
-
-def main(first, count):
-    totals, failures = np.zeros(2, int), 0
-    for seed in range(first, first + count):
-        try:
-            totals += run(seed)
-        except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            print(
-                f"seed {seed}: {type(error).__name__} in {place.name}: {' '.join(str(error).split())[:200]}", flush=True
-            )
-            failures += 1
-    print(f"{count} schedules, {totals[0]} steps accepted, {totals[1]} refused, {failures} failures")
-    return failures
-
-
-if __name__ == "__main__":
-    sys.exit(bool(main(*map(int, sys.argv[1:]))))

@@ -10,6 +10,8 @@ from tenloom.base.errors import TenloomError
 _OPTIONS: dict[str, Any] = {
     "relay.FuseOps.max_depth": 256,
     "te.keep_schedule_record": False,
+    "tir.LoopPartition": {"partition_const_loop": False},
+    "tir.UnrollLoop": {"auto_max_step": 0, "explicit_unroll": False},
     "tir.add_lower_pass": (),
     "tir.disable_vectorize": False,
 }
@@ -42,6 +44,9 @@ class PassContext:
             if key not in _OPTIONS:
                 closest = difflib.get_close_matches(key, _OPTIONS, n=3) or list(_OPTIONS)
                 raise TenloomError(f"unknown PassContext option {key!r}. Try: {', '.join(closest)}.")
+            known, given = _OPTIONS[key], self.config[key]
+            if isinstance(known, dict) and not (isinstance(given, Mapping) and given.keys() <= known.keys()):
+                raise TenloomError(f"the option {key!r} is given {given!r}. Give a dict of: {', '.join(known)}.")
 
     @staticmethod
     def current() -> "PassContext":
@@ -50,7 +55,8 @@ class PassContext:
         return entered[-1] if entered else PassContext()
 
     def _option(self, key: str) -> Any:
-        return self.config.get(key, _OPTIONS[key])
+        default = _OPTIONS[key]
+        return {**default, **self.config.get(key, {})} if isinstance(default, dict) else self.config.get(key, default)
 
     def _enables(self, name: str, level: int) -> bool:
         if name in self.required_pass:

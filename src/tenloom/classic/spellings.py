@@ -1,12 +1,14 @@
 """Old names for methods, attributes and keywords, added to Tenloom's own classes."""
 
 import functools
+import operator
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from tenloom.base.errors import ArgumentError
-from tenloom.ir.expr import Expr, Load
-from tenloom.ir.stmt import IRModule
+from tenloom.ir.expr import Expr, Load, Var
+from tenloom.ir.stmt import For, If, IRModule, Seq
 from tenloom.runtime import Module, NDArray
 from tenloom.te import IterVar
 
@@ -27,6 +29,10 @@ def renaming(function: Callable[..., Any], **new_names: str) -> Callable[..., An
         return function(*args, **keywords)
 
     return renamed
+
+
+def _aliases(**ours: str) -> dict[str, Any]:
+    return {old: property(operator.attrgetter(new)) for old, new in ours.items()}
 
 
 def _operand(position: int) -> property:
@@ -57,7 +63,11 @@ _ADDED: dict[type, dict[str, Any]] = {
     },
     IRModule: {"astext": lambda module, show_meta_data=True: module.script()},
     Expr: {"a": _operand(0), "b": _operand(1)},
-    Load: {"buffer": property(lambda load: load.source), "producer": property(lambda load: load.source)},
+    Var: {"type_annotation": property(lambda var: SimpleNamespace(dtype=var.dtype))},
+    Load: _aliases(buffer="source", producer="source"),
+    For: _aliases(loop_var="var", for_type="kind", annotations="pragmas"),
+    If: _aliases(then_case="body", else_case="otherwise"),
+    Seq: _aliases(seq="stmts"),
     IterVar: {
         "iter_type": property(_iter_type),
         "DataPar": _DATA_PARALLEL,

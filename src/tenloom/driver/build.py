@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tenloom.analysis.in_place import in_place_pairs
+from tenloom.base.context import PassContext
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.base.limits import deep_recursion
 from tenloom.codegen.llvm.builder import Unit
@@ -14,13 +15,18 @@ from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.passes.pipeline import lower_function
 from tenloom.runtime import cache
 from tenloom.runtime.module import Module
-from tenloom.target.machine import host
+from tenloom.target.machine import Machine, host
 from tenloom.target.target import Target, resolve
 from tenloom.te.emit import to_function
 from tenloom.te.schedule import Schedule
 
-# The attribute of a lowered function that holds the function it was lowered from.
+# The attribute of a lowered function that holds its `_Source`.
 _UNLOWERED = "unlowered"
+
+
+class _Source(NamedTuple):
+    blocks: PrimFunc | None  # None if lowering them again would not give the same.
+    loops: PrimFunc
 
 
 def _refuse(what: str, *details: str) -> ProgramError:
@@ -57,9 +63,20 @@ def _functions(
 
 
 def _unlowered(function: PrimFunc) -> PrimFunc:
-    """Lowering depends on the machine, so it always starts again from the blocks."""
-    original: PrimFunc = function.attrs.get(_UNLOWERED, function)
-    return original
+    """Lowering depends on the machine, so it starts again from the blocks, unless a user's pass changed the loops."""
+    source: _Source | None = function.attrs.get(_UNLOWERED)
+    if source is None:
+        return function
+    if source.blocks is not None and source.loops.body is function.body and source.loops.params is function.params:
+        return source.blocks
+    return function.with_body(function.body)
+
+
+def _lowered(function: PrimFunc, machine: Machine) -> PrimFunc:
+    blocks = _unlowered(function)
+    loops = lower_function(blocks, machine)
+    customized = PassContext.current()._option("tir.add_lower_pass")
+    return loops.with_attr(_UNLOWERED, _Source(None if customized else blocks, loops))
 
 
 def lower(inp: Any, args: Sequence[Any] | None = None, name: str = "main", *, binds: Any = None) -> IRModule:
@@ -70,12 +87,8 @@ def lower(inp: Any, args: Sequence[Any] | None = None, name: str = "main", *, bi
     """
     target = Target.current()
     machine = target.machine if target is not None and target.kind.name == "llvm" else host()
-    functions = {
-        key: _unlowered(function) for key, function in _functions(inp, args, name, binds, add_inputs=True).items()
-    }
-    return IRModule(
-        {key: lower_function(function, machine).with_attr(_UNLOWERED, function) for key, function in functions.items()}
-    )
+    functions = _functions(inp, args, name, binds, add_inputs=True)
+    return IRModule({key: _lowered(function, machine) for key, function in functions.items()})
 
 
 def build(

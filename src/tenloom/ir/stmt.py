@@ -268,6 +268,10 @@ class PrimFunc:
         """Return this function with one attribute set."""
         return replace(self, attrs={**self.attrs, key: value})
 
+    def with_body(self, new_body: Stmt) -> PrimFunc:
+        """Return this function with another body, of which nothing has been proved."""
+        return replace(self, body=new_body, attrs={key: each for key, each in self.attrs.items() if key != PROVED_SAFE})
+
     def script(self) -> str:
         """Return the function as text."""
         from tenloom.ir.printer import format_function

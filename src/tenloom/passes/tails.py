@@ -1,9 +1,11 @@
 """Gives full tiles their own copy of the code, in which every extent is a constant.
 
-A tile is a nest of unrolled and vectorized loops. The test for a full one is made as far out as its
-variables allow. There a serial loop is cut into a main loop and a tail, and any other loop branches.
+A tile is a nest of unrolled and vectorized loops, or with `partition_const_loop` any short loop.
+The test for a full one is made as far out as its variables allow. There a serial loop is cut into a main
+loop and a tail, and any other loop branches.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -11,6 +13,7 @@ from tenloom.analysis.verify import size_variables
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear, alternatives, form_of
 from tenloom.arith.spans import Span, sweep
+from tenloom.base.context import PassContext
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, IntImm, Var
 from tenloom.ir.stmt import For, If, LoopKind, PrimFunc, Stmt, sequence
@@ -29,9 +32,9 @@ def _is_tile(loop: For) -> bool:
     return loop.kind is LoopKind.UNROLLED or loop.kind.fills_lanes
 
 
-def _full_tile_margins(stmt: Stmt, analyzer: Analyzer, tile: Mapping[Var, Span]) -> Iterator[Linear]:
+def _full_tile_margins(stmt: Stmt, analyzer: Analyzer, tile: Mapping[Var, Span], any_loop: bool) -> Iterator[Linear]:
     """Yield forms that are non-negative where the tiles in `stmt` are full."""
-    if isinstance(stmt, For) and _is_tile(stmt):
+    if isinstance(stmt, For) and (_is_tile(stmt) or (any_loop and (stmt.limit or math.inf) <= _LONGEST_TILE)):
         limit = stmt.extent.value if isinstance(stmt.extent, IntImm) else stmt.limit
         if limit is None or limit > _LONGEST_TILE:
             return
@@ -41,19 +44,20 @@ def _full_tile_margins(stmt: Stmt, analyzer: Analyzer, tile: Mapping[Var, Span])
                 yield worst.low.reduced()
         tile = {**tile, stmt.var: Span(form_of(stmt.min), form_of(stmt.min) + (limit - 1))}
     for child in children(stmt):
-        yield from _full_tile_margins(child, analyzer, tile)
+        yield from _full_tile_margins(child, analyzer, tile, any_loop)
 
 
 class _TailSeparator(Simplifier):
     def __init__(self, sizes: frozenset[Var]) -> None:
         self._bound = sizes
+        self._any_loop = bool(PassContext.current()._option("tir.LoopPartition")["partition_const_loop"])
         self._levels = 0
         self._decided: tuple[Expr, ...] = ()
 
     def _undecided(self, loop: For, inside: Analyzer) -> tuple[Linear, Expr] | None:
         if _is_tile(loop) or self._levels >= _MOST_LEVELS:
             return None
-        for form in _full_tile_margins(loop.body, inside, {}):
+        for form in _full_tile_margins(loop.body, inside, {}, self._any_loop):
             variables = frozenset().union(*(atom.free for atom in form.terms))
             if loop.var in variables and variables <= self._bound:
                 condition = inside.non_negative(form)

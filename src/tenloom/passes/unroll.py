@@ -4,6 +4,7 @@ import numbers
 from dataclasses import replace
 from typing import Any
 
+from tenloom.base.context import PassContext
 from tenloom.base.errors import ScheduleError, explain
 from tenloom.base.limits import MAX_UNROLLED_COPIES
 from tenloom.ir.expr import constant_value
@@ -43,7 +44,8 @@ def apply_unroll_pragmas(function: PrimFunc, machine: Machine) -> PrimFunc:
             stmt = replace(stmt, kind=LoopKind.UNROLLED)
         return replace(stmt, pragmas={_EXPLICIT: 1} if explicit and stmt.kind is LoopKind.UNROLLED else {})
 
-    return replace(function, body=visit(function.body, 0, False))
+    defaults = PassContext.current()._option("tir.UnrollLoop")
+    return replace(function, body=visit(function.body, defaults["auto_max_step"], defaults["explicit_unroll"]))
 
 
 def finish_unrolling(function: PrimFunc, machine: Machine) -> PrimFunc:
