@@ -123,7 +123,7 @@ def test_a_convolution_with_shared_memory_and_virtual_threads():
     a, w = small_integers(size, size, channels, batch), small_integers(3, 3, channels, filters)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(a, [(1, 1), (1, 1), (0, 0), (0, 0)]), (3, 3), (0, 1))
     text = without_a_gpu(s, [A, W, B], [a, w], np.einsum("yxcnij,ijcf->yxfn", windows, w))
-    assert "Apad_shared" in text and "sync" in text
+    assert "Apad_shared" in text and "barrier" in text
 
 
 def test_a_scan_with_a_kernel_for_each_step():

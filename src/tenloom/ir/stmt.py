@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.notebook import repr_as_html
 from tenloom.ir import ops
 from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, Load, Pointer, Var, node
 
@@ -283,6 +284,7 @@ class PrimFunc:
         print(self.script())
 
     __repr__ = script
+    _repr_html_ = repr_as_html
 
 
 class IRModule(Mapping[str, Any]):
@@ -322,6 +324,7 @@ class IRModule(Mapping[str, Any]):
         print(self.script())
 
     __repr__ = script
+    _repr_html_ = repr_as_html
 
 
 NOTHING = Seq(())

@@ -1,6 +1,6 @@
 """Places every stage of a schedule, and refuses placements that cannot work."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import ScheduleError, explain
@@ -39,6 +39,11 @@ class Placement:
         self._in_scan: dict[Stage, tuple[Nest, Level]] = {}
         attachments = [stage._plan.attachment for stage in (*schedule.stages, *schedule.groups)]
         self._attach_points = {(each.stage, id(each.axis)) for each in attachments if each is not None}
+        # A prefetch covers what the stages inside its loop read, so those need their boxes there.
+        for stage in schedule.stages:
+            for request in stage._plan.prefetches:
+                if any(each is not stage and _reads(each, request.tensor, schedule) for each in schedule.stages):
+                    self._attach_points.add((stage, id(request.loop)))
 
         inliner = Inliner(schedule)
         for stage in reversed(schedule.stages):
@@ -49,6 +54,7 @@ class Placement:
                 _check_loop_order(nest)
                 for load in nest.formula.loads():
                     self.readers.setdefault(schedule[load.source], {}).setdefault(nest, []).append(load)
+        _check_lanes_hold_no_stage(self.nests.values())
         self.kernels = Kernels(self.nests.values())
         for stage, nest in self.nests.items():
             self.kernels.check(nest, is_argument=stage in visible)
@@ -189,12 +195,23 @@ class Placement:
         return False
 
 
+def _reads(stage: Stage, tensor: Tensor, schedule: Schedule) -> bool:
+    return any(schedule[each] is schedule[tensor] for each in stage.op.input_tensors)
+
+
 def _check_nothing_is_lost(stage: Stage) -> None:
     plan = stage._plan
     asked = [(f"tensorize({axis.name})", marks.origin) for axis, marks in plan.marks.items() if marks.intrinsic]
     asked += [(f"{plan.buffering.primitive}()", plan.buffering.origin)] if plan.buffering else []
     for call, origin in asked:
         raise refusal(call, stage, origin, f"{stage.name} is inlined, so it has no loops and no storage.")
+
+
+def _check_lanes_hold_no_stage(nests: Iterable[Nest]) -> None:
+    for nest in nests:
+        if isinstance(loop := nest.level, Loop) and loop.marks.kind is LoopKind.LANE_REDUCED:
+            why, remedy = f"{nest.stage.name} is computed inside that loop.", "Inline it, or attach it further out."
+            raise refusal(f"reduce_in_lanes({loop.leaf.name})", loop.nest.stage, loop.marks.origin, why, remedy)
 
 
 def _check_loop_order(nest: Nest) -> None:

@@ -31,6 +31,10 @@ def _inside(axes: Sequence[IterVar]) -> Analyzer:
     return analyzer
 
 
+def _has_fixed_range(axis: IterVar) -> bool:
+    return axis.dom is not None and not any(end.free or end.reads for end in (axis.dom.min, axis.dom.extent))
+
+
 def _whole_tiling(op: ComputeOp, plan: Plan) -> Tiling:
     extents = dict(zip(op.axis, op.shape, strict=True))
     extents.update({axis: span.extent for axis, span in op._checked.formula.spans.items()})
@@ -55,7 +59,12 @@ def tiled_cache(op: ComputeOp, plan: Plan, name: str) -> tuple[ComputeOp, Comput
     positions = tiling.from_leaves({leaf: axes.get(leaf, leaf).var for leaf in plan.leaves})
     analyzer = _inside(list(axes.values()))
     values = {axis.var: analyzer.simplify(positions[axis]) for axis in op.axis}
-    moved = formula.map(lambda expr: substitute(expr, values))
+    inside = _inside([*axes.values(), *(axis for axis in op.reduce_axis if _has_fixed_range(axis))])
+
+    def simplified(load: Load) -> Expr:
+        return load.with_args([index if index.reads else inside.simplify(index) for index in load.indices])
+
+    moved = formula.map(lambda expr: rewrite_loads(substitute(expr, values), simplified))
     domain = analyzer.simplify(ops.all_of([*tiling.tail_guards(positions, reduces=False), moved.domain]))
     cache = ComputeOp(name, list(axes.values()), replace(moved, domain=domain), _dtypes(op), op.tag, derived=True)
 
