@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +86,19 @@ def test_only_its_own_functions_are_exported_and_python_loads_it(model, tmp_path
     listed = subprocess.check_output([needs_program("nm"), "-D", "--defined-only", "-j", path], text=True)
     assert listed.split() == [f"model__3_gr__er_{each}" for each in ("error", "run", "set_threads", "shapes")]
     assert_outputs(tenloom.load(path).run({"ids": tokens(2, 9)}), text_outputs(tokens(2, 9)))
+
+
+def test_an_archive_needs_no_compiler_and_links_into_a_program(model, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", "")
+        model.export_library(tmp_path / "net.tar")
+    assert_outputs(tenloom.load(tmp_path / "net.tar").run({"ids": tokens(2, 9)}), text_outputs(tokens(2, 9)))
+    with tarfile.open(tmp_path / "net.tar") as archive:
+        archive.extractall(tmp_path, filter="data")
+    sources = [HERE / "run_model.c", *tmp_path.glob("*.[co]")]
+    subprocess.run([needs_program("gcc"), "-I.", *sources, "-pthread", "-lm", "-static"], cwd=tmp_path, check=True)
+    done = subprocess.run([tmp_path / "a.out", "2", "2", "9"], input=tokens(2, 9).tobytes(), capture_output=True)
+    assert_wrote(done, text_outputs(tokens(2, 9)))
 
 
 def test_names_stay_data(tmp_path):

@@ -131,7 +131,7 @@ def test_code_for_another_machine_is_exported_but_never_run(tmp_path):
 def test_a_failed_export_says_why_and_keeps_the_old_file(product, tmp_path):
     path = tmp_path / "lib.so"
     path.write_text("old")
-    with pytest.raises(TenloomError, match=r"needs a linker, and absent-cc was not found.*export a \.o"):
+    with pytest.raises(TenloomError, match=r"needs a linker, and absent-cc was not found.*export a \.tar"):
         product.export_library(path, cc="absent-cc")
     with pytest.raises(TenloomError, match=r"linking .*lib.so failed"):
         product.export_library(path, cc=shlex.join([sys.executable, "-c", "raise SystemExit(1)"]))

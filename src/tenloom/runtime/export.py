@@ -32,7 +32,7 @@ def create_shared(output: Any, objects: Any, options: Sequence[str] | None = Non
     if shutil.which(driver[0]) is None:
         raise TenloomError(
             f"a shared library needs a linker, and {driver[0]} was not found. "
-            "Install one, or export a .o or .tar of a kernel, or save a model."
+            "Install one, or export a .tar."
         )
     files = [os.path.abspath(path) for path in ([objects] if isinstance(objects, str | os.PathLike) else objects)]
     with replacing(Path(output).absolute()) as scratch:
@@ -51,7 +51,7 @@ def link_library(
             explain(f"export_library has no option {min(unknown)}=", user_line(), "The options are cc= and options=.")
         )
     if link is None and not options.get("cc") and arch_of(triple) != host().arch:
-        raise TenloomError(f"this code is for {triple}. Pass its linker as cc=.")
+        raise TenloomError(f"this code is for {triple}. Pass its linker as cc=, or export a .tar.")
     (link or create_shared)(str(path), list(map(str, files)), **options)
 
 

@@ -8,6 +8,7 @@ import itertools
 import os
 import re
 import string
+import tarfile
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -96,7 +97,7 @@ def _feature_tests(arch: str, features: Sequence[str]) -> str:
     return "\n".join(f'    require({tests[each]}, "{each}");' for each in features if each in tests)
 
 
-def _assembly(program: Program, saved: Path) -> str:
+def _assembly(program: Program, saved: str) -> str:
     own = [signature.symbol for each in (program.entry, *program.kernels) for signature in each.signatures]
     lines = [
         *(f".hidden {symbol}" for symbol in (*own, *(f"tenloom_{name}" for name in _RUNTIME_SYMBOLS))),
@@ -104,13 +105,14 @@ def _assembly(program: Program, saved: Path) -> str:
         f".balign {CACHE_LINE_BYTES}",
         ".globl tenloom_saved_model",
         "tenloom_saved_model:",
-        f".incbin {_quoted(os.fspath(saved))}",
+        f".incbin {_quoted(saved)}",
         ".popsection",
     ]
     return "\n".join(_quoted(line + "\n") for line in lines)
 
 
-def _write_sources(program: Program, name: str, folder: Path) -> list[Path]:
+def _write_sources(program: Program, name: str, folder: Path, *, movable: bool) -> list[Path]:
+    """Return the files to compile. If they are `movable`, the compiler must run in their folder."""
     machine = describe(program.entry.triple, None, (), 1)
     baseline = replace(machine, features=frozenset(cpus.BASELINE_FEATURES[machine.arch]))
     runtime = cache.compiled(native.runtime_source(baseline, ["pool.ll", "workspace.ll"]), baseline, optimize=False)
@@ -120,7 +122,7 @@ def _write_sources(program: Program, name: str, folder: Path) -> list[Path]:
     values = {
         "NAME": name,
         "HEADER": _header(program, name),
-        "ASSEMBLY": _assembly(program, saved),
+        "ASSEMBLY": _assembly(program, saved.name if movable else os.fspath(saved)),
         "DTYPES": ", ".join(str(dtypes.dlpack_code(spec.dtype)) for spec in (*program.inputs, *program.outputs)) or 0,
         "FEATURE_TESTS": _feature_tests(machine.arch, program.entry.features),
         "SIZE_COUNT": program.size_count,
@@ -153,12 +155,21 @@ def _check(program: Program) -> None:
 
 def _function_prefix(path: Path, name: str | None) -> str:
     if name is None:
-        stem = re.sub(r"\W", "_", path.name.partition(".so")[0], flags=re.ASCII)
+        stem = re.sub(r"\W", "_", path.stem.partition(".so")[0], flags=re.ASCII)
         return stem if _NAME.fullmatch(stem) else f"model_{stem}"
     if not _NAME.fullmatch(name):
         why = "Use a letter and then letters, digits and underscores. Names that begin with tenloom are taken."
         raise ArgumentError(explain(f"{name!r} cannot begin the names of C functions", user_line(), why))
     return name
+
+
+def _write_archive(program: Program, path: Path, name: str, header: bool) -> None:
+    with tempfile.TemporaryDirectory() as folder, replacing(path) as scratch, tarfile.open(scratch, "w") as archive:
+        _write_sources(program, name, Path(folder), movable=True)
+        if header:
+            Path(folder, f"{name}.h").write_text(_header(program, name), encoding="ascii")
+        for member in sorted(Path(folder).iterdir()):
+            archive.add(member, member.name)
 
 
 def export_model(
@@ -172,14 +183,21 @@ def export_model(
     """Write a library and, if `header`, the `.h` beside it. If that fails, old files stay whole."""
     _check(program)
     name, header_path = _function_prefix(path, name), path.with_suffix(".h")
-    if path.suffix in (".h", ".o", ".tar", ".tlm"):
-        raise ArgumentError(explain(f"{path.name} is no name for a shared library", user_line(), "End it with .so."))
+    if path.suffix in (".h", ".o", ".tlm"):
+        what = f"a model cannot be exported as {path.name}"
+        raise ArgumentError(explain(what, user_line(), "End it with .so, or with .tar for the files to link."))
+    if link is None and path.suffix == ".tar":
+        if options:
+            raise ArgumentError(explain(f"{path.name} is not linked, so it takes no {min(options)}=", user_line()))
+        _write_archive(program, path, name, header)
+        return
     if header and header_path.exists() and not header_path.read_bytes().startswith(_SIGNATURE):
         raise TenloomError(f"{header_path} exists, and Tenloom did not write it. Move it, or choose another name.")
     # The pool's threads run the library's code until the process ends, so it is never unloaded.
     options = {**options, "options": ["-O1", "-pthread", "-Wl,-z,nodelete", *(options.get("options") or ())]}
     with tempfile.TemporaryDirectory() as folder:
-        link_library(path, _write_sources(program, name, Path(folder)), program.entry.triple, link, options)
+        sources = _write_sources(program, name, Path(folder), movable=False)
+        link_library(path, sources, program.entry.triple, link, options)
     if header:
         with replacing(header_path) as scratch:
             scratch.write_text(_header(program, name), encoding="ascii")

@@ -108,6 +108,7 @@ class Model:
     ) -> None:
         """Write a `.so` that needs no Python, and its C header beside it. `tenloom.load` reads the `.so` too.
 
+        A `.tar` holds the files to link instead, and needs no C compiler.
         `name` begins the name of each C function, and is the file's by default. `cc=` names the C compiler
         and `options=` lists its flags, or `fcompile(output, files, **options)` replaces it.
         """

@@ -12,7 +12,8 @@ import json
 import mmap
 import struct
 import zlib
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -70,6 +71,8 @@ class Program:
     entry: Artifact
     kernels: tuple[Artifact, ...]
     constants: np.ndarray[Any, Any]
+    notes: Mapping[str, Any] = field(default_factory=dict)  # Any JSON, stored for whoever made the program.
+    blueprint: Any = None  # How the compiler made it, for `tenloom.view`. It is not stored.
 
     @property
     def size_count(self) -> int:
@@ -80,7 +83,7 @@ class Program:
         """Write the stored form, and return how far into it the constants begin."""
         header = {part: [each._asdict() for each in getattr(self, part)] for part in ("inputs", "outputs", "layers")}
         code = b"".join(replace(each, source="").to_bytes() for each in (self.entry, *self.kernels))
-        text, start = json.dumps(header).encode(), len(_MAGIC) + _PREAMBLE.size
+        text, start = json.dumps({**header, "notes": dict(self.notes)}).encode(), len(_MAGIC) + _PREAMBLE.size
         text += b" " * (-(start + len(text) + len(code)) % CACHE_LINE_BYTES)
         checksum = zlib.crc32(self.constants.data, zlib.crc32(text + code))
         stream.write(_MAGIC + _PREAMBLE.pack(FORMAT_VERSION, checksum, len(text), len(code), self.constants.size))
@@ -140,4 +143,4 @@ def read_program(path: Path) -> Program:
         Layer(each["name"], tuple(each["operators"]), each["kernel"], each["result"]) for each in header["layers"]
     )
     entry, *kernels = find_artifacts(code, str(path))
-    return Program(inputs, outputs, layers, entry, tuple(kernels), constants)
+    return Program(inputs, outputs, layers, entry, tuple(kernels), constants, header["notes"])

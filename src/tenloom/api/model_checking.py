@@ -1,0 +1,158 @@
+"""Compares a compiled model with a reference, and finds the first layer that differs."""
+
+import bisect
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tenloom.api.references import Definition, Graph, Inputs, NoReferenceError, graph_of, run_reference
+from tenloom.base import dtypes, progress
+from tenloom.base.errors import ArgumentError, MismatchError, TenloomError, explain, user_line
+from tenloom.runtime.model import Array, Model
+from tenloom.runtime.program import TensorSpec
+
+# In relative norm. The coarsest dtype that a model takes or gives decides.
+_TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2}
+_USUAL_TOLERANCE = 1e-4
+# For a symbolic size that begins some input's shape, and for any other. No tile divides the second.
+_CHECKED_SIZES = (2, 37)
+
+
+@dataclass(frozen=True)
+class ModelReport:
+    """What `check` compared. `errors` has each output's distance from the reference's, in relative norm."""
+
+    reference: str
+    shapes: dict[str, tuple[int, ...]]
+    errors: tuple[float, ...]
+    tolerance: float
+
+
+class ModelMismatchError(MismatchError):
+    """A model disagrees with its reference. `layer` is the first that does, if it could be found."""
+
+    def __init__(self, message: str, report: ModelReport, layer: str | None) -> None:
+        super().__init__(message)
+        self.report, self.layer = report, layer
+
+
+def _refuse(what: str, *details: str) -> ArgumentError:
+    return ArgumentError(explain(f"check: {what}", user_line(), *details))
+
+
+def random_inputs(
+    specs: Sequence[TensorSpec], sizes: Mapping[str, int], seed: int = 0, defaults: tuple[int, int] = _CHECKED_SIZES
+) -> dict[str, Array]:
+    """Return normal floats, and zeros and ones for other dtypes, since those suit tokens, masks and indices alike."""
+    symbols = {size: defaults[1] for spec in specs for size in spec.shape if isinstance(size, str)}
+    symbols.update((size, defaults[0]) for spec in specs for size in spec.shape[:1] if isinstance(size, str))
+    for name in sizes.keys() - symbols.keys():
+        known = f"The symbolic sizes are: {', '.join(symbols) or 'none'}."
+        raise ArgumentError(explain(f"the model has no symbolic size {name!r}", user_line(), known))
+    symbols.update(sizes)
+    generator, inputs = np.random.default_rng(seed), {}
+    for name, dtype, declared in specs:
+        shape = [symbols[size] if isinstance(size, str) else size for size in declared]
+        values = generator.standard_normal(shape, np.float32) if dtype in dtypes.FLOATS else generator.random(shape) > 0.2
+        inputs[name] = np.asarray(values).astype(dtypes.to_numpy(dtype), copy=False)
+    return inputs
+
+
+def distance(actual: Array, expected: Array) -> float:
+    """Return the norm of the difference over that of `expected`. What is not a finite float must match exactly."""
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return math.inf
+    if actual.dtype.name not in dtypes.FLOATS:
+        return 0.0 if np.array_equal(actual, expected) else math.inf
+    ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(theirs)
+    if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True) or not np.isfinite(ours[finite]).all():
+        return math.inf
+    ours, theirs = ours[finite], theirs[finite]
+    scale = max(np.abs(ours).max(initial=0), np.abs(theirs).max(initial=0)) or 1.0  # So that no square overflows.
+    difference, size = (math.sqrt(np.square(each).sum()) for each in (ours / scale - theirs / scale, theirs / scale))
+    return difference / size if size else math.inf if difference else 0.0
+
+
+def _how_it_differs(actual: Array, expected: Array, error: float) -> str:
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return f"It is {actual.dtype}{list(actual.shape)}, and should be {expected.dtype}{list(expected.shape)}."
+    with np.errstate(all="ignore"):
+        same = (actual == expected) | ((actual != actual) & (expected != expected))
+        gaps = np.where(same, -1, np.nan_to_num(np.abs(actual.astype(np.float64) - expected), nan=np.inf))
+    at = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
+    overall = f"It is off by {error:.1e} in relative norm. " if math.isfinite(error) else ""
+    return f"{overall}At {list(at)} it is {actual[at]}, and should be {expected[at]}."
+
+
+def _first_wrong_layer(definition: Definition, graph: Graph, inputs: Inputs, report: ModelReport) -> str | None:
+    """Bisect over the graph's beginnings. Exposing every result at once would undo the fusion under suspicion."""
+    layers, tried = graph.layers, 0
+
+    def differs(position: int) -> bool:
+        nonlocal tried
+        progress.report("finding the first layer that differs", tried, len(layers).bit_length())
+        tried, part = tried + 1, graph.start(position + 1)
+        if part is None:
+            return False
+        _, expected = run_reference(part, graph.with_values(inputs, definition.values), report.reference)
+        actual = definition.compile(part.source).run(inputs)
+        return any(distance(*pair) > report.tolerance for pair in zip(actual, expected, strict=True))
+
+    try:
+        position = bisect.bisect_left(range(len(layers)), True, key=differs)
+    except TenloomError:
+        return None  # Some beginning is no model by itself: it ends in a sequence, say.
+    return layers[position] if position < len(layers) else None
+
+
+def check_model(
+    model: Model,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    sizes: Mapping[str, int] | None = None,
+    seed: int = 0,
+    against: str | None = None,
+    tolerance: float | None = None,
+) -> ModelReport:
+    """Run a model and a reference on the same inputs, random by default. Raise `MismatchError` if they differ.
+
+    `against` is "onnxruntime" or "reference", and by default the first of them that can run the model.
+    """
+    definition: Definition | None = model._definition
+    if definition is None:
+        raise _refuse("this model does not know its source", "Check what `tenloom.compile` returns.")
+    graph = graph_of(definition.source)
+    if against is not None and against not in graph.runners:
+        raise _refuse(f"this model has no reference {against!r}", f"It has: {', '.join(graph.runners)}.")
+    if inputs is not None and sizes:
+        raise _refuse("got both inputs and sizes=", "The inputs decide the sizes, so give one or the other.")
+    if tolerance is None:
+        used = {spec.dtype for spec in (*model.inputs, *model.outputs)}
+        tolerance = max(_TOLERANCES.get(dtype, _USUAL_TOLERANCE) for dtype in {*used, "float32"})
+    elif not 0 <= tolerance < math.inf:
+        raise _refuse(f"the tolerance is {tolerance}", "Give zero or a finite, positive number.")
+    given = random_inputs(model.inputs, sizes or {}, seed) if inputs is None else inputs
+    arrays = dict(zip((spec.name for spec in model.inputs), model._arrays(given), strict=True))
+
+    actual = model.run(arrays)
+    progress.report("running the reference", 0, 1)
+    name, expected = run_reference(graph, graph.with_values(arrays, definition.values), against)
+    progress.report("running the reference", 1, 1)
+    if len(actual) != len(expected):
+        raise _refuse(f"the model has {len(actual)} outputs, and its source has {len(expected)}")
+    errors = tuple(map(distance, actual, expected))
+    report = ModelReport(name, {key: array.shape for key, array in arrays.items()}, errors, tolerance)
+    for spec, ours, theirs, error in zip(model.outputs, actual, expected, errors, strict=True):
+        if error > tolerance:
+            layer = _first_wrong_layer(definition, graph, arrays, report)
+            where = f"The first layer that differs is {layer}." if layer else "No one layer could be blamed."
+            what = f"check: the output {spec.name!r} differs from {name} by more than {tolerance:g}"
+            message = explain(what, user_line(), _how_it_differs(ours, theirs, error), where)
+            raise ModelMismatchError(message, report, layer)
+    if any(each.size for each in expected) and not any((each == each).any() for each in expected):
+        raise NoReferenceError("on these inputs every result is NaN, so nothing was compared. Pass inputs that suit.")
+    return report
