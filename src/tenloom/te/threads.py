@@ -64,7 +64,9 @@ def launched(stage: Stage, leaf: IterVar, needed: Expr, outer: Level) -> Expr:
     if not counts:
         if needed.reads or not outer.variables.isdisjoint(needed.free):
             raise _refuse(stage, leaf, f"Its extent, {needed}, is not fixed.", "Split it with nparts=, and bind that.")
-        return needed
+        # With no threads at all, the rest of the kernel would not run either.
+        has_other_work = leaf.reduces or any(loop.nest.stage is not stage for loop in outer.threads)
+        return ops.binary("max", needed, 1) if has_other_work and not outer.analyzer.holds(needed > 0) else needed
     if not all(outer.analyzer.holds(needed <= count) for count in counts):
         raise _refuse(
             stage,
