@@ -33,6 +33,14 @@ Cell = tuple[Buffer, tuple[Expr, ...]]
 # A number that only running the program would tell.
 _UNKNOWN = ops.as_index(Load(Buffer("unknown", (), "int64"), ()))
 
+# Walks of one function, and of the versions that a schedule makes of it, share analyzers and so their answers.
+_within = functools.lru_cache(maxsize=256)(Analyzer.within)
+
+
+@functools.lru_cache(maxsize=256)
+def _assuming(outside: Analyzer, condition: Expr) -> Analyzer:
+    return outside.assuming(outside.simplify(condition))
+
 
 @dataclass(frozen=True, eq=False)
 class Place:
@@ -64,8 +72,8 @@ class Place:
         """What is known here."""
         outside = self.outer if isinstance(self.outer, Analyzer) else self.outer.analyzer
         if isinstance(self.learned, For):
-            return outside.within(self.learned.var, self.learned.min, self.learned.extent)
-        return outside if self.learned is None else outside.assuming(outside.simplify(self.learned))
+            return _within(outside, self.learned.var, self.learned.min, self.learned.extent)
+        return outside if self.learned is None else _assuming(outside, self.learned)
 
     def lineage(self) -> list[Place]:
         """Return the places from the outermost to this one."""

@@ -31,11 +31,7 @@ class Meeting:
     def __init__(self, a: Access, b: Access, same: Iterable[Var], changing: Collection[Buffer]) -> None:
         self._a, self._b, self._changing = a.place, b.place, changing
         self._apart = {loop.var for access in (a, b) for loop in access.place.loops}.difference(same)
-        self._twins: dict[Var, Expr] = {
-            loop.var: Var(loop.var.name, loop.var.dtype, holds_data=not loop.var.is_index)
-            for loop in b.place.loops
-            if loop.var in self._apart
-        }
+        self._doubled = [loop.var for loop in b.place.loops if loop.var in self._apart]
         self._equal_atoms: dict[Expr, None] = {}
         self._rejoined: set[Expr] = set()
         self._equations = [
@@ -45,7 +41,7 @@ class Meeting:
         ]
         self._given = list(self._equations)
         self.impossible = False
-        while not self.impossible and (self._split_equations() or self._rejoin_digits()):
+        while not self.impossible and (self._split_equations() or self._split_at_strides() or self._rejoin_digits()):
             pass
 
     def _is_steady(self, expr: Expr) -> bool:
@@ -54,6 +50,10 @@ class Meeting:
         return not expr.reads or (
             not _has_call(expr) and not any(load.source in each for load in loads(expr) for each in unsteady)
         )
+
+    @functools.cached_property
+    def _twins(self) -> dict[Var, Expr]:
+        return {var: Var(var.name, var.dtype, holds_data=not var.is_index) for var in self._doubled}
 
     @functools.cached_property
     def _both(self) -> Analyzer:
@@ -108,8 +108,11 @@ class Meeting:
             if offset % step if step else offset:
                 self.impossible = True
                 return True
-            theirs = self._digits(right)
-            shared = [pair for pair in self._digits(left).items() if pair[1].same_as(theirs.get(pair[0], Linear()))]
+            if not left.terms or not right.terms:
+                continue
+            ours = self._digits(left)
+            theirs = ours if left.terms == right.terms else self._digits(right)
+            shared = [pair for pair in ours.items() if pair[1].same_as(theirs.get(pair[0], Linear()))]
             for digit, stride in sorted(shared, key=lambda pair: (not pair[1].terms, -abs(pair[1].const))):
                 term = form_of(digit) * stride
                 size = stride if self._a.analyzer.proves(stride) else -stride
@@ -117,6 +120,18 @@ class Meeting:
                     self._equations[at] = left - term, right - term
                     self._equal_atoms[digit] = None
                     self._apart -= {digit} if isinstance(digit, Var) else set()
+                    return True
+        return False
+
+    def _split_at_strides(self) -> bool:
+        """Part one equation into the multiples of a stride and the rest, for runs whose leading digits are unalike."""
+        for at, equation in enumerate(self._equations):
+            sides = self._cancelled(*equation)
+            for stride in sorted({abs(c) for side in sides for c in side.terms.values()} - {1}, reverse=True):
+                left, right = (Linear(0, {a: c for a, c in side.terms.items() if c % stride == 0}) for side in sides)
+                rest = sides[0] - left, sides[1] - right
+                if (rest[0].terms or rest[1].terms) and self._closer_than(*rest, Linear(stride)):
+                    self._equations[at : at + 1] = (left, right), rest
                     return True
         return False
 
@@ -128,7 +143,7 @@ class Meeting:
             dividend, divisor = map(form_of, atom.args)
             if not self._is_equal_form(divisor) or not self._a.analyzer.proves(divisor - 1):
                 continue
-            ours, theirs = (divide(at.analyzer, dividend, divisor)[atom.op == "floordiv"] for at in (self._a, self._b))
+            ours, theirs = (_other_digit(at.analyzer, atom) for at in (self._a, self._b))
             if (ours.same_as(theirs) and self._is_equal_form(ours)) or (
                 atom.op == "floormod" and self._closer_than(*self._cancelled(dividend, dividend), divisor)
             ):
@@ -141,9 +156,13 @@ class Meeting:
         """Tell whether the two never touch one element."""
         return self.impossible or self._is_contradicted(self._both)
 
+    @functools.cached_property
+    def _gaps(self) -> list[Linear]:
+        gaps = (self._gap(left, right) for left, right in (*self._given, *self._equations))
+        return [gap for gap in gaps if gap.terms or gap.const]
+
     def _is_contradicted(self, analyzer: Analyzer) -> bool:
-        gaps = [self._gap(left, right) for left, right in (*self._given, *self._equations)]
-        return any(analyzer.proves(gap - 1) or analyzer.proves(-gap - 1) for gap in gaps)
+        return any(analyzer.proves(gap - 1) or analyzer.proves(-gap - 1) for gap in self._gaps)
 
     def fixes(self, var: Var) -> bool:
         """Tell whether they meet only within one iteration of a loop that is around both."""
@@ -168,6 +187,16 @@ class Meeting:
         return bool(expr.args) and all(self.agree_on(arg) for arg in expr.args)
 
 
+def _other_digit(analyzer: Analyzer, digit: Expr) -> Linear:
+    """Return the remainder that goes with a quotient, or the quotient that goes with a remainder."""
+    dividend, divisor = digit.args[0], form_of(digit.args[1])
+    if digit.op == "floordiv" and dividend.op == "floormod":
+        period = form_of(dividend.args[1])
+        if analyzer.proves(period - 1) and divide(analyzer, period, divisor)[1].same_as(Linear()):
+            dividend = dividend.args[0]  # As `x % (m * n) % n` is `x % n`.
+    return divide(analyzer, form_of(dividend), divisor)[digit.op == "floordiv"]
+
+
 def _has_call(expr: Expr) -> bool:
     return expr.reads and (expr.op in ("call_extern", "call_packed", "allreduce") or any(map(_has_call, expr.args)))
 
@@ -180,7 +209,7 @@ def variables_outside(place: Place, depth: int) -> list[Var]:
 def is_one_to_one(values: Sequence[Expr], place: Place, variables: Collection[Var]) -> bool:
     """Tell whether different values of some loops' variables give different `values`, with the other loops at rest."""
     access = Access(Buffer("", (), "int32"), tuple(values), True, place, NOTHING)
-    others = [loop.var for loop in place.loops if loop.var not in variables]
+    others = {loop.var for loop in place.loops}.difference(variables)
     meeting = Meeting(access, access, others, {load.source for load in loads(*values)})
     return all(meeting.fixes(var) for var in variables)
 

@@ -202,7 +202,10 @@ def require_no_new_race(scope: Site, after: Tree, buffers: Collection[Buffer]) -
     """Refuse a step that made a loop which runs at once unsafe, by changing how a scope uses some buffers."""
     assert scope.parent is not None
     top = after.find(scope.parent.stmt).children[scope.parent.children.index(scope)]
+    # Iterations may store one value in one cell, but only while nothing that the value comes from changes.
+    derived = [unit.written - unit.read for unit in top.units if not unit.read.isdisjoint(buffers)]
     writers = [unit for unit in top.units if not unit.written.isdisjoint(buffers)]
+    buffers = set(buffers).union(*derived)
     for loop in dict.fromkeys(loop for unit in writers for loop in unit.loops if loop.stmt.kind in CONCURRENT):
         race, old = race_in(loop, buffers), scope.tree.by_key.get(key_of(loop.stmt))
         if race and (old is None or not race_in(old, buffers)):
