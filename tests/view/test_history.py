@@ -2,13 +2,10 @@
 
 import numpy as np
 import pytest
+from view.examples import recording
 
 import tenloom
 from tenloom import te
-
-
-def recording():
-    return tenloom.PassContext(config={"te.keep_schedule_record": True})
 
 
 def program():

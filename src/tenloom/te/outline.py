@@ -51,7 +51,7 @@ class _Outline:
         self._inside: dict[tuple[Stage, int], list[Stage]] = {}
         self._attached: set[Stage] = set()
         for stage in self._waiting:
-            at = next((each._plan.attachment for each in (stage, *stage._groups()) if each._plan.attachment), None)
+            at = stage._placed_at()
             if at is not None and at.axis in set(at.stage.leaf_iter_vars) and not at.stage._plan.inlined:
                 self._inside.setdefault((at.stage, id(at.axis)), []).append(stage)
                 self._attached.add(stage)

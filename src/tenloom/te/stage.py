@@ -61,6 +61,10 @@ class Stage(LoopPrimitives, MarkPrimitives, StoragePrimitives):
             yield group
             group = group.group
 
+    def _placed_at(self) -> Attachment | None:
+        """Return where this stage was attached, or else its nearest group was."""
+        return next((each._plan.attachment for each in (self, *self._groups()) if each._plan.attachment), None)
+
     def _needs_storage(self) -> Stage | None:
         """Return an extern or a scan that reads this stage, if there is one."""
         readers = self._schedule._opaque
