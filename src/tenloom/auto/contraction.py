@@ -89,7 +89,7 @@ def match_contraction(graph: Graph, machine: Machine, stage: Stage) -> Contracti
     lanes = machine.lanes(stage.op.output(0).dtype)
     if found is not None and not found.columns:
         return None
-    if found is not None and size_of(*found.columns) <= min(FEW_ROWS, lanes // 2) < size_of(*found.rows):
+    if found is not None and size_of(*found.columns) < min(FEW_ROWS, lanes // 2) < size_of(*found.rows):
         # Too few columns to fill a vector. Dot products suit if both operands run along the reduction.
         if all(stride_of(load, reducing[-1]) in (0, 1) for load in reads) and size_of(reducing[-1]) >= lanes:
             return None

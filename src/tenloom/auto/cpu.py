@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tenloom.auto import fusion, loops, packing
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import match_contraction, schedule_contraction
 from tenloom.auto.graph import Graph, formula_of
-from tenloom.auto.reduction import Strategy, can_reorder, choose_strategy
+from tenloom.auto.groups import separate_groups
+from tenloom.auto.reduction import Direction, Strategy, can_reorder, choose_strategy
 from tenloom.auto.structure import ceildiv, cost_of, is_fixed, moving, size_of, uses
+from tenloom.auto.transforms import match_transform, schedule_transform
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.base.limits import deep_recursion
@@ -66,12 +69,18 @@ class _Scheduler:
     def _anchor(self, stage: Stage) -> None:
         graph, machine = self._graph, self._machine
         core, own = graph.pointwise_reduction(stage) or (stage, {axis: axis for axis in moving(stage.op.axis)})
-        contraction = match_contraction(graph, machine, core)
+        grouped = separate_groups(graph, machine, core, stage, own)
+        contraction, own = grouped or (match_contraction(graph, machine, core), own)
         if contraction is not None:
             self._done |= {stage, core}
             schedule_contraction(
                 graph, machine, contraction, stage, own, self._choices.about(str(graph.stored.index(stage)))
             )
+            return
+        chain = match_transform(graph, stage, self._done) if core is stage else None
+        if chain is not None:
+            self._done |= {stage, *chain}
+            schedule_transform(graph, machine, stage, chain, self._deserves_threads(stage, *chain))
             return
         self._pack_constant_taps(core)
         if core.op.reduce_axis and self._is_narrow(core):
@@ -122,6 +131,8 @@ class _Scheduler:
         axes = moving(stage.op.axis)
         tile = {own[axis]: size for axis, size in strategy.block.items()} if strategy else {}
         block = self._blocks(stage, group, tile)
+        if strategy is not None and strategy.direction is Direction.ACROSS:
+            tile = {own[axis]: size for axis, size in strategy.tile.items()}
         partials = None
         if core is stage and strategy is not None:
             levels, partials = loops.lay_out_reduction(graph, stage, strategy, block)
@@ -130,6 +141,8 @@ class _Scheduler:
             vector = levels.points[-1:] if strategy else levels.tiles[-1:] if axes else []
             for axis in vector:
                 stage.vectorize(axis)
+            for axis in levels.points[:-1] if strategy and strategy.direction is Direction.ACROSS else ():
+                stage.unroll(axis)
 
         # Members need all the block loops outside them. Without any, only enough for the threads are fused.
         count = len(levels.blocks) if group.members else loops.leading_loops(machine, list(block), block)
@@ -141,6 +154,8 @@ class _Scheduler:
             partials.compute_at(stage, per_tile)
         if core is not stage and strategy is not None:
             core.compute_at(stage, per_tile)
+            if strategy.direction is Direction.ACROSS:
+                strategy = replace(strategy, block=strategy.tile)
             self._inside(core, {axis: strategy.block.get(axis, 1) for axis in core.op.axis}, strategy)
         for member, followed in group.members.items():
             member.compute_at(stage, task)
@@ -186,7 +201,7 @@ def schedule_for(
 ) -> tuple[Schedule, list[Tensor]]:
     """Schedule some tensors. Also return the tables that only rearrange `constants`, which can be made once."""
     schedule = create_schedule([tensor.op for tensor in outputs])
-    graph = Graph(schedule, {schedule[tensor] for tensor in outputs}, constants)
+    graph = Graph(schedule, machine, {schedule[tensor] for tensor in outputs}, constants)
     _Scheduler(graph, machine, choices or Choices()).run()
     return schedule, graph.constant_tables
 

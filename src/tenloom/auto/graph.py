@@ -4,10 +4,12 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tenloom.arith.analyzer import Analyzer
-from tenloom.auto.structure import cost_of, moving, uses
+from tenloom.auto.structure import MOST_UNROLLED_TAPS, cost_of, mixing_axes, moving, size_of, stride_of, uses
+from tenloom.base import dtypes
 from tenloom.ir.expr import ZERO, Expr, Load, Var
 from tenloom.ir.ops import as_index
 from tenloom.ir.visit import loads, subexpressions, substitute
+from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.formula import Formula
 from tenloom.te.inlining import Inliner
@@ -44,8 +46,12 @@ def is_contraction_operand(use: Use) -> bool:
 class Graph:
     """A schedule on which inlining has been decided."""
 
-    def __init__(self, schedule: Schedule, visible: Collection[Stage], constants: Collection[Tensor] = ()) -> None:
-        self.schedule, self.visible, self._constants = schedule, visible, constants
+    def __init__(
+        self, schedule: Schedule, machine: Machine, outputs: Collection[Stage], constants: Collection[Tensor] = ()
+    ) -> None:
+        self.schedule, self._machine, self._constants = schedule, machine, constants
+        # Stages that must be stored whole: the outputs, and those that an extern or a scan reads.
+        self.visible = {*outputs, *(stage for stage in schedule.stages if stage._needs_storage())}
         self.constant_tables: list[Tensor] = []
         self.uses: dict[Stage, list[Use]] = {stage: [] for stage in schedule.stages}
         self.stored: list[Stage] = []  # Readers come before what they read.
@@ -82,16 +88,36 @@ class Graph:
         formula, reads = formula_of(stage), self.uses[stage]
         if formula.combiner is not None or any(use.depth > _DEEPEST_CHAIN for use in reads):
             return False
+        if mixing_axes(stage.op):
+            return False
         cost = cost_of(*formula.values)
         if cost == 0:
             return True
         if len(reads) == 1 and is_contraction_operand(reads[0]):
             # Packing computes it once, or once for each place in a window.
-            return cost <= _CHEAP or not _slides(reads[0])
+            return not _slides(reads[0]) or (cost <= _CHEAP and not self._has_short_runs(reads[0]))
+        if len(reads) == 1 and _slides(reads[0]) and self._pads_whole_vectors(stage, reads[0]):
+            return True
         if any(_slides(use) or _repeats(use) for use in reads):
             return False
         pads = any(part.op == "if_then_else" for part in subexpressions(*formula.values))
         return len(reads) == 1 or (cost <= _CHEAP and len(reads) <= _FEW_READERS and not pads)
+
+    def _has_short_runs(self, use: Use) -> bool:
+        """Tell whether a window is read a scalar at a time, in runs too short to copy as vectors."""
+        op = use.reader.op
+        run = [axis for axis in op.reduce_axis if uses(use.load.indices[-1], [axis])]
+        return not uses(use.load, moving(op.axis)[-1:]) and size_of(*run) <= self._machine.lanes(use.load.dtype) // 2
+
+    def _pads_whole_vectors(self, stage: Stage, use: Use) -> bool:
+        """Tell whether a stage only pads a window's rows, which masked loads do for nothing."""
+        value, last = formula_of(stage).values[0], moving(use.reader.op.axis)[-1:]
+        if value.op != "if_then_else" or not isinstance(value.args[1], Load) or value.args[2].reads:
+            return False
+        own = [axis for axis, at in zip(stage.op.axis, use.load.indices, strict=True) if uses(at, last)]
+        plain = bool(last) and stride_of(use.load, *last) == 1 and not uses(value.args[0], own)
+        taps = size_of(use.reader.op.reduce_axis[-1])
+        return plain and taps <= MOST_UNROLLED_TAPS and self._machine.masks_loads(dtypes.size_of(value.dtype))
 
     def expand(self, expr: Expr) -> Expr:
         """Return an expression with the inlined stages substituted."""

@@ -7,7 +7,17 @@ from dataclasses import dataclass, field
 
 from tenloom.auto.contraction import FEW_ROWS
 from tenloom.auto.graph import Graph, formula_of
-from tenloom.auto.structure import ceildiv, collapses, even_block, is_fixed, moving, size_of, stride_of, uses
+from tenloom.auto.structure import (
+    MOST_UNROLLED_TAPS,
+    ceildiv,
+    collapses,
+    even_block,
+    is_fixed,
+    moving,
+    size_of,
+    stride_of,
+    uses,
+)
 from tenloom.base import dtypes
 from tenloom.ir.visit import loads
 from tenloom.target.machine import Machine
@@ -18,7 +28,6 @@ from tenloom.te.stage import Stage
 _ACCUMULATORS = 8
 # Rows that are read side by side when streaming: few enough for the prefetcher and the cache's ways.
 STREAMS = 8
-_MOST_UNROLLED_TAPS = 16
 
 
 class Direction(enum.Enum):
@@ -87,7 +96,14 @@ def choose_strategy(graph: Graph, machine: Machine, stage: Stage, local: Mapping
             min(FEW_ROWS, budget // vectors) if share_reads(axes[-2]) else max(1, min(budget, _ACCUMULATORS) // vectors)
         )
         tile = {axes[-2]: even_block(sizes[axes[-2]], rows), **tile}
-    slides = any(uses(index, reducing) and uses(index, [last]) for load in reads for index in load.indices)
+    slides, slides_down = (
+        any(uses(index, reducing) and uses(index, along) for load in reads for index in load.indices)
+        for along in ([last], axes[-2:-1])
+    )
+    if slides_down and not slides:
+        # Neighbouring rows read the same vectors, so a tall tile loads least.
+        tile = {axes[-2]: even_block(sizes[axes[-2]], min(budget, _ACCUMULATORS)), last: lanes}
+        return Strategy(Direction.ACROSS, tile, {**tile, last: sizes[last]})
     footprint = sizes[last] * size_of(*reducing) * dtypes.size_of(dtype)
     if (
         slides
@@ -127,6 +143,6 @@ def unroll_taps(stage: Stage) -> None:
     taps = 1
     for axis in reversed(stage.op.reduce_axis):
         taps *= size_of(axis)
-        if taps > _MOST_UNROLLED_TAPS or not is_fixed([axis]):
+        if taps > MOST_UNROLLED_TAPS or not is_fixed([axis]):
             return
         stage.unroll(axis)

@@ -9,11 +9,15 @@ from tenloom.arith.linear import Linear, form_of
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Var
 from tenloom.ir.semantics import APPROXIMATE
-from tenloom.ir.visit import subexpressions, substitute
+from tenloom.ir.visit import loads, subexpressions, substitute
 from tenloom.te.axis import IterVar
+from tenloom.te.tensor import ComputeOp
 
 # What a symbolic extent is taken to be, when a rule has to weigh it.
 TYPICAL_EXTENT = 1024
+
+MOST_UNROLLED_TAPS = 16
+_LONGEST_MIXED_AXIS = 8
 
 _COSTS = {"load": 0, "var": 0, "const": 0, "div": 4, "sqrt": 4, "if_then_else": 2} | dict.fromkeys(APPROXIMATE, 16)
 
@@ -48,6 +52,18 @@ def uses(expr: Expr, axes: Iterable[IterVar]) -> bool:
 def cost_of(*exprs: Expr) -> int:
     """Estimate the instructions that computing on data takes, in units of one addition."""
     return sum(_COSTS.get(part.op, 1) for part in subexpressions(*exprs) if part.reads and not part.is_index)
+
+
+def mixing_axes(op: ComputeOp) -> list[IterVar]:
+    """Return the short axes that only choose between combinations of several elements of one tensor."""
+    value = op._formula.values[0]
+    if op.reduce_axis or value.op != "select":
+        return []
+    reads = loads(value)
+    if len(reads) < 3 or len({load.source for load in reads}) > 1:
+        return []
+    short = [axis for axis in op.axis if is_fixed([axis]) and size_of(axis) <= _LONGEST_MIXED_AXIS]
+    return [axis for axis in short if uses(value.args[0], [axis]) and not any(uses(load, [axis]) for load in reads)]
 
 
 def _position(load: Load) -> Expr:

@@ -15,6 +15,8 @@ _IN_FLIGHT = 8
 _MOST_ROWS = 8
 # Bringing one vector from the shared cache: to pack it, or to read the other operand once more.
 _PACKING, _REREADING = 8.0, 3.0
+# A narrower last strip doubles the code, and leaves holes in what is packed.
+_RAGGED = 0.02
 _TASK_OVERHEAD = 100.0
 # Below this much work for each, a second thread does not pay for its waking.
 _WORK_PER_THREAD = 4096
@@ -38,7 +40,7 @@ def _parts(total: int, size: int) -> list[tuple[int, int]]:
 
 def tile_time(tile: RegisterTile, rows: int, vectors: int) -> float:
     """Return the time of one reduction step over a block, edges included."""
-    return sum(
+    return (1 + _RAGGED * bool(vectors % tile.vectors)) * sum(
         _step_time(height, width) * down * across
         for height, down in _parts(rows, tile.rows)
         for width, across in _parts(vectors, tile.vectors)

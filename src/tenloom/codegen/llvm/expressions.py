@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tenloom.arith.linear import Linear, form_of, margin
+from tenloom.base.dtypes import size_of
 from tenloom.codegen.llvm import arithmetic, casts, values
 from tenloom.codegen.llvm.builder import Builder, Index
 from tenloom.codegen.llvm.calls import CALLS, Caller
@@ -21,6 +22,8 @@ from tenloom.runtime.signature import Fault
 # Further than any lane can reach from the first, and safely inside 32 bits.
 _FAR = 1 << 30
 _LARGEST_MULTIPLIED_POWER = 4
+# Elements that are reached from one address by constant offsets.
+_NEARBY = 4096
 
 
 def _scalar(index: Index) -> Value:
@@ -199,6 +202,12 @@ class Evaluator:
             addend = arithmetic.apply(builder, "neg", addend)
         return values.intrinsic(builder, "fmuladd", a, b, addend)
 
+    def _in_this_copy(self, form: Linear) -> Linear:
+        """Put in the values that unrolled loops have given their variables."""
+        fixed = {atom: at for atom in form.terms if isinstance(at := self._scope.variables.get(atom), int)}
+        rest = {atom: factor for atom, factor in form.terms.items() if atom not in fixed}
+        return Linear(form.const + sum(at * form.terms[atom] for atom, at in fixed.items()), rest)
+
     def _compare_indices(self, comparison: Expr) -> Value:
         builder, form = self._builder, margin(comparison)
         op = comparison.op if form is None else "ge"
@@ -208,6 +217,9 @@ class Evaluator:
             gap = self._sum(form)
             if isinstance(gap, int):
                 return constant(INDEX_OPERATORS[op](gap, 0), "bool")
+            low, high = self._scope.analyzer.interval(self._in_this_copy(form))
+            if op == "ge" and (low >= 0 or high < 0):
+                return constant(low >= 0, "bool")
             return arithmetic.apply(builder, op, _scalar(gap), _scalar(0))
         stride = self._stride(form)
         if isinstance(stride, int) and abs(stride) * lanes.count < _FAR:
@@ -230,6 +242,9 @@ class Evaluator:
             self._forget_stale()
             return Evaluator(builder, replace(scope, lanes=lanes, square=None), self._known).value(branch, dtype)
 
+        if condition.lanes == 1 and isinstance(if_true, Load) and self._masks(if_true) and not if_false.reads:
+            loaded = casts.cast(builder, self._load_if(condition, if_true), dtype)
+            return select(builder, splat(builder, condition, loaded.lanes), loaded, self.value(if_false, dtype))
         if condition.lanes > 1:
             opposite = arithmetic.apply(builder, "not", condition)
             return select(builder, condition, side(if_true, condition), side(if_false, opposite))
@@ -241,6 +256,26 @@ class Evaluator:
             lambda: splat(builder, side(if_false, None), count).ref,
         )
         return Value(result, dtype, count)
+
+    def _masks(self, load: Load) -> bool:
+        """Tell whether a load is of a whole vector, which the machine can switch off."""
+        if load.args[0].reads or not self._scope.varies(load):
+            return False
+        return self._builder.machine.masks_loads(size_of(load.dtype)) and self._stride(form_of(load.args[0])) == 1
+
+    def _load_if(self, condition: Value, load: Load) -> Value:
+        """Load with no branch, so that the unrolled copies of a padded window can share their loads.
+
+        A load that is switched off is very slow if its page is absent, so it is pointed into the buffer.
+        """
+        builder, form, lanes = self._builder, self._in_this_copy(form_of(load.args[0])), self._scope.lanes
+        assert lanes is not None
+        near = form.const % _NEARBY
+        far = select(builder, condition, _scalar(self._sum(form - near)), _scalar(0))
+        running = lanes.only(builder, splat(builder, condition, lanes.count), maybe_idle=True)
+        loaded = self._pointer(load.source, Linear(0)).plus(far.ref).plus(near).load_strided(1, running)
+        assert loaded is not None
+        return casts.from_memory(builder, loaded, load.dtype)
 
     def _may_fault(self, root: Expr) -> bool:
         """Tell whether evaluating an expression touches memory that has not been touched yet."""

@@ -12,6 +12,7 @@ from tenloom.relay.passes.fusion import fuse
 from tenloom.relay.passes.layout import move_channels_last
 from tenloom.relay.passes.scales import fold_scales
 from tenloom.relay.passes.simplify import simplify, simplify_inference
+from tenloom.relay.passes.winograd import use_winograd
 
 
 class GraphPass(Pass):
@@ -35,6 +36,7 @@ PASSES = (
     # Before scales are folded, which depends on what is shared.
     GraphPass("EliminateCommonSubexpr", 2, eliminate_common_subexpressions),
     GraphPass("FoldScaleAxis", 2, fold_scales),
+    GraphPass("Winograd", 2, use_winograd),
     GraphPass("AlterOpLayout", 2, move_channels_last),
     # The layout leaves transpositions of constants, and ones that are repeated or move nothing.
     _SIMPLIFY,

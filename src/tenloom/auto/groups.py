@@ -1,0 +1,53 @@
+"""Finds the batch that a grouped convolution hides in its channels."""
+
+from collections.abc import Mapping
+
+from tenloom.auto.contraction import FEW_ROWS, Contraction, match_contraction
+from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.structure import is_fixed, moving, size_of, uses
+from tenloom.ir.expr import TRUE, Load, constant_value
+from tenloom.ir.visit import loads, subexpressions
+from tenloom.target.machine import Machine
+from tenloom.te.axis import IterVar
+from tenloom.te.stage import Stage
+
+_SMALLEST_GROUP = 4
+
+
+def _group_size(load: Load, axis: IterVar) -> int | None:
+    """If a read stays put for several steps along an axis, return how many."""
+    users = [part for part in subexpressions(load) if any(arg is axis.var for arg in part.args)]
+    size = constant_value(users[0].args[1]) if len(users) == 1 and users[0].op == "floordiv" else None
+    return size if size and size >= _SMALLEST_GROUP and is_fixed([axis]) and size_of(axis) % size == 0 else None
+
+
+def separate_groups(
+    graph: Graph, machine: Machine, core: Stage, output: Stage, own: Mapping[IterVar, IterVar]
+) -> tuple[Contraction, dict[IterVar, IterVar]] | None:
+    """If a reduction is a contraction once an axis is split into groups, split it.
+
+    Also return the loop of `output`, which is the reduction or its epilogue, for each axis of the result.
+    """
+    formula, axes, reducing = formula_of(core), moving(core.op.axis), core.op.reduce_axis
+    reads = [load for load in loads(*graph.terms(core)) if uses(load, reducing)]
+    if len(reads) != 2 or len(formula.values) > 1 or formula.where is not TRUE or not is_fixed(reducing):
+        return None
+    for data, weights in (reads, reads[::-1]):
+        filters = [axis for axis in axes if uses(weights, [axis])]
+        size = _group_size(data, filters[0]) if len(filters) == 1 else None
+        if size is not None and size_of(*axes) > FEW_ROWS * size_of(*filters) and all(uses(data, [a]) for a in axes):
+            break
+    else:
+        return None
+
+    (channel,), schedule = filters, graph.schedule
+    core.split(channel, size)
+    split = schedule[schedule.cache_write(core.op.output(0), "local")]
+    if core is not output:
+        core.compute_inline()
+    loops = [own[axis] for axis in axes]
+    at = axes.index(channel)
+    loops[at : at + 1] = output.split(own[channel], size)
+    found = match_contraction(graph, machine, split)
+    assert found is not None
+    return found, dict(zip(moving(split.op.axis), loops, strict=True))
