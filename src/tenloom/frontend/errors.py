@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tenloom.base.errors import ProgramError
+from tenloom.runtime.program import TensorSpec
 
 
 class UnsupportedError(ProgramError):
@@ -12,6 +13,10 @@ class UnsupportedError(ProgramError):
 class SpecializationNeeded(UnsupportedError):
     """A model can be imported only once the values of some inputs, or some symbolic sizes, are fixed."""
 
-    def __init__(self, message: str, inputs: Iterable[str] = (), sizes: Iterable[str] = ()) -> None:
+    # What the model declares. The importer fills these in as the error passes.
+    inputs: tuple[TensorSpec, ...] = ()
+    outputs: tuple[TensorSpec, ...] = ()
+
+    def __init__(self, message: str, values: Iterable[str] = (), sizes: Iterable[str] = ()) -> None:
         super().__init__(message)
-        self.inputs, self.sizes = frozenset(inputs), frozenset(sizes)
+        self.values, self.sizes = frozenset(values), frozenset(sizes)

@@ -7,23 +7,23 @@ import numpy as np
 
 from tenloom import relay
 from tenloom.base.errors import ArgumentError, explain, user_line
-from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError
 from tenloom.frontend.folding import Folder
 from tenloom.frontend.onnx import operators as operators  # Importing them fills the table of converters.
 from tenloom.frontend.onnx import survey
 from tenloom.frontend.onnx.files import read
 from tenloom.frontend.onnx.graph import Import, Scope, Subgraph
-from tenloom.frontend.onnx.inputs import Input, fixed_value, inputs_of
+from tenloom.frontend.onnx.inputs import Declared, declared, fixed_value, inputs_of
 from tenloom.frontend.sizes import Sizes
 from tenloom.ir.expr import SizeVar
 
 
-def _variable(declared: Input, symbols: dict[str, SizeVar]) -> relay.Var:
-    if declared.shape is None:
-        what = f"the model does not say what shape its input {declared.name!r} has"
+def _variable(given: Declared, symbols: dict[str, SizeVar]) -> relay.Var:
+    if given.shape is None:
+        what = f"the model does not say what shape its input {given.name!r} has"
         raise ArgumentError(explain(what, user_line(), "Give it with shapes=."))
-    shape = [symbols.setdefault(size, SizeVar(size)) if isinstance(size, str) else size for size in declared.shape]
-    return relay.var(declared.name, shape=shape, dtype=declared.dtype)
+    shape = [symbols.setdefault(size, SizeVar(size)) if isinstance(size, str) else size for size in given.shape]
+    return relay.var(given.name, shape=shape, dtype=given.dtype)
 
 
 def from_onnx(
@@ -44,7 +44,12 @@ def from_onnx(
     symbols: dict[str, SizeVar] = {}
     variables = {name: _variable(each, symbols) for name, each in inputs.items() if name not in constants}
     scope = Scope(Import(file, functions, sizes, Folder(sizes)), survey.opsets_of(proto), depth=-1)
-    results = Subgraph(proto.graph, scope).on({**constants, **variables})
+    try:
+        results = Subgraph(proto.graph, scope).on({**constants, **variables})
+    except SpecializationNeeded as needed:
+        needed.inputs = tuple(inputs[name].spec() for name in variables)
+        needed.outputs = tuple(declared(value, "output").spec() for value in proto.graph.output)
+        raise
 
     names = tuple(value.name for value in proto.graph.output)
     for name, result in zip(names, results, strict=True):

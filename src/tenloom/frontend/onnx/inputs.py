@@ -13,15 +13,20 @@ from tenloom.base.errors import ArgumentError, explain, user_line
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.onnx.files import Array, dtype_named
 from tenloom.ir.expr import Var
+from tenloom.runtime.program import TensorSpec
 
 
 @dataclass(frozen=True)
-class Input:
-    """An input. A symbolic size is its name, and a shape that the model does not state is None."""
+class Declared:
+    """An input or an output. A symbolic size is its name, and a shape that the model does not state is None."""
 
     name: str
     dtype: str
     shape: tuple[int | str, ...] | None
+
+    def spec(self) -> TensorSpec:
+        """Return it as a compiled model describes it."""
+        return TensorSpec(self.name, self.dtype, ("...",) if self.shape is None else self.shape)
 
 
 def _refuse(what: str, *details: str) -> ArgumentError:
@@ -32,21 +37,22 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names)) or "none"
 
 
-def _declared(value: onnx.ValueInfoProto) -> Input:
+def declared(value: onnx.ValueInfoProto, role: str) -> Declared:
+    """Return the type of an "input" or an "output", which must be a tensor."""
     kind = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
     if not kind.HasField("tensor_type"):
         what = str(kind.WhichOneof("value") or "untyped value").removesuffix("_type")
-        raise UnsupportedError(f"the input {value.name!r} is a {what}, and only tensors are supported as inputs")
+        raise UnsupportedError(f"the {role} {value.name!r} is a {what}, and only tensors are supported as {role}s")
     dtype = dtype_named(kind.tensor_type.elem_type)
     if dtype not in dtypes.BITS:
-        raise UnsupportedError(f"the input {value.name!r} has the dtype {dtype}, which is not supported")
+        raise UnsupportedError(f"the {role} {value.name!r} has the dtype {dtype}, which is not supported")
     shape: list[int | str] = []
     for axis, size in enumerate(kind.tensor_type.shape.dim):
         if size.HasField("dim_value") and size.dim_value >= 0:
             shape.append(size.dim_value)
         else:  # These spellings mean that a size has no name, not that it is shared.
             shape.append(f"{value.name}[{axis}]" if size.dim_param in ("", "?", "None", "-1") else str(size.dim_param))
-    return Input(value.name, dtype, tuple(shape) if kind.tensor_type.HasField("shape") else None)
+    return Declared(value.name, dtype, tuple(shape) if kind.tensor_type.HasField("shape") else None)
 
 
 def _given_size(size: Any, name: str, symbols: dict[Var, str]) -> int | str:
@@ -60,32 +66,32 @@ def _given_size(size: Any, name: str, symbols: dict[Var, str]) -> int | str:
     return operator.index(size)
 
 
-def _with_shape(declared: Input, given: Iterable[Any], symbols: dict[Var, str]) -> Input:
-    name, sizes = declared.name, list(given)
-    own = declared.shape if declared.shape is not None else [f"{name}[{axis}]" for axis in range(len(sizes))]
+def _with_shape(stated: Declared, given: Iterable[Any], symbols: dict[Var, str]) -> Declared:
+    name, sizes = stated.name, list(given)
+    own = stated.shape if stated.shape is not None else [f"{name}[{axis}]" for axis in range(len(sizes))]
     shape = tuple(old if new is None else _given_size(new, name, symbols) for old, new in zip(own, sizes, strict=False))
     if len(own) != len(sizes) or any(isinstance(old, int) and old != new for old, new in zip(own, shape, strict=True)):
         what = f"the input {name!r} is given the shape {sizes}, but the model declares {list(own)}"
         raise _refuse(what, "Only the sizes that the model leaves symbolic can be chosen.")
-    return replace(declared, shape=shape)
+    return replace(stated, shape=shape)
 
 
-def _renamed(inputs: dict[str, Input], sizes: Mapping[Any, int | str]) -> dict[str, Input]:
+def _renamed(inputs: dict[str, Declared], sizes: Mapping[Any, int | str]) -> dict[str, Declared]:
     return {
         name: each if each.shape is None else replace(each, shape=tuple(sizes.get(size, size) for size in each.shape))
         for name, each in inputs.items()
     }
 
 
-def inputs_of(graph: onnx.GraphProto, shapes: Mapping[str, Any] | None) -> dict[str, Input]:
+def inputs_of(graph: onnx.GraphProto, shapes: Mapping[str, Any] | None) -> dict[str, Declared]:
     """Return the inputs that a graph must be given, with `shapes` applied. Weights are not among them."""
     weights = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
-    inputs = {value.name: _declared(value) for value in graph.input if value.name not in weights}
+    inputs = {value.name: declared(value, "input") for value in graph.input if value.name not in weights}
     if not isinstance(shapes, Mapping | None):
         raise _refuse(f"shapes is a {type(shapes).__name__}", f"Give a dict. The inputs are {_listed(inputs)}.")
     whole = {name: given for name, given in (shapes or {}).items() if np.iterable(given) and not isinstance(given, str)}
     symbols: dict[Var, str] = {}
-    chosen: dict[str, Input] = {}
+    chosen: dict[str, Declared] = {}
     implied: dict[Any, int | str] = {}
     for name, given in whole.items():
         if name not in inputs:
@@ -105,18 +111,18 @@ def inputs_of(graph: onnx.GraphProto, shapes: Mapping[str, Any] | None) -> dict[
     return _renamed(inputs, {name: _given_size(given, name, symbols) for name, given in single.items()})
 
 
-def fixed_value(inputs: Mapping[str, Input], name: str, given: Any) -> Array:
+def fixed_value(inputs: Mapping[str, Declared], name: str, given: Any) -> Array:
     """Return a copy of the value at which an input is fixed, once it is seen to fit."""
     if name not in inputs:
         raise _refuse(f"the model has no input {name!r}", f"Its inputs are {_listed(inputs)}.")
-    declared, array = inputs[name], np.array(given)
-    dtype = dtypes.to_numpy(declared.dtype)
+    stated, array = inputs[name], np.array(given)
+    dtype = dtypes.to_numpy(stated.dtype)
     if not isinstance(given, np.ndarray | np.generic) and array.dtype.kind in "biuf":
         converted = array.astype(dtype)  # Python's numbers have no dtype of their own.
-        array = converted if declared.dtype in dtypes.FLOATS or np.array_equal(array, converted) else array
+        array = converted if stated.dtype in dtypes.FLOATS or np.array_equal(array, converted) else array
     if array.dtype != dtype:
-        raise _refuse(f"the input {name!r} has the dtype {array.dtype}, but the model takes {declared.dtype}")
-    shape = array.shape if declared.shape is None else declared.shape
+        raise _refuse(f"the input {name!r} has the dtype {array.dtype}, but the model takes {stated.dtype}")
+    shape = array.shape if stated.shape is None else stated.shape
     if len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)):
         raise _refuse(f"the input {name!r} has the shape {list(array.shape)}, but the model takes {list(shape)}")
     return array

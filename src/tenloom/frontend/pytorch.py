@@ -1,0 +1,200 @@
+"""Imports PyTorch modules, through PyTorch's own ONNX exporter."""
+
+import contextlib
+import importlib.util
+import inspect
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+
+from tenloom import relay
+from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.onnx import from_onnx
+from tenloom.ir import ops
+from tenloom.ir.expr import Var
+from tenloom.ir.stmt import Requirement
+
+__all__ = ["from_torch"]
+
+ByName = Mapping[str, Any] | None
+
+# What a symbolic size is in an example that is made up. The exporter takes a size of 0 or 1 to be fixed.
+_EXAMPLE_BATCH, _EXAMPLE_SIZE = 2, 64
+
+
+def _refuse(what: str, *details: str) -> ArgumentError:
+    return ArgumentError(explain(what, user_line(), *details))
+
+
+def _is_symbolic(size: Any) -> bool:
+    return isinstance(size, str | Var)
+
+
+def _parameter_names(module: Any) -> list[str]:
+    if isinstance(module, torch.jit.ScriptModule):
+        return [argument.name for argument in module.forward.schema.arguments[1:]]
+    parameters = inspect.signature(module.forward).parameters.values()
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+
+def _made_up(module: Any, name: str, shape: Any) -> torch.Tensor:
+    """Return an example of a shape, with the dtype of the module's weights."""
+    if not np.iterable(shape) or isinstance(shape, str) or any(size is None for size in shape):
+        raise _refuse(f"{shape!r}, given for {name!r}, is not a whole shape", "Give each size, or example_inputs=.")
+    usual = [_EXAMPLE_BATCH, *[_EXAMPLE_SIZE] * len(shape)]
+    sizes = [other if _is_symbolic(size) else int(size) for size, other in zip(shape, usual, strict=False)]
+    dtypes = (weight.dtype for weight in module.parameters() if weight.is_floating_point())
+    return torch.zeros(sizes, dtype=next(dtypes, torch.float32))
+
+
+def _arguments(module: Any, examples: Any, shapes: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """Return the examples, in the order that they are given, by the names of the model's inputs."""
+    if examples is None:
+        if not shapes and _parameter_names(module):
+            raise _refuse("a PyTorch module does not say what its inputs are", "Give example_inputs= or shapes=.")
+        return {name: _made_up(module, name, shape) for name, shape in shapes.items()}
+    if not isinstance(examples, Mapping):
+        given = examples if isinstance(examples, tuple | list) else [examples]
+        names = names or _parameter_names(module)
+        examples = {names[n] if n < len(names) else f"input{n}": each for n, each in enumerate(given)}
+    return {name: torch.tensor(each) if isinstance(each, np.ndarray) else each for name, each in examples.items()}
+
+
+@contextlib.contextmanager
+def _evaluating(module: Any) -> Iterator[None]:
+    """Put a module in evaluation mode for a while."""
+    training = [each for each in module.modules() if getattr(each, "training", False)]
+    module.eval()
+    try:
+        yield
+    finally:
+        for each in training:
+            each.training = True
+
+
+@contextlib.contextmanager
+def _exporting() -> Iterator[None]:
+    """Keep back the exporter's notes on its own internals, and pass on why it fails."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), torch.no_grad():
+            for category in (DeprecationWarning, FutureWarning, UserWarning):
+                warnings.simplefilter("ignore", category)
+            yield
+    except Exception as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[:6]
+        raise UnsupportedError(explain("PyTorch cannot export this module", user_line(), *cause)) from error
+    finally:
+        logger.setLevel(level)
+
+
+class Export:
+    """A module as ONNX, and the sizes for which that is what the module computes."""
+
+    def __init__(self, module: Any, example_inputs: Any, shapes: ByName, names: Sequence[str] = ()) -> None:
+        if not isinstance(shapes, Mapping | None):
+            raise _refuse(f"shapes is a {type(shapes).__name__}", "Give a dict. Tensors go in example_inputs=.")
+        self._ranges: list[tuple[str, int, int, int | None]] = []  # An input, an axis and the least and most size.
+        if not isinstance(module, torch.jit.ScriptModule) and not importlib.util.find_spec("onnxscript"):
+            raise TenloomError('PyTorch\'s exporter needs onnxscript. Run: pip install "tenloom[torch]"')
+        if isinstance(module, torch.export.ExportedProgram):
+            if example_inputs is not None:
+                raise _refuse("example_inputs= does not apply to a program that is already exported")
+            with _exporting():
+                self._export(module)
+            return
+        arguments = _arguments(module, example_inputs, shapes or {}, names)
+        symbolic = self._symbolic_axes(arguments, shapes or {})
+        by_name = isinstance(example_inputs, Mapping) or (
+            example_inputs is None and set(arguments) <= set(_parameter_names(module))
+        )
+        options = {"args": (), "kwargs": arguments} if by_name else {"args": tuple(arguments.values())}
+        with _evaluating(module), _exporting():
+            if isinstance(module, torch.jit.ScriptModule):
+                order = [name for name in _parameter_names(module) if name in arguments] if by_name else arguments
+                self._export_script(module, {name: arguments[name] for name in order}, symbolic)
+            else:
+                self._export_module(module, arguments, symbolic, options)
+
+    @staticmethod
+    def _symbolic_axes(arguments: Mapping[str, Any], shapes: Mapping[str, Any]) -> dict[str, list[int]]:
+        axes = {}
+        for name, shape in shapes.items():
+            if not isinstance(arguments.get(name), torch.Tensor):
+                raise _refuse(f"the module has no input {name!r}", f"Its inputs are {', '.join(map(repr, arguments))}.")
+            own = list(arguments[name].shape)
+            if not np.iterable(shape) or len(shape) != len(own):
+                raise _refuse(f"the input {name!r} is given the shape {shape}, but its example has {own}")
+            axes[name] = [axis for axis, size in enumerate(shape) if _is_symbolic(size)]
+        return axes
+
+    def _export_module(
+        self, module: Any, arguments: Mapping[str, Any], symbolic: Mapping[str, list[int]], options: dict[str, Any]
+    ) -> None:
+        if all(isinstance(each, torch.Tensor) for each in arguments.values()):
+            options["input_names"] = list(arguments)
+        if any(symbolic.values()):
+            dynamic = torch.export.ShapesCollection()
+            for name, axes in symbolic.items():
+                dynamic[arguments[name]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+            options["dynamic_shapes"] = dynamic.dynamic_shapes(module, options["args"], options.get("kwargs"))
+        self._export(module, **options)
+
+    def _export(self, module: Any, **options: Any) -> None:
+        program: Any = torch.onnx.export(module, dynamo=True, verbose=False, **options)
+        self._proto, traced = program.model_proto, program.exported_program
+        # Python's branches on a size are decided while tracing, which narrows the size's range.
+        examples = {node.name: node.meta.get("val") for node in traced.graph.nodes if node.op == "placeholder"}
+        tensors = [examples[name] for name in traced.graph_signature.user_inputs if name in examples]
+        tensors = [each for each in tensors if isinstance(each, torch.Tensor)]
+        for value, tensor in zip(self._proto.graph.input, tensors, strict=False):
+            for axis, size in enumerate(tensor.shape):
+                if isinstance(size, torch.SymInt) and size.node.expr in traced.range_constraints:
+                    span = traced.range_constraints[size.node.expr]
+                    most = int(span.upper) if span.upper < 2**62 else None
+                    self._ranges.append((value.name, axis, int(span.lower), most))
+
+    def _export_script(self, module: Any, arguments: Mapping[str, Any], symbolic: Mapping[str, list[int]]) -> None:
+        """TorchScript has an exporter of its own."""
+        axes = {name: {axis: f"{name}[{axis}]" for axis in each} for name, each in symbolic.items()}
+        with tempfile.TemporaryDirectory() as folder:
+            path, examples = Path(folder, "model.onnx"), tuple(arguments.values())
+            torch.onnx.export(module, examples, str(path), dynamo=False, input_names=list(arguments), dynamic_axes=axes)
+            self._proto = onnx.load(path)
+
+    def imported(self, shapes: ByName, values: ByName) -> relay.Function:
+        """Return the graph, which refuses the sizes that the trace does not hold for."""
+        function = from_onnx(self._proto, shapes, values)
+        sizes = {param.name_hint: param.checked_type.shape for param in function.params}
+        requirements = []
+        for name, axis, least, most in self._ranges:
+            if name in sizes:
+                what = f"PyTorch's export holds only where axis {axis} of {name!r} is"
+                size = ops.convert(sizes[name][axis])
+                if least > 2:  # The tracer assumes this much of any size, to keep clear of broadcasting.
+                    requirements.append(Requirement(size >= least, f"{what} at least {least}"))
+                if most is not None:
+                    requirements.append(Requirement(size <= most, f"{what} at most {most}"))
+        requirements += function.requirements
+        return relay.Function(function.params, function.body, attrs=function.attrs, requirements=requirements)
+
+
+def from_torch(
+    module: Any, example_inputs: Any = None, shapes: ByName = None, values: ByName = None, names: Sequence[str] = ()
+) -> relay.Function:
+    """Import a module, a TorchScript module or an exported program, as it computes in evaluation mode.
+
+    `example_inputs` is a tensor, a tuple of arguments or a dict of them. Without it, `shapes` makes them up.
+    The inputs take their names from `names`, or else from the parameters of `forward`.
+    """
+    return Export(module, example_inputs, shapes, names).imported(shapes, values)
