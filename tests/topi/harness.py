@@ -1,4 +1,4 @@
-"""Builds an operator with the automatic schedule, runs it on poisoned outputs, and compares."""
+"""Builds an operator, runs it on poisoned outputs, and compares."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def noise(*shape, dtype="float32", seed=0):
     return np.asarray(rng.standard_normal(shape)).astype(dtypes.to_numpy(dtype))
 
 
-def run(operator, *arrays, symbolic=()):
+def run(operator, *arrays, symbolic=(), plain=False):
     """Each size listed in `symbolic` is compiled as a variable, wherever it occurs."""
     symbols = {size: te.var(f"n{size}") for size in symbolic}
     inputs = [
@@ -32,7 +32,10 @@ def run(operator, *arrays, symbolic=()):
         np.full([int(substitute(size, values)) for size in output.shape], 77, dtypes.to_numpy(output.dtype))
         for output in outputs
     ]
-    tenloom.kernel([*inputs, *outputs])(*(array.copy() for array in arrays), *results)
+    schedule = (
+        te.create_schedule([each.op for each in outputs]) if plain else tenloom.auto_schedule([*inputs, *outputs])
+    )
+    tenloom.build(schedule, [*inputs, *outputs])(*(array.copy() for array in arrays), *results)
     return results if isinstance(result, list | tuple) else results[0]
 
 
@@ -49,4 +52,7 @@ def assert_matches(got, expected, tolerance=2e-5):
 
 
 def agree(operator, reference, *arrays, symbolic=(), tolerance=2e-5):
-    assert_matches(run(operator, *arrays, symbolic=symbolic), reference(*arrays), tolerance)
+    """Compare with a reference, under plain loops and under the automatic schedule."""
+    expected = reference(*arrays)
+    for plain in (True, False):
+        assert_matches(run(operator, *arrays, symbolic=symbolic, plain=plain), expected, tolerance)

@@ -229,3 +229,15 @@ def test_lrn(size):
 def test_refusals(operator, message):
     with pytest.raises(ProgramError, match=message):
         operator(te.placeholder((3, 4), name="a"), te.placeholder((5, te.var("n")), name="b"))
+
+
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+def test_nll_loss(reduction):
+    targets = noise(3, 7, dtype="uint8").astype("int64") - 1
+    arrays = noise(3, 9, 7), targets, abs(noise(9))
+    agree(
+        lambda *xs: nn.nll_loss(*xs, reduction, -1),
+        lambda *xs: testing.nll_loss(*xs, reduction, -1),
+        *arrays,
+        symbolic=[7],
+    )

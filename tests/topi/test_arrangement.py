@@ -208,3 +208,26 @@ def test_sequences():
 def test_refusals(operator, message):
     with pytest.raises(ProgramError, match=message):
         operator(te.placeholder((3, 4), name="x"))
+
+
+@pytest.mark.parametrize(
+    "begin, end, strides", [([1, 0], [9, 3], [1, 2]), ([-1, 0, -2], [-9, -1, 1], [-1, 1, -2]), ([0, 1], [2], [1, -1])]
+)
+def test_strided_set_with_bounds_in_tensors(begin, end, strides):
+    data = noise(3, 4, 7)
+    part = noise(*testing.strided_slice_python(data, begin, end, strides).shape, seed=1)
+    agree(topi.strided_set, testing.strided_set_python, data, part, *map(np.array, (begin, end, strides)))
+
+
+@pytest.mark.parametrize(
+    "shape, band, k, align",
+    [((2, 4, 3), (2, 3), 0, "RIGHT_LEFT"), ((3, 5), (2,), -1, "LEFT_RIGHT")]
+    + [((2, 3, 4), (2, 5, 3), (-2, 2), align) for align in ("LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT")],
+)
+def test_matrix_set_diag(shape, band, k, align):
+    agree(
+        lambda *xs: topi.matrix_set_diag(*xs, k, align),
+        lambda *xs: testing.matrix_set_diag(*xs, k, align),
+        noise(*shape),
+        noise(*band),
+    )

@@ -115,3 +115,7 @@ def test_operators_made_of_scatters():
     )
     dense = run(lambda at, values: topi.sparse_to_dense(at, (2, 2), values, 9), np.array([[0, 1], [1, 0]]), order[:2])
     assert dense.tolist() == [[9, 2], [0, 9]]
+
+
+def test_a_scan_with_any_operator():
+    agree(lambda x: topi.scanop(x, te.max, -np.inf, axis=1), lambda x: np.maximum.accumulate(x, 1), noise(3, 7))

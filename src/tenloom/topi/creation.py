@@ -15,9 +15,13 @@ from tenloom.topi.sizes import (
     as_sizes,
     axis_of,
     ceildiv,
+    constant,
     greatest,
+    is_sequence,
+    least,
     need_choice,
     need_rank,
+    need_shape,
     refuse,
     replaced,
     shapes,
@@ -25,7 +29,10 @@ from tenloom.topi.sizes import (
 )
 from tenloom.topi.stages import BROADCAST, ELEMWISE, Position, as_subscript, chosen, define, scalar
 
-__all__ = ["arange", "eye", "full", "full_like", "meshgrid", "ndarray_size", "one_hot", "shape", "trilu", "vector"]
+__all__ = [
+    "arange", "eye", "full", "full_like", "matrix_set_diag", "meshgrid", "ndarray_size", "one_hot", "shape", "trilu",
+    "vector",
+]  # fmt: skip
 
 
 def full(shape: Any, dtype: Any, fill_value: Any) -> Tensor:
@@ -38,10 +45,11 @@ def full_like(x: Tensor, fill_value: Any) -> Tensor:
     return full(x.shape, x.dtype, fill_value)
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = "float32") -> Tensor:
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = "float32") -> Tensor:
     """Count from `start` up to, not including, `stop`. With one argument, count from zero."""
     if stop is None:
         start, stop = 0, start
+    step = 1 if step is None else step
     start, stop, step = (each.value if isinstance(each, IntImm | FloatImm) else each for each in (start, stop, step))
     if isinstance(step, Expr) or step == 0:
         raise refuse("arange", f"the step must be a constant other than zero, but is {step}")
@@ -104,6 +112,29 @@ def trilu(data: Tensor, k: Any = 0, upper: bool = True) -> Tensor:
         return te.if_then_else(above >= diagonal if upper else above <= diagonal, data(*at), scalar(0, data.dtype))
 
     return define(data.shape, element, "T_trilu", ELEMWISE)
+
+
+def matrix_set_diag(data: Tensor, diagonal: Tensor, k: Any = 0, align: str = "RIGHT_LEFT") -> Tensor:
+    """Replace the `k`th diagonal of each matrix, or the band from `k[0]` to `k[1]`, given from the highest down.
+
+    `align` says at which end of their rows the shorter diagonals lie: those above the main one, then those below.
+    """
+    need_rank("matrix_set_diag", data, 2, or_more=True)
+    need_choice("matrix_set_diag", "align", align, ("LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT"))
+    ends = [constant("matrix_set_diag", "k", each) for each in (k if is_sequence(k) else [k])]
+    low, high, (*batch, rows, columns) = ends[0], ends[-1], as_sizes(data.shape)
+    longest, band = least(rows + min(high, 0), columns - max(low, 0)), [high - low + 1] * (low != high)
+    need_shape("matrix_set_diag", diagonal, [*batch, *band, longest])
+
+    def element(at: Position) -> Expr:
+        offset = at[-1] - at[-2]
+        spare = longest - least(rows + least(offset, 0), columns - greatest(offset, 0))
+        above, below = (spare if side == "RIGHT" else 0 for side in align.split("_"))
+        place = least(at[-2], at[-1]) + ops.conditional("select", offset >= 0, above, below)
+        value = diagonal(*at[:-2], *[high - offset] * len(band), place).astype(data.dtype)
+        return te.if_then_else((offset >= low) & (offset <= high), value, data(*at))
+
+    return define(data.shape, element, "T_matrix_set_diag")
 
 
 def meshgrid(a_tuple: Sequence[Tensor], indexing: str = "ij") -> list[Tensor]:

@@ -171,6 +171,12 @@ def need_rank(name: str, data: Tensor, rank: int, *, or_more: bool = False) -> N
         raise refuse(name, f"{shapes(data)} must have {'at least ' if or_more else ''}{rank} dimensions")
 
 
+def need_shape(name: str, tensor: Tensor, shape: Sequence[Any]) -> None:
+    """Refuse a tensor that may have another shape."""
+    if not same_shape(tensor.shape, shape):
+        raise refuse(name, f"{shapes(tensor)} must have the shape {list(shape)}")
+
+
 def need_same(name: str, role: str, a: Any, b: Any, *tensors: Tensor) -> None:
     """Refuse two sizes that may differ."""
     if not same_size(a, b):

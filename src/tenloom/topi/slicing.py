@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tenloom import te
 from tenloom.arith.analyzer import Analyzer
 from tenloom.ir import ops
-from tenloom.ir.expr import Expr
+from tenloom.ir.expr import ONE, Expr
 from tenloom.te import Tensor
 from tenloom.topi.sizes import (
     Size,
@@ -22,6 +22,7 @@ from tenloom.topi.sizes import (
     least,
     need_choice,
     need_same,
+    need_shape,
     refuse,
     replaced,
     same_shape,
@@ -29,7 +30,7 @@ from tenloom.topi.sizes import (
     shape_of,
     shapes,
 )
-from tenloom.topi.stages import Position, chosen, define
+from tenloom.topi.stages import Position, as_subscript, chosen, define
 from tenloom.topi.transform import reshape
 
 __all__ = ["concatenate", "split", "stack", "strided_set", "strided_slice"]
@@ -41,7 +42,7 @@ _ENDLESS = 2**31 - 1
 class _Run(NamedTuple):
     start: Size
     count: Size
-    step: int
+    step: Size
 
 
 def _bound(value: Any, size: Size, step: int, analyzer: Analyzer) -> Size:
@@ -100,18 +101,38 @@ def strided_slice(
     )
 
 
+def _held_run(size: Size, axis: int, *vectors: Tensor | None) -> _Run:
+    """Return the slice of one axis whose begin, end and stride are known only when the kernel runs."""
+    begin, end, stride = (
+        as_subscript(each(axis)) if each is not None and axis < constant("a slice", "its rank", each.shape[0]) else None
+        for each in vectors
+    )
+    step = ONE if stride is None else stride
+    backwards = ops.conditional("select", step < 0, 1, 0)
+
+    def bound(place: Expr | None, default: Any) -> Any:
+        if place is None:
+            return default - backwards
+        place = ops.conditional("select", place < 0, place + size, place)
+        return greatest(least(place, size - backwards), -backwards)
+
+    start, stop = bound(begin, size * backwards), bound(end, size * (1 - backwards))
+    return _Run(start, -((start - stop) // step), step)
+
+
 def strided_set(a: Tensor, v: Tensor, begin: Any, end: Any, strides: Any = None) -> Tensor:
-    """Return `a` with a slice of it replaced by `v`."""
-    runs = _runs("strided_set", a, begin, end, strides, None)
-    if not same_shape(v.shape, [run.count for run in runs]):
-        raise refuse("strided_set", f"{shapes(v)} does not fill the slice {[run.count for run in runs]} of {shapes(a)}")
+    """Return `a` with a slice of it replaced by `v`. The bounds are lists, or all of them vectors of integers."""
+    if isinstance(begin, Tensor):
+        runs = [_held_run(size, axis, begin, end, strides) for axis, size in enumerate(shape_of(a))]
+    else:
+        runs = _runs("strided_set", a, begin, end, strides, None)
+        need_shape("strided_set", v, [run.count for run in runs])
 
     def element(at: Position) -> Expr:
         inside, source = [], []
         for index, run in zip(at, runs, strict=True):
-            offset = index - run.start if run.step > 0 else run.start - index
-            source.append(offset // abs(run.step))
-            inside += [source[-1] >= 0, source[-1] < run.count, (offset % abs(run.step)).equal(0)]
+            source.append((index - run.start) // run.step)
+            inside += [source[-1] >= 0, source[-1] < run.count, ((index - run.start) % run.step).equal(0)]
         return te.if_then_else(te.all(*inside), v(*source).astype(a.dtype), a(*at))
 
     return define(a.shape, element, "T_strided_set")

@@ -9,8 +9,8 @@ from tenloom.relay.operator import operator
 from tenloom.te import Tensor
 
 __all__ = [
-    "arange", "eye", "full", "full_like", "meshgrid", "ndarray_size", "one_hot", "ones", "ones_like", "shape_of",
-    "trilu", "vector", "zeros", "zeros_like",
+    "arange", "eye", "full", "full_like", "matrix_set_diag", "meshgrid", "ndarray_size", "one_hot", "ones", "ones_like",
+    "shape_of", "trilu", "vector", "zeros", "zeros_like",
 ]  # fmt: skip
 
 arange = from_topi("arange", topi.arange, static="start stop step")
@@ -21,6 +21,7 @@ meshgrid = from_topi("meshgrid", topi.meshgrid, "data")
 ndarray_size = from_topi("ndarray_size", topi.ndarray_size, "data")
 shape_of = from_topi("shape_of", topi.shape, "data")
 one_hot = from_topi("one_hot", topi.one_hot, static="depth")
+matrix_set_diag = from_topi("matrix_set_diag", topi.matrix_set_diag)
 trilu = from_topi("trilu", topi.trilu)
 
 

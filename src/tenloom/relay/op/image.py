@@ -7,7 +7,7 @@ from tenloom.relay.op.defining import from_topi, shaped_by
 from tenloom.relay.operator import Operator
 from tenloom.te import Tensor
 
-__all__ = ["resize", "resize1d", "resize2d", "resize3d"]
+__all__ = ["affine_grid", "crop_and_resize", "grid_sample", "resize", "resize1d", "resize2d", "resize3d"]
 
 
 def _resizing(letters: str) -> Operator:
@@ -37,3 +37,6 @@ resize = from_topi("image.resize", topi.image.resize, static="size axes roi scal
 resize1d = _resizing("W")
 resize2d = _resizing("HW")
 resize3d = _resizing("DHW")
+grid_sample = from_topi("image.grid_sample", topi.image.grid_sample)
+affine_grid = from_topi("image.affine_grid", topi.image.affine_grid, static="target_shape")
+crop_and_resize = from_topi("image.crop_and_resize", topi.image.crop_and_resize, static="crop_size")

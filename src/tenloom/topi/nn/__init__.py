@@ -3,7 +3,9 @@
 from tenloom.topi.nn import activations as _activations
 from tenloom.topi.nn import blocks as _blocks
 from tenloom.topi.nn import convolution as _convolution
+from tenloom.topi.nn import deformable as _deformable
 from tenloom.topi.nn import linear as _linear
+from tenloom.topi.nn import losses as _losses
 from tenloom.topi.nn import named_convolutions as _named_convolutions
 from tenloom.topi.nn import norms as _norms
 from tenloom.topi.nn import padding as _padding
@@ -12,7 +14,9 @@ from tenloom.topi.nn import upsample as _upsample
 from tenloom.topi.nn.activations import *  # noqa: F403
 from tenloom.topi.nn.blocks import *  # noqa: F403
 from tenloom.topi.nn.convolution import *  # noqa: F403
+from tenloom.topi.nn.deformable import *  # noqa: F403
 from tenloom.topi.nn.linear import *  # noqa: F403
+from tenloom.topi.nn.losses import *  # noqa: F403
 from tenloom.topi.nn.named_convolutions import *  # noqa: F403
 from tenloom.topi.nn.norms import *  # noqa: F403
 from tenloom.topi.nn.padding import *  # noqa: F403
@@ -23,7 +27,9 @@ __all__ = []
 __all__ += _activations.__all__
 __all__ += _blocks.__all__
 __all__ += _convolution.__all__
+__all__ += _deformable.__all__
 __all__ += _linear.__all__
+__all__ += _losses.__all__
 __all__ += _named_convolutions.__all__
 __all__ += _norms.__all__
 __all__ += _padding.__all__

@@ -22,7 +22,8 @@ def each(value: Any, count: int) -> list[int]:
     return values * (count // len(values))
 
 
-def _margins(padding: Any, window: tuple[int, ...]) -> list[tuple[int, int]]:
+def margins(padding: Any, window: tuple[int, ...]) -> list[tuple[int, int]]:
+    """Return the padding before and after each axis of a window."""
     if isinstance(padding, str):
         return [{"SAME": (size // 2, (size - 1) // 2), "VALID": (0, 0)}[padding] for size in window]
     amounts = each(padding, 2 * len(window))
@@ -38,7 +39,7 @@ def _correlate(
 ) -> Array:
     """Convolve with channels first, a tap at a time."""
     window, steps = weights.shape[2:], each(stride, data.ndim - 2)
-    padded = np.pad(data.astype(dtype), [(0, 0), (0, 0), *_margins(padding, window)])
+    padded = np.pad(data.astype(dtype), [(0, 0), (0, 0), *margins(padding, window)])
     sizes = [(size - width) // step + 1 for size, width, step in zip(padded.shape[2:], window, steps, strict=True)]
     filters = weights.astype(dtype).reshape(groups, len(weights) // groups, *weights.shape[1:])
     total = np.zeros((len(data), *filters.shape[:2], int(np.prod(sizes))), dtype)
@@ -130,7 +131,7 @@ def conv2d_transpose_nchw_python(
     total = np.zeros((len(a_np), groups, w_np.shape[1], *sizes))
     for tap in np.ndindex(*window):
         total[_every(tap, a_np.shape[2:], steps)] += np.einsum("ngi...,gio->ngo...", data, filters[(..., *tap)])
-    kept = [slice(first, size - last) for size, (first, last) in zip(sizes, _margins(padding, window), strict=True)]
+    kept = [slice(first, size - last) for size, (first, last) in zip(sizes, margins(padding, window), strict=True)]
     return total.reshape(len(a_np), -1, *sizes)[(..., *kept)].copy()
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from tenloom import topi
 from tenloom.relay.expr import Attributes
+from tenloom.relay.op.defining import from_topi
 from tenloom.relay.operator import Operator, WeightShapes, operator
 from tenloom.relay.types import TensorType
 from tenloom.te import Tensor
@@ -12,8 +13,8 @@ from tenloom.topi.layouts import Layout
 from tenloom.topi.sizes import need_same, per_axis, refuse, same_size, shapes
 
 __all__ = [
-    "batch_matmul", "conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose", "dense",
-    "matmul",
+    "batch_matmul", "conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose",
+    "deformable_conv", "deformable_conv2d", "dense", "matmul",
 ]  # fmt: skip
 
 
@@ -117,6 +118,35 @@ conv3d = _forward("DHW")
 conv1d_transpose = _transposed("W")
 conv2d_transpose = _transposed("HW")
 conv3d_transpose = _transposed("DHW")
+deformable_conv = from_topi("nn.deformable_conv", topi.nn.deformable_conv)
+
+
+@operator("nn.deformable_conv2d", _kernel_shape("deformable_conv2d"))
+def deformable_conv2d(
+    data: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    strides: Any = (1, 1),
+    padding: Any = (0, 0),
+    dilation: Any = (1, 1),
+    deformable_groups: int = 1,
+    groups: int = 1,
+    channels: Any = None,
+    kernel_size: Any = None,
+    data_layout: str = "NCHW",
+    kernel_layout: str = "OIHW",
+    out_layout: str = "",
+    out_dtype: Any = "",
+) -> Tensor:
+    """Convolve with each tap moved by an offset. The offsets have the data's layout."""
+    tensors = (
+        in_layout(data, data_layout, "NCHW"),
+        in_layout(offset, data_layout, "NCHW"),
+        in_layout(weight, kernel_layout, "OIHW"),
+    )
+    result = topi.nn.deformable_conv(*tensors, strides, padding, dilation, deformable_groups, groups, out_dtype)
+    _checked("deformable_conv2d", result, "NCHW", weight, kernel_layout, channels, kernel_size)
+    return in_layout(result, "NCHW", out_layout or data_layout)
 
 
 def _matrix_shape(data: TensorType, attrs: Attributes) -> Mapping[str, Any]:

@@ -14,8 +14,8 @@ from tenloom.topi.sizes import is_sequence, refuse
 __all__ = [
     "batch_flatten", "batch_norm", "batch_to_space_nd", "bias_add", "depth_to_space", "dilate", "dropout", "elu",
     "gelu", "group_norm", "hard_sigmoid", "hard_swish", "instance_norm", "l2_normalize", "layer_norm", "leaky_relu",
-    "log_softmax", "lrn", "mirror_pad", "mish", "pad", "prelu", "relu", "rms_norm", "selu", "silu", "softmax",
-    "softplus", "softsign", "space_to_batch_nd", "space_to_depth", "upsampling", "upsampling3d",
+    "log_softmax", "lrn", "mirror_pad", "mish", "nll_loss", "pad", "prelu", "relu", "rms_norm", "selu", "silu",
+    "softmax", "softplus", "softsign", "space_to_batch_nd", "space_to_depth", "upsampling", "upsampling3d",
 ]  # fmt: skip
 
 
@@ -38,6 +38,7 @@ log_softmax = _plain("log_softmax")
 l2_normalize = _plain("l2_normalize")
 depth_to_space = _plain("depth_to_space")
 space_to_depth = _plain("space_to_depth")
+nll_loss = from_topi("nn.nll_loss", topi.nn.nll_loss)
 batch_flatten = from_topi("nn.batch_flatten", topi.nn.flatten)
 
 
