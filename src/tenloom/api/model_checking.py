@@ -18,7 +18,7 @@ from tenloom.runtime.program import TensorSpec
 _TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2}
 _USUAL_TOLERANCE = 1e-4
 # For a symbolic size that begins some input's shape, and for any other. No tile divides the second.
-_CHECKED_SIZES = (2, 37)
+CHECKED_SIZES = (2, 37)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def _refuse(what: str, *details: str) -> ArgumentError:
 
 
 def random_inputs(
-    specs: Sequence[TensorSpec], sizes: Mapping[str, int], seed: int = 0, defaults: tuple[int, int] = _CHECKED_SIZES
+    specs: Sequence[TensorSpec], sizes: Mapping[str, int], seed: int = 0, defaults: tuple[int, int] = CHECKED_SIZES
 ) -> dict[str, Array]:
     """Return normal floats, and zeros and ones for other dtypes, since those suit tokens, masks and indices alike."""
     symbols = {size: defaults[1] for spec in specs for size in spec.shape if isinstance(size, str)}

@@ -44,8 +44,8 @@ class NoReferenceError(TenloomError):
 
 def onnx_runtime_session(model: Any, *, optimize: bool, threads: int = 0) -> Any:
     """Open a path or an `onnx.ModelProto` in ONNX Runtime. No count of threads means its own choice."""
-    if not has_onnx_runtime():
-        raise NoReferenceError('this needs ONNX Runtime. Install it with: pip install "onnxruntime"')
+    if importlib.util.find_spec("onnxruntime") is None:
+        raise NoReferenceError('this needs ONNX Runtime. Install it with: pip install onnxruntime')
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -54,11 +54,6 @@ def onnx_runtime_session(model: Any, *, optimize: bool, threads: int = 0) -> Any
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if hasattr(model, "SerializeToString") else model
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-
-
-def has_onnx_runtime() -> bool:
-    """Tell whether ONNX Runtime is installed."""
-    return importlib.util.find_spec("onnxruntime") is not None
 
 
 def _names_read(node: onnx.NodeProto) -> Iterator[str]:

@@ -6,18 +6,23 @@ comes a pause, in which the other side's threads stop spinning.
 
 import contextlib
 import functools
+import operator
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tenloom.api import check, kernel
+from tenloom.base import progress
 from tenloom.base.errors import MismatchError
+from tenloom.cli.models import Opened, shapes_text
 from tenloom.cli.workloads import Case, constant_shape
 from tenloom.runtime import native
+from tenloom.runtime.model import Array
 from tenloom.target import Target
 
 _BURST_SECONDS = 0.04
@@ -28,17 +33,21 @@ _AGREEMENT = 1e-5
 
 @dataclass(frozen=True)
 class Measurement:
-    """Median seconds for one call. `ratio` is the median, over the turns, of the peer's time over ours."""
+    """Median seconds for one call. `ratio` is the median, over the turns, of the peer's time over ours.
+
+    `error` is the distance from the peer's result, or a reference's. A saved model has neither.
+    """
 
     workload: str
     shape: str
     threads: int
     build_seconds: float
-    seconds: float
+    error: float | None
     gflops: float | None
-    peer: str
-    peer_seconds: float
-    ratio: float
+    peer: str | None
+    seconds: float
+    peer_seconds: float | None
+    ratio: float | None
 
 
 def _burst(call: Callable[[], Any], pause: float) -> float:
@@ -52,7 +61,42 @@ def _burst(call: Callable[[], Any], pause: float) -> float:
     return statistics.median(times)
 
 
-def measure(workload: str, shape: str, case: Case, target: Target, threads: int, turns: int) -> Measurement:
+def _race(
+    call: Callable[[], Any], peer_call: Callable[[], Any] | None, threads: int, turns: int
+) -> tuple[float, float | None, float | None]:
+    """Return our seconds, the peer's, and their ratio."""
+    pause, own, peer = _PAUSE_SECONDS * (threads > 1), list[float](), list[float]()
+    for turn in range(turns):
+        progress.report("timing", turn, turns)
+        own.append(_burst(call, pause))
+        if peer_call is not None:
+            peer.append(_burst(peer_call, pause))
+    progress.report("timing", turns, turns)
+    if not peer:
+        return statistics.median(own), None, None
+    return statistics.median(own), statistics.median(peer), statistics.median(map(operator.truediv, peer, own))
+
+
+def measure_model(workload: str, opened: Opened, inputs: Mapping[str, Array], threads: int, turns: int) -> Measurement:
+    """Measure a model, beside ONNX Runtime if that is what it was checked against."""
+    from tenloom.api.model_checking import check_model  # Slow to import.
+    from tenloom.api.references import onnx_runtime_session
+
+    model, source, build_seconds = opened
+    report = None if source is None else check_model(model, inputs)
+    peer, peer_call = None, None
+    if report is not None and report.reference == "onnxruntime":
+        session = onnx_runtime_session(source, optimize=True, threads=threads)
+        peer, peer_call = "ONNX Runtime", functools.partial(session.run, None, inputs)
+    operations = sum(layer.operations for layer in model.profile(inputs, runs=1))
+    times = _race(functools.partial(model.run, inputs), peer_call, threads, turns)
+    shape, error = shapes_text({name: array.shape for name, array in inputs.items()}), report and max(report.errors)
+    return Measurement(workload, shape, threads, build_seconds, error, operations / times[0] / 1e9, peer, *times)
+
+
+def measure_kernel(
+    workload: str, shape: str, case: Case, target: Target, records: Path | None, threads: int, turns: int
+) -> Measurement:
     """Measure a case at a number of threads."""
     target = Target(f"{target} -num-cores={threads}")
     native.set_thread_count(threads)
@@ -61,7 +105,8 @@ def measure(workload: str, shape: str, case: Case, target: Target, threads: int,
     theirs = np.empty_like(ours)
 
     start = time.perf_counter()
-    module = kernel(case.program(), target)
+    tuned: dict[str, Any] = {"records": records} if records else {}
+    module = kernel(case.program(), target, **tuned)
     build_seconds = time.perf_counter() - start
     check(module, *inputs, samples=512)
 
@@ -78,10 +123,7 @@ def measure(workload: str, shape: str, case: Case, target: Target, threads: int,
         difference = np.linalg.norm(ours - theirs) / max(float(np.linalg.norm(theirs)), 1e-30)
         if not difference <= _AGREEMENT:
             raise MismatchError(f"{workload} {shape} differs from {peer_name} by {difference:.1e} in relative norm")
-        pause = _PAUSE_SECONDS * (threads > 1)
-        pairs = [(_burst(call, pause), _burst(peer_call, pause)) for _ in range(turns)]
+        times = _race(call, peer_call, threads, turns)
 
-    seconds, peer_seconds = map(statistics.median, zip(*pairs, strict=True))
-    gflops = case.flops / seconds / 1e9 if case.flops else None
-    ratio = statistics.median(peer / own for own, peer in pairs)
-    return Measurement(workload, shape, threads, build_seconds, seconds, gflops, peer_name, peer_seconds, ratio)
+    gflops = case.flops / times[0] / 1e9 if case.flops else None
+    return Measurement(workload, shape, threads, build_seconds, float(difference), gflops, peer_name, *times)

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import threadpoolctl
 
-from tenloom.base.errors import TenloomError
-
 Array = np.ndarray[Any, Any]
 
 
@@ -44,13 +42,10 @@ def onnx_runtime(*nodes: Node) -> Peer:
 
     @contextlib.contextmanager
     def prepare(arrays: Sequence[Array], threads: int) -> Iterator[Callable[[], Any]]:
-        try:
-            import onnxruntime
-            from onnx import TensorProto, helper
-        except ImportError as error:
-            raise TenloomError(
-                f'this benchmark needs {error.name}. In the source folder, run: pip install ".[bench]"'
-            ) from None
+        from onnx import TensorProto, helper  # Slow to import.
+
+        from tenloom.api.references import onnx_runtime_session
+
         *inputs, output = arrays
         names = [f"input{position}" for position in range(len(inputs))]
         results = [f"result{position}" for position in range(len(nodes))]
@@ -64,9 +59,7 @@ def onnx_runtime(*nodes: Node) -> Peer:
         ]
         graph = helper.make_graph(chain, "bench", declared[:-1], declared[-1:])
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        session = onnx_runtime_session(model, optimize=True, threads=threads)
         binding = session.io_binding()
         for name, array in zip(names, inputs, strict=True):
             binding.bind_cpu_input(name, array)

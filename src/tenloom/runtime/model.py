@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenloom.base import dtypes
+from tenloom.base import dtypes, progress
 from tenloom.base.errors import ArgumentError, InternalError, TargetError, explain, user_line
 from tenloom.base.files import replacing
 from tenloom.runtime import callback, dlpack, foreign, llvm, native
@@ -81,11 +81,13 @@ class Model:
         # The first span is empty, and measures what a call costs by itself.
         bounds = [np.array(number, np.int64) for number in (0, *range(len(layers) + 1))]
         times = np.zeros((runs + 1, len(layers) + 1))
-        for row in times:
+        for done, row in enumerate(times):
+            progress.report("profiling", done, len(times))
             for position, span in enumerate(itertools.pairwise(bounds)):
                 start = time.perf_counter()
                 self._launch(0, (*arguments, *span))
                 row[position] = time.perf_counter() - start
+        progress.report("profiling", len(times), len(times))
         seconds = np.maximum(np.median(times[1:, 1:], axis=0) - times[1:, 0].min(), 0)
         return [
             LayerProfile(layer.name, layer.operators, layer.result, float(spent), operations)

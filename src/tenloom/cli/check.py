@@ -1,0 +1,80 @@
+"""`tenloom check`."""
+
+from __future__ import annotations
+
+import enum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tenloom.cli import options
+from tenloom.cli.models import inputs_for, open_model, shapes_text, source_of
+from tenloom.cli.output import print_json, reporting, say
+from tenloom.runtime.model import Model
+
+if TYPE_CHECKING:
+    from tenloom.api.model_checking import ModelReport
+
+
+class Against(enum.StrEnum):
+    """The references."""
+
+    ONNXRUNTIME = "onnxruntime"
+    REFERENCE = "reference"
+
+
+def agreement(report: ModelReport) -> str:
+    """Describe a check that passed."""
+    name = "ONNX Runtime" if report.reference == Against.ONNXRUNTIME else "the reference"
+    error = f"{max(report.errors, default=0):.1e} in relative norm (limit {report.tolerance:g})"
+    return f"Agrees with {name} to {error}, on {shapes_text(report.shapes)}."
+
+
+def report_as_json(model: Model, report: ModelReport, layer: str | None = None) -> dict[str, Any]:
+    """Describe a check for `--json`."""
+    return {
+        "passed": all(error <= report.tolerance for error in report.errors),
+        "reference": report.reference,
+        "tolerance": report.tolerance,
+        "shapes": report.shapes,
+        "errors": {spec.name: error for spec, error in zip(model.outputs, report.errors, strict=True)},
+        "first_layer_that_differs": layer,
+    }
+
+
+def check(
+    model: options.ModelName,
+    source: Annotated[str | None, typer.Option(help="What a saved or exported model was compiled from.")] = None,
+    against: Annotated[Against | None, typer.Option(help="Default: ONNX Runtime if it can, else the other.")] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(min=0, help="In relative norm. Default: 1e-4, and more for 16-bit floats.")
+    ] = None,
+    files: options.InputFiles = None,
+    size: options.Sizes = None,
+    seed: options.Seed = 0,
+    shape: options.Shapes = None,
+    target: options.TargetName = None,
+    records: options.Records = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Compare a compiled model with a reference, and name the first layer that differs."""
+    from tenloom.api.model_checking import ModelMismatchError, check_model  # Slow to import.
+    from tenloom.api.models import definition_of
+
+    with reporting():
+        compiled, own_source, _ = open_model(model, shape, target, records)
+        if (own_source is None) == (source is None):
+            raise typer.BadParameter("it is needed for a saved or exported model, and only then", param_hint="--source")
+        if source is not None:
+            compiled._definition = definition_of(source_of(source))
+        inputs = inputs_for(compiled, files, size, seed, timed=False)
+        try:
+            report = check_model(compiled, inputs, against=against and against.value, tolerance=tolerance)
+        except ModelMismatchError as error:
+            if as_json:
+                print_json({"model": model, **report_as_json(compiled, error.report, error.layer)})
+            raise
+        if as_json:
+            print_json({"model": model, **report_as_json(compiled, report)})
+        else:
+            say(agreement(report))

@@ -1,0 +1,131 @@
+"""From a command's arguments to a model and its inputs, and from arrays back to files."""
+
+import time
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import typer
+
+import tenloom
+from tenloom.base import dtypes, progress
+from tenloom.base.errors import ArgumentError, FormatError
+from tenloom.base.files import replacing
+from tenloom.cli.networks import NETWORKS
+from tenloom.cli.options import parse_shapes, parse_sizes
+from tenloom.runtime import native
+from tenloom.runtime.model import Array, Model
+from tenloom.runtime.program import find_program
+
+# Of random inputs for timing: a symbolic size that begins some input's shape, and any other.
+TIMED_SIZES = (1, 128)
+
+
+class Opened(NamedTuple):
+    """A model, what it was compiled from unless it was saved, and how long compiling or loading took."""
+
+    model: Model
+    source: Any
+    seconds: float
+
+
+def source_of(name: str) -> Any:
+    """Return what `tenloom.compile` takes for a file or a built-in network."""
+    if Path(name).exists():
+        return Path(name)
+    if name not in NETWORKS:
+        raise ArgumentError(f"there is no file {name}, and the built-in networks are: {', '.join(NETWORKS)}")
+    progress.report(f"making {name}", 0, 1)
+    network = NETWORKS[name]()
+    progress.report(f"making {name}", 1, 1)
+    return network
+
+
+def open_model(
+    name: str, shapes: Sequence[str] | None, target: str | None, records: Path | None, threads: int | None = None
+) -> Opened:
+    """Load a saved model, or compile any other. `threads` sizes the pool, and is what schedules plan for."""
+    chosen, source = parse_shapes(shapes), source_of(name)
+    if threads:
+        native.set_thread_count(threads)
+    start = time.perf_counter()
+    if isinstance(source, Path) and (source.suffix in (".tlm", ".so") or find_program(source) is not None):
+        if shapes or target or records:
+            raise typer.BadParameter(f"{name} is compiled already, so --shape, --target and --records do not apply")
+        return Opened(tenloom.load(source), None, time.perf_counter() - start)
+    planned = tenloom.Target(target or "llvm")
+    if threads:
+        planned = tenloom.Target(f"{planned} -num-cores={threads}")
+    tuned: dict[str, Any] = {"records": records} if records else {}
+    return Opened(tenloom.compile(source, chosen, planned, **tuned), source, time.perf_counter() - start)
+
+
+def _read(path: str, name: str | None, model: Model) -> Mapping[str, Array]:
+    try:
+        with open(path, "rb") as stream:
+            loaded = np.load(stream)
+            if not isinstance(loaded, np.ndarray):
+                if name is not None:
+                    raise ArgumentError(f"{path} names its own arrays. Give it with no name before it.")
+                return dict(loaded)
+    except ArgumentError:
+        raise
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise FormatError(f"{path} is not a whole .npy or .npz file of numbers") from error
+    if name is None and len(model.inputs) != 1:
+        raise ArgumentError(f"say which input {path} is, as NAME={path}. The model takes: {_listed(model)}.")
+    return {model.inputs[0].name if name is None else name: loaded}
+
+
+def _listed(model: Model) -> str:
+    return ", ".join(map(str, model.inputs)) or "nothing"
+
+
+def read_inputs(model: Model, files: Sequence[str]) -> dict[str, Array]:
+    """Return the arrays that `--input` names."""
+    kinds, inputs = {spec.name: spec.dtype for spec in model.inputs}, dict[str, Array]()
+    for text in files:
+        # Names and paths may both hold an equals sign.
+        name = max((each for each in kinds if text.startswith(f"{each}=")), key=len, default=None)
+        if name is None and "=" in text and not Path(text).exists():
+            raise ArgumentError(f"there is no input {text.partition('=')[0]!r}. The model takes: {_listed(model)}.")
+        for key, array in _read(text if name is None else text[len(name) + 1 :], name, model).items():
+            if key in inputs:
+                raise ArgumentError(f"the input {key!r} is given twice")
+            is_bfloat16 = kinds.get(key) == "bfloat16" and array.dtype == "V2"  # As NumPy saves it.
+            inputs[key] = array.view(dtypes.to_numpy("bfloat16")) if is_bfloat16 else array
+    return inputs
+
+
+def inputs_for(
+    model: Model, files: Sequence[str] | None, sizes: Sequence[str] | None, seed: int, *, timed: bool
+) -> dict[str, Array]:
+    """Return the inputs in some files, or else random ones."""
+    from tenloom.api.model_checking import CHECKED_SIZES, random_inputs  # Slow to import.
+
+    if files and sizes:
+        raise typer.BadParameter("--size is for random inputs, so it does not go with --input")
+    if files:
+        return read_inputs(model, files)
+    return random_inputs(model.inputs, parse_sizes(sizes), seed, TIMED_SIZES if timed else CHECKED_SIZES)
+
+
+def shapes_text(shapes: Mapping[str, Sequence[int]]) -> str:
+    """Describe the shapes of some inputs."""
+    return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items()) or "no inputs"
+
+
+def write_arrays(path: Path, names: Sequence[str], arrays: Sequence[Array]) -> None:
+    """Write a `.npz`, or one array as a `.npy`."""
+    with replacing(path) as scratch:
+        if path.suffix == ".npy":
+            np.save(scratch, *arrays)
+            return
+        # Not `np.savez`, which takes some names for its own options.
+        with zipfile.ZipFile(scratch, "w") as archive:
+            for position, (name, array) in enumerate(zip(names, arrays, strict=True)):
+                key = f"{name}.{position}" if name in names[:position] else name
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)

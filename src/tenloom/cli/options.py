@@ -1,0 +1,73 @@
+"""The arguments that several commands share, and what their text means."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tenloom.cli.networks import NETWORKS
+from tenloom.target.machine import MAX_THREADS
+
+ModelName = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL", help=f"A model's file, a saved or exported model, or one of: {', '.join(NETWORKS)}."
+    ),
+]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape",
+        metavar="NAME=SIZES",
+        help="Compile for an input's shape (image=1x3x224x224) or a symbolic size (batch=1). May be repeated.",
+    ),
+]
+Sizes = Annotated[
+    list[str] | None,
+    typer.Option("--size", metavar="NAME=N", help="A symbolic size of the random inputs. May be repeated."),
+]
+InputFiles = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="[NAME=]FILE",
+        help="An input as .npy, or several as .npz. May be repeated. Default: random inputs.",
+    ),
+]
+Seed = Annotated[int, typer.Option(min=0, help="Chooses the random inputs.")]
+TargetName = Annotated[str | None, typer.Option("--target", help="The target to compile for. Default: this machine.")]
+Threads = Annotated[int | None, typer.Option(min=1, max=MAX_THREADS, help="Default: one for each core.")]
+Records = Annotated[Path | None, typer.Option(help="A file of tuning records to compile with.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one line of JSON for each result.")]
+
+_SIZE = "[0-9]{1,18}"
+
+
+def _named(texts: Sequence[str] | None, option: str, pattern: str, example: str) -> dict[str, str]:
+    found = {}
+    for text in texts or ():
+        name, _, value = text.rpartition("=")  # A name may hold anything.
+        value = value.strip().replace("\N{MULTIPLICATION SIGN}", "x")
+        if not name or not re.fullmatch(pattern, value):
+            raise typer.BadParameter(f"{text!r} is not like {example}", param_hint=option)
+        if name in found:
+            raise typer.BadParameter(f"{name!r} is given twice", param_hint=option)
+        found[name] = value
+    return found
+
+
+def parse_shapes(texts: Sequence[str] | None) -> dict[str, int | tuple[int, ...]]:
+    """Return `--shape` as `tenloom.compile` takes it. A comma at the end makes one size a shape."""
+    given = _named(texts, "--shape", f"{_SIZE}([x,]{_SIZE})*,?", "image=1x3x224x224, vector=16, or batch=1")
+    return {
+        name: int(value) if value.isdecimal() else tuple(map(int, re.findall(_SIZE, value)))
+        for name, value in given.items()
+    }
+
+
+def parse_sizes(texts: Sequence[str] | None) -> dict[str, int]:
+    """Return the value of each size that `--size` names."""
+    return {name: int(value) for name, value in _named(texts, "--size", _SIZE, "length=128").items()}

@@ -1,0 +1,123 @@
+"""What every command prints. Results go to standard output; progress and errors go to standard error."""
+
+import contextlib
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from tenloom.base import progress
+from tenloom.base.errors import MismatchError, TenloomError
+
+ERROR, MISMATCH, INTERRUPTED = 1, 3, 130
+
+# The library names the caller's line, which in a command is nobody's.
+_CALLER = re.compile(r" \((core\.py|main\.py|tenloom|<unknown>)(:\d+)?\)$", re.MULTILINE)
+
+
+def printable(text: str) -> str:
+    """Return text from a model or a file in a form that a terminal only shows."""
+    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+
+
+def _console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 1000  # A file or a pipe has no edge to wrap at.
+    return console
+
+
+def say(*lines: str, stderr: bool = False) -> None:
+    """Print lines of plain text."""
+    _console(stderr=stderr).print(printable("\n".join(lines)), soft_wrap=True)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    """Print one object on one line. JSON has no infinity or NaN, so those are null."""
+    print(json.dumps(_finite(result)), flush=True)
+
+
+def print_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]], *, words: int = 1) -> None:
+    """Print a table whose first `words` columns are text, and whose others are figures."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
+    for position, heading in enumerate(headings):
+        is_text = position < words
+        table.add_column(heading, justify="left" if is_text else "right", overflow="fold", no_wrap=not is_text)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    say(title, "")
+    _console().print(table)
+    say("")
+
+
+def duration(seconds: float) -> str:
+    """Return a time in the unit that suits it."""
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+
+
+class _Bars:
+    """A bar for each unfinished activity. None redraws by itself, which would take a core from a measurement."""
+
+    def __init__(self, console: Console) -> None:
+        label = TextColumn("{task.description}", markup=False)
+        columns = label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        self.display = Progress(
+            *columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
+        self._tasks: dict[str, TaskID] = {}
+
+    def __call__(self, activity: str, done: int, total: int) -> None:
+        if activity not in self._tasks:
+            self._tasks[activity] = self.display.add_task(printable(activity), total=total)
+        self.display.update(self._tasks[activity], completed=done, total=total)
+        if done >= total:
+            self.display.remove_task(self._tasks.pop(activity))
+        if self._tasks:
+            self.display.start()
+            self.display.refresh()
+        else:
+            self.display.stop()
+
+
+@contextlib.contextmanager
+def _progress_bars() -> Iterator[None]:
+    console = _console(stderr=True)
+    with contextlib.ExitStack() as stack:
+        if console.is_terminal:
+            bars = _Bars(console)
+            stack.enter_context(progress.listening(bars))
+            stack.callback(bars.display.stop)
+        yield
+
+
+@contextlib.contextmanager
+def reporting() -> Iterator[None]:
+    """Show the progress of the work inside, and turn its failure into a message and an exit status."""
+    try:
+        with _progress_bars():
+            yield
+    except BrokenPipeError:
+        raise  # The reader has gone, and Typer leaves quietly.
+    except (TenloomError, MemoryError, OSError) as error:
+        text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+        say(f"error: {_CALLER.sub('', text) or 'out of memory'}", stderr=True)
+        raise typer.Exit(MISMATCH if isinstance(error, MismatchError) else ERROR) from None
+    except KeyboardInterrupt:
+        raise typer.Exit(INTERRUPTED) from None

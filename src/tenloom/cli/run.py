@@ -1,0 +1,68 @@
+"""`tenloom run`."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from tenloom.base.errors import ArgumentError
+from tenloom.cli import options
+from tenloom.cli.models import inputs_for, open_model, shapes_text, write_arrays
+from tenloom.cli.output import duration, print_json, print_table, reporting, say
+from tenloom.runtime.model import Array
+
+_STATISTICS = {"min": np.min, "mean": np.mean, "max": np.max}
+
+
+def _summary(name: str, array: Array) -> dict[str, Any]:
+    with np.errstate(all="ignore"):
+        values = array.astype(np.float64)
+        figures = {key: float(statistic(values)) if array.size else None for key, statistic in _STATISTICS.items()}
+    return {"name": name, "dtype": array.dtype.name, "shape": list(array.shape), **figures}
+
+
+def run(
+    model: options.ModelName,
+    files: options.InputFiles = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the outputs by name (.npz), or the only one (.npy).")
+    ] = None,
+    size: options.Sizes = None,
+    seed: options.Seed = 0,
+    threads: options.Threads = None,
+    shape: options.Shapes = None,
+    target: options.TargetName = None,
+    records: options.Records = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Run a model once, and summarise or write its outputs."""
+    if output and output.suffix not in (".npz", ".npy"):
+        raise typer.BadParameter("it must end in .npz or .npy", param_hint="--output")
+    with reporting():
+        compiled = open_model(model, shape, target, records, threads).model
+        names = [spec.name for spec in compiled.outputs]
+        if output and output.suffix == ".npy" and len(names) != 1:
+            raise ArgumentError(f"the model has {len(names)} outputs, and a .npy holds one. Write a .npz.")
+        inputs = inputs_for(compiled, files, size, seed, timed=True)
+        start = time.perf_counter()
+        arrays = compiled.run(inputs)
+        seconds = time.perf_counter() - start
+        if output:
+            write_arrays(output, names, arrays)
+
+        summaries, shapes = list(map(_summary, names, arrays)), {key: each.shape for key, each in inputs.items()}
+        if as_json:
+            given = {"shapes": shapes, "random_inputs": not files}
+            print_json({"model": model, **given, "seconds": seconds, "outputs": summaries})
+            return
+        rows = [
+            [each["name"], f"{each['dtype']}{each['shape']}"]
+            + ["" if each[key] is None else f"{each[key]:.6g}" for key in _STATISTICS]
+            for each in summaries
+        ]
+        title = f"{model} on {'' if files else 'random '}{shapes_text(shapes)}: {duration(seconds)} for a first run"
+        print_table(title, ["output", "type", *_STATISTICS], rows, words=2)
+        if output:
+            say(f"Wrote {output}.")
