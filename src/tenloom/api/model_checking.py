@@ -56,7 +56,9 @@ def random_inputs(
     generator, inputs = np.random.default_rng(seed), {}
     for name, dtype, declared in specs:
         shape = [symbols[size] if isinstance(size, str) else size for size in declared]
-        values = generator.standard_normal(shape, np.float32) if dtype in dtypes.FLOATS else generator.random(shape) > 0.2
+        values = (
+            generator.standard_normal(shape, np.float32) if dtype in dtypes.FLOATS else generator.random(shape) > 0.2
+        )
         inputs[name] = np.asarray(values).astype(dtypes.to_numpy(dtype), copy=False)
     return inputs
 
@@ -88,8 +90,13 @@ def _how_it_differs(actual: Array, expected: Array, error: float) -> str:
     return f"{overall}At {list(at)} it is {actual[at]}, and should be {expected[at]}."
 
 
-def _first_wrong_layer(definition: Definition, graph: Graph, inputs: Inputs, report: ModelReport) -> str | None:
-    """Bisect over the graph's beginnings. Exposing every result at once would undo the fusion under suspicion."""
+def _first_wrong_layer(
+    definition: Definition, graph: Graph, inputs: Inputs, report: ModelReport
+) -> tuple[str | None, str]:
+    """Return the layer, if one is found, and a sentence that says so.
+
+    This bisects over the graph's beginnings. Exposing every result at once would undo the fusion under suspicion.
+    """
     layers, tried = graph.layers, 0
 
     def differs(position: int) -> bool:
@@ -104,9 +111,11 @@ def _first_wrong_layer(definition: Definition, graph: Graph, inputs: Inputs, rep
 
     try:
         position = bisect.bisect_left(range(len(layers)), True, key=differs)
-    except TenloomError:
-        return None  # Some beginning is no model by itself: it ends in a sequence, say.
-    return layers[position] if position < len(layers) else None
+    except TenloomError as error:  # Some beginning is no model by itself: it ends in a sequence, say.
+        return None, f"The search for the first layer that differs stopped: {error}"
+    if position == len(layers):
+        return None, "No layer differs when the source is compiled afresh."
+    return layers[position], f"The first layer that differs is {layers[position]}."
 
 
 def check_model(
@@ -148,8 +157,7 @@ def check_model(
     report = ModelReport(name, {key: array.shape for key, array in arrays.items()}, errors, tolerance)
     for spec, ours, theirs, error in zip(model.outputs, actual, expected, errors, strict=True):
         if error > tolerance:
-            layer = _first_wrong_layer(definition, graph, arrays, report)
-            where = f"The first layer that differs is {layer}." if layer else "No one layer could be blamed."
+            layer, where = _first_wrong_layer(definition, graph, arrays, report)
             what = f"check: the output {spec.name!r} differs from {name} by more than {tolerance:g}"
             message = explain(what, user_line(), _how_it_differs(ours, theirs, error), where)
             raise ModelMismatchError(message, report, layer)

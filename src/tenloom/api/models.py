@@ -1,9 +1,11 @@
 """From a model, in any format, to a compiled one."""
 
 import contextvars
+from pathlib import Path
 from typing import Any
 
 from tenloom import relay
+from tenloom.api.references import Definition
 from tenloom.api.specializing import SpecializingModel
 from tenloom.frontend.errors import SpecializationNeeded
 from tenloom.frontend.sources import ByName, importer_of
@@ -30,6 +32,19 @@ def compile(
         return context.run(lambda: relay.build(imported(chosen, {**(values or {}), **(fixed or {})}), target))
 
     try:
-        return build(shapes, None)
+        compiled = build(shapes, None)
     except SpecializationNeeded as needed:
-        return SpecializingModel(build, needed)
+        compiled = SpecializingModel(build, needed)
+    exported = getattr(imported, "__self__", None)  # A PyTorch module is checked as the ONNX that it became.
+    compiled._definition = definition_of(model if exported is None else exported._proto, shapes, target, values)
+    return compiled
+
+
+def definition_of(source: Any, shapes: ByName = None, target: Any = "llvm", values: ByName = None) -> Definition:
+    """Return what `tenloom.check` needs to know of how a model was compiled. A file is not kept in memory."""
+    context = contextvars.copy_context()
+
+    def compile_part(part: Any) -> Model:
+        return context.run(compile, part, None if isinstance(part, relay.Expr) else shapes, target, values=values)
+
+    return Definition(Path(source).absolute() if isinstance(source, str | Path) else source, values or {}, compile_part)

@@ -45,7 +45,7 @@ class NoReferenceError(TenloomError):
 def onnx_runtime_session(model: Any, *, optimize: bool, threads: int = 0) -> Any:
     """Open a path or an `onnx.ModelProto` in ONNX Runtime. No count of threads means its own choice."""
     if importlib.util.find_spec("onnxruntime") is None:
-        raise NoReferenceError('this needs ONNX Runtime. Install it with: pip install onnxruntime')
+        raise NoReferenceError("this needs ONNX Runtime. Install it with: pip install onnxruntime")
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -31,8 +31,7 @@ def create_shared(output: Any, objects: Any, options: Sequence[str] | None = Non
     driver = shlex.split(cc or os.environ.get("CC") or "cc")
     if shutil.which(driver[0]) is None:
         raise TenloomError(
-            f"a shared library needs a linker, and {driver[0]} was not found. "
-            "Install one, or export a .tar."
+            f"a shared library needs a linker, and {driver[0]} was not found. Install one, or export a .tar."
         )
     files = [os.path.abspath(path) for path in ([objects] if isinstance(objects, str | os.PathLike) else objects)]
     with replacing(Path(output).absolute()) as scratch:

@@ -2,15 +2,15 @@
 
 import ctypes
 import functools
-import time
+import timeit
 from concurrent.futures import ThreadPoolExecutor
 
 from tenloom.runtime import cache
 from tenloom.runtime.llvm import LinkedCode
 from tenloom.target.machine import Machine, host
 
-_ROUNDS = 1 << 21  # Some milliseconds.
-_TRIALS = 20
+# A trial is short enough that most are not interrupted, even on a busy machine.
+_ROUNDS, _TRIALS = 1 << 17, 300
 
 
 def _chains(machine: Machine) -> int:
@@ -47,19 +47,15 @@ def _source(machine: Machine) -> str:
 
 @functools.cache
 def peak_gflops(threads: int) -> float:
-    """Return the best rate of some short trials on a number of threads. A multiply-add counts as two."""
+    """Return the rate of a number of threads that work at once. A multiply-add counts as two."""
     machine = host()
     code = LinkedCode(cache.compiled(_source(machine), machine).code, ["tenloom_peak"])
     loop = ctypes.CFUNCTYPE(None, ctypes.c_int64)(code.addresses["tenloom_peak"])
 
-    def trial(pool: ThreadPoolExecutor) -> float:
-        start = time.perf_counter()
-        others = [pool.submit(loop, _ROUNDS) for _ in range(threads - 1)]
-        loop(_ROUNDS)
-        for each in others:
-            each.result()
-        return time.perf_counter() - start
+    def quick_trial(_: int) -> float:
+        # Not the very best, which may have had a shared core to itself while another thread started.
+        return sorted(timeit.repeat(lambda: loop(_ROUNDS), number=1, repeat=_TRIALS))[_TRIALS // 10]
 
+    operations = 2 * _ROUNDS * _chains(machine) * machine.lanes("float32")
     with ThreadPoolExecutor(threads) as pool:
-        seconds = min(trial(pool) for _ in range(_TRIALS))
-    return 2 * threads * _ROUNDS * _chains(machine) * machine.lanes("float32") / seconds / 1e9
+        return sum(operations / seconds / 1e9 for seconds in pool.map(quick_trial, range(threads)))
