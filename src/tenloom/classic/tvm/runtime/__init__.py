@@ -5,10 +5,10 @@ from typing import Any
 import numpy as _np
 
 from tenloom.base import dtypes as _dtypes
-from tenloom.classic.tvm.runtime import module, ndarray, params
+from tenloom.classic.tvm.runtime import container, executor, module, ndarray, params, vm
 from tenloom.classic.tvm.runtime.module import Module, enabled, load_module
 from tenloom.classic.tvm.runtime.ndarray import *  # noqa: F403
-from tenloom.classic.tvm.runtime.params import load_param_dict, save_param_dict
+from tenloom.classic.tvm.runtime.params import *  # noqa: F403
 from tenloom.ir import ops as _ops
 from tenloom.ir.ops import const
 from tenloom.runtime import Function as PackedFunc
@@ -53,7 +53,8 @@ _register_func("tvm.contrib.random.random_fill", _random_fill)
 _register_func("tvm.contrib.random.random_fill_for_measure", _random_fill)
 
 __all__ = [
-    "DataType", "Module", "PackedFunc", "const", "convert", "enabled", "load_module", "load_param_dict", "module",
-    "ndarray", "num_threads", "params", "save_param_dict",
+    "DataType", "Module", "PackedFunc", "const", "container", "convert", "enabled", "executor", "load_module", "module",
+    "ndarray", "num_threads", "params", "vm",
 ]  # fmt: skip
 __all__ += ndarray.__all__
+__all__ += params.__all__

@@ -1,10 +1,13 @@
 """`tvm.runtime.module`."""
 
 import os
+from pathlib import Path
 
 from tenloom import runtime
 from tenloom.base.errors import ArgumentError, TargetError
-from tenloom.runtime import BenchmarkResult, Module
+from tenloom.classic.tvm.runtime._models import Library
+from tenloom.runtime import BenchmarkResult, Module, model
+from tenloom.runtime.program import find_program
 from tenloom.target import Target
 
 __all__ = ["BenchmarkResult", "Module", "enabled", "load_module"]
@@ -22,4 +25,4 @@ def load_module(path: str | os.PathLike[str], fmt: str = "") -> Module:
     """Load an exported library. Its content decides how, so `fmt` only has to be a format that can be loaded."""
     if fmt not in ("", "so", "o", "tar"):
         raise ArgumentError(f"a module in the format {fmt!r} cannot be loaded. The formats are: so, o, tar.")
-    return runtime.load_module(path)
+    return runtime.load_module(path) if find_program(Path(path)) is None else Library(model.load(path))

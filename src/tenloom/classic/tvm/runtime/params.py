@@ -6,17 +6,20 @@ and dtype, and the arrays' bits follow as `arr_0`, `arr_1` and so on.
 
 import io
 import json
+import os
 import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.base.errors import FormatError, explain, user_line
+from tenloom.base.files import replacing
 from tenloom.runtime import nd
 
-__all__ = ["load_param_dict", "save_param_dict"]
+__all__ = ["load_param_dict", "load_param_dict_from_file", "save_param_dict", "save_param_dict_to_file"]
 
 _FORMAT_VERSION = 1
 
@@ -45,3 +48,14 @@ def load_param_dict(param_bytes: bytes | bytearray) -> dict[str, nd.NDArray]:
         what = "these parameters are damaged, or were not saved by Tenloom"
         raise FormatError(explain(what, user_line(), "Save them again with save_param_dict.")) from error
     raise FormatError(explain(f"these parameters have format {manifest['version']}", user_line(), "Upgrade Tenloom."))
+
+
+def save_param_dict_to_file(params: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
+    """Write arrays by name. If that fails, an old file stays whole."""
+    with replacing(Path(path)) as scratch:
+        scratch.write_bytes(save_param_dict(params))
+
+
+def load_param_dict_from_file(path: str | os.PathLike[str]) -> dict[str, nd.NDArray]:
+    """Read what `save_param_dict_to_file` wrote."""
+    return load_param_dict(Path(path).read_bytes())

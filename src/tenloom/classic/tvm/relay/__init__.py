@@ -1,0 +1,32 @@
+"""`tvm.relay`."""
+
+import importlib
+from types import ModuleType
+
+from tenloom.classic.tvm.relay import analysis, backend, build_module, expr, expr_functor, op, transform, ty
+from tenloom.classic.tvm.relay.backend import graph_executor_codegen as _codegen  # noqa: F401  (It needs no import.)
+from tenloom.classic.tvm.relay.backend import vm
+from tenloom.classic.tvm.relay.build_module import build, build_config, create_executor, optimize
+from tenloom.classic.tvm.relay.expr import *  # noqa: F403
+from tenloom.classic.tvm.relay.expr_functor import *  # noqa: F403
+from tenloom.classic.tvm.relay.scope_builder import ScopeBuilder
+from tenloom.classic.tvm.relay.ty import *  # noqa: F403
+from tenloom.classic.tvm.runtime import params as _params
+from tenloom.classic.tvm.runtime.params import load_param_dict, save_param_dict
+from tenloom.classic.tvm.topi.paths import add_submodule, adopt
+
+__all__ = [
+    "ScopeBuilder", "analysis", "backend", "build", "build_config", "build_module", "create_executor", "expr",
+    "expr_functor", "load_param_dict", "op", "optimize", "save_param_dict", "transform", "ty", "vm",
+]  # fmt: skip
+__all__ += [*expr.__all__, *expr_functor.__all__, *ty.__all__, *adopt(__name__, op)]
+
+for _name, _module in {"function": expr, "image": op.image, "nn": op.nn, "param_dict": _params, "vm": vm}.items():
+    add_submodule(__name__, _name, _module)
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import the larger submodules on first use."""
+    if name not in ("frontend", "testing"):
+        raise AttributeError(f"Tenloom has no tvm.relay.{name}. docs/classic.md lists what it has.")
+    return importlib.import_module(f"{__name__}.{name}")

@@ -1,0 +1,97 @@
+"""`tvm.relay.analysis`."""
+
+import collections
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tenloom.classic.tvm.relay.expr_functor import ExprVisitor
+from tenloom.ir.stmt import IRModule
+from tenloom.relay.compiler import main_function
+from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple, Var
+from tenloom.relay.inference import instance_of
+from tenloom.relay.passes.constants import leaves
+from tenloom.relay.patterns import Pattern, pattern_of
+from tenloom.relay.types import tensor_types
+from tenloom.relay.visit import free_vars, post_order
+from tenloom.te.tensor import ComputeOp
+from tenloom.te.tensor import post_order as stages_of
+
+__all__ = [
+    "all_dtypes", "all_vars", "bound_vars", "check_constant", "count_layers", "extract_intermdeiate_expr", "free_vars",
+    "get_total_mac_number", "list_op_freqs", "post_order_visit", "well_formed",
+]  # fmt: skip
+
+
+def _calls(graph: Any) -> list[Call]:
+    return [node for node in post_order(main_function(graph)) if isinstance(node, Call)]
+
+
+def post_order_visit(expr: Expr, fvisit: Callable[[Any], Any]) -> None:
+    """Call a function once with each node and each operator, after its parts."""
+
+    class Visitor(ExprVisitor):
+        def visit(self, expr: Any) -> None:
+            if expr not in self.memo_map:
+                super().visit(expr)
+                fvisit(expr)
+
+    Visitor().visit(expr)
+
+
+def bound_vars(expr: Expr) -> list[Var]:
+    """Return the parameters of every function, the outermost first."""
+    return [param for node in reversed(post_order(expr)) if isinstance(node, Function) for param in node.params]
+
+
+def all_vars(expr: Expr) -> list[Var]:
+    """Return every variable, bound or free."""
+    return list(dict.fromkeys([*bound_vars(expr), *free_vars(expr)]))
+
+
+def well_formed(expr: Expr) -> bool:
+    """Tell whether each variable is a parameter of at most one function."""
+    bound = bound_vars(expr)
+    return len(bound) == len(set(bound))
+
+
+def check_constant(expr: Expr) -> bool:
+    """Tell whether a value is a constant, or a tuple of them."""
+    return all(isinstance(leaf, Constant) for leaf in leaves(expr))
+
+
+def all_dtypes(expr: Expr) -> set[str]:
+    """Return the dtypes of all the values in a graph."""
+    values = [node for node in post_order(expr) if not isinstance(node, Function | Tuple)]
+    return {kind.dtype for node in values for kind in tensor_types(node.checked_type)}
+
+
+def list_op_freqs(mod: Any) -> dict[str, int]:
+    """Return how many calls of each operator `main` has."""
+    return dict(collections.Counter(call.op.name for call in _calls(mod)))
+
+
+def count_layers(expr: Any, valid_ops: list[str]) -> int:
+    """Return the most calls of some operators that lie on one path through a graph."""
+    function, depth = main_function(expr), dict[Expr, int]()
+    for node in post_order(function):
+        counts = isinstance(node, Call) and node.op.name in valid_ops
+        depth[node] = counts + max((depth[operand] for operand in node._operands), default=0)
+    return depth[function]
+
+
+def get_total_mac_number(expr: Any) -> int:
+    """Return the multiply-adds of a graph's convolutions and matrix products."""
+    total = 0
+    for call in _calls(expr):
+        if pattern_of(call) in (Pattern.CONTRACTION, Pattern.WINDOW) and len(call.args) > 1:
+            for op in stages_of(tensor.op for tensor in instance_of(call).outputs):
+                if isinstance(op, ComputeOp) and op.reduce_axis:
+                    total += math.prod(map(int, [*op.shape, *(axis.dom.extent for axis in op.reduce_axis)]))  # type: ignore[arg-type]
+    return total
+
+
+def extract_intermdeiate_expr(mod: Any, expr_id: int) -> IRModule:
+    """Return a module that computes the value that is printed as `%expr_id`. The spelling is classic TVM's."""
+    values = [node for node in post_order(main_function(mod).body) if not isinstance(node, Var | Constant)]
+    return IRModule.from_expr(values[expr_id])

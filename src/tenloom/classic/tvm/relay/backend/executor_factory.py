@@ -1,0 +1,77 @@
+"""`tvm.relay.backend.executor_factory`: what `relay.build` returns."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tenloom.classic.tvm.relay.backend._metadata import Description, FunctionInfo
+from tenloom.classic.tvm.relay.backend._options import Executor, Runtime
+from tenloom.classic.tvm.runtime._models import Library, fingerprint
+from tenloom.ir.stmt import IRModule
+from tenloom.relay.compiler import Compilation
+from tenloom.relay.expr import Function
+from tenloom.relay.types import TupleType, Type
+from tenloom.runtime import NDArray, nd
+from tenloom.runtime.model import Model
+from tenloom.target import Target
+
+__all__ = ["AOTExecutorFactoryModule", "ExecutorFactoryModule", "GraphExecutorFactoryModule"]
+
+
+def _nesting(whole: Type) -> Any:
+    return [_nesting(field) for field in whole.fields] if isinstance(whole, TupleType) else None
+
+
+class ExecutorFactoryModule(Library):
+    """A library, with how it was compiled. It unpacks as `graph_json, lib, params`, and is its own `lib`."""
+
+    def __init__(
+        self, function: Function, flat: Function, target: Target, executor: Executor, runtime: Runtime, name: str
+    ) -> None:
+        compilation = Compilation(flat, target.machine)
+        super().__init__(Model(compilation.program()), name)
+        self.ir_mod, self.target = IRModule({"main": function}), [target]
+        self.executor, self.runtime = executor, runtime
+        self._description = Description(compilation, name)
+
+    @functools.cached_property
+    def notes(self) -> Mapping[str, Any]:
+        function = self.ir_mod["main"]
+        parameters = [[param.name_hint, _nesting(param.checked_type)] for param in function.params]
+        return {
+            "name": self.libmod_name,
+            "graph": self._description.graph(),
+            "signature": {"parameters": parameters, "result": _nesting(function.ret_type)},
+            "params": {name: fingerprint(each.numpy()) for name, each in self._description.constants.items()},
+        }
+
+    @functools.cached_property
+    def function_metadata(self) -> dict[str, FunctionInfo]:
+        """What is known of each kernel, by name, and of the whole model, as `__tvm_main__`."""
+        return self._description.function_metadata(self.target[0])
+
+    def get_params(self) -> dict[str, NDArray]:
+        """Return copies of the constants after folding, as `p0`, `p1` and so on. The library holds them already."""
+        return {name: nd.array(each.numpy()) for name, each in self._description.constants.items()}
+
+    def get_lib(self) -> Library:
+        """Return the compiled code."""
+        return self
+
+    def get_executor_config(self) -> str | None:
+        """Return the graph's JSON, which the ahead-of-time executor does without."""
+        return self.get_graph_json() if self.executor.name == "graph" else None
+
+    lib = module = property(get_lib)
+    params = property(get_params)
+    graph_json = property(Library.get_graph_json)
+    get_json = Library.get_graph_json
+
+    def __getitem__(self, name: Any) -> Any:
+        return tuple(self)[name] if isinstance(name, int) else super().__getitem__(name)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.get_graph_json(), self, self.get_params()))
+
+
+GraphExecutorFactoryModule = AOTExecutorFactoryModule = ExecutorFactoryModule

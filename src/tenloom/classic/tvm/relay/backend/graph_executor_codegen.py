@@ -1,0 +1,24 @@
+"""`tvm.relay.backend.graph_executor_codegen`."""
+
+from typing import Any
+
+from tenloom.classic.tvm.relay import build_module
+from tenloom.ir.stmt import IRModule
+
+__all__ = ["GraphExecutorCodegen"]
+
+
+class GraphExecutorCodegen:
+    """Compiles functions for a target. `mod` is the module that holds them, or None."""
+
+    def __init__(self, mod: IRModule | None, target: Any) -> None:
+        self._module, self._target = mod, target
+
+    def codegen(self, ir_module: Any = None, func: Any = None) -> tuple[str, dict[Any, IRModule], dict[str, Any]]:
+        """Return a function's graph as JSON, its kernels' loops by target, and its constants."""
+        factory = build_module.build(next(x for x in (func, ir_module, self._module) if x is not None), self._target)
+        (target,), described = factory.target, factory.function_metadata
+        kernels = {
+            name: info.tir_primfuncs[target] for name, info in described.items() if hasattr(info, "tir_primfuncs")
+        }
+        return factory.get_graph_json(), {target: IRModule(kernels)}, factory.get_params()

@@ -1,0 +1,148 @@
+"""`tvm.relay.build_module`: building graphs, and evaluating them."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tenloom.base.context import PassContext
+from tenloom.base.errors import ArgumentError, TargetError, explain, user_line
+from tenloom.classic.spellings import renaming
+from tenloom.classic.tvm.relay.backend._options import Executor, Runtime
+from tenloom.classic.tvm.relay.backend.executor_factory import ExecutorFactoryModule
+from tenloom.classic.tvm.runtime.vm import VirtualMachine
+from tenloom.ir.stmt import IRModule
+from tenloom.relay.compiler import bind_parameters, main_function
+from tenloom.relay.expr import Expr, Function, Tuple, Var, const
+from tenloom.relay.passes import pipeline
+from tenloom.relay.types import TupleType, Type
+from tenloom.relay.visit import bind, free_vars
+from tenloom.runtime import Device, cpu
+from tenloom.runtime.device import require
+from tenloom.target.machine import CACHE_LINE_BYTES
+from tenloom.target.target import Target, resolve
+
+__all__ = ["bind_params_by_name", "build", "build_config", "create_executor", "optimize"]
+
+_KINDS = ("debug", "graph", "vm", "aot")
+
+
+def _target(target: Any, host: Any) -> Target:
+    """Return the one target of a string, a `Target`, a list, or a dictionary by device."""
+    if isinstance(target, Mapping) and "kind" not in target:
+        target = list(target.values())
+    if isinstance(target, list | tuple):
+        if len(distinct := set(map(Target, target))) != 1:
+            raise TargetError(explain(f"a model is built for one target, not {len(distinct)}", user_line()))
+        (target,) = distinct
+    return resolve(target) if host is None else Target(resolve(target), host)
+
+
+def _check_options(executor: Executor, runtime: Runtime) -> None:
+    if not isinstance(executor, Executor) or not isinstance(runtime, Runtime):
+        remedy = 'Write executor=relay.backend.Executor("graph"), and runtime=relay.backend.Runtime("cpp").'
+        raise ArgumentError(explain(f"the executor is {executor!r}, and the runtime {runtime!r}", user_line(), remedy))
+    options = {**executor._attrs, **runtime._attrs}
+    unmet = [f"the runtime {runtime.name}"] * (runtime.name != "cpp")
+    unmet += [name for name in ("system-lib", "unpacked-api") if options.get(name)]
+    unmet += ["interface-api"] * (options.get("interface-api", "packed") != "packed")
+    unmet += [name for name, value in options.items() if "alignment" in name and CACHE_LINE_BYTES % max(value, 1)]
+    if unmet:
+        remedy = (
+            "To call a model from C with no Python, use tenloom.compile(...).export_library, which writes a header."
+        )
+        raise TargetError(explain(f"a model cannot be built with {', '.join(unmet)}", user_line(), remedy))
+
+
+def bind_params_by_name(func: Function, params: Mapping[str, Any] | None) -> Function:
+    """Make the inputs that `params` names into constants. An array of another dtype is converted as `const` would."""
+    wanted = {param.name_hint: getattr(param.type_annotation, "dtype", None) for param in func.params}
+    values = dict(params or {})
+    for name in wanted.keys() & values.keys():
+        if not isinstance(values[name], Expr) and str(getattr(values[name], "dtype", "")) != wanted[name]:
+            values[name] = const(values[name])
+    return bind_parameters(func, values)
+
+
+def _with_plain_inputs(function: Function) -> Function:
+    """Give each tensor of a tuple an input of its own, and each input a name of its own."""
+    inputs: dict[str, Var] = {}
+
+    def plain(name: str, kind: Type) -> Expr:
+        if isinstance(kind, TupleType):
+            return Tuple([plain(f"{name}_{position}", field) for position, field in enumerate(kind.fields)])
+        while name in inputs:
+            name += "_"
+        return inputs.setdefault(name, Var(name, kind))
+
+    kinds = zip(function.params, function.checked_type.arg_types, strict=True)
+    body = bind(function.body, {param: plain(param.name_hint, kind) for param, kind in kinds})
+    return Function(inputs.values(), body, attrs=function.attrs, requirements=function.requirements)
+
+
+def _build(
+    ir_mod: Any,
+    target: Any = None,
+    target_host: Any = None,
+    executor: Any = None,
+    runtime: Any = None,
+    params: Mapping[str, Any] | None = None,
+    mod_name: str = "default",
+) -> ExecutorFactoryModule:
+    """Compile a module's `main`, or a function. The inputs that `params` names become constants."""
+    if isinstance(executor, Mapping):  # Before v0.9, `params` and `mod_name` came next after `target_host`.
+        executor, params = None, executor
+    if isinstance(runtime, str) and executor is None:
+        runtime, mod_name = None, runtime
+    executor, runtime = Executor("graph") if executor is None else executor, runtime or Runtime("cpp")
+    _check_options(executor, runtime)
+    function = bind_params_by_name(main_function(ir_mod), params)
+    plain = _with_plain_inputs(function)
+    return ExecutorFactoryModule(function, plain, _target(target, target_host), executor, runtime, mod_name)
+
+
+build = renaming(_build, mod="ir_mod", func="ir_mod")
+
+
+def optimize(mod: Any, target: Any = None, params: Mapping[str, Any] | None = None) -> tuple[IRModule, dict[str, Any]]:
+    """Return a graph as `build` compiles it, after every pass. Its parameters are constants, so none is left over."""
+    _target(target, None).machine  # noqa: B018  (The passes are the same for every target that can be built.)
+    return IRModule({"main": pipeline.optimize(bind_params_by_name(main_function(mod), params))}), {}
+
+
+def build_config(opt_level: int = 2, required_pass: Any = None, disabled_pass: Any = None) -> PassContext:
+    """Return a `PassContext`, by its earlier name."""
+    return PassContext(opt_level, required_pass, disabled_pass)
+
+
+class Evaluator:
+    """Evaluates expressions. Every kind compiles them, and `debug` does so with no optional pass."""
+
+    def __init__(
+        self,
+        kind: str = "debug",
+        mod: Any = None,
+        device: Device | None = None,
+        target: Any = "llvm",
+        params: Mapping[str, Any] | None = None,
+    ) -> None:
+        if kind not in _KINDS:
+            raise ArgumentError(explain(f"there is no executor {kind!r}", user_line(), f"Use {', '.join(_KINDS)}."))
+        self.mod, self.device, self.target = mod, require(device or cpu()), _target(target, None)
+        self._kind, self._params = kind, params
+
+    def _compiled(self, function: Function) -> Callable[..., Any]:
+        unoptimised = PassContext(0, config=PassContext.current().config)
+        with unoptimised if self._kind == "debug" else contextlib.nullcontext():
+            return VirtualMachine(build(function, self.target, params=self._params), self.device).run
+
+    def evaluate(self, expr: Any = None, binds: Mapping[Var, Expr] | None = None) -> Any:
+        """Return an expression's value, or for a function, by default `main`, something to call with arrays."""
+        if isinstance(expr, str) and isinstance(self.mod, IRModule):
+            expr = self.mod[expr]
+        expr = expr if isinstance(expr, Expr) else main_function(self.mod if expr is None else expr)
+        expr = bind(expr, binds) if binds else expr
+        compiled = self._compiled(expr._as_function())
+        return compiled if isinstance(expr, Function) or free_vars(expr) else compiled()
+
+
+create_executor = renaming(Evaluator, ctx="device")

@@ -1,0 +1,91 @@
+"""`tvm.relay.expr_functor`: walking a graph with a method for each kind of node."""
+
+from typing import Any
+
+from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.limits import deep_recursion
+from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, layer
+from tenloom.relay.operator import Operator
+from tenloom.relay.visit import rebuilt
+
+__all__ = ["ExprFunctor", "ExprMutator", "ExprVisitor"]
+
+_METHODS = {
+    Call: "visit_call",
+    Var: "visit_var",
+    Constant: "visit_constant",
+    Operator: "visit_op",
+    Function: "visit_function",
+    Tuple: "visit_tuple",
+    TupleGetItem: "visit_tuple_getitem",
+    If: "visit_if",
+}
+
+
+class ExprFunctor:
+    """Calls the `visit_…` method for a node's kind, once for each node."""
+
+    def __init__(self) -> None:
+        self.memo_map: dict[Any, Any] = {}
+
+    def visit(self, expr: Any) -> Any:
+        """Return what the method for this node returns, or returned."""
+        if expr not in self.memo_map:
+            name = next((name for kind, name in _METHODS.items() if isinstance(expr, kind)), None)
+            if name is None:
+                remedy = 'Of a module, visit mod["main"].'
+                raise ArgumentError(explain(f"a {type(expr).__name__} is not part of a graph", user_line(), remedy))
+            with deep_recursion():
+                self.memo_map[expr] = getattr(self, name)(expr)
+        return self.memo_map[expr]
+
+
+class ExprVisitor(ExprFunctor):
+    """Visits every node. A subclass overrides the methods for the nodes that it looks for."""
+
+    def _visit_operands(self, node: Expr) -> None:
+        for operand in node._operands:
+            self.visit(operand)
+
+    visit_var = visit_constant = visit_tuple = visit_tuple_getitem = visit_if = _visit_operands
+
+    def visit_op(self, op: Operator) -> None:
+        """Visit an operator, which has no parts."""
+
+    def visit_call(self, call: Call) -> None:
+        """Visit the operator, then the arguments."""
+        self.visit(call.op)
+        self._visit_operands(call)
+
+    def visit_function(self, fn: Function) -> None:
+        """Visit the parameters, then the body."""
+        for node in (*fn.params, fn.body):
+            self.visit(node)
+
+
+class ExprMutator(ExprFunctor):
+    """Rebuilds a graph from what the methods return. What does not change stays the same node."""
+
+    def _rebuilt(self, node: Expr) -> Expr:
+        return rebuilt(node, [self.visit(operand) for operand in node._operands])
+
+    visit_var = visit_constant = visit_tuple = visit_tuple_getitem = visit_if = _rebuilt
+
+    def visit_op(self, op: Operator) -> Operator:
+        """Return the operator."""
+        return op
+
+    def visit_call(self, call: Call) -> Expr:
+        """Return the call, of the visited operator on the visited arguments."""
+        op, result = self.visit(call.op), self._rebuilt(call)
+        if op is call.op:
+            return result
+        with layer(call.origin):
+            return Call(op, result._operands, dict(call.attrs))
+
+    def visit_function(self, fn: Function) -> Expr:
+        """Return the function, with the visited parameters and body."""
+        params, body = tuple(self.visit(param) for param in fn.params), self.visit(fn.body)
+        if (params, body) == (fn.params, fn.body):
+            return fn
+        return Function(params, body, attrs=fn.attrs, requirements=fn.requirements)

@@ -1,0 +1,29 @@
+"""`tvm.relay.op`."""
+
+from typing import Any
+
+from tenloom.classic.tvm.relay.op import image, nn
+from tenloom.classic.tvm.topi.paths import add_submodules, adopt
+from tenloom.relay import op as _op
+from tenloom.relay.expr import Expr
+from tenloom.relay.operator import get_operator
+
+
+def get(op_name: str) -> Any:
+    """Return an operator by its name, such as `nn.conv2d`."""
+    return get_operator(op_name)
+
+
+def scatter(data: Expr, indices: Expr, updates: Expr, axis: int) -> Expr:
+    """`scatter_elements`, by its earlier name."""
+    return _op.scatter_elements(data, indices, updates, axis, "update")
+
+
+def scatter_add(data: Expr, indices: Expr, updates: Expr, axis: int) -> Expr:
+    """`scatter_elements` that adds, by its earlier name."""
+    return _op.scatter_elements(data, indices, updates, axis, "add")
+
+
+__all__ = ["get", "image", "nn", "scatter", "scatter_add"]
+__all__ += adopt(__name__, _op)
+add_submodules(__name__, "algorithm op reduce tensor transform")

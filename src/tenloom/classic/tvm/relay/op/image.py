@@ -1,0 +1,18 @@
+"""`tvm.relay.op.image`, also `tvm.relay.image`."""
+
+from typing import Any
+
+from tenloom.classic.tvm.topi.paths import adopt
+from tenloom.relay.expr import Expr
+from tenloom.relay.op import image as _image
+
+
+def resize(data: Expr, size: Any, layout: str = "NCHW", method: str = "bilinear", *rest: Any, **options: Any) -> Expr:
+    """`resize2d`, by its name and its methods' names before v0.8."""
+    method = {"bilinear": "linear", "bicubic": "cubic"}.get(method, method)
+    options = {name.replace("bicubic", "cubic"): value for name, value in options.items()}
+    return _image.resize2d(data, size, None, layout, method, *rest, **options)
+
+
+__all__ = ["resize"]
+__all__ += adopt(__name__, _image)

@@ -1,0 +1,34 @@
+"""`tvm.relay.op.nn`, also `tvm.relay.nn`."""
+
+from typing import Any
+
+from tenloom.classic.tvm.topi.paths import add_submodules, adopt
+from tenloom.relay.expr import Expr, Tuple
+from tenloom.relay.op import log, mean, multiply, negative, ones_like, sum
+from tenloom.relay.op import nn as _nn
+
+fast_softmax = _nn.softmax
+contrib_conv2d_nchwc = contrib_depthwise_conv2d_nchwc = _nn.conv2d
+
+
+def dropout_raw(data: Expr, rate: float = 0.5) -> Expr:
+    """Return the data, and the mask of what is kept, which in inference is everything."""
+    return Tuple([_nn.dropout(data, rate), ones_like(data)])
+
+
+def cross_entropy_with_logits(predictions: Expr, targets: Expr) -> Any:
+    """Return the mean over a batch of the cross entropy, from the logarithms of probabilities."""
+    return negative(mean(sum(multiply(predictions, targets), axis=1)))
+
+
+def cross_entropy(predictions: Expr, targets: Expr) -> Any:
+    """Return the mean over a batch of the cross entropy, from probabilities."""
+    return cross_entropy_with_logits(log(predictions), targets)
+
+
+__all__ = [
+    "contrib_conv2d_nchwc", "contrib_depthwise_conv2d_nchwc", "cross_entropy", "cross_entropy_with_logits",
+    "dropout_raw", "fast_softmax",
+]  # fmt: skip
+__all__ += adopt(__name__, _nn)
+add_submodules(__name__, "nn")

@@ -1,0 +1,116 @@
+"""`tvm.relay.transform`: each function returns a pass, which is called on a module and returns a new one."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tenloom.base.context import PassContext
+from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.classic.tvm.relay import _layouts, _rewrites
+from tenloom.classic.tvm.relay.build_module import build_config
+from tenloom.classic.tvm.topi.paths import add_submodules
+from tenloom.ir.passes import ModulePass, Pass, PassInfo, PrintIR, Sequential, module_pass, pass_decorator
+from tenloom.ir.stmt import IRModule
+from tenloom.relay.expr import Expr, Function
+from tenloom.relay.passes import common, constants, fusion, layout, scales, simplify
+from tenloom.relay.visit import rewrite
+
+__all__ = [
+    "AlterOpLayout", "BackwardFoldScaleAxis", "CanonicalizeOps", "ConvertLayout", "DeadCodeElimination", "DefuseOps",
+    "DynamicToStatic", "EliminateCommonSubexpr", "FoldConstant", "FoldConstantExpr", "FoldScaleAxis",
+    "ForwardFoldScaleAxis", "FunctionPass", "FuseOps", "InferType", "InferTypeLocal", "Inline", "Legalize",
+    "PartialEvaluate", "PassContext", "PrintIR", "RemoveUnusedFunctions", "Sequential", "SimplifyExpr",
+    "SimplifyInference", "ToGraphNormalForm", "build_config", "function_pass", "module_pass",
+]  # fmt: skip
+
+
+class FunctionPass(ModulePass):
+    """Runs `function(graph, module, context)` on each graph of a module, and infers the types of the results."""
+
+    def transform(self, module: Any, context: PassContext) -> IRModule:
+        if not isinstance(module, IRModule):
+            what = f"the pass {self.info.name} takes a module, not {type(module).__name__}"
+            raise ArgumentError(explain(what, user_line(), "Wrap a function with IRModule.from_expr."))
+        functions = dict(module)
+        for name, function in module.items():
+            if isinstance(function, Function):
+                InferTypeLocal(function)
+                functions[name] = self._returned(self._function(function, module, context), Function)
+                InferTypeLocal(functions[name])
+        return IRModule(functions)
+
+
+function_pass = pass_decorator(FunctionPass, "transform_function")
+
+
+def _pass(name: str, opt_level: int, *changes: Callable[[Function], Function]) -> Pass:
+    def apply(function: Function, module: IRModule, context: PassContext) -> Function:
+        return functools.reduce(lambda graph, change: change(graph), changes, function)
+
+    return FunctionPass(apply, PassInfo(opt_level, name))
+
+
+def _named(name: str, opt_level: int, *changes: Callable[[Function], Function]) -> Callable[[], Pass]:
+    return functools.partial(_pass, name, opt_level, *changes)
+
+
+def _everywhere(rule: Callable[[Expr], Expr]) -> Callable[[Any], Any]:
+    return lambda graph: rewrite(graph, lambda node, original: rule(node))
+
+
+def InferTypeLocal(expr: Expr) -> Any:
+    """Return an expression's type."""
+    return expr.checked_type
+
+
+def FoldConstantExpr(expr: Any, mod: Any = None) -> Any:
+    """Fold the constants of one expression, which needs nothing from its module."""
+    return constants.fold_constants(expr)
+
+
+InferType = _named("InferType", 0)
+FoldConstant = _named("FoldConstant", 2, constants.fold_constants)
+PartialEvaluate = _named("PartialEvaluate", 1, constants.fold_constants)
+SimplifyInference = _named("SimplifyInference", 0, simplify.simplify_inference, _everywhere(_rewrites.without_dropout))
+SimplifyExpr = _named("SimplifyExpr", 0, simplify.simplify)
+EliminateCommonSubexpr = _named("EliminateCommonSubexpr", 3, common.eliminate_common_subexpressions)
+CanonicalizeOps = _named("CanonicalizeOps", 3, _everywhere(_rewrites.bias_as_add))
+AlterOpLayout = _named("AlterOpLayout", 3, simplify.simplify, layout.move_channels_last)
+DefuseOps = _named("DefuseOps", 3, _everywhere(_rewrites.defused))
+FoldScaleAxis, ForwardFoldScaleAxis, BackwardFoldScaleAxis = (
+    _named(f"{side}FoldScaleAxis", 3, simplify.simplify, constants.fold_constants, scales.fold_scales)
+    for side in ("", "Forward", "Backward")
+)
+
+# What these passes establish holds of every graph, from the moment that it is made.
+DeadCodeElimination, DynamicToStatic, Inline, Legalize, ToGraphNormalForm = (
+    _named(name, 1) for name in ("DeadCodeElimination", "DynamicToStatic", "Inline", "Legalize", "ToGraphNormalForm")
+)
+
+
+def FuseOps(fuse_opt_level: int = -1) -> Pass:
+    """Group calls into kernels. At level 0, which -1 takes from the `PassContext`, each call is its own."""
+
+    def fuse(function: Function) -> Function:
+        level = PassContext.current().opt_level if fuse_opt_level == -1 else fuse_opt_level
+        return fusion.fuse(function, None if level else 1)
+
+    return _pass("FuseOps", 0, fuse)
+
+
+def ConvertLayout(desired_layouts: Mapping[str, Sequence[str]]) -> Pass:
+    """Give operators, by name, a layout for their data and one for their kernel, which may be "default"."""
+    return _pass("ConvertLayout", 3, functools.partial(_layouts.convert_layout, desired=desired_layouts))
+
+
+def RemoveUnusedFunctions(entry_functions: Sequence[str] | None = None) -> Pass:
+    """Keep only the entry functions, by default `main`. Each holds a copy of whatever it calls."""
+    kept = entry_functions or ["main"]
+
+    def remove(module: IRModule, context: PassContext) -> IRModule:
+        return IRModule({name: function for name, function in module.items() if name in kept})
+
+    return ModulePass(remove, PassInfo(1, "RemoveUnusedFunctions"))
+
+
+add_submodules(__name__, "transform")

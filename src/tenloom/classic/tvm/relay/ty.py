@@ -1,0 +1,15 @@
+"""`tvm.relay.ty`."""
+
+from tenloom.relay.types import Any, FuncType, TensorType, TupleType, Type, tensor_types
+
+__all__ = ["Any", "FuncType", "TensorType", "TupleType", "Type", "is_dynamic", "scalar_type"]
+
+
+def scalar_type(dtype: str) -> TensorType:
+    """Return the type of a single number."""
+    return TensorType((), dtype)
+
+
+def is_dynamic(tensor_type: Type) -> bool:
+    """Tell whether a type has a symbolic size."""
+    return not all(kind.is_static for kind in tensor_types(tensor_type))

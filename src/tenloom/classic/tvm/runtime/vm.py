@@ -1,0 +1,145 @@
+"""`tvm.runtime.vm`. There is no bytecode to interpret: a compiled model already takes symbolic sizes and branches."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from tenloom.base.errors import ArgumentError, FormatError, explain, user_line
+from tenloom.classic.tvm.runtime._models import Library
+from tenloom.classic.tvm.runtime.container import tuple_object
+from tenloom.classic.tvm.runtime.executor import ExecutorWrapper
+from tenloom.runtime import BenchmarkResult, Device, NDArray, nd
+
+__all__ = ["Executable", "VirtualMachine"]
+
+_FORMAT_VERSION = 1
+
+
+def _refuse(what: str, *details: str) -> ArgumentError:
+    return ArgumentError(explain(what, user_line(), *details))
+
+
+def _flattened(name: str, value: Any, nesting: Any) -> Iterator[Any]:
+    if nesting is None:
+        yield getattr(value, "_array", value)  # A constant of a graph stands for its elements.
+        return
+    fields = getattr(value, "fields", value)
+    if not isinstance(fields, list | tuple) or len(fields) != len(nesting):
+        raise _refuse(f"the argument {name} must be a tuple of {len(nesting)} values")
+    for field, inner in zip(fields, nesting, strict=True):
+        yield from _flattened(name, field, inner)
+
+
+def _nested(arrays: Iterator[NDArray], nesting: Any) -> Any:
+    return next(arrays) if nesting is None else tuple_object([_nested(arrays, inner) for inner in nesting])
+
+
+class Executable:
+    """A library, and how its function's arguments and result are made of tensors.
+
+    The `signature` in the library's notes has `parameters`, pairs of a name and a nesting, and `result`, a nesting.
+    A tensor's nesting is None, and a tuple's is the list of its fields'.
+    """
+
+    def __init__(self, mod: Library) -> None:
+        if not isinstance(mod, Library):
+            raise _refuse(f"a {type(mod).__name__} is not a compiled model", "Make one with relay.vm.compile.")
+        self.mod = self.lib = self.module = mod
+        inputs, count = mod.model.inputs, len(mod.model.outputs)
+        flat = {"parameters": [[spec.name, None] for spec in inputs], "result": None if count == 1 else [None] * count}
+        self._signature = mod.notes.get("signature", flat)
+
+    @property
+    def globals(self) -> list[str]:
+        """The functions that can be invoked."""
+        return ["main"]
+
+    def get_function_params(self, func_name: str) -> list[str]:
+        """Return the names of a function's parameters."""
+        if func_name != "main":
+            raise _refuse(f"there is no function {func_name!r}", "Only main is compiled.")
+        return [name for name, _ in self._signature["parameters"]]
+
+    def save(self) -> tuple[bytearray, Library]:
+        """Return what `load_exec` takes: a description as bytes, and a library to export."""
+        return bytearray(json.dumps({"version": _FORMAT_VERSION, "signature": self._signature}).encode()), self.lib
+
+    @staticmethod
+    def load_exec(bytecode: bytes | bytearray, lib: Library) -> Executable:
+        """Return the executable of the two parts that `save` gave."""
+        executable = Executable(lib)
+        if bytes(bytecode) != executable.save()[0]:
+            what = "these bytes are damaged, or do not belong to this library"
+            raise FormatError(explain(what, user_line(), "Save both again, from one executable."))
+        return executable
+
+
+class VirtualMachine:
+    """Runs an executable's `main`. Its results are new arrays, in tuples as the function returns them."""
+
+    def __init__(self, exe: Executable | Library, device: Device | Sequence[Device]) -> None:
+        self._executable = exe if isinstance(exe, Executable) else Executable(exe)
+        self.module = self._executable.lib.create(device)
+        self._is_set = False
+
+    def set_input(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
+        """Copy in every argument, by position or by name. Names of no parameter are ignored."""
+        names = self._executable.get_function_params(func_name)
+        unnamed = [name for name in names if name not in kwargs]
+        if len(args) != len(unnamed):
+            what = f"main takes ({', '.join(names)}), and is given {len(args) + len(names) - len(unnamed)} of them"
+            raise _refuse(what)
+        rest, tensors = iter(args), list[Any]()
+        for name, nesting in self._executable._signature["parameters"]:
+            tensors += _flattened(name, kwargs[name] if name in kwargs else next(rest), nesting)
+        for position, tensor in enumerate(tensors):
+            self.module.set_input(position, tensor)
+        self._is_set = True
+
+    def _set(self, func_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._executable.get_function_params(func_name)
+        if args or kwargs or not self._is_set:
+            self.set_input(func_name, *args, **kwargs)
+
+    def invoke_stateful(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
+        """Run a function, on the arguments last set if none is given. `get_outputs` has the results."""
+        self._set(func_name, args, kwargs)
+        self.module.run()
+
+    def get_outputs(self) -> list[NDArray]:
+        """Return a copy of each tensor of the last result."""
+        return [nd.array(self.module.get_output(index)) for index in range(self.module.get_num_outputs())]
+
+    def invoke(self, func_name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Run a function, on the arguments last set if none is given, and return its result."""
+        self.invoke_stateful(func_name, *args, **kwargs)
+        return _nested(iter(self.get_outputs()), self._executable._signature["result"])
+
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Invoke `main`."""
+        return self.invoke("main", *args, **kwargs)
+
+    def get_input_index(self, input_name: str, func_name: str = "main") -> int:
+        """Return a parameter's position, or -1 if there is none of that name."""
+        names = self._executable.get_function_params(func_name)
+        return names.index(input_name) if input_name in names else -1
+
+    def benchmark(
+        self,
+        device: Device,
+        *args: Any,
+        func_name: str = "main",
+        repeat: int = 5,
+        number: int = 5,
+        min_repeat_ms: float | None = None,
+        end_to_end: bool = False,
+        **kwargs: Any,
+    ) -> BenchmarkResult:
+        """Time runs. With `end_to_end`, copying the inputs in and the outputs out counts too."""
+        self._set(func_name, args, kwargs)
+        copies = {spec.name: self.module.get_input(spec.name).numpy() for spec in self.module.model.inputs}
+        return ExecutorWrapper(self.module).benchmark(
+            device, "run", repeat, number, min_repeat_ms, end_to_end, **copies
+        )
