@@ -43,6 +43,9 @@ class Analyzer(Facts):
         first, count = self.form(start), self.form(extent)
         inner = self._fork()
         inner._declare(var)
+        if not (first.terms or count.terms or var in self._ranges) and count.const > 0 and type(var) is Var:
+            inner._ranges[var] = first.const, first.const + count.const - 1
+            return inner
         offset = Linear.of_atom(var) - first
         inner._learn(count - 1)
         inner._learn(offset)

@@ -6,7 +6,6 @@ incomplete and bounded in work: there is no solver.
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Iterator
 from typing import Any, Self
@@ -47,8 +46,9 @@ class Facts:
         self._intervals: dict[Expr, Interval] = {}
 
     def _fork(self) -> Self:
-        fork = copy.copy(self)
-        fork._ranges, fork._relations = dict(self._ranges), dict(self._relations)
+        fork = object.__new__(type(self))
+        fork._levels, fork._steps = self._levels, 0
+        fork._ranges, fork._relations = self._ranges.copy(), self._relations.copy()
         fork._forget_results()
         return fork
 
@@ -124,6 +124,9 @@ class Facts:
         """Return the range of one atom."""
         found = self._intervals.get(atom)
         if found is None:
+            if type(atom) is Var:
+                found = self._intervals[atom] = self._ranges.get(atom, _EVERYTHING)
+                return found
             low, high = self._structural_interval(atom)
             known_low, known_high = self._ranges.get(atom, _EVERYTHING)
             found = self._intervals[atom] = max(low, known_low), min(high, known_high)

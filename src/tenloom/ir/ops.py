@@ -33,6 +33,7 @@ from tenloom.ir.expr import (
 _BITWISE = frozenset({"and", "or", "xor", "not", "shl", "shr", "popcount"})
 _ROUNDING = frozenset({"floor", "ceil", "trunc", "round"})
 _DIVISIONS = frozenset({"div", "mod", "floordiv", "floormod"})
+_CONSTANTS = (IntImm, FloatImm)
 _KEEPS_BOOL = COMPARISONS | {"and", "or", "xor", "min", "max"}
 
 
@@ -42,6 +43,8 @@ def _refuse(what: str, *details: str) -> ProgramError:
 
 def is_scalar(value: Any) -> bool:
     """Tell whether `value` is a number or stands for a scalar expression."""
+    if isinstance(value, (Expr, int)):
+        return True
     if isinstance(value, Arithmetic):
         return not getattr(value, "ndim", 0)
     return isinstance(value, numbers.Real | np.generic)
@@ -77,6 +80,8 @@ def convert(value: Any) -> Expr:
     """Return the expression for a number, an axis or an expression."""
     if isinstance(value, Arithmetic):
         return value.asobject()
+    if type(value) is int and -(2**31) <= value < 2**31:
+        return IntImm("int32", value)
     if is_scalar(value):
         # NumPy gives these two to plain numbers, so `x / np.sqrt(2)` must not widen x.
         return const(value.item() if isinstance(value, np.float64 | np.int64) else value)
@@ -164,7 +169,7 @@ def fold(expr: Expr) -> Expr:
             if isinstance(one, IntImm):
                 return other if one is neutral else one
         return expr
-    constants = [arg.value for arg in args if isinstance(arg, IntImm | FloatImm)]
+    constants = [arg.value for arg in args if isinstance(arg, _CONSTANTS)]
     if len(constants) < len(args):
         return _drop_identity(expr) if constants and expr.dtype in dtypes.INTEGERS else expr
     if on_indices(expr):

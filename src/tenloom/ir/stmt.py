@@ -150,6 +150,10 @@ class For(Stmt):
     origin: str = ""  # The call that chose `kind`, for error messages.
     thread: str = ""  # For `LoopKind.THREAD`: one of `THREAD_TAGS`.
 
+    def spanning(self, start: Expr, extent: Expr, body: Stmt) -> For:
+        """Return the same kind of loop. Lowering does little else, and `replace` is slow."""
+        return For(self.var, start, extent, body, self.kind, self.limit, self.pragmas, self.origin, self.thread)
+
 
 THREAD_TAGS = (
     *(f"{kind}.{axis}" for kind in ("blockIdx", "threadIdx", "vthread") for axis in "xyz"),

@@ -23,14 +23,16 @@ from tenloom.ir.stmt import (
     sequence,
 )
 
+_WITH_BODY = (For, Block, If, Allocate, Let, While, View)
 
-def subexpressions(*roots: Expr) -> Iterator[Expr]:
-    """Yield each distinct node once, parents first and from left to right."""
+
+def subexpressions(*roots: Expr, reading: bool = False) -> Iterator[Expr]:
+    """Yield each distinct node once, parents first and from left to right. With `reading`, only those that read."""
     seen: set[int] = set()
     pending = list(reversed(roots))
     while pending:
         expr = pending.pop()
-        if id(expr) not in seen:
+        if (expr.reads or not reading) and id(expr) not in seen:
             seen.add(id(expr))
             yield expr
             pending.extend(reversed(expr.args))
@@ -38,7 +40,7 @@ def subexpressions(*roots: Expr) -> Iterator[Expr]:
 
 def loads(*roots: Expr) -> list[Load]:
     """Return the distinct loads in expressions."""
-    return [expr for expr in subexpressions(*roots) if isinstance(expr, Load)]
+    return [expr for expr in subexpressions(*roots, reading=True) if isinstance(expr, Load)]
 
 
 def rebuilt(expr: Expr, args: list[Expr]) -> Expr:
@@ -86,21 +88,22 @@ def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
 
 def rewrite_loads(expr: Expr, rule: Callable[[Load], Expr]) -> Expr:
     """Replace each load, inner ones first."""
+    if not expr.reads:
+        return expr
     return rewrite(expr, lambda part: rule(part) if isinstance(part, Load) else part, lambda part: part.reads)
 
 
 def children(stmt: Stmt) -> tuple[Stmt, ...]:
     """Return the statements directly inside `stmt`."""
-    match stmt:
-        case Seq():
-            return stmt.stmts
-        case If() if stmt.otherwise is not None:
-            return stmt.body, stmt.otherwise
-        case Block() if stmt.init is not None:
-            return stmt.init, stmt.body
-        case For() | While() | If() | Let() | Allocate() | View() | Block():
-            return (stmt.body,)
-    return ()
+    if isinstance(stmt, Seq):
+        return stmt.stmts
+    if not isinstance(stmt, _WITH_BODY):
+        return ()
+    if isinstance(stmt, If) and stmt.otherwise is not None:
+        return stmt.body, stmt.otherwise
+    if isinstance(stmt, Block) and stmt.init is not None:
+        return stmt.init, stmt.body
+    return (stmt.body,)
 
 
 def statements(root: Stmt) -> Iterator[Stmt]:
@@ -114,17 +117,18 @@ def statements(root: Stmt) -> Iterator[Stmt]:
 
 def map_children(stmt: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
     """Rebuild `stmt` with `change` applied to the statements directly inside it."""
-    match stmt:
-        case Seq():
-            return sequence([change(part) for part in stmt.stmts])
-        case If() if stmt.otherwise is not None:
-            return If(stmt.condition, change(stmt.body), change(stmt.otherwise))
-        case Block() if stmt.init is not None:
-            return replace(stmt, init=change(stmt.init), body=change(stmt.body))
-        case For() | While() | If() | Let() | Allocate() | View() | Block():
-            body = change(stmt.body)
-            return stmt if body is stmt.body else replace(stmt, body=body)
-    return stmt
+    if isinstance(stmt, Seq):
+        return sequence([change(part) for part in stmt.stmts])
+    if not isinstance(stmt, _WITH_BODY):
+        return stmt
+    if isinstance(stmt, If) and stmt.otherwise is not None:
+        return If(stmt.condition, change(stmt.body), change(stmt.otherwise))
+    if isinstance(stmt, Block) and stmt.init is not None:
+        return replace(stmt, init=change(stmt.init), body=change(stmt.body))
+    body = change(stmt.body)
+    if body is stmt.body:
+        return stmt
+    return stmt.spanning(stmt.min, stmt.extent, body) if isinstance(stmt, For) else replace(stmt, body=body)
 
 
 def own_expressions(stmt: Stmt) -> Iterable[Expr]:
@@ -167,7 +171,7 @@ def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
         case Store():
             return Store(stmt.buffer, tuple(change(index) for index in stmt.indices), change(stmt.value))
         case For():
-            return replace(stmt, min=change(stmt.min), extent=change(stmt.extent))
+            return stmt.spanning(change(stmt.min), change(stmt.extent), stmt.body)
         case If() | While():
             return replace(stmt, condition=change(stmt.condition))
         case View():

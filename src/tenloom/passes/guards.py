@@ -56,6 +56,8 @@ def _lift(stmt: Stmt) -> tuple[list[Expr], Stmt]:
 
 def _lift_from_loop(loop: For) -> tuple[list[Expr], Stmt]:
     guards, body = _lift(loop.body)
+    if not guards:
+        return [], loop.spanning(loop.min, loop.extent, body)
     outer, kept = [], []
     start, end = loop.min, loop.min + loop.extent
     for guard in guards:

@@ -46,12 +46,14 @@ class Simplifier:
             return NOTHING
         if extent is ONE and not start.reads and loop.kind is not LoopKind.THREAD:
             return self.visit(substitute_in(loop.body, {loop.var: start}), analyzer)
-        return self.rebuild_loop(replace(loop, min=start, extent=extent, limit=limit), analyzer)
+        if start is not loop.min or extent is not loop.extent or limit != loop.limit:
+            loop = replace(loop, min=start, extent=extent, limit=limit)
+        return self.rebuild_loop(loop, analyzer)
 
     def rebuild_loop(self, loop: For, outside: Analyzer) -> Stmt:
         """Simplify the body of a loop whose bounds are already simple."""
         body = self.visit(loop.body, outside.within(loop.var, loop.min, loop.extent))
-        return NOTHING if body is NOTHING else replace(loop, body=body)
+        return NOTHING if body is NOTHING else loop.spanning(loop.min, loop.extent, body)
 
 
 def _bounded_extent(loop: For, extent: Expr, analyzer: Analyzer) -> tuple[Expr, int | None]:

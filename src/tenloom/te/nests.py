@@ -8,7 +8,7 @@ at its own attachment, clipped to its tensor and to its boxes further out.
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tenloom.arith.analyzer import Analyzer
@@ -30,28 +30,31 @@ from tenloom.te.threads import Sharing, launched
 Box = list[Span | None]
 
 
+class Boxes(dict["Level", Box]):
+    """A stage's box at some levels around it. One more is found whenever a stage that it reads is placed there."""
+
+    def __init__(self, find: Callable[[Level], Box], levels: Sequence[Level]) -> None:
+        super().__init__({level: find(level) for level in levels})
+        self._find = find
+
+    def __missing__(self, level: Level) -> Box:
+        return self.setdefault(level, self._find(level))
+
+
 class Level:
     """A place where stages can be computed: the body of the function, or of one loop."""
 
     def __init__(self, analyzer: Analyzer) -> None:
         self._outermost_analyzer = analyzer
         self.chain: tuple[Level, ...] = (self,)  # The levels around this one, and itself.
+        self.around: tuple[Loop, ...] = ()  # The loops among those, outermost first.
+        self.threads: tuple[Loop, ...] = ()  # The loops that are bound to threads.
         self.variables: frozenset[Var] = frozenset()
 
     @functools.cached_property
     def analyzer(self) -> Analyzer:
         """What is known here."""
         return self._outermost_analyzer
-
-    @property
-    def around(self) -> list[Loop]:
-        """The loops around this place, outermost first."""
-        return [loop for loop in self.chain if isinstance(loop, Loop)]
-
-    @property
-    def threads(self) -> list[Loop]:
-        """Those of them that are bound to threads."""
-        return [loop for loop in self.around if loop.tag]
 
 
 class Loop(Level):
@@ -61,7 +64,8 @@ class Loop(Level):
         self.outer, self.nest, self.leaf, self.var, self.extent = outer, nest, leaf, var, extent
         self.marks = nest.stage._plan.marks.get(leaf, Marks())
         self.tag = self.marks.thread.thread_tag if self.marks.thread is not None else ""
-        self.chain = (*outer.chain, self)
+        self.chain, self.around = (*outer.chain, self), (*outer.around, self)
+        self.threads = (*outer.threads, self) if self.tag else outer.threads
         self.variables = outer.variables | {var}
 
     @functools.cached_property
@@ -81,9 +85,7 @@ class _Footprint:
 class Nest:
     """One stage, placed at a level."""
 
-    def __init__(
-        self, stage: Stage, formula: Formula, level: Level, boxes: Mapping[Level, Box], sharing: Sharing
-    ) -> None:
+    def __init__(self, stage: Stage, formula: Formula, level: Level, boxes: Boxes, sharing: Sharing) -> None:
         self.stage, self.formula, self.level, self._boxes, self.sharing = stage, formula, level, boxes, sharing
         self._footprints: dict[Level, _Footprint] = {}
         op, plan = stage.op, stage._plan
@@ -151,11 +153,16 @@ class Nest:
         reducing += [substitute(guard, axes) for guard in self._tiling.tail_guards(positions, reduces=True)]
         return spatial, reducing
 
+    @functools.cached_property
+    def _clipping(self) -> list[tuple[Level, Box]]:
+        """The boxes as they stand once every stage is placed."""
+        return list(self._boxes.items())
+
     def needed(self, *, beyond_window: bool) -> list[Expr]:
         """Return the conditions on the op's axes that keep them inside every box."""
         clips = []
         for dimension, ((axis, _), window) in enumerate(zip(self._spatial, self.window, strict=True)):
-            for level, box in self._boxes.items():
+            for level, box in self._clipping:
                 span = box[dimension]
                 if span is not None and (beyond_window or not (level is self.level and _is_exactly(window, span))):
                     clips += [axis.var >= span.low.to_expr(), axis.var <= span.high.to_expr()]
@@ -218,7 +225,7 @@ class WholeNest(Nest):
             formula = Formula(rows, spans={**threads, op.scan_axis: op._span}, init=first)
         else:
             formula = Formula(tuple(Load(each, [ZERO] * each.ndim) for each in op.inputs))
-        super().__init__(stage, formula, level, {outer: [] for outer in level.chain}, sharing)
+        super().__init__(stage, formula, level, Boxes(lambda outer: [], ()), sharing)
 
     def reads(self, loads: Sequence[Load], level: Level) -> Box:
         box: Box = [None] * len(loads[0].indices)

@@ -1,5 +1,6 @@
 """Places every stage of a schedule, and refuses placements that cannot work."""
 
+import itertools
 from collections.abc import Collection, Iterable
 
 from tenloom.arith.analyzer import Analyzer
@@ -8,7 +9,7 @@ from tenloom.ir.expr import Load, Var
 from tenloom.ir.stmt import LoopKind
 from tenloom.ir.visit import loads
 from tenloom.te.inlining import Inliner
-from tenloom.te.nests import Box, Level, Loop, Nest, WholeNest, across, clipped, merged
+from tenloom.te.nests import Box, Boxes, Level, Loop, Nest, WholeNest, across, clipped, merged
 from tenloom.te.plan import Attachment
 from tenloom.te.primitive import refusal
 from tenloom.te.rewrites import unconditional_parts
@@ -19,6 +20,8 @@ from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
 from tenloom.te.threads import Kernels, Sharing
 
 _CONCURRENT = (LoopKind.PARALLEL, LoopKind.VECTORIZED, LoopKind.THREAD)
+# Boxes further out only save work, unless a producer needs them. Having them all would take quadratic time.
+_NEAREST_BOXES = 4
 
 
 def _refuse(stage: Stage, attachment: Attachment, *details: str) -> ScheduleError:
@@ -39,11 +42,6 @@ class Placement:
         self._in_scan: dict[Stage, tuple[Nest, Level]] = {}
         attachments = [stage._plan.attachment for stage in (*schedule.stages, *schedule.groups)]
         self._attach_points = {(each.stage, id(each.axis)) for each in attachments if each is not None}
-        # A prefetch covers what the stages inside its loop read, so those need their boxes there.
-        for stage in schedule.stages:
-            for request in stage._plan.prefetches:
-                if any(each is not stage and _reads(each, request.tensor, schedule) for each in schedule.stages):
-                    self._attach_points.add((stage, id(request.loop)))
 
         inliner = Inliner(schedule)
         for stage in reversed(schedule.stages):
@@ -158,22 +156,26 @@ class Placement:
             loops = loops[: reader.opening]
         return loops[-1].chain if loops else reader.level.chain
 
-    def _boxes(self, stage: Stage, level: Level, sharing: Sharing) -> dict[Level, Box]:
+    def _boxes(self, stage: Stage, level: Level, sharing: Sharing) -> Boxes:
         readers, visible = self.readers.get(stage, {}), stage in self._visible
         if self._is_covered(stage, level) or (visible and level is self.root):
             self._whole.add(stage)
         elif visible:
             raise self._output_is_attached(stage)
-        boxes: dict[Level, Box] = {}
-        for outer in level.chain:
+
+        def box_at(outer: Level) -> Box:
             if outer is self.root and (visible or stage in self._whole):
-                boxes[outer] = [None] * len(stage.op.shape)
-            elif not isinstance(outer, Loop) or (outer.nest.stage, id(outer.leaf)) in self._attach_points:
-                box = merged([reader.reads(reads, outer) for reader, reads in readers.items()], outer.analyzer)
-                if threads := [loop for loop in sharing.loops if loop in outer.chain]:
-                    box = across(box, threads, outer.analyzer)
-                boxes[outer] = clipped(box, stage.op.shape, outer)
-        return boxes
+                return [None] * len(stage.op.shape)
+            box = merged([reader.reads(reads, outer) for reader, reads in readers.items()], outer.analyzer)
+            if threads := [loop for loop in sharing.loops if loop in outer.chain]:
+                box = across(box, threads, outer.analyzer)
+            return clipped(box, stage.op.shape, outer)
+
+        hosts = (loop for loop in reversed(level.chain) if self._holds_stages(loop))
+        return Boxes(box_at, [self.root, *reversed(list(itertools.islice(hosts, _NEAREST_BOXES)))])
+
+    def _holds_stages(self, level: Level) -> bool:
+        return isinstance(level, Loop) and (level.nest.stage, id(level.leaf)) in self._attach_points
 
     def _is_covered(self, stage: Stage, level: Level) -> bool:
         """Tell whether one reader certainly needs the whole stage, with no two threads summing one element."""
@@ -193,10 +195,6 @@ class Placement:
                 if id(load) in always and len(set(indices)) == len(extents) and all(spans_all):
                     return True
         return False
-
-
-def _reads(stage: Stage, tensor: Tensor, schedule: Schedule) -> bool:
-    return any(schedule[each] is schedule[tensor] for each in stage.op.input_tensors)
 
 
 def _check_nothing_is_lost(stage: Stage) -> None:
