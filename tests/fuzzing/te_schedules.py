@@ -3,6 +3,7 @@
 benchmarks/fuzz_schedules.py runs it for as long as one likes.
 """
 
+import functools
 import json
 import random
 
@@ -33,22 +34,25 @@ def _arrays(program, seed):
     ]
 
 
-def _check_runs(program, schedule, seed):
+def _runners(program, schedule):
+    """The blocks, and two ways to run them. Only the interpreter has GPU threads."""
+    blocks = to_function(schedule, program.args)
+    runners = {"blocks": functools.partial(interpret, blocks)}
+    if any(step.name in ("bind", "env_threads") for step in schedule._steps):
+        runners["loops"] = functools.partial(interpret, tenloom.lower(blocks)["main"])
+    else:
+        runners["native code"] = tenloom.build(blocks)
+    return blocks, runners
+
+
+def _check_runs(program, runners, seed):
     expected = _arrays(program, seed)
     interpret(to_function(_schedule(program), program.args), *expected)
-    blocks = to_function(schedule, program.args)
-    lowered = tenloom.lower(blocks)["main"]
-    runners = {"blocks": lambda *arrays: interpret(blocks, *arrays)}
-    if any(step.name in ("bind", "env_threads") for step in schedule._steps):
-        runners["loops"] = lambda *arrays: interpret(lowered, *arrays)
-    else:
-        runners["native code"] = tenloom.build(schedule, program.args)
     for name, runner in runners.items():
         arrays = [fenced(array, at_start=bool(seed % 2)) for array in _arrays(program, seed)]
         runner(*arrays)
         for tensor, actual, wanted in zip(program.args, arrays, expected, strict=True):
             np.testing.assert_array_equal(actual, wanted, f"{tensor.name}, from the {name}")
-    return blocks
 
 
 def _check_round_trips(trace, blocks, intrinsics, seed):
@@ -68,7 +72,7 @@ def run(seed):
     program, choices = te_programs.make(seed), random.Random(f"steps {seed}")
     schedule = _schedule(program)
     stepper = Stepper(schedule, program, choices, threads=choices.random() < 0.3)
-    history, refused = [], 0
+    history, built, refused = [], [], 0
 
     def is_refused(action):
         """Some steps are refused only at lowering. Taking them back lets the sequence go on."""
@@ -85,9 +89,11 @@ def run(seed):
         for _ in range(choices.randint(3, 16)):
             history.append((schedule._save(), len(stepper.intrinsics)))
             refused += is_refused(stepper.step) or is_refused(lambda: to_function(schedule, program.args))
-        while is_refused(lambda: tenloom.lower(schedule, program.args)):
+        while is_refused(lambda: built.extend(_runners(program, schedule))):
             refused += 1
-        _check_round_trips(schedule.trace, _check_runs(program, schedule, seed), stepper.intrinsics, seed)
+        blocks, runners = built
+        _check_runs(program, runners, seed)
+        _check_round_trips(schedule.trace, blocks, stepper.intrinsics, seed)
     except Exception as error:
         error.add_note("\n".join([f"seed {seed}", *(repr(each.op) for each in schedule.tensors), repr(schedule.trace)]))
         raise
