@@ -39,10 +39,12 @@ def _listed(names: Iterable[str]) -> str:
 
 def declared(value: onnx.ValueInfoProto, role: str) -> Declared:
     """Return the type of an "input" or an "output", which must be a tensor."""
-    kind = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+    kind = value.type
+    if role == "output" and not kind.tensor_type.elem_type and kind.WhichOneof("value") in (None, "tensor_type"):
+        return Declared(value.name, "unknown", None)
     if not kind.HasField("tensor_type"):
-        what = str(kind.WhichOneof("value") or "untyped value").removesuffix("_type")
-        raise UnsupportedError(f"the {role} {value.name!r} is a {what}, and only tensors are supported as {role}s")
+        what = str(kind.WhichOneof("value") or "no type").replace("_", " ")
+        raise UnsupportedError(f"the {role} {value.name!r} has {what}, and only tensors are supported as {role}s")
     dtype = dtype_named(kind.tensor_type.elem_type)
     if dtype not in dtypes.BITS:
         raise UnsupportedError(f"the {role} {value.name!r} has the dtype {dtype}, which is not supported")

@@ -2,21 +2,17 @@
 
 from typing import Any
 
-from tenloom import relay, topi
+from tenloom import relay
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import dtype_of, rank_of, shape_of
 from tenloom.frontend.tensors import along, cast, filled, reshaped, scalar_like
 
-_selu = relay.operator("onnx.selu")(topi.nn.selu)
-_gelu = relay.operator("onnx.gelu")(topi.nn.gelu)
-_hard_sigmoid = relay.operator("onnx.hard_sigmoid")(topi.nn.hard_sigmoid)
-_one_hot = relay.operator("onnx.one_hot")(topi.one_hot)
 _PLAIN = {
-    "HardSwish": relay.operator("onnx.hard_swish")(topi.nn.hard_swish),
-    "Mish": relay.operator("onnx.mish")(topi.nn.mish),
-    "Softplus": relay.operator("onnx.softplus")(topi.nn.softplus),
-    "Softsign": relay.operator("onnx.softsign")(topi.nn.softsign),
+    "HardSwish": relay.nn.hard_swish,
+    "Mish": relay.nn.mish,
+    "Softplus": relay.nn.softplus,
+    "Softsign": relay.nn.softsign,
 }
 
 
@@ -45,28 +41,28 @@ def prelu(node: Node, x: relay.Expr, slope: relay.Expr) -> relay.Expr:
 
 @converter("Elu", widened=True)
 def elu(node: Node, x: relay.Expr, *, alpha: float = 1.0) -> relay.Expr:
-    return _selu(x, alpha, 1.0)
+    return relay.nn.selu(x, alpha, 1.0)
 
 
 @converter("Selu", widened=True)
 def selu(node: Node, x: relay.Expr, *, alpha: float = 1.67326319217, gamma: float = 1.05070102214) -> relay.Expr:
-    return _selu(x, alpha, gamma)
+    return relay.nn.selu(x, alpha, gamma)
 
 
 @converter("Celu", widened=True)
 def celu(node: Node, x: relay.Expr, *, alpha: float = 1.0) -> relay.Expr:
-    return _selu(x / scalar_like(x, alpha), 1.0, alpha)
+    return relay.nn.selu(x / scalar_like(x, alpha), 1.0, alpha)
 
 
 @converter("Gelu", widened=True)
 def gelu(node: Node, x: relay.Expr, *, approximate: str = "none") -> relay.Expr:
     node.choice("approximate", approximate, "none", "tanh")
-    return _gelu(x, approximate == "tanh")
+    return relay.nn.gelu(x, approximate == "tanh")
 
 
 @converter("HardSigmoid", widened=True)
 def hard_sigmoid(node: Node, x: relay.Expr, *, alpha: float = 0.2, beta: float = 0.5) -> relay.Expr:
-    return _hard_sigmoid(x, alpha, beta)
+    return relay.nn.hard_sigmoid(x, alpha, beta)
 
 
 @converter("ThresholdedRelu")
@@ -86,7 +82,7 @@ def clip(node: Node, x: relay.Expr, min: Any = None, max: Any = None) -> relay.E
 
 
 def _hardmax(x: relay.Expr, axis: int) -> relay.Expr:
-    return _one_hot(relay.argmax(x, axis), 1, 0, shape_of(x)[axis], axis, dtype_of(x))
+    return relay.one_hot(relay.argmax(x, axis), 1, 0, shape_of(x)[axis], axis, dtype_of(x))
 
 
 @converter("Softmax", "LogSoftmax", "Hardmax")

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tenloom import relay, te, topi
+from tenloom import relay, te
 from tenloom.base import dtypes
 from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.onnx.idioms import as_log_softmax
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import dtype_of, rank_of, shape_of
 from tenloom.frontend.tensors import along, cast, filled, scalar_like
@@ -16,31 +17,12 @@ from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.topi.stages import combined, mapped
 
-_UNARY = {
-    **{
-        name: name.lower()
-        for name in [
-            "Abs",
-            "Ceil",
-            "Floor",
-            "Round",
-            "Sign",
-            "Sqrt",
-            "Exp",
-            "Log",
-            "Erf",
-            "Sin",
-            "Cos",
-            "Tan",
-            "Sinh",
-            "Cosh",
-        ]
-    },
-    **{name: name.lower() for name in ["Tanh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh", "Sigmoid", "IsNaN"]},
-    "Neg": "negative",
-    "Not": "logical_not",
-    "BitwiseNot": "bitwise_not",
-}
+_NAMED_ALIKE = [
+    "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "IsNaN",
+    "Log", "Log1p", "Round", "Sigmoid", "Sign", "Sin", "Sinh", "Sqrt", "Tan", "Tanh",
+]  # fmt: skip
+_UNARY = {name: name.lower() for name in _NAMED_ALIKE}
+_UNARY |= {"Neg": "negative", "Not": "logical_not", "BitwiseNot": "bitwise_not"}
 _BINARY = {
     "Add": "add",
     "Sub": "subtract",
@@ -60,8 +42,6 @@ _BINARY = {
 }
 _VARIADIC = {"Sum": "add", "Mean": "add", "Max": "maximum", "Min": "minimum"}
 
-_log1p = relay.operator("onnx.log1p")(topi.log1p)
-
 
 @converter(*_UNARY)
 def unary(node: Node, x: relay.Expr) -> relay.Expr:
@@ -73,6 +53,8 @@ def unary(node: Node, x: relay.Expr) -> relay.Expr:
 def binary(node: Node, a: relay.Expr, b: relay.Expr, *, broadcast: int = 1, axis: int | None = None) -> relay.Expr:
     if broadcast and axis is not None:  # Before opset 7, an attribute could say where the second operand lies.
         b = along(b, node.axis(axis, a), rank_of(a))
+    if node.op_type == "Sub" and (whole := as_log_softmax(a, b)) is not None:
+        return whole
     return relay.get_operator(_BINARY[node.op_type])(*node.sizes.aligned(a, b))
 
 
@@ -85,11 +67,6 @@ def variadic(node: Node, *values: relay.Expr) -> relay.Expr:
 @converter("Reciprocal")
 def reciprocal(node: Node, x: relay.Expr) -> relay.Expr:
     return scalar_like(x, 1) / x
-
-
-@converter("Log1p")
-def log1p(node: Node, x: relay.Expr) -> relay.Expr:
-    return _log1p(x)
 
 
 @relay.operator("onnx.expm1")

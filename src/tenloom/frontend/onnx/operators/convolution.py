@@ -3,15 +3,13 @@
 import math
 from typing import Any
 
-from tenloom import relay, te, topi
+from tenloom import relay, te
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.windows import window_of
 from tenloom.frontend.sizes import Shape, replaced, shape_of
 from tenloom.ir.expr import Expr
 from tenloom.topi.sizes import ravel
 from tenloom.topi.stages import spans
-
-_conv_transpose = relay.operator("onnx.conv_transpose")(topi.nn.conv_transpose)
 
 
 def with_bias(node: Node, x: relay.Expr, bias: relay.Expr | None) -> relay.Expr:
@@ -54,7 +52,10 @@ def conv_transpose(
         pads = list(window.shared_out([max(total, 0) for total in totals]))
         if output_shape:  # A larger result than the kernel reaches ends in zeros.
             extra = [more + max(-total, 0) for more, total in zip(extra, totals, strict=True)]
-    result = _conv_transpose(x, w, window.strides, pads, extra, window.dilations, group, window.layout)
+    operator = relay.get_operator(f"nn.conv{window.rank}d_transpose")
+    result = operator(
+        x, w, window.strides, pads, window.dilations, group, data_layout=window.layout, output_padding=extra
+    )
     return with_bias(node, result, bias)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom import relay, te, topi
+from tenloom import relay, te
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.errors import UnsupportedError
@@ -14,9 +14,6 @@ from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import Size, dtype_of, is_fixed, rank_of, shape_of
 from tenloom.frontend.tensors import cast, filled, item, reshaped, scalar_like
 from tenloom.ir import ops
-
-_eye = relay.operator("onnx.eye")(topi.eye)
-_trilu = relay.operator("onnx.trilu")(topi.trilu)
 
 
 @converter("Constant")
@@ -86,13 +83,13 @@ def range_(node: Node, start: relay.Expr, limit: relay.Expr, delta: relay.Expr, 
 @converter("EyeLike")
 def eye_like(node: Node, x: relay.Expr, *, dtype: int | None = None, k: int = 0) -> relay.Expr:
     rows, columns = shape_of(x)
-    return _eye(rows, columns, k, dtype_of(x) if dtype is None else node.dtype(dtype))
+    return relay.eye(rows, columns, k, dtype_of(x) if dtype is None else node.dtype(dtype))
 
 
 @converter("Trilu")
 def trilu(node: Node, x: relay.Expr, k: relay.Expr | None = None, *, upper: int = 1) -> relay.Expr:
     known = np.array(0) if k is None else node.known(k)
-    return _trilu(x, k if known is None else known.item(), bool(upper))
+    return relay.trilu(x, k if known is None else known.item(), bool(upper))
 
 
 @converter("OneHot")

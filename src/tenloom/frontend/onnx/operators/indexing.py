@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom import relay, te, topi
+from tenloom import relay, te
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.folding import Array
@@ -15,7 +15,6 @@ from tenloom.ir import ops
 from tenloom.ir.expr import Expr, StringImm
 from tenloom.ir.expr import node as raw_node
 
-_gather_nd = relay.operator("onnx.gather_nd")(topi.gather_nd)
 _REDUCTIONS = {"none": "update", "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "mean"}
 
 
@@ -46,7 +45,7 @@ def _coordinates_first(node: Node, indices: relay.Expr) -> relay.Expr:
 @converter("GatherND")
 def gather_nd(node: Node, x: relay.Expr, indices: relay.Expr, *, batch_dims: int = 0) -> relay.Expr:
     indices = node.sizes.conform(indices, shape_of(x)[:batch_dims] + shape_of(indices)[batch_dims:], "indices")
-    return _gather_nd(x, _coordinates_first(node, indices), batch_dims)
+    return relay.gather_nd(x, _coordinates_first(node, indices), batch_dims)
 
 
 @converter("ScatterElements", "Scatter")

@@ -38,14 +38,14 @@ def gemm(
     transB: int = 0,
     broadcast: int = 1,  # Before opset 7, this promised that C needs no broadcasting.
 ) -> relay.Expr:
-    if rank_of(a) != 2 or rank_of(b) != 2:
+    if rank_of(b) != 2 or not rank_of(a) or (rank_of(a) != 2 and node.opset < 29):
         raise ProgramError(f"it multiplies matrices, not {list(shape_of(a))} and {list(shape_of(b))}")
-    dtype = dtype_of(a)
-    a, b = _with_depth(node, a, 0 if transA else 1, b, 1 if transB else 0)
-    if transB and not transA:
+    dtype, turned = dtype_of(a), bool(transA) and rank_of(a) > 1
+    a, b = _with_depth(node, a, rank_of(a) - 1 - turned, b, 1 if transB else 0)
+    if transB and not turned:
         result = relay.nn.dense(a, b)
     else:
-        result = relay.nn.matmul(a, b, transpose_a=bool(transA), transpose_b=bool(transB))
+        result = relay.nn.matmul(a, b, transpose_a=turned, transpose_b=bool(transB))
     working = dtype if dtype in dtypes.FLOATS or (alpha % 1 == 0 and beta % 1 == 0) else "float64"
 
     def scaled(x: relay.Expr, factor: float) -> relay.Expr:

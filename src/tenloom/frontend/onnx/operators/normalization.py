@@ -1,12 +1,9 @@
 """Normalisations. Statistics are taken in float32 at least, which is what `stash_type` usually asks for."""
 
-from tenloom import relay, topi
+from tenloom import relay
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import dtype_of, rank_of, shape_of
 from tenloom.frontend.tensors import along, cast, filled, reshaped, scalar_like
-
-_group_norm = relay.operator("onnx.group_norm")(topi.nn.group_norm)
-_rms_norm = relay.operator("onnx.rms_norm")(topi.nn.rms_norm)
 
 
 def _by_channel(node: Node, x: relay.Expr, *vectors: relay.Expr) -> list[relay.Expr]:
@@ -63,7 +60,7 @@ def group_norm(
         members = node.fixed(shape_of(x)[1], "number of channels") // num_groups
         parameters = tuple(relay.repeat(each, members, 0) for each in parameters)
     operands = _by_channel(node, _stashed(node, x, stash_type), *parameters)
-    return cast(_group_norm(*operands, num_groups, epsilon=epsilon), dtype_of(x))
+    return cast(relay.nn.group_norm(*operands, num_groups, epsilon=epsilon), dtype_of(x))
 
 
 @converter("LayerNormalization")
@@ -96,7 +93,7 @@ def layer_norm(
 def rms_norm(
     node: Node, x: relay.Expr, scale: relay.Expr, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> relay.Expr:
-    unit = _rms_norm(_stashed(node, x, stash_type), None, range(node.axis(axis, x), rank_of(x)), epsilon)
+    unit = relay.nn.rms_norm(_stashed(node, x, stash_type), None, range(node.axis(axis, x), rank_of(x)), epsilon)
     return relay.multiply(*node.sizes.aligned(cast(unit, dtype_of(scale)), scale))
 
 

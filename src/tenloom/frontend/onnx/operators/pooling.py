@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from tenloom import relay, topi
+from tenloom import relay
+from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.windows import Window, window_of
 from tenloom.frontend.sizes import dtype_of, rank_of, shape_of
 from tenloom.frontend.tensors import filled, reshaped, scalar_like
-
-_lp_pool = relay.operator("onnx.lp_pool")(topi.nn.lp_pool)
-_max_pool_with_indices = relay.operator("onnx.max_pool_with_indices")(topi.nn.max_pool_with_indices)
 
 
 def _sliding(node: Node, x: relay.Expr, attributes: dict[str, Any]) -> tuple[Window, list[Any], dict[str, Any]]:
@@ -25,13 +23,16 @@ def _sliding(node: Node, x: relay.Expr, attributes: dict[str, Any]) -> tuple[Win
 def max_pool(node: Node, x: relay.Expr, *, storage_order: int = 0, **attributes: Any) -> tuple[relay.Expr, ...]:
     window, arguments, options = _sliding(node, x, attributes)
     if node.wants(1):
-        return tuple(_max_pool_with_indices(*arguments, **options, column_major=bool(storage_order)))
+        return tuple(relay.nn.max_pool_with_indices(*arguments, **options, column_major=bool(storage_order)))
     return (relay.get_operator(f"nn.max_pool{window.rank}d")(*arguments, **options),)
 
 
 @converter("AveragePool")
 def average_pool(node: Node, x: relay.Expr, *, count_include_pad: int = 0, **attributes: Any) -> relay.Expr:
     window, arguments, options = _sliding(node, x, attributes)
+    if count_include_pad and options["ceil_mode"] and max(window.dilations) > 1:
+        why = "ONNX's own tests and ONNX Runtime divide by different counts"
+        raise UnsupportedError(f"dilations, ceil_mode and count_include_pad are not supported together: {why}")
     operator = relay.get_operator(f"nn.avg_pool{window.rank}d")
     return operator(*arguments, **options, count_include_pad=bool(count_include_pad))
 
@@ -39,7 +40,7 @@ def average_pool(node: Node, x: relay.Expr, *, count_include_pad: int = 0, **att
 @converter("LpPool")
 def lp_pool(node: Node, x: relay.Expr, *, p: float = 2, **attributes: Any) -> relay.Expr:
     _, arguments, options = _sliding(node, x, attributes)
-    return _lp_pool(*arguments, p=p, **options)
+    return relay.nn.lp_pool(*arguments, p=p, **options)
 
 
 @converter("GlobalAveragePool", "GlobalMaxPool")

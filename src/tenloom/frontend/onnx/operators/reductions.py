@@ -3,17 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from tenloom import relay, topi
+from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import dtype_of, rank_of
 from tenloom.frontend.tensors import cast
 
-_log_sum_exp = relay.operator("onnx.log_sum_exp")(topi.logsumexp)
-_EXTREMES = {
-    "ArgMax": relay.operator("onnx.argmax")(topi.argmax),
-    "ArgMin": relay.operator("onnx.argmin")(topi.argmin),
-}
+_EXTREMES = {"ArgMax": relay.argmax, "ArgMin": relay.argmin}
 
 
 def _same(x: relay.Expr) -> relay.Expr:
@@ -36,7 +32,7 @@ _REDUCTIONS: dict[str, tuple[_Step, _Step, _Step]] = {
     "ReduceSumSquare": (_square, relay.sum, _same),
     "ReduceL2": (_square, relay.sum, relay.sqrt),
     "ReduceLogSum": (_same, relay.sum, relay.log),
-    "ReduceLogSumExp": (_same, _log_sum_exp, _same),
+    "ReduceLogSumExp": (_same, relay.logsumexp, _same),
 }
 
 
@@ -55,7 +51,8 @@ def reduce(
 
 @converter(*_EXTREMES)
 def extreme(node: Node, x: relay.Expr, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> relay.Expr:
-    return _EXTREMES[node.op_type](x, node.axis(axis, x), bool(keepdims), bool(select_last_index), "int64")
+    operator, last = _EXTREMES[node.op_type], bool(select_last_index)
+    return operator(x, node.axis(axis, x), bool(keepdims), select_last_index=last, dtype="int64")
 
 
 @converter("CumSum", "CumProd", widened=True)

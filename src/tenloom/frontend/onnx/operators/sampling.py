@@ -10,7 +10,6 @@ from tenloom import relay, te
 from tenloom.base import dtypes
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.convolution import with_bias
-from tenloom.frontend.onnx.operators.resizing import clamped, cubic
 from tenloom.frontend.onnx.operators.windows import window_of
 from tenloom.frontend.sizes import Shape, dtype_of, rank_of, shape_of
 from tenloom.frontend.tensors import cast, reshaped
@@ -19,6 +18,20 @@ from tenloom.ir.expr import Expr
 from tenloom.topi.sizes import ravel, unravel
 
 _Tap = tuple[Expr, Any]  # A whole position, as a float, and its weight.
+
+
+def clamped(index: Any, size: Any) -> Expr:
+    """Return the index of an axis that is nearest to a whole number."""
+    index = ops.convert(index)
+    exact = ops.as_index(index if index.dtype in dtypes.INTEGERS else index.astype("int64"))
+    return ops.binary("max", ops.binary("min", exact, size - 1), 0)
+
+
+def cubic(distance: Expr, a: float) -> Expr:
+    """Return the weight of a sample at some distance, in Keys's cubic convolution."""
+    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1.0
+    far = (((distance - 5.0) * distance + 8.0) * distance - 4.0) * a
+    return ops.conditional("select", distance <= 1.0, near, ops.conditional("select", distance < 2.0, far, 0.0))
 
 
 def _taps(position: Expr, mode: str) -> list[_Tap]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tenloom import relay, topi
+from tenloom import relay
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.creation import extents
@@ -10,10 +10,7 @@ from tenloom.frontend.sizes import rank_of, replaced, shape_of
 from tenloom.frontend.tensors import joined, reshaped, transposed
 from tenloom.topi.sizes import lowest_terms
 
-_BLOCKS = {
-    "DepthToSpace": relay.operator("onnx.depth_to_space")(topi.nn.depth_to_space),
-    "SpaceToDepth": relay.operator("onnx.space_to_depth")(topi.nn.space_to_depth),
-}
+_BLOCKS = {"DepthToSpace": relay.nn.depth_to_space, "SpaceToDepth": relay.nn.space_to_depth}
 
 
 @converter("Identity", any_value=True)

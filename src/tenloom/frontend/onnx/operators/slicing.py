@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tenloom import relay, topi
+from tenloom import relay
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.creation import extents
@@ -13,8 +13,6 @@ from tenloom.frontend.tensors import part, reshaped, scalar_like, window
 
 # Exporters write "to the end" as a number at least this large.
 _ENDLESS = 10**9
-
-_pad = relay.operator("onnx.pad")(topi.nn.pad)
 
 
 def _place(sizes: Sizes, bound: Size, size: Size, low: int, short: int) -> Size:
@@ -100,7 +98,7 @@ def pad(
     if all(width == (0, 0) for width in widths):
         return x
     if mode != "constant":
-        return _pad(x, *zip(*widths, strict=True), mode=mode)
+        return relay.nn.pad(x, widths, pad_mode=mode)
     is_given = isinstance(value, relay.Expr) and shape_of(value) != (0,)
     return relay.nn.pad(
         x, widths, reshaped(value, ()) if is_given else scalar_like(x, value if isinstance(value, float) else 0)
