@@ -57,6 +57,7 @@ class Contraction:
     rows: list[IterVar]
     columns: list[IterVar]
     column_reads: list[Load]
+    block_rows: int | None = None  # In a pipeline, the rows that are computed at a time.
 
 
 def _classify(stage: Stage, reads: Sequence[Load], order: Sequence[IterVar]) -> Contraction | None:
@@ -113,9 +114,10 @@ class _Shape(NamedTuple):
 
 
 def _choose_shape(machine: Machine, found: Contraction, lanes: int, choices: Choices) -> _Shape:
-    rows, columns = size_of(*found.rows), size_of(*found.columns)
+    rows, columns = found.block_rows or size_of(*found.rows), size_of(*found.columns)
+    divides = rows < size_of(*found.rows)
     if len(found.columns) == 1 or all(collapses(load, found.columns) for load in found.column_reads):
-        tile = tiles.choose_register_tile(machine, rows, ceildiv(columns, lanes), choices)
+        tile = tiles.choose_register_tile(machine, rows, ceildiv(columns, lanes), choices, divides=divides)
         width = min(tile.vectors * lanes, columns) if is_fixed(found.columns) else tile.vectors * lanes
         return _Shape(tile.rows, width, None, width, ceildiv(columns, width))
     height, line = map(size_of, found.columns)
@@ -128,7 +130,7 @@ def _choose_shape(machine: Machine, found: Contraction, lanes: int, choices: Cho
     most = max(1, 16 * lanes // line) if is_fixed(found.columns[1:]) else 1
     counts = range(1, min(height, most) + 1)
     lines = choices.pick("strip_lines", min(counts, key=timed), counts)
-    tile = tiles.choose_register_tile(machine, rows, ceildiv(lines * line, lanes), choices)
+    tile = tiles.choose_register_tile(machine, rows, ceildiv(lines * line, lanes), choices, divides=divides)
     return _Shape(tile.rows, tile.vectors * lanes, lines, lines * line, ceildiv(height, lines))
 
 
@@ -182,7 +184,7 @@ class _Rule:
         self._lanes, self._element = machine.lanes(dtype), dtypes.size_of(dtype)
         self._shape = _choose_shape(machine, found, self._lanes, choices)
 
-    def apply(self, output: Stage, own: Mapping[IterVar, IterVar]) -> None:
+    def apply(self, output: Stage, own: Mapping[IterVar, IterVar]) -> IterVar:
         graph, machine, found, shape = self._graph, self._machine, self._found, self._shape
         core = found.stage
         _cut(core, found, shape, {axis: axis for axis in core.op.axis})
@@ -216,9 +218,11 @@ class _Rule:
             bool(tables or constants),
             bool(constants),
         )
-        tasks = tiles.divide_work(
-            machine, problem, self._choices, most_row_tiles=_MOST_BLOCK_ROWS // shape.tile_rows if blocks else row_tiles
-        )
+        if found.block_rows is None:
+            most = _MOST_BLOCK_ROWS // shape.tile_rows if blocks else row_tiles
+            tasks = tiles.divide_work(machine, problem, self._choices, most_row_tiles=most)
+        else:
+            tasks = tiles.Tasks(ceildiv(found.block_rows, shape.tile_rows), shape.strips, machine.cores > 1)
 
         *batch, row_tile, strip, row, column = _cut(output, found, shape, own)
         row_block, row_tile = output.split(row_tile, tasks.row_tiles)
@@ -243,7 +247,7 @@ class _Rule:
         sums.unroll(sum_row)
         sums.vectorize(sum_column)
 
-        worthwhile = 1 < tasks.row_tiles <= _MOST_ROW_TILES_TO_PREFETCH
+        worthwhile = found.block_rows is None and 1 < tasks.row_tiles <= _MOST_ROW_TILES_TO_PREFETCH
         if constants and is_fixed(reducing) and self._choices.flag("prefetch", worthwhile):
             for table in constants:
                 self._prefetch_next_block(table, step, tasks, block_start if blocks else None, block_steps)
@@ -256,6 +260,7 @@ class _Rule:
                 table.compute_at(*((sums, sum_row_tile) if blocks else (output, row_tile)))
             elif tasks.parallel:
                 table.parallel(table.fuse(*table.leaf_iter_vars[: len(sum_batch) + 1]))
+        return task
 
     def _prefetch_next_block(
         self, table: Stage, step: IterVar, tasks: tiles.Tasks, block_start: Expr | None, block_steps: int
@@ -332,17 +337,21 @@ class _Rule:
         for operand in packing.operands(sums, [row_tile, row], [strip, column]):
             expanded, used = graph.expand(operand), [axis for axis in moving(reducing) if uses(operand, [axis])]
             along = any(stride_of(load, axis) == 1 for load in loads(expanded) for axis in used[-1:])
-            if isinstance(expanded, Load) and (along or small or not used):
+            even = isinstance(expanded, Load) and all(stride_of(expanded, axis) is not None for axis in used)
+            if even and (along or small or not used):
                 continue
             order = [*batch, row_tile, row, *reducing] if along else [*batch, row_tile, *reducing, row]
             table, _ = packing.pack(graph, sums, operand, order)
-            table.vectorize(moving(table.op.axis)[-1] if along else table.op.axis[-1])
+            table.vectorize((moving(table.op.axis) or table.op.axis)[-1])
             tables.append((table, along and cost_of(expanded) <= _CHEAP_TO_REPEAT))
         return tables
 
 
 def schedule_contraction(
     graph: Graph, machine: Machine, found: Contraction, output: Stage, own: Mapping[IterVar, IterVar], choices: Choices
-) -> None:
-    """Schedule a contraction inside `output`, which is its epilogue or itself. `own` maps its axes to `output`'s."""
-    _Rule(graph, machine, found, choices).apply(output, own)
+) -> IterVar:
+    """Schedule a contraction inside `output`, which is its epilogue or itself, and return the loop over tasks.
+
+    `own` maps the contraction's axes to `output`'s.
+    """
+    return _Rule(graph, machine, found, choices).apply(output, own)

@@ -7,22 +7,23 @@ from typing import Any
 
 from tenloom.auto import fusion, loops, packing
 from tenloom.auto.choices import Choices
-from tenloom.auto.contraction import match_contraction, schedule_contraction
+from tenloom.auto.contraction import Contraction, match_contraction, schedule_contraction
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.groups import separate_groups
+from tenloom.auto.pipelines import Pipeline, find_pipeline
 from tenloom.auto.reduction import Direction, Strategy, can_reorder, choose_strategy
-from tenloom.auto.structure import ceildiv, cost_of, is_fixed, moving, size_of, uses
-from tenloom.auto.transforms import match_transform, schedule_transform
+from tenloom.auto.structure import ceildiv, cost_of, is_fixed, moving, size_of
+from tenloom.auto.transforms import match_transform, schedule_transform, tile_axis
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.base.limits import deep_recursion
-from tenloom.ir.expr import TRUE, Load
+from tenloom.ir.expr import TRUE
 from tenloom.target.machine import Machine
 from tenloom.target.target import resolve
 from tenloom.te.axis import IterVar
 from tenloom.te.schedule import Schedule, create_schedule
 from tenloom.te.stage import Stage
-from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
+from tenloom.te.tensor import PlaceholderOp, Tensor
 
 # Less work than this, in additions of single elements, stays on one thread.
 _PARALLEL_WORK = 1 << 16
@@ -32,33 +33,16 @@ _LONGEST_LINE = 2048
 
 
 class _Scheduler:
-    def __init__(self, graph: Graph, machine: Machine, choices: Choices) -> None:
-        self._graph, self._machine, self._choices = graph, machine, choices
-        self._done: set[Stage] = set()
+    def __init__(
+        self, graph: Graph, machine: Machine, choices: Choices, done: set[Stage], block_rows: int | None = None
+    ) -> None:
+        self._graph, self._machine, self._choices, self._done = graph, machine, choices, done
+        self._block_rows = block_rows  # Set inside a pipeline.
 
-    def run(self) -> None:
-        for stage in self._graph.stored:
-            if PassContext.current()._enables("use_reciprocal", 2) and self._normalises_by_a_sum(stage):
-                self._graph.schedule.use_reciprocal(stage.op.output(0))
+    def run(self, stages: Sequence[Stage]) -> None:
+        for stage in stages:
             if stage not in self._done:
-                self._anchor(stage)
-
-    def _normalises_by_a_sum(self, stage: Stage) -> bool:
-        """A sum's last bits depend on its order already, so a quotient by it has no exact value to lose."""
-        formula = formula_of(stage)
-        quotient = formula.values[0]
-        if (
-            formula.combiner is not None
-            or len(formula.values) > 1
-            or (quotient.op, quotient.dtype) != ("div", "float32")
-        ):
-            return False
-        divisor, axes = quotient.args[1], moving(stage.op.axis)
-        if not isinstance(divisor, Load) or not axes or uses(divisor, axes[-1:]) or not uses(quotient, axes[-1:]):
-            return False
-        source = self._graph.schedule[divisor.source]
-        combiner = formula_of(source).combiner if isinstance(source.op, ComputeOp) else None
-        return combiner is not None and combiner.operator == "add"
+                self._anchor(stage, self._choices.about(str(self._graph.stored.index(stage))))
 
     def _work(self, stage: Stage) -> int:
         return size_of(*stage.op.axis, *stage.op.reduce_axis) * (1 + cost_of(*self._graph.terms(stage)))
@@ -66,21 +50,52 @@ class _Scheduler:
     def _deserves_threads(self, *stages: Stage) -> bool:
         return self._machine.cores > 1 and sum(map(self._work, stages)) >= _PARALLEL_WORK
 
-    def _anchor(self, stage: Stage) -> None:
+    def _pipeline(self, reader: Stage, axes: Sequence[IterVar], choices: Choices) -> Pipeline | None:
+        if self._block_rows is not None:
+            return None
+        return find_pipeline(self._graph, self._machine, reader, axes, self._done, choices)
+
+    def _fill(self, pipeline: Pipeline, anchor: Stage, task: IterVar) -> None:
+        """Schedule a pipeline's stages, each for one thread, inside the anchor's loop over blocks."""
+        graph, before = self._graph, set(self._graph.schedule.stages) - set(pipeline.stages)
+        _Scheduler(graph, replace(self._machine, cores=1), self._choices, self._done, pipeline.rows).run(
+            pipeline.stages
+        )
+        for stage in graph.schedule.stages:
+            placed = stage.attach_stage is not None or stage._plan.inlined
+            if stage not in before and not placed and stage.op.output(0) not in graph.constant_tables:
+                stage.compute_at(anchor, task)
+
+    def _contraction(self, found: Contraction, stage: Stage, own: Mapping[IterVar, IterVar], choices: Choices) -> None:
+        pipeline = self._pipeline(found.stage, [*found.batch, *found.rows], choices) if len(found.rows) == 1 else None
+        found = replace(found, block_rows=pipeline.rows if pipeline else self._block_rows)
+        task = schedule_contraction(self._graph, self._machine, found, stage, own, choices)
+        if pipeline is not None:
+            self._fill(pipeline, stage, task)
+
+    def _transform(self, stage: Stage, chain: list[Stage], choices: Choices) -> None:
+        tiles = tile_axis(stage, chain)
+        pipeline = None if tiles is None else self._pipeline(chain[-1], [tiles], choices)
+        parallel = self._deserves_threads(stage, *chain)
+        task = schedule_transform(
+            self._graph, self._machine, stage, chain, parallel, pipeline.rows if pipeline else None
+        )
+        if pipeline is not None:
+            self._fill(pipeline, stage, task)
+
+    def _anchor(self, stage: Stage, choices: Choices) -> None:
         graph, machine = self._graph, self._machine
         core, own = graph.pointwise_reduction(stage) or (stage, {axis: axis for axis in moving(stage.op.axis)})
         grouped = separate_groups(graph, machine, core, stage, own)
         contraction, own = grouped or (match_contraction(graph, machine, core), own)
         if contraction is not None:
             self._done |= {stage, core}
-            schedule_contraction(
-                graph, machine, contraction, stage, own, self._choices.about(str(graph.stored.index(stage)))
-            )
+            self._contraction(contraction, stage, own, choices)
             return
         chain = match_transform(graph, stage, self._done) if core is stage else None
         if chain is not None:
             self._done |= {stage, *chain}
-            schedule_transform(graph, machine, stage, chain, self._deserves_threads(stage, *chain))
+            self._transform(stage, chain, choices)
             return
         self._pack_constant_taps(core)
         if core.op.reduce_axis and self._is_narrow(core):
@@ -202,7 +217,10 @@ def schedule_for(
     """Schedule some tensors. Also return the tables that only rearrange `constants`, which can be made once."""
     schedule = create_schedule([tensor.op for tensor in outputs])
     graph = Graph(schedule, machine, {schedule[tensor] for tensor in outputs}, constants)
-    _Scheduler(graph, machine, choices or Choices()).run()
+    if PassContext.current()._enables("use_reciprocal", 2):
+        for stage in filter(graph.normalises_by_a_sum, graph.stored):
+            schedule.use_reciprocal(stage.op.output(0))
+    _Scheduler(graph, machine, choices or Choices(), set()).run(graph.stored)
     return schedule, graph.constant_tables
 
 

@@ -94,6 +94,8 @@ class Graph:
         if cost == 0:
             return True
         if len(reads) == 1 and is_contraction_operand(reads[0]):
+            if self.normalises_by_a_sum(stage):
+                return False  # It joins the loop of its sum.
             # Packing computes it once, or once for each place in a window.
             return not _slides(reads[0]) or (cost <= _CHEAP and not self._has_short_runs(reads[0]))
         if len(reads) == 1 and _slides(reads[0]) and self._pads_whole_vectors(stage, reads[0]):
@@ -118,6 +120,23 @@ class Graph:
         plain = bool(last) and stride_of(use.load, *last) == 1 and not uses(value.args[0], own)
         taps = size_of(use.reader.op.reduce_axis[-1])
         return plain and taps <= MOST_UNROLLED_TAPS and self._machine.masks_loads(dtypes.size_of(value.dtype))
+
+    def normalises_by_a_sum(self, stage: Stage) -> bool:
+        """A sum's last bits depend on its order already, so a quotient by it has no exact value to lose."""
+        formula = formula_of(stage)
+        quotient = formula.values[0]
+        if (
+            formula.combiner is not None
+            or len(formula.values) > 1
+            or (quotient.op, quotient.dtype) != ("div", "float32")
+        ):
+            return False
+        divisor, axes = quotient.args[1], moving(stage.op.axis)
+        if not isinstance(divisor, Load) or not axes or uses(divisor, axes[-1:]) or not uses(quotient, axes[-1:]):
+            return False
+        source = self.schedule[divisor.source]
+        combiner = formula_of(source).combiner if isinstance(source.op, ComputeOp) else None
+        return combiner is not None and combiner.operator == "add"
 
     def expand(self, expr: Expr) -> Expr:
         """Return an expression with the inlined stages substituted."""

@@ -3,6 +3,7 @@
 Times are in multiply-adds of one vector. The model needs only to rank the choices.
 """
 
+import functools
 from typing import NamedTuple
 
 from tenloom.auto.choices import Choices
@@ -47,28 +48,33 @@ def tile_time(tile: RegisterTile, rows: int, vectors: int) -> float:
     )
 
 
-def _fitting(machine: Machine, rows: int, vectors: int, most_rows: int) -> list[RegisterTile]:
+def _fitting(machine: Machine, rows: int, vectors: int, most_rows: int, divides: bool) -> list[RegisterTile]:
     """Registers also hold one row and one scalar."""
     return [
         RegisterTile(height, width)
         for width in range(1, min(vectors, 8) + 1)
         for height in range(1, min(rows, most_rows) + 1)
         if (height + 1) * width + 1 + (not machine.has_fma) <= machine.vector_registers
+        if not divides or rows % height == 0
     ]
 
 
-def register_tile(machine: Machine, rows: int, vectors: int) -> RegisterTile:
-    """Return the quickest tile for a result of some rows and vectors."""
-    return min(_fitting(machine, rows, vectors, _MOST_ROWS), key=lambda tile: tile_time(tile, rows, vectors))
+@functools.lru_cache(4096)
+def register_tile(machine: Machine, rows: int, vectors: int, *, divides: bool = False) -> RegisterTile:
+    """Return the quickest tile for a result of some rows and vectors. Its height can be made to divide the rows."""
+    return min(_fitting(machine, rows, vectors, _MOST_ROWS, divides), key=lambda tile: tile_time(tile, rows, vectors))
 
 
-def choose_register_tile(machine: Machine, rows: int, vectors: int, choices: Choices) -> RegisterTile:
+def choose_register_tile(machine: Machine, rows: int, vectors: int, choices: Choices, *, divides: bool) -> RegisterTile:
     """Choose the width, and then a height that fits it."""
-    fitting = _fitting(machine, rows, vectors, 2 * _MOST_ROWS)
-    width = choices.pick("tile_vectors", register_tile(machine, rows, vectors).vectors, (t.vectors for t in fitting))
-    heights = [tile.rows for tile in fitting if tile.vectors == width]
-    best = min(heights[:_MOST_ROWS], key=lambda height: tile_time(RegisterTile(height, width), rows, vectors))
-    return RegisterTile(choices.pick("tile_rows", best, heights), width)
+    fitting, best = (
+        _fitting(machine, rows, vectors, 2 * _MOST_ROWS, divides),
+        register_tile(machine, rows, vectors, divides=divides),
+    )
+    width = choices.pick("tile_vectors", best.vectors, (tile.vectors for tile in fitting))
+    column = [tile for tile in fitting if tile.vectors == width]
+    best = min((tile for tile in column if tile.rows <= _MOST_ROWS), key=lambda tile: tile_time(tile, rows, vectors))
+    return RegisterTile(choices.pick("tile_rows", best.rows, (tile.rows for tile in column)), width)
 
 
 def packed_bytes(machine: Machine, *, prepacked: bool) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from tenloom.auto import loops
 from tenloom.auto.graph import Graph
-from tenloom.auto.structure import mixing_axes, moving, size_of, uses
+from tenloom.auto.structure import is_fixed, mixing_axes, moving, size_of, uses
 from tenloom.ir.expr import constant_value
 from tenloom.ir.visit import subexpressions
 from tenloom.target.machine import Machine
@@ -50,8 +50,17 @@ def _periods(graph: Graph, stage: Stage, members: list[Stage]) -> dict[IterVar, 
     return periods
 
 
-def schedule_transform(graph: Graph, machine: Machine, stage: Stage, members: list[Stage], parallel: bool) -> None:
-    """Schedule a stage one tile at a time."""
+def tile_axis(stage: Stage, members: list[Stage]) -> IterVar | None:
+    """If the first stage of a chain numbers its tiles along one axis, as `stage` visits them, return that axis."""
+    mixed = {member.op.axis.index(axis) for member in members for axis in mixing_axes(member.op)}
+    rest = moving(axis for at, axis in enumerate(members[-1].op.axis[:-1]) if at not in mixed) if members else []
+    return rest[0] if len(rest) == 1 and is_fixed(stage.op.axis[1:]) and len(stage.op.axis) > 1 else None
+
+
+def schedule_transform(
+    graph: Graph, machine: Machine, stage: Stage, members: list[Stage], parallel: bool, block_tiles: int | None
+) -> IterVar:
+    """Schedule a stage one tile at a time, and return its outermost loop, which may be over blocks of tiles."""
     periods = _periods(graph, stage, members)
     last = next((axis for axis in moving(stage.op.axis)[-1:] if axis not in periods), None)
     block = dict.fromkeys(stage.op.axis, 1) | periods
@@ -59,13 +68,17 @@ def schedule_transform(graph: Graph, machine: Machine, stage: Stage, members: li
         block[last] = _VECTORS * machine.lanes(stage.op.output(0).dtype)
     whole = set(mixing_axes(stage.op))
     levels = loops.cut(stage, {axis: size for axis, size in block.items() if axis not in whole}, {})
-    task = stage.fuse(*levels.blocks)
+    if block_tiles is None:
+        task = per_tile = stage.fuse(*levels.blocks)
+    else:
+        (task, _), per_tile = stage.split(stage.fuse(*levels.blocks[:-1]), block_tiles), levels.blocks[-1]
     if parallel:
         stage.parallel(task)
     _inside(machine, stage, levels.tiles)
     for member in members:
-        member.compute_at(stage, task)
+        member.compute_at(stage, per_tile)
         _inside(machine, member, member.op.axis)
+    return task
 
 
 def _inside(machine: Machine, stage: Stage, axes: list[IterVar]) -> None:

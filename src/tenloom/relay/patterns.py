@@ -5,7 +5,7 @@ import weakref
 from typing import Any
 
 from tenloom.arith.analyzer import Analyzer
-from tenloom.auto.structure import mixing_axes, moving, uses
+from tenloom.auto.structure import moving, uses
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Load
 from tenloom.relay.expr import Call
@@ -22,7 +22,7 @@ class Pattern(enum.IntEnum):
     TRANSPOSITION = enum.auto()
     INJECTIVE = enum.auto()  # Each element comes from a few, anywhere.
     REDUCTION = enum.auto()
-    WINDOW = enum.auto()  # Each element combines a window or a tile, in which channels do not mix.
+    WINDOW = enum.auto()  # A reduction over a sliding window, in which channels do not mix.
     CONTRACTION = enum.auto()  # A reduction that reads an operand again for each step of some spatial axis.
     OPAQUE = enum.auto()  # It has loops of its own.
 
@@ -62,8 +62,6 @@ def _of_stage(op: Any) -> Pattern:
         return Pattern.OPAQUE
     if op.reduce_axis:
         return _of_reduction(op)
-    if mixing_axes(op):
-        return Pattern.WINDOW
     return Pattern.ELEMENTWISE if all(_is_aligned(load, op) for load in op._formula.loads()) else Pattern.INJECTIVE
 
 

@@ -99,7 +99,7 @@ def _has_many_channels(value: Expr) -> bool:
 def _is_convolution(call: Call) -> bool:
     layouts = call.attrs.get("data_layout"), call.attrs.get("out_layout") or call.attrs.get("data_layout")
     plain = layouts[0] in ("NCW", "NCHW", "NCDHW") and layouts[0] == layouts[1]
-    return call.op.name.startswith("nn.conv") and plain and pattern_of(call) is not Pattern.OPAQUE
+    return "conv" in call.op.name and plain and pattern_of(call) is not Pattern.OPAQUE
 
 
 def _converted(call: Call, rank: int, moving: set[Expr], moves_result: bool) -> Expr:

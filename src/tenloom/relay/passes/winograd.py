@@ -24,7 +24,7 @@ from tenloom.relay.operator import Operator
 from tenloom.relay.passes.movement import inverse, permute
 from tenloom.relay.visit import rewrite
 from tenloom.topi.nn.padding import pad, window_padding
-from tenloom.topi.sizes import per_axis
+from tenloom.topi.sizes import greatest, per_axis, unravel
 
 Array = np.ndarray[Any, Any]
 
@@ -96,43 +96,38 @@ def _mixed(source: te.Tensor, dimension: int, matrix: Array, combine: Callable[.
     return result
 
 
-def _input(data: te.Tensor, tile: int, before: Sequence[Any], size: Sequence[Any]) -> te.Tensor:
-    """From (batch, height, width, channel) to (batch, tile's row, tile's column, position, position, channel)."""
-    matrix, counts = _matrices(tile)[0], [ops.ceildiv(ops.convert(side), tile) for side in size]
-    reach = [count * tile + _TAPS - 1 for count in counts]
-    after = [
-        ops.binary("max", end - start - side, 0)
-        for end, start, side in zip(reach, before, data.shape[1:], strict=False)
-    ]
+def _convolve(data: te.Tensor, weight: te.Tensor, before: Sequence[int], size: Sequence[Any]) -> te.Tensor:
+    """Both images have channels last. In between, a tensor is (position, position, tile, channel)."""
+    (batch, *sides, channels), (positions, *_, filters) = data.shape, weight.shape
+    tile = int(positions) - _TAPS + 1
+    to_basis, _, from_basis = _matrices(tile)
+    down, across = (ops.ceildiv(ops.convert(side), tile) for side in size)
+    reach = [count * tile + _TAPS - 1 for count in (down, across)]
+    after = [greatest(end - start - side, 0) for end, start, side in zip(reach, before, sides, strict=True)]
     padded = pad(data, [0, *before, 0], [0, *after, 0])
-    shape = len(matrix), len(matrix), data.shape[0], *counts, data.shape[3]
-    tiles = te.compute(shape, lambda i, j, n, y, x, c: padded[n, y * tile + i, x * tile + j, c], "tiles")
-    return _mixed(_mixed(tiles, 0, matrix, _to_basis, "columns"), 1, matrix, _to_basis, "basis")
 
+    def element(i: Scalar, j: Scalar, t: Scalar, c: Scalar) -> Any:
+        n, y, x = unravel(t, [batch, down, across])
+        return padded[n, y * tile + i, x * tile + j, c]
 
-def _product(data: te.Tensor, weight: te.Tensor) -> te.Tensor:
-    c = te.reduce_axis((0, data.shape[-1]), "c")
-    result: te.Tensor = te.compute(
-        [*data.shape[:-1], weight.shape[-1]],
-        lambda i, j, n, y, x, f: te.sum(data[i, j, n, y, x, c] * weight[i, j, c, f], axis=c),
+    tiles = te.compute((positions, positions, batch * down * across, channels), element, "tiles")
+    basis = _mixed(_mixed(tiles, 0, to_basis, _to_basis, "columns"), 1, to_basis, _to_basis, "basis")
+    c = te.reduce_axis((0, channels), "c")
+    product = te.compute(
+        [*basis.shape[:-1], filters],
+        lambda i, j, t, f: te.sum(basis[i, j, t, c] * weight[i, j, c, f], axis=c),
         "product",
     )
-    return result
-
-
-def _output(sums: te.Tensor, tile: int, size: Sequence[Any]) -> te.Tensor:
-    matrix = _matrices(tile)[2]
-    tiles = _mixed(_mixed(sums, 0, matrix, _from_basis, "columns"), 1, matrix, _from_basis, "tiles")
-    shape = sums.shape[2], *size, sums.shape[-1]
+    sums = _mixed(_mixed(product, 0, from_basis, _from_basis, "lines"), 1, from_basis, _from_basis, "sums")
     result: te.Tensor = te.compute(
-        shape, lambda n, y, x, f: tiles[y % tile, x % tile, n, y // tile, x // tile, f], "image"
+        (batch, *size, filters),
+        lambda n, y, x, f: sums[y % tile, x % tile, (n * down + y // tile) * across + x // tile, f],
+        "conv2d_winograd",
     )
     return result
 
 
-_INPUT = Operator("winograd_input", _input)
-_PRODUCT = Operator("winograd_product", _product)
-_OUTPUT = Operator("winograd_output", _output)
+_WINOGRAD = Operator("conv2d_winograd", _convolve)
 
 
 def _best_tile(batch: int, size: Sequence[int], channels: int, filters: int) -> int | None:
@@ -170,8 +165,7 @@ def _rule(node: Expr, original: Expr) -> Expr:
     matrix = _matrices(tile)[1]
     moved = np.kron(matrix, matrix) @ taps.reshape(_TAPS**2, -1)
     weights = Constant(moved.astype("float32").reshape(len(matrix), len(matrix), *taps.shape[2:]))
-    sums = _PRODUCT(_INPUT(permute(data, order), tile, before, size), weights)
-    return permute(_OUTPUT(sums, tile, size), inverse(order))
+    return permute(_WINOGRAD(permute(data, order), weights, before, size), inverse(order))
 
 
 def use_winograd(function: Function) -> Function:
