@@ -121,7 +121,8 @@ class OnnxGraph:
         from onnx.reference import ReferenceEvaluator
 
         with warnings.catch_warnings(action="ignore"):
-            return list(ReferenceEvaluator(self._proto).run(None, dict(inputs)))
+            outputs: Any = ReferenceEvaluator(self._proto).run(None, dict(inputs))
+        return list(outputs)
 
 
 class RelayGraph:

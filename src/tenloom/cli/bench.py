@@ -35,7 +35,7 @@ def _row(result: Measurement) -> list[str]:
 def _print(title: str, results: Sequence[Measurement]) -> None:
     peer = next((each.peer for each in results if each.peer), None)
     headings = ["shape", "threads", "build", "error", "Tenloom", "GFLOP/s", *([peer, "ratio"] if peer else [])]
-    rows = []
+    rows: list[list[str]] = []
     for threads in dict.fromkeys(each.threads for each in results):
         group = [each for each in results if each.threads == threads]
         rows += map(_row, group)
@@ -45,7 +45,7 @@ def _print(title: str, results: Sequence[Measurement]) -> None:
 
 
 def _measure_all(name: str, jobs: Sequence[Job]) -> list[Measurement]:
-    results = []
+    results: list[Measurement] = []
     for job in jobs:
         progress.report(name, len(results), len(jobs))
         results.append(job())

@@ -1,7 +1,7 @@
 """`tenloom compile`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -60,7 +60,8 @@ def compile(
         if output.suffix == ".tlm":
             compiled.save(output)
         else:
-            compiled.export_library(output, name=name, **({"cc": cc} if cc else {}))
+            linker: dict[str, Any] = {"cc": cc} if cc else {}
+            compiled.export_library(output, name=name, **linker)
         written = [output, *([output.with_suffix(".h")] if output.suffix == ".so" else [])]
 
         if as_json:

@@ -90,7 +90,8 @@ def measure_model(workload: str, opened: Opened, inputs: Mapping[str, Array], th
         peer, peer_call = "ONNX Runtime", functools.partial(session.run, None, inputs)
     operations = sum(layer.operations for layer in model.profile(inputs, runs=1))
     times = _race(functools.partial(model.run, inputs), peer_call, threads, turns)
-    shape, error = shapes_text({name: array.shape for name, array in inputs.items()}), report and max(report.errors)
+    shape = shapes_text({name: array.shape for name, array in inputs.items()})
+    error = None if report is None else max(report.errors)
     return Measurement(workload, shape, threads, build_seconds, error, operations / times[0] / 1e9, peer, *times)
 
 

@@ -121,7 +121,7 @@ def write_arrays(path: Path, names: Sequence[str], arrays: Sequence[Array]) -> N
     """Write a `.npz`, or one array as a `.npy`."""
     with replacing(path) as scratch:
         if path.suffix == ".npy":
-            np.save(scratch, *arrays)
+            np.save(scratch, arrays[0])
             return
         # Not `np.savez`, which takes some names for its own options.
         with zipfile.ZipFile(scratch, "w") as archive:

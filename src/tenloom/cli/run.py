@@ -1,6 +1,7 @@
 """`tenloom run`."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ from tenloom.cli.models import inputs_for, open_model, shapes_text, write_arrays
 from tenloom.cli.output import duration, print_json, print_table, reporting, say
 from tenloom.runtime.model import Array
 
-_STATISTICS = {"min": np.min, "mean": np.mean, "max": np.max}
+_STATISTICS: dict[str, Callable[[Array], Any]] = {"min": np.min, "mean": np.mean, "max": np.max}
 
 
 def _summary(name: str, array: Array) -> dict[str, Any]:
