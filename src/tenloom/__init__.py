@@ -4,8 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tenloom import te
-from tenloom.api import check, kernel
-from tenloom.auto import auto_schedule
+from tenloom.api import auto_schedule, check, kernel
 from tenloom.base.context import PassContext
 from tenloom.base.errors import (
     ArgumentError,
@@ -20,23 +19,33 @@ from tenloom.base.errors import (
 from tenloom.driver import build, lower
 from tenloom.runtime import cpu, device, load_module, nd
 from tenloom.runtime.registry import get_global_func, register_func
+from tenloom.search.library import Records
 from tenloom.target import Target
 
 if TYPE_CHECKING:
     from tenloom import relay, script, tir, topi
     from tenloom.api.models import compile, load
+    from tenloom.api.tuning import TuningResult, tune
     from tenloom.runtime.model import Model
+    from tenloom.search.cluster import Cluster
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "ArgumentError", "BoundsError", "FormatError", "MismatchError", "Model", "PassContext", "ProgramError",
-    "ScheduleError", "Target", "TargetError", "TenloomError", "auto_schedule", "build", "check", "compile", "cpu",
-    "device", "get_global_func", "kernel", "load", "load_module", "lower", "nd", "register_func", "relay", "script",
-    "te", "tir", "topi",
+    "ArgumentError", "BoundsError", "Cluster", "FormatError", "MismatchError", "Model", "PassContext", "ProgramError",
+    "Records", "ScheduleError", "Target", "TargetError", "TenloomError", "TuningResult", "auto_schedule", "build",
+    "check", "compile", "cpu", "device", "get_global_func", "kernel", "load", "load_module", "lower", "nd",
+    "register_func", "relay", "script", "te", "tir", "topi", "tune",
 ]  # fmt: skip
 
-_LATER = {"compile": "api.models", "load": "api.models", "Model": "runtime.model"}
+_LATER = {
+    "compile": "api.models",
+    "load": "api.models",
+    "Model": "runtime.model",
+    "tune": "api.tuning",
+    "TuningResult": "api.tuning",
+    "Cluster": "search.cluster",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -15,7 +15,9 @@ from tenloom.base.limits import deep_recursion
 from tenloom.ir.expr import Var
 from tenloom.runtime import Module
 from tenloom.runtime.nd import as_numpy
+from tenloom.te.prim_func import create_prim_func
 from tenloom.te.reference import Array, Reference
+from tenloom.te.samples import error_shares, index_limits, random_array, sample_positions
 from tenloom.te.tensor import PlaceholderOp, Tensor
 
 # Primes, so that no tile divides them, and large enough for several tiles.
@@ -79,29 +81,6 @@ def _sizes_of(args: Sequence[Any], inputs: Sequence[Any]) -> dict[Var, Any]:
     return sizes
 
 
-def _random(generator: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
-    if dtype in dtypes.FLOATS:
-        values = generator.random(shape, np.float64 if dtype == "float64" else np.float32) * 2 - 1
-        return np.asarray(values).astype(dtypes.to_numpy(dtype), copy=False)
-    low, high = dtypes.integer_range(dtype)
-    return np.asarray(generator.integers(max(low, -100), min(high, 100), shape, dtypes.to_numpy(dtype), endpoint=True))
-
-
-def _sample(generator: np.random.Generator, shape: tuple[int, ...], count: int) -> Array:
-    """Choose flat positions: all of them, or `count` random ones, many of them on edges and corners."""
-    size = math.prod(shape)
-    if size <= count:
-        return np.arange(size)
-    coordinates = []
-    for extent in shape:
-        along = generator.integers(0, extent, count)
-        edges = generator.choice([0, extent - 1, extent - 1, max(0, extent - 2)], count)
-        coordinates.append(np.where(generator.random(count) < np.linspace(0, 1, count), edges, along))
-    edgy = np.ravel_multi_index(tuple(coordinates), shape)[count // 2 :]
-    candidates = np.concatenate([[0, size - 1], edgy, generator.choice(size, count, replace=False)])
-    return np.sort(candidates[np.sort(np.unique(candidates, return_index=True)[1])[:count]])
-
-
 def _mismatch(tensor: Tensor, position: Any, shape: tuple[int, ...], *details: str) -> MismatchError:
     where = [int(index) for index in np.unravel_index(position, shape)] if shape else []
     return MismatchError(explain(f"check: {tensor.name}{where} is wrong", user_line(), *details))
@@ -119,7 +98,7 @@ def check(
 ) -> CheckReport:
     """Run a kernel and compare it with its unscheduled definition. Raise `MismatchError` if they differ.
 
-    Inputs are random and signed, unless they are given: one for each argument that is not an output.
+    Inputs are random and signed, or in range if they are indices. Or give one for each argument but the outputs.
     `sizes` gives values to symbolic sizes, by name or by variable. Each output is compared at `samples`
     points, edges included, or whole if it is smaller. Every element must have been written.
     """
@@ -143,7 +122,13 @@ def check(
         elif _is_output(arg):
             values.append(np.empty(shape_of(arg.shape), dtypes.to_numpy(arg.dtype)))
         else:
-            values.append(np.asarray(next(given)) if inputs else _random(generator, shape_of(arg.shape), arg.dtype))
+            values.append(np.asarray(next(given)) if inputs else None)
+    if not inputs:
+        tensors = {at: arg for at, arg in enumerate(args) if values[at] is None}
+        indexing = any(tensor.dtype in dtypes.INTEGERS for tensor in tensors.values())
+        limits = index_limits(create_prim_func(args), shape_of) if indexing else {}
+        for at, tensor in tensors.items():
+            values[at] = random_array(generator, shape_of(tensor.shape), tensor.dtype, limits.get(at))
     outputs = [(arg, value) for arg, value in zip(args, values, strict=True) if _is_output(arg)]
 
     # Outputs start as two different kinds of junk. An element that differs afterwards depended on it.
@@ -163,7 +148,7 @@ def check(
         _expect_same_bits(
             tensor, output, first, "It differs between two runs: it is never written, or there is a race."
         )
-        positions = _sample(generator, output.shape, samples)
+        positions = sample_positions(generator, output.shape, samples)
         if len(positions):
             value, slack = reference.at(tensor, np.unravel_index(positions, output.shape) if output.ndim else ())
             count, error = _compare(tensor, output, positions, np.atleast_1d(value), np.atleast_1d(slack))
@@ -179,9 +164,7 @@ def check(
 
 def _compare(tensor: Tensor, output: Array, positions: Array, expected: Array, slack: Array) -> tuple[int, float]:
     actual = output.reshape(-1)[positions].astype(expected.dtype)
-    with np.errstate(all="ignore"):
-        same = (actual == expected) | ((actual != actual) & (expected != expected)) | np.isinf(slack)
-        share = np.where(same, 0, np.nan_to_num(np.abs(actual.astype(np.float64) - expected) / slack, nan=np.inf))
+    share = error_shares(actual, expected, slack)
     wrong = np.flatnonzero(share > 1)
     if len(wrong):
         at = wrong[0]

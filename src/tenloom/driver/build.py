@@ -1,6 +1,6 @@
 """`lower` and `build`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from tenloom.ir.printer import identifier
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.passes.pipeline import lower_function
 from tenloom.runtime import cache
+from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.module import Module
 from tenloom.target.machine import Machine, host
 from tenloom.target.target import Target, resolve
@@ -91,18 +92,10 @@ def lower(inp: Any, args: Sequence[Any] | None = None, name: str = "main", *, bi
     return IRModule({key: _lowered(function, machine) for key, function in functions.items()})
 
 
-def build(
-    inputs: Any,
-    args: Sequence[Any] | None = None,
-    target: Any = None,
-    *,
-    name: str = "default_function",
-    binds: Any = None,
-) -> Module:
-    """Compile a schedule with its arguments, or functions, to native code."""
-    machine = resolve(target).machine
+def compile_functions(functions: Mapping[str, PrimFunc], machine: Machine) -> Artifact:
+    """Return the object code of some functions, by name."""
     unit, signatures, symbols = Unit(machine), [], set()
-    for key, given in _functions(inputs, args, name, binds, add_inputs=False).items():
+    for key, given in functions.items():
         symbol = f"tenloom_kernel_{identifier(key)}"
         while symbol in symbols:
             symbol += "_"
@@ -113,6 +106,19 @@ def build(
                 define_kernel(unit, lower_function(function, machine), key, symbol, in_place_pairs(function))
             )
     artifact = cache.compiled(unit.text(), machine, auto_vectorize=not unit.has_vectors)
+    return replace(artifact, signatures=tuple(signatures), faults=tuple(unit.faults))
+
+
+def build(
+    inputs: Any,
+    args: Sequence[Any] | None = None,
+    target: Any = None,
+    *,
+    name: str = "default_function",
+    binds: Any = None,
+) -> Module:
+    """Compile a schedule with its arguments, or functions, to native code."""
+    artifact = compile_functions(_functions(inputs, args, name, binds, add_inputs=False), resolve(target).machine)
     tensors = {buffer: tensor for tensor, buffer in (binds or {}).items()}
     definition = tuple(tensors.get(arg, arg) for arg in args) if args is not None else None
-    return Module([replace(artifact, signatures=tuple(signatures), faults=tuple(unit.faults))], definition)
+    return Module([artifact], definition)

@@ -15,7 +15,6 @@ from tenloom.codegen.llvm.program import define_entry
 from tenloom.ir.call_plan import CallPlan, KernelCall, Place
 from tenloom.ir.expr import ZERO, IntImm, SizeVar, index_const
 from tenloom.ir.stmt import Buffer, IRModule
-from tenloom.relay.evaluate import AffineRead
 from tenloom.relay.expr import Constant, Expr, Function
 from tenloom.relay.inference import instance_of, key_of
 from tenloom.relay.kernels import Compiled, Kernel
@@ -28,8 +27,11 @@ from tenloom.relay.visit import bind, free_vars, post_order
 from tenloom.runtime import cache
 from tenloom.runtime.model import Model
 from tenloom.runtime.program import Layer, Program, TensorSpec, aligned_bytes
+from tenloom.search.library import Records
+from tenloom.search.tasks import Task
 from tenloom.target.machine import CACHE_LINE_BYTES, Machine
 from tenloom.target.target import resolve
+from tenloom.te.affine import AffineRead
 
 Array = np.ndarray[Any, Any]
 
@@ -113,9 +115,10 @@ class _Constants:
 
 
 class Compilation:
-    """A graph on its way to a model."""
+    """A graph on its way to a model. `model` is the target's label, and `records` defaults to the entered ones."""
 
-    def __init__(self, function: Function, machine: Machine) -> None:
+    def __init__(self, function: Function, machine: Machine, model: str = "unknown", records: Any = None) -> None:
+        records = Records._given_or_entered(records)
         _check(function)
         self.function, self._machine = optimize(function), machine
         self._steps = Steps(self.function)
@@ -129,7 +132,20 @@ class Compilation:
             self._kernel_of.append(numbers.setdefault((key_of(step.call), constants), len(numbers)))
             if len(numbers) > len(self.kernels):
                 name = "_".join(["fused", *_operators(step)[:8]]).replace(".", "_")
-                self.kernels.append(Kernel(name, instance_of(step.call), constants, machine))
+                kernel = Kernel(name, instance_of(step.call), constants, machine, model)
+                kernel.record = kernel.space.choose(records, kernel.title)
+                self.kernels.append(kernel)
+
+    def tasks(self, sizes: Mapping[Any, Any] | None = None) -> list[Task]:
+        """Return what there is to tune: a task for each distinct workload, with how often a run calls it."""
+        storages = {value.storage for step in self._steps.steps for value in step.inputs}
+        weights = sum(each.source._array.nbytes for each in storages if isinstance(each.source, Constant))
+        tasks: dict[str, Task] = {}
+        for number in self._kernel_of:
+            kernel = self.kernels[number]
+            task = Task.automatic(kernel.title, kernel.space, sizes=sizes or {}, calls=0, weight_bytes=weights)
+            tasks.setdefault(kernel.space.workload.key, task).calls += 1
+        return list(tasks.values())
 
     def _compile_kernels(self) -> list[Compiled]:
         with ThreadPoolExecutor(1) as background:
@@ -213,7 +229,11 @@ class Compilation:
         return Program(*specs, layers, entry, tuple(artifacts.values()), constants.block())
 
 
-def build(graph: Any, target: Any = None, params: Mapping[str, Any] | None = None) -> Model:
-    """Compile a function, or a module's `main`. The inputs that `params` names become constants."""
+def build(graph: Any, target: Any = None, params: Mapping[str, Any] | None = None, *, records: Any = None) -> Model:
+    """Compile a function, or a module's `main`. The inputs that `params` names become constants.
+
+    Kernels take their schedules from the tuning `records`, where those have any.
+    """
     function = bind_parameters(main_function(graph), params or {})
-    return Model(Compilation(function, resolve(target).machine).program())
+    target = resolve(target)
+    return Model(Compilation(function, target.machine, target.model, records).program())

@@ -1,11 +1,10 @@
 """Computes tensors from constants while compiling: with NumPy where that is simple, else with a kernel."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tenloom.arith.linear import form_of
 from tenloom.auto import auto_schedule
 from tenloom.base import dtypes
 from tenloom.base.limits import deep_recursion
@@ -14,47 +13,12 @@ from tenloom.ir import semantics
 from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, Var
 from tenloom.ir.ops import operand_dtype
 from tenloom.ir.visit import subexpressions
+from tenloom.te.affine import AffineRead
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor, post_order
 
 Array = np.ndarray[Any, Any]
 
 _NUMPY_KNOWS = {*semantics.OPERATORS, *CONDITIONALS, "const", "var", "load", "cast", "reinterpret", "index"}
-
-
-class AffineRead(NamedTuple):
-    """Reads an array at `steps @ position + starts`, for each position within a shape. No step is negative."""
-
-    shape: Sequence[int]
-    steps: Sequence[Sequence[int]]
-    starts: Sequence[int]
-
-    @staticmethod
-    def of(load: Load, op: ComputeOp) -> "AffineRead | None":
-        """Describe one of an operation's reads, if it has this form."""
-        forms = [form_of(index) for index in load.indices if index.is_index]
-        axes = [axis.var for axis in op.axis]
-        plain = all(
-            form.const >= 0 and form.terms.keys() <= set(axes) and all(step > 0 for step in form.terms.values())
-            for form in forms
-        )
-        if not plain or len(forms) < len(load.indices) or not all(isinstance(size, IntImm) for size in op.shape):
-            return None
-        steps = [[form.terms.get(var, 0) for var in axes] for form in forms]
-        return AffineRead(_sizes(op.shape), steps, [form.const for form in forms])
-
-    def view(self, array: Array) -> Array:
-        """Return what is read, with zeros past the array's end. Unless there are such, nothing is copied."""
-        if 0 in self.shape:
-            return np.zeros(self.shape, array.dtype)
-        steps = np.array(self.steps, np.int64).reshape(array.ndim, len(self.shape))
-        ends = steps @ (np.array(self.shape, np.int64) - 1) + self.starts + 1
-        if (ends > array.shape).any():
-            array = np.pad(array, [(0, max(0, end - size)) for end, size in zip(ends, array.shape, strict=True)])
-        strides = np.array(array.strides, np.int64) @ steps
-        # As plain integers, since NumPy cannot stride over a dtype that it does not define itself.
-        tail: Any = (*(slice(start, None) for start in self.starts), ...)
-        first = array[tail].view(f"u{array.itemsize}")
-        return np.lib.stride_tricks.as_strided(first, self.shape, strides.tolist(), writeable=False).view(array.dtype)
 
 
 def _sizes(shape: Sequence[Expr]) -> tuple[int, ...]:

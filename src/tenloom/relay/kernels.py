@@ -10,33 +10,27 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import NamedTuple
 
-from tenloom.auto.cpu import schedule_for
 from tenloom.base.context import PassContext
 from tenloom.base.limits import deep_recursion
 from tenloom.codegen.llvm.builder import Unit
 from tenloom.codegen.llvm.entry import define_kernel
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Load
-from tenloom.ir.stmt import Allocate, Buffer, PrimFunc, Seq, Stmt, sequence
-from tenloom.ir.visit import buffers_read, buffers_written, subexpressions
+from tenloom.ir.stmt import PrimFunc
+from tenloom.ir.visit import subexpressions
 from tenloom.passes.pipeline import lower_function
-from tenloom.relay.evaluate import AffineRead
 from tenloom.relay.inference import Instance
 from tenloom.runtime import cache
 from tenloom.runtime.artifact import Artifact, find_artifacts
+from tenloom.search.automatic import AutomaticSpace
+from tenloom.search.records import Record
+from tenloom.search.spaces import Operand
 from tenloom.target.machine import Machine
+from tenloom.te.affine import AffineRead
 from tenloom.te.define import compute
 from tenloom.te.describe import describe
-from tenloom.te.emit import to_function
 from tenloom.te.schedule import Schedule
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor, post_order
-
-
-class Operand(NamedTuple):
-    """A kernel's input: one of the call's, as it is or, if it is a constant, packed while compiling."""
-
-    position: int
-    packing: AffineRead | None
 
 
 class Compiled(NamedTuple):
@@ -51,34 +45,31 @@ def _copy(tensor: Tensor) -> Tensor:
     return copy
 
 
-def _without_writes(stmt: Stmt, buffers: set[Buffer]) -> Stmt:
-    """Drop the outermost nests that fill some buffers."""
-    if isinstance(stmt, Allocate):
-        return replace(stmt, body=_without_writes(stmt.body, buffers))
-    parts = stmt.stmts if isinstance(stmt, Seq) else (stmt,)
-    return sequence(part for part in parts if buffers.isdisjoint(buffers_written(part)))
-
-
 class Kernel:
     """A computation, of which the inputs at some positions are constants, for one machine."""
 
-    def __init__(self, name: str, instance: Instance, constants: frozenset[int], machine: Machine) -> None:
+    def __init__(
+        self, name: str, instance: Instance, constants: frozenset[int], machine: Machine, model: str = "unknown"
+    ) -> None:
         self.name, self.instance, self._constants, self._machine = name, instance, constants, machine
+        self.record: Record | None = None  # The tuning record that it uses.
         self._context = PassContext.current()
         self.outputs: list[Tensor] = []
         for tensor in instance.outputs:
             fresh = not isinstance(tensor.op, PlaceholderOp) and tensor not in self.outputs
             self.outputs.append(tensor if fresh else _copy(tensor))
-
-    @functools.cached_property
-    def _scheduled(self) -> tuple[Schedule, list[Tensor]]:
-        with self._context:
-            return schedule_for(self.outputs, self._machine, {self.instance.inputs[at] for at in self._constants})
+        args = [*instance.inputs, *self.outputs, *instance.sizes]
+        self.space = AutomaticSpace(args, machine, model, [instance.inputs[at] for at in constants])
 
     @property
+    def title(self) -> str:
+        """The name, and the type of the result."""
+        return f"{self.name} {self.instance.type}"
+
+    @functools.cached_property
     def schedule(self) -> Schedule:
-        """The automatic schedule."""
-        return self._scheduled[0]
+        """The schedule of its record, or else the automatic one."""
+        return self.space.schedule(self.record)
 
     @functools.cached_property
     def operations(self) -> Expr:
@@ -96,20 +87,8 @@ class Kernel:
 
     def function(self) -> tuple[PrimFunc, list[Operand]]:
         """Return the scheduled function, less what is packed while compiling, and its operands."""
-        (schedule, tables), inputs = self._scheduled, self.instance.inputs
-        packed: dict[Tensor, Operand] = {}
-        for table in tables:
-            op = schedule[table].op
-            load = op._formula.values[0]
-            if isinstance(load, Load) and load.source in inputs and (read := AffineRead.of(load, op)):
-                packed[table] = Operand(inputs.index(load.source), read)
-        function = to_function(schedule, [*inputs, *packed, *self.outputs, *self.instance.sizes])
-        operands = [*(Operand(position, None) for position in range(len(inputs))), *packed.values()]
-        given, rest = function.params[: len(operands)], function.params[len(operands) :]
-        body = _without_writes(function.body, {each for each in given if isinstance(each, Buffer)})
-        read_from = buffers_read(body)
-        used = [(param, operand) for param, operand in zip(given, operands, strict=True) if param in read_from]
-        return replace(function, params=(*(param for param, _ in used), *rest), body=body), [each for _, each in used]
+        function, _, operands = self.space.emit(self.schedule)
+        return function, [each for each in operands or () if each.position < len(self.instance.inputs)]
 
     def _cache_key(self) -> str | None:
         context = self._context
@@ -118,7 +97,16 @@ class Kernel:
             return None
         options = context.opt_level, context.required_pass, context.disabled_pass, context.config
         machine = replace(self._machine, features=frozenset()), sorted(self._machine.features)
-        return repr((cache.compiler_version(), machine, options, sorted(self._constants), text))
+        return repr(
+            (
+                cache.compiler_version(),
+                machine,
+                options,
+                sorted(self._constants),
+                text,
+                self.record and self.record.trace,
+            )
+        )
 
     @deep_recursion()
     def start(self, background: Executor) -> Callable[[], Compiled]:

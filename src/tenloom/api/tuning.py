@@ -1,0 +1,124 @@
+"""`tune`: searches for faster schedules of a kernel, or of a model's kernels."""
+
+import collections
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.search.automatic import AutomaticSpace
+from tenloom.search.buffers import Buffers
+from tenloom.search.cluster import Cluster, ClusterPool
+from tenloom.search.display import showing
+from tenloom.search.laboratory import Options
+from tenloom.search.library import Records
+from tenloom.search.records import Outcome, Record
+from tenloom.search.strategies import STRATEGIES
+from tenloom.search.tasks import Task
+from tenloom.search.tuner import Tuner, check_positive
+from tenloom.target.target import Target, resolve
+from tenloom.te.tensor import Tensor
+
+DEFAULT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class TuningResult:
+    """What `tune` did. Pass it as `records=` to use its winners."""
+
+    winners: Sequence[Record]  # One for each kernel that was timed.
+    trials: Sequence[Record]
+    seconds: float
+    speedup: float  # Over the default, of those kernels together, each counted as often as a model runs it.
+
+    def __iter__(self) -> Any:
+        return iter((*self.trials, *self.winners))
+
+    def __repr__(self) -> str:
+        counts = collections.Counter(trial.outcome for trial in self.trials if trial.outcome is not Outcome.OK)
+        failed = f" ({', '.join(f'{count} {outcome}' for outcome, count in counts.items())})" if counts else ""
+        gain = f"{self.speedup:.2f} times as fast as the default" if self.speedup > 1 else "the default is the fastest"
+        return f"{len(self.trials)} trials{failed} in {self.seconds:.1f} s: {gain}"
+
+
+def _refuse(what: str, *details: str) -> ArgumentError:
+    return ArgumentError(explain(f"tune: {what}", user_line(), *details))
+
+
+def _kernel_task(args: Sequence[Any], target: Target, sizes: Any, buffers: Any, working_dir: Any) -> Task:
+    space, registered = AutomaticSpace(args, target.machine, target.model), Buffers(working_dir)
+    for key, array in (buffers or {}).items():
+        registered.register(next((at for at, arg in enumerate(args) if arg is key), key), array)
+    name = f"{space.outputs[-1].name} {space.outputs[-1].dtype}{list(space.outputs[-1].shape)}"
+    return Task.automatic(name, space, sizes=sizes, buffers=registered)
+
+
+def _model_tasks(model: Any, target: Target, sizes: Any, importing: Mapping[str, Any]) -> list[Task]:
+    from tenloom.frontend.sources import to_function
+    from tenloom.relay.compiler import Compilation
+
+    return Compilation(to_function(model, **importing), target.machine, target.model, Records()).tasks(sizes)
+
+
+def tune(
+    source: Any,
+    seconds: float | None = None,
+    *,
+    trials: int | None = None,
+    records: str | os.PathLike[str] | None = None,
+    target: Any = None,
+    sizes: Mapping[Any, Any] | None = None,
+    strategy: str = "auto",
+    check_correctness: bool = True,
+    buffers: Mapping[Any, Any] | None = None,
+    working_dir: str | os.PathLike[str] | None = None,
+    timeout: float = Options.run_timeout,
+    cluster: str | Cluster | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    on_trial: Callable[[Record], None] | None = None,
+    **importing: Any,
+) -> TuningResult:
+    """Tune a kernel, given as its arguments, or a model, for some `seconds` or `trials`.
+
+    Each trial is appended to the file `records`, from which a later call resumes. For a model, further keywords
+    such as `shapes` are those of `compile`. docs/tuning.md describes the rest.
+    """
+    check_positive(seconds=seconds, trials=trials, timeout=timeout)
+    if strategy not in STRATEGIES:
+        raise _refuse(f"there is no strategy {strategy!r}", f"The strategies are: {', '.join(STRATEGIES)}.")
+    if not isinstance(records, str | os.PathLike | None):
+        raise _refuse(f"records is {records!r:.80}", "Give the path of the file to append to.")
+    if not check_correctness and (buffers or working_dir):
+        raise _refuse("buffers and working_dir are for checking, and check_correctness is off")
+    target, sizes = resolve(target), dict(sizes or {})
+    if isinstance(source, list | tuple | Tensor):
+        for name in importing:
+            raise _refuse(f"{name}= does not apply to a kernel")
+        tasks = [_kernel_task([source] if isinstance(source, Tensor) else source, target, sizes, buffers, working_dir)]
+    elif buffers or working_dir:
+        raise _refuse("buffers and working_dir apply to a kernel, not to a model")
+    else:
+        tasks = _model_tasks(source, target, sizes, importing)
+    variables = {var for task in tasks for var in task.scalars}
+    for key in sizes.keys() - variables - {var.name for var in variables}:
+        names = ", ".join(sorted({var.name for var in variables})) or "none"
+        raise _refuse(f"there is no size {key!r}", f"The sizes are: {names}.")
+
+    options = Options(
+        check_correctness, build_timeout=max(timeout, Options.build_timeout), run_timeout=timeout, seed=seed
+    )
+    pool = None if cluster is None else ClusterPool(cluster if isinstance(cluster, Cluster) else Cluster(cluster))
+    callbacks = [lambda trial: on_trial(trial.record)] if on_trial else []
+    tuner = Tuner(tasks, strategy=STRATEGIES[strategy], options=options, pool=pool, log=records, callbacks=callbacks)
+    with tuner, showing(tuner, progress):
+        tuner.tune(DEFAULT_SECONDS if seconds is None and trials is None else seconds, trials)
+    if tuner.trials and not tuner.winners:
+        first = tuner.trials[0].record
+        what = f"no candidate for {first.name} ran and gave the right result"
+        raise TenloomError(explain(what, user_line(), f"The default ended as {first.outcome}: {first.message}"))
+    status = tuner.status()
+    return TuningResult(
+        list(tuner.winners.values()), [each.record for each in tuner.trials], status.seconds, status.speedup
+    )

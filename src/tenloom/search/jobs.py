@@ -1,0 +1,100 @@
+"""What the tuner asks of workers, and what they answer. All of it is plain data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenloom.runtime.artifact import Artifact
+from tenloom.search.records import Outcome
+from tenloom.search.spaces import Operand
+from tenloom.target.machine import Machine
+
+Array = np.ndarray[Any, Any]
+
+
+class Failure(NamedTuple):
+    """Why a job has no result."""
+
+    outcome: Outcome
+    message: str
+
+
+class Build(NamedTuple):
+    """A function to compile."""
+
+    function: str  # As JSON.
+    is_proved_safe: bool
+    machine: Machine
+    options: Mapping[str, Any]  # Of the `PassContext`.
+    timeout: float
+
+
+class Program(NamedTuple):
+    """A compiled candidate."""
+
+    digest: str
+    artifact: Artifact
+    operands: Sequence[Operand]
+
+
+class Tolerance(NamedTuple):
+    """A difference within either of these needs no second look."""
+
+    absolute: float
+    relative: float
+
+
+class Fixture(NamedTuple):
+    """The data that a task's programs run on."""
+
+    token: str
+    arguments: Sequence[Array]  # For an output, its expected values.
+    outputs: Mapping[int, Tolerance]
+    starts: Mapping[int, Array]  # What outputs hold beforehand, where that counts. The rest are poisoned.
+    streamed: frozenset[int] = frozenset()  # Inputs that are timed from a new part of `stream_bytes` at each call.
+    stream_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Each of `repeat` results is the mean of at least `number` runs, which together last at least `seconds`.
+
+    If `adaptive`, a candidate alternates with the best so far, and gets fewer repeats if it is clearly slower
+    and more if it seems faster.
+    """
+
+    number: int = 1
+    repeat: int = 5
+    seconds: float = 0.002
+    adaptive: bool = True
+    flush: bool = False  # Whether to empty the caches before each repeat.
+    cooldown: float = 0.0  # Seconds of rest after each candidate.
+
+
+class Run(NamedTuple):
+    """Programs to time in alternation, after checking the first. Without a `timing`, its outputs are returned."""
+
+    token: str
+    programs: Sequence[Program]
+    timing: Timing | None
+    check: bool
+    timeout: float  # For one call.
+
+
+class Suspects(NamedTuple):
+    """Some of the elements of an output that are not close to what was expected."""
+
+    output: int
+    positions: Array
+    values: Array
+    count: int
+
+
+class Result(NamedTuple):
+    """What came of a `Run`."""
+
+    times: Sequence[Sequence[float]] = ()  # For each program.
+    suspects: Sequence[Suspects] = ()
+    outputs: Mapping[int, Array] = {}

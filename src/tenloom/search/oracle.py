@@ -1,0 +1,216 @@
+"""Decides whether a candidate's results are right.
+
+A baseline program runs once, and is compared with the definition at sampled points, in float64. Each candidate
+is then compared with the baseline's whole output. Where they are not close, the definition decides.
+"""
+
+import hashlib
+import math
+import os
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tenloom.auto.choices import Choices
+from tenloom.base import dtypes
+from tenloom.base.errors import ArgumentError, BoundsError, MismatchError, TenloomError, explain, user_line
+from tenloom.base.limits import deep_recursion
+from tenloom.ir.stmt import Buffer, PrimFunc
+from tenloom.search.automatic import AutomaticSpace
+from tenloom.search.jobs import Array, Failure, Fixture, Program, Run, Suspects, Tolerance
+from tenloom.search.laboratory import Draft, Laboratory
+from tenloom.search.spaces import Candidate
+from tenloom.search.tasks import Task
+from tenloom.te.reference import Estimate, Reference
+from tenloom.te.samples import error_shares, index_limits, random_array, sample_positions
+from tenloom.te.tensor import ComputeOp, PlaceholderOp, post_order
+
+_SAMPLES = 128
+# Plain loops of more steps than this are slow, so the automatic schedule is the baseline instead.
+_MOST_PLAIN_STEPS = 1 << 25
+# Steps a second that plain loops reach on any machine.
+_SLOWEST_RATE = 2e6
+_EXACT = Tolerance(0, 0)
+
+
+class _Unsuitable(Exception):
+    """These random inputs do not suit the program."""
+
+
+class Oracle:
+    """A task's data, and the judge of what candidates make of it."""
+
+    def __init__(self, task: Task, laboratory: Laboratory) -> None:
+        self._task, self._laboratory = task, laboratory
+        self._generator = np.random.default_rng(laboratory.options.seed)
+        self._given = task.buffers.of(task) if task.buffers else {}
+        self._limits = index_limits(task.plain, task.shape_of)
+        self._reference: Reference | None = None
+        self._baseline: Program | None = None
+        self.fixture = self._first_suitable()
+
+    @property
+    def conditions(self) -> object:
+        """What, beside a program, decides how its trial ends."""
+        given = {at: hashlib.sha256(array.tobytes()).hexdigest() for at, array in sorted(self._given.items())}
+        return list(self._task.scalars.values()), self._task.weight_bytes, self._laboratory.options.check, given
+
+    def _inputs(self) -> Iterator[list[Array]]:
+        """Yield ever tamer arguments: signed, then positive, then with the smallest integers."""
+        task = self._task
+        for positive, most in ((False, None), (True, None), (True, 2), (True, 1)):
+            arrays = []
+            for at, param in enumerate(task.plain.params):
+                if not isinstance(param, Buffer):
+                    arrays.append(np.array(task.scalars[param], dtypes.to_numpy(param.dtype)))
+                elif at in self._given and at not in task.outputs:
+                    arrays.append(self._given[at])
+                else:
+                    array = random_array(
+                        self._generator, task.shape_of(param.shape), param.dtype, most or self._limits.get(at)
+                    )
+                    arrays.append(
+                        np.where(array < 0, ~array if array.dtype.kind == "i" else np.abs(array), array)
+                        if positive
+                        else array
+                    )
+            yield arrays
+
+    def _first_suitable(self) -> Fixture:
+        task, fixture, problem = self._task, None, ""
+        for arrays in self._inputs():
+            try:
+                fixture = self._expecting(arrays) if self._laboratory.options.check else self._fixture(arrays)
+            except (_Unsuitable, BoundsError) as error:
+                problem = str(error)
+                continue
+            results = [fixture.arguments[at] for at in task.outputs]
+            if all(np.isfinite(each).sum() >= 0.9 * each.size for each in results):
+                break
+        if fixture is None:
+            remedy = "Register inputs that suit it."
+            raise ArgumentError(explain(f"{task.name} cannot run on its inputs", user_line(), problem, remedy))
+        if self._laboratory.options.check and self._has_formulas():
+            self._reference = self._reference_for(fixture.arguments)
+        return fixture
+
+    def _fixture(self, arrays: Sequence[Array]) -> Fixture:
+        task = self._task
+        # Timing reads other values in place of the weights, which would not do for indices.
+        weights = frozenset(at for at in task.constants if at not in self._limits and task.weight_bytes)
+        return Fixture(
+            os.urandom(12).hex(), arrays, dict.fromkeys(task.outputs, _EXACT), {}, weights, task.weight_bytes
+        )
+
+    def _has_formulas(self) -> bool:
+        definition = self._task.definition
+        if isinstance(definition, PrimFunc):
+            return False
+        stages = post_order(definition[at].op for at in self._task.outputs)
+        return all(isinstance(op, ComputeOp | PlaceholderOp) for op in stages)
+
+    def _reference_for(self, arrays: Sequence[Array]) -> Reference:
+        assert not isinstance(self._task.definition, PrimFunc)
+        return Reference(dict(zip(self._task.definition, arrays, strict=True)), self._task.scalars)
+
+    def _run_baseline(self, fixture: Fixture) -> dict[int, Array]:
+        task, laboratory = self._task, self._laboratory
+        if self._baseline is None:
+            candidate = Candidate(task.plain)
+            if task.steps > _MOST_PLAIN_STEPS and not isinstance(task.definition, PrimFunc):
+                constants = [task.definition[at] for at in task.constants]
+                candidate = AutomaticSpace(task.definition, task.machine, constants=constants).program(Choices())
+            [built] = laboratory.build([Draft(candidate)], task.machine)
+            if isinstance(built, Failure):
+                raise TenloomError(explain(f"{task.name} cannot be built", user_line(), built.message))
+            self._baseline = built
+        timeout = max(laboratory.options.run_timeout, 10) + task.steps / _SLOWEST_RATE
+        result = laboratory.run(task.machine, fixture, Run(fixture.token, [self._baseline], None, False, timeout))
+        if isinstance(result, Failure):
+            if result.message.startswith(BoundsError.__name__):
+                raise _Unsuitable(result.message)
+            raise TenloomError(explain(f"{task.name} fails without any schedule", user_line(), result.message))
+        return dict(result.outputs)
+
+    def _expecting(self, arrays: list[Array]) -> Fixture:
+        """Return the fixture for some inputs, with the outputs that they should give."""
+        task, starts = self._task, {}
+        results = self._run_baseline(self._fixture(arrays))
+        if isinstance(task.definition, PrimFunc):
+            # Loops may add to an output, or write only a part of it. Then what it held before counts.
+            junk = {at: arrays[at] for at in task.outputs}
+            poisoned, results = results, self._run_baseline(self._fixture(arrays)._replace(starts=junk))
+            if any(results[at].tobytes() != poisoned[at].tobytes() for at in results):
+                starts = junk
+        self._reference = self._reference_for(arrays) if self._has_formulas() else None
+        tolerances = {at: self._verified(at, result) for at, result in results.items()}
+        expected = [self._given.get(at, results.get(at, array)) for at, array in enumerate(arrays)]
+        return self._fixture(expected)._replace(outputs=tolerances, starts=starts)
+
+    @deep_recursion()
+    def _defined(self, output: int, positions: Array, shape: tuple[int, ...]) -> Estimate | None:
+        """Return what the definition gives at some flat positions, unless it runs outside code."""
+        if self._reference is None or isinstance(self._task.definition, PrimFunc):
+            return None
+        try:
+            found = self._reference.at(
+                self._task.definition[output], np.unravel_index(positions, shape) if shape else ()
+            )
+        except ArgumentError:
+            return None
+        return Estimate(*(np.broadcast_to(each, positions.shape) for each in found))
+
+    def _verified(self, output: int, result: Array) -> Tolerance:
+        """Check an output of the baseline, and return what rounding typically allows there."""
+        positions = sample_positions(self._generator, result.shape, _SAMPLES)
+        defined = self._defined(output, positions, result.shape) if len(positions) else None
+        if defined is None:
+            return self._by_rule_of_thumb(result)
+        if problem := self._mismatch(output, positions, result.reshape(-1)[positions], defined):
+            raise MismatchError(
+                explain(f"{self._task.name} is compiled wrongly before any tuning", user_line(), problem)
+            )
+        value, slack = defined
+        typical = (slack > 0) & np.isfinite(slack) & (value != 0)
+        if not typical.any():
+            return _EXACT
+        return Tolerance(float(np.median(slack[typical])), float(np.median(slack[typical] / np.abs(value[typical]))))
+
+    def _by_rule_of_thumb(self, result: Array) -> Tolerance:
+        """Allow for the coarsest float that is stored, and for the longest reduction."""
+        task = self._task
+        finite = result[np.isfinite(result)].astype(np.float64)
+        if result.dtype.name not in dtypes.FLOATS or not finite.size:
+            return _EXACT
+        floats = [(store.buffer, count) for store, count in task.stores if store.buffer.dtype in dtypes.FLOATS]
+        precision = min([dtypes.PRECISION[result.dtype.name], *(dtypes.PRECISION[each.dtype] for each, _ in floats)])
+        sized = [
+            (each, count) for each, count in floats if all(size.free <= task.scalars.keys() for size in each.shape)
+        ]
+        terms = max((count / max(1, math.prod(task.shape_of(each.shape))) for each, count in sized), default=1)
+        relative = 2.0**-precision * (16 + 8 * math.sqrt(terms))
+        return Tolerance(relative * math.sqrt(np.mean(np.square(finite))), relative)
+
+    def _mismatch(self, output: int, positions: Array, values: Array, expected: Estimate) -> str | None:
+        param = self._task.plain.params[output]
+        assert isinstance(param, Buffer)
+        for at in np.flatnonzero(error_shares(values.astype(expected.value.dtype), *expected) > 1)[:1]:
+            where = [int(index) for index in np.unravel_index(positions[at], self._task.shape_of(param.shape) or [1])]
+            allowance = f" to within {expected.slack[at]:.2g}" if expected.slack[at] else ""
+            return f"{param.name}{where} is {values[at]}, and should be {expected.value[at]}{allowance}"
+        return None
+
+    def objection(self, suspects: Sequence[Suspects]) -> str | None:
+        """Say what is wrong among the elements that a worker found not to be close, if anything is."""
+        for output, positions, values, count in suspects:
+            whole = self.fixture.arguments[output]
+            stored = whole.reshape(-1)[positions]
+            stored = stored.astype(np.float64) if stored.dtype.name in dtypes.FLOATS else stored
+            expected = self._defined(output, positions, whole.shape)
+            if expected is None:
+                expected = Estimate(stored, np.full(len(stored), self.fixture.outputs[output].absolute))
+            elif output in self._given:
+                expected = Estimate(stored, 2 * expected.slack)  # The user's values were rounded too.
+            if problem := self._mismatch(output, positions, values, expected):
+                return f"{problem} ({count} of {whole.size} elements differ)"
+        return None

@@ -1,0 +1,168 @@
+"""Tuning records, and the file of JSON Lines that stores them. docs/tuning.md describes the format."""
+
+import enum
+import fcntl
+import json
+import math
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tenloom.base.errors import FormatError, explain
+from tenloom.search.workloads import Workload
+
+FORMAT, VERSION = "tenloom.tuning", 1
+MAX_LINE_BYTES = 1 << 24
+
+_BEGINNING = f'{{"format":"{FORMAT}"'.encode()
+_MOST_WARNINGS = 20
+
+
+class Outcome(enum.StrEnum):
+    """How a trial ended."""
+
+    OK = "ok"
+    INVALID = "invalid"  # The space could make no program of the choices.
+    BUILD_ERROR = "build-error"
+    BUILD_TIMEOUT = "build-timeout"
+    RUN_ERROR = "run-error"
+    RUN_TIMEOUT = "run-timeout"
+    WRONG = "wrong"
+
+
+@dataclass(frozen=True)
+class Record:
+    """One trial or, as `winner`, the program that a search ended with."""
+
+    workload: Workload
+    target: str
+    space: str
+    name: str  # Only for people to read.
+    outcome: Outcome
+    choices: Mapping[str, int]  # Those that differ from their defaults.
+    program: str = ""  # A digest of the program and of how it was measured.
+    seconds: float | None = None  # On the scale of `default_seconds`, however the machine's speed has drifted.
+    default_seconds: float | None = None
+    message: str = ""
+    trace: Any = None  # Kept for winners, and for trials that were the best so far.
+    winner: bool = False
+    time: float = 0.0  # Since the epoch.
+    origin: str = field(default="", compare=False)  # `file:line`, if it was read from one.
+
+    @property
+    def speedup(self) -> float | None:
+        """The default's time over this one's, if both ran."""
+        return self.default_seconds / self.seconds if self.seconds and self.default_seconds else None
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the stored form."""
+        parts = {name: getattr(self, name) for name in _FIELDS}
+        return {"format": FORMAT, "version": VERSION, **parts, "workload": self.workload._asdict()}
+
+    @staticmethod
+    def from_json(data: Any, origin: str = "") -> "Record":
+        """Read the stored form. Raise `FormatError` if `data` is something else."""
+        if not isinstance(data, dict) or data.get("format") != FORMAT:
+            raise FormatError("it is not a tuning record")
+        if data.get("version") != VERSION:
+            raise FormatError(f"it has version {data.get('version')!r:.20}, and this release reads up to {VERSION}")
+        for name, fits in _FIELDS.items():
+            if name not in data or not fits(data[name]):
+                raise FormatError(f"its {name} is missing or damaged")
+        parts = {name: data[name] for name in _FIELDS}
+        if parts["outcome"] == Outcome.OK and parts["seconds"] is None:
+            raise FormatError("its seconds are missing")
+        known = data["workload"]
+        workload = Workload(known["key"], known["family"], tuple(known["extents"]))
+        return Record(**parts | {"workload": workload, "outcome": Outcome(data["outcome"])}, origin=origin)
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _are_integers(values: Any) -> bool:
+    return all(type(value) is int and abs(value) < 2**63 for value in values)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < 2**63 and math.isfinite(value)
+
+
+def _is_duration(value: Any) -> bool:
+    return value is None or (_is_number(value) and value > 0)
+
+
+def _is_workload(value: Any) -> bool:
+    match value:
+        case {"key": str(), "family": str(), "extents": list(extents)}:
+            return _are_integers(extents)
+    return False
+
+
+_FIELDS = {
+    "name": _is_text,
+    "winner": lambda value: isinstance(value, bool),
+    "outcome": lambda value: value in list(Outcome),
+    "seconds": _is_duration,
+    "default_seconds": _is_duration,
+    "choices": lambda value: isinstance(value, dict) and _are_integers(value.values()),
+    "message": _is_text,
+    "time": _is_number,
+    "target": _is_text,
+    "space": _is_text,
+    "workload": _is_workload,
+    "program": _is_text,
+    "trace": lambda value: True,
+}
+
+
+def _lines(path: Path) -> list[tuple[int, bytes]]:
+    """Return the lines that are neither blank nor comments, by number."""
+    with path.open("rb") as stream:
+        fcntl.flock(stream, fcntl.LOCK_SH)
+        content = stream.read()
+    # Any line may have a byte-order mark, since logs are joined with `cat`.
+    lines = (line.removeprefix(b"\xef\xbb\xbf").strip() for line in content.splitlines())
+    return [(number, line) for number, line in enumerate(lines, 1) if line and not line.startswith(b"#")]
+
+
+def _parsed(line: bytes, origin: str) -> Record:
+    if len(line) > MAX_LINE_BYTES:
+        raise FormatError(f"it is longer than {MAX_LINE_BYTES} bytes")
+    try:
+        data = json.loads(line.decode())
+    except (ValueError, RecursionError):
+        raise FormatError("it is cut short, or is not JSON") from None
+    return Record.from_json(data, origin)
+
+
+def read_records(path: str | os.PathLike[str], *, warn: bool = True) -> list[Record]:
+    """Return a file's records in order. Each line that is not one is skipped, with a warning that names it."""
+    lines = _lines(Path(path))
+    if lines and not any(_BEGINNING.startswith(line) or FORMAT.encode() in line for _, line in lines):
+        raise FormatError(explain(f"{path} is not a file of tuning records", "", f"Line {lines[0][0]} is not one."))
+    records, problems = [], []
+    for number, line in lines:
+        try:
+            records.append(_parsed(line, f"{path}:{number}"))
+        except FormatError as error:
+            problems.append(f"{path}, line {number}, is skipped: {error}")
+    if len(problems) > _MOST_WARNINGS:
+        problems[_MOST_WARNINGS:] = [f"{path}: {len(problems) - _MOST_WARNINGS} more lines are skipped"]
+    for problem in problems if warn else ():
+        warnings.warn(problem, stacklevel=2)
+    return records
+
+
+def append_record(path: str | os.PathLike[str], record: Record) -> None:
+    """Add a line to a file, beside any other process that does so, and after any that died halfway through one."""
+    line = json.dumps(record.to_json(), separators=(",", ":")).encode() + b"\n"
+    with open(path, "a+b") as stream:
+        fcntl.flock(stream, fcntl.LOCK_EX)
+        size = stream.seek(0, os.SEEK_END)
+        torn = size > 0 and os.pread(stream.fileno(), 1, size - 1) != b"\n"
+        stream.write(b"\n" + line if torn else line)
