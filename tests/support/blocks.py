@@ -1,6 +1,7 @@
 """Programs for tests of block schedules, and the checks that those tests share."""
 
 import contextlib
+import textwrap
 
 import numpy as np
 import pytest
@@ -85,6 +86,12 @@ def row_sums(rows=4, columns=23):
                 B[vi] = B[vi] + A[vi, vk]
 
     return main
+
+
+def nest_of(body, shape=(8, 8)):
+    """The function of two integer buffers, A and B, that has this text for its body."""
+    header = f"@T.prim_func\ndef main(A: T.Buffer({shape}, 'int32'), B: T.Buffer({shape}, 'int32')):\n"
+    return from_source(header + textwrap.indent(textwrap.dedent(body), "    "))
 
 
 def schedule(function):

@@ -4,23 +4,18 @@ from dataclasses import replace
 
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, Load, Var
-from tenloom.ir.stmt import Buffer, Let, Stmt, Store
+from tenloom.ir.stmt import Buffer, Store
 from tenloom.ir.visit import loads, rewrite_loads, substitute
 from tenloom.tir.schedule import dataflow
 from tenloom.tir.schedule.decoding import decode
 from tenloom.tir.schedule.dependence import require_no_new_race, written_image
-from tenloom.tir.schedule.rewriting import as_element, conjunction, tidy, undecided, with_accesses, within
+from tenloom.tir.schedule.rewriting import as_element, conjunction, tidy, undecided, with_accesses, within, without_lets
 from tenloom.tir.schedule.tree import Refusal, Site, Tree, releasing, removed, shared_loops
 
 
 def _formula(block: Site) -> Store:
     """Return the one store of a block, with any names that it gives to values written out."""
-    body: Stmt = block.stmt.body
-    values: dict[Var, Expr] = {}
-    while isinstance(body, Let):
-        value = substitute(body.value, values)
-        values[body.var] = ops.as_index(value) if body.var.is_index else as_element(value, body.var.dtype)
-        body = body.body
+    body = without_lets(block.stmt.body)
     if block.stmt.init is not None or any(axis.reduces for axis in block.stmt.axes):
         raise Refusal(
             f"The {block} is a reduction, so no one expression gives its value.",
@@ -28,9 +23,7 @@ def _formula(block: Site) -> Store:
         )
     if not isinstance(body, Store) or len(body.indices) != len(body.buffer.shape):
         raise Refusal(f"The body of {block} is not a single store.", "Use compute_at or reverse_compute_at.")
-    return Store(
-        body.buffer, tuple(substitute(index, values) for index in body.indices), substitute(body.value, values)
-    )
+    return body
 
 
 def _require_hidden(user: Site, buffer: Buffer) -> None:

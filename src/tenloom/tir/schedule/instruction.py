@@ -112,7 +112,12 @@ KINDS = {
         _kind("StorageAlign", "storage_align", "block", "buffer_index axis factor offset"),
         _kind("SetScope", "set_scope", "block", "buffer_index storage_scope"),
         _kind(
-            "TransformLayout", "transform_layout", "block index_map", "buffer_index buffer_index_type", pad_value=None
+            "TransformLayout",
+            "transform_layout",
+            "block index_map",
+            "buffer_index buffer_index_type",
+            pad_value=None,
+            assume_injective_transform=False,
         ),
         _kind("TransformBlockLayout", "transform_block_layout", "block index_map"),
         _kind("PadEinsum", "pad_einsum", "block", "padding"),
@@ -126,6 +131,8 @@ BUFFER_ROLES = ("read", "write")
 
 class Instruction(_Identity):
     """One call of a primitive."""
+
+    _place: tuple[str, int] | None = None  # The user's file and line, if a schedule recorded it.
 
     def __init__(
         self, kind: InstructionKind, inputs: Sequence[Any], attrs: Sequence[Any], outputs: Sequence[Any]
@@ -168,7 +175,7 @@ class Instruction(_Identity):
         if "buffer_index_type" in keywords:
             role, index = keywords.pop("buffer_index_type"), keywords.pop("buffer_index")
             keywords["buffer"] = (BUFFER_ROLES[role] if isinstance(role, int) and role in (0, 1) else role, index)
-        for name in ("ann_val", "consumer_blocks", "index_map", "pad_value"):
+        for name in ("ann_val", "consumer_blocks", "index_map", "pad_value", "assume_injective_transform"):
             if name in keywords:
                 keywords[name] = keywords.pop(name)
         if keywords.get("consumer_blocks") == []:

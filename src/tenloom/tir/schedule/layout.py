@@ -99,7 +99,9 @@ def _padding(new: Buffer, loops: list[For], real: list[Expr], value: Expr) -> St
     return nest(loops, Block(BlockName(f"buffer_{new.name}_padding"), axes, store, negated(conjunction(real))))
 
 
-def transform_layout(block: Site, buffer: Buffer, index_map: IndexMap, pad_value: float | None) -> Tree:
+def transform_layout(
+    block: Site, buffer: Buffer, index_map: IndexMap, pad_value: float | None, *, allows_gaps: bool
+) -> Tree:
     """Store each element of a buffer at the position that a map gives for it."""
     tree, home = block.tree, _allocation(block, buffer)
     if home is None and buffer not in tree.function.params:
@@ -110,7 +112,7 @@ def transform_layout(block: Site, buffer: Buffer, index_map: IndexMap, pad_value
     for unit in top.units:
         require_elementwise(unit, buffer)
     loops, _, real = _inverted(index_map, buffer.shape, tree, "axis")
-    if real and pad_value is None:
+    if real and pad_value is None and not allows_gaps:
         raise Refusal(
             f"The new shape {[loop.extent for loop in loops]} has positions that no element of {buffer.name} goes to.",
             "Give a pad_value for them, or use factors that divide the extents.",
@@ -133,7 +135,7 @@ def transform_layout(block: Site, buffer: Buffer, index_map: IndexMap, pad_value
 
     edits: list[tuple[Site, Edit]] = [(top, change)]
     writers = [unit for unit in top.units if buffer in unit.written]
-    if real and writers:
+    if real and writers and pad_value is not None:
         steps = top.steps()
         fill = _padding(new, loops, real, ops.const(pad_value, buffer.dtype))
         edits.insert(0, inserting(steps, step_holding(steps, writers[-1]) + 1, fill))

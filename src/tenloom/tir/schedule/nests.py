@@ -91,7 +91,7 @@ def split(
             f"The factors do not divide the extent, {old.extent}, so the loops would run past it.",
             "Leave disable_predication off, or choose factors that divide it.",
         )
-    message = f"the split of {old.var.name} ({user_line()}) has no predicate, so its factors must divide {old.extent}"
+    message = f"the split of {old.var.name} has no predicate, so its factors must divide {old.extent}"
     requirements = (*tree.function.requirements, Requirement(fits, message))
     return tree.replacing(loop, nest(made, body)).with_signature(requirements=requirements), made
 

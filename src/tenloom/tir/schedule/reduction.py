@@ -1,27 +1,26 @@
-"""Taking a reduction apart: its init from its updates, or its terms into partial results."""
+"""Taking a reduction's init apart from its updates."""
 
 from dataclasses import replace
 
 from tenloom.analysis.witnesses import variables_of
 from tenloom.ir import ops
-from tenloom.ir.expr import TRUE, Expr, FloatImm, IntImm, Load, Var
-from tenloom.ir.stmt import Block, BlockAxis, Buffer, For, If, Range, Stmt, Store, guarded, sequence
+from tenloom.ir.expr import Expr, Var
+from tenloom.ir.stmt import Block, BlockAxis, For, Range, sequence
 from tenloom.ir.visit import buffers_read, substitute, substitute_in
 from tenloom.tir.schedule import dataflow
-from tenloom.tir.schedule.dependence import accumulation, determined_loops, is_covered, require_no_new_race
+from tenloom.tir.schedule.dependence import determined_loops, is_covered
 from tenloom.tir.schedule.rewriting import (
     conjunction,
     copied,
     mentioned,
     nest,
     rebound,
-    undecided,
     within,
 )
-from tenloom.tir.schedule.tree import BlockName, Refusal, Site, Tree, allocating, key_of, with_fresh_keys
+from tenloom.tir.schedule.tree import BlockName, Refusal, Site, Tree, key_of, with_fresh_keys
 
 
-def _first_step(block: Site, dropped: list[For], kept: list[For], outer: Site) -> list[Expr]:
+def first_step(block: Site, dropped: list[For], kept: list[For], outer: Site) -> list[Expr]:
     """Return what is left of a block's predicate where some of its loops are at their start."""
     starts = {loop.var: loop.min for loop in dropped}
     if not variables_of(end for loop in kept for end in (loop.min, loop.extent)).isdisjoint(starts):
@@ -108,127 +107,9 @@ def decompose_reduction(block: Site, loop: Site) -> tuple[Tree, Block]:
     used = dataflow.binding_variables(block.stmt, reduces=False) | mentioned(init.body)
     inner = [each.stmt for each in block.loops if each.order >= loop.order]
     kept = [each for each in inner if each.var in used]
-    conditions = _first_step(block, [each for each in inner if each.var not in used], kept, loop)
+    conditions = first_step(block, [each for each in inner if each.var not in used], kept, loop)
     copies, renamed = copied(kept, "_init")
     before = nest(copies, rebound(replace(init, predicate=conjunction(conditions)), renamed))
     update = without_init(block.stmt, f"{block.stmt.name}_update")
     tree = block.tree.edited([(block, lambda old: update), (loop, lambda old: sequence([before, old]))])
     return tree, init
-
-
-def _identity(op: str, init: Expr, dtype: str) -> Expr:
-    if op in ("min", "max", "and", "or") and isinstance(init, IntImm | FloatImm):
-        return init  # Taking it in twice changes nothing.
-    if op in ("min", "max"):
-        return ops.extreme(dtype, greatest=op == "min")
-    if op == "and":
-        return ops.unary("not", ops.const(0, dtype))
-    return ops.const(op == "mul", dtype) if dtype == "bool" else ops.const(int(op == "mul"), dtype)
-
-
-def _parts(block: Site) -> tuple[Expr, Store, str, Expr]:
-    """Return the condition of a reduction's update, its store, its operator and its term."""
-    body, condition = block.stmt.body, TRUE
-    if isinstance(body, If) and body.otherwise is None:
-        body, condition = body.body, body.condition
-    found = accumulation(body)
-    if found is None or not isinstance(block.stmt.init, Store):
-        raise Refusal(f"The init and the update of {block} are not one store each.", "Use rfactor before blockize.")
-    op, terms = found
-    term = terms[0]
-    for other in terms[1:]:
-        term = ops.binary(op, term, other)
-    return condition, body, op, term
-
-
-def _own_loops(block: Site, loop: Site) -> list[Site]:
-    """Return the loops that hold nothing but a block. Its whole reduction must be among them."""
-    own, inner = [], block
-    while inner.parent is not None and inner.scope is not inner and isinstance(inner.parent.stmt, For):
-        inner = inner.parent
-        own.insert(0, inner)
-    for each in dataflow.reduction_loops(block):
-        if each not in own:
-            raise Refusal(
-                f"The reduction {each} holds more than {block}.", "Use rfactor before placing other blocks there."
-            )
-        if each.stmt.var in dataflow.binding_variables(block.stmt, reduces=False):
-            raise Refusal(f"The {each} moves both a spatial and a reducing axis.", "Use rfactor before fusing them.")
-        if not variables_of([each.stmt.min, each.stmt.extent]).isdisjoint(other.stmt.var for other in block.loops):
-            raise Refusal(
-                f"The bounds of {each} depend on another loop.", "Give the reduction a fixed range and a condition."
-            )
-    if loop not in dataflow.reduction_loops(block):
-        raise Refusal(f"The {loop} is not a reduction loop of {block}.", "Choose a loop that moves a reducing axis.")
-    return own
-
-
-def _axis_over(loop: For, *, reduces: bool) -> BlockAxis:
-    return BlockAxis(Var(f"v{loop.var.name}", loop.var.dtype), Range(loop.min, loop.extent), loop.var, reduces)
-
-
-def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
-    """Give each iteration of a reduction loop a partial result of its own, and combine those afterwards."""
-    if len(loop.units) != 1 or not isinstance(loop.units[0].stmt, Block):
-        raise Refusal(f"The {loop} does not hold exactly one block.", "Use rfactor before placing other blocks there.")
-    block = loop.units[0]
-    old: Block = block.stmt
-    dataflow.require_plain_path(block)
-    dataflow.require_accumulating(block)
-    condition, store, op, term = _parts(block)
-    own, buffer, rank = _own_loops(block, loop), store.buffer, len(store.indices)
-    if not -rank - 1 <= factor_axis <= rank or rank != len(buffer.shape):
-        raise Refusal(
-            f"The factor_axis is {factor_axis}.", f"{buffer.name} has {rank} dimensions: use {-rank - 1} to {rank}."
-        )
-    at = factor_axis % (rank + 1)
-    partial = Buffer(
-        f"{buffer.name}_rf", (*buffer.shape[:at], loop.stmt.extent, *buffer.shape[at:]), buffer.dtype, buffer.scope
-    )
-
-    def cell(indices: tuple[Expr, ...], axis: BlockAxis) -> tuple[Expr, ...]:
-        return (*indices[:at], axis.var - loop.stmt.min, *indices[at:])
-
-    factor = _axis_over(loop.stmt, reduces=False)
-    axes, renamed, by_loop = [factor], dict[Var, Expr](), {loop.stmt.var: factor}
-    for axis in old.axes:
-        if loop.stmt.var not in axis.value.free:
-            axes.append(replace(axis, var=Var(axis.var.name, axis.var.dtype)))
-            renamed[axis.var] = axes[-1].var
-            continue
-        for each in own:
-            if each.stmt.var in axis.value.free and each.stmt.var not in by_loop:
-                axes.append(by_loop.setdefault(each.stmt.var, _axis_over(each.stmt, reduces=True)))
-        renamed[axis.var] = substitute(axis.value, {var: each.var for var, each in by_loop.items()})
-    if not variables_of(end for axis in old.axes for end in (axis.domain.min, axis.domain.extent)).isdisjoint(renamed):
-        raise Refusal(
-            f"The domain of an axis of {block} depends on another.", "Give each a fixed range and a condition."
-        )
-    position = cell(tuple(substitute(index, renamed) for index in store.indices), factor)
-    update: Stmt = Store(partial, position, ops.binary(op, Load(partial, position), substitute(term, renamed)))
-    assert isinstance(old.init, Store)
-    init = Store(partial, position, _identity(op, old.init.value, buffer.dtype))
-    update = guarded(substitute(condition, renamed), update)
-    made = Block(BlockName(f"{old.name}_rf"), tuple(axes), update, old.predicate, init, attrs=old.attrs)
-    copies, moved = copied([each.stmt for each in own])
-    first = nest(copies, rebound(made, moved))
-
-    reducing = dataflow.binding_variables(old, reduces=True) - {loop.stmt.var}
-    kept = [each.stmt for each in own if each.stmt.var not in reducing]
-    # A partial result exists only where its first step ran.
-    conditions = _first_step(block, [each.stmt for each in own if each.stmt.var in reducing], kept, own[0])
-    gather = _axis_over(loop.stmt, reduces=True)
-    total = ops.binary(op, Load(buffer, store.indices), Load(partial, cell(store.indices, gather)))
-    last = replace(
-        old,
-        axes=(gather, *(axis for axis in old.axes if not axis.reduces)),
-        body=Store(buffer, store.indices, total),
-        init=substitute_in(old.init, {axis.var: axis.domain.min for axis in old.axes if axis.reduces}),
-        predicate=conjunction(undecided(conditions, within(own[0].place.analyzer, kept))),
-        reads=None,
-        writes=None,
-    )
-    both = sequence([first, nest(kept, last)])
-    tree = block.tree.edited([(own[0], lambda stmt: both), allocating(block.scope, partial)])
-    require_no_new_race(block.scope, tree, [buffer, partial])
-    return tree, made

@@ -1,7 +1,7 @@
 """Small builders and rewrites that the primitives share."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tenloom.analysis.witnesses import variables_of
@@ -9,9 +9,10 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import form_of
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, IntImm, Load, Var, node
-from tenloom.ir.stmt import Allocate, Block, Buffer, BufferRegion, For, Range, Stmt, Store, View
+from tenloom.ir.stmt import Allocate, Block, Buffer, BufferRegion, For, Let, Range, Stmt, Store, View
 from tenloom.ir.visit import (
     children,
+    loads,
     map_children,
     map_own_expressions,
     own_expressions,
@@ -136,6 +137,14 @@ def from_zero(extent: Expr) -> Range:
 def as_element(value: Expr, dtype: str) -> Expr:
     """Return what a load gives after `value` is stored: an exact index is cut to the buffer's width."""
     return ops.fold(node("cast", dtype, value)) if value.is_index and dtype == "int32" else ops.cast(dtype, value)
+
+
+def without_lets(stmt: Stmt, keeping: Collection[Buffer] = ()) -> Stmt:
+    """Write out each named value where it is used, except those that read one of some buffers."""
+    if not isinstance(stmt, Let) or any(load.source in keeping for load in loads(stmt.value)):
+        return map_children(stmt, lambda child: without_lets(child, keeping))
+    value = ops.as_index(stmt.value) if stmt.var.is_index else as_element(stmt.value, stmt.var.dtype)
+    return without_lets(substitute_in(stmt.body, {stmt.var: value}), keeping)
 
 
 def with_buffer(stmt: Stmt, old: Buffer, new: Buffer) -> Stmt:

@@ -8,13 +8,14 @@ import numpy as np
 
 from tenloom.analysis.regions import block_reads, block_writes
 from tenloom.ir.equality import plain_value
-from tenloom.ir.expr import Expr, index_const
+from tenloom.ir.expr import Expr, Var, index_const
 from tenloom.ir.stmt import Buffer, LoopKind
 from tenloom.ir.visit import substitute
 from tenloom.tir.schedule import (
     blockize,
     caching,
     einsum,
+    factoring,
     inlining,
     layout,
     nests,
@@ -299,7 +300,7 @@ class Schedule(Session):
     def rfactor(self, loop: LoopRV, factor_axis: int) -> BlockRV:
         """Give each iteration of a reduction loop a partial result, along a new dimension at `factor_axis`."""
         site, axis = self._site(loop, LoopRV), integer(factor_axis, "factor_axis")
-        tree, made = reduction.rfactor(site, axis)
+        tree, made = factoring.rfactor(site, axis)
         return self._one("RFactor", site, [loop], [axis], tree=tree, made=[made])
 
     @step
@@ -364,16 +365,24 @@ class Schedule(Session):
         block: BlockLike,
         buffer: BufferLike,
         index_map: IndexMap | Callable[..., Any],
-        pad_value: float | None = None,
+        pad_value: float | Callable[..., float] | None = None,
+        *,
+        assume_injective_transform: bool = False,
     ) -> None:
-        """Store a buffer's elements where a map sends them. Positions that it skips need a `pad_value`."""
+        """Store a buffer's elements where a map sends them.
+
+        Positions that it skips need a `pad_value`, or `assume_injective_transform`, which leaves them unset.
+        """
         handle, site = self._block(block)
         role, index = _buffer_position(site, buffer)
         target = caching.buffer_of(site, role, index)
         kept, known = self._index_map(index_map, len(target.shape))
+        if callable(pad_value):
+            pad_value = pad_value(*(Var(f"axis{n}") for n in range(len(known.final_indices))))
         pad = None if pad_value is None else number(pad_value, "pad_value")
-        tree = layout.transform_layout(site, target, known, pad)
-        self._record("TransformLayout", site, [handle, kept], [index, BUFFER_ROLES.index(role), pad], tree=tree)
+        gaps = flag(assume_injective_transform, "assume_injective_transform")
+        tree = layout.transform_layout(site, target, known, pad, allows_gaps=gaps)
+        self._record("TransformLayout", site, [handle, kept], [index, BUFFER_ROLES.index(role), pad, gaps], tree=tree)
 
     @step
     def transform_block_layout(self, block: BlockLike, index_map: IndexMap | Callable[..., Any]) -> None:

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 import numpy as np
 
 from tenloom.analysis.verify import size_variables, verify
-from tenloom.base.errors import InternalError, ProgramError, ScheduleError, TenloomError, explain, user_line
+from tenloom.base.errors import InternalError, ProgramError, ScheduleError, TenloomError, explain, user_line, user_place
 from tenloom.base.limits import deep_recursion
+from tenloom.base.notebook import repr_as_html
 from tenloom.ir.equality import plain_value
 from tenloom.ir.expr import Expr, IntImm, Var, index_const
 from tenloom.ir.stmt import Block, For, IRModule, PrimFunc
@@ -140,6 +141,7 @@ class Session:
         self._handles: dict[Any, Target | int] = {}
         self._subjects: list[str] = []
         self._trace = Trace()
+        self._trace._start = self._input
         self.seed(seed)
         for tree in self._trees.values() if self._verifies else ():
             verify(tree.function)
@@ -154,7 +156,7 @@ class Session:
     @property
     def trace(self) -> Trace:
         """The steps so far. It is a copy, so changing it does not change the schedule."""
-        return Trace(self._trace.insts, self._trace.decisions)
+        return self._trace._keeping(self._trace.insts)
 
     @property
     def func_working_on(self) -> str | None:
@@ -183,9 +185,14 @@ class Session:
         other.seed(self.fork_seed())
         return other
 
+    def __repr__(self) -> str:
+        return f"{self.mod.script()}\n\n{self._trace}"
+
+    _repr_html_ = repr_as_html
+
     def show(self) -> None:
         """Print the functions, and the steps that made them."""
-        print(self.mod.script(), self._trace, sep="\n\n")
+        print(self)
 
     @step
     def get(self, rand_var_or_sref: BlockRV | LoopRV | Expr | Site) -> Any:
@@ -324,7 +331,9 @@ class Session:
         if not all(isinstance(each, BlockRV | LoopRV) for each in inputs):
             trace_json.encoded(inputs, dict.fromkeys(handles_in(inputs), ""))  # Refuses what a trace cannot hold.
         handles = [self._handle(function, each) for each in made]
-        self._trace.append(Instruction(KINDS[kind], inputs, attrs, handles), decision)
+        instruction = Instruction(KINDS[kind], inputs, attrs, handles)
+        instruction._place = user_place()
+        self._trace.append(instruction, decision)
         return handles
 
     def _block(self, block: Any) -> tuple[BlockRV, Site]:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tenloom.base.errors import ScheduleError, explain, user_line
+from tenloom.base.notebook import repr_as_html
 from tenloom.ir.equality import plain_value
 from tenloom.ir.expr import Expr, Var
+from tenloom.ir.stmt import IRModule
 from tenloom.ir.visit import substitute
 from tenloom.tir.schedule import trace_json
 from tenloom.tir.schedule.index_map import IndexMap
@@ -35,6 +37,8 @@ def _translated(value: Any, handles: Mapping[Any, Any]) -> Any:
 class Trace:
     """Instructions in order, and a decision for each that sampled."""
 
+    _start: IRModule | None = None  # What the steps were taken on, if a schedule recorded them.
+
     def __init__(self, insts: Iterable[Instruction] = (), decisions: Mapping[Instruction, Any] | None = None) -> None:
         self.insts = list(insts)
         self.decisions = dict(decisions or {})
@@ -61,7 +65,9 @@ class Trace:
         return self.insts[: kinds.index("EnterPostproc")] if "EnterPostproc" in kinds else list(self.insts)
 
     def _keeping(self, insts: list[Instruction]) -> Trace:
-        return Trace(insts, {inst: self.decisions[inst] for inst in insts if inst in self.decisions})
+        trace = Trace(insts, {inst: self.decisions[inst] for inst in insts if inst in self.decisions})
+        trace._start = self._start
+        return trace
 
     def with_decision(self, inst: Instruction, decision: Any, remove_postproc: bool = False) -> Trace:
         """Return this trace with another decision for one instruction."""
@@ -165,6 +171,8 @@ class Trace:
     def __repr__(self) -> str:
         lines = [f"  {line}" for line in self.as_python() or ["pass"]]
         return "\n".join(["# from tvm import tir", "def apply_trace(sch: tir.Schedule) -> None:", *lines])
+
+    _repr_html_ = repr_as_html
 
     def show(self) -> None:
         """Print the trace as Python."""
