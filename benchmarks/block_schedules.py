@@ -1,6 +1,6 @@
 """What a step of a block schedule costs, and a replay. The targets are 2 ms for a typical step and 0.1 s for 50.
 
-    python benchmarks/block_schedules.py
+python benchmarks/block_schedules.py
 """
 
 import collections
@@ -30,7 +30,9 @@ def convolution(size):
         name="conv",
     )
     biased = te.compute(data.shape, lambda n, f, y, x: conv[n, f, y, x] + bias[f], name="biased")
-    return te.create_prim_func([data, weight, bias, te.compute(data.shape, lambda *at: te.max(biased[at], 0.0), "relu")])
+    return te.create_prim_func(
+        [data, weight, bias, te.compute(data.shape, lambda *at: te.max(biased[at], 0.0), "relu")]
+    )
 
 
 def tile(sch):
@@ -39,7 +41,10 @@ def tile(sch):
     sch.compute_inline(sch.get_block("biased"))
     loops = sch.get_loops(conv)
     tiles = [[1, 1, 1, 1], [2, 2, 4, 4], [-1, 2, 2, 1], [-1, 1, 1, 8], [16, 4], [1, 3], [1, 3]]
-    parts = [sch.split(each, sch.sample_perfect_tile(each, len(sizes), 64, sizes)) for each, sizes in zip(loops, tiles, strict=True)]
+    parts = [
+        sch.split(each, sch.sample_perfect_tile(each, len(sizes), 64, sizes))
+        for each, sizes in zip(loops, tiles, strict=True)
+    ]
     spatial, reducing = list(zip(*parts[:4], strict=True)), list(zip(*parts[4:], strict=True))
     sch.reorder(*spatial[0], *spatial[1], *reducing[0], *spatial[2], *reducing[1], *spatial[3])
     local = sch.cache_write(conv, 0, "local")
@@ -92,7 +97,9 @@ def main():
         replays.append(time.perf_counter() - start)
     for name, times in sorted(seconds.items()):
         print(f"{name:24} {statistics.median(times) * 1e3:6.2f} ms")
-    changes = [each for name, times in seconds.items() if not name.startswith(("get", "sample", "enter")) for each in times]
+    changes = [
+        each for name, times in seconds.items() if not name.startswith(("get", "sample", "enter")) for each in times
+    ]
     print(f"median of the steps that change the function: {statistics.median(changes) * 1e3:.2f} ms")
     print(f"replay of {len(sch.trace.insts)} steps from JSON: {statistics.median(replays):.3f} s")
 

@@ -192,7 +192,7 @@ class Stepper:
         while pending:
             inner = self.sch.get_child_blocks(pending.pop())
             found += inner
-            pending += [block for block in inner if isinstance(self.sch.get(block).body, Block | For)]
+            pending += [block for block in inner if isinstance(self.sch.get_sref(block).stmt.body, Block | For)]
         return found
 
     def _loop(self, block):

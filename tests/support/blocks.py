@@ -5,9 +5,9 @@ import textwrap
 
 import numpy as np
 import pytest
-from support.values import fenced, poisoned
 
 import tenloom
+from support.values import fenced, poisoned
 from tenloom import tir
 from tenloom.interp import interpret
 from tenloom.ir.equality import assert_structural_equal

@@ -267,7 +267,7 @@ def test_gpu_matmul_with_shared_tiles(shape, virtual):
         sch.storage_align(shared, 0, axis=-2, factor=8, offset=2)
         sch.compute_at(sch.cache_read(block, index, "local"), k1)
     sch.decompose_reduction(block, k0)
-    assert block_names(sch) == "C_init A_shared B_shared A_shared_local B_shared_local C_update C_local".split()
+    assert block_names(sch) == ["C_init", "A_shared", "B_shared", "A_shared_local", "B_shared_local", "C_update", "C_local"]
     assert_computes(sch, original, np.matmul)
 
 

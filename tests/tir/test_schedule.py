@@ -17,7 +17,7 @@ from support.blocks import (
     two_steps,
 )
 
-from tenloom import ProgramError, ScheduleError, te, tir
+from tenloom import BoundsError, ScheduleError, te, tir
 from tenloom.base.errors import InternalError
 from tenloom.ir.stmt import IRModule
 from tenloom.tir.schedule import inlining
@@ -35,6 +35,7 @@ def test_queries():
     assert names(sch, sch.get_producers("C")) == ["Y"]
     assert names(sch, sch.get_consumers("Y")) == names(sch, sch.get_output_blocks("root")) == ["C"]
     assert sch.get_producers("Y") == sch.get_consumers("C") == sch.get_loops("root") == []
+    assert [region.buffer.name for region in sch.get(sch.get_block("Y")).reads] == ["A", "B"]
     assert sch.get_sref(sch.get_block("C")).parent.stmt is sch.get(sch.get_loops("C")[-1])
 
 
@@ -109,7 +110,7 @@ def test_errors_may_leave_out_their_reasons():
 
 
 def test_debug_mask_verifies_the_input_and_each_step(monkeypatch):
-    with pytest.raises(ProgramError, match="domain"):
+    with pytest.raises(BoundsError, match="leaves its domain"):
         schedule(nest_of("for i in range(8):\n with T.block('B'):\n  v = T.axis.spatial(4, i)\n  B[v, 0] = 0"))
     monkeypatch.setattr(inlining, "compute_inline", lambda site: site.tree.edited([releasing(site, *site.written)]))
     tir.Schedule(two_steps()).compute_inline("B")

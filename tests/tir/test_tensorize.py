@@ -71,7 +71,10 @@ def test_blockize_makes_a_block_of_tiles():
         for i_0, j_0, k_0 in T.grid(2, 4, 3):
             with T.block("C_o"):
                 vi_o, vj_o, vk_o = T.axis.remap("SSR", [i_0, j_0, k_0])
-                T.reads(A[vi_o * 4 : vi_o * 4 + 4, vk_o * 4 : vk_o * 4 + 4], B[vk_o * 4 : vk_o * 4 + 4, vj_o * 4 : vj_o * 4 + 4])
+                T.reads(
+                    A[vi_o * 4 : vi_o * 4 + 4, vk_o * 4 : vk_o * 4 + 4],
+                    B[vk_o * 4 : vk_o * 4 + 4, vj_o * 4 : vj_o * 4 + 4],
+                )
                 T.writes(C[vi_o * 4 : vi_o * 4 + 4, vj_o * 4 : vj_o * 4 + 4])
                 with T.init():
                     for i_1, j_1 in T.grid(4, 4):
@@ -81,7 +84,9 @@ def test_blockize_makes_a_block_of_tiles():
                 for i_1, j_1, k_1 in T.grid(4, 4, 4):
                     with T.block("C"):
                         vi, vj, vk = T.axis.remap("SSR", [i_1, j_1, k_1])
-                        C[vi_o * 4 + vi, vj_o * 4 + vj] += A[vi_o * 4 + vi, vk_o * 4 + vk] * B[vk_o * 4 + vk, vj_o * 4 + vj]
+                        C[vi_o * 4 + vi, vj_o * 4 + vj] += (
+                            A[vi_o * 4 + vi, vk_o * 4 + vk] * B[vk_o * 4 + vk, vj_o * 4 + vj]
+                        )
 
     original = matmul(8, 16, 12)
     sch, _, inner = tiled(original)

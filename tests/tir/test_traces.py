@@ -8,7 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.blocks import assert_computes, block_names, loops_of, matmul, matmul_relu, refused, relu_of_product, schedule
+from support.blocks import (
+    assert_computes,
+    block_names,
+    loops_of,
+    matmul,
+    matmul_relu,
+    refused,
+    relu_of_product,
+    schedule,
+)
 
 from tenloom import FormatError, MismatchError, ScheduleError, te, tir
 from tenloom.ir.equality import assert_structural_equal

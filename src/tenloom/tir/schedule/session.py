@@ -10,10 +10,12 @@ import numbers
 import random
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 import numpy as np
 
+from tenloom.analysis.regions import block_reads, block_writes
 from tenloom.analysis.verify import size_variables, verify
 from tenloom.base.errors import InternalError, ProgramError, ScheduleError, TenloomError, explain, user_line, user_place
 from tenloom.base.limits import deep_recursion
@@ -196,12 +198,13 @@ class Session:
 
     @step
     def get(self, rand_var_or_sref: BlockRV | LoopRV | Expr | Site) -> Any:
-        """Return the block, the loop or the integer that a handle stands for."""
+        """Return the block, the loop or the integer that a handle stands for. A block lists its reads and writes."""
         if isinstance(rand_var_or_sref, Site):
             return rand_var_or_sref.stmt
         if isinstance(rand_var_or_sref, Expr):
             return integer(self._evaluated(rand_var_or_sref), "its value")
-        return self._site(rand_var_or_sref, BlockRV, LoopRV).stmt
+        stmt = self._site(rand_var_or_sref, BlockRV, LoopRV).stmt
+        return replace(stmt, reads=block_reads(stmt), writes=block_writes(stmt)) if isinstance(stmt, Block) else stmt
 
     @step
     def get_sref(self, rand_var_or_stmt: BlockRV | LoopRV | Block | For) -> Site | None:
