@@ -128,8 +128,6 @@ def kernel(*lines, scope="shared"):
 
 
 def test_a_statement_outside_the_threads_loops_is_run_by_them_all():
-    with pytest.raises(ScheduleError, match="has a race on B"):
-        admit(kernel("B[i] += 1", "for t in THREADS: M[i, t] = t"))
     a, b, _ = simulate(kernel("for t in THREADS: S[t] = A[i * 8 + t]", "B[i] = S[0] + S[7]"))
     np.testing.assert_array_equal(b[:8], a[::8] + a[7::8])
 

@@ -203,7 +203,7 @@ def test_softmax_with_reductions_across_threads():
 
 def test_window_sum_fetched_by_the_threads_together():
     @T.prim_func
-    def window(A: T.Buffer[(67,), "float32"], B: T.Buffer[(64,), "float32"]):
+    def window(A: T.Buffer[(67,), "float32"], B: T.Buffer[(64,), "float32"]):  # noqa: F821
         for i in T.grid(64):
             with T.block("C"):
                 vi = T.axis.remap("S", [i])
@@ -267,7 +267,15 @@ def test_gpu_matmul_with_shared_tiles(shape, virtual):
         sch.storage_align(shared, 0, axis=-2, factor=8, offset=2)
         sch.compute_at(sch.cache_read(block, index, "local"), k1)
     sch.decompose_reduction(block, k0)
-    assert block_names(sch) == ["C_init", "A_shared", "B_shared", "A_shared_local", "B_shared_local", "C_update", "C_local"]
+    assert block_names(sch) == [
+        "C_init",
+        "A_shared",
+        "B_shared",
+        "A_shared_local",
+        "B_shared_local",
+        "C_update",
+        "C_local",
+    ]
     assert_computes(sch, original, np.matmul)
 
 
