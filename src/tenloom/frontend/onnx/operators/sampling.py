@@ -1,87 +1,18 @@
 """Operators that read an image between its pixels, at positions held in a tensor."""
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenloom import relay, te
-from tenloom.base import dtypes
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.convolution import with_bias
-from tenloom.frontend.onnx.operators.windows import window_of
-from tenloom.frontend.sizes import Shape, dtype_of, rank_of, shape_of
-from tenloom.frontend.tensors import cast, reshaped
+from tenloom.frontend.onnx.operators.windows import layout_of, window_of
+from tenloom.frontend.sizes import Shape, rank_of, shape_of
+from tenloom.frontend.tensors import transposed
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
-from tenloom.topi.sizes import ravel, unravel
-
-_Tap = tuple[Expr, Any]  # A whole position, as a float, and its weight.
-
-
-def clamped(index: Any, size: Any) -> Expr:
-    """Return the index of an axis that is nearest to a whole number."""
-    index = ops.convert(index)
-    exact = ops.as_index(index if index.dtype in dtypes.INTEGERS else index.astype("int64"))
-    return ops.binary("max", ops.binary("min", exact, size - 1), 0)
-
-
-def cubic(distance: Expr, a: float) -> Expr:
-    """Return the weight of a sample at some distance, in Keys's cubic convolution."""
-    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1.0
-    far = (((distance - 5.0) * distance + 8.0) * distance - 4.0) * a
-    return ops.conditional("select", distance <= 1.0, near, ops.conditional("select", distance < 2.0, far, 0.0))
-
-
-def _taps(position: Expr, mode: str) -> list[_Tap]:
-    if mode == "nearest":
-        return [(te.round(position), 1.0)]
-    low = te.floor(position)
-    if mode == "linear":
-        return [(low, 1.0 - (position - low)), (low + 1.0, position - low)]
-    return [(low + offset, cubic(te.abs(position - low - offset), -0.75)) for offset in (-1.0, 0.0, 1.0, 2.0)]
-
-
-def _terms(read: Callable[..., Expr], sizes: Shape, taps: Sequence[Sequence[_Tap]]) -> list[Expr]:
-    """Return each weighted neighbour of a position. Outside the image it is zero."""
-    terms = []
-    for corner in itertools.product(*taps):
-        places = [place for place, _ in corner]
-        inside = te.all(*(te.all(place >= 0.0, place < size) for place, size in zip(places, sizes, strict=True)))
-        value = read(*map(clamped, places, sizes)) * math.prod(weight for _, weight in corner)
-        terms.append(ops.conditional("select", inside, value, 0.0))
-    return terms
-
-
-def _total(terms: Sequence[Expr]) -> Expr:
-    return functools.reduce(lambda a, b: a + b, terms)
-
-
-def _kept_inside(position: Expr, size: Expr, padding: str, align_corners: bool) -> Expr:
-    if padding == "reflection":
-        low, span = (0.0, size - 1.0) if align_corners else (-0.5, size)
-        folded = te.fmod(te.abs(position - low), te.max(span * 2.0, 1.0))
-        position = te.min(folded, span * 2.0 - folded) + low
-    return position if padding == "zeros" else te.min(te.max(position, 0.0), size - 1.0)
-
-
-@relay.operator("onnx.grid_sample")
-def _grid_sample(data: te.Tensor, grid: te.Tensor, mode: str, padding: str, align_corners: bool) -> Any:
-    sizes = data.shape[2:]
-
-    def element(batch: Expr, channel: Expr, *at: Expr) -> Expr:
-        taps = []
-        for axis, extent in enumerate(sizes):
-            size, unit = extent.astype(data.dtype), grid(batch, *at, len(sizes) - 1 - axis) + 1.0
-            position = unit / 2.0 * (size - 1.0) if align_corners else (unit * size - 1.0) / 2.0
-            if mode == "cubic":
-                taps.append([(_kept_inside(p, size, padding, align_corners), w) for p, w in _taps(position, mode)])
-            else:
-                taps.append(_taps(_kept_inside(position, size, padding, align_corners), mode))
-        return _total(_terms(functools.partial(data, batch, channel), sizes, taps))
-
-    return te.compute((*data.shape[:2], *grid.shape[1:-1]), element, "grid_sample")
+from tenloom.topi.image.sampling import interpolated, kept_inside, taps, weighted
 
 
 @converter("GridSample", widened=True)
@@ -94,12 +25,10 @@ def grid_sample(
     mode: str = "linear",
     padding_mode: str = "zeros",
 ) -> relay.Expr:
-    mode, dtype = mode.removeprefix("bi"), dtype_of(x)
-    node.choice("mode", mode, "nearest", "linear", "cubic")
-    node.choice("padding_mode", padding_mode, "zeros", "border", "reflection")
-    grid = node.sizes.conform(grid, [shape_of(x)[0], *shape_of(grid)[1 : rank_of(x) - 1], rank_of(x) - 2], "the grid")
-    working = dtype if dtype in dtypes.FLOATS else "float64"
-    return cast(_grid_sample(cast(x, working), cast(grid, working), mode, padding_mode, bool(align_corners)), dtype)
+    rank = rank_of(x) - 2
+    grid = node.sizes.conform(grid, [shape_of(x)[0], *shape_of(grid)[1 : rank + 1], rank], "the grid")
+    grid = transposed(grid, [0, rank + 1, *range(1, rank + 1)])
+    return relay.image.grid_sample(x, grid, mode, layout_of(rank), padding_mode, bool(align_corners))
 
 
 @relay.operator("onnx.roi_align")
@@ -120,15 +49,16 @@ def _roi_align(
         return start, size, ratio or ops.binary("max", ops.as_index(te.ceil(size).astype("int32")), 0)
 
     def element(roi: Expr, channel: Expr, *at: Expr) -> Any:
-        ks, taps, near = [], [], []
+        ks, each_axis, near = [], [], []
         for axis, extent in enumerate(data.shape[2:]):
             start, size, samples = bin_of(roi, axis)
             ks.append(te.reduce_axis((0, samples), "k"))
             position = start + size * at[axis] + (ks[-1].astype(data.dtype) + 0.5) * size / samples
             near.append(te.all(position >= -1.0, position <= extent))
-            taps.append(_taps(_kept_inside(position, extent.astype(data.dtype), "border", False), "linear"))
-        terms = _terms(functools.partial(data, batches(roi), channel), data.shape[2:], taps)
-        value = ops.conditional("select", te.all(*near), _total(terms) if mode == "avg" else te.max(*terms), 0.0)
+            each_axis.append(taps(kept_inside(position, extent.astype(data.dtype), "border"), "linear"))
+        around = functools.partial(data, batches(roi), channel), data.shape[2:], each_axis
+        value = interpolated(*around) if mode == "avg" else te.max(*weighted(*around))
+        value = ops.conditional("select", te.all(*near), value, 0.0)
         return (te.sum if mode == "avg" else te.max)(value, ks)
 
     total = te.compute((rois.shape[0], data.shape[1], *bins), element, "roi_total")
@@ -163,23 +93,6 @@ def roi_align(
     )
 
 
-@relay.operator("onnx.deformed_columns")
-def _deformed_columns(data: te.Tensor, offsets: te.Tensor, mask: Any, window: tuple[Shape, ...], groups: int) -> Any:
-    """The samples that each place of a deformable kernel takes: (batch, channel, tap, *place)."""
-    (kernel, strides, dilations, pads), sizes = window, data.shape[2:]
-    count = math.prod(kernel)
-
-    def element(batch: Expr, channel: Expr, tap: Expr, *at: Expr) -> Expr:
-        row, taps = ravel([channel // (data.shape[1] // groups), tap], [groups, count]), []
-        for axis, k in enumerate(unravel(tap, kernel)):
-            regular = at[axis] * strides[axis] + k * dilations[axis] - pads[axis]
-            taps.append(_taps(offsets(batch, row * len(sizes) + axis, *at) + regular, "linear"))
-        value = _total(_terms(functools.partial(data, batch, channel), sizes, taps))
-        return value if mask is None else value * mask(batch, row, *at)
-
-    return te.compute((*data.shape[:2], count, *offsets.shape[2:]), element, "deformed_columns")
-
-
 @converter("DeformConv", widened=True)
 def deform_conv(
     node: Node,
@@ -193,14 +106,11 @@ def deform_conv(
     offset_group: int = 1,
     **attributes: Any,
 ) -> relay.Expr:
-    (filters, channels, *kernel), (batch, _, *sizes) = shape_of(w), shape_of(x)
+    (_, channels, *kernel), (batch, _, *sizes) = shape_of(w), shape_of(x)
     window = window_of(node, kernel, attributes)
-    places, taps = window.places(node, sizes), math.prod(window.kernel)
+    places, count = window.places(node, sizes), math.prod(window.kernel)
     x = node.sizes.conform(x, [batch, channels * group, *sizes], "its input")
-    offsets = node.sizes.conform(offsets, [batch, offset_group * taps * window.rank, *places], "the offsets")
-    mask = None if mask is None else node.sizes.conform(mask, [batch, offset_group * taps, *places], "the mask")
-    geometry = window.kernel, window.strides, window.dilations, window.pads
-    columns = _deformed_columns(x, offsets, mask, geometry, offset_group)
-    matrices = reshaped(columns, [batch, group, channels * taps, node.sizes.product(places)])
-    product = relay.nn.matmul(reshaped(w, [group, filters // group, channels * taps]), matrices)
-    return with_bias(node, reshaped(product, [batch, filters, *places]), bias)
+    offsets = node.sizes.conform(offsets, [batch, offset_group * count * window.rank, *places], "the offsets")
+    mask = None if mask is None else node.sizes.conform(mask, [batch, offset_group * count, *places], "the mask")
+    geometry = window.strides, window.pads, window.dilations, offset_group, group
+    return with_bias(node, relay.nn.deformable_conv(x, offsets, w, *geometry, mask=mask), bias)

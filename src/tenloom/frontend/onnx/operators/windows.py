@@ -11,6 +11,13 @@ from tenloom.frontend.onnx.node import Node
 from tenloom.frontend.sizes import Size, shape_of
 
 
+def layout_of(rank: int) -> str:
+    """Return the layout of data with some spatial dimensions."""
+    if not 1 <= rank <= 3:
+        raise UnsupportedError(f"it has {rank} spatial dimensions, and 1 to 3 are supported")
+    return "NC" + "DHW"[-rank:]
+
+
 @dataclass(frozen=True)
 class Window:
     """How a kernel moves over the axes after the batch and the channels."""
@@ -29,9 +36,7 @@ class Window:
     @property
     def layout(self) -> str:
         """The layout of the data."""
-        if not 1 <= self.rank <= 3:
-            raise UnsupportedError(f"it has {self.rank} spatial dimensions, and 1 to 3 are supported")
-        return "NC" + "DHW"[-self.rank :]
+        return layout_of(self.rank)
 
     @property
     def reach(self) -> list[int]:
