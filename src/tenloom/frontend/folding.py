@@ -6,6 +6,7 @@ element, so none needs a second one for shapes.
 
 import itertools
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
@@ -18,10 +19,12 @@ from tenloom.base.errors import ProgramError
 from tenloom.frontend.sizes import Shape, Sizes, dtype_of, is_fixed, shape_of
 from tenloom.ir import ops, semantics
 from tenloom.ir.expr import CONDITIONALS, INDEX_DTYPES, Expr, FloatImm, IntImm, Load, Var
+from tenloom.ir.expr import node as raw_node
 from tenloom.ir.visit import rebuilt
 from tenloom.relay.inference import flattened, instance_of
 from tenloom.relay.visit import post_order
 from tenloom.te.reduction import Reduce
+from tenloom.topi.sizes import lowest_terms
 
 Array = np.ndarray[Any, Any]
 
@@ -103,7 +106,7 @@ class _Evaluation:
     def _element(self, tensor: te.Tensor, at: tuple[int, ...]) -> Expr:
         if tensor in self._operands:
             value = self._operands[tensor][at]
-            return ops.cast(tensor.dtype, value) if isinstance(value, Expr) else ops.const(value, tensor.dtype)
+            return value if isinstance(value, Expr) else ops.const(value, tensor.dtype)
         if (tensor, at) not in self._elements:
             if not isinstance(tensor.op, te.ComputeOp):
                 raise _Unknown
@@ -139,7 +142,28 @@ class _Evaluation:
                 return self._value(expr.args[1 if decided else 2], point)
             if isinstance(decided, int) and bool(decided) == (expr.op == "or"):
                 return ops.const(decided, "bool")
-        return self._folded(rebuilt(expr, [first, *(self._value(arg, point) for arg in expr.args[1:])]))
+        args = [first, *(self._value(arg, point) for arg in expr.args[1:])]
+        if not any(arg.free for arg in args):
+            return self._folded(rebuilt(expr, args))
+        # Sizes are far from overflowing 64 bits, so arithmetic on them is exact, where that on data would wrap.
+        exact = self._cancelled(ops.fold(raw_node(expr.op, expr.dtype, *args)))
+        if exact.is_index and not expr.is_index and expr.dtype == "int32":
+            self._require_int32(exact)
+        return self._folded(exact)
+
+    def _require_int32(self, size: Expr) -> None:
+        for bound in (size < 2**31, size >= -(2**31)):
+            self._sizes.require(bound, "to hold a size in int32")
+
+    def _cancelled(self, expr: Expr) -> Expr:
+        """Return a quotient of sizes without the factors that they share."""
+        if not expr.is_index or expr.op not in ("div", "floordiv") or not expr.args[1].free:
+            return expr
+        dividend, divisor = map(self._sizes.simplify, expr.args)
+        if not self._sizes.holds(dividend >= 0) or not self._sizes.holds(divisor >= 0):
+            return expr
+        self._sizes.require(divisor >= 1, "to divide by a size")
+        return ops.convert(operator.floordiv(*lowest_terms([dividend], [divisor])))
 
     def _folded(self, expr: Expr) -> Expr:
         """Go on where `ops.fold` stops: with approximate functions, and with sizes that change their dtype."""
@@ -150,7 +174,7 @@ class _Evaluation:
                 return FloatImm(expr.dtype, float(semantics.apply(expr.op, expr.dtype, *operands)))
         to_index = expr.op == "cast" and expr.dtype in INDEX_DTYPES
         if to_index and not expr.is_index and expr.args[0].is_index:
-            self._sizes.require(te.abs(expr.args[0]) < 2**31, "to hold a size in int32")
+            self._require_int32(expr.args[0])
             return expr.args[0]
         if (to_index or expr.op in ("floor", "ceil")) and expr.args[0].dtype in ("float32", "float64"):
             size, factor = _as_ratio(expr.args[0]) or (None, Fraction())
