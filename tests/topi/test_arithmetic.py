@@ -241,3 +241,8 @@ def test_nll_loss(reduction):
         *arrays,
         symbolic=[7],
     )
+
+
+def test_log_softmax_keeps_a_tiny_result_and_shares_between_ties():
+    data = np.array([[0, -18, -18], [5, 5, 5], [1, -np.inf, 1]], "float32")
+    np.testing.assert_allclose(run(nn.log_softmax, data), testing.log_softmax_python(data), rtol=1e-5)

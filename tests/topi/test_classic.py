@@ -78,3 +78,38 @@ def test_instance_norm_takes_either_shape_of_scale(gamma):
         lambda *xs: topi.testing.instance_norm_python(*xs, (2, 3)),
         *arrays,
     )
+
+
+def test_a_targets_submodules_are_the_target():
+    assert importlib.import_module("tvm.topi.cuda.injective").schedule_injective is topi.generic.nn.schedule_dense
+    assert importlib.import_module("tvm.topi.x86.dense").dense_pack is topi.x86.dense is topi.nn.dense
+
+
+@pytest.mark.parametrize("auto_inline", [False, True])
+def test_the_default_schedule_is_plain(auto_inline):
+    x = te.placeholder((64,))
+    y = topi.exp(topi.negative(x))
+    text = str(tvm.lower(topi.generic.default_schedule(y, auto_inline), [x, y]))
+    assert ("T_negative" in text) != auto_inline
+
+
+def test_the_forms_of_version_0_7():
+    data = noise(1, 2, 4, 6)
+    agree(
+        lambda x: [
+            topi.nn.pool(x, (2, 2), (2, 2), (0, 0, 0, 0), "max"),
+            topi.image.resize(x, (5, 7)),
+            topi.nn.upsampling(x, 2, 2),
+        ],
+        lambda x: [
+            x.reshape(1, 2, 2, 2, 3, 2).max((3, 5)),
+            topi.testing.bilinear_resize_python(x, (5, 7), "NCHW", "half_pixel"),
+            topi.testing.upsampling_python(x, (2, 2)),
+        ],
+        data,
+    )
+    agree(topi.scatter_add, lambda x, _, new: np.add(x, [0, new.sum()]), noise(2), np.array([1, 1, 1]), noise(3))
+
+
+def test_scale_and_shift():
+    agree(topi.nn.scale_shift_nhwc, lambda x, a, b: x * a + b, noise(1, 2, 3, 5), noise(5), noise(5, seed=1))

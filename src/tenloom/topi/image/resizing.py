@@ -90,11 +90,9 @@ def _line(dimension: int, size: Size, count: Size, scale: Any, mode: str, window
         ends = list(map(fraction, window)) if mode == "tf_crop_and_resize" else [Fraction(0), Fraction(1)]
         unit = math.lcm(*(end.denominator for end in ends))
         first, last = (int(end * unit) * (size - 1) for end in ends)
-        # The length that a scale gives is not rounded.
-        steps, each = (count - 1, 1) if scale is None else (size * q - p, p)
         alone = first + last if mode == "tf_crop_and_resize" else 0
-        steps = greatest(steps, 1)
-        parts = 2 * (last - first) * each, (2 * first * several + alone * (1 - several)) * steps, 2 * unit * steps
+        steps = greatest(count - 1, 1)
+        parts = 2 * (last - first), (2 * first * several + alone * (1 - several)) * steps, 2 * unit * steps
     else:
         shift = {"tf_half_pixel_for_nn": q, "half_pixel_symmetric": size * q - count * p}.get(mode, 0)
         parts = 2 * p, (p - q + shift) * (several if mode == "pytorch_half_pixel" else 1), 2 * q

@@ -115,9 +115,20 @@ def log_softmax(x: Tensor, axis: Any = -1) -> Tensor:
     """Return the logarithm of the softmax, without underflow."""
     rows = _Rows("log_softmax", x, axis)
     top = rows.reduce(te.max, rows.read, "maxelem")
-    shift = rows.reduce(te.sum, lambda at: te.exp(rows.read(at) - top(at)), "log", te.log)
+
+    def is_top(at: Position) -> Expr:
+        return rows.read(at).equal(top(at))
+
+    # The greatest element's term is 1. Added to the others it would swallow them, so log1p adds it instead.
+    ties = rows.reduce(te.sum, lambda at: is_top(at).astype(rows.dtype), "ties")
+    rest = rows.reduce(
+        te.sum,
+        lambda at: ops.conditional("select", is_top(at), (ties(at) - 1.0) / ties(at), te.exp(rows.read(at) - top(at))),
+        "log",
+        te.log1p,
+    )
     return define(
-        x.shape, lambda at: (rows.read(at) - top(at) - shift(at)).astype(x.dtype), "T_log_softmax", "log_softmax_output"
+        x.shape, lambda at: (rows.read(at) - top(at) - rest(at)).astype(x.dtype), "T_log_softmax", "log_softmax_output"
     )
 
 

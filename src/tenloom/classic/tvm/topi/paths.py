@@ -12,10 +12,14 @@ def adopt(package: str, source: ModuleType) -> list[str]:
     return list(adopted)
 
 
+def make_importable(path: str, module: ModuleType) -> None:
+    """Make a module importable under a full name, and under that name's `tvm` alias."""
+    sys.modules[path] = sys.modules[path.removeprefix("tenloom.classic.")] = module
+
+
 def add_submodule(package: str, name: str, module: ModuleType) -> None:
     """Make a module importable as `package.name`, without hiding a function of that name."""
-    for prefix in (package, package.removeprefix("tenloom.classic.")):
-        sys.modules[f"{prefix}.{name}"] = module
+    make_importable(f"{package}.{name}", module)
     vars(sys.modules[package]).setdefault(name, module)
 
 

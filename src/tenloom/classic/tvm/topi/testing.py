@@ -58,9 +58,27 @@ def compare_numpy_tvm(
     np.testing.assert_allclose(got.numpy(), output, atol=1e-4, rtol=1e-4)
 
 
+def upsampling_python(data: Any, scale: Any, layout: str = "NCHW") -> Any:
+    """Scale to the nearest neighbour, as in v0.7."""
+    return _references.resize2d_python(data, scale, layout, "nearest_neighbor", "asymmetric").astype(data.dtype)
+
+
+def bilinear_resize_python(
+    image: Any, out_size: Any, layout: str, coordinate_transformation_mode: str = "align_corners"
+) -> Any:
+    """Resize linearly to a size, as in v0.7."""
+    scale = [
+        size / image.shape[layout.index(axis)] for axis, size in zip("DHW"[-len(out_size) :], out_size, strict=True)
+    ]
+    return _references.resize2d_python(image, scale, layout, "linear", coordinate_transformation_mode)
+
+
+upsampling3d_python, trilinear_resize3d_python = upsampling_python, bilinear_resize_python
+
 __all__ = [
-    "compare_numpy_tvm", "dispatch", "get_broadcast_schedule", "get_conv2d_nchw_implement", "get_elemwise_schedule",
-    "get_injective_schedule", "get_reduce_schedule",
+    "bilinear_resize_python", "compare_numpy_tvm", "dispatch", "get_broadcast_schedule", "get_conv2d_nchw_implement",
+    "get_elemwise_schedule", "get_injective_schedule", "get_reduce_schedule", "trilinear_resize3d_python",
+    "upsampling3d_python", "upsampling_python",
 ]  # fmt: skip
 __all__ += paths.adopt(__name__, _references)
 

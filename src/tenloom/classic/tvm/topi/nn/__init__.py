@@ -1,5 +1,6 @@
 """The operators of neural networks."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tenloom import topi as _topi
@@ -9,6 +10,7 @@ from tenloom.classic.tvm.topi.nn import util, utils
 from tenloom.classic.tvm.topi.nn.blocked import conv2d_NCHWc
 from tenloom.te import Tensor
 from tenloom.topi.sizes import axes_of, same_shape
+from tenloom.topi.stages import BROADCAST, Position, define
 
 add, fast_softmax = _topi.add, _topi.nn.softmax
 conv2d = _renaming(_topi.nn.conv2d, layout="data_layout")
@@ -22,9 +24,29 @@ def instance_norm(data: Tensor, gamma: Tensor, beta: Tensor | None, axis: Any, e
     return (_topi.nn.layer_norm if along_them else _topi.nn.instance_norm)(data, gamma, beta, axis, epsilon)
 
 
+def pool(data: Tensor, kernel: Any, stride: Any, padding: Any, pool_type: str, *options: Any, **named: Any) -> Tensor:
+    """Pool H and W: the form that `pool2d` had in v0.7, without a dilation."""
+    return _topi.nn.pool2d(data, kernel, stride, 1, padding, pool_type, *options, **named)
+
+
+def _scale_shift(*channel_axes: int) -> Callable[..., Tensor]:
+    def function(Input: Tensor, Scale: Tensor, Shift: Tensor) -> Tensor:
+        """Multiply each channel by one number, and add another."""
+
+        def element(at: Position) -> Any:
+            channel = [at[axis] for axis in channel_axes]
+            return Input(*at) * Scale(*channel) + Shift(*channel)
+
+        return define(Input.shape, element, "ScaleShift", BROADCAST)
+
+    return function
+
+
+scale_shift_nchw, scale_shift_nhwc, scale_shift_nchwc = _scale_shift(1), _scale_shift(3), _scale_shift(1, 4)
+
 __all__ = [
     "add", "conv1d", "conv2d", "conv2d_NCHWc", "conv2d_NCHWc_int8", "depthwise_conv2d_NCHWc", "fast_softmax",
-    "instance_norm", "util", "utils",
+    "instance_norm", "pool", "scale_shift_nchw", "scale_shift_nchwc", "scale_shift_nhwc", "util", "utils",
 ]  # fmt: skip
 __all__ += _paths.adopt(__name__, _topi.nn)
 __all__ += _paths.adopt(__name__, utils)
@@ -32,5 +54,6 @@ __all__ += _paths.adopt(__name__, utils)
 _paths.add_submodules(
     __name__,
     "batch_matmul batch_norm conv1d conv1d_transpose conv2d conv2d_transpose conv3d conv3d_transpose dense "
-    "depthwise_conv2d dilate elemwise flatten layer_norm pad pooling softmax upsampling",
+    "deformable_conv2d depth_to_space depthwise_conv2d dilate elemwise flatten group_norm instance_norm layer_norm "
+    "local_response_norm loss mapping pad pooling rms_norm softmax space_to_depth upsampling",
 )
