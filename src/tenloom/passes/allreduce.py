@@ -14,7 +14,7 @@ from dataclasses import replace
 from tenloom.analysis.threads import has_shared_scope, is_within_block, private_buffers
 from tenloom.analysis.verify import reduction_variables
 from tenloom.base import dtypes
-from tenloom.base.errors import ScheduleError, explain
+from tenloom.base.errors import ScheduleError, explain, user_line
 from tenloom.ir import ops
 from tenloom.ir.calls import allreduce, barrier, identity_of
 from tenloom.ir.expr import ZERO, Expr, Load, Var
@@ -103,7 +103,7 @@ class _Reducer:
             assert isinstance(stmt, Block)
             what = f"a reduction loop of {stmt.name} is bound to {self._tags(stmt)[0]}"
             why = "Blocks cannot wait for each other, so they would race."
-            raise ScheduleError(explain(what, "", why, "Bind it to threadIdx, or rfactor it first."))
+            raise ScheduleError(explain(what, user_line(), why, "Bind it to threadIdx, or rfactor it first."))
         block = self._ending(stmt) if isinstance(stmt, For | Block) else None
         if block is not None and all(map(is_within_block, self._tags(block))):
             return self._combined(stmt, block)
@@ -158,7 +158,7 @@ class _Reducer:
         unknown = any(index.reads or not index.free <= spatial for each in copies.values() for index in each.indices)
         if unknown or (written & self._private) - {cell.source for cell in copies}:
             what = f"{block.name} cannot reduce across threads into memory that each has its own copy of"
-            raise ScheduleError(explain(what, "", 'Give its output the scope "shared".'))
+            raise ScheduleError(explain(what, user_line(), 'Give its output the scope "shared".'))
         waits = self._waits(written)
         steps = [replace(block, predicate=active), *waits, *(_broadcast(cell, active, tags) for cell in copies)]
         body = sequence(steps)

@@ -11,7 +11,7 @@ from tenloom.analysis.layout import Layout, dense_strides, layout_of, unravelled
 from tenloom.analysis.verify import size_variables
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import form_of
-from tenloom.base.errors import ProgramError, explain
+from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.ir import ops
 from tenloom.ir.calls import assertion
 from tenloom.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Load, Pointer, Var, node
@@ -115,11 +115,11 @@ class _Claims:
             return
         message = f"{self._name} {complaint} {self._point.simplify(actual)}"
         if simple is FALSE:
-            raise ProgramError(explain(message, "", remedy))
+            raise ProgramError(explain(message, user_line(), remedy))
         if simple.free <= self._sizes and not simple.reads:
             self.requirements.append(Requirement(simple, message))
         elif self._fails_somewhere(simple):
-            raise ProgramError(explain(message, "", remedy))
+            raise ProgramError(explain(message, user_line(), remedy))
         else:
             self.checks.append(Evaluate(assertion(condition, message)))
 

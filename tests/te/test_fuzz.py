@@ -1,0 +1,11 @@
+"""A few seeds of the schedule fuzzer."""
+
+import pytest
+from fuzzing import te_schedules
+
+
+@pytest.mark.parametrize("first", range(0, 100, 20))
+def test_random_schedules_keep_the_meaning_and_replay(first):
+    counts = [te_schedules.run(seed) for seed in range(first, first + 20)]
+    accepted, refused = map(sum, zip(*counts, strict=True))
+    assert accepted > refused

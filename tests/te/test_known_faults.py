@@ -1,0 +1,149 @@
+"""Kinds of fault that other tensor compilers have shipped, and those that fuzzing found here."""
+
+import mmap
+
+import numpy as np
+import pytest
+from support.programs import matmul, small_integers, vector_add
+from support.schedules import assert_gives, refused, start
+from support.values import poisoned
+
+import tenloom
+from tenloom import te, tir
+
+
+def check_elementwise(function, data, expected):
+    data = np.asarray(data)
+    a = te.placeholder(data.shape, data.dtype, "A")
+    b = te.compute(a.shape, lambda i: function(a[i]))
+    assert_gives(start(b), [a, b], [data], expected)
+
+
+@pytest.mark.parametrize("partition", [False, True])
+def test_uneven_splits_on_both_sides_of_compute_at(partition):
+    a, data = te.placeholder((48,), name="A"), small_integers(48)
+    b = te.compute((48,), lambda i: a[i], "B")
+    c = te.compute((48,), lambda i: b[i], "C")
+    s = start(c)
+    s[b].split(b.op.axis[0], 10)
+    s[b].compute_at(s[c], s[c].split(c.op.axis[0], 32)[0])
+    with tenloom.PassContext(config={"tir.LoopPartition": {"partition_const_loop": partition}}):
+        assert_gives(s, [a, c], [data], data)
+
+
+def test_the_init_of_a_reduction_keeps_its_guard():
+    a, k = te.placeholder((10,), "int32"), te.reduce_axis((0, 10))
+    total = te.compute((), lambda: te.sum(a[k], axis=k))
+    s = start(total)
+    s[total].split(s[total].fuse(), nparts=20)
+    assert_gives(s, [a, total], [np.ones(10, "int32")], 10)
+    totals = te.compute((10,), lambda i: te.sum(a[k], axis=k))
+    with refused("cannot be fused with a reduction loop"):
+        start(totals)[totals].fuse(totals.op.axis[0], k)
+
+
+@pytest.mark.parametrize("mark", ["parallel", "vectorize"])
+def test_a_reduction_axis_cannot_run_at_once(mark):
+    c = matmul(2, 2, 4096)[2]
+    stage = start(c)[c]
+    for part in stage.split(c.op.reduce_axis[0], 128):
+        with refused("would race"):
+            getattr(stage, mark)(part)
+
+
+def test_a_minimum_with_a_negative_factor():
+    check_elementwise(lambda x: te.min(-2 * x, 4), np.int32([-5, 0, 5]), [4, 0, -10])
+    b = te.compute((11,), lambda i: te.min(-2 * (i - 5), 4))
+    assert_gives(start(b), [b], [], np.minimum(-2 * np.arange(-5, 6), 4))
+
+
+def test_negative_quotients_round_down():
+    check_elementwise(lambda x: 5 * x // 2, np.int32([-3, -1, 1]), [-8, -3, 2])
+    b = te.compute((3,), lambda i: 5 * (2 * i - 3) // 2)
+    assert_gives(start(b), [b], [], [-8, -3, 2])
+
+
+@pytest.mark.parametrize(("value", "expected"), [(24, 3), (-24, -2)])
+def test_a_quotient_rounded_up(value, expected):
+    n = te.var("n")
+    b = te.compute((), lambda: te.ceildiv(n, 10))
+    assert_gives(start(b), [n, b], [value], expected)
+
+
+def test_nested_quotients_and_remainders():
+    a, data = te.placeholder((2, 5, 2, 2, 4)), np.arange(160, dtype="float32").reshape(2, 5, 2, 2, 4)
+    b = te.compute((2, 10, 2, 2, 2), lambda n, c, y, x, v: a[n, (c * 2 + v) // 4, y, x, (c * 2 + v) % 4])
+    s = start(b)
+    s[b].split(s[b].fuse(*b.op.axis), 7)
+    assert_gives(s, [a, b], [data], data.reshape(2, 5, 2, 2, 2, 2).transpose(0, 1, 4, 2, 3, 5).reshape(2, 10, 2, 2, 2))
+
+
+def test_a_vector_tail_with_a_condition():
+    b = te.compute((6,), lambda i: te.if_then_else(i == 0, 1, 2))
+    s = start(b)
+    s[b].vectorize(s[b].split(b.op.axis[0], 4)[1])
+    assert_gives(s, [b], [], [1, 2, 2, 2, 2, 2])
+
+
+def test_a_temporary_of_more_than_two_gigabytes():
+    a = te.placeholder((32, 25690112))
+    c = (a + 1) * 2
+    assert "3288334336" in tenloom.build(start(c), [a, c]).get_source("ll")
+
+
+def test_a_tensor_of_more_than_two_billion_elements():
+    shape = 2**16 + 1, 2**15
+    a = te.placeholder(shape, "int8")
+    last = te.compute((2, shape[1]), lambda i, j: a[i * 2**16, j] + tir.const(1, "int8"))
+    data = np.frombuffer(mmap.mmap(-1, shape[0] * shape[1]), "int8").reshape(shape)  # Untouched pages cost nothing.
+    data[-1] = 41
+    tenloom.build(start(last), [a, last])(data, result := poisoned((2, shape[1]), "int8"))
+    assert (result == [[1], [42]]).all()
+
+
+def test_a_maximum_keeps_nan_on_either_side():
+    for function in (lambda x: te.max(x, 0.0), lambda x: te.max(0.0, x)):
+        check_elementwise(function, np.float32([np.nan, 1, -2]), [np.nan, 1, 0])
+
+
+@pytest.mark.parametrize("depth", [0, te.var("depth")], ids=["constant", "symbolic"])
+@pytest.mark.parametrize("threads", [False, True])
+def test_an_empty_reduction_gives_zeros(depth, threads):
+    args = matmul(2, 3, depth)
+    s, c = start(args[2]), args[2]
+    if threads:
+        s[c].bind(c.op.axis[0], te.thread_axis("blockIdx.x"))
+        s[c].bind(c.op.reduce_axis[0], te.thread_axis("threadIdx.x"))
+    inputs = [np.zeros((2, 0), "float32"), np.zeros((0, 3), "float32")]
+    assert_gives(s, args, inputs, np.zeros((2, 3)), native=not threads)
+
+
+def test_constants_round_as_inputs_do():
+    halves = [0.5, 1.5, 2.5, -2.5]
+    assert [te.round(half).value for half in halves] == [0, 2, 2, -2]
+    check_elementwise(te.round, np.float32(halves), [0, 2, 2, -2])
+
+
+def test_a_read_past_the_end():
+    a = te.placeholder((16,), name="A")
+    with refused("A[i + 1]", "16", error=tenloom.BoundsError):
+        b = te.compute((16,), lambda i: a[i + 1], "B")
+        tenloom.build(start(b), [a, b])
+
+
+def test_an_index_from_data():
+    table, ids = te.placeholder((4,), name="table"), te.placeholder((2,), "int32", "ids")
+    out = te.compute((2,), lambda i: table[ids[i]], "embedding")
+    with pytest.raises(tenloom.BoundsError, match=r"(?s)embedding.*9"):
+        tenloom.build(start(out), [table, ids, out])(small_integers(4), np.int32([1, 9]), poisoned(2))
+
+
+def test_arrays_at_any_alignment():
+    args = vector_add(64)
+    s, data = start(args[2]), small_integers(96)
+    s[args[2]].vectorize(args[2].op.axis[0])
+    function = tenloom.build(s, args)
+    for shift in range(16):
+        part, result = data[shift : shift + 64], poisoned(96)[shift : shift + 64]
+        function(part, part, result)
+        np.testing.assert_array_equal(result, part * 2)
