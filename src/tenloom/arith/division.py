@@ -94,17 +94,29 @@ def _divide_by_variable(facts: Facts, dividend: Linear, divisor: Linear) -> tupl
 
 def recombine(facts: Facts, form: Linear) -> Linear:
     """Turn each `x // d * d + x % d` back into `x`."""
-    if len(form.terms) < 2:
+    if len(form.terms) < 2 or not any(atom.args for atom in form.terms):
         return form
+    has_remainder = any(atom.op == "floormod" for atom in form.terms)
     for atom, coefficient in form.terms.items():
+        divisor = (constant_value(atom.args[1]) or 0) if has_remainder and atom.op == "floordiv" else 0
+        if divisor > 0 and coefficient % divisor == 0:
+            # The remainder may have been simplified until it no longer shows this dividend.
+            dividend, scale = form_of(atom.args[0]), coefficient // divisor
+            remainder = _divide_by_constant(facts, dividend, divisor)[1] * scale
+            if _holds_all_of(form, remainder) and any(part.op == "floormod" for part in remainder.terms):
+                return recombine(facts, form.without(atom).plus(dividend, scale) - remainder)
         for factor in factors(atom) if atom.args else ():
             if factor.op != "floormod":
                 continue
-            dividend, divisor = map(form_of, factor.args)
+            dividend, modulus = map(form_of, factor.args)
             cofactor = _without_factors(atom, [factor])
-            if cofactor is None or not facts.proves(divisor - 1):
+            if cofactor is None or not facts.proves(modulus - 1):
                 continue
-            multiple = divide(facts, dividend, divisor)[0] * divisor * cofactor * coefficient
-            if multiple.terms and all(form.terms.get(part) == c for part, c in multiple.terms.items()):
+            multiple = divide(facts, dividend, modulus)[0] * modulus * cofactor * coefficient
+            if _holds_all_of(form, multiple):
                 return recombine(facts, form.without(atom).plus(dividend * cofactor, coefficient) - multiple)
     return form
+
+
+def _holds_all_of(form: Linear, part: Linear) -> bool:
+    return bool(part.terms) and all(form.terms.get(atom) == c for atom, c in part.terms.items())

@@ -290,7 +290,7 @@ class _Rule:
             for table in column_tables:
                 graph.schedule.pad_tiles(table.op.output(0), table.op.axis[-1])
             graph.schedule.pad_tiles(sums.op.output(0), column)
-        if not is_fixed(found.rows) and not row_tables:
+        if not is_fixed(found.rows) and not row_tables and found.block_rows is None:
             graph.schedule.pad_tiles(sums.op.output(0), row)
 
     def _pack_columns(self) -> tuple[list[Stage], list[Stage]]:

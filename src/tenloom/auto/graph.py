@@ -37,6 +37,11 @@ def formula_of(stage: Stage) -> Formula:
     return formula
 
 
+def _value_at(stage: Stage, read: Load) -> Expr:
+    positions: dict[Var, Expr] = {axis.var: as_index(at) for axis, at in zip(stage.op.axis, read.indices, strict=True)}
+    return substitute(formula_of(stage).values[read.source.value_index], positions)
+
+
 def is_contraction_operand(use: Use) -> bool:
     """Tell whether a reduction rereads an element for every step of one of its spatial axes."""
     op = use.reader.op
@@ -74,11 +79,8 @@ class Graph:
             stage.compute_inline()
             found = []
             for reader, read, depth in self.uses[stage]:
-                values: dict[Var, Expr] = {
-                    axis.var: as_index(at) for axis, at in zip(stage.op.axis, read.indices, strict=True)
-                }
-                value = formula.values[read.source.value_index]
-                found += [Use(reader, load, depth + value.depth) for load in loads(substitute(value, values))]
+                deeper = depth + formula.values[read.source.value_index].depth
+                found += [Use(reader, load, deeper) for load in loads(_value_at(stage, read))]
         for use in found:
             known = self.uses[self.schedule[use.load.source]]
             if not any(use.reader is other.reader and use.load is other.load for other in known):
@@ -92,7 +94,7 @@ class Graph:
             return False
         cost = cost_of(*formula.values)
         if cost == 0:
-            return True
+            return not any(self._would_scatter(stage, use) for use in reads)
         if len(reads) == 1 and is_contraction_operand(reads[0]):
             if self.normalises_by_a_sum(stage):
                 return False  # It joins the loop of its sum.
@@ -104,6 +106,13 @@ class Graph:
             return False
         pads = any(part.op == "if_then_else" for part in subexpressions(*formula.values))
         return len(reads) == 1 or (cost <= _CHEAP and len(reads) <= _FEW_READERS and not pads)
+
+    def _would_scatter(self, stage: Stage, use: Use) -> bool:
+        """Tell whether a contraction's operand is read in order, but would not be if it were inlined."""
+        inner = moving(use.reader.op.reduce_axis)[-1:]
+        if not inner or not is_contraction_operand(use) or stride_of(use.load, *inner) != 1:
+            return False
+        return any(stride_of(load, *inner) is None for load in loads(_value_at(stage, use.load)))
 
     def _has_short_runs(self, use: Use) -> bool:
         """Tell whether a window is read a scalar at a time, in runs too short to copy as vectors."""

@@ -104,6 +104,10 @@ def find_pipeline(
         blocks = [block for block in range(fewest, most + 1) if block % 2 == 0 or block == rows]
         best = min(blocks, key=time)
     else:
-        best = fewest
+        best = (
+            fewest
+            if constant or size_of(*(axis for axis in axes if is_fixed([axis]))) < 2 * machine.cores
+            else 4 * fewest
+        )
     others = [block for block in (12, 24, 48, 96, 192) if block < rows]
     return Pipeline([stage for stage in followers if stage is not reader], choices.pick("block_rows", best, others))

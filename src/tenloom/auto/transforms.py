@@ -4,6 +4,7 @@ Such a stage mixes the few values along one axis, by a formula that differs for 
 unrolled, and a chain of them is computed one tile at a time, so that only its ends reach memory.
 """
 
+import itertools
 from collections.abc import Collection
 
 from tenloom.auto import loops
@@ -71,7 +72,10 @@ def schedule_transform(
     if block_tiles is None:
         task = per_tile = stage.fuse(*levels.blocks)
     else:
-        (task, _), per_tile = stage.split(stage.fuse(*levels.blocks[:-1]), block_tiles), levels.blocks[-1]
+        # Loops that run once stay outside, so that the fused one is the tile's number with no remainder taken.
+        *places, per_tile = levels.blocks
+        once = itertools.takewhile(lambda axis: size_of(axis) <= block[axis], stage.op.axis[:-2])
+        task, _ = stage.split(stage.fuse(*places[len(list(once)) :]), block_tiles)
     if parallel:
         stage.parallel(task)
     _inside(machine, stage, levels.tiles)

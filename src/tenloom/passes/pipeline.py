@@ -20,6 +20,7 @@ from tenloom.passes.guards import tighten_loops
 from tenloom.passes.intake import admit
 from tenloom.passes.lanes import privatize_lanes, resolve_vector_loops
 from tenloom.passes.launch import launch_threads
+from tenloom.passes.pieces import cut_into_pieces
 from tenloom.passes.pragmas import read_pragmas
 from tenloom.passes.simplify import simplify
 from tenloom.passes.storage import share_storage
@@ -65,6 +66,8 @@ PASSES = (
     Pass("tighten_loops", 1, tighten_loops),
     # Needs tails as loop extents.
     Pass("separate_tails", 1, separate_tails),
+    # Needs constant extents, which full tiles have by now.
+    Pass("cut_into_pieces", 1, cut_into_pieces),
     # After every pass that changes a vector loop's extent.
     Pass("privatize_lanes", 0, privatize_lanes),
     Pass("finish_unrolling", 0, finish_unrolling, ends_phase=2),

@@ -2,6 +2,7 @@
 
 First each contraction or window takes the elementwise work that follows it, which it can do while its
 results are in registers. Then, from the outputs back, every other call joins the one group that reads it.
+Last, the three groups of an attention become one.
 A group is all that its automatic schedule sees; what is stored inside it is the schedule's choice.
 """
 
@@ -82,6 +83,10 @@ def _only_moves(call: Call) -> bool:
     )
 
 
+def _multiplies_activations(call: Call) -> bool:
+    return pattern_of(call) is Pattern.CONTRACTION and not any(isinstance(arg, Constant) for arg in call.args)
+
+
 class _Grouping:
     def __init__(self, function: Function, most_calls: int) -> None:
         self._most_calls = most_calls
@@ -103,9 +108,29 @@ class _Grouping:
             if call not in self.group_of and not self._join(call) and call.op is not VIEW:
                 self._start([call], None)
         for call in calls:
+            if _multiplies_activations(call):
+                self._join_attention(self.group_of[call])
+        for call in calls:
             group = self.group_of.get(call)
             if call.op is VIEW and group is not None and self.group_of.get(call.args[0]) is not group:
                 self.group_of.pop(call).members.remove(call)  # The memory plan does it for nothing.
+
+    def _feeders(self, group: _Group) -> list[_Group]:
+        """Return the groups whose result only this one reads."""
+        operands = {leaf for each in group.members for arg in each.args for leaf in leaves(arg)}
+        sole = [each for each in operands if all(self.group_of.get(reader) is group for reader in self.readers[each])]
+        found = [self.group_of[each] for each in sorted(sole, key=self.position.__getitem__) if each in self.group_of]
+        return [each for each in found if each is not group]
+
+    def _join_attention(self, last: _Group) -> None:
+        """Make one group of two products with a normalisation between them, so that the scores stay in cache."""
+        for middle in self._feeders(last):
+            for first in self._feeders(middle) if middle.anchor is None and middle.reductions else ():
+                members = [*first.members, *middle.members, *last.members]
+                if first.anchor and _multiplies_activations(first.anchor) and len(members) <= self._most_calls:
+                    last.members = members
+                    self.group_of.update(dict.fromkeys(members, last))
+                    return
 
     def _start(self, members: list[Call], anchor: Call | None) -> None:
         group = _Group(members, anchor, sum(pattern_of(each) is Pattern.REDUCTION for each in members))
