@@ -135,8 +135,9 @@ def test_scalars_and_indices_from_data():
         [table, ids, scale, flag, te.compute((9,), lambda i: te.if_then_else(flag, table[ids[i]] * scale, 0))]
     )
     assert tenloom.check(kernel, small_integers(5), np.arange(9, dtype="int32") % 5, 0.1, True).compared == 9
+    assert tenloom.check(kernel).compared == 9  # Random indices are in range.
     with pytest.raises(BoundsError):
-        tenloom.check(kernel)
+        tenloom.check(kernel, small_integers(5), np.arange(9, dtype="int32"), 0.1, True)
 
 
 def test_a_check_that_compares_nothing_does_not_pass():

@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +32,7 @@ class TuningResult:
     seconds: float
     speedup: float  # Over the default, of those kernels together, each counted as often as a model runs it.
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Record]:
         return iter((*self.trials, *self.winners))
 
     def __repr__(self) -> str:

@@ -1,31 +1,25 @@
-"""The search of one task: batches of trials, and then the final comparison with the default."""
+"""The search of one task, a batch of trials at a time."""
 
 import contextlib
 import functools
-import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from tenloom.auto.choices import Choice, Choices
-from tenloom.base.errors import TenloomError
 from tenloom.search.history import History, Point, Sample, Trial
-from tenloom.search.jobs import Failure, Program, Result, Run, Timing
+from tenloom.search.jobs import FASTER, Failure, Program, Result, Run, typical
 from tenloom.search.laboratory import Draft, Laboratory
 from tenloom.search.library import Records
 from tenloom.search.oracle import Oracle
-from tenloom.search.records import Outcome, Record
+from tenloom.search.records import Outcome
 from tenloom.search.strategies import Strategy
 from tenloom.search.tasks import Task
 
-# To count as faster, a program's time must be at most this share of its rival's.
-_FASTER = 0.99
 _SEEDS = 3
-_FINALISTS = 3
-_FINAL_TIMING = Timing(repeat=15, seconds=0.004, adaptive=False)
-# The winner must beat the default in this share of the rounds, which noise alone does about one time in twenty.
-_MAJORITY = 0.7
+# A default that is this many times slower than the best is no longer timed beside it.
+_LEFT_BEHIND = 4
 # A space is exhausted when this many points running give programs that were seen before.
 _MOST_REPEATS = 400
 # A candidate is cut off when one call takes this many times the best, and some seconds more.
@@ -41,15 +35,11 @@ def _changed(made: Mapping[str, Choice]) -> dict[str, int]:
     return {name: choice.value for name, choice in made.items() if choice.value != choice.default}
 
 
-def _ratios(times: Sequence[float], rival: Sequence[float]) -> list[float]:
-    return [own / other for own, other in zip(times, rival, strict=True)]
-
-
 class Exploration:
     """One task's search. Unless it is `guided`, it tries just what its strategy proposes: no default, no seeds."""
 
     def __init__(self, task: Task, strategy: Strategy, laboratory: Laboratory, earlier: Records, guided: bool) -> None:
-        self.task, self._laboratory, self._guided = task, laboratory, guided
+        self.task, self.laboratory, self._guided = task, laboratory, guided
         self.history = History(task, laboratory.options.seed)
         self.default: Trial | None = None
         self.is_exhausted = False
@@ -60,26 +50,17 @@ class Exploration:
         self.history.samples += [Sample(record.choices, record.speedup or 0) for record in trials]
         self._tried_before = {record.program for record in trials}
         self._tried: set[str] = set()
-        fastest = sorted(
-            (record for record in trials if (record.speedup or 0) > 1), key=lambda each: -(each.speedup or 0)
-        )
-        best = filter(None, [earlier._best(*filed)])
+        fastest = sorted(trials, key=lambda record: -(record.speedup or 0))[:_SEEDS]
+        seeds = filter(None, [earlier._best(*filed), *fastest, *earlier._nearby(*filed)[:_SEEDS]])
         # These are measured even if they were before, since only what runs today can be compared.
-        self._seeds: list[Point] = [
-            {},
-            *(each.choices for each in [*best, *fastest[:_SEEDS], *earlier._nearby(*filed)[:_SEEDS]]),
-        ]
-        if not guided:
-            self._seeds = []
+        promising = [record.choices for record in seeds if record.winner or (record.speedup or 0) > 1]
+        self._seeds: list[Point] = [{}, *promising] if guided else []
         self._points = strategy(self.history)
 
     @functools.cached_property
-    def _oracle(self) -> Oracle:
-        return Oracle(self.task, self._laboratory)
-
-    @functools.cached_property
-    def _conditions(self) -> object:
-        return self._oracle.conditions
+    def oracle(self) -> Oracle:
+        """The task's data, which is made when it is first needed."""
+        return Oracle(self.task, self.laboratory)
 
     def survey(self) -> None:
         """Find out what choices the default makes."""
@@ -89,11 +70,11 @@ class Exploration:
         self.history.learn(choices.made)
 
     def _entry(self, point: Point) -> _Entry:
-        choices = Choices(point)
+        choices, conditions = Choices(point), self.oracle.conditions
         try:
             candidate = self.task.space.program(choices)
             # A strategy that is not guided counts on a trial for each point, even of the same program.
-            draft = Draft(candidate, (self._conditions, self._guided or _changed(choices.made)))
+            draft = Draft(candidate, conditions if self._guided else (conditions, _changed(choices.made)))
         except Exception as error:
             return _Entry(choices.made, Failure(Outcome.INVALID, f"{type(error).__name__}: {error}"))
         return _Entry(choices.made, draft)
@@ -126,52 +107,44 @@ class Exploration:
                     self.is_exhausted = True
                     return
 
-    def _job(self, program: Program, rivals: list[Trial | None]) -> Run:
-        options, best = self._laboratory.options, self.history.best
-        rival = best if options.timing.adaptive else None
-        rivals.append(rival)
+    def _job(self, program: Program, rivals: list[Trial]) -> Run:
+        """Make the job for a program, and put in `rivals` the trials that it is timed beside."""
+        options, best, default = self.laboratory.options, self.history.best, self.default
         timeout = options.run_timeout
-        if rival is not None:
-            timeout = max(min(timeout, _CUT_OFF * rival.seconds + _CUT_OFF_SECONDS), 4 * rival.seconds)
-        programs = [program, rival.program] if rival and rival.program else [program]
-        return Run(self._oracle.fixture.token, programs, options.timing, options.check, timeout)
+        if best is not None and options.timing.adaptive:
+            # Timing each new best against the default keeps lucky gains from multiplying.
+            anchored = default is not None and default is not best and default.seconds < _LEFT_BEHIND * best.seconds
+            rivals[:] = [best, default] if anchored and default else [best]
+            timeout = max(min(timeout, _CUT_OFF * best.seconds + _CUT_OFF_SECONDS), _LEFT_BEHIND * best.seconds)
+        programs = [program, *(rival.program for rival in rivals if rival.program)]
+        return Run(self.oracle.fixture.token, programs, options.timing, options.check, timeout)
 
-    def _judged(self, result: Result | Failure) -> Result | Failure:
-        objection = None if isinstance(result, Failure) else self._oracle.objection(result.suspects)
-        return Failure(Outcome.WRONG, objection) if objection else result
+    def _failed(self, entry: _Entry, failure: Failure, spent: float) -> Trial:
+        draft = entry.draft if isinstance(entry.draft, Draft) else None
+        record = self.task.record(failure.outcome, _changed(entry.made), draft.digest if draft else "")
+        trace = draft.candidate.trace if draft else None
+        return self._kept(Trial(self.task, replace(record, message=failure.message), entry.made, trace, (), spent))
 
-    def _record(self, outcome: Outcome, choices: Point, **details: object) -> Record:
-        task = self.task
-        blank = Record(
-            task.workload, task.target, task.space.name, task.name, outcome, choices, time=round(time.time(), 3)
-        )
-        return replace(blank, **details)  # type: ignore[arg-type]
+    def _timed(self, entry: _Entry, program: Program, result: Result, rivals: Sequence[Trial], spent: float) -> Trial:
+        assert isinstance(entry.draft, Draft)
+        best, choices, trace = self.history.best, _changed(entry.made), entry.draft.candidate.trace
+        own, *others = map(typical, result.times)
+        seconds = own * rivals[len(others) - 1].seconds / others[-1] if others else own
+        gains = own < FASTER * min(others) if others and rivals[0] is best else best is None or seconds < best.seconds
+        scale = next((trial.seconds for trial in self.history.trials if trial.program), seconds)
+        record = self.task.record(Outcome.OK, choices, program.digest)
+        record = replace(record, seconds=seconds, default_seconds=scale, trace=trace if gains and choices else None)
+        trial = self._kept(Trial(self.task, record, entry.made, trace, result.times[0], spent, program))
+        if gains:
+            self.history.best, self.since_gain = trial, 0
+        if self._guided and not choices:
+            self.default = trial
+        return trial
 
-    def _note(
-        self, entry: _Entry, program: Program | None, result: Result | Failure, rival: Trial | None, spent: float
-    ) -> Trial:
-        history, choices = self.history, _changed(entry.made)
-        digest, trace = (
-            ("", None) if isinstance(entry.draft, Failure) else (entry.draft.digest, entry.draft.candidate.trace)
-        )
-        if isinstance(result, Failure):
-            record = self._record(result.outcome, choices, program=digest, message=result.message)
-            trial, gains = Trial(self.task, record, entry.made, trace, spent=spent), False
-        else:
-            times = result.times[0]
-            seconds = rival.seconds * statistics.median(_ratios(*result.times)) if rival else statistics.median(times)
-            gains = history.best is None or seconds < history.best.seconds * (_FASTER if rival else 1)
-            scale = (self.default or history.best) and next(each.seconds for each in history.trials if each.program)
-            kept = trace if gains and choices else None
-            record = self._record(
-                Outcome.OK, choices, program=digest, seconds=seconds, default_seconds=scale or seconds, trace=kept
-            )
-            trial = Trial(self.task, record, entry.made, trace, times, spent, program)
-            if not choices and self._guided:
-                self.default = trial
-        history.trials.append(trial)
-        history.samples.append(Sample(choices, record.speedup or 0))
-        history.best, self.since_gain = (trial, 0) if gains else (history.best, self.since_gain + 1)
+    def _kept(self, trial: Trial) -> Trial:
+        self.history.trials.append(trial)
+        self.history.samples.append(Sample(trial.record.choices, trial.record.speedup or 0))
+        self.since_gain += 1
         return trial
 
     def advance(self, count: int, deadline: float, report: Callable[[Trial], None]) -> None:
@@ -184,79 +157,29 @@ class Exploration:
                 if isinstance(entry.draft, Draft):
                     yield entry.draft
 
-        fixture, machine = self._oracle.fixture, self.task.machine
+        oracle, machine = self.oracle, self.task.machine
         start = time.monotonic()
-        built = iter(self._laboratory.build(drafts(), machine))
+        built = iter(self.laboratory.build(drafts(), machine))
         building = (time.monotonic() - start) / max(1, len(entries))
-        ready: list[tuple[_Entry, Program, list[Trial | None]]] = []
+        ready: list[tuple[_Entry, Program, list[Trial]]] = []
         for entry in entries:
             program = entry.draft if isinstance(entry.draft, Failure) else next(built)
             if isinstance(program, Failure):
-                report(self._note(entry, None, program, None, building))
+                report(self._failed(entry, program, building))
             else:
                 ready.append((entry, program, []))
-        # The first runs alone until there is a best, so that all the others have a rival.
         while ready:
+            # They run one by one until there is a best, so that all the others have a rival.
             batch, ready = (ready, []) if self.history.best else (ready[:1], ready[1:])
             jobs = [functools.partial(self._job, program, rivals) for _, program, rivals in batch]
             start = time.monotonic()
-            for number, result in self._laboratory.pool.run(machine, fixture, jobs):
-                entry, program, rivals = batch[number]
-                report(
-                    self._note(entry, program, self._judged(result), rivals[-1], building + time.monotonic() - start)
-                )
+            for number, answer in self.laboratory.pool.run(machine, oracle.fixture, jobs):
+                (entry, program, rivals), result = batch[number], oracle.judged(answer)
+                spent = building + time.monotonic() - start
+                if isinstance(result, Failure):
+                    report(self._failed(entry, result, spent))
+                else:
+                    report(self._timed(entry, program, result, rivals, spent))
                 start = time.monotonic()
                 if start > deadline:
                     return
-
-    @property
-    def settling_seconds(self) -> float:
-        """About how long `settle` will take."""
-        if self.default is None or self.history.best is self.default:
-            return 0
-        return (_FINALISTS + 3) * (_FINAL_TIMING.repeat + 2) * (_FINAL_TIMING.seconds + self.default.seconds)
-
-    def _alternate(self, trials: Sequence[Trial], check: bool = False) -> Sequence[Sequence[float]] | None:
-        options, fixture = self._laboratory.options, self._oracle.fixture
-        programs = [trial.program for trial in trials if trial.program]
-        timeout = max(options.run_timeout, *(4 * trial.seconds for trial in trials))
-        job = Run(fixture.token, programs, _FINAL_TIMING, check and options.check, timeout)
-        result = self._judged(self._laboratory.run(self.task.machine, fixture, job))
-        return None if isinstance(result, Failure) else result.times
-
-    def _rebuilt(self, record: Record) -> list[Trial]:
-        """Make a finalist of another search's winner."""
-        try:
-            draft = Draft(self.task.space.replay(record), (self._conditions, True))
-        except TenloomError:
-            return []
-        known = [trial for trial in self.history.trials if trial.record.program == draft.digest]
-        if known:
-            return [trial for trial in known if trial.program]
-        [program] = self._laboratory.build([draft], self.task.machine)
-        return [] if isinstance(program, Failure) else [Trial(self.task, record, {}, record.trace, program=program)]
-
-    def settle(self, standing: Record | None) -> Record | None:
-        """Return the winner's record. It is the default's, unless another is faster when they alternate afresh."""
-        default, best = self.default, self.history.best
-        if best is None or default is None:
-            return best and replace(best.record, winner=True, trace=best.trace, default_seconds=None)
-        faster = [trial for trial in self.history.trials if trial.seconds < default.seconds * _FASTER]
-        finalists = sorted(faster, key=lambda trial: trial.seconds)[:_FINALISTS]
-        if standing is not None and standing.choices:
-            finalists = list(dict.fromkeys([*self._rebuilt(standing), *finalists]))
-        if len(finalists) > 1 and (times := self._alternate([default, *finalists])):
-            speeds = [statistics.median(_ratios(each, times[0])) for each in times[1:]]
-            finalists = [finalists[speeds.index(min(speeds))]]
-        winner, seconds, default_seconds = default, default.seconds, default.seconds
-        # The best of several is lucky too, so it meets the default once more.
-        for finalist in finalists:
-            if times := self._alternate([finalist, default], check=True):
-                ratios = _ratios(*times)
-                seconds = default_seconds = statistics.median(times[1])
-                if statistics.median(ratios) < _FASTER and statistics.mean(each < 1 for each in ratios) >= _MAJORITY:
-                    winner, seconds = finalist, default_seconds * statistics.median(ratios)
-                break
-        trace = None if winner is default else winner.trace
-        details = {"seconds": seconds, "default_seconds": default_seconds, "trace": trace, "winner": True}
-        return self._record(Outcome.OK, winner.record.choices, program=winner.record.program, **details)

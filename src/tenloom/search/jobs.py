@@ -14,6 +14,15 @@ from tenloom.target.machine import Machine
 Array = np.ndarray[Any, Any]
 
 
+# To count as faster, a program's time must be less than this share of its rival's.
+FASTER = 0.99
+
+
+def typical(times: Sequence[float]) -> float:
+    """Return the lower quartile. Other work on a machine only ever adds time, and the very least is luck."""
+    return sorted(times)[len(times) // 4]
+
+
 class Failure(NamedTuple):
     """Why a job has no result."""
 
@@ -61,8 +70,8 @@ class Fixture(NamedTuple):
 class Timing:
     """Each of `repeat` results is the mean of at least `number` runs, which together last at least `seconds`.
 
-    If `adaptive`, a candidate alternates with the best so far, and gets fewer repeats if it is clearly slower
-    and more if it seems faster.
+    If `adaptive`, a candidate alternates with the best so far, and gets fewer repeats if it is clearly slower.
+    If it seems faster, it is timed again for longer, beside the default too.
     """
 
     number: int = 1
@@ -89,7 +98,7 @@ class Suspects(NamedTuple):
     output: int
     positions: Array
     values: Array
-    count: int
+    total: int
 
 
 class Result(NamedTuple):

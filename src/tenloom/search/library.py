@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -76,7 +76,7 @@ class Records:
         ]
         return sorted(found, key=lambda record: (_distance(record.workload, workload), record.target != target))
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Record]:
         return iter(self._all)
 
     def __len__(self) -> int:
@@ -93,9 +93,10 @@ class Records:
         return f"<Records: {len(self)}>"
 
 
-def _best_of(records: Iterable[Record]) -> Record | None:
+def _best_of(records: Sequence[Record]) -> Record | None:
     """Return the latest winner or, if no search has finished, the fastest trial that can be rebuilt."""
-    usable = [record for record in records if record.outcome is Outcome.OK]
+    wrong = {record.program for record in records if record.outcome is Outcome.WRONG} - {""}
+    usable = [record for record in records if record.outcome is Outcome.OK and record.program not in wrong]
     if winners := [record for record in usable if record.winner]:
         return max(reversed(winners), key=lambda record: record.time)
     rebuildable = [record for record in usable if record.trace is not None or not record.choices]

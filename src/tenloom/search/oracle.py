@@ -8,6 +8,7 @@ import hashlib
 import math
 import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from tenloom.base.errors import ArgumentError, BoundsError, MismatchError, Tenlo
 from tenloom.base.limits import deep_recursion
 from tenloom.ir.stmt import Buffer, PrimFunc
 from tenloom.search.automatic import AutomaticSpace
-from tenloom.search.jobs import Array, Failure, Fixture, Program, Run, Suspects, Tolerance
+from tenloom.search.jobs import Array, Failure, Fixture, Program, Result, Run, Tolerance
 from tenloom.search.laboratory import Draft, Laboratory
+from tenloom.search.records import Outcome
 from tenloom.search.spaces import Candidate
 from tenloom.search.tasks import Task
 from tenloom.te.reference import Estimate, Reference
@@ -49,7 +51,7 @@ class Oracle:
         self._baseline: Program | None = None
         self.fixture = self._first_suitable()
 
-    @property
+    @cached_property
     def conditions(self) -> object:
         """What, beside a program, decides how its trial ends."""
         given = {at: hashlib.sha256(array.tobytes()).hexdigest() for at, array in sorted(self._given.items())}
@@ -200,9 +202,9 @@ class Oracle:
             return f"{param.name}{where} is {values[at]}, and should be {expected.value[at]}{allowance}"
         return None
 
-    def objection(self, suspects: Sequence[Suspects]) -> str | None:
-        """Say what is wrong among the elements that a worker found not to be close, if anything is."""
-        for output, positions, values, count in suspects:
+    def judged(self, result: Result | Failure) -> Result | Failure:
+        """Return a failure if any of the elements that a worker found not to be close is really wrong."""
+        for output, positions, values, total in result.suspects if isinstance(result, Result) else ():
             whole = self.fixture.arguments[output]
             stored = whole.reshape(-1)[positions]
             stored = stored.astype(np.float64) if stored.dtype.name in dtypes.FLOATS else stored
@@ -212,5 +214,5 @@ class Oracle:
             elif output in self._given:
                 expected = Estimate(stored, 2 * expected.slack)  # The user's values were rounded too.
             if problem := self._mismatch(output, positions, values, expected):
-                return f"{problem} ({count} of {whole.size} elements differ)"
-        return None
+                return Failure(Outcome.WRONG, f"{problem} ({total} of {whole.size} elements differ)")
+        return result

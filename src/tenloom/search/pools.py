@@ -86,11 +86,11 @@ class Station:
         suspects = call(runner.inspect, timeout=_CHORE_SECONDS) if job.check else []
         if isinstance(suspects, Failure):
             return suspects
-        rounds = 4 * (runner.most_calls(timing) * seconds + timing.repeat * (timing.seconds + timing.flush))
+        rounds = 4 * runner.most_rounds(timing) * (timing.number * seconds + timing.seconds + timing.flush)
         limit = (job.timeout + rounds) * len(job.programs) + timing.cooldown
         times = call(runner.time_in_turn, job.programs, timing, timeout=limit)
         # One that might be chosen runs again on other poison, which also gives a race a second chance to show.
-        if job.check and min(times[0]) < 2 * min(times[-1]):
+        if job.check and min(times[0]) < 2 * min(map(min, times)):
             call(runner.run_once, digest, True, timeout=job.timeout)
             more = call(runner.inspect, timeout=_CHORE_SECONDS)
             if isinstance(more, Failure):

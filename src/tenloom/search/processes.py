@@ -55,6 +55,7 @@ def serve(descriptor: int, parent: int, idle_seconds: float) -> None:
         connection.send((None, None))
         while connection.poll(idle_seconds or None):
             function, args = connection.recv()
+            answer: tuple[Any, str | None]
             try:
                 answer = function(*args), None
             except Exception as error:

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -76,8 +76,9 @@ class Record:
         if parts["outcome"] == Outcome.OK and parts["seconds"] is None:
             raise FormatError("its seconds are missing")
         known = data["workload"]
-        workload = Workload(known["key"], known["family"], tuple(known["extents"]))
-        return Record(**parts | {"workload": workload, "outcome": Outcome(data["outcome"])}, origin=origin)
+        parts["workload"] = Workload(known["key"], known["family"], tuple(known["extents"]))
+        parts["outcome"] = Outcome(data["outcome"])
+        return Record(**parts, origin=origin)
 
 
 def _is_text(value: Any) -> bool:
@@ -103,7 +104,7 @@ def _is_workload(value: Any) -> bool:
     return False
 
 
-_FIELDS = {
+_FIELDS: dict[str, Callable[[Any], bool]] = {
     "name": _is_text,
     "winner": lambda value: isinstance(value, bool),
     "outcome": lambda value: value in list(Outcome),

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from tenloom.ir.stmt import PROVED_SAFE
 from tenloom.runtime import native, nd
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.module import Module
-from tenloom.search.jobs import Array, Build, Failure, Fixture, Program, Suspects, Timing, Tolerance
+from tenloom.search.jobs import FASTER, Array, Build, Failure, Fixture, Program, Suspects, Timing, Tolerance, typical
 from tenloom.search.records import Outcome
 from tenloom.target.machine import CACHE_LINE_BYTES
 from tenloom.te.samples import error_shares, random_array
@@ -30,7 +29,7 @@ _MOST_SUSPECTS = 64
 _CLEARLY_SLOWER = 1.25
 # Once is enough for one that is this many times slower, and takes this long.
 _HOPELESS, _HOPELESS_SECONDS = 4, 0.05
-_CLOSER_LOOK = 3
+_CLOSER_LOOK = 2
 
 
 def compile_job(job: Build) -> Artifact:
@@ -193,32 +192,34 @@ def _runs_for(program: Program, timing: Timing) -> int:
     return max(timing.number, math.ceil(timing.seconds / seconds))
 
 
-def _has_enough(times: Sequence[Sequence[float]], timing: Timing) -> bool:
-    if not timing.adaptive or len(times) < 2:
-        return len(times[0]) >= timing.repeat
-    ratios = [own / rival for own, rival in zip(times[0], times[1], strict=True)]
-    if min(ratios) > _HOPELESS and min(times[0]) > _HOPELESS_SECONDS:
-        return True
-    if len(ratios) >= 2 and min(ratios) > _CLEARLY_SLOWER:
-        return True
-    return len(ratios) >= timing.repeat * (_CLOSER_LOOK if statistics.median(ratios) < 1 else 1)
+def _is_beaten(own: Sequence[float], rival: Sequence[float]) -> bool:
+    ratio = min(a / b for a, b in zip(own, rival, strict=True))
+    return ratio > _CLEARLY_SLOWER if len(own) > 1 else ratio > _HOPELESS and own[0] > _HOPELESS_SECONDS
 
 
-def time_in_turn(programs: Sequence[Program], timing: Timing) -> list[list[float]]:
-    """Return the seconds that a call of each program takes, in each of several rounds."""
+def _rounds(programs: Sequence[Program], timing: Timing, count: int) -> list[list[float]]:
     turns = [(program, _runs_for(program, timing), list[float]()) for program in programs]
     times = [results for _, _, results in turns]
-    while True:
+    for _ in range(count):
         for program, runs, results in turns:
             if timing.flush:
                 _ballast().sum()
             results.append(_bench.burst(program, runs))
-        if _has_enough(times, timing):
-            time.sleep(timing.cooldown)
-            return times
+        if timing.adaptive and len(times) > 1 and _is_beaten(times[0], times[1]):
+            break
         turns.reverse()
+    return times
 
 
-def most_calls(timing: Timing) -> int:
-    """Bound how many times `time_in_turn` calls a slow program."""
-    return 1 + timing.number * timing.repeat * _CLOSER_LOOK
+def time_in_turn(programs: Sequence[Program], timing: Timing) -> list[list[float]]:
+    """Return the seconds that a call takes in each of several rounds, for each program that was timed."""
+    times = _rounds(programs[:2] if timing.adaptive else programs, timing, timing.repeat)
+    if timing.adaptive and len(times) > 1 and typical(times[0]) < FASTER * typical(times[1]):
+        times = _rounds(programs, timing, _CLOSER_LOOK * timing.repeat)
+    time.sleep(timing.cooldown)
+    return times
+
+
+def most_rounds(timing: Timing) -> int:
+    """Bound how many bursts `time_in_turn` gives a program, warming up included."""
+    return (1 + _CLOSER_LOOK) * (1 + timing.repeat)

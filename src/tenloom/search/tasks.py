@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,7 @@ from tenloom.ir.stmt import Buffer, For, PrimFunc, Stmt, Store
 from tenloom.ir.visit import buffers_written, children
 from tenloom.search.automatic import AutomaticSpace, outputs_among
 from tenloom.search.buffers import Buffers
+from tenloom.search.records import Outcome, Record
 from tenloom.search.spaces import Space
 from tenloom.search.workloads import Workload, target_key, workload_of, workload_of_function
 from tenloom.target.machine import Machine
@@ -58,6 +60,11 @@ class Task:
     def target(self) -> str:
         """The kind of machine, as records name it."""
         return target_key(self.machine, self.model)
+
+    def record(self, outcome: Outcome, choices: Mapping[str, int], program: str = "") -> Record:
+        """Begin a record of this task, dated now."""
+        now = round(time.time(), 3)
+        return Record(self.workload, self.target, self.space.name, self.name, outcome, choices, program, time=now)
 
     @cached_property
     def outputs(self) -> list[int]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.search import final
 from tenloom.search.exploration import Exploration
 from tenloom.search.history import Trial
 from tenloom.search.laboratory import Laboratory, Options
@@ -134,7 +135,7 @@ class Tuner:
         useful = [each for each in self.explorations if each.history.knobs or len(self.explorations) == 1]
         batch = max(_LEAST_BATCH, 2 * self._laboratory.pool.width)
         while len(self.trials) < self._last_trial:
-            deadline = self._deadline - sum(each.settling_seconds for each in self.explorations)
+            deadline = self._deadline - sum(map(final.seconds_to_settle, self.explorations))
             open_ones = [each for each in useful if not each.is_exhausted and each.since_gain < (patience or math.inf)]
             if not open_ones or (self.trials and time.monotonic() >= deadline):
                 return
@@ -149,10 +150,11 @@ class Tuner:
         for each in self.explorations:
             task = each.task
             standing = known._best(task.workload, task.target, task.space.name)
-            if winner := each.settle(standing if standing and standing.winner else None):
-                self.winners[task] = winner
+            for record in final.settle(each, standing if standing and standing.winner else None):
                 if self._log is not None:
-                    append_record(self._log, winner)
+                    append_record(self._log, record)
+                if record.winner:
+                    self.winners[task] = record
         return self.winners
 
     def tune(self, seconds: float | None = None, trials: int | None = None, patience: int | None = None) -> None:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.ir.expr import Expr
-from tenloom.ir.stmt import Buffer, PrimFunc, Store
+from tenloom.ir.stmt import PrimFunc, Store
 from tenloom.ir.visit import expressions, loads, statements
 from tenloom.te.reference import Array
 
@@ -25,7 +26,7 @@ def index_limits(function: PrimFunc, shape_of: Callable[[Sequence[Expr]], Sequen
         for index, extent in zip(indices, buffer.shape, strict=False)
         for load in loads(index)
     ]
-    limits: dict[Buffer, int] = {}
+    limits: dict[Any, int] = {}
     while pending:
         buffer, limit = pending.pop()
         if buffer.dtype in dtypes.INTEGERS and limit < limits.get(buffer, math.inf):
