@@ -143,6 +143,17 @@ def test_set_scope():
         sch.set_scope("C", 0, "shared")
 
 
+def test_the_layout_of_a_tensor_core_fragment():
+    def fragment(i, j):
+        return i // 16, j // 16, i % 8 * 4 + j % 8 // 2, j % 16 // 8 * 4 + i % 16 // 8 * 2 + j % 2
+
+    sch = schedule(original := two_steps(32, 16))
+    sch.transform_layout("B", "B", fragment)
+    sch.transform_block_layout("B", fragment)
+    assert (block_names(sch), loops_of(sch, "B")) == (["B", "C"], "ax0:2 ax1:1 ax2:32 ax3:8")
+    assert_computes(sch, original, doubled_plus_one)
+
+
 def test_gaps_may_be_left_unset():
     sch = schedule(original := two_steps())
     sch.transform_layout("B", "B", lambda i, j: (j // 4, i, j % 4), assume_injective_transform=True)

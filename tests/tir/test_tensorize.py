@@ -114,13 +114,20 @@ def test_a_consumer_moves_under_the_tiles():
     assert_computes(sch, original, relu_of_product)
 
 
-def test_blockize_of_a_loop_with_several_blocks():
+def test_blockize_of_several_blocks():
     original = two_steps(8, 12)
     sch = schedule(original)
     outer, inner = sch.split(sch.get_loops("C")[0], [None, 4])
     sch.compute_at("B", inner)
     with refused(sch, "does not hold just loops and one block"):
         sch.blockize(outer)
+    cache = sch.cache_read("C", 0, "local")
+    with refused(sch, "block B_local stands among them"):
+        sch.blockize(["B", "C"])
+    both = sch.blockize([cache, "C"])
+    assert (block_names(sch), loops_of(sch, both)) == (["B", "outer_B_local_C_"], "i_0:2 i_1:4")
+    sch.parallel(outer)
+    assert_computes(sch, original, doubled_plus_one)
 
 
 def test_blockize_refuses_tiles_of_unequal_sizes():

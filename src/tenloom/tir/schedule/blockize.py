@@ -1,5 +1,6 @@
 """Wrapping a loop and the block inside it in a new block, whose instances are tiles."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tenloom.analysis.witnesses import variables_of
@@ -8,7 +9,7 @@ from tenloom.arith.linear import Linear, form_of
 from tenloom.arith.spans import sweep
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, Expr, Var
-from tenloom.ir.stmt import Block, BlockAxis, For, Range, Stmt
+from tenloom.ir.stmt import Block, BlockAxis, For, Range, Stmt, sequence
 from tenloom.ir.visit import substitute
 from tenloom.tir.schedule import dataflow
 from tenloom.tir.schedule.reduction import init_block
@@ -21,7 +22,7 @@ from tenloom.tir.schedule.rewriting import (
     rebound,
     with_axis_values,
 )
-from tenloom.tir.schedule.tree import BlockName, Refusal, Site, Tree
+from tenloom.tir.schedule.tree import BlockName, Refusal, Site, Tree, removed, shared_loops, step_holding
 
 _REMEDY = "Split the loops by factors that divide their extents, and put the tile's loops innermost."
 
@@ -121,6 +122,32 @@ def blockize(loop: Site, preserve_unit_iters: bool) -> tuple[Tree, Block]:
     if init is not None and not dataflow.starts_with_init(tree.find(made)):
         raise Refusal("The first tile of a reduction would not be the one that runs the init.", _REMEDY)
     return tree, made
+
+
+def group(blocks: Sequence[Site], preserve_unit_iters: bool) -> tuple[Tree, Block]:
+    """Make some blocks that follow one another, with their own loops, the body of a new block."""
+    if not blocks or any(block.scope is not blocks[0].scope or block.parent is None for block in blocks):
+        raise Refusal("These are not blocks of one scope.", "Give blocks that follow one another, or give a loop.")
+    loops = [loop for loop in shared_loops(*blocks) if len(loop.units) > 1 or len(blocks) > 1]
+    steps = (loops[-1].children[0] if loops else blocks[0].scope).steps()
+    positions = [step_holding(steps, block) for block in blocks]
+    chosen = steps[min(positions) : max(positions) + 1]
+    for unit in (unit for step in chosen for unit in step.units if unit not in blocks):
+        raise Refusal(f"The {unit} stands among them.", "Give it too, or move it away.")
+    dataflow.require_plain_path(chosen[0])
+    body = sequence(step.stmt for step in chosen)
+    reducing = frozenset().union(*(dataflow.binding_variables(block.stmt, reduces=True) for block in blocks))
+    axes, renamed = [], dict[Var, Expr]()
+    for loop in (each.stmt for each in loops):
+        if loop.extent is ONE and not preserve_unit_iters:
+            renamed[loop.var] = substitute(loop.min, renamed)
+            continue
+        domain = Range(substitute(loop.min, renamed), substitute(loop.extent, renamed))
+        var = renamed[loop.var] = Var(f"v{loop.var.name}", loop.var.dtype)
+        axes.append(BlockAxis(var, domain, loop.var, loop.var in reducing))
+    name = f"outer_{''.join(f'{block.stmt.name}_' for block in blocks)}"
+    made = Block(BlockName(name), tuple(axes), rebound(body, renamed))
+    return blocks[0].tree.edited([(chosen[0], lambda old: made), *((step, removed) for step in chosen[1:])]), made
 
 
 def _tile_init(block: Block, loops: list[For]) -> Stmt:

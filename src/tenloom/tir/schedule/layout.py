@@ -88,6 +88,8 @@ def _inverted(
     loops = [For(Var(f"{suffix}{n}"), ZERO, extent, NOTHING) for n, extent in enumerate(extents)]
     analyzer = within(tree.analyzer, loops)
     old = [tidy(index) for index in index_map.inverse(shape).map_indices([loop.var for loop in loops])]
+    if tree.analyzer.holds(ops.product(extents).equal(ops.product(shape))):
+        return loops, old, []  # A one-to-one map onto as many positions leaves none out.
     conditions = [side for at, size in zip(old, shape, strict=True) for side in (at >= 0, below(at, size))]
     conditions += [at.equal(loop.var) for at, loop in zip(index_map.map_indices(old), loops, strict=True)]
     return loops, old, undecided(conditions, analyzer)

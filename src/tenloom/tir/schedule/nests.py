@@ -10,7 +10,7 @@ from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.linear import form_of
 from tenloom.base.errors import user_line
 from tenloom.ir import ops
-from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Var, constant_value
+from tenloom.ir.expr import ONE, ZERO, Expr, Var, constant_value
 from tenloom.ir.stmt import NOTHING, THREAD_TAGS, Block, Buffer, For, If, LoopKind, Requirement, Seq, Stmt
 from tenloom.ir.visit import map_children
 from tenloom.tir.schedule.dataflow import starts_with_init
@@ -195,8 +195,7 @@ def _require_own_thread(loop: Site, thread: str) -> None:
     for other in around if thread.startswith(("blockIdx", "threadIdx")) else ():
         if isinstance(other.stmt, For) and other.stmt.thread == thread:
             outer, inner = sorted((loop, other), key=lambda site: site.order)
-            is_single = isinstance(inner.stmt.extent, IntImm) and inner.stmt.extent.value <= 1
-            if outer.stmt.var in mentioned(inner.stmt) and not is_single:
+            if outer.stmt.var in mentioned(inner.stmt):
                 raise Refusal(
                     f"The {other} is bound to {thread} too, and the work inside {inner} depends on both loops.",
                     "Bind it to another thread axis, or fuse the two loops first.",

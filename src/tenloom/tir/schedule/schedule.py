@@ -304,10 +304,16 @@ class Schedule(Session):
         return self._one("RFactor", site, [loop], [axis], tree=tree, made=[made])
 
     @step
-    def blockize(self, target: LoopRV, preserve_unit_iters: bool = True) -> BlockRV:
-        """Wrap a loop and the block inside it in a new block, whose instances are tiles."""
-        site, preserves = self._site(target, LoopRV), flag(preserve_unit_iters, "preserve_unit_iters")
-        tree, made = blockize.blockize(site, preserves)
+    def blockize(self, target: LoopRV | Sequence[BlockLike], preserve_unit_iters: bool = True) -> BlockRV:
+        """Wrap a loop and the block inside it in a new block, whose instances are tiles. Or wrap a list of blocks."""
+        preserves = flag(preserve_unit_iters, "preserve_unit_iters")
+        if isinstance(target, list | tuple):
+            blocks = [self._block(each) for each in target]
+            tree, made = blockize.group([site for _, site in blocks], preserves)
+            site, target = blocks[0][1], [handle for handle, _ in blocks]
+        else:
+            site = self._site(target, LoopRV)
+            tree, made = blockize.blockize(site, preserves)
         return self._one("Blockize", site, [target], [preserves], tree=tree, made=[made])
 
     @step
