@@ -16,6 +16,7 @@ from typing import NamedTuple
 from tenloom.auto import packing, tiles
 from tenloom.auto.choices import Choices
 from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import (
     ceildiv,
     collapses,
@@ -138,15 +139,15 @@ def _cut(stage: Stage, found: Contraction, shape: _Shape, own: Mapping[IterVar, 
     """Order a stage's loops as (*batch, row tile, strip, row, column), and return them."""
     batch, rows, columns = ([own[axis] for axis in axes] for axes in (found.batch, found.rows, found.columns))
     batch = [axis for axis in stage.op.axis if not moving([axis])] + batch
-    stage.reorder(*batch, *rows, *columns)
-    row_tile, row = stage.split(stage.fuse(*rows), shape.tile_rows)
-    stage.reorder(*batch, row_tile, row)
+    reorder(stage, *batch, *rows, *columns)
+    row_tile, row = stage.split(fuse(stage, *rows), shape.tile_rows)
+    reorder(stage, *batch, row_tile, row)
     if shape.strip_lines is None:
-        strip, column = stage.split(stage.fuse(*columns), shape.strip_columns)
+        strip, column = stage.split(fuse(stage, *columns), shape.strip_columns)
     else:
         strip, line = stage.split(columns[0], shape.strip_lines)
-        column = stage.fuse(line, columns[1])
-    stage.reorder(row_tile, strip, row, column)
+        column = fuse(stage, line, columns[1])
+    reorder(stage, row_tile, strip, row, column)
     return [*batch, row_tile, strip, row, column]
 
 
@@ -228,8 +229,8 @@ class _Rule:
         row_block, row_tile = output.split(row_tile, tasks.row_tiles)
         column_block, strip = output.split(strip, tasks.strips)
         column_tile, column = output.split(column, shape.tile_columns)
-        output.reorder(column_block, row_block, row_tile, strip, column_tile, row, column)
-        task = output.fuse(*batch, column_block, row_block)
+        reorder(output, column_block, row_block, row_tile, strip, column_tile, row, column)
+        task = fuse(output, *batch, column_block, row_block)
         if tasks.parallel or (machine.cores > 1 and not is_fixed(core.op.axis)):
             output.parallel(task)
         output.vectorize(column)
@@ -237,8 +238,8 @@ class _Rule:
             output.unroll(row)
 
         sum_column_tile, sum_column = sums.split(sum_column, shape.tile_columns)
-        sums.reorder(*sum_batch, *blocks, sum_row_tile, sum_strip, sum_column_tile, *steps, sum_row, sum_column)
-        step = sums.fuse(*steps) if in_one_run else steps[-1]
+        reorder(sums, *sum_batch, *blocks, sum_row_tile, sum_strip, sum_column_tile, *steps, sum_row, sum_column)
+        step = fuse(sums, *steps) if in_one_run else steps[-1]
         repeats = _SHORTEST_LOOP // (shape.tile_rows * ceildiv(shape.tile_columns, self._lanes))
         repeats = self._choices.pick("unroll", min(4, 1 << repeats.bit_length()) if repeats > 1 else 1, (1, 2, 4))
         if repeats > 1:
@@ -259,7 +260,7 @@ class _Rule:
             if repeatable or (is_fixed(found.columns) and tasks.strips == shape.strips):
                 table.compute_at(*((sums, sum_row_tile) if blocks else (output, row_tile)))
             elif tasks.parallel:
-                table.parallel(table.fuse(*table.leaf_iter_vars[: len(sum_batch) + 1]))
+                table.parallel(fuse(table, *table.leaf_iter_vars[: len(sum_batch) + 1]))
         return task
 
     def _prefetch_next_block(
@@ -285,13 +286,18 @@ class _Rule:
         reads = formula_of(sums).loads()
         if any(index.reads for load in reads for index in load.indices):
             return
+
+        def pad(stage: Stage, axis: IterVar) -> None:
+            if uses(formula_of(stage).domain, [axis]):
+                graph.schedule.pad_tiles(stage.op.output(0), axis)
+
         packed = all(graph.schedule[load.source] in column_tables for load in reads if uses(load, [column]))
         if not is_fixed(found.columns) and packed and self._shape.strip_lines is None:
             for table in column_tables:
-                graph.schedule.pad_tiles(table.op.output(0), table.op.axis[-1])
-            graph.schedule.pad_tiles(sums.op.output(0), column)
+                pad(table, table.op.axis[-1])
+            pad(sums, column)
         if not is_fixed(found.rows) and not row_tables and found.block_rows is None:
-            graph.schedule.pad_tiles(sums.op.output(0), row)
+            pad(sums, row)
 
     def _pack_columns(self) -> tuple[list[Stage], list[Stage]]:
         """Return the tables that are packed as the kernel runs, and those that hold constants."""

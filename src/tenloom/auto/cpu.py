@@ -12,6 +12,7 @@ from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.groups import separate_groups
 from tenloom.auto.pipelines import Pipeline, find_pipeline
 from tenloom.auto.reduction import Direction, Strategy, can_reorder, choose_strategy
+from tenloom.auto.steps import fuse
 from tenloom.auto.structure import ceildiv, cost_of, is_fixed, moving, size_of
 from tenloom.auto.transforms import match_transform, schedule_transform, tile_axis
 from tenloom.base.context import PassContext
@@ -161,7 +162,7 @@ class _Scheduler:
 
         # Members need all the block loops outside them. Without any, only enough for the threads are fused.
         count = len(levels.blocks) if group.members else loops.leading_loops(machine, list(block), block)
-        task = stage.fuse(*levels.blocks[:count])
+        task = fuse(stage, *levels.blocks[:count])
         if parallel:
             stage.parallel(task)
         per_tile = [task, *levels.blocks[count:], *levels.tiles][-1]
@@ -207,7 +208,7 @@ class _Scheduler:
         block = {axis: strategy.block.get(axis, 1) for axis in stage.op.axis}
         levels, partials = loops.lay_out_reduction(self._graph, stage, strategy, block)
         if partials is not None:
-            partials.compute_at(stage, [*levels.blocks, *levels.tiles][-1] if stage.op.axis else stage.fuse())
+            partials.compute_at(stage, [*levels.blocks, *levels.tiles][-1] if stage.op.axis else fuse(stage))
 
 
 @deep_recursion()

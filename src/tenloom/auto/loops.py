@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tenloom.auto.graph import Graph
 from tenloom.auto.reduction import STREAMS, Direction, Strategy, factor_into_lanes, unroll_taps
+from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import ceildiv, collapses, cost_of, is_fixed, moving, size_of, stride_of, uses
 from tenloom.ir.expr import Expr, Load
 from tenloom.ir.visit import loads
@@ -48,7 +49,7 @@ def cut(stage: Stage, block: Mapping[IterVar, int], tile: Mapping[IterVar, int])
             outer, inner = stage.split(rest, tile[axis])
             levels.tiles.append(outer)
             levels.points.append(inner)
-    stage.reorder(*levels.blocks, *levels.tiles, *levels.points)
+    reorder(stage, *levels.blocks, *levels.tiles, *levels.points)
     return levels
 
 
@@ -68,10 +69,10 @@ def accumulate(stage: Stage, strategy: Strategy, levels: Levels) -> None:
     if strategy.direction is Direction.STREAMING:
         last = moving(reducing)[-1]
         outer, inner = stage.split(last, STREAMS)
-        stage.reorder(*(axis for axis in reducing if axis is not last), outer, *levels.tiles, inner, *points)
+        reorder(stage, *(axis for axis in reducing if axis is not last), outer, *levels.tiles, inner, *points)
         stage.unroll(inner)
     else:
-        stage.reorder(*reducing, *points)
+        reorder(stage, *reducing, *points)
         unroll_taps(stage)
     for axis in points[:-1]:
         stage.unroll(axis)
@@ -108,7 +109,7 @@ def lay_out_elementwise(graph: Graph, machine: Machine, stage: Stage, parallel: 
     axes, terms = moving(stage.op.axis), graph.terms(stage)
     if not axes:
         return
-    stage.reorder(*(axis for axis in stage.op.axis if not moving([axis])), *axes)
+    reorder(stage, *(axis for axis in stage.op.axis if not moving([axis])), *axes)
     reads, lanes = loads(*terms), machine.lanes(stage.op.output(0).dtype)
     against = [load for load in reads if stride_of(load, axes[-1]) not in (-1, 0, 1, 2)]
     across = next((axis for axis in axes[:-1] for load in against if stride_of(load, axis) == 1), None)
@@ -119,7 +120,7 @@ def lay_out_elementwise(graph: Graph, machine: Machine, stage: Stage, parallel: 
         stage.unroll(levels.points[0])
         stage.vectorize(levels.points[1])
         if parallel:
-            stage.parallel(stage.fuse(*levels.blocks))
+            stage.parallel(fuse(stage, *levels.blocks))
         return
 
     run = axes[-1:]
@@ -128,12 +129,12 @@ def lay_out_elementwise(graph: Graph, machine: Machine, stage: Stage, parallel: 
         if not all(collapses(load, longer) for load in reads) or any(_uses_position(term, longer) for term in terms):
             break
         run = longer
-    outer, inner = axes[: -len(run)], stage.fuse(*run)
+    outer, inner = axes[: -len(run)], fuse(stage, *run)
     if parallel:
         count = leading_loops(machine, outer, dict.fromkeys(outer, 1))
         outer = outer[:count]
         if not is_fixed(outer) or size_of(*outer) < _TASKS_PER_CORE * machine.cores:
             piece, inner = stage.split(inner, max(lanes, _ELEMENTWISE_BLOCK >> (cost_of(*terms) // 8).bit_length()))
             outer = [*outer, piece]
-        stage.parallel(stage.fuse(*outer))
+        stage.parallel(fuse(stage, *outer))
     stage.vectorize(inner)

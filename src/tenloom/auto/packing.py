@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.steps import reorder
 from tenloom.auto.structure import moving, stride_of, uses
 from tenloom.ir.expr import Expr, Load
 from tenloom.ir.visit import loads
@@ -69,5 +70,5 @@ def copy_in_vectors(
             rest = sorted((axis for axis in outer if axis is not source_inner), key=table.leaf_iter_vars.index)
             outer = [*rest, last_outer, inner_outer, inner_inner]
             table.unroll(inner_inner)
-    table.reorder(*outer, last)
+    reorder(table, *outer, last)
     table.vectorize(last)

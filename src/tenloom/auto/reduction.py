@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tenloom.auto.contraction import FEW_ROWS
 from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import (
     MOST_UNROLLED_TAPS,
     ceildiv,
@@ -122,10 +123,10 @@ def choose_strategy(graph: Graph, machine: Machine, stage: Stage, local: Mapping
 
 def factor_into_lanes(graph: Graph, stage: Stage, strategy: Strategy) -> Stage:
     """Split off a stage of partial results, one for each lane, to be computed one register tile at a time."""
-    _, lane = stage.split(stage.fuse(*_adjacent(stage, strategy.run)), strategy.lanes)
+    _, lane = stage.split(fuse(stage, *_adjacent(stage, strategy.run)), strategy.lanes)
     partials = graph.schedule[graph.schedule.rfactor(stage.op.output(0), lane, -1)]
     *axes, lane = partials.op.axis
-    partials.reorder(*partials.op.reduce_axis, *axes, lane)
+    reorder(partials, *partials.op.reduce_axis, *axes, lane)
     for axis in strategy.tile:
         partials.unroll(axis)
     partials.vectorize(lane)
@@ -134,7 +135,7 @@ def factor_into_lanes(graph: Graph, stage: Stage, strategy: Strategy) -> Stage:
 
 
 def _adjacent(stage: Stage, run: list[IterVar]) -> list[IterVar]:
-    stage.reorder(*(axis for axis in stage.op.reduce_axis if axis not in set(run)), *run)
+    reorder(stage, *(axis for axis in stage.op.reduce_axis if axis not in set(run)), *run)
     return run
 
 

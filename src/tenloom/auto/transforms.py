@@ -9,6 +9,7 @@ from collections.abc import Collection
 
 from tenloom.auto import loops
 from tenloom.auto.graph import Graph
+from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import is_fixed, mixing_axes, moving, size_of, uses
 from tenloom.ir.expr import constant_value
 from tenloom.ir.visit import subexpressions
@@ -70,12 +71,12 @@ def schedule_transform(
     whole = set(mixing_axes(stage.op))
     levels = loops.cut(stage, {axis: size for axis, size in block.items() if axis not in whole}, {})
     if block_tiles is None:
-        task = per_tile = stage.fuse(*levels.blocks)
+        task = per_tile = fuse(stage, *levels.blocks)
     else:
         # Loops that run once stay outside, so that the fused one is the tile's number with no remainder taken.
         *places, per_tile = levels.blocks
         once = itertools.takewhile(lambda axis: size_of(axis) <= block[axis], stage.op.axis[:-2])
-        task, _ = stage.split(stage.fuse(*places[len(list(once)) :]), block_tiles)
+        task, _ = stage.split(fuse(stage, *places[len(list(once)) :]), block_tiles)
     if parallel:
         stage.parallel(task)
     _inside(machine, stage, levels.tiles)
@@ -92,7 +93,7 @@ def _inside(machine: Machine, stage: Stage, axes: list[IterVar]) -> None:
     if lanes and mixing:
         vector, lanes[0] = stage.split(lanes[0], machine.lanes(stage.op.output(0).dtype))
         rest.append(vector)
-    stage.reorder(*rest, *mixing, *lanes)
+    reorder(stage, *rest, *mixing, *lanes)
     for axis in mixing:
         stage.unroll(axis)
     for lane in lanes:
