@@ -8,9 +8,9 @@ from typing import Any
 
 from tenloom.base.errors import ArgumentError
 from tenloom.ir.expr import Expr, Load, Var
-from tenloom.ir.stmt import For, If, IRModule, Seq
+from tenloom.ir.stmt import Block, BlockAxis, For, If, IRModule, Seq
 from tenloom.runtime import Module, NDArray
-from tenloom.te import IterVar
+from tenloom.te import IterVar, thread_axis
 
 # Classic TVM's numbers for the kinds of axis.
 _DATA_PARALLEL, _THREAD_INDEX, _REDUCTION = 0, 1, 2
@@ -65,7 +65,15 @@ _ADDED: dict[type, dict[str, Any]] = {
     Expr: {"a": _operand(0), "b": _operand(1)},
     Var: {"type_annotation": property(lambda var: SimpleNamespace(dtype=var.dtype))},
     Load: _aliases(buffer="source", producer="source"),
-    For: _aliases(loop_var="var", for_type="kind", annotations="pragmas"),
+    For: {
+        **_aliases(loop_var="var", for_type="kind", annotations="pragmas"),
+        "thread_binding": property(lambda loop: thread_axis(loop.thread) if loop.thread else None),
+    },
+    Block: _aliases(name_hint="name", annotations="attrs", iter_vars="axes"),
+    BlockAxis: {
+        **_aliases(dom="domain"),
+        "iter_type": property(lambda axis: _REDUCTION if axis.reduces else _DATA_PARALLEL),
+    },
     If: _aliases(then_case="body", else_case="otherwise"),
     Seq: _aliases(seq="stmts"),
     IterVar: {
