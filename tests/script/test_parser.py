@@ -206,3 +206,10 @@ def test_a_notebook_cell(monkeypatch):
     monkeypatch.setitem(linecache.cache, "<cell 1>", (len(cell), None, cell.splitlines(True), "<cell 1>"))
     exec(compile(cell, "<cell 1>", "exec"), names := {})
     assert_structural_equal(names["f"], from_source(TEXT))
+
+
+def test_a_pragma_of_the_root_block_covers_the_function():
+    function = body(
+        'with T.block("root"):\n  T.block_attr({"pragma_auto_unroll_max_step": 8})\n  for i in range(8): A[i] = 0'
+    )
+    assert "T.unroll(8)" in str(tenloom.lower(function))

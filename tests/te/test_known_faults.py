@@ -147,3 +147,14 @@ def test_arrays_at_any_alignment():
         part, result = data[shift : shift + 64], poisoned(96)[shift : shift + 64]
         function(part, part, result)
         np.testing.assert_array_equal(result, part * 2)
+
+
+def test_a_shared_stage_inside_a_vector_loop():
+    a, data = te.placeholder((3, 5), name="A"), small_integers(3, 5)
+    s = start(b := a + 1)
+    copy = s.cache_read(a, "shared", [b])
+    s[copy].compute_at(s[b], b.op.axis[1])
+    s[b].vectorize(b.op.axis[1])
+    for stage in (s[b], s[copy]):
+        stage.bind(stage.op.axis[0], te.thread_axis("threadIdx.x"))
+    assert_gives(s, [a, b], [data], data + 1, native=False)

@@ -10,7 +10,7 @@ from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.ir import ops, semantics
 from tenloom.ir.expr import EFFECTS, FALSE, ZERO, Expr, IntImm, Load, Pointer, StringImm, node
-from tenloom.ir.stmt import Block, Buffer, For, PrimFunc
+from tenloom.ir.stmt import ROOT_ATTRS, Block, Buffer, For, PrimFunc
 from tenloom.ir.visit import statements, subexpressions
 
 NATIVE_CALLS = frozenset({"call_extern", "call_pure_extern"})
@@ -196,7 +196,7 @@ def _llvm_text(value: Any) -> str:
 def imported_llvm(function: PrimFunc) -> tuple[str, ...]:
     """Return the text of each piece of LLVM IR that a function imports."""
     given = list(function.attrs.get(IMPORT_LLVM, ()))
-    for stmt in statements(function.body):
+    for stmt in statements(Block("root", (), function.body, attrs=function.attrs.get(ROOT_ATTRS, {}))):
         annotations = stmt.pragmas if isinstance(stmt, For) else stmt.attrs if isinstance(stmt, Block) else {}
         given += [value for key, value in annotations.items() if key.removeprefix("pragma_") == IMPORT_LLVM]
     return tuple(dict.fromkeys(map(_llvm_text, given)))

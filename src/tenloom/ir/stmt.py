@@ -258,6 +258,8 @@ class Requirement:
 PROVED_SAFE = "tenloom.proved_safe"
 # The attribute of a block that such a proof does not cover, since a user wrote its statements.
 HAND_WRITTEN = "tenloom.hand_written"
+# The attribute of a function that holds the attributes of its implicit root block.
+ROOT_ATTRS = "root_attrs"
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)

@@ -179,6 +179,10 @@ def _synchronized(kernel: For) -> Stmt:
     hoisted = {buffer: None for buffer in made if has_shared_scope(buffer) and not buffer.shape[0].free & inner}
 
     def without_shared(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, For) and (stmt.kind.fills_lanes or stmt.kind is LoopKind.PARALLEL):
+            own = [buffer for inner in statements(stmt) if isinstance(inner, Allocate) for buffer in inner.buffers]
+            # Its iterations will use one copy, so they must take turns.
+            stmt = stmt if hoisted.keys().isdisjoint(own) else replace(stmt, kind=LoopKind.SERIAL)
         stmt = map_children(stmt, without_shared)
         if not isinstance(stmt, Allocate):
             return stmt

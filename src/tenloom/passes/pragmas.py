@@ -6,7 +6,7 @@ from typing import Any
 
 from tenloom.ir.calls import IMPORT_LLVM, imported_llvm
 from tenloom.ir.expr import IntImm
-from tenloom.ir.stmt import Block, For, PrimFunc, Stmt
+from tenloom.ir.stmt import ROOT_ATTRS, Block, For, PrimFunc, Stmt
 from tenloom.ir.visit import map_children
 from tenloom.target.machine import Machine
 
@@ -27,5 +27,6 @@ def read_pragmas(function: PrimFunc, machine: Machine) -> PrimFunc:
         return map_children(stmt, visit)
 
     imports = imported_llvm(function)
-    function = replace(function, body=visit(function.body))
+    root = function.attrs.get(ROOT_ATTRS)
+    function = replace(function, body=visit(Block("root", (), function.body, attrs=root) if root else function.body))
     return function.with_attr(IMPORT_LLVM, imports) if imports else function

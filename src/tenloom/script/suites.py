@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tenloom.ir.expr import TRUE, Expr, Var
-from tenloom.ir.stmt import Allocate, Block, BlockAxis, Buffer, BufferRegion, Range, Stmt, View, sequence
+from tenloom.ir.stmt import ROOT_ATTRS, Allocate, Block, BlockAxis, Buffer, BufferRegion, Range, Stmt, View, sequence
 from tenloom.ir.visit import buffers_read, buffers_written, expressions, statements, substitute
 from tenloom.script.source import refusal
 
@@ -103,7 +103,7 @@ class Suite:
         attrs = self.said.get("func_attr", {})
         match self.items:
             case [Block(name="root" | "", axes=(), init=None) as root] if root.predicate is TRUE:
-                return _allocation(self.hoisted, root.body), attrs | ({"root_attrs": root.attrs} if root.attrs else {})
+                return _allocation(self.hoisted, root.body), attrs | ({ROOT_ATTRS: root.attrs} if root.attrs else {})
         return self.close(), attrs
 
 

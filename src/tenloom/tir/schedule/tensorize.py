@@ -15,6 +15,7 @@ from tenloom.ir.equality import parts_of, without_widening
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Var
 from tenloom.ir.stmt import (
     NOTHING,
+    ROOT_ATTRS,
     Block,
     Buffer,
     BufferRegion,
@@ -33,7 +34,7 @@ from tenloom.ir.stmt import (
 from tenloom.ir.visit import buffers_written, map_children, substitute, substitute_in
 from tenloom.tir.schedule.blockize import blockize
 from tenloom.tir.schedule.rewriting import with_buffer
-from tenloom.tir.schedule.tree import ROOT_ATTRS, Refusal, Site, Tree, with_fresh_keys
+from tenloom.tir.schedule.tree import Refusal, Site, Tree, with_fresh_keys
 
 _registered: dict[str, TensorIntrin] = {}
 

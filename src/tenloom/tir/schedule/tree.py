@@ -13,6 +13,7 @@ from tenloom.ir.expr import Var
 from tenloom.ir.stmt import (
     NOTHING,
     PROVED_SAFE,
+    ROOT_ATTRS,
     Allocate,
     Block,
     Buffer,
@@ -26,8 +27,6 @@ from tenloom.ir.stmt import (
     sequence,
 )
 from tenloom.ir.visit import buffers_read, buffers_written, children, map_children, own_expressions, substitute_in
-
-ROOT_ATTRS = "root_attrs"
 
 Edit = Callable[[Any], Stmt]
 
