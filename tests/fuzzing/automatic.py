@@ -111,7 +111,7 @@ def run(seed):
         return var
 
     output = rng.choice(LAYERS)(rng, size)
-    output = topi.nn.relu(output + 1.0) if rng.random() < 0.6 else output
+    output = topi.nn.relu(topi.add(output, 1.0)) if rng.random() < 0.6 else output
     inputs = [op.output(0) for op in post_order([output.op]) if isinstance(op, PlaceholderOp)]
     target = tenloom.Target(f"{rng.choice(list(runnable_targets().values()))} -num-cores={rng.choice((1, 2, 5))}")
     constants = [each for each in inputs if each.name == "b" and not sizes and seed % 2]

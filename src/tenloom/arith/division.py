@@ -92,19 +92,32 @@ def _divide_by_variable(facts: Facts, dividend: Linear, divisor: Linear) -> tupl
     return whole + _atom("floordiv", rest, divisor), _atom("floormod", rest, divisor)
 
 
+def _joined_with_remainder(facts: Facts, form: Linear, atom: Expr) -> Linear | None:
+    """Join `x // d` or `x // d % m` with an `x % d`, which may have been simplified until it no longer shows `x`."""
+    modulus = constant_value(atom.args[1]) if atom.op == "floormod" else None
+    digits = form_of(atom.args[0]) if modulus and modulus > 0 else Linear.of_atom(atom)
+    for quotient in (part for part, times in digits.terms.items() if part.op == "floordiv" and times == 1):
+        divisor = constant_value(quotient.args[1]) or 0
+        if divisor > 0 and form.terms[atom] % divisor == 0:
+            dividend, scale = form_of(quotient.args[0]), form.terms[atom] // divisor
+            remainder = _divide_by_constant(facts, dividend, divisor)[1] * scale
+            if any(part.op == "floormod" and part is not atom for part in remainder.terms) and _holds_all_of(
+                form, remainder
+            ):
+                whole = dividend.plus(digits.without(quotient), divisor)
+                whole = _divide_by_constant(facts, whole, divisor * modulus)[1] if modulus else whole
+                return form.without(atom).plus(whole, scale) - remainder
+    return None
+
+
 def recombine(facts: Facts, form: Linear) -> Linear:
-    """Turn each `x // d * d + x % d` back into `x`."""
+    """Turn each `x // d * d + x % d` back into `x`, and each `x // d % m * d + x % d` into `x % (d * m)`."""
     if len(form.terms) < 2 or not any(atom.args for atom in form.terms):
         return form
     has_remainder = any(atom.op == "floormod" for atom in form.terms)
     for atom, coefficient in form.terms.items():
-        divisor = (constant_value(atom.args[1]) or 0) if has_remainder and atom.op == "floordiv" else 0
-        if divisor > 0 and coefficient % divisor == 0:
-            # The remainder may have been simplified until it no longer shows this dividend.
-            dividend, scale = form_of(atom.args[0]), coefficient // divisor
-            remainder = _divide_by_constant(facts, dividend, divisor)[1] * scale
-            if _holds_all_of(form, remainder) and any(part.op == "floormod" for part in remainder.terms):
-                return recombine(facts, form.without(atom).plus(dividend, scale) - remainder)
+        if has_remainder and (joined := _joined_with_remainder(facts, form, atom)) is not None:
+            return recombine(facts, joined)
         for factor in factors(atom) if atom.args else ():
             if factor.op != "floormod":
                 continue

@@ -61,7 +61,8 @@ class Contraction:
     block_rows: int | None = None  # In a pipeline, the rows that are computed at a time.
 
 
-def _classify(stage: Stage, reads: Sequence[Load], order: Sequence[IterVar]) -> Contraction | None:
+def classify(stage: Stage, reads: Sequence[Load], order: Sequence[IterVar]) -> Contraction | None:
+    """Sort a reduction's spatial axes, with vectors along the last in `order`."""
     column_reads = [load for load in reads if uses(load, order[-1:])]
     row_reads = [load for load in reads if not uses(load, order[-1:])]
     rows = [axis for axis in order if not any(uses(load, [axis]) for load in column_reads)]
@@ -87,7 +88,7 @@ def match_contraction(graph: Graph, machine: Machine, stage: Stage) -> Contracti
     if any(end.reads or uses(end, [*stage.op.axis, *reducing]) for end in ends):
         return None
     reads = [load for load in loads(*graph.terms(stage)) if uses(load, reducing)]
-    found = _classify(stage, reads, axes)
+    found = classify(stage, reads, axes)
     lanes = machine.lanes(stage.op.output(0).dtype)
     if found is not None and not found.columns:
         return None
@@ -95,7 +96,7 @@ def match_contraction(graph: Graph, machine: Machine, stage: Stage) -> Contracti
         # Too few columns to fill a vector. Dot products suit if both operands run along the reduction.
         if all(stride_of(load, reducing[-1]) in (0, 1) for load in reads) and size_of(reducing[-1]) >= lanes:
             return None
-        return _classify(stage, reads, [*found.batch, *found.columns, *found.rows])
+        return classify(stage, reads, [*found.batch, *found.columns, *found.rows])
     if found is None or size_of(*found.rows) > FEW_ROWS:
         return found
     operands = packing.operands(stage, found.columns, found.rows)

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 
-from tenloom.auto.contraction import FEW_ROWS, Contraction, match_contraction
+from tenloom.auto.contraction import FEW_ROWS, Contraction, classify
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.structure import is_fixed, moving, size_of, uses
 from tenloom.ir.expr import TRUE, Load, constant_value
 from tenloom.ir.visit import loads, subexpressions
-from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
 
@@ -22,7 +21,7 @@ def _group_size(load: Load, axis: IterVar) -> int | None:
 
 
 def separate_groups(
-    graph: Graph, machine: Machine, core: Stage, output: Stage, own: Mapping[IterVar, IterVar]
+    graph: Graph, core: Stage, output: Stage, own: Mapping[IterVar, IterVar]
 ) -> tuple[Contraction, dict[IterVar, IterVar]] | None:
     """If a reduction is a contraction once an axis is split into groups, split it.
 
@@ -48,6 +47,8 @@ def separate_groups(
     loops = [own[axis] for axis in axes]
     at = axes.index(channel)
     loops[at : at + 1] = output.split(own[channel], size)
-    found = match_contraction(graph, machine, split)
+    found = classify(
+        split, [load for load in loads(*graph.terms(split)) if uses(load, split.op.reduce_axis)], moving(split.op.axis)
+    )
     assert found is not None
     return found, dict(zip(moving(split.op.axis), loops, strict=True))
