@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from tenloom.api.tuning import TuningResult, tune
     from tenloom.runtime.model import Model
     from tenloom.search.cluster import Cluster
+    from tenloom.view import view
 
 __version__ = "0.1.0"
 
@@ -35,7 +36,7 @@ __all__ = [
     "ArgumentError", "BoundsError", "Cluster", "FormatError", "MismatchError", "Model", "PassContext", "ProgramError",
     "Records", "ScheduleError", "Target", "TargetError", "TenloomError", "TuningResult", "auto_schedule", "build",
     "check", "compile", "cpu", "device", "get_global_func", "kernel", "load", "load_module", "lower", "nd",
-    "register_func", "relay", "script", "te", "tir", "topi", "tune",
+    "register_func", "relay", "script", "te", "tir", "topi", "tune", "view",
 ]  # fmt: skip
 
 _LATER = {

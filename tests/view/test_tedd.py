@@ -79,7 +79,8 @@ def test_the_tree_shows_scopes_threads_bodies_and_attachments():
     s[cache].compute_at(s[B], B.op.axis[0])
     text, _ = drawn(tedd.viz_schedule_tree, s.normalize())
     for expected in [
-        r"Stage_1 .*A\.shared<br/>Scope: shared.+>0<.+>ax0\(kDataPar\)<br/>T.Range\(i, i \+ 1\).+>\[A\[ax0, ax1, ax2\]\]",
+        r"Stage_1 .*A\.shared<br/>Scope: shared.+>0<.+>ax0\(kDataPar\)<br/>T.Range\(i, i \+ 1\)",
+        r"Stage_1 .*>2<.+>\[A\[ax0, ax1, ax2\]\]",
         r"Stage_2 .*\(blockIdx.x\).*j\(kVectorized\).*r\(kCommReduce\)",
         "label=ROOT",
         "Stage_1 -> Stage_2:IterVar_2_0",

@@ -15,6 +15,7 @@ from tenloom.codegen.llvm.program import define_entry
 from tenloom.ir.call_plan import CallPlan, KernelCall, Place
 from tenloom.ir.expr import ZERO, IntImm, SizeVar, index_const
 from tenloom.ir.stmt import Buffer, IRModule
+from tenloom.relay.blueprint import Blueprint
 from tenloom.relay.expr import Constant, Expr, Function
 from tenloom.relay.inference import instance_of, key_of
 from tenloom.relay.kernels import Compiled, Kernel
@@ -226,7 +227,8 @@ class Compilation:
             for step, call in zip(self._steps.steps, plan.calls, strict=True)
         )
         specs = tuple(map(_spec, plan.inputs)), tuple(map(_spec, plan.outputs))
-        return Program(*specs, layers, entry, tuple(artifacts.values()), constants.block())
+        blueprint = Blueprint.of(self._steps, [self.kernels[number] for number in self._kernel_of])
+        return Program(*specs, layers, entry, tuple(artifacts.values()), constants.block(), blueprint=blueprint)
 
 
 def build(graph: Any, target: Any = None, params: Mapping[str, Any] | None = None, *, records: Any = None) -> Model:

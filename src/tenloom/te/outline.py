@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from tenloom.ir.printer import identifier
 from tenloom.ir.stmt import LoopKind
 from tenloom.te.axis import IterVar
 from tenloom.te.plan import Marks, Split, Tiling
@@ -18,9 +19,9 @@ INDENT = "    "
 
 
 def marks_text(marks: Marks) -> str:
-    """Say in a word or two how a loop runs. A plain loop needs none."""
+    """Say in a word how a loop runs. A plain loop needs none."""
     if marks.intrinsic is not None:
-        return f"tensorized as {marks.intrinsic.name}"
+        return "tensorized"
     if marks.thread is not None:
         return marks.thread.thread_tag
     return "" if marks.kind is LoopKind.SERIAL else marks.kind.value
@@ -28,10 +29,10 @@ def marks_text(marks: Marks) -> str:
 
 def formula_text(stage: Stage) -> str:
     """Return what a stage computes, as an assignment."""
-    op = stage.op
+    op, name = stage.op, identifier(stage.name)
     if not isinstance(op, ComputeOp):
-        return f"{stage.name} = {type(op).__name__.removesuffix('Op').lower()}(...)"
-    return f"{stage.name}[{', '.join(axis.name for axis in op.axis) or '()'}] = {', '.join(map(repr, op.body))}"
+        return f"{name} = {type(op).__name__.removesuffix('Op').lower()}(...)"
+    return f"{name}[{', '.join(repr(axis.var) for axis in op.axis) or '()'}] = {', '.join(map(repr, op.body))}"
 
 
 def _extents(stage: Stage) -> dict[IterVar, str]:
@@ -71,7 +72,7 @@ class _Outline:
         extents = _extents(stage)
         for leaf in stage.leaf_iter_vars:
             how = marks_text(stage._plan.marks.get(leaf, Marks()))
-            yield f"{indent}for {leaf.name} in range({extents.get(leaf, '...')}):{how and f'  # {how}'}"
+            yield f"{indent}for {leaf.var!r} in {how or 'range'}({extents.get(leaf, '...')}):"
             indent += INDENT
             for inner in self._inside.get((stage, id(leaf)), ()):
                 yield from self._stage(inner, indent)

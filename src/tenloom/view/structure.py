@@ -31,7 +31,7 @@ class AxisShown(NamedTuple):
     name: str
     position: int  # Among the loops, or -1 if it is no longer one.
     kind: str  # As classic TVM names it.
-    how: str  # The same, in a word or two of ours.
+    how: str  # The same, in a word of ours.
     span: tuple[str, str] | None  # Its start and its extent, if they are known.
     thread: str
     intrinsic: str

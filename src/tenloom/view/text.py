@@ -15,3 +15,14 @@ def size_text(count: int) -> str:
     """Return a number of bytes in a unit that suits it."""
     unit = min(3, max(count.bit_length() - 1, 0) // 10)
     return f"{count / 1024**unit:.4g} {('B', 'KiB', 'MiB', 'GiB')[unit]}"
+
+
+def duration_text(seconds: float) -> str:
+    """Return a time in a unit that suits it."""
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "\N{MICRO SIGN}s")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun."""
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,74 @@
+"""`tenloom view`."""
+
+import contextlib
+import runpy
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tenloom import te
+from tenloom.base.errors import ArgumentError
+from tenloom.cli import options
+from tenloom.cli.models import open_model
+from tenloom.cli.output import reporting, say
+
+
+def _from_script(path: Path, name: str) -> Any:
+    """Run a script as Python would, and return one of its variables: by default, its last schedule or model."""
+    import tenloom.classic  # The script may import tvm.
+
+    saved = sys.argv, sys.path
+    sys.argv, sys.path = [str(path)], [str(path.absolute().parent), *sys.path]
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            variables = runpy.run_path(str(path), run_name="__main__")
+    finally:
+        sys.argv, sys.path = saved
+    kinds = te.Schedule, tenloom.tir.Schedule, tenloom.Model
+    found = [key for key, value in variables.items() if isinstance(value, kinds)]
+    if name in variables or (found and not name):
+        return variables[name or found[-1]]
+    what = f"variable {name}" if name else "schedule or model"
+    raise ArgumentError(
+        f"{path} leaves no {what} at its top level. Those that it leaves: {', '.join(found) or 'none'}."
+    )
+
+
+def view(
+    subject: Annotated[
+        str,
+        typer.Argument(help="A model, a .jsonl file of tuning records, or SCRIPT.py[:VARIABLE], which is run."),
+    ],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The page to write. Default: the subject's name, as .html.")
+    ] = None,
+    diff: Annotated[
+        bool, typer.Option("--diff", help="Print each step as a diff. Only -o then writes a page.")
+    ] = False,
+    measure: Annotated[bool, typer.Option("--measure", help="Build and time every step.")] = False,
+    size: options.Sizes = None,
+    shape: options.Shapes = None,
+    target: options.TargetName = None,
+    records: options.Records = None,
+) -> None:
+    """Write a page that steps through a schedule, or through each kernel of a model."""
+    from tenloom.view import view as page_of  # Slow to import.
+
+    with reporting():
+        script, _, variable = subject.rpartition(":") if ".py:" in subject else (subject, "", "")
+        path, sizes = Path(script), options.parse_sizes(size)
+        shown: Any = path
+        if path.suffix not in (".py", ".jsonl"):
+            shown = open_model(subject, shape, target, records).model
+        elif shape or records:
+            raise typer.BadParameter("--shape and --records apply only to a model")
+        elif path.suffix == ".py":
+            shown = _from_script(path, variable)
+        output = output or (None if diff else Path(f"{path.stem}.html"))
+        page = page_of(shown, output, target=target, measure=measure, sizes=sizes, title=Path(subject).name)
+        if diff:
+            page.show()
+        if output is not None:
+            say(f"Wrote {output}", stderr=diff)

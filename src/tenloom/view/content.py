@@ -1,0 +1,146 @@
+"""Everything that a page or a terminal shows. All of it is immutable, so equal parts are stored once."""
+
+from typing import NamedTuple
+
+
+class Line(NamedTuple):
+    """A line of a listing. Its mark is `+` or `-` if the step added or removed it, and else a space."""
+
+    mark: str
+    text: str
+
+
+class Source(NamedTuple):
+    """A line of Python that led to a step."""
+
+    place: str
+    text: str
+
+
+class Memory(NamedTuple):
+    """A buffer, at the size that is allocated."""
+
+    name: str
+    role: str  # "input", "output", "constant" or "temporary".
+    scope: str
+    type: str
+    size: str
+    inside: str  # The loop that holds its allocation, if any does.
+
+
+class Row(NamedTuple):
+    """A line in a node of a graph. `kind` chooses its colour."""
+
+    text: str
+    note: str = ""
+    kind: str = ""
+
+
+class Node(NamedTuple):
+    """A box in a graph. `hint` is shown on hovering, and `kernel` is where a click leads."""
+
+    rows: tuple[Row, ...]
+    kind: str = ""
+    hint: str = ""
+    kernel: int | None = None
+
+
+class Edge(NamedTuple):
+    """An arrow between nodes, which may leave from one row of its source."""
+
+    source: int
+    target: int
+    row: int | None = None
+
+
+class Graph(NamedTuple):
+    """A graph that is laid out downwards, or else `across`."""
+
+    title: str
+    nodes: tuple[Node, ...]
+    edges: tuple[Edge, ...]
+    across: bool = False
+
+
+class Graphs(NamedTuple):
+    """The three views of a schedule."""
+
+    tree: tuple[Graph, ...]
+    axes: tuple[Graph, ...]
+    dataflow: tuple[Graph, ...]
+
+
+class Time(NamedTuple):
+    """How long one run takes, or why that is not known."""
+
+    seconds: float | None
+    obstacle: str = ""
+
+
+class Step(NamedTuple):
+    """A primitive, and the program as it left it."""
+
+    primitive: str
+    subject: str
+    call: str
+    sources: tuple[Source, ...]
+    changes: bool
+    problem: str  # Why the schedule cannot be lowered at this point.
+    loops: tuple[Line, ...]
+    script: tuple[Line, ...]
+    buffers: tuple[Memory, ...]
+    graphs: Graphs
+    time: Time | None
+
+
+class Code(NamedTuple):
+    """One form of the generated code, or the reason that there is none."""
+
+    title: str
+    language: str
+    text: str
+
+
+class History(NamedTuple):
+    """How one kernel was scheduled, and what came of it."""
+
+    name: str
+    about: str
+    steps: tuple[Step, ...]
+    code: tuple[Code, ...]
+
+
+class Usage(NamedTuple):
+    """A kernel's part in a model. Its time is that of all its calls in one run."""
+
+    name: str
+    layers: tuple[str, ...]
+    result: str
+    seconds: float | None
+    gflops: float | None
+    of_peak: float | None
+
+
+class Overview(NamedTuple):
+    """A model. `usages` are in the order of the page's histories, if it has any."""
+
+    graph: Graph | None
+    usages: tuple[Usage, ...]
+
+
+class Trials(NamedTuple):
+    """The time of each candidate that tuning tried for one workload, in order. One that failed has none."""
+
+    name: str
+    seconds: tuple[float | None, ...]
+
+
+class Content(NamedTuple):
+    """A whole page."""
+
+    title: str
+    facts: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    histories: tuple[History, ...] = ()
+    overview: Overview | None = None
+    trials: tuple[Trials, ...] = ()

@@ -1,0 +1,99 @@
+"""Turns the states that a schedule passed through into steps to show, each compared with the one before."""
+
+import difflib
+import linecache
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tenloom.base.errors import TenloomError
+from tenloom.driver import build, lower
+from tenloom.ir.stmt import IRModule, PrimFunc
+from tenloom.runtime import llvm
+from tenloom.runtime.artifact import Artifact
+from tenloom.target.target import Target
+from tenloom.view.content import Code, Graphs, Line, Memory, Source, Step, Time
+from tenloom.view.timing import Stopwatch
+
+Place = tuple[str, int]
+
+
+class Call(NamedTuple):
+    """A primitive as it was called, and the lines that called it, outermost first."""
+
+    primitive: str
+    subject: str
+    text: str
+    places: Sequence[Place | None] = ()
+
+
+START = Call("start", "", "The program, before any step")
+
+
+class State(NamedTuple):
+    """A program at one step. It has a function to time unless it has a problem."""
+
+    loops: Sequence[str]
+    script: Sequence[str]
+    buffers: Sequence[Memory]
+    graphs: Graphs
+    timed: Callable[[], PrimFunc] | None = None
+    problem: str = ""
+
+
+def _compared(before: Sequence[str], after: Sequence[str]) -> Iterator[Line]:
+    # A new loop indents all that is inside it, which is not a change to those lines.
+    old, new = ([line.lstrip() for line in side] for side in (before, after))
+    for kind, start, stop, first, last in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if kind != "equal":
+            yield from (Line("-", text) for text in before[start:stop])
+        yield from (Line(" " if kind == "equal" else "+", text) for text in after[first:last])
+
+
+def _source(path: str, line: int) -> Source:
+    return Source(f"{os.path.basename(path)}:{line}", linecache.getline(path, line).strip())
+
+
+def steps_of(states: Iterable[tuple[Call, State]], stopwatch: Stopwatch | None) -> tuple[Step, ...]:
+    """Return a step for each state."""
+    steps, before = list[Step](), None
+    times: dict[tuple[str, ...], Time] = {}
+    for call, state in states:
+        same = tuple(state.script)
+        if stopwatch is not None and same not in times:
+            times[same] = Time(None, state.problem) if state.timed is None else stopwatch.time(state.timed())
+        steps.append(
+            Step(
+                call.primitive,
+                call.subject,
+                call.text,
+                tuple(_source(*place) for place in dict.fromkeys(call.places) if place is not None),
+                before is None or state.script != before.script or state.graphs != before.graphs,
+                state.problem,
+                tuple(_compared((before or state).loops, state.loops)),
+                tuple(_compared((before or state).script, state.script)),
+                tuple(state.buffers),
+                state.graphs,
+                times.get(same),
+            )
+        )
+        before = state
+    return tuple(steps)
+
+
+def native_code(artifact: Artifact) -> tuple[Code, ...]:
+    """Return the optimised IR and the assembly of compiled code."""
+    assembly = llvm.emit(artifact.source, artifact.triple, artifact.features, assembly=True).decode()
+    return Code("LLVM IR", "llvm", artifact.source), Code("Assembly", "asm", assembly)
+
+
+def generated_code(functions: IRModule, target: Target) -> tuple[Code, ...]:
+    """Return the lowered loops and the native code, as far as they can be made."""
+    code: list[Code] = []
+    try:
+        with target:
+            code.append(Code("Lowered", "python", lower(functions).script()))
+        code += native_code(build(functions, target=target)._artifacts[0])
+    except TenloomError as error:
+        code.append(Code("Not compiled", "error", str(error)))
+    return tuple(code)

@@ -1,0 +1,144 @@
+"""`view`: decides what it was given, and gathers the page's content."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tenloom import relay, te
+from tenloom.analysis.verify import size_variables
+from tenloom.auto import auto_schedule
+from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.base.limits import deep_recursion
+from tenloom.frontend.sources import to_function as to_graph
+from tenloom.ir.stmt import IRModule, PrimFunc
+from tenloom.runtime.model import Model, load
+from tenloom.runtime.module import Module
+from tenloom.runtime.program import find_program
+from tenloom.target.target import Target, resolve
+from tenloom.te.emit import to_function
+from tenloom.tir import schedule as blocks
+from tenloom.view import models, te_steps, tir_steps, tuning
+from tenloom.view.content import Code, Content, History
+from tenloom.view.page import Page
+from tenloom.view.steps import Call, State, generated_code, steps_of
+from tenloom.view.text import counted
+from tenloom.view.timing import Stopwatch, check_sizes
+
+
+def _refuse(what: str, *details: str) -> ArgumentError:
+    return ArgumentError(explain(what, user_line(), *details))
+
+
+def _known(program: Any) -> Any:
+    if program is None:
+        raise _refuse("this trace does not know its program", "Apply it to a schedule, and view that.")
+    return program
+
+
+class _Request:
+    """The options of one call."""
+
+    def __init__(self, target: Target, sizes: Mapping[str, int], measure: bool) -> None:
+        self._target, self._sizes, self._measure = target, sizes, measure
+
+    def _stopwatch(self, function: PrimFunc) -> Stopwatch | None:
+        if self._sizes and not self._measure:
+            raise _refuse("sizes= says what to measure at", "Pass measure=True too.")
+        check_sizes(self._sizes, {var.name for var in size_variables(function)}, all_needed=self._measure)
+        return Stopwatch(self._target, self._sizes) if self._measure else None
+
+    def _single(
+        self, name: str, states: Iterable[tuple[Call, State]], plain: PrimFunc, code: tuple[Code, ...]
+    ) -> Content:
+        steps = steps_of(states, self._stopwatch(plain))
+        facts = counted(len(steps) - 1, "step"), *(f"{key} = {value}" for key, value in self._sizes.items())
+        return Content(name, facts, histories=(History(name, "", steps, code),))
+
+    def stages(self, schedule: te.Schedule, args: Sequence[Any] | None) -> Content:
+        args = te_steps.arguments_of(schedule) if args is None else args
+        # What is wrong before any step is wrong with the program or its arguments, and is raised.
+        plain = to_function(te.Schedule(schedule.outputs), args, add_inputs=True)
+        try:
+            code = generated_code(IRModule({"main": to_function(schedule, args, add_inputs=True)}), self._target)
+        except TenloomError as error:
+            code = (Code("Not compiled", "error", str(error)),)
+        name = ", ".join(op.name for op in schedule.outputs) or "schedule"
+        return self._single(name, te_steps.states_of(schedule, args), plain, code)
+
+    def blocks(self, start: IRModule, trace: blocks.Trace) -> Content:
+        functions = tir_steps.functions_of(start)
+        worked_on = [inst.attrs[-1] for inst in trace.insts if inst.kind.name == "GetBlock"]
+        name = next(each for each in (*worked_on, "main", *functions) if each in functions)
+        states, end = tir_steps.states_of(start, trace, name)
+        code = generated_code(IRModule(tir_steps.functions_of(end)), self._target)
+        return self._single(functions[name].attrs.get("global_symbol", name), states, functions[name], code)
+
+    def records(self, path: Path) -> Content:
+        if self._measure or self._sizes:
+            raise _refuse("tuning records hold their own times", "Leave out measure= and sizes=.")
+        return tuning.content_of(path)
+
+    def model(self, source: Any) -> Content:
+        path = Path(source) if isinstance(source, str | os.PathLike) else None
+        # What classic `relay.build` returns is a module that holds a model.
+        model = getattr(source, "model", None) if isinstance(source, Module) else source
+        if model is None:
+            raise _refuse(f"a {type(source).__name__} keeps no schedule", "Pass the schedule, or the list of tensors.")
+        if path is not None and find_program(path) is not None:
+            model = load(path)
+        elif not isinstance(model, Model):
+            model = relay.build(to_graph(source), self._target)
+        title = "model" if path is None else path.name
+        return models.content_of(model, title, self._target, self._sizes, measure=self._measure)
+
+
+def _content(subject: Any, args: Sequence[Any] | None, target: Target, request: _Request) -> Content:
+    if isinstance(subject, list | tuple) and args is None:
+        return request.stages(auto_schedule(subject, target), subject)
+    if isinstance(subject, te.Trace):
+        subject = _known(subject._source)
+    if isinstance(subject, te.Schedule):
+        return request.stages(subject, args)
+    if args is not None:
+        raise _refuse("only a te schedule takes args=", "Anything else has its own arguments.")
+    if isinstance(subject, PrimFunc) or (isinstance(subject, IRModule) and tir_steps.functions_of(subject)):
+        subject = blocks.Schedule(subject)
+    if isinstance(subject, blocks.Schedule | blocks.Trace):
+        trace = subject.trace if isinstance(subject, blocks.Schedule) else subject
+        return request.blocks(_known(trace._start), trace)
+    if isinstance(subject, str | os.PathLike) and Path(subject).suffix == ".jsonl":
+        return request.records(Path(subject))
+    if isinstance(subject, str | os.PathLike | Model | Module | IRModule | relay.Expr):
+        return request.model(subject)
+    remedy = "Pass a schedule, a trace, a list of tensors, a path, or a model from tenloom.compile."
+    raise _refuse(f"cannot view a {type(subject).__name__}", remedy)
+
+
+@deep_recursion()
+def view(
+    subject: Any,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    args: Sequence[Any] | None = None,
+    target: Any = None,
+    measure: bool = False,
+    sizes: Mapping[str, int] | None = None,
+    title: str | None = None,
+) -> Page:
+    """Return the page of a schedule, a trace, a model or a file of tuning records, and write it to `path`.
+
+    A list of tensors stands for its automatic schedule. `args` are a te schedule's arguments, if they are more
+    than its inputs and outputs. `measure` builds and times every step. `sizes` gives symbolic sizes the values
+    to time at.
+    """
+    if not isinstance(path, str | os.PathLike | None):
+        raise _refuse(f"the path is a {type(path).__name__}", "A schedule's arguments go in args=.")
+    if path is not None and Path(path).suffix.lower() not in (".html", ".htm"):
+        raise _refuse(f"{os.fspath(path)!r} is not the name of a page", "End it in .html.")
+    resolved = resolve(target)
+    content = _content(subject, args, resolved, _Request(resolved, dict(sizes or {}), measure))
+    page = Page(content._replace(title=str(title or content.title)))
+    if path is not None:
+        page.save(path)
+    return page

@@ -1,0 +1,90 @@
+"""The states of a te schedule. Its trace is replayed, so no record need have been kept."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from typing import Any
+
+from tenloom import auto
+from tenloom.base.errors import TenloomError
+from tenloom.ir.expr import Var
+from tenloom.ir.stmt import Buffer
+from tenloom.search.automatic import AutomaticSpace
+from tenloom.te.emit import to_function
+from tenloom.te.outline import outline
+from tenloom.te.plan import Plan
+from tenloom.te.primitive import Step
+from tenloom.te.schedule import Schedule
+from tenloom.te.tensor import ComputeOp, PlaceholderOp
+from tenloom.te.trace import python, replay
+from tenloom.view import graphs
+from tenloom.view.nest import buffers_of, loop_nest
+from tenloom.view.steps import START, Call, State
+from tenloom.view.structure import structure_of
+
+_RULES = os.path.dirname(auto.__file__) + os.sep
+
+
+def arguments_of(schedule: Schedule) -> list[Any]:
+    """Return arguments that suit a schedule: its inputs, its outputs, and the scalars that it uses."""
+    states = {state for op in schedule._definitions for state in getattr(op, "state_placeholder", ())}
+    inputs = [each for each in schedule.tensors if isinstance(each.op, PlaceholderOp) and each not in states]
+    tensors = list(dict.fromkeys([*inputs, *(tensor for op in schedule.outputs for tensor in op._outputs)]))
+    scalars: set[Var] = set()
+    for op in schedule._definitions:
+        if isinstance(op, ComputeOp):
+            used = {var for expr in op._formula.expressions() for var in expr.free}
+            scalars |= used - {axis.var for axis in op._ranges()}
+    scalars -= {var for tensor in tensors for extent in tensor.shape for var in extent.free}
+    return [*tensors, *sorted(scalars, key=lambda var: var.serial)]
+
+
+def _decisions(schedule: Schedule) -> list[Any]:
+    """Return objects that all stay the very same through a step that changes nothing."""
+    plans = [stage._plan for stage in (*schedule.stages, *schedule.groups)]
+    others = [getattr(plan, each.name) for plan in plans for each in fields(Plan) if each.name != "leaves"]
+    return [*others, *(leaf for plan in plans for leaf in plan.leaves)]
+
+
+def _state(schedule: Schedule, args: Sequence[Any], space: AutomaticSpace | None) -> State:
+    drawn = graphs.of_stages(structure_of(schedule).stages)
+    tables = list(space._tables(schedule)) if space else []
+    try:
+        function = to_function(schedule, [*tables, *args], add_inputs=True)
+    except TenloomError as error:
+        plan = outline(schedule)
+        return State(plan, plan, (), drawn, problem=str(error))
+    packed = {each for each in function.params[: len(tables)] if isinstance(each, Buffer)}
+    buffers, script = buffers_of(function, packed), function.script().splitlines()
+    return State(
+        loop_nest(function, packed),
+        script,
+        buffers,
+        drawn,
+        lambda: space.emit(schedule).function if space else function,
+    )
+
+
+def _call(step: Step, text: str, *, of_model: bool) -> Call:
+    given = [step.owner, *step.args, *step.kwargs.values()]
+    subject = next((each.name for each in given if hasattr(each, "name")), "")
+    # An automatic schedule's steps show the line of the rule that took them. In a model, no user's line did.
+    rule = step.caller if step.caller[0].startswith(_RULES) else None
+    return Call(step.name, subject, text, (None if of_model else step.place, rule))
+
+
+def states_of(
+    schedule: Schedule, args: Sequence[Any], space: AutomaticSpace | None = None
+) -> Iterator[tuple[Call, State]]:
+    """Yield each call that a schedule took, with the state that it left, which holds until the next.
+
+    A model's kernel gives its `space`, which knows the tables that are filled while compiling.
+    """
+    trace, again = schedule.trace, Schedule(schedule.outputs)
+    state, decided = _state(again, args, space), _decisions(again)
+    yield START, state
+    for step, entry in zip(schedule._steps, replay.stepwise(trace._content, again, trace._given), strict=True):
+        before, decided = decided, _decisions(again)
+        if list(map(id, before)) != list(map(id, decided)):
+            state = _state(again, args, space)
+        yield _call(step, python.statement(entry), of_model=space is not None), state

@@ -1,0 +1,68 @@
+"""A page's content for a terminal: each step as a coloured diff."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from tenloom.view.content import Content, History, Line, Step, Usage
+from tenloom.view.text import counted, duration_text, printable
+
+_CONTEXT_LINES = 2
+_STYLES = {"+": "green", "-": "red", " ": "dim"}
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _diff(lines: Sequence[Line]) -> Iterator[Text]:
+    changed = [at for at, line in enumerate(lines) if line.mark != " "]
+    near = {at + offset for at in changed for offset in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
+    for at, line in enumerate(lines):
+        if at in near:
+            yield _text(f"{line.mark} {line.text}", _STYLES[line.mark])
+        elif at - 1 in near or (at == 0 and near):
+            yield _text("  ...", "dim")
+
+
+def _step(number: int, step: Step) -> Iterator[Text]:
+    facts = [source.place for source in step.sources]
+    if step.time is not None:
+        facts.append("not timed" if step.time.seconds is None else duration_text(step.time.seconds))
+    if all(line.mark == " " for line in step.loops) and number:
+        facts.append("same loops")
+    call = " ".join(step.call.split())
+    yield Text.assemble(_text(f"{number}. {call}", "bold"), _text(f"  # {', '.join(facts)}" * bool(facts), "cyan"))
+    for line in step.problem.splitlines():
+        yield _text(f"! {line}", "yellow")
+    yield from _diff(step.loops) if number else (_text(f"  {line.text}") for line in step.loops)
+
+
+def _history(history: History) -> Iterator[Text]:
+    for number, step in enumerate(history.steps):
+        yield from _step(number, step)
+        yield Text()
+
+
+def _usage(usage: Usage) -> Text:
+    facts = [usage.result, counted(len(usage.layers), "call")]
+    facts += [duration_text(usage.seconds)] if usage.seconds is not None else []
+    facts += [f"{usage.gflops:.1f} GFLOP/s"] if usage.gflops is not None else []
+    return _text(f"{usage.name}: {', '.join(facts)}", "bold magenta")
+
+
+def lines_of(content: Content) -> Iterator[Text]:
+    """Yield the lines to print."""
+    yield _text(", ".join([content.title, *content.facts]), "bold underline")
+    for note in content.notes:
+        yield _text(note, "yellow")
+    for at, usage in enumerate(content.overview.usages if content.overview else ()):
+        yield _usage(usage)
+        for history in content.histories[at : at + 1]:
+            yield from _history(history)
+    for history in content.histories if content.overview is None else ():
+        yield from _history(history)
+    for trials in content.trials:
+        times = [each for each in trials.seconds if each is not None]
+        outcome = f"first {duration_text(times[0])}, best {duration_text(min(times))}" if times else "all failed"
+        yield _text(f"{trials.name}: {counted(len(trials.seconds), 'trial')}, {outcome}")

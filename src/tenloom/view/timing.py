@@ -1,0 +1,70 @@
+"""Builds the steps of a schedule, and times them."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenloom.analysis.verify import size_variables
+from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.driver import build
+from tenloom.ir.expr import index_const
+from tenloom.ir.stmt import Buffer, PrimFunc
+from tenloom.ir.visit import substitute
+from tenloom.runtime import nd
+from tenloom.target.target import Target
+from tenloom.te.samples import random_array
+from tenloom.view.content import Time
+
+# A step runs this many times, or fewer if that would take longer than this.
+_MOST_RUNS, _MOST_SECONDS = 200, 0.1
+
+
+def made_up(shape: Sequence[int], dtype: str) -> np.ndarray[Any, Any]:
+    """Return an array to time with. Integers are zero, which is a valid index into anything."""
+    return np.asarray(nd.array(random_array(np.random.default_rng(0), shape, dtype, limit=1)))
+
+
+def check_sizes(sizes: Mapping[str, int], known: set[str], *, all_needed: bool) -> None:
+    """Refuse values that are not those of the symbolic sizes."""
+    for name, value in sizes.items():
+        if name not in known:
+            there = f"The symbolic sizes are: {', '.join(sorted(known)) or 'none'}."
+            raise ArgumentError(explain(f"there is no size named {name!r}", user_line(), there))
+        if not isinstance(value, int | np.integer) or value < 0:
+            raise ArgumentError(explain(f"the size {name} is {value!r}", user_line(), "Give a whole number."))
+    for name in sorted(known - sizes.keys()) if all_needed else ():
+        raise ArgumentError(
+            explain(f"measuring needs a value for {name}", user_line(), f"Pass sizes={{{name!r}: 64}}.")
+        )
+
+
+class Stopwatch:
+    """Times functions on made-up data, at given values of their symbolic sizes."""
+
+    def __init__(self, target: Target, sizes: Mapping[str, int]) -> None:
+        self._target, self._sizes = target, sizes
+
+    def _arguments(self, function: PrimFunc) -> list[Any]:
+        values = {var: index_const(int(self._sizes[var.name])) for var in size_variables(function)}
+        return [
+            made_up([int(substitute(extent, values)) for extent in param.shape], param.dtype)
+            if isinstance(param, Buffer)
+            else self._sizes[param.name]
+            for param in function.params
+        ]
+
+    def time(self, function: PrimFunc) -> Time:
+        """Return the best of some runs."""
+        try:
+            kernel, arguments = build(function, target=self._target), self._arguments(function)
+            runs: list[float] = []
+            # The first run also loads the code, so it stands alone only if it is long.
+            while len(runs) < _MOST_RUNS and sum(runs) < _MOST_SECONDS * (10 if len(runs) == 1 else 1):
+                start = time.perf_counter()
+                kernel(*arguments)
+                runs.append(time.perf_counter() - start)
+        except TenloomError as error:
+            return Time(None, str(error))
+        return Time(min(runs))

@@ -1,0 +1,25 @@
+"""The page of a file of tuning records: for each workload, the best time against the trials."""
+
+from pathlib import Path
+
+from tenloom.search.records import Outcome, Record, read_records
+from tenloom.view.content import Content, Trials
+from tenloom.view.text import counted
+
+
+def content_of(path: Path) -> Content:
+    """Describe the trials in a file. Those for different targets are kept apart."""
+    searches: dict[tuple[str, str], list[Record]] = {}
+    for record in read_records(path):
+        if not record.winner:
+            searches.setdefault((record.workload.key, record.target), []).append(record)
+    several_targets = len({target for _, target in searches}) > 1
+    trials = tuple(
+        Trials(
+            records[0].name + f" on {target}" * several_targets,
+            tuple(each.seconds if each.outcome is Outcome.OK else None for each in records),
+        )
+        for (_, target), records in searches.items()
+    )
+    facts = counted(len(trials), "workload"), counted(sum(map(len, searches.values())), "trial")
+    return Content(path.name, facts, trials=trials)
