@@ -7,6 +7,7 @@ from typing import Any
 
 from tenloom import relay
 from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.frontend import coreml
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.compiler import bind_parameters, main_function
 
@@ -47,6 +48,9 @@ def importer_of(source: Any, shapes: ByName = None, example_inputs: Any = None) 
         raise _refuse("example_inputs= applies only to a PyTorch module", "Use shapes=.")
     if isinstance(source, relay.Expr | IRModule):
         return functools.partial(_from_graph, source)
+    if coreml.files.is_coreml(source):
+        spec = coreml.files.read(source)
+        return lambda shapes, values: _bound(coreml.from_coreml(spec, shapes), values)
     from tenloom.frontend.onnx import files, from_onnx
 
     return functools.partial(from_onnx, files.read(source))

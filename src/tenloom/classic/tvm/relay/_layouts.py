@@ -5,14 +5,15 @@ from typing import Any
 
 from tenloom.base.errors import ArgumentError, explain, user_line
 from tenloom.relay.expr import Call, Expr, Function, Tuple, TupleGetItem
-from tenloom.relay.op import expand_dims, layout_transform
+from tenloom.relay.op import elementwise, expand_dims, layout_transform
 from tenloom.relay.operator import get_operator
-from tenloom.relay.patterns import Pattern, pattern_of
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite
 
 # Operators that take vectors along the one axis that they name, or tensors that lie alike.
 _ALONG_AXIS = ("nn.bias_add", "nn.batch_norm", "nn.prelu", "nn.softmax", "nn.log_softmax", "nn.lrn", "concatenate")
+_ACTIVATIONS = "dropout elu gelu hard_sigmoid hard_swish leaky_relu mish relu selu silu softplus softsign"
+_POINTWISE = {*elementwise.__all__, *(f"nn.{name}" for name in _ACTIVATIONS.split())} - {"cast_like"}
 
 
 def _conversion(value: Expr) -> tuple[str, str] | None:
@@ -80,10 +81,7 @@ def _following(call: Call) -> Expr:
             return _moved(result, stored, seen)
         first, *statistics = result
         return Tuple([_moved(first, stored, seen), *statistics])
-    # Any attribute but these could name an axis.
-    anywhere = call.attrs.keys() <= {"dtype", "a_min", "a_max", "alpha", "rate"} and "_like" not in call.op.name
-    is_tensor = isinstance(call.checked_type, TensorType) and operands is call.args
-    if anywhere and is_tensor and len(call.checked_type.shape) == len(seen) and pattern_of(call) is Pattern.ELEMENTWISE:
+    if call.op.name in _POINTWISE and len(call.checked_type.shape) == len(seen):
         return _moved(Call(call.op, [_broadcast(arg, seen, stored) for arg in call.args], call.attrs), stored, seen)
     return call
 

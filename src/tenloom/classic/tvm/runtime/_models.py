@@ -17,12 +17,14 @@ from typing import Any
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError, FormatError, explain, user_line
 from tenloom.base.files import replacing
 from tenloom.classic.tvm.runtime.params import load_param_dict
 from tenloom.runtime import Device, Module, NDArray, cpu, nd
 from tenloom.runtime.device import require
 from tenloom.runtime.model import Model
+
+NOTES_VERSION = 1
 
 
 def _refuse(what: str, *details: str) -> ArgumentError:
@@ -69,7 +71,10 @@ class Library(NamedFunctions):
     @functools.cached_property
     def notes(self) -> Mapping[str, Any]:
         """What is stored beside the model: its `name`, `graph` and `signature`, and fingerprints of its `params`."""
-        return self.model._program.notes
+        notes = self.model._program.notes
+        if notes.get("version", NOTES_VERSION) > NOTES_VERSION:
+            raise FormatError(f"this library's description has format {notes['version']}. Upgrade Tenloom.")
+        return notes
 
     def create(self, *devices: Any) -> Executor:
         """Return an executor with inputs and outputs of its own."""
@@ -199,7 +204,9 @@ class Executor(NamedFunctions):
 
     def set_output_zero_copy(self, key: int | str, value: Any) -> None:
         """Write an output into the given array itself, at every run."""
-        self._given_outputs[self._output_position(key)], self._arguments = _shared(value), None
+        if not np.asarray(array := _shared(value)).flags.writeable:
+            raise _refuse(f"the array given for output {key} is read-only")
+        self._given_outputs[self._output_position(key)], self._arguments = array, None
 
     def _output_position(self, key: int | str) -> int:
         names = [spec.name for spec in self.model.outputs]

@@ -6,7 +6,7 @@ from typing import Any
 
 from tenloom.classic.tvm.relay.backend._metadata import Description, FunctionInfo
 from tenloom.classic.tvm.relay.backend._options import Executor, Runtime
-from tenloom.classic.tvm.runtime._models import Library, fingerprint
+from tenloom.classic.tvm.runtime._models import NOTES_VERSION, Library, fingerprint
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.compiler import Compilation
 from tenloom.relay.expr import Function
@@ -39,6 +39,7 @@ class ExecutorFactoryModule(Library):
         function = self.ir_mod["main"]
         parameters = [[param.name_hint, _nesting(param.checked_type)] for param in function.params]
         return {
+            "version": NOTES_VERSION,
             "name": self.libmod_name,
             "graph": self._description.graph(),
             "signature": {"parameters": parameters, "result": _nesting(function.ret_type)},

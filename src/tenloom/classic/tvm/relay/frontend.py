@@ -1,0 +1,130 @@
+"""`tvm.relay.frontend`. Each importer returns a module, and values for those of its inputs that are weights."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tenloom.base import dtypes
+from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.classic.tvm.topi.paths import add_submodules
+from tenloom.frontend import coreml as _coreml
+from tenloom.ir.expr import Var as Symbol
+from tenloom.ir.stmt import IRModule
+from tenloom.relay.expr import Constant, Expr, Function, Var
+from tenloom.relay.visit import rewrite
+from tenloom.runtime import NDArray
+
+__all__ = ["from_coreml", "from_onnx", "from_pytorch"]
+
+Imported = tuple[IRModule, dict[str, NDArray]]
+
+
+def _refuse(what: str, *details: str) -> ArgumentError:
+    return ArgumentError(explain(what, user_line(), *details))
+
+
+def _with_parameters(function: Function) -> Imported:
+    """Turn a function's weights into inputs, after its own."""
+    taken = {param.name_hint for param in function.params}
+    names = (name for number in itertools.count(1) if (name := f"_param_{number}") not in taken)
+    weights: dict[Var, NDArray] = {}
+
+    def lifted(node: Expr, original: Expr) -> Expr:
+        if not isinstance(node, Constant) or node.checked_type.dtype not in dtypes.FLOATS or node.numpy().size < 2:
+            return node
+        weight = Var(next(names), node.checked_type)
+        weights[weight] = node.data
+        return weight
+
+    body = rewrite(function.body, lifted)
+    main = Function([*function.params, *weights], body, attrs=function.attrs, requirements=function.requirements)
+    return IRModule({"main": main}), {weight.name_hint: value for weight, value in weights.items()}
+
+
+def from_coreml(model: Any, shape: Mapping[str, Any] | None = None) -> Imported:
+    """Import a CoreML neural network. `shape` replaces the declared shapes of inputs."""
+    return _with_parameters(_coreml.from_coreml(model, shape))
+
+
+def _overridden(proto: Any, shapes: Mapping[str, Any], opset: int | None) -> Any:
+    """Return a model that declares another opset, and no shape that contradicts a given one."""
+
+    def contradicts(value: Any) -> bool:
+        declared, given = value.type.tensor_type.shape.dim, shapes.get(value.name)
+        sizes = zip(declared, () if given is None else given, strict=False)
+        return any(own.HasField("dim_value") and own.dim_value != size for own, size in sizes)
+
+    if opset is None and not any(map(contradicts, proto.graph.input)):
+        return proto
+    copy = type(proto)()
+    copy.CopyFrom(proto)
+    for value in filter(contradicts, copy.graph.input):
+        value.type.tensor_type.ClearField("shape")
+    for imported in copy.opset_import:
+        if opset is not None and imported.domain in ("", "ai.onnx"):
+            imported.version = opset
+    return copy
+
+
+def from_onnx(
+    model: Any,
+    shape: Mapping[str, Any] | None = None,
+    dtype: str | Mapping[str, str] = "float32",
+    opset: int | None = None,
+    freeze_params: bool = True,
+) -> Imported:
+    """Import an `onnx.ModelProto`. `shape` and `opset` replace what it declares.
+
+    A model declares the dtype of each input, so a `dtype` by name has to agree. With `freeze_params`, the
+    weights are constants and no parameter is returned.
+    """
+    from tenloom.frontend import onnx
+
+    if not hasattr(model, "graph"):
+        raise _refuse(f"a {type(model).__name__} is not an ONNX model", "Read a file with onnx.load.")
+    weights = {each.name for each in model.graph.initializer}
+    shapes = {name: sizes for name, sizes in (shape or {}).items() if name not in weights}
+    function = onnx.from_onnx(_overridden(model, shapes, opset), shapes)
+    named = dtype if isinstance(dtype, Mapping) else {}
+    for param in function.params:
+        own = param.checked_type.dtype
+        if dtypes.canonical(given := named.get(param.name_hint, own)) != own:
+            raise _refuse(f"the input {param.name_hint!r} is given the dtype {given}, but the model takes {own}")
+    return (IRModule({"main": function}), {}) if freeze_params else _with_parameters(function)
+
+
+def from_pytorch(
+    script_module: Any,
+    input_infos: Sequence[tuple[str, Any]],
+    custom_convert_map: Mapping[str, Any] | None = None,
+    default_dtype: str = "float32",
+) -> Imported:
+    """Import a module, traced or not. `input_infos` lists `(name, shape)` or `(name, (shape, dtype))`."""
+    try:
+        import torch
+    except ModuleNotFoundError as missing:
+        raise TenloomError('from_pytorch needs PyTorch. Run: pip install "tenloom[torch]"') from missing
+    from tenloom.frontend.pytorch import from_torch
+
+    if custom_convert_map:
+        remedy = "Export the operator to ONNX, and define it with tenloom.frontend.onnx.converter."
+        raise _refuse("custom_convert_map does not apply: modules are imported through ONNX", remedy)
+    if not isinstance(input_infos, list | tuple) or not all(
+        isinstance(info, list | tuple) and len(info) == 2 for info in input_infos
+    ):
+        raise _refuse(f"input_infos is {input_infos!r}", "Give a list such as [('x', (1, 3, 224, 224))].")
+    examples, shapes = [], {}
+    for name, info in input_infos:
+        shapes[name], dtype = info if len(info) == 2 and isinstance(info[1], str) else (info, default_dtype)
+        # The exporter takes a size of 1 to be fixed.
+        sizes = [2 if isinstance(size, Symbol) else int(size) for size in shapes[name]]
+        examples.append(torch.zeros(sizes, dtype=getattr(torch, dtypes.canonical(dtype))))
+    return _with_parameters(from_torch(script_module, tuple(examples), shapes, names=list(shapes)))
+
+
+def __getattr__(name: str) -> Any:
+    remedy = " Convert the model to ONNX, and use from_onnx." if name.startswith("from_") else ""
+    raise AttributeError(f"Tenloom has no tvm.relay.frontend.{name}.{remedy}")
+
+
+add_submodules(__name__, "coreml onnx pytorch")

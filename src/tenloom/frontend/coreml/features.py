@@ -1,0 +1,104 @@
+"""A model's inputs and outputs, which CoreML calls features, and the blobs that they stand for."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenloom import relay
+from tenloom.base.errors import ArgumentError, ProgramError, explain, user_line
+from tenloom.frontend.coreml.values import choice, image_shape, number, reshaped, shape_of
+from tenloom.frontend.errors import UnsupportedError
+from tenloom.ir.expr import Expr as Size
+from tenloom.ir.expr import SizeVar
+
+_COLOURS = {"RGB": ("red", "green", "blue"), "BGR": ("blue", "green", "red")}
+
+
+def _refuse(what: str, *details: str) -> ArgumentError:
+    return ArgumentError(explain(what, user_line(), *details))
+
+
+def _colours(feature: Any) -> Sequence[str]:
+    return _COLOURS.get(choice(feature.type.imageType, "colorSpace"), ("gray",))
+
+
+def _declared_shape(feature: Any) -> list[int]:
+    if feature.type.HasField("imageType"):
+        return [len(_colours(feature)), feature.type.imageType.height, feature.type.imageType.width]
+    return list(feature.type.multiArrayType.shape)
+
+
+def _size(given: Any, name: str, symbols: dict[str, SizeVar]) -> Any:
+    if isinstance(given, str):
+        return symbols.setdefault(given, SizeVar(given))
+    if not isinstance(given, Size) and (not hasattr(given, "__index__") or operator.index(given) < 0):
+        raise _refuse(f"{given!r}, given for {name!r}, is not a size", "Use a count, or a name for a symbolic size.")
+    return given
+
+
+class Inputs:
+    """The variables that a model takes. `batch` has the axes that were given before the first one's declared ones."""
+
+    def __init__(self, features: Sequence[Any], network: Any, shapes: Mapping[str, Any] | None) -> None:
+        self._features, self._network = {feature.name: feature for feature in features}, network
+        known = f"Its inputs are {', '.join(map(repr, self._features))}."
+        if not isinstance(shapes, Mapping | None):
+            raise _refuse(f"the shapes are a {type(shapes).__name__}, not a dict", known)
+        for name in (shapes or {}).keys() - self._features.keys():
+            raise _refuse(f"the model has no input {name!r}", known)
+        symbols: dict[str, SizeVar] = {}
+        self.variables: dict[str, relay.Var] = {}
+        self.batch: list[Any] = []
+        for name, feature in self._features.items():
+            if (kind := feature.type.WhichOneof("Type")) not in ("multiArrayType", "imageType"):
+                raise UnsupportedError(f"the input {name!r} is a {kind}, and only arrays and images are supported")
+            declared = _declared_shape(feature)
+            given = (shapes or {}).get(name, declared)
+            if not np.iterable(given) or isinstance(given, str) or not len(given):  # type: ignore[arg-type]
+                raise _refuse(f"the shape of the input {name!r} is {given!r}", "Give a tuple of sizes.")
+            self.variables[name] = relay.var(name, shape=[_size(size, name, symbols) for size in given])
+            self.batch = self.batch or shape_of(self.variables[name])[: -len(declared)]
+
+    def blob(self, name: str) -> relay.Expr:
+        """Return what the layers see of an input."""
+        feature, x = self._features[name], self.variables[name]
+        shape, is_image = shape_of(x), feature.type.HasField("imageType")
+        if is_image or choice(self._network, "arrayInputShapeMapping") == "RANK5_ARRAY_MAPPING":
+            if len(_declared_shape(feature)) == 1 and len(shape) < 3:
+                shape = [*shape, 1, 1]  # A vector lies along the channels.
+            shape = [1, *shape] if len(shape) == 3 else shape
+        blob = reshaped(x, shape)
+        for step in self._network.preprocessing:
+            if step.featureName == name or (not step.featureName and is_image):
+                blob = _preprocessed(step, feature, blob)
+        return blob
+
+
+def _preprocessed(step: Any, feature: Any, x: relay.Expr) -> relay.Expr:
+    if step.HasField("meanImage"):
+        mean, shape = np.array(step.meanImage.meanImage, np.float32), image_shape(x)
+        if mean.size != math.prod(shape):
+            raise ProgramError(f"the mean image of {feature.name!r} has {mean.size} values, but the image is {shape}")
+        return x - relay.Constant(mean.reshape(shape))
+    if not step.HasField("scaler"):
+        return x
+    if not feature.type.HasField("imageType"):
+        raise ProgramError(f"the input {feature.name!r} has an image scaler, but is not an image")
+    biases = np.array([getattr(step.scaler, f"{colour}Bias") for colour in _colours(feature)], np.float32)
+    return x * number(step.scaler.channelScale) + relay.Constant(biases.reshape(-1, 1, 1))
+
+
+def _without_ones(shape: Sequence[Any]) -> list[Any]:
+    return [size for size in shape if size != 1]
+
+
+def output(feature: Any, blob: relay.Expr, batch: Sequence[Any]) -> relay.Expr:
+    """Return a blob with the batch and then the output's declared shape, if only axes of size 1 differ."""
+    shape, declared = shape_of(blob), _declared_shape(feature)
+    if feature.type.HasField("dictionaryType"):  # A probability for each class.
+        declared = [math.prod(shape[-3:] if len(shape) > 3 else shape[-1:])]
+    fits = declared and relay.TensorType(_without_ones([*batch, *declared])) == relay.TensorType(_without_ones(shape))
+    return reshaped(blob, [*batch, *declared]) if fits else blob

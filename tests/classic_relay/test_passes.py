@@ -1,0 +1,124 @@
+"""Classic passes, visitors and analyses."""
+
+import numpy as np
+import pytest
+
+from tenloom.classic import tvm
+from tenloom.classic.tvm import relay
+from tenloom.classic.tvm.relay import analysis, transform
+from tenloom.classic.tvm.relay.testing import count_ops, run_infer_type, run_opt_pass
+from tenloom.topi.testing import conv2d_nchw_python
+
+RANDOM = np.random.default_rng(0)
+IMAGE, KERNEL, MIXING = (
+    RANDOM.standard_normal(shape, "float32") for shape in [(1, 8, 6, 6), (8, 8, 3, 3), (4, 16, 1, 1)]
+)
+VECTOR = RANDOM.uniform(1, 2, 8).astype("float32")
+
+
+def network():
+    x, vector = relay.var("x", shape=IMAGE.shape), relay.const(VECTOR)
+    y = relay.nn.bias_add(relay.nn.conv2d(x, relay.const(KERNEL), padding=(1, 1)), vector)
+    y = relay.nn.dropout(relay.nn.batch_norm(y, vector, vector, vector, vector, epsilon=0)[0])
+    y = relay.concatenate([relay.nn.relu(y), relay.nn.relu(y) * relay.const(VECTOR[:6])], axis=1)
+    return relay.Function([x], relay.nn.conv2d(relay.nn.max_pool2d(y, (2, 2), (2, 2)), relay.const(MIXING)))
+
+
+def expected():
+    vector = VECTOR[:, None, None]
+    y = np.maximum(conv2d_nchw_python(IMAGE, KERNEL, 1, 1) * np.sqrt(vector) + vector, 0)
+    y = np.concatenate([y, y * VECTOR[:6]], 1).reshape(1, 16, 3, 2, 3, 2).max((3, 5))
+    return conv2d_nchw_python(y, MIXING, 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("passes", "counts"),
+    [
+        ([transform.SimplifyInference()], {"nn.batch_norm": 0, "nn.dropout": 0, "sqrt": 1}),
+        ([transform.SimplifyInference(), transform.FoldConstant()], {"sqrt": 0, "multiply": 2}),
+        ([transform.SimplifyInference(), transform.FoldScaleAxis(), transform.FoldConstant()], {"multiply": 1}),
+        ([transform.EliminateCommonSubexpr(), transform.CanonicalizeOps()], {"nn.relu": 1, "nn.bias_add": 0}),
+        (
+            [transform.ConvertLayout({"nn.conv2d": ["NHWC", "default"]}), transform.FoldConstant()],
+            {"layout_transform": 2},
+        ),
+        ([transform.FuseOps(), transform.DeadCodeElimination()], {"nn.conv2d": 0, "fused(nn.conv2d, nn.bias_add)": 1}),
+        ([transform.FuseOps(0)], {"fused(nn.conv2d)": 2}),
+        ([transform.FuseOps(), transform.DefuseOps()], {"nn.conv2d": 2, "nn.relu": 2}),
+    ],
+    ids=lambda value: "+".join(each.info.name for each in value) if isinstance(value, list) else "",
+)
+def test_a_pass_changes_the_graph_and_keeps_its_result(passes, counts):
+    module = tvm.IRModule.from_expr(network())
+    before = module["main"]
+    with tvm.transform.PassContext(opt_level=3):
+        changed = tvm.transform.Sequential(passes)(module)
+    assert module["main"] is before
+    assert {name: count_ops(changed["main"])[name] for name in counts} == counts
+    actual = relay.create_executor("graph", changed).evaluate()(IMAGE).numpy()
+    np.testing.assert_allclose(actual, expected(), rtol=1e-4, atol=1e-3)
+
+
+def test_converting_a_layout_gives_the_graph_written_in_it():
+    def convolved(x, weight, data_layout, kernel_layout):
+        return relay.nn.relu(relay.nn.conv2d(x, weight, data_layout=data_layout, kernel_layout=kernel_layout))
+
+    x, w = relay.var("x", shape=(1, 6, 6, 8)), relay.var("w", shape=(3, 3, 8, 4))
+    moved = convolved(
+        relay.layout_transform(x, "NHWC", "NCHW"), relay.layout_transform(w, "HWIO", "OIHW"), "NCHW", "OIHW"
+    )
+    convert = transform.ConvertLayout({"nn.conv2d": ["NCHW", "default"]})
+    actual = run_opt_pass(relay.Function([x, w], convolved(x, w, "NHWC", "HWIO")), convert)
+    tvm.ir.assert_structural_equal(actual, relay.Function([x, w], relay.layout_transform(moved, "NCHW", "NHWC")))
+    with pytest.raises(tvm.TVMError, match="Give the layout of the data"):
+        run_opt_pass(actual, transform.ConvertLayout({"nn.conv2d": "NHWC"}))
+
+
+def test_a_sequence_skips_passes_above_the_level():
+    sequence = tvm.transform.Sequential([transform.EliminateCommonSubexpr()])
+    assert count_ops(run_opt_pass(network(), sequence))["nn.relu"] == 2
+
+
+def test_a_user_s_pass_with_a_mutator_reaches_any_depth():
+    @transform.function_pass(opt_level=1)
+    class Scale:
+        def __init__(self, factor):
+            self.factor = relay.const(factor)
+
+        def transform_function(self, func, mod, ctx):
+            factor = self.factor
+
+            class Scaler(relay.ExprMutator):
+                def visit_constant(self, constant):
+                    return constant * factor
+
+                def visit_call(self, call):
+                    args = [self.visit(arg) for arg in call.args]
+                    return relay.Call(self.visit(call.op), args, call.attrs, call.type_args, call.span)
+
+            return Scaler().visit(func)
+
+    total = relay.const(0)
+    for _ in range(600):
+        total += relay.const(1)
+    assert run_opt_pass(total, [Scale(3), transform.FoldConstant()]).data.numpy() == 1800
+    function = network()
+    assert relay.ExprMutator().visit(function) is function
+
+
+def test_analyses():
+    function, seen = run_infer_type(network()), []
+    analysis.post_order_visit(function, seen.append)
+    assert seen[-1] is function and seen.count(relay.op.get("nn.relu")) == 1
+    assert analysis.all_vars(function) == analysis.bound_vars(function) == analysis.free_vars(function.body)
+    assert analysis.get_total_mac_number(function) == 8 * 36 * 72 + 4 * 9 * 16
+    assert analysis.count_layers(function, ["nn.conv2d", "nn.relu"]) == 3
+    assert analysis.all_dtypes(function) == {"float32"}
+    assert analysis.list_op_freqs(analysis.extract_intermdeiate_expr(function, 1)) == {"nn.conv2d": 1, "nn.bias_add": 1}
+    assert analysis.well_formed(function) and not analysis.check_constant(function.body)
+
+
+def test_optimize_gives_the_kernels_that_build_compiles():
+    module, _ = relay.optimize(network(), "llvm")
+    assert all(name.startswith("fused(") for name in count_ops(module["main"]))
+    assert "sqrt" not in module.astext()
