@@ -45,6 +45,8 @@ _CHEAP_TO_REPEAT = 4
 _SHORTEST_LOOP = 24
 _MOST_BLOCK_ROWS = 1024
 _FEW_TAPS = 7
+# Copying an epilogue this long for each row would only slow compiling.
+_LONG_EPILOGUE = 16
 # With more, waiting for the weights once is a small part of the time.
 _MOST_ROW_TILES_TO_PREFETCH = 64
 
@@ -189,6 +191,7 @@ class _Rule:
     def apply(self, output: Stage, own: Mapping[IterVar, IterVar]) -> IterVar:
         graph, machine, found, shape = self._graph, self._machine, self._found, self._shape
         core = found.stage
+        epilogue_cost = 0 if core is output else cost_of(*graph.terms(output))
         _cut(core, found, shape, {axis: axis for axis in core.op.axis})
         self._sums = sums = graph.schedule[graph.schedule.cache_write(core.op.output(0), "local")]
         if core is not output:
@@ -235,7 +238,10 @@ class _Rule:
         if tasks.parallel or (machine.cores > 1 and not is_fixed(core.op.axis)):
             output.parallel(task)
         output.vectorize(column)
-        if not blocks:
+        # A last tile that overhangs its strip would seem to need the next strip too, so the strip is summed whole.
+        ragged = shape.strip_columns > shape.tile_columns and shape.strip_columns % shape.tile_columns
+        summed_at = task if blocks else strip if ragged else column_tile
+        if summed_at is column_tile and self._choices.flag("unroll_epilogue", epilogue_cost < _LONG_EPILOGUE):
             output.unroll(row)
 
         sum_column_tile, sum_column = sums.split(sum_column, shape.tile_columns)
@@ -254,7 +260,7 @@ class _Rule:
             for table in constants:
                 self._prefetch_next_block(table, step, tasks, block_start if blocks else None, block_steps)
 
-        sums.compute_at(output, task if blocks else column_tile)
+        sums.compute_at(output, summed_at)
         for table in tables:
             table.compute_at(*((sums, blocks[-1]) if blocks else (output, task)))
         for table, repeatable in row_tables:

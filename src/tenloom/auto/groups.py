@@ -27,7 +27,7 @@ def separate_groups(
 
     Also return the loop of `output`, which is the reduction or its epilogue, for each axis of the result.
     """
-    formula, axes, reducing = formula_of(core), moving(core.op.axis), core.op.reduce_axis
+    formula, axes, reducing = formula_of(core), moving(core.op.axis), moving(core.op.reduce_axis)
     reads = [load for load in loads(*graph.terms(core)) if uses(load, reducing)]
     if len(reads) != 2 or len(formula.values) > 1 or formula.where is not TRUE or not is_fixed(reducing):
         return None

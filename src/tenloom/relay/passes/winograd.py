@@ -163,8 +163,9 @@ def _rule(node: Expr, original: Expr) -> Expr:
     if tile is None or not all(isinstance(each, int) and each >= 0 for each in before) or not np.isfinite(taps).all():
         return node
     matrix = _matrices(tile)[1]
-    moved = np.kron(matrix, matrix) @ taps.reshape(_TAPS**2, -1)
-    weights = Constant(moved.astype("float32").reshape(len(matrix), len(matrix), *taps.shape[2:]))
+    filters = np.ascontiguousarray(taps.transpose(2, 3, 0, 1)).reshape(-1, _TAPS**2)
+    moved = np.kron(matrix, matrix).astype("float32") @ filters.T
+    weights = Constant(moved.reshape(len(matrix), len(matrix), *taps.shape[2:]))
     return permute(_WINOGRAD(permute(data, order), weights, before, size), inverse(order))
 
 

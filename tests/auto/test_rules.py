@@ -1,0 +1,126 @@
+"""The automatic rules, against NumPy on awkward sizes."""
+
+import numpy as np
+import pytest
+from fuzzing import automatic
+from support.programs import matmul, runnable_targets, small_integers
+from support.values import assert_identical, fenced, poisoned
+
+import tenloom
+import tenloom.topi.testing
+from tenloom import te, topi
+from tenloom.auto.choices import Choices
+from tenloom.auto.cpu import schedule_for
+from tenloom.te.emit import to_function
+
+
+def computed(output, *pairs, target="llvm -num-cores=2"):
+    result = fenced(poisoned([int(size) for size in output.shape], output.dtype))
+    tenloom.kernel([*(tensor for tensor, _ in pairs), output], target)(*(fenced(array) for _, array in pairs), result)
+    return result
+
+
+def given(*shape, seed=0, dtype="float32"):
+    return te.placeholder(shape, dtype), small_integers(*shape, seed=seed, dtype=dtype)
+
+
+@pytest.mark.parametrize("seed", [*range(24), 54, 91, 147])
+def test_random_layers(seed):
+    automatic.run(seed)
+
+
+@pytest.mark.parametrize("target", runnable_targets().values(), ids=runnable_targets())
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 131, 67), (131, 1, 67), (7, 5, 0), (61, 97, 2311), (203, 3, 19)])
+def test_products(shape, target):
+    rows, columns, depth = shape
+    a, b, c = matmul(*shape)
+    left, right = small_integers(rows, depth), small_integers(depth, columns, seed=1)
+    assert_identical(computed(c, (a, left), (b, right), target=target) + 0, left @ right + 0)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "float64"])
+def test_products_of_other_types(dtype):
+    a, b, c = matmul(19, 45, 23, dtype)
+    left, right = small_integers(19, 23, dtype=dtype), small_integers(23, 45, dtype=dtype)
+    np.testing.assert_array_equal(computed(c, (a, left), (b, right)), left @ right)
+
+
+@pytest.mark.parametrize("equation", ["bhqd,bhkd->bhqk", "ikl,lkj->ji", "abc,cd->dab", "ij,ij->j", "i,j->ij"])
+def test_einsums(equation):
+    sizes = dict(zip("abcdhijklq", (3, 5, 17, 21, 2, 13, 35, 9, 4, 11), strict=True))
+    pairs = [given(*map(sizes.get, term), seed=seed) for seed, term in enumerate(equation.split("->")[0].split(","))]
+    result = computed(topi.einsum(equation, *(tensor for tensor, _ in pairs)), *pairs)
+    np.testing.assert_array_equal(result, np.einsum(equation, *(array for _, array in pairs)))
+
+
+def test_one_build_serves_every_size():
+    sizes = [te.size_var(name) for name in "mnk"]
+    kernel = tenloom.kernel(matmul(*sizes))
+    for rows, columns, depth in [(1, 1, 1), (0, 4, 3), (5, 3, 0), (67, 131, 1100), (200, 64, 7)]:
+        a, b, c = small_integers(rows, depth), small_integers(depth, columns), fenced(poisoned((rows, columns)))
+        kernel(fenced(a), fenced(b), c)
+        np.testing.assert_array_equal(c, a @ b)
+
+
+def test_symbolic_sizes_that_are_whole_tiles():
+    count = te.size_var("count")
+    args = matmul(count * 48, count * 192, 5)
+    a, b, c = small_integers(96, 5), small_integers(5, 384), poisoned((96, 384))
+    tenloom.kernel([*args, count])(a, b, c, 2)
+    np.testing.assert_array_equal(c, a @ b)
+
+
+@pytest.mark.parametrize("target", runnable_targets().values(), ids=runnable_targets())
+@pytest.mark.parametrize(
+    ("groups", "inputs", "filters", "stride"), [(21, 1, 1, 1), (21, 1, 1, 2), (3, 4, 8, 1), (1, 3, 20, 2)]
+)
+def test_padding_is_never_read_from_outside_the_image(groups, inputs, filters, stride, target):
+    (x, image), (w, weights) = given(2, 9, 11, groups * inputs), given(groups * filters, inputs, 3, 3)
+    output = topi.nn.conv(x, w, stride, 1, 1, groups, "NHWC", "OIHW")
+    expected = topi.testing.conv2d_nchw_python(image.transpose(0, 3, 1, 2), weights, stride, 1, groups)
+    np.testing.assert_array_equal(
+        computed(output, (x, image), (w, weights), target=target), expected.transpose(0, 2, 3, 1)
+    )
+
+
+def test_concatenation_of_uneven_pieces():
+    pairs = [given(7, width, seed=width) for width in (5, 32, 1, 19)]
+    output = topi.concatenate([tensor for tensor, _ in pairs], 1)
+    np.testing.assert_array_equal(computed(output, *pairs), np.concatenate([array for _, array in pairs], 1))
+
+
+def test_attention_never_holds_all_its_scores():
+    (q, queries), (k, keys), (v, values) = (given(4, 700, 16, seed=seed) for seed in range(3))
+    output = topi.nn.batch_matmul(topi.nn.softmax(topi.nn.batch_matmul(q, k) / 64), v, transpose_b=False)
+    weights = np.exp(queries.astype("float64") @ keys.transpose(0, 2, 1) / 64)
+    expected = weights / weights.sum(-1, keepdims=True) @ values
+    np.testing.assert_allclose(computed(output, (q, queries), (k, keys), (v, values)), expected, atol=1e-4)
+    schedule = tenloom.auto_schedule([output], "llvm -num-cores=2")
+    assert [stage for stage in schedule.stages if stage.op.reduce_axis and stage.attach_stage is None] == []
+
+
+@pytest.mark.parametrize("batch", [2, 3])
+@pytest.mark.parametrize("side", [9, 10, 14])
+def test_a_batch_of_images_is_computed_once(batch, side):
+    x, w = te.placeholder((batch, side, side, 16)), te.placeholder((48, 16, 3, 3))
+    output = topi.nn.relu(topi.nn.conv(x, w, 1, 1, 1, 1, "NHWC", "OIHW"))
+    function = to_function(tenloom.auto_schedule([output]), [x, w, output])
+    assert automatic.reduction_steps(function.body) < 1.5 * automatic.defined_steps(output)
+
+
+def test_stages_around_an_extern_are_stored():
+    x, values = given(3, 4)
+    np.testing.assert_array_equal(computed(topi.cumsum(x * 2.0) + 1.0, (x, values)), np.cumsum(values * 2) + 1)
+
+
+def test_a_choice_that_does_not_fit_gives_way_to_the_nearest():
+    args, machine = matmul(64, 64, 64), tenloom.Target("llvm").machine
+    schedule_for(args[-1:], machine, (), default := Choices())
+    (name,) = [name for name in default.made if name.endswith("tile_rows")]
+    schedule_for(args[-1:], machine, (), wild := Choices({name: 1000}))
+    assert wild.made[name].value == max(wild.made[name].candidates) < 1000
+
+
+def test_nothing_to_compute_is_refused():
+    with pytest.raises(tenloom.ProgramError, match="nothing to compute"):
+        tenloom.auto_schedule([te.placeholder((3,))])
