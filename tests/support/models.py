@@ -1,11 +1,14 @@
 """Small models that several tests build, each with what NumPy says that it computes."""
 
 import numpy as np
+import onnx
+from onnx import helper, numpy_helper
 
-from support.programs import small_integers
 from tenloom import relay, te
+from tenloom.frontend.onnx.node import CONVERTERS
 
-TABLE, WEIGHTS = small_integers(50, 24), small_integers(19, 24)
+# Not random, since a stored sample holds them and NumPy may change its generators.
+TABLE, WEIGHTS = (np.arange(rows * 24, dtype="float32").reshape(rows, 24) ** 2 % 17 - 8 for rows in (50, 19))
 
 
 def text_model(target="llvm", scale=1, input_name="ids"):
@@ -27,6 +30,44 @@ def text_outputs(ids, scale=1):
     """The outputs of `text_model`."""
     hidden = np.maximum(TABLE[ids] @ (WEIGHTS.T * scale), 0)
     return [hidden, hidden.sum(1)]
+
+
+def onnx_model(nodes, inputs, outputs, weights=None, opset=17):
+    """Nodes are (operator, inputs, output, attributes...). Inputs map a name to a shape, or to (dtype, shape)."""
+    made = [
+        helper.make_node(operator, operands.split(), [result], result, **dict(*attributes))
+        for operator, operands, result, *attributes in nodes
+    ]
+    kinds = {name: each if isinstance(each, tuple) else ("float32", each) for name, each in inputs.items()}
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+        for name, (dtype, shape) in kinds.items()
+    ]
+    tensors = [numpy_helper.from_array(array, name) for name, array in (weights or {}).items()]
+    graph = helper.make_graph(made, "test", declared, [onnx.ValueInfoProto(name=name) for name in outputs], tensors)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+
+
+def small_cnn():
+    """An ONNX model of seven layers with a residual, for any batch."""
+    random = np.random.default_rng(0)
+    shapes = {"w1": (8, 3, 3, 3), "w2": (8, 8, 1, 1), "w3": (8, 5)}
+    nodes = [
+        ("Conv", "image w1", "conv1", {"pads": [1] * 4}),
+        ("Relu", "conv1", "relu"),
+        ("Conv", "relu w2", "conv2"),
+        ("Tanh", "conv2", "squash"),
+        ("Add", "squash relu", "residual"),
+        ("ReduceMean", "residual", "mean", {"axes": [2, 3], "keepdims": 0}),
+        ("MatMul", "mean w3", "logits"),
+    ]
+    weights = {name: random.standard_normal(shape, "float32") / 4 for name, shape in shapes.items()}
+    return onnx_model(nodes, {"image": ["batch", 3, 9, 11]}, ["logits"], weights)
+
+
+def miscompile(patch, operator, replacement):
+    """Makes the ONNX importer take one operator for another, as a fault in the compiler might."""
+    patch.setitem(CONVERTERS, ("", operator), CONVERTERS["", replacement])
 
 
 def assert_outputs(actual, expected, tolerance=0):

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +53,9 @@ def random_inputs(
     for name in sizes.keys() - symbols.keys():
         known = f"The symbolic sizes are: {', '.join(symbols) or 'none'}."
         raise ArgumentError(explain(f"the model has no symbolic size {name!r}", user_line(), known))
+    for name, size in sizes.items():
+        if not isinstance(size, numbers.Integral) or size < 0:
+            raise ArgumentError(explain(f"the size {name!r} is {size!r}", user_line(), "Give a count."))
     symbols.update(sizes)
     generator, inputs = np.random.default_rng(seed), {}
     for name, dtype, declared in specs:
@@ -161,6 +165,6 @@ def check_model(
             what = f"check: the output {spec.name!r} differs from {name} by more than {tolerance:g}"
             message = explain(what, user_line(), _how_it_differs(ours, theirs, error), where)
             raise ModelMismatchError(message, report, layer)
-    if any(each.size for each in expected) and not any((each == each).any() for each in expected):
-        raise NoReferenceError("on these inputs every result is NaN, so nothing was compared. Pass inputs that suit.")
+    if not any((each == each).any() for each in expected):
+        raise NoReferenceError("on these inputs every result is NaN or empty, so nothing was compared. Pass others.")
     return report
