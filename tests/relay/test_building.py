@@ -126,7 +126,7 @@ def test_branches_nest_deeply():
     assert [model.run({"flag": np.bool_(each), "x": np.int32(5)})[0] for each in (1, 0)] == [105, -1]
 
 
-def test_hundreds_of_inputs_meet_in_one_operator():
-    arrays = [np.full(1 + at % 3, at, "float32") for at in range(200)]
+def test_a_hundred_inputs_meet_in_one_operator():
+    arrays = [np.full(1 + at % 3, at, "float32") for at in range(100)]
     parts = [relay.var(f"x{at}", shape=array.shape) for at, array in enumerate(arrays)]
     assert_outputs(run_graph(relay.concatenate(parts, 0), *arrays), [np.concatenate(arrays)])

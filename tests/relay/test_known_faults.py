@@ -70,3 +70,11 @@ def test_storage_is_not_reused_under_a_live_view():
     x, data = relay.var("x", shape=(16,)), normal(16)
     graph = relay.reshape(relay.exp(x), (4, 4)) + relay.reshape(relay.tanh(-x), (4, 4))
     assert_outputs(run_graph(graph, data, opt_level=0), [(np.exp(data) + np.tanh(-data)).reshape(4, 4)], 1e-6)
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_an_index_is_checked_even_where_every_row_is_alike(rows):
+    x, at = relay.var("x", shape=(3,)), relay.var("at", shape=(1,), dtype="int32")
+    table = relay.const([[1.0]]) if rows == 1 else relay.broadcast_to(x, (rows, 3))
+    with pytest.raises(tenloom.BoundsError, match="the index is 5"):
+        run_graph(relay.Function([x, at], relay.take(table, at, 0, mode="raise")), normal(3), np.int32([5]))

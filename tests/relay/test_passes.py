@@ -61,7 +61,7 @@ def test_folded_and_compiled_arithmetic_agree_to_the_bit(dtype):
 
 def test_a_constant_index_out_of_range_fails_only_if_it_is_reached():
     flag = relay.var("flag", shape=(), dtype="bool")
-    graph = relay.If(flag, relay.take(relay.const([1.0]), relay.const([5]), 0, mode="raise"), relay.const([2.0]))
+    graph = relay.If(flag, relay.take(relay.const([1.0, 3.0]), relay.const([5]), 0, mode="raise"), relay.const([2.0]))
     assert_computes(graph, [False], [2])
     with pytest.raises(BoundsError, match="the index is 5"):
         run_graph(graph, True)

@@ -3,6 +3,7 @@
 import bisect
 import math
 import numbers
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -60,6 +61,8 @@ def random_inputs(
     generator, inputs = np.random.default_rng(seed), {}
     for name, dtype, declared in specs:
         shape = [symbols[size] if isinstance(size, str) else size for size in declared]
+        if math.prod(filter(None, shape)) > sys.maxsize // 8:
+            raise ArgumentError(explain(f"the shape {shape} of the input {name!r} is too large", user_line()))
         values = (
             generator.standard_normal(shape, np.float32) if dtype in dtypes.FLOATS else generator.random(shape) > 0.2
         )
