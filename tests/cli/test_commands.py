@@ -87,7 +87,7 @@ def test_compile_says_when_it_has_not_checked():
 
 
 def test_a_wrong_model_is_blamed_and_neither_written_nor_timed(monkeypatch):
-    miscompile(monkeypatch, "Tanh", "Sigmoid")
+    miscompile(monkeypatch, "Tanh", tenloom.relay.sigmoid)
     Path("net.tlm").write_text("old")
     for name in ("compile", "check", "bench"):
         done = command(f"{name} net.onnx", status=3)

@@ -38,7 +38,7 @@ def test_without_onnx_runtime_the_reference_is_used(model, monkeypatch):
 @pytest.mark.parametrize("against", [None, "reference"])
 @pytest.mark.parametrize(
     ("operator", "replacement", "layer"),
-    [("Relu", "Abs", "relu"), ("Tanh", "Sigmoid", "squash"), ("Add", "Sub", "residual")],
+    [("Relu", relay.abs, "relu"), ("Tanh", relay.sigmoid, "squash"), ("Add", relay.subtract, "residual")],
 )
 def test_the_first_layer_that_differs_is_named(monkeypatch, tmp_path, against, operator, replacement, layer):
     onnx.save(small_cnn(), tmp_path / "net.onnx", save_as_external_data=True, size_threshold=0)

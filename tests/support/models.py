@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tenloom import relay, te
-from tenloom.frontend.onnx.node import CONVERTERS
+from tenloom.frontend.onnx.node import CONVERTERS, converter
 
 # Not random, since a stored sample holds them and NumPy may change its generators.
 TABLE, WEIGHTS = (np.arange(rows * 24, dtype="float32").reshape(rows, 24) ** 2 % 17 - 8 for rows in (50, 19))
@@ -66,8 +66,9 @@ def small_cnn():
 
 
 def miscompile(patch, operator, replacement):
-    """Makes the ONNX importer take one operator for another, as a fault in the compiler might."""
-    patch.setitem(CONVERTERS, ("", operator), CONVERTERS["", replacement])
+    """Makes the ONNX importer give an operator the meaning of a relay operator, as a fault in the compiler might."""
+    patch.delitem(CONVERTERS, ("", operator))
+    converter(operator)(lambda node, *inputs: replacement(*inputs))
 
 
 def assert_outputs(actual, expected, tolerance=0):
