@@ -349,3 +349,66 @@ def test_the_analyzer():
     assert not analyzer.can_prove(x < 5)
     analyzer.update(x, tvm.arith.ConstIntBound(-2, 7))
     assert analyzer.const_int_bound(x * 2 + y) == (-4, 17)
+
+
+def _fragment_intrinsic(compute, scopes, instructions):
+    """`scopes` are those of the inputs and then of the output, each a tile of 16 by 16."""
+    inputs = [te.placeholder((16, 16), "float16" if "accumulator" not in scopes[0] else "float32") for _ in scopes[1:]]
+    out = te.compute((16, 16), lambda i, j: compute(i, j, *inputs))
+    binds = {
+        each: tir.decl_buffer(each.shape, each.dtype, scope=scope, data_alignment=32, offset_factor=256)
+        for each, scope in zip([*inputs, out], scopes, strict=True)
+    }
+
+    def statements(ins, outs):
+        return [tir.call_intrin("handle", f"tir.{name}", *args) for name, *args in instructions(*ins, *outs)]
+
+    return te.decl_tensor_intrin(out.op, statements, binds=binds)
+
+
+def test_a_tensor_core_schedule_lowers():
+    def fragment(buffer):
+        return buffer.data, 16, 16, 16, buffer.elem_offset // 256
+
+    def load(source, to):
+        return [("tvm_load_matrix_sync", *fragment(to), source.access_ptr("r"), 16, "row_major")]
+
+    def store(source, to):
+        return [("tvm_store_matrix_sync", *fragment(source), to.access_ptr("w"), 16, "row_major")]
+
+    def multiply(a, b, c):
+        update = ("tvm_mma_sync", *(part for each in (c, a, b, c) for part in (each.data, each.elem_offset // 256)))
+        return update, ("tvm_fill_fragment", *fragment(c), 0.0), update
+
+    def product(i, j, a, b):
+        return te.sum(a[i, k].astype("float32") * b[k, j].astype("float32"), axis=k)
+
+    A, B = (te.placeholder((4, 4, 16, 16), "float16", name) for name in "AB")
+    t, k = te.reduce_axis((0, 4), "t"), te.reduce_axis((0, 16), "k")
+    C = te.compute(
+        A.shape,
+        lambda m, n, i, j: te.sum(A[m, t, i, k].astype("float32") * B[t, n, k, j].astype("float32"), axis=[t, k]),
+        name="C",
+    )
+    s = te.create_schedule(C.op)
+    shared = [s.cache_read(each, "shared", [C]) for each in (A, B)]
+    scopes = ["wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator"]
+    fragments = [s.cache_read(each, scope, [C]) for each, scope in zip(shared, scopes, strict=False)]
+    total = s.cache_write(C, scopes[2])
+    m, n, i, _ = C.op.axis
+    warp = s[C].split(n, nparts=2)[0]
+    s[C].bind(m, te.thread_axis("blockIdx.x"))
+    s[C].bind(warp, te.thread_axis("threadIdx.y"))
+    s[total].compute_at(s[C], warp)
+    s[total].reorder(t, *s[total].op.axis, k)
+    for copy, part, scope in zip(shared, fragments, scopes, strict=False):
+        s[copy].compute_at(s[total], t)
+        warp, rest = s[copy].split(s[copy].fuse(*copy.op.axis), nparts=2)
+        s[copy].bind(warp, te.thread_axis("threadIdx.y"))
+        s[copy].bind(s[copy].split(rest, factor=32)[1], te.thread_axis("threadIdx.x"))
+        s[part].compute_at(s[total], t)
+        s[part].tensorize(part.op.axis[2], _fragment_intrinsic(lambda i, j, x: x[i, j], ["shared", scope], load))
+    s[total].tensorize(s[total].op.axis[2], _fragment_intrinsic(product, scopes, multiply))
+    s[C].tensorize(i, _fragment_intrinsic(lambda i, j, x: x[i, j], [scopes[2], "global"], store))
+    text = str(tvm.lower(s, [A, B, C], simple_mode=True))
+    assert re.findall(r"tvm_(fill|load|mma|store)", text) == ["fill", "load", "load", "mma", "store"]

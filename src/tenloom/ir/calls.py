@@ -14,6 +14,8 @@ from tenloom.ir.stmt import ROOT_ATTRS, Block, Buffer, For, PrimFunc
 from tenloom.ir.visit import statements, subexpressions
 
 NATIVE_CALLS = frozenset({"call_extern", "call_pure_extern"})
+# Instructions of tensor cores. Each is a call by that name, which the target must supply.
+MATRIX_INSTRUCTIONS = ("tvm_fill_fragment", "tvm_load_matrix_sync", "tvm_mma_sync", "tvm_store_matrix_sync")
 # The loop pragma or block attribute that holds LLVM IR, or the path of a .ll file.
 IMPORT_LLVM = "import_llvm"
 
@@ -106,6 +108,8 @@ def call_intrin(dtype: Any, func_name: str, *args: Any) -> Expr:
         ["warp"],
     ):
         return barrier()
+    if op in MATRIX_INSTRUCTIONS:
+        return call_extern("void", op, *args)
     if op == "if_then_else" and len(args) == 3:
         return ops.cast(dtype, ops.conditional(op, *args))
     functions = {*semantics.APPROXIMATE, "abs", "sqrt", "floor", "ceil", "trunc", "round", "popcount", "mod"}

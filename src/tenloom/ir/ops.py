@@ -41,13 +41,17 @@ def _refuse(what: str, *details: str) -> ProgramError:
     return ProgramError(explain(what, user_line(), *details))
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | np.generic)
+
+
 def is_scalar(value: Any) -> bool:
     """Tell whether `value` is a number or stands for a scalar expression."""
     if isinstance(value, (Expr, int)):
         return True
     if isinstance(value, Arithmetic):
         return not getattr(value, "ndim", 0)
-    return isinstance(value, numbers.Real | np.generic)
+    return _is_number(value)
 
 
 def const(value: Any, dtype: Any = None) -> Expr:
@@ -56,7 +60,7 @@ def const(value: Any, dtype: Any = None) -> Expr:
         return value if dtype is None else const(value.value, dtype)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
-    if not isinstance(value, numbers.Real | np.generic) or isinstance(value, np.flexible):
+    if not _is_number(value) or isinstance(value, np.flexible):
         raise _refuse(f"{value!r} is not a number, so it cannot be a constant", "Convert an expression with .astype().")
     if dtype is None:
         if isinstance(value, np.generic):

@@ -153,7 +153,6 @@ def _lowered(op: str) -> Callable[..., Expr]:
 
 
 _CALLS = ("call_extern", "call_pure_extern", "call_intrin", "call_llvm_intrin", "call_llvm_pure_intrin")
-_MATRIX_INSTRUCTIONS = ("tvm_fill_fragment", "tvm_load_matrix_sync", "tvm_mma_sync", "tvm_store_matrix_sync")
 _BINARY = {
     "floordiv": "floordiv", "floormod": "floormod", "truncdiv": "div", "truncmod": "mod", "div": "div", "fmod": "mod",
     "indexdiv": "floordiv", "indexmod": "floormod", "pow": "pow", "power": "pow", "atan2": "atan2",
@@ -179,7 +178,7 @@ _COUNTED: dict[str, tuple[Callable[..., Expr], int | None]] = {
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{name: _function(name, build, count) for name, (build, count) in _COUNTED.items()},
     **{name: _native(name, getattr(calls, name)) for name in _CALLS},
-    **{name: _instruction(name) for name in _MATRIX_INSTRUCTIONS},
+    **{name: _instruction(name) for name in calls.MATRIX_INSTRUCTIONS},
     **{op: _lowered(op) for op in syntax.LOWERED},
     "max_value": lambda dtype: functions.max_value(buffers.dtype_of(dtype)),
     "min_value": lambda dtype: functions.min_value(buffers.dtype_of(dtype)),
