@@ -96,7 +96,7 @@ def test_attention_never_holds_all_its_scores():
     expected = weights / weights.sum(-1, keepdims=True) @ values
     np.testing.assert_allclose(computed(output, (q, queries), (k, keys), (v, values)), expected, atol=1e-4)
     schedule = tenloom.auto_schedule([output], "llvm -num-cores=2")
-    assert [stage for stage in schedule.stages if stage.op.reduce_axis and stage.attach_stage is None] == []
+    assert all(stage.attach_stage for stage in schedule.stages if getattr(stage.op, "reduce_axis", None))
 
 
 @pytest.mark.parametrize("batch", [2, 3])
@@ -106,6 +106,13 @@ def test_a_batch_of_images_is_computed_once(batch, side):
     output = topi.nn.relu(topi.nn.conv(x, w, 1, 1, 1, 1, "NHWC", "OIHW"))
     function = to_function(tenloom.auto_schedule([output]), [x, w, output])
     assert automatic.reduction_steps(function.body) < 1.5 * automatic.defined_steps(output)
+
+
+def test_a_symbolic_batch_before_enough_fixed_rows():
+    x = te.placeholder((te.size_var("n"), 40, 3, 5))
+    values, result = small_integers(2, 40, 3, 5), poisoned((2, 40, 5, 6))
+    tenloom.kernel([x, topi.nn.pad(x, (0, 0, 1, 0), (0, 0, 1, 1))], "llvm -num-cores=2")(values, result)
+    np.testing.assert_array_equal(result, np.pad(values, [(0, 0), (0, 0), (1, 1), (0, 1)]))
 
 
 def test_stages_around_an_extern_are_stored():

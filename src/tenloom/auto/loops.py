@@ -132,8 +132,9 @@ def lay_out_elementwise(graph: Graph, machine: Machine, stage: Stage, parallel: 
     outer, inner = axes[: -len(run)], fuse(stage, *run)
     if parallel:
         count = leading_loops(machine, outer, dict.fromkeys(outer, 1))
+        enough = size_of(*(axis for axis in outer if is_fixed([axis]))) >= _TASKS_PER_CORE * machine.cores
         outer = outer[:count]
-        if not is_fixed(outer) or size_of(*outer) < _TASKS_PER_CORE * machine.cores:
+        if not enough:
             piece, inner = stage.split(inner, max(lanes, _ELEMENTWISE_BLOCK >> (cost_of(*terms) // 8).bit_length()))
             outer = [*outer, piece]
         stage.parallel(fuse(stage, *outer))
