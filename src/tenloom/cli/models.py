@@ -18,9 +18,7 @@ from tenloom.cli.options import parse_shapes, parse_sizes
 from tenloom.runtime import native
 from tenloom.runtime.model import Array, Model
 from tenloom.runtime.program import find_program
-
-# Of random inputs for timing: a symbolic size that begins some input's shape, and any other.
-TIMED_SIZES = (1, 128)
+from tenloom.runtime.samples import CHECKED_SIZES, TIMED_SIZES, random_inputs
 
 
 class Opened(NamedTuple):
@@ -103,8 +101,6 @@ def inputs_for(
     model: Model, files: Sequence[str] | None, sizes: Sequence[str] | None, seed: int, *, timed: bool
 ) -> dict[str, Array]:
     """Return the inputs in some files, or else random ones."""
-    from tenloom.api.model_checking import CHECKED_SIZES, random_inputs  # Slow to import.
-
     if files and sizes:
         raise typer.BadParameter("--size is for random inputs, so it does not go with --input")
     if files:
