@@ -67,6 +67,8 @@ def tile(sch):
     sch.get_loops(sch.decompose_reduction(conv, reducing[0][0]))
     sch.unroll(reducing[1][-1])
     sch.unroll(reducing[1][-2])
+    sch.unroll(sch.get_loops(local)[-2])
+    sch.annotate(conv, "tiling_structure", "SSRSRS")
 
 
 class Stopwatch:

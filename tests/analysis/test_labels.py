@@ -1,9 +1,11 @@
 import pytest
 from support.hand_written import assert_runs_as_interpreted, first_block, function
 
-from tenloom.analysis.labels import is_reduction, spatial_axes_are_independent
+from tenloom.analysis.accesses import accesses
+from tenloom.analysis.labels import is_reduction, over_domain
 from tenloom.analysis.verify import verify
 from tenloom.base.errors import BoundsError, ProgramError, ScheduleError
+from tenloom.tir.schedule.dependence import determined_loops
 
 
 def block(kinds, *lines, loops="i, j in T.grid(4, 4)"):
@@ -28,7 +30,10 @@ def block(kinds, *lines, loops="i, j in T.grid(4, 4)"):
     ],
 )
 def test_spatial_axes(body, independent):
-    assert spatial_axes_are_independent(first_block(block("SS", body))) is independent
+    labelled = first_block(block("SS", body))
+    found = accesses(labelled.body, over_domain(labelled))
+    output = [access for access in found if access.buffer is found[-1].buffer]
+    assert (len(determined_loops(output, 0)) == 2) is independent
 
 
 @pytest.mark.parametrize(

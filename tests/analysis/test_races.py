@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 from support.hand_written import allocated_sizes, assert_runs_as_interpreted, function, numbers, run, simulate
 
-from tenloom.analysis.races import RaceWarning, find_race
+from tenloom.analysis.accesses import Place, places
+from tenloom.analysis.races import RaceWarning, race_at
+from tenloom.analysis.verify import size_variables
 from tenloom.base.errors import ScheduleError
 from tenloom.ir.stmt import For
-from tenloom.ir.visit import statements
+from tenloom.passes.allocations import sink_allocations
 from tenloom.passes.intake import admit
 
 THREADS = 'T.thread_binding(8, thread="threadIdx.x")'
@@ -17,7 +19,9 @@ def nest(loop, *lines, before="", **shapes):
 
 
 def verdict(func):
-    race = find_race(func, next(stmt for stmt in statements(func.body) if isinstance(stmt, For)))
+    entry = Place.at_entry(func)
+    body = sink_allocations(func.body, entry, size_variables(func))
+    race = race_at(*next(pair for pair in places(body, entry) if isinstance(pair[0], For)))
     return "none" if race is None else "certain" if race.certain else "possible"
 
 

@@ -5,15 +5,14 @@ Each predicate is true only if its claim is proved.
 
 from collections.abc import Collection, Iterator, Sequence
 
-from tenloom.analysis.accesses import Access, Place, accesses, is_first_step
-from tenloom.analysis.dependence import Meeting
+from tenloom.analysis.accesses import Access, Place, accesses
 from tenloom.analysis.witnesses import deciding_variables, variables_of
 from tenloom.arith.analyzer import Analyzer
 from tenloom.ir.expr import CONDITIONALS, Expr, Load, Var
 from tenloom.ir.stmt import Block, Buffer, Store
 from tenloom.ir.visit import expressions, loads, subexpressions
 
-_COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor"})
+COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor"})
 _ORDERINGS = frozenset({"lt", "le", "gt", "ge"})
 
 
@@ -42,20 +41,6 @@ def conflicting_pairs(found: Sequence[Access]) -> Iterator[tuple[Access, Access]
         reads = [access for access in group.values() if not access.writes]
         for at, write in enumerate(writes):
             yield from ((write, other) for other in (*writes[at:], *reads))
-
-
-def spatial_axes_are_independent(block: Block, analyzer: Analyzer | None = None) -> bool:
-    """Tell whether no instance touches an element that one with other spatial axes writes."""
-    place = over_domain(block, analyzer)
-    found = [] if block.init is None else accesses(block.init, place.where(is_first_step(block)))
-    found += accesses(block.body, place)
-    written = {access.buffer for access in found if access.writes}
-    spatial = [axis.var for axis in block.axes if not axis.reduces]
-    for write, other in conflicting_pairs([access for access in found if not access.is_inner]):
-        meeting = Meeting(write, other, (), written)
-        if not all(meeting.fixes(var) for var in spatial):
-            return False
-    return True
 
 
 def is_reduction(block: Block) -> bool:
@@ -110,7 +95,7 @@ def _reads(buffers: Collection[Buffer], *exprs: Expr) -> bool:
 
 def _combiner(cell: Load, value: Expr, outputs: Collection[Buffer]) -> str | None:
     """Return the operator, if `value` is `cell` combined by it with operands that read no output."""
-    if value.op not in (*_COMMUTATIVE, "sub"):
+    if value.op not in (*COMMUTATIVE, "sub"):
         return None
     operator = "add" if value.op == "sub" else value.op
     for total, operand in (value.args,) if value.op == "sub" else (value.args, value.args[::-1]):
@@ -144,9 +129,3 @@ def _is_choice(updates: dict[Load, Expr], outputs: Collection[Buffer]) -> bool:
 
     found = [preference(value.args[0], value.args[1] is cell) for cell, value in updates.items()]
     return None not in found and len({(id(each[0]), each[1]) for each in found if each}) == 1
-
-
-def axes_are_true(block: Block, analyzer: Analyzer | None = None) -> bool:
-    """Tell whether every label is right, so that a block's instances may run in any order once `init` has."""
-    reduces = any(axis.reduces for axis in block.axes)
-    return spatial_axes_are_independent(block, analyzer) and (not reduces or is_reduction(block))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tenloom.analysis.accesses import Access, Place, accesses, anywhere_in, places
+from tenloom.analysis.accesses import Access, Place, accesses, anywhere_in
 from tenloom.analysis.cover import cover_depths
 from tenloom.analysis.dependence import Meeting, find_meeting, variables_outside
 from tenloom.analysis.labels import conflicting_pairs, is_reduction, reduction_variables
@@ -13,7 +13,7 @@ from tenloom.analysis.threads import has_shared_scope, is_thread_loop, is_virtua
 from tenloom.analysis.witnesses import variables_of
 from tenloom.base.errors import explain, user_line
 from tenloom.ir.expr import Expr, Var
-from tenloom.ir.stmt import Buffer, For, LoopKind, PrimFunc, Store, While
+from tenloom.ir.stmt import Buffer, For, LoopKind, Store, While
 from tenloom.ir.visit import buffers_written, expressions, subexpressions
 
 
@@ -28,41 +28,12 @@ class Race(NamedTuple):
     message: str
 
 
-def find_race(function: PrimFunc, loop: For) -> Race | None:
-    """Return what stands against running at once the iterations of `loop`, which is a statement of `function`.
-
-    A temporary that each iteration fills for itself does not count, since lowering gives each its own copy.
-    A serial loop is judged as a parallel one.
-    """
-    place = next(place for stmt, place in places(function.body, Place.at_entry(function)) if stmt is loop)
-    if race_at(loop, place) is None:
-        return None
-    return race_at(loop, place, _privatizable(function, loop))
-
-
-def _privatizable(function: PrimFunc, loop: For) -> set[Buffer]:
-    groups: dict[Buffer, list[Access]] = {}
-    for access in accesses(function.body, Place.at_entry(function)):
-        if access.is_inner:
-            groups.setdefault(access.buffer, []).append(access)
-    private = set()
-    for buffer, group in groups.items():
-        inside = [access for access in group if loop in access.place.owners]
-        if inside:
-            depth = inside[0].place.owners.index(loop)
-            stays_outside = has_shared_scope(buffer) and _shares_memory(loop)
-            in_loops = all(len(access.place.loops) > depth for access in group)
-            if in_loops and not stays_outside and all(each > depth for each in cover_depths(group).values()):
-                private.add(buffer)
-    return private
-
-
 def _shares_memory(loop: For) -> bool:
     return is_thread_loop(loop) and is_within_block(loop.thread)
 
 
 def race_at(loop: For, place: Place, private: Collection[Buffer] = (), *, launched: bool = False) -> Race | None:
-    """Like `find_race`, for a loop at a known place, with only `private` and its own allocations exempt.
+    """Return what stands against running a loop's iterations at once. `private` and its own allocations are exempt.
 
     `launched` says that it is a loop at the top of a kernel, as `analysis.kernels` makes them.
     """
@@ -82,7 +53,7 @@ def race_at(loop: For, place: Place, private: Collection[Buffer] = (), *, launch
     # Lowering puts barriers around a reduction across threads, too.
     combined = {access.buffer for access in found if access.writes and is_combined(loop, access)}
     covers = functools.cache(lambda buffer: cover_depths([access for access in found if access.buffer is buffer]))
-    doubt = None
+    doubt, settled = None, set()
     for write, other in conflicting_pairs(found):
         same = variables_outside(place, depth)
         if in_step and (has_barriers or has_shared_scope(write.buffer) or write.buffer in combined):
@@ -90,8 +61,10 @@ def race_at(loop: For, place: Place, private: Collection[Buffer] = (), *, launch
             if write.stmt is not other.stmt:
                 continue
             same += _in_lock_step(write.place, depth)
-        meeting = Meeting(write, other, same, changing)
-        if meeting.fixes(loop.var):
+        # An update reads the cell that it writes, which asks the same question again.
+        question = (write.place, other.place, *map(id, (*write.indices, *other.indices, *same)))
+        if question in settled or (meeting := Meeting(write, other, same, changing)).fixes(loop.var):
+            settled.add(question)
             continue
         certain, value = True, _stored(write)
         if is_combined(loop, write) and write.place.blocks[-1] in other.place.blocks:

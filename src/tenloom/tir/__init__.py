@@ -1,7 +1,9 @@
 """Functions of loops and blocks: building them, and scheduling them."""
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
 
+from tenloom.base.errors import ScheduleError
 from tenloom.ir import functions as _functions
 from tenloom.ir import ops as _ops
 from tenloom.ir.calls import address_of, call_extern, call_intrin, call_packed, call_pure_extern
@@ -10,9 +12,20 @@ from tenloom.ir.expr import SizeVar, Var
 from tenloom.ir.functions import *  # noqa: F403
 from tenloom.ir.ops import const, reinterpret
 from tenloom.ir.stmt import Buffer, PrimFunc, Stmt
-from tenloom.tir import ir_builder, schedule
+from tenloom.tir import ir_builder
 from tenloom.tir.buffers import decl_buffer
-from tenloom.tir.schedule import IndexMap, Schedule, ScheduleError, TensorIntrin
+
+if TYPE_CHECKING:
+    from tenloom.tir import schedule
+    from tenloom.tir.schedule import IndexMap, Schedule, TensorIntrin
+
+
+def __getattr__(name: str) -> Any:
+    """Import block schedules on first use: `te` needs this package, but not them."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.schedule")
+    return module if name == "schedule" else getattr(module, name)
 
 
 def select(condition: Any, true_value: Any, false_value: Any) -> _Expr:

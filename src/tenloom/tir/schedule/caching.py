@@ -8,13 +8,13 @@ from tenloom.arith.linear import Linear, form_of
 from tenloom.arith.spans import Span
 from tenloom.ir.expr import ZERO, Load, Var
 from tenloom.ir.stmt import NOTHING, Block, BlockAxis, Buffer, For, Stmt, Store, View
-from tenloom.ir.visit import map_own_expressions, rewrite_loads, substitute
+from tenloom.ir.visit import map_own_expressions, replace_buffers, rewrite_loads, substitute
 from tenloom.tir.schedule import dataflow
 from tenloom.tir.schedule.dependence import is_covered, reaches, require_no_new_race, sets_before_reading, written_image
 from tenloom.tir.schedule.images import Image
 from tenloom.tir.schedule.inlining import require_elementwise
 from tenloom.tir.schedule.placement import driven, needed_spans
-from tenloom.tir.schedule.rewriting import from_zero, nest, with_accesses, with_buffer
+from tenloom.tir.schedule.rewriting import from_zero, nest, with_accesses
 from tenloom.tir.schedule.tree import BlockName, Refusal, Site, Tree, allocating, inserting, shared_loops, step_holding
 
 
@@ -123,7 +123,7 @@ def cache_read(block: Site, index: int, scope: str, consumers: Sequence[Site]) -
 def _redirected(unit: Stmt, old: Buffer, new: Buffer) -> Stmt:
     """Redirect a unit, but not the other units that lie inside it if it is a loop or a branch."""
     if isinstance(unit, Block | Store):
-        return with_buffer(unit, old, new)
+        return replace_buffers(unit, {old: new})
     return map_own_expressions(
         unit,
         lambda expr: rewrite_loads(expr, lambda load: load.moved(new, load.indices) if load.source is old else load),

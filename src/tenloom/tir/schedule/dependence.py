@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from tenloom.analysis.accesses import Access
 from tenloom.analysis.cover import cover_depths
 from tenloom.analysis.dependence import Meeting, variables_outside
-from tenloom.analysis.labels import conflicting_pairs
+from tenloom.analysis.labels import COMMUTATIVE, conflicting_pairs
 from tenloom.analysis.races import race_at
 from tenloom.analysis.threads import has_shared_scope
 from tenloom.analysis.witnesses import variables_of
@@ -19,7 +19,6 @@ from tenloom.tir.schedule.tree import Refusal, Site, Tree, key_of
 
 CONCURRENT = (LoopKind.PARALLEL, LoopKind.VECTORIZED, LoopKind.LANE_REDUCED, LoopKind.THREAD)
 _GROWING = ("var", "const", "add", "mul", "floordiv", "floormod")
-_COMMUTATIVE = ("add", "mul", "min", "max", "and", "or", "xor")
 
 
 def common_depth(*found: Access) -> int:
@@ -159,7 +158,7 @@ def accumulation(stmt: Stmt) -> tuple[str, list[Expr]] | None:
     cell, value = Load(stmt.buffer, stmt.indices), stmt.value
     if value.op == "sub" and value.args[0] is cell:
         value = cell + -value.args[1]
-    if value.op not in _COMMUTATIVE:
+    if value.op not in COMMUTATIVE:
         return None
     others: list[Expr] = []
     op = value.op

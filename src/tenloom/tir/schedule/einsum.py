@@ -6,10 +6,10 @@ from dataclasses import replace
 from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, ZERO, Expr, Load, Var
 from tenloom.ir.stmt import NOTHING, Block, BlockAxis, Buffer, For, Stmt, Store, sequence
-from tenloom.ir.visit import loads
+from tenloom.ir.visit import loads, replace_buffers
 from tenloom.tir.schedule import dataflow
 from tenloom.tir.schedule.dependence import accumulation
-from tenloom.tir.schedule.rewriting import from_zero, nest, with_buffer
+from tenloom.tir.schedule.rewriting import from_zero, nest
 from tenloom.tir.schedule.tree import BlockName, Refusal, Site, Tree, allocating
 
 _REMEDY = "Write the block as `C[i, j] = C[i, j] + A[i, k] * B[k, j]`, with one plain loop for each axis."
@@ -88,7 +88,7 @@ def pad_einsum(block: Site, multiples: Sequence[int]) -> Tree:
             copies.append(Buffer(f"{buffer.name}_pad", shape, buffer.dtype, buffer.scope))
             is_input = buffer not in block.written
             (before if is_input else after).append(_copy(buffer, copies[-1], inwards=is_input))
-            changed = with_buffer(changed, buffer, copies[-1])
+            changed = replace_buffers(changed, {buffer: copies[-1]})
     loops = [replace(loop.stmt, extent=extent) for loop, extent in zip(block.loops, extents.values(), strict=True)]
     body = sequence([*before, nest(loops, changed), *after])
     return block.tree.edited([(block.loops[0], lambda old: body)] + [allocating(block.scope, each) for each in copies])

@@ -81,7 +81,7 @@ def _folding(block: Site, update: Stmt, init: Stmt, partials: Mapping[Buffer, Lo
 
 def _own_loops(block: Site, loop: Site) -> list[Site]:
     """Return the loops that hold nothing but a block. Its whole reduction must be among them."""
-    own, inner = [], block
+    own, inner = list[Site](), block
     while inner.parent is not None and inner.scope is not inner and isinstance(inner.parent.stmt, For):
         inner = inner.parent
         own.insert(0, inner)

@@ -66,7 +66,8 @@ def _position(load: Load) -> list[Expr]:
 
 def _at(cell: list[Var], solved: dict[Var, Expr], position: list[Expr]) -> dict[Var, Expr]:
     values = dict(zip(cell, position, strict=True))
-    return {var: values[value] if value in values else tidy(substitute(value, values)) for var, value in solved.items()}
+    moved = {var: substitute(value, values) for var, value in solved.items()}
+    return {var: value if isinstance(solved[var], Var) else tidy(value) for var, value in moved.items()}
 
 
 def compute_inline(block: Site) -> Tree:

@@ -10,7 +10,7 @@ from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Load, Var
 from tenloom.ir.stmt import NOTHING, Allocate, Block, BlockAxis, Buffer, For, LoopKind, Stmt, Store, View
-from tenloom.ir.visit import substitute
+from tenloom.ir.visit import replace_buffers, substitute
 from tenloom.tir.schedule import dataflow
 from tenloom.tir.schedule.caching import checked_scope
 from tenloom.tir.schedule.dependence import require_no_new_race
@@ -25,7 +25,6 @@ from tenloom.tir.schedule.rewriting import (
     undecided,
     with_accesses,
     with_axis_values,
-    with_buffer,
     within,
 )
 from tenloom.tir.schedule.tree import BlockName, Edit, Refusal, Site, Tree, inserting, step_holding
@@ -43,7 +42,7 @@ def _reallocated(block: Site, old: Buffer, new: Buffer) -> Tree:
             f"{old.name} is an argument or a view, so its storage is not the function's.",
             "Make a copy with cache_write.",
         )
-    return block.tree.edited({home: lambda stmt: with_buffer(stmt, old, new)})
+    return block.tree.edited({home: lambda stmt: replace_buffers(stmt, {old: new})})
 
 
 def set_scope(block: Site, buffer: Buffer, scope: str) -> Tree:
@@ -58,7 +57,7 @@ def set_scope(block: Site, buffer: Buffer, scope: str) -> Tree:
     ]:
         view = views[0].stmt
         own = replace(view.buffer, scope=scope)
-        tree = tree.replacing(views[0], replace(view, buffer=own, body=with_buffer(view.body, view.buffer, own)))
+        tree = tree.replacing(views[0], replace(view, buffer=own, body=replace_buffers(view.body, {view.buffer: own})))
     require_no_new_race(block.scope, tree, [new])
     return tree
 
@@ -133,7 +132,7 @@ def transform_layout(
             lambda load: Load(new, moved(load.indices)),
             lambda old: Store(new, moved(old.indices), old.value),
         )
-        return with_buffer(stmt, buffer, new)
+        return replace_buffers(stmt, {buffer: new})
 
     edits: list[tuple[Site, Edit]] = [(top, change)]
     writers = [unit for unit in top.units if buffer in unit.written]

@@ -9,7 +9,7 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import form_of
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, IntImm, Load, Var, node
-from tenloom.ir.stmt import Allocate, Block, Buffer, BufferRegion, For, Let, Range, Stmt, Store, View
+from tenloom.ir.stmt import Block, Buffer, For, Let, Range, Stmt, Store
 from tenloom.ir.visit import (
     children,
     loads,
@@ -17,7 +17,6 @@ from tenloom.ir.visit import (
     map_own_expressions,
     own_expressions,
     rebuilt,
-    redirect_own_accesses,
     rewrite,
     rewrite_loads,
     substitute,
@@ -145,25 +144,6 @@ def without_lets(stmt: Stmt, keeping: Collection[Buffer] = ()) -> Stmt:
         return map_children(stmt, lambda child: without_lets(child, keeping))
     value = ops.as_index(stmt.value) if stmt.var.is_index else as_element(stmt.value, stmt.var.dtype)
     return without_lets(substitute_in(stmt.body, {stmt.var: value}), keeping)
-
-
-def with_buffer(stmt: Stmt, old: Buffer, new: Buffer) -> Stmt:
-    """Use one buffer in place of another of the same shape."""
-
-    def moved(each: BufferRegion) -> BufferRegion:
-        return replace(each, buffer=new) if each.buffer is old else each
-
-    stmt = redirect_own_accesses(stmt, lambda buffer, at: (new if buffer is old else buffer, at))
-    match stmt:
-        case View():
-            stmt = replace(stmt, source=moved(stmt.source))
-        case Allocate():
-            windows = {new if each is old else each: window for each, window in stmt.windows.items()}
-            stmt = Allocate(tuple(new if each is old else each for each in stmt.buffers), stmt.body, windows)
-        case Block():
-            reads, writes = (each and tuple(map(moved, each)) for each in (stmt.reads, stmt.writes))
-            stmt = replace(stmt, reads=reads, writes=writes)
-    return map_children(stmt, lambda child: with_buffer(child, old, new))
 
 
 def with_accesses(

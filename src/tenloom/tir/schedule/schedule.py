@@ -1,13 +1,9 @@
 """`Schedule`: the primitives, as users call them. docs/block-schedules.md says what each refuses."""
 
-import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tenloom.analysis.regions import block_reads, block_writes
-from tenloom.ir.equality import plain_value
 from tenloom.ir.expr import Expr, Var, index_const
 from tenloom.ir.stmt import Buffer, LoopKind
 from tenloom.ir.visit import substitute
@@ -25,30 +21,14 @@ from tenloom.tir.schedule import (
     sampling,
     tensorize,
 )
+from tenloom.tir.schedule.arguments import annotation_value, buffer_position, flag, integer, items, number, text
 from tenloom.tir.schedule.index_map import IndexMap
 from tenloom.tir.schedule.instruction import BUFFER_ROLES, BlockRV, ExprRV, LoopRV
-from tenloom.tir.schedule.session import Session, Target, flag, integer, items, number, step, text
-from tenloom.tir.schedule.trace_json import MAX_NESTING
-from tenloom.tir.schedule.tree import Refusal, Site
+from tenloom.tir.schedule.session import Session, Target, step
+from tenloom.tir.schedule.tree import Refusal
 
 BlockLike = BlockRV | str
 BufferLike = tuple[str, int] | str | Buffer
-
-
-def _buffer_position(block: Site, buffer: Any) -> tuple[str, int]:
-    if isinstance(buffer, str | Buffer):
-        sides = zip(BUFFER_ROLES, (block_reads(block.stmt), block_writes(block.stmt)), strict=True)
-        listed = [(role, at, each.buffer) for role, regions in sides for at, each in enumerate(regions)]
-        found = [entry for entry in listed if entry[2] is buffer or entry[2].name == buffer]
-        if len({entry[2] for entry in found}) != 1:
-            names = ", ".join(entry[2].name for entry in listed)
-            raise Refusal(
-                f"It does not use exactly one buffer {getattr(buffer, 'name', buffer)!r}.", f"It uses: {names}."
-            )
-        return found[-1][:2]
-    if not isinstance(buffer, list | tuple) or len(buffer) != 2 or str(buffer[0]) not in BUFFER_ROLES:
-        raise Refusal(f"The buffer is {buffer!r}.", 'Give its name, ("read", index) or ("write", index).')
-    return buffer[0], integer(buffer[1], "the buffer's index")
 
 
 class Schedule(Session):
@@ -63,10 +43,7 @@ class Schedule(Session):
         """Return the block of a name. The whole body is the block `root`."""
         function = self._function_named(func_name)
         site = queries.block_named(self._trees[function], text(name, "name"))
-        return self._one("GetBlock", site, [], [str(name), function], made=[site])
-
-    def _one(self, *args: Any, **keywords: Any) -> Any:
-        return self._record(*args, **keywords)[0]
+        return self._one(BlockRV, "GetBlock", site, [], [str(name), function], made=[site])
 
     @step
     def get_loops(self, block: BlockLike) -> list[LoopRV]:
@@ -117,7 +94,9 @@ class Schedule(Session):
         weights = [float(number(each, "a probability")) for each in items(probs, "probs")]
         given = None if decision is None else integer(decision, "decision")
         chosen = sampling.categorical(values, weights, given, self._random())
-        return self._one("SampleCategorical", None, [], [values, weights], made=[values[chosen]], decision=chosen)
+        return self._one(
+            ExprRV, "SampleCategorical", None, [], [values, weights], made=[values[chosen]], decision=chosen
+        )
 
     @step
     def sample_compute_location(self, block: BlockLike, decision: int | None = None) -> LoopRV:
@@ -126,7 +105,7 @@ class Schedule(Session):
         given = None if decision is None else integer(decision, "decision")
         chosen, loop = sampling.compute_location(site, given, self._random())
         place = loop or Target(self._name_of(site.tree), chosen, "sampled place that is not a loop")
-        return self._one("SampleComputeLocation", site, [handle], made=[place], decision=chosen)
+        return self._one(LoopRV, "SampleComputeLocation", site, [handle], made=[place], decision=chosen)
 
     def _factor(self, factor: Any) -> Expr | None:
         value = self._evaluated(factor)
@@ -157,7 +136,7 @@ class Schedule(Session):
             flag(preserve_unit_iters, "preserve_unit_iters"),
         )
         tree, made = nests.fuse(sites, preserves)
-        return self._one("Fuse", sites[0], loops, [preserves], tree=tree, made=[made])
+        return self._one(LoopRV, "Fuse", sites[0], loops, [preserves], tree=tree, made=[made])
 
     @step
     def reorder(self, *ordered_loops: LoopRV) -> None:
@@ -170,7 +149,7 @@ class Schedule(Session):
         """Put a loop of one iteration around a block or a loop."""
         handle, site = self._block_or_loop(block_or_loop)
         tree, made = nests.add_unit_loop(site)
-        return self._one("AddUnitLoop", site, [handle], tree=tree, made=[made])
+        return self._one(LoopRV, "AddUnitLoop", site, [handle], tree=tree, made=[made])
 
     def _mark(self, name: str, loop: LoopRV, kind: LoopKind, *thread: str) -> None:
         site = self._site(loop, LoopRV)
@@ -233,7 +212,7 @@ class Schedule(Session):
         handle, site = self._block(block)
         self._record("ReverseComputeInline", site, [handle], tree=inlining.reverse_compute_inline(site))
 
-    def _cache(self, kind: str, block: BlockLike, index: int, scope: str, consumer_blocks: Any) -> Any:
+    def _cache(self, kind: str, block: BlockLike, index: int, scope: str, consumer_blocks: Any) -> BlockRV:
         consumers = [
             self._block(each) for each in items([] if consumer_blocks is None else consumer_blocks, "consumer_blocks")
         ]
@@ -241,7 +220,9 @@ class Schedule(Session):
         options = integer(index, "the buffer's index"), text(scope, "storage_scope")
         primitive = caching.cache_read if kind == "CacheRead" else caching.cache_write
         tree, made = primitive(site, *options, [each for _, each in consumers])
-        return self._one(kind, site, [handle, [each for each, _ in consumers]], options, tree=tree, made=[made])
+        return self._one(
+            BlockRV, kind, site, [handle, [each for each, _ in consumers]], options, tree=tree, made=[made]
+        )
 
     @step
     def cache_read(
@@ -285,23 +266,23 @@ class Schedule(Session):
     def reindex(self, block: BlockLike, buffer: BufferLike) -> BlockRV:
         """Copy a buffer through one that the block indexes by its axes alone."""
         handle, site = self._block(block)
-        role, index = _buffer_position(site, buffer)
+        role, index = buffer_position(site, buffer)
         tree, made = caching.reindex(site, role, index)
-        return self._one("ReIndex", site, [handle], [index, BUFFER_ROLES.index(role)], tree=tree, made=[made])
+        return self._one(BlockRV, "ReIndex", site, [handle], [index, BUFFER_ROLES.index(role)], tree=tree, made=[made])
 
     @step
     def decompose_reduction(self, block: BlockLike, loop: LoopRV) -> BlockRV:
         """Run a reduction's init just before a loop. Return the new block; the old one is renamed `_update`."""
         handle, site = self._block(block)
         tree, made = reduction.decompose_reduction(site, self._site(loop, LoopRV))
-        return self._one("DecomposeReduction", site, [handle, loop], tree=tree, made=[made])
+        return self._one(BlockRV, "DecomposeReduction", site, [handle, loop], tree=tree, made=[made])
 
     @step
     def rfactor(self, loop: LoopRV, factor_axis: int) -> BlockRV:
         """Give each iteration of a reduction loop a partial result, along a new dimension at `factor_axis`."""
         site, axis = self._site(loop, LoopRV), integer(factor_axis, "factor_axis")
         tree, made = factoring.rfactor(site, axis)
-        return self._one("RFactor", site, [loop], [axis], tree=tree, made=[made])
+        return self._one(BlockRV, "RFactor", site, [loop], [axis], tree=tree, made=[made])
 
     @step
     def blockize(self, target: LoopRV | Sequence[BlockLike], preserve_unit_iters: bool = True) -> BlockRV:
@@ -314,7 +295,7 @@ class Schedule(Session):
         else:
             site = self._site(target, LoopRV)
             tree, made = blockize.blockize(site, preserves)
-        return self._one("Blockize", site, [target], [preserves], tree=tree, made=[made])
+        return self._one(BlockRV, "Blockize", site, [target], [preserves], tree=tree, made=[made])
 
     @step
     def tensorize(
@@ -329,7 +310,7 @@ class Schedule(Session):
     def annotate(self, block_or_loop: BlockLike | LoopRV, ann_key: str, ann_val: Any) -> None:
         """Attach a value to a block or a loop, such as `pragma_auto_unroll_max_step`."""
         (handle, site), key = self._block_or_loop(block_or_loop), text(ann_key, "ann_key")
-        value = _annotation(ann_val)
+        value = annotation_value(ann_val)
         self._record("Annotate", site, [handle, value], [key], tree=queries.annotate(site, key, self._evaluated(value)))
 
     @step
@@ -380,7 +361,7 @@ class Schedule(Session):
         Positions that it skips need a `pad_value`, or `assume_injective_transform`, which leaves them unset.
         """
         handle, site = self._block(block)
-        role, index = _buffer_position(site, buffer)
+        role, index = buffer_position(site, buffer)
         target = caching.buffer_of(site, role, index)
         kept, known = self._index_map(index_map, len(target.shape))
         if callable(pad_value):
@@ -408,19 +389,3 @@ class Schedule(Session):
     def enter_postproc(self) -> None:
         """Mark where the steps begin that `remove_postproc` leaves out of a trace."""
         self._record("EnterPostproc", None, [])
-
-
-def _annotation(value: Any, depth: int = 0) -> Any:
-    """Return a value in the form that both kinds of trace give back."""
-    if depth < MAX_NESTING:
-        if isinstance(value, list | tuple):
-            return [_annotation(item, depth + 1) for item in value]
-        if isinstance(value, Mapping):
-            return {text(key, "a key"): _annotation(item, depth + 1) for key, item in value.items()}
-        value = plain_value(value.item() if isinstance(value, np.generic) else value)
-        if isinstance(value, str | int | float | Expr):
-            return value
-    raise Refusal(
-        f"ann_val holds {reprlib.repr(value)}.",
-        "Use numbers, text, sampled integers, and lists or dictionaries of those.",
-    )

@@ -13,8 +13,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
-import numpy as np
-
 from tenloom.analysis.regions import block_reads, block_writes
 from tenloom.analysis.verify import size_variables, verify
 from tenloom.base.errors import InternalError, ProgramError, ScheduleError, TenloomError, explain, user_line, user_place
@@ -25,6 +23,7 @@ from tenloom.ir.expr import Expr, IntImm, Var, index_const
 from tenloom.ir.stmt import Block, For, IRModule, PrimFunc
 from tenloom.ir.visit import substitute
 from tenloom.tir.schedule import queries, trace_json
+from tenloom.tir.schedule.arguments import integer, text
 from tenloom.tir.schedule.instruction import KINDS, BlockRV, ExprRV, Instruction, LoopRV, handles_in
 from tenloom.tir.schedule.trace import Trace
 from tenloom.tir.schedule.tree import Refusal, Site, Tree, key_of
@@ -67,47 +66,6 @@ def step(method: Callable[P, R]) -> Callable[P, R]:
             session._subjects = subjects
 
     return run
-
-
-def integer(value: Any, name: str) -> int:
-    """Return an argument that must be an integer."""
-    value = plain_value(value)
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or abs(int(value)) >= 2**63:
-        raise Refusal(f"{name} is {reprlib.repr(value)}.", "It must be an integer of 64 bits.")
-    return int(value)
-
-
-def number(value: Any, name: str) -> int | float:
-    """Return an argument that must be a number."""
-    value = plain_value(value)
-    if isinstance(value, numbers.Integral):
-        return integer(int(value), name)
-    if not isinstance(value, numbers.Real):
-        raise Refusal(f"{name} is {reprlib.repr(value)}.", "It must be a constant number.")
-    return float(value)
-
-
-def flag(value: Any, name: str) -> bool:
-    """Return an argument that must be true or false."""
-    value = plain_value(value)
-    if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):
-        raise Refusal(f"{name} is {reprlib.repr(value)}.", "It must be True or False.")
-    return bool(value)
-
-
-def text(value: Any, name: str) -> str:
-    """Return an argument that must be a string."""
-    value = plain_value(value)
-    if not isinstance(value, str):
-        raise Refusal(f"{name} is {reprlib.repr(value)}.", "It must be a string.")
-    return str(value)
-
-
-def items(value: Any, name: str) -> list[Any]:
-    """Return an argument that must be a list."""
-    if not isinstance(value, list | tuple | range | np.ndarray):
-        raise Refusal(f"{name} is {reprlib.repr(value)}.", "It must be a list.")
-    return list(value)
 
 
 class Session:
@@ -297,7 +255,8 @@ class Session:
         values: dict[Var, Expr] = {}
         for var in handles_in(value):
             found = self._lookup(var) if isinstance(var, ExprRV) else self.size(var.name)
-            values[var] = index_const(found) if isinstance(found, int) else found  # type: ignore[assignment]
+            assert not isinstance(found, Target)
+            values[var] = index_const(found) if isinstance(found, int) else found
         return values
 
     def _handle(self, function: str, made: Any) -> Any:
@@ -338,6 +297,12 @@ class Session:
         instruction._place = user_place()
         self._trace.append(instruction, decision)
         return handles
+
+    def _one(self, returns: type[R], *args: Any, **keywords: Any) -> R:
+        """Like `_record`, for a step that makes one thing."""
+        (handle,) = self._record(*args, **keywords)
+        assert isinstance(handle, returns)
+        return handle
 
     def _block(self, block: Any) -> tuple[BlockRV, Site]:
         """Return the handle of a block that may be given by name, and its site."""

@@ -31,9 +31,8 @@ from tenloom.ir.stmt import (
     guarded,
     sequence,
 )
-from tenloom.ir.visit import buffers_written, map_children, substitute, substitute_in
+from tenloom.ir.visit import buffers_written, map_children, replace_buffers, substitute, substitute_in
 from tenloom.tir.schedule.blockize import blockize
-from tenloom.tir.schedule.rewriting import with_buffer
 from tenloom.tir.schedule.tree import Refusal, Site, Tree, with_fresh_keys
 
 _registered: dict[str, TensorIntrin] = {}
@@ -233,7 +232,7 @@ def tensorize(target: Site, name: str, preserve_unit_iters: bool) -> Tree:
     for buffer, region in reversed(views):
         shape, strides = (tuple(substitute(each, fresh) for each in group) for group in (buffer.shape, buffer.strides))
         own = replace(buffer, shape=shape, strides=strides, elem_offset=substitute(buffer.elem_offset, fresh))
-        body = View(own, region, with_buffer(body, buffer, own))
+        body = View(own, region, replace_buffers(body, {buffer: own}))
     # The new body may hide its accesses in a call, so the block declares those of the old one.
     reads, writes = block_reads(block), block_writes(block)
     attrs = {**block.attrs, **intrinsic.impl.attrs.get(ROOT_ATTRS, {})}
