@@ -97,6 +97,7 @@ def test_scatters_apply_repeated_indices_in_order(reduction):
 def test_scatter_mean_counts_the_old_element():
     arrays = np.array([1, 5], "float32"), np.array([0, 0]), np.array([2, 6], "float32")
     assert run(lambda *xs: topi.scatter_elements(*xs, 0, "mean"), *arrays).tolist() == [3, 5]
+    assert run(lambda *xs: topi.scatter_elements(*xs, 0, "mean"), *map(np.array, ([-2], [0], [-3]))).tolist() == [-3]
 
 
 def test_scatter_stops_at_an_index_out_of_range():

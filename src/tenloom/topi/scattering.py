@@ -3,14 +3,22 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.te import Tensor
 from tenloom.tir.ir_builder import BufferVar, IRBuilder
 from tenloom.topi.creation import arange, full
 from tenloom.topi.indexing import coordinate_count, from_either_end, need_within
 from tenloom.topi.loops import by_loops, positions
-from tenloom.topi.reduction import divided
-from tenloom.topi.sizes import as_sizes, axis_of, need_choice, need_rank, refuse, replaced, same_shape, shapes, volume
+from tenloom.topi.sizes import (
+    as_sizes,
+    axis_of,
+    need_choice,
+    need_rank,
+    need_shape,
+    replaced,
+    volume,
+)
 from tenloom.topi.stages import Position, combined, define, stretched
 from tenloom.topi.transform import reshape, transpose
 
@@ -28,7 +36,8 @@ def _scattered(
     if reduction == "mean":
         ones = [full(data.shape, "int64", 1), indices, full(updates.shape, "int64", 1)]
         totals = [_scattered(name, each, "add", target) for each in (tensors, ones)]
-        return combined(f"{name}_mean", lambda total, count: divided(total, count, data.dtype), *totals)
+        op = "div" if data.dtype in dtypes.FLOATS else "floordiv"
+        return combined(f"{name}_mean", lambda total, count: ops.binary(op, total, count).astype(data.dtype), *totals)
 
     def write(builder: IRBuilder, old: BufferVar, places: BufferVar, new: BufferVar, out: BufferVar) -> None:
         with positions(builder, data.shape, 1) as at:
@@ -46,11 +55,11 @@ def scatter_elements(
     """Write each update at its own position, but for its index along one axis. -1 is the last.
 
     It replaces the element ("update"), or is combined with it by "add", "mul", "min", "max" or "mean".
+    A mean of integers is rounded down.
     """
     along = axis_of("scatter_elements", axis, data)
     need_within("scatter_elements", data, indices, along)
-    if not same_shape(indices.shape, updates.shape):
-        raise refuse("scatter_elements", f"{shapes(indices, updates)} must have one shape")
+    need_shape("scatter_elements", updates, indices.shape)
     return _scattered(
         "scatter_elements",
         [data, indices, updates],
@@ -63,8 +72,7 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str = "upda
     """Write slices at the coordinates that run along the first axis of `indices`. See `scatter_elements` for modes."""
     need_rank("scatter_nd", indices, 1, or_more=True)
     count, rank = coordinate_count("scatter_nd", data, indices), indices.ndim - 1
-    if not same_shape(updates.shape, expected := [*indices.shape[1:], *data.shape[count:]]):
-        raise refuse("scatter_nd", f"{shapes(updates)} must have the shape {expected}, given {shapes(data, indices)}")
+    need_shape("scatter_nd", updates, [*indices.shape[1:], *data.shape[count:]])
 
     def target(places: BufferVar, at: Position) -> Position:
         return [*(from_either_end(places[[n, *at[:rank]]], data.shape[n]) for n in range(count)), *at[rank:]]
@@ -81,10 +89,8 @@ def segment_sum(data: Tensor, segment_ids: Tensor, num_segments: Any) -> Tensor:
 def sparse_to_dense(sparse_indices: Tensor, output_shape: Any, sparse_values: Tensor, default_value: Any = 0) -> Tensor:
     """Fill a shape with a default, but for some values. Each row of the indices is the position of one."""
     rows = sparse_indices if sparse_indices.ndim == 2 else reshape(sparse_indices, [volume(sparse_indices.shape), 1])
-    if sparse_values.ndim and not same_shape(sparse_values.shape, rows.shape[:1]):
-        raise refuse(
-            "sparse_to_dense", f"{shapes(sparse_indices, sparse_values)} must have one value for each position"
-        )
+    if sparse_values.ndim:
+        need_shape("sparse_to_dense", sparse_values, rows.shape[:1])
     values = define(rows.shape[:1], lambda at: stretched(sparse_values, at), "T_sparse_values")
     return scatter_nd(full(as_sizes(output_shape), values.dtype, default_value), transpose(rows), values)
 

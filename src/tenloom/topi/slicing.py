@@ -41,7 +41,7 @@ _ENDLESS = 2**31 - 1
 
 class _Run(NamedTuple):
     start: Size
-    count: Size
+    length: Size
     step: Size
 
 
@@ -76,7 +76,7 @@ def _runs(name: str, a: Tensor, begin: Any, end: Any, strides: Any, axes: Any, b
         raise refuse(name, f"begin, end and strides are {lists}, but {len(along)} axes of {shapes(a)} are sliced")
     runs = [_Run(0, size, 1) for size in shape_of(a)]
     for axis, first, last, stride in itertools.zip_longest(along, *lists):
-        size, step = runs[axis].count, 1 if stride is None or by_size else constant(name, "a stride", stride)
+        size, step = runs[axis].length, 1 if stride is None or by_size else constant(name, "a stride", stride)
         if step == 0:
             raise refuse(name, f"the stride along axis {axis} of {shapes(a)} is zero")
         if by_size and last is not None:
@@ -95,7 +95,7 @@ def strided_slice(
     need_choice("strided_slice", "slice_mode", slice_mode, ("end", "size"))
     runs = _runs("strided_slice", a, begin, end, strides, axes, slice_mode == "size")
     return define(
-        [run.count for run in runs],
+        [run.length for run in runs],
         lambda at: a(*(index * run.step + run.start for index, run in zip(at, runs, strict=True))),
         "T_strided_slice",
     )
@@ -126,13 +126,13 @@ def strided_set(a: Tensor, v: Tensor, begin: Any, end: Any, strides: Any = None)
         runs = [_held_run(size, axis, begin, end, strides) for axis, size in enumerate(shape_of(a))]
     else:
         runs = _runs("strided_set", a, begin, end, strides, None)
-        need_shape("strided_set", v, [run.count for run in runs])
+        need_shape("strided_set", v, [run.length for run in runs])
 
     def element(at: Position) -> Expr:
         inside, source = [], []
         for index, run in zip(at, runs, strict=True):
             source.append((index - run.start) // run.step)
-            inside += [source[-1] >= 0, source[-1] < run.count, ((index - run.start) % run.step).equal(0)]
+            inside += [source[-1] >= 0, source[-1] < run.length, ((index - run.start) % run.step).equal(0)]
         return te.if_then_else(te.all(*inside), v(*source).astype(a.dtype), a(*at))
 
     return define(a.shape, element, "T_strided_set")
@@ -197,7 +197,7 @@ def split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
         cuts = [part * n for n in range(1, count)]
 
     def piece(run: _Run) -> Tensor:
-        shape = replaced(ary.shape, along, run.count)
+        shape = replaced(ary.shape, along, run.length)
         return define(shape, lambda at: ary(*replaced(at, along, at[along] + run.start)), "T_split")
 
     return [piece(_run(shape_of(ary)[along], *ends, 1)) for ends in itertools.pairwise([None, *cuts, None])]

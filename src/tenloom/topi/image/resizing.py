@@ -63,7 +63,7 @@ class _Line(NamedTuple):
 
     dimension: int
     size: Size
-    count: Size
+    resized: Size
     shrinkage: tuple[Size, Size]
     slope: Any
     offset: Any
@@ -77,7 +77,7 @@ class _Line(NamedTuple):
 
     @property
     def is_identity(self) -> bool:
-        return same_size(self.size, self.count) and same_size(self.slope, self.bottom) and same_size(self.offset, 0)
+        return same_size(self.size, self.resized) and same_size(self.slope, self.bottom) and same_size(self.offset, 0)
 
 
 def _line(dimension: int, size: Size, count: Size, scale: Any, mode: str, window: Sequence[float]) -> _Line:
@@ -118,7 +118,7 @@ class _Filter(NamedTuple):
         if not self.antialias:
             return Fraction(1)
         if not isinstance(p, int) or not isinstance(q, int):
-            raise refuse("resize", f"antialiasing needs a constant scale, but {line.size} becomes {line.count}")
+            raise refuse("resize", f"antialiasing needs a constant scale, but {line.size} becomes {line.resized}")
         return max(Fraction(p, q), Fraction(1))
 
     def along(self, source: Tensor, line: _Line) -> Tensor:
@@ -135,10 +135,10 @@ class _Filter(NamedTuple):
             inside = line.clamped(neighbour(*at)).equal(neighbour(*at)) if self.exclude_outside else True
             return ops.conditional("select", inside, value, scalar(0, self.dtype))
 
-        weights = raw = define([line.count, 2 * reach], weight, "resize_weight")
+        weights = raw = define([line.resized, 2 * reach], weight, "resize_weight")
         if self.exclude_outside or stretch > 1:
             j = te.reduce_axis((0, 2 * reach), "j")
-            total = define([line.count], lambda at: te.sum(raw(*at, j), axis=j), "resize_weight_sum", "")
+            total = define([line.resized], lambda at: te.sum(raw(*at, j), axis=j), "resize_weight_sum", "")
             weights = define(raw.shape, lambda at: raw(*at) / total(at[0]), "resize_weight_share")
 
         def element(at: Position) -> Any:
@@ -151,7 +151,7 @@ class _Filter(NamedTuple):
             k = te.reduce_axis((0, 2 * reach), "k")
             return te.sum(term(k), axis=k)
 
-        return define(replaced(source.shape, line.dimension, line.count), element, f"resize_axis{line.dimension}", "")
+        return define(replaced(source.shape, line.dimension, line.resized), element, f"resize_axis{line.dimension}", "")
 
 
 def rounded_to(value: Expr, dtype: str) -> Expr:
@@ -198,7 +198,7 @@ def resize(
     if len(window) != 2 * rank or len(factors) != rank or any(not 0 < f < math.inf for f in factors if f is not None):
         raise refuse("resize", f"the roi {roi} and the scales {scales} do not fit the axes {along} of {shapes(data)}")
     lines = [_line(n, shape_of(data)[n], counts[k], factors[k], mode, window[k::rank]) for k, n in enumerate(along)]
-    if any(line.size == 0 and line.count != 0 for line in lines):
+    if any(line.size == 0 and line.resized != 0 for line in lines):
         raise refuse("resize", f"{shapes(data)} has no elements to resize to {counts}")
     lines = [line for line in lines if not line.is_identity]
     dtype, source = result_dtype(out_dtype, data.dtype), data

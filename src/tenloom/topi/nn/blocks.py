@@ -99,5 +99,5 @@ def batch_to_space_nd(data: Tensor, block_shape: Any, crop_begin_list: Any, crop
         return data(entry, *(at[axis] // size for axis, size in enumerate(block, 1)), *at[rest:])
 
     shape = [batch, *(data.shape[axis] * size for axis, size in enumerate(block, 1)), *data.shape[rest:]]
-    crops = [_margins(data, block, amounts, -1) for amounts in (crop_begin_list, crop_end_list)]
-    return pad(define(shape, element, "batch_to_space_nd"), *crops, name="batch_to_space_crop")
+    before, after = (_margins(data, block, amounts, -1) for amounts in (crop_begin_list, crop_end_list))
+    return pad(define(shape, element, "batch_to_space_nd"), before, after, name="batch_to_space_crop")

@@ -107,8 +107,10 @@ def convolve(
     strides = per_axis(name, "strides", window[0], len(spatial))
     dilation = per_axis(name, "dilation", window[2], len(spatial))
     reach = [(taps[axis] - 1) * gap + 1 for axis, gap in zip(spatial, dilation, strict=True)]
-    amounts = [updated([0] * data.ndim, layout.whole(spatial), side) for side in window_padding(name, window[1], reach)]
-    padded = pad(data, *amounts, name=names.padded)
+    before, after = (
+        updated([0] * data.ndim, layout.whole(spatial), side) for side in window_padding(name, window[1], reach)
+    )
+    padded = pad(data, before, after, name=names.padded)
     out: dict[str, Size] = {"N": sizes["N"], "C": taps["O"]}
     for axis, dimension, span, step in zip(spatial, layout.whole(spatial), reach, strides, strict=True):
         if is_below(as_size(padded.shape[dimension]), span):

@@ -64,7 +64,7 @@ class _Slide(NamedTuple):
     def start(self, at: Position) -> Any:
         return at[self.dimension] * self.step - self.before
 
-    def count(self, at: Position, include_pad: bool) -> Any:
+    def counted(self, at: Position, include_pad: bool) -> Any:
         """Return how many taps of a window count towards its average."""
         allowed, first, last = self.after if include_pad else 0, 0, self.taps - 1
         if not include_pad and self.before != 0:
@@ -113,7 +113,8 @@ def _slid(data: Tensor, slides: Sequence[_Slide], fill: Any, reduce: Callable[..
     before, after = [slide.before for slide in slides], [greatest(slide.overhang, 0) for slide in slides]
     padded = data
     if any(amount != 0 for amount in before + after):
-        padded = pad(data, *(updated([0] * data.ndim, dimensions, side) for side in (before, after)), fill, "pad_temp")
+        before, after = (updated([0] * data.ndim, dimensions, side) for side in (before, after))
+        padded = pad(data, before, after, fill, "pad_temp")
 
     def element(at: Position) -> Any:
         window = [at[slide.dimension] * slide.step + k * slide.gap for slide, k in zip(slides, ks, strict=True)]
@@ -152,7 +153,7 @@ def _pooling(name: str, rank: int | None, default_layout: str) -> Callable[..., 
         total = _slid(data, slides, 0, _wide_sum, "pool_sum")
 
         def average(at: Position) -> Expr:
-            return divided(total(*at), math.prod(slide.count(at, count_include_pad) for slide in slides), data.dtype)
+            return divided(total(*at), math.prod(slide.counted(at, count_include_pad) for slide in slides), data.dtype)
 
         return define(total.shape, average, "pool_avg", ELEMWISE)
 

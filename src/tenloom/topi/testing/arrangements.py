@@ -45,7 +45,7 @@ def slice_axis_python(data: Array, axis: int, begin: int, end: int | None = None
 
 def gather_python(data: Array, axis: int, indices: Array) -> Array:
     """Read each element from the same position, but for its index along one axis."""
-    position = list(np.indices(indices.shape))
+    position: list[Any] = list(np.indices(indices.shape))
     position[axis] = indices.astype("int64")
     return np.asarray(data[tuple(position)])
 
@@ -58,7 +58,7 @@ def gather_nd_python(a_np: Array, indices_np: Array) -> Array:
 def one_hot(indices: Array, on_value: Any, off_value: Any, depth: int, axis: int, dtype: Any) -> Array:
     """Add an axis that holds `on_value` at each index, and `off_value` elsewhere."""
     hits = np.moveaxis(np.equal.outer(indices, np.arange(depth)), -1, axis)
-    return np.where(hits, on_value, off_value).astype(dtype)
+    return np.asarray(np.where(hits, on_value, off_value), dtype)
 
 
 def sequence_mask(data: Array, valid_length: Array, mask_value: Any, axis: int) -> Array:

@@ -132,7 +132,7 @@ def conv2d_transpose_nchw_python(
     for tap in np.ndindex(*window):
         total[_every(tap, a_np.shape[2:], steps)] += np.einsum("ngi...,gio->ngo...", data, filters[(..., *tap)])
     kept = [slice(first, size - last) for size, (first, last) in zip(sizes, margins(padding, window), strict=True)]
-    return total.reshape(len(a_np), -1, *sizes)[(..., *kept)].copy()
+    return total.reshape(len(a_np), -1, *sizes)[:, :, *kept].copy()
 
 
 conv1d_transpose_ncw_python = group_conv1d_transpose_ncw_python = conv2d_transpose_nchw_python
