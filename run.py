@@ -1,7 +1,7 @@
 """Runs Tenloom from a checkout, in an environment of its own. It needs only Python.
 
 python run.py test [pytest arguments]    the test suite, on every core
-python run.py bench matmul               or any other arguments of the `tenloom` command
+python run.py bench resnet18             or any other arguments of the `tenloom` command
 """
 
 import hashlib

@@ -123,6 +123,13 @@ def test_names_stay_data_in_files_and_on_the_terminal():
     assert "a .npy holds one" in command("run odd.onnx -o out.npy", status=1).stderr
 
 
+def test_records_are_applied_and_listed():
+    tenloom.tune("net.onnx", shapes={"batch": 2}, trials=4, records="tuning.jsonl")
+    done = command("compile net.onnx --shape batch=2 --records tuning.jsonl")
+    assert "Agrees with" in done.stdout and "tuning.jsonl" in done.stderr
+    assert "absent.jsonl" in command("run net.onnx --records absent.jsonl", status=1).stderr
+
+
 def test_inputs_come_from_an_archive_or_are_random():
     np.savez("all.npz", image=IMAGE)
     [result] = objects("run net.onnx -i all.npz")

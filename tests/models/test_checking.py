@@ -78,6 +78,20 @@ def test_inputs_that_are_fixed_or_that_decide_a_shape():
     assert tenloom.check(tenloom.compile(source), {"x": np.ones(6, "f"), "shape": np.array([3, 2])}).errors == (0,)
 
 
+def test_a_coreml_model_is_compared_with_its_graph():
+    models = needs_package("coremltools").models
+    ends = ([(name, models.datatypes.Array(3, 4, 5))] for name in "xy")
+    builder = models.neural_network.NeuralNetworkBuilder(*ends)
+    builder.add_activation("squash", "TANH", "x", "y")
+    assert tenloom.check(tenloom.compile(builder.spec)).reference == "reference"
+
+
+def test_a_pytorch_module_is_compared_with_its_export():
+    needs_package("onnxruntime")
+    model = tenloom.compile(needs_package("torch").nn.Linear(5, 3), shapes={"input": ("batch", 5)})
+    assert tenloom.check(model).reference == "onnxruntime"
+
+
 def test_narrow_floats_are_allowed_more():
     report = tenloom.check(tenloom.compile(onnx_model([("Softmax", "x", "y")], {"x": ("float16", [3, 40])}, ["y"])))
     assert report.tolerance == 1e-2

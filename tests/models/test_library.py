@@ -101,6 +101,14 @@ def test_an_archive_needs_no_compiler_and_links_into_a_program(model, tmp_path, 
     assert_wrote(done, text_outputs(tokens(2, 9)))
 
 
+def test_the_manuals_program(tmp_path):
+    page = (HERE.parents[1] / "docs" / "models.md").read_text()
+    (tmp_path / "main.c").write_text(page.partition("```c\n")[2].partition("```")[0])
+    scores = relay.matmul(relay.var("x", shape=(te.size_var("batch"), 64)), relay.const(np.ones((64, 10))))
+    relay.build(relay.nn.softmax(scores)).export_library(tmp_path / "net.so", cc=needs_program("cc"))
+    assert subprocess.check_output([link(tmp_path, tmp_path / "main.c", "net.so")]) == b"0.1\n"
+
+
 def test_names_stay_data(tmp_path):
     name = 'a/b*/ "q" \\ ??/ %s%n ${NAME} größe\n#error'
     run = c_runner(text_model(input_name=name), tmp_path)

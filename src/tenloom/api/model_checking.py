@@ -112,7 +112,7 @@ def check_model(
     definition: Definition | None = model._definition
     if definition is None:
         raise _refuse("this model does not know its source", "Check what `tenloom.compile` returns.")
-    graph = graph_of(definition.source)
+    graph = graph_of(definition)
     if against is not None and against not in graph.runners:
         raise _refuse(f"this model has no reference {against!r}", f"It has: {', '.join(graph.runners)}.")
     if inputs is not None and sizes:

@@ -1,6 +1,7 @@
 """From a model, in any format, to a compiled one."""
 
 import contextvars
+import os
 from pathlib import Path
 from typing import Any
 
@@ -47,4 +48,5 @@ def definition_of(source: Any, shapes: ByName = None, target: Any = "llvm", valu
     def compile_part(part: Any) -> Model:
         return context.run(compile, part, None if isinstance(part, relay.Expr) else shapes, target, values=values)
 
-    return Definition(Path(source).absolute() if isinstance(source, str | Path) else source, values or {}, compile_part)
+    kept = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
+    return Definition(kept, shapes, values or {}, compile_part)

@@ -15,8 +15,10 @@ from tenloom.analysis.sizes import size_sources
 from tenloom.base import dtypes
 from tenloom.base.errors import TenloomError, explain
 from tenloom.driver import build
+from tenloom.frontend.coreml.files import is_coreml
+from tenloom.frontend.sources import to_function
 from tenloom.ir.expr import Var
-from tenloom.relay.compiler import main_function
+from tenloom.ir.stmt import IRModule
 from tenloom.relay.inference import Instance, flattened, instance_of
 from tenloom.relay.types import TensorType, TupleType, Type
 from tenloom.relay.visit import post_order, users
@@ -33,7 +35,8 @@ Inputs = Mapping[str, Array]
 class Definition(NamedTuple):
     """Where a model came from. `compile(source)` compiles a part of it in the same way."""
 
-    source: Any  # A path, an `onnx.ModelProto` or a relay graph.
+    source: Any  # A path, a model in memory or a relay graph.
+    shapes: Mapping[str, Any] | None
     values: Mapping[str, Any]  # The inputs that were made constants.
     compile: Callable[[Any], Model]
 
@@ -128,8 +131,8 @@ class OnnxGraph:
 class RelayGraph:
     """A relay graph, run one operator at a time as plain loops, with no graph pass and no automatic schedule."""
 
-    def __init__(self, source: Any) -> None:
-        self.source = main_function(source)
+    def __init__(self, source: relay.Function) -> None:
+        self.source = source
         self.runners = {"reference": self._as_loops}
         self._calls = [node for node in post_order(self.source) if isinstance(node, relay.Call)]
 
@@ -205,9 +208,12 @@ def _run_plainly(instance: Instance, inputs: Sequence[Array], sizes: Mapping[Var
 Graph = OnnxGraph | RelayGraph
 
 
-def graph_of(source: Any) -> Graph:
-    """Return the graph that a model's source stands for."""
-    return RelayGraph(source) if isinstance(source, relay.Expr | Mapping) else OnnxGraph(source)
+def graph_of(definition: Definition) -> Graph:
+    """Return the graph that a model was compiled from. Only Apple's systems run CoreML, so it counts as imported."""
+    source = definition.source
+    if isinstance(source, relay.Expr | IRModule) or is_coreml(source):
+        return RelayGraph(to_function(source, definition.shapes))
+    return OnnxGraph(source)
 
 
 def run_reference(graph: Graph, inputs: Inputs, against: str | None) -> tuple[str, list[Array]]:

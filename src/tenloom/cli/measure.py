@@ -106,8 +106,7 @@ def measure_kernel(
     theirs = np.empty_like(ours)
 
     start = time.perf_counter()
-    tuned: dict[str, Any] = {"records": records} if records else {}
-    module = kernel(case.program(), target, **tuned)
+    module = kernel(case.program(), target, records=records)
     build_seconds = time.perf_counter() - start
     check(module, *inputs, samples=512)
 

@@ -1,5 +1,6 @@
 """From a command's arguments to a model and its inputs, and from arrays back to files."""
 
+import contextlib
 import time
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from tenloom.base.errors import ArgumentError, FormatError
 from tenloom.base.files import replacing
 from tenloom.cli.networks import NETWORKS
 from tenloom.cli.options import parse_shapes, parse_sizes
+from tenloom.cli.output import say
 from tenloom.runtime import native
 from tenloom.runtime.model import Array, Model
 from tenloom.runtime.program import find_program
@@ -56,8 +58,12 @@ def open_model(
     planned = tenloom.Target(target or "llvm")
     if threads:
         planned = tenloom.Target(f"{planned} -num-cores={threads}")
-    tuned: dict[str, Any] = {"records": records} if records else {}
-    return Opened(tenloom.compile(source, chosen, planned, **tuned), source, time.perf_counter() - start)
+    tuned = tenloom.Records(records) if records else None
+    with contextlib.nullcontext() if tuned is None else tuned:
+        model = tenloom.compile(source, chosen, planned)
+    if tuned is not None:
+        say(*map(str, tuned.used), stderr=True)
+    return Opened(model, source, time.perf_counter() - start)
 
 
 def _read(path: str, name: str | None, model: Model) -> Mapping[str, Array]:
