@@ -24,9 +24,9 @@ from tenloom.target import Target
 
 if TYPE_CHECKING:
     from tenloom import relay, script, tir, topi
-    from tenloom.api.models import compile, load
+    from tenloom.api.models import compile
     from tenloom.api.tuning import TuningResult, tune
-    from tenloom.runtime.model import Model
+    from tenloom.runtime.model import Model, load
     from tenloom.search.cluster import Cluster
     from tenloom.view import view
 
@@ -41,7 +41,7 @@ __all__ = [
 
 _LATER = {
     "compile": "api.models",
-    "load": "api.models",
+    "load": "runtime.model",
     "Model": "runtime.model",
     "tune": "api.tuning",
     "TuningResult": "api.tuning",

@@ -1,4 +1,4 @@
-"""`check`: compares a compiled kernel with the definition of its tensors."""
+"""`check`: compares a compiled kernel with the definition of its tensors, or a model with a reference."""
 
 import itertools
 import math
@@ -23,6 +23,7 @@ from tenloom.te.tensor import PlaceholderOp, Tensor
 # Primes, so that no tile divides them, and large enough for several tiles.
 _AWKWARD_SIZES = (67, 53, 37, 29, 19, 13, 11, 7)
 _MOST_ELEMENTS = 1 << 24
+_SAMPLES = 2048
 
 
 @dataclass(frozen=True)
@@ -92,16 +93,42 @@ def _expect_same_bits(tensor: Tensor, now: Array, before: Array, why: str) -> No
         raise _mismatch(tensor, position, now.shape, why)
 
 
-@deep_recursion()
 def check(
-    module: Module, *inputs: Any, sizes: Mapping[Any, int] | None = None, samples: int = 2048, seed: int = 0
-) -> CheckReport:
-    """Run a kernel and compare it with its unscheduled definition. Raise `MismatchError` if they differ.
+    module: Any,
+    *inputs: Any,
+    sizes: Mapping[Any, int] | None = None,
+    samples: int | None = None,
+    seed: int = 0,
+    against: str | None = None,
+    tolerance: float | None = None,
+) -> Any:
+    """Run a kernel or a model, and compare it with its definition. Raise `MismatchError` if they differ.
 
-    Inputs are random and signed, or in range if they are indices. Or give one for each argument but the outputs.
-    `sizes` gives values to symbolic sizes, by name or by variable. Each output is compared at `samples`
-    points, edges included, or whole if it is smaller. Every element must have been written.
+    Inputs are random: signed, or in range if they are indices. `sizes` gives values to symbolic sizes.
+
+    A kernel may be given an input for each argument but the outputs. Each output is compared at `samples`
+    points (2048), edges included, or whole if it is smaller, and every element must have been written.
+
+    A model may be given a dict of inputs. It is compared `against` "onnxruntime" or "reference", by default
+    the first that can run it, to a `tolerance` in relative norm.
     """
+    if not hasattr(module, "run"):
+        if against is not None or tolerance is not None:
+            raise _refuse("against= and tolerance= are for models", "A kernel's tolerance follows from its definition.")
+        return _check_kernel(module, inputs, sizes, _SAMPLES if samples is None else samples, seed)
+    if samples is not None:
+        raise _refuse("samples= is for kernels", "A model's outputs are compared whole.")
+    if len(inputs) > 1:
+        raise _refuse(f"got {len(inputs)} inputs", "Give a model's inputs as one dict.")
+    from tenloom.api.model_checking import check_model  # Slow to import.
+
+    return check_model(module, *inputs, sizes=sizes, seed=seed, against=against, tolerance=tolerance)
+
+
+@deep_recursion()
+def _check_kernel(
+    module: Module, inputs: Sequence[Any], sizes: Mapping[Any, int] | None, samples: int, seed: int
+) -> CheckReport:
     args = getattr(module, "_definition", None)
     if args is None:
         raise _refuse(

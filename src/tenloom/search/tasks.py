@@ -69,6 +69,8 @@ class Task:
     @cached_property
     def outputs(self) -> list[int]:
         """The positions of the arguments that are written."""
+        if not isinstance(self.definition, PrimFunc):
+            return [at for at, arg in enumerate(self.definition) if outputs_among([arg])]
         written = buffers_written(self.plain.body)
         return [at for at, param in enumerate(self.plain.params) if param in written]
 
