@@ -69,6 +69,9 @@ def tune(
     records: str | os.PathLike[str] | None = None,
     target: Any = None,
     sizes: Mapping[Any, Any] | None = None,
+    shapes: Mapping[str, Any] | None = None,
+    values: Mapping[str, Any] | None = None,
+    example_inputs: Any = None,
     strategy: str = "auto",
     check_correctness: bool = True,
     buffers: Mapping[Any, Any] | None = None,
@@ -78,12 +81,11 @@ def tune(
     seed: int = 0,
     progress: bool | None = None,
     on_trial: Callable[[Record], None] | None = None,
-    **importing: Any,
 ) -> TuningResult:
     """Tune a kernel, given as its arguments, or a model, for some `seconds` or `trials`.
 
-    Each trial is appended to the file `records`, from which a later call resumes. For a model, further keywords
-    such as `shapes` are those of `compile`. docs/tuning.md describes the rest.
+    Each trial is appended to the file `records`, from which a later call resumes. `shapes`, `values` and
+    `example_inputs` are as for `compile`. docs/tuning.md describes the rest.
     """
     check_positive(seconds=seconds, trials=trials, timeout=timeout)
     if strategy not in STRATEGIES:
@@ -93,8 +95,9 @@ def tune(
     if not check_correctness and (buffers or working_dir):
         raise _refuse("buffers and working_dir are for checking, and check_correctness is off")
     target, sizes = resolve(target), dict(sizes or {})
+    importing = {"shapes": shapes, "values": values, "example_inputs": example_inputs}
     if isinstance(source, list | tuple | Tensor):
-        for name in importing:
+        for name in [name for name, value in importing.items() if value is not None]:
             raise _refuse(f"{name}= does not apply to a kernel")
         tasks = [_kernel_task([source] if isinstance(source, Tensor) else source, target, sizes, buffers, working_dir)]
     elif buffers or working_dir:

@@ -84,6 +84,9 @@ class Task:
             if not isinstance(value, numbers.Integral if var.is_index else numbers.Real):
                 what = f"{self.name} cannot be timed without a number for {var.name}"
                 raise ArgumentError(explain(what, user_line(), f'Give a typical one: sizes={{"{var.name}": 128}}.'))
+        for param in self.plain.params:
+            if isinstance(param, Buffer) and min(Reference({}, values).shape(param.shape), default=0) < 0:
+                raise ArgumentError(explain(f"the shape of {param.name} is negative with these sizes", user_line()))
         return values
 
     def shape_of(self, extents: Sequence[Expr]) -> tuple[int, ...]:
