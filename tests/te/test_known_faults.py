@@ -131,11 +131,17 @@ def test_a_read_past_the_end():
         tenloom.build(start(b), [a, b])
 
 
-def test_an_index_from_data():
-    table, ids = te.placeholder((4,), name="table"), te.placeholder((2,), "int32", "ids")
+@pytest.mark.parametrize("row", [lambda i: i, lambda i: 0, lambda i: i // 8], ids=["used", "unused", "simplified"])
+def test_an_index_from_data_is_checked_through_an_inlined_stage(row):
+    a, ids, data = te.placeholder((4,), name="A"), te.placeholder((2,), "int32", "ids"), small_integers(4)
+    table = te.compute((4,), lambda i: a[row(i)], "table")
     out = te.compute((2,), lambda i: table[ids[i]], "embedding")
+    s = start(out)
+    s[table].compute_inline()
+    s[out].vectorize(out.op.axis[0])
+    assert_gives(s, [a, ids, out], [data, np.int32([1, 3])], data[[row(1), row(3)]])
     with pytest.raises(tenloom.BoundsError, match=r"(?s)embedding.*9"):
-        tenloom.build(start(out), [table, ids, out])(small_integers(4), np.int32([1, 9]), poisoned(2))
+        tenloom.build(s, [a, ids, out])(data, np.int32([1, 9]), poisoned(2))
 
 
 def test_arrays_at_any_alignment():

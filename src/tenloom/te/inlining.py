@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from tenloom.ir.expr import Expr, Load, node
-from tenloom.ir.ops import as_index, fold
+from tenloom.ir.expr import Expr, Load, Var, node
+from tenloom.ir.ops import as_index, cast, conditional, const, fold
 from tenloom.ir.visit import rewrite_loads, substitute
 from tenloom.te.formula import Formula
+from tenloom.te.rewrites import unconditional_parts
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import ComputeOp
 
@@ -43,10 +44,21 @@ class Inliner:
                 if inlined.is_index and load.dtype == "int32":
                     # Storing would have wrapped an exact index to 32 bits.
                     inlined = fold(node("cast", "int32", inlined))
-                expanded[load] = inlined
+                expanded[load] = _still_checked(inlined, value, positions)
             return expanded[load]
 
         return rewrite_loads(root, expand_load)
+
+
+def _still_checked(inlined: Expr, formula: Expr, positions: Mapping[Var, Expr]) -> Expr:
+    """Keep the check of each position from data that the formula does not itself read at."""
+    for var, at in positions.items():
+        always = (part for part in unconditional_parts([formula]) if isinstance(part, Load))
+        if at.reads and not any(index is var for load in always for index in load.indices):
+            for check in (part for part in unconditional_parts([at]) if part.op == "checked"):
+                # This always holds, but the simplifier does not reason about floats.
+                inlined = conditional("if_then_else", cast("float32", check) >= 0, inlined, const(0, inlined.dtype))
+    return inlined
 
 
 def _inline_where(schedule: Schedule, wanted: Callable[[ComputeOp], bool]) -> None:
