@@ -1,6 +1,7 @@
 """Limits of size and nesting, and the stack depth that programs within them need."""
 
 import contextlib
+import gc
 import sys
 import threading
 from collections.abc import Iterator
@@ -27,3 +28,15 @@ def deep_recursion() -> Iterator[None]:
     finally:
         with _lock:
             sys.setrecursionlimit(_saved_limits.pop())
+
+
+@contextlib.contextmanager
+def collection_paused() -> Iterator[None]:
+    """Keep the cycle collector from walking the same growing IR again and again, to find nothing."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()

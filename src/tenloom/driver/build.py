@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tenloom.analysis.in_place import in_place_pairs
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ProgramError, explain, user_line
-from tenloom.base.limits import deep_recursion
+from tenloom.base.limits import collection_paused, deep_recursion
 from tenloom.codegen.llvm.builder import Unit
 from tenloom.codegen.llvm.entry import define_kernel
 from tenloom.ir.printer import identifier
@@ -80,6 +80,7 @@ def _lowered(function: PrimFunc, machine: Machine) -> PrimFunc:
     return loops.with_attr(_UNLOWERED, _Source(None if customized else blocks, loops))
 
 
+@collection_paused()
 def lower(inp: Any, args: Sequence[Any] | None = None, name: str = "main", *, binds: Any = None) -> IRModule:
     """Return the loops that a schedule or function becomes. Print the result to read them.
 
@@ -109,6 +110,7 @@ def compile_functions(functions: Mapping[str, PrimFunc], machine: Machine) -> Ar
     return replace(artifact, signatures=tuple(signatures), faults=tuple(unit.faults))
 
 
+@collection_paused()
 def build(
     inputs: Any,
     args: Sequence[Any] | None = None,
