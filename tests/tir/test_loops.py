@@ -234,6 +234,9 @@ def test_bind_refuses_unknown_and_doubly_used_axes():
     sch.bind(i, "threadIdx.x")
     with refused(sch, "bound to threadIdx.x too"):
         sch.bind(j, "threadIdx.x")
+    sch.blockize(j)
+    with refused(sch, "loop i is bound to threadIdx.x too"):
+        sch.bind(j, "threadIdx.x")
 
 
 def test_add_unit_loop():

@@ -3,12 +3,20 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from tenloom.analysis.accesses import Access, Place, accesses
+from tenloom.analysis.accesses import Access, Place, accesses, places
 from tenloom.analysis.cover import cover_depths
 from tenloom.analysis.dependence import Meeting, variables_outside
 from tenloom.analysis.races import Race, is_combined, race_at
-from tenloom.analysis.threads import has_shared_scope, is_shared, is_thread_loop, is_within_block, launch_extents
+from tenloom.analysis.threads import (
+    has_shared_scope,
+    is_shared,
+    is_thread_loop,
+    is_virtual,
+    is_within_block,
+    launch_extents,
+)
 from tenloom.analysis.witnesses import variables_of
+from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import explain, user_line
 from tenloom.ir.expr import ONE, ZERO, Expr, Var
 from tenloom.ir.stmt import Allocate, Buffer, For, LoopKind, Stmt, guarded
@@ -18,7 +26,11 @@ from tenloom.ir.visit import expressions, map_children, replace_buffers, stateme
 def kernel_races(kernel: For, place: Place) -> Iterator[Race]:
     """Yield a race for each of a kernel's tags that has one."""
     extents = launch_extents(kernel)
-    yield from _diagonals(kernel, extents)
+    for outer, inner in diagonals(kernel):
+        if outer.extent is not ONE:
+            what = f"the loops {outer.var} and {inner.var} are both bound to {inner.thread}"
+            why = "The inner one runs only where the two are equal."
+            yield Race(False, explain(what, inner.origin or user_line(), why, "Bind one to another tag."))
     stmt = _as_launched(kernel, extents)
     for tag in extents:
         assert isinstance(stmt, For)
@@ -30,15 +42,18 @@ def kernel_races(kernel: For, place: Place) -> Iterator[Race]:
         ((stmt, place),) = place.inside(stmt)
 
 
-def _diagonals(kernel: For, extents: Mapping[str, Expr]) -> Iterator[Race]:
-    """Find two nested loops that read as a grid, though one tag gives both their values."""
-    for outer in filter(is_thread_loop, statements(kernel)):
-        for inner in filter(is_thread_loop, statements(outer.body)):
-            again = inner.thread == outer.thread and inner.thread in extents and outer.extent is not ONE
-            if again and outer.var in variables_of(expressions(inner.body)):
-                what = f"the loops {outer.var} and {inner.var} are both bound to {inner.thread}"
-                why = "The inner one runs only where the two are equal."
-                yield Race(False, explain(what, inner.origin or user_line(), why, "Bind one to another tag."))
+def diagonals(root: Stmt) -> Iterator[tuple[For, For]]:
+    """Yield the pairs of nested loops that read as a grid, though one tag gives both their values."""
+    for inner, place in places(root, Place(Analyzer())):
+        if not is_thread_loop(inner) or is_virtual(inner.thread):
+            continue
+        for outer in filter(is_thread_loop, place.owners):
+            if outer.thread == inner.thread:
+                # The outer variable may come by way of a block's axis, a name or a view.
+                used = [place.expanded(expr) for expr in expressions(inner.body)]
+                used += [index for access in accesses(inner, place) for index in access.indices]
+                if outer.var in variables_of(used):
+                    yield outer, inner
 
 
 def _as_launched(kernel: For, extents: Mapping[str, Expr]) -> Stmt:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tenloom.analysis.kernels import diagonals
 from tenloom.analysis.labels import is_reduction, reduction_variables
 from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.linear import form_of
@@ -15,7 +16,7 @@ from tenloom.ir.stmt import NOTHING, THREAD_TAGS, Block, Buffer, For, If, LoopKi
 from tenloom.ir.visit import map_children
 from tenloom.tir.schedule.dataflow import starts_with_init
 from tenloom.tir.schedule.dependence import determined_loops, is_private, race_in, require_no_new_race, shared_buffers
-from tenloom.tir.schedule.rewriting import below, conjunction, mentioned, nest, rebound, tidy
+from tenloom.tir.schedule.rewriting import below, conjunction, nest, rebound, tidy
 from tenloom.tir.schedule.tree import Refusal, Site, Tree
 
 MAX_FACTORS = 64
@@ -189,25 +190,22 @@ def add_unit_loop(site: Site) -> tuple[Tree, For]:
     return site.tree.replacing(site, loop), loop
 
 
-def _require_own_thread(loop: Site, thread: str) -> None:
+def _require_own_thread(loop: Site) -> None:
     """One thread runs one iteration of each loop with its tag, so nested ones may only share out common work."""
-    around = [site for site in loop.tree.sites if site.encloses(loop) or loop.encloses(site)]
-    for other in around if thread.startswith(("blockIdx", "threadIdx")) else ():
-        if isinstance(other.stmt, For) and other.stmt.thread == thread:
-            outer, inner = sorted((loop, other), key=lambda site: site.order)
-            if outer.stmt.var in mentioned(inner.stmt):
-                raise Refusal(
-                    f"The {other} is bound to {thread} too, and the work inside {inner} depends on both loops.",
-                    "Bind it to another thread axis, or fuse the two loops first.",
-                )
+    around = [site for site in loop.tree.sites if isinstance(site.stmt, For) and site.encloses(loop)]
+    for pair in diagonals([*around, loop][0].stmt):
+        if loop.stmt in pair:
+            raise Refusal(
+                f"The loop {pair[pair[0] is loop.stmt].var} is bound to {loop.stmt.thread} too, "
+                f"and the work inside loop {pair[1].var} depends on both.",
+                "Bind it to another thread axis, or fuse the two loops first.",
+            )
 
 
 def mark(loop: Site, kind: LoopKind, thread: str = "") -> Tree:
     """Choose how a loop's iterations run."""
-    if kind is LoopKind.THREAD:
-        if thread not in THREAD_TAGS:
-            raise Refusal(f"{thread!r} is not a thread axis.", f"Use one of {', '.join(THREAD_TAGS)}.")
-        _require_own_thread(loop, thread)
+    if kind is LoopKind.THREAD and thread not in THREAD_TAGS:
+        raise Refusal(f"{thread!r} is not a thread axis.", f"Use one of {', '.join(THREAD_TAGS)}.")
     if kind is LoopKind.UNROLLED and loop.place.analyzer.highest(form_of(ops.as_index(loop.stmt.extent))) == math.inf:
         raise Refusal(
             f"Its extent, {loop.stmt.extent}, has no constant bound.",
@@ -216,6 +214,8 @@ def mark(loop: Site, kind: LoopKind, thread: str = "") -> Tree:
     call = {LoopKind.VECTORIZED: "vectorize", LoopKind.THREAD: "bind"}.get(kind, kind.value)
     origin = f"{call} at {user_line()}"
     tree = loop.tree.replacing(loop, replace(loop.stmt, kind=kind, thread=thread, origin=origin))
+    if kind is LoopKind.THREAD:
+        _require_own_thread(tree.find(loop.stmt))
     race = [] if kind is LoopKind.UNROLLED else race_in(tree.find(loop.stmt))
     if race:
         raise Refusal("Its iterations could race.", *race)
