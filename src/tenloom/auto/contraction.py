@@ -18,11 +18,13 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import (
+    TYPICAL_EXTENT,
     ceildiv,
     collapses,
     cost_of,
     even_block,
     extent_of,
+    fewest_of,
     is_fixed,
     moving,
     size_of,
@@ -45,6 +47,7 @@ _CHEAP_TO_REPEAT = 4
 _SHORTEST_LOOP = 24
 _MOST_BLOCK_ROWS = 1024
 _FEW_TAPS = 7
+_TYPICAL_TOKENS = 128
 # Copying an epilogue this long for each row would only slow compiling.
 _LONG_EPILOGUE = 16
 # With more, waiting for the weights once is a small part of the time.
@@ -117,9 +120,9 @@ class _Shape(NamedTuple):
     strips: int
 
 
-def _choose_shape(machine: Machine, found: Contraction, lanes: int, choices: Choices) -> _Shape:
-    rows, columns = found.block_rows or size_of(*found.rows), size_of(*found.columns)
-    divides = rows < size_of(*found.rows)
+def _choose_shape(machine: Machine, found: Contraction, rows: int, lanes: int, choices: Choices) -> _Shape:
+    divides = found.block_rows is not None and (found.block_rows < rows or not is_fixed(found.rows))
+    rows, columns = found.block_rows or rows, size_of(*found.columns)
     if len(found.columns) == 1 or all(collapses(load, found.columns) for load in found.column_reads):
         tile = tiles.choose_register_tile(machine, rows, ceildiv(columns, lanes), choices, divides=divides)
         width = min(tile.vectors * lanes, columns) if is_fixed(found.columns) else tile.vectors * lanes
@@ -186,7 +189,10 @@ class _Rule:
         self._graph, self._machine, self._found, self._choices = graph, machine, found, choices
         dtype = found.stage.op.output(0).dtype
         self._lanes, self._element = machine.lanes(dtype), dtypes.size_of(dtype)
-        self._shape = _choose_shape(machine, found, self._lanes, choices)
+        # Tasks that suit few rows also suit many, unless each has to pack its columns again.
+        prepacked = all(map(graph.is_constant, found.column_reads))
+        self._rows = fewest_of(found.rows, _TYPICAL_TOKENS if prepacked else TYPICAL_EXTENT)
+        self._shape = _choose_shape(machine, found, self._rows, self._lanes, choices)
 
     def apply(self, output: Stage, own: Mapping[IterVar, IterVar]) -> IterVar:
         graph, machine, found, shape = self._graph, self._machine, self._found, self._shape
@@ -210,10 +216,10 @@ class _Rule:
         lengths = [min(whole, most_steps * quarters // 4) for quarters in (1, 2, 3, 6, 8, 16)]
         most_steps = self._choices.pick("block_steps", min(whole, most_steps), (max(1, each) for each in lengths))
         blocks, steps, block_steps, block_start = _block_reduction(sums, most_steps)
-        row_tiles = ceildiv(size_of(*found.rows), shape.tile_rows)
+        row_tiles = ceildiv(self._rows, shape.tile_rows)
         vectors = ceildiv(shape.strip_columns, self._lanes)
         problem = tiles.Problem(
-            size_of(*found.batch),
+            size_of(*(axis for axis in found.batch if is_fixed([axis]))),
             row_tiles,
             shape.strips,
             size_of(*reducing),

@@ -11,7 +11,7 @@ from tenloom.auto import tiles
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, match_contraction
 from tenloom.auto.graph import Graph
-from tenloom.auto.structure import ceildiv, is_fixed, size_of
+from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, fewest_of, is_fixed, size_of
 from tenloom.base import dtypes
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
@@ -84,7 +84,7 @@ def find_pipeline(
     element, constant = dtypes.size_of(dtype), all(step.constant for step in steps)
     row_bytes = element * sum(step.repeats * (step.steps + step.columns) for step in steps)
     operand_bytes = element * sum(step.repeats * step.steps * step.columns for step in steps)
-    batch, rows = size_of(*axes[:-1]), size_of(axes[-1])
+    batch, rows = size_of(*(axis for axis in axes[:-1] if is_fixed([axis]))), fewest_of(axes[-1:], TYPICAL_EXTENT)
     fewest = min(rows, _FEWEST_ROWS if constant else _FEWEST_ROWS_TO_PACK)
     enough = batch * (rows // fewest) >= 2 * machine.cores
     if not choices.flag("pipeline", enough and operand_bytes <= (cache * 2 // 3 if constant else 2 * cache)):
@@ -104,10 +104,6 @@ def find_pipeline(
         blocks = [block for block in range(fewest, most + 1) if block % 2 == 0 or block == rows]
         best = min(blocks, key=time)
     else:
-        best = (
-            fewest
-            if constant or size_of(*(axis for axis in axes if is_fixed([axis]))) < 2 * machine.cores
-            else 4 * fewest
-        )
+        best = 4 * fewest if batch >= 2 * machine.cores and not constant else fewest
     others = [block for block in (12, 24, 48, 96, 192) if block < rows]
     return Pipeline([stage for stage in followers if stage is not reader], choices.pick("block_rows", best, others))

@@ -15,6 +15,7 @@ from tenloom.te.tensor import ComputeOp
 
 # What a symbolic extent is taken to be, when a rule has to weigh it.
 TYPICAL_EXTENT = 1024
+_FEWEST_TO_PLAN_FOR = 16
 
 MOST_UNROLLED_TAPS = 16
 _LONGEST_MIXED_AXIS = 8
@@ -37,6 +38,15 @@ def size_of(*axes: IterVar) -> int:
     """Return the product of extents, taking a symbolic one as typical and an empty one as 1."""
     extents = [extent_of(axis) for axis in axes]
     return math.prod(max(1, extent.value) if isinstance(extent, IntImm) else TYPICAL_EXTENT for extent in extents)
+
+
+def fewest_of(axes: Sequence[IterVar], otherwise: int) -> int:
+    """Return how many values some axes have if every symbol is 1, as a batch often is, or a guess if that is few."""
+    total = ops.product(map(extent_of, axes))
+    if isinstance(total, IntImm):
+        return max(1, total.value)
+    least = Analyzer().simplify(substitute(total, dict.fromkeys(total.free, ONE)))
+    return least.value if isinstance(least, IntImm) and least.value >= _FEWEST_TO_PLAN_FOR else otherwise
 
 
 def moving(axes: Iterable[IterVar]) -> list[IterVar]:
