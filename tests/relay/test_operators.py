@@ -327,15 +327,31 @@ CASES = {
         for data in (LINE, IMAGE, VOLUME)
     },
 }  # fmt: skip
-# affine_grid's matrices have a size of 3, which must be a constant.
-SYMBOLIC = {"sampling": (7,)}
+# The sizes to make symbolic, in the cases where sizes take part in the arithmetic.
+SYMBOLIC = dict.fromkeys(
+    [
+        "reductions",
+        "like another",
+        "reshapes",
+        "reorderings",
+        "padding",
+        "creation",
+        "gathers",
+        "ordering",
+        "products",
+        "by channel",
+        "pooling in 2",
+        "convolutions in 2",
+        "resizing in 2",
+    ],
+    (3, 7),
+)
 
 
-@pytest.mark.parametrize("symbolic", [False, True])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name, symbolic", [*((name, ()) for name in CASES), *SYMBOLIC.items()])
 def test_against_numpy(name, symbolic):
     operators, reference, *arrays = CASES[name]
-    found = run(operators, *arrays, symbolic=SYMBOLIC.get(name, (3, 7)) if symbolic else ())
+    found = run(operators, *arrays, symbolic=symbolic)
     assert_matches(found, list(reference(*arrays)))
 
 
