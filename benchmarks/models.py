@@ -1,0 +1,99 @@
+"""Whole models beside ONNX Runtime: speed, symbolic sizes, compiling, loading and memory. Needs the `networks` extra.
+
+    python benchmarks/models.py [speed] [symbolic] [compile] [memory] [depth]
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from networks import example_inputs, network_path
+
+import tenloom
+from tenloom import relay
+from tenloom.cli.measure import _race
+
+HEADLINE = ("resnet18", "resnet50", "mobilenet_v2", "minilm")
+OTHERS = ("mobilenet_v1", "regnet", "convnext", "vit", "distilgpt2")
+_PEAK = "import resource\nprint(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)"
+_IMAGE = "import numpy\nimage = {'image': numpy.ones((1, 3, 224, 224), 'float32')}"
+
+
+def _python(program, **environment):
+    return float(subprocess.check_output([sys.executable, "-c", program], env={**os.environ, **environment}))
+
+
+def _timed(setup, work, **environment):
+    program = f"import time\n{setup}\nstart = time.perf_counter()\n{work}\nprint(time.perf_counter() - start)"
+    return _python(program, **environment)
+
+
+def _bench(name):
+    shapes = [f"--shape={key}={'x'.join(map(str, value.shape))}" for key, value in example_inputs(name).items()]
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(inputs := Path(folder, "inputs.npz"), **example_inputs(name))
+        command = [sys.executable, "-m", "tenloom", "bench", network_path(name), *shapes, "--input", inputs, "--json"]
+        result = json.loads(subprocess.check_output(command))
+    times = f"{result['seconds'] * 1e3:7.2f} ms, ONNX Runtime {result['peer_seconds'] * 1e3:7.2f} ms"
+    print(f"{name:13} {times}, ratio {result['ratio']:.2f}, error {result['error']:.0e}")
+    return result["ratio"]
+
+
+def speed():
+    for names in (HEADLINE, OTHERS):
+        print(f"geometric mean {statistics.geometric_mean(map(_bench, names)):.2f}\n")
+
+
+def symbolic():
+    path = network_path("minilm")
+    any_length = tenloom.compile(path)
+    for length in (7, 128, 384):
+        inputs = example_inputs("minilm", length)
+        fixed = tenloom.compile(path, {name: value.shape for name, value in inputs.items()})
+        *_, ratio = _race(lambda: any_length.run(inputs), lambda: fixed.run(inputs), 2, 7)  # noqa: B023
+        print(f"MiniLM at {length} tokens, the fixed build's time over the symbolic one's: {ratio:.2f}")
+
+
+def compiling():
+    with tempfile.TemporaryDirectory() as cache:
+        for state in ("cold", "cached", "cached"):
+            work = f"tenloom.compile({str(network_path('resnet50'))!r})"
+            print(f"ResNet-50 compiles {state} in {_timed('import tenloom', work, TENLOOM_CACHE=cache):.1f} s")
+
+
+def memory():
+    source = str(network_path("resnet50"))
+    with tempfile.TemporaryDirectory() as folder:
+        saved = os.path.join(folder, "resnet50.tlm")
+        # A child inherits its parent's peak, so this process stays small.
+        subprocess.check_call([sys.executable, "-c", f"import tenloom; tenloom.compile({source!r}).save({saved!r})"])
+        loads = [_timed("import tenloom", f"tenloom.load({saved!r})") for _ in range(5)]
+        print(f"a saved ResNet-50 of {os.path.getsize(saved) / 2**20:.0f} MiB loads in {statistics.median(loads):.2f} s")
+        ours = f"import tenloom\nmodel = tenloom.load({saved!r})\nfor _ in range(3): model.run(image)"
+        theirs = f"import onnxruntime\nmodel = onnxruntime.InferenceSession({source!r})\nfor _ in range(3): model.run(None, image)"
+        peaks = [_python(f"{_IMAGE}\n{program}\n{_PEAK}") for program in (ours, theirs)]
+    print("a process that runs it peaks at {:.0f} MiB, and with ONNX Runtime at {:.0f} MiB".format(*peaks))
+
+
+def depth():
+    random = np.random.default_rng(0)
+    for blocks in (5, 50, 500):
+        data = value = relay.var("data", shape=(1, 32, 14, 14))
+        for _ in range(blocks):
+            weights = relay.const(random.standard_normal((32, 32, 1, 1), "float32"))
+            value = relay.nn.relu(relay.nn.conv2d(relay.nn.avg_pool2d(value, 3, padding=1), weights) + value)
+        start = time.perf_counter()
+        relay.build(relay.Function([data], value))
+        print(f"{4 * blocks} layers compile in {time.perf_counter() - start:.2f} s")
+
+
+if __name__ == "__main__":
+    parts = {"memory": memory, "compile": compiling, "speed": speed, "symbolic": symbolic, "depth": depth}
+    for part in sys.argv[1:] or parts:
+        parts[part]()
