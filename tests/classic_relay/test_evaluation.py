@@ -111,3 +111,20 @@ def test_classic_module_paths():
     assert isinstance(relay.split(x, 3, 1), TupleWrapper) and len(relay.split(x, 3, 1)) == 3
     with pytest.raises(AttributeError, match="use from_onnx"):
         relay.frontend.from_mxnet  # noqa: B018
+
+
+def test_sizes_that_agree_only_when_it_runs():
+    x, y = (relay.var(name, shape=(relay.Any(), 6)) for name in "xy")
+    run = relay.create_executor("vm").evaluate(relay.Function([x, y], x + y))
+    for rows in (4, 1):
+        np.testing.assert_array_equal(run(X, y=tvm.nd.array(Y[:rows])).numpy(), X + Y[:rows])
+    with pytest.raises(tvm.TVMError, match="cannot broadcast"):
+        run(X, Y[:3])
+
+
+def test_a_module_s_names_are_global_variables():
+    x, name = relay.var("x", MATRIX), relay.GlobalVar("negated")
+    module = tvm.IRModule({name: relay.Function([x], -x).with_attr({"Inline": 1})})
+    module["main"] = relay.Function([x], name(x))
+    assert [each.name_hint for each in module.functions] == ["negated", "main"]
+    tvm.ir.assert_structural_equal(module["main"].body, -x)

@@ -70,3 +70,8 @@ def test_unknown_choices_are_refused():
     ]:
         with pytest.raises(tenloom.ArgumentError, match=message):
             make()
+
+
+def test_the_networks_that_make_images():
+    assert testing.dcgan.get_net(2).ret_type.concrete_shape == (2, 3, 64, 64)
+    assert testing.synthetic.get_workload()[0]["main"].ret_type.concrete_shape == (1, 3, 24, 12)

@@ -7,7 +7,20 @@ from tenloom.classic.tvm import driver, error, ir, nd, runtime, target, te, tir,
 from tenloom.classic.tvm.contrib import random as _random  # noqa: F401  (It registers global functions.)
 from tenloom.classic.tvm.driver import build, lower
 from tenloom.classic.tvm.error import TVMError
-from tenloom.classic.tvm.runtime import cl, context, cpu, cuda, device, ext_dev, gpu, metal, opencl, rocm, vulkan
+from tenloom.classic.tvm.runtime import (
+    DataType,
+    cl,
+    context,
+    cpu,
+    cuda,
+    device,
+    ext_dev,
+    gpu,
+    metal,
+    opencl,
+    rocm,
+    vulkan,
+)
 from tenloom.classic.tvm.tir import transform as _transform  # noqa: F401  (`tvm.tir.transform` needs no import.)
 from tenloom.ir.stmt import IRModule
 from tenloom.runtime.registry import get_global_func, register_func
@@ -16,7 +29,7 @@ from tenloom.runtime.registry import get_global_func, register_func
 __version__ = "0.18.0"
 
 __all__ = [
-    "IRModule", "TVMError", "build", "cl", "context", "cpu", "cuda", "device", "driver", "error", "ext_dev",
+    "DataType", "IRModule", "TVMError", "build", "cl", "context", "cpu", "cuda", "device", "driver", "error", "ext_dev",
     "get_global_func", "gpu", "ir", "lower", "metal", "nd", "opencl", "register_func", "rocm", "runtime", "target",
     "te", "tir", "transform", "vulkan",
 ]  # fmt: skip

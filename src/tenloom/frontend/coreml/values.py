@@ -38,7 +38,7 @@ def _codes(stored: Any, count: int) -> Array:
     if not 1 <= bits <= 8 or len(stored.rawValue) != -(-count * bits // 8):
         raise ProgramError(f"{len(stored.rawValue)} bytes are not {count} weights of {bits} bits")
     digits = np.unpackbits(np.frombuffer(stored.rawValue, np.uint8), count=count * bits).reshape(count, bits)
-    return np.packbits(digits, axis=1)[:, 0] >> (8 - bits)
+    return np.asarray(np.packbits(digits, axis=1)[:, 0] >> (8 - bits))
 
 
 def _restored(quantization: Any, codes: Array, axis: int) -> Array:

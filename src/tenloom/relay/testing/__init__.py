@@ -3,16 +3,30 @@
 import functools
 from collections.abc import Callable
 
-from tenloom.relay.testing import densenet, dqn, inception_v3, init, layers, mlp, mobilenet, resnet, squeezenet, vgg
+from tenloom.relay.testing import (
+    dcgan,
+    densenet,
+    dqn,
+    inception_v3,
+    init,
+    layers,
+    mlp,
+    mobilenet,
+    resnet,
+    squeezenet,
+    synthetic,
+    vgg,
+)
 from tenloom.relay.testing.calibration import calibrate
 from tenloom.relay.testing.init import Workload, create_workload
 
 __all__ = [
-    "NETWORKS", "calibrate", "create_workload", "densenet", "dqn", "inception_v3", "init", "layers", "mlp", "mobilenet",
-    "network", "resnet", "squeezenet", "vgg",
+    "NETWORKS", "calibrate", "create_workload", "dcgan", "densenet", "dqn", "inception_v3", "init", "layers", "mlp",
+    "mobilenet", "network", "resnet", "squeezenet", "synthetic", "vgg",
 ]  # fmt: skip
 
 _WORKLOADS: dict[str, Callable[..., Workload]] = {
+    "dcgan": dcgan.get_workload,
     "densenet121": densenet.get_workload,
     "dqn": dqn.get_workload,
     "inception_v3": inception_v3.get_workload,

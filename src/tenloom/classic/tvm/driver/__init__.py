@@ -29,7 +29,7 @@ def build(
     binds: Any = None,
 ) -> Module:
     """Compile a schedule with its arguments, or functions, or `{target: functions}`."""
-    if runtime is not None:
+    if runtime is not None and (str(runtime) != "cpp" or any(getattr(runtime, "_attrs", {}).values())):
         raise TargetError("there is only the default runtime. Leave runtime= out.")
     if target is None and isinstance(args, str | Target):
         args, target = None, args

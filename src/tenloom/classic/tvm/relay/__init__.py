@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from tenloom.classic.tvm.contrib import graph_executor as _executor  # noqa: F401  (Programs count on this import.)
 from tenloom.classic.tvm.relay import analysis, backend, build_module, expr, expr_functor, op, transform, ty
 from tenloom.classic.tvm.relay.backend import graph_executor_codegen as _codegen  # noqa: F401  (It needs no import.)
 from tenloom.classic.tvm.relay.backend import vm
@@ -27,6 +28,6 @@ for _name, _module in {"function": expr, "image": op.image, "nn": op.nn, "param_
 
 def __getattr__(name: str) -> ModuleType:
     """Import the larger submodules on first use."""
-    if name not in ("frontend", "testing"):
+    if name not in ("dataflow_pattern", "frontend", "testing"):
         raise AttributeError(f"Tenloom has no tvm.relay.{name}. docs/classic.md lists what it has.")
     return importlib.import_module(f"{__name__}.{name}")

@@ -28,7 +28,7 @@ def _moved(value: Expr, old: str, new: str) -> Expr:
     if isinstance(value, Tuple):
         return Tuple([_moved(field, old, new) for field in value.fields])
     if isinstance(value, Call) and value.op is layout_transform and value.attrs.dst_layout == old:
-        value, old = value.args[0], value.attrs.src_layout
+        old, value = value.attrs.src_layout, value.args[0]
     return value if old == new else layout_transform(value, old, new)
 
 

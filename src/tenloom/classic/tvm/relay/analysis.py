@@ -12,7 +12,7 @@ from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple, Var
 from tenloom.relay.inference import instance_of
 from tenloom.relay.passes.constants import leaves
 from tenloom.relay.patterns import Pattern, pattern_of
-from tenloom.relay.types import tensor_types
+from tenloom.relay.types import TensorType, tensor_types
 from tenloom.relay.visit import free_vars, post_order
 from tenloom.te.tensor import ComputeOp
 from tenloom.te.tensor import post_order as stages_of
@@ -87,7 +87,8 @@ def get_total_mac_number(expr: Any) -> int:
         if pattern_of(call) in (Pattern.CONTRACTION, Pattern.WINDOW) and len(call.args) > 1:
             for op in stages_of(tensor.op for tensor in instance_of(call).outputs):
                 if isinstance(op, ComputeOp) and op.reduce_axis:
-                    total += math.prod(map(int, [*op.shape, *(axis.dom.extent for axis in op.reduce_axis)]))  # type: ignore[arg-type]
+                    extents = [*op.shape, *(span.extent for span in op._formula.spans.values())]
+                    total += math.prod(TensorType(extents).concrete_shape)
     return total
 
 

@@ -1,11 +1,14 @@
 """`tvm.relay.build_module`: building graphs, and evaluating them."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from tenloom.base.context import PassContext
-from tenloom.base.errors import ArgumentError, TargetError, explain, user_line
+from tenloom.base.errors import ArgumentError, ProgramError, TargetError, explain, user_line
 from tenloom.classic.spellings import renaming
 from tenloom.classic.tvm.relay.backend._options import Executor, Runtime
 from tenloom.classic.tvm.relay.backend.executor_factory import ExecutorFactoryModule
@@ -14,7 +17,7 @@ from tenloom.ir.stmt import IRModule
 from tenloom.relay.compiler import bind_parameters, main_function
 from tenloom.relay.expr import Expr, Function, Tuple, Var, const
 from tenloom.relay.passes import pipeline
-from tenloom.relay.types import TupleType, Type
+from tenloom.relay.types import TensorType, TupleType, Type
 from tenloom.relay.visit import bind, free_vars
 from tenloom.runtime import Device, cpu
 from tenloom.runtime.device import require
@@ -114,6 +117,19 @@ def build_config(opt_level: int = 2, required_pass: Any = None, disabled_pass: A
     return PassContext(opt_level, required_pass, disabled_pass)
 
 
+def _is_symbolic(param: Var) -> bool:
+    return isinstance(param.type_annotation, TensorType) and not param.type_annotation.is_static
+
+
+def _needs_shapes(function: Function) -> bool:
+    """Tell whether a function has a type only if its sizes agree in ways that it does not declare."""
+    try:
+        function.checked_type  # noqa: B018
+    except ProgramError:
+        return any(map(_is_symbolic, function.params))
+    return False
+
+
 class Evaluator:
     """Evaluates expressions. Every kind compiles them, and `debug` does so with no optional pass."""
 
@@ -135,13 +151,32 @@ class Evaluator:
         with unoptimised if self._kind == "debug" else contextlib.nullcontext():
             return VirtualMachine(build(function, self.target, params=self._params), self.device).run
 
+    def _by_shape(self, function: Function) -> Callable[..., Any]:
+        """Return what compiles a function for each set of shapes that it is called with."""
+
+        @functools.cache
+        def compiled(shapes: tuple[tuple[Var, tuple[int, ...]], ...]) -> Callable[..., Any]:
+            fixed = {each: Var(each.name_hint, TensorType(shape, each.checked_type.dtype)) for each, shape in shapes}
+            params = [fixed.get(param, param) for param in function.params]
+            return self._compiled(Function(params, bind(function.body, fixed), attrs=function.attrs))
+
+        def run(*args: Any, **named: Any) -> Any:
+            unnamed = [each for each in function.params if each.name_hint not in {**named, **(self._params or {})}]
+            given = {each: named[each.name_hint] for each in function.params if each.name_hint in named}
+            given.update(zip(unnamed, args, strict=False))
+            shapes = tuple((each, np.shape(array)) for each, array in given.items() if _is_symbolic(each))
+            return compiled(shapes)(*args, **named)
+
+        return run
+
     def evaluate(self, expr: Any = None, binds: Mapping[Var, Expr] | None = None) -> Any:
         """Return an expression's value, or for a function, by default `main`, something to call with arrays."""
         if isinstance(expr, str) and isinstance(self.mod, IRModule):
             expr = self.mod[expr]
         expr = expr if isinstance(expr, Expr) else main_function(self.mod if expr is None else expr)
         expr = bind(expr, binds) if binds else expr
-        compiled = self._compiled(expr._as_function())
+        function = expr._as_function()
+        compiled = self._by_shape(function) if _needs_shapes(function) else self._compiled(function)
         return compiled if isinstance(expr, Function) or free_vars(expr) else compiled()
 
 

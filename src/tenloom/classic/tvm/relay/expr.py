@@ -92,8 +92,22 @@ class GlobalVar(str):
 _set_function = IRModule.__setitem__
 
 
+def _naming(name: str, function: Any) -> GlobalVar:
+    key = GlobalVar(name)
+    key._function = function
+    return key
+
+
+def _initialize(module: IRModule, functions: Mapping[str, Any] | None = None) -> None:
+    module.functions = {_naming(name, function): function for name, function in (functions or {}).items()}
+    for name, function in (functions or {}).items():
+        if isinstance(name, GlobalVar) and name._function is None:
+            name._function = function
+
+
 def _define(module: IRModule, name: str, function: Any) -> None:
     _set_function(module, name, function)
+    _initialize(module, module.functions)
     if isinstance(name, GlobalVar):
         name._function = module[name]
 
@@ -101,14 +115,19 @@ def _define(module: IRModule, name: str, function: Any) -> None:
 def _global_var(module: IRModule, name: str) -> GlobalVar:
     if name not in module:
         raise ProgramError(explain(f"there is no function {name!r}", user_line(), f"There are: {', '.join(module)}."))
-    found = GlobalVar(name)
-    found._function = module[name]
-    return found
+    return _naming(name, module[name])
 
 
 def _update(module: IRModule, other: Mapping[str, Any]) -> None:
     for name, function in other.items():
         module[name] = function
+
+
+def _with_attr(function: core.Function, key: Any, value: Any = None) -> core.Function:
+    attrs = {**function.attrs, **(key if isinstance(key, Mapping) else {key: value})}
+    return core.Function(
+        function.params, function.body, function._declared, attrs=attrs, requirements=function.requirements
+    )
 
 
 def _field_count(value: Expr) -> int:
@@ -129,13 +148,14 @@ _ADDED: dict[type, dict[str, Any]] = {
         "__len__": _field_count,
         "__bool__": lambda call: True,
     },
-    core.Function: {"type_params": ()},
+    core.Function: {"type_params": (), "with_attr": _with_attr},
     core.Attributes: {
         "get_int": lambda attrs, name: int(attrs[name]),
         "get_int_tuple": lambda attrs, name: tuple(map(int, attrs[name])),
         "get_str": lambda attrs, name: str(attrs[name]),
     },
     IRModule: {
+        "__init__": _initialize,
         "__setitem__": _define,
         "update_func": _define,
         "update": _update,

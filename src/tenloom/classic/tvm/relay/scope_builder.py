@@ -35,10 +35,9 @@ class ScopeBuilder:
 
     def let(self, variable: Any, value: Expr) -> Var:
         """Return a variable that stands for a value. It is given as a `Var`, a name, or a name and a type."""
-        if not isinstance(variable, Var):
-            variable = var(variable) if isinstance(variable, str) else var(*variable)
-        self._scopes[-1].bindings.append((variable, value))
-        return variable
+        made = variable if isinstance(variable, Var) else var(variable) if isinstance(variable, str) else var(*variable)
+        self._scopes[-1].bindings.append((made, value))
+        return made
 
     def ret(self, value: Expr) -> None:
         """Set the result of the present scope."""

@@ -83,9 +83,14 @@ FoldScaleAxis, ForwardFoldScaleAxis, BackwardFoldScaleAxis = (
 )
 
 # What these passes establish holds of every graph, from the moment that it is made.
-DeadCodeElimination, DynamicToStatic, Inline, Legalize, ToGraphNormalForm = (
-    _named(name, 1) for name in ("DeadCodeElimination", "DynamicToStatic", "Inline", "Legalize", "ToGraphNormalForm")
+DynamicToStatic, Inline, Legalize, ToGraphNormalForm = (
+    _named(name, 1) for name in ("DynamicToStatic", "Inline", "Legalize", "ToGraphNormalForm")
 )
+
+
+def DeadCodeElimination(inline_once: bool = False) -> Pass:
+    """Change nothing: a graph holds only what its result needs, and has no binding to inline."""
+    return _pass("DeadCodeElimination", 1)
 
 
 def FuseOps(fuse_opt_level: int = -1) -> Pass:

@@ -2,7 +2,11 @@
 
 from tenloom.relay.types import Any, FuncType, TensorType, TupleType, Type, tensor_types
 
-__all__ = ["Any", "FuncType", "TensorType", "TupleType", "Type", "is_dynamic", "scalar_type"]
+__all__ = ["Any", "FuncType", "IncompleteType", "TensorType", "TupleType", "Type", "is_dynamic", "scalar_type"]
+
+
+def IncompleteType() -> None:
+    """Return what stands for a type that is left to inference."""
 
 
 def scalar_type(dtype: str) -> TensorType:
