@@ -81,17 +81,14 @@ class ClusterPool:
         self.width = 1
 
     def _look_around(self) -> None:
-        import tenloom
-
+        version = remote.release_number()
         answers = self._client.run(remote.advertise, on_error="return")
         self._workers = {
             address: answer
             for address, answer in sorted(answers.items())
-            if isinstance(answer, Hardware) and answer.version == tenloom.__version__
+            if isinstance(answer, Hardware) and answer.version == version
         }
-        self._unusable = [
-            f"{address} lacks Tenloom {tenloom.__version__}." for address in answers.keys() - self._workers
-        ]
+        self._unusable = [f"{address} lacks Tenloom {version}." for address in answers.keys() - self._workers]
         self.width = max(1, len(self._builders()))
 
     def _builders(self) -> list[str]:
@@ -132,7 +129,7 @@ class ClusterPool:
 
         dask: Any = distributed
         while True:
-            with contextlib.suppress(TimeoutError):
+            with contextlib.suppress(TimeoutError), self._client.as_current():
                 dask.wait(list(running), _LOOK_AROUND_SECONDS, "FIRST_COMPLETED")
             if done := [future for future in running if future.done()]:
                 return done

@@ -5,6 +5,7 @@ import fcntl
 import os
 import pickle
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -30,12 +31,15 @@ class Hardware(NamedTuple):
     version: str
 
 
+def release_number() -> str:
+    """Return the version of the package that this module is part of."""
+    return str(sys.modules["tenloom"].__version__)
+
+
 def advertise(dask_worker: Any) -> Hardware:
     """Describe this worker."""
-    import tenloom
-
     tags = frozenset(dask_worker.state.total_resources)
-    return Hardware(socket.gethostname(), host(), tags, dask_worker.state.nthreads, tenloom.__version__)
+    return Hardware(socket.gethostname(), host(), tags, dask_worker.state.nthreads, release_number())
 
 
 @contextlib.contextmanager
