@@ -43,7 +43,10 @@ class _Scheduler:
     def run(self, stages: Sequence[Stage]) -> None:
         for stage in stages:
             if stage not in self._done:
-                self._anchor(stage, self._choices.about(str(self._graph.stored.index(stage))))
+                self._anchor(stage, self._choices_for(stage))
+
+    def _choices_for(self, stage: Stage) -> Choices:
+        return self._choices.about(str(self._graph.stored.index(stage)))
 
     def _work(self, stage: Stage) -> int:
         return size_of(*stage.op.axis, *stage.op.reduce_axis) * (1 + cost_of(*self._graph.terms(stage)))
@@ -108,7 +111,7 @@ class _Scheduler:
         inside = {stage: {axis: axis for axis in own.values()}, core: {theirs: its for its, theirs in own.items()}}
         group = fusion.gather(graph, machine, inside, stage, self._done)
         self._done |= {stage, core, *group.members}
-        self._lay_out(stage, core, own, group)
+        self._lay_out(stage, core, own, group, choices)
 
     def _pack_constant_taps(self, stage: Stage) -> None:
         """Turn a window's weights, such as a depthwise convolution's, to lie along the vectors."""
@@ -123,7 +126,7 @@ class _Scheduler:
         """Tell whether a reduction is worth threads, but has too few results to share among them."""
         if not self._deserves_threads(stage) or not can_reorder(stage) or not moving(stage.op.reduce_axis):
             return False
-        block = choose_strategy(self._graph, self._machine, stage, {}).block
+        block = choose_strategy(self._graph, self._machine, stage, {}, Choices()).block
         blocks = math.prod(ceildiv(size_of(axis), block.get(axis, 1)) for axis in stage.op.axis)
         return blocks < self._machine.cores
 
@@ -131,19 +134,22 @@ class _Scheduler:
         longest = max(stage.op.reduce_axis, key=size_of)
         part, _ = stage.split(longest, nparts=min(size_of(longest), _PARTS_PER_CORE * self._machine.cores))
         partials = self._graph.schedule[self._graph.schedule.rfactor(stage.op.output(0), part)]
-        strategy = choose_strategy(self._graph, self._machine, partials, {partials.op.axis[0]: 1})
+        strategy = choose_strategy(self._graph, self._machine, partials, {partials.op.axis[0]: 1}, Choices())
         levels, lanes = loops.lay_out_reduction(self._graph, partials, strategy, {partials.op.axis[0]: 1})
         partials.parallel(levels.blocks[0])
         if lanes is not None:
             lanes.compute_at(partials, [*levels.blocks, *levels.tiles][-1])
 
-    def _lay_out(self, stage: Stage, core: Stage, own: Mapping[IterVar, IterVar], group: fusion.Group) -> None:
+    def _lay_out(
+        self, stage: Stage, core: Stage, own: Mapping[IterVar, IterVar], group: fusion.Group, choices: Choices
+    ) -> None:
         graph, machine = self._graph, self._machine
         parallel = self._deserves_threads(*dict.fromkeys([stage, core, *group.members]))
+        parallel = machine.cores > 1 and choices.flag("parallel", parallel)
         if not core.op.reduce_axis and not group.members:
             loops.lay_out_elementwise(graph, machine, stage, parallel)
             return
-        strategy = choose_strategy(graph, machine, core, {}) if core.op.reduce_axis else None
+        strategy = choose_strategy(graph, machine, core, {}, choices) if core.op.reduce_axis else None
         axes = moving(stage.op.axis)
         tile = {own[axis]: size for axis, size in strategy.block.items()} if strategy else {}
         block = self._blocks(stage, group, tile)
@@ -204,7 +210,7 @@ class _Scheduler:
             for axis in [axis for axis in moving(stage.op.axis) if local.get(axis) != 1][-1:]:
                 stage.vectorize(axis)
             return
-        strategy = strategy or choose_strategy(self._graph, self._machine, stage, local)
+        strategy = strategy or choose_strategy(self._graph, self._machine, stage, local, self._choices_for(stage))
         block = {axis: strategy.block.get(axis, 1) for axis in stage.op.axis}
         levels, partials = loops.lay_out_reduction(self._graph, stage, strategy, block)
         if partials is not None:

@@ -70,7 +70,8 @@ def accumulate(stage: Stage, strategy: Strategy, levels: Levels) -> None:
         last = moving(reducing)[-1]
         outer, inner = stage.split(last, STREAMS)
         reorder(stage, *(axis for axis in reducing if axis is not last), outer, *levels.tiles, inner, *points)
-        stage.unroll(inner)
+        if is_fixed([last, *stage.op.axis[-1:]]):
+            stage.unroll(inner)
     else:
         reorder(stage, *reducing, *points)
         unroll_taps(stage)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import FEW_ROWS
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.steps import fuse, reorder
@@ -58,7 +59,13 @@ def can_reorder(stage: Stage) -> bool:
     return plain and bool(ends) and not any(end.reads or uses(end, [*op.axis, *op.reduce_axis]) for end in ends)
 
 
-def choose_strategy(graph: Graph, machine: Machine, stage: Stage, local: Mapping[IterVar, int]) -> Strategy:
+def _up_to(most: int, *candidates: int) -> list[int]:
+    return [each for each in candidates if each <= most]
+
+
+def choose_strategy(
+    graph: Graph, machine: Machine, stage: Stage, local: Mapping[IterVar, int], choices: Choices
+) -> Strategy:
     """Choose for a stage of which each axis in `local` is computed only that many values at a time."""
     op, formula = stage.op, formula_of(stage)
     dtype = op.output(0).dtype
@@ -80,11 +87,16 @@ def choose_strategy(graph: Graph, machine: Machine, stage: Stage, local: Mapping
         across = sum(stride_of(load, axes[-1]) in (0, 1) for load in reads) if axes else -1
         narrow = not axes or sizes[axes[-1]] < lanes // 2
         if size_of(*run) >= lanes // 2 and (along > across or (along == across and narrow)):
-            tile = {axis: min(sizes[axis], FEW_ROWS) for axis in axes[-2:] if share_reads(axis)}
+            tile = {
+                axis: choices.pick(f"results{at}", min(sizes[axis], FEW_ROWS), _up_to(sizes[axis], 1, 2, 4, 8))
+                for at, axis in enumerate(axes[-2:])
+                if share_reads(axis)
+            }
             if len(tile) == 2 and machine.vector_registers < 32:
                 tile[axes[-1]] = min(tile[axes[-1]], 2)
             spare = max(1, min(4, _ACCUMULATORS // math.prod(tile.values())))
             vectors = min(spare, 1 << max(0, (size_of(*run) // lanes).bit_length() - 2))
+            vectors = choices.pick("vectors", vectors, _up_to(size_of(*run) // lanes, 1, 2, 4))
             return Strategy(Direction.ALONG, tile, tile, vectors * lanes, run)
 
     if not axes:
@@ -103,7 +115,9 @@ def choose_strategy(graph: Graph, machine: Machine, stage: Stage, local: Mapping
     )
     if slides_down and not slides:
         # Neighbouring rows read the same vectors, so a tall tile loads least.
-        tile = {axes[-2]: even_block(sizes[axes[-2]], min(budget, _ACCUMULATORS)), last: lanes}
+        height, best = sizes[axes[-2]], even_block(sizes[axes[-2]], min(budget, _ACCUMULATORS))
+        rows = choices.pick("tile_rows", best, (even_block(height, most) for most in (2, 4, 8, 14)))
+        tile = {axes[-2]: rows, last: lanes * choices.pick("tile_vectors", 1, _up_to(sizes[last] // lanes, 2))}
         return Strategy(Direction.ACROSS, tile, {**tile, last: sizes[last]})
     footprint = sizes[last] * size_of(*reducing) * dtypes.size_of(dtype)
     if (
@@ -114,6 +128,8 @@ def choose_strategy(graph: Graph, machine: Machine, stage: Stage, local: Mapping
         or not reducing
     ):
         return Strategy(Direction.ACROSS, tile, tile)
+    if len(axes) > 1 and not share_reads(axes[-2]):
+        tile = {**tile, axes[-2]: 1}
     height = tile[axes[-2]] if len(axes) > 1 else 1
     tiles_in_cache = machine.l1_bytes // 2 // (height * tile[last] * dtypes.size_of(dtype))
     tile_count = ceildiv(sizes[last], tile[last])
