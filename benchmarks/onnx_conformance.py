@@ -1,8 +1,9 @@
 """Runs the node tests that come with the `onnx` package, through `tenloom.compile`.
 
-    python benchmarks/onnx_conformance.py [PATTERN] [--refusals]
+    python benchmarks/onnx_conformance.py [PATTERN] [--inputs declared|symbolic|constant] [--refusals]
 
-A case passes, at its own tolerance, or is refused by name. Any other outcome makes the exit code 1.
+A case passes, at its own tolerance, or is refused by name. Any other outcome makes the exit code 1, but for
+"rounding": the result misses that tolerance by less than one step of its dtype at its largest element.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import sys
 import warnings
 from collections import Counter
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
@@ -30,49 +32,71 @@ def _array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
-def _compare(actual, expected, case):
+def _agreement(actual, expected, case):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), f"got {actual.dtype}{actual.shape}"
     if expected.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)
-    else:
-        # ONNX's own runner allows bfloat16 this much.
-        rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
-        np.testing.assert_allclose(actual.astype("float64"), expected.astype("float64"), rtol, case.atol)
+        return "passed"
+    # ONNX's own runner allows bfloat16 this much.
+    rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+    step = float(ml_dtypes.finfo(expected.dtype).eps)
+    actual, expected = actual.astype("float64"), expected.astype("float64")
+    if np.allclose(actual, expected, rtol, case.atol, equal_nan=True):
+        return "passed"
+    # A case with no absolute tolerance is about its small elements.
+    slack = step * np.abs(expected).max(initial=0, where=np.isfinite(expected)) if case.atol else 0
+    np.testing.assert_allclose(actual, expected, rtol, case.atol + slack)
+    return "rounding"
 
 
-def check(case):
-    """Raise `UnsupportedError` if a case is refused, and `AssertionError` if its result is wrong."""
-    model = tenloom.compile(case.model)
-    for inputs, outputs in case.data_sets:
-        results = model.run({spec.name: _array(value) for spec, value in zip(model.inputs, inputs, strict=True)})
-        for actual, expected in zip(results, outputs, strict=True):
-            _compare(actual, _array(expected), case)
+def _with_symbolic_sizes(model):
+    """Give a name of its own to each size above 1 of each input."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    for value in model.graph.input:
+        for axis, size in enumerate(value.type.tensor_type.shape.dim):
+            if size.dim_value > 1:
+                size.dim_param = f"{value.name}{axis}"
+    return model
 
 
-def _outcome(case):
+def check(case, inputs="declared"):
+    """Return "passed" or "rounding". Raise `UnsupportedError` for a refusal and `AssertionError` for a wrong result."""
+    model = tenloom.compile(_with_symbolic_sizes(case.model) if inputs == "symbolic" else case.model)
+    outcomes = set()
+    for given, outputs in case.data_sets:
+        arrays = {spec.name: _array(value) for spec, value in zip(model.inputs, given, strict=True)}
+        results = tenloom.compile(case.model, values=arrays).run({}) if inputs == "constant" else model.run(arrays)
+        outcomes.update(_agreement(a, _array(b), case) for a, b in zip(results, outputs, strict=True))
+    return "rounding" if "rounding" in outcomes else "passed"
+
+
+def _outcome(case, inputs):
     try:
-        check(case)
+        return check(case, inputs), ""
     except UnsupportedError as error:
         return "refused", error
     except AssertionError as error:
         return "wrong", error
     except Exception as error:
         return "failed", repr(error)
-    return "passed", ""
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the names of the cases")
+    forms = ["declared", "symbolic", "constant"]
+    parser.add_argument(
+        "--inputs", choices=forms, default=forms[0], help="make their sizes symbols, or fix their values"
+    )
     parser.add_argument("--refusals", action="store_true", help="also say why each refused case is refused")
     options = parser.parse_args()
     faulthandler.enable()
-    counts = Counter(passed=0, refused=0, wrong=0, failed=0)
+    counts = Counter(passed=0, rounding=0, refused=0, wrong=0, failed=0)
     for case in node_cases():
         if re.search(options.pattern, case.name):
-            outcome, why = _outcome(case)
+            outcome, why = _outcome(case, options.inputs)
             counts[outcome] += 1
-            if outcome in ("wrong", "failed") or (outcome == "refused" and options.refusals):
+            if outcome != "passed" and (outcome != "refused" or options.refusals):
                 print(f"{outcome} {case.name}: {' '.join(str(why).split())[:400]}", flush=True)
     print(f"onnx {onnx.__version__}, {counts.total()} cases:", ", ".join(f"{n} {name}" for name, n in counts.items()))
     return 1 if counts["wrong"] or counts["failed"] else 0

@@ -38,10 +38,10 @@ def dtype_named(element_type: int) -> str:
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A model, and the folder that holds its external data if it came from a file."""
+    """A model, and its absolute path if it came from a file."""
 
     proto: onnx.ModelProto
-    folder: Path | None
+    path: Path | None
 
     def array(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
         """Return a tensor's elements."""
@@ -74,13 +74,15 @@ class ModelFile:
             what = f"the external data {location!r} of the tensor {tensor.name!r} {why}"
             return FormatError(explain(what, "", *remedy))
 
-        if self.folder is None:
+        if self.path is None:
             raise refuse("is not loaded", "Pass the model's path, or load it with its external data.")
-        path = Path(os.path.realpath(self.folder / location))
-        if not path.is_relative_to(self.folder):
-            raise refuse(f"lies outside the model's folder, {self.folder}", "Copy it there. A link is not enough.")
+        folder = self.path.parent.resolve()
+        path = Path(os.path.realpath(folder / location))
+        # In a download cache the model and its data are both links, into one other folder.
+        if not path.is_relative_to(folder) and path.parent != self.path.resolve().parent:
+            raise refuse(f"lies outside the model's folder, {folder}", "Copy it there. A link is not enough.")
         if not path.is_file():
-            raise refuse(f"is missing from {self.folder}", "Keep it beside the model, under that name.")
+            raise refuse(f"is missing from {folder}", "Keep it beside the model, under that name.")
 
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
         is_packed = dtype.kind not in "biuf" and dtype.itemsize == 1  # Several elements may share a byte.
@@ -109,7 +111,7 @@ def read(model: Any) -> ModelFile:
         found, name = ModelFile(model, None), "the model"
     elif isinstance(model, str | os.PathLike):
         path = Path(model)
-        found, name = ModelFile(_parse(path), path.parent.resolve()), str(path)
+        found, name = ModelFile(_parse(path), path.absolute()), str(path)
     else:
         raise TypeError(f"a model is a path or an onnx.ModelProto, not a {type(model).__name__}")
     proto = found.proto

@@ -166,6 +166,7 @@ class Subgraph:
     @functools.cached_property
     def _weights(self) -> dict[str, Any]:
         read = self._outer.shared.file.array
+        survey.need_distinct(each.name for each in self.proto.initializer)
         weights = {each.name: as_value(read(each)) for each in self.proto.initializer}
         return weights | {each.values.name: as_value(read(each)) for each in self.proto.sparse_initializer}
 
@@ -177,8 +178,7 @@ class Subgraph:
     def on(self, inputs: Mapping[str, Any]) -> list[Any]:
         """Convert the graph, given its inputs by name."""
         outer, given = self._outer, {**self._weights, **inputs}
-        for name in given.keys() & {name for node in self._nodes for name in node.output if name}:
-            raise FormatError(f"the model defines {name!r} twice")
+        survey.need_distinct([*given, *(name for node in self._nodes for name in node.output)])
         inner = replace(outer, values=outer.values.new_child(given), depth=outer.depth + 1)
         return inner.run(self._nodes, [value.name for value in self.proto.output])
 

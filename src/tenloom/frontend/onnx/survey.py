@@ -19,7 +19,7 @@ MAX_NESTING = 30  # Of subgraphs and function calls together.
 Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]
 
 _REASONS = {
-    "its result's shape depends on data": "NonMaxSuppression",
+    "its result's shape depends on data": "NonMaxSuppression Unique",
     "it is random": "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
     "it works on text": "RegexFullMatch StringConcat StringNormalizer StringSplit",
 }
@@ -59,6 +59,13 @@ def too_deep() -> UnsupportedError:
     return UnsupportedError(f"the model's subgraphs and functions are nested more than {MAX_NESTING} deep")
 
 
+def need_distinct(names: Iterable[str]) -> None:
+    """Refuse a name that is defined twice. An empty one stands for an output that is left out."""
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            raise FormatError(f"the model defines {name!r} twice")
+
+
 def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     return (each.g for each in node.attribute if each.type == onnx.AttributeProto.GRAPH and not each.ref_attr_name)
 
@@ -76,12 +83,8 @@ def _used_by(node: onnx.NodeProto) -> set[str]:
 def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
     """Return nodes so that each follows those it reads, keeping their order where it already does."""
     nodes = list(nodes)
-    makers: dict[str, int] = {}
-    for position, node in enumerate(nodes):
-        for name in filter(None, node.output):
-            if name in makers:
-                raise FormatError(f"the model defines {name!r} twice")
-            makers[name] = position
+    need_distinct(name for node in nodes for name in node.output)
+    makers = {name: position for position, node in enumerate(nodes) for name in node.output if name}
     awaited = [{makers[name] for name in _used_by(node) if name in makers} for node in nodes]
     readers: list[list[int]] = [[] for _ in nodes]
     for position, sources in enumerate(awaited):
@@ -157,6 +160,7 @@ def survey(model: onnx.ModelProto, functions: Functions) -> None:
         raise UnsupportedError(explain(what, user_line(), "Export it for an older one, or upgrade onnx and Tenloom."))
     if len(model.graph.node) > MAX_NODES:
         raise too_large()
+    need_distinct(value.name for value in model.graph.input)
     walk = _Survey(functions)
     walk.count(model.graph.node, opsets, 0)
     if walk.unsupported:

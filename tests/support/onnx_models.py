@@ -1,0 +1,38 @@
+"""Small ONNX models, written in ONNX's own text syntax, and ONNX Runtime's opinion of them."""
+
+import numpy as np
+import onnx
+
+import tenloom
+from support.needs import needs_package
+
+
+def parsed(text, opset=21, **weights):
+    """A model from the text of its graph and functions. The domain `mine` is for a test's own operators."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "mine" : 1]>\n{text}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
+    return model
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape).astype("float32")
+
+
+def expected(model, inputs):
+    runtime = needs_package("onnxruntime")
+    options = runtime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    return runtime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+
+
+def assert_agrees(model, *each_inputs, **options):
+    """Compile once, and compare with ONNX Runtime on each set of inputs. Returns the compiled model."""
+    compiled = tenloom.compile(model, **options)
+    for inputs in each_inputs:
+        for ours, theirs in zip(compiled.run(inputs), expected(model, inputs), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=2e-5, strict=True)
+    return compiled
+
+
+def is_one_build(compiled):
+    return type(compiled) is tenloom.Model
