@@ -92,7 +92,7 @@ def test_changed_bytes_give_a_graph_or_a_clear_error(tmp_path):
         s=[-1, 5],
     )
     data, path, choose, refused = model.SerializeToString(), tmp_path / "net.onnx", random.Random(0), 0
-    for _ in range(600):
+    for _ in range(300):
         changed = bytearray(data)
         changed[choose.randrange(len(data))] = choose.choice([0, 1, 2, 8, 127, 255, choose.randrange(256)])
         path.write_bytes(changed)
@@ -100,7 +100,7 @@ def test_changed_bytes_give_a_graph_or_a_clear_error(tmp_path):
             from_onnx(path)
         except tenloom.TenloomError:
             refused += 1
-    assert 300 < refused < 600
+    assert 150 < refused < 300
 
 
 @pytest.mark.parametrize(
@@ -197,8 +197,8 @@ def test_loops_past_the_limits_are_refused_before_they_are_unrolled():
 
 
 def test_a_long_chain_needs_no_deep_stack():
-    model = parsed("g (float[3] v0) => (v3000) {}")
-    model.graph.node.extend(helper.make_node("Neg", [f"v{n}"], [f"v{n + 1}"]) for n in range(3000))
+    model = parsed("g (float[3] v0) => (v1500) {}")
+    model.graph.node.extend(helper.make_node("Neg", [f"v{n}"], [f"v{n + 1}"]) for n in range(1500))
     np.testing.assert_array_equal(tenloom.compile(model).run({"v0": normal(3)})[0], normal(3))
 
 

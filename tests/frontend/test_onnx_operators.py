@@ -79,15 +79,16 @@ def test_a_log_softmax_in_steps_keeps_tiny_results():
         (11, "u = Unsqueeze <axes=[-1, 0]> (x) y = Squeeze <axes=[0]> (u)"),
         (11, "y, z = Split <axis=1, split=[1, 3]> (x)"),
         (11, "y = ReduceSum <axes=[0, -1], keepdims=0> (x)"),
-        (11, 'r = Constant <value=float[0] {}> () s = Constant <value=float[4] {1, 1, 2, 1.5}> () y = Resize <mode="linear"> (x, r, s)'),
+        (11, 'y = Resize <mode="linear"> (x, empty, scales)'),
         (9, "y = Slice <starts=[1], ends=[-1], axes=[2]> (x)"),
         (9, 'y = Pad <pads=[0, 0, 1, 2, 0, 0, 2, 0], mode="reflect"> (x)'),
         (9, "y = Clip <min=-0.5> (x)"),
-        (9, "s = Constant <value=float[4] {1, 1, 2, 3}> () y = Upsample (x, s)"),
+        (9, "y = Upsample (x, scales)"),
     ],
-)  # fmt: skip
+)
 def test_older_forms(opset, nodes):
-    assert_agrees(parsed(f"g (float[2, 4, 5, 6] x) => (y) {{ {nodes} }}", opset), {"x": normal(2, 4, 5, 6)})
+    model = parsed(f"g (float[2, 4, 5, 6] x) => (y) {{ {nodes} }}", opset, empty=floats(), scales=floats(1, 1, 2, 1.5))
+    assert_agrees(model, {"x": normal(2, 4, 5, 6)})
 
 
 @pytest.mark.parametrize(
@@ -149,7 +150,10 @@ def test_functions_nest_and_pass_attributes_on():
         <domain: "mine", opset_import: ["" : 21]>
         Leak <rate> (p) => (q) { q = LeakyRelu <alpha: float = @rate> (p) }
         <domain: "mine", opset_import: ["" : 21, "mine" : 1]>
-        Twice <slope> (p) => (q) { m = mine.Leak <rate: float = @slope> (p) q = mine.Leak <rate: float = @slope> (m) }"""
+        Twice <slope> (p) => (q) {
+            m = mine.Leak <rate: float = @slope> (p)
+            q = mine.Leak <rate: float = @slope> (m)
+        }"""
     )
     assert_agrees(model, {"x": normal(5)})
 

@@ -119,7 +119,9 @@ def test_an_input_without_a_shape_must_be_given_one():
 @pytest.fixture
 def builds(monkeypatch):
     made, build = [], relay.build
-    monkeypatch.setattr(relay, "build", lambda *args: made.append(tenloom.PassContext.current()) or build(*args))
+    monkeypatch.setattr(
+        relay, "build", lambda *args, **more: made.append(tenloom.PassContext.current()) or build(*args, **more)
+    )
     return made
 
 

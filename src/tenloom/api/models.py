@@ -9,44 +9,57 @@ from tenloom import relay
 from tenloom.api.references import Definition
 from tenloom.api.specializing import SpecializingModel
 from tenloom.frontend.errors import SpecializationNeeded
-from tenloom.frontend.sources import ByName, importer_of
+from tenloom.frontend.sources import ByName, open_source
 from tenloom.runtime.model import Model, load
+from tenloom.search.library import Records
 from tenloom.target.target import resolve
 
 __all__ = ["compile", "load"]
 
 
 def compile(
-    model: Any, shapes: ByName = None, target: Any = "llvm", *, values: ByName = None, example_inputs: Any = None
+    model: Any,
+    shapes: ByName = None,
+    target: Any = "llvm",
+    *,
+    records: Any = None,
+    values: ByName = None,
+    example_inputs: Any = None,
 ) -> Model:
     """Compile an ONNX or CoreML model, in memory or at a path, a PyTorch module or a relay graph.
 
     `shapes` maps an input to its shape, or the name of a symbolic size to a number. Within a shape, a string
     names a symbolic size, and None keeps what the model declares. The result takes any value of a symbolic size.
     `values` makes inputs into constants. `example_inputs` are the arguments that a PyTorch module is traced with.
+    Kernels take their schedules from the tuning `records`: a path, a list of them or a `tenloom.Records`.
     """
-    target, imported = resolve(target), importer_of(model, shapes, example_inputs)
+    target, records = resolve(target), Records._given_or_entered(records)
+    source = open_source(model, shapes, example_inputs)
     # A variant that is compiled later sees the same `with` blocks as this call.
     context = contextvars.copy_context()
 
     def build(chosen: ByName, fixed: ByName) -> Model:
-        return context.run(lambda: relay.build(imported(chosen, {**(values or {}), **(fixed or {})}), target))
+        function = source.imported(chosen, {**(values or {}), **(fixed or {})})
+        return context.run(relay.build, function, target, records=records)
 
     try:
         compiled = build(shapes, None)
     except SpecializationNeeded as needed:
         compiled = SpecializingModel(build, needed)
-    exported = getattr(imported, "__self__", None)  # A PyTorch module is checked as the ONNX that it became.
-    compiled._definition = definition_of(model if exported is None else exported._proto, shapes, target, values)
+    compiled._definition = definition_of(source.reference, shapes, target, values, records)
     return compiled
 
 
-def definition_of(source: Any, shapes: ByName = None, target: Any = "llvm", values: ByName = None) -> Definition:
+def definition_of(
+    source: Any, shapes: ByName = None, target: Any = "llvm", values: ByName = None, records: Any = None
+) -> Definition:
     """Return what `tenloom.check` needs to know of how a model was compiled. A file is not kept in memory."""
     context = contextvars.copy_context()
 
     def compile_part(part: Any) -> Model:
-        return context.run(compile, part, None if isinstance(part, relay.Expr) else shapes, target, values=values)
+        return context.run(
+            compile, part, None if isinstance(part, relay.Expr) else shapes, target, records=records, values=values
+        )
 
     kept = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
     return Definition(kept, shapes, values or {}, compile_part)

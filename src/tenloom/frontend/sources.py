@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from tenloom import relay
 from tenloom.base.errors import ArgumentError, explain, user_line
@@ -12,8 +12,13 @@ from tenloom.ir.stmt import IRModule
 from tenloom.relay.compiler import bind_parameters, main_function
 
 ByName = Mapping[str, Any] | None
-# Takes the shapes and the fixed values of the inputs.
-Importer = Callable[[ByName, ByName], relay.Function]
+
+
+class Source(NamedTuple):
+    """A model that has been read or exported once, for any number of imports."""
+
+    imported: Callable[[ByName, ByName], relay.Function]  # Takes the shapes and the fixed values of the inputs.
+    reference: Any  # What says what it computes: an ONNX model, its path or a relay graph.
 
 
 def _refuse(what: str, *details: str) -> ArgumentError:
@@ -38,26 +43,28 @@ def _is_from_torch(source: Any) -> bool:
     return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
 
 
-def importer_of(source: Any, shapes: ByName = None, example_inputs: Any = None) -> Importer:
-    """Read or export a model once, for any number of imports. Each format's library is loaded on first use."""
+def open_source(source: Any, shapes: ByName = None, example_inputs: Any = None) -> Source:
+    """Tell what format a model is in, and read it. Each format's library is loaded on first use."""
     if _is_from_torch(source):
-        from tenloom.frontend.pytorch import Export
+        from tenloom.frontend.pytorch.export import Export
 
-        return Export(source, example_inputs, shapes).imported
+        export = Export(source, example_inputs, shapes)
+        return Source(export.imported, export.proto)
     if example_inputs is not None:
         raise _refuse("example_inputs= applies only to a PyTorch module", "Use shapes=.")
     if isinstance(source, relay.Expr | IRModule):
-        return functools.partial(_from_graph, source)
+        return Source(functools.partial(_from_graph, source), source)
     if coreml.files.is_coreml(source):
-        spec = coreml.files.read(source)
-        return lambda shapes, values: _bound(coreml.from_coreml(spec, shapes), values)
+        function = coreml.from_coreml(source, shapes)
+        return Source(lambda _, values: _bound(function, values), function)
     from tenloom.frontend.onnx import files, from_onnx
 
-    return functools.partial(from_onnx, files.read(source))
+    file = files.read(source)
+    return Source(functools.partial(from_onnx, file), file.path or file.proto)
 
 
 def to_function(
     source: Any, shapes: ByName = None, values: ByName = None, example_inputs: Any = None
 ) -> relay.Function:
     """Import a model, with its weights as constants. The arguments are those of `tenloom.compile`."""
-    return importer_of(source, shapes, example_inputs)(shapes, values)
+    return open_source(source, shapes, example_inputs).imported(shapes, values)

@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from tenloom.base.errors import FormatError, explain, user_line
+from tenloom.base.errors import ArgumentError, FormatError, explain, user_line
 from tenloom.frontend.errors import UnsupportedError
 
 Array = np.ndarray[Any, Any]
@@ -22,6 +22,7 @@ MAX_ELEMENTS = 2**36
 _OTHER_FORMATS = {
     b"version https://git-lfs": "It is a Git LFS pointer. Fetch the model with `git lfs pull`.",
     b"PK\x03\x04": "It is a ZIP archive, as PyTorch's checkpoints are. Export the model to ONNX.",
+    b"\x89TENLOOM-MODEL": "It is already compiled. Open it with tenloom.load.",
     b"\x1f\x8b": "It is compressed with gzip. Unpack it.",
 }
 
@@ -113,7 +114,7 @@ def read(model: Any) -> ModelFile:
         path = Path(model)
         found, name = ModelFile(_parse(path), path.absolute()), str(path)
     else:
-        raise TypeError(f"a model is a path or an onnx.ModelProto, not a {type(model).__name__}")
+        raise ArgumentError(explain(f"a {type(model).__name__} is not a model", user_line(), "Pass a path or a model."))
     proto = found.proto
     for part, present in (("graph", proto.HasField("graph")), ("outputs", proto.graph.output)):
         if not present:

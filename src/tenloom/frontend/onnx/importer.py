@@ -37,7 +37,7 @@ def from_onnx(
     file = read(model)
     proto, sizes = file.proto, Sizes()
     functions = {(survey.domain_of(each), each.name, each.overload): each for each in proto.functions}
-    survey.survey(proto, functions)
+    survey.survey(proto, functions, values or ())
 
     inputs = inputs_of(proto.graph, shapes)
     constants = {name: relay.Constant(fixed_value(inputs, name, given)) for name, given in (values or {}).items()}
@@ -51,7 +51,7 @@ def from_onnx(
         needed.outputs = tuple(declared(value, "output").spec() for value in proto.graph.output)
         raise
 
-    names = tuple(value.name for value in proto.graph.output)
+    names = tuple(str(value.name) for value in proto.graph.output)
     for name, result in zip(names, results, strict=True):
         if isinstance(result, np.ndarray):
             raise UnsupportedError(f"the output {name!r} has the dtype {result.dtype.name}, which is not supported")

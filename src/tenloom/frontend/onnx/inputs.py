@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError, FormatError, explain, user_line
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.onnx.files import Array, dtype_named
 from tenloom.ir.expr import Var
@@ -40,6 +40,8 @@ def _listed(names: Iterable[str]) -> str:
 def declared(value: onnx.ValueInfoProto, role: str) -> Declared:
     """Return the type of an "input" or an "output", which must be a tensor."""
     kind = value.type
+    if not isinstance(value.name, str):  # Protocol buffers give bytes for text that is not UTF-8.
+        raise FormatError(f"the name of the {role} {value.name!r} is damaged")
     if role == "output" and not kind.tensor_type.elem_type and kind.WhichOneof("value") in (None, "tensor_type"):
         return Declared(value.name, "unknown", None)
     if not kind.HasField("tensor_type"):

@@ -18,8 +18,11 @@ MAX_NESTING = 30  # Of subgraphs and function calls together.
 
 Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]
 
+_DEPENDS_ON_DATA = "its result's shape depends on data"
+_DECIDING_INPUT = {"NonZero": 0, "Compress": 1}
+_MAY_READ_ONLY_TYPES = ("Shape", "Size", "EyeLike", "CastLike", "SequenceLength")
 _REASONS = {
-    "its result's shape depends on data": "NonMaxSuppression Unique",
+    _DEPENDS_ON_DATA: "NonMaxSuppression Unique",
     "it is random": "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
     "it works on text": "RegexFullMatch StringConcat StringNormalizer StringSplit",
 }
@@ -123,7 +126,7 @@ class _Survey:
             key = function_key(node)
             if key in self._functions:
                 total += self._count_function(key, opsets, depth)
-            elif (description := _unsupported(key[0], node.op_type, opsets.get(key[0], 1))) is not None:
+            elif (description := _unsupported(key[0], str(node.op_type), opsets.get(key[0], 1))) is not None:
                 self.unsupported[description] += 1
             if total > MAX_NODES:
                 raise too_large()
@@ -151,8 +154,22 @@ def _unsupported(domain: str, op_type: str, opset: int) -> str | None:
     return None if schema is not None and (schema.has_function or schema.has_context_dependent_function) else name
 
 
-def survey(model: onnx.ModelProto, functions: Functions) -> None:
-    """Refuse a model that is past a limit, or that has operators which cannot be converted."""
+def _sized_by_data(graph: onnx.GraphProto, constants: Iterable[str]) -> Iterator[str]:
+    """Describe each node that can be converted only for constant data, and is plainly given other data."""
+    varying = {value.name for value in graph.input} - {each.name for each in graph.initializer} - set(constants)
+    for node in graph.node:
+        deciding = None if domain_of(node) else _DECIDING_INPUT.get(node.op_type)
+        if deciding is not None and varying.intersection(node.input[deciding:]):
+            yield f"{node.op_type} ({_DEPENDS_ON_DATA})"
+        if varying.intersection(node.input) and node.op_type not in _MAY_READ_ONLY_TYPES and not any(_subgraphs(node)):
+            varying.update(filter(None, node.output))
+
+
+def survey(model: onnx.ModelProto, functions: Functions, constants: Iterable[str]) -> None:
+    """Refuse a model that is past a limit, or that has operators which cannot be converted.
+
+    `constants` are the inputs whose values are fixed.
+    """
     opsets = opsets_of(model)
     newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
     if opsets.get("", 1) > newest:
@@ -163,6 +180,7 @@ def survey(model: onnx.ModelProto, functions: Functions) -> None:
     need_distinct(value.name for value in model.graph.input)
     walk = _Survey(functions)
     walk.count(model.graph.node, opsets, 0)
+    walk.unsupported.update(_sized_by_data(model.graph, constants))
     if walk.unsupported:
         listed = [name if uses == 1 else f"{name} in {uses} nodes" for name, uses in sorted(walk.unsupported.items())]
         remedy = "An operator can be added with tenloom.frontend.onnx.converter."

@@ -31,7 +31,7 @@ from tenloom.topi.sizes import (
     shapes,
     updated,
 )
-from tenloom.topi.stages import Position, define, result_dtype, scalar
+from tenloom.topi.stages import Position, as_subscript, define, result_dtype, scalar
 
 __all__ = ["resize", "resize1d", "resize2d", "resize3d"]
 
@@ -74,6 +74,18 @@ class _Line(NamedTuple):
 
     def clamped(self, index: Any) -> Any:
         return greatest(least(index, self.size - 1), 0)
+
+    def rounded(self, rounding: str) -> Callable[[Any], Any]:
+        """Return a function from an element to its whole position in the source."""
+
+        def position(index: Any) -> Any:
+            return _ROUNDINGS[rounding](self.top(index), self.bottom)
+
+        if isinstance(self.bottom, int):
+            return position
+        # A table, since a quotient by a symbol is slow both to reason about and to work out for each element.
+        table = define([self.count], lambda at: ops.as_data(position(at[0]), "int64"), "resize_position")
+        return lambda index: as_subscript(table(index))
 
     @property
     def is_identity(self) -> bool:
@@ -125,8 +137,10 @@ class _Filter(NamedTuple):
         stretch = self._stretch(line)
         reach = math.ceil(self.radius * stretch)
 
+        below = line.rounded("floor")
+
         def neighbour(index: Any, tap: Any) -> Any:
-            return line.top(index) // line.bottom + tap + 1 - reach
+            return below(index) + tap + 1 - reach
 
         def weight(at: Position) -> Expr:
             gap = ops.convert(neighbour(*at) * line.bottom - line.top(at[0])).astype(self.dtype)
@@ -210,7 +224,7 @@ def resize(
     def element(at: Position) -> Expr:
         tops = [(line, line.top(at[line.dimension])) for line in lines]
         if not _METHODS[method]:
-            nearest = [line.clamped(_ROUNDINGS[rounding](top, line.bottom)) for line, top in tops]
+            nearest = [line.clamped(line.rounded(rounding)(at[line.dimension])) for line in lines]
             at = updated(at, [line.dimension for line in lines], nearest)
         inside = ops.all_of((top >= 0) & (top <= (line.size - 1) * line.bottom) for line, top in tops if crops)
         return te.if_then_else(inside, rounded_to(source(*at), dtype), scalar(extrapolation_value, dtype))

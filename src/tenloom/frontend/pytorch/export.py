@@ -1,4 +1,4 @@
-"""Imports PyTorch modules, through PyTorch's own ONNX exporter."""
+"""Exports a module to ONNX, with the sizes left symbolic that the caller names."""
 
 import contextlib
 import importlib.util
@@ -18,11 +18,8 @@ from tenloom import relay
 from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.onnx import from_onnx
-from tenloom.ir import ops
+from tenloom.frontend.pytorch.guards import Guards
 from tenloom.ir.expr import Var
-from tenloom.ir.stmt import Requirement
-
-__all__ = ["from_torch"]
 
 ByName = Mapping[str, Any] | None
 
@@ -65,7 +62,13 @@ def _arguments(module: Any, examples: Any, shapes: Mapping[str, Any], names: Seq
         given = examples if isinstance(examples, tuple | list) else [examples]
         names = names or _parameter_names(module)
         examples = {names[n] if n < len(names) else f"input{n}": each for n, each in enumerate(given)}
-    return {name: torch.tensor(each) if isinstance(each, np.ndarray) else each for name, each in examples.items()}
+    # Copies, since the exporter takes one tensor that is given twice to be one input.
+    return {
+        name: torch.asarray(each, copy=True, requires_grad=False)
+        if isinstance(each, np.ndarray | torch.Tensor)
+        else each
+        for name, each in examples.items()
+    }
 
 
 @contextlib.contextmanager
@@ -83,11 +86,12 @@ def _evaluating(module: Any) -> Iterator[None]:
 @contextlib.contextmanager
 def _exporting() -> Iterator[None]:
     """Keep back the exporter's notes on its own internals, and pass on why it fails."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(), torch.no_grad():
+        # Without gradients, some layers take shortcuts that cannot be exported.
+        with warnings.catch_warnings(), torch.enable_grad():
             for category in (DeprecationWarning, FutureWarning, UserWarning):
                 warnings.simplefilter("ignore", category)
             yield
@@ -95,7 +99,8 @@ def _exporting() -> Iterator[None]:
         cause = str(error.__cause__ or error).strip().splitlines()[:6]
         raise UnsupportedError(explain("PyTorch cannot export this module", user_line(), *cause)) from error
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 class Export:
@@ -104,7 +109,7 @@ class Export:
     def __init__(self, module: Any, example_inputs: Any, shapes: ByName, names: Sequence[str] = ()) -> None:
         if not isinstance(shapes, Mapping | None):
             raise _refuse(f"shapes is a {type(shapes).__name__}", "Give a dict. Tensors go in example_inputs=.")
-        self._ranges: list[tuple[str, int, int, int | None]] = []  # An input, an axis and the least and most size.
+        self._guards: Guards | None = None
         if not isinstance(module, torch.jit.ScriptModule) and not importlib.util.find_spec("onnxscript"):
             raise TenloomError('PyTorch\'s exporter needs onnxscript. Run: pip install "tenloom[torch]"')
         if isinstance(module, torch.export.ExportedProgram):
@@ -152,17 +157,8 @@ class Export:
 
     def _export(self, module: Any, **options: Any) -> None:
         program: Any = torch.onnx.export(module, dynamo=True, verbose=False, **options)
-        self._proto, traced = program.model_proto, program.exported_program
-        # Python's branches on a size are decided while tracing, which narrows the size's range.
-        examples = {node.name: node.meta.get("val") for node in traced.graph.nodes if node.op == "placeholder"}
-        tensors = [examples[name] for name in traced.graph_signature.user_inputs if name in examples]
-        tensors = [each for each in tensors if isinstance(each, torch.Tensor)]
-        for value, tensor in zip(self._proto.graph.input, tensors, strict=False):
-            for axis, size in enumerate(tensor.shape):
-                if isinstance(size, torch.SymInt) and size.node.expr in traced.range_constraints:
-                    span = traced.range_constraints[size.node.expr]
-                    most = int(span.upper) if span.upper < 2**62 else None
-                    self._ranges.append((value.name, axis, int(span.lower), most))
+        self.proto = program.model_proto
+        self._guards = Guards(program.exported_program, [value.name for value in self.proto.graph.input])
 
     def _export_script(self, module: Any, arguments: Mapping[str, Any], symbolic: Mapping[str, list[int]]) -> None:
         """TorchScript has an exporter of its own."""
@@ -170,22 +166,15 @@ class Export:
         with tempfile.TemporaryDirectory() as folder:
             path, examples = Path(folder, "model.onnx"), tuple(arguments.values())
             torch.onnx.export(module, examples, str(path), dynamo=False, input_names=list(arguments), dynamic_axes=axes)
-            self._proto = onnx.load(path)
+            self.proto = onnx.load(path)
 
     def imported(self, shapes: ByName, values: ByName) -> relay.Function:
         """Return the graph, which refuses the sizes that the trace does not hold for."""
-        function = from_onnx(self._proto, shapes, values)
-        sizes = {param.name_hint: param.checked_type.shape for param in function.params}
-        requirements = []
-        for name, axis, least, most in self._ranges:
-            if name in sizes:
-                what = f"PyTorch's export holds only where axis {axis} of {name!r} is"
-                size = ops.convert(sizes[name][axis])
-                if least > 2:  # The tracer assumes this much of any size, to keep clear of broadcasting.
-                    requirements.append(Requirement(size >= least, f"{what} at least {least}"))
-                if most is not None:
-                    requirements.append(Requirement(size <= most, f"{what} at most {most}"))
-        requirements += function.requirements
+        function = from_onnx(self.proto, shapes, values)
+        if self._guards is None:
+            return function
+        own = {param.name_hint: param.checked_type.shape for param in function.params}
+        requirements = [*self._guards.requirements(own), *function.requirements]
         return relay.Function(function.params, function.body, attrs=function.attrs, requirements=requirements)
 
 
