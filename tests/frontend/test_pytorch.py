@@ -45,6 +45,7 @@ def test_a_module_is_compiled_for_evaluation_and_left_as_it_was(torch, network, 
     assert is_one_build(model)
     for batch in (1, 5):
         assert_same(torch, model, network, input=normal(batch, 3, 9, 9))
+    tenloom.check(model)
 
 
 def test_shapes_alone_are_enough(torch, network):

@@ -18,7 +18,7 @@ class Source(NamedTuple):
     """A model that has been read or exported once, for any number of imports."""
 
     imported: Callable[[ByName, ByName], relay.Function]  # Takes the shapes and the fixed values of the inputs.
-    reference: Any  # What says what it computes: an ONNX model, its path or a relay graph.
+    reference: Any  # What `check` compares with: the source, or the ONNX model that it was exported to.
 
 
 def _refuse(what: str, *details: str) -> ArgumentError:
@@ -56,11 +56,10 @@ def open_source(source: Any, shapes: ByName = None, example_inputs: Any = None) 
         return Source(functools.partial(_from_graph, source), source)
     if coreml.files.is_coreml(source):
         function = coreml.from_coreml(source, shapes)
-        return Source(lambda _, values: _bound(function, values), function)
+        return Source(lambda _, values: _bound(function, values), source)
     from tenloom.frontend.onnx import files, from_onnx
 
-    file = files.read(source)
-    return Source(functools.partial(from_onnx, file), file.path or file.proto)
+    return Source(functools.partial(from_onnx, files.read(source)), source)
 
 
 def to_function(

@@ -1,9 +1,10 @@
 """The sizes that a trace holds for. Python's branches on a size are decided while tracing, and ONNX keeps one side."""
 
 import functools
+import itertools
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "GreaterThan": operator.ge, "StrictGreaterThan": operator.gt,
 }  # fmt: skip
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_TRACER = (torch.__file__, os.path.join(_TORCH_FOLDER, "fx", "experimental"), os.path.join(_TORCH_FOLDER, "utils"))
 # The tracer takes every size to be at least this, to keep clear of broadcasting. Its graphs serve smaller ones too.
 _ASSUMED_LEAST = 2
 
@@ -38,6 +40,15 @@ def _only_excludes_small_sizes(condition: Any) -> bool:
     return condition.rel_op in ("!=", ">", ">=") and bool(condition.rhs < _ASSUMED_LEAST + (condition.rel_op == ">="))
 
 
+def _decisions(environment: Any) -> Iterator[tuple[Any, Any]]:
+    """Yield each condition that the tracer took to be true, and the frame that asked."""
+    for guard in environment.guards:
+        yield guard.expr, guard.sloc.framework_loc
+    for each in itertools.chain(*environment.deferred_runtime_asserts.values()):
+        frames = [frame for frame in each.stack.summary() if not frame.filename.startswith(_TRACER)]
+        yield each.expr, frames[-1]
+
+
 class Guards:
     """What an exported program assumes of the sizes of its inputs, which have `names` in the ONNX model."""
 
@@ -53,11 +64,10 @@ class Guards:
         for size, span in traced.range_constraints.items():
             if size in self._places:
                 self._conditions += [(size >= span.lower, ""), *[(size <= span.upper, "")] * bool(span.upper < 2**62)]
-        for guard in next(iter(nodes.values())).shape_env.guards if nodes else ():
-            # PyTorch's own guards are about strides and shortcuts, and change no result.
-            frame = guard.sloc.framework_loc
+        for condition, frame in _decisions(next(iter(nodes.values())).shape_env) if nodes else ():
+            # PyTorch's own decisions are about strides and shortcuts, and change no result.
             if not getattr(frame, "filename", _TORCH_FOLDER).startswith(_TORCH_FOLDER):
-                self._conditions.append((guard.expr, f" at {os.path.basename(frame.filename)}:{frame.lineno}"))
+                self._conditions.append((condition, f" at {os.path.basename(frame.filename)}:{frame.lineno}"))
 
     def requirements(self, shapes: Mapping[str, Sequence[Any]]) -> list[Requirement]:
         """Return the assumptions in terms of the shapes of a graph's inputs."""
