@@ -115,8 +115,7 @@ class Export:
         if isinstance(module, torch.export.ExportedProgram):
             if example_inputs is not None:
                 raise _refuse("example_inputs= does not apply to a program that is already exported")
-            with _exporting():
-                self._export(module)
+            self._export(module)
             return
         arguments = _arguments(module, example_inputs, shapes or {}, names)
         symbolic = self._symbolic_axes(arguments, shapes or {})
@@ -124,7 +123,7 @@ class Export:
             example_inputs is None and set(arguments) <= set(_parameter_names(module))
         )
         options = {"args": (), "kwargs": arguments} if by_name else {"args": tuple(arguments.values())}
-        with _evaluating(module), _exporting():
+        with _evaluating(module):
             if isinstance(module, torch.jit.ScriptModule):
                 order = [name for name in _parameter_names(module) if name in arguments] if by_name else arguments
                 self._export_script(module, {name: arguments[name] for name in order}, symbolic)
@@ -152,18 +151,20 @@ class Export:
             dynamic = torch.export.ShapesCollection()
             for name, axes in symbolic.items():
                 dynamic[arguments[name]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
-            options["dynamic_shapes"] = dynamic.dynamic_shapes(module, options["args"], options.get("kwargs"))
+            with _exporting():
+                options["dynamic_shapes"] = dynamic.dynamic_shapes(module, options["args"], options.get("kwargs"))
         self._export(module, **options)
 
     def _export(self, module: Any, **options: Any) -> None:
-        program: Any = torch.onnx.export(module, dynamo=True, verbose=False, **options)
+        with _exporting():
+            program: Any = torch.onnx.export(module, dynamo=True, verbose=False, **options)
         self.proto = program.model_proto
         self._guards = Guards(program.exported_program, [value.name for value in self.proto.graph.input])
 
     def _export_script(self, module: Any, arguments: Mapping[str, Any], symbolic: Mapping[str, list[int]]) -> None:
         """TorchScript has an exporter of its own."""
         axes = {name: {axis: f"{name}[{axis}]" for axis in each} for name, each in symbolic.items()}
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, _exporting():
             path, examples = Path(folder, "model.onnx"), tuple(arguments.values())
             torch.onnx.export(module, examples, str(path), dynamo=False, input_names=list(arguments), dynamic_axes=axes)
             self.proto = onnx.load(path)

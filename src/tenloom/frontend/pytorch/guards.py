@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +23,6 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "GreaterThan": operator.ge, "StrictGreaterThan": operator.gt,
 }  # fmt: skip
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
-_TRACER = (torch.__file__, os.path.join(_TORCH_FOLDER, "fx", "experimental"), os.path.join(_TORCH_FOLDER, "utils"))
 # The tracer takes every size to be at least this, to keep clear of broadcasting. Its graphs serve smaller ones too.
 _ASSUMED_LEAST = 2
 
@@ -31,22 +31,28 @@ def _translated(expr: Any, sizes: Mapping[Any, Any]) -> Any:
     """Raises `KeyError` for what has no counterpart here."""
     if expr.is_Integer or expr.is_Symbol:
         return ops.convert(int(expr) if expr.is_Integer else sizes[expr])
+    if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
+        return math.prod([_translated(expr.base, sizes)] * int(expr.exp))
     return functools.reduce(_OPERATIONS[type(expr).__name__], [_translated(arg, sizes) for arg in expr.args])
 
 
 def _only_excludes_small_sizes(condition: Any) -> bool:
-    if not condition.is_Relational or not condition.lhs.is_Symbol or not condition.rhs.is_Integer:
+    if not condition.is_Relational or not condition.rhs.is_Integer or "Mod" in type(condition.lhs).__name__:
         return False
-    return condition.rel_op in ("!=", ">", ">=") and bool(condition.rhs < _ASSUMED_LEAST + (condition.rel_op == ">="))
+    return condition.rel_op in ("!=", ">", ">=") and bool(
+        0 <= condition.rhs < _ASSUMED_LEAST + (condition.rel_op == ">=")
+    )
 
 
-def _decisions(environment: Any) -> Iterator[tuple[Any, Any]]:
-    """Yield each condition that the tracer took to be true, and the frame that asked."""
+def _decisions(environment: Any) -> Iterator[tuple[Any, str]]:
+    """Yield each condition that the tracer took to be true, and where, if that is known."""
     for guard in environment.guards:
-        yield guard.expr, guard.sloc.framework_loc
+        frame = guard.sloc.framework_loc
+        # PyTorch's own guards are about strides and shortcuts, and change no result.
+        if not getattr(frame, "filename", _TORCH_FOLDER).startswith(_TORCH_FOLDER):
+            yield guard.expr, f" at {os.path.basename(frame.filename)}:{frame.lineno}"
     for each in itertools.chain(*environment.deferred_runtime_asserts.values()):
-        frames = [frame for frame in each.stack.summary() if not frame.filename.startswith(_TRACER)]
-        yield each.expr, frames[-1]
+        yield each.expr, ""
 
 
 class Guards:
@@ -64,10 +70,8 @@ class Guards:
         for size, span in traced.range_constraints.items():
             if size in self._places:
                 self._conditions += [(size >= span.lower, ""), *[(size <= span.upper, "")] * bool(span.upper < 2**62)]
-        for condition, frame in _decisions(next(iter(nodes.values())).shape_env) if nodes else ():
-            # PyTorch's own decisions are about strides and shortcuts, and change no result.
-            if not getattr(frame, "filename", _TORCH_FOLDER).startswith(_TORCH_FOLDER):
-                self._conditions.append((condition, f" at {os.path.basename(frame.filename)}:{frame.lineno}"))
+        if nodes:
+            self._conditions += _decisions(next(iter(nodes.values())).shape_env)
 
     def requirements(self, shapes: Mapping[str, Sequence[Any]]) -> list[Requirement]:
         """Return the assumptions in terms of the shapes of a graph's inputs."""
