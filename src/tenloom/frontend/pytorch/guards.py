@@ -37,7 +37,10 @@ def _translated(expr: Any, sizes: Mapping[Any, Any]) -> Any:
 
 
 def _only_excludes_small_sizes(condition: Any) -> bool:
-    if not condition.is_Relational or not condition.rhs.is_Integer or "Mod" in type(condition.lhs).__name__:
+    if not condition.is_Relational:
+        return False
+    condition = condition.reversed if condition.lhs.is_Integer else condition
+    if not condition.rhs.is_Integer or "Mod" in type(condition.lhs).__name__:
         return False
     return condition.rel_op in ("!=", ">", ">=") and bool(
         0 <= condition.rhs < _ASSUMED_LEAST + (condition.rel_op == ">=")

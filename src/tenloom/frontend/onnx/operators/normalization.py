@@ -60,6 +60,7 @@ def group_norm(
         members = node.fixed(shape_of(x)[1], "number of channels") // num_groups
         parameters = tuple(relay.repeat(each, members, 0) for each in parameters)
     operands = _by_channel(node, _stashed(node, x, stash_type), *parameters)
+    node.fixed(shape_of(operands[0])[1], "number of channels")
     return cast(relay.nn.group_norm(*operands, num_groups, epsilon=epsilon), dtype_of(x))
 
 

@@ -92,4 +92,6 @@ def blocks(node: Node, x: relay.Expr, *, blocksize: int, mode: str = "DCR") -> r
     batch, channels, *space = shape_of(x)
     if node.op_type == "SpaceToDepth":
         x = node.sizes.conform(x, [batch, channels, *(size // blocksize * blocksize for size in space)], "its input")
+    else:
+        node.fixed(channels, "number of channels")
     return _BLOCKS[node.op_type](x, blocksize, "NCHW", mode)
