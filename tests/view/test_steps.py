@@ -93,6 +93,7 @@ def test_steps_that_cannot_be_lowered_are_shown_with_the_reason():
     shown = history(s, measure=True)
     assert "i was replaced afterwards" in shown.steps[3].problem
     assert "for i_inner in range(8):" in marked(shown.steps[3], "+")
+    assert "for j in range(64):" in marked(shown.steps[3], " ")
     assert [step.time.seconds is None for step in shown.steps] == [False, False, False, True]
     assert "i was replaced afterwards" in shown.code[0].text
 
@@ -116,7 +117,7 @@ def test_random_schedules_end_in_their_own_program(seed):
             stepper.step()
     steps = history(s).steps
     assert len(steps) == 1 + len(s.trace)
-    for before, after in itertools.pairwise(steps):
+    for before, after in itertools.pairwise(step for step in steps if not step.problem):
         kept = [line.text.strip() for line in before.loops if line.mark != "-"]
         assert [line.text.strip() for line in after.loops if line.mark != "+"] == kept
     assert all(stage.name in repr(s) for stage in s.stages)

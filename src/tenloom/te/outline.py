@@ -9,7 +9,7 @@ from tenloom.ir.printer import identifier
 from tenloom.ir.stmt import LoopKind
 from tenloom.te.axis import IterVar
 from tenloom.te.plan import Marks, Split, Tiling
-from tenloom.te.tensor import ComputeOp, PlaceholderOp
+from tenloom.te.tensor import ComputeOp, Operation, PlaceholderOp
 
 if TYPE_CHECKING:
     from tenloom.te.schedule import Schedule
@@ -27,9 +27,9 @@ def marks_text(marks: Marks) -> str:
     return "" if marks.kind is LoopKind.SERIAL else marks.kind.value
 
 
-def formula_text(stage: Stage) -> str:
-    """Return what a stage computes, as an assignment."""
-    op, name = stage.op, identifier(stage.name)
+def formula_text(op: Operation) -> str:
+    """Return what an operation computes, as an assignment."""
+    name = identifier(op.name)
     if not isinstance(op, ComputeOp):
         return f"{name} = {type(op).__name__.removesuffix('Op').lower()}(...)"
     return f"{name}[{', '.join(repr(axis.var) for axis in op.axis) or '()'}] = {', '.join(map(repr, op.body))}"
@@ -67,7 +67,7 @@ class _Outline:
             return
         del self._waiting[stage]
         if stage._plan.inlined:
-            yield f"{indent}{formula_text(stage)}  # inlined"
+            yield f"{indent}{formula_text(stage.op)}  # inlined"
             return
         extents = _extents(stage)
         for leaf in stage.leaf_iter_vars:
@@ -76,7 +76,7 @@ class _Outline:
             indent += INDENT
             for inner in self._inside.get((stage, id(leaf)), ()):
                 yield from self._stage(inner, indent)
-        yield f"{indent}{formula_text(stage)}{stage.scope and f'  # {stage.scope}'}"
+        yield f"{indent}{formula_text(stage.op)}{stage.scope and f'  # {stage.scope}'}"
 
 
 def outline(schedule: Schedule) -> list[str]:

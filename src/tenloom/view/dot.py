@@ -107,10 +107,11 @@ def _relation(stage: int, number: int, relation: RelationShown) -> Iterator[str]
         kind, above, below = "Fuse", ["Outer", *middle, "Inner"][: len(relation.sources)], ["Fused"]
     name = f"{kind}_Relation_{stage}_{number}"
     yield _ported(name, kind, above, below)
+    # The attributes repeat the ports with a side, without which arrows bend round to the nearest one.
     for port, axis in zip(above, relation.sources, strict=True):
-        yield f"IterVar_{stage}_{axis}:itervar -> {name}:{port}"
+        yield f'IterVar_{stage}_{axis}:itervar -> {name}:{port} [tailport="itervar:s" headport="{port}:n"]'
     for port, axis in zip(below, relation.results, strict=True):
-        yield f"{name}:{port} -> IterVar_{stage}_{axis}:itervar"
+        yield f'{name}:{port} -> IterVar_{stage}_{axis}:itervar [tailport="{port}:s" headport="itervar:n"]'
 
 
 def axis_graph(stages: Sequence[StageShown]) -> str:

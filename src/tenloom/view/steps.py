@@ -39,6 +39,7 @@ class State(NamedTuple):
     graphs: Graphs
     timed: Callable[[], PrimFunc] | None = None
     problem: str = ""
+    plan_before: Sequence[str] | None = None  # If the listings are only a plan, the plan to compare them with.
 
 
 def _compared(before: Sequence[str], after: Sequence[str]) -> Iterator[Line]:
@@ -56,10 +57,14 @@ def _source(path: str, line: int) -> Source:
 
 def steps_of(states: Iterable[tuple[Call, State]], stopwatch: Stopwatch | None) -> tuple[Step, ...]:
     """Return a step for each state."""
-    steps, before = list[Step](), None
+    steps, before, lowered = list[Step](), None, None
     times: dict[tuple[str, ...], Time] = {}
     for call, state in states:
-        same = tuple(state.script)
+        same, base = tuple(state.script), lowered or state
+        if state is before:
+            base = state
+        elif state.plan_before is not None:
+            base = state._replace(loops=state.plan_before, script=state.plan_before)
         if stopwatch is not None and same not in times:
             times[same] = Time(None, state.problem) if state.timed is None else stopwatch.time(state.timed())
         steps.append(
@@ -70,14 +75,14 @@ def steps_of(states: Iterable[tuple[Call, State]], stopwatch: Stopwatch | None) 
                 tuple(_source(*place) for place in dict.fromkeys(call.places) if place is not None),
                 before is None or state.script != before.script or state.graphs != before.graphs,
                 state.problem,
-                tuple(_compared((before or state).loops, state.loops)),
-                tuple(_compared((before or state).script, state.script)),
+                tuple(_compared(base.loops, state.loops)),
+                tuple(_compared(base.script, state.script)),
                 tuple(state.buffers),
                 state.graphs,
                 times.get(same),
             )
         )
-        before = state
+        before, lowered = state, state if state.plan_before is None else lowered
     return tuple(steps)
 
 

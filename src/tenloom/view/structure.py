@@ -1,12 +1,13 @@
 """A te schedule as plain data, which every graph is drawn from. Things refer to each other by position."""
 
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import TenloomError
 from tenloom.base.limits import deep_recursion
-from tenloom.ir.expr import ZERO
+from tenloom.ir.expr import ZERO, Expr, IntImm
 from tenloom.ir.stmt import LoopKind, Range
 from tenloom.te.axis import IterVar
 from tenloom.te.outline import formula_text, marks_text
@@ -15,7 +16,7 @@ from tenloom.te.plan import Marks, Split, Tiling
 from tenloom.te.scan import ScanOp
 from tenloom.te.schedule import Schedule
 from tenloom.te.stage import Stage
-from tenloom.te.tensor import ComputeOp, PlaceholderOp
+from tenloom.te.tensor import ComputeOp, Operation, PlaceholderOp
 
 _LOOP_KINDS = {
     LoopKind.PARALLEL: "kParallelized",
@@ -115,7 +116,7 @@ def _axes(stage: Stage, ranges: Mapping[IterVar, Range]) -> tuple[AxisShown, ...
                 positions.get(axis, -1),
                 _kind(stage, axis, marks),
                 marks_text(marks),
-                span and (repr(span.min), repr(span.extent)),
+                span and (_size_text(span.min), _size_text(span.extent)),
                 marks.thread.thread_tag if marks.thread is not None else "",
                 marks.intrinsic.name if marks.intrinsic is not None else "",
             )
@@ -130,6 +131,16 @@ def _relations(stage: Stage, numbers: Mapping[IterVar, int]) -> tuple[RelationSh
         else RelationShown(False, tuple(numbers[part] for part in each.parts), (numbers[each.fused],))
         for each in stage.relations
     )
+
+
+@functools.lru_cache(maxsize=64)  # Most steps leave every operation as it was.
+def _texts(op: Operation) -> tuple[tuple[str, ...], str]:
+    body = tuple(map(repr, op.body)) if isinstance(op, ComputeOp) else ()
+    return body, "" if isinstance(op, PlaceholderOp) else formula_text(op)
+
+
+def _size_text(size: Expr) -> str:
+    return str(size.value) if isinstance(size, IntImm) else repr(size)
 
 
 def _role(stage: Stage) -> str:
@@ -163,10 +174,9 @@ def structure_of(schedule: Schedule, *, with_ranges: bool = True) -> Structure:
             _axes(stage, ranges.get(stage, {})),
             _relations(stage, axis_numbers[stage]),
             tuple((numbers[schedule[each]], each.value_index) for each in stage.op.input_tensors),
-            tuple(TensorShown(tuple(map(repr, each.shape)), each.dtype) for each in stage.op._outputs),
+            tuple(TensorShown(tuple(map(_size_text, each.shape)), each.dtype) for each in stage.op._outputs),
             attachment(stage),
-            tuple(map(repr, stage.op.body)) if isinstance(stage.op, ComputeOp) else (),
-            "" if isinstance(stage.op, PlaceholderOp) else formula_text(stage),
+            *_texts(stage.op),
         )
         for stage in schedule.stages
     )

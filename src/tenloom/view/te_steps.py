@@ -10,6 +10,7 @@ from tenloom.base.errors import TenloomError
 from tenloom.ir.expr import Var
 from tenloom.ir.stmt import Buffer
 from tenloom.search.automatic import AutomaticSpace
+from tenloom.te import history
 from tenloom.te.emit import to_function
 from tenloom.te.outline import outline
 from tenloom.te.plan import Plan
@@ -39,21 +40,21 @@ def arguments_of(schedule: Schedule) -> list[Any]:
     return [*tensors, *sorted(scalars, key=lambda var: var.serial)]
 
 
-def _decisions(schedule: Schedule) -> list[Any]:
-    """Return objects that all stay the very same through a step that changes nothing."""
-    plans = [stage._plan for stage in (*schedule.stages, *schedule.groups)]
+def _decisions(state: history.State) -> list[int]:
+    """Identify the objects that all stay the very same through a step that changes nothing."""
+    plans = [*state.stages.values(), *state.groups.values()]
     others = [getattr(plan, each.name) for plan in plans for each in fields(Plan) if each.name != "leaves"]
-    return [*others, *(leaf for plan in plans for leaf in plan.leaves)]
+    return list(map(id, [*others, *(leaf for plan in plans for leaf in plan.leaves)]))
 
 
-def _state(schedule: Schedule, args: Sequence[Any], space: AutomaticSpace | None) -> State:
+def _state(schedule: Schedule, before: history.State, args: Sequence[Any], space: AutomaticSpace | None) -> State:
     drawn = graphs.of_stages(structure_of(schedule).stages)
     tables = list(space._tables(schedule)) if space else []
     try:
         function = to_function(schedule, [*tables, *args], add_inputs=True)
     except TenloomError as error:
         plan = outline(schedule)
-        return State(plan, plan, (), drawn, problem=str(error))
+        return State(plan, plan, (), drawn, problem=str(error), plan_before=outline(schedule._copy(before)))
     packed = {each for each in function.params[: len(tables)] if isinstance(each, Buffer)}
     buffers, script = buffers_of(function, packed), function.script().splitlines()
     return State(
@@ -81,10 +82,12 @@ def states_of(
     A model's kernel gives its `space`, which knows the tables that are filled while compiling.
     """
     trace, again = schedule.trace, Schedule(schedule.outputs)
-    state, decided = _state(again, args, space), _decisions(again)
+    before = history.State.of(again)
+    state = _state(again, before, args, space)
     yield START, state
     for step, entry in zip(schedule._steps, replay.stepwise(trace._content, again, trace._given), strict=True):
-        before, decided = decided, _decisions(again)
-        if list(map(id, before)) != list(map(id, decided)):
-            state = _state(again, args, space)
+        after = history.State.of(again)
+        if _decisions(after) != _decisions(before):
+            state = _state(again, before, args, space)
+        before = after
         yield _call(step, python.statement(entry), of_model=space is not None), state
