@@ -13,7 +13,7 @@ from fuzzing import te_programs
 from fuzzing.te_steps import Stepper
 from support.processes import run_python
 from typer.testing import CliRunner
-from view.examples import AWKWARD_NAMES, block_matmul, matmul, named, network, tiled_matmul
+from view.examples import AWKWARD_NAMES, block_matmul, matmul, named, network, recording, tiled_matmul
 
 import tenloom
 from tenloom import relay, te, tir
@@ -176,6 +176,7 @@ def test_a_saved_model_has_its_table(tmp_path):
         (lambda s: tenloom.view(te.Trace.from_json(s.trace.as_json())), "does not know its program"),
         (lambda s: tenloom.view(tir.schedule.Trace()), "does not know its program"),
         (lambda s: tenloom.view(tenloom.kernel(matmul())), "keeps no schedule"),
+        (lambda s: tenloom.view(relay.build(network()), target="llvm -num-cores=77"), "not compiled for"),
         (lambda s: tenloom.view(np.zeros(3)), "cannot view a ndarray"),
     ],
 )
@@ -273,3 +274,17 @@ def test_the_command_compiles_a_model(tmp_path):
     printed = CliRunner().invoke(app, words).stdout
     assert re.search(r"softmax: float32\[batch, 8\], 1 call, \d", printed)
     assert '"scores"' in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_model_for_another_machine_is_shown_without_times():
+    content = tenloom.view(network(), target="llvm -mtriple=aarch64-apple-darwin")._content
+    assert "cannot run here" in content.notes[0]
+    assert {usage.seconds for usage in content.overview.usages} == {None}
+    assert "fmla" in content.histories[0].code[-1].text
+
+
+def test_a_warm_cache_gives_the_same_histories():
+    with recording():
+        cold, warm = (relay.build(network())._program.blueprint.kernels for _ in range(2))
+    assert [each.schedule.primitive_record for each in warm] == [each.schedule.primitive_record for each in cold]
+    assert all(len(each.schedule.schedule_record) > 2 for each in warm)

@@ -10,32 +10,23 @@ from tenloom.passes.pipeline import lower_function
 from tenloom.relay.blueprint import Blueprint, Source
 from tenloom.relay.kernels import Kernel
 from tenloom.runtime.artifact import Artifact
-from tenloom.runtime.model import LayerProfile, Model
+from tenloom.runtime.model import Array, LayerProfile, Model
 from tenloom.runtime.peak import peak_gflops
+from tenloom.runtime.samples import TIMED_SIZES, random_inputs
 from tenloom.target.machine import thread_count
 from tenloom.target.target import Target
 from tenloom.view import te_steps
 from tenloom.view.content import Code, Content, Edge, Graph, History, Node, Overview, Row, Usage
 from tenloom.view.steps import native_code, steps_of
 from tenloom.view.text import counted, duration_text
-from tenloom.view.timing import Stopwatch, check_sizes, made_up
+from tenloom.view.timing import Stopwatch
 
 
-def _profile(model: Model, sizes: Mapping[str, int]) -> tuple[Sequence[LayerProfile], str]:
-    """Return each layer's time, or else why there is none."""
-    missing = sorted(_size_names(model) - sizes.keys())
-    if missing:
-        return (), f"Nothing is timed, since the size {missing[0]} has no value. Give it one with sizes=, or --size."
-    shapes = [[sizes[each] if isinstance(each, str) else each for each in spec.shape] for spec in model.inputs]
-    inputs = {spec.name: made_up(shape, spec.dtype) for spec, shape in zip(model.inputs, shapes, strict=True)}
-    try:
-        return model.profile(inputs), ""
-    except TenloomError as error:
-        return (), f"Nothing is timed: {error}"
-
-
-def _size_names(model: Model) -> set[str]:
-    return {size for spec in model.inputs for size in spec.shape if isinstance(size, str)}
+def _inputs(model: Model, sizes: Mapping[str, int]) -> tuple[dict[str, Array], dict[str, int]]:
+    """Return the inputs to time with, and the value that each symbolic size has in them."""
+    inputs = random_inputs(model.inputs, sizes, defaults=TIMED_SIZES)
+    pairs = [pair for spec in model.inputs for pair in zip(spec.shape, inputs[spec.name].shape, strict=True)]
+    return inputs, {size: value for size, value in pairs if isinstance(size, str)}
 
 
 def _usage(model: Model, layers: Sequence[int], profile: Sequence[LayerProfile], peak: float) -> Usage:
@@ -49,7 +40,7 @@ def _usage(model: Model, layers: Sequence[int], profile: Sequence[LayerProfile],
 
 def _graph(model: Model, numbers: Sequence[int], usages: Sequence[Usage], profile: Sequence[LayerProfile]) -> Graph:
     blueprint: Blueprint = model._program.blueprint
-    nodes, edges = [], []
+    nodes = []
     for at, (layer, number) in enumerate(zip(model._program.layers, numbers, strict=True)):
         rows = (
             Row(usages[number].name, "", "heading"),
@@ -57,12 +48,12 @@ def _graph(model: Model, numbers: Sequence[int], usages: Sequence[Usage], profil
         )
         nodes.append(Node(rows, "temporary", layer.name, number))
     places: dict[Source, int] = {at: at for at in range(len(nodes))}
+    places |= {spec.name: at for at, spec in enumerate(model.inputs, len(nodes))}
     for role, specs in (("input", model.inputs), ("output", model.outputs)):
         for spec in specs:
-            places.setdefault(spec.name, len(nodes))
             shape = ", ".join(map(str, spec.shape))
             nodes.append(Node((Row(spec.name, role, "heading"), Row(f"{spec.dtype}[{shape}]")), role))
-    edges += [Edge(places[source], at) for at, sources in enumerate(blueprint.reads) for source in sources]
+    edges = [Edge(places[source], at) for at, sources in enumerate(blueprint.reads) for source in sources]
     edges += [Edge(places[source], at) for at, source in enumerate(blueprint.results, len(nodes) - len(model.outputs))]
     return Graph("", tuple(nodes), tuple(dict.fromkeys(edges)))
 
@@ -76,33 +67,42 @@ def _history(kernel: Kernel, usage: Usage, artifact: Artifact, stopwatch: Stopwa
     return History(usage.name, f"{usage.layers[0]}: {usage.result}{tuned}", steps, (lowered, *native_code(artifact)))
 
 
-def content_of(model: Model, title: str, target: Target, sizes: Mapping[str, int], *, measure: bool) -> Content:
+def check_target(model: Model, target: Target) -> None:
+    """Refuse unless a model has its schedules, and they are for this target."""
+    blueprint: Blueprint | None = model._program.blueprint
+    if blueprint is None:
+        raise ArgumentError(explain("a saved model has no steps to build", user_line(), "View its source."))
+    if any(kernel._machine != target.machine for kernel in blueprint.kernels):
+        what = f"this model was not compiled for {target}"
+        raise ArgumentError(explain(what, user_line(), "Pass the target that it was compiled for."))
+
+
+def content_of(model: Model, title: str, sizes: Mapping[str, int], measured_for: Target | None) -> Content:
     """Describe a model. One that was loaded from a file has only its table, since a file holds no schedules."""
     program = model._program
-    check_sizes(sizes, _size_names(model), all_needed=measure)
     blueprint: Blueprint | None = program.blueprint
     keys: Sequence[Any] = blueprint.kernels if blueprint else [layer.kernel for layer in program.layers]
-    if measure and (blueprint is None or any(kernel._machine != target.machine for kernel in keys)):
-        remedy = "Pass the model's source, or a model that was just compiled together with its target."
-        raise ArgumentError(explain("the steps of this model cannot be measured", user_line(), remedy))
     calls: dict[Any, list[int]] = {}
     for at, key in enumerate(keys):
         calls.setdefault(key, []).append(at)
 
-    profile, note = _profile(model, sizes)
-    threads = thread_count()
-    peak = peak_gflops(threads) if profile else 0
-    usages = tuple(_usage(model, layers, profile, peak) for layers in calls.values())
-    facts = [counted(len(program.layers), "layer"), counted(len(usages), "kernel")]
-    if profile:
-        total = duration_text(sum(each.seconds for each in profile))
+    inputs, sizes = _inputs(model, sizes)
+    facts, notes = [counted(len(program.layers), "layer"), counted(len(calls), "kernel")], []
+    try:
+        profile, threads = model.profile(inputs), thread_count()
+    except TenloomError as error:
+        profile, peak = [], 0.0
+        notes.append(f"Nothing is timed: {error}")
+    else:
+        peak, total = peak_gflops(threads), duration_text(sum(each.seconds for each in profile))
+        facts += [f"{name} = {value}" for name, value in sizes.items()]
         facts += [f"{total} on {counted(threads, 'thread')}", f"float32 peak {peak:.0f} GFLOP/s"]
-    notes = [note] * bool(note)
+    usages = tuple(_usage(model, layers, profile, peak) for layers in calls.values())
     if blueprint is None:
         notes.append("A saved model holds no graph and no schedules. View its source to see them.")
         return Content(title, tuple(facts), tuple(notes), overview=Overview(None, usages))
 
-    histories, stopwatch = [], Stopwatch(target, sizes) if measure else None
+    histories, stopwatch = list[History](), None if measured_for is None else Stopwatch(measured_for, sizes)
     for (kernel, layers), usage in zip(calls.items(), usages, strict=True):
         progress.report("replaying schedules", len(histories), len(usages))
         histories.append(_history(kernel, usage, program.kernels[program.layers[layers[0]].kernel], stopwatch))

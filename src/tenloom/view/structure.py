@@ -116,7 +116,7 @@ def _axes(stage: Stage, ranges: Mapping[IterVar, Range]) -> tuple[AxisShown, ...
                 positions.get(axis, -1),
                 _kind(stage, axis, marks),
                 marks_text(marks),
-                span and (_size_text(span.min), _size_text(span.extent)),
+                None if span is None else (_size_text(span.min), _size_text(span.extent)),
                 marks.thread.thread_tag if marks.thread is not None else "",
                 marks.intrinsic.name if marks.intrinsic is not None else "",
             )

@@ -15,7 +15,7 @@ from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.runtime.model import Model, load
 from tenloom.runtime.module import Module
 from tenloom.runtime.program import find_program
-from tenloom.target.target import Target, resolve
+from tenloom.target.target import resolve
 from tenloom.te.emit import to_function
 from tenloom.tir import schedule as blocks
 from tenloom.view import models, te_steps, tir_steps, tuning
@@ -39,14 +39,20 @@ def _known(program: Any) -> Any:
 class _Request:
     """The options of one call."""
 
-    def __init__(self, target: Target, sizes: Mapping[str, int], measure: bool) -> None:
-        self._target, self._sizes, self._measure = target, sizes, measure
+    def __init__(self, target: Any, sizes: Mapping[str, int], measure: bool) -> None:
+        self.target, self._names_target = resolve(target), target is not None
+        self._sizes, self._measure = sizes, measure
 
     def _stopwatch(self, function: PrimFunc) -> Stopwatch | None:
-        if self._sizes and not self._measure:
-            raise _refuse("sizes= says what to measure at", "Pass measure=True too.")
-        check_sizes(self._sizes, {var.name for var in size_variables(function)}, all_needed=self._measure)
-        return Stopwatch(self._target, self._sizes) if self._measure else None
+        if not self._measure:
+            if self._sizes:
+                raise _refuse("sizes= says what to measure at", "Pass measure=True too.")
+            return None
+        known = {var.name for var in size_variables(function)}
+        check_sizes(self._sizes, known)
+        for name in sorted(known - self._sizes.keys()):
+            raise _refuse(f"measuring needs a value for {name}", f"Pass sizes={{{name!r}: 64}}, or --size {name}=64.")
+        return Stopwatch(self.target, self._sizes)
 
     def _single(
         self, name: str, states: Iterable[tuple[Call, State]], plain: PrimFunc, code: tuple[Code, ...]
@@ -60,7 +66,7 @@ class _Request:
         # What is wrong before any step is wrong with the program or its arguments, and is raised.
         plain = to_function(te.Schedule(schedule.outputs), args, add_inputs=True)
         try:
-            code = generated_code(IRModule({"main": to_function(schedule, args, add_inputs=True)}), self._target)
+            code = generated_code(IRModule({"main": to_function(schedule, args, add_inputs=True)}), self.target)
         except TenloomError as error:
             code = (Code("Not compiled", "error", str(error)),)
         name = ", ".join(op.name for op in schedule.outputs) or "schedule"
@@ -71,12 +77,12 @@ class _Request:
         worked_on = [inst.attrs[-1] for inst in trace.insts if inst.kind.name == "GetBlock"]
         name = next(each for each in (*worked_on, "main", *functions) if each in functions)
         states, end = tir_steps.states_of(start, trace, name)
-        code = generated_code(IRModule(tir_steps.functions_of(end)), self._target)
+        code = generated_code(IRModule(tir_steps.functions_of(end)), self.target)
         return self._single(functions[name].attrs.get("global_symbol", name), states, functions[name], code)
 
     def records(self, path: Path) -> Content:
-        if self._measure or self._sizes:
-            raise _refuse("tuning records hold their own times", "Leave out measure= and sizes=.")
+        if self._measure or self._sizes or self._names_target:
+            raise _refuse("tuning records hold their own times", "Leave out measure=, sizes= and target=.")
         return tuning.content_of(path)
 
     def model(self, source: Any) -> Content:
@@ -88,14 +94,16 @@ class _Request:
         if path is not None and find_program(path) is not None:
             model = load(path)
         elif not isinstance(model, Model):
-            model = relay.build(to_graph(source), self._target)
+            model = relay.build(to_graph(source), self.target)
         title = "model" if path is None else path.name
-        return models.content_of(model, title, self._target, self._sizes, measure=self._measure)
+        if self._measure or self._names_target:
+            models.check_target(model, self.target)
+        return models.content_of(model, title, self._sizes, self.target if self._measure else None)
 
 
-def _content(subject: Any, args: Sequence[Any] | None, target: Target, request: _Request) -> Content:
+def _content(subject: Any, args: Sequence[Any] | None, request: _Request) -> Content:
     if isinstance(subject, list | tuple) and args is None:
-        return request.stages(auto_schedule(subject, target), subject)
+        return request.stages(auto_schedule(subject, request.target), subject)
     if isinstance(subject, te.Trace):
         subject = _known(subject._source)
     if isinstance(subject, te.Schedule):
@@ -136,8 +144,7 @@ def view(
         raise _refuse(f"the path is a {type(path).__name__}", "A schedule's arguments go in args=.")
     if path is not None and Path(path).suffix.lower() not in (".html", ".htm"):
         raise _refuse(f"{os.fspath(path)!r} is not the name of a page", "End it in .html.")
-    resolved = resolve(target)
-    content = _content(subject, args, resolved, _Request(resolved, dict(sizes or {}), measure))
+    content = _content(subject, args, _Request(target, dict(sizes or {}), measure))
     page = Page(content._replace(title=str(title or content.title)))
     if path is not None:
         page.save(path)

@@ -1,7 +1,7 @@
 """Builds the steps of a schedule, and times them."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from tenloom.analysis.verify import size_variables
 from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
 from tenloom.driver import build
-from tenloom.ir.expr import index_const
+from tenloom.ir.expr import constant_value, index_const
 from tenloom.ir.stmt import Buffer, PrimFunc
 from tenloom.ir.visit import substitute
 from tenloom.runtime import nd
@@ -21,39 +21,31 @@ from tenloom.view.content import Time
 _MOST_RUNS, _MOST_SECONDS = 200, 0.1
 
 
-def made_up(shape: Sequence[int], dtype: str) -> np.ndarray[Any, Any]:
-    """Return an array to time with. Integers are zero, which is a valid index into anything."""
-    return np.asarray(nd.array(random_array(np.random.default_rng(0), shape, dtype, limit=1)))
-
-
-def check_sizes(sizes: Mapping[str, int], known: set[str], *, all_needed: bool) -> None:
-    """Refuse values that are not those of the symbolic sizes."""
+def check_sizes(sizes: Mapping[str, int], known: Set[str]) -> None:
+    """Refuse values that are not those of symbolic sizes."""
     for name, value in sizes.items():
         if name not in known:
             there = f"The symbolic sizes are: {', '.join(sorted(known)) or 'none'}."
             raise ArgumentError(explain(f"there is no size named {name!r}", user_line(), there))
         if not isinstance(value, int | np.integer) or value < 0:
             raise ArgumentError(explain(f"the size {name} is {value!r}", user_line(), "Give a whole number."))
-    for name in sorted(known - sizes.keys()) if all_needed else ():
-        raise ArgumentError(
-            explain(f"measuring needs a value for {name}", user_line(), f"Pass sizes={{{name!r}: 64}}.")
-        )
 
 
 class Stopwatch:
-    """Times functions on made-up data, at given values of their symbolic sizes."""
+    """Times functions on random data, at given values of their symbolic sizes."""
 
     def __init__(self, target: Target, sizes: Mapping[str, int]) -> None:
         self._target, self._sizes = target, sizes
 
     def _arguments(self, function: PrimFunc) -> list[Any]:
         values = {var: index_const(int(self._sizes[var.name])) for var in size_variables(function)}
-        return [
-            made_up([int(substitute(extent, values)) for extent in param.shape], param.dtype)
-            if isinstance(param, Buffer)
-            else self._sizes[param.name]
-            for param in function.params
-        ]
+
+        def array(buffer: Buffer) -> nd.NDArray:
+            shape = [int(constant_value(substitute(extent, values)) or 0) for extent in buffer.shape]
+            # Integers are zero, which is a valid index into anything.
+            return nd.array(random_array(np.random.default_rng(0), shape, buffer.dtype, limit=1))
+
+        return [array(each) if isinstance(each, Buffer) else self._sizes[each.name] for each in function.params]
 
     def time(self, function: PrimFunc) -> Time:
         """Return the best of some runs."""
