@@ -29,12 +29,13 @@ def _row(result: Measurement) -> list[str]:
     own = [f"{result.build_seconds:.2f} s", "not checked" if result.error is None else f"{result.error:.0e}"]
     own += [duration(result.seconds), f"{result.gflops:.1f}" if result.gflops else ""]
     peer = [duration(result.peer_seconds), f"{result.ratio:.2f}"] if result.peer_seconds else []
-    return [result.shape, str(result.threads), *own, *peer]
+    label = result.shape if result.workload in FAMILIES else f"{result.workload}, {result.shape}"
+    return [label, str(result.threads), *own, *peer]
 
 
 def _print(title: str, results: Sequence[Measurement]) -> None:
     peer = next((each.peer for each in results if each.peer), None)
-    headings = ["shape", "threads", "build", "error", "Tenloom", "GFLOP/s", *([peer, "ratio"] if peer else [])]
+    headings = ["workload", "threads", "build", "error", "Tenloom", "GFLOP/s", *([peer, "ratio"] if peer else [])]
     rows: list[list[str]] = []
     for threads in dict.fromkeys(each.threads for each in results):
         group = [each for each in results if each.threads == threads]
@@ -101,13 +102,17 @@ def bench(
         parsed = Target(target or "llvm")
         machine = parsed.machine
         names = [each for name in workloads for each in ([*FAMILIES, *NETWORKS] if name == "all" else [name])]
-        for name, jobs in {name: jobs_of(name) for name in names}.items():
+        tables: dict[str, list[Job]] = {}
+        for name in dict.fromkeys(names):
+            tables.setdefault(name if name in FAMILIES else "models", []).extend(jobs_of(name))
+        for name, jobs in tables.items():
             results = _measure_all(name, jobs)
             if as_json:
                 for result in results:
                     print_json(dataclasses.asdict(result))
             else:
-                tuning = f", with {records}" if records else ", untuned" if results[0].error is not None else ""
+                built_here = all(each.error is not None for each in results)
+                tuning = f", with {records}" if records else ", untuned" if built_here else ""
                 _print(f"{name}{tuning}, on {machine.cpu} ({machine.vector_bytes * 8}-bit vectors)", results)
         if not as_json:
             say("The error is the distance from the peer's result, or a reference's, in relative norm.")
