@@ -84,7 +84,7 @@ class _Line(NamedTuple):
         if isinstance(self.bottom, int):
             return position
         # A table, since a quotient by a symbol is slow both to reason about and to work out for each element.
-        table = define([self.count], lambda at: ops.as_data(position(at[0]), "int64"), "resize_position")
+        table = define([self.resized], lambda at: ops.as_data(position(at[0]), "int64"), "resize_position")
         return lambda index: as_subscript(table(index))
 
     @property
