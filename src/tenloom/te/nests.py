@@ -204,7 +204,8 @@ class Nest:
             for axis, reduced in self.formula.spans.items():
                 axes[axis.var] = substitute(reduced.min, axes) + stand_in(axis, reduced.extent)
 
-        analyzer, swept = level.analyzer, {}
+        # An empty stage reads nothing, and knowing that lets the digits of a fused loop recombine.
+        analyzer, swept = level.analyzer.assuming(*(extent > 0 for _, extent in self._spatial if extent.free)), {}
         used = [var for value in axes.values() for var in sorted(value.free & stand_ins.keys(), key=lambda v: v.serial)]
         for var in dict.fromkeys(used):
             extent = substitute(stand_ins[var], axes)
