@@ -4,6 +4,7 @@ python benchmarks/te_schedules.py
 """
 
 import collections
+import itertools
 import json
 import statistics
 import sys
@@ -92,7 +93,7 @@ def _chain(length, placement):
     for at in range(length):
         tensors.append(te.compute((64, 100), lambda i, j: tensors[-1][i, j] * 0.5 + 1.0, name=f"stage{at}"))
     schedule, last = te.create_schedule(tensors[-1].op), tensors[-1]
-    for tensor, reader in zip(tensors[1:-1], tensors[2:], strict=True):
+    for tensor, reader in itertools.pairwise(tensors[1:]):
         if placement == "inlined":
             schedule[tensor].compute_inline()
         elif placement != "at the root":

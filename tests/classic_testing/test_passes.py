@@ -95,3 +95,9 @@ def test_graphs_compare_by_structure():
     assert not tvm.ir.structural_equal(graph(), graph(swap=True))
     assert not tvm.ir.structural_equal(graph().body, graph().body)
     assert tvm.ir.structural_equal(graph().body, graph().body, map_free_vars=True)
+
+
+def test_the_classes_of_graphs():
+    call = relay.exp(relay.var("x", shape=(2,)))
+    assert isinstance(call.op, tvm.ir.Op) and not isinstance(call, tvm.ir.Op)
+    assert isinstance(call, tvm.ir.RelayExpr) and not isinstance(call, tvm.ir.GlobalVar)

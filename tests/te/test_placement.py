@@ -167,3 +167,14 @@ def test_use_reciprocal():
     s.use_reciprocal(c)
     above, below = np.float32([1, -7, 1e-38, 3e38, 0]), np.float32([3, 49, 1e-40, 2e38, -1])
     assert "T.float32(1.0) /" in assert_gives(s, [a, b, c], [above, below], above / below)
+
+
+@pytest.mark.parametrize("rows", [2, 5])
+def test_a_tile_of_a_fused_loop_whose_extents_are_sums(rows):
+    a, data = te.placeholder((te.var("n"), te.var("m"), 3), name="A"), small_integers(3, rows, 3)
+    b = te.compute((a.shape[0], a.shape[1] - 2, 3), lambda i, j, k: a[i, j + 2, k] * 2, "B")
+    s = start(b)
+    s[b].split(s[b].fuse(*b.op.axis), 2)
+    tiles = s.cache_write(b, "local")
+    s[tiles].compute_at(s[b], s[b].split(s[b].fuse(*b.op.axis), 2)[0])
+    assert "B_local = T.alloc_buffer([2]" in assert_gives(s, [a, b], [data], data[:, 2:] * 2)

@@ -125,8 +125,10 @@ def recombine(facts: Facts, form: Linear) -> Linear:
             cofactor = _without_factors(atom, [factor])
             if cofactor is None or not facts.proves(modulus - 1):
                 continue
-            multiple = divide(facts, dividend, modulus)[0] * modulus * cofactor * coefficient
-            if _holds_all_of(form, multiple):
+            quotient = divide(facts, dividend, modulus)[0] * cofactor * coefficient
+            multiple = quotient * modulus
+            # Of a divisor such as m - 6, the constant's share may have been divided out already.
+            if _holds_all_of(form, multiple) or _holds_all_of(form, quotient * (modulus - modulus.const)):
                 return recombine(facts, form.without(atom).plus(dividend * cofactor, coefficient) - multiple)
     return form
 

@@ -16,7 +16,12 @@ __all__ = [
 __all__ += base.__all__
 
 
-class Op:
+class _OpKind(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, importlib.import_module("tenloom.relay.operator").Operator)
+
+
+class Op(metaclass=_OpKind):
     """The operators of graphs."""
 
     @staticmethod
@@ -26,7 +31,9 @@ class Op:
 
 
 def __getattr__(name: str) -> Any:
-    """Import the types of graphs on first use."""
+    """Import the classes of graphs on first use."""
+    if name in ("GlobalVar", "RelayExpr"):
+        return getattr(importlib.import_module("tenloom.classic.tvm.relay.expr"), name)
     if name not in ("Type", "TensorType", "TupleType", "FuncType"):
         raise AttributeError(f"Tenloom has no tvm.ir.{name}. docs/classic.md lists what it has.")
     return getattr(importlib.import_module("tenloom.relay.types"), name)
