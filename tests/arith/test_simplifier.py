@@ -4,6 +4,7 @@ import pytest
 
 from tenloom import te, tir
 from tenloom.arith.analyzer import Analyzer
+from tenloom.ir.visit import substitute
 
 n, x = te.size_var("n"), te.var("x")
 i, j, k = te.var("i"), te.var("j"), te.var("k")
@@ -62,3 +63,11 @@ def test_only_a_lazy_conditional_lends_its_condition_to_a_read(analyzer):
 def test_learning_leaves_the_original_as_it_was(analyzer):
     assert analyzer.assuming(x > 3).holds(x > 0)
     assert not analyzer.holds(x > 0)
+
+
+def test_a_position_among_symbolic_extents_recombines_after_a_division():
+    h, w, at = te.size_var("h"), te.size_var("w"), te.size_var("at")
+    rows, columns, (a, b, c) = 2 * h + 1, 3 * w + 2, map(te.size_var, "abc")
+    tile = Analyzer().simplify(((a * rows + b) * columns + c) // 6)
+    digits = {a: at // columns // rows, b: at // columns % rows, c: at % columns}
+    assert Analyzer().simplify(substitute(tile, digits)) is at // 6
