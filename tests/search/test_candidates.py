@@ -9,6 +9,7 @@ import tenloom
 from tenloom import te
 from tenloom.ir.passes import prim_func_pass
 from tenloom.ir.stmt import PrimFunc, Store, sequence
+from tenloom.search.automatic import AutomaticSpace
 from tenloom.search.buffers import Buffers
 from tenloom.search.jobs import Timing
 from tenloom.search.records import read_records
@@ -203,3 +204,31 @@ def test_saved_buffers_keep_any_dtype_and_damage_is_reported(tmp_path):
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(tenloom.FormatError, match=path.name):
         registered(tmp_path).of(task)
+
+
+def _unusual_programs():
+    x, ids, scale = te.placeholder((9, 31), name="x"), te.placeholder((9,), "int32", "ids"), te.var("scale", "float32")
+    k = te.reduce_axis((0, 31), "k")
+    state = te.placeholder((9, 31), name="state")
+    first, step = te.compute((1, 31), lambda _, j: x[0, j]), te.compute((9, 31), lambda t, j: state[t - 1, j] + x[t, j])
+    total = te.compute((9,), lambda i: te.sum(x[i, k], k))
+    return {
+        "scalars": [x, scale, te.compute((), lambda: te.sum(x[0, k] * scale, k))],
+        "empty": matmul(0, 5, 3),
+        "booleans": [x, te.compute(x.shape, lambda i, j: x[i, j] > 0)],
+        "rounded to integers": [x, te.compute((9,), lambda i: (total[i] * 1000).astype("int32"))],
+        "two outputs, one first": [total, x, te.compute(x.shape, lambda i, j: x[i, j] / total[i])],
+        "shifted index": [x, ids, te.compute((9,), lambda i: x[i, ids[i] + 29])],
+        "scan": [x, te.scan(first, step, state, inputs=[x])],
+        "float16": matmul(dtype="float16"),
+        "bfloat16": matmul(dtype="bfloat16", out="float32"),
+        "large": matmul(300, 400, 300),
+    }
+
+
+@pytest.mark.parametrize("name", _unusual_programs())
+def test_right_schedules_of_any_kind_of_program_pass(tuned, name):
+    task = Task.automatic(name, AutomaticSpace(_unusual_programs()[name], host()), sizes={"scale": 0.5})
+    tuner = tuned(task, trials=2)
+    assert {(trial.record.outcome, trial.record.message) for trial in tuner.trials} == {("ok", "")}
+    assert task in tuner.winners

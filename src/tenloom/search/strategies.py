@@ -144,7 +144,6 @@ def evolution(history: History, learned: bool = True, batch: int = 16) -> Points
             picks = _by_predicted_speed(history, children)[: math.ceil(batch * (1 - _EXPLORING))]
             children = [*picks, *(child for child in children if child not in picks)]
         yield from children[:batch]
-        yield None
     yield from at_random(history)
 
 
