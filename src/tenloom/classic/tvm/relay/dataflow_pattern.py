@@ -150,9 +150,10 @@ def _constraint(method: Callable[[DFPattern, Any], DFPattern]) -> Callable[..., 
     return lambda wanted, pattern=None: method(pattern or wildcard(), wanted)
 
 
-has_attr, has_type, has_dtype, has_shape = map(
-    _constraint, (DFPattern.has_attr, DFPattern.has_type, DFPattern.has_dtype, DFPattern.has_shape)
-)
+has_attr = _constraint(DFPattern.has_attr)
+has_type = _constraint(DFPattern.has_type)
+has_dtype = _constraint(DFPattern.has_dtype)
+has_shape = _constraint(DFPattern.has_shape)
 match = DFPattern.match
 
 
