@@ -24,7 +24,7 @@ def given(*shape, seed=0, dtype="float32"):
     return te.placeholder(shape, dtype), small_integers(*shape, seed=seed, dtype=dtype)
 
 
-@pytest.mark.parametrize("seed", [*range(24), 54, 91, 147])
+@pytest.mark.parametrize("seed", [*range(24), 54, 91, 147, 529])
 def test_random_layers(seed):
     automatic.run(seed)
 

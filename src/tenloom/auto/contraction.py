@@ -64,6 +64,7 @@ class Contraction:
     columns: list[IterVar]
     column_reads: list[Load]
     block_rows: int | None = None  # In a pipeline, the rows that are computed at a time.
+    member: IterVar | None = None  # The axis within a group. A tile that overhung it would reach the next group.
 
 
 def classify(stage: Stage, reads: Sequence[Load], order: Sequence[IterVar]) -> Contraction | None:
@@ -122,11 +123,13 @@ class _Shape(NamedTuple):
 
 def _choose_shape(machine: Machine, found: Contraction, rows: int, lanes: int, choices: Choices) -> _Shape:
     divides = found.block_rows is not None and (found.block_rows < rows or not is_fixed(found.rows))
+    divides = divides or (found.member in set(found.rows) and len(found.rows) == 1)
     rows, columns = found.block_rows or rows, size_of(*found.columns)
     if len(found.columns) == 1 or all(collapses(load, found.columns) for load in found.column_reads):
         tile = tiles.choose_register_tile(machine, rows, ceildiv(columns, lanes), choices, divides=divides)
         width = min(tile.vectors * lanes, columns) if is_fixed(found.columns) else tile.vectors * lanes
-        return _Shape(tile.rows, width, None, width, ceildiv(columns, width))
+        strip = columns if found.member in set(found.columns) and columns % width else width
+        return _Shape(tile.rows, width, None, strip, ceildiv(columns, strip))
     height, line = map(size_of, found.columns)
 
     def timed(lines: int) -> float:

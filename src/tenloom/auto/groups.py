@@ -1,6 +1,7 @@
 """Finds the batch that a grouped convolution hides in its channels."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tenloom.auto.contraction import FEW_ROWS, Contraction, classify
 from tenloom.auto.graph import Graph, formula_of
@@ -51,4 +52,5 @@ def separate_groups(
         split, [load for load in loads(*graph.terms(split)) if uses(load, split.op.reduce_axis)], moving(split.op.axis)
     )
     assert found is not None
-    return found, dict(zip(moving(split.op.axis), loops, strict=True))
+    new = moving(split.op.axis)
+    return replace(found, member=new[at + 1]), dict(zip(new, loops, strict=True))
