@@ -136,6 +136,13 @@ def test_a_statement_outside_the_threads_loops_is_run_by_them_all():
     np.testing.assert_array_equal(b[:8], a[::8] + a[7::8])
 
 
+def test_blocks_cannot_pass_values_through_shared_memory():
+    fill, use = 'for b in T.thread_binding(8, thread="blockIdx.x"): S[b] = A[b]', "B[0] = S[3]"
+    before = 'S = T.alloc_buffer((8,), "int32", scope="shared")'
+    with pytest.warns(RaceWarning, match="each blockIdx.x has its own S"):
+        admit(nest('T.thread_binding(1, thread="threadIdx.x")', fill, use, before=before))
+
+
 def test_threads_pass_values_through_shared_memory_only():
     lines = ("for t in THREADS: S[i * 8 + t] = A[i * 8 + t]", "for t in THREADS: M[i, t] = S[i * 8 + 7 - t]")
     for scope in ("shared", "global"):

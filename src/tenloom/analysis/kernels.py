@@ -32,10 +32,10 @@ def kernel_races(kernel: For, place: Place) -> Iterator[Race]:
             why = "The inner one runs only where the two are equal."
             yield Race(False, explain(what, inner.origin or user_line(), why, "Bind one to another tag."))
     stmt = _as_launched(kernel, extents)
-    for tag in extents:
+    for _ in extents:
         assert isinstance(stmt, For)
         race = race_at(stmt, place, launched=True)
-        if race is None and is_within_block(tag):
+        if race is None:
             race = _private_exchange(stmt, place)
         if race is not None:
             yield race
@@ -82,26 +82,28 @@ def _as_launched(kernel: For, extents: Mapping[str, Expr]) -> Stmt:
 
 
 def _private_exchange(loop: For, place: Place) -> Race | None:
-    """Find a thread that may read from its own copy of a buffer what only another thread wrote to theirs."""
-    depth = len(place.loops)
+    """Find a thread that may read from its own copy of a buffer what only another thread wrote to theirs.
+
+    To a GPU block, shared memory is private too.
+    """
+    depth, in_block = len(place.loops), is_within_block(loop.thread)
+
+    def bound_loops(access: Access) -> set[Var]:
+        return {each.var for each in access.place.loops[depth + 1 :] if each.thread == loop.thread}
+
     groups: dict[Buffer, list[Access]] = {}
     for access in accesses(loop, place):
-        if access.place.homes.get(access.buffer, 0) > depth and not has_shared_scope(access.buffer):
+        if access.place.homes.get(access.buffer, 0) > depth and not (in_block and has_shared_scope(access.buffer)):
             groups.setdefault(access.buffer, []).append(access)
     same = variables_outside(place, depth)
     for buffer, group in groups.items():
         # What is written outside the threads' loops, or combined across them, is in every copy.
-        writes = [
-            access
-            for access in group
-            if access.writes
-            and any(each.thread == loop.thread for each in access.place.loops[depth + 1 :])
-            and not is_combined(loop, access)
-        ]
+        writes = [access for access in group if access.writes and bound_loops(access) and not is_combined(loop, access)]
         for read, cover in cover_depths(group).items():
-            if cover <= depth and not all(Meeting(write, read, same, groups).fixes(loop.var) for write in writes):
+            # Within one bound loop, blocks may fill overlapping tiles, each for itself.
+            rivals = [write for write in writes if in_block or bound_loops(write).isdisjoint(bound_loops(read))]
+            if cover <= depth and not all(Meeting(write, read, same, groups).fixes(loop.var) for write in rivals):
+                remedy = 'use the scope "shared"' if in_block else "bind a loop around both to the blocks"
                 what = f"each {loop.thread} has its own {buffer.name}, but {read!r} may be another's to write"
-                return Race(
-                    False, explain(what, loop.origin or user_line(), 'To pass values on, use the scope "shared".')
-                )
+                return Race(False, explain(what, loop.origin or user_line(), f"To pass values on, {remedy}."))
     return None
