@@ -202,7 +202,7 @@ def test_scale(scales, biases):
 def test_inner_product_takes_a_whole_image():
     weight, bias = normal(5, 420) / 8, normal(5)
     actual = one_layer("inner_product", W=weight, b=bias, input_channels=420, output_channels=5, has_bias=True)
-    assert_close(actual, (X.reshape(2, -1) @ weight.T + bias)[..., None, None])
+    assert_close(actual, X.reshape(2, -1) @ weight.T + bias)
 
 
 ELEMENTWISE = {"ADD": np.sum, "MULTIPLY": np.prod, "AVE": np.mean, "MAX": np.max, "MIN": np.min}
@@ -235,8 +235,8 @@ LAST = X.transpose(0, 2, 3, 1)
 @pytest.mark.parametrize(
     ("method", "settings", "expected"),
     [
-        ("flatten", {"mode": 0}, X.reshape(2, -1, 1, 1)),
-        ("flatten", {"mode": 1}, LAST.reshape(2, -1, 1, 1)),
+        ("flatten", {"mode": 0}, X.reshape(2, -1)),
+        ("flatten", {"mode": 1}, LAST.reshape(2, -1)),
         ("reshape", {"mode": 0, "target_shape": (1, 4, 15, 7)}, X.reshape(2, 4, 15, 7)),
         ("reshape", {"mode": 1, "target_shape": (4, 15, 7)}, LAST.reshape(2, 15, 7, 4).transpose(0, 3, 1, 2)),
         ("reshape", {"mode": 0, "target_shape": (3, 4, 5, 7)}, X.reshape(2, 3, 4, 5, 7).swapaxes(0, 1)),

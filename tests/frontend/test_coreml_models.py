@@ -134,3 +134,38 @@ def test_a_model_past_the_limit_is_refused(net, monkeypatch):
     monkeypatch.setattr(importer, "MAX_LAYERS", 2)
     with pytest.raises(tenloom.ProgramError, match="3 layers, and the limit is 2"):
         from_coreml(net.spec)
+
+
+def _numbers(message):
+    """Yield each setting that is one integer or a short list of them."""
+    for field in message.DESCRIPTOR.fields:
+        if field.message_type is None and field.type in (field.TYPE_UINT64, field.TYPE_INT64):
+            yield message, field
+        elif field.message_type is not None and not field.is_repeated and message.HasField(field.name):
+            yield from _numbers(getattr(message, field.name))
+
+
+def test_any_wrong_size_is_imported_or_refused_by_its_layer():
+    net, kernel = builder({"x": (4, 6, 6)}), np.ones((3, 3, 4, 4))
+    net.add_convolution("a", 4, 4, 3, 3, 1, 1, "same", 1, kernel, None, False, input_name="x", output_name="a")
+    net.add_convolution("b", 4, 4, 3, 3, 2, 2, "same", 1, kernel, None, False, True, (12, 12), "a", "b")
+    net.add_pooling("c", 2, 2, 2, 2, "AVERAGE", "INCLUDE_LAST_PIXEL", "b", "c")
+    net.add_upsample("d", 2, 2, "c", "d")
+    net.add_lrn("e", "d", "e", 1, 1, 3)
+    net.add_scale("f", np.ones(4), None, False, "e", "f", [4])
+    net.add_permute("g", (0, 1, 3, 2), "f", "g")
+    net.add_reshape("h", "g", "h", (1, 2, 24, 12), 1)
+    net.add_split("i", "h", ["y", "z"])
+    refusals = []
+    for message, field in [each for layer in net.nn_spec.layers for each in _numbers(layer)]:
+        saved = type(message)()
+        saved.CopyFrom(message)
+        for wrong in ([0], [5], [0, 0], [7, 100], [1, 1, 1]):
+            message.ClearField(field.name)
+            message.MergeFrom(type(message)(**{field.name: wrong if field.is_repeated else wrong[0]}))
+            try:
+                from_coreml(net.spec)
+            except tenloom.ProgramError as error:
+                refusals.append(str(error))
+        message.CopyFrom(saved)
+    assert len(refusals) > 50 and all("layer" in message for message in refusals)

@@ -95,10 +95,10 @@ def _without_ones(shape: Sequence[Any]) -> list[Any]:
     return [size for size in shape if size != 1]
 
 
-def output(feature: Any, blob: relay.Expr, batch: Sequence[Any]) -> relay.Expr:
+def output(feature: Any, blob: relay.Expr, batch: Sequence[Any], is_vector: bool) -> relay.Expr:
     """Return a blob with the batch and then the output's declared shape, if only axes of size 1 differ."""
     shape, declared = shape_of(blob), _declared_shape(feature)
-    if feature.type.HasField("dictionaryType"):  # A probability for each class.
-        declared = [math.prod(shape[-3:] if len(shape) > 3 else shape[-1:])]
-    fits = declared and relay.TensorType(_without_ones([*batch, *declared])) == relay.TensorType(_without_ones(shape))
-    return reshaped(blob, [*batch, *declared]) if fits else blob
+    if declared and relay.TensorType(_without_ones([*batch, *declared])) == relay.TensorType(_without_ones(shape)):
+        return reshaped(blob, [*batch, *declared])
+    is_vector = is_vector or feature.type.HasField("dictionaryType")
+    return reshaped(blob, shape[:-2]) if is_vector and len(shape) > 3 and shape[-2:] == [1, 1] else blob

@@ -12,6 +12,7 @@ from tenloom.frontend.errors import UnsupportedError
 
 MAX_LAYERS = 100_000
 _MOST_NAMES_SHOWN = 3
+_MAKE_VECTORS = ("flatten", "innerProduct", "softmax")
 
 
 def _survey(layers: Sequence[Any]) -> None:
@@ -63,7 +64,10 @@ def from_coreml(model: Any, shapes: Mapping[str, Any] | None = None) -> relay.Fu
     _survey(network.layers)
     inputs = features.Inputs(description.input, network, shapes)
     blobs = {name: inputs.blob(name) for name in inputs.variables}
+    vectors: set[str] = set()
     for layer in network.layers:
+        if layer.WhichOneof("layer") in _MAKE_VECTORS or vectors.issuperset(layer.input):
+            vectors.update(layer.output)
         try:
             with relay.layer(layer.name):
                 blobs.update(zip(layer.output, _results(layer, blobs), strict=True))
@@ -72,11 +76,11 @@ def from_coreml(model: Any, shapes: Mapping[str, Any] | None = None) -> relay.Fu
             raise ProgramError(explain(what, "", str(error))) from error
 
     label = description.predictedFeatureName if spec.HasField("neuralNetworkClassifier") else None
-    outputs = {
-        feature.name: features.output(feature, blobs[_blob_name(feature, network, blobs)], inputs.batch)
-        for feature in description.output
-        if feature.name != label
-    }
+    outputs = {}
+    for feature in description.output:
+        if feature.name != label:
+            name = _blob_name(feature, network, blobs)
+            outputs[feature.name] = features.output(feature, blobs[name], inputs.batch, name in vectors)
     if not outputs:
         raise ProgramError("the model declares no array, image or probabilities as an output")
     body = relay.Tuple(outputs.values()) if len(outputs) > 1 else next(iter(outputs.values()))
