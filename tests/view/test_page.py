@@ -122,6 +122,7 @@ def test_names_stay_text(show):
     assert f"for {name}.inner in range(4):" in texts(page, ".added")
     page = show(relay.build(network(name)))
     assert name in texts(page, "#kernels .aside")
+    assert page.locator(".kernels .body").evaluate("pane => pane.scrollWidth <= pane.clientWidth")
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 
 

@@ -288,3 +288,14 @@ def test_a_warm_cache_gives_the_same_histories():
         cold, warm = (relay.build(network())._program.blueprint.kernels for _ in range(2))
     assert [each.schedule.primitive_record for each in warm] == [each.schedule.primitive_record for each in cold]
     assert all(len(each.schedule.schedule_record) > 2 for each in warm)
+
+
+def test_a_schedule_past_the_limit_is_refused():
+    tensor = te.placeholder((2,))
+    for _ in range(500):
+        tensor = -tensor
+    s = te.create_schedule(tensor.op)
+    for stage in s.stages[1:]:
+        stage.compute_root()
+    with pytest.raises(tenloom.ArgumentError, match="500 steps of 501 stages"):
+        tenloom.view(s)

@@ -98,6 +98,8 @@ class _Writer(ExpressionWriter):
                 for text in self._definitions(stmt):
                     self._line(depth, text)
                 self.statement(stmt.body, depth)
+            case Evaluate(value=Expr(op="assert", args=(condition, *_))):
+                self._line(depth, f"assert {self.text(condition)}")
             case Evaluate():
                 self._line(depth, self.text(stmt.value))
 

@@ -7,14 +7,16 @@ from typing import Any
 
 from tenloom import relay, te
 from tenloom.analysis.verify import size_variables
-from tenloom.auto import auto_schedule
 from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
 from tenloom.base.limits import deep_recursion
 from tenloom.frontend.sources import to_function as to_graph
-from tenloom.ir.stmt import IRModule, PrimFunc
+from tenloom.ir.stmt import Block, IRModule, PrimFunc
+from tenloom.ir.visit import statements
 from tenloom.runtime.model import Model, load
 from tenloom.runtime.module import Module
 from tenloom.runtime.program import find_program
+from tenloom.search.automatic import AutomaticSpace
+from tenloom.search.library import Records
 from tenloom.target.target import resolve
 from tenloom.te.emit import to_function
 from tenloom.tir import schedule as blocks
@@ -25,9 +27,18 @@ from tenloom.view.steps import Call, State, generated_code, steps_of
 from tenloom.view.text import counted
 from tenloom.view.timing import Stopwatch, check_sizes
 
+# Each step shows the whole program, so the work is the steps times the stages or blocks. This takes some minutes.
+MAX_STEPS_TIMES_STAGES = 250_000
+
 
 def _refuse(what: str, *details: str) -> ArgumentError:
     return ArgumentError(explain(what, user_line(), *details))
+
+
+def _check_size(steps: int, stages: int) -> None:
+    if steps * stages > MAX_STEPS_TIMES_STAGES:
+        what = f"{steps} steps of {stages} stages are too many to show"
+        raise _refuse(what, f"Their product may be {MAX_STEPS_TIMES_STAGES}. Print the schedule and its trace instead.")
 
 
 def _known(program: Any) -> Any:
@@ -62,6 +73,7 @@ class _Request:
         return Content(name, facts, histories=(History(name, "", steps, code),))
 
     def stages(self, schedule: te.Schedule, args: Sequence[Any] | None) -> Content:
+        _check_size(len(schedule._steps), len(schedule.stages))
         args = te_steps.arguments_of(schedule) if args is None else args
         # What is wrong before any step is wrong with the program or its arguments, and is raised.
         plain = to_function(te.Schedule(schedule.outputs), args, add_inputs=True)
@@ -74,6 +86,8 @@ class _Request:
 
     def blocks(self, start: IRModule, trace: blocks.Trace) -> Content:
         functions = tir_steps.functions_of(start)
+        count = sum(isinstance(each, Block) for function in functions.values() for each in statements(function.body))
+        _check_size(sum(not inst.kind.is_pure for inst in trace.insts), count)
         worked_on = [inst.attrs[-1] for inst in trace.insts if inst.kind.name == "GetBlock"]
         name = next(each for each in (*worked_on, "main", *functions) if each in functions)
         states, end = tir_steps.states_of(start, trace, name)
@@ -103,7 +117,8 @@ class _Request:
 
 def _content(subject: Any, args: Sequence[Any] | None, request: _Request) -> Content:
     if isinstance(subject, list | tuple) and args is None:
-        return request.stages(auto_schedule(subject, request.target), subject)
+        space = AutomaticSpace(subject, request.target.machine, request.target.model)
+        return request.stages(space.schedule(space.choose(Records._given_or_entered(None), "view")), subject)
     if isinstance(subject, te.Trace):
         subject = _known(subject._source)
     if isinstance(subject, te.Schedule):

@@ -148,6 +148,6 @@ function drawGraph(graph, { isNew = () => false, open } = {}) {
   );
   const [width, height] = point(along, side);
   // It grows or shrinks a little to fit its panel, and past that it scrolls.
-  const style = `max-width: ${width * 1.1}px; min-width: ${width * 0.75}px`;
+  const style = `max-width: ${width * 1.1}px; min-width: ${width * 0.7}px`;
   return html("figure", {}, graph.title && html("figcaption", {}, graph.title), svg("svg.graph", { viewBox: `0 0 ${width} ${height}`, style }, edges, nodes));
 }

@@ -35,6 +35,9 @@ function show(kernel, step) {
   setHeader([html("h1", {}, content.title)], content.facts);
   const tuning = () => html("div.tuning", {}, content.trials.map(trialPlot));
   main.replaceChildren(content.overview ? overviewScreen(content.overview, content.histories.length ? open : null) : tuning());
+  // A graph that is wider than its panel starts in the middle, where its inputs are.
+  const fused = main.querySelector(".fused .body");
+  if (fused) fused.scrollLeft = (fused.scrollWidth - fused.clientWidth) / 2;
 }
 
 function showAddress() {

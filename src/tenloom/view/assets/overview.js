@@ -9,16 +9,16 @@ function meter(fraction, text) {
 function columnsOf(usages) {
   const total = sum(usages.map((usage) => usage.seconds));
   const longest = largest(usages.map((usage) => usage.seconds));
-  const measured = (name, key, show) => ({ name, figure: true, key: (usage) => usage[key] ?? -1, cell: (usage) => (usage[key] === null ? "–" : show(usage[key])) });
+  const measured = (name, width, key, show) => ({ name, width, figure: true, key: (usage) => usage[key] ?? -1, cell: (usage) => (usage[key] === null ? "–" : show(usage[key])) });
   return [
-    { name: "#", key: (usage) => usages.indexOf(usage), cell: (usage) => String(usages.indexOf(usage) + 1) },
-    { name: "Kernel", key: (usage) => usage.name, cell: (usage) => [html("b", {}, usage.name), html("span.aside", {}, usage.layers.join(", "))] },
-    { name: "Result", key: (usage) => usage.result, cell: (usage) => html("code", {}, usage.result) },
-    { name: "Calls", figure: true, key: (usage) => usage.layers.length, cell: (usage) => String(usage.layers.length) },
-    measured("Time", "seconds", duration),
-    measured("Share of run", "seconds", (seconds) => meter(seconds / longest, `${((100 * seconds) / (total || 1)).toFixed(1)}%`)),
-    measured("GFLOP/s", "gflops", (rate) => rate.toFixed(1)),
-    measured("Share of peak", "of_peak", (share) => meter(share, `${(100 * share).toFixed(0)}%`)),
+    { name: "#", width: 46, key: (usage) => usages.indexOf(usage), cell: (usage) => String(usages.indexOf(usage) + 1) },
+    { name: "Kernel", key: (usage) => usage.name, cell: (usage) => [html("b", {}, usage.name), html("span.aside", {}, [...new Set(usage.layers)].join(", "))] },
+    { name: "Result", width: 204, key: (usage) => usage.result, cell: (usage) => html("code", {}, usage.result) },
+    { name: "Calls", width: 60, figure: true, key: (usage) => usage.layers.length, cell: (usage) => String(usage.layers.length) },
+    measured("Time", 78, "seconds", duration),
+    measured("Share of run", 116, "seconds", (seconds) => meter(seconds / longest, `${((100 * seconds) / (total || 1)).toFixed(1)}%`)),
+    measured("GFLOP/s", 84, "gflops", (rate) => rate.toFixed(1)),
+    measured("Share of peak", 124, "of_peak", (share) => meter(share, `${(100 * share).toFixed(0)}%`)),
   ];
 }
 
@@ -31,12 +31,12 @@ function kernelTable(usages, open) {
   };
   const heading = (column) => {
     const sorted = column.name !== order.column ? null : order.descending ? "descending" : "ascending";
-    return html(`th.${column.figure ? "figure" : ""}`, { "aria-sort": sorted }, html("button", { onclick: () => sortBy(column) }, column.name));
+    return html(`th.${column.figure ? "figure" : ""}`, { "aria-sort": sorted, style: column.width && `width: ${column.width}px` }, html("button", { onclick: () => sortBy(column) }, column.name));
   };
   const row = (usage, at) => {
     const link = open && { tabindex: 0, onclick: () => open(at), onkeydown: (event) => event.key === "Enter" && open(at) };
     const cells = columns.map((column) => html(`td.${column.figure ? "figure" : ""}`, {}, column.cell(usage)));
-    return html("tr", { "data-kernel": at, ...link }, cells);
+    return html("tr", { "data-kernel": at, title: `${usage.name}\n${usage.result}`, ...link }, cells);
   };
   function fill() {
     const { key } = columns.find((column) => column.name === order.column);
