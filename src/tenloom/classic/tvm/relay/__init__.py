@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from tenloom.classic.paths import add_submodule, adopt
 from tenloom.classic.tvm.contrib import graph_executor as _executor  # noqa: F401  (Programs count on this import.)
 from tenloom.classic.tvm.relay import analysis, backend, build_module, expr, expr_functor, op, transform, ty
 from tenloom.classic.tvm.relay.backend import graph_executor_codegen as _codegen  # noqa: F401  (It needs no import.)
@@ -14,7 +15,6 @@ from tenloom.classic.tvm.relay.scope_builder import ScopeBuilder
 from tenloom.classic.tvm.relay.ty import *  # noqa: F403
 from tenloom.classic.tvm.runtime import params as _params
 from tenloom.classic.tvm.runtime.params import load_param_dict, save_param_dict
-from tenloom.classic.tvm.topi.paths import add_submodule, adopt
 
 __all__ = [
     "ScopeBuilder", "analysis", "backend", "build", "build_config", "build_module", "create_executor", "expr",

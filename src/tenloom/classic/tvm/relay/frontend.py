@@ -6,7 +6,7 @@ from typing import Any
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
-from tenloom.classic.tvm.topi.paths import add_submodules
+from tenloom.classic.paths import add_submodules
 from tenloom.frontend import coreml as _coreml
 from tenloom.ir.expr import Var as Symbol
 from tenloom.ir.stmt import IRModule

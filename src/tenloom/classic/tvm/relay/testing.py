@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tenloom.classic.paths import add_submodule, adopt
 from tenloom.classic.tvm.relay import analysis, transform
 from tenloom.classic.tvm.testing import enabled_targets
-from tenloom.classic.tvm.topi.paths import add_submodule, adopt
 from tenloom.ir.passes import Pass
 from tenloom.ir.stmt import IRModule
 from tenloom.relay import testing as _testing

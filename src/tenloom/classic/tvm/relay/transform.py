@@ -6,9 +6,9 @@ from typing import Any
 
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.classic.paths import add_submodules
 from tenloom.classic.tvm.relay import _layouts, _rewrites
 from tenloom.classic.tvm.relay.build_module import build_config
-from tenloom.classic.tvm.topi.paths import add_submodules
 from tenloom.ir.passes import ModulePass, Pass, PassInfo, PrintIR, Sequential, module_pass, pass_decorator
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.expr import Expr, Function

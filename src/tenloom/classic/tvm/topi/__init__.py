@@ -3,9 +3,9 @@
 from functools import partial as _partial
 
 from tenloom import topi as _topi
+from tenloom.classic import paths as _paths
 from tenloom.classic.tvm.topi import backends as _backends
 from tenloom.classic.tvm.topi import image, nn, tag, testing, util, utils
-from tenloom.classic.tvm.topi import paths as _paths
 
 fast_erf, fast_exp, fast_tanh = _topi.erf, _topi.exp, _topi.tanh
 scatter = _topi.scatter_elements

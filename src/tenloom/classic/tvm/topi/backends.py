@@ -10,9 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from tenloom.auto import auto_schedule
+from tenloom.classic.paths import add_submodule, make_importable
 from tenloom.classic.tvm.te.schedule import AutoInlineInjective
 from tenloom.classic.tvm.topi import nn
-from tenloom.classic.tvm.topi.paths import add_submodule, make_importable
 from tenloom.te import Operation, Schedule, Tensor, create_schedule
 
 _TARGETS = "adreno arm_cpu bifrost cuda generic gpu hexagon hls intel_graphics mali rocm x86"

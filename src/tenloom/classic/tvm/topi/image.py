@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tenloom.classic.tvm.topi import paths as _paths
+from tenloom.classic import paths as _paths
 from tenloom.te import Tensor
 from tenloom.topi import image as _image
 

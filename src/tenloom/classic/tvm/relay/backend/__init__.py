@@ -1,8 +1,8 @@
 """`tvm.relay.backend`."""
 
+from tenloom.classic.paths import add_submodule, add_submodules
 from tenloom.classic.tvm.relay.backend import te_compiler
 from tenloom.classic.tvm.relay.backend._options import Executor, Runtime
-from tenloom.classic.tvm.topi.paths import add_submodule, add_submodules
 
 __all__ = ["Executor", "Runtime", "te_compiler"]
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from tenloom.classic.paths import add_submodules, adopt
 from tenloom.classic.tvm.relay.op import image, nn
-from tenloom.classic.tvm.topi.paths import add_submodules, adopt
 from tenloom.relay import op as _op
 from tenloom.relay.expr import Expr
 from tenloom.relay.operator import get_operator

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tenloom.classic.tvm.topi.paths import adopt
+from tenloom.classic.paths import adopt
 from tenloom.relay.expr import Expr
 from tenloom.relay.op import image as _image
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tenloom.classic.tvm.topi.paths import add_submodules, adopt
+from tenloom.classic.paths import add_submodules, adopt
 from tenloom.relay.expr import Expr, Tuple
 from tenloom.relay.op import log, mean, multiply, negative, ones_like, sum
 from tenloom.relay.op import nn as _nn

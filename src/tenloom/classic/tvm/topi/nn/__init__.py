@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tenloom import topi as _topi
+from tenloom.classic import paths as _paths
 from tenloom.classic.spellings import renaming as _renaming
-from tenloom.classic.tvm.topi import paths as _paths
 from tenloom.classic.tvm.topi.nn import util, utils
 from tenloom.classic.tvm.topi.nn.blocked import conv2d_NCHWc
 from tenloom.te import Tensor

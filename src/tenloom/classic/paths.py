@@ -1,4 +1,4 @@
-"""Classic TVM spreads its operators over many modules. Here those names all lead to their package."""
+"""Classic TVM spreads its names over many modules. Here those paths all lead to their package."""
 
 import sys
 from types import ModuleType
