@@ -72,7 +72,7 @@ def check(case, inputs="declared"):
 
 def _outcome(case, inputs):
     try:
-        return check(case, inputs), ""
+        return check(case, inputs), "it is within one step of the largest element"
     except UnsupportedError as error:
         return "refused", error
     except AssertionError as error:

@@ -1,8 +1,8 @@
-"""Why a well-formed model may not be imported."""
+"""Why a model may not be imported."""
 
 from collections.abc import Iterable
 
-from tenloom.base.errors import ProgramError
+from tenloom.base.errors import ArgumentError, ProgramError, explain, user_line
 from tenloom.runtime.program import TensorSpec
 
 
@@ -20,3 +20,8 @@ class SpecializationNeeded(UnsupportedError):
     def __init__(self, message: str, values: Iterable[str] = (), sizes: Iterable[str] = ()) -> None:
         super().__init__(message)
         self.values, self.sizes = frozenset(values), frozenset(sizes)
+
+
+def bad_argument(what: str, *details: str) -> ArgumentError:
+    """Return the error for shapes, values or examples that do not fit a model."""
+    return ArgumentError(explain(what, user_line(), *details))

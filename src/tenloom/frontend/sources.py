@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tenloom import relay
-from tenloom.base.errors import ArgumentError, explain, user_line
 from tenloom.frontend import coreml
+from tenloom.frontend.errors import bad_argument
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.compiler import bind_parameters, main_function
 
@@ -21,20 +21,16 @@ class Source(NamedTuple):
     reference: Any  # What `check` compares with: the source, or the ONNX model that it was exported to.
 
 
-def _refuse(what: str, *details: str) -> ArgumentError:
-    return ArgumentError(explain(what, user_line(), *details))
-
-
 def _bound(function: relay.Function, values: ByName) -> relay.Function:
     names = [param.name_hint for param in function.params]
     for name in (values or {}).keys() - names:
-        raise _refuse(f"the model has no input {name!r}", f"Its inputs are {', '.join(map(repr, names))}.")
+        raise bad_argument(f"the model has no input {name!r}", f"Its inputs are {', '.join(map(repr, names))}.")
     return bind_parameters(function, values or {})
 
 
 def _from_graph(graph: Any, shapes: ByName, values: ByName) -> relay.Function:
     if shapes:
-        raise _refuse("shapes= does not apply to a relay graph", "Its variables have their shapes.")
+        raise bad_argument("shapes= does not apply to a relay graph", "Its variables have their shapes.")
     return _bound(main_function(graph), values)
 
 
@@ -51,7 +47,7 @@ def open_source(source: Any, shapes: ByName = None, example_inputs: Any = None) 
         export = Export(source, example_inputs, shapes)
         return Source(export.imported, export.proto)
     if example_inputs is not None:
-        raise _refuse("example_inputs= applies only to a PyTorch module", "Use shapes=.")
+        raise bad_argument("example_inputs= applies only to a PyTorch module", "Use shapes=.")
     if isinstance(source, relay.Expr | IRModule):
         return Source(functools.partial(_from_graph, source), source)
     if coreml.files.is_coreml(source):

@@ -131,9 +131,11 @@ def _parse(path: Path) -> onnx.ModelProto:
     data = path.read_bytes()
     if not data:
         raise FormatError(explain(f"{path} is empty, not an ONNX model", user_line()))
+    model = onnx.ModelProto()
     try:
-        return onnx.ModelProto.FromString(data)
+        model.ParseFromString(data)
     except DecodeError as error:
         hints = [hint for start, hint in _OTHER_FORMATS.items() if data.startswith(start)]
         what = f"{path} is not an ONNX model, or is truncated, damaged or nested too deeply"
         raise FormatError(explain(what, user_line(), *(hints or [str(error)]))) from None
+    return model

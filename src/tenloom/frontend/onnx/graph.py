@@ -233,7 +233,7 @@ def _type_proto(value: Any) -> onnx.TypeProto:
 
 def _standard_body(
     schema: Any, opset: int, node: onnx.NodeProto, inputs: Sequence[Any], attributes: Mapping[str, Attribute]
-) -> onnx.FunctionProto:
+) -> Any:
     """Return the standard's own definition of an operator in terms of others."""
     dependent = schema.context_dependent_function_opset_versions
     versions = dependent or schema.function_opset_versions

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from tenloom import relay
-from tenloom.base.errors import ArgumentError, explain, user_line
-from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError
+from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError, bad_argument
 from tenloom.frontend.folding import Folder
 from tenloom.frontend.onnx import operators as operators  # Importing them fills the table of converters.
 from tenloom.frontend.onnx import survey
@@ -21,7 +20,7 @@ from tenloom.ir.expr import SizeVar
 def _variable(given: Declared, symbols: dict[str, SizeVar]) -> relay.Var:
     if given.shape is None:
         what = f"the model does not say what shape its input {given.name!r} has"
-        raise ArgumentError(explain(what, user_line(), "Give it with shapes=."))
+        raise bad_argument(what, "Give it with shapes=.")
     shape = [symbols.setdefault(size, SizeVar(size)) if isinstance(size, str) else size for size in given.shape]
     return relay.var(given.name, shape=shape, dtype=given.dtype)
 

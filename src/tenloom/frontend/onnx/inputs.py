@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, FormatError, explain, user_line
-from tenloom.frontend.errors import UnsupportedError
+from tenloom.base.errors import FormatError
+from tenloom.frontend.errors import UnsupportedError, bad_argument
 from tenloom.frontend.onnx.files import Array, dtype_named
 from tenloom.ir.expr import Var
 from tenloom.runtime.program import TensorSpec
@@ -27,10 +27,6 @@ class Declared:
     def spec(self) -> TensorSpec:
         """Return it as a compiled model describes it."""
         return TensorSpec(self.name, self.dtype, ("...",) if self.shape is None else self.shape)
-
-
-def _refuse(what: str, *details: str) -> ArgumentError:
-    return ArgumentError(explain(what, user_line(), *details))
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -66,7 +62,9 @@ def _given_size(size: Any, name: str, symbols: dict[Var, str]) -> int | str:
     if isinstance(size, str):
         return size
     if not hasattr(size, "__index__") or isinstance(size, bool) or operator.index(size) < 0:
-        raise _refuse(f"{size!r}, given for {name!r}, is not a size", "Use a count, or a name for a symbolic size.")
+        raise bad_argument(
+            f"{size!r}, given for {name!r}, is not a size", "Use a count, or a name for a symbolic size."
+        )
     return operator.index(size)
 
 
@@ -76,7 +74,7 @@ def _with_shape(stated: Declared, given: Iterable[Any], symbols: dict[Var, str])
     shape = tuple(old if new is None else _given_size(new, name, symbols) for old, new in zip(own, sizes, strict=False))
     if len(own) != len(sizes) or any(isinstance(old, int) and old != new for old, new in zip(own, shape, strict=True)):
         what = f"the input {name!r} is given the shape {sizes}, but the model declares {list(own)}"
-        raise _refuse(what, "Only the sizes that the model leaves symbolic can be chosen.")
+        raise bad_argument(what, "Only the sizes that the model leaves symbolic can be chosen.")
     return replace(stated, shape=shape)
 
 
@@ -92,14 +90,14 @@ def inputs_of(graph: onnx.GraphProto, shapes: Mapping[str, Any] | None) -> dict[
     weights = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
     inputs = {value.name: declared(value, "input") for value in graph.input if value.name not in weights}
     if not isinstance(shapes, Mapping | None):
-        raise _refuse(f"shapes is a {type(shapes).__name__}", f"Give a dict. The inputs are {_listed(inputs)}.")
+        raise bad_argument(f"shapes is a {type(shapes).__name__}", f"Give a dict. The inputs are {_listed(inputs)}.")
     whole = {name: given for name, given in (shapes or {}).items() if np.iterable(given) and not isinstance(given, str)}
     symbols: dict[Var, str] = {}
     chosen: dict[str, Declared] = {}
     implied: dict[Any, int | str] = {}
     for name, given in whole.items():
         if name not in inputs:
-            raise _refuse(f"the model has no input {name!r}", f"Its inputs are {_listed(inputs)}.")
+            raise bad_argument(f"the model has no input {name!r}", f"Its inputs are {_listed(inputs)}.")
         chosen[name] = _with_shape(inputs[name], given, symbols)
         pairs = zip(inputs[name].shape or (), chosen[name].shape or (), strict=False)
         implied.update((old, new) for old, new in pairs if old != new)
@@ -109,24 +107,24 @@ def inputs_of(graph: onnx.GraphProto, shapes: Mapping[str, Any] | None) -> dict[
     single = {name: given for name, given in (shapes or {}).items() if name not in whole}
     for name in single.keys() - names.keys():
         if name in inputs:
-            raise _refuse(f"the shape of {name!r} is given as {single[name]!r}", "Give a tuple of sizes.")
+            raise bad_argument(f"the shape of {name!r} is given as {single[name]!r}", "Give a tuple of sizes.")
         known = f"Its inputs are {_listed(inputs)}, and its symbolic sizes are {_listed(names)}."
-        raise _refuse(f"the model has no input or symbolic size {name!r}", known)
+        raise bad_argument(f"the model has no input or symbolic size {name!r}", known)
     return _renamed(inputs, {name: _given_size(given, name, symbols) for name, given in single.items()})
 
 
 def fixed_value(inputs: Mapping[str, Declared], name: str, given: Any) -> Array:
     """Return a copy of the value at which an input is fixed, once it is seen to fit."""
     if name not in inputs:
-        raise _refuse(f"the model has no input {name!r}", f"Its inputs are {_listed(inputs)}.")
+        raise bad_argument(f"the model has no input {name!r}", f"Its inputs are {_listed(inputs)}.")
     stated, array = inputs[name], np.array(given)
     dtype = dtypes.to_numpy(stated.dtype)
     if not isinstance(given, np.ndarray | np.generic) and array.dtype.kind in "biuf":
         converted = array.astype(dtype)  # Python's numbers have no dtype of their own.
         array = converted if stated.dtype in dtypes.FLOATS or np.array_equal(array, converted) else array
     if array.dtype != dtype:
-        raise _refuse(f"the input {name!r} has the dtype {array.dtype}, but the model takes {stated.dtype}")
+        raise bad_argument(f"the input {name!r} has the dtype {array.dtype}, but the model takes {stated.dtype}")
     shape = array.shape if stated.shape is None else stated.shape
     if len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)):
-        raise _refuse(f"the input {name!r} has the shape {list(array.shape)}, but the model takes {list(shape)}")
+        raise bad_argument(f"the input {name!r} has the shape {list(array.shape)}, but the model takes {list(shape)}")
     return array

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import inspect
+import itertools
 import logging
 import tempfile
 import warnings
@@ -15,20 +16,15 @@ import onnx
 import torch
 
 from tenloom import relay
-from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
-from tenloom.frontend.errors import UnsupportedError
+from tenloom.base.errors import TenloomError, explain, user_line
+from tenloom.frontend.errors import UnsupportedError, bad_argument
 from tenloom.frontend.onnx import from_onnx
 from tenloom.frontend.pytorch.guards import Guards
+from tenloom.frontend.sources import ByName
 from tenloom.ir.expr import Var
-
-ByName = Mapping[str, Any] | None
 
 # What a symbolic size is in an example that is made up. The exporter takes a size of 0 or 1 to be fixed.
 _EXAMPLE_BATCH, _EXAMPLE_SIZE = 2, 64
-
-
-def _refuse(what: str, *details: str) -> ArgumentError:
-    return ArgumentError(explain(what, user_line(), *details))
 
 
 def _is_symbolic(size: Any) -> bool:
@@ -45,8 +41,10 @@ def _parameter_names(module: Any) -> list[str]:
 def _made_up(module: Any, name: str, shape: Any) -> torch.Tensor:
     """Return an example of a shape, with the dtype of the module's weights."""
     if not np.iterable(shape) or isinstance(shape, str) or any(size is None for size in shape):
-        raise _refuse(f"{shape!r}, given for {name!r}, is not a whole shape", "Give each size, or example_inputs=.")
-    usual = [_EXAMPLE_BATCH, *[_EXAMPLE_SIZE] * len(shape)]
+        raise bad_argument(
+            f"{shape!r}, given for {name!r}, is not a whole shape", "Give each size, or example_inputs=."
+        )
+    usual = itertools.chain([_EXAMPLE_BATCH], itertools.repeat(_EXAMPLE_SIZE))
     sizes = [other if _is_symbolic(size) else int(size) for size, other in zip(shape, usual, strict=False)]
     dtypes = (weight.dtype for weight in module.parameters() if weight.is_floating_point())
     return torch.zeros(sizes, dtype=next(dtypes, torch.float32))
@@ -56,7 +54,7 @@ def _arguments(module: Any, examples: Any, shapes: Mapping[str, Any], names: Seq
     """Return the examples, in the order that they are given, by the names of the model's inputs."""
     if examples is None:
         if not shapes and _parameter_names(module):
-            raise _refuse("a PyTorch module does not say what its inputs are", "Give example_inputs= or shapes=.")
+            raise bad_argument("a PyTorch module does not say what its inputs are", "Give example_inputs= or shapes=.")
         return {name: _made_up(module, name, shape) for name, shape in shapes.items()}
     if not isinstance(examples, Mapping):
         given = examples if isinstance(examples, tuple | list) else [examples]
@@ -108,13 +106,13 @@ class Export:
 
     def __init__(self, module: Any, example_inputs: Any, shapes: ByName, names: Sequence[str] = ()) -> None:
         if not isinstance(shapes, Mapping | None):
-            raise _refuse(f"shapes is a {type(shapes).__name__}", "Give a dict. Tensors go in example_inputs=.")
+            raise bad_argument(f"shapes is a {type(shapes).__name__}", "Give a dict. Tensors go in example_inputs=.")
         self._guards: Guards | None = None
         if not isinstance(module, torch.jit.ScriptModule) and not importlib.util.find_spec("onnxscript"):
             raise TenloomError('PyTorch\'s exporter needs onnxscript. Run: pip install "tenloom[torch]"')
         if isinstance(module, torch.export.ExportedProgram):
             if example_inputs is not None:
-                raise _refuse("example_inputs= does not apply to a program that is already exported")
+                raise bad_argument("example_inputs= does not apply to a program that is already exported")
             self._export(module)
             return
         arguments = _arguments(module, example_inputs, shapes or {}, names)
@@ -135,10 +133,12 @@ class Export:
         axes = {}
         for name, shape in shapes.items():
             if not isinstance(arguments.get(name), torch.Tensor):
-                raise _refuse(f"the module has no input {name!r}", f"Its inputs are {', '.join(map(repr, arguments))}.")
+                raise bad_argument(
+                    f"the module has no input {name!r}", f"Its inputs are {', '.join(map(repr, arguments))}."
+                )
             own = list(arguments[name].shape)
-            if not np.iterable(shape) or len(shape) != len(own):
-                raise _refuse(f"the input {name!r} is given the shape {shape}, but its example has {own}")
+            if not np.iterable(shape) or len(list(shape)) != len(own):
+                raise bad_argument(f"the input {name!r} is given the shape {shape}, but its example has {own}")
             axes[name] = [axis for axis, size in enumerate(shape) if _is_symbolic(size)]
         return axes
 

@@ -1,5 +1,6 @@
 """Activation functions."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tenloom import relay
@@ -85,9 +86,16 @@ def _hardmax(x: relay.Expr, axis: int) -> relay.Expr:
     return relay.one_hot(relay.argmax(x, axis), 1, 0, shape_of(x)[axis], axis, dtype_of(x))
 
 
-@converter("Softmax", "LogSoftmax", "Hardmax")
+_ALONG_AN_AXIS: dict[str, Callable[[relay.Expr, int], relay.Expr]] = {
+    "Softmax": relay.nn.softmax,
+    "LogSoftmax": relay.nn.log_softmax,
+    "Hardmax": _hardmax,
+}
+
+
+@converter(*_ALONG_AN_AXIS)
 def softmax(node: Node, x: relay.Expr, *, axis: int | None = None) -> relay.Expr:
-    operator = {"Softmax": relay.nn.softmax, "LogSoftmax": relay.nn.log_softmax, "Hardmax": _hardmax}[node.op_type]
+    operator = _ALONG_AN_AXIS[node.op_type]
     shape, first = shape_of(x), node.axis((-1 if node.opset >= 13 else 1) if axis is None else axis, x)
     if node.opset >= 13 or first == len(shape) - 1:
         return operator(x, first)

@@ -98,7 +98,8 @@ def determinant(node: Node, x: relay.Expr) -> relay.Expr:
         node.fixed(node.sizes.common(rows, columns, "for its matrix to be square"), "size"),
         node.sizes.product(batch),
     )
-    rest, result = reshaped(x, [count, size, size]), filled([count], dtype_of(x), 1)
+    rest = reshaped(x, [count, size, size])
+    result: relay.Expr = filled([count], dtype_of(x), 1)
     for _ in range(size - 1):
         rest, pivot = _eliminate(rest)
         result = result * pivot

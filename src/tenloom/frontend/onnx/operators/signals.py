@@ -74,7 +74,7 @@ def stft(
         length = node.fixed(size if window is None else shape_of(window)[0], "frame length")
     width = node.number(length, "frame length")
     node.sizes.require(hop > 0 and size >= width, f"to cut frames of {width}, {hop} apart, from {size} samples")
-    frames = _frames(x, node.sizes.simplify((size - width) // hop + 1), width, hop)
+    frames: relay.Expr = _frames(x, node.sizes.simplify((size - width) // hop + 1), width, hop)
     if window is not None:
         frames = frames * along(node.sizes.conform(window, [width], "the window"), 2, 4)
     return _transformed(node, frames, width, False, bool(onesided))
