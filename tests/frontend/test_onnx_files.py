@@ -193,7 +193,7 @@ def test_loops_past_the_limits_are_refused_before_they_are_unrolled():
     with pytest.raises(UnsupportedError, match="more than 4096 trips"):
         from_onnx(parsed(f"g (float[3] x) => (y) {{ y = {loop('Neg(v)')} }}", most=np.int64(2**40)))
     with pytest.raises(UnsupportedError, match=f"more than {survey.MAX_NODES} nodes"):
-        from_onnx(parsed(f"g (float[3] x) => (y) {{ y = {loop(loop('Neg(v)'))} }}", most=np.int64(4000)))
+        from_onnx(parsed(f"g (float[3] x) => (y) {{ y = {loop(loop('Neg(v)'))} }}", most=np.int64(600)))
 
 
 def test_a_long_chain_needs_no_deep_stack():

@@ -158,6 +158,7 @@ class Subgraph:
 
     def __init__(self, proto: onnx.GraphProto, outer: Scope) -> None:
         self.proto, self._outer = proto, outer
+        self._cost = len(proto.node) + 1  # The nodes that it last came to, with its own loops unrolled.
 
     @functools.cached_property
     def _nodes(self) -> list[onnx.NodeProto]:
@@ -172,7 +173,7 @@ class Subgraph:
 
     def reserve(self, times: int) -> None:
         """Refuse at once to be unrolled more times than the limit of size allows."""
-        if times * (len(self.proto.node) + 1) > self._outer.shared.nodes_left:
+        if times * self._cost > self._outer.shared.nodes_left:
             raise survey.too_large()
 
     def on(self, inputs: Mapping[str, Any]) -> list[Any]:
@@ -180,7 +181,10 @@ class Subgraph:
         outer, given = self._outer, {**self._weights, **inputs}
         survey.need_distinct([*given, *(name for node in self._nodes for name in node.output)])
         inner = replace(outer, values=outer.values.new_child(given), depth=outer.depth + 1)
-        return inner.run(self._nodes, [value.name for value in self.proto.output])
+        before = outer.shared.nodes_left
+        results = inner.run(self._nodes, [value.name for value in self.proto.output])
+        self._cost = before - outer.shared.nodes_left
+        return results
 
     def __call__(self, *inputs: Any) -> list[Any]:
         names = [value.name for value in self.proto.input if value.name not in self._weights]

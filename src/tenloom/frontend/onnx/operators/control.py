@@ -81,6 +81,8 @@ def loop(node: Node, limit: Any = None, condition: Any = None, *initial: Any, bo
         if not is_unknown and not node.number(going, "condition"):
             break
         _check_trips(body, 1 if len(trips) < MAX_TRIPS else MAX_TRIPS + 1)
+        if most is not None and (is_unknown or condition is None):
+            body.reserve(most - len(trips))
         again, *outputs = body(relay.Constant(np.array(len(trips), np.int64)), true, *state)
         carried = [true if condition is None else reshaped(again, ()), *outputs[: len(state)]]
         if is_unknown and not _interchangeable(state, carried[1:]):
@@ -115,6 +117,7 @@ def scan(
         _check_trips(body, length)
         walks = list(zip(sequences, axes, scan_input_directions or directions or [0] * len(axes), strict=True))
         for step in range(length):
+            body.reserve(length - step)
             outputs = body(*state, *(item(x, axis, length - 1 - step if back else step) for x, axis, back in walks))
             state = outputs[: len(state)]
             trips.append(outputs[len(state) :])
