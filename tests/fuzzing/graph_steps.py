@@ -55,13 +55,13 @@ class Grower:
         shape = [choices.choice((1, 1, 2, 3)), choices.choice(CHANNELS), choices.randint(3, 19), choices.randint(3, 19)]
         if choices.random() < 0.25:
             shape = [shape[0], shape[2], choices.choice(CHANNELS)]
-        symbolic = choices.choice([(), (), (), (0,), (0, -2), (-2,)])
+        symbolic = choices.choice([(), (), (), (0,), (0, -2), (-2,), (0, -2, -1)])
         other = list(shape)
         for axis in symbolic:
             other[axis] = choices.randint(1, 4) if axis == 0 else choices.randint(3, 19)
         declared = list(shape)
         for axis in symbolic:
-            declared[axis] = te.size_var("n" if axis == 0 else "m")
+            declared[axis] = te.size_var("nhw"[axis])
         self.values = [self.input(declared, [self.normal(*each) for each in (shape, other)])]
 
     def normal(self, *shape):
@@ -122,13 +122,36 @@ class Grower:
         filters = (
             self.choices.choice(CHANNELS + (channels,) * 5) if groups == 1 else groups * self.choices.randint(1, 2)
         )
-        shape = filters, channels // groups, *size
+        shape, layout = (filters, channels // groups, *size), self.choices.choice(["NCHW"] * 5 + ["NHWC"])
+
+        def layer(a, w):
+            settings = (stride, stride), padding, (dilation, dilation), groups
+            if layout == "NCHW":
+                return relay.nn.conv2d(a, w, *settings)
+            turned = relay.transpose(a, (0, 2, 3, 1)), relay.transpose(w, (2, 3, 1, 0))
+            result = relay.nn.conv2d(*turned, *settings, data_layout=layout, kernel_layout="HWIO")
+            return relay.transpose(result, (0, 3, 1, 2))
+
         return self.apply(
-            lambda a, w: relay.nn.conv2d(a, w, (stride, stride), padding, (dilation, dilation), groups),
+            layer,
             lambda a, w: convolve(a, w, stride, padding, dilation, groups),
             x,
             self.weight(self.normal(*shape) / np.sqrt(np.prod(shape[1:]))),
         )
+
+    def transposed_convolution(self, x):
+        if x.rank != 4 or x.shape[1] is None or x.shape[1] > 100:
+            return None
+        size, filters = self.choices.randint(2, 4), self.choices.choice(CHANNELS)
+        padding = self.choices.randrange(size // 2)
+
+        def expected(a, w):
+            spread = np.zeros((*a.shape[:2], *(2 * each - 1 for each in a.shape[2:])))
+            spread[..., ::2, ::2] = a
+            return convolve(spread, w.swapaxes(0, 1)[..., ::-1, ::-1], padding=[size - 1 - padding] * 4)
+
+        weight = self.weight(self.normal(x.shape[1], filters, size, size) / np.sqrt(x.shape[1] * size))
+        return self.apply(lambda a, w: relay.nn.conv2d_transpose(a, w, (2, 2), (padding, padding)), expected, x, weight)
 
     def pool(self, x):
         if x.rank != 4 or not (window := self._window(x, [(2, 2), (3, 3), (3, 1)])):
@@ -306,5 +329,5 @@ class Grower:
 STEPS = {
     "convolution": 9, "pool": 2, "batch_norm": 3, "activation": 5, "residual": 5, "with_weights": 4, "reduction": 2,
     "normalisation": 1, "product": 3, "transposition": 2, "reshaping": 3, "concatenation": 2, "cut": 2, "padding": 1,
-    "upsampling": 1, "branch": 1,
+    "upsampling": 1, "branch": 1, "transposed_convolution": 1,
 }  # fmt: skip

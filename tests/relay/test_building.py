@@ -5,9 +5,11 @@ import random
 
 import numpy as np
 import pytest
+from fuzzing.graph_steps import convolve
 from fuzzing.graphs import fuzz
 from support.graphs import normal, run_graph
 from support.models import assert_outputs
+from support.programs import runnable_targets
 
 from tenloom import relay, te
 from tenloom.ir.expr import index_const
@@ -19,6 +21,23 @@ from tenloom.runtime import llvm
 @pytest.mark.parametrize("seed", range(16))
 def test_random_graphs(seed):
     fuzz(seed)
+
+
+@pytest.mark.parametrize("target", runnable_targets().values())
+def test_symbolic_extents_that_tiles_always_divide(target):
+    x, weight = relay.var("x", shape=(te.size_var("n"), 28, 6, 5)), normal(5, 17)
+    model = relay.build(relay.matmul(x, relay.const(weight)), target)
+    assert_outputs(model.run({"x": normal(3, 28, 6, 5)}), [normal(3, 28, 6, 5) @ weight], 1e-6)
+
+
+def test_a_symbolic_batch_with_a_height_that_shrinks():
+    """The second layer's rows are n * (h - 6) * 11, whose digits must be recognised, or each tile does all the work."""
+    x, data = relay.var("x", shape=(te.size_var("n"), 8, te.size_var("h"), 17)), normal(3, 8, 11, 17)
+    first, second = normal(16, 8, 5, 5), normal(40, 16, 3, 3)
+    graph = relay.nn.conv2d(
+        relay.nn.conv2d(x - relay.const(1.0), relay.const(first)), relay.var("w", shape=second.shape)
+    )
+    assert_outputs(run_graph(graph, data, second), [convolve(convolve(data - 1, first), second)], 1e-5)
 
 
 @pytest.mark.parametrize("seed", range(10))
