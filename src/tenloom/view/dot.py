@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from tenloom.base.errors import TenloomError, explain
+from tenloom.base.text import printable, shortened
 from tenloom.view.structure import AxisShown, RelationShown, StageShown
-from tenloom.view.text import printable, shortened
 
 _KIND_COLOURS = {
     "kDataPar": "#FFFFFF",

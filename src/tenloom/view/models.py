@@ -6,6 +6,7 @@ from typing import Any
 
 from tenloom.base import progress
 from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.base.text import counted, duration_text
 from tenloom.passes.pipeline import lower_function
 from tenloom.relay.blueprint import Blueprint, Source
 from tenloom.relay.kernels import Kernel
@@ -18,7 +19,6 @@ from tenloom.target.target import Target
 from tenloom.view import te_steps
 from tenloom.view.content import Code, Content, Edge, Graph, History, Node, Overview, Row, Usage
 from tenloom.view.steps import native_code, steps_of
-from tenloom.view.text import counted, duration_text
 from tenloom.view.timing import Stopwatch
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from tenloom.analysis.layout import layout_of
 from tenloom.base import dtypes
+from tenloom.base.text import printable, size_text
 from tenloom.ir.expr import TRUE, Expr, Load, constant_value
 from tenloom.ir.expr_text import ExpressionWriter
 from tenloom.ir.printer import format_expr
@@ -28,7 +29,6 @@ from tenloom.ir.stmt import (
 from tenloom.ir.visit import buffers_written, children
 from tenloom.te.outline import INDENT
 from tenloom.view.content import Memory
-from tenloom.view.text import printable, size_text
 
 _UPDATES = {"add": "+=", "mul": "*="}
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from tenloom.base.files import replacing
+from tenloom.base.text import printable
 from tenloom.view.content import Content
-from tenloom.view.text import printable
 
 # In the order that they are joined. Each uses only those before it.
 _SCRIPTS = ("base.js", "listing.js", "graph.js", "plots.js", "history.js", "overview.js", "main.js")

@@ -9,6 +9,7 @@ from tenloom import relay, te
 from tenloom.analysis.verify import size_variables
 from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
 from tenloom.base.limits import deep_recursion
+from tenloom.base.text import counted
 from tenloom.frontend.sources import to_function as to_graph
 from tenloom.ir.stmt import Block, IRModule, PrimFunc
 from tenloom.ir.visit import statements
@@ -24,7 +25,6 @@ from tenloom.view import models, te_steps, tir_steps, tuning
 from tenloom.view.content import Code, Content, History
 from tenloom.view.page import Page
 from tenloom.view.steps import Call, State, generated_code, steps_of
-from tenloom.view.text import counted
 from tenloom.view.timing import Stopwatch, check_sizes
 
 # Each step shows the whole program, so the work is the steps times the stages or blocks. This takes some minutes.

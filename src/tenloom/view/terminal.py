@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from tenloom.base.text import counted, duration_text, printable
 from tenloom.view.content import Content, History, Line, Step, Usage
-from tenloom.view.text import counted, duration_text, printable
 
 _CONTEXT_LINES = 2
 _STYLES = {"+": "green", "-": "red", " ": "dim"}

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from tenloom.base.text import counted
 from tenloom.search.records import Outcome, Record, read_records
 from tenloom.view.content import Content, Trials
-from tenloom.view.text import counted
 
 
 def _times(records: list[Record]) -> tuple[float | None, ...]:

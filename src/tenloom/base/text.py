@@ -1,4 +1,4 @@
-"""Users' text, and sizes and times, in the form that every view shows them."""
+"""Users' text, and sizes and times, in a form to show to people."""
 
 
 def printable(text: str) -> str:
