@@ -54,7 +54,7 @@ def test_any_kind_of_array_is_an_input(model, wrap):
         ({"ids": [[1, 2]]}, "input 'ids' is a list"),
         ({"ids": tokens(1, 2).astype("int32")}, r"input 'ids' is int32, but must be int64"),
         ({"ids": tokens(1, 2).astype(">i8")}, r"input 'ids' is >i8, but must be int64"),
-        ({"ids": tokens(1, 2)[0]}, r"input 'ids' has the shape \(2,\), but needs 2 dimensions"),
+        ({"ids": tokens(1, 2)[0]}, r"input 'ids' has the shape \(2,\), but must have 2 dimensions"),
     ],
 )
 def test_a_wrong_input_is_named_with_the_callers_line(model, inputs, message):

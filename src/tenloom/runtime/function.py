@@ -106,28 +106,29 @@ class Function:
 
     def _array(self, parameter: Parameter, arg: Any) -> Array:
         name = parameter.name
-        if isinstance(arg, NDArray | np.ndarray | np.generic):
-            view = np.asarray(arg)
-        elif hasattr(arg, "__dlpack__"):
-            try:
-                view = dlpack.view(arg)
-            except (BufferError, RuntimeError) as error:
-                raise self._refuse(f"{name} cannot be used on the CPU: {error}") from error
-        else:
-            raise self._refuse(f"{name} is a {type(arg).__name__}, not an array", "Pass a NumPy, nd or DLPack array.")
-        wanted = dtypes.to_numpy(parameter.dtype)
-        if view.dtype != wanted:
-            raise self._refuse(
-                f"{name} is {view.dtype}, but must be {parameter.dtype}",
-                f'Convert it with .astype("{parameter.dtype}").',
-            )
-        if view.ndim != len(parameter.shape or ()):
-            raise self._refuse(
-                f"{name} has the shape {view.shape}, but must have {len(parameter.shape or ())} dimensions"
-            )
+        view = checked_view(name, arg, parameter.dtype, len(parameter.shape or ()), self._refuse)
         if parameter.is_output and (not view.flags.writeable or isinstance(arg, np.generic)):
             raise self._refuse(f"the output {name} is read-only", "Pass an array that can be written, such as a copy.")
-        return view if view.dtype is wanted else view.view(wanted)
+        return view
+
+
+def checked_view(name: str, arg: Any, dtype: str, rank: int, refuse: Callable[..., ArgumentError]) -> Array:
+    """View any kind of array as the plain one that native code takes, or raise `refuse(what, remedy)`."""
+    if isinstance(arg, NDArray | np.ndarray | np.generic):
+        view = np.asarray(arg)
+    elif hasattr(arg, "__dlpack__"):
+        try:
+            view = dlpack.view(arg)
+        except (BufferError, RuntimeError) as error:
+            raise refuse(f"{name} cannot be used on the CPU: {error}") from error
+    else:
+        raise refuse(f"{name} is a {type(arg).__name__}, not an array", "Pass a NumPy, nd or DLPack array.")
+    wanted = dtypes.to_numpy(dtype)
+    if view.dtype != wanted:
+        raise refuse(f"{name} is {view.dtype}, but must be {dtype}", f'Convert it with .astype("{dtype}").')
+    if view.ndim != rank:
+        raise refuse(f"{name} has the shape {view.shape}, but must have {rank} dimensions")
+    return view if view.dtype is wanted else view.view(wanted)
 
 
 def _overlaps_itself(view: Array) -> bool:

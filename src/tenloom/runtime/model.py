@@ -15,10 +15,9 @@ import numpy as np
 from tenloom.base import dtypes, progress
 from tenloom.base.errors import ArgumentError, InternalError, TargetError, explain, user_line
 from tenloom.base.files import replacing
-from tenloom.runtime import callback, dlpack, foreign, llvm, native
-from tenloom.runtime.function import ERRORS
+from tenloom.runtime import callback, foreign, llvm, native
+from tenloom.runtime.function import ERRORS, checked_view
 from tenloom.runtime.module import obstacle
-from tenloom.runtime.nd import NDArray
 from tenloom.runtime.program import Program, TensorSpec, aligned_bytes, read_program
 
 Array = np.ndarray[Any, Any]
@@ -145,25 +144,8 @@ class Model:
         return [self._array(spec, inputs[spec.name]) for spec in self.inputs]
 
     def _array(self, spec: TensorSpec, value: Any) -> Array:
-        if isinstance(value, np.ndarray | np.generic | NDArray):
-            array = np.asarray(value)
-        elif hasattr(value, "__dlpack__"):
-            try:
-                array = dlpack.view(value)
-            except (BufferError, RuntimeError) as error:
-                raise self._refuse(f"input {spec.name!r} cannot be used on the CPU: {error}") from error
-        else:
-            raise self._refuse(f"input {spec.name!r} is a {type(value).__name__}", "Pass a NumPy or DLPack array.")
-        wanted = dtypes.to_numpy(spec.dtype)
-        if array.dtype != wanted:
-            remedy = f'Convert it with .astype("{spec.dtype}").'
-            raise self._refuse(f"input {spec.name!r} is {array.dtype}, but must be {spec.dtype}", remedy)
-        if array.ndim != len(spec.shape):
-            raise self._refuse(
-                f"input {spec.name!r} has the shape {array.shape}, but needs {len(spec.shape)} dimensions"
-            )
-        array = array if array.flags.c_contiguous else array.copy()
-        return array if array.dtype is wanted else array.view(wanted)
+        array = checked_view(f"input {spec.name!r}", value, spec.dtype, len(spec.shape), self._refuse)
+        return array if array.flags.c_contiguous else array.copy()
 
     def _sizes(self, arrays: Sequence[Array]) -> _Sizes:
         latest, shapes = self._latest, [array.shape for array in arrays]
