@@ -67,6 +67,8 @@ def _find(loop: For, machine: Machine) -> _Accumulation | None:
     reducing = reduction_variables(block)
     if loop.var not in reducing or not isinstance(store, Store):
         return None
+    if all(load.source is not store.buffer for load in loads(store.value)):
+        return None  # It overwrites its cell, which may hold nothing to load.
     if any(isinstance(stmt, Allocate) and store.buffer in stmt.buffers for stmt in path):
         return None
     if not _same(store.indices, tuple(axis.var for axis in block.axes if not axis.reduces)):
