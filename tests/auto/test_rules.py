@@ -120,6 +120,22 @@ def test_stages_around_an_extern_are_stored():
     np.testing.assert_array_equal(computed(topi.cumsum(x * 2.0) + 1.0, (x, values)), np.cumsum(values * 2) + 1)
 
 
+@pytest.mark.parametrize("batch", [1, 9])
+def test_a_scan_packs_its_constant_weights_once(batch):
+    (start, first), (w, weights) = given(1, batch, 37), given(37, 37)
+    state, k = te.placeholder((4, batch, 37)), te.reduce_axis((0, 37))
+    product = te.compute(state.shape, lambda t, b, j: te.sum(state[t - 1, b, k] * w[j, k], axis=k))
+    update = te.compute(state.shape, lambda t, b, j: te.min(te.abs(product[t, b, j]), 9.0) - 4.0)
+    rows = te.scan(te.compute(start.shape, lambda *at: start(*at)), update, state)
+    schedule, _ = schedule_for([rows], tenloom.Target("llvm").machine, [w])
+    assert all(stage.group is None for stage in schedule.stages if stage.op.name.endswith(".packed"))
+    result, expected = poisoned((4, batch, 37)), [first[0]]
+    tenloom.build(schedule, [start, w, rows])(first, weights, result)
+    for _ in range(3):
+        expected.append(np.minimum(abs(expected[-1] @ weights.T), 9) - 4)
+    np.testing.assert_array_equal(result, expected)
+
+
 def test_a_choice_that_does_not_fit_gives_way_to_the_nearest():
     args, machine = matmul(64, 64, 64), tenloom.Target("llvm").machine
     schedule_for(args[-1:], machine, (), default := Choices())

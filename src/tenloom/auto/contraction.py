@@ -87,7 +87,7 @@ def classify(stage: Stage, reads: Sequence[Load], order: Sequence[IterVar]) -> C
 
 def match_contraction(graph: Graph, machine: Machine, stage: Stage) -> Contraction | None:
     """Return a stage as a contraction, if it is one with enough rows and columns to tile."""
-    formula, axes, reducing = formula_of(stage), moving(stage.op.axis), stage.op.reduce_axis
+    formula, axes, reducing = formula_of(stage), graph.spread(stage), stage.op.reduce_axis
     ends = [end for span in formula.spans.values() for end in (span.min, span.extent)]
     if len(formula.values) > 1 or formula.where is not TRUE or not axes or not reducing:
         return None
@@ -147,7 +147,8 @@ def _choose_shape(machine: Machine, found: Contraction, rows: int, lanes: int, c
 def _cut(stage: Stage, found: Contraction, shape: _Shape, own: Mapping[IterVar, IterVar]) -> list[IterVar]:
     """Order a stage's loops as (*batch, row tile, strip, row, column), and return them."""
     batch, rows, columns = ([own[axis] for axis in axes] for axes in (found.batch, found.rows, found.columns))
-    batch = [axis for axis in stage.op.axis if not moving([axis])] + batch
+    sorted_out = {*batch, *rows, *columns}
+    batch = [axis for axis in stage.leaf_iter_vars if not axis.reduces and axis not in sorted_out] + batch
     reorder(stage, *batch, *rows, *columns)
     row_tile, row = stage.split(fuse(stage, *rows), shape.tile_rows)
     reorder(stage, *batch, row_tile, row)

@@ -49,7 +49,7 @@ class _Scheduler:
         return self._choices.about(str(self._graph.stored.index(stage)))
 
     def _work(self, stage: Stage) -> int:
-        return size_of(*stage.op.axis, *stage.op.reduce_axis) * (1 + cost_of(*self._graph.terms(stage)))
+        return size_of(*self._graph.spread(stage), *stage.op.reduce_axis) * (1 + cost_of(*self._graph.terms(stage)))
 
     def _deserves_threads(self, *stages: Stage) -> bool:
         return self._machine.cores > 1 and sum(map(self._work, stages)) >= _PARALLEL_WORK
@@ -115,7 +115,7 @@ class _Scheduler:
 
     def _pack_constant_taps(self, stage: Stage) -> None:
         """Turn a window's weights, such as a depthwise convolution's, to lie along the vectors."""
-        axes, reducing, graph = moving(stage.op.axis), stage.op.reduce_axis, self._graph
+        axes, reducing, graph = self._graph.spread(stage), stage.op.reduce_axis, self._graph
         if len(axes) < 2 or not is_fixed(reducing) or formula_of(stage).where is not TRUE:
             return
         for operand in packing.operands(stage, axes[-1:], axes[:-1]):
@@ -127,7 +127,7 @@ class _Scheduler:
         if not self._deserves_threads(stage) or not can_reorder(stage) or not moving(stage.op.reduce_axis):
             return False
         block = choose_strategy(self._graph, self._machine, stage, {}, Choices()).block
-        blocks = math.prod(ceildiv(size_of(axis), block.get(axis, 1)) for axis in stage.op.axis)
+        blocks = math.prod(ceildiv(size_of(axis), block.get(axis, 1)) for axis in self._graph.spread(stage))
         return blocks < self._machine.cores
 
     def _share_reduction(self, stage: Stage) -> None:

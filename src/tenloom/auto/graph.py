@@ -13,6 +13,7 @@ from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.formula import Formula
 from tenloom.te.inlining import Inliner
+from tenloom.te.scan import ScanOp
 from tenloom.te.schedule import Schedule
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import ComputeOp, Tensor
@@ -61,6 +62,14 @@ class Graph:
         self.uses: dict[Stage, list[Use]] = {stage: [] for stage in schedule.stages}
         self.stored: list[Stage] = []  # Readers come before what they read.
         self._inliner = Inliner(schedule)
+        # The axes along which a scan computes its body one value at a time.
+        self._steps = {
+            op.axis[timing.dimension]
+            for stage in schedule.stages
+            if isinstance(stage.op, ScanOp)
+            for op, timing in stage.op._timings.items()
+            if op in stage.op._body and isinstance(op, ComputeOp)
+        }
         for stage in reversed(schedule.stages):
             if isinstance(stage.op, ComputeOp):
                 self._place(stage)
@@ -146,6 +155,10 @@ class Graph:
         source = self.schedule[divisor.source]
         combiner = formula_of(source).combiner if isinstance(source.op, ComputeOp) else None
         return combiner is not None and combiner.operator == "add"
+
+    def spread(self, stage: Stage) -> list[IterVar]:
+        """Return the spatial axes along which a stage computes several values at once."""
+        return [axis for axis in moving(stage.op.axis) if axis not in self._steps]
 
     def expand(self, expr: Expr) -> Expr:
         """Return an expression with the inlined stages substituted."""

@@ -47,7 +47,10 @@ def pack(graph: Graph, reader: Stage, operand: Expr, order: Sequence[IterVar]) -
 
 def pack_constant(graph: Graph, reader: Stage, operand: Expr, order: Sequence[IterVar]) -> Stage:
     """Tabulate a constant operand whole, so that it can be done while compiling."""
-    table, _ = pack(graph, reader, operand, order)
+    *leading, last = order
+    table, _ = pack(
+        graph, reader, operand, [*(axis for axis in leading if uses(operand, [axis]) or not moving([axis])), last]
+    )
     graph.constant_tables.append(table.op.output(0))
     return table
 

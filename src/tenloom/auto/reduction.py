@@ -71,7 +71,7 @@ def choose_strategy(
     dtype = op.output(0).dtype
     lanes, reducing = machine.lanes(dtype), moving(op.reduce_axis)
     ends = [end for span in formula.spans.values() for end in (span.min, span.extent)]
-    sizes = {axis: min(size_of(axis), local.get(axis, size_of(axis))) for axis in op.axis}
+    sizes = {axis: min(size_of(axis), local.get(axis, size_of(axis))) for axis in graph.spread(stage)}
     # An axis that the reduction's range depends on has to stay outside it.
     axes = [axis for axis, size in sizes.items() if size > 1 and not any(uses(end, [axis]) for end in ends)]
     reads = [load for load in loads(*graph.terms(stage)) if uses(load, reducing)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -57,3 +57,10 @@ def of_copies(schedule: Schedule, source: Stage) -> Stage | None:
         if group.op.scan is not None and any(state.op is source.origin_op for state in group.op.scan.state_placeholder):
             return group
     return source.group
+
+
+def of_table(schedule: Schedule, reader: Stage, sources: Iterable[Stage]) -> Stage | None:
+    """Return the group for a table that a stage reads. One that is the same in every step leaves a scan's body."""
+    homes = [group for source in sources if (group := of_copies(schedule, source)) is not None]
+    needed = {each for home in homes for each in (home, *home._groups())}
+    return next((group for group in reader._groups() if group.op.scan is None or group in needed), None)

@@ -247,7 +247,8 @@ class Schedule:
             )
         name = f"{loads(parts[0])[0].source.name}.packed"
         table, changed = rewrites.packed_operand(op, parts[0], axes, name)
-        self._add_stage(table, self.stages.index(stage), stage.group, check_scope(scope))
+        group = groups.of_table(self, stage, map(self._stage, table.input_tensors))
+        self._add_stage(table, self.stages.index(stage), group, check_scope(scope))
         self._redefine(stage, changed, keep_loops=True)
         return table.output(0)
 
