@@ -70,3 +70,16 @@ def test_elementwise_work_with_neon(tmp_path):
     with np.errstate(all="ignore"):
         for result, (_, right) in zip(results, FUNCTIONS, strict=True):
             np.testing.assert_allclose(result, right(values.astype("float64")).astype("float32"), rtol=3e-7)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int8", "int16"])
+@pytest.mark.parametrize("width", [3, 8])
+def test_a_masked_tail_of_a_sum_reads_nothing_past_the_end(dtype, width):
+    data = te.placeholder((2, te.size_var("rows"), width), dtype)
+    row, column = te.reduce_axis((0, data.shape[1])), te.reduce_axis((0, width))
+    total = te.compute((2,), lambda i: te.sum(data[i, row, column], axis=[row, column]))
+    kernel = tenloom.kernel([data, total])
+    for rows in range(1, 70):
+        values = small_integers(2, rows, width, dtype=dtype)
+        kernel(fenced(values), result := poisoned(2, dtype))
+        assert_identical(result, values.sum((1, 2), dtype))

@@ -244,7 +244,10 @@ class Evaluator:
 
         if condition.lanes == 1 and isinstance(if_true, Load) and self._masks(if_true) and not if_false.reads:
             loaded = casts.cast(builder, self._load_if(condition, if_true), dtype)
-            return select(builder, splat(builder, condition, loaded.lanes), loaded, self.value(if_false, dtype))
+            fill = self.value(if_false, dtype)
+            if fill == constant(0, dtype):
+                return loaded  # A load that is switched off gives zeros.
+            return select(builder, splat(builder, condition, loaded.lanes), loaded, fill)
         if condition.lanes > 1:
             opposite = arithmetic.apply(builder, "not", condition)
             return select(builder, condition, side(if_true, condition), side(if_false, opposite))

@@ -28,6 +28,19 @@ def _pieces(count: int) -> Iterator[tuple[int, int]]:
         start += length
 
 
+def _kept_apart(builder: Builder, loaded: Value) -> Value:
+    """Keep a masked load out of the instruction that uses it. LLVM 22 can split those again, and lose the mask."""
+    size = size_of(loaded.dtype)
+    lanes = -(-loaded.lanes * size // 4) * 4 // size  # Only floats can be fenced, so fill whole ones.
+    padded = shuffle(builder, loaded, None, [min(lane, loaded.lanes - 1) for lane in range(lanes)])
+    count = lanes * size // 4
+    floats = f"<{count} x float>"
+    bits = builder.value(f"bitcast {padded.typed} to {floats}")
+    fenced = builder.call(floats, f"llvm.arithmetic.fence.v{count}f32", (floats, bits))
+    restored = padded._replace(ref=builder.value(f"bitcast {floats} {fenced} to {padded.type}"))
+    return shuffle(builder, restored, None, range(loaded.lanes))
+
+
 class Pointer:
     """The address of an element."""
 
@@ -78,7 +91,8 @@ class Pointer:
         if mask is None:
             return self.load(count)
         if leading is None or builder.machine.masks_loads(size_of(self._dtype)):
-            return self._masked("load", ("ptr", self._storage.pointer), mask)
+            loaded = self._masked("load", ("ptr", self._storage.pointer), mask)
+            return _kept_apart(builder, loaded) if "avx512f" in builder.machine.features else loaded
         result = constant(0, self._dtype, count)
         for start, length in _pieces(leading):
             piece = self.plus(start).load(length)
