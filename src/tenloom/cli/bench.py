@@ -11,11 +11,12 @@ import typer
 
 from tenloom.base import progress
 from tenloom.base.errors import TenloomError
+from tenloom.base.text import duration_text
 from tenloom.cli import options
 from tenloom.cli.measure import Measurement, measure_kernel, measure_model
 from tenloom.cli.models import inputs_for, open_model
 from tenloom.cli.networks import NETWORKS
-from tenloom.cli.output import duration, print_json, print_table, reporting, say
+from tenloom.cli.output import print_json, print_table, reporting, say
 from tenloom.cli.workloads import FAMILIES
 from tenloom.target import Target
 from tenloom.target.machine import MAX_THREADS
@@ -27,8 +28,8 @@ Job = Callable[[], Measurement]
 
 def _row(result: Measurement) -> list[str]:
     own = [f"{result.build_seconds:.2f} s", "not checked" if result.error is None else f"{result.error:.0e}"]
-    own += [duration(result.seconds), f"{result.gflops:.1f}" if result.gflops else ""]
-    peer = [duration(result.peer_seconds), f"{result.ratio:.2f}"] if result.peer_seconds else []
+    own += [duration_text(result.seconds), f"{result.gflops:.1f}" if result.gflops else ""]
+    peer = [duration_text(result.peer_seconds), f"{result.ratio:.2f}"] if result.peer_seconds else []
     label = result.shape if result.workload in FAMILIES else f"{result.workload}, {result.shape}"
     return [label, str(result.threads), *own, *peer]
 

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from tenloom.base.errors import ArgumentError, MismatchError, TenloomError
+from tenloom.base.text import counted, duration_text, size_text
 from tenloom.cli import options
 from tenloom.cli.check import agreement, report_as_json
 from tenloom.cli.models import inputs_for, open_model
-from tenloom.cli.output import duration, print_json, reporting, say
+from tenloom.cli.output import print_json, reporting, say
 
 
 def compile(
@@ -71,10 +72,11 @@ def compile(
             print_json({"model": model, "files": list(map(str, written)), **counts, **specs, **checked})
         else:
             verb = "Loaded" if source is None else "Compiled"
+            parts = f"{counted(layers, 'layer')}, {counted(kernels, 'distinct kernel')}"
             say(
-                f"{verb} {model} in {duration(seconds)}: {layers} layers, {kernels} distinct kernels.",
+                f"{verb} {model} in {duration_text(seconds)}: {parts}.",
                 *(f"  input  {spec}" for spec in compiled.inputs),
                 *(f"  output {spec}" for spec in compiled.outputs),
                 agreement(report) if report else f"NOT CHECKED: {unchecked}",
-                f"Wrote {' and '.join(map(str, written))} ({output.stat().st_size / 1e6:.1f} MB).",
+                f"Wrote {' and '.join(map(str, written))} ({size_text(output.stat().st_size)}).",
             )

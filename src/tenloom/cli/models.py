@@ -1,6 +1,5 @@
 """From a command's arguments to a model and its inputs, and from arrays back to files."""
 
-import contextlib
 import time
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -59,8 +58,7 @@ def open_model(
     if threads:
         planned = tenloom.Target(f"{planned} -num-cores={threads}")
     tuned = tenloom.Records(records) if records else None
-    with contextlib.nullcontext() if tuned is None else tuned:
-        model = tenloom.compile(source, chosen, planned)
+    model = tenloom.compile(source, chosen, planned, records=tuned)
     if tuned is not None:
         say(*map(str, tuned.used), stderr=True)
     return Opened(model, source, time.perf_counter() - start)

@@ -15,16 +15,12 @@ from rich.table import Table
 
 from tenloom.base import progress
 from tenloom.base.errors import MismatchError, TenloomError
+from tenloom.base.text import printable
 
 ERROR, MISMATCH, INTERRUPTED = 1, 3, 130
 
 # The library names the caller's line, which in a command is nobody's.
 _CALLER = re.compile(r" \((core\.py|main\.py|tenloom|<unknown>)(:\d+)?\)$", re.MULTILINE)
-
-
-def printable(text: str) -> str:
-    """Return text from a model or a file in a form that a terminal only shows."""
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -36,7 +32,7 @@ def _console(*, stderr: bool = False) -> Console:
 
 def say(*lines: str, stderr: bool = False) -> None:
     """Print lines of plain text."""
-    _console(stderr=stderr).print(printable("\n".join(lines)), soft_wrap=True)
+    _console(stderr=stderr).print("\n".join(map(printable, "\n".join(lines).split("\n"))), soft_wrap=True)
 
 
 def _finite(value: Any) -> Any:
@@ -63,13 +59,6 @@ def print_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str
     say(title, "")
     _console().print(table)
     say("")
-
-
-def duration(seconds: float) -> str:
-    """Return a time in the unit that suits it."""
-    if seconds >= 1:
-        return f"{seconds:.2f} s"
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
 
 
 class _Bars:

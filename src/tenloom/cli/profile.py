@@ -5,9 +5,10 @@ from typing import Annotated, Any
 import typer
 
 from tenloom.base import progress
+from tenloom.base.text import counted, duration_text
 from tenloom.cli import options
 from tenloom.cli.models import inputs_for, open_model, shapes_text
-from tenloom.cli.output import duration, print_json, print_table, reporting, say
+from tenloom.cli.output import print_json, print_table, reporting, say
 from tenloom.runtime.peak import peak_gflops
 from tenloom.target.machine import thread_count
 
@@ -19,7 +20,7 @@ def _rates(seconds: float, operations: int, peak: float) -> dict[str, Any]:
 
 def _cells(rates: dict[str, Any], total: float) -> list[str]:
     speed = [f"{rates['gflops']:.1f}", f"{rates['share_of_peak']:.0%}"] if rates["gflops"] else ["", ""]
-    return [duration(rates["seconds"]), f"{rates['seconds'] / total:.1%}" if total else "", *speed]
+    return [duration_text(rates["seconds"]), f"{rates['seconds'] / total:.1%}" if total else "", *speed]
 
 
 def profile(
@@ -58,4 +59,4 @@ def profile(
         rows.append([f"all {len(layers)} layers", "", "", *_cells(total, total["seconds"])])
         headings = "layer", "operators", "result", "time", "of all", "GFLOP/s", "of peak"
         print_table(f"{model} on {shapes_text(shapes)}", headings, rows, words=3)
-        say(f"The peak is {peak:.0f} GFLOP/s of float32 on {threads} thread{'s' * (threads > 1)}, measured just now.")
+        say(f"The peak is {peak:.0f} GFLOP/s of float32 on {counted(threads, 'thread')}, measured just now.")

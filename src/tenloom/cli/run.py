@@ -9,9 +9,10 @@ import numpy as np
 import typer
 
 from tenloom.base.errors import ArgumentError
+from tenloom.base.text import duration_text
 from tenloom.cli import options
 from tenloom.cli.models import inputs_for, open_model, shapes_text, write_arrays
-from tenloom.cli.output import duration, print_json, print_table, reporting, say
+from tenloom.cli.output import print_json, print_table, reporting, say
 from tenloom.runtime.model import Array
 
 _STATISTICS: dict[str, Callable[[Array], Any]] = {"min": np.min, "mean": np.mean, "max": np.max}
@@ -63,7 +64,9 @@ def run(
             + ["" if each[key] is None else f"{each[key]:.6g}" for key in _STATISTICS]
             for each in summaries
         ]
-        title = f"{model} on {'' if files else 'random '}{shapes_text(shapes)}: {duration(seconds)} for a first run"
+        title = (
+            f"{model} on {'' if files else 'random '}{shapes_text(shapes)}: {duration_text(seconds)} for a first run"
+        )
         print_table(title, ["output", "type", *_STATISTICS], rows, words=2)
         if output:
             say(f"Wrote {output}.")

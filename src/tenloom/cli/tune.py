@@ -9,10 +9,11 @@ import typer
 
 import tenloom
 from tenloom.base.errors import ArgumentError
+from tenloom.base.text import duration_text
 from tenloom.cli import options
 from tenloom.cli.models import source_of
 from tenloom.cli.networks import NETWORKS
-from tenloom.cli.output import duration, print_json, print_table, reporting, say
+from tenloom.cli.output import print_json, print_table, reporting, say
 from tenloom.cli.workloads import FAMILIES
 from tenloom.search.records import Outcome
 
@@ -101,8 +102,8 @@ def tune(
         rows = [
             [
                 each.name,
-                duration(each.default_seconds) if each.default_seconds else "failed",
-                duration(each.seconds or 0),
+                duration_text(each.default_seconds) if each.default_seconds else "failed",
+                duration_text(each.seconds or 0),
                 f"{each.speedup:.2f}" if each.speedup else "",
             ]
             for each in result.winners
