@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tenloom import te, topi
-from tenloom.classic.tvm.topi import backends, paths
+from tenloom.classic import paths
+from tenloom.classic.tvm.topi import backends
 from tenloom.driver import build
 from tenloom.runtime import nd
 from tenloom.target import Target
