@@ -8,7 +8,7 @@ from typing import Any
 from tenloom.auto import fusion, loops, packing
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, match_contraction, schedule_contraction
-from tenloom.auto.graph import Graph, formula_of, steps_of_scans
+from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.groups import separate_groups
 from tenloom.auto.pipelines import Pipeline, find_pipeline
 from tenloom.auto.reduction import Direction, Strategy, can_reorder, choose_strategy
@@ -41,11 +41,8 @@ class _Scheduler:
         self._block_rows = block_rows  # Set inside a pipeline.
 
     def run(self, stages: Sequence[Stage]) -> None:
-        steps = steps_of_scans(self._graph.schedule)
         for stage in stages:
-            if stage in steps:  # It runs for one step at a time, which leaves too little for tiles or threads.
-                self._inside(stage, {steps[stage]: 1})
-            elif stage not in self._done:
+            if stage not in self._done:
                 self._anchor(stage, self._choices_for(stage))
 
     def _choices_for(self, stage: Stage) -> Choices:

@@ -43,13 +43,6 @@ def _value_at(stage: Stage, read: Load) -> Expr:
     return substitute(formula_of(stage).values[read.source.value_index], positions)
 
 
-def steps_of_scans(schedule: Schedule) -> dict[Stage, IterVar]:
-    """Return the stages that run inside a scan, each with its axis that counts the steps."""
-    scans = [stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp)]
-    inside = [(schedule[op], scan._timings[op]) for scan in scans for op in scan._body if op in scan._timings]
-    return {stage: stage.op.axis[timing.dimension] for stage, timing in inside if isinstance(stage.op, ComputeOp)}
-
-
 def is_contraction_operand(use: Use) -> bool:
     """Tell whether a reduction rereads an element for every step of one of its spatial axes."""
     op = use.reader.op
