@@ -9,7 +9,7 @@ import pytest
 from support.needs import needs_package
 from support.tuning import fast, listed_task, matmul, one_element_off, outcomes, plain, sluggish, winner_for
 
-from tenloom import TenloomError
+from tenloom import ArgumentError, TenloomError, te
 from tenloom.auto.choices import Choices
 from tenloom.search import strategies
 from tenloom.search.automatic import AutomaticSpace
@@ -104,6 +104,24 @@ def test_the_budget_goes_where_the_time_is(tuned):
     rare, frequent = automatic(48, 64, 40), automatic(40, 64, 48, calls=10_000)
     tuner = tuned(rare, frequent, trials=8, strategy=strategies.descent)
     assert [trial.task for trial in tuner.trials] == [frequent] * 8
+
+
+def test_a_gain_in_one_kernel_is_tried_on_one_like_it(tuned):
+    def nothing(history):
+        yield from [{"which": 1}] if history.task is first else [None]
+
+    first, second = listed_task(sluggish, fast, calls=10**6), listed_task(sluggish, plain, args=matmul(38))
+    tuner = tuned(first, second, strategy=nothing)
+    assert [trial.trace for trial in tuner.trials if trial.task is second] == ["sluggish", "plain"]
+
+
+def test_a_kernel_that_no_random_input_suits_is_left_out_with_a_warning(tuned):
+    table, ids = te.placeholder((8,)), te.placeholder((4,), "int32")
+    picky = listed_task(plain, fast, args=[table, ids, te.compute((4,), lambda i: table[ids[i] - 1000])])
+    with pytest.raises(ArgumentError, match="Register inputs"):
+        tuned(picky)
+    with pytest.warns(UserWarning, match="left untuned"):
+        assert len(tuned(picky, listed_task(plain, fast)).winners) == 1
 
 
 def test_the_winner_of_the_nearest_shape_is_tried_right_after_the_default(tuned):

@@ -55,6 +55,7 @@ class Exploration:
         # These are measured even if they were before, since only what runs today can be compared.
         promising = [record.choices for record in seeds if record.winner or (record.speedup or 0) > 1]
         self._seeds: list[Point] = [{}, *promising] if guided else []
+        self._suggestion: Point | None = None
         self._points = strategy(self.history)
 
     @functools.cached_property
@@ -69,6 +70,14 @@ class Exploration:
             self.task.space.program(choices)
         self.history.learn(choices.made)
 
+    def learn_from(self, other: "Exploration") -> None:
+        """Try another task's best choices next, if it is like this one: the same product with another ending, say."""
+        best, own, theirs = other.history.best, self.history.knobs, other.history.knobs
+        if best is not None and self._guided and other is not self:
+            is_alike = all(name in own and own[name].default == theirs[name].default for name in theirs)
+            if is_alike or other.task.workload.family == self.task.workload.family:
+                self._suggestion = best.record.choices
+
     def _entry(self, point: Point) -> _Entry:
         choices, conditions = Choices(point), self.oracle.conditions
         try:
@@ -82,6 +91,9 @@ class Exploration:
     def _entries(self, count: int, deadline: float) -> Iterator[_Entry]:
         """Yield up to `count` candidates that have not been tried."""
         history, yielded, repeats = self.history, 0, 0
+        if self._suggestion:
+            self._seeds.append(self._suggestion)
+            self._suggestion = None
         while yielded < count and (time.monotonic() < deadline or not (self._tried or yielded)):
             is_seed = bool(self._seeds)
             try:

@@ -34,7 +34,7 @@ def _alternate(search: Exploration, trials: Sequence[Trial]) -> Result | Failure
 
 
 def _rebuilt(search: Exploration, record: Record) -> list[Trial]:
-    """Make a finalist of another search's winner, if its program still builds."""
+    """Make a finalist of the best of an earlier search, if its program still builds."""
     try:
         draft = Draft(search.task.space.replay(record), search.oracle.conditions)
     except TenloomError:

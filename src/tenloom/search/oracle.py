@@ -35,8 +35,13 @@ _SLOWEST_RATE = 2e6
 _EXACT = Tolerance(0, 0)
 
 
-class _Unsuitable(Exception):
-    """These random inputs do not suit the program."""
+class UnsuitableInputs(ArgumentError):
+    """A program cannot run on the inputs that were given or made for it."""
+
+
+def _positive(array: Array) -> Array:
+    # The least integer has no negation, but has a complement.
+    return np.where(array < 0, ~array if array.dtype.kind == "i" else np.abs(array), array)
 
 
 class Oracle:
@@ -68,14 +73,9 @@ class Oracle:
                 elif at in self._given and at not in task.outputs:
                     arrays.append(self._given[at])
                 else:
-                    array = random_array(
-                        self._generator, task.shape_of(param.shape), param.dtype, most or self._limits.get(at)
-                    )
-                    arrays.append(
-                        np.where(array < 0, ~array if array.dtype.kind == "i" else np.abs(array), array)
-                        if positive
-                        else array
-                    )
+                    shape, limit = task.shape_of(param.shape), most or self._limits.get(at)
+                    array = random_array(self._generator, shape, param.dtype, limit)
+                    arrays.append(_positive(array) if positive else array)
             yield arrays
 
     def _first_suitable(self) -> Fixture:
@@ -83,7 +83,7 @@ class Oracle:
         for arrays in self._inputs():
             try:
                 fixture = self._expecting(arrays) if self._laboratory.options.check else self._fixture(arrays)
-            except (_Unsuitable, BoundsError) as error:
+            except BoundsError as error:
                 problem = str(error)
                 continue
             results = [fixture.arguments[at] for at in task.outputs]
@@ -91,7 +91,7 @@ class Oracle:
                 break
         if fixture is None:
             remedy = "Register inputs that suit it."
-            raise ArgumentError(explain(f"{task.name} cannot run on its inputs", user_line(), problem, remedy))
+            raise UnsuitableInputs(explain(f"{task.name} cannot run on its inputs", user_line(), problem, remedy))
         if self._laboratory.options.check and self._has_formulas():
             self._reference = self._reference_for(fixture.arguments)
         return fixture
@@ -130,7 +130,7 @@ class Oracle:
         result = laboratory.run(task.machine, fixture, Run(fixture.token, [self._baseline], None, False, timeout))
         if isinstance(result, Failure):
             if result.message.startswith(BoundsError.__name__):
-                raise _Unsuitable(result.message)
+                raise BoundsError(result.message)
             raise TenloomError(explain(f"{task.name} fails without any schedule", user_line(), result.message))
         return dict(result.outputs)
 

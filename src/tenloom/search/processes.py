@@ -91,7 +91,7 @@ class Worker:
                 arguments = map(str, [theirs.fileno(), os.getpid(), self._idle_seconds, *sys.path])
                 with theirs:
                     self._process = subprocess.Popen(
-                        [sys.executable, "-c", _COMMAND, *arguments],
+                        [sys.executable, "-P", "-c", _COMMAND, *arguments],
                         stdin=subprocess.DEVNULL,
                         stdout=subprocess.DEVNULL,
                         stderr=self._output,

@@ -1,24 +1,20 @@
 """Tuning records, and the file of JSON Lines that stores them. docs/tuning.md describes the format."""
 
 import enum
-import fcntl
 import json
 import math
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from tenloom.base.errors import FormatError, explain
+from tenloom.search.lines import append_line, parse_lines, read_lines
 from tenloom.search.workloads import Workload
 
 FORMAT, VERSION = "tenloom.tuning", 1
-MAX_LINE_BYTES = 1 << 24
 
 _BEGINNING = f'{{"format":"{FORMAT}"'.encode()
-_MOST_WARNINGS = 20
 
 
 class Outcome(enum.StrEnum):
@@ -121,49 +117,14 @@ _FIELDS: dict[str, Callable[[Any], bool]] = {
 }
 
 
-def _lines(path: Path) -> list[tuple[int, bytes]]:
-    """Return the lines that are neither blank nor comments, by number."""
-    with path.open("rb") as stream:
-        fcntl.flock(stream, fcntl.LOCK_SH)
-        content = stream.read()
-    # Any line may have a byte-order mark, since logs are joined with `cat`.
-    lines = (line.removeprefix(b"\xef\xbb\xbf").strip() for line in content.splitlines())
-    return [(number, line) for number, line in enumerate(lines, 1) if line and not line.startswith(b"#")]
-
-
-def _parsed(line: bytes, origin: str) -> Record:
-    if len(line) > MAX_LINE_BYTES:
-        raise FormatError(f"it is longer than {MAX_LINE_BYTES} bytes")
-    try:
-        data = json.loads(line.decode())
-    except (ValueError, RecursionError):
-        raise FormatError("it is cut short, or is not JSON") from None
-    return Record.from_json(data, origin)
-
-
 def read_records(path: str | os.PathLike[str], *, warn: bool = True) -> list[Record]:
     """Return a file's records in order. Each line that is not one is skipped, with a warning that names it."""
-    lines = _lines(Path(path))
+    lines = read_lines(path)
     if lines and not any(_BEGINNING.startswith(line) or FORMAT.encode() in line for _, line in lines):
         raise FormatError(explain(f"{path} is not a file of tuning records", "", f"Line {lines[0][0]} is not one."))
-    records, problems = [], []
-    for number, line in lines:
-        try:
-            records.append(_parsed(line, f"{path}:{number}"))
-        except FormatError as error:
-            problems.append(f"{path}, line {number}, is skipped: {error}")
-    if len(problems) > _MOST_WARNINGS:
-        problems[_MOST_WARNINGS:] = [f"{path}: {len(problems) - _MOST_WARNINGS} more lines are skipped"]
-    for problem in problems if warn else ():
-        warnings.warn(problem, stacklevel=2)
-    return records
+    return parse_lines(lines, path, Record.from_json, warn=warn)
 
 
 def append_record(path: str | os.PathLike[str], record: Record) -> None:
-    """Add a line to a file, beside any other process that does so, and after any that died halfway through one."""
-    line = json.dumps(record.to_json(), separators=(",", ":")).encode() + b"\n"
-    with open(path, "a+b") as stream:
-        fcntl.flock(stream, fcntl.LOCK_EX)
-        size = stream.seek(0, os.SEEK_END)
-        torn = size > 0 and os.pread(stream.fileno(), 1, size - 1) != b"\n"
-        stream.write(b"\n" + line if torn else line)
+    """Add a record to a file."""
+    append_line(path, json.dumps(record.to_json(), separators=(",", ":")))

@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from tenloom.search.exploration import Exploration
 from tenloom.search.history import Trial
 from tenloom.search.laboratory import Laboratory, Options
 from tenloom.search.library import Records
+from tenloom.search.oracle import UnsuitableInputs
 from tenloom.search.pools import LocalPool, Pool
 from tenloom.search.records import Record, append_record, read_records
 from tenloom.search.strategies import Strategy, descent_then_evolution
@@ -123,6 +125,19 @@ class Tuner:
 
         return max(open_ones, key=promise)
 
+    def _advance(self, chosen: Exploration, count: int, deadline: float) -> None:
+        before = chosen.history.best
+        try:
+            chosen.advance(count, deadline, self._report)
+        except UnsuitableInputs as error:
+            if len(self.explorations) == 1:
+                raise
+            warnings.warn(f"{chosen.task.name} is left untuned. {error}", stacklevel=1)
+            chosen.is_exhausted = True
+        if chosen.history.best is not before:
+            for other in self.explorations:
+                other.learn_from(chosen)
+
     def search(self, seconds: float | None = None, trials: int | None = None, patience: int | None = None) -> None:
         """Try candidates until a budget is spent, or each task has had `patience` trials without a gain.
 
@@ -141,7 +156,7 @@ class Tuner:
                 return
             chosen = self._most_promising(open_ones)
             count = min(batch, self._last_trial - len(self.trials), (patience or math.inf) - chosen.since_gain)
-            chosen.advance(int(count), deadline, self._report)
+            self._advance(chosen, int(count), deadline)
 
     def settle(self) -> dict[Task, Record]:
         """Measure each task's best against its default again, and log the winner. A task that never ran has none."""
@@ -149,8 +164,7 @@ class Tuner:
         known = Records(read_records(self._log, warn=False) if self._log is not None else ())
         for each in self.explorations:
             task = each.task
-            standing = known._best(task.workload, task.target, task.space.name)
-            for record in final.settle(each, standing if standing and standing.winner else None):
+            for record in final.settle(each, known._best(task.workload, task.target, task.space.name)):
                 if self._log is not None:
                     append_record(self._log, record)
                 if record.winner:
