@@ -56,7 +56,8 @@ class Record:
     def to_json(self) -> dict[str, Any]:
         """Return the stored form."""
         parts = {name: getattr(self, name) for name in _FIELDS}
-        return {"format": FORMAT, "version": VERSION, **parts, "workload": self.workload._asdict()}
+        workload = {**self.workload._asdict(), "extents": list(self.workload.extents)}
+        return {"format": FORMAT, "version": VERSION, **parts, "workload": workload}
 
     @staticmethod
     def from_json(data: Any, origin: str = "") -> "Record":
