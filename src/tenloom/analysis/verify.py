@@ -8,7 +8,7 @@ from tenloom.analysis.claims import verify_claims
 from tenloom.analysis.labels import reduction_variables
 from tenloom.arith.linear import form_of
 from tenloom.base import dtypes
-from tenloom.base.errors import ProgramError, ScheduleError, explain, user_line
+from tenloom.base.errors import ProgramError, ScheduleError, explain
 from tenloom.base.limits import deep_recursion
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, Expr, Load, Var
@@ -82,15 +82,11 @@ def verify_structure(function: PrimFunc) -> None:
     """Raise if a name is used out of its scope, or a rank or a type is wrong."""
     buffers = {param: 0 for param in function.params if isinstance(param, Buffer)}
     if len({*map(id, function.params)}) < len(function.params):
-        raise _refuse("one buffer or variable is a parameter twice")
+        raise ProgramError.here("one buffer or variable is a parameter twice")
     scope = _Scope(size_variables(function), buffers)
     for requirement in function.requirements:
         _verify_expression(requirement.condition, scope)
     _verify_statement(function.body, scope)
-
-
-def _refuse(what: str, *details: str) -> ProgramError:
-    return ProgramError(explain(what, user_line(), *details))
 
 
 def _verify_expression(expr: Expr, scope: _Scope) -> None:
@@ -109,37 +105,39 @@ def _verify_expression(expr: Expr, scope: _Scope) -> None:
 def _verify_integers(exprs: Iterable[Expr], role: str) -> None:
     for expr in exprs:
         if expr.dtype not in dtypes.INTEGERS:
-            raise _refuse(f"{role} must be an integer, but `{expr}` is {expr.dtype}")
+            raise ProgramError.here(f"{role} must be an integer, but `{expr}` is {expr.dtype}")
 
 
 def _verify_in_scope(buffer: Buffer, scope: _Scope) -> None:
     if buffer not in scope.buffers:
-        raise _refuse(f"{buffer.name} is used where it is neither an argument nor allocated")
+        raise ProgramError.here(f"{buffer.name} is used where it is neither an argument nor allocated")
 
 
 def _verify_access(buffer: Buffer, indices: tuple[Expr, ...], scope: _Scope) -> None:
     _verify_in_scope(buffer, scope)
     if len(indices) not in (1, len(buffer.shape)):
-        raise _refuse(f"{Load(buffer, indices)} needs {len(buffer.shape)} indices")
+        raise ProgramError.here(f"{Load(buffer, indices)} needs {len(buffer.shape)} indices")
     _verify_integers(indices, "an index")
 
 
 def _verify_region(box: BufferRegion, scope: _Scope) -> None:
     _verify_in_scope(box.buffer, scope)
     if len(box.region) != len(box.buffer.shape):
-        raise _refuse(f"a region of {box.buffer.name} has {len(box.region)} dimensions, not {len(box.buffer.shape)}")
+        raise ProgramError.here(
+            f"a region of {box.buffer.name} has {len(box.region)} dimensions, not {len(box.buffer.shape)}"
+        )
     _verify_integers([end for span in box.region for end in (span.min, span.extent)], "the end of a region")
 
 
 def _verify_value(value: Expr, dtype: str, stmt: Stmt) -> None:
     if value.dtype != dtype and not (value.is_index and dtype in ("int32", "int64")):
         doing = f"`{stmt}` stores" if isinstance(stmt, Store) else "a let puts"
-        raise _refuse(f"{doing} {value.dtype} into {dtype}", "Convert the value with .astype().")
+        raise ProgramError.here(f"{doing} {value.dtype} into {dtype}", "Convert the value with .astype().")
 
 
 def _verify_condition(condition: Expr) -> None:
     if condition.dtype != "bool":
-        raise _refuse(f"the condition `{condition}` is {condition.dtype}, not bool")
+        raise ProgramError.here(f"the condition `{condition}` is {condition.dtype}, not bool")
 
 
 def _verify_statement(stmt: Stmt, scope: _Scope) -> None:
@@ -171,7 +169,9 @@ def _verify_statement(stmt: Stmt, scope: _Scope) -> None:
 def _verify_loop(loop: For) -> None:
     _verify_integers((loop.var, loop.min, loop.extent), "a loop's counter")
     if loop.kind is LoopKind.THREAD and loop.thread not in THREAD_TAGS:
-        raise _refuse(f"the loop {loop.var} is bound to {loop.thread!r}", f"The threads are: {', '.join(THREAD_TAGS)}.")
+        raise ProgramError.here(
+            f"the loop {loop.var} is bound to {loop.thread!r}", f"The threads are: {', '.join(THREAD_TAGS)}."
+        )
 
 
 def _inside_view(view: View, scope: _Scope) -> _Scope:
@@ -179,7 +179,7 @@ def _inside_view(view: View, scope: _Scope) -> _Scope:
     _verify_region(source, scope)
     what = f"{buffer.name} does not match its region of {source.buffer.name}"
     if buffer.dtype != source.buffer.dtype:
-        raise _refuse(what, f"It holds {buffer.dtype}, and {source.buffer.name} holds {source.buffer.dtype}.")
+        raise ProgramError.here(what, f"It holds {buffer.dtype}, and {source.buffer.name} holds {source.buffer.dtype}.")
     extents = [span.extent for span in source.region]
     shape = [ONE] * (len(extents) - len(buffer.shape)) + list(buffer.shape)
     gaps = [
@@ -187,7 +187,7 @@ def _inside_view(view: View, scope: _Scope) -> _Scope:
         for size, extent in zip(shape, extents, strict=False)
     ]
     if len(shape) > len(extents) or any(gap.const and not gap.terms for gap in gaps):
-        raise _refuse(what, f"Its shape is {list(buffer.shape)}, and the region's is {extents}.")
+        raise ProgramError.here(what, f"Its shape is {list(buffer.shape)}, and the region's is {extents}.")
     layout = (*buffer.shape, *buffer.strides, buffer.elem_offset)
     scope = replace(scope, variables=scope.variables.union(part for part in layout if isinstance(part, Var)))
     for part in layout:
@@ -208,7 +208,7 @@ def _inside_block(block: Block, scope: _Scope) -> _Scope:
 def _declaring(scope: _Scope, depths: Mapping[Buffer, int]) -> _Scope:
     for buffer in depths:
         if buffer in scope.buffers:
-            raise _refuse(f"the buffer {buffer.name} is declared twice, one inside the other")
+            raise ProgramError.here(f"the buffer {buffer.name} is declared twice, one inside the other")
     return replace(scope, buffers={**scope.buffers, **depths})
 
 

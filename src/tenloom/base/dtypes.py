@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -30,7 +30,7 @@ def canonical(dtype: Any) -> str:
         except (TypeError, ValueError):
             name = repr(dtype)
     if name not in BITS:
-        raise ProgramError(explain(f"unknown dtype {name!r}", user_line(), f"The dtypes are: {', '.join(BITS)}."))
+        raise ProgramError.here(f"unknown dtype {name!r}", f"The dtypes are: {', '.join(BITS)}.")
     return name
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from types import FrameType
+from typing import Self
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Standard modules whose frames lie between the user's and ours.
@@ -11,6 +12,11 @@ _GO_BETWEENS = frozenset({"contextlib", "copy", "dataclasses", "functools"})
 
 class TenloomError(RuntimeError):
     """Base of every error that Tenloom raises on purpose."""
+
+    @classmethod
+    def here(cls, what: str, *details: str) -> Self:
+        """Return the error for what the user's current line did, with why and the remedy."""
+        return cls(explain(what, user_line(), *details))
 
 
 class ProgramError(TenloomError, ValueError):

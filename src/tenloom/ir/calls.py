@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir import ops, semantics
 from tenloom.ir.expr import EFFECTS, FALSE, ZERO, Expr, IntImm, Load, Pointer, StringImm, node
 from tenloom.ir.stmt import ROOT_ATTRS, Block, Buffer, For, PrimFunc
@@ -33,10 +33,6 @@ _INTEGER_INTRINSICS = {
 }
 
 
-def _refuse(what: str, *details: str) -> ProgramError:
-    return ProgramError(explain(what, user_line(), *details))
-
-
 def _result_type(dtype: Any) -> str:
     return "void" if dtype in ("", "void", None) else "handle" if dtype == "handle" else dtypes.canonical(dtype)
 
@@ -52,23 +48,23 @@ def _intrinsic(dtype: str, name: str, operands: list[Expr]) -> tuple[str, list[E
     if stem not in table or (stem == "bswap" and dtypes.BITS[dtype] == 8):
         known = ", ".join(sorted(table or _FLOAT_INTRINSICS | _INTEGER_INTRINSICS))
         remedy = "For another, define a function that calls it with the import_llvm pragma."
-        raise _refuse(f"there is no LLVM intrinsic {name} of {dtype}", f"There are: {known}.", remedy)
+        raise ProgramError.here(f"there is no LLVM intrinsic {name} of {dtype}", f"There are: {known}.", remedy)
     # These take a flag that would leave one result undefined. It is always defined here.
     flag: list[Expr] = [FALSE] if stem in ("ctlz", "cttz", "abs") else []
     values = operands[: table[stem]] if flag else operands
     if len(values) != table[stem] or any(value.dtype != dtype for value in values):
-        raise _refuse(f"{name} takes {table[stem]} operands of {dtype}")
+        raise ProgramError.here(f"{name} takes {table[stem]} operands of {dtype}")
     return f"llvm.{stem}.{'f' if dtype in dtypes.FLOATS else 'i'}{dtypes.BITS[dtype]}", [*values, *flag]
 
 
 def _native_call(op: str, dtype: Any, name: str, args: tuple[Any, ...]) -> Expr:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.]*", name):
-        raise _refuse(f"{name!r} is not the name of a native function")
+        raise ProgramError.here(f"{name!r} is not the name of a native function")
     operands = [_operand(arg) for arg in args]
     if {"float16", "bfloat16"} & {_result_type(dtype), *(arg.dtype for arg in operands)}:
-        raise _refuse(f"{name} cannot take or return a 16-bit float", 'Convert it with .astype("float32").')
+        raise ProgramError.here(f"{name} cannot take or return a 16-bit float", 'Convert it with .astype("float32").')
     if name.startswith(("tenloom_", "tenloom.")):
-        raise _refuse(f"the name {name} is reserved for generated code")
+        raise ProgramError.here(f"the name {name} is reserved for generated code")
     if name.startswith("llvm."):
         name, operands = _intrinsic(_result_type(dtype), name, operands)
     # An index takes the width that it was written with, whatever simplification makes of it.
@@ -89,7 +85,9 @@ def call_pure_extern(dtype: Any, func_name: str, *args: Any) -> Expr:
 def call_packed(name: str, *args: Any) -> Expr:
     """Call a registered Python function. It is given buffers as arrays, and numbers and strings as they are."""
     if not isinstance(name, str):
-        raise _refuse(f"call_packed is given {name!r}", "Give it the name of a function from register_func first.")
+        raise ProgramError.here(
+            f"call_packed is given {name!r}", "Give it the name of a function from register_func first."
+        )
     operands: list[Expr] = []
     for arg in args:
         if isinstance(arg, Buffer):
@@ -114,7 +112,7 @@ def call_intrin(dtype: Any, func_name: str, *args: Any) -> Expr:
         return ops.cast(dtype, ops.conditional(op, *args))
     functions = {*semantics.APPROXIMATE, "abs", "sqrt", "floor", "ceil", "trunc", "round", "popcount", "mod"}
     if op not in functions or len(args) != (2 if op in ("pow", "atan2", "mod") else 1):
-        raise _refuse(
+        raise ProgramError.here(
             f"there is no built-in {func_name} of {len(args)} arguments", "For a C function, use call_extern."
         )
     return ops.cast(dtype, ops.binary(op, *args) if len(args) == 2 else ops.unary(op, *args))
@@ -123,7 +121,7 @@ def call_intrin(dtype: Any, func_name: str, *args: Any) -> Expr:
 def address_of(element: Any, access: str = "rw") -> Expr:
     """Return the address of a buffer's element."""
     if not isinstance(element, Load) or access not in ("", "r", "w", "rw"):
-        raise _refuse("address_of takes an element, such as A[i], and optionally an access mask")
+        raise ProgramError.here("address_of takes an element, such as A[i], and optionally an access mask")
     return Pointer(element.source, element.indices, access)
 
 
@@ -136,9 +134,11 @@ def call_llvm_pure_intrin(dtype: Any, name: str, num_signature: Any, *args: Any)
     """Apply a portable LLVM intrinsic to scalars. `num_signature` is how many of them choose its overload."""
     count = ops.convert(num_signature)
     if not isinstance(count, IntImm) or not 0 <= count.value <= len(args):
-        raise _refuse(f"the operands of {name} must come after their number", 'Pass tir.const(n, "uint32") first.')
+        raise ProgramError.here(
+            f"the operands of {name} must come after their number", 'Pass tir.const(n, "uint32") first.'
+        )
     if not str(name).startswith("llvm."):
-        raise _refuse(f"{name!r} is not the name of an LLVM intrinsic", "For a C function, use call_extern.")
+        raise ProgramError.here(f"{name!r} is not the name of an LLVM intrinsic", "For a C function, use call_extern.")
     if name in ("llvm.prefetch", "llvm.prefetch.p0") and args and isinstance(place := ops.convert(args[0]), Pointer):
         return node("prefetch", "void", Pointer(place.source, place.indices, ""))
     return _native_call("call_pure_extern", dtype, name, args)
@@ -188,13 +188,13 @@ def array_parts(operand: Expr) -> tuple[Pointer, tuple[Expr, ...], tuple[Expr, .
 def _llvm_text(value: Any) -> str:
     value = value.value if isinstance(value, StringImm) else value
     if not isinstance(value, str | os.PathLike):
-        raise _refuse(f"import_llvm is given {value!r}", "Give it LLVM IR, or the path of a .ll file.")
+        raise ProgramError.here(f"import_llvm is given {value!r}", "Give it LLVM IR, or the path of a .ll file.")
     if isinstance(value, str) and ("\n" in value or not value.endswith((".ll", ".bc"))):
         return value
     try:
         return Path(value).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
-        raise _refuse(f"import_llvm cannot read {value} as LLVM IR text", str(error)) from None
+        raise ProgramError.here(f"import_llvm cannot read {value} as LLVM IR text", str(error)) from None
 
 
 def imported_llvm(function: PrimFunc) -> tuple[str, ...]:

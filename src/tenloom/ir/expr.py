@@ -17,7 +17,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.base.limits import MAX_EXPRESSION_DEPTH
 
 INDEX_DTYPES = ("int32", "int64")
@@ -127,12 +127,9 @@ class Expr(Arithmetic):
             reads = reads or arg.reads
             depth = max(depth, arg.depth)
         if depth >= MAX_EXPRESSION_DEPTH:
-            raise ProgramError(
-                explain(
-                    f"an expression is nested more than {MAX_EXPRESSION_DEPTH} deep",
-                    user_line(),
-                    "Write long sums with te.sum, or divide the work among several computes.",
-                )
+            raise ProgramError.here(
+                f"an expression is nested more than {MAX_EXPRESSION_DEPTH} deep",
+                "Write long sums with te.sum, or divide the work among several computes.",
             )
         self.free, self.reads, self.depth, self.is_index = free, reads, depth + 1, False
 
@@ -147,13 +144,10 @@ class Expr(Arithmetic):
     def __bool__(self) -> bool:
         if self.op in ("eq", "ne"):
             return (self.args[0] is self.args[1]) == (self.op == "eq")
-        raise ProgramError(
-            explain(
-                f"`{self}` has no truth value until the kernel runs",
-                user_line(),
-                "Use te.if_then_else for `if`, te.all for `and`, te.any for `or`, "
-                "and te.max or te.min for Python's max or min.",
-            )
+        raise ProgramError.here(
+            f"`{self}` has no truth value until the kernel runs",
+            "Use te.if_then_else for `if`, te.all for `and`, te.any for `or`, "
+            "and te.max or te.min for Python's max or min.",
         )
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.base.limits import MAX_RANK
 from tenloom.ir import semantics
 from tenloom.ir.expr import (
@@ -37,10 +37,6 @@ _CONSTANTS = (IntImm, FloatImm)
 _KEEPS_BOOL = COMPARISONS | {"and", "or", "xor", "min", "max"}
 
 
-def _refuse(what: str, *details: str) -> ProgramError:
-    return ProgramError(explain(what, user_line(), *details))
-
-
 def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real | np.generic)
 
@@ -61,7 +57,9 @@ def const(value: Any, dtype: Any = None) -> Expr:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if not _is_number(value) or isinstance(value, np.flexible):
-        raise _refuse(f"{value!r} is not a number, so it cannot be a constant", "Convert an expression with .astype().")
+        raise ProgramError.here(
+            f"{value!r} is not a number, so it cannot be a constant", "Convert an expression with .astype()."
+        )
     if dtype is None:
         if isinstance(value, np.generic):
             dtype = value.dtype
@@ -76,7 +74,7 @@ def const(value: Any, dtype: Any = None) -> Expr:
         return FloatImm(dtype, value)
     low, high = dtypes.integer_range(dtype)
     if not low <= (value.item() if isinstance(value, np.generic) else value) <= high:
-        raise _refuse(f"the constant {value} does not fit {dtype}", f"Its range is {low} to {high}.")
+        raise ProgramError.here(f"the constant {value} does not fit {dtype}", f"Its range is {low} to {high}.")
     return IntImm(dtype, int(value))
 
 
@@ -89,14 +87,14 @@ def convert(value: Any) -> Expr:
     if is_scalar(value):
         # NumPy gives these two to plain numbers, so `x / np.sqrt(2)` must not widen x.
         return const(value.item() if isinstance(value, np.float64 | np.int64) else value)
-    raise _refuse(f"{value!r} is not a scalar expression", "Use a number, an axis or an element of a tensor.")
+    raise ProgramError.here(f"{value!r} is not a scalar expression", "Use a number, an axis or an element of a tensor.")
 
 
 def convert_index(value: Any, role: str) -> Expr:
     """Convert a size or a subscript, which must be an integer."""
     expr = convert(value)
     if expr.dtype not in dtypes.INTEGERS:
-        raise _refuse(f"{role} must be an integer, but `{expr}` is {expr.dtype}", 'Use .astype("int32").')
+        raise ProgramError.here(f"{role} must be an integer, but `{expr}` is {expr.dtype}", 'Use .astype("int32").')
     return index_const(expr.value) if isinstance(expr, IntImm) else expr
 
 
@@ -104,15 +102,15 @@ def convert_shape(shape: Any, name: str) -> tuple[Expr, ...]:
     """Convert a shape to indices."""
     sizes = list(shape) if isinstance(shape, Iterable) else [shape]
     if len(sizes) > MAX_RANK:
-        raise _refuse(f"{name} has {len(sizes)} dimensions, and the limit is {MAX_RANK}")
+        raise ProgramError.here(f"{name} has {len(sizes)} dimensions, and the limit is {MAX_RANK}")
     extents = []
     for size in sizes:
         is_real = isinstance(size, float | np.floating) and np.isfinite(size)
         extent = convert_index(int(size) if is_real else size, f"a size of {name}")
         if not extent.is_index or extent.reads:
-            raise _refuse(f"the size `{extent}` of {name} depends on data", "Use constants and te.var.")
+            raise ProgramError.here(f"the size `{extent}` of {name} depends on data", "Use constants and te.var.")
         if isinstance(extent, IntImm) and extent.value < 0:
-            raise _refuse(f"{name} has the negative size {extent}")
+            raise ProgramError.here(f"{name} has the negative size {extent}")
         extents.append(extent)
     return tuple(extents)
 
@@ -213,7 +211,7 @@ def reinterpret(dtype: Any, value: Any) -> Expr:
     """Read a value's bits as another dtype of the same width."""
     dtype, expr = dtypes.canonical(dtype), convert(value)
     if dtypes.BITS[dtype] != dtypes.BITS[expr.dtype] or "bool" in (dtype, expr.dtype):
-        raise _refuse(f"cannot reinterpret {expr.dtype} as {dtype}", "Both must be numbers of one width.")
+        raise ProgramError.here(f"cannot reinterpret {expr.dtype} as {dtype}", "Both must be numbers of one width.")
     return fold(node("reinterpret", dtype, expr))
 
 
@@ -231,7 +229,7 @@ def binary(op: str, left: Any, right: Any) -> Expr:
     is_float = a.dtype in dtypes.FLOATS
     if op == "truediv":
         if not is_float:
-            raise _refuse(
+            raise ProgramError.here(
                 f"`{a} / {b}` divides integers, which could mean several things",
                 "Use // to round down, te.truncdiv to round to zero, or .astype() for a float result.",
             )
@@ -241,10 +239,10 @@ def binary(op: str, left: Any, right: Any) -> Expr:
     elif a.dtype == "bool" and op not in _KEEPS_BOOL:
         a, b = cast("int32", a), cast("int32", b)
     if op in _BITWISE and is_float:
-        raise _refuse(f"bitwise `{op}` needs integers or booleans, but its operands are {a.dtype}")
+        raise ProgramError.here(f"bitwise `{op}` needs integers or booleans, but its operands are {a.dtype}")
     constant = constant_value(b)
     if op in _DIVISIONS and constant == 0:
-        raise _refuse(f"`{a}` is divided by zero")
+        raise ProgramError.here(f"`{a}` is divided by zero")
     if a.is_index and constant is not None and constant >= 0:
         # These stay indices, so their ranges can be proved.
         if op in ("shl", "shr") and constant < dtypes.BITS[a.dtype] - 1:
@@ -259,7 +257,7 @@ def unary(op: str, value: Any) -> Expr:
     expr = convert(value)
     if expr.dtype in dtypes.FLOATS:
         if op in _BITWISE:
-            raise _refuse(f"bitwise `{op}` needs an integer or a boolean, but `{expr}` is {expr.dtype}")
+            raise ProgramError.here(f"bitwise `{op}` needs an integer or a boolean, but `{expr}` is {expr.dtype}")
     elif op in _ROUNDING or (op == "abs" and expr.dtype not in dtypes.SIGNED):
         return expr
     elif op == "neg":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenloom.base.context import PassContext
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 from tenloom.ir.stmt import PrimFunc
 
 __all__ = [
@@ -47,7 +47,7 @@ class Pass:
     def _returned(self, result: Any, expected: type) -> Any:
         if not isinstance(result, expected):
             what = f"the pass {self.info.name} returned {type(result).__name__}, not {expected.__name__}"
-            raise ArgumentError(explain(what, user_line()))
+            raise ArgumentError.here(what)
         return result
 
     def __repr__(self) -> str:
@@ -71,7 +71,7 @@ class PrimFuncPass(ModulePass):
     def transform(self, module: Any, context: PassContext) -> Any:
         if not hasattr(module, "functions"):
             what = f"the pass {self.info.name} takes a module, not {type(module).__name__}"
-            raise ArgumentError(explain(what, user_line(), "Wrap a function with IRModule.from_expr."))
+            raise ArgumentError.here(what, "Wrap a function with IRModule.from_expr.")
         functions = dict(module.functions)
         for name, function in functions.items():
             if isinstance(function, PrimFunc):
@@ -93,7 +93,7 @@ class Sequential(Pass):
         self.passes = list(passes or ())
         for each in self.passes:
             if not isinstance(each, Pass):
-                raise ArgumentError(explain(f"{each!r} is not a pass", user_line(), "Wrap it with module_pass."))
+                raise ArgumentError.here(f"{each!r} is not a pass", "Wrap it with module_pass.")
 
     def transform(self, module: Any, context: PassContext) -> Any:
         for each in self.passes:
@@ -111,7 +111,7 @@ def pass_decorator(kind: type[ModulePass], method: str) -> Callable[..., Any]:
         if pass_func is None:
             return functools.partial(decorator, opt_level=opt_level, name=name, required=required)
         if not callable(pass_func):
-            raise ArgumentError(explain(f"a pass is made from a function or a class, not {pass_func!r}", user_line()))
+            raise ArgumentError.here(f"a pass is made from a function or a class, not {pass_func!r}")
         info = PassInfo(opt_level, name or getattr(pass_func, "__name__", "pass"), tuple(required or ()))
         if not isinstance(pass_func, type):
             return kind(pass_func, info)

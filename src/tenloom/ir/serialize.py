@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tenloom.base import dtypes
-from tenloom.base.errors import FormatError, ProgramError, TenloomError, explain, user_line
+from tenloom.base.errors import FormatError, ProgramError, TenloomError
 from tenloom.base.limits import deep_recursion
 from tenloom.ir import ops, stmt, syntax
 from tenloom.ir.equality import IGNORED_ATTRIBUTES, parts_of, plain_value
@@ -71,7 +71,7 @@ class _Writer:
         if type(value) is Expr:
             return "Operation", {"op": value.op, "dtype": value.dtype, "args": value.args}
         remedy = "Expressions, statements, functions and modules of loops can. For tensors, use te.create_prim_func."
-        raise ProgramError(explain(f"a {kind} cannot be saved as JSON", user_line(), remedy))
+        raise ProgramError.here(f"a {kind} cannot be saved as JSON", remedy)
 
 
 def _conforms(value: Any, hint: Any) -> bool:
@@ -170,7 +170,7 @@ def load_json(json_str: str | bytes) -> Any:
         return _read(stored["root"], nodes)
     except (TenloomError, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         cause = f"{error} is unknown or missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
-        raise FormatError(explain("this JSON is not Tenloom IR", user_line(), cause)) from None
+        raise FormatError.here("this JSON is not Tenloom IR", cause) from None
 
 
 def _fingerprint(value: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.base.notebook import repr_as_html
 from tenloom.ir import ops
 from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, Load, Pointer, Var, node
@@ -45,7 +45,7 @@ class Buffer:
         """Return the address `offset` elements past the first, for a call that reads ("r") or writes ("w")."""
         access = {1: "r", 2: "w", 3: "rw"}.get(access_mask, "") if isinstance(access_mask, int) else access_mask
         if access not in ("r", "w", "rw"):
-            raise ProgramError(explain(f"the access mask is {access_mask!r}", user_line(), 'Use "r", "w" or "rw".'))
+            raise ProgramError.here(f"the access mask is {access_mask!r}", 'Use "r", "w" or "rw".')
         first = Pointer(self, [ZERO] * len(self.shape), access)
         distance = ops.as_index(ops.convert_index(offset, "an offset"))
         return first if distance is ZERO else node("offset_pointer", "handle", first, distance)
@@ -58,7 +58,7 @@ class Buffer:
     def vload(self, begin: Any, dtype: str | None = None) -> Expr:
         """Return the element at a position."""
         if dtype not in (None, self.dtype):
-            raise ProgramError(explain(f"{self.name} holds {self.dtype}, not {dtype}", user_line(), _NO_VECTOR_TYPES))
+            raise ProgramError.here(f"{self.name} holds {self.dtype}, not {dtype}", _NO_VECTOR_TYPES)
         return Load(self, self._position(begin))
 
     def vstore(self, begin: Any, value: Any) -> Stmt:
@@ -68,7 +68,7 @@ class Buffer:
     def _position(self, begin: Any) -> tuple[Expr, ...]:
         indices = begin if isinstance(begin, list | tuple) else [begin]
         if len(indices) not in (1, len(self.shape)):
-            raise ProgramError(explain(f"{self.name} needs {len(self.shape)} indices, not {len(indices)}", user_line()))
+            raise ProgramError.here(f"{self.name} needs {len(self.shape)} indices, not {len(indices)}")
         return tuple(ops.convert_index(index, f"an index of {self.name}") for index in indices)
 
     def __getitem__(self, indices: Any) -> Expr:

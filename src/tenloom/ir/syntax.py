@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir import ops, semantics
 from tenloom.ir.expr import COMPARISONS, CONDITIONALS, EFFECTS, Expr, StringImm, node
 
@@ -43,7 +43,7 @@ def _like(value: Any, other: Any) -> Any:
 def number(value: Any) -> Any:
     """Return a value, having checked that arithmetic can be done on it."""
     if type(value) not in (int, float) and (expr := ops.convert(value)).dtype not in dtypes.BITS:
-        raise ProgramError(explain(f"`{expr}` is not a number", user_line()))
+        raise ProgramError.here(f"`{expr}` is not a number")
     return value
 
 
@@ -75,5 +75,5 @@ def exact_node(op: str, dtype: str, *operands: Any) -> Expr:
         fits = (op in EFFECTS or op == "call_pure_extern") and [type(arg) for arg in text] == [StringImm]
     if not fits:
         given = ", ".join(arg.dtype for arg in args)
-        raise ProgramError(explain(f"there is no operation {op!r} from ({given}) to {dtype}", user_line()))
+        raise ProgramError.here(f"there is no operation {op!r} from ({given}) to {dtype}")
     return node(op, dtype, *args)

@@ -24,7 +24,7 @@ class ScriptError(ProgramError):
 
 def refusal(what: str, *details: str) -> ProgramError:
     """Return an error for the parser to place in the source."""
-    return ProgramError(explain(what, user_line(), *details))
+    return ProgramError.here(what, *details)
 
 
 def parsing(read: Callable[[], _Parsed]) -> _Parsed:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Arithmetic, Expr, IntImm, SizeVar, Var
 from tenloom.ir.stmt import THREAD_TAGS, Range
@@ -61,11 +61,11 @@ def _range(dom: Any, name: str) -> Range:
     if isinstance(dom, Range):
         return dom
     if not isinstance(dom, tuple | list) or len(dom) != 2:
-        raise ProgramError(explain(f"the range of {name} is {dom!r}", user_line(), "Give it as (begin, end)."))
+        raise ProgramError.here(f"the range of {name} is {dom!r}", "Give it as (begin, end).")
     begin, end = (ops.convert_index(bound, f"the range of {name}") for bound in dom)
     extent = ops.as_index(end) - ops.as_index(begin)
     if isinstance(extent, IntImm) and extent.value < 0:
-        raise ProgramError(explain(f"the range of {name} ends at {end}, before it begins at {begin}", user_line()))
+        raise ProgramError.here(f"the range of {name} ends at {end}, before it begins at {begin}")
     return Range(ops.as_index(begin), extent)
 
 
@@ -82,8 +82,8 @@ def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
     if isinstance(dom, str):
         dom, tag, name = None, dom, name or tag
     if not isinstance(tag, str) or tag not in THREAD_TAGS:
-        raise ProgramError(explain(f"{tag!r} is not a thread tag", user_line(), f"Use: {', '.join(THREAD_TAGS)}."))
+        raise ProgramError.here(f"{tag!r} is not a thread tag", f"Use: {', '.join(THREAD_TAGS)}.")
     span = None if dom is None else _range(dom, tag)
     if span is not None and (span.min is not ZERO or span.extent.reads):
-        raise ProgramError(explain(f"the range of {tag} must run from 0 to a size", user_line()))
+        raise ProgramError.here(f"the range of {tag} must run from 0 to a size")
     return IterVar(name or tag, span, thread_tag=tag)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base import dtypes
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr
 from tenloom.ir.stmt import Range
@@ -21,10 +21,6 @@ from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
 _OPERATOR_NAMES = {"sub": "subtract", "mul": "multiply", "truediv": "divide"}
 
 _scope_tag: ContextVar[str | None] = ContextVar("tag_scope", default=None)
-
-
-def _refuse(what: str, *details: str) -> ProgramError:
-    return ProgramError(explain(what, user_line(), *details))
 
 
 @contextlib.contextmanager
@@ -41,7 +37,9 @@ def tag_for(own: str) -> str:
     """Return the tag of an operation that asks for `own`."""
     enclosing = _scope_tag.get()
     if enclosing is not None and own:
-        raise _refuse(f"the tag {own!r} is given inside the scope of the tag {enclosing!r}", "Tags do not nest.")
+        raise ProgramError.here(
+            f"the tag {own!r} is given inside the scope of the tag {enclosing!r}", "Tags do not nest."
+        )
     return enclosing or own
 
 
@@ -62,7 +60,7 @@ def axis_names(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]:
     names = [parameter.name for parameter in positional[:rank]]
     required = sum(parameter.default is parameter.empty for parameter in positional)
     if required > rank or (len(names) < rank and all(p.kind != p.VAR_POSITIONAL for p in parameters)):
-        raise _refuse(
+        raise ProgramError.here(
             f"{name} has {rank} dimensions, but its function takes {len(positional)} indices",
             "Give the function one parameter for each dimension.",
         )
@@ -72,7 +70,7 @@ def axis_names(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]:
 def _check_reductions(body: tuple[Expr, ...], name: str) -> None:
     inner = [arg for value in body for arg in value.args]
     if any(isinstance(expr, Reduce) for expr in subexpressions(*inner)):
-        raise _refuse(
+        raise ProgramError.here(
             f"a reduction in {name} is part of a larger expression",
             "A reduction must be the whole body of its compute. Give it a compute of its own.",
         )
@@ -80,7 +78,7 @@ def _check_reductions(body: tuple[Expr, ...], name: str) -> None:
         first = body[0]
         parts = [(v.combiner, v.value_index) if isinstance(v, Reduce) else None for v in body]
         if not isinstance(first, Reduce) or parts != [(first.combiner, n) for n in range(len(first.source))]:
-            raise _refuse(f"{name} must return all the values of one reduction, in order")
+            raise ProgramError.here(f"{name} must return all the values of one reduction, in order")
 
 
 def compute(
@@ -100,7 +98,7 @@ def compute(
     result = fcompute(*(axis.var for axis in axes))
     body = tuple(map(ops.convert, result if isinstance(result, tuple | list) else [result]))
     if not body:
-        raise _refuse(f"the function of {name} returns no value")
+        raise ProgramError.here(f"the function of {name} returns no value")
     _check_reductions(body, name)
     op = ComputeOp(name, axes, Formula.of_body(body), [value.dtype for value in body], tag_for(tag), attrs)
     return op._results()
@@ -116,7 +114,9 @@ def broadcast(op: str, function: Callable[..., Expr], *operands: Any) -> Any:
                 shape[position] = extent
             elif extent is not ONE and extent is not shape[position]:
                 shapes = " and ".join(f"{each.name} {list(each.shape)}" for each in tensors)
-                raise _refuse(f"cannot broadcast {shapes}", "Each pair of sizes must be the same, or include a 1.")
+                raise ProgramError.here(
+                    f"cannot broadcast {shapes}", "Each pair of sizes must be the same, or include a 1."
+                )
 
     def element(operand: Any, position: tuple[Expr, ...]) -> Any:
         if not isinstance(operand, Tensor):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tenloom.arith.analyzer import Analyzer
-from tenloom.base.errors import BoundsError, ProgramError, explain, user_line
+from tenloom.base.errors import BoundsError, ProgramError, explain
 from tenloom.base.limits import deep_recursion
 from tenloom.ir.expr import Expr, IntImm, Var
 from tenloom.ir.stmt import PROVED_SAFE, Buffer, PrimFunc, Requirement
@@ -19,10 +19,6 @@ from tenloom.te.storage import plan_storage, stored_shape
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
 
 
-def _refuse(what: str, *details: str) -> ProgramError:
-    return ProgramError(explain(what, user_line(), *details))
-
-
 class _Signature:
     """A function's parameters, and the tensors that they hold."""
 
@@ -35,14 +31,14 @@ class _Signature:
         scans = [op for op in schedule._definitions if isinstance(op, ScanOp)]
         self._states = {state for op in scans for state in op.state_placeholder}
         if not isinstance(binds, Mapping | None):
-            raise _refuse(f"binds is {binds!r}", "Give a dict from tensors to buffers.")
+            raise ProgramError.here(f"binds is {binds!r}", "Give a dict from tensors to buffers.")
         for tensor, buffer in (binds or {}).items():
             self._bind(tensor, buffer)
 
     def _original(self, tensor: Tensor) -> Tensor:
         stage = self._schedule._stage_of.get(tensor.op)
         if stage is None and not isinstance(tensor.op, PlaceholderOp):
-            raise _refuse(
+            raise ProgramError.here(
                 f"{tensor.name} is an argument, but the schedule does not compute it",
                 "Pass its op to te.create_schedule too.",
             )
@@ -53,9 +49,9 @@ class _Signature:
 
     def _bind(self, tensor: Any, buffer: Any) -> None:
         if not isinstance(tensor, Tensor) or not isinstance(buffer, Buffer):
-            raise _refuse(f"binds maps {tensor!r} to {buffer!r}", "Map each tensor to a tir.decl_buffer.")
+            raise ProgramError.here(f"binds maps {tensor!r} to {buffer!r}", "Map each tensor to a tir.decl_buffer.")
         if buffer in self.bound.values():
-            raise _refuse(f"two tensors are bound to {buffer.name}", "Declare a buffer for each.")
+            raise ProgramError.here(f"two tensors are bound to {buffer.name}", "Declare a buffer for each.")
         check_fit(buffer, self._plain_buffer(tensor))
         self.bound[self._original(tensor)] = buffer
 
@@ -65,14 +61,16 @@ class _Signature:
             arg = next((tensor for tensor, buffer in self.bound.items() if buffer is arg), arg)
         if not isinstance(arg, Tensor):
             if not isinstance(arg, Var | Buffer) or any(arg is param for param in self.params):
-                raise _refuse(f"{arg!r} cannot be an argument", "Pass tensors, buffers and variables, each once.")
+                raise ProgramError.here(
+                    f"{arg!r} cannot be an argument", "Pass tensors, buffers and variables, each once."
+                )
             self.params.append(arg)
             return
         tensor = self._original(arg)
         if tensor in self.buffers:
-            raise _refuse(f"{arg.name} is an argument twice")
+            raise ProgramError.here(f"{arg.name} is an argument twice")
         if tensor in self._states or tensor.op in self._schedule._limited:
-            raise _refuse(
+            raise ProgramError.here(
                 f"{arg.name} is an argument, but has values only where the steps of a scan need them",
                 "Pass the result of te.scan. If this does not depend on the state, pass it to te.create_schedule too.",
             )
@@ -138,7 +136,7 @@ def to_function(
         signature.add(arg)
     for tensor in signature.missing_inputs():
         if not add_inputs:
-            raise _refuse(f"the input {tensor.name} is missing from the arguments", "Add it to the list.")
+            raise ProgramError.here(f"the input {tensor.name} is missing from the arguments", "Add it to the list.")
         signature.add(tensor)
     params = signature.params
     shapes = [extent for param in params if isinstance(param, Buffer) for extent in param.shape]

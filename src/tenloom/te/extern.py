@@ -5,17 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.stmt import Buffer, Stmt
 from tenloom.ir.visit import buffers_written
 from tenloom.te.define import tag_for
 from tenloom.te.hand_written import as_statement, check_fit
 from tenloom.te.tensor import Operation, Tensor
-
-
-def _refuse(what: str, *details: str) -> ProgramError:
-    return ProgramError(explain(what, user_line(), *details))
 
 
 class ExternOp(Operation):
@@ -52,7 +48,7 @@ class ExternOp(Operation):
 def _given_buffers(given: Any, count: int, role: str) -> list[Buffer]:
     buffers = list(given) if isinstance(given, list | tuple) else [given]
     if len(buffers) != count or not all(isinstance(buffer, Buffer) for buffer in buffers):
-        raise _refuse(f"{role} must hold {count} buffers", "Make them with tir.decl_buffer.")
+        raise ProgramError.here(f"{role} must hold {count} buffers", "Make them with tir.decl_buffer.")
     return buffers
 
 
@@ -60,11 +56,11 @@ def _output_types(dtype: Any, inputs: Sequence[Tensor], count: int, name: str) -
     if dtype is None:
         found = {tensor.dtype for tensor in inputs}
         if len(found) != 1:
-            raise _refuse(f"the dtype of {name} does not follow from its inputs", "Give it as dtype=.")
+            raise ProgramError.here(f"the dtype of {name} does not follow from its inputs", "Give it as dtype=.")
         dtype = found.pop()
     given = list(dtype) if isinstance(dtype, list | tuple) else [dtype] * count
     if len(given) != count:
-        raise _refuse(f"{name} has {count} shapes and {len(given)} dtypes")
+        raise ProgramError.here(f"{name} has {count} shapes and {len(given)} dtypes")
     return [dtypes.canonical(each) for each in given]
 
 
@@ -86,7 +82,7 @@ def extern(
     several = isinstance(shape, list | tuple) and any(isinstance(each, list | tuple) for each in shape)
     shapes = [ops.convert_shape(each, name) for each in (shape if several else [shape])]
     if not isinstance(inputs, list | tuple) or not all(isinstance(tensor, Tensor) for tensor in inputs):
-        raise _refuse(f"the inputs of {name} must be a list of tensors")
+        raise ProgramError.here(f"the inputs of {name} must be a list of tensors")
     ins = [Buffer(tensor.name, tensor.shape, tensor.dtype) for tensor in inputs]
     if in_buffers is not None:
         ins = _given_buffers(in_buffers, len(inputs), "in_buffers")
@@ -101,9 +97,11 @@ def extern(
     for buffer, extents in zip(outs, shapes, strict=True):
         check_fit(buffer, Buffer(name, extents, buffer.dtype))
     if len({*ins, *outs}) < len(ins) + len(outs):
-        raise _refuse(f"{name} is given one buffer for two tensors", "Declare a buffer for each.")
+        raise ProgramError.here(f"{name} is given one buffer for two tensors", "Declare a buffer for each.")
     written = buffers_written(op.body)
     for buffer in outs:
         if buffer not in written:
-            raise _refuse(f"{name} never writes its output {outs.index(buffer)}", "Store to it, or pass it to a call.")
+            raise ProgramError.here(
+                f"{name} never writes its output {outs.index(buffer)}", "Store to it, or pass it to a call."
+            )
     return op.output(0) if len(outs) == 1 else list(op._outputs)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tenloom.arith.linear import form_of
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Source, Var
 from tenloom.ir.stmt import Buffer, BufferRegion, Evaluate, For, Range, Stmt, View
@@ -25,7 +25,7 @@ def as_statement(value: Any, name: str) -> Stmt:
         return value
     if not ops.is_scalar(value):
         remedy = "Return a statement, such as ib.get(), or a call."
-        raise ProgramError(explain(f"the function of {name} returns {value!r}", user_line(), remedy))
+        raise ProgramError.here(f"the function of {name} returns {value!r}", remedy)
     return Evaluate(ops.convert(value))
 
 
@@ -39,7 +39,7 @@ def check_fit(buffer: Buffer, tensor: Source) -> None:
     if buffer.dtype != tensor.dtype or not same_shape(buffer.shape, tensor.shape):
         sides = [f"{each.name} is {each.dtype} of shape {list(each.shape)}" for each in (buffer, tensor)]
         what = f"the buffer {buffer.name} does not fit {tensor.name}"
-        raise ProgramError(explain(what, user_line(), f"The buffer {sides[0]}.", f"The tensor {sides[1]}."))
+        raise ProgramError.here(what, f"The buffer {sides[0]}.", f"The tensor {sides[1]}.")
 
 
 def whole(buffer: Buffer) -> BufferRegion:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir.expr import Var
 from tenloom.ir.stmt import Buffer, Stmt
 from tenloom.ir.visit import replace_buffers
@@ -32,10 +32,6 @@ class TensorIntrin:
         return f"intrinsic({self.name})"
 
 
-def _refuse(what: str, *details: str) -> ProgramError:
-    return ProgramError(explain(what, user_line(), *details))
-
-
 def decl_tensor_intrin(
     op: ComputeOp,
     fcompute: Callable[..., Any],
@@ -51,30 +47,34 @@ def decl_tensor_intrin(
     buffer that may lie anywhere, unless `default_buffer_params` says otherwise.
     """
     if not isinstance(op, ComputeOp):
-        raise _refuse(f"{op!r} is not a compute", "Pass the op of the tensor that the intrinsic computes.")
+        raise ProgramError.here(f"{op!r} is not a compute", "Pass the op of the tensor that the intrinsic computes.")
     inputs, binds, scalars = op.input_tensors, dict(binds or {}), list(scalar_params or ())
     for tensor in inputs:
         if not isinstance(tensor.op, PlaceholderOp):
-            raise _refuse(f"{op.name} reads {tensor.name}, which is computed", "An intrinsic reads only placeholders.")
+            raise ProgramError.here(
+                f"{op.name} reads {tensor.name}, which is computed", "An intrinsic reads only placeholders."
+            )
     if not all(isinstance(scalar, Var) for scalar in scalars):
-        raise _refuse("scalar_params must be a list of variables")
+        raise ProgramError.here("scalar_params must be a list of variables")
     # No generated code relies on a promise of alignment.
     options = {key: value for key, value in (default_buffer_params or {}).items() if key != "data_alignment"}
     for key in options.keys() - set(_BUFFER_PARAMETERS):
-        raise _refuse(f"{key!r} is not a parameter of a buffer", f"They are: {', '.join(_BUFFER_PARAMETERS)}.")
+        raise ProgramError.here(
+            f"{key!r} is not a parameter of a buffer", f"They are: {', '.join(_BUFFER_PARAMETERS)}."
+        )
 
     tensors = [*inputs, *op._outputs]
     buffers = [binds.get(each) or decl_buffer(each.shape, each.dtype, each.name, **options) for each in tensors]
     for buffer, tensor in zip(buffers, tensors, strict=True):
         if not isinstance(buffer, Buffer):
-            raise _refuse(f"{tensor.name} is bound to {buffer!r}", "Make a buffer with tir.decl_buffer.")
+            raise ProgramError.here(f"{tensor.name} is bound to {buffer!r}", "Make a buffer with tir.decl_buffer.")
         check_fit(buffer, tensor)
     result = fcompute(buffers[: len(inputs)], buffers[len(inputs) :], *([scalars] if scalars else []))
     given = list(result) if isinstance(result, list | tuple) else [result]
     if len(given) == 1:
         given += [None, None]
     if len(given) != 3 or (given[0] is None and (given[2] is None or op._formula.combiner is None)):
-        raise _refuse(f"the function of {name} must return a statement, or (body, reset, update)")
+        raise ProgramError.here(f"the function of {name} must return a statement, or (body, reset, update)")
 
     # Addresses are taken from a buffer's first element, so one that never asks for its offset may have any.
     placed = {

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tenloom.arith.analyzer import Analyzer
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.base.limits import deep_recursion
 from tenloom.ir.expr import ONE, ZERO, Expr, Load, Var
 from tenloom.ir.stmt import (
@@ -31,10 +31,6 @@ from tenloom.te.scan import ScanOp
 from tenloom.te.schedule import create_schedule
 from tenloom.te.statements import simultaneous_stores, stores
 from tenloom.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, post_order
-
-
-def _refuse(what: str, *details: str) -> ProgramError:
-    return ProgramError(explain(what, user_line(), *details))
 
 
 class _Converter:
@@ -127,7 +123,7 @@ def create_prim_func(ops: Sequence[Tensor | Var]) -> PrimFunc:
     args: list[Any] = list(ops) if isinstance(ops, list | tuple) else [ops]
     for position, arg in enumerate(args):
         if not isinstance(arg, Tensor | Var) or any(arg is other for other in args[:position]):
-            raise _refuse(f"{arg!r} cannot be an argument", "Pass tensors and variables, each once.")
+            raise ProgramError.here(f"{arg!r} cannot be an argument", "Pass tensors and variables, each once.")
     given = [arg for arg in args if isinstance(arg, Tensor)]
     definitions = post_order(tensor.op for tensor in given)
     attrs = {"global_symbol": "main", "tir.noalias": True}
@@ -139,7 +135,7 @@ def create_prim_func(ops: Sequence[Tensor | Var]) -> PrimFunc:
     temporaries = [tensor for tensor in buffers if tensor not in arguments]
     for tensor in temporaries:
         if isinstance(tensor.op, PlaceholderOp):
-            raise _refuse(f"the input {tensor.name} is missing from the arguments", "Add it to the list.")
+            raise ProgramError.here(f"the input {tensor.name} is missing from the arguments", "Add it to the list.")
     converter = _Converter(buffers)
     body = sequence(map(converter.statement, definitions))
     if temporaries:

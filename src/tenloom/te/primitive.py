@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from tenloom.base.errors import ProgramError, ScheduleError, explain, user_line, user_place
+from tenloom.base.errors import ProgramError, ScheduleError, explain, user_place
 from tenloom.base.limits import deep_recursion
 
 _Arguments = ParamSpec("_Arguments")
@@ -55,7 +55,7 @@ def explained(name: str, owner: Any, args: Sequence[Any], kwargs: Mapping[str, A
     except (Refusal, ProgramError) as refused:
         given = [*map(_brief, args), *(f"{key}={_brief(value)}" for key, value in kwargs.items())]
         stage = f' in stage "{owner.name}"' if hasattr(owner, "name") else ""
-        raise ScheduleError(explain(f"{name}({', '.join(given)}){stage}", user_line(), *refused.args)) from None
+        raise ScheduleError.here(f"{name}({', '.join(given)}){stage}", *refused.args) from None
 
 
 def _frozen(value: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, Expr, Var
 from tenloom.ir.visit import substitute
@@ -77,7 +77,7 @@ class Reducer:
         return functools.reduce(self._combine, values)
 
     def _refuse(self, what: str, *details: str) -> ProgramError:
-        return ProgramError(explain(f"{self.__name__}: {what}", user_line(), *details))
+        return ProgramError.here(f"{self.__name__}: {what}", *details)
 
     def _reduce(self, expr: Any, axes: tuple[Any, ...], where: Any, init: Any) -> Any:
         for axis in axes:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import form_of
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, IntImm, Load
 from tenloom.ir.stmt import Range
@@ -14,10 +14,6 @@ from tenloom.te.axis import IterVar
 from tenloom.te.define import tag_for
 from tenloom.te.hand_written import same_shape
 from tenloom.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, post_order
-
-
-def _refuse(what: str, *details: str) -> ProgramError:
-    return ProgramError(explain(what, user_line(), *details))
 
 
 class _Timing(NamedTuple):
@@ -72,7 +68,7 @@ class ScanOp(Operation):
         recurrent = _depending_on(states, post_order(tensor.op for tensor in self.input_tensors))
         for tensor in self.init:
             if tensor.op in recurrent or tensor in states:
-                raise _refuse(f"the init {tensor.name} of {name} reads the state")
+                raise ProgramError.here(f"the init {tensor.name} of {name} reads the state")
         for op in ordered:
             if any(tensor in states for tensor in op.input_tensors):
                 self._check_reads_the_past(op)
@@ -108,7 +104,9 @@ class ScanOp(Operation):
 
     def _check_reads_the_past(self, op: Operation) -> None:
         if not isinstance(op, ComputeOp):
-            raise _refuse(f"{op.name} reads the whole state of {self.name}", "Only a compute can read a state.")
+            raise ProgramError.here(
+                f"{op.name} reads the whole state of {self.name}", "Only a compute can read a state."
+            )
         timing, analyzer = self._timings.get(op), Analyzer()
         for axis, span in {**op._ranges(), **self._limits(op)}.items():
             analyzer = analyzer.within(axis.var, span.min, span.extent)
@@ -118,7 +116,7 @@ class ScanOp(Operation):
                 row: Expr = ops.as_index(load.indices[0])
                 bounds = [self._span.min, *([op.axis[timing.dimension] - timing.latest] if timing else [])]
                 if not any(analyzer.holds(row < bound) for bound in bounds):
-                    raise _refuse(
+                    raise ProgramError.here(
                         f"{op.name} reads {load}, which may not be computed yet",
                         "Step t of a scan can read the state only before t.",
                     )
@@ -138,7 +136,7 @@ def limited_to_steps(definitions: Sequence[Operation], outputs: Sequence[Operati
             if op in outside:
                 outside.update(tensor.op for tensor in (recurrence.init if op is recurrence else op.input_tensors))
         for op in outside & {*recurrence._recurrent, *(state.op for state in recurrence.state_placeholder)}:
-            raise _refuse(
+            raise ProgramError.here(
                 f"{op.name} exists only inside the steps of {recurrence.name}, but is used outside them",
                 "Use the result of te.scan instead.",
             )
@@ -171,24 +169,24 @@ def scan(
         for each in (init, update, state_placeholder, () if inputs is None else inputs)
     )
     if not all(isinstance(each, Tensor) and each.ndim for part in parts for each in part):
-        raise _refuse(f"the init, update and state of {name} must be tensors with at least one dimension")
+        raise ProgramError.here(f"the init, update and state of {name} must be tensors with at least one dimension")
     if len({len(part) for part in parts}) > 1 or not parts[0] or not all(isinstance(each, Tensor) for each in extra):
-        raise _refuse(f"{name} needs one init and one update for each state, and tensors as inputs")
+        raise ProgramError.here(f"{name} needs one init and one update for each state, and tensors as inputs")
     start, stop = parts[0][0].shape[0], parts[2][0].shape[0]
     for first, step, state in zip(*parts, strict=True):
         if not isinstance(state.op, PlaceholderOp) or parts[2].count(state) > 1 or step in parts[2]:
-            raise _refuse(
+            raise ProgramError.here(
                 f"the state {state.name} of {name} must be a placeholder that is used once, and not as update"
             )
         for tensor, rows in ((first, start), (step, stop), (state, stop)):
             if tensor.dtype != state.dtype or not same_shape(tensor.shape, (rows, *state.shape[1:])):
-                raise _refuse(
+                raise ProgramError.here(
                     f"{tensor.name} is {tensor.dtype} of shape {list(tensor.shape)}",
                     f"{name} needs {state.dtype} of shape {[rows, *state.shape[1:]]}.",
                 )
         if first in parts[1]:
-            raise _refuse(f"{first.name} is both an init and an update of {name}")
+            raise ProgramError.here(f"{first.name} is both an init and an update of {name}")
     if isinstance(steps := Analyzer().simplify(stop - start), IntImm) and steps.value < 0:
-        raise _refuse(f"the init of {name} has {start} rows, and its state only {stop}")
+        raise ProgramError.here(f"the init of {name} has {start} rows, and its state only {stop}")
     op = ScanOp(name, parts, extra, tag_for(tag), attrs)
     return op.output(0) if op.num_outputs == 1 else list(op._outputs)

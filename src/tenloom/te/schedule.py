@@ -9,7 +9,7 @@ from typing import Any
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base.context import PassContext
-from tenloom.base.errors import ScheduleError, explain, user_line
+from tenloom.base.errors import ScheduleError
 from tenloom.base.limits import deep_recursion
 from tenloom.base.notebook import repr_as_html
 from tenloom.ir.expr import Expr, Load
@@ -89,7 +89,7 @@ class Schedule:
         try:
             return self._stage(key)
         except Refusal as refusal:
-            raise ScheduleError(explain(refusal.args[0], user_line(), *refusal.args[1:])) from None
+            raise ScheduleError.here(refusal.args[0], *refusal.args[1:]) from None
 
     @deep_recursion()
     def __repr__(self) -> str:
@@ -310,5 +310,5 @@ def create_schedule(ops: Any) -> Schedule:
     outputs = [each.op if isinstance(each, Tensor) else each for each in listed(ops)]
     for op in outputs:
         if not isinstance(op, Operation):
-            raise ScheduleError(explain(f"create_schedule got {op!r}", user_line(), "Pass an operation, such as C.op."))
+            raise ScheduleError.here(f"create_schedule got {op!r}", "Pass an operation, such as C.op.")
     return Schedule(list(dict.fromkeys(outputs)))

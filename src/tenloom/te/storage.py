@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tenloom.arith.analyzer import negated
 from tenloom.arith.linear import form_of
 from tenloom.arith.spans import Span, sweep
-from tenloom.base.errors import ScheduleError, explain, user_line
+from tenloom.base.errors import ScheduleError, user_line
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Var, index_const
 from tenloom.ir.stmt import Buffer, LoopKind, Range
@@ -158,9 +158,9 @@ def _check_choices(stage: Stage, placement: Placement, given: Buffer | None, *, 
     asked = [primitive for primitive, choice in chosen.items() if choice]
     if given is not None and (plan.alignments or plan.buffering or (plan.scope or "global") != "global"):
         what = f"{name} is {'an argument' if is_argument else 'bound to a buffer'}, so its storage cannot be chosen"
-        raise ScheduleError(explain(what, user_line(), "Use cache_write."))
+        raise ScheduleError.here(what, "Use cache_write.")
     if plan.layout and len(asked) > 1:
-        raise ScheduleError(explain(f"{name} is given both {asked[0]} and {asked[1]}", user_line(), "Drop one."))
+        raise ScheduleError.here(f"{name} is given both {asked[0]} and {asked[1]}", "Drop one.")
     for reader in placement.readers.get(stage, {}):
         if asked and isinstance(reader.stage.op, ExternOp):
             why = f"{reader.stage.name} is an extern, and expects {name} as it was declared."
@@ -185,7 +185,7 @@ def plan_storage(
     for tensor, result in placement.stored_in.items():
         if tensor in bound or schedule[tensor]._plan.layout:
             what = f"{tensor.name} is stored in the result of a scan, so its storage cannot be chosen"
-            raise ScheduleError(explain(what, user_line()))
+            raise ScheduleError.here(what)
         storage[tensor] = Storage(storage[result].buffer)
     return storage
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tenloom.analysis.bounds import AccessChecker, Region
 from tenloom.arith.analyzer import Analyzer
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError, user_line
 from tenloom.base.limits import deep_recursion
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Arithmetic, Expr, Load
@@ -177,7 +177,7 @@ class Tensor(Arithmetic):
     def __call__(self, *indices: Any) -> Expr:
         if len(indices) != self.ndim:
             what = f"{self.name} has {self.ndim} dimensions, but is read with {len(indices)} indices"
-            raise ProgramError(explain(what, user_line(), "Give one index for each dimension."))
+            raise ProgramError.here(what, "Give one index for each dimension.")
         return Load(self, [ops.convert_index(index, f"an index of {self.name}") for index in indices])
 
     def __getitem__(self, indices: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Var
 from tenloom.ir.stmt import Buffer
@@ -27,7 +27,7 @@ def decl_buffer(
     extents = ops.convert_shape(shape, name)
     steps = tuple(ops.convert_index(stride, f"a stride of {name}") for stride in strides or ())
     if steps and len(steps) != len(extents):
-        raise ProgramError(explain(f"{name} has {len(extents)} dimensions and {len(steps)} strides", user_line()))
+        raise ProgramError.here(f"{name} has {len(extents)} dimensions and {len(steps)} strides")
     if elem_offset is None:
         elem_offset = Var(f"{name}_elem_offset") if offset_factor else ZERO
     offset = ops.convert_index(elem_offset, f"the offset of {name}")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError, user_line
 from tenloom.base.limits import deep_recursion
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Arithmetic, Expr, Var
@@ -24,10 +24,6 @@ _KINDS = {
 }
 _LAUNCHES = ("thread_extent", "virtual_thread")
 _PRAGMAS = ("pragma_import_llvm", "pragma_auto_unroll_max_step", "pragma_unroll_explicit")
-
-
-def _refuse(what: str, *details: str) -> ProgramError:
-    return ProgramError(explain(what, user_line(), *details))
 
 
 def _index(value: Any, role: str) -> Expr:
@@ -49,7 +45,9 @@ class BufferVar(Arithmetic):
     def __setitem__(self, index: Any, value: Any) -> None:
         if isinstance(value, Arithmetic) and ops.convert(value).dtype != self.dtype and not ops.convert(value).is_index:
             given = ops.convert(value).dtype
-            raise _refuse(f"{self.buffer.name} holds {self.dtype}, but is given {given}", "Convert it with .astype().")
+            raise ProgramError.here(
+                f"{self.buffer.name} holds {self.dtype}, but is given {given}", "Convert it with .astype()."
+            )
         self._builder.emit(self.buffer.vstore(index, value))
 
     def access_ptr(self, access_mask: str | int, offset: Any = 0) -> Expr:
@@ -97,10 +95,10 @@ class IRBuilder:
     ) -> contextlib.AbstractContextManager[Var]:
         """Loop from `begin` up to `end`. `kind` is serial, parallel, vectorize or unroll."""
         if kind not in _KINDS:
-            raise _refuse(f"unknown kind of loop {kind!r}", f"The kinds are: {', '.join(_KINDS)}.")
+            raise ProgramError.here(f"unknown kind of loop {kind!r}", f"The kinds are: {', '.join(_KINDS)}.")
         var, start = Var(name, dtype or "int32"), _index(begin, "a loop's start")
         if not var.is_index:
-            raise _refuse(f"a loop counts in int32 or int64, not {var.dtype}")
+            raise ProgramError.here(f"a loop counts in int32 or int64, not {var.dtype}")
         extent, origin = _index(end, "a loop's end") - start, user_line()
         return self._scope(lambda body: For(var, start, extent, body, _KINDS[kind], origin=origin), var)
 
@@ -116,7 +114,7 @@ class IRBuilder:
         """Run the statements inside only if the `if_scope` just before did not run."""
         previous = self._scopes[-1][-1] if self._scopes[-1] else None
         if not isinstance(previous, If) or previous.otherwise is not None:
-            raise _refuse("else_scope must come straight after an if_scope")
+            raise ProgramError.here("else_scope must come straight after an if_scope")
         self._scopes[-1].pop()
         return self._scope(lambda body: replace(previous, otherwise=body))
 
@@ -136,7 +134,7 @@ class IRBuilder:
     def buffer_ptr(self, buf: Buffer) -> BufferVar:
         """Make a buffer assignable."""
         if not isinstance(buf, Buffer):
-            raise _refuse(f"{buf!r} is not a buffer")
+            raise ProgramError.here(f"{buf!r} is not a buffer")
         return BufferVar(self, buf)
 
     def likely(self, expr: Any) -> Expr:
@@ -155,9 +153,11 @@ class IRBuilder:
             self._scopes[-1].append(functools.partial(For, Var("scope"), ZERO, ONE, pragmas=pragmas, origin=origin))
             return
         if attr_key not in _LAUNCHES:
-            raise _refuse(f"unknown attribute {attr_key!r}", f"The attributes are: {', '.join(_LAUNCHES + _PRAGMAS)}.")
+            raise ProgramError.here(
+                f"unknown attribute {attr_key!r}", f"The attributes are: {', '.join(_LAUNCHES + _PRAGMAS)}."
+            )
         if getattr(node, "thread_tag", "") not in THREAD_TAGS:
-            raise _refuse(f"{attr_key} is given to {node!r}", "Give it to a te.thread_axis.")
+            raise ProgramError.here(f"{attr_key} is given to {node!r}", "Give it to a te.thread_axis.")
         extent = _index(value, "a number of threads")
 
         def launch(body: Stmt) -> Stmt:
@@ -171,7 +171,7 @@ class IRBuilder:
     def get(self) -> Stmt:
         """Return all that was emitted, and start afresh."""
         if len(self._scopes) != 1:
-            raise _refuse("get() is called inside a scope that is still open")
+            raise ProgramError.here("get() is called inside a scope that is still open")
         body, self._scopes = self._close(), [[]]
         return body
 

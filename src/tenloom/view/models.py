@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tenloom.base import progress
-from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.base.text import counted, duration_text
 from tenloom.passes.pipeline import lower_function
 from tenloom.relay.blueprint import Blueprint, Source
@@ -71,10 +71,10 @@ def check_target(model: Model, target: Target) -> None:
     """Refuse unless a model has its schedules, and they are for this target."""
     blueprint: Blueprint | None = model._program.blueprint
     if blueprint is None:
-        raise ArgumentError(explain("a saved model has no steps to build", user_line(), "View its source."))
+        raise ArgumentError.here("a saved model has no steps to build", "View its source.")
     if any(kernel._machine != target.machine for kernel in blueprint.kernels):
         what = f"this model was not compiled for {target}"
-        raise ArgumentError(explain(what, user_line(), "Pass the target that it was compiled for."))
+        raise ArgumentError.here(what, "Pass the target that it was compiled for.")
 
 
 def content_of(model: Model, title: str, sizes: Mapping[str, int], measured_for: Target | None) -> Content:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tenloom import relay, te
 from tenloom.analysis.verify import size_variables
-from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.base.limits import deep_recursion
 from tenloom.base.text import counted
 from tenloom.frontend.sources import to_function as to_graph
@@ -31,19 +31,17 @@ from tenloom.view.timing import Stopwatch, check_sizes
 MAX_STEPS_TIMES_STAGES = 250_000
 
 
-def _refuse(what: str, *details: str) -> ArgumentError:
-    return ArgumentError(explain(what, user_line(), *details))
-
-
 def _check_size(steps: int, stages: int) -> None:
     if steps * stages > MAX_STEPS_TIMES_STAGES:
         what = f"{steps} steps of {stages} stages are too many to show"
-        raise _refuse(what, f"Their product may be {MAX_STEPS_TIMES_STAGES}. Print the schedule and its trace instead.")
+        raise ArgumentError.here(
+            what, f"Their product may be {MAX_STEPS_TIMES_STAGES}. Print the schedule and its trace instead."
+        )
 
 
 def _known(program: Any) -> Any:
     if program is None:
-        raise _refuse("this trace does not know its program", "Apply it to a schedule, and view that.")
+        raise ArgumentError.here("this trace does not know its program", "Apply it to a schedule, and view that.")
     return program
 
 
@@ -57,12 +55,14 @@ class _Request:
     def _stopwatch(self, function: PrimFunc) -> Stopwatch | None:
         if not self._measure:
             if self._sizes:
-                raise _refuse("sizes= says what to measure at", "Pass measure=True too.")
+                raise ArgumentError.here("sizes= says what to measure at", "Pass measure=True too.")
             return None
         known = {var.name for var in size_variables(function)}
         check_sizes(self._sizes, known)
         for name in sorted(known - self._sizes.keys()):
-            raise _refuse(f"measuring needs a value for {name}", f"Pass sizes={{{name!r}: 64}}, or --size {name}=64.")
+            raise ArgumentError.here(
+                f"measuring needs a value for {name}", f"Pass sizes={{{name!r}: 64}}, or --size {name}=64."
+            )
         return Stopwatch(self.target, self._sizes)
 
     def _single(
@@ -96,7 +96,7 @@ class _Request:
 
     def records(self, path: Path) -> Content:
         if self._measure or self._sizes or self._names_target:
-            raise _refuse("tuning records hold their own times", "Leave out measure=, sizes= and target=.")
+            raise ArgumentError.here("tuning records hold their own times", "Leave out measure=, sizes= and target=.")
         return tuning.content_of(path)
 
     def model(self, source: Any) -> Content:
@@ -104,7 +104,9 @@ class _Request:
         # What classic `relay.build` returns is a module that holds a model.
         model = getattr(source, "model", None) if isinstance(source, Module) else source
         if model is None:
-            raise _refuse(f"a {type(source).__name__} keeps no schedule", "Pass the schedule, or the list of tensors.")
+            raise ArgumentError.here(
+                f"a {type(source).__name__} keeps no schedule", "Pass the schedule, or the list of tensors."
+            )
         if path is not None and find_program(path) is not None:
             model = load(path)
         elif not isinstance(model, Model):
@@ -124,7 +126,7 @@ def _content(subject: Any, args: Sequence[Any] | None, request: _Request) -> Con
     if isinstance(subject, te.Schedule):
         return request.stages(subject, args)
     if args is not None:
-        raise _refuse("only a te schedule takes args=", "Anything else has its own arguments.")
+        raise ArgumentError.here("only a te schedule takes args=", "Anything else has its own arguments.")
     if isinstance(subject, PrimFunc) or (isinstance(subject, IRModule) and tir_steps.functions_of(subject)):
         subject = blocks.Schedule(subject)
     if isinstance(subject, blocks.Schedule | blocks.Trace):
@@ -135,7 +137,7 @@ def _content(subject: Any, args: Sequence[Any] | None, request: _Request) -> Con
     if isinstance(subject, str | os.PathLike | Model | Module | IRModule | relay.Expr):
         return request.model(subject)
     remedy = "Pass a schedule, a trace, a list of tensors, a path, or a model from tenloom.compile."
-    raise _refuse(f"cannot view a {type(subject).__name__}", remedy)
+    raise ArgumentError.here(f"cannot view a {type(subject).__name__}", remedy)
 
 
 @deep_recursion()
@@ -156,9 +158,9 @@ def view(
     to time at.
     """
     if not isinstance(path, str | os.PathLike | None):
-        raise _refuse(f"the path is a {type(path).__name__}", "A schedule's arguments go in args=.")
+        raise ArgumentError.here(f"the path is a {type(path).__name__}", "A schedule's arguments go in args=.")
     if path is not None and Path(path).suffix.lower() not in (".html", ".htm"):
-        raise _refuse(f"{os.fspath(path)!r} is not the name of a page", "End it in .html.")
+        raise ArgumentError.here(f"{os.fspath(path)!r} is not the name of a page", "End it in .html.")
     content = _content(subject, args, _Request(target, dict(sizes or {}), measure))
     page = Page(content._replace(title=str(title or content.title)))
     if path is not None:

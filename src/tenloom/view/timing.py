@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.analysis.verify import size_variables
-from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.driver import build
 from tenloom.ir.expr import constant_value, index_const
 from tenloom.ir.stmt import Buffer, PrimFunc
@@ -26,9 +26,9 @@ def check_sizes(sizes: Mapping[str, int], known: Set[str]) -> None:
     for name, value in sizes.items():
         if name not in known:
             there = f"The symbolic sizes are: {', '.join(sorted(known)) or 'none'}."
-            raise ArgumentError(explain(f"there is no size named {name!r}", user_line(), there))
+            raise ArgumentError.here(f"there is no size named {name!r}", there)
         if not isinstance(value, int | np.integer) or value < 0:
-            raise ArgumentError(explain(f"the size {name} is {value!r}", user_line(), "Give a whole number."))
+            raise ArgumentError.here(f"the size {name} is {value!r}", "Give a whole number.")
 
 
 class Stopwatch:

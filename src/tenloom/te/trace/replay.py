@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tenloom.base.errors import ProgramError, ScheduleError, explain, user_line
+from tenloom.base.errors import ProgramError, ScheduleError
 from tenloom.ir import ops
 from tenloom.ir.expr import CONDITIONALS, Expr, Var
 from tenloom.te.axis import IterVar, thread_axis
@@ -112,18 +112,18 @@ def _check_program(content: Mapping[str, Any], schedule: Schedule) -> None:
     if stored != found:
         why = differences[0] if differences else f"It has {len(stored)} tensors, and the schedule has {len(found)}."
         remedy = "Give te.create_schedule the same outputs, in the same order."
-        raise ScheduleError(explain("this trace is of another program", user_line(), why, remedy))
+        raise ScheduleError.here("this trace is of another program", why, remedy)
 
 
 def apply(content: Mapping[str, Any], schedule: Schedule, given: Mapping[str, Any]) -> None:
     """Take every step, or none."""
     if not hasattr(schedule, "_restore"):
-        raise ScheduleError(explain(f"{schedule!r} is not a te.Schedule", user_line(), "Use te.create_schedule."))
+        raise ScheduleError.here(f"{schedule!r} is not a te.Schedule", "Use te.create_schedule.")
     _check_program(content, schedule)
     if given.keys() != set(content["given"]):
         needs = ", ".join(f"{name}=" for name in content["given"]) or "nothing"
         got = ", ".join(f"{name}=" for name in given) or "nothing"
-        raise ScheduleError(explain(f"this trace needs {needs} beside the schedule, and got {got}", user_line()))
+        raise ScheduleError.here(f"this trace needs {needs} beside the schedule, and got {got}")
     saved = schedule._save()
     try:
         for _ in stepwise(content, schedule, given):
@@ -141,8 +141,6 @@ def stepwise(content: Mapping[str, Any], schedule: Schedule, given: Mapping[str,
         try:
             player.step(step)
         except (ScheduleError, ProgramError) as error:
-            raise ScheduleError(
-                explain(f"step {number} of the trace cannot be taken", user_line(), str(error))
-            ) from None
+            raise ScheduleError.here(f"step {number} of the trace cannot be taken", str(error)) from None
         if step["do"] in document.PRIMITIVES:
             yield step

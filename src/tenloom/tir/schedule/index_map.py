@@ -10,15 +10,11 @@ from typing import Any
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear, form_of
 from tenloom.arith.spans import Span, sweep
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Var
 from tenloom.ir.visit import substitute
 from tenloom.tir.schedule.decoding import decode
-
-
-def _refuse(what: str, *details: str) -> ProgramError:
-    return ProgramError(explain(what, user_line(), *details))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,16 +32,16 @@ class IndexMap:
         for position, each in enumerate(parameters):
             if each.kind is each.VAR_POSITIONAL:
                 if ndim is None:
-                    raise _refuse(f"the index map takes *{each.name}, so its rank is unknown", "Pass ndim.")
+                    raise ProgramError.here(f"the index map takes *{each.name}, so its rank is unknown", "Pass ndim.")
                 names[position:position] = [f"{each.name}_{n}" for n in range(ndim - len(names))]
         indices = tuple(map(Var, names))
         result = mapping_function(*indices)
         parts = result if isinstance(result, list | tuple) else [result]
         if any(isinstance(part, str) for part in parts):
-            raise _refuse("the index map has an axis separator", "Memory is flat here, so leave it out.")
+            raise ProgramError.here("the index map has an axis separator", "Memory is flat here, so leave it out.")
         finals = tuple(ops.convert_index(part, "a result of the index map") for part in parts)
         if any(not index.is_index or index.reads for index in finals):
-            raise _refuse("the index map depends on data", "Use only arithmetic on the indices and on sizes.")
+            raise ProgramError.here("the index map depends on data", "Use only arithmetic on the indices and on sizes.")
         return IndexMap(indices, finals)
 
     def map_indices(self, indices: Sequence[Any]) -> list[Expr]:
@@ -56,7 +52,7 @@ class IndexMap:
 
     def _require_rank(self, items: Sequence[Any]) -> None:
         if len(items) != len(self.initial_indices):
-            raise _refuse(f"the index map takes {len(self.initial_indices)} indices, not {len(items)}")
+            raise ProgramError.here(f"the index map takes {len(self.initial_indices)} indices, not {len(items)}")
 
     def _over(self, shape: Sequence[Any], analyzer: Analyzer) -> Analyzer:
         self._require_rank(shape)
@@ -72,13 +68,15 @@ class IndexMap:
         swept = {var: Span(Linear(), form_of(size) - 1) for var, size in zip(self.initial_indices, sizes, strict=True)}
         for index in self.final_indices:
             if not inside.holds(index >= 0):
-                raise _refuse(f"the new index `{index}` may be negative", "Add a constant to it.")
+                raise ProgramError.here(f"the new index `{index}` may be negative", "Add a constant to it.")
             if index.op == "floormod" and swept.keys().isdisjoint(index.args[1].free):
                 extents.append(index.args[1])  # A tile is whole even where the old extent is less than one tile.
                 continue
             span = sweep(inside, inside.form(index), swept)
             if span is None:
-                raise _refuse(f"the new index `{index}` has no upper bound", "Use sums, // and % of the old indices.")
+                raise ProgramError.here(
+                    f"the new index `{index}` has no upper bound", "Use sums, // and % of the old indices."
+                )
             extents.append(outside.simplify((span.high + 1).to_expr()))
         return extents
 
@@ -89,7 +87,7 @@ class IndexMap:
         solved = decode(self.final_indices, self.initial_indices, inside, axes)
         for var in self.initial_indices:
             if var not in solved:
-                raise _refuse(f"{self} may send two values of {var} to one position", "Use a one-to-one map.")
+                raise ProgramError.here(f"{self} may send two values of {var} to one position", "Use a one-to-one map.")
         return IndexMap(axes, tuple(solved[var] for var in self.initial_indices))
 
     def __repr__(self) -> str:

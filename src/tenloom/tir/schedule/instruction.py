@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tenloom.base.errors import ScheduleError, explain, user_line
+from tenloom.base.errors import ScheduleError
 from tenloom.ir.equality import plain_value
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.visit import subexpressions
@@ -58,9 +58,7 @@ class InstructionKind(_Identity):
     def get(name: str) -> InstructionKind:
         """Return the kind of a name, such as `Split`."""
         if not isinstance(name, str) or name not in KINDS:
-            raise ScheduleError(
-                explain(f"there is no instruction {name!r}", user_line(), f"There are: {', '.join(KINDS)}.")
-            )
+            raise ScheduleError.here(f"there is no instruction {name!r}", f"There are: {', '.join(KINDS)}.")
         return KINDS[name]
 
     def __repr__(self) -> str:
@@ -138,9 +136,7 @@ class Instruction(_Identity):
         self, kind: InstructionKind, inputs: Sequence[Any], attrs: Sequence[Any], outputs: Sequence[Any]
     ) -> None:
         if not isinstance(kind, InstructionKind):
-            raise ScheduleError(
-                explain(f"{kind!r} is not a kind of instruction", user_line(), "Use InstructionKind.get.")
-            )
+            raise ScheduleError.here(f"{kind!r} is not a kind of instruction", "Use InstructionKind.get.")
         self.kind, self.inputs, self.attrs, self.outputs = kind, list(inputs), list(attrs), list(outputs)
         gathers = any("*" in name or "..." in name for name in kind.inputs)
         fewest = len(kind.inputs) - (gathers or "consumer_blocks" in kind.inputs)
@@ -150,12 +146,10 @@ class Instruction(_Identity):
         ):
             if not least <= count <= most:
                 expected = f"Its {what} are: {', '.join(names) or 'none'}."
-                raise ScheduleError(explain(f"a {kind.name} instruction has {count} {what}", user_line(), expected))
+                raise ScheduleError.here(f"a {kind.name} instruction has {count} {what}", expected)
         if not all(isinstance(output, BlockRV | LoopRV | Var) for output in self.outputs):
-            raise ScheduleError(
-                explain(
-                    f"an output of {kind.name} is not a handle", user_line(), "Use BlockRV(), LoopRV() or ExprRV()."
-                )
+            raise ScheduleError.here(
+                f"an output of {kind.name} is not a handle", "Use BlockRV(), LoopRV() or ExprRV()."
             )
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:

@@ -61,7 +61,7 @@ def step(method: Callable[P, R]) -> Callable[P, R]:
         except (Refusal, ProgramError) as refusal:
             what = f"cannot {method.__name__} {', '.join(dict.fromkeys(session._subjects))}".rstrip()
             details = refusal.args if session._error_render_level != "none" else ()
-            raise ScheduleError(explain(what, user_line(), *details)) from None
+            raise ScheduleError.here(what, *details) from None
         finally:
             session._subjects = subjects
 
@@ -81,16 +81,12 @@ class Session:
     ) -> None:
         if not isinstance(mod, PrimFunc | IRModule):
             what = f"cannot schedule {reprlib.repr(mod)}"
-            raise ScheduleError(
-                explain(what, user_line(), "Pass a PrimFunc or an IRModule. For tensors, call te.create_prim_func.")
-            )
+            raise ScheduleError.here(what, "Pass a PrimFunc or an IRModule. For tensors, call te.create_prim_func.")
         if debug_mask not in ("all", "none") and not (isinstance(debug_mask, int) and debug_mask >= -1):
-            raise ScheduleError(
-                explain(f"debug_mask is {debug_mask!r}", user_line(), 'Use "all", "none" or a ScheduleDebugMask.')
-            )
+            raise ScheduleError.here(f"debug_mask is {debug_mask!r}", 'Use "all", "none" or a ScheduleDebugMask.')
         if error_render_level not in ("detail", "fast", "none"):
             what = f"error_render_level is {error_render_level!r}"
-            raise ScheduleError(explain(what, user_line(), 'Use "detail", "fast" or "none".'))
+            raise ScheduleError.here(what, 'Use "detail", "fast" or "none".')
         self._input = IRModule({"main": mod}) if isinstance(mod, PrimFunc) else mod
         with deep_recursion():
             self._trees = {name: Tree.of(each) for name, each in self._input.items() if isinstance(each, PrimFunc)}
@@ -131,7 +127,7 @@ class Session:
     def seed(self, seed: int | None) -> None:
         """Restart the random choices. None or -1 takes a seed from the system."""
         if seed is not None and not isinstance(seed, numbers.Integral):
-            raise ScheduleError(explain(f"the seed is {seed!r}", user_line(), "Use an integer, or None."))
+            raise ScheduleError.here(f"the seed is {seed!r}", "Use an integer, or None.")
         self._random_state = random.SystemRandom().getrandbits(63) if seed in (None, -1) else int(seed or 0)
 
     def fork_seed(self) -> int:

@@ -10,7 +10,7 @@ from tenloom.analysis.regions import block_reads, block_writes
 from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir.equality import parts_of, without_widening
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Var
 from tenloom.ir.stmt import (
@@ -52,12 +52,9 @@ class TensorIntrin:
             return None
 
         if signature(self.desc) is None or signature(self.desc) != signature(self.impl):
-            raise ProgramError(
-                explain(
-                    "a tensor intrinsic's description and implementation do not take the same buffers",
-                    user_line(),
-                    "Give two PrimFuncs whose parameters are all buffers, alike in number, dtype and rank.",
-                )
+            raise ProgramError.here(
+                "a tensor intrinsic's description and implementation do not take the same buffers",
+                "Give two PrimFuncs whose parameters are all buffers, alike in number, dtype and rank.",
             )
 
     @staticmethod
@@ -65,7 +62,7 @@ class TensorIntrin:
         """Make an intrinsic known to `Schedule.tensorize` by a name."""
         if name in _registered and not override:
             what = f"the tensor intrinsic {name!r} is already registered"
-            raise ProgramError(explain(what, user_line(), "Choose another name, or pass override=True."))
+            raise ProgramError.here(what, "Choose another name, or pass override=True.")
         _registered[name] = TensorIntrin(desc, impl)
 
     @staticmethod
@@ -73,7 +70,7 @@ class TensorIntrin:
         """Return the intrinsic of a name."""
         if name not in _registered and not allow_missing:
             what = f"no tensor intrinsic is registered as {name!r}"
-            raise ProgramError(explain(what, user_line(), "Call TensorIntrin.register first."))
+            raise ProgramError.here(what, "Call TensorIntrin.register first.")
         return _registered.get(name)
 
 

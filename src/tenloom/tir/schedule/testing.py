@@ -4,7 +4,7 @@ import itertools
 import json
 from collections.abc import Sequence
 
-from tenloom.base.errors import MismatchError, ScheduleError, explain, user_line
+from tenloom.base.errors import MismatchError, ScheduleError
 from tenloom.ir.equality import StructureError, assert_structural_equal
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.tir.schedule.schedule import Schedule
@@ -37,7 +37,7 @@ def verify_trace_roundtrip(
     """
     forms = [text_format] if isinstance(text_format, str) else list(text_format)
     if not forms or not set(forms) <= _REPLAYS.keys():
-        raise ScheduleError(explain(f"text_format is {text_format!r}", user_line(), 'Use "python", "json" or both.'))
+        raise ScheduleError.here(f"text_format is {text_format!r}", 'Use "python", "json" or both.')
     trace = sch.trace
     for form in forms:
         replay = Schedule(mod, debug_mask=debug_mask)
@@ -48,7 +48,5 @@ def verify_trace_roundtrip(
             raise MismatchError(f"replayed from {form}, {difference}") from None
         for new, old in itertools.zip_longest(replay.trace.as_python(), trace.as_python()):
             if new != old:
-                raise MismatchError(
-                    explain(f"replayed from {form}, the trace differs", user_line(), f"was: {old}", f"now: {new}")
-                )
+                raise MismatchError.here(f"replayed from {form}, the trace differs", f"was: {old}", f"now: {new}")
     return replay

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tenloom.base.errors import ScheduleError, explain, user_line
+from tenloom.base.errors import ScheduleError
 from tenloom.base.notebook import repr_as_html
 from tenloom.ir.equality import plain_value
 from tenloom.ir.expr import Expr, Var
@@ -72,7 +72,7 @@ class Trace:
     def with_decision(self, inst: Instruction, decision: Any, remove_postproc: bool = False) -> Trace:
         """Return this trace with another decision for one instruction."""
         if inst not in self.insts or not inst.kind.samples:
-            raise ScheduleError(explain(f"`{inst}` is not a sampling instruction of this trace", user_line()))
+            raise ScheduleError.here(f"`{inst}` is not a sampling instruction of this trace")
         trace = self._keeping(self._steps(remove_postproc))
         trace.decisions[inst] = decision
         return trace
@@ -94,12 +94,10 @@ class Trace:
                 isinstance(each, BlockRV | LoopRV | ExprRV) and each not in names for each in handles_in(inst.inputs)
             ):
                 what = f"instruction {position} of the trace, `{inst}`, uses a handle that no earlier one makes"
-                raise ScheduleError(explain(what, user_line(), "List it among the outputs of an earlier instruction."))
+                raise ScheduleError.here(what, "List it among the outputs of an earlier instruction.")
             for output in inst.outputs:
                 if output in names:
-                    raise ScheduleError(
-                        explain(f"instruction {position} of the trace makes a handle again", user_line())
-                    )
+                    raise ScheduleError.here(f"instruction {position} of the trace makes a handle again")
                 names[output] = (
                     f"{'b' if isinstance(output, BlockRV) else 'v' if isinstance(output, Var) else 'l'}{len(names)}"
                 )
@@ -160,9 +158,7 @@ class Trace:
                     made = result if isinstance(result, list) else [result] * (result is not None)
                     if len(made) != len(inst.outputs):
                         what = f"{inst.kind.method} gives {len(made)} results here, not {len(inst.outputs)}"
-                        raise ScheduleError(
-                            explain(what, user_line(), "Replay it on the function that it was recorded on.")
-                        )
+                        raise ScheduleError.here(what, "Replay it on the function that it was recorded on.")
                 except ScheduleError as error:
                     line = python_line(inst, names, decision)
                     raise ScheduleError(f"{error}\n  It is instruction {position} of the trace: {line}") from None

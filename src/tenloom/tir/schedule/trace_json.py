@@ -6,7 +6,7 @@ import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tenloom.base.errors import FormatError, TenloomError, explain, user_line
+from tenloom.base.errors import FormatError, TenloomError
 from tenloom.base.limits import MAX_RANK
 from tenloom.ir import ops
 from tenloom.ir.equality import plain_value, without_widening
@@ -162,5 +162,5 @@ def read(document: Any) -> tuple[list[Instruction], dict[Instruction, Any]]:
             decisions[instructions[position]] = _constant(value)
     except (_Malformed, TenloomError) as fault:
         remedy = "Pass what Trace.as_json returned. docs/block-schedules.md describes the format."
-        raise FormatError(explain(f"cannot read {where}the trace", user_line(), str(fault), remedy)) from None
+        raise FormatError.here(f"cannot read {where}the trace", str(fault), remedy) from None
     return instructions, decisions

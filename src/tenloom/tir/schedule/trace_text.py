@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from tenloom.base.errors import ScheduleError, explain, user_line
+from tenloom.base.errors import ScheduleError
 from tenloom.ir.equality import without_widening
 from tenloom.ir.expr import Expr, FloatImm, IntImm, StringImm, Var
 from tenloom.tir.schedule.index_map import IndexMap
@@ -26,7 +26,7 @@ OPERATORS = {
 def unrecordable(value: Any) -> ScheduleError:
     """Return the error for a value that neither form of a trace can hold."""
     remedy = "Use numbers, text, lists, dictionaries, handles, and +, -, *, // and % of integers."
-    return ScheduleError(explain(f"a trace cannot hold `{value!r}`", user_line(), remedy))
+    return ScheduleError.here(f"a trace cannot hold `{value!r}`", remedy)
 
 
 def _expression(expr: Expr, names: Names) -> str:

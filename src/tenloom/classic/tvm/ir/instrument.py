@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 
 __all__ = ["PrintAfterAll", "PrintBeforeAll", "pass_instrument"]
 
@@ -14,7 +14,7 @@ def pass_instrument(pi_cls: Any = None) -> Any:
     if pi_cls is None:
         return pass_instrument
     if not isinstance(pi_cls, type) or not any(hasattr(pi_cls, event) for event in _EVENTS):
-        raise ArgumentError(explain(f"an instrument is a class with some of: {', '.join(_EVENTS)}", user_line()))
+        raise ArgumentError.here(f"an instrument is a class with some of: {', '.join(_EVENTS)}")
     return pi_cls
 
 

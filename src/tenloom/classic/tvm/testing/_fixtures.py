@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import pytest
 
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 from tenloom.classic.tvm.ir.base import assert_structural_equal
 from tenloom.ir.passes import Pass
 from tenloom.ir.stmt import IRModule, PrimFunc
@@ -38,7 +38,7 @@ def parameter(*values: Any, ids: Sequence[str] | None = None, by_dict: Mapping[s
     """Return a fixture that takes each value in turn. It is named by the variable that it is assigned to."""
     if by_dict is not None:
         if values or ids:
-            raise ArgumentError(explain("by_dict gives both the values and their ids", user_line(), "Pass it alone."))
+            raise ArgumentError.here("by_dict gives both the values and their ids", "Pass it alone.")
         values, ids = tuple(by_dict.values()), list(by_dict)
     return _taking(values, ids, sys._getframe(1).f_locals)
 
@@ -46,7 +46,7 @@ def parameter(*values: Any, ids: Sequence[str] | None = None, by_dict: Mapping[s
 def parameters(*value_sets: Sequence[Any], ids: Sequence[str] | None = None) -> list[Any]:
     """Return a fixture for each column of some rows. They go from row to row together."""
     if len({len(row) for row in value_sets}) != 1:
-        raise ArgumentError(explain("parameters needs rows of one length", user_line()))
+        raise ArgumentError.here("parameters needs rows of one length")
     if ids is None:
         plain = (str, int, float, bool, type(None))
         ids = [

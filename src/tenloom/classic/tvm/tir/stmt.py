@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError, user_line
 from tenloom.classic.tvm.tir.expr import node_kind
 from tenloom.ir import ops, stmt
 from tenloom.ir.expr import Var
@@ -42,7 +42,7 @@ def _loop(
         body, thread_binding = thread_binding, None
     kind = _NUMBERED[kind] if isinstance(kind, int) and 0 <= kind < len(_NUMBERED) else kind
     if not isinstance(loop_var, Var) or not isinstance(kind, LoopKind):
-        raise ProgramError(explain("a loop is For(variable, start, extent, tir.ForKind.SERIAL, body)", user_line()))
+        raise ProgramError.here("a loop is For(variable, start, extent, tir.ForKind.SERIAL, body)")
     start, count = (ops.as_index(ops.convert_index(each, "a loop's bound")) for each in (min, extent))
     tag = getattr(thread_binding, "thread_tag", "")
     return stmt.For(loop_var, start, count, _statement(body), kind, None, dict(annotations or {}), user_line(), tag)

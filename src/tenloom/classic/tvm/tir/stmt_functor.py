@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.base.limits import deep_recursion
 from tenloom.classic.tvm.tir import expr as classic_expressions
 from tenloom.classic.tvm.tir import stmt as classic_statements
@@ -21,7 +21,7 @@ def _parts(node: Any) -> Iterable[Any]:
         return node.args
     if isinstance(node, Stmt):
         return *visit.own_expressions(node), *visit.children(node)
-    raise ProgramError(explain(f"{type(node).__name__} is no statement or expression", user_line(), "Pass f.body."))
+    raise ProgramError.here(f"{type(node).__name__} is no statement or expression", "Pass f.body.")
 
 
 @deep_recursion()
@@ -53,7 +53,7 @@ def _kind_named(key: str) -> type:
     name = key.removeprefix("tir.")
     kind = getattr(classic_statements, name, None) or getattr(classic_expressions, name, None)
     if not isinstance(kind, type):
-        raise ProgramError(explain(f"there is no kind of node named {key!r}", user_line(), 'One is "tir.For".'))
+        raise ProgramError.here(f"there is no kind of node named {key!r}", 'One is "tir.For".')
     return kind
 
 
