@@ -19,7 +19,7 @@ from tenloom.analysis.threads import (
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import form_of
 from tenloom.ir.calls import barrier, has_effects
-from tenloom.ir.expr import ONE, Expr, Pointer, Var, constant_value, index_const, node
+from tenloom.ir.expr import ONE, Expr, Pointer, Var, constant_value, index_const
 from tenloom.ir.stmt import (
     Allocate,
     Buffer,
@@ -36,6 +36,7 @@ from tenloom.ir.stmt import (
     sequence,
 )
 from tenloom.ir.visit import children, loads, map_children, own_expressions, statements, subexpressions
+from tenloom.passes.cells import Half, Known, decided_by, half_of
 from tenloom.passes.convergence import contains, dissolved, is_collective, uneven
 from tenloom.target.machine import Machine
 
@@ -47,6 +48,7 @@ class _Use(NamedTuple):
     writes: bool
     pattern: tuple[object, ...]
     decided: frozenset[Var]
+    half: Half | None = None
 
 
 @dataclass(frozen=True)
@@ -66,21 +68,9 @@ def _is_atom(expr: Expr) -> bool:
     return expr.is_index and expr in form_of(expr).terms
 
 
-def _decided(index: Expr, ranges: Analyzer, moving: frozenset[Var]) -> frozenset[Var]:
-    """Return the variables that an index's value gives away, reading its terms as digits."""
-    digits = [(abs(step), atom) for atom, step in form_of(index).terms.items() if atom.reads or atom.free & moving]
-    reach: float = 0
-    for step, atom in sorted(digits, key=lambda digit: digit[0]):
-        if step <= reach or atom.reads:
-            return frozenset()
-        low, high = ranges.atom_interval(atom)
-        reach += step * (high - low)
-    atoms = {atom for _, atom in digits}
-    found = frozenset(atom for atom in atoms if isinstance(atom, Var))
-    for atom in atoms:
-        if atom.op == "floordiv" and not atom.args[1].free and node("floormod", atom.dtype, *atom.args) in atoms:
-            found |= _decided(atom.args[0], ranges, moving)
-    return found
+def _outside(uses: frozenset[_Use], var: Var) -> frozenset[_Use]:
+    """Seen from outside its loop, a use may be in either half of a double buffer."""
+    return frozenset(use._replace(half=None) if use.half and use.half.var is var else use for use in uses)
 
 
 class _Synchronizer:
@@ -88,18 +78,24 @@ class _Synchronizer:
         self._threads = threads
         self._moving = threads | {stmt.var for stmt in statements(body) if isinstance(stmt, For | Let)}
 
-    def _own_uses(self, stmt: Stmt, ranges: Analyzer) -> frozenset[_Use]:
+    def _own_uses(self, stmt: Stmt, known: Known) -> frozenset[_Use]:
         def use(buffer: Buffer, index: Expr, writes: bool) -> _Use:
-            spans = [ranges.atom_interval(part) for part in subexpressions(index) if _is_atom(part)]
-            return _Use(buffer, writes, (id(index), *spans), _decided(index, ranges, self._moving))
+            spans = [known.ranges.atom_interval(part) for part in subexpressions(index) if _is_atom(part)]
+            guards = [id(each) for each in known.conditions if each.free <= index.free]
+            decided = decided_by(index, known, self._moving)
+            return _Use(buffer, writes, (id(index), *spans, *guards), decided, half_of(index, known))
 
-        found = [use(stmt.buffer, stmt.indices[0], True)] if isinstance(stmt, Store) else []
+        found = []
+        if isinstance(stmt, Store) and has_shared_scope(stmt.buffer):
+            found.append(use(stmt.buffer, stmt.indices[0], True))
         for load in loads(*own_expressions(stmt)):
+            if not has_shared_scope(load.source):
+                continue
             if not isinstance(load, Pointer):
                 found.append(use(load.source, load.indices[0], False))
             elif load.access:
                 found.append(_Use(load.source, "w" in load.access, (), frozenset()))
-        return frozenset(each for each in found if has_shared_scope(each.buffer))
+        return frozenset(found)
 
     def _clash(self, earlier: Iterable[_Use], later: frozenset[_Use], across: Var | None = None) -> bool:
         """Tell whether two threads could need one cell in order. `across` is a loop that has moved on between."""
@@ -108,25 +104,23 @@ class _Synchronizer:
             for a in earlier
             for b in later
             if a.buffer is b.buffer and (a.writes or b.writes)
+            if not (a.half and a.half.is_opposite(b.half) and a.half.var is not across)
         )
 
     def _following(self, earlier: frozenset[_Use], part: _Stretch, across: Var | None = None) -> _Stretch:
         return part.after_barrier() if self._clash(earlier, part.head, across) else part
 
-    def visit(self, stmt: Stmt, ranges: Analyzer) -> _Stretch:
+    def visit(self, stmt: Stmt, known: Known) -> _Stretch:
         if isinstance(stmt, Evaluate) and stmt.value.op == "barrier":
             return _Stretch(stmt, waits=True)
-        own = self._own_uses(stmt, ranges)
-        if isinstance(stmt, For):
-            ranges = ranges.with_range(stmt.var, stmt.min, stmt.extent, stmt.limit)
-        elif isinstance(stmt, If) and stmt.otherwise is None:
-            ranges = ranges.assuming(stmt.condition)
+        own = self._own_uses(stmt, known)
+        known = known.inside(stmt)
         certain = isinstance(stmt, Seq | Let | Allocate) or (
             isinstance(stmt, For) and (constant_value(stmt.extent) or 0) > 0
         )
         head, tail, waits, parts = own, own, False, []
         for child in children(stmt):
-            part = self._following(tail, self.visit(child, ranges))
+            part = self._following(tail, self.visit(child, known))
             if isinstance(stmt, For | While):
                 part = self._following(part.tail, part, stmt.var if isinstance(stmt, For) else None)
             if isinstance(stmt, While) and self._clash(part.tail, own):
@@ -139,6 +133,8 @@ class _Synchronizer:
         stmt = map_children(stmt, lambda _: next(rebuilt))
         if isinstance(stmt, For) and stmt.kind is not LoopKind.UNROLLED and contains(stmt, is_collective):
             stmt = replace(stmt, kind=LoopKind.SERIAL)
+        if isinstance(stmt, For):
+            head, tail = (_outside(uses, stmt.var) for uses in (head, tail))
         return _Stretch(stmt, head, tail, waits)
 
 
@@ -189,7 +185,7 @@ def _synchronized(kernel: For) -> Stmt:
         kept = tuple(buffer for buffer in stmt.buffers if buffer not in hoisted)
         return Allocate(kept, stmt.body) if kept else stmt.body
 
-    body = _Synchronizer(threads, body).visit(without_shared(body), ranges).stmt
+    body = _Synchronizer(threads, body).visit(without_shared(body), Known(ranges)).stmt
     body = _converged(body, threads, private_buffers(body))
     for loop in reversed(launch):
         if hoisted and not is_within_block(loop.thread):

@@ -20,6 +20,7 @@ from tenloom.passes.guards import tighten_loops
 from tenloom.passes.intake import admit
 from tenloom.passes.lanes import privatize_lanes, resolve_vector_loops
 from tenloom.passes.launch import launch_threads
+from tenloom.passes.overlap import overlap_fetches
 from tenloom.passes.pieces import cut_into_pieces
 from tenloom.passes.pragmas import read_pragmas
 from tenloom.passes.simplify import simplify
@@ -62,6 +63,8 @@ PASSES = (
     # Needs simple indices, since one that mentions a virtual thread makes a copy of its buffer.
     Pass("interleave_virtual_threads", 0, interleave_virtual_threads, for_threads=True),
     Pass("insert_barriers", 0, insert_barriers, for_threads=True),
+    # Needs barriers, since a store may move only as far as the next one.
+    Pass("overlap_fetches", 2, overlap_fetches, for_threads=True),
     # Needs guards in normal form.
     Pass("tighten_loops", 1, tighten_loops),
     # Needs tails as loop extents.

@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from tenloom.analysis.threads import is_thread_loop
 from tenloom.arith.linear import form_of
 from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Expr, Source, Var
-from tenloom.ir.stmt import Buffer, BufferRegion, Evaluate, For, Range, Stmt, View
-from tenloom.ir.visit import expressions, replace_buffers, statements, substitute, substitute_in
+from tenloom.ir.expr import ONE, ZERO, Expr, Source, Var, index_const
+from tenloom.ir.stmt import Allocate, Buffer, BufferRegion, Evaluate, For, If, LoopKind, Range, Seq, Stmt, View
+from tenloom.ir.visit import expressions, map_children, replace_buffers, statements, substitute, substitute_in
 from tenloom.te.axis import ThreadVar
 from tenloom.te.tensor import Tensor
 
@@ -67,6 +68,22 @@ def over_tensors(op: ExternOp, buffer_of: Callable[[Tensor], Buffer]) -> Stmt:
     return viewing(
         replace_buffers(op.body, {own: real for own, real in buffers.items() if own not in asking}), asking, {}
     )
+
+
+def on_threads(body: Stmt, threads: int) -> Stmt:
+    """Return a statement as kernels. Those that it has already stay as they are."""
+    if any(map(is_thread_loop, statements(body))):
+        return body
+    once = isinstance(body, For) and body.extent is ONE
+    if once or isinstance(body, Seq) or (isinstance(body, Allocate) and all(b.scope == "global" for b in body.buffers)):
+        return map_children(body, lambda part: on_threads(part, threads))
+    block, thread = Var("block"), Var("thread")
+    if not isinstance(body, For) or body.kind is not LoopKind.PARALLEL or body.extent.reads:
+        return For(block, ZERO, ONE, body, LoopKind.THREAD, thread="blockIdx.x")
+    position = block * threads + thread
+    work = If(position < body.extent, substitute_in(body.body, {body.var: body.min + position}))
+    inner = For(thread, ZERO, index_const(threads), work, LoopKind.THREAD, thread="threadIdx.x")
+    return For(block, ZERO, ops.ceildiv(body.extent, threads), inner, LoopKind.THREAD, thread="blockIdx.x")
 
 
 def free_threads(body: Stmt) -> set[ThreadVar]:

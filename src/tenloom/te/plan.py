@@ -28,6 +28,7 @@ class Split:
     inner: IterVar
     factor: Expr | None
     nparts: Expr | None
+    exact: bool = False  # Whether `inner` has the extent `factor` even if `parent` is shorter.
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,7 @@ class Plan:
     buffering: Buffering | None = None
     store_predicate: StorePredicate | None = None
     group: Stage | None = None
+    threads: int = 0  # For an extern that is launched on a GPU, those of a block.
 
 
 def root_axes(op: Operation) -> tuple[IterVar, ...]:
@@ -135,7 +137,7 @@ class Tiling:
             given = relation.factor if relation.factor is not None else relation.nparts
             assert given is not None
             if isinstance(whole, IntImm) and isinstance(given, IntImm) and 0 < whole.value < given.value:
-                given = whole if relation.factor is not None else given
+                given = whole if relation.factor is not None and not relation.exact else given
             other = simplify(ops.ceildiv(whole, given))
             pair = (other, given) if relation.factor is not None else (given, other)
             extents[relation.outer], extents[relation.inner] = pair

@@ -24,7 +24,9 @@ class LoopPrimitives(StageBase):
         leaves = (*plan.leaves[:start], *new, *plan.leaves[start + len(old) :])
         return replace(plan, leaves=leaves, relations=(*plan.relations, how))
 
-    def _split(self, plan: Plan, parent: IterVar, factor: Any, nparts: Any) -> tuple[Plan, IterVar, IterVar]:
+    def _split(
+        self, plan: Plan, parent: IterVar, factor: Any, nparts: Any, exact: bool = False
+    ) -> tuple[Plan, IterVar, IterVar]:
         self._position(parent)
         if (factor is None) == (nparts is None):
             raise Refusal("Give either factor or nparts.")
@@ -32,15 +34,20 @@ class LoopPrimitives(StageBase):
         nparts = None if nparts is None else positive_size(nparts, "number of parts")
         outer, inner = (IterVar(f"{parent.name}.{side}", None, reduces=parent.reduces) for side in ("outer", "inner"))
         return (
-            self._replacing(plan, [parent], [outer, inner], Split(parent, outer, inner, factor, nparts)),
+            self._replacing(plan, [parent], [outer, inner], Split(parent, outer, inner, factor, nparts, exact)),
             outer,
             inner,
         )
 
     @primitive
-    def split(self, parent: IterVar, factor: Any = None, nparts: Any = None) -> tuple[IterVar, IterVar]:
-        """Split a loop into (outer, inner), fixing the inner extent or the outer. It need not divide."""
-        self._plan, outer, inner = self._split(self._plan, parent, factor, nparts)
+    def split(
+        self, parent: IterVar, factor: Any = None, nparts: Any = None, *, exact: bool = False
+    ) -> tuple[IterVar, IterVar]:
+        """Split a loop into (outer, inner), fixing the inner extent or the outer. It need not divide.
+
+        A factor longer than the loop is cut down to it, unless it is `exact`, as a number of threads may have to be.
+        """
+        self._plan, outer, inner = self._split(self._plan, parent, factor, nparts, bool(exact))
         return outer, inner
 
     @primitive

@@ -10,11 +10,12 @@ from tenloom.ir import ops
 from tenloom.ir.expr import IntImm, StringImm
 from tenloom.ir.stmt import LoopKind
 from tenloom.te.axis import IterVar, ThreadVar
+from tenloom.te.extern import ExternOp
 from tenloom.te.intrinsic import TensorIntrin
 from tenloom.te.plan import Marks, StorePredicate
 from tenloom.te.primitive import Refusal, primitive
 from tenloom.te.scan import ScanOp
-from tenloom.te.stage_base import StageBase, listed, names
+from tenloom.te.stage_base import StageBase, listed, names, positive_size
 
 _KIND_PRAGMAS = {"unroll": LoopKind.UNROLLED, "vectorize": LoopKind.VECTORIZED}
 _VALUE_PRAGMAS = ("auto_unroll_max_step", "unroll_explicit", "import_llvm")
@@ -149,6 +150,16 @@ class MarkPrimitives(StageBase):
                 )
         marks = {thread: Marks(LoopKind.THREAD, user_line(), thread=thread) for thread in given}
         self._plan = replace(self._plan, leaves=(*given, *self._plan.leaves), marks={**self._plan.marks, **marks})
+
+    @primitive
+    def launch(self, threads: int) -> None:
+        """Run an extern on a GPU: each outermost parallel loop in blocks of `threads`, and the rest on one thread."""
+        if not isinstance(self._plan.op, ExternOp):
+            raise Refusal(f"{self.name} is not an extern.", "Use bind.")
+        count = positive_size(threads, "number of threads")
+        if not isinstance(count, IntImm):
+            raise Refusal("The number of threads must be a constant.")
+        self._plan = replace(self._plan, threads=count.value)
 
     @primitive
     def set_store_predicate(self, predicate: Any) -> None:

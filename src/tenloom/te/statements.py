@@ -29,7 +29,7 @@ from tenloom.ir.stmt import (
 )
 from tenloom.ir.visit import Access, rewrite_loads, substitute, substitute_in
 from tenloom.te.extern import ExternOp
-from tenloom.te.hand_written import free_threads, over_tensors, viewing
+from tenloom.te.hand_written import free_threads, on_threads, over_tensors, viewing
 from tenloom.te.nests import Level, Loop, Nest
 from tenloom.te.placement import Placement
 from tenloom.te.prefetch import prefetches
@@ -124,6 +124,7 @@ class Emitter:
         op = nest.stage.op
         if isinstance(op, ExternOp):
             body = over_tensors(op, lambda tensor: self._storage[tensor].buffer)
+            body = on_threads(body, nest.stage._plan.threads) if nest.stage._plan.threads else body
             return self._hand_written(nest, op.name, body, nest.level, TRUE)
         return self._scan(nest, op) if isinstance(op, ScanOp) else self._compute(nest)
 

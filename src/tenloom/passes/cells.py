@@ -1,0 +1,121 @@
+"""What an index into shared memory says of who uses the cell, and when."""
+
+import contextlib
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenloom.arith.analyzer import Analyzer
+from tenloom.arith.linear import Linear, form_of, margin
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr, Var, constant_value, node
+from tenloom.ir.stmt import For, If, Stmt
+
+_MOST_POINTS = 1 << 15
+
+
+class Known(NamedTuple):
+    """What holds at a statement."""
+
+    ranges: Analyzer
+    conditions: tuple[Expr, ...] = ()
+
+    def inside(self, stmt: Stmt) -> "Known":
+        """Return what holds in the statement's children."""
+        if isinstance(stmt, For):
+            return self._replace(ranges=self.ranges.with_range(stmt.var, stmt.min, stmt.extent, stmt.limit))
+        if isinstance(stmt, If) and stmt.otherwise is None:
+            return Known(self.ranges.assuming(stmt.condition), (*self.conditions, *ops.conjuncts(stmt.condition)))
+        return self
+
+
+class Half(NamedTuple):
+    """The half of a double buffer that an index stays in: the one at `(var + shift) % 2 * size`."""
+
+    var: Var
+    shift: int
+    size: int
+
+    def is_opposite(self, other: "Half | None") -> bool:
+        """Tell whether another is the other half, in one iteration of the loop."""
+        return other is not None and other.var is self.var and other.size == self.size and other.shift != self.shift
+
+
+def _parity(atom: Expr) -> tuple[Var, int] | None:
+    if atom.op != "floormod" or constant_value(atom.args[1]) != 2:
+        return None
+    counted = form_of(atom.args[0])
+    var = next(iter(counted.terms), None)
+    return (var, counted.const % 2) if isinstance(var, Var) and counted.terms == {var: 1} else None
+
+
+def _values(form: Linear, known: Mapping[Expr, Any]) -> Any:
+    """Evaluate sums, quotients and remainders at many points. Anything else raises KeyError."""
+    return form.const + sum(step * _atom_values(atom, known) for atom, step in form.terms.items())
+
+
+def _atom_values(atom: Expr, known: Mapping[Expr, Any]) -> Any:
+    if atom in known or atom.op not in ("floordiv", "floormod") or not (divisor := constant_value(atom.args[1])):
+        return known[atom]
+    return divmod(_values(form_of(atom.args[0]), known), divisor)[atom.op == "floormod"]
+
+
+def _at_every_point(form: Linear, known: Known) -> Any:
+    """Return a small form's value wherever the conditions may hold, or else None.
+
+    The index of a fused and split loop mixes its variables in ways that intervals do not follow.
+    """
+    variables = frozenset().union(*(atom.free for atom in form.terms if not _parity(atom)))
+    free: list[Expr] = [*variables, *(atom for atom in form.terms if not atom.free <= variables)]
+    ends = [known.ranges.atom_interval(each) for each in free]
+    if not free or not 0 < math.prod(max(0, high - low + 1) for low, high in ends) <= _MOST_POINTS:
+        return None
+    grids = np.meshgrid(*(np.arange(int(low), int(high) + 1) for low, high in ends))
+    points, possible = dict(zip(free, grids, strict=True)), np.ones(grids[0].shape, bool)
+    for slack in filter(None, map(margin, known.conditions)):
+        with contextlib.suppress(KeyError):
+            possible &= _values(slack, points) >= 0
+    with contextlib.suppress(KeyError):
+        return _values(form, points)[possible]
+    return None
+
+
+def half_of(index: Expr, known: Known) -> Half | None:
+    """Return the half that an index stays in, if it alternates between two."""
+    form = form_of(index)
+    for atom, step in form.terms.items():
+        if parity := _parity(atom):
+            rest = form.without(atom)
+            if known.ranges.proves(rest) and known.ranges.proves(-rest + (step - 1)):
+                return Half(*parity, step)
+            cells = _at_every_point(rest, known)
+            if cells is not None and np.all((cells >= 0) & (cells < step)):
+                return Half(*parity, step)
+    return None
+
+
+def _as_digits(digits: Mapping[Expr, int], known: Known, moving: frozenset[Var]) -> frozenset[Var]:
+    reach: float = 0
+    for atom in sorted(digits, key=lambda each: abs(digits[each])):
+        if abs(digits[atom]) <= reach:
+            return frozenset()
+        low, high = known.ranges.atom_interval(atom)
+        reach += abs(digits[atom]) * (high - low)
+    found = frozenset(atom for atom in digits if isinstance(atom, Var))
+    for atom in digits:
+        if atom.op == "floordiv" and not atom.args[1].free and node("floormod", atom.dtype, *atom.args) in digits:
+            found |= decided_by(atom.args[0], known, moving)
+    return found
+
+
+def decided_by(index: Expr, known: Known, moving: frozenset[Var]) -> frozenset[Var]:
+    """Return the variables that an index's value gives away."""
+    digits = {atom: step for atom, step in form_of(index).terms.items() if atom.reads or atom.free & moving}
+    if any(atom.reads for atom in digits):
+        return frozenset()
+    found = _as_digits(digits, known, moving)
+    every = frozenset().union(*(atom.free for atom in digits if not _parity(atom)))
+    cells = None if every <= found else _at_every_point(Linear(0, digits), known)
+    return found | every if cells is not None and np.unique(cells).size == cells.size else found
