@@ -42,7 +42,7 @@ C = te.compute((size, size), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k))
 target = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu(), "num-cores": cores})
 open(folder + "/started", "w").close()
 # Its builders spend most of their usual time-out on imports.
-options = {"builder": meta_schedule.builder.LocalBuilder(cores, timeout_sec=600), "num_trials_per_iter": 16, "seed": 1}
+options = {"builder": meta_schedule.builder.LocalBuilder(timeout_sec=600), "num_trials_per_iter": 16, "seed": 1}
 meta_schedule.tune_tir(te.create_prim_func([A, B, C]), target, folder, 100_000, **options)
 """
 
