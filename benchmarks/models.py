@@ -1,6 +1,6 @@
 """Whole models beside ONNX Runtime: speed, symbolic sizes, compiling, loading and memory. Needs the `networks` extra.
 
-    python benchmarks/models.py [speed] [symbolic] [compile] [memory] [depth]
+python benchmarks/models.py [speed] [symbolic] [compile] [memory] [depth]
 """
 
 import json
@@ -74,16 +74,19 @@ def memory():
         # A child inherits its parent's peak, so this process stays small.
         subprocess.check_call([sys.executable, "-c", f"import tenloom; tenloom.compile({source!r}).save({saved!r})"])
         loads = [_timed("import tenloom", f"tenloom.load({saved!r})") for _ in range(5)]
-        print(f"a saved ResNet-50 of {os.path.getsize(saved) / 2**20:.0f} MiB loads in {statistics.median(loads):.2f} s")
+        print(
+            f"a saved ResNet-50 of {os.path.getsize(saved) / 2**20:.0f} MiB loads in {statistics.median(loads):.2f} s"
+        )
         ours = f"import tenloom\nmodel = tenloom.load({saved!r})\nfor _ in range(3): model.run(image)"
-        theirs = f"import onnxruntime\nmodel = onnxruntime.InferenceSession({source!r})\nfor _ in range(3): model.run(None, image)"
+        theirs = f"import onnxruntime\nmodel = onnxruntime.InferenceSession({source!r})\n"
+        theirs += "for _ in range(3): model.run(None, image)"
         peaks = [_python(f"{_IMAGE}\n{program}\n{_PEAK}") for program in (ours, theirs)]
     print("a process that runs it peaks at {:.0f} MiB, and with ONNX Runtime at {:.0f} MiB".format(*peaks))
 
 
 def depth():
     random = np.random.default_rng(0)
-    for blocks in (5, 50, 500):
+    for blocks in (1, 50, 500):  # The first compiles the kernels, which the others share.
         data = value = relay.var("data", shape=(1, 32, 14, 14))
         for _ in range(blocks):
             weights = relay.const(random.standard_normal((32, 32, 1, 1), "float32"))

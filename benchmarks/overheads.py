@@ -1,6 +1,6 @@
 """What Tenloom costs besides its kernels: importing, a first build, a call, and memory after many builds.
 
-    python benchmarks/overheads.py [import] [build] [call] [memory]
+python benchmarks/overheads.py [import] [build] [call] [memory]
 """
 
 import gc
