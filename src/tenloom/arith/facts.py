@@ -7,7 +7,7 @@ incomplete and bounded in work: there is no solver.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, Self
 
 from tenloom.arith.linear import Linear, factors, form_of, monomial, order
@@ -44,6 +44,7 @@ class Facts:
 
     def _forget_results(self) -> None:
         self._intervals: dict[Expr, Interval] = {}
+        self._proofs: dict[Hashable, bool] = {}
 
     def _fork(self) -> Self:
         fork = object.__new__(type(self))
@@ -165,8 +166,11 @@ class Facts:
         low, high = self.interval(form)
         if low >= 0 or high < 0:
             return bool(low >= 0)
-        self._steps = _STEPS_PER_PROOF
-        return bool(self._lowest(form, 0) >= 0)
+        key = form.const, frozenset(form.terms.items())
+        if key not in self._proofs:
+            self._steps = _STEPS_PER_PROOF
+            self._proofs[key] = bool(self._lowest(form, 0) >= 0)
+        return self._proofs[key]
 
     def lowest(self, form: Linear) -> Bound:
         """Return the best lower bound found, using relations too."""
