@@ -89,6 +89,14 @@ def accumulated_alike(kernel: For, launch: Iterable[str]) -> set[Buffer]:
     return found
 
 
+def stored_by_several_threads(stmt: Stmt, threads: frozenset[Var] = frozenset()) -> set[Buffer]:
+    """Return the buffers of a lowered function in which several threads may each compute the same element."""
+    if isinstance(stmt, Store):
+        return set() if threads <= stmt.indices[0].free else {stmt.buffer}
+    threads |= {stmt.var} if is_thread_loop(stmt) and stmt.extent is not ONE else set()
+    return {buffer for child in children(stmt) for buffer in stored_by_several_threads(child, threads)}
+
+
 def launch_extents(kernel: For) -> dict[str, Expr]:
     """Return how many blocks or threads a kernel has along each tag that it uses, outermost first."""
     extents: dict[str, Expr] = {}

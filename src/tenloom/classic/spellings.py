@@ -58,7 +58,6 @@ _ADDED: dict[type, dict[str, Any]] = {
     Module: {
         "time_evaluator": renaming(Module.time_evaluator, ctx="dev", device="dev"),
         "get_function": Module.__getitem__,
-        "imported_modules": property(lambda module: []),
         "type_key": "llvm",
     },
     IRModule: {"astext": lambda module, show_meta_data=True: module.script()},

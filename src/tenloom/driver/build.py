@@ -1,22 +1,19 @@
 """`lower` and `build`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tenloom.analysis.in_place import in_place_pairs
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.base.limits import collection_paused, deep_recursion
-from tenloom.codegen.llvm.builder import Unit
-from tenloom.codegen.llvm.entry import define_kernel
-from tenloom.ir.printer import identifier
+from tenloom.driver import cpu
+from tenloom.driver.backends import Lowered, backend_of, has_backend
 from tenloom.ir.stmt import IRModule, PrimFunc
-from tenloom.passes.pipeline import lower_function
-from tenloom.runtime import cache
+from tenloom.passes.pipeline import PASSES, Pass, lower_function
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.module import Module
-from tenloom.target.machine import Machine, host
+from tenloom.target.machine import Machine
 from tenloom.target.target import Target, resolve
 from tenloom.te.emit import to_function
 from tenloom.te.schedule import Schedule
@@ -73,9 +70,9 @@ def _unlowered(function: PrimFunc) -> PrimFunc:
     return function.with_body(function.body)
 
 
-def _lowered(function: PrimFunc, machine: Machine) -> PrimFunc:
+def _lowered(function: PrimFunc, target: Target) -> PrimFunc:
     blocks = _unlowered(function)
-    loops = lower_function(blocks, machine)
+    loops = lower_function(blocks, target.host_machine, backend_of(target).passes)
     customized = PassContext.current()._option("tir.add_lower_pass")
     return loops.with_attr(_UNLOWERED, _Source(None if customized else blocks, loops))
 
@@ -88,26 +85,27 @@ def lower(inp: Any, args: Sequence[Any] | None = None, name: str = "main", *, bi
     They are lowered for the enclosing `with Target`, or else for this machine.
     """
     target = Target.current()
-    machine = target.machine if target is not None and target.kind.name == "llvm" else host()
+    target = target if target is not None and has_backend(target) else Target("llvm")
     functions = _functions(inp, args, name, binds, add_inputs=True)
-    return IRModule({key: _lowered(function, machine) for key, function in functions.items()})
+    return IRModule({key: _lowered(function, target) for key, function in functions.items()})
 
 
+def _all_lowered(functions: Mapping[str, PrimFunc], machine: Machine, passes: Sequence[Pass]) -> dict[str, Lowered]:
+    blocks = {key: _unlowered(given) for key, given in functions.items()}
+    return {key: Lowered(lower_function(each, machine, passes), in_place_pairs(each)) for key, each in blocks.items()}
+
+
+@deep_recursion()
 def compile_functions(functions: Mapping[str, PrimFunc], machine: Machine) -> Artifact:
-    """Return the object code of some functions, by name."""
-    unit, signatures, symbols = Unit(machine), [], set()
-    for key, given in functions.items():
-        symbol = f"tenloom_kernel_{identifier(key)}"
-        while symbol in symbols:
-            symbol += "_"
-        symbols.add(symbol)
-        function = _unlowered(given)
-        with deep_recursion():
-            signatures.append(
-                define_kernel(unit, lower_function(function, machine), key, symbol, in_place_pairs(function))
-            )
-    artifact = cache.compiled(unit.text(), machine, auto_vectorize=not unit.has_vectors)
-    return replace(artifact, signatures=tuple(signatures), faults=tuple(unit.faults))
+    """Return the object code of some functions, by name, for a CPU."""
+    return cpu.native_code(_all_lowered(functions, machine, PASSES), machine)
+
+
+@deep_recursion()
+def compile_for(functions: Mapping[str, PrimFunc], target: Target) -> Artifact:
+    """Return the code of some functions, by name, for any target."""
+    backend = backend_of(target)
+    return backend.generate(_all_lowered(functions, target.host_machine, backend.passes), target)
 
 
 @collection_paused()
@@ -120,7 +118,7 @@ def build(
     binds: Any = None,
 ) -> Module:
     """Compile a schedule with its arguments, or functions, to native code."""
-    artifact = compile_functions(_functions(inputs, args, name, binds, add_inputs=False), resolve(target).machine)
+    artifact = compile_for(_functions(inputs, args, name, binds, add_inputs=False), resolve(target))
     tensors = {buffer: tensor for tensor, buffer in (binds or {}).items()}
     definition = tuple(tensors.get(arg, arg) for arg in args) if args is not None else None
     return Module([artifact], definition)

@@ -109,12 +109,12 @@ def _run_added(function: PrimFunc, phase: int | None, context: PassContext, mach
 
 
 @deep_recursion()
-def lower_function(function: PrimFunc, machine: Machine) -> PrimFunc:
+def lower_function(function: PrimFunc, machine: Machine, passes: Sequence[Pass] = PASSES) -> PrimFunc:
     """Verify a function and run the passes on it."""
     context = PassContext.current()
     function = admit(_run_added(settle_arguments(function), 0, context, machine))
     has_threads = any(map(is_thread_loop, statements(function.body)))
-    for step in PASSES:
+    for step in passes:
         if (has_threads or not step.for_threads) and _is_wanted(step, function, context):
             context._notify("run_before_pass", IRModule({"main": function}), step)
             function = step.run(function, machine)

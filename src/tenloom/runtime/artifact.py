@@ -14,10 +14,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tenloom.base.errors import FormatError
+from tenloom.runtime.gpu.code import GpuCode
 from tenloom.runtime.signature import Fault, Parameter, Signature
 
 # Covers the layout above and the calling convention in `docs/runtime.md`.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Code for a CPU alone is stored as it always was, so that older releases read it.
+_WITHOUT_DEVICE = 1
 
 _MAGIC = b"\x89TENLOOM-KERNELS\n"
 _PREAMBLE = struct.Struct("<IIQ32s")
@@ -33,6 +36,7 @@ class Artifact:
     source: str  # The optimised LLVM IR.
     signatures: tuple[Signature, ...] = ()
     faults: tuple[Fault, ...] = ()  # A kernel reports one by its position, counted from one.
+    device: GpuCode | None = None  # The kernels that the object code launches.
 
     def to_bytes(self) -> bytes:
         """Return the stored form."""
@@ -46,9 +50,10 @@ class Artifact:
             ],
             "faults": [fault._asdict() for fault in self.faults],
         }
-        text = json.dumps(header).encode()
+        version = FORMAT_VERSION if self.device else _WITHOUT_DEVICE
+        text = json.dumps({**header, "device": self.device.to_json()} if self.device else header).encode()
         digest = hashlib.sha256(text + self.code).digest()
-        return _MAGIC + _PREAMBLE.pack(FORMAT_VERSION, len(text), len(self.code), digest) + text + self.code
+        return _MAGIC + _PREAMBLE.pack(version, len(text), len(self.code), digest) + text + self.code
 
 
 def _decoded(text: bytes, code: bytes) -> Artifact:
@@ -70,7 +75,8 @@ def _decoded(text: bytes, code: bytes) -> Artifact:
         for function in header["functions"]
     )
     faults = tuple(Fault(fault["kind"], tuple(fault["parts"])) for fault in header["faults"])
-    return Artifact(code, header["triple"], tuple(header["features"]), header["source"], signatures, faults)
+    device = GpuCode.from_json(header["device"]) if "device" in header else None
+    return Artifact(code, header["triple"], tuple(header["features"]), header["source"], signatures, faults, device)
 
 
 def find_artifacts(data: bytes, origin: str) -> Iterator[Artifact]:

@@ -78,12 +78,18 @@ def _decoded(words: Iterator[int], kind: str, *details: Any) -> Any:
 _described = functools.lru_cache(maxsize=1024)(json.loads)
 
 
+def decoded_call(description: bytes, words: Any) -> tuple[str, bool, list[Any]]:
+    """Return a call's name, whether its result is used, and its arguments."""
+    name, uses_result, kinds = _described(description)
+    values = (words[position] for position in itertools.count())
+    return name, uses_result, [_decoded(values, *kind) for kind in kinds]
+
+
 def _serve(context: int, description: bytes, words: Any) -> int:
     """Make the call. Return zero, or a ticket for the exception."""
     try:
-        name, uses_result, kinds = _described(description)
-        values = (words[position] for position in itertools.count())
-        words[0] = call_registered(name, [_decoded(values, *kind) for kind in kinds], uses_result=uses_result)
+        name, uses_result, args = decoded_call(description, words)
+        words[0] = call_registered(name, args, uses_result=uses_result)
     except BaseException as error:  # Nothing can be raised through the kernel.
         ticket = next(_tickets)
         _raised[ticket] = context, error
@@ -91,7 +97,8 @@ def _serve(context: int, description: bytes, words: Any) -> int:
     return 0
 
 
-_native = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int64))(_serve)
+SERVER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int64))
+_native = SERVER(_serve)
 ADDRESS = ctypes.cast(_native, ctypes.c_void_p).value
 
 

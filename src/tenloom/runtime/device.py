@@ -1,13 +1,26 @@
 """Devices."""
 
+from __future__ import annotations
+
+import importlib
+import threading
 from dataclasses import dataclass
 
 from tenloom.base.errors import TargetError, explain, user_line
+from tenloom.runtime.device_driver import Driver, Opener
+from tenloom.runtime.gpu.driver import GpuDriver
 
 # DLPack's numbers.
 _TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10, "ext_dev": 12}
 _ALIASES = {"llvm": "cpu", "c": "cpu", "gpu": "cuda", "cl": "opencl"}
 _NAMES = {number: name for name, number in _TYPES.items()}
+
+_openers: dict[str, Opener] = {
+    "cuda": lambda number: importlib.import_module("tenloom.runtime.gpu.cuda").Cuda(number),
+    "opencl": lambda number: importlib.import_module("tenloom.runtime.gpu.opencl").OpenCL(number),
+}
+_drivers: dict[Device, Driver] = {}
+_opening = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -24,29 +37,55 @@ class Device:
     @property
     def exist(self) -> bool:
         """Whether arrays and kernels can use this device."""
+        try:
+            require(self)
+        except TargetError:
+            return False
+        return True
+
+    def _gpu(self) -> GpuDriver | None:
+        driver = None if self.is_cpu else driver_of(self)
+        return driver if isinstance(driver, GpuDriver) else None
+
+    @property
+    def is_cpu(self) -> bool:
+        """Whether this is the host."""
         return self.device_type == _TYPES["cpu"]
 
     @property
+    def device_name(self) -> str | None:
+        """What a GPU calls itself. None for a CPU."""
+        return driver.name if (driver := self._gpu()) else None
+
+    @property
     def compute_version(self) -> str | None:
-        """A GPU's generation, such as "9.0". None for a CPU."""
-        require(self)
-        return None
+        """A GPU's generation, such as "9.0", or its version of OpenCL. None for a CPU."""
+        return driver.compute_version if (driver := self._gpu()) else None
 
     @property
     def max_threads_per_block(self) -> int | None:
         """The most threads in a GPU's block. None for a CPU."""
-        require(self)
-        return None
+        return driver.gpu.max_threads if (driver := self._gpu()) else None
+
+    @property
+    def max_shared_memory_per_block(self) -> int | None:
+        """The most bytes of shared memory for a GPU's block. None for a CPU."""
+        return driver.gpu.shared_bytes if (driver := self._gpu()) else None
+
+    @property
+    def multi_processor_count(self) -> int | None:
+        """How many multiprocessors a GPU has. None for a CPU."""
+        return driver.gpu.multiprocessors if (driver := self._gpu()) else None
 
     @property
     def warp_size(self) -> int:
         """How many threads run in step, which on a CPU is one."""
-        require(self)
-        return 1
+        return driver.gpu.warp_size if (driver := self._gpu()) else 1
 
     def sync(self) -> None:
         """Wait for the device's work. A CPU kernel has finished by the time its call returns."""
-        require(self)
+        if not self.is_cpu:
+            driver_of(self).sync()
 
     def __repr__(self) -> str:
         return f"{_NAMES[self.device_type]}({self.device_id})"
@@ -60,9 +99,24 @@ def require(dev: Device) -> Device:
     """Return a device, which must be usable."""
     if not isinstance(dev, Device):
         raise TargetError(explain(f"a {type(dev).__name__} is not a device", user_line(), "Use cpu() or device(name)."))
-    if not dev.exist:
-        raise TargetError(explain(f"the device {dev!r} is not available", user_line(), "Use cpu()."))
+    if not dev.is_cpu:
+        driver_of(dev)
     return dev
+
+
+def register_driver(name: str, opener: Opener) -> None:
+    """Say how to open the devices of one kind."""
+    _openers[name] = opener
+
+
+def driver_of(dev: Device) -> Driver:
+    """Return the one driver of a device other than the CPU, or raise to say why there is none."""
+    with _opening:
+        if dev not in _drivers:
+            if _NAMES[dev.device_type] not in _openers:
+                raise TargetError(explain(f"the device {dev!r} is not available", user_line(), "Use cpu()."))
+            _drivers[dev] = _openers[_NAMES[dev.device_type]](dev.device_id)
+        return _drivers[dev]
 
 
 def cpu(dev_id: int = 0) -> Device:

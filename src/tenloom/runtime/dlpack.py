@@ -1,21 +1,41 @@
-"""Views other libraries' arrays as NumPy arrays, through DLPack and without copying."""
+"""Shares arrays with other libraries through DLPack, without copying."""
 
 import ctypes
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError
 
-_CPU, _BFLOAT, _UINT = 1, 4, 1
-# Where the dtype's kind lies in each of DLPack's two structures.
-_KIND_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+_CPU, _CUDA, _BFLOAT, _UINT, _READ_ONLY = 1, 2, 4, 1, 1
+# Where the tensor lies in each of DLPack's two structures. In the newer, flags come just before it.
+_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device", ctypes.c_int32 * 2),
+        ("rank", ctypes.c_int32),
+        ("dtype", ctypes.c_uint32),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("offset", ctypes.c_uint64),
+    )
+
+
+def _tensor_in(capsule: Any) -> _Tensor:
+    name = _capsule_name(capsule)
+    if name not in _TENSOR_OFFSETS:
+        raise ArgumentError("the capsule is not a DLPack tensor, or has been used already")
+    return _Tensor.from_address(_capsule_pointer(capsule, name) + _TENSOR_OFFSETS[name])
 
 
 def is_capsule(value: Any) -> bool:
@@ -25,13 +45,10 @@ def is_capsule(value: Any) -> bool:
 
 def relabel(capsule: Any, old: int, new: int) -> bool:
     """Change the kind of a capsule's dtype if it is `old`. NumPy knows bfloat16's bits only as uint16."""
-    name = _capsule_name(capsule)
-    if name not in _KIND_OFFSETS:
-        raise ArgumentError("the capsule is not a DLPack tensor, or has been used already")
-    kind = ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + _KIND_OFFSETS[name])
-    if kind.value != old:
+    tensor = _tensor_in(capsule)
+    if tensor.dtype & 0xFF != old:
         return False
-    kind.value = new
+    tensor.dtype += new - old
     return True
 
 
@@ -42,7 +59,7 @@ class _Exporter:
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._source if is_capsule(self._source) else self._source.__dlpack__(**options)
         self.is_bfloat = relabel(capsule, _BFLOAT, _UINT)
-        self.has_flags = _capsule_name(capsule) != b"dltensor"
+        self.has_flags = _is_versioned(capsule)
         return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -71,4 +88,77 @@ def export(array: np.ndarray[Any, Any], **options: Any) -> Any:
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     relabel(capsule, _UINT, _BFLOAT)
+    return capsule
+
+
+class Described(NamedTuple):
+    """A dense array on a device."""
+
+    address: int
+    device: tuple[int, int]
+    shape: tuple[int, ...]
+    dtype: str
+    writable: bool
+
+
+def is_on_gpu(source: Any) -> bool:
+    """Tell whether a DLPack array or capsule is in a CUDA device's memory."""
+    if is_capsule(source):
+        return bool(_tensor_in(source).device[0] == _CUDA)
+    return hasattr(source, "__dlpack_device__") and bool(source.__dlpack_device__()[0] == _CUDA)
+
+
+def capsule_of(source: Any, stream: int) -> Any:
+    """Return an array's capsule. Its library makes a stream wait for the work that is pending on the array."""
+    try:
+        return source.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:  # DLPack's way to find that a library is older.
+        return source.__dlpack__(stream=stream)
+
+
+def _dense_strides(shape: tuple[int, ...]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def describe(capsule: Any) -> Described:
+    """Read a capsule. Its memory lasts as long as it does."""
+    tensor = _tensor_in(capsule)
+    shape = tuple(tensor.shape[axis] for axis in range(tensor.rank))
+    dtype = next((name for name in dtypes.BITS if dtypes.dlpack_code(name) == tensor.dtype), None)
+    if dtype is None:
+        raise ArgumentError(f"the array's dtype is none of: {', '.join(dtypes.BITS)}")
+    dense = _dense_strides(shape)
+    if (
+        tensor.strides
+        and all(shape)
+        and any(shape[at] > 1 and tensor.strides[at] != dense[at] for at in range(len(shape)))
+    ):
+        raise ArgumentError("an array on a GPU must be contiguous. Pass a contiguous copy.")
+    flags = ctypes.c_uint64.from_address(ctypes.addressof(tensor) - 8).value if _is_versioned(capsule) else 0
+    return Described(
+        tensor.data + tensor.offset, (tensor.device[0], tensor.device[1]), shape, dtype, not flags & _READ_ONLY
+    )
+
+
+def _is_versioned(capsule: Any) -> bool:
+    return bool(_capsule_name(capsule) != b"dltensor")
+
+
+class _StandIn:
+    """An array of the right shape, all of whose elements are one byte of the CPU's."""
+
+    def __init__(self, described: Described, owner: object) -> None:
+        self._held = owner, (byte := np.zeros(1, np.uint8))
+        place = {"data": (byte.ctypes.data, not described.writable), "strides": (0,) * len(described.shape)}
+        self.__array_interface__ = {**byte.__array_interface__, **place, "shape": described.shape}
+
+
+def export_described(described: Described, owner: object, max_version: Any) -> Any:
+    """Return a capsule that keeps `owner` alive. NumPy makes it, so that no Python code has to free it."""
+    capsule = np.asarray(_StandIn(described, owner)).__dlpack__(max_version=max_version)
+    tensor = _tensor_in(capsule)
+    tensor.data, tensor.offset, tensor.dtype = described.address, 0, dtypes.dlpack_code(described.dtype)
+    tensor.device[:] = described.device
+    for axis, stride in enumerate(_dense_strides(described.shape) if tensor.strides else ()):
+        tensor.strides[axis] = stride
     return capsule

@@ -63,20 +63,27 @@ class Function:
         fault = self._faults[status - 1]
         if fault.kind == "python":
             raise callback.claim_exception(values[0])
-        given = ", ".join(f"{view.dtype.name}{list(view.shape)}" for view in views)
-        details = f"It takes {self._signature}", f"and got ({given})."
-        raise ERRORS[fault.kind](explain(f"{self._signature.name}: {fault.message(values)}", user_line(), *details))
+        raise self._failure(fault, values, [(view.dtype.name, view.shape) for view in views])
+
+    def _failure(self, fault: Fault, values: Sequence[int], given: Sequence[tuple[str, Sequence[int]]]) -> Exception:
+        kinds = ", ".join(f"{dtype}{list(shape)}" for dtype, shape in given)
+        details = f"It takes {self._signature}", f"and got ({kinds})."
+        return ERRORS[fault.kind](explain(f"{self._signature.name}: {fault.message(values)}", user_line(), *details))
 
     def _refuse(self, what: str, *details: str) -> ArgumentError:
         return ArgumentError(
             explain(f"{self._signature.name}: {what}", user_line(), *details, f"It takes {self._signature}.")
         )
 
+    def _expect_count(self, args: Sequence[Any]) -> None:
+        count = len(self._signature.parameters)
+        if len(args) != count:
+            raise self._refuse(f"got {len(args)} arguments instead of {count}", "Outputs are arguments too.")
+
     def _views(self, args: Sequence[Any]) -> list[Array]:
         """Return each argument as a plain NumPy array of its parameter's dtype."""
         parameters = self._signature.parameters
-        if len(args) != len(parameters):
-            raise self._refuse(f"got {len(args)} arguments instead of {len(parameters)}", "Outputs are arguments too.")
+        self._expect_count(args)
         views = [
             self._scalar(parameter, arg) if parameter.shape is None else self._array(parameter, arg)
             for parameter, arg in zip(parameters, args, strict=True)
@@ -114,6 +121,8 @@ class Function:
 
 def checked_view(name: str, arg: Any, dtype: str, rank: int, refuse: Callable[..., ArgumentError]) -> Array:
     """View any kind of array as the plain one that native code takes, or raise `refuse(what, remedy)`."""
+    if isinstance(arg, NDArray) and not arg.device.is_cpu:
+        raise refuse(f"{name} is on {arg.device}, but must be on the CPU", "Copy it with .numpy().")
     if isinstance(arg, NDArray | np.ndarray | np.generic):
         view = np.asarray(arg)
     elif hasattr(arg, "__dlpack__"):

@@ -12,6 +12,8 @@ from tenloom.runtime import llvm, native, timing
 from tenloom.runtime.artifact import Artifact, find_artifacts
 from tenloom.runtime.device import Device, cpu, require
 from tenloom.runtime.function import Function
+from tenloom.runtime.gpu.function import GpuFunction, Loaded
+from tenloom.runtime.gpu.sources import DeviceModule
 from tenloom.runtime.signature import Signature
 from tenloom.target.machine import arch_of, host
 
@@ -34,13 +36,23 @@ def _functions(artifact: Artifact) -> dict[str, Function]:
     def linked() -> llvm.LinkedCode:
         return llvm.LinkedCode(artifact.code, [signature.symbol for signature in artifact.signatures])
 
-    def link(signature: Signature) -> native.Launcher:
+    def entry(signature: Signature) -> int:
         if why := obstacle(artifact):
             raise TargetError(
                 explain(f"{signature.name} cannot run here: {why}", user_line(), 'Build it with target="llvm".')
             )
+        return linked().addresses[signature.symbol]
+
+    def link(signature: Signature) -> native.Launcher:
+        entry(signature)
         return native.launcher(linked(), signature.symbol, signature.parameters)
 
+    if (code := artifact.device) is not None:
+        load = functools.cache(functools.partial(Loaded, code))
+        return {
+            each.name: GpuFunction(each, artifact.faults, code, functools.cache(functools.partial(entry, each)), load)
+            for each in artifact.signatures
+        }
     return {each.name: Function(each, artifact.faults, functools.partial(link, each)) for each in artifact.signatures}
 
 
@@ -68,6 +80,11 @@ class Module:
 
     def __repr__(self) -> str:
         return f"<Module {'; '.join(str(function._signature) for function in self._functions.values())}>"
+
+    @property
+    def imported_modules(self) -> list[DeviceModule]:
+        """The GPU kernels that this module launches, if it launches any."""
+        return [DeviceModule(artifact.device) for artifact in self._artifacts if artifact.device is not None]
 
     def time_evaluator(
         self, func_name: str, dev: Device | None = None, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0

@@ -45,12 +45,15 @@ class NDArray:
     def copyfrom(self, source_array: Any) -> NDArray:
         """Fill this array from one of the same shape, converting its dtype."""
         source = as_numpy(source_array)
-        if source.shape != self.shape:
-            raise ArgumentError(
-                explain(f"cannot copy the shape {source.shape} into the shape {self.shape}", user_line(), "Reshape it.")
-            )
+        self._expect_shape(source.shape)
         self._data[...] = source
         return self
+
+    def _expect_shape(self, shape: tuple[int, ...]) -> None:
+        if shape != self.shape:
+            raise ArgumentError(
+                explain(f"cannot copy the shape {shape} into the shape {self.shape}", user_line(), "Reshape it.")
+            )
 
     def copyto(self, target: NDArray | Device) -> NDArray:
         """Copy into another array, or into a new one on a device."""
@@ -70,16 +73,16 @@ class NDArray:
         return self.device.device_type, self.device.device_id
 
     def __repr__(self) -> str:
-        return f"<NDArray shape={self.shape}, {self.device}>\n{self._data!r}"
+        return f"<NDArray shape={self.shape}, {self.device}>\n{np.asarray(self)!r}"
 
     def __str__(self) -> str:
-        return str(self._data)
+        return str(np.asarray(self))
 
 
 def as_numpy(value: Any) -> np.ndarray[Any, Any]:
-    """View any kind of array as a NumPy array. Numbers and nested lists are copied."""
+    """View any kind of array as a NumPy array. Numbers, nested lists and arrays on a device are copied."""
     foreign = hasattr(value, "__dlpack__") and not isinstance(value, NDArray | np.ndarray)
-    return dlpack.view(value) if foreign else np.asarray(value)
+    return np.asarray(from_dlpack(value) if foreign else value)
 
 
 def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> NDArray:
@@ -88,6 +91,10 @@ def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> N
     if not all(hasattr(size, "__index__") and operator.index(size) >= 0 for size in sizes):
         raise ArgumentError(explain(f"the shape {shape} must be made of whole numbers", user_line()))
     extents, element = [operator.index(size) for size in sizes], dtypes.to_numpy(dtypes.canonical(dtype))
+    if device is not None and not require(device).is_cpu:
+        from tenloom.runtime.device_array import DeviceArray  # It builds on this module.
+
+        return DeviceArray.empty(tuple(extents), element.name, device)
     size = math.prod(extents) * element.itemsize
     raw = np.empty(size + CACHE_LINE_BYTES, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE_BYTES
@@ -107,4 +114,8 @@ def from_dlpack(dltensor: Any) -> NDArray:
     if not (dlpack.is_capsule(dltensor) or hasattr(dltensor, "__dlpack__")):
         what = f"a {type(dltensor).__name__} is not a DLPack array"
         raise ArgumentError(explain(what, user_line(), "Use nd.array to copy it."))
+    if dlpack.is_on_gpu(dltensor):
+        from tenloom.runtime.device_array import DeviceArray
+
+        return DeviceArray.borrowed(dltensor)
     return NDArray(dlpack.view(dltensor), cpu())

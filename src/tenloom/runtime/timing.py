@@ -26,17 +26,26 @@ class BenchmarkResult:
         return f"BenchmarkResult({figures})"
 
 
-def _seconds(function: Callable[..., Any], args: Sequence[Any], runs: int) -> float:
-    start = time.perf_counter()
-    for _ in range(runs):
-        function(*args)
-    return time.perf_counter() - start
+# Gives the seconds that some number of runs take together.
+Timer = Callable[[int], float]
+
+
+def wall_clock(function: Callable[..., Any], args: Sequence[Any]) -> Timer:
+    """Time calls that have finished when they return."""
+
+    def seconds(runs: int) -> float:
+        start = time.perf_counter()
+        for _ in range(runs):
+            function(*args)
+        return time.perf_counter() - start
+
+    return seconds
 
 
 def evaluator(
     function: Callable[..., Any], number: int, repeat: int, min_repeat_ms: float
 ) -> Callable[..., BenchmarkResult]:
-    """Return a function that times `function` on the arguments that it is given."""
+    """Return a function that times `function` on its arguments, by the clock of its `_timer` if it has one."""
     if not all(isinstance(count, numbers.Integral) and count >= 1 for count in (number, repeat)):
         what = f"cannot time with number={number!r} and repeat={repeat!r}"
         raise ArgumentError(explain(what, user_line(), "Both must be whole numbers, at least 1."))
@@ -44,10 +53,11 @@ def evaluator(
         raise ArgumentError(explain(f"min_repeat_ms is {min_repeat_ms}", user_line(), "Give zero or a finite time."))
 
     def measure(*args: Any) -> BenchmarkResult:
-        function(*args)
+        seconds = function._timer(args) if hasattr(function, "_timer") else wall_clock(function, args)
+        seconds(1)
         runs, results = number, list[float]()
         while len(results) < repeat:
-            elapsed = _seconds(function, args, runs)
+            elapsed = seconds(runs)
             if elapsed * 1e3 >= min_repeat_ms:
                 results.append(elapsed / runs)
             else:

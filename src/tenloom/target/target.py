@@ -8,14 +8,9 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from tenloom.base.errors import TargetError, explain, user_line
+from tenloom.target import gpu
 from tenloom.target.machine import MAX_THREADS, Machine, describe
 
-_KEYS = {
-    "llvm": ["cpu"],
-    "c": ["cpu"],
-    "cuda": ["cuda", "gpu"],
-    "opencl": ["opencl", "gpu"],
-}
 _GPU_LIMITS = {
     "cuda": {"max_num_threads": 1024, "thread_warp_size": 32},
     "opencl": {"max_num_threads": 256, "thread_warp_size": 1},
@@ -29,7 +24,15 @@ def _list(value: Any) -> list[str]:
 _Options = dict[str, Callable[[Any], Any]]
 _COMMON_OPTIONS: _Options = {"device": str, "keys": _list, "model": str}
 _CPU_OPTIONS: _Options = {**_COMMON_OPTIONS, "mtriple": str, "mcpu": str, "mattr": _list, "num-cores": int}
-_GPU_OPTIONS: _Options = {**_COMMON_OPTIONS, "arch": str, "max_num_threads": int, "thread_warp_size": int}
+_GPU_OPTIONS: _Options = {**_COMMON_OPTIONS, "arch": str, "thread_warp_size": int, **dict.fromkeys(gpu.OPTIONS, int)}
+
+# For each kind of target: its keys, and what reads each of its options.
+_KINDS: dict[str, tuple[list[str], _Options]] = {
+    "llvm": (["cpu"], _CPU_OPTIONS),
+    "c": (["cpu"], _CPU_OPTIONS),
+    "cuda": (["cuda", "gpu"], _GPU_OPTIONS),
+    "opencl": (["opencl", "gpu"], _GPU_OPTIONS),
+}
 
 # Options of old target strings, which survive in tuning logs. Off, they ask for nothing.
 _RETIRED_SWITCHES = ("link-params", "system-lib", "unpacked-api")
@@ -42,6 +45,11 @@ class TargetKind(NamedTuple):
     """A family of targets."""
 
     name: str
+
+
+def register_kind(name: str, keys: list[str], options: _Options) -> None:
+    """Add a kind of target. `options` maps each of its own options to what converts the value."""
+    _KINDS[name] = keys, {**_COMMON_OPTIONS, **options}
 
 
 def _refuse(what: str, *details: str) -> TargetError:
@@ -84,14 +92,14 @@ class Target:
             raise _refuse(f"{target!r} is not a target", 'Pass a string such as "llvm".')
         options = _parse(target) if isinstance(target, str) else dict(target)
         kind = options.pop("kind", "")
-        if not isinstance(kind, str) or kind not in _KEYS:
-            raise _refuse(f"unknown kind of target {kind!r}", f"The kinds are: {', '.join(_KEYS)}.")
+        if not isinstance(kind, str) or kind not in _KINDS:
+            raise _refuse(f"unknown kind of target {kind!r}", f"The kinds are: {', '.join(_KINDS)}.")
         inherited = options.pop("host", None)
         self.kind = TargetKind(kind)
         self.host: Target | None = Target(host or inherited) if host or inherited else None
-        self.attrs = _converted(options, _CPU_OPTIONS if "cpu" in _KEYS[kind] else _GPU_OPTIONS)
+        self.attrs = _converted(options, _KINDS[kind][1])
         explicit, device = self.attrs.pop("keys", None), [self.attrs["device"]] if "device" in self.attrs else []
-        self.keys = list(dict.fromkeys([*explicit, *device] if explicit else [*device, *_KEYS[kind]]))
+        self.keys = list(dict.fromkeys([*explicit, *device] if explicit else [*device, *_KINDS[kind][0]]))
         if not 1 <= self.attrs.get("num-cores", 1) <= MAX_THREADS:
             raise _refuse(f"-num-cores must be from 1 to {MAX_THREADS}")
 
@@ -130,16 +138,27 @@ class Target:
         """How many of a GPU's threads run in step."""
         return self._gpu_limit("thread_warp_size")
 
+    @property
+    def is_gpu(self) -> bool:
+        """Whether the code runs in blocks of threads."""
+        return self.kind.name in _GPU_LIMITS
+
     def _gpu_limit(self, name: str) -> int:
-        if self.kind.name not in _GPU_LIMITS:
+        if not self.is_gpu:
             raise AttributeError(f"{name} describes a GPU, and {self.kind.name} targets are CPUs")
         return int(self.attrs.get(name, _GPU_LIMITS[self.kind.name][name]))
 
     @property
+    def host_machine(self) -> Machine:
+        """The CPU that the code runs on, or that launches it on a device."""
+        cpus = [each for each in (self, self.host) if each is not None and each.kind.name == "llvm"]
+        return (cpus[0] if cpus else Target("llvm")).machine
+
+    @property
     def machine(self) -> Machine:
-        """The description that schedules and code are derived from."""
+        """The description that a CPU's schedules and code are derived from."""
         if self.kind.name != "llvm":
-            raise _refuse(f"there is no back end for {self.kind.name} targets", 'Use "llvm".')
+            raise _refuse(f"this needs a CPU target, not {self.kind.name}", 'Use "llvm".')
         attrs = self.attrs
         return describe(attrs.get("mtriple"), attrs.get("mcpu"), attrs.get("mattr", ()), attrs.get("num-cores"))
 

@@ -20,6 +20,9 @@ from tenloom.ir.visit import buffers_written
 from tenloom.passes.simplify import entry_analyzer
 from tenloom.runtime.signature import ARGUMENT_TYPE, Fault, Parameter, Signature
 
+# The attribute of a function that holds the arguments which a device writes at its request.
+WRITTEN_ELSEWHERE = "tenloom.written_elsewhere"
+
 # Callers' arrays may start at any byte.
 _ARGUMENT_ALIGNMENT = 1
 
@@ -125,7 +128,10 @@ def define_kernel(
     unit: Unit, function: PrimFunc, name: str, symbol: str, in_place: Collection[tuple[Buffer, Buffer]]
 ) -> Signature:
     """Add a lowered function to a module. `in_place` lists the (input, output) that may be one array."""
-    entry, written = _Entry(unit, function), buffers_written(function.body)
+    entry, written = (
+        _Entry(unit, function),
+        buffers_written(function.body) | function.attrs.get(WRITTEN_ELSEWHERE, set()),
+    )
     for text in imported_llvm(function):
         unit.foreign.add_import(text)
     entry.read_arguments()

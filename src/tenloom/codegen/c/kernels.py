@@ -1,0 +1,209 @@
+"""Writes one GPU kernel, and says how to launch it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tenloom.analysis.threads import has_shared_scope, is_thread_loop
+from tenloom.arith.analyzer import Analyzer
+from tenloom.arith.linear import Linear, form_of
+from tenloom.base import dtypes
+from tenloom.base.errors import ScheduleError, explain, user_line
+from tenloom.codegen.c import vectors
+from tenloom.codegen.c.crossing import without_allreduces
+from tenloom.codegen.c.expressions import Evaluator, Scope
+from tenloom.codegen.c.gpu_dialects import GpuDialect
+from tenloom.codegen.c.source import Code, Source, call, held_as, stored_as
+from tenloom.codegen.c.statements import FunctionWriter
+from tenloom.ir import ops
+from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Pointer, Var, constant_value, index_const
+from tenloom.ir.stmt import Allocate, Buffer, For, LoopKind, Stmt
+from tenloom.ir.visit import buffers_read, buffers_written, expressions, map_children, statements
+from tenloom.runtime.signature import Fault
+from tenloom.target.gpu import MAX_LOCAL_BYTES, Gpu
+
+_SHARED_ALIGNMENT = 32  # What a tensor core's loads need.
+
+
+class WrittenKernel(NamedTuple):
+    """What a launch passes, in order: buffers, scalars, and then where to report a fault if it can have one."""
+
+    buffers: Sequence[Buffer]
+    alignments: Sequence[int]
+    scalars: Sequence[tuple[Var, str]]  # With the dtype that each is passed as.
+    can_fail: bool
+    grid: Sequence[Expr]
+    block: Sequence[Expr]
+    static_bytes: int  # Of shared memory.
+    dynamic_bytes: Expr
+
+
+def _opened(kernel: For) -> tuple[dict[str, For], Stmt]:
+    """Return the loop of each tag, and what every thread runs."""
+    loops: dict[str, For] = {}
+
+    def visit(stmt: Stmt) -> Stmt:
+        if is_thread_loop(stmt):
+            loops[stmt.thread] = stmt
+            return visit(stmt.body)
+        return map_children(stmt, visit)
+
+    return loops, visit(kernel)
+
+
+def _allocated(stmt: Stmt) -> list[Buffer]:
+    made = (buffer for inner in statements(stmt) if isinstance(inner, Allocate) for buffer in inner.buffers)
+    return list(dict.fromkeys(made))
+
+
+class KernelWriter(FunctionWriter):
+    """Writes a lowered thread loop as a kernel."""
+
+    def __init__(self, source: Source, kernel: For, gpu: Gpu) -> None:
+        assert isinstance(source.dialect, GpuDialect)
+        super().__init__(source, kernel)
+        self._dialect, self._gpu, self._kernel = source.dialect, gpu, kernel
+        self._loops, body = _opened(kernel)
+        self._body = without_allreduces(body, self._loops, gpu.warp_size, gpu.max_threads)
+        made = _allocated(self._body)
+        self._shared = dict.fromkeys(filter(has_shared_scope, made), "")
+        used = buffers_read(kernel) | buffers_written(kernel)
+        self._alignments = {buffer: dtypes.size_of(buffer.dtype) for buffer in used - set(made)}
+        self._can_fail = False
+
+    def write(
+        self, name: str, analyzer: Analyzer, outside: Sequence[Buffer | Var], aliased: Collection[Buffer]
+    ) -> WrittenKernel:
+        """Add the kernel to the source. `outside` is what is in scope, of which `aliased` may share memory."""
+        free = frozenset().union(*(expr.free for expr in expressions(self._body)))
+        free |= frozenset().union(*(loop.extent.free for loop in self._loops.values()))
+        buffers = [each for each in outside if isinstance(each, Buffer) and each in self._alignments]
+        scope, written, params, scalars = Scope(analyzer), buffers_written(self._body), [], []
+        for buffer in buffers:
+            scope = scope.holding(buffer, self.lines.names.fresh(buffer.name))
+            params.append(self._parameter(buffer, scope.buffers[buffer], buffer in written, buffer in aliased))
+        for var in (each for each in outside if isinstance(each, Var) and each in free):
+            dtype = scope.width(form_of(var)) if var.is_index else var.dtype
+            scope = scope.bind(var, self.lines.names.fresh(var.name), dtype)
+            scalars.append((var, "uint8" if dtype == "bool" else held_as(dtype)))
+            params.append(f"{self.source.type_of(scalars[-1][1])} {scope.variables[var].code}")
+        sizes = frozenset(var for var, _ in scalars)
+        scope = self._start_threads(scope)
+        static_bytes, dynamic_bytes = self._declare_shared(scope, sizes)
+        self.emit(self._body, scope)
+        if self._can_fail:
+            params.append(f"{self._dialect.global_memory}{self.source.type_of('int64')}* tl_fault")
+        if dynamic_bytes is not ZERO and self._dialect.dynamic_parameter:
+            params.append(self._dialect.dynamic_parameter)
+        grid, block = (
+            [self._loops[tag].extent if (tag := f"{kind}.{axis}") in self._loops else ONE for axis in "xyz"]
+            for kind in ("blockIdx", "threadIdx")
+        )
+        fixed = tuple(extent.value for extent in block if isinstance(extent, IntImm) and extent.value > 0)
+        head = f"{self._dialect.kernel(fixed if len(fixed) == 3 else None)}\n{name}({', '.join(params)})"
+        self.source.add_function(head, self.lines)
+        alignments = [self._alignments[buffer] for buffer in buffers]
+        return WrittenKernel(buffers, alignments, scalars, self._can_fail, grid, block, static_bytes, dynamic_bytes)
+
+    def _element_type(self, buffer: Buffer) -> str:
+        return self.source.type_of(stored_as(buffer.dtype))
+
+    def _parameter(self, buffer: Buffer, name: str, written: bool, aliased: bool) -> str:
+        # A compiler may move accesses through a restricted pointer past a barrier.
+        exchanged = written and buffer in buffers_read(self._body) and self._waits()
+        restrict = "" if aliased or exchanged else f"{self._dialect.restrict} "
+        return (
+            f"{self._dialect.global_memory}{'' if written else 'const '}{self._element_type(buffer)}* {restrict}{name}"
+        )
+
+    def _waits(self) -> bool:
+        return any(expr.op == "barrier" for expr in expressions(self._body))
+
+    def _start_threads(self, scope: Scope) -> Scope:
+        for tag, loop in self._loops.items():
+            limit = self._gpu.max_threads if tag.startswith("thread") else 2**31 - 1
+            name = self.lines.names.fresh(tag[0] + tag[-1])
+            self.lines.add(f"const int {name} = {self._dialect.position(tag)};")
+            scope = replace(scope, analyzer=scope.analyzer.with_range(loop.var, ZERO, loop.extent, limit))
+            scope = scope.bind(loop.var, name, "int32")
+        return scope
+
+    def _most_elements(self, buffer: Buffer, scope: Scope) -> int:
+        most = scope.analyzer.interval(form_of(buffer.shape[0]))[1]
+        if not isinstance(most, int):
+            what = f"{buffer.name} is {buffer.scope} memory, but its size, {buffer.shape[0]}, has no constant bound"
+            raise ScheduleError(explain(what, user_line(), "Compute it inside a loop that was split by a constant."))
+        return max(most, 1)
+
+    def _declare_shared(self, scope: Scope, sizes: frozenset[Var]) -> tuple[int, Expr]:
+        """Declare every shared buffer at the top, as OpenCL asks. Return the static and the dynamic bytes."""
+        dialect, static, dynamic = self._dialect, 0, ZERO.asobject()
+        for buffer in self._shared:
+            name = self._shared[buffer] = self.lines.names.fresh(buffer.name)
+            kind, count = self._element_type(buffer), buffer.shape[0]
+            count = count if count.free and count.free <= sizes else index_const(self._most_elements(buffer, scope))
+            size = ops.ceildiv(count * dtypes.size_of(buffer.dtype), _SHARED_ALIGNMENT) * _SHARED_ALIGNMENT
+            fixed = constant_value(size)
+            if fixed and buffer.scope != "shared.dyn" and static + fixed <= dialect.static_shared_bytes:
+                static += fixed
+                self.lines.add(
+                    f"{dialect.shared_memory}{dialect.aligned.format(_SHARED_ALIGNMENT)} {kind} {name}[{count}];"
+                )
+                continue
+            if dynamic is ZERO and dialect.dynamic_declaration:
+                self.lines.add(dialect.dynamic_declaration)
+            offset, pointer = Evaluator(self, scope, dynamic).index(dynamic).code, f"{dialect.shared_pointer}{kind}*"
+            self.lines.add(f"{pointer} {name} = ({pointer})(({dialect.shared_pointer}char*)tl_shared + ({offset}));")
+            dynamic = dynamic + size
+        return static, dynamic
+
+    def allocate(self, buffer: Buffer, scope: Scope) -> str:
+        if buffer in self._shared:
+            return self._shared[buffer]
+        name, count = self.lines.names.fresh(buffer.name), self._most_elements(buffer, scope)
+        size = count * dtypes.size_of(buffer.dtype)
+        if size > MAX_LOCAL_BYTES:
+            what = f"each thread needs {size} bytes for {buffer.name}, and the limit is {MAX_LOCAL_BYTES}"
+            raise ScheduleError(explain(what, user_line(), "Compute it at a loop further in."))
+        aligned = f"{self._dialect.aligned.format(vectors.WIDEST_BYTES)} " * (
+            count > 1 and self._dialect.aligns_vectors
+        )
+        self.lines.add(f"{aligned}{self._element_type(buffer)} {name}[{count}];")
+        return name
+
+    def failure(self, fault: Fault, a: Code, b: Code) -> str:
+        # The thread carries on, since others may wait for it.
+        self._can_fail = True
+        return f"{call(self.source.helper('report'), 'tl_fault', str(self.source.status_of(fault)), a, b)};"
+
+    def perform(self, expr: Expr, scope: Scope) -> None:
+        if expr.op == "barrier":
+            self.lines.add(self._dialect.barrier)
+        elif expr.op == vectors.MOVE:
+            to, origin, lanes = expr.args
+            assert isinstance(to, Pointer) and isinstance(origin, Pointer) and isinstance(lanes, IntImm)
+            self.move(to, origin, lanes.value, Evaluator(self, scope, expr))
+        else:
+            super().perform(expr, scope)
+
+    def move(self, to: Pointer, origin: Pointer, lanes: int, evaluator: Evaluator) -> None:
+        """Write the move of a whole vector."""
+        if self._dialect.aligns_vectors:
+            self.source.helper("copy")
+            for buffer in self._alignments.keys() & {to.source, origin.source}:
+                self._alignments[buffer] = max(self._alignments[buffer], lanes * dtypes.size_of(buffer.dtype))
+        self.lines.add(self._dialect.copy_vector(evaluator.operand(to).text, evaluator.operand(origin).text, lanes))
+
+    def _movable(self, buffer: Buffer, first: Linear, lanes: int) -> bool:
+        return not self._dialect.aligns_vectors or all(
+            step % lanes == 0 for step in (first.const, *first.terms.values())
+        )
+
+    def loop(self, loop: For, scope: Scope) -> None:
+        if loop.kind is LoopKind.VECTORIZED:
+            with self.lines.block():
+                self.emit(vectors.with_vector_moves(loop, self._movable), scope)
+        else:
+            super().loop(loop, scope)

@@ -1,0 +1,57 @@
+"""The hook by which a kind of target brings its own passes and code generator."""
+
+import importlib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from tenloom.base.errors import TargetError, explain, user_line
+from tenloom.ir.stmt import Buffer, PrimFunc
+from tenloom.passes.pipeline import Pass
+from tenloom.runtime.artifact import Artifact
+from tenloom.target.target import Target
+
+
+class Lowered(NamedTuple):
+    """A lowered function, and each (input, output) that a caller may pass one array for."""
+
+    function: PrimFunc
+    in_place: Collection[tuple[Buffer, Buffer]]
+
+
+class Backend(NamedTuple):
+    """How functions become code for one kind of target.
+
+    A back end with options or memory of its own also calls `register_kind` in `target/target.py`, or
+    `register_driver` in `runtime/device.py`.
+    """
+
+    passes: Sequence[Pass]
+    generate: Callable[[Mapping[str, Lowered], Target], Artifact]
+
+
+# A back end, or the name of the module whose `BACKEND` it is, which is imported on first use.
+_backends: dict[str, Backend | str] = {
+    "llvm": "tenloom.driver.cpu",
+    "cuda": "tenloom.driver.gpu",
+    "opencl": "tenloom.driver.gpu",
+}
+
+
+def register_backend(kind: str, backend: Backend | str) -> None:
+    """Say how to build for a kind of target."""
+    _backends[kind] = backend
+
+
+def has_backend(target: Target) -> bool:
+    """Tell whether anything builds for a target."""
+    return target.kind.name in _backends
+
+
+def backend_of(target: Target) -> Backend:
+    """Return the back end that builds for a target."""
+    found = _backends.get(target.kind.name)
+    if found is None:
+        what = f"there is no back end for {target.kind.name} targets"
+        raise TargetError(explain(what, user_line(), f"There are ones for: {', '.join(_backends)}."))
+    backend: Backend = importlib.import_module(found).BACKEND if isinstance(found, str) else found
+    return backend

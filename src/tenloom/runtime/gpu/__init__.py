@@ -1,0 +1,1 @@
+"""Runs kernels on GPUs, through CUDA's driver API or through OpenCL."""

@@ -1,0 +1,61 @@
+"""A module's GPU kernels, and how its CPU code asks for them.
+
+That code touches no array. It makes three kinds of `call_packed`, which the runtime records and then carries out:
+
+    ALLOCATE(slot, bytes)    RELEASE(slot)    LAUNCH(kernel, grid x y z, block x y z, shared bytes, scalars...)
+
+A slot is an argument's position, or a greater number for a temporary. Temporaries are released in groups, last first.
+"""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tenloom.runtime.signature import Fault
+
+ALLOCATE, RELEASE, LAUNCH = "gpu.allocate", "gpu.release", "gpu.launch"
+
+
+class Kernel(NamedTuple):
+    """What a kernel takes, in order: buffers, scalars, and then where to report a fault if it can have one."""
+
+    name: str
+    slots: tuple[int, ...]
+    alignments: tuple[int, ...]  # What each buffer's address must be a multiple of.
+    scalars: tuple[str, ...]
+    can_fail: bool
+
+
+@dataclass(frozen=True)
+class GpuCode:
+    """The kernels of one build."""
+
+    kind: str  # "cuda" or "opencl".
+    arch: str
+    source: str
+    binary: bytes  # A cubin for `arch`. OpenCL compiles the source when it is first run.
+    kernels: tuple[Kernel, ...]
+    faults: tuple[Fault, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the stored form."""
+        lists = {name: [each._asdict() for each in getattr(self, name)] for name in ("kernels", "faults")}
+        return {**vars(self), "binary": base64.b64encode(self.binary).decode(), **lists}
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> GpuCode:
+        """Read the stored form."""
+
+        def frozen(fields: dict[str, Any]) -> dict[str, Any]:
+            return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+
+        return GpuCode(
+            stored["kind"],
+            stored["arch"],
+            stored["source"],
+            base64.b64decode(stored["binary"]),
+            tuple(Kernel(**frozen(each)) for each in stored["kernels"]),
+            tuple(Fault(**frozen(each)) for each in stored["faults"]),
+        )

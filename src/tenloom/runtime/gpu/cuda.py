@@ -1,0 +1,208 @@
+"""CUDA devices, through the driver API.
+
+Work goes to the default stream of the device's primary context. PyTorch and CuPy use that context too, and unless
+told otherwise that stream.
+"""
+
+import contextlib
+import ctypes
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenloom.base.errors import TargetError, explain, user_line
+from tenloom.runtime.device_driver import DeviceError, Memory, Place
+from tenloom.runtime.gpu import nvrtc
+from tenloom.runtime.gpu.code import GpuCode
+from tenloom.runtime.gpu.driver import GpuDriver, Launch, Region, Step, library
+from tenloom.target.gpu import cuda_gpu
+
+_STREAM = 0
+# In DLPack: none given, which means the default one; no waiting wanted; and the default one.
+_ORDERED_ALREADY = (None, -1, 1)
+_EVENT_WITHOUT_TIMING = 2
+
+
+class _Program:
+    def __init__(self) -> None:
+        self.functions: dict[str, Any] = {}
+        self.dynamic_bytes: dict[str, int] = {}  # The shared memory that each has been allowed.
+
+
+class _Launcher:
+    """A launch whose arguments are laid out as the driver reads them."""
+
+    def __init__(self, driver: "Cuda", program: _Program, launch: Launch) -> None:
+        self._driver, self._program, self.launch, self.function = (
+            driver,
+            program,
+            launch,
+            program.functions[launch.name],
+        )
+        self._values = [
+            np.array(np.uint64(arg.place.address) if isinstance(arg, Region) else arg) for arg in launch.args
+        ]
+        self._pointers = (ctypes.c_void_p * max(1, len(self._values)))(*(value.ctypes.data for value in self._values))
+        self.parameters = ctypes.addressof(self._pointers)
+
+    def __call__(self) -> None:
+        launch = self.launch
+        shape = *launch.grid, *launch.block, launch.shared_bytes
+        self._driver.call("cuLaunchKernel", self.function, *shape, _STREAM, self.parameters, 0, about=launch.name)
+
+
+class _Graph:
+    def __init__(self, driver: "Cuda", executable: Any, launchers: Sequence[_Launcher]) -> None:
+        self._driver, self._executable, self._launchers = driver, executable, launchers
+
+    def __call__(self) -> None:
+        self._driver.call("cuGraphLaunch", self._executable, _STREAM)
+
+
+class Cuda(GpuDriver):
+    """A CUDA device."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self._api, self._label = library("cuda.bindings.driver", "cuda"), f"cuda({number})"
+        absent = f"the device {self._label} is not available"
+        try:
+            self._bare("cuInit", 0)
+            count = self._bare("cuDeviceGetCount")
+        except (RuntimeError, OSError) as error:  # The bindings raise if there is no driver's library to load.
+            why = str(error) if isinstance(error, DeviceError) else "No NVIDIA driver is installed."
+            remedy = 'Building for "cuda" needs no GPU, but running does.'
+            raise TargetError(explain(absent, user_line(), why, remedy)) from None
+        if not 0 <= number < count:
+            raise TargetError(explain(absent, user_line(), f"CUDA has {count} here."))
+        device = self._bare("cuDeviceGet", number)
+        major, minor, shared, multiprocessors = (
+            self._bare("cuDeviceGetAttribute", self._api.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device)
+            for name in (
+                "COMPUTE_CAPABILITY_MAJOR",
+                "COMPUTE_CAPABILITY_MINOR",
+                "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
+                "MULTIPROCESSOR_COUNT",
+            )
+        )
+        self.name = self._bare("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
+        self.compute_version, self.gpu = f"{major}.{minor}", cuda_gpu(f"sm_{major}{minor}", shared, multiprocessors)
+        self._device, self._context = device, None
+
+    def _bare(self, name: str, *args: Any, about: str = "") -> Any:
+        """Make a call that needs no context, and check its status. Every call comes through here."""
+        status, *results = getattr(self._api, name)(*args)
+        if not status:
+            return results[0] if results else None
+        failed, text = self._api.cuGetErrorString(status)
+        detail = f"{name} gave {status.name}" + ("" if failed else f": {text.decode(errors='replace')}")
+        during = f" for {about}" if about else ""
+        if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
+            raise MemoryError(explain(f"{self._label} is out of memory{during}", user_line(), detail))
+        raise DeviceError(explain(f"{self._label} failed{during}", user_line(), detail))
+
+    def call(self, name: str, *args: Any, about: str = "") -> Any:
+        """Make a call in this device's context, leaving the thread's own as it was."""
+        if self._context is None:  # A context takes memory, so describing the device makes none.
+            self._context = self._bare("cuDevicePrimaryCtxRetain", self._device)
+        self._bare("cuCtxPushCurrent", self._context)
+        try:
+            return self._bare(name, *args, about=about)
+        finally:
+            self._bare("cuCtxPopCurrent")
+
+    def _release_with(self, owner: object, name: str, handle: Any) -> None:
+        def release() -> None:
+            # A context that has failed says so to the next real call. It frees nothing, and a finalizer cannot raise.
+            with contextlib.suppress(DeviceError):
+                self.sync()
+                self.call(name, handle)
+
+        weakref.finalize(owner, release).atexit = False
+
+    @contextlib.contextmanager
+    def _event(self, flags: int) -> Iterator[Any]:
+        event = self.call("cuEventCreate", flags)
+        try:
+            yield event
+        finally:
+            self.call("cuEventDestroy", event)
+
+    def allocate(self, size: int) -> Memory:
+        if size >= 2**63:
+            raise MemoryError(explain(f"{self._label} is out of memory for {size} bytes", user_line()))
+        memory = Memory(int(self.call("cuMemAlloc", max(size, 16), about=f"{size} bytes")))
+        self._release_with(memory, "cuMemFree", memory.address)
+        return memory
+
+    def write(self, to: Place, data: np.ndarray[Any, Any]) -> None:
+        self.call("cuMemcpyHtoD", to.address, data.ctypes.data, data.nbytes)
+
+    def read(self, origin: Place, data: np.ndarray[Any, Any]) -> None:
+        self.call("cuMemcpyDtoH", data.ctypes.data, origin.address, data.nbytes)
+
+    def copy(self, to: Place, origin: Place, size: int) -> None:
+        self.call("cuMemcpyDtoDAsync", to.address, origin.address, size, _STREAM)
+
+    def sync(self) -> None:
+        self.call("cuStreamSynchronize", _STREAM)
+
+    def order_before(self, stream: int | None) -> None:
+        if stream in _ORDERED_ALREADY or stream == _STREAM:
+            return
+        with self._event(_EVENT_WITHOUT_TIMING) as event:
+            self.call("cuEventRecord", event, _STREAM)
+            self.call("cuStreamWaitEvent", stream, event, 0)
+
+    def load(self, code: GpuCode) -> _Program:
+        fits = code.arch.rstrip("af") == self.gpu.arch
+        module = self.call("cuModuleLoadData", code.binary if fits else nvrtc.compiled(code.source, self.gpu.arch))
+        program = _Program()
+        self._release_with(program, "cuModuleUnload", module)
+        for kernel in code.kernels:
+            program.functions[kernel.name] = self.call("cuModuleGetFunction", module, kernel.name.encode())
+        return program
+
+    def step(self, program: _Program, launch: Launch) -> Step:
+        launcher = _Launcher(self, program, launch)
+        if launch.shared_bytes > program.dynamic_bytes.get(launch.name, 0):
+            limit = self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            self.call("cuFuncSetAttribute", launcher.function, limit, launch.shared_bytes, about=launch.name)
+            program.dynamic_bytes[launch.name] = launch.shared_bytes
+        return launcher
+
+    def joined(self, steps: Sequence[Step]) -> Step:
+        """Make a graph node by node. Capturing a stream would be undone by any other thread's call meanwhile."""
+        launchers = [step for step in steps if isinstance(step, _Launcher)]
+        if not steps or len(launchers) < len(steps):
+            return super().joined(steps)
+        graph, earlier = self.call("cuGraphCreate", 0), []
+        try:
+            for each in launchers:
+                node = self._api.CUDA_KERNEL_NODE_PARAMS()
+                node.func, node.sharedMemBytes, node.kernelParams = (
+                    each.function,
+                    each.launch.shared_bytes,
+                    each.parameters,
+                )
+                node.gridDimX, node.gridDimY, node.gridDimZ = each.launch.grid
+                node.blockDimX, node.blockDimY, node.blockDimZ = each.launch.block
+                earlier = [
+                    self.call("cuGraphAddKernelNode", graph, earlier, len(earlier), node, about=each.launch.name)
+                ]
+            executable = self.call("cuGraphInstantiate", graph, 0)
+        finally:
+            self.call("cuGraphDestroy", graph)
+        joined = _Graph(self, executable, launchers)
+        self._release_with(joined, "cuGraphExecDestroy", executable)
+        return joined
+
+    def seconds(self, work: Step) -> float:
+        with self.lock, self._event(0) as start, self._event(0) as end:
+            self.call("cuEventRecord", start, _STREAM)
+            work()
+            self.call("cuEventRecord", end, _STREAM)
+            self.call("cuEventSynchronize", end)
+            return float(self.call("cuEventElapsedTime", start, end)) / 1e3

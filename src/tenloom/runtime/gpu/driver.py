@@ -1,0 +1,72 @@
+"""What a GPU's driver does beyond holding memory."""
+
+import abc
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenloom.base.errors import TargetError, explain, user_line
+from tenloom.runtime.device_driver import Driver, Place
+from tenloom.runtime.gpu.code import GpuCode
+from tenloom.target.gpu import Gpu
+
+# Asks the device for some work, and returns without waiting for it.
+Step = Callable[[], None]
+
+
+class Region(NamedTuple):
+    """The memory of one buffer."""
+
+    place: Place
+    size: int
+
+
+class Launch(NamedTuple):
+    """One run of a kernel, whose grid and block are not empty."""
+
+    name: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared_bytes: int  # Beyond those that the kernel declares.
+    args: Sequence[Region | np.generic]
+
+
+class GpuDriver(Driver):
+    """A GPU."""
+
+    gpu: Gpu
+    name: str
+    compute_version: str
+    view_alignment = 1  # What the address of any buffer that a kernel is given must be a multiple of.
+
+    @abc.abstractmethod
+    def load(self, code: GpuCode) -> Any:
+        """Return a program, which is unloaded when it is collected."""
+
+    @abc.abstractmethod
+    def step(self, program: Any, launch: Launch) -> Step:
+        """Prepare a launch. The step keeps its program and its memory alive."""
+
+    @abc.abstractmethod
+    def seconds(self, work: Step) -> float:
+        """Return the time that the device takes for some work, by its own clock."""
+
+    def joined(self, steps: Sequence[Step]) -> Step:
+        """Return one step that does all of these, in the way that is quickest to repeat."""
+
+        def in_turn() -> None:
+            for step in steps:
+                step()
+
+        return in_turn
+
+
+def library(module: str, extra: str) -> Any:
+    """Import a package that an extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        remedy = f'Install it with: pip install "tenloom[{extra}]"'
+        raise TargetError(explain(f"{extra} needs a package that is missing: {error}", user_line(), remedy)) from None

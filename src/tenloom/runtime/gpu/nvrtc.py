@@ -1,0 +1,58 @@
+"""Compiles CUDA source with NVRTC, which needs no GPU and no driver."""
+
+import functools
+from typing import Any
+
+from tenloom.base.errors import TargetError, explain, user_line
+from tenloom.runtime import cache
+from tenloom.runtime.gpu.driver import library
+
+
+@functools.cache
+def _loaded() -> tuple[Any, tuple[int, int]]:
+    nvrtc = library("cuda.bindings.nvrtc", "cuda")
+    try:
+        return nvrtc, tuple(_checked(nvrtc.nvrtcVersion()))
+    except RuntimeError as error:
+        remedy = 'Install it with: pip install "tenloom[cuda]"'
+        raise TargetError(
+            explain("cuda needs NVRTC, which cannot be loaded", user_line(), str(error), remedy)
+        ) from None
+
+
+def _checked(outcome: tuple[Any, ...]) -> Any:
+    status, *results = outcome
+    if status:
+        raise TargetError(f"NVRTC failed with {status.name}")
+    return results[0] if len(results) == 1 else results
+
+
+def _fetched(program: Any, what: str) -> bytes:
+    nvrtc = _loaded()[0]
+    data = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
+    _checked(getattr(nvrtc, f"nvrtcGet{what}")(program, data))
+    return bytes(data)
+
+
+def compiled(source: str, arch: str, product: str = "CUBIN") -> bytes:
+    """Return a source's `CUBIN` or `PTX` for an architecture, from the compile cache if it is there."""
+    nvrtc, version = _loaded()
+    options = [f"--gpu-architecture={arch}", "--std=c++17", "--disable-warnings"]
+    key = repr(("nvrtc", version, options, product, source))
+    if (known := cache.recall(key)) is not None:
+        return known
+    if "#include" in source:
+        options.append(f"--use-bundled-headers={cache.cache_folder() / 'cuda-{}.{}'.format(*version)}")
+    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], []))
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        if status:
+            log = _fetched(program, "ProgramLog").rstrip(b"\0").decode(errors="replace").strip().splitlines()
+            raise TargetError(
+                explain(f"NVRTC cannot compile the kernels for {arch}: {status.name}", user_line(), *log[:20])
+            )
+        result = _fetched(program, product)
+    finally:
+        _checked(nvrtc.nvrtcDestroyProgram(program))
+    cache.remember(key, result)
+    return result

@@ -1,0 +1,90 @@
+"""What the compiler knows about a GPU. Rules and code generation read this, never a GPU's name."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tenloom.base.errors import TargetError, explain, user_line
+
+MAX_LOCAL_BYTES = 512 * 1024  # For one buffer of one thread.
+
+# For each generation of CUDA: the KiB of shared memory that a block may have, and a typical count of multiprocessors.
+_GENERATIONS = {
+    75: (64, 40),
+    80: (163, 108),
+    86: (99, 84),
+    87: (163, 16),
+    89: (99, 128),
+    90: (227, 132),
+    100: (227, 148),
+    103: (227, 148),
+    110: (227, 20),
+    120: (99, 170),
+    121: (99, 48),
+}
+DEFAULT_ARCH = "sm_90"
+
+# The target's options, and the fields that they set.
+OPTIONS = {
+    "max_num_threads": "max_threads",
+    "max_shared_memory_per_block": "shared_bytes",
+    "multiprocessors": "multiprocessors",
+}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A GPU: its threads, shared memory and instructions."""
+
+    kind: str  # "cuda" or "opencl".
+    arch: str = ""  # For CUDA, such as "sm_90".
+    max_threads: int = 1024  # In a block.
+    shared_bytes: int = 48 * 1024  # For a block.
+    warp_size: int = 1  # The threads that can exchange registers.
+    multiprocessors: int = 16
+    max_block: tuple[int, int, int] = (1024, 1024, 1024)
+    max_grid: tuple[int, int, int] = (2**31 - 1, 2**31 - 1, 2**31 - 1)
+
+    @property
+    def generation(self) -> int:
+        """The number in `arch`, such as 90. For OpenCL, 0."""
+        return int(re.sub(r"\D", "", self.arch) or 0)
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Whether there are instructions that multiply float16 matrices."""
+        return self.kind == "cuda"
+
+
+def typical_cuda(arch: str) -> Gpu:
+    """Return a GPU of some generation."""
+    found = re.fullmatch(r"sm_(\d+)[af]?", arch)
+    if found is None or int(found[1]) not in _GENERATIONS:
+        known = ", ".join(f"sm_{number}" for number in _GENERATIONS)
+        raise TargetError(explain(f"unknown CUDA architecture {arch!r}", user_line(), f"The known ones are: {known}."))
+    return cuda_gpu(arch, _GENERATIONS[int(found[1])][0] * 1024, _GENERATIONS[int(found[1])][1])
+
+
+def cuda_gpu(arch: str, shared_bytes: int, multiprocessors: int) -> Gpu:
+    """Return a CUDA GPU, with the limits that all of them share."""
+    return Gpu("cuda", arch, 1024, shared_bytes, 32, multiprocessors, (1024, 1024, 64), (2**31 - 1, 65535, 65535))
+
+
+def describe(kind: str, options: Mapping[str, Any], present: Gpu | None) -> Gpu:
+    """Return the GPU that target options name. What they leave out is taken from the one present, if there is one."""
+    arch = options.get("arch")
+    if kind != "cuda":
+        if arch:
+            raise TargetError(explain(f"-arch={arch} does not apply to {kind}", user_line(), "Leave it out."))
+        gpu = present or Gpu(kind)
+    elif present is not None and (arch or present.arch).rstrip("af") == present.arch:
+        gpu = replace(present, arch=arch or present.arch)
+    else:
+        gpu = typical_cuda(arch or DEFAULT_ARCH)
+    if kind == "cuda" and options.get("thread_warp_size", gpu.warp_size) != gpu.warp_size:
+        raise TargetError(explain(f"a CUDA warp has {gpu.warp_size} threads", user_line(), "Leave the option out."))
+    for option in OPTIONS.keys() & options.keys():
+        if options[option] < 1:
+            raise TargetError(explain(f"-{option} must be at least 1", user_line()))
+    return replace(gpu, **{field: options[option] for option, field in OPTIONS.items() if option in options})
