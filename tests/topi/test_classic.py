@@ -28,9 +28,10 @@ def test_dispatch_follows_the_order_of_keys():
 
 
 def test_names_of_algorithms_lead_to_the_plain_compute():
-    assert topi.arm_cpu.conv2d_nchw_spatial_pack is topi.cuda.conv2d_nchw_winograd is topi.nn.conv2d_nchw
-    assert topi.x86.dense_nopack is topi.gpu.dense_small_batch is topi.nn.dense
-    assert topi.arm_cpu.compute_depthwise_conv2d_nhwc is topi.nn.depthwise_conv2d_nhwc
+    for task in (topi.arm_cpu.conv2d_nchw_spatial_pack, topi.cuda.conv2d_nchw_winograd):
+        assert task.__wrapped__ is topi.generic.conv2d_nchw is topi.nn.conv2d_nchw
+    assert topi.x86.dense_nopack.__wrapped__ is topi.gpu.dense_small_batch.__wrapped__ is topi.nn.dense
+    assert topi.arm_cpu.compute_depthwise_conv2d_nhwc.__wrapped__ is topi.nn.depthwise_conv2d_nhwc
     assert not hasattr(topi.x86, "no_such_operator")
 
 
@@ -82,7 +83,7 @@ def test_instance_norm_takes_either_shape_of_scale(gamma):
 
 def test_a_targets_submodules_are_the_target():
     assert importlib.import_module("tvm.topi.cuda.injective").schedule_injective is topi.generic.nn.schedule_dense
-    assert importlib.import_module("tvm.topi.x86.dense").dense_pack is topi.x86.dense is topi.nn.dense
+    assert importlib.import_module("tvm.topi.x86.dense").dense_pack is topi.x86.dense_pack
 
 
 @pytest.mark.parametrize("auto_inline", [False, True])

@@ -9,6 +9,8 @@ from tenloom.base.errors import TenloomError
 
 _OPTIONS: dict[str, Any] = {
     "relay.FuseOps.max_depth": 256,
+    "relay.backend.use_auto_scheduler": False,
+    "relay.backend.use_meta_schedule": False,
     "te.keep_schedule_record": False,
     "tir.LoopPartition": {"partition_const_loop": False},
     "tir.UnrollLoop": {"auto_max_step": 0, "explicit_unroll": False},

@@ -1,0 +1,11 @@
+"""`tvm.auto_scheduler.utils`."""
+
+from tenloom.classic.tvm.auto_scheduler.workload_registry import calc_workload_dis_factor, decode_workload_key
+from tenloom.classic.tvm.autotvm.task import deserialize_args, serialize_args
+from tenloom.classic.tvm.rpc import request_remote
+from tenloom.classic.tvm.topi.utils import get_const_int, get_const_tuple
+
+__all__ = [
+    "calc_workload_dis_factor", "decode_workload_key", "deserialize_args", "get_const_int", "get_const_tuple",
+    "request_remote", "serialize_args",
+]  # fmt: skip

@@ -1,0 +1,39 @@
+"""`tvm.autotvm`: tuning of templates, on Tenloom's engine. See docs/classic-tuning.md."""
+
+from tenloom.classic import paths
+from tenloom.classic.tvm.autotvm import measure, record, task, tophub, tuner, utils
+from tenloom.classic.tvm.autotvm.measure import (
+    LocalBuilder,
+    LocalRunner,
+    MeasureErrorNo,
+    MeasureInput,
+    MeasureResult,
+    RPCRunner,
+    measure_option,
+)
+from tenloom.classic.tvm.autotvm.task import (
+    ConfigEntity,
+    ConfigSpace,
+    DispatchContext,
+    FallbackContext,
+    create,
+    get_config,
+    register_topi_compute,
+    register_topi_schedule,
+    template,
+)
+from tenloom.classic.tvm.autotvm.task.dispatcher import GLOBAL_SCOPE
+from tenloom.classic.tvm.autotvm.tuner import callback
+
+apply_history_best = apply_graph_best = task.ApplyHistoryBest
+
+__all__ = [
+    "GLOBAL_SCOPE", "ConfigEntity", "ConfigSpace", "DispatchContext", "FallbackContext", "LocalBuilder", "LocalRunner",
+    "MeasureErrorNo", "MeasureInput", "MeasureResult", "RPCRunner", "apply_graph_best", "apply_history_best",
+    "callback", "create", "get_config", "measure", "measure_option", "record", "register_topi_compute",
+    "register_topi_schedule", "task", "template", "tophub", "tuner", "utils",
+]  # fmt: skip
+
+paths.add_submodules(__name__, "env")
+paths.add_submodule(__name__, "util", utils)
+paths.add_submodule(__name__, "callback", callback)

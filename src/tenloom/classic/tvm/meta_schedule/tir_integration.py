@@ -1,0 +1,40 @@
+"""Tuning a function of blocks."""
+
+from typing import Any
+
+from tenloom.classic.tuning.logs import require_among
+from tenloom.classic.tvm.meta_schedule import tune
+from tenloom.classic.tvm.meta_schedule.database import Database, function_of
+from tenloom.classic.tvm.meta_schedule.sampling import SampledSpace
+from tenloom.classic.tvm.meta_schedule.space_generator import PostOrderApply, ScheduleFn
+from tenloom.ir.stmt import IRModule
+from tenloom.search.tasks import Task
+from tenloom.target.target import Target
+from tenloom.tir.schedule import Schedule
+
+__all__ = ["compile_tir", "tune_tir"]
+
+
+def tune_tir(
+    mod: Any,
+    target: Any,
+    work_dir: Any,
+    max_trials_global: int,
+    *,
+    space: Any = "post-order-apply",
+    task_name: str = "main",
+    **options: Any,
+) -> Database:
+    """Search the schedules that `space` samples, and return the database. `options` are those of `tune.search`."""
+    if not isinstance(space, ScheduleFn) and not callable(space):
+        require_among("space", space, ["post-order-apply"])
+    space = space if isinstance(space, ScheduleFn) else ScheduleFn(space) if callable(space) else PostOrderApply()
+    functions = map(function_of, mod.values() if isinstance(mod, IRModule) else [mod])
+    machine = Target(target).machine
+    tasks = [Task(task_name, each, SampledSpace(each, space._generate, space._label), machine) for each in functions]
+    return tune.search(tasks, work_dir, max_trials_global, **options)
+
+
+def compile_tir(database: Database, mod: Any, target: Any) -> Schedule | None:
+    """Return a function's best schedule, or None if the database has none."""
+    return database.query_schedule(mod, target)
