@@ -213,3 +213,23 @@ def test_a_pragma_of_the_root_block_covers_the_function():
         'with T.block("root"):\n  T.block_attr({"pragma_auto_unroll_max_step": 8})\n  for i in range(8): A[i] = 0'
     )
     assert "T.unroll(8)" in str(tenloom.lower(function))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A[i] or 7",
+        "A[i] and i + 2",
+        "i > 4 and A[i]",
+        "0 or A[i] or i",
+        "any([i == 1, i == 2])",
+        "all(i != skipped for skipped in (1, 2))",
+        "any([False, A[i]])",
+        "bool(i == 1)",
+        "A.shape == (8,) and i is not None",
+    ],
+)
+def test_truth_is_as_in_python(text):
+    function = body(f"for i in range(8): B[i] = {text}", 'A: T.Buffer(8, "int32"), B: T.Buffer(8, "int32")')
+    data = np.int32([0, 3, 0, -2, 5, 0, 9, 1])
+    check(function, [data], np.int32([eval(text, {"A": data, "i": i}) for i in range(8)]))

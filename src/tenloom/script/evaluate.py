@@ -57,12 +57,29 @@ _MEMBERS: dict[Any, tuple[str, ...]] = {
 _NO_VECTORS = "There are no vector dtypes. Write a T.vectorized loop over the elements."
 _ABSENT = dict.fromkeys(("ramp", "Ramp", "broadcast", "Broadcast", "Shuffle"), _NO_VECTORS)
 
-SEALED_BUILTINS = {each.__name__: each for each in (abs, enumerate, float, int, len, list, max, min, range, tuple, zip)}
+SEALED_BUILTINS = {
+    each.__name__: each for each in (abs, all, any, bool, enumerate, float, int, len, list, max, min, range, tuple, zip)
+}
 
 
 def is_symbolic(value: Any) -> bool:
     """Tell whether a value is known only when the kernel runs, or has a dtype of its own."""
     return isinstance(value, Arithmetic)
+
+
+def _varies(value: Any) -> bool:
+    return is_symbolic(value) and ops.convert(value).op != "const"
+
+
+def _is_undecided(left: Any, right: Any) -> bool:
+    """Tell whether Python would call two values different that may be equal when the kernel runs."""
+    if isinstance(left, list | tuple) and isinstance(right, list | tuple):
+        return len(left) == len(right) and any(map(_is_undecided, left, right))
+    return left is not right and (_varies(left) or _varies(right)) and ops.is_scalar(left) and ops.is_scalar(right)
+
+
+def _is_boolean(value: Any) -> bool:
+    return isinstance(value, bool) or (is_symbolic(value) and ops.convert(value).dtype == "bool")
 
 
 def _members(owner: Any) -> list[str]:
@@ -107,7 +124,7 @@ class Evaluator:
 
     def __init__(self, source: Source, names: Mapping[str, Any], budget: Budget | None = None) -> None:
         self.source, self.budget = source, budget
-        self.names: ChainMap[str, Any] = ChainMap({}, names)  # type: ignore[arg-type]
+        self.names: ChainMap[str, Any] = ChainMap({}, dict(names))
         self.uses: dict[Var | Buffer, tuple[Source, ast.AST]] = {}  # Where each was first mentioned.
 
     def value(self, node: ast.expr) -> Any:
@@ -211,7 +228,7 @@ class Evaluator:
                 yield from self._rounds(generators[1:])
 
     def _known(self, test: Any) -> bool:
-        if is_symbolic(test) and ops.convert(test).op != "const":
+        if _varies(test):
             raise refusal(f"`{test}` is not known until the kernel runs")
         return bool(test)
 
@@ -241,7 +258,7 @@ class Evaluator:
             raise refusal(f"{owner.name} is a handle, not a buffer", "Give it a shape with T.match_buffer.")
         if not hasattr(owner, "__getitem__") or isinstance(owner, type):
             raise refusal(f"{describe(owner)} cannot be indexed")
-        if isinstance(owner, list | tuple) and is_symbolic(subscript) and ops.convert(subscript).op != "const":
+        if isinstance(owner, list | tuple) and _varies(subscript):
             raise refusal(f"a list cannot be indexed by `{subscript}`", "Put the values in a buffer.")
         return owner[subscript]
 
@@ -260,6 +277,13 @@ class Evaluator:
             values = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
             if any(map(is_symbolic, values)) and not keywords:
                 return functools.reduce(functools.partial(syntax.binary, function.__name__), values)
+        if function is bool and len(args) == 1 and is_symbolic(args[0]):
+            return forms.condition(args[0])
+        if (function is all or function is any) and len(args) == 1 and isinstance(args[0], list | tuple):
+            truths = [forms.condition(each) if is_symbolic(each) else bool(each) for each in args[0]]
+            return self._logical("and" if function is all else "or", iter([function is all, *truths]))
+        if (function is int or function is float) and len(args) == 1 and _varies(args[0]):
+            raise refusal(f"`{args[0]}` is not known until the kernel runs", "Convert it with .astype(dtype).")
         try:
             result = function(*args, **keywords)
         except TypeError as error:
@@ -274,8 +298,13 @@ class Evaluator:
         if type(op) not in _OPERATORS:
             raise refusal("script has no such operator")
         name, apply = _OPERATORS[type(op)]
-        if isinstance(op, ast.In | ast.NotIn) and is_symbolic(left):
-            raise refusal("`in` needs a value that is known when the script is parsed", "Compare with == and `or`.")
+        if isinstance(op, ast.In | ast.NotIn):
+            items = right if isinstance(right, list | tuple | dict) else ()
+            if is_symbolic(left) or any(_is_undecided(left, item) for item in items):
+                raise refusal("`in` needs values that are known when the script is parsed", "Compare with == and `or`.")
+        by_python = isinstance(op, ast.Is | ast.IsNot) or not (is_symbolic(left) or is_symbolic(right))
+        if by_python and isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq) and _is_undecided(left, right):
+            raise refusal("this cannot be decided when the script is parsed", "Compare single values, with ==.")
         repeats = isinstance(op, ast.Mult) and (isinstance(left, list | tuple) or isinstance(right, list | tuple))
         if name and not repeats and (is_symbolic(left) or is_symbolic(right)):
             return syntax.binary(name, left, right)
@@ -312,8 +341,11 @@ class Evaluator:
             following = next(values, self)
             if following is self:
                 break
-            if is_symbolic(result):
+            if is_symbolic(result) and _is_boolean(result) and _is_boolean(following):
                 following = ops.binary(op, forms.condition(result), forms.condition(following))
+            elif is_symbolic(result):  # As in Python, the value is one of the operands.
+                sides = (following, result) if op == "and" else (result, following)
+                following = syntax.conditional("if_then_else", forms.condition(result), *sides)
             result = following
         return result
 

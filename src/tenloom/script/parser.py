@@ -197,6 +197,8 @@ class Parser(Binder):
             outer.items.append(made)
 
     def _do_expr(self, node: ast.Expr) -> None:
+        if isinstance(node.value, ast.Compare):
+            raise refusal("a comparison is not a statement", "To store a value, write one = sign.")
         if not isinstance(node.value, ast.Constant) or node.value.value is not ...:
             self._effect(self.value(node.value))
 
@@ -218,7 +220,7 @@ class Parser(Binder):
             raise refusal(f"macros call each other more than {MAX_MACRO_DEPTH} deep")
         self._macro_depth += 1
         self.source = macro.source
-        self.names = self.names.new_child() if macro.names is None else ChainMap({}, macro.names)  # type: ignore[arg-type]
+        self.names = self.names.new_child() if macro.names is None else ChainMap({}, dict(macro.names))
         self.names.update(call.arguments)
         self._statements(macro.definition.body)
         self.source, self.names = outer
