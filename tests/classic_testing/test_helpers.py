@@ -66,6 +66,16 @@ def test_memoize_tells_closures_and_arguments_apart(cache):
     assert reference(3)(2)[1]["sum"] != first[1]["sum"]
 
 
+def test_memoize_sees_a_setting_change_in_a_class(cache):
+    class Settings:
+        size = 3
+
+    draw = memoize("settings")(lambda: np.random.default_rng().random(Settings.size))
+    np.testing.assert_equal(draw(), draw())
+    Settings.size = 4
+    assert draw().shape == (4,)
+
+
 def test_memoize_computes_again_when_its_file_is_damaged(cache):
     first = reference(3)()
     (path,) = cache.rglob("*.npz")

@@ -52,8 +52,13 @@ def _described(value: Any, seen: set[int]) -> Any:
         enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
     except ValueError:
         raise _Opaque from None
-    used = [value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__]
-    return _described([value.__code__, value.__defaults__, value.__kwdefaults__, enclosed, used], seen)
+    names = _names(value.__code__)
+    used = [value.__globals__[name] for name in names if name in value.__globals__]
+    # A module or a class goes by its name, but its settings, as in `config.SIZE`, can change.
+    owners = [vars(each) for each in (*enclosed, *used) if isinstance(each, ModuleType | type)]
+    members = [owner[name] for owner in owners for name in names if name in owner]
+    settings = [each for each in members if not (callable(each) or isinstance(each, ModuleType))]
+    return _described([value.__code__, value.__defaults__, value.__kwdefaults__, enclosed, used, settings], seen)
 
 
 def _names(code: CodeType) -> list[str]:
