@@ -101,3 +101,19 @@ def test_the_classes_of_graphs():
     call = relay.exp(relay.var("x", shape=(2,)))
     assert isinstance(call.op, tvm.ir.Op) and not isinstance(call, tvm.ir.Op)
     assert isinstance(call, tvm.ir.RelayExpr) and not isinstance(call, tvm.ir.GlobalVar)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"opt_level": "3"}, "opt_level is '3'"),
+        ({"disabled_pass": "FuseOps"}, "list of names"),
+        ({"config": ["tir.disable_vectorize"]}, "dict of options"),
+        ({"config": {1: 2}}, "unknown PassContext option 1"),
+        ({"config": {"tir.disable_vectorize": "no"}}, "such as False"),
+        ({"config": {"tir.UnrollLoop": {"auto_max_step": 1.5}}}, "auto_max_step is 1.5"),
+    ],
+)
+def test_a_malformed_context_is_refused(options, message):
+    with pytest.raises(tvm.TVMError, match=message):
+        tvm.transform.PassContext(**options)

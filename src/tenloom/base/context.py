@@ -21,6 +21,29 @@ _OPTIONS: dict[str, Any] = {
 _entered: ContextVar[tuple["PassContext", ...]] = ContextVar("pass_contexts", default=())
 
 
+def _check_type(name: str, given: Any, default: Any) -> None:
+    if isinstance(default, dict):
+        if not isinstance(given, Mapping):
+            raise TenloomError.here(f"{name} is {given!r}", f"Give a dict of: {', '.join(default)}.")
+        _check_options(given, default, name)
+    elif isinstance(default, int) and not hasattr(given, "__index__"):
+        raise TenloomError.here(f"{name} is {given!r}", f"Give a value such as {default!r}.")
+
+
+def _check_options(given: Mapping[str, Any], defaults: Mapping[str, Any], owner: str) -> None:
+    for key, value in given.items():
+        if key not in defaults:
+            closest = difflib.get_close_matches(str(key), defaults, n=3) or list(defaults)
+            raise TenloomError.here(f"unknown {owner} option {key!r}", f"Try: {', '.join(closest)}.")
+        _check_type(key, value, defaults[key])
+
+
+def _pass_names(role: str, given: Iterable[str] | None) -> list[str]:
+    if isinstance(given, str):
+        raise TenloomError.here(f"{role} is {given!r}", f"Give a list of names, as in [{given!r}].")
+    return list(given or ())
+
+
 class PassContext:
     """Selects which optional passes run, and configures them.
 
@@ -37,18 +60,15 @@ class PassContext:
         instruments: Iterable[Any] | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
+        _check_type("opt_level", opt_level, 0)
         self.opt_level = opt_level
-        self.required_pass = list(required_pass or ())
-        self.disabled_pass = list(disabled_pass or ())
+        self.required_pass = _pass_names("required_pass", required_pass)
+        self.disabled_pass = _pass_names("disabled_pass", disabled_pass)
         self.instruments = list(instruments or ())
+        if not isinstance(config, Mapping | None):
+            raise TenloomError.here(f"config is {config!r}", "Give a dict of options.")
         self.config = dict(config or {})
-        for key in self.config:
-            if key not in _OPTIONS:
-                closest = difflib.get_close_matches(key, _OPTIONS, n=3) or list(_OPTIONS)
-                raise TenloomError(f"unknown PassContext option {key!r}. Try: {', '.join(closest)}.")
-            known, given = _OPTIONS[key], self.config[key]
-            if isinstance(known, dict) and not (isinstance(given, Mapping) and given.keys() <= known.keys()):
-                raise TenloomError(f"the option {key!r} is given {given!r}. Give a dict of: {', '.join(known)}.")
+        _check_options(self.config, _OPTIONS, "PassContext")
 
     @staticmethod
     def current() -> "PassContext":
