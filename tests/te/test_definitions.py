@@ -154,3 +154,22 @@ def _build(tensor, *inputs):
 def test_mistakes(wording, mistake):
     with refused(wording, error=tenloom.ProgramError):
         mistake()
+
+
+@pytest.mark.parametrize("axis", [0, -1, None, te.var("j")])
+def test_an_axis_given_as_in_numpy_is_not_added_to_the_value(axis):
+    with pytest.raises(tenloom.TenloomError, match="not a reduction axis"):
+        te.compute((6,), lambda i: te.sum(A[i, 0], axis=axis))
+
+
+@pytest.mark.parametrize("choice", [lambda i: 1 if i % 2 == 0 else 0, lambda i: 1 if A[0, 0] != 0 else 0])
+def test_pythons_if_on_an_equality_that_varies_gets_a_warning(choice):
+    with pytest.warns(UserWarning, match="for every element") as caught:
+        te.compute((6,), choice)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_size_may_be_compared_by_python():
+    n = te.var("n")
+    assert te.compute((n,), lambda i: 1 if n == 1 else 2).op.body[0].value == 2

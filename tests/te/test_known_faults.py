@@ -51,25 +51,6 @@ def test_a_reduction_axis_cannot_run_at_once(mark):
             getattr(stage, mark)(part)
 
 
-def test_a_minimum_with_a_negative_factor():
-    check_elementwise(lambda x: te.min(-2 * x, 4), np.int32([-5, 0, 5]), [4, 0, -10])
-    b = te.compute((11,), lambda i: te.min(-2 * (i - 5), 4))
-    assert_gives(start(b), [b], [], np.minimum(-2 * np.arange(-5, 6), 4))
-
-
-def test_negative_quotients_round_down():
-    check_elementwise(lambda x: 5 * x // 2, np.int32([-3, -1, 1]), [-8, -3, 2])
-    b = te.compute((3,), lambda i: 5 * (2 * i - 3) // 2)
-    assert_gives(start(b), [b], [], [-8, -3, 2])
-
-
-@pytest.mark.parametrize(("value", "expected"), [(24, 3), (-24, -2)])
-def test_a_quotient_rounded_up(value, expected):
-    n = te.var("n")
-    b = te.compute((), lambda: te.ceildiv(n, 10))
-    assert_gives(start(b), [n, b], [value], expected)
-
-
 def test_nested_quotients_and_remainders():
     a, data = te.placeholder((2, 5, 2, 2, 4)), np.arange(160, dtype="float32").reshape(2, 5, 2, 2, 4)
     b = te.compute((2, 10, 2, 2, 2), lambda n, c, y, x, v: a[n, (c * 2 + v) // 4, y, x, (c * 2 + v) % 4])

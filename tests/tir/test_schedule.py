@@ -17,6 +17,7 @@ from support.blocks import (
     two_steps,
 )
 
+import tenloom
 from tenloom import BoundsError, ScheduleError, te, tir
 from tenloom.base.errors import InternalError
 from tenloom.ir.stmt import IRModule
@@ -191,3 +192,29 @@ def test_refused_samples_use_up_no_luck():
         with refused(sch, message):
             sample()
     assert sch.fork_seed() == untouched.fork_seed()
+
+
+@pytest.mark.parametrize("key", ["software_pipeline_stage", "double_buffer_scope", "pragma_unrol"])
+@pytest.mark.parametrize("on_loop", [False, True])
+def test_a_request_that_lowering_would_ignore_is_refused(key, on_loop):
+    a = te.placeholder((4,), name="A")
+    sch = tir.Schedule(te.create_prim_func([a, te.compute((4,), lambda i: a[i], name="B")]))
+    place = sch.get_loops("B")[0] if on_loop else sch.get_block("B")
+    plain = str(tenloom.lower(sch.mod))
+    sch.annotate(place, key, 1)
+    with pytest.raises(ScheduleError, match=f"{'loop i' if on_loop else 'block B'} has the annotation '{key}'"):
+        tenloom.lower(sch.mod)
+    sch.unannotate(place, key)
+    sch.annotate(place, "note", 1)
+    assert str(tenloom.lower(sch.mod)) == plain
+
+
+def test_a_misspelt_scope_and_the_other_kind_of_schedule_are_refused():
+    a = te.placeholder((4,), name="A")
+    b = te.compute((4,), lambda i: a[i], name="B")
+    sch = tir.Schedule(te.create_prim_func([a, b]))
+    for step in (sch.cache_read, sch.cache_write):
+        with pytest.raises(ScheduleError, match="'shard' is not a storage scope"):
+            step("B", 0, "shard")
+    with pytest.raises(ScheduleError, match="applies to a tir"):
+        sch.trace.apply_to_schedule(te.create_schedule(b.op))

@@ -264,7 +264,7 @@ def _operands(expr: Expr, place: Place) -> list[tuple[Expr, Place]]:
 
 
 def _through_address(pointer: Pointer, place: Place, stmt: Stmt) -> list[Access]:
-    whole = BufferRegion(pointer.source, tuple(Range(ZERO, extent) for extent in pointer.source.shape))
+    whole = pointer.source._whole()
     return [anywhere_in(whole, letter == "w", place, stmt) for letter in pointer.access]
 
 

@@ -34,7 +34,7 @@ class Layout(NamedTuple):
 
 def layout_of(buffer: Buffer, window: Sequence[Range] = ()) -> Layout:
     """Return the layout of an argument, or of an allocation that needs memory only for a window."""
-    window = window or tuple(Range(ZERO, extent) for extent in buffer.shape)
+    window = window or buffer._whole().region
     alignments = {dimension: (factor, offset) for dimension, factor, offset in buffer.alignments}
     strides: list[Expr] = []
     stride: Expr = ONE

@@ -51,18 +51,20 @@ class InternalError(TenloomError):
     """Tenloom broke one of its own invariants: a bug in the compiler, not in the program."""
 
 
+def is_users(frame: FrameType) -> bool:
+    """Tell whether a frame runs code from outside this package."""
+    path, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+    # The methods that dataclasses generate have no file.
+    generated = path == "<string>" and module.startswith("tenloom.")
+    return not (path.startswith(_PACKAGE_FOLDER) or generated or module in _GO_BETWEENS)
+
+
 def user_place() -> tuple[str, int] | None:
     """Return the file and the line of the nearest caller outside this package."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        path = frame.f_code.co_filename
-        module = frame.f_globals.get("__name__", "")
-        # The methods that dataclasses generate have no file.
-        generated = path == "<string>" and module.startswith("tenloom.")
-        if not (path.startswith(_PACKAGE_FOLDER) or generated or module in _GO_BETWEENS):
-            return path, frame.f_lineno
+    while frame is not None and not is_users(frame):
         frame = frame.f_back
-    return None
+    return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)
 
 
 def user_line() -> str:

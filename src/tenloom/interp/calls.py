@@ -140,6 +140,6 @@ class Caller:
         artifact = cache.compiled(self._foreign.linked(f'target triple = "{machine.triple}"\n{text}'), machine)
         code = LinkedCode(artifact.code, ["tenloom_stub"])
         prototype = ctypes.CFUNCTYPE(None if discarded else _c_type(result), *map(_c_type, params))
-        stub: Any = prototype(code.addresses["tenloom_stub"])
-        stub.code = code  # Keeps it loaded.
-        return stub  # type: ignore[no-any-return]
+        stub = prototype(code.addresses["tenloom_stub"])
+        vars(stub)["code"] = code  # Keeps it loaded.
+        return stub

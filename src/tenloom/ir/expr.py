@@ -10,14 +10,17 @@ from __future__ import annotations
 
 import itertools
 import struct
+import sys
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from contextvars import ContextVar
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ProgramError
+from tenloom.base.errors import ProgramError, is_users
 from tenloom.base.limits import MAX_EXPRESSION_DEPTH
 
 INDEX_DTYPES = ("int32", "int64")
@@ -30,6 +33,8 @@ _INDEX_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "mod", "floordiv", "f
 _NO_VARS: frozenset[Var] = frozenset()
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 _serials = itertools.count()
+# The axes of the compute whose function is running. Classic programs rely on `n == 1` being false for a size.
+axes_being_defined: ContextVar[frozenset[Var]] = ContextVar("axes_being_defined", default=_NO_VARS)
 
 
 class Source(Protocol):
@@ -51,7 +56,16 @@ def _reflected(op: str) -> Callable[[Any, Any], Expr]:
     return lambda self, other: self._operate(op, other, self)
 
 
-class Arithmetic:
+class Immutable:
+    """What never changes, and is known by its identity. A copy would be a stranger to all that refers to it."""
+
+    __slots__ = ()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+class Arithmetic(Immutable):
     """Python's operators, for expressions and for what stands for one, such as an axis."""
 
     __slots__ = ()
@@ -143,7 +157,12 @@ class Expr(Arithmetic):
 
     def __bool__(self) -> bool:
         if self.op in ("eq", "ne"):
-            return (self.args[0] is self.args[1]) == (self.op == "eq")
+            same, axes = self.args[0] is self.args[1], axes_being_defined.get()
+            varies = not same and axes and (self.reads or not axes.isdisjoint(self.free))
+            if varies and is_users(sys._getframe(1)):
+                what = f"Python takes `{self}` to be {self.op == 'ne'} for every element"
+                warnings.warn(f"{what}. To choose as the kernel runs, use te.if_then_else.", stacklevel=2)
+            return same == (self.op == "eq")
         raise ProgramError.here(
             f"`{self}` has no truth value until the kernel runs",
             "Use te.if_then_else for `if`, te.all for `and`, te.any for `or`, "
@@ -158,8 +177,8 @@ class Expr(Arithmetic):
     def __copy__(self) -> Expr:
         return self
 
-    def __deepcopy__(self, memo: object) -> Expr:
-        return self
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("an expression cannot be pickled on its own. Pickle a whole function, or what defines it")
 
 
 class Var(Expr):
@@ -203,6 +222,9 @@ class IntImm(Expr):
 
     def __hash__(self) -> int:
         return hash(self.value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IntImm, (self.dtype, self.value)
 
 
 class FloatImm(Expr):

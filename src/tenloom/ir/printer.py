@@ -185,10 +185,11 @@ class _Printer(ExpressionWriter):
                 self._block(stmt)
 
     def _branches(self, stmt: If) -> None:
-        chain, rest = [], [stmt]
+        chain = []
+        rest: Sequence[Stmt] = [stmt]
         while len(rest) == 1 and isinstance(branch := rest[0], If):
             chain.append((self.text(branch.condition), branch.body))
-            rest = [] if branch.otherwise is None else parts_of(branch.otherwise)  # type: ignore[assignment]
+            rest = [] if branch.otherwise is None else parts_of(branch.otherwise)
             otherwise = branch.otherwise
         for position, (condition, body) in enumerate(chain):
             with self._suite(f"{'elif' if position else 'if'} {condition}"):

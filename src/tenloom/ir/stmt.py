@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from tenloom.base.errors import ProgramError
 from tenloom.base.notebook import repr_as_html
 from tenloom.ir import ops
-from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, Load, Pointer, Var, node
+from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, Immutable, Load, Pointer, Var, node
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -22,7 +23,7 @@ class Range:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Buffer:
+class Buffer(Immutable):
     """A row-major array. It is dense, unless it is a view or is allocated with `alignments`.
 
     `strides` and `elem_offset` say where a view lies in the memory beneath it. Lowering gives a variable
@@ -54,6 +55,9 @@ class Buffer:
     def data(self) -> Expr:
         """The address that `elem_offset` counts from."""
         return self.access_ptr("rw", -self.elem_offset)
+
+    def _whole(self) -> BufferRegion:
+        return BufferRegion(self, tuple(Range(ZERO, extent) for extent in self.shape))
 
     def vload(self, begin: Any, dtype: str | None = None) -> Expr:
         """Return the element at a position."""
@@ -89,6 +93,20 @@ _NO_VECTOR_TYPES = "There are no vector dtypes. Write a vectorized loop over the
 
 # The scope of a small buffer whose rows are whole vectors. Reading or rewriting their spare lanes is harmless.
 REGISTER_SCOPE = "register"
+_MEMORIES = ("global", "shared", "local", "warp")
+_FRAGMENTS = ("wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator")
+
+
+def checked_scope(scope: Any) -> str:
+    """Return a storage scope that a user gave: a known one, with or without a suffix such as `.dyn`."""
+    pattern = rf"({'|'.join(_MEMORIES)})(\.[\w-]+)?"
+    if not isinstance(scope, str) or not (scope in _FRAGMENTS or re.fullmatch(pattern, scope)):
+        raise ProgramError(f"{scope!r} is not a storage scope. The scopes are: {', '.join(_MEMORIES + _FRAGMENTS)}.")
+    return scope
+
+
+# The annotations that lowering acts on, with or without the prefix `pragma_`.
+PRAGMAS = ("auto_unroll_max_step", "unroll_explicit", "import_llvm")
 
 
 class LoopKind(enum.Enum):
@@ -109,7 +127,7 @@ class LoopKind(enum.Enum):
         return self in (LoopKind.VECTORIZED, LoopKind.LANE_REDUCED)
 
 
-class Stmt:
+class Stmt(Immutable):
     """A statement."""
 
     __slots__ = ()
@@ -263,7 +281,7 @@ ROOT_ATTRS = "root_attrs"
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
-class PrimFunc:
+class PrimFunc(Immutable):
     """A function over buffers and scalars. Sizes are read from the buffers' shapes."""
 
     params: tuple[Buffer | Var, ...]
@@ -288,6 +306,11 @@ class PrimFunc:
     def show(self) -> None:
         """Print the function."""
         print(self.script())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tenloom.ir.serialize import load_json, save_json
+
+        return load_json, (save_json(self),)
 
     __repr__ = script
     _repr_html_ = repr_as_html

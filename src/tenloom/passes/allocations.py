@@ -88,7 +88,7 @@ def _find_temporaries(root: Stmt, start: Place) -> tuple[list[_Temporary], set[B
         touched += [(stmt.buffer, stmt.indices, False)] if isinstance(stmt, Store) else []
         for buffer, indices, is_address in touched:
             if is_address or (buffer in current and len(indices) != len(buffer.shape)):
-                whole = BufferRegion(buffer, tuple(Range(ZERO, extent) for extent in buffer.shape))
+                whole = buffer._whole()
                 anchor(whole, place, stmt, buffer in current)
         for access in own_accesses(stmt, place):
             changing |= {access.buffer} if access.writes else set()

@@ -1,17 +1,35 @@
-"""Gives annotations one spelling, and gathers the LLVM IR that a function imports."""
+"""Gives annotations one spelling, refuses those that would be ignored, and gathers imported LLVM IR."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from tenloom.base.errors import ScheduleError
 from tenloom.ir.calls import IMPORT_LLVM, imported_llvm
 from tenloom.ir.expr import IntImm
-from tenloom.ir.stmt import ROOT_ATTRS, Block, For, PrimFunc, Stmt
+from tenloom.ir.stmt import PRAGMAS, ROOT_ATTRS, Block, For, PrimFunc, Stmt
 from tenloom.ir.visit import map_children
 from tenloom.target.machine import Machine
 
+# Annotations that change classic TVM's code but would not change ours, with what to do instead. Others are notes.
+_NOT_CARRIED_OUT = {
+    "software_pipeline_": "To fetch one iteration ahead, use double_buffer in a te schedule.",
+    "double_buffer_scope": "Use double_buffer in a te schedule.",
+    "rolling_buffer_scope": "Use rolling_buffer in a te schedule.",
+    "buffer_dim_align": "Use storage_align.",
+    "permuted_layout": "Use transform_layout.",
+    "auto_copy": "Split, bind and vectorize the loops of the copy.",
+    "tir.manifest_shared_memory_local_stage": "Use a second cache_read.",
+    "pragma_": f"The pragmas are: {', '.join(f'pragma_{name}' for name in PRAGMAS)}.",
+}
 
-def _plain(annotations: Mapping[str, Any]) -> dict[str, Any]:
+
+def _plain(annotations: Mapping[str, Any], owner: str) -> dict[str, Any]:
+    for key in annotations:
+        for start, remedy in _NOT_CARRIED_OUT.items():
+            if key.startswith(start) and key.removeprefix("pragma_") not in PRAGMAS:
+                what = f"{owner} has the annotation {key!r}, which Tenloom does not carry out"
+                raise ScheduleError.here(what, "Take it off, for example with unannotate.", remedy)
     named = {key.removeprefix("pragma_"): value for key, value in annotations.items()}
     return {key: each.value if isinstance(each, IntImm) else each for key, each in named.items() if key != IMPORT_LLVM}
 
@@ -21,9 +39,9 @@ def read_pragmas(function: PrimFunc, machine: Machine) -> PrimFunc:
 
     def visit(stmt: Stmt) -> Stmt:
         if isinstance(stmt, For) and stmt.pragmas:
-            stmt = replace(stmt, pragmas=_plain(stmt.pragmas))
+            stmt = replace(stmt, pragmas=_plain(stmt.pragmas, f"the loop {stmt.var.name}"))
         elif isinstance(stmt, Block) and stmt.attrs:
-            stmt = replace(stmt, attrs=_plain(stmt.attrs))
+            stmt = replace(stmt, attrs=_plain(stmt.attrs, f"the block {stmt.name}"))
         return map_children(stmt, visit)
 
     imports = imported_llvm(function)

@@ -176,7 +176,7 @@ class Binder(Evaluator):
 
     def _axis(self, name: str, axis: forms.Axis) -> Expr:
         suite = self._within("block", "T.axis")
-        domain = axis.domain or self._ranges.get(axis.value)  # type: ignore[call-overload]
+        domain = axis.domain or (self._ranges.get(axis.value) if isinstance(axis.value, Var) else None)
         if domain is None and axis.value.op != "const":
             remedy = "For any other value, use T.axis.spatial(extent, value) or T.axis.reduce."
             raise refusal(f"T.axis.remap takes loop variables, and `{axis.value}` is not one", remedy)

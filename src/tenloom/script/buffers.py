@@ -9,7 +9,7 @@ from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.ir.equality import as_position, structural_equal
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Pointer, Var, index_const
-from tenloom.ir.stmt import Buffer, BufferRegion, Range
+from tenloom.ir.stmt import REGISTER_SCOPE, Buffer, BufferRegion, Range, checked_scope
 from tenloom.script.source import refusal
 
 
@@ -118,7 +118,7 @@ def as_region(value: Any) -> BufferRegion:
     if isinstance(value, BufferRegion):
         return value
     if isinstance(value, Buffer):
-        return BufferRegion(value, tuple(Range(ZERO, extent) for extent in value.shape))
+        return value._whole()
     if type(value) is not Load or not isinstance(value.source, Buffer):
         raise refusal(f"{describe(value)} is not a region of a buffer", "Write A[i, j], A[i, 0:4] or A.")
     if len(value.indices) != len(value.source.shape):
@@ -173,7 +173,8 @@ def layout(
     if whole(offset_factor) < 0 or whole(align) < -1 or any(not 0 <= d < len(extents) or f < 1 for d, f, _ in padding):
         raise refusal("an alignment needs a dimension of the buffer, and factors must be positive")
     offset = ZERO if elem_offset is None else position(elem_offset, "an offset")
-    buffer = Buffer("", extents, dtype_of(dtype), scope or "global", padding, steps, offset, whole(offset_factor) or 1)
+    scope = scope if scope == REGISTER_SCOPE else checked_scope(scope or "global")
+    buffer = Buffer("", extents, dtype_of(dtype), scope, padding, steps, offset, whole(offset_factor) or 1)
     return Layout(buffer, elem_offset is None and whole(offset_factor) > 0)
 
 

@@ -10,7 +10,7 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
-from tenloom.ir.expr import ONE, ZERO, Expr
+from tenloom.ir.expr import ONE, ZERO, Expr, axes_being_defined
 from tenloom.ir.stmt import Range
 from tenloom.ir.visit import subexpressions
 from tenloom.te.axis import IterVar
@@ -95,7 +95,11 @@ def compute(
     extents = _shape(shape, name)
     names = axis_names(fcompute, len(extents), name)
     axes = [IterVar(axis_name, Range(ZERO, extent)) for axis_name, extent in zip(names, extents, strict=True)]
-    result = fcompute(*(axis.var for axis in axes))
+    token = axes_being_defined.set(frozenset(axis.var for axis in axes))
+    try:
+        result = fcompute(*(axis.var for axis in axes))
+    finally:
+        axes_being_defined.reset(token)
     body = tuple(map(ops.convert, result if isinstance(result, tuple | list) else [result]))
     if not body:
         raise ProgramError.here(f"the function of {name} returns no value")

@@ -11,7 +11,7 @@ from tenloom.arith.linear import form_of
 from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr, Source, Var, index_const
-from tenloom.ir.stmt import Allocate, Buffer, BufferRegion, Evaluate, For, If, LoopKind, Range, Seq, Stmt, View
+from tenloom.ir.stmt import Allocate, Buffer, BufferRegion, Evaluate, For, If, LoopKind, Seq, Stmt, View
 from tenloom.ir.visit import expressions, map_children, replace_buffers, statements, substitute, substitute_in
 from tenloom.te.axis import ThreadVar
 from tenloom.te.tensor import Tensor
@@ -43,11 +43,6 @@ def check_fit(buffer: Buffer, tensor: Source) -> None:
         raise ProgramError.here(what, f"The buffer {sides[0]}.", f"The tensor {sides[1]}.")
 
 
-def whole(buffer: Buffer) -> BufferRegion:
-    """Return the region that is all of a buffer."""
-    return BufferRegion(buffer, tuple(Range(ZERO, extent) for extent in buffer.shape))
-
-
 def viewing(body: Stmt, regions: Mapping[Buffer, BufferRegion], values: Mapping[Var, Expr]) -> Stmt:
     """Return `body` with some of its variables given values, and each of its buffers laid over a region."""
     views = {}
@@ -64,7 +59,7 @@ def over_tensors(op: ExternOp, buffer_of: Callable[[Tensor], Buffer]) -> Stmt:
     """Return an extern's body on the real buffers. Only a placeholder that asks about its layout needs a view."""
     placeholders = *op.input_placeholders, *op.output_placeholders
     buffers = dict(zip(placeholders, map(buffer_of, (*op.inputs, *op._outputs)), strict=True))
-    asking = {own: whole(real) for own, real in buffers.items() if own.strides or own.elem_offset is not ZERO}
+    asking = {own: real._whole() for own, real in buffers.items() if own.strides or own.elem_offset is not ZERO}
     return viewing(
         replace_buffers(op.body, {own: real for own, real in buffers.items() if own not in asking}), asking, {}
     )

@@ -69,20 +69,21 @@ class Reducer:
     def __init__(self, fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str) -> None:
         self._combine, self._identity, self.__name__ = fcombine, fidentity, name
 
-    def __call__(self, expr: Any, axis: Any, where: Any = None, init: Any = None, *more: Any) -> Any:
-        # `te.max(i, j)` on two spatial axes is their maximum.
-        if isinstance(axis, list | tuple) or (isinstance(axis, IterVar) and axis.reduces):
-            return self._reduce(expr, _as_tuple(axis), where, init)
-        values = [value for value in (expr, axis, where, init, *more) if value is not None]
-        return functools.reduce(self._combine, values)
+    def __call__(self, *values: Any, **named: Any) -> Any:
+        second = values[1] if len(values) > 1 else ()
+        # `te.max(i, j)` on two spatial axes is their maximum. NumPy's `axis=0` must not be taken for a value.
+        if named or isinstance(second, list | tuple) or (isinstance(second, IterVar) and second.reduces):
+            return self._reduce(*values, **named)
+        return functools.reduce(self._combine, [value for value in values if value is not None])
 
     def _refuse(self, what: str, *details: str) -> ProgramError:
         return ProgramError.here(f"{self.__name__}: {what}", *details)
 
-    def _reduce(self, expr: Any, axes: tuple[Any, ...], where: Any, init: Any) -> Any:
-        for axis in axes:
-            if not isinstance(axis, IterVar) or not axis.reduces or axis.dom is None:
-                raise self._refuse(f"{axis!r} is not a reduction axis", "Make one with te.reduce_axis.")
+    def _reduce(self, expr: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
+        axes = _as_tuple(axis)
+        for each in axes:
+            if not isinstance(each, IterVar) or not each.reduces or each.dom is None:
+                raise self._refuse(f"{each!r} is not a reduction axis", "Make one with te.reduce_axis.")
         if len(set(axes)) < len(axes):
             raise self._refuse("one axis is given twice")
         several = isinstance(expr, tuple | list)

@@ -13,6 +13,7 @@ from tenloom.base.errors import ScheduleError
 from tenloom.base.limits import deep_recursion
 from tenloom.base.notebook import repr_as_html
 from tenloom.ir.expr import Expr, Load
+from tenloom.ir.stmt import checked_scope
 from tenloom.ir.visit import loads, rewrite_loads, substitute
 from tenloom.te import groups, history, rewrites
 from tenloom.te.axis import IterVar
@@ -23,7 +24,7 @@ from tenloom.te.plan import Plan, root_axes
 from tenloom.te.primitive import Refusal, Step, primitive
 from tenloom.te.scan import ScanOp, limited_to_steps
 from tenloom.te.stage import Stage
-from tenloom.te.stage_base import check_scope, listed
+from tenloom.te.stage_base import listed
 from tenloom.te.tensor import ComputeOp, Operation, Tensor, post_order
 from tenloom.te.trace import Trace
 
@@ -147,6 +148,9 @@ class Schedule:
         other.outputs, other._record = list(self.outputs), list(self._record)
         return other
 
+    def __deepcopy__(self, memo: object) -> Schedule:
+        return self._copy()
+
     def _save(self) -> tuple[dict[str, Any], dict[Stage, Plan]]:
         members = {name: copy.copy(value) for name, value in vars(self).items()}
         return members, {stage: stage._plan for stage in (*self.stages, *self.groups)}
@@ -191,7 +195,7 @@ class Schedule:
             if not any(self._is_version_of(each, tensor) for each in op.input_tensors):
                 reads = ", ".join(each.name for each in stage.op.input_tensors) or "nothing"
                 raise Refusal(f"{stage.name} does not read {tensor.name}.", f"It reads: {reads}.")
-        cache = rewrites.copy_of(source.op.output(tensor.value_index), f"{tensor.name}.{check_scope(scope)}")
+        cache = rewrites.copy_of(source.op.output(tensor.value_index), f"{tensor.name}.{checked_scope(scope)}")
 
         def redirect(load: Load) -> Expr:
             return Load(cache.output(0), load.indices) if self._is_version_of(load.source, tensor) else load
@@ -217,7 +221,7 @@ class Schedule:
         if len(stages) != 1:
             raise Refusal("The tensors must be the outputs of one operation.")
         stage = stages.pop()
-        cache, rest = rewrites.tiled_cache(stage._compute(), stage._plan, f"{stage.name}.{check_scope(scope)}")
+        cache, rest = rewrites.tiled_cache(stage._compute(), stage._plan, f"{stage.name}.{checked_scope(scope)}")
         self._redefine(stage, rest, keep_loops=False)
         result = self._add_stage(cache, self.stages.index(stage), stage.group, scope)
         return list(cache._outputs) if isinstance(tensor, list | tuple) else result
@@ -248,7 +252,7 @@ class Schedule:
         name = f"{loads(parts[0])[0].source.name}.packed"
         table, changed = rewrites.packed_operand(op, parts[0], axes, name)
         group = groups.of_table(self, stage, map(self._stage, table.input_tensors))
-        self._add_stage(table, self.stages.index(stage), group, check_scope(scope))
+        self._add_stage(table, self.stages.index(stage), group, checked_scope(scope))
         self._redefine(stage, changed, keep_loops=True)
         return table.output(0)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,17 +17,6 @@ from tenloom.te.tensor import ComputeOp, Operation, PlaceholderOp
 
 if TYPE_CHECKING:
     from tenloom.te.schedule import Schedule
-
-_SCOPES = ("global", "shared", "local", "warp")
-_FRAGMENT_SCOPES = ("wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator")
-
-
-def check_scope(scope: Any) -> str:
-    """Return a storage scope, which must be a known one, with or without a suffix such as `.dyn`."""
-    pattern = rf"({'|'.join(_SCOPES)})(\.[\w-]+)?"
-    if not isinstance(scope, str) or not (scope in _FRAGMENT_SCOPES or re.fullmatch(pattern, scope)):
-        raise Refusal(f"{scope!r} is not a storage scope.", f"The scopes are: {', '.join(_SCOPES + _FRAGMENT_SCOPES)}.")
-    return scope
 
 
 def listed(value: Any) -> list[Any]:

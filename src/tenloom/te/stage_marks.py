@@ -8,7 +8,7 @@ from tenloom.analysis.threads import is_virtual, is_within_block
 from tenloom.base.errors import user_line
 from tenloom.ir import ops
 from tenloom.ir.expr import IntImm, StringImm
-from tenloom.ir.stmt import LoopKind
+from tenloom.ir.stmt import PRAGMAS, LoopKind
 from tenloom.te.axis import IterVar, ThreadVar
 from tenloom.te.extern import ExternOp
 from tenloom.te.intrinsic import TensorIntrin
@@ -18,7 +18,6 @@ from tenloom.te.scan import ScanOp
 from tenloom.te.stage_base import StageBase, listed, names, positive_size
 
 _KIND_PRAGMAS = {"unroll": LoopKind.UNROLLED, "vectorize": LoopKind.VECTORIZED}
-_VALUE_PRAGMAS = ("auto_unroll_max_step", "unroll_explicit", "import_llvm")
 _LANE_OPERATORS = ("add", "mul", "min", "max", "and", "or")
 
 
@@ -93,7 +92,7 @@ class MarkPrimitives(StageBase):
     def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
         """Annotate a loop: `unroll`, `vectorize`, `auto_unroll_max_step`, `unroll_explicit` or `import_llvm`."""
         self._position(var)
-        known = (*_KIND_PRAGMAS, *_VALUE_PRAGMAS)
+        known = (*_KIND_PRAGMAS, *PRAGMAS)
         if not isinstance(pragma_type, str) or pragma_type not in known:
             raise Refusal(f"The pragmas are: {', '.join(known)}.")
         if pragma_type in _KIND_PRAGMAS:

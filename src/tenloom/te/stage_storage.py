@@ -7,11 +7,12 @@ from typing import Any
 from tenloom.base.errors import user_line
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, IntImm
+from tenloom.ir.stmt import checked_scope
 from tenloom.te.axis import IterVar
 from tenloom.te.layouts import IndexMap, Layout, regrouped
 from tenloom.te.plan import Buffering, Prefetch
 from tenloom.te.primitive import Refusal, explained, primitive
-from tenloom.te.stage_base import StageBase, check_scope, listed, names, positive_size
+from tenloom.te.stage_base import StageBase, listed, names, positive_size
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
 
 
@@ -29,7 +30,7 @@ class StoragePrimitives(StageBase):
     def set_scope(self, scope: str) -> None:
         """Choose the kind of memory that holds this stage's result."""
         self._has_storage()
-        self._plan = replace(self._plan, scope=check_scope(scope))
+        self._plan = replace(self._plan, scope=checked_scope(scope))
 
     @primitive
     def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:

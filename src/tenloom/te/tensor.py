@@ -12,13 +12,13 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import ProgramError, user_line
 from tenloom.base.limits import deep_recursion
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Arithmetic, Expr, Load
+from tenloom.ir.expr import ZERO, Arithmetic, Expr, Immutable, Load
 from tenloom.ir.stmt import Range, Requirement
 from tenloom.te.axis import IterVar
 from tenloom.te.formula import Formula
 
 
-class Operation:
+class Operation(Immutable):
     """Defines one or more tensors. They all have `shape`, unless `shapes` gives each its own."""
 
     def __init__(
@@ -207,10 +207,10 @@ class Tensor(Arithmetic):
 
         return broadcast("neg", lambda value: -value, self)
 
-    def __eq__(self, other: object) -> bool:  # type: ignore[override]
+    def __eq__(self, other: object) -> Any:
         return self is other
 
-    def __ne__(self, other: object) -> bool:  # type: ignore[override]
+    def __ne__(self, other: object) -> Any:
         return self is not other
 
     __hash__ = object.__hash__

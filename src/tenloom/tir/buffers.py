@@ -7,7 +7,7 @@ from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Var
-from tenloom.ir.stmt import Buffer
+from tenloom.ir.stmt import Buffer, checked_scope
 
 
 def decl_buffer(
@@ -32,4 +32,4 @@ def decl_buffer(
         elem_offset = Var(f"{name}_elem_offset") if offset_factor else ZERO
     offset = ops.convert_index(elem_offset, f"the offset of {name}")
     dtype = dtypes.canonical("float32" if dtype is None else dtype)
-    return Buffer(name, extents, dtype, scope or "global", (), steps, offset, max(1, offset_factor))
+    return Buffer(name, extents, dtype, checked_scope(scope or "global"), (), steps, offset, max(1, offset_factor))

@@ -11,7 +11,21 @@ from tenloom.base.errors import ProgramError, user_line
 from tenloom.base.limits import deep_recursion
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Arithmetic, Expr, Var
-from tenloom.ir.stmt import THREAD_TAGS, Allocate, Buffer, Evaluate, For, If, Let, LoopKind, Stmt, While, sequence
+from tenloom.ir.stmt import (
+    PRAGMAS,
+    THREAD_TAGS,
+    Allocate,
+    Buffer,
+    Evaluate,
+    For,
+    If,
+    Let,
+    LoopKind,
+    Stmt,
+    While,
+    checked_scope,
+    sequence,
+)
 from tenloom.ir.visit import substitute_in
 
 __all__ = ["BufferVar", "IRBuilder", "create"]
@@ -23,7 +37,7 @@ _KINDS = {
     "unroll": LoopKind.UNROLLED,
 }
 _LAUNCHES = ("thread_extent", "virtual_thread")
-_PRAGMAS = ("pragma_import_llvm", "pragma_auto_unroll_max_step", "pragma_unroll_explicit")
+_PRAGMAS = tuple(f"pragma_{name}" for name in PRAGMAS)
 
 
 def _index(value: Any, role: str) -> Expr:
@@ -127,7 +141,7 @@ class IRBuilder:
 
     def allocate(self, dtype: Any, shape: Any, name: str = "buf", scope: str = "") -> BufferVar:
         """Allocate a buffer for the rest of the scope."""
-        buffer = Buffer(name, ops.convert_shape(shape, name), dtypes.canonical(dtype), scope or "global")
+        buffer = Buffer(name, ops.convert_shape(shape, name), dtypes.canonical(dtype), checked_scope(scope or "global"))
         self._scopes[-1].append(functools.partial(Allocate, (buffer,)))
         return BufferVar(self, buffer)
 

@@ -118,7 +118,7 @@ def _check_program(content: Mapping[str, Any], schedule: Schedule) -> None:
 def apply(content: Mapping[str, Any], schedule: Schedule, given: Mapping[str, Any]) -> None:
     """Take every step, or none."""
     if not hasattr(schedule, "_restore"):
-        raise ScheduleError.here(f"{schedule!r} is not a te.Schedule", "Use te.create_schedule.")
+        raise ScheduleError.here("this trace applies to a te.Schedule", "Make one with te.create_schedule.")
     _check_program(content, schedule)
     if given.keys() != set(content["given"]):
         needs = ", ".join(f"{name}=" for name in content["given"]) or "nothing"

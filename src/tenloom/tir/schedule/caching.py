@@ -7,7 +7,7 @@ from tenloom.analysis.regions import block_reads, block_writes
 from tenloom.arith.linear import Linear, form_of
 from tenloom.arith.spans import Span
 from tenloom.ir.expr import ZERO, Load, Var
-from tenloom.ir.stmt import NOTHING, Block, BlockAxis, Buffer, For, Stmt, Store, View
+from tenloom.ir.stmt import NOTHING, Block, BlockAxis, Buffer, For, Stmt, Store, View, checked_scope
 from tenloom.ir.visit import map_own_expressions, replace_buffers, rewrite_loads, substitute
 from tenloom.tir.schedule import dataflow
 from tenloom.tir.schedule.dependence import is_covered, reaches, require_no_new_race, sets_before_reading, written_image
@@ -27,13 +27,6 @@ def buffer_of(block: Site, role: str, index: int) -> Buffer:
         listed = ", ".join(f"{position} ({each.buffer.name})" for position, each in enumerate(regions))
         raise Refusal(f"There is no {role} buffer {index}.", f"The {role} buffers of {block} are: {listed or 'none'}.")
     return regions[index].buffer
-
-
-def checked_scope(scope: str) -> str:
-    """Return a storage scope, such as `shared` or `wmma.matrix_a`."""
-    if not re.fullmatch(r"[A-Za-z]\w*([.\-]\w+)*", scope):
-        raise Refusal(f"{scope!r} is not a storage scope.", 'Use a name such as "global", "shared" or "local".')
-    return scope
 
 
 def _cache_of(buffer: Buffer, scope: str) -> Buffer:

@@ -8,15 +8,18 @@ from typing import Any
 
 from tenloom.base.errors import ScheduleError
 from tenloom.ir.equality import plain_value
-from tenloom.ir.expr import Expr, Var
+from tenloom.ir.expr import Expr, Immutable, Var
 from tenloom.ir.visit import subexpressions
 from tenloom.tir.schedule.index_map import IndexMap
 
 
-class _Identity:
+class _Identity(Immutable):
     def same_as(self, other: object) -> bool:
         """Tell whether `other` is this very object."""
         return self is other
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
 
 
 class BlockRV(_Identity):

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tenloom.analysis.sizes import size_sources
+from tenloom.analysis.verify import size_variables
 from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.analyzer import Analyzer, negated
 from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Load, Var
-from tenloom.ir.stmt import NOTHING, Allocate, Block, BlockAxis, Buffer, For, LoopKind, Stmt, Store, View
+from tenloom.ir.stmt import NOTHING, Allocate, Block, BlockAxis, Buffer, For, LoopKind, Stmt, Store, View, checked_scope
 from tenloom.ir.visit import replace_buffers, substitute
 from tenloom.tir.schedule import dataflow
-from tenloom.tir.schedule.caching import checked_scope
 from tenloom.tir.schedule.dependence import require_no_new_race
 from tenloom.tir.schedule.index_map import IndexMap
 from tenloom.tir.schedule.inlining import require_elementwise
@@ -78,7 +78,7 @@ def _inverted(
     index_map: IndexMap, shape: Sequence[Expr], tree: Tree, suffix: str
 ) -> tuple[list[For], list[Expr], list[Expr]]:
     """Return loops over the new shape, the old indices there, and the conditions under which there are any."""
-    sizes = variables_of(size for param in tree.function.params for size in getattr(param, "shape", [param]))
+    sizes = size_variables(tree.function)
     for var in variables_of(index_map.final_indices) - sizes - set(index_map.initial_indices):
         raise Refusal(
             f"The index map uses {var}, which is not a size of the function.", "Use only its own arguments and sizes."

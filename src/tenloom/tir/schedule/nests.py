@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tenloom.analysis.kernels import diagonals
 from tenloom.analysis.labels import is_reduction, reduction_variables
-from tenloom.analysis.witnesses import variables_of
+from tenloom.analysis.verify import size_variables
 from tenloom.arith.linear import form_of
 from tenloom.base.errors import user_line
 from tenloom.ir import ops
@@ -86,7 +86,7 @@ def split(
         return tree.replacing(loop, nest(made, body)), made
     if not disable_predication:
         return tree.replacing(loop, nest(made, _guarded(body, below(position, ops.as_index(old.extent))))), made
-    sizes = variables_of(size for param in tree.function.params for size in getattr(param, "shape", [param]))
+    sizes = size_variables(tree.function)
     if not fits.free or not fits.free <= sizes or fits.reads:
         raise Refusal(
             f"The factors do not divide the extent, {old.extent}, so the loops would run past it.",

@@ -141,6 +141,9 @@ class Session:
         other.seed(self.fork_seed())
         return other
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
     def __repr__(self) -> str:
         return f"{self.mod.script()}\n\n{self._trace}"
 

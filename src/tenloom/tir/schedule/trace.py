@@ -142,6 +142,8 @@ class Trace:
 
         `decision_provider(inst, inputs, attrs, decision)` may replace each decision. None samples afresh.
         """
+        if not hasattr(sch, "_all_or_nothing"):
+            raise ScheduleError.here("this trace applies to a tir.Schedule", "Make one with tir.Schedule(function).")
         insts, handles = self._steps(remove_postproc), dict[Any, Any]()
         names = self._names(insts)
         with sch._all_or_nothing():

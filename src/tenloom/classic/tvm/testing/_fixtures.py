@@ -63,7 +63,7 @@ def parameters(*value_sets: Sequence[Any], ids: Sequence[str] | None = None) -> 
 
         kinds = inspect.Parameter
         signature = inspect.Signature([kinds("instance", kinds.VAR_POSITIONAL), kinds(rows, kinds.KEYWORD_ONLY)])
-        value.__signature__ = signature  # type: ignore[attr-defined]
+        vars(value)["__signature__"] = signature
         return pytest.fixture(scope=_scope(namespace))(value)
 
     return [column(position) for position in range(len(value_sets[0]))]
