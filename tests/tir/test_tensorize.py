@@ -9,6 +9,7 @@ from support.blocks import (
     loops_of,
     matmul,
     matmul_relu,
+    nest_of,
     refused,
     relu_of_product,
     schedule,
@@ -128,6 +129,25 @@ def test_blockize_of_several_blocks():
     assert (block_names(sch), loops_of(sch, both)) == (["B", "outer_B_local_C_"], "i_0:2 i_1:4")
     sch.parallel(outer)
     assert_computes(sch, original, doubled_plus_one)
+
+
+@pytest.mark.parametrize(
+    ("row", "term", "message"),
+    [("i", "B[7 - vi, 0]", "which cell of B"), ("i // 2", "A[vi, vk]", "more than once"), ("0", "1", "more than once")],
+)
+def test_blockize_gathers_inits_only_if_nothing_would_notice(row, term, message):
+    sch = schedule(
+        nest_of(f"""
+        for i, k in T.grid(8, 8):
+            with T.block("B"):
+                vi, vk = T.axis.spatial(8, {row}), T.axis.reduce(8, k)
+                with T.init():
+                    B[vi, 0] = 0
+                B[vi, 0] += {term}
+        """)
+    )
+    with refused(sch, message):
+        sch.blockize(sch.get_loops("B")[0])
 
 
 def test_blockize_refuses_tiles_of_unequal_sizes():

@@ -12,7 +12,7 @@ from tenloom.ir.expr import ONE, Expr, Var
 from tenloom.ir.stmt import Block, BlockAxis, For, Range, Stmt, sequence
 from tenloom.ir.visit import substitute
 from tenloom.tir.schedule import dataflow
-from tenloom.tir.schedule.reduction import init_block
+from tenloom.tir.schedule.reduction import init_block, require_separate_reductions
 from tenloom.tir.schedule.rewriting import (
     conjunction,
     copied,
@@ -115,6 +115,7 @@ def blockize(loop: Site, preserve_unit_iters: bool) -> tuple[Tree, Block]:
     body = replace(with_axis_values(old, values), axes=tuple(inner_axes), predicate=within_tile)
     init: Stmt | None = None
     if old.init is not None and any(axis.reduces for axis in outer_axes):
+        require_separate_reductions(block, loop)
         init, body = _tile_init(body, loops), replace(body, init=None, reads=None, writes=None)
     predicate = conjunction(each for each in conditions if inner.isdisjoint(each.free))
     made = Block(BlockName(f"{old.name}_o"), tuple(outer_axes), nest(loops, body), predicate, init)

@@ -59,14 +59,8 @@ def without_init(block: Block, name: str) -> Block:
     return replace(block, name=BlockName(name, key_of(block)), init=None, reads=reads)
 
 
-def _require_hoistable(block: Site, loop: Site) -> None:
-    assert block.stmt.init is not None
-    first = dataflow.reduction_loops(block)[:1]
-    if first and first[0].order < loop.order:
-        raise Refusal(
-            f"The reduction {first[0]} is outside {loop}, so the init would run again in each of its iterations.",
-            f"Choose {first[0]} or a loop outside it.",
-        )
+def require_separate_reductions(block: Site, loop: Site) -> None:
+    """Refuse a block whose inits under a loop cannot all run first, since they repeat or its cells see one another."""
     if not dataflow.starts_with_init(block) or not dataflow.runs_once(block, loop):
         raise Refusal(
             f"Under {loop}, {block} may start the reduction of a cell more than once.",
@@ -79,8 +73,20 @@ def _require_hoistable(block: Site, loop: Site) -> None:
         reducing = variables_of(at for access in own for at in access.indices) & {a.var for a in block.stmt.axes}
         if not reducing <= spatial or not spatial <= determined_loops(own, 0):
             raise Refusal(
-                f"The spatial axes of {block} do not say which cell of {buffer.name} it writes.", "Check its axes."
+                f"The spatial axes of {block} do not say which cell of {buffer.name} it touches.", "Check its axes."
             )
+
+
+def _require_hoistable(block: Site, loop: Site) -> None:
+    assert block.stmt.init is not None
+    first = dataflow.reduction_loops(block)[:1]
+    if first and first[0].order < loop.order:
+        raise Refusal(
+            f"The reduction {first[0]} is outside {loop}, so the init would run again in each of its iterations.",
+            f"Choose {first[0]} or a loop outside it.",
+        )
+    require_separate_reductions(block, loop)
+    for buffer in block.written:
         writes = block.accesses_of(buffer, writes=True)
         for other in loop.units:
             reads = [] if other is block else other.accesses_of(buffer)
