@@ -180,6 +180,13 @@ def test_a_models_kernels_are_tuned_and_relay_applies_them():
     checks.assert_runs_two_layers(library)
 
 
+def test_a_convolution_is_found_whatever_its_algorithm():
+    x, weights = relay.var("x", shape=(1, 64, 28, 28)), relay.const(np.ones((64, 64, 3, 3), "float32"))
+    function = relay.Function([x], relay.nn.conv2d(x, weights, padding=1))
+    [task] = autotvm.task.extract_from_program(function, {}, "llvm", ops=[relay.op.get("nn.conv2d")])
+    assert "conv2d" in task.name
+
+
 def test_an_rpc_runner_measures_on_the_workers_that_have_its_key():
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     task, _ = samples.get_sample_task(8)

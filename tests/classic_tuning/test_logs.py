@@ -68,6 +68,7 @@ def test_the_best_is_found_however_the_records_are_given(log):
 def test_another_machines_record_is_not_applied(log):
     path = saved(log.line(0.1, 2, ARM), log.line(0.2, 4, X86), log.line(0.01, 8, "cuda"))
     assert [log.chosen(path, target) for target in (ARM, X86, "cuda", "opencl -keys=opencl")] == [2, 4, 8, None]
+    assert log.chosen(saved(log.line(0.1, 2, f"{ARM} -mfloat-abi=hard -libs=cblas")), ARM) == 2
     path = saved(log.line(0.1, 2, "llvm -device=arm_cpu"), log.line(0.2, 4), log.line(0.3, 8, "llvm -model=m"))
     assert [log.chosen(path, target) for target in ("llvm -device=arm_cpu", "llvm", "llvm -model=m")] == [2, 4, 8]
 

@@ -8,7 +8,7 @@ from support import classic_tuning as checks
 from support.classic_tuning import assert_computes, assert_schedules
 from support.tuning import matmul
 
-from tenloom import te
+from tenloom import interp, te
 from tenloom.classic import tvm
 from tenloom.classic.tvm import auto_scheduler, relay, topi
 from tenloom.classic.tvm import meta_schedule as ms
@@ -129,6 +129,16 @@ def test_the_rules_schedule_any_function_of_blocks():
         return np.maximum(topi.testing.conv2d_nchw_python(x, w, 1, 1) + 1, 0)
 
     assert_computes(tvm.build(schedule.mod), [arg.shape for arg in args], expected)
+
+
+def test_the_rules_for_a_gpu_give_each_element_a_thread():
+    with tvm.target.Target("cuda"):
+        [schedule] = ms.space_generator.PostOrderApply().generate_design_space(
+            te.create_prim_func(args := matmul(5, 7, 3))
+        )
+    function = tvm.lower(schedule.mod)["main"]
+    assert "threadIdx.x" in str(function)
+    assert_computes(lambda *arrays: interp.interpret(function, *arrays), [arg.shape for arg in args], np.matmul)
 
 
 def test_a_model_is_tuned_into_a_database():

@@ -1,9 +1,11 @@
 """What AutoTVM's and the auto-scheduler's logs have in common: results, and which record suits a target."""
 
+import contextlib
 import enum
 import functools
 import math
 import os
+import re
 import statistics
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -112,9 +114,11 @@ def fastest_of_each(pairs: Iterable[tuple[T, Any]], key: Callable[[T], Any]) -> 
 
 @functools.lru_cache(256)
 def logged_target(text: str) -> Target:
-    """Read a line's target."""
-    try:
+    """Read a line's target. If it has options that Tenloom lacks, only those that records are matched by are kept."""
+    with contextlib.suppress(TargetError):
         return Target(text)
+    try:
+        return Target(re.sub(r"\s--?(?!(keys|device|model|mtriple|target|mcpu)=)\S+", "", text))
     except TargetError as error:
         raise FormatError(f"its target cannot be used: {str(error).splitlines()[0]}") from None
 

@@ -1,6 +1,7 @@
 """Search policies: which of the engine's strategies to use, and what it starts from."""
 
 import itertools
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -41,13 +42,14 @@ class SketchPolicy:
     ) -> None:
         self.search_task, self.params, self.verbose = task, dict(params or {}), verbose
         self.program_cost_model = model = RandomModel() if program_cost_model is None else program_cost_model
-        if not isinstance(model, CostModel):
+        if getattr(type(model), "predict", None) not in (CostModel.predict, XGBModel.predict):
             raise refuse(f"the cost model is {model!r:.80}", "Give an XGBModel or a RandomModel.")
         self._seed = seed or model._seed or 0
         for callback in init_search_callbacks or ():
             if not isinstance(callback, PreloadMeasuredStates):
                 raise refuse(f"a search cannot start with {callback!r:.80}", "Give PreloadMeasuredStates.")
-            model.update_from_file(callback.filename)
+            if os.path.exists(callback.filename):  # On a first run there is nothing to resume from.
+                model.update_from_file(callback.filename)
 
     def set_verbose(self, verbose: int) -> None:
         """With 0, show no progress."""

@@ -1,6 +1,7 @@
 """`SearchTask`, and the older functions that do the same."""
 
 import functools
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -127,6 +128,8 @@ class SearchTask:
             warnings.warn(self._none_ran(search), stacklevel=2)
 
     def _best_state(self, log_file: Any, include_compatible: bool = False) -> State:
+        if not os.path.exists(log_file):
+            raise TenloomError(explain(f"Cannot find any valid schedule: {log_file} does not exist", user_line()))
         pairs = list(load_records(log_file))
         if found := best_among(pairs, self.workload_key, self.target, include_compatible):
             return found[0].state

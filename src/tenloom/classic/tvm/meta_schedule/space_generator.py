@@ -1,6 +1,7 @@
 """What `tune_tir` samples from: the user's function, or rules for any function of blocks."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from tenloom.base.errors import ScheduleError
 from tenloom.classic.tuning.logs import require_among
 from tenloom.ir.expr import constant_value
 from tenloom.ir.visit import own_expressions, statements, subexpressions
+from tenloom.target.target import Target, resolve
 from tenloom.tir.schedule import Schedule
 
 __all__ = ["PostOrderApply", "ScheduleFn"]
@@ -17,6 +19,7 @@ __all__ = ["PostOrderApply", "ScheduleFn"]
 _TILE, _MOST_UNROLLED = (4, 16), 16
 _DEPTH = 256  # The default block of a reduction.
 _LEAST_PARALLEL_STEPS = 1 << 15
+_THREADS = [32, 64, 128, 256]
 
 
 class ScheduleFn:
@@ -27,12 +30,15 @@ class ScheduleFn:
     ) -> None:
         for name, given in {"sch_rules": sch_rules, "postprocs": postprocs, "mutator_probs": mutator_probs}.items():
             require_among(name, given or "from-target", ["from-target"])
-        self._generate, self._label = sch_fn, getattr(sch_fn, "__qualname__", type(sch_fn).__name__)
+        self._function, self._label = sch_fn, getattr(sch_fn, "__qualname__", type(sch_fn).__name__)
+
+    def _generator(self, target: Target) -> Callable[[Schedule], Any]:
+        return self._function
 
     def generate_design_space(self, mod: Any) -> list[Schedule]:
         """Return the schedules that one sampling makes."""
         schedule = Schedule(mod)
-        made = self._generate(schedule) or schedule
+        made = self._generator(resolve(None))(schedule) or schedule
         return list(made) if isinstance(made, Sequence) else [made]
 
 
@@ -42,6 +48,9 @@ class PostOrderApply(ScheduleFn):
     def __init__(self) -> None:
         super().__init__(_by_rules)
         self._label = "rules"
+
+    def _generator(self, target: Target) -> Callable[[Schedule], Any]:
+        return functools.partial(_by_rules, on_gpu="gpu" in target.keys)
 
 
 @contextlib.contextmanager
@@ -84,12 +93,24 @@ def _is_guarded(block: Any) -> bool:
     return any(each.op == "if_then_else" for each in subexpressions(*roots))
 
 
-def _lay_out(sch: Schedule, block: Any) -> None:
+def _bind(sch: Schedule, block: Any, spatial: Sequence[Any], reducing: Sequence[Any]) -> None:
+    """Give each element a thread."""
+    if spatial and reducing:
+        sch.reorder(*spatial, *reducing)
+    whole = sch.fuse(*spatial) if spatial else sch.add_unit_loop(reducing[0] if reducing else block)
+    blocks, threads = sch.split(whole, [None, sch.sample_categorical(_THREADS, [1] * len(_THREADS), 2)])
+    sch.bind(blocks, "blockIdx.x")
+    sch.bind(threads, "threadIdx.x")
+
+
+def _lay_out(sch: Schedule, block: Any, on_gpu: bool) -> None:
     loops, axes = sch.get_loops(block), sch.get(block).axes
     summed = {var for axis in axes if axis.reduces for var in axis.value.free}
     reducing = [loop for loop in loops if sch.get(loop).var in summed]
     spatial = [loop for loop in loops if sch.get(loop).var not in summed]
-    if spatial and reducing:
+    if on_gpu:
+        _bind(sch, block, spatial, reducing)
+    elif spatial and reducing:
         _tile(sch, block, spatial, reducing)
     elif spatial:
         steps = _steps(sch, loops)
@@ -110,8 +131,8 @@ def _inlined(sch: Schedule, block: Any) -> bool:
     return False
 
 
-def _by_rules(sch: Schedule) -> None:
+def _by_rules(sch: Schedule, on_gpu: bool = False) -> None:
     for block in sch.get_child_blocks(sch.get_block("root")):
         if not _inlined(sch, block):
             with _if_legal(sch):
-                _lay_out(sch, block)
+                _lay_out(sch, block, on_gpu)

@@ -30,8 +30,8 @@ def tune_tir(
         require_among("space", space, ["post-order-apply"])
     space = space if isinstance(space, ScheduleFn) else ScheduleFn(space) if callable(space) else PostOrderApply()
     functions = map(function_of, mod.values() if isinstance(mod, IRModule) else [mod])
-    machine = Target(target).machine
-    tasks = [Task(task_name, each, SampledSpace(each, space._generate, space._label), machine) for each in functions]
+    machine, generate = Target(target).machine, space._generator(Target(target))
+    tasks = [Task(task_name, each, SampledSpace(each, generate, space._label), machine) for each in functions]
     return tune.search(tasks, work_dir, max_trials_global, **options)
 
 

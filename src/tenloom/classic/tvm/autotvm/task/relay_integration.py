@@ -40,7 +40,7 @@ def extract_from_multiple_program(
 ) -> list[Task]:
     """Return a task for each distinct kernel of some models that has knobs, and holds one of `ops` if given."""
     target = Target(target, target_host)
-    wanted = [""] if ops is None else ["_" + str(getattr(op, "name", op)).replace(".", "_") for op in ops]
+    wanted = [""] if ops is None else ["_" + str(getattr(op, "name", op)).rpartition(".")[2] for op in ops]
     with kernels.at_level(3):
         found = [each for pair in zip(mods, params, strict=True) for each in kernels.model_tasks(*pair, target)]
     distinct = {each.workload.key: each for each in found if any(name in kernels.kernel_name(each) for name in wanted)}

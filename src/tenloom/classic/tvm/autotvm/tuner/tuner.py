@@ -51,6 +51,7 @@ class Tuner:
         check_positive(n_trial=n_trial or None, early_stopping=(early_stopping and math.ceil(early_stopping)) or None)
         self.n_trial, self.early_stopping, self.best_iter = n_trial, early_stopping, 0
         unit, callbacks, done = format_si_prefix(1, si_prefix), list(callbacks), 0
+        errors: list[str] = []
 
         def report(inp: MeasureInput, result: MeasureResult) -> None:
             nonlocal done
@@ -59,6 +60,7 @@ class Tuner:
                 self.best_config, self.best_flops, self.best_measure_pair = inp.config, flops, (inp, result)
                 self.best_iter = done
             done += 1
+            errors.extend(map(str, result.costs[-1:] if result.error_no else ()))
             speeds = f"{si_prefix}FLOPS: {flops * unit:.2f}/{self.best_flops * unit:.2f}"
             logger.debug("No: %d\t%s\tresult: %s\t%s", done, speeds, result, inp.config)
             self.update([inp], [result])
@@ -71,5 +73,5 @@ class Tuner:
                 if not configs:
                     break
                 measure([MeasureInput(self.task.target, self.task, config) for config in configs], report)
-        if done and self.best_measure_pair is None:
-            logger.warning("None of the %d trials of %s ran and gave the right result.", done, self.task.name)
+        if errors and self.best_measure_pair is None:
+            logger.warning("No trial of %s ran and gave the right result. The first: %s", self.task.name, errors[0])
