@@ -110,6 +110,27 @@ def test_a_model_learns_from_a_loaded_history():
     assert 20 in [config.index for config in tuner.next_batch(6)]
 
 
+@autotvm.template("tests/marked")
+def marked():
+    cfg, (a, b, c) = autotvm.get_config(), matmul(5, 6, 7)
+    schedule, loops = te.create_schedule(c.op), [*c.op.reduce_axis, *c.op.axis]
+    cfg.define_reorder("order", loops, "all")
+    cfg.define_annotate("marks", loops[1:], "try_unroll_vec")
+    cfg["order"].apply(schedule, c, loops)
+    cfg["marks"].apply(schedule, c, loops[1:], axis_lens=[5, 6], max_unroll=5, cfg=cfg)
+    return schedule, [a, b, c]
+
+
+def test_orders_and_marks_are_applied():
+    task = autotvm.task.create("tests/marked", (), "llvm")
+    schedule, args = task.instantiate(config := task.config_space.get(task.config_space.knob2point([2, 5])))
+    assert (config.valid(), [loop.name for loop in schedule[args[2]].leaf_iter_vars]) == (True, ["i", "k", "j"])
+    assert "unroll(5)" in str(schedule)
+    assert_schedules(schedule, args)
+    task.instantiate(config := task.config_space.get(6))
+    assert config.errors == ["a loop of 6 steps is too long to unroll"]
+
+
 def test_a_runner_of_ones_own_gets_libraries():
     class Loading(Runner):
         def run(self, inputs, built):

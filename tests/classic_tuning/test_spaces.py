@@ -51,6 +51,8 @@ def test_reordering_and_annotating():
     cfg.define_reorder("inner", [a, b, k], "interval_all", lower=1, upper=3)
     cfg.define_annotate("marks", [a, b], "try_unroll_vec")
     cfg.define_annotate("threads", [a] * 5, "bind_gpu")
+    cfg.define_reorder("mixed", [a, b, k], "interleave", spatial=[[a, b]], reduce=[[k]])
+    assert str(cfg.space_map["mixed"].entities) == "[[0, 1, 2], [0, 2, 1]]"
     assert str(cfg.space_map["listed"].entities) == "[[2, 0, 1], [0, 2, 1]]"
     assert str(cfg.space_map["inner"].entities) == "[[0, 1, 2], [0, 2, 1]]"
     assert cfg.dims[3] == 8

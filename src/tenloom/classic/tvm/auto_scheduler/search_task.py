@@ -46,6 +46,9 @@ class HardwareParams(tuple[int, ...]):
             given = cls._Fields(*(b if a is None else a for a, b in zip(given, own, strict=True)))
         return super().__new__(cls, (each or 0 for each in given))
 
+    def __getnewargs__(self) -> tuple[int, ...]:
+        return tuple(self)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._Fields(*self), name)
 

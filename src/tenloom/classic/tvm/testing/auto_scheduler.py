@@ -51,7 +51,7 @@ def conv2d_nchw_bn_relu_auto_scheduler_test(
     data = te.placeholder((N, CI, H, W), name="Data")
     kernel = te.placeholder((CO, CI, kernel_size, kernel_size), name="Kernel")
     bias, scale, offset = (te.placeholder((CO, 1, 1), name=name) for name in ("Bias", "Bn_scale", "Bn_offset"))
-    conv = topi.nn.conv2d_nchw(data, kernel, strides, padding, dilation)
+    conv: Any = topi.nn.conv2d_nchw(data, kernel, strides, padding, dilation)
     return [data, kernel, bias, offset, scale, topi.nn.relu((conv + bias) * scale + offset)]
 
 

@@ -16,10 +16,10 @@ from typing import Any
 
 from tenloom.auto import auto_schedule
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu import schedule_for
 from tenloom.classic.paths import add_submodule, make_importable
 from tenloom.classic.tvm.te.schedule import AutoInlineInjective
 from tenloom.classic.tvm.topi import nn
+from tenloom.search.automatic import AutomaticSpace
 from tenloom.target.target import resolve
 from tenloom.te import Operation, Schedule, Tensor, create_schedule
 from tenloom.te.tensor import post_order
@@ -57,7 +57,7 @@ def _configured(cfg: Any, outs: Any) -> Schedule:
     if cfg.is_fallback:
         return auto_schedule(_listed(outs))
     choices = Choices(cfg._choices())
-    result, _ = schedule_for(_listed(outs), resolve(None).machine, choices=choices)
+    result = AutomaticSpace(_listed(outs), resolve(None).machine)._by_rules(choices)
     if not hasattr(cfg, "index"):  # It is a space that collects the knobs.
         cfg._define_choices(choices.made)
     elif list(cfg) and choices.made.keys().isdisjoint(cfg):

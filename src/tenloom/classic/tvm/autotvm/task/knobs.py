@@ -11,6 +11,13 @@ from tenloom.ir.expr import Expr, constant_value
 from tenloom.te.axis import IterVar, thread_axis
 
 _ANNOTATIONS = ("none", "unroll", "vec")
+_REORDER_OPTIONS = {
+    "identity": (),
+    "all": (),
+    "interval_all": ("lower", "upper"),
+    "candidate": ("candidate",),
+    "interleave": ("spatial", "reduce"),
+}
 
 
 class Axis(NamedTuple):
@@ -234,17 +241,11 @@ class ReorderSpace(TransformSpace):
     """The orders of some loops."""
 
     _entity = ReorderEntity
-    _NEEDS = (
-        ("candidate", ("candidate",)),
-        ("interval_all", ("lower", "upper")),
-        ("interleave", ("spatial", "reduce")),
-    )
 
     def __init__(self, axes: Sequence[Any], policy: str, **options: Any) -> None:
-        needs = {"identity": (), "all": (), **dict(self._NEEDS)}
-        require_among("a reorder's policy", policy, needs)
-        if options.keys() != set(needs[policy]):
-            raise refuse(f"the policy {policy} takes these options: {', '.join(needs[policy]) or 'none'}")
+        require_among("a reorder's policy", policy, _REORDER_OPTIONS)
+        if options.keys() != set(needs := _REORDER_OPTIONS[policy]):
+            raise refuse(f"the policy {policy} takes these options: {', '.join(needs) or 'none'}")
         self.policy, self.num_output, self._axes, self._options = policy, len(axes), list(axes), options
 
     def _positions(self, loops: Iterable[Any]) -> list[int]:
