@@ -146,8 +146,9 @@ def test_blockize_gathers_inits_only_if_nothing_would_notice(row, term, message)
                 B[vi, 0] += {term}
         """)
     )
+    outer, _ = sch.get_loops("B")
     with refused(sch, message):
-        sch.blockize(sch.get_loops("B")[0])
+        sch.blockize(outer)
 
 
 def test_blockize_refuses_tiles_of_unequal_sizes():
