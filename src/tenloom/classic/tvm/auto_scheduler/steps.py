@@ -143,7 +143,8 @@ class Replay:
             case ["PR", at, text]:
                 self._pragma(loop(at), text)
             case ["SA", at, factor, offset]:
-                stage.storage_align(loop(at), factor, offset)
+                if any(loop(at) is axis for axis in stage.op.axis[:-1]):  # No other loop has a stride to pad.
+                    stage.storage_align(loop(at), factor, offset)
             case ["CA", target, at]:
                 parent = _at(self.stages, target, "stage")
                 self.attachments[op] = parent.origin_op, loop(at, parent)
