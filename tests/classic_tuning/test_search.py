@@ -1,6 +1,7 @@
 """The auto-scheduler's and MetaSchedule's searches."""
 
 import collections
+import pickle
 
 import numpy as np
 import pytest
@@ -55,6 +56,11 @@ def test_registered_buffers_are_checked_against_and_saved():
 
 def test_with_no_trials_the_default_is_returned():
     assert_schedules(*auto_scheduler.auto_schedule(product()))
+
+
+def test_a_registered_task_can_be_sent_to_another_process():
+    task = pickle.loads(pickle.dumps(product()))
+    assert (task.workload_key, str(task.compute_dag)) == (product().workload_key, str(product().compute_dag))
 
 
 def test_a_model_ranks_states_and_is_saved():

@@ -14,7 +14,11 @@ from tenloom.classic.tvm.auto_scheduler.loop_state import State
 from tenloom.classic.tvm.auto_scheduler.measure_record import best_among, load_records
 from tenloom.classic.tvm.auto_scheduler.search_policy import SketchPolicy
 from tenloom.classic.tvm.auto_scheduler.searching import Search, TuningOptions
-from tenloom.classic.tvm.auto_scheduler.workload_registry import make_workload_key
+from tenloom.classic.tvm.auto_scheduler.workload_registry import (
+    WORKLOAD_FUNC_REGISTRY,
+    decode_workload_key,
+    make_workload_key,
+)
 from tenloom.search.automatic import AutomaticSpace
 from tenloom.search.tasks import Task
 from tenloom.target.machine import CACHE_LINE_BYTES, host
@@ -105,6 +109,11 @@ class SearchTask:
     def hardware_params(self) -> HardwareParams:
         """What the log notes of the machine."""
         return HardwareParams(target=self.target)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out a computation that its registered function can make again, since tensors cannot be pickled."""
+        is_registered = callable(WORKLOAD_FUNC_REGISTRY.get(decode_workload_key(self.workload_key)[0]))
+        return {name: each for name, each in vars(self).items() if name != "compute_dag" or not is_registered}
 
     def _kernel(self) -> Task:
         if self._of_model is not None:
