@@ -14,6 +14,8 @@ from tenloom.base.errors import ArgumentError, MismatchError, explain, user_line
 from tenloom.base.limits import deep_recursion
 from tenloom.ir.expr import Var
 from tenloom.runtime import Module
+from tenloom.runtime.gpu.function import GpuFunction
+from tenloom.runtime.gpu.mirror import Mirror
 from tenloom.runtime.nd import as_numpy
 from tenloom.te.prim_func import create_prim_func
 from tenloom.te.reference import Array, Reference
@@ -165,7 +167,7 @@ def _check_kernel(
     for junk in (0x00, 0xFF):
         for arg, output in outputs:
             output.reshape(-1).view(np.uint8)[:] = junk & 1 if arg.dtype == "bool" else junk
-        module(*values)
+        Mirror(function, values)() if isinstance(function := module.entry_func, GpuFunction) else module(*values)
         results = results or [output.copy() for _, output in outputs]
     for tensor, original in originals.items():
         _expect_same_bits(tensor, arrays[tensor], original, "It is an input, and the kernel has changed it.")

@@ -8,6 +8,8 @@ from typing import Any
 from tenloom.auto import fusion, loops, packing
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, match_contraction, schedule_contraction
+from tenloom.auto.gpu.graph import GpuGraph
+from tenloom.auto.gpu.scheduler import schedule_launches
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.groups import separate_groups
 from tenloom.auto.pipelines import Pipeline, find_pipeline
@@ -223,11 +225,14 @@ def schedule_for(
 ) -> tuple[Schedule, list[Tensor]]:
     """Schedule some tensors. Also return the tables that only rearrange `constants`, which can be made once."""
     schedule = create_schedule([tensor.op for tensor in outputs])
-    graph = Graph(schedule, machine, {schedule[tensor] for tensor in outputs}, constants)
+    graph = (GpuGraph if machine.gpu else Graph)(schedule, machine, {schedule[tensor] for tensor in outputs}, constants)
     if PassContext.current()._enables("use_reciprocal", 2):
         for stage in filter(graph.normalises_by_a_sum, graph.stored):
             schedule.use_reciprocal(stage.op.output(0))
-    _Scheduler(graph, machine, choices or Choices(), set()).run(graph.stored)
+    if machine.gpu is not None:
+        schedule_launches(graph, machine.gpu, choices or Choices())
+    else:
+        _Scheduler(graph, machine, choices or Choices(), set()).run(graph.stored)
     return schedule, graph.constant_tables
 
 

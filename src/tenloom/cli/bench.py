@@ -81,7 +81,7 @@ def bench(
     """Build, check and time models and kernels, beside ONNX Runtime or NumPy."""
 
     def model_job(name: str, count: int) -> Measurement:
-        opened = open_model(name, shape, target, records, count)
+        opened = open_model(name, shape, target, records, None if parsed.is_gpu else count)
         return measure_model(name, opened, inputs_for(opened.model, files, size, 0, timed=True), count, turns)
 
     def jobs_of(name: str) -> list[Job]:
@@ -91,7 +91,7 @@ def bench(
             cases = {text: FAMILIES[name].case(text) for text in shape or FAMILIES[name].standard}
             return [
                 functools.partial(measure_kernel, name, text, case, parsed, records, count, turns)
-                for count in dict.fromkeys(threads or [1, machine.cores])
+                for count in dict.fromkeys(threads or [machine.cores if parsed.is_gpu else 1, machine.cores])
                 for text, case in cases.items()
             ]
         if name not in NETWORKS and not Path(name).exists():
@@ -114,7 +114,9 @@ def bench(
             else:
                 built_here = all(each.error is not None for each in results)
                 tuning = f", with {records}" if records else ", untuned" if built_here else ""
-                _print(f"{name}{tuning}, on {machine.cpu} ({machine.vector_bytes * 8}-bit vectors)", results)
+                where = f"{machine.cpu} ({machine.vector_bytes * 8}-bit vectors)"
+                where = f"{parsed.kind.name}, with any peer on {where}" if parsed.is_gpu else where
+                _print(f"{name}{tuning}, on {where}", results)
         if not as_json:
             say("The error is the distance from the peer's result, or a reference's, in relative norm.")
             say("The ratio is the peer's time over Tenloom's, so above 1 is faster.")

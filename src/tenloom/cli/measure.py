@@ -9,7 +9,7 @@ import functools
 import operator
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from tenloom.base import progress
 from tenloom.base.errors import MismatchError
 from tenloom.cli.models import Opened, shapes_text
 from tenloom.cli.workloads import Case, constant_shape
-from tenloom.runtime import native
+from tenloom.runtime import Module, device, native, nd
 from tenloom.runtime.model import Array
 from tenloom.target import Target
 
@@ -95,11 +95,25 @@ def measure_model(workload: str, opened: Opened, inputs: Mapping[str, Array], th
     return Measurement(workload, shape, threads, build_seconds, error, operations / times[0] / 1e9, peer, *times)
 
 
+def _prepared(module: Module, target: Target, arrays: Sequence[Array]) -> tuple[Callable[[], Any], Any]:
+    """Return what calls a kernel and waits for it, and the array that it writes. A GPU's arrays stay on it."""
+    if not target.is_gpu:
+        return functools.partial(module, *arrays), arrays[-1]
+    gpu = device(target.kind.name)
+    copies = [nd.array(each, gpu) for each in arrays]
+
+    def call() -> None:
+        module(*copies)
+        gpu.sync()
+
+    return call, copies[-1]
+
+
 def measure_kernel(
     workload: str, shape: str, case: Case, target: Target, records: Path | None, threads: int, turns: int
 ) -> Measurement:
     """Measure a case at a number of threads."""
-    target = Target(f"{target} -num-cores={threads}")
+    target = target if target.is_gpu else Target(f"{target} -num-cores={threads}")
     native.set_thread_count(threads)
     generator = np.random.default_rng(0)
     *inputs, ours = (generator.standard_normal(constant_shape(tensor), np.float32) for tensor in case.fixed())
@@ -114,13 +128,15 @@ def measure_kernel(
         peer_call: Callable[[], Any]
         if case.peer is None:
             fixed = kernel(case.fixed(), target)
-            peer_name, peer_call = "fixed sizes", functools.partial(fixed, *inputs, theirs)
+            peer_name, (peer_call, result) = "fixed sizes", _prepared(fixed, target, [*inputs, theirs])
+            peer_call()
+            theirs[...] = np.asarray(result)
         else:
             peer_name, peer_call = case.peer.name, stack.enter_context(case.peer.prepare([*inputs, theirs], threads))
-        call = functools.partial(module, *inputs, ours)
+        call, result = _prepared(module, target, [*inputs, ours])
         call()
         peer_call()
-        difference = np.linalg.norm(ours - theirs) / max(float(np.linalg.norm(theirs)), 1e-30)
+        difference = np.linalg.norm(np.asarray(result) - theirs) / max(float(np.linalg.norm(theirs)), 1e-30)
         if not difference <= _AGREEMENT:
             raise MismatchError(f"{workload} {shape} differs from {peer_name} by {difference:.1e} in relative norm")
         times = _race(call, peer_call, threads, turns)

@@ -97,7 +97,11 @@ def _all_lowered(functions: Mapping[str, PrimFunc], machine: Machine, passes: Se
 
 @deep_recursion()
 def compile_functions(functions: Mapping[str, PrimFunc], machine: Machine) -> Artifact:
-    """Return the object code of some functions, by name, for a CPU."""
+    """Return the object code of some functions, by name, for a CPU or its GPU."""
+    if machine.gpu is not None:
+        from tenloom.driver import gpu  # Slow to import.
+
+        return gpu.device_code(_all_lowered(functions, machine, gpu.BACKEND.passes), machine)
     return cpu.native_code(_all_lowered(functions, machine, PASSES), machine)
 
 

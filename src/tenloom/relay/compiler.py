@@ -15,6 +15,7 @@ from tenloom.codegen.llvm.program import define_entry
 from tenloom.ir.call_plan import CallPlan, KernelCall, Place
 from tenloom.ir.expr import ZERO, IntImm, SizeVar, index_const
 from tenloom.ir.stmt import Buffer, IRModule
+from tenloom.relay import gpu
 from tenloom.relay.blueprint import Blueprint
 from tenloom.relay.expr import Constant, Expr, Function
 from tenloom.relay.inference import instance_of, key_of
@@ -92,7 +93,8 @@ def _operators(step: Step) -> tuple[str, ...]:
 class _Constants:
     """The one block that holds every constant, each in the order that its kernel reads it."""
 
-    def __init__(self) -> None:
+    def __init__(self, alignment: int) -> None:
+        self.alignment = alignment
         self._placed: dict[Hashable, tuple[int, Array]] = {}
         self.size = 0
 
@@ -103,7 +105,7 @@ class _Constants:
         if key not in self._placed:
             array = packing.view(constant._array.reshape(value.type.concrete_shape)) if packing else constant._array
             self._placed[key] = self.size, array
-            self.size += -(-array.nbytes // CACHE_LINE_BYTES) * CACHE_LINE_BYTES
+            self.size += -(-array.nbytes // self.alignment) * self.alignment
         return self._placed[key][0], tuple(packing.shape) if packing else value.type.concrete_shape
 
     def block(self) -> Array:
@@ -111,7 +113,7 @@ class _Constants:
         for offset, array in self._placed.values():
             end = offset + array.nbytes
             block[offset:end].view(array.dtype).reshape(array.shape)[...] = array
-            block[end : end + -end % CACHE_LINE_BYTES] = 0
+            block[end : end + -end % self.alignment] = 0
         return block
 
 
@@ -121,7 +123,7 @@ class Compilation:
     def __init__(self, function: Function, machine: Machine, model: str = "unknown", records: Any = None) -> None:
         records = Records._given_or_entered(records)
         _check(function)
-        self.function, self._machine = optimize(function), machine
+        self.function, self._machine = optimize(function, gpu.skipped_passes(machine)), machine
         self._steps = Steps(self.function)
         self.kernels: list[Kernel] = []
         self._kernel_of: list[int] = []
@@ -185,7 +187,7 @@ class Compilation:
         inputs, outputs = buffers
         external = {**inputs, **outputs}
         lives = self._lives(external)
-        offsets, arena_bytes = plan_arena(list(lives.values()))
+        offsets, arena_bytes = plan_arena(list(lives.values()), constants.alignment)
         block, arena = (Buffer(name, (SizeVar(f"{name}_bytes", "int64"),), "uint8") for name in ("constants", "arena"))
 
         def place(value: Value, packing: AffineRead | None = None) -> Place:
@@ -213,22 +215,27 @@ class Compilation:
     @deep_recursion()
     def program(self) -> Program:
         """Compile the kernels and the entry functions, and pack the constants."""
-        buffers, constants = self._buffers(), _Constants()
+        device = self._machine.gpu
+        buffers, constants = self._buffers(), _Constants(gpu.ALIGNMENT if device else CACHE_LINE_BYTES)
         compiled = self._compile_kernels()
         plan, unit = self._plan(compiled, constants, buffers), Unit(self._machine)
-        signatures = define_entry(unit, plan)
+        signatures, calls = (
+            gpu.define_device_entry(unit, plan, device.kind) if device else (define_entry(unit, plan), None)
+        )
         entry = cache.compiled(unit.text(), self._machine, optimize=False)
         entry = replace(entry, signatures=signatures, faults=tuple(unit.faults))
         # Different calls can come to the same code, which must be linked once.
-        artifacts = {each.artifact.signatures[0].symbol: each.artifact for each in compiled}
-        numbers = {symbol: number for number, symbol in enumerate(artifacts)}
+        artifacts = {each.identity: each.artifact for each in compiled}
+        numbers = {identity: number for number, identity in enumerate(artifacts)}
         layers = tuple(
-            Layer(step.call.origin, _operators(step), numbers[call.symbol], str(step.call.checked_type))
-            for step, call in zip(self._steps.steps, plan.calls, strict=True)
+            Layer(step.call.origin, _operators(step), numbers[compiled[number].identity], str(step.call.checked_type))
+            for step, number in zip(self._steps.steps, self._kernel_of, strict=True)
         )
         specs = tuple(map(_spec, plan.inputs)), tuple(map(_spec, plan.outputs))
         blueprint = Blueprint.of(self._steps, [self.kernels[number] for number in self._kernel_of])
-        return Program(*specs, layers, entry, tuple(artifacts.values()), constants.block(), blueprint=blueprint)
+        return Program(
+            *specs, layers, entry, tuple(artifacts.values()), constants.block(), blueprint=blueprint, gpu=calls
+        )
 
 
 def build(graph: Any, target: Any = None, params: Mapping[str, Any] | None = None, *, records: Any = None) -> Model:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from tenloom.base.context import PassContext
 from tenloom.base.limits import deep_recursion
 from tenloom.codegen.llvm.builder import Unit
 from tenloom.codegen.llvm.entry import define_kernel
+from tenloom.driver.build import compile_functions
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Load
 from tenloom.ir.stmt import PrimFunc
@@ -38,6 +39,11 @@ class Compiled(NamedTuple):
 
     operands: Sequence[Operand]
     artifact: Artifact
+
+    @property
+    def identity(self) -> Hashable:
+        """What is equal for the same code. A CPU's symbol is named by its content."""
+        return self.artifact if self.artifact.device else self.artifact.signatures[0].symbol
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -119,6 +125,15 @@ class Kernel:
             return lambda: Compiled(known, next(find_artifacts(stored, self.name)))
 
         function, operands = self.function()
+
+        def remembered(artifact: Artifact) -> Compiled:
+            if key is not None:
+                cache.remember(key, json.dumps(operands).encode() + b"\n" + artifact.to_bytes())
+            return Compiled(operands, artifact)
+
+        if self._machine.gpu is not None:
+            compiled = remembered(compile_functions({self.name: function}, self._machine))
+            return lambda: compiled
         unit, symbol = Unit(self._machine), "tenloom_kernel_of_a_model"
         signature = define_kernel(unit, lower_function(function, self._machine), self.name, symbol, ())
         # Named by its content, so that kernels compiled at different times link together.
@@ -127,9 +142,6 @@ class Kernel:
 
         def finish() -> Compiled:
             code = cache.compiled(text.replace(symbol, unique), self._machine, auto_vectorize=not unit.has_vectors)
-            artifact = replace(code, signatures=(signature._replace(symbol=unique),), faults=tuple(unit.faults))
-            if key is not None:
-                cache.remember(key, json.dumps(operands).encode() + b"\n" + artifact.to_bytes())
-            return Compiled(operands, artifact)
+            return remembered(replace(code, signatures=(signature._replace(symbol=unique),), faults=tuple(unit.faults)))
 
         return background.submit(finish).result

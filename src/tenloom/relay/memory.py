@@ -12,8 +12,8 @@ from tenloom.ir.visit import substitute
 from tenloom.relay.types import normal_size
 from tenloom.target.machine import CACHE_LINE_BYTES
 
-# A gap after each slot keeps tensors whose sizes are powers of two from sharing cache sets.
-_GAP_BYTES = 5 * CACHE_LINE_BYTES
+# A gap of this many lines after each slot keeps tensors whose sizes are powers of two from sharing cache sets.
+_GAP = 5
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ def _estimate(size: Expr) -> int:
     return typical.value if isinstance(typical, IntImm) else 0
 
 
-def plan_arena(lives: Sequence[Life]) -> tuple[dict[Life, Expr], Expr]:
+def plan_arena(lives: Sequence[Life], alignment: int = CACHE_LINE_BYTES) -> tuple[dict[Life, Expr], Expr]:
     """Return the offset of each life, which must be in order of their beginnings, and the arena's size."""
     slots: list[list[Life]] = []
     room: list[int] = []
@@ -58,5 +58,5 @@ def plan_arena(lives: Sequence[Life]) -> tuple[dict[Life, Expr], Expr]:
         offsets.update(dict.fromkeys(members, end))
         sizes = {id(life.size): life.size for life in members}.values()
         largest = functools.reduce(functools.partial(ops.binary, "max"), sizes)
-        end = normal_size(end + ops.ceildiv(largest, CACHE_LINE_BYTES) * CACHE_LINE_BYTES + _GAP_BYTES)
+        end = normal_size(end + (ops.ceildiv(largest, alignment) + _GAP) * alignment)
     return offsets, end

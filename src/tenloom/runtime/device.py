@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tenloom.base.errors import TargetError, explain, user_line
 from tenloom.runtime.device_driver import Driver, Opener
 from tenloom.runtime.gpu.driver import GpuDriver
+from tenloom.target.gpu import PROBES, Gpu
 
 # DLPack's numbers.
 _TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10, "ext_dev": 12}
@@ -117,6 +118,14 @@ def driver_of(dev: Device) -> Driver:
                 raise TargetError(explain(f"the device {dev!r} is not available", user_line(), "Use cpu()."))
             _drivers[dev] = _openers[_NAMES[dev.device_type]](dev.device_id)
         return _drivers[dev]
+
+
+def _first_gpu(kind: str) -> Gpu | None:
+    first = Device(_TYPES[kind])
+    return driver.gpu if first.exist and (driver := first._gpu()) else None
+
+
+PROBES.append(_first_gpu)
 
 
 def cpu(dev_id: int = 0) -> Device:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +16,10 @@ import numpy as np
 from tenloom.base import dtypes, progress
 from tenloom.base.errors import ArgumentError, InternalError, TargetError, explain, user_line
 from tenloom.base.files import replacing
-from tenloom.runtime import callback, foreign, llvm, native
+from tenloom.runtime import callback, foreign, llvm, native, nd
+from tenloom.runtime.device import device
 from tenloom.runtime.function import ERRORS, checked_view
+from tenloom.runtime.gpu.model import DeviceModel, Layout, Session
 from tenloom.runtime.module import obstacle
 from tenloom.runtime.program import Program, TensorSpec, aligned_bytes, read_program
 
@@ -75,7 +78,19 @@ class Model:
         if runs < 1:
             raise ArgumentError(explain(f"runs is {runs}, but must be at least 1", user_line()))
         arrays, layers = self._arrays(inputs), self._program.layers
-        sizes = self._sizes(arrays)
+        seconds = self._profile_on_gpu(arrays, runs) if self._program.gpu else self._profile_on_cpu(arrays, runs)
+        return [
+            LayerProfile(layer.name, layer.operators, layer.result, float(spent), operations)
+            for layer, spent, operations in zip(layers, seconds, self._sizes(arrays).operations, strict=True)
+        ]
+
+    def _profile_on_gpu(self, arrays: Sequence[Array], runs: int) -> Array:
+        with self._session(arrays) as session:
+            medians: Array = np.median([session.layer_seconds() for _ in range(runs + 1)][1:], axis=0)
+        return medians
+
+    def _profile_on_cpu(self, arrays: Sequence[Array], runs: int) -> Array:
+        sizes, layers = self._sizes(arrays), self._program.layers
         arguments = (*arrays, *self._new_outputs(arrays), self._program.constants, aligned_bytes(sizes.arena))
         # The first span is empty, and measures what a call costs by itself.
         bounds = [np.array(number, np.int64) for number in (0, *range(len(layers) + 1))]
@@ -87,11 +102,8 @@ class Model:
                 self._launch(0, (*arguments, *span))
                 row[position] = time.perf_counter() - start
         progress.report("profiling", len(times), len(times))
-        seconds = np.maximum(np.median(times[1:, 1:], axis=0) - times[1:, 0].min(), 0)
-        return [
-            LayerProfile(layer.name, layer.operators, layer.result, float(spent), operations)
-            for layer, spent, operations in zip(layers, seconds, sizes.operations, strict=True)
-        ]
+        seconds: Array = np.maximum(np.median(times[1:, 1:], axis=0) - times[1:, 0].min(), 0)
+        return seconds
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one file that `tenloom.load` reads. If that fails, an old file stays whole."""
@@ -115,6 +127,9 @@ class Model:
         """
         from tenloom.runtime.library import export_model  # Its imports are slow, and rarely needed.
 
+        if self._program.gpu is not None:
+            what = f"a model for {self._program.gpu.kind} needs Tenloom's runtime, so it cannot be a C library"
+            raise TargetError(explain(what, user_line(), "Use save, and tenloom.load."))
         export_model(self._program, Path(file_name), fcompile, name, header, options)
 
     @functools.cached_property
@@ -126,7 +141,7 @@ class Model:
             )
         foreign.require_symbols(fault for each in program.kernels for fault in each.faults)
         signatures = program.entry.signatures
-        objects = [each.code for each in (program.entry, *program.kernels)]
+        objects = [each.code for each in (program.entry, *(() if program.gpu else program.kernels))]
         code = llvm.LinkedCode(objects, [each.symbol for each in signatures])
         return [native.launcher(code, each.symbol, each.parameters) for each in signatures]
 
@@ -144,6 +159,8 @@ class Model:
         return [self._array(spec, inputs[spec.name]) for spec in self.inputs]
 
     def _array(self, spec: TensorSpec, value: Any) -> Array:
+        if self._program.gpu is not None and hasattr(value, "__dlpack_device__"):
+            value = nd.as_numpy(value)  # It may be on a device.
         array = checked_view(f"input {spec.name!r}", value, spec.dtype, len(spec.shape), self._refuse)
         return array if array.flags.c_contiguous else array.copy()
 
@@ -162,7 +179,32 @@ class Model:
         shapes = self._sizes(arrays).outputs
         return [np.empty(shape, dtypes.to_numpy(spec.dtype)) for spec, shape in zip(self.outputs, shapes, strict=True)]
 
+    @functools.cached_property
+    def _on_device(self) -> DeviceModel:
+        assert self._program.gpu is not None
+        return DeviceModel(self._program, device(self._program.gpu.kind))
+
+    @contextlib.contextmanager
+    def _session(self, arrays: Sequence[Array]) -> Iterator[Session]:
+        """Hold the GPU's memory for a model, with some inputs in it."""
+
+        def layout() -> Layout:
+            assert self._program.gpu is not None
+            sizes, places = self._sizes(arrays), np.empty(self._program.gpu.place_count, np.int64)
+            self._launch(0, (*arrays, places))
+            return Layout([*sizes.inputs, *sizes.outputs], sizes.arena, places.tolist())
+
+        on_device = self._on_device
+        with on_device.lock:
+            yield on_device.session(arrays, layout)
+
     def _run_into(self, arrays: Sequence[Array], outputs: Sequence[Array]) -> None:
+        if self._program.gpu is not None:
+            with self._session(arrays) as session:
+                session.run()
+                for output, result in zip(outputs, session.outputs, strict=True):
+                    output[...] = result.numpy()
+            return
         needed = self._sizes(arrays).arena
         try:
             arena = self._spare_arenas.pop()

@@ -24,7 +24,9 @@ from tenloom.runtime import nd
 from tenloom.runtime.artifact import Artifact, find_artifacts
 from tenloom.target.machine import CACHE_LINE_BYTES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A model for a CPU is stored as it always was, so that older releases read it.
+_WITHOUT_GPU = 1
 
 _MAGIC = b"\x89TENLOOM-MODEL\r\n"
 _PREAMBLE = struct.Struct("<IIQQQ")
@@ -55,6 +57,42 @@ class Layer(NamedTuple):
         return f"the layer {self.name} ({', '.join(self.operators)})"
 
 
+class Operand(NamedTuple):
+    """A tensor in one of a model's blocks: its inputs, its outputs, its constants and its arena. Or else a size."""
+
+    block: int | None
+    dtype: str
+    rank: int
+
+
+class DeviceCall(NamedTuple):
+    """A layer's call of its kernel. It is made only if each of the booleans in `guards` has the value beside it."""
+
+    operands: tuple[Operand, ...]
+    guards: tuple[tuple[Operand, bool], ...]
+
+
+class DevicePlan(NamedTuple):
+    """The kind of GPU that a model runs on, and each layer's call."""
+
+    kind: str
+    calls: tuple[DeviceCall, ...]
+
+    @staticmethod
+    def from_json(kind: str, calls: Any) -> DevicePlan:
+        """Read the stored form."""
+        read = (
+            DeviceCall(tuple(Operand(*each) for each in operands), tuple((Operand(*at), side) for at, side in guards))
+            for operands, guards in calls
+        )
+        return DevicePlan(kind, tuple(read))
+
+    @property
+    def place_count(self) -> int:
+        """How many numbers `places` gives."""
+        return sum(1 + each.rank for call in self.calls for each in (*call.operands, *(at for at, _ in call.guards)))
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """All that running a model takes.
@@ -63,6 +101,9 @@ class Program:
     from `first` up to `last`. `sizes(*inputs, result)` gives the arena's bytes, every dimension of the
     outputs, and each layer's arithmetic operations. A layer's fault has the layer's number, counted from
     one, in the upper half of its status.
+
+    On a GPU the runtime makes the calls. In the place of `run` is `places(*inputs, result)`, which gives the offset
+    and the shape of each call's operands and guards, or their value if they are sizes.
     """
 
     inputs: tuple[TensorSpec, ...]
@@ -73,6 +114,7 @@ class Program:
     constants: np.ndarray[Any, Any]
     notes: Mapping[str, Any] = field(default_factory=dict)  # Any JSON, stored for whoever made the program.
     blueprint: Any = None  # How the compiler made it, for `tenloom.view`. It is not stored.
+    gpu: DevicePlan | None = None
 
     @property
     def size_count(self) -> int:
@@ -81,12 +123,16 @@ class Program:
 
     def write(self, stream: BinaryIO) -> int:
         """Write the stored form, and return how far into it the constants begin."""
-        header = {part: [each._asdict() for each in getattr(self, part)] for part in ("inputs", "outputs", "layers")}
+        header: dict[str, Any] = {
+            part: [each._asdict() for each in getattr(self, part)] for part in ("inputs", "outputs", "layers")
+        }
+        header |= {"gpu": list(self.gpu)} if self.gpu else {}
+        version = FORMAT_VERSION if self.gpu else _WITHOUT_GPU
         code = b"".join(replace(each, source="").to_bytes() for each in (self.entry, *self.kernels))
         text, start = json.dumps({**header, "notes": dict(self.notes)}).encode(), len(_MAGIC) + _PREAMBLE.size
         text += b" " * (-(start + len(text) + len(code)) % CACHE_LINE_BYTES)
         checksum = zlib.crc32(self.constants.data, zlib.crc32(text + code))
-        stream.write(_MAGIC + _PREAMBLE.pack(FORMAT_VERSION, checksum, len(text), len(code), self.constants.size))
+        stream.write(_MAGIC + _PREAMBLE.pack(version, checksum, len(text), len(code), self.constants.size))
         stream.write(text + code)
         stream.write(self.constants.data)
         return start + len(text) + len(code)
@@ -143,4 +189,5 @@ def read_program(path: Path) -> Program:
         Layer(each["name"], tuple(each["operators"]), each["kernel"], each["result"]) for each in header["layers"]
     )
     entry, *kernels = find_artifacts(code, str(path))
-    return Program(inputs, outputs, layers, entry, tuple(kernels), constants, header["notes"])
+    gpu = DevicePlan.from_json(*header["gpu"]) if "gpu" in header else None
+    return Program(inputs, outputs, layers, entry, tuple(kernels), constants, header["notes"], gpu=gpu)

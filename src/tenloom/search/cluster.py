@@ -105,6 +105,9 @@ class ClusterPool:
         return list(hosts.values())
 
     def require(self, machine: Machine) -> None:
+        if machine.gpu is not None and self._cluster.device is None:
+            remedy = 'Name the resource that they advertise, as in Cluster(address, device="h100").'
+            raise TargetError(explain("the cluster must be told which workers have the GPU", user_line(), remedy))
         self._client = self._client or _connect(self._cluster)
         self._look_around()
         if not self._devices(machine):

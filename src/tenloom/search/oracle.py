@@ -8,6 +8,7 @@ import hashlib
 import math
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -118,11 +119,12 @@ class Oracle:
     def _run_baseline(self, fixture: Fixture) -> dict[int, Array]:
         task, laboratory = self._task, self._laboratory
         if self._baseline is None:
-            candidate = Candidate(task.plain)
+            # A GPU's candidates are held to the CPU's results.
+            candidate, cpu = Candidate(task.plain), replace(task.machine, gpu=None)
             if task.steps > _MOST_PLAIN_STEPS and not isinstance(task.definition, PrimFunc):
                 constants = [task.definition[at] for at in task.constants]
-                candidate = AutomaticSpace(task.definition, task.machine, constants=constants).program(Choices())
-            [built] = laboratory.build([Draft(candidate)], task.machine)
+                candidate = AutomaticSpace(task.definition, cpu, constants=constants).program(Choices())
+            [built] = laboratory.build([Draft(candidate)], cpu)
             if isinstance(built, Failure):
                 raise TenloomError(explain(f"{task.name} cannot be built", user_line(), built.message))
             self._baseline = built

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from tenloom.base.errors import TargetError, explain, user_line
 from tenloom.runtime.artifact import Artifact
+from tenloom.runtime.device import device, require
 from tenloom.runtime.module import obstacle
 from tenloom.search import runner
 from tenloom.search.jobs import Build, Failure, Fixture, Result, Run
@@ -75,6 +76,8 @@ class Station:
                 self.runner.holds = job.token
             return self._measure(job)
         except WorkerError as error:
+            if any(program.artifact.device for program in job.programs):
+                self.runner.stop()  # After a fault, a GPU's context refuses all work for as long as its process lives.
             return Failure(Outcome.RUN_TIMEOUT if isinstance(error, WorkerTimeout) else Outcome.RUN_ERROR, str(error))
 
     def _measure(self, job: Run) -> Result | Failure:
@@ -112,6 +115,8 @@ class LocalPool:
         if why := obstacle(Artifact(b"", machine.triple, tuple(machine.features), "")):
             remedy = "Tune on that machine, or on a cluster that has one."
             raise TargetError(explain(f"the target's code cannot be timed here: {why}", user_line(), remedy))
+        if machine.gpu is not None:
+            require(device(machine.gpu.kind))
         for worker in self._station.workers:
             worker.start()
 

@@ -16,6 +16,8 @@ from tenloom.ir.serialize import load_json
 from tenloom.ir.stmt import PROVED_SAFE
 from tenloom.runtime import native, nd
 from tenloom.runtime.artifact import Artifact
+from tenloom.runtime.gpu.function import GpuFunction
+from tenloom.runtime.gpu.mirror import Mirror
 from tenloom.runtime.module import Module
 from tenloom.search.jobs import FASTER, Array, Build, Failure, Fixture, Program, Suspects, Timing, Tolerance, typical
 from tenloom.search.records import Outcome
@@ -30,6 +32,8 @@ _CLEARLY_SLOWER = 1.25
 # Once is enough for one that is this many times slower, and takes this long.
 _HOPELESS, _HOPELESS_SECONDS = 4, 0.05
 _CLOSER_LOOK = 2
+# A GPU's clock shows no time at all for a call with nothing to launch.
+_CLOCK_TICK = 5e-7
 
 
 def compile_job(job: Build) -> Artifact:
@@ -101,9 +105,8 @@ class _Bench:
             return self.loaded[program.digest]
         function = Module([program.artifact]).entry_func
         arrays = self.arrays
-        return function, [
-            _aligned(packing.view(arrays[at])) if packing else arrays[at] for at, packing in program.operands
-        ]
+        args = [_aligned(packing.view(arrays[at])) if packing else arrays[at] for at, packing in program.operands]
+        return (Mirror(function, args), []) if isinstance(function, GpuFunction) else (function, args)
 
     def poison(self, again: bool) -> None:
         """Fill outputs with what no right result can depend on: values unlike the expected, and then huge ones."""
@@ -131,6 +134,8 @@ class _Bench:
 
     def burst(self, program: Program, runs: int) -> float:
         function, args = self.loaded[program.digest]
+        if isinstance(function, Mirror):
+            return max(function.seconds(runs), _CLOCK_TICK)
         size = min(self.fixture.stream_bytes, _BEYOND_CACHES)
         streams = [
             _stream(arg.dtype.name, size) if operand.position in self.fixture.streamed else None

@@ -106,4 +106,6 @@ def workload_of_function(function: PrimFunc) -> Workload:
 def target_key(machine: Machine, model: str = "unknown") -> str:
     """Name the machines on which one schedule is the best. `model` is the target's own label for the device."""
     label = "" if model == "unknown" else f"/{model}"
+    if (gpu := machine.gpu) is not None:
+        return f"{gpu.kind}/{gpu.arch or 'any'}/{gpu.multiprocessors}-multiprocessor{label}"
     return f"{machine.arch}/{machine.cpu}/{machine.vector_bytes * 8}-bit/{machine.cores}-thread{label}"

@@ -1,7 +1,7 @@
 """What the compiler knows about a GPU. Rules and code generation read this, never a GPU's name."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,6 +69,15 @@ def typical_cuda(arch: str) -> Gpu:
 def cuda_gpu(arch: str, shared_bytes: int, multiprocessors: int) -> Gpu:
     """Return a CUDA GPU, with the limits that all of them share."""
     return Gpu("cuda", arch, 1024, shared_bytes, 32, multiprocessors, (1024, 1024, 64), (2**31 - 1, 65535, 65535))
+
+
+# Each gives the first GPU of a kind that is present, if there is one. Only the runtime can ask, so it adds its own.
+PROBES: list[Callable[[str], Gpu | None]] = []
+
+
+def present(kind: str) -> Gpu | None:
+    """Return this machine's first GPU of a kind."""
+    return next(filter(None, (probe(kind) for probe in PROBES)), None)
 
 
 def describe(kind: str, options: Mapping[str, Any], present: Gpu | None) -> Gpu:

@@ -11,6 +11,7 @@ from pathlib import Path
 from tenloom.base import dtypes
 from tenloom.base.errors import TargetError, TenloomError, explain, user_line
 from tenloom.target import cpus
+from tenloom.target.gpu import Gpu
 
 MAX_THREADS = 256
 CACHE_LINE_BYTES = 64
@@ -34,6 +35,7 @@ class Machine:
     l1_bytes: int
     l2_bytes: int
     cores: int
+    gpu: Gpu | None = None  # The one that it launches kernels on, if they do not run on itself.
 
     @property
     def arch(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tenloom.base.errors import TargetError, explain, user_line
@@ -156,9 +157,15 @@ class Target:
 
     @property
     def machine(self) -> Machine:
-        """The description that a CPU's schedules and code are derived from."""
+        """The description that schedules and code are derived from.
+
+        A GPU is as the options say, or else as the first that is present.
+        """
+        if self.is_gpu:
+            kind = self.kind.name
+            return replace(self.host_machine, gpu=gpu.describe(kind, self.attrs, gpu.present(kind)))
         if self.kind.name != "llvm":
-            raise _refuse(f"this needs a CPU target, not {self.kind.name}", 'Use "llvm".')
+            raise _refuse(f"this needs a CPU or a GPU target, not {self.kind.name}", 'Use "llvm".')
         attrs = self.attrs
         return describe(attrs.get("mtriple"), attrs.get("mcpu"), attrs.get("mattr", ()), attrs.get("num-cores"))
 

@@ -1,6 +1,6 @@
 """A model's entry functions: one calls its kernels in order, and one works out its sizes."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from tenloom.base import dtypes
 from tenloom.codegen.llvm.builder import Unit
@@ -9,7 +9,7 @@ from tenloom.codegen.llvm.entry import define_kernel
 from tenloom.codegen.llvm.expressions import Evaluator
 from tenloom.ir import ops
 from tenloom.ir.call_plan import CallPlan, KernelCall, Place
-from tenloom.ir.expr import Var, index_const
+from tenloom.ir.expr import Expr, Var, index_const
 from tenloom.ir.stmt import NOTHING, Buffer, PrimFunc, Requirement, Store, sequence
 from tenloom.runtime.signature import ARGUMENT_TYPE, Parameter, Signature
 
@@ -87,16 +87,23 @@ def _define_run(unit: Unit, plan: CallPlan) -> Signature:
     return Signature("run", symbol, (*parameters, *(Parameter(v.name, v.dtype, None, False) for v in (first, last))))
 
 
-def _define_sizes(unit: Unit, plan: CallPlan) -> Signature:
-    dimensions = [extent for output in plan.outputs for extent in output.shape]
-    values = [plan.arena_bytes, *dimensions, *(call.operations for call in plan.calls)]
-    result = Buffer("sizes", (index_const(len(values)),), "int64")
+def define_numbers(unit: Unit, plan: CallPlan, name: str, values: Sequence[Expr]) -> Signature:
+    """Add a function of a model's inputs that checks their shapes, and writes some sizes into its last argument."""
+    result = Buffer(name, (index_const(len(values)),), "int64")
     body = sequence(Store(result, (index_const(position),), value) for position, value in enumerate(values))
     return define_kernel(
-        unit, PrimFunc((*plan.inputs, result), body, plan.requirements), "sizes", "tenloom_model_sizes", ()
+        unit, PrimFunc((*plan.inputs, result), body, plan.requirements), name, f"tenloom_model_{name}", ()
+    )
+
+
+def define_sizes(unit: Unit, plan: CallPlan) -> Signature:
+    """Add `sizes`."""
+    dimensions = [extent for output in plan.outputs for extent in output.shape]
+    return define_numbers(
+        unit, plan, "sizes", [plan.arena_bytes, *dimensions, *(call.operations for call in plan.calls)]
     )
 
 
 def define_entry(unit: Unit, plan: CallPlan) -> tuple[Signature, Signature]:
     """Add `run` and `sizes`, as `runtime.program.Program` describes them, to a module."""
-    return _define_run(unit, plan), _define_sizes(unit, plan)
+    return _define_run(unit, plan), define_sizes(unit, plan)

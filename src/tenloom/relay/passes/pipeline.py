@@ -1,6 +1,6 @@
 """The graph passes, in order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from tenloom.base.context import PassContext
 from tenloom.ir.passes import Pass, PassInfo
@@ -46,10 +46,10 @@ PASSES = (
 )
 
 
-def optimize(function: Function) -> Function:
+def optimize(function: Function, skipped: Collection[str] = ()) -> Function:
     """Return a graph after the passes that the `PassContext` enables, with each call ready to be a kernel."""
     context, module = PassContext.current(), IRModule({"main": function})
     for each in PASSES:
-        if context._enables(each.info.name, each.info.opt_level):
+        if each.info.name not in skipped and context._enables(each.info.name, each.info.opt_level):
             module = each(module)
     return fuse(module["main"], most_calls=1)

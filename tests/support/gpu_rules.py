@@ -1,0 +1,62 @@
+"""Runs an automatic GPU schedule in every way that needs no GPU."""
+
+import numpy as np
+
+import tenloom
+from support.programs import small_integers
+from support.values import poisoned
+from tenloom import nd
+from tenloom.auto.choices import Choices
+from tenloom.auto.cpu import schedule_for
+from tenloom.interp import interpret
+from tenloom.te.reference import Reference
+from tenloom.te.tensor import PlaceholderOp, post_order
+
+# OpenCL on this machine, with the schedules of a large GPU.
+LARGE_OPENCL = "opencl -multiprocessors=132 -max_shared_memory_per_block=49152"
+HOPPER = "cuda -arch=sm_90"
+
+
+def inputs_of(*outputs):
+    """The placeholders that some tensors read, in order."""
+    return [op.output(0) for op in post_order([each.op for each in outputs]) if isinstance(op, PlaceholderOp)]
+
+
+def scheduled(outputs, target, wanted=None):
+    """The rules' schedule, with some choices, named without their stage, made otherwise. Also what was chosen."""
+    machine, names = tenloom.Target(target).machine, {}
+    for _ in range(4 if wanted else 1):  # One choice can bring up another.
+        choices = Choices(names)
+        schedule, _ = schedule_for(outputs, machine, (), choices)
+        names = {n: v for n in choices.made for k, v in (wanted or {}).items() if n.split(".", 1)[1] == k}
+    return schedule, {name.split(".", 1)[1]: choice.value for name, choice in choices.made.items()}
+
+
+def assert_runs(outputs, expect, *, sizes=({},), wanted=None, target=LARGE_OPENCL, interpreted=True):
+    """OpenCL, and the interpreter at the first of the `sizes`, give `expect(*inputs)`, and NVRTC takes the schedule.
+
+    Returns the lowered text and the choices.
+    """
+    outputs = outputs if isinstance(outputs, list) else [outputs]
+    inputs = inputs_of(*outputs)
+    schedule, chosen = scheduled(outputs, target, wanted)
+    args, device = [*inputs, *outputs], tenloom.device("opencl")
+    module = tenloom.build(schedule, args, target)
+    with tenloom.Target(target):
+        loops = tenloom.lower(schedule, args)["main"]
+    for number, values in enumerate(sizes):
+        shape_of = Reference({}, values).shape
+        given = [small_integers(*shape_of(each.shape), dtype=each.dtype, seed=at) for at, each in enumerate(inputs)]
+        expected = expect(*given)
+        arrays = [*given, *(poisoned(shape_of(each.shape), each.dtype) for each in outputs)]
+        copies = [nd.array(each, device) for each in arrays]
+        module(*copies)
+        runs = [[each.numpy() for each in copies]]
+        if interpreted and not number:
+            interpret(loops, *arrays)
+            runs.append(arrays)
+        for run in runs:
+            for actual, right in zip(run[len(inputs) :], expected if len(outputs) > 1 else [expected], strict=True):
+                np.testing.assert_allclose(actual, right, rtol=2e-5, atol=1e-6)
+    assert tenloom.build(schedule, args, HOPPER)._artifacts[0].device.binary.startswith(b"\x7fELF")
+    return str(loops), chosen
