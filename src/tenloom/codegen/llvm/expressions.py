@@ -204,7 +204,8 @@ class Evaluator:
 
     def _in_this_copy(self, form: Linear) -> Linear:
         """Put in the values that unrolled loops have given their variables."""
-        fixed = {atom: at for atom in form.terms if isinstance(at := self._scope.variables.get(atom), int)}
+        bound = self._scope.variables
+        fixed = {atom: at for atom in form.terms if isinstance(atom, Var) and isinstance(at := bound.get(atom), int)}
         rest = {atom: factor for atom, factor in form.terms.items() if atom not in fixed}
         return Linear(form.const + sum(at * form.terms[atom] for atom, at in fixed.items()), rest)
 

@@ -96,10 +96,9 @@ def _mixed(source: te.Tensor, dimension: int, matrix: Array, combine: Callable[.
     return result
 
 
-def _convolve(data: te.Tensor, weight: te.Tensor, before: Sequence[int], size: Sequence[Any]) -> te.Tensor:
+def _convolve(data: te.Tensor, weight: te.Tensor, tile: int, before: Sequence[int], size: Sequence[Any]) -> te.Tensor:
     """Both images have channels last. In between, a tensor is (position, position, tile, channel)."""
     (batch, *sides, channels), (positions, *_, filters) = data.shape, weight.shape
-    tile = int(positions) - _TAPS + 1
     to_basis, _, from_basis = _matrices(tile)
     down, across = (ops.ceildiv(ops.convert(side), tile) for side in size)
     reach = [count * tile + _TAPS - 1 for count in (down, across)]
@@ -166,7 +165,7 @@ def _rule(node: Expr, original: Expr) -> Expr:
     filters = np.ascontiguousarray(taps.transpose(2, 3, 0, 1)).reshape(-1, _TAPS**2)
     moved = np.kron(matrix, matrix).astype("float32") @ filters.T
     weights = Constant(moved.reshape(len(matrix), len(matrix), *taps.shape[2:]))
-    return permute(_WINOGRAD(permute(data, order), weights, before, size), inverse(order))
+    return permute(_WINOGRAD(permute(data, order), weights, tile, before, size), inverse(order))
 
 
 def use_winograd(function: Function) -> Function:
