@@ -167,7 +167,10 @@ def _check_kernel(
     for junk in (0x00, 0xFF):
         for arg, output in outputs:
             output.reshape(-1).view(np.uint8)[:] = junk & 1 if arg.dtype == "bool" else junk
-        Mirror(function, values)() if isinstance(function := module.entry_func, GpuFunction) else module(*values)
+        if isinstance(module.entry_func, GpuFunction):
+            Mirror(module.entry_func, values)()
+        else:
+            module(*values)
         results = results or [output.copy() for _, output in outputs]
     for tensor, original in originals.items():
         _expect_same_bits(tensor, arrays[tensor], original, "It is an input, and the kernel has changed it.")

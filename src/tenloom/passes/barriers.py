@@ -36,7 +36,7 @@ from tenloom.ir.stmt import (
     sequence,
 )
 from tenloom.ir.visit import children, loads, map_children, own_expressions, statements, subexpressions
-from tenloom.passes.cells import Half, Known, decided_by, half_of
+from tenloom.passes.cells import Known, Slot, decided_by, slot_of
 from tenloom.passes.convergence import contains, dissolved, is_collective, uneven
 from tenloom.target.machine import Machine
 
@@ -48,7 +48,7 @@ class _Use(NamedTuple):
     writes: bool
     pattern: tuple[object, ...]
     decided: frozenset[Var]
-    half: Half | None = None
+    slot: Slot | None = None
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ def _is_atom(expr: Expr) -> bool:
 
 
 def _outside(uses: frozenset[_Use], var: Var) -> frozenset[_Use]:
-    """Seen from outside its loop, a use may be in either half of a double buffer."""
-    return frozenset(use._replace(half=None) if use.half and use.half.var is var else use for use in uses)
+    """Seen from outside its loop, a use may be in any copy of a buffer that has several."""
+    return frozenset(use._replace(slot=None) if use.slot and use.slot.var is var else use for use in uses)
 
 
 class _Synchronizer:
@@ -83,7 +83,7 @@ class _Synchronizer:
             spans = [known.ranges.atom_interval(part) for part in subexpressions(index) if _is_atom(part)]
             guards = [id(each) for each in known.conditions if each.free <= index.free]
             decided = decided_by(index, known, self._moving)
-            return _Use(buffer, writes, (id(index), *spans, *guards), decided, half_of(index, known))
+            return _Use(buffer, writes, (id(index), *spans, *guards), decided, slot_of(index, known))
 
         found = []
         if isinstance(stmt, Store) and has_shared_scope(stmt.buffer):
@@ -104,7 +104,7 @@ class _Synchronizer:
             for a in earlier
             for b in later
             if a.buffer is b.buffer and (a.writes or b.writes)
-            if not (a.half and a.half.is_opposite(b.half) and a.half.var is not across)
+            if not (a.slot and a.slot.is_apart_from(b.slot) and a.slot.var is not across)
         )
 
     def _following(self, earlier: frozenset[_Use], part: _Stretch, across: Var | None = None) -> _Stretch:

@@ -10,8 +10,8 @@ import numpy as np
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear, form_of, margin
 from tenloom.ir import ops
-from tenloom.ir.expr import Expr, Var, constant_value, node
-from tenloom.ir.stmt import For, If, Stmt
+from tenloom.ir.expr import ZERO, Expr, Var, constant_value, node
+from tenloom.ir.stmt import For, If, LoopKind, Stmt
 
 _MOST_POINTS = 1 << 15
 
@@ -21,34 +21,41 @@ class Known(NamedTuple):
 
     ranges: Analyzer
     conditions: tuple[Expr, ...] = ()
+    counters: frozenset[Var] = frozenset()  # Of the loops that every thread starts alike.
 
     def inside(self, stmt: Stmt) -> "Known":
         """Return what holds in the statement's children."""
         if isinstance(stmt, For):
-            return self._replace(ranges=self.ranges.with_range(stmt.var, stmt.min, stmt.extent, stmt.limit))
+            ranges = self.ranges.with_range(stmt.var, stmt.min, stmt.extent, stmt.limit)
+            counts = stmt.min is ZERO and stmt.kind in (LoopKind.SERIAL, LoopKind.UNROLLED)
+            return Known(ranges, self.conditions, self.counters | {stmt.var} if counts else self.counters)
         if isinstance(stmt, If) and stmt.otherwise is None:
-            return Known(self.ranges.assuming(stmt.condition), (*self.conditions, *ops.conjuncts(stmt.condition)))
+            conditions = (*self.conditions, *ops.conjuncts(stmt.condition))
+            return Known(self.ranges.assuming(stmt.condition), conditions, self.counters)
         return self
 
 
-class Half(NamedTuple):
-    """The half of a double buffer that an index stays in: the one at `(var + shift) % 2 * size`."""
+class Slot(NamedTuple):
+    """The copy of a buffer that an index stays in, of several that take turns: at `(var + shift) % copies * size`."""
 
     var: Var
     shift: int
+    copies: int
     size: int
 
-    def is_opposite(self, other: "Half | None") -> bool:
-        """Tell whether another is the other half, in one iteration of the loop."""
-        return other is not None and other.var is self.var and other.size == self.size and other.shift != self.shift
+    def is_apart_from(self, other: "Slot | None") -> bool:
+        """Tell whether another is a different copy, in one iteration of the loop."""
+        return other is not None and other.var is self.var and other[2:] == self[2:] and other.shift != self.shift
 
 
-def _parity(atom: Expr) -> tuple[Var, int] | None:
-    if atom.op != "floormod" or constant_value(atom.args[1]) != 2:
+def _turn(atom: Expr, known: Known) -> tuple[Var, int, int] | None:
+    if atom.op != "floormod" or not (count := constant_value(atom.args[1])):
         return None
     counted = form_of(atom.args[0])
     var = next(iter(counted.terms), None)
-    return (var, counted.const % 2) if isinstance(var, Var) and counted.terms == {var: 1} else None
+    if isinstance(var, Var) and var in known.counters and counted.terms == {var: 1}:
+        return var, counted.const % count, count
+    return None
 
 
 def _values(form: Linear, known: Mapping[Expr, Any]) -> Any:
@@ -67,7 +74,7 @@ def _at_every_point(form: Linear, known: Known) -> Any:
 
     The index of a fused and split loop mixes its variables in ways that intervals do not follow.
     """
-    variables = frozenset().union(*(atom.free for atom in form.terms if not _parity(atom)))
+    variables = frozenset().union(*(atom.free for atom in form.terms if not _turn(atom, known)))
     free: list[Expr] = [*variables, *(atom for atom in form.terms if not atom.free <= variables)]
     ends = [known.ranges.atom_interval(each) for each in free]
     if not free or not 0 < math.prod(max(0, high - low + 1) for low, high in ends) <= _MOST_POINTS:
@@ -82,17 +89,17 @@ def _at_every_point(form: Linear, known: Known) -> Any:
     return None
 
 
-def half_of(index: Expr, known: Known) -> Half | None:
-    """Return the half that an index stays in, if it alternates between two."""
+def slot_of(index: Expr, known: Known) -> Slot | None:
+    """Return the copy that an index stays in, if it goes round several."""
     form = form_of(index)
     for atom, step in form.terms.items():
-        if parity := _parity(atom):
+        if turn := _turn(atom, known):
             rest = form.without(atom)
             if known.ranges.proves(rest) and known.ranges.proves(-rest + (step - 1)):
-                return Half(*parity, step)
+                return Slot(*turn, step)
             cells = _at_every_point(rest, known)
             if cells is not None and np.all((cells >= 0) & (cells < step)):
-                return Half(*parity, step)
+                return Slot(*turn, step)
     return None
 
 
@@ -116,6 +123,6 @@ def decided_by(index: Expr, known: Known, moving: frozenset[Var]) -> frozenset[V
     if any(atom.reads for atom in digits):
         return frozenset()
     found = _as_digits(digits, known, moving)
-    every = frozenset().union(*(atom.free for atom in digits if not _parity(atom)))
+    every = frozenset().union(*(atom.free for atom in digits if not _turn(atom, known)))
     cells = None if every <= found else _at_every_point(Linear(0, digits), known)
     return found | every if cells is not None and np.unique(cells).size == cells.size else found

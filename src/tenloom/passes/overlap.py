@@ -14,10 +14,10 @@ from tenloom.analysis.threads import has_shared_scope
 from tenloom.arith.analyzer import Analyzer
 from tenloom.ir import ops
 from tenloom.ir.calls import has_effects
-from tenloom.ir.expr import ZERO, Expr, IntImm, Load, Pointer
+from tenloom.ir.expr import ZERO, Expr, IntImm, Load, Pointer, constant_value
 from tenloom.ir.stmt import Allocate, Buffer, Evaluate, For, If, LoopKind, PrimFunc, Seq, Stmt, Store, sequence
 from tenloom.ir.visit import buffers_written, children, expressions, loads, map_children, own_expressions, statements
-from tenloom.passes.cells import Half, Known, half_of
+from tenloom.passes.cells import Known, Slot, slot_of
 from tenloom.passes.convergence import contains, is_collective
 from tenloom.target.machine import Machine
 
@@ -25,15 +25,15 @@ from tenloom.target.machine import Machine
 _MOST_REGISTERS = 48
 
 
-def _halves(stmt: Stmt, tiles: set[Buffer], known: Known) -> Iterator[tuple[Buffer, Half | None]]:
-    """Yield the half of each access to some buffers."""
+def _slots(stmt: Stmt, tiles: set[Buffer], known: Known) -> Iterator[tuple[Buffer, Slot | None]]:
+    """Yield the slot of each access to some buffers."""
     if isinstance(stmt, Store) and stmt.buffer in tiles:
-        yield stmt.buffer, half_of(stmt.indices[0], known)
+        yield stmt.buffer, slot_of(stmt.indices[0], known)
     for load in loads(*own_expressions(stmt)):
         if isinstance(load.source, Buffer) and load.source in tiles:
-            yield load.source, None if isinstance(load, Pointer) else half_of(load.indices[0], known)
+            yield load.source, None if isinstance(load, Pointer) else slot_of(load.indices[0], known)
     for child in children(stmt):
-        yield from _halves(child, tiles, known.inside(stmt))
+        yield from _slots(child, tiles, known.inside(stmt))
 
 
 def _is_fetch(stmt: Stmt, changing: set[Buffer]) -> bool:
@@ -76,11 +76,11 @@ def _overlapped(loop: For, known: Known) -> Stmt:
     if not _is_fetch(fetch, set(buffers_written(loop))):
         return loop
     tiles = set(buffers_written(fetch))
-    written, used = set(_halves(fetch, tiles, known)), set(_halves(step, tiles, known))
-    if not used or not all(half and half.is_opposite(other) for a, half in written for b, other in used if a is b):
+    written, used = set(_slots(fetch, tiles, known)), set(_slots(step, tiles, known))
+    if not used or not all(slot and slot.is_apart_from(other) for a, slot in written for b, other in used if a is b):
         return loop
     registers, load, store = _in_two(fetch)
-    if sum(int(each.shape[0]) for each in registers) > _MOST_REGISTERS:
+    if sum(constant_value(each.shape[0]) or 0 for each in registers) > _MOST_REGISTERS:
         return loop
     return replace(loop, body=Allocate(tuple(registers), sequence([wait, load, step, store])))
 

@@ -17,9 +17,10 @@ _SMALLEST_SIDE = 16
 
 def _transposed_read(graph: Graph, stage: Stage) -> tuple[Expr, IterVar] | None:
     """Find an operand that is contiguous along another axis than the result is, and that axis."""
-    *outer, last = moving(stage.op.axis) or [None]
-    if last is None or size_of(last) < _SMALLEST_SIDE:
+    axes = moving(stage.op.axis)
+    if not axes or size_of(axes[-1]) < _SMALLEST_SIDE:
         return None
+    *outer, last = axes
     for operand in stage.operands:
         reads = loads(graph.expand(operand))
         if isinstance(operand, Load) and len(reads) == 1 and stride_of(reads[0], last) not in (-1, 0, 1, 2):
@@ -62,6 +63,7 @@ def schedule_elementwise(graph: Graph, gpu: Gpu, stage: Stage, choices: Choices)
     usual = min(USUAL_THREADS if fills else USUAL_THREADS // 2, gpu.max_threads)
     threads = choices.pick("threads", usual, powers_of_two(64, min(512, gpu.max_threads)))
 
+    vector: IterVar | None
     if width > 1 and not flat:
         reorder(stage, *(axis for axis in stage.op.axis if not moving([axis])), *axes)
         outer, vector = stage.split(axes[-1], width)
