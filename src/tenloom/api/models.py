@@ -45,7 +45,7 @@ def compile(
     try:
         compiled = build(shapes, None)
     except SpecializationNeeded as needed:
-        compiled = SpecializingModel(build, needed)
+        compiled = SpecializingModel(build, needed, target.is_gpu)
     compiled._definition = definition_of(source.reference, shapes, target, values, records)
     return compiled
 

@@ -18,8 +18,10 @@ MAX_VARIANTS = 16  # Each holds its own copy of the weights.
 class SpecializingModel(Model):
     """Compiles a variant for the values and sizes that decide its shapes when it first meets them."""
 
-    def __init__(self, build: Callable[[ByName, ByName], Model], needed: SpecializationNeeded) -> None:
-        self._build, self._reason = build, str(needed)
+    def __init__(
+        self, build: Callable[[ByName, ByName], Model], needed: SpecializationNeeded, is_for_gpu: bool
+    ) -> None:
+        self._build, self._reason, self._is_for_gpu = build, str(needed), is_for_gpu
         self._inputs, self._outputs = needed.inputs, needed.outputs
         self._fixed_values, self._fixed_sizes = needed.values, needed.sizes
         self._variants: OrderedDict[Hashable, Model] = OrderedDict()

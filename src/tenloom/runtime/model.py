@@ -49,6 +49,7 @@ class Model:
     def __init__(self, program: Program, definition: Any = None) -> None:
         self._program = program
         self._definition = definition  # What `tenloom.check` compares with.
+        self._is_for_gpu = program.gpu is not None
         self._spare_arenas: list[Array] = []
         self._latest: _Sizes | None = None
         self._all_layers = np.array(0, np.int64), np.array(len(program.layers), np.int64)
@@ -159,7 +160,7 @@ class Model:
         return [self._array(spec, inputs[spec.name]) for spec in self.inputs]
 
     def _array(self, spec: TensorSpec, value: Any) -> Array:
-        if self._program.gpu is not None and hasattr(value, "__dlpack_device__"):
+        if self._is_for_gpu and hasattr(value, "__dlpack_device__"):
             value = nd.as_numpy(value)  # It may be on a device.
         array = checked_view(f"input {spec.name!r}", value, spec.dtype, len(spec.shape), self._refuse)
         return array if array.flags.c_contiguous else array.copy()
