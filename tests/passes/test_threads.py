@@ -98,15 +98,14 @@ def test_a_barrier_leaves_a_guard_and_a_loop_that_differ_between_threads():
 
 def test_halves_that_threads_choose_are_not_a_double_buffer():
     @T.prim_func
-    def swap(A: T.Buffer((2,), "float32"), B: T.Buffer((2,), "float32")):
+    def swap(A: T.Buffer((4,), "float32"), B: T.Buffer((4,), "float32")):
         for t in T.thread_binding(4, thread="threadIdx.x"):
             pair = T.alloc_buffer((4,), "float32", scope="shared")
-            pair[t % 2 * 2 + t // 2] = A[t % 2]
-            if t < 3:
-                B[t % 2] = pair[(t + 1) % 2 * 2 + t // 2]
+            pair[t % 2 * 2 + t // 2] = A[t]
+            B[t] = pair[(t + 1) % 2 * 2 + t // 2]
 
-    data = small_integers(2)
-    assert_computes(swap, [data], data[::-1], native=False)
+    data = small_integers(4)
+    assert_computes(swap, [data], data[[1, 0, 3, 2]], native=False)
 
 
 def row_sums(threads, scope):
