@@ -11,6 +11,10 @@ import tenloom.topi.testing
 from tenloom import te, topi
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_for
+from tenloom.ir.stmt import For, If
+from tenloom.ir.visit import statements
+from tenloom.passes.pipeline import lower_function
+from tenloom.search.automatic import AutomaticSpace
 from tenloom.te.emit import to_function
 
 
@@ -134,6 +138,20 @@ def test_a_scan_packs_its_constant_weights_once(batch):
     for _ in range(3):
         expected.append(np.minimum(abs(expected[-1] @ weights.T), 9) - 4)
     np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("columns", [384, 1000])
+def test_no_guard_is_left_inside_the_sum_of_a_symbolic_product(columns):
+    x, w = te.placeholder((te.size_var("batch"), te.size_var("length"), 384)), te.placeholder((384, columns))
+    output, machine = topi.nn.matmul(x, w), tenloom.Target("llvm -num-cores=2").machine
+    function, *_ = AutomaticSpace([x, w, output], machine, constants=[w]).program(Choices())
+    sums = [
+        each
+        for each in statements(lower_function(function, machine).body)
+        if isinstance(each, For) and each.var.name == "k"
+    ]
+    assert sums
+    assert not any(isinstance(inner, If) for each in sums for inner in statements(each))
 
 
 def test_a_choice_that_does_not_fit_gives_way_to_the_nearest():

@@ -201,10 +201,18 @@ class Facts:
             cases = [self._lowest(rest.plus(form_of(arg), coefficient), enough) for arg in atom.args[-2:]]
             either_will_do = atom.op == ("max" if coefficient > 0 else "min")
             best = max(best, max(cases) if either_will_do else min(cases))
-        elif atom.op == "floordiv" and coefficient == -1 and best < (goal := min(enough, 0)):
+        elif atom.op == "floordiv" and coefficient < 0 and best < (goal := min(enough, 0)):
             dividend, divisor = map(form_of, atom.args)
+            least = self.interval(rest)[0]
+            # The quotient is small enough if the dividend is below this many divisors.
+            if coefficient == -1:
+                times = rest - goal + 1
+            elif isinstance(least, int):
+                times = Linear((least - goal) // -coefficient + 1)
+            else:
+                return best
             positive = divisor.terms and self.interval(divisor)[0] >= 1
-            if positive and self._lowest(divisor * (rest - goal + 1) - 1 - dividend, 0) >= 0:
+            if positive and self._lowest(divisor * times - 1 - dividend, 0) >= 0:
                 best = goal
         return best
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tenloom.arith.linear import Linear, form_of, inequality, margin
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, Var, constant_value
-from tenloom.ir.stmt import Allocate, For, If, LoopKind, PrimFunc, Seq, Stmt, guarded, sequence
+from tenloom.ir.stmt import Allocate, Evaluate, For, If, LoopKind, PrimFunc, Seq, Stmt, guarded, sequence
 from tenloom.ir.visit import map_children, substitute
 from tenloom.passes.simplify import simplify
 from tenloom.target.machine import Machine
@@ -33,6 +33,12 @@ def _wrapped(guards: list[Expr], stmt: Stmt) -> Stmt:
     return guarded(ops.all_of(guards), stmt)
 
 
+def _only_prefetches(stmt: Stmt) -> bool:
+    while isinstance(stmt, For):
+        stmt = stmt.body
+    return isinstance(stmt, Evaluate) and stmt.value.op == "prefetch"
+
+
 def _lift(stmt: Stmt) -> tuple[list[Expr], Stmt]:
     """Split a statement into conditions on indices alone, and what runs if they all hold."""
     if isinstance(stmt, If) and stmt.otherwise is None:
@@ -45,9 +51,11 @@ def _lift(stmt: Stmt) -> tuple[list[Expr], Stmt]:
         return inner, replace(stmt, body=body)
     if isinstance(stmt, Seq) and stmt.stmts:
         lifted = [_lift(part) for part in stmt.stmts]
-        common = set.intersection(*(set(guards) for guards, _ in lifted))
+        # A prefetch can be skipped along with the work beside it.
+        needed = [guards for guards, body in lifted if not _only_prefetches(body)] or [[]]
+        common = set.intersection(*map(set, needed))
         rest = [_wrapped([guard for guard in guards if guard not in common], body) for guards, body in lifted]
-        return [guard for guard in lifted[0][0] if guard in common], sequence(rest)
+        return [guard for guard in needed[0] if guard in common], sequence(rest)
     if isinstance(stmt, For):
         # Threads keep their guards, so that they stay in step.
         return ([], stmt) if stmt.kind is LoopKind.THREAD else _lift_from_loop(stmt)
