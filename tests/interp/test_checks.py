@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-
 from support.statements import view, written
+
 from tenloom import te, tir
 from tenloom.base.errors import ArgumentError, BoundsError
 from tenloom.interp import RaceError, UnsetReadError, interpret
@@ -76,7 +76,11 @@ def test_one_statement_cannot_pass_shared_values_between_threads():
 def test_a_view_has_its_own_bounds_and_those_of_its_buffer():
     a, box = buffer((4,), name="A"), buffer((2,), name="box")
     clear = Evaluate(tir.call_extern("", "memset", box.access_ptr("w"), 0, tir.const(8, "int64")))
-    for start, body, named in ((0, box.vstore(2, 0), r"box\[2\]"), (3, box.vstore(1, 0), r"A\[4\]"), (3, clear, r"A\[4\]")):
+    for start, body, named in (
+        (0, box.vstore(2, 0), r"box\[2\]"),
+        (3, box.vstore(1, 0), r"A\[4\]"),
+        (3, clear, r"A\[4\]"),
+    ):
         with pytest.raises(BoundsError, match=named):
             interpret(PrimFunc((a,), view(box, a, [(start, 2)], body)), np.zeros(4, "float32"))
 
@@ -86,3 +90,19 @@ def test_arguments_must_fit():
     for arguments in ([], [np.zeros(5, "float32")], [np.zeros(4, "int32")]):
         with pytest.raises(ArgumentError):
             interpret(function, *arguments)
+
+
+def test_a_copy_of_an_unset_cell_is_unset():
+    def using(position):
+        def write(ib, a):
+            partial, cache = ib.allocate("float32", 2, name="partial"), ib.allocate("float32", 2, name="cache")
+            partial[0], cache[1] = 7, 5
+            with ib.for_range(0, 2) as i:
+                cache[i] = partial[i]
+            a[0] = cache[position]
+
+        return write
+
+    assert run(using(0)) == [7, 1, 2, 3]
+    with pytest.raises(UnsetReadError, match="element 1 of cache"):
+        run(using(1))

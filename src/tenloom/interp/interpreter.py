@@ -149,7 +149,9 @@ class _Interpreter:
             threads = [thread for thread in threads if not any(thread.index[tag] for tag in alike)]
         for thread in threads:
             cells = thread.memory[store.buffer]
-            value = semantics.convert(thread.evaluate(store.value), store.buffer.dtype)
+            # A cache may copy cells that hold nothing, as long as nothing uses the copies.
+            unset = cells.storage.is_temporary and thread.copies_nothing(store.value)
+            value = None if unset else semantics.convert(thread.evaluate(store.value), store.buffer.dtype)
             writes.append((thread, cells.storage, cells.position([int(thread.value(i)) for i in store.indices]), value))
         written: set[tuple[Storage, int]] = set()
         for thread, storage, position, value in writes:

@@ -23,7 +23,7 @@ class Storage:
     """The memory of an argument or an allocation, laid out as in generated code, so that calls can be given it."""
 
     def __init__(self, name: str, data: np.ndarray[Any, Any], *, is_set: bool, shared: bool = False) -> None:
-        self.name, self.data, self.shared = name, data, shared
+        self.name, self.data, self.shared, self.is_temporary = name, data, shared, not is_set
         self.is_set = np.ones(len(data), bool) if is_set else np.zeros(len(data), bool)
         # For a thread's own memory: each thread that made the same allocation, and its copy.
         self.peers: list[tuple[Any, Storage]] = []
@@ -35,12 +35,16 @@ class Storage:
         return self.data[position]
 
     def holds(self, position: int, value: Any) -> bool:
-        """Tell whether an element has exactly this value."""
+        """Tell whether an element has exactly this value. None stands for no value."""
+        if value is None:
+            return not self.is_set[position]
         return bool(self.is_set[position]) and bool(self.data[position].tobytes() == value.tobytes())
 
     def write(self, position: int, value: Any) -> None:
-        """Set an element."""
-        self.data[position], self.is_set[position] = value, True
+        """Set an element, or with None make it unset."""
+        self.is_set[position] = value is not None
+        if value is not None:
+            self.data[position] = value
 
 
 class Concurrency:

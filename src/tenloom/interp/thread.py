@@ -80,16 +80,28 @@ class Thread:
         value = self.value(expr)
         return semantics.convert(value, dtype) if expr.is_index else value
 
+    def _locate(self, load: Load) -> tuple[Storage, int]:
+        cells = self.memory[load.source]
+        position = cells.position([int(self.value(index)) for index in load.indices])
+        for watcher, agent in self.roles:
+            watcher.read(agent, cells.storage, position)
+        return cells.storage, position
+
+    def copies_nothing(self, value: Expr) -> bool:
+        """Tell whether a value is just an element that is unset."""
+        if type(value) is not Load or any(index.reads for index in value.indices):
+            return False
+        self._values = {}
+        storage, position = self._locate(value)
+        return not storage.is_set[position]
+
     def _compute(self, expr: Expr) -> Any:
         op, args = expr.op, expr.args
         if op in ("prefetch", "barrier"):
             return None
         if isinstance(expr, Load):
-            cells = self.memory[expr.source]
-            position = cells.position([int(self.value(index)) for index in args])
-            for watcher, agent in self.roles:
-                watcher.read(agent, cells.storage, position)
-            return cells.storage.read(position)
+            storage, position = self._locate(expr)
+            return storage.read(position)
         if op in CONDITIONALS:
             if op == "select":
                 sides = [self.value(args[1]), self.value(args[2])]  # Both must be valid.
