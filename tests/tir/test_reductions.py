@@ -15,7 +15,9 @@ from support.blocks import (
     two_steps,
 )
 
+import tenloom
 from tenloom import te
+from tenloom.interp import interpret
 from tenloom.ir.visit import buffers_written
 
 
@@ -164,3 +166,26 @@ def test_rfactor_of_two_sums_at_once():
     sch = schedule(original)
     sch.rfactor(sch.split(sch.get_loops("B")[1], [None, 5])[0], 0)
     assert_computes(sch, original, lambda a: a.astype("float64").var(1) * 23**2)
+
+
+@pytest.mark.parametrize("init", ["", "with T.init(): B[vj, 0] = 1"])
+@pytest.mark.parametrize(("steps", "condition"), [("8", "k < vi"), ("8", "k + 1 < vi"), ("vi", "True")])
+def test_a_cache_is_not_copied_back_where_a_reduction_takes_no_step(steps, condition, init):
+    original = nest_of(f"""
+        for i in range(8):
+            with T.block("row"):
+                vi = T.axis.spatial(8, i)
+                for j, k in T.grid(1, {steps}):
+                    with T.block("B"):
+                        vj, vk = T.axis.spatial(8, vi + j), T.axis.reduce(8, k)
+                        T.where({condition})
+                        {init}
+                        B[vj, 0] = A[vj, vk]
+    """)
+    sch = schedule(original)
+    sch.cache_write("B", 0, "local")
+    a = np.arange(64, dtype="int32").reshape(8, 8)
+    expected, actual = -a - 9, -a - 9
+    interpret(tenloom.lower(original)["main"], a, expected)
+    interpret(tenloom.lower(sch.mod)["main"], a, actual)
+    np.testing.assert_array_equal(actual, expected)

@@ -12,7 +12,7 @@ from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.linear import form_of, margin
 from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, ZERO, Expr, Load, Var
-from tenloom.ir.stmt import Buffer, For, LoopKind, Stmt, Store
+from tenloom.ir.stmt import Buffer, LoopKind, Stmt, Store
 from tenloom.ir.visit import loads, subexpressions, substitute
 from tenloom.tir.schedule.images import Image, bounds, image
 from tenloom.tir.schedule.tree import Refusal, Site, Tree, key_of
@@ -58,27 +58,27 @@ def written_image(write: Access, depth: int) -> Image | None:
     place = write.place
     if write.by_address and write.buffer not in {source for source, _ in place.views.values()}:
         return None
-    bindings = [place.resolved(axis.var) for block in place.blocks for axis in block.axes if axis.reduces]
+    axes = [axis for block in place.blocks for axis in block.axes if axis.reduces] if _is_total(write) else []
+    bindings = [place.resolved(axis.var) for axis in axes]
     ends = [end for loop in place.loops for end in (loop.min, loop.extent)]
     reducing = variables_of(bindings) - variables_of([*write.indices, *ends])
     # A reduction reaches each of its cells in its first step.
     starts = {loop.var: loop.min for loop in place.loops if loop.var in reducing}
     conditions, loops = conditions_of(write), place.loops[depth:]
     if all(_holds_first_if_ever(condition, starts) for condition in conditions):
-        first_step = variables_of(bindings).intersection(starts)
-        conditions = [
-            substitute(condition, starts)
-            for condition in conditions
-            if not _only_limits(condition, first_step, place.loops)
-        ]
+        # As in lowering, an init runs even if the reduction is empty, so the guard of a tail does not count.
+        nonempty = place.at_depth(0).analyzer.assuming(*(place.resolved(axis.domain.extent) > 0 for axis in axes))
+        firsts = [(each, substitute(each, starts)) for each in conditions]
+        conditions = [first for each, first in firsts if first is each or not nonempty.holds(first)]
         loops = tuple(loop for loop in loops if loop.var not in starts)
     return image(write.indices, conditions, loops, place.at_depth(depth).analyzer)
 
 
-def _only_limits(condition: Expr, reducing: frozenset[Var], loops: Sequence[For]) -> bool:
-    """Tell whether a condition is the tail of a reduction of unknown length, which is taken to have a first step."""
-    used = condition.free.intersection(loop.var for loop in loops)
-    return bool(used) and used <= reducing and bool(condition.free - used) and margin(condition) is not None
+def _is_total(write: Access) -> bool:
+    """Tell whether a write is to a reduction's total, which has a value even if there are no terms."""
+    store = write.stmt
+    updates = not isinstance(store, Store) or any(load.source is store.buffer for load in loads(store.value))
+    return updates or any(block.init is not None for block in write.place.blocks)
 
 
 def _holds_first_if_ever(condition: Expr, starts: dict[Var, Expr]) -> bool:
