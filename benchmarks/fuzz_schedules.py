@@ -1,7 +1,8 @@
 """The long run of the schedule fuzzers, which the tests run for a few seeds.
 
-    python benchmarks/fuzz_schedules.py [--api te|tir] [--first SEED] [--count N]
+    python benchmarks/fuzz_schedules.py [--api te|tir|tangles] [--first SEED] [--count N]
 
+`tangles` tries every block primitive on awkward programs, and runs only when it is named.
 To see one failure in full, give its seed and a count of 1.
 """
 
@@ -16,13 +17,13 @@ import traceback
 
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parent.parent / "tests"))
 
-APIS = ["te", "tir"]
+FUZZERS = {"te": "te_schedules", "tir": "tir_schedules", "tangles": "tir_tangles"}
 REPORT_EVERY = 500
 
 
 def fuzz(api, seeds):
     """Run one fuzzer, print each failure and the running totals, and return how many seeds failed."""
-    run = importlib.import_module(f"fuzzing.{api}_schedules").run
+    run = importlib.import_module(f"fuzzing.{FUZZERS[api]}").run
     accepted = refused = failures = 0
     for done, seed in enumerate(seeds, 1):
         try:
@@ -43,14 +44,14 @@ def fuzz(api, seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--api", choices=APIS, help="only this one")
+    parser.add_argument("--api", choices=FUZZERS, help="only this one")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=10_000, help="schedules for each API")
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.count)
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TENLOOM_CACHE"] = cache
-        return sum(fuzz(api, seeds) for api in APIS if options.api in (None, api))
+        return sum(fuzz(api, seeds) for api in ([options.api] if options.api else ["te", "tir"]))
 
 
 if __name__ == "__main__":
