@@ -24,3 +24,12 @@ def needs_package(name):
     if importlib.util.find_spec(name) is None:
         _missing(f"the package {name}")
     return importlib.import_module(name)
+
+
+def needs_opencl():
+    """An OpenCL device, such as PoCL's, which is the CPU."""
+    import tenloom
+
+    needs_package("pyopencl")
+    if not tenloom.device("opencl").exist:
+        _missing("an OpenCL driver")

@@ -57,8 +57,11 @@ def _stacked(functions, inputs):
     return te.compute((len(functions), *inputs[0].shape), row)
 
 
-def run_elementwise(functions, *arrays, lanes=1, target="llvm"):
-    """Applies each function of a dictionary in compiled code. Touching memory past an array's end crashes."""
+def run_elementwise(functions, *arrays, lanes=1, target="llvm", on_threads=None):
+    """Applies each function of a dictionary in compiled code. Touching memory past an array's end crashes.
+
+    `on_threads(schedule, args)` builds for a GPU instead.
+    """
     inputs = [te.placeholder(array.shape, array.dtype) for array in arrays]
     # Results of one dtype are the rows of one output, which is much quicker to compile.
     groups = {}
@@ -73,6 +76,11 @@ def run_elementwise(functions, *arrays, lanes=1, target="llvm"):
         stage.unroll(which)
         if lanes > 1:
             stage.vectorize(inner)
+        if on_threads:
+            stage.bind(outer, te.thread_axis("blockIdx.x"))
     results = [fenced(poisoned((len(group), len(arrays[0])), dtype)) for dtype, group in groups.items()]
-    tenloom.build(schedule, [*inputs, *outputs], target)(*map(fenced, arrays), *results)
+    args = [*inputs, *outputs]
+    (on_threads(schedule, args) if on_threads else tenloom.build(schedule, args, target))(
+        *map(fenced, arrays), *results
+    )
     return dict(zip(itertools.chain(*groups.values()), itertools.chain(*results), strict=True))

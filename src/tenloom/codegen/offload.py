@@ -11,6 +11,7 @@ from tenloom.analysis.threads import is_thread_loop
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base import dtypes
 from tenloom.base.errors import ScheduleError, explain, user_line
+from tenloom.codegen.c import textures
 from tenloom.codegen.c.gpu_dialects import DIALECTS
 from tenloom.codegen.c.kernels import KernelWriter, WrittenKernel
 from tenloom.codegen.c.source import Names, Source
@@ -21,7 +22,7 @@ from tenloom.ir.expr import FALSE, TRUE, Expr, Var, constant_value
 from tenloom.ir.stmt import Allocate, Buffer, Evaluate, For, Let, LoopKind, PrimFunc, Requirement, Stmt, Store, sequence
 from tenloom.ir.visit import buffers_written, loads, map_children, own_expressions, subexpressions
 from tenloom.passes.simplify import entry_analyzer
-from tenloom.runtime.gpu.code import ALLOCATE, LAUNCH, RELEASE, Kernel
+from tenloom.runtime.gpu.code import ALLOCATE, IMAGE, LAUNCH, RELEASE, Kernel
 from tenloom.target.gpu import Gpu
 
 
@@ -45,9 +46,11 @@ class Offloader:
         known = list(dict.fromkeys([*function.params, *sizes]))
         requirements, at_entry = list(function.requirements), frozenset(each for each in known if isinstance(each, Var))
 
+        widths = function.attrs.get(textures.WIDTHS, {})
+
         def launch(kernel: For, analyzer: Analyzer, outside: Sequence[Buffer | Var]) -> Stmt:
             symbol = self._names.fresh(f"{name}_kernel")
-            written = KernelWriter(self.source, kernel, self._gpu).write(symbol, analyzer, outside, aliased)
+            written = KernelWriter(self.source, kernel, self._gpu, widths).write(symbol, analyzer, outside, aliased)
             for amount, most, what, remedy in self._limits(written):
                 fits = analyzer.simplify(amount <= most)
                 message = f"{symbol} needs {amount} {what}, and the limit is {most}"
@@ -70,6 +73,9 @@ class Offloader:
                 before, after = [], []
                 for buffer in stmt.buffers:
                     slot = slots.setdefault(buffer, len(function.params) + len(slots))
+                    if textures.is_texture(buffer):
+                        before.append(self._image(buffer, slot, widths[buffer.name]))
+                        continue
                     size = _exact(buffer.shape[0]) * dtypes.size_of(buffer.dtype)
                     before.append(Evaluate(call_packed(ALLOCATE, slot, size)))
                     after.append(Evaluate(call_packed(RELEASE, slot)))
@@ -82,6 +88,12 @@ class Offloader:
 
         body = visit(function.body, entry_analyzer(function), known)
         return PrimFunc(function.params, body, tuple(requirements), {WRITTEN_ELSEWHERE: buffers_written(function.body)})
+
+    def _image(self, buffer: Buffer, slot: int, width: int) -> Stmt:
+        if not DIALECTS[self._gpu.kind].has_images:
+            raise textures.refusal(buffer, f"Textures are for opencl, not {self._gpu.kind}.")
+        height = _exact(ops.ceildiv(buffer.shape[0], width * textures.CHANNELS))
+        return Evaluate(call_packed(IMAGE, slot, width, height, buffer.dtype))
 
     def _limits(self, kernel: WrittenKernel) -> list[tuple[Expr, int, str, str]]:
         gpu, threads = self._gpu, ops.product(kernel.block)

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tenloom.analysis.threads import stored_by_several_threads
+from tenloom.codegen.c.textures import plan_textures
 from tenloom.codegen.offload import Offloader
 from tenloom.driver.backends import Backend, Lowered
 from tenloom.driver.cpu import native_code
-from tenloom.passes.pipeline import PASSES
+from tenloom.passes.pipeline import PASSES, Pass
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.gpu import nvrtc
 from tenloom.runtime.gpu.code import GpuCode
@@ -33,6 +34,6 @@ def device_code(functions: Mapping[str, Lowered], machine: Machine) -> Artifact:
 
 
 BACKEND = Backend(
-    [step for step in PASSES if step.name not in _FOR_CPUS],
+    [Pass("plan_textures", 0, plan_textures), *(step for step in PASSES if step.name not in _FOR_CPUS)],
     lambda functions, target: device_code(functions, target.machine),
 )

@@ -14,11 +14,13 @@ import numpy as np
 from tenloom.analysis.layout import dense_strides
 from tenloom.base import dtypes
 from tenloom.base.errors import BoundsError, ProgramError
+from tenloom.interp.matrices import MatrixUnit
 from tenloom.interp.memory import Cells
 from tenloom.interp.thread import Thread
 from tenloom.ir import semantics
 from tenloom.ir.calls import NATIVE_CALLS, array_parts, imported_llvm, text_of
 from tenloom.ir.expr import Expr, Pointer, StringImm
+from tenloom.ir.matrices import matrix_call
 from tenloom.ir.stmt import PrimFunc
 from tenloom.runtime import cache, callback, foreign
 from tenloom.runtime.llvm import LinkedCode
@@ -99,11 +101,13 @@ class Caller:
     """Makes the calls of one function."""
 
     def __init__(self, function: PrimFunc) -> None:
-        self._function = function
+        self._function, self._matrices, self._matrix_call = function, MatrixUnit(), functools.cache(matrix_call)
         self._stubs: dict[tuple[str, tuple[str, ...], bool], Callable[..., Any]] = {}
 
     def __call__(self, thread: Thread, expr: Expr, discarded: bool) -> Any:
         """Make a call, and return its result."""
+        if instruction := self._matrix_call(expr):
+            return self._matrices.run(thread, instruction)
         call, name, args = _Call(thread), text_of(expr.args[0]), expr.args[1:]
         if expr.op == "call_packed":
             result = callback.call_registered(name, [call.packed(arg) for arg in args], uses_result=not discarded)

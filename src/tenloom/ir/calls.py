@@ -14,7 +14,7 @@ from tenloom.ir.stmt import ROOT_ATTRS, Block, Buffer, For, PrimFunc
 from tenloom.ir.visit import statements, subexpressions
 
 NATIVE_CALLS = frozenset({"call_extern", "call_pure_extern"})
-# Instructions of tensor cores. Each is a call by that name, which the target must supply.
+# Instructions of tensor cores. Each is a call by that name, and `matrices` says what it does.
 MATRIX_INSTRUCTIONS = ("tvm_fill_fragment", "tvm_load_matrix_sync", "tvm_mma_sync", "tvm_store_matrix_sync")
 # The loop pragma or block attribute that holds LLVM IR, or the path of a .ll file.
 IMPORT_LLVM = "import_llvm"
@@ -61,6 +61,8 @@ def _native_call(op: str, dtype: Any, name: str, args: tuple[Any, ...]) -> Expr:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.]*", name):
         raise ProgramError.here(f"{name!r} is not the name of a native function")
     operands = [_operand(arg) for arg in args]
+    if name in MATRIX_INSTRUCTIONS:  # A fragment's filling is converted back.
+        operands = [ops.cast("float32", arg) if arg.dtype.endswith("float16") else arg for arg in operands]
     if {"float16", "bfloat16"} & {_result_type(dtype), *(arg.dtype for arg in operands)}:
         raise ProgramError.here(f"{name} cannot take or return a 16-bit float", 'Convert it with .astype("float32").')
     if name.startswith(("tenloom_", "tenloom.")):

@@ -170,9 +170,13 @@ class Evaluator:
             found = self._once(expr, lambda: Index(self._compute(expr), expr.dtype))
         return operators.cast(self._source, found.code, found.dtype, dtype)
 
+    def name_of(self, buffer: Buffer) -> str:
+        """Return a buffer's name in the source."""
+        return self._scope.buffers[buffer]
+
     def element(self, buffer: Buffer, index: Expr) -> Code:
         """Write a buffer's element, as it is stored."""
-        return Code(f"{self._scope.buffers[buffer]}[{self.index(index).code}]")
+        return Code(f"{self.name_of(buffer)}[{self.index(index).code}]")
 
     def operand(self, expr: Expr) -> Code:
         """Write an operand of a call, which may be an address."""
@@ -185,7 +189,7 @@ class Evaluator:
     def _compute(self, expr: Expr) -> Code:
         source, op, args = self._source, expr.op, expr.args
         if isinstance(expr, Load):
-            return operators.from_memory(source, self._writer.load(expr, self), expr.dtype)
+            return operators.from_memory(source, self._writer.load(expr, self, self._scope), expr.dtype)
         if op in CONDITIONALS:
             return self._conditional(expr, expr.dtype)
         if op in NATIVE_CALLS or op == "call_packed":

@@ -23,6 +23,7 @@ class GpuDialect(Dialect):
     dynamic_parameter: str = ""
     static_shared_bytes: int  # The most that can be declared with a size.
     copy_vector: Callable[[str, str, int], str]  # Moves some elements to one address from another.
+    has_images: bool = False
     aligns_vectors: bool  # Whether that needs addresses that are multiples of the vector's size.
 
 
@@ -72,7 +73,7 @@ CUDA = GpuDialect(
         ),
     },
     reserved=frozenset(
-        [*_CPP_WORDS.split(), "threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "half", "nvcuda"]
+        [*_CPP_WORDS.split(), "threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "half", "nvcuda", "wmma"]
     ),
     kernel=lambda block: (
         'extern "C" __global__ void' + (f" __launch_bounds__({block[0] * block[1] * block[2]})" if block else "")
@@ -108,6 +109,9 @@ OPENCL = GpuDialect(
             for name, kind in (("to_float16", "float"), ("float64_to_float16", "double"))
         },
         "popcount": Helper("$T $name($T a)", "return popcount(a);"),
+        "channel": Helper(
+            "float $name(float4 a, int at)", "return at == 0 ? a.x : at == 1 ? a.y : at == 2 ? a.z : a.w;"
+        ),
         "report": _report("__global ", "atomic_cmpxchg"),
     },
     reserved=frozenset(_OPENCL_WORDS.split()),
@@ -124,6 +128,7 @@ OPENCL = GpuDialect(
     static_shared_bytes=1 << 30,
     copy_vector=lambda to, origin, lanes: f"vstore{lanes}(vload{lanes}(0, {origin}), 0, {to});",
     aligns_vectors=False,
+    has_images=True,
 )
 
 DIALECTS = {"cuda": CUDA, "opencl": OPENCL}

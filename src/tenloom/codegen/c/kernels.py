@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,20 +11,21 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear, form_of
 from tenloom.base import dtypes
 from tenloom.base.errors import ScheduleError, explain, user_line
-from tenloom.codegen.c import vectors
+from tenloom.codegen.c import fragments, textures, vectors
 from tenloom.codegen.c.crossing import without_allreduces
 from tenloom.codegen.c.expressions import Evaluator, Scope
 from tenloom.codegen.c.gpu_dialects import GpuDialect
 from tenloom.codegen.c.source import Code, Source, call, held_as, stored_as
 from tenloom.codegen.c.statements import FunctionWriter
 from tenloom.ir import ops
-from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Pointer, Var, constant_value, index_const
-from tenloom.ir.stmt import Allocate, Buffer, For, LoopKind, Stmt
+from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Pointer, Var, constant_value, index_const
+from tenloom.ir.matrices import holds_fragments, matrix_call
+from tenloom.ir.stmt import Allocate, Buffer, For, LoopKind, Stmt, Store
 from tenloom.ir.visit import buffers_read, buffers_written, expressions, map_children, statements
 from tenloom.runtime.signature import Fault
 from tenloom.target.gpu import MAX_LOCAL_BYTES, Gpu
 
-_SHARED_ALIGNMENT = 32  # What a tensor core's loads need.
+_SHARED_ALIGNMENT = fragments.ALIGNMENT
 
 
 class WrittenKernel(NamedTuple):
@@ -61,11 +62,16 @@ def _allocated(stmt: Stmt) -> list[Buffer]:
 class KernelWriter(FunctionWriter):
     """Writes a lowered thread loop as a kernel."""
 
-    def __init__(self, source: Source, kernel: For, gpu: Gpu) -> None:
+    def __init__(self, source: Source, kernel: For, gpu: Gpu, image_widths: Mapping[str, int]) -> None:
         assert isinstance(source.dialect, GpuDialect)
         super().__init__(source, kernel)
-        self._dialect, self._gpu, self._kernel = source.dialect, gpu, kernel
+        self._dialect, self._gpu, self._image_widths = source.dialect, gpu, image_widths
         self._loops, body = _opened(kernel)
+        self._fragments = fragments.Fragments(body)
+        if not gpu.has_tensor_cores:
+            body = self._fragments.as_loops(body)
+        elif self._fragments:
+            fragments.require_whole_warps(body, self._loops)
         self._body = without_allreduces(body, self._loops, gpu.warp_size, gpu.max_threads)
         made = _allocated(self._body)
         self._shared = dict.fromkeys(filter(has_shared_scope, made), "")
@@ -111,6 +117,11 @@ class KernelWriter(FunctionWriter):
         return self.source.type_of(stored_as(buffer.dtype))
 
     def _parameter(self, buffer: Buffer, name: str, written: bool, aliased: bool) -> str:
+        if textures.is_texture(buffer):
+            if written and buffer in buffers_read(self._body):
+                why = "One kernel both reads and writes it."
+                raise textures.refusal(buffer, why, "Compute it in another scope, and copy it with cache_read.")
+            return f"__{'write' if written else 'read'}_only image2d_t {name}"
         # A compiler may move accesses through a restricted pointer past a barrier.
         exchanged = written and buffer in buffers_read(self._body) and self._waits()
         restrict = "" if aliased or exchanged else f"{self._dialect.restrict} "
@@ -163,6 +174,11 @@ class KernelWriter(FunctionWriter):
         if buffer in self._shared:
             return self._shared[buffer]
         name, count = self.lines.names.fresh(buffer.name), self._most_elements(buffer, scope)
+        if textures.is_texture(buffer):
+            raise textures.refusal(buffer, "It is computed inside another stage's kernel.", "Compute it at the root.")
+        if self._is_fragment(buffer):
+            self.lines.add(self._fragments.declaration(self.source, buffer, name, count))
+            return name
         size = count * dtypes.size_of(buffer.dtype)
         if size > MAX_LOCAL_BYTES:
             what = f"each thread needs {size} bytes for {buffer.name}, and the limit is {MAX_LOCAL_BYTES}"
@@ -172,6 +188,26 @@ class KernelWriter(FunctionWriter):
         )
         self.lines.add(f"{aligned}{self._element_type(buffer)} {name}[{count}];")
         return name
+
+    def _is_fragment(self, buffer: Buffer) -> bool:
+        return self._gpu.has_tensor_cores and holds_fragments(buffer.scope)
+
+    def _images(self, evaluator: Evaluator, scope: Scope) -> textures.Images:
+        return textures.Images(self.source, self._image_widths, evaluator, scope.analyzer)
+
+    def load(self, load: Load, evaluator: Evaluator, scope: Scope) -> Code:
+        if self._is_fragment(load.source):
+            raise self._fragments.misused(load.source)
+        if textures.is_texture(load.source):
+            return self._images(evaluator, scope).read(load)
+        return super().load(load, evaluator, scope)
+
+    def store(self, store: Store, scope: Scope) -> None:
+        if self._is_fragment(store.buffer):
+            raise self._fragments.misused(store.buffer)
+        if textures.is_texture(store.buffer):
+            raise textures.refusal(store.buffer, "It is not written in whole pixels.", "Vectorize its last axis.")
+        super().store(store, scope)
 
     def failure(self, fault: Fault, a: Code, b: Code) -> str:
         # The thread carries on, since others may wait for it.
@@ -184,26 +220,42 @@ class KernelWriter(FunctionWriter):
         elif expr.op == vectors.MOVE:
             to, origin, lanes = expr.args
             assert isinstance(to, Pointer) and isinstance(origin, Pointer) and isinstance(lanes, IntImm)
-            self.move(to, origin, lanes.value, Evaluator(self, scope, expr))
+            self._move(to, origin, lanes.value, Evaluator(self, scope, expr), scope)
+        elif instruction := matrix_call(expr):
+            if instruction.memory is not None:
+                self._require_alignment(instruction.memory.pointer.source, fragments.ALIGNMENT)
+            self.lines.add(self._fragments.instruction(instruction, Evaluator(self, scope, expr), scope.analyzer))
         else:
             super().perform(expr, scope)
 
-    def move(self, to: Pointer, origin: Pointer, lanes: int, evaluator: Evaluator) -> None:
-        """Write the move of a whole vector."""
+    def _require_alignment(self, buffer: Buffer, size: int) -> None:
+        if buffer in self._alignments:
+            self._alignments[buffer] = max(self._alignments[buffer], size)
+
+    def _space(self, buffer: Buffer) -> str:
+        if buffer in self._alignments:
+            return self._dialect.global_memory
+        return self._dialect.shared_pointer if buffer in self._shared else ""
+
+    def _move(self, to: Pointer, origin: Pointer, lanes: int, evaluator: Evaluator, scope: Scope) -> None:
+        if textures.is_texture(to.source) or textures.is_texture(origin.source):
+            spaces = self._space(to.source), self._space(origin.source)
+            self.lines.add(self._images(evaluator, scope).move(to, origin, spaces))
+            return
         if self._dialect.aligns_vectors:
             self.source.helper("copy")
-            for buffer in self._alignments.keys() & {to.source, origin.source}:
-                self._alignments[buffer] = max(self._alignments[buffer], lanes * dtypes.size_of(buffer.dtype))
+            for buffer in (to.source, origin.source):
+                self._require_alignment(buffer, lanes * dtypes.size_of(buffer.dtype))
         self.lines.add(self._dialect.copy_vector(evaluator.operand(to).text, evaluator.operand(origin).text, lanes))
 
     def _movable(self, buffer: Buffer, first: Linear, lanes: int) -> bool:
-        return not self._dialect.aligns_vectors or all(
-            step % lanes == 0 for step in (first.const, *first.terms.values())
-        )
+        aligned = all(step % lanes == 0 for step in (first.const, *first.terms.values()))
+        if textures.is_texture(buffer):
+            return aligned and lanes == textures.CHANNELS
+        return not self._is_fragment(buffer) and (aligned or not self._dialect.aligns_vectors)
 
     def loop(self, loop: For, scope: Scope) -> None:
         if loop.kind is LoopKind.VECTORIZED:
-            with self.lines.block():
-                self.emit(vectors.with_vector_moves(loop, self._movable), scope)
+            self.emit(vectors.with_vector_moves(loop, self._movable), scope)
         else:
             super().loop(loop, scope)

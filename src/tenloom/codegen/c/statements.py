@@ -30,7 +30,7 @@ class FunctionWriter(abc.ABC):
     def failure(self, fault: Fault, a: Code, b: Code) -> str:
         """Return the one statement that reports a fault. If it does not leave, a bad index is taken as zero."""
 
-    def load(self, load: Load, evaluator: Evaluator) -> Code:
+    def load(self, load: Load, evaluator: Evaluator, scope: Scope) -> Code:
         """Return an element as it is stored."""
         return evaluator.element(load.source, load.args[0])
 

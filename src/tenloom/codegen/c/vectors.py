@@ -10,15 +10,16 @@ A GPU has vector loads and stores but no vector arithmetic, so nothing is lost.
 from collections.abc import Callable
 from dataclasses import replace
 
-from tenloom.arith.linear import Linear, form_of
+from tenloom.arith.linear import Linear, form_of, margin
 from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, IntImm, Load, Pointer, Var, index_const, node
-from tenloom.ir.stmt import Allocate, Buffer, Evaluate, For, If, LoopKind, Stmt, Store, sequence
-from tenloom.ir.visit import rebuilt, subexpressions, substitute, substitute_in
+from tenloom.ir.stmt import NOTHING, Allocate, Buffer, Evaluate, For, If, LoopKind, Stmt, Store, sequence
+from tenloom.ir.visit import rebuilt, substitute, substitute_in
 
 MOVE = "move_vector"
 WIDEST_BYTES = 16
+_DEEPEST_CHOICE = 16  # Searching deeper could take exponential time.
 
 # Whether some lanes of a buffer, from an index on, can move at once.
 Movable = Callable[[Buffer, Linear, int], bool]
@@ -27,6 +28,10 @@ Movable = Callable[[Buffer, Linear, int], bool]
 def _move(to: Load, origin: Load, lanes: int) -> Stmt:
     places = Pointer(to.source, to.args, "w"), Pointer(origin.source, origin.args, "r")
     return Evaluate(node(MOVE, "void", *places, index_const(lanes)))
+
+
+def _is_lazy(expr: Expr) -> bool:
+    return expr.op == "if_then_else" or (expr.dtype == "bool" and expr.op in ("and", "or"))
 
 
 class _Stager:
@@ -63,8 +68,7 @@ class _Stager:
         if type(expr) is Load and self._pieces(expr):
             registers = self._registers.setdefault(expr, self._register(expr))
             return Load(registers, [self._loop.var - self._loop.min])
-        lazy = expr.op == "if_then_else" or (expr.dtype == "bool" and expr.op in ("and", "or"))
-        certain = 1 if lazy else len(expr.args)
+        certain = 1 if _is_lazy(expr) else len(expr.args)
         done[expr] = rebuilt(
             expr, [*(self._from_registers(arg, done) for arg in expr.args[:certain]), *expr.args[certain:]]
         )
@@ -89,13 +93,25 @@ class _Stager:
         return Allocate(tuple(made), sequence([*before, each_lane, *after]))
 
 
-def _common_choice(value: Expr, var: Var) -> Expr | None:
-    """Return a choice in a value that guards loads, and that every lane certainly makes the same way."""
+def _in_every_lane(condition: Expr, loop: For) -> Expr | None:
+    """Return the condition under which another holds in all the lanes, if that is simple."""
+    parts = []
+    for part in ops.conjuncts(condition):
+        form = margin(part)
+        stride = None if form is None else form.stride(loop.var)
+        if part.reads or (loop.var in part.free and (stride is None or stride.terms)):
+            return None
+        worst = loop.min if stride is None or stride.const > 0 else loop.min + loop.extent - 1
+        parts.append(substitute(part, {loop.var: worst}))
+    return ops.all_of(parts)
+
+
+def _guarded_loads(value: Expr, var: Var) -> Expr | None:
+    """Return a choice that every lane certainly makes, and beneath which lanes load different elements."""
     if value.op == "if_then_else":
-        return value if var not in value.args[0].free and var in value.free and value.reads else None
-    lazy = value.dtype == "bool" and value.op in ("and", "or")
-    shallow = [] if lazy or isinstance(value, Load) or value.depth > 12 else value.args
-    return next((found for arg in shallow if (found := _common_choice(arg, var)) is not None), None)
+        return value if var in value.args[1].free | value.args[2].free and value.reads else None
+    shallow = () if _is_lazy(value) or isinstance(value, Load) or value.depth > _DEEPEST_CHOICE else value.args
+    return next((found for arg in shallow if (found := _guarded_loads(arg, var)) is not None), None)
 
 
 def _exchanged(expr: Expr, old: Expr, new: Expr) -> Expr:
@@ -104,7 +120,7 @@ def _exchanged(expr: Expr, old: Expr, new: Expr) -> Expr:
     return rebuilt(expr, [_exchanged(arg, old, new) for arg in expr.args])
 
 
-def with_vector_moves(loop: For, movable: Movable, branches: int = 2) -> Stmt:
+def with_vector_moves(loop: For, movable: Movable, branches: int = 3) -> Stmt:
     """Return a statement that does what a vector loop does, and has no vector loop."""
     body, plain = loop.body, replace(loop, kind=LoopKind.SERIAL)
     if not isinstance(loop.extent, IntImm):
@@ -120,18 +136,26 @@ def with_vector_moves(loop: For, movable: Movable, branches: int = 2) -> Stmt:
         body = substitute_in(body, {loop.var: loop.min + group * WIDEST_BYTES + lane})
         inner = For(lane, ZERO, index_const(WIDEST_BYTES), body, LoopKind.VECTORIZED)
         return For(group, ZERO, index_const(lanes // WIDEST_BYTES), with_vector_moves(inner, movable, branches))
-    if (
-        isinstance(body, If)
-        and body.otherwise is None
-        and loop.var not in body.condition.free
-        and not body.condition.reads
-    ):
-        return If(body.condition, with_vector_moves(replace(loop, body=body.body), movable, branches))
-    if not isinstance(body, Store) or lanes < 2 or loop.min.reads:
-        return replace(loop, kind=LoopKind.UNROLLED)
-    choice = _common_choice(body.value, loop.var) if branches else None
-    if choice is not None and not any(part.op == "checked" for part in subexpressions(choice.args[0])):
+    lane_by_lane = replace(loop, kind=LoopKind.UNROLLED)
+    if lanes < 2 or loop.min.reads:
+        return lane_by_lane
+
+    def either(condition: Expr, if_all: Stmt, if_none: Stmt) -> Stmt | None:
+        """Give vector code of their own to the cases in which the lanes agree on a condition."""
+        everywhere = _in_every_lane(condition, loop) if branches else None
+        if everywhere is None:
+            return None
+        agreed = [with_vector_moves(replace(loop, body=side), movable, branches - 1) for side in (if_all, if_none)]
+        if loop.var in condition.free:
+            return If(everywhere, agreed[0], lane_by_lane)
+        return If(everywhere, agreed[0], None if if_none is NOTHING else agreed[1])
+
+    if isinstance(body, If):
+        return either(body.condition, body.body, body.otherwise or NOTHING) or lane_by_lane
+    if not isinstance(body, Store):
+        return lane_by_lane
+    if (choice := _guarded_loads(body.value, loop.var)) is not None:
         values = [_exchanged(body.value, choice, ops.cast(choice.dtype, side)) for side in choice.args[1:]]
-        sides = [replace(loop, body=replace(body, value=value)) for value in values]
-        return If(choice.args[0], *(with_vector_moves(side, movable, branches - 1) for side in sides))
+        if chosen := either(choice.args[0], *(replace(body, value=value) for value in values)):
+            return chosen
     return _Stager(loop, lanes, movable).staged(body)

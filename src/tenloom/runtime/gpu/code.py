@@ -1,10 +1,11 @@
 """A module's GPU kernels, and how its CPU code asks for them.
 
-That code touches no array. It makes three kinds of `call_packed`, which the runtime records and then carries out:
+That code touches no array. It makes four kinds of `call_packed`, which the runtime records and then carries out:
 
-    ALLOCATE(slot, bytes)    RELEASE(slot)    LAUNCH(kernel, grid x y z, block x y z, shared bytes, scalars...)
+    ALLOCATE(slot, bytes)    RELEASE(slot)    IMAGE(slot, width, height, dtype)
+    LAUNCH(kernel, grid x y z, block x y z, shared bytes, scalars...)
 
-A slot is an argument's position, or a greater number for a temporary. Temporaries are released in groups, last first.
+A slot is an argument's position, or a greater number for a temporary.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 
 from tenloom.runtime.signature import Fault
 
-ALLOCATE, RELEASE, LAUNCH = "gpu.allocate", "gpu.release", "gpu.launch"
+ALLOCATE, RELEASE, IMAGE, LAUNCH = "gpu.allocate", "gpu.release", "gpu.image", "gpu.launch"
 
 
 class Kernel(NamedTuple):

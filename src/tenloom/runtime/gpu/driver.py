@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenloom.base.errors import TargetError, explain, user_line
-from tenloom.runtime.device_driver import Driver, Place
+from tenloom.runtime.device_driver import DeviceError, Driver, Memory, Place
 from tenloom.runtime.gpu.code import GpuCode
 from tenloom.target.gpu import Gpu
 
@@ -52,6 +52,10 @@ class GpuDriver(Driver):
     @abc.abstractmethod
     def seconds(self, work: Step) -> float:
         """Return the time that the device takes for some work, by its own clock."""
+
+    def image(self, width: int, height: int, dtype: str) -> Memory:
+        """Return an image of four channels, with unset contents."""
+        raise DeviceError(f"{self.name} has no images")
 
     def joined(self, steps: Sequence[Step]) -> Step:
         """Return one step that does all of these, in the way that is quickest to repeat."""

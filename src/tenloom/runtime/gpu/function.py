@@ -15,14 +15,14 @@ from tenloom.runtime.device import Device, device, driver_of
 from tenloom.runtime.device_array import DeviceArray
 from tenloom.runtime.device_driver import Place
 from tenloom.runtime.function import ERRORS, Function
-from tenloom.runtime.gpu.code import ALLOCATE, LAUNCH, GpuCode
+from tenloom.runtime.gpu.code import ALLOCATE, IMAGE, LAUNCH, RELEASE, GpuCode
 from tenloom.runtime.gpu.driver import GpuDriver, Launch, Region, Step
 from tenloom.runtime.gpu.planning import Argument, Refusal, Request, requests_of
 from tenloom.runtime.nd import NDArray
 from tenloom.runtime.signature import Fault, Parameter, Signature
 
 _TEMPORARY_ALIGNMENT = 512
-_REMEMBERED_CALLS = 64
+_REMEMBERED_CALLS = _REMEMBERED_IMAGES = 64
 
 
 class Loaded:
@@ -33,6 +33,7 @@ class Loaded:
         assert isinstance(driver, GpuDriver)
         self.code, self.driver, self.program = code, driver, driver.load(code)
         self._workspace: Region | None = None
+        self.image = functools.lru_cache(_REMEMBERED_IMAGES)(lambda slot, *kind: driver.image(*kind))
         self.report = Region(Place(driver.allocate(24)), 24) if code.faults else None
         self._clear_report()
 
@@ -172,6 +173,8 @@ class GpuFunction(Function):
         for name, values in requests:
             if name == ALLOCATE:
                 regions[values[0]] = Region(loaded.workspace(peak)._replace(offset=next(offsets)), max(values[1], 0))
+            elif name == IMAGE:
+                regions[values[0]] = Region(Place(loaded.image(*values)), 0)
             elif name == LAUNCH and min(values[1:7]) > 0:
                 kernel = self._code.kernels[values[0]]
                 args: list[Region | np.generic] = [regions[slot] for slot in kernel.slots]
@@ -207,6 +210,6 @@ def _lay_out(requests: Sequence[Request], alignment: int) -> tuple[Any, int]:
             offsets.append(max(ends.values(), default=0))
             ends[values[0]] = offsets[-1] + -(-max(values[1], 1) // alignment) * alignment
             peak = max(peak, ends[values[0]])
-        elif name != LAUNCH:
+        elif name == RELEASE:
             del ends[values[0]]
     return iter(offsets), peak

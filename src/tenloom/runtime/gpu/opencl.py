@@ -72,6 +72,19 @@ class OpenCL(GpuDriver):
             address, self._next_address = self._next_address, self._next_address + (size // _PAGE + 1) * _PAGE
         return Memory(address, buffer)
 
+    def image(self, width: int, height: int, dtype: str) -> Memory:
+        cl, device = self._cl, self._device
+        if not device.image_support:
+            return super().image(width, height, dtype)
+        if width > device.image2d_max_width or height > device.image2d_max_height:
+            most = f"The most is {device.image2d_max_width} by {device.image2d_max_height}."
+            raise DeviceError(explain(f"{self._label} cannot hold a texture of {width} by {height}", user_line(), most))
+        kind = cl.ImageFormat(
+            cl.channel_order.RGBA, cl.channel_type.HALF_FLOAT if dtype == "float16" else cl.channel_type.FLOAT
+        )
+        with self._checked("allocating a texture"):
+            return Memory(0, cl.create_image(self._context, cl.mem_flags.READ_WRITE, kind, (width, max(height, 1))))
+
     def write(self, to: Place, data: np.ndarray[Any, Any]) -> None:
         with self._checked("copying to it"):
             self._cl.enqueue_copy(self._queue, to.memory.handle, data, dst_offset=to.offset, is_blocking=True)

@@ -1,0 +1,87 @@
+"""Runs the instructions of tensor cores, with the checks that any other access gets."""
+
+from typing import Any
+
+import numpy as np
+
+from tenloom.base.errors import BoundsError, ProgramError
+from tenloom.interp.memory import Storage, UnsetReadError
+from tenloom.interp.thread import Thread
+from tenloom.ir import semantics
+from tenloom.ir.matrices import FILL, LOAD, MULTIPLY, Address, Fragment, MatrixCall, tile_of
+
+_Array = np.ndarray[Any, Any]
+
+
+class _Tile:
+    """A matrix in some storage."""
+
+    def __init__(
+        self, thread: Thread, address: Address, start: int, sides: tuple[int, int], steps: tuple[int, int]
+    ) -> None:
+        cells = thread.memory[address.pointer.source]
+        start += cells.address(thread.integers(address.pointer.indices)) + int(thread.evaluate(address.distance))
+        self._thread, self.storage = thread, cells.storage
+        self._positions = start + np.add.outer(np.arange(sides[0]) * steps[0], np.arange(sides[1]) * steps[1])
+        if self._positions.min() < 0 or self._positions.max() >= len(self.storage.data):
+            raise BoundsError(f"a {sides[0]}x{sides[1]} tile from element {start} does not lie in {self.storage.name}")
+
+    def _watched(self) -> list[int]:
+        return [] if self.storage.peers or not self._thread.roles else self._positions.ravel().tolist()
+
+    def read(self) -> _Array:
+        if not self.storage.is_set[self._positions].all():
+            raise UnsetReadError(f"a tile of {self.storage.name} is read before it is written")
+        for position in self._watched():
+            for watcher, agent in self._thread.roles:
+                watcher.read(agent, self.storage, position)
+        values: _Array = self.storage.data[self._positions]
+        return values
+
+    def write(self, values: Any, dtype: str) -> None:
+        values = np.broadcast_to(semantics.convert(values, dtype), self._positions.shape)
+        for position, value in zip(self._watched(), values.ravel(), strict=False):
+            self._thread.note_write(self.storage, position, not self.storage.holds(position, value))
+        self.storage.data[self._positions], self.storage.is_set[self._positions] = values, True
+
+
+class MatrixUnit:
+    """Runs the instructions of one function."""
+
+    def __init__(self) -> None:
+        self._shapes: dict[Storage, tuple[int, ...]] = {}
+
+    def _fragment(self, thread: Thread, fragment: Fragment, shape: tuple[int, ...]) -> _Tile:
+        buffer = fragment.first.pointer.source
+        if self._shapes.setdefault(thread.memory[buffer].storage, shape) != shape:
+            raise ProgramError(f"{buffer.name} is used for fragments of two shapes")
+        rows, columns = tile_of(buffer.scope, shape)
+        start = int(thread.evaluate(fragment.number)) * rows * columns
+        return _Tile(thread, fragment.first, start, (rows, columns), (columns, 1))
+
+    def run(self, thread: Thread, call: MatrixCall) -> None:
+        """Run an instruction in one thread."""
+        buffers = [fragment.first.pointer.source for fragment in call.fragments]
+        dtype = buffers[0].dtype
+        if call.name == MULTIPLY:
+            shape = self._shapes.get(thread.memory[buffers[1]].storage)
+            if shape is None:
+                raise UnsetReadError(f"a tile of {buffers[1].name} is read before it is written")
+            result, *operands = (self._fragment(thread, fragment, shape) for fragment in call.fragments)
+            a, b, c = (tile.read().astype("float32" if "float" in dtype else dtype) for tile in operands)
+            result.write(a @ b + c, dtype)
+            return
+        held = self._fragment(thread, call.fragments[0], call.shape)
+        if call.name == FILL or call.memory is None:
+            held.write(thread.evaluate(call.value), dtype)
+            return
+        steps = int(thread.evaluate(call.value)), 1
+        kept = _Tile(
+            thread,
+            call.memory,
+            0,
+            tile_of(buffers[0].scope, call.shape),
+            (steps[1], steps[0]) if call.by_columns else steps,
+        )
+        origin, goal = (kept, held) if call.name == LOAD else (held, kept)
+        goal.write(origin.read(), dtype)
