@@ -12,7 +12,6 @@ from support.schedules import refused, start
 
 import tenloom
 from tenloom import ArgumentError, TargetError, nd, te
-from tenloom.driver.gpu import gpu_of
 from tenloom.runtime.gpu.function import Replay
 
 
@@ -188,12 +187,12 @@ def test_a_device_function_is_called_by_name_and_a_wrong_one_is_reported(kind):
 
 
 def test_a_target_describes_its_gpu():
-    gpu = gpu_of(tenloom.Target("cuda -arch=sm_86 -multiprocessors=10"))
+    gpu = tenloom.Target("cuda -arch=sm_86 -multiprocessors=10").machine.gpu
     assert (gpu.generation, gpu.shared_bytes, gpu.warp_size, gpu.multiprocessors) == (86, 99 * 1024, 32, 10)
-    assert gpu_of(tenloom.Target("opencl")).multiprocessors == device_of("opencl").multi_processor_count
+    assert tenloom.Target("opencl").machine.gpu.multiprocessors == device_of("opencl").multi_processor_count
     for text in ("cuda -arch=sm_9", "opencl -arch=sm_90", "cuda -thread_warp_size=64", "cuda -max_num_threads=0"):
         with pytest.raises(TargetError):
-            gpu_of(tenloom.Target(text))
+            _ = tenloom.Target(text).machine
 
 
 def test_an_absent_device_says_why(kind, monkeypatch):

@@ -36,21 +36,22 @@ def _functions(artifact: Artifact) -> dict[str, Function]:
     def linked() -> llvm.LinkedCode:
         return llvm.LinkedCode(artifact.code, [signature.symbol for signature in artifact.signatures])
 
-    def entry(signature: Signature) -> int:
+    def runnable(signature: Signature) -> llvm.LinkedCode:
         if why := obstacle(artifact):
             raise TargetError(
                 explain(f"{signature.name} cannot run here: {why}", user_line(), 'Build it with target="llvm".')
             )
-        return linked().addresses[signature.symbol]
+        return linked()
 
     def link(signature: Signature) -> native.Launcher:
-        entry(signature)
-        return native.launcher(linked(), signature.symbol, signature.parameters)
+        return native.launcher(runnable(signature), signature.symbol, signature.parameters)
 
     if (code := artifact.device) is not None:
         load = functools.cache(functools.partial(Loaded, code))
         return {
-            each.name: GpuFunction(each, artifact.faults, code, functools.cache(functools.partial(entry, each)), load)
+            each.name: GpuFunction(
+                each, artifact.faults, code, functools.cache(functools.partial(runnable, each)), load
+            )
             for each in artifact.signatures
         }
     return {each.name: Function(each, artifact.faults, functools.partial(link, each)) for each in artifact.signatures}

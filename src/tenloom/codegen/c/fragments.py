@@ -8,7 +8,7 @@ from tenloom.arith.linear import form_of
 from tenloom.base import dtypes
 from tenloom.base.errors import ScheduleError, explain, user_line
 from tenloom.codegen.c.expressions import Evaluator
-from tenloom.codegen.c.source import Source, call
+from tenloom.codegen.c.source import Source, call, prefix
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr, Load, Pointer, Var, constant_value, index_const
 from tenloom.ir.matrices import (
@@ -146,7 +146,8 @@ class Fragments:
         if each.name == MULTIPLY:
             return f"{call('wmma::mma_sync', *fragments)};"
         if each.name == FILL or each.memory is None:
-            return f"{call('wmma::fill_fragment', fragments[0], f'({_TYPES[buffer.dtype]})({evaluator.value(each.value, buffer.dtype)})')};"
+            value = prefix(f"({_TYPES[buffer.dtype]})", evaluator.value(each.value, buffer.dtype))
+            return f"{call('wmma::fill_fragment', fragments[0], value)};"
         kept, start, size = each.memory.pointer.source, _position(each.memory), dtypes.size_of(buffer.dtype)
         for what, elements, multiple in (("start", start, ALIGNMENT), ("stride", each.value, _ROW_ALIGNMENT)):
             if not analyzer.holds((elements * size % multiple).equal(0)):

@@ -18,6 +18,7 @@ from tenloom.runtime.function import ERRORS, Function
 from tenloom.runtime.gpu.code import ALLOCATE, IMAGE, LAUNCH, RELEASE, GpuCode
 from tenloom.runtime.gpu.driver import GpuDriver, Launch, Region, Step
 from tenloom.runtime.gpu.planning import Argument, Refusal, Request, requests_of
+from tenloom.runtime.llvm import LinkedCode
 from tenloom.runtime.nd import NDArray
 from tenloom.runtime.signature import Fault, Parameter, Signature
 
@@ -105,12 +106,14 @@ class GpuFunction(Function):
         signature: Signature,
         faults: Sequence[Fault],
         code: GpuCode,
-        entry: Callable[[], int],
+        linked: Callable[[], LinkedCode],
         load: Callable[[Device], Loaded],
     ) -> None:
         super().__init__(signature, faults, lambda: self._run)
         self._code, self._load, self._kind = code, load, device(code.kind).device_type
-        self._requests = functools.lru_cache(_REMEMBERED_CALLS)(lambda arguments: requests_of(entry(), arguments))
+        self._requests = functools.lru_cache(_REMEMBERED_CALLS)(
+            lambda arguments: requests_of(linked(), signature.symbol, arguments)
+        )
 
     def _run(self, args: tuple[Any, ...]) -> None:
         batch = self.prepare(*args)
@@ -159,7 +162,8 @@ class GpuFunction(Function):
         if isinstance(requests, Refusal):
             given = [(dtype, shape or ()) for _, shape, dtype in arguments]
             raise self._failure(self._faults[requests.status - 1], requests.values, given)
-        return self._batch(self._load(devices[0]), arrays, requests)
+        with driver_of(devices[0]).lock:
+            return self._batch(self._load(devices[0]), arrays, requests)
 
     def _batch(self, loaded: Loaded, arrays: dict[int, DeviceArray], requests: Sequence[Request]) -> Batch:
         driver, kernels = (

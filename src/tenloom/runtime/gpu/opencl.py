@@ -107,7 +107,11 @@ class OpenCL(GpuDriver):
         exact = self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         with self._checked("compiling"):
             options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
-            program = cl.Program(self._context, code.source).build(options)
+            try:
+                program = cl.Program(self._context, code.source).build(options)
+            except cl.RuntimeError as error:
+                log = [line for line in str(error).splitlines() if line.strip()][:20]
+                raise TargetError(explain(f"{self._label} cannot compile the kernels", user_line(), *log)) from None
             return {kernel.name: cl.Kernel(program, kernel.name) for kernel in code.kernels}
 
     def _argument(self, arg: Region | np.generic) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.runtime import callback
+from tenloom.runtime.llvm import LinkedCode
 
 # An array's address, shape and dtype, or the bytes and the dtype of a number.
 Argument = tuple[int, tuple[int, ...], str] | tuple[bytes, None, str]
@@ -31,8 +32,8 @@ class Refusal(NamedTuple):
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 
 
-def requests_of(entry: int, arguments: Sequence[Argument]) -> list[Request] | Refusal:
-    """Call the function at an address, with the structures that `docs/runtime.md` lays out."""
+def requests_of(code: LinkedCode, symbol: str, arguments: Sequence[Argument]) -> list[Request] | Refusal:
+    """Call a function, with the structures that `docs/runtime.md` lays out."""
     made: list[Request] = []
 
     def record(context: int, description: bytes, words: Any) -> int:
@@ -49,6 +50,6 @@ def requests_of(entry: int, arguments: Sequence[Argument]) -> list[Request] | Re
         )
     table, server = np.array(list(itertools.chain(*rows)), np.uint64), callback.SERVER(record)
     context = np.array([0, 0, 0, 0, 0, 0, ctypes.cast(server, ctypes.c_void_p).value], np.int64)
-    if _ENTRY(entry)(table.ctypes.data, len(arguments), context.ctypes.data):
+    if _ENTRY(code.addresses[symbol])(table.ctypes.data, len(arguments), context.ctypes.data):
         return Refusal(int(context[3]), context[4:6].tolist())
     return made
