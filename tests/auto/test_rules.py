@@ -131,7 +131,7 @@ def test_a_scan_packs_its_constant_weights_once(batch):
     product = te.compute(state.shape, lambda t, b, j: te.sum(state[t - 1, b, k] * w[j, k], axis=k))
     update = te.compute(state.shape, lambda t, b, j: te.min(te.abs(product[t, b, j]), 9.0) - 4.0)
     rows = te.scan(te.compute(start.shape, lambda *at: start(*at)), update, state)
-    schedule, _ = schedule_for([rows], tenloom.Target("llvm").machine, [w])
+    schedule = schedule_for([rows], tenloom.Target("llvm").machine, [w])
     assert all(stage.group is None for stage in schedule.stages if stage.op.name.endswith(".packed"))
     result, expected = poisoned((4, batch, 37)), [first[0]]
     tenloom.build(schedule, [start, w, rows])(first, weights, result)

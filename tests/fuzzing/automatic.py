@@ -115,12 +115,12 @@ def run(seed):
     inputs = [op.output(0) for op in post_order([output.op]) if isinstance(op, PlaceholderOp)]
     target = tenloom.Target(f"{rng.choice(list(runnable_targets().values()))} -num-cores={rng.choice((1, 2, 5))}")
     constants = [each for each in inputs if each.name == "b" and not sizes and seed % 2]
-    schedule, _ = schedule_for([output], target.machine, constants, choices := Choices())
+    schedule = schedule_for([output], target.machine, constants, choices := Choices())
     if not sizes and defined_steps(output) > 1 << 18:
         assert reduction_steps(to_function(schedule, [*inputs, output]).body) < 4 * defined_steps(output)
     if rng.random() < 0.5:
         wanted = {name: rng.choice(choice.candidates) for name, choice in choices.made.items()}
-        schedule, _ = schedule_for([output], target.machine, constants, Choices(wanted))
+        schedule = schedule_for([output], target.machine, constants, Choices(wanted))
     tenloom.check(tenloom.build(schedule, [*inputs, output, *sizes], target), sizes=sizes, samples=256)
 
 

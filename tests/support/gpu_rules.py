@@ -27,7 +27,7 @@ def scheduled(outputs, target, wanted=None):
     machine, names = tenloom.Target(target).machine, {}
     for _ in range(4 if wanted else 1):  # One choice can bring up another.
         choices = Choices(names)
-        schedule, _ = schedule_for(outputs, machine, (), choices)
+        schedule = schedule_for(outputs, machine, (), choices)
         names = {n: v for n in choices.made for k, v in (wanted or {}).items() if n.split(".", 1)[1] == k}
     return schedule, {name.split(".", 1)[1]: choice.value for name, choice in choices.made.items()}
 

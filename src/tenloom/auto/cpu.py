@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from tenloom.auto import fusion, loops, packing
 from tenloom.auto.choices import Choices
@@ -18,15 +17,13 @@ from tenloom.auto.steps import fuse
 from tenloom.auto.structure import ceildiv, cost_of, is_fixed, moving, size_of
 from tenloom.auto.transforms import match_transform, schedule_transform, tile_axis
 from tenloom.base.context import PassContext
-from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.base.limits import deep_recursion
 from tenloom.ir.expr import TRUE
 from tenloom.target.machine import Machine
-from tenloom.target.target import resolve
 from tenloom.te.axis import IterVar
 from tenloom.te.schedule import Schedule, create_schedule
 from tenloom.te.stage import Stage
-from tenloom.te.tensor import PlaceholderOp, Tensor
+from tenloom.te.tensor import Tensor
 
 # Less work than this, in additions of single elements, stays on one thread.
 _PARALLEL_WORK = 1 << 16
@@ -222,8 +219,8 @@ class _Scheduler:
 @deep_recursion()
 def schedule_for(
     outputs: Sequence[Tensor], machine: Machine, constants: Collection[Tensor] = (), choices: Choices | None = None
-) -> tuple[Schedule, list[Tensor]]:
-    """Schedule some tensors. Also return the tables that only rearrange `constants`, which can be made once."""
+) -> Schedule:
+    """Schedule some tensors. Stages that only rearrange `constants` stay apart, so that they can be made once."""
     schedule = create_schedule([tensor.op for tensor in outputs])
     graph = (GpuGraph if machine.gpu else Graph)(schedule, machine, {schedule[tensor] for tensor in outputs}, constants)
     if PassContext.current()._enables("use_reciprocal", 2):
@@ -233,18 +230,4 @@ def schedule_for(
         schedule_launches(graph, machine.gpu, choices or Choices())
     else:
         _Scheduler(graph, machine, choices or Choices(), set()).run(graph.stored)
-    return schedule, graph.constant_tables
-
-
-def auto_schedule(args: Sequence[Any], target: Any = None) -> Schedule:
-    """Return a fast schedule for the computed tensors among `args`, derived from their structure.
-
-    It is an ordinary schedule: lower it to read it, change it, and build it with the same `args`.
-    """
-    given = args if isinstance(args, Sequence) else [args]
-    outputs = [arg for arg in given if isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp)]
-    if not outputs:
-        raise ProgramError(
-            explain("there is nothing to compute", user_line(), "List the inputs and the outputs, as in [A, B, C].")
-        )
-    return schedule_for(outputs, resolve(target).machine)[0]
+    return schedule

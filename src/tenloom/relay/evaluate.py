@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.auto import auto_schedule
+from tenloom.auto.cpu import schedule_for
 from tenloom.base import dtypes
 from tenloom.base.limits import deep_recursion
 from tenloom.driver import build
@@ -13,6 +13,7 @@ from tenloom.ir import semantics
 from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, Var
 from tenloom.ir.ops import operand_dtype
 from tenloom.ir.visit import subexpressions
+from tenloom.target.machine import host
 from tenloom.te.affine import AffineRead
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor, post_order
 
@@ -88,5 +89,6 @@ def evaluate(outputs: Sequence[Tensor], inputs: Mapping[Tensor, Array]) -> list[
     else:
         for tensor in outputs:
             arrays.setdefault(tensor, np.empty(_sizes(tensor.shape), dtypes.to_numpy(tensor.dtype)))
-        build(auto_schedule(list(arrays), "llvm"), list(arrays), "llvm")(*arrays.values())
+        computed = [tensor for tensor in arrays if not isinstance(tensor.op, PlaceholderOp)]
+        build(schedule_for(computed, host()), list(arrays), "llvm")(*arrays.values())
     return [arrays[tensor] for tensor in outputs]

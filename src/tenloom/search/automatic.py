@@ -61,7 +61,7 @@ class AutomaticSpace(Space):
 
     def _by_rules(self, choices: Choices) -> Schedule:
         with self._context:
-            return schedule_for(self.outputs, self.machine, self.constants, choices)[0]
+            return schedule_for(self.outputs, self.machine, self.constants, choices)
 
     def _by_trace(self, record: Record) -> Schedule:
         trace = Trace.from_json(record.trace)

@@ -14,7 +14,6 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from tenloom.auto import auto_schedule
 from tenloom.auto.choices import Choices
 from tenloom.classic.paths import add_submodule, make_importable
 from tenloom.classic.tvm.te.schedule import AutoInlineInjective
@@ -42,11 +41,15 @@ def _listed(outs: Any) -> list[Tensor]:
     return [each.output(0) if isinstance(each, Operation) else each for each in listed]
 
 
+def _automatic(outs: Any, choices: Choices) -> Schedule:
+    return AutomaticSpace(_listed(outs), resolve(None).machine)._by_rules(choices)
+
+
 def schedule(outs: Any) -> Schedule:
     """Return the automatic schedule of a tensor or a list of them, for the current target."""
     outputs = _listed(outs)
     if not any("workload" in op.attrs for op in post_order(each.op for each in outputs)):
-        return auto_schedule(outputs)
+        return _automatic(outputs, Choices())
     from tenloom.classic.tvm.autotvm import task
 
     return _configured(task.DispatchContext.current.query(None, task.get_workload(outputs)), outputs)
@@ -55,9 +58,9 @@ def schedule(outs: Any) -> Schedule:
 def _configured(cfg: Any, outs: Any) -> Schedule:
     """Return the automatic schedule that makes the decisions in an AutoTVM configuration."""
     if cfg.is_fallback:
-        return auto_schedule(_listed(outs))
+        return _automatic(outs, Choices())
     choices = Choices(cfg._choices())
-    result = AutomaticSpace(_listed(outs), resolve(None).machine)._by_rules(choices)
+    result = _automatic(outs, choices)
     if not hasattr(cfg, "index"):  # It is a space that collects the knobs.
         cfg._define_choices(choices.made)
     elif list(cfg) and choices.made.keys().isdisjoint(cfg):
