@@ -236,9 +236,19 @@ def test_a_built_in_network_is_the_published_one_and_its_output_follows_its_inpu
         ("compile net.onnx --cc gcc", 2, "--cc does not apply"),
         ("check net.onnx --source net.onnx", 2, "only then"),
         ("bench matmul --size n=1", 2, "are for models"),
+        ("run net.onnx --value image=[1,", 2, "is not like shape=[3,-1]"),
+        ("run net.onnx --value image=[[1],[2,3]]", 1, "'image' is not an array"),
+        ("run net.onnx --value image=doubles.npy", 1, "has the dtype float64"),
+        ("run cut.tlm --value image=1", 2, "is compiled already"),
+        ("tune net.onnx", 1, "Give a typical one: --size batch=128."),
+        ("tune cut.tlm", 1, "is compiled already"),
+        ("tune kernels.py:f", 1, "cannot be called with no arguments"),
+        ("tune net.onnx --strategy luck", 2, "it may be: auto"),
+        ("tune net.onnx --seconds 0", 2, "must be a positive number"),
     ],
 )
 def test_bad_input_gets_a_message_and_a_status(line, status, message):
+    Path("kernels.py").write_text("def f(n): pass")
     Path("cut.tlm").write_bytes(b"\x89TEN")
     np.save("doubles.npy", IMAGE.astype("float64"))
     np.save("objects.npy", np.array([None]))
@@ -259,3 +269,32 @@ def test_a_terminal_shows_progress_and_standard_output_stays_clean():
         os.close(ours)
         assert json.loads(process.stdout.read())["passed"]
     assert b"compiling kernels" in shown and process.returncode == 0
+
+
+def test_an_input_that_decides_a_shape_is_fixed_with_value():
+    text = "fold (float[12] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }"
+    onnx.save(onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]>' + text), "fold.onnx")
+    np.save("shape.npy", np.int64([2, 6]))
+    assert "Fix that with --value." in command("compile fold.onnx", status=1).stderr
+    [result] = objects("compile fold.onnx --value shape=[3,-1]")
+    assert result["outputs"][0]["shape"] == [3, 4] and result["check"]["passed"]
+    assert objects("check fold.tlm --source fold.onnx --value shape=[3,-1]")[0]["passed"]
+    command("check fold.tlm --source fold.onnx --value shape=shape.npy", status=3)
+    assert objects("run fold.onnx --value shape=shape.npy")[0]["outputs"][0]["shape"] == [2, 6]
+    assert objects("bench fold.onnx --value shape=[3,-1] --turns 1 --threads 1")[0]["error"] == 0
+
+
+def test_a_saved_coreml_model_is_checked_at_the_shapes_that_it_was_compiled_for():
+    models = needs_package("coremltools").models
+    net = models.neural_network.NeuralNetworkBuilder(*([(name, models.datatypes.Array(3, 4, 4))] for name in "xy"))
+    net.add_pooling("pool", 1, 1, 1, 1, "MAX", "VALID", "x", "pooled")
+    net.add_softmax("softmax", "pooled", "y")
+    models.utils.save_spec(net.spec, "net.mlmodel")
+    command("compile net.mlmodel --shape x=2x3x4x4")
+    assert objects("check net.tlm --source net.mlmodel")[0]["shapes"] == {"x": [2, 3, 4, 4]}
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_warning_is_one_plain_line():
+    Path("torn.jsonl").write_text('{"format":"tenloom.tuning","ver')
+    assert command("run net.onnx --records torn.jsonl").stderr.startswith("warning: torn.jsonl, line 1, is skipped")

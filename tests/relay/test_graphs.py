@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from support.graphs import normal, run_graph
 from support.models import assert_outputs
+from support.programs import NEON, X86_TARGETS, runs_here
 
+import tenloom
 from tenloom import ArgumentError, BoundsError, ProgramError, relay, te
+from tenloom.relay import limits
 
 
 def test_types_follow_symbolic_sizes():
@@ -112,3 +115,44 @@ X, FLAG = relay.var("x", shape=(2, 3)), relay.var("flag", shape=(), dtype="bool"
 def test_a_malformed_graph_is_refused_with_the_reason(make, message):
     with pytest.raises(ProgramError, match=message):
         relay.build(make())
+
+
+FLAG = relay.var("flag", shape=(), dtype="bool")
+
+
+@pytest.mark.parametrize(
+    ("grow", "times", "message"),
+    [
+        (relay.exp, 6000, "more than 5000 nodes"),
+        (lambda y: relay.Tuple([y]), 3000, "tuples are nested more than 100 deep"),
+        (lambda y: relay.Tuple([y, y]), 60, "a tuple holds more than 5000 values"),
+        (lambda y: relay.If(FLAG, y, relay.const(0.0)), 600, "branches are nested more than 500 deep"),
+        (lambda y: relay.broadcast_to(y, (2**32, 2**32)), 1, "of more than 68719476736 elements"),
+    ],
+)
+def test_a_graph_past_a_limit_is_refused(grow, times, message, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_NODES", 5000)
+    y = relay.var("x", shape=())
+    for _ in range(times):
+        y = grow(y)
+    with pytest.raises(ProgramError, match=message):
+        relay.build(y)
+
+
+def test_an_input_of_a_graph_is_fixed_by_plain_numbers():
+    x, y = relay.var("x", shape=(2,)), relay.var("y", shape=(2,))
+    model = tenloom.compile(x - y, values={"y": [1, 2.5]})
+    assert model.run({"x": np.float32([4, 4])})[0].tolist() == [3, 1.5]
+    assert tenloom.check(model).errors == (0,)
+    with pytest.raises(ArgumentError, match="values is a list"):
+        tenloom.compile(x - y, values=[1])
+    with pytest.raises(ArgumentError, match="params is a list"):
+        relay.build(x - y, params=[1])
+
+
+def test_a_model_is_compiled_for_the_enclosing_target():
+    foreign = X86_TARGETS["sse2"] if runs_here(NEON) else NEON
+    with tenloom.Target(foreign):
+        model = tenloom.compile(relay.exp(relay.var("x", shape=())))
+    with pytest.raises(tenloom.TargetError, match="cannot run here"):
+        model.run({"x": np.float32(0)})

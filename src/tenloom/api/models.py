@@ -8,8 +8,9 @@ from typing import Any
 from tenloom import relay
 from tenloom.api.references import Definition
 from tenloom.api.specializing import SpecializingModel
+from tenloom.base.limits import collection_paused
 from tenloom.frontend.errors import SpecializationNeeded
-from tenloom.frontend.sources import ByName, open_source
+from tenloom.frontend.sources import ByName, fixed_inputs, open_source
 from tenloom.runtime.model import Model, load
 from tenloom.search.library import Records
 from tenloom.target.target import resolve
@@ -20,7 +21,7 @@ __all__ = ["compile", "load"]
 def compile(
     model: Any,
     shapes: ByName = None,
-    target: Any = "llvm",
+    target: Any = None,
     *,
     records: Any = None,
     values: ByName = None,
@@ -34,12 +35,13 @@ def compile(
     Kernels take their schedules from the tuning `records`: a path, a list of them or a `tenloom.Records`.
     """
     target, records = resolve(target), Records._given_or_entered(records)
-    source = open_source(model, shapes, example_inputs)
+    values, source = fixed_inputs(values), open_source(model, shapes, example_inputs)
     # A variant that is compiled later sees the same `with` blocks as this call.
     context = contextvars.copy_context()
 
+    @collection_paused()
     def build(chosen: ByName, fixed: ByName) -> Model:
-        function = source.imported(chosen, {**(values or {}), **(fixed or {})})
+        function = source.imported(chosen, {**values, **(fixed or {})})
         return context.run(relay.build, function, target, records=records)
 
     try:
@@ -57,9 +59,8 @@ def definition_of(
     context = contextvars.copy_context()
 
     def compile_part(part: Any) -> Model:
-        return context.run(
-            compile, part, None if isinstance(part, relay.Expr) else shapes, target, records=records, values=values
-        )
+        importing = {} if isinstance(part, relay.Expr) else {"shapes": shapes, "values": values}
+        return context.run(compile, part, target=target, records=records, **importing)
 
     kept = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
     return Definition(kept, shapes, values or {}, compile_part)

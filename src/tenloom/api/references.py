@@ -149,9 +149,8 @@ class RelayGraph:
         return RelayGraph(relay.Function(self.source.params, outputs, requirements=self.source.requirements))
 
     def with_values(self, inputs: Inputs, values: Mapping[str, Any]) -> Inputs:
-        """Add the inputs that were made constants."""
-        arrays = {name: value.numpy() if isinstance(value, relay.Constant) else value for name, value in values.items()}
-        return {**inputs, **{name: np.asarray(array) for name, array in arrays.items()}}
+        """Return the inputs as they are, since this graph has the others as constants."""
+        return inputs
 
     def _as_loops(self, inputs: Inputs) -> list[Array]:
         params = self.source.params
@@ -212,7 +211,7 @@ def graph_of(definition: Definition) -> Graph:
     """Return the graph that a model was compiled from. Only Apple's systems run CoreML, so it counts as imported."""
     source = definition.source
     if isinstance(source, relay.Expr | IRModule) or is_coreml(source):
-        return RelayGraph(to_function(source, definition.shapes))
+        return RelayGraph(to_function(source, definition.shapes, definition.values))
     return OnnxGraph(source)
 
 

@@ -1,12 +1,13 @@
 """`tune`: searches for faster schedules of a kernel, or of a model's kernels."""
 
 import collections
+import numbers
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.base.errors import ArgumentError, MismatchError, TenloomError, explain, user_line
 from tenloom.search.automatic import AutomaticSpace
 from tenloom.search.buffers import Buffers
 from tenloom.search.cluster import Cluster, ClusterPool
@@ -88,6 +89,8 @@ def tune(
     `example_inputs` are as for `compile`. docs/tuning.md describes the rest.
     """
     check_positive(seconds=seconds, trials=trials, timeout=timeout)
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise _refuse(f"seed is {seed!r}", "Give a whole number, from zero up.")
     if strategy not in STRATEGIES:
         raise _refuse(f"there is no strategy {strategy!r}", f"The strategies are: {', '.join(STRATEGIES)}.")
     if not isinstance(records, str | os.PathLike | None):
@@ -120,7 +123,8 @@ def tune(
     if tuner.trials and not tuner.winners:
         first = tuner.trials[0].record
         what = f"no candidate for {first.name} ran and gave the right result"
-        raise TenloomError(explain(what, user_line(), f"The default ended as {first.outcome}: {first.message}"))
+        kind = MismatchError if first.outcome is Outcome.WRONG else TenloomError
+        raise kind.here(what, f"The default ended as {first.outcome}: {first.message}")
     status = tuner.status()
     return TuningResult(
         list(tuner.winners.values()), [each.record for each in tuner.trials], status.seconds, status.speedup

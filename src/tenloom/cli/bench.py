@@ -74,6 +74,7 @@ def bench(
     turns: Annotated[int, typer.Option(min=1, help="Bursts of calls for each side.")] = 7,
     files: options.InputFiles = None,
     size: options.Sizes = None,
+    value: options.Values = None,
     target: options.TargetName = None,
     records: options.Records = None,
     as_json: options.AsJson = False,
@@ -81,13 +82,13 @@ def bench(
     """Build, check and time models and kernels, beside ONNX Runtime or NumPy."""
 
     def model_job(name: str, count: int) -> Measurement:
-        opened = open_model(name, shape, target, records, None if parsed.is_gpu else count)
+        opened = open_model(name, shape, value, target, records, None if parsed.is_gpu else count)
         return measure_model(name, opened, inputs_for(opened.model, files, size, 0, timed=True), count, turns)
 
     def jobs_of(name: str) -> list[Job]:
         if name in FAMILIES:
-            if files or size:
-                raise typer.BadParameter(f"--input and --size are for models, and {name} is a kernel")
+            if files or size or value:
+                raise typer.BadParameter(f"--input, --size and --value are for models, and {name} is a kernel")
             cases = {text: FAMILIES[name].case(text) for text in shape or FAMILIES[name].standard}
             return [
                 functools.partial(measure_kernel, name, text, case, parsed, records, count, turns)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tenloom.cli import options
-from tenloom.cli.models import inputs_for, open_model, shapes_text, source_of
+from tenloom.cli.models import inputs_for, open_model, shapes_text, source_of, values_of
 from tenloom.cli.output import print_json, reporting, say
 from tenloom.runtime.model import Model
 
@@ -53,6 +53,7 @@ def check(
     size: options.Sizes = None,
     seed: options.Seed = 0,
     shape: options.Shapes = None,
+    value: options.Values = None,
     target: options.TargetName = None,
     records: options.Records = None,
     as_json: options.AsJson = False,
@@ -62,11 +63,12 @@ def check(
     from tenloom.api.models import definition_of
 
     with reporting():
-        compiled, own_source, _ = open_model(model, shape, target, records)
+        compiled, own_source, _ = open_model(model, shape, None if source else value, target, records)
         if (own_source is None) == (source is None):
             raise typer.BadParameter("it is needed for a saved or exported model, and only then", param_hint="--source")
         if source is not None:
-            compiled._definition = definition_of(source_of(source))
+            shapes = {spec.name: spec.shape for spec in compiled.inputs}
+            compiled._definition = definition_of(source_of(source), shapes, values=values_of(value))
         inputs = inputs_for(compiled, files, size, seed, timed=False)
         try:
             report = check_model(compiled, inputs, against=against and against.value, tolerance=tolerance)

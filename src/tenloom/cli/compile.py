@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tenloom.base.errors import ArgumentError, MismatchError, TenloomError
+from tenloom.base.errors import ArgumentError, InternalError, MismatchError, TenloomError
 from tenloom.base.text import counted, duration_text, size_text
 from tenloom.cli import options
 from tenloom.cli.check import agreement, report_as_json
@@ -25,6 +25,7 @@ def compile(
         ),
     ] = None,
     shape: options.Shapes = None,
+    value: options.Values = None,
     target: options.TargetName = None,
     records: options.Records = None,
     check: Annotated[bool, typer.Option(help="Compare the model with a reference before writing it.")] = True,
@@ -47,7 +48,7 @@ def compile(
     with reporting():
         if not output.parent.is_dir():
             raise ArgumentError(f"there is no folder {output.parent} to write {output.name} in")
-        compiled, source, seconds = open_model(model, shape, target, records)
+        compiled, source, seconds = open_model(model, shape, value, target, records)
         layers, kernels = len(compiled._program.layers), len(compiled._program.kernels)
         report, unchecked = None, "it is compiled already" if check else "--no-check"
         if check and source is not None:
@@ -55,7 +56,7 @@ def compile(
             try:
                 report = check_model(compiled, inputs)
             except TenloomError as error:
-                if files or size or isinstance(error, MismatchError):
+                if files or size or isinstance(error, MismatchError | InternalError):
                     raise
                 unchecked = str(error)  # It is for another machine, say, or random inputs do not suit it.
         if output.suffix == ".tlm":

@@ -80,14 +80,15 @@ def _race(
 def measure_model(workload: str, opened: Opened, inputs: Mapping[str, Array], threads: int, turns: int) -> Measurement:
     """Measure a model, beside ONNX Runtime if that is what it was checked against."""
     from tenloom.api.model_checking import check_model  # Slow to import.
-    from tenloom.api.references import onnx_runtime_session
+    from tenloom.api.references import OnnxGraph, onnx_runtime_session
 
     model, source, build_seconds = opened
     report = None if source is None else check_model(model, inputs)
     peer, peer_call = None, None
     if report is not None and report.reference == "onnxruntime":
         session = onnx_runtime_session(source, optimize=True, threads=threads)
-        peer, peer_call = "ONNX Runtime", functools.partial(session.run, None, inputs)
+        every_input = OnnxGraph(source).with_values(inputs, model._definition.values)
+        peer, peer_call = "ONNX Runtime", functools.partial(session.run, None, every_input)
     operations = sum(layer.operations for layer in model.profile(inputs, runs=1))
     times = _race(functools.partial(model.run, inputs), peer_call, threads, turns)
     shape = shapes_text({name: array.shape for name, array in inputs.items()})

@@ -14,7 +14,7 @@ from tenloom.base import dtypes, progress
 from tenloom.base.errors import ArgumentError, FormatError
 from tenloom.base.files import replacing
 from tenloom.cli.networks import NETWORKS
-from tenloom.cli.options import parse_shapes, parse_sizes
+from tenloom.cli.options import parse_shapes, parse_sizes, parse_values
 from tenloom.cli.output import say
 from tenloom.runtime import native
 from tenloom.runtime.model import Array, Model
@@ -42,40 +42,59 @@ def source_of(name: str) -> Any:
     return network
 
 
+def _load(path: str | Path) -> Array | dict[str, Array]:
+    try:
+        with open(path, "rb") as stream:
+            loaded = np.load(stream)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise FormatError(f"{path} is not a whole .npy or .npz file of numbers") from error
+
+
+def values_of(texts: Sequence[str] | None) -> dict[str, Any]:
+    """Return `--value` as `tenloom.compile` takes it."""
+    return {name: _load(given) if isinstance(given, Path) else given for name, given in parse_values(texts).items()}
+
+
+def is_compiled(source: Any) -> bool:
+    """Tell whether what `source_of` returned is a saved or exported model."""
+    return isinstance(source, Path) and (source.suffix in (".tlm", ".so") or find_program(source) is not None)
+
+
 def open_model(
-    name: str, shapes: Sequence[str] | None, target: str | None, records: Path | None, threads: int | None = None
+    name: str,
+    shapes: Sequence[str] | None,
+    values: Sequence[str] | None,
+    target: str | None,
+    records: Path | None,
+    threads: int | None = None,
 ) -> Opened:
     """Load a saved model, or compile any other. `threads` sizes the pool, and is what schedules plan for."""
-    chosen, source = parse_shapes(shapes), source_of(name)
+    chosen, fixed, source = parse_shapes(shapes), values_of(values), source_of(name)
     if threads:
         native.set_thread_count(threads)
     start = time.perf_counter()
-    if isinstance(source, Path) and (source.suffix in (".tlm", ".so") or find_program(source) is not None):
-        if shapes or target or records:
-            raise typer.BadParameter(f"{name} is compiled already, so --shape, --target and --records do not apply")
+    if is_compiled(source):
+        for option, given in {"--shape": shapes, "--value": values, "--target": target, "--records": records}.items():
+            if given:
+                raise typer.BadParameter(f"{name} is compiled already", param_hint=option)
         return Opened(tenloom.load(source), None, time.perf_counter() - start)
     planned = tenloom.Target(target or "llvm")
     if threads:
         planned = tenloom.Target(f"{planned} -num-cores={threads}")
     tuned = tenloom.Records(records) if records else None
-    model = tenloom.compile(source, chosen, planned, records=tuned)
+    model = tenloom.compile(source, chosen, planned, records=tuned, values=fixed)
     if tuned is not None:
         say(*map(str, tuned.used), stderr=True)
     return Opened(model, source, time.perf_counter() - start)
 
 
 def _read(path: str, name: str | None, model: Model) -> Mapping[str, Array]:
-    try:
-        with open(path, "rb") as stream:
-            loaded = np.load(stream)
-            if not isinstance(loaded, np.ndarray):
-                if name is not None:
-                    raise ArgumentError(f"{path} names its own arrays. Give it with no name before it.")
-                return dict(loaded)
-    except ArgumentError:
-        raise
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise FormatError(f"{path} is not a whole .npy or .npz file of numbers") from error
+    loaded = _load(path)
+    if isinstance(loaded, dict):
+        if name is not None:
+            raise ArgumentError(f"{path} names its own arrays. Give it with no name before it.")
+        return loaded
     if name is None and len(model.inputs) != 1:
         raise ArgumentError(f"say which input {path} is, as NAME={path}. The model takes: {_listed(model)}.")
     return {model.inputs[0].name if name is None else name: loaded}

@@ -1,9 +1,10 @@
 """The arguments that several commands share, and what their text means."""
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,6 +29,14 @@ Sizes = Annotated[
     list[str] | None,
     typer.Option("--size", metavar="NAME=N", help="A symbolic size of the random inputs. May be repeated."),
 ]
+Values = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--value",
+        metavar="NAME=VALUE",
+        help="Make an input a constant: JSON (shape=[3,-1]) or a .npy file. May be repeated.",
+    ),
+]
 InputFiles = Annotated[
     list[str] | None,
     typer.Option(
@@ -50,7 +59,7 @@ def _named(texts: Sequence[str] | None, option: str, pattern: str, example: str)
     found = {}
     for text in texts or ():
         name, _, value = text.rpartition("=")  # A name may hold anything.
-        value = value.strip().replace("\N{MULTIPLICATION SIGN}", "x")
+        value = value.strip()
         if not name or not re.fullmatch(pattern, value):
             raise typer.BadParameter(f"{text!r} is not like {example}", param_hint=option)
         if name in found:
@@ -61,7 +70,9 @@ def _named(texts: Sequence[str] | None, option: str, pattern: str, example: str)
 
 def parse_shapes(texts: Sequence[str] | None) -> dict[str, int | tuple[int, ...]]:
     """Return `--shape` as `tenloom.compile` takes it. A comma at the end makes one size a shape."""
-    given = _named(texts, "--shape", f"{_SIZE}([x,]{_SIZE})*,?", "image=1x3x224x224, vector=16, or batch=1")
+    given = _named(
+        texts, "--shape", f"{_SIZE}([x\N{MULTIPLICATION SIGN},]{_SIZE})*,?", "image=1x3x224x224, vector=16, or batch=1"
+    )
     return {
         name: int(value) if value.isdecimal() else tuple(map(int, re.findall(_SIZE, value)))
         for name, value in given.items()
@@ -71,3 +82,13 @@ def parse_shapes(texts: Sequence[str] | None) -> dict[str, int | tuple[int, ...]
 def parse_sizes(texts: Sequence[str] | None) -> dict[str, int]:
     """Return the value of each size that `--size` names."""
     return {name: int(value) for name, value in _named(texts, "--size", _SIZE, "length=128").items()}
+
+
+def parse_values(texts: Sequence[str] | None) -> dict[str, Any]:
+    """Return the numbers, or the path of the file, that `--value` gives for each input."""
+    example = "shape=[3,-1], scale=0.5 or table=a.npy"
+    given = _named(texts, "--value", ".+", example)
+    try:
+        return {name: Path(text) if text.endswith(".npy") else json.loads(text) for name, text in given.items()}
+    except (ValueError, RecursionError):
+        raise typer.BadParameter(f"it is not like {example}", param_hint="--value") from None

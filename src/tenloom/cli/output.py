@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,9 @@ ERROR, MISMATCH, INTERRUPTED = 1, 3, 130
 
 # The library names the caller's line, which in a command is nobody's.
 _CALLER = re.compile(r" \((core\.py|main\.py|tenloom|<unknown>)(:\d+)?\)$", re.MULTILINE)
+# Its remedies name keywords, which here are options.
+_KEYWORD = re.compile(r"(?<= with )(value|shape)s=(?=\.)")
+_SIZES = re.compile(r'sizes=\{"(.*)": (\d+)\}')
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -96,17 +100,23 @@ def _progress_bars() -> Iterator[None]:
         yield
 
 
+def _complain(kind: str, text: str) -> None:
+    text = _SIZES.sub(r"--size \1=\2", _KEYWORD.sub(r"--\1", _CALLER.sub("", text)))
+    say(f"{kind}: {text}", stderr=True)
+
+
 @contextlib.contextmanager
 def reporting() -> Iterator[None]:
     """Show the progress of the work inside, and turn its failure into a message and an exit status."""
     try:
-        with _progress_bars():
+        with _progress_bars(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _complain("warning", str(message))
             yield
     except BrokenPipeError:
         raise  # The reader has gone, and Typer leaves quietly.
     except (TenloomError, MemoryError, OSError) as error:
         text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-        say(f"error: {_CALLER.sub('', text) or 'out of memory'}", stderr=True)
+        _complain("error", text or "out of memory")
         raise typer.Exit(MISMATCH if isinstance(error, MismatchError) else ERROR) from None
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None

@@ -31,13 +31,14 @@ def profile(
     size: options.Sizes = None,
     threads: options.Threads = None,
     shape: options.Shapes = None,
+    value: options.Values = None,
     target: options.TargetName = None,
     records: options.Records = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Time each kernel of a model, and set its rate against this machine's measured peak."""
     with reporting():
-        compiled = open_model(model, shape, target, records, threads).model
+        compiled = open_model(model, shape, value, target, records, threads).model
         inputs, threads = inputs_for(compiled, files, size, 0, timed=True), threads or thread_count()
         progress.report("measuring the peak", 0, 1)
         peak = peak_gflops(threads)

@@ -35,6 +35,7 @@ def run(
     seed: options.Seed = 0,
     threads: options.Threads = None,
     shape: options.Shapes = None,
+    value: options.Values = None,
     target: options.TargetName = None,
     records: options.Records = None,
     as_json: options.AsJson = False,
@@ -43,7 +44,7 @@ def run(
     if output and output.suffix not in (".npz", ".npy"):
         raise typer.BadParameter("it must end in .npz or .npy", param_hint="--output")
     with reporting():
-        compiled = open_model(model, shape, target, records, threads).model
+        compiled = open_model(model, shape, value, target, records, threads).model
         names = [spec.name for spec in compiled.outputs]
         if output and output.suffix == ".npy" and len(names) != 1:
             raise ArgumentError(f"the model has {len(names)} outputs, and a .npy holds one. Write a .npz.")

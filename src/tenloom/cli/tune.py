@@ -1,8 +1,12 @@
 """`tenloom tune`."""
 
+import functools
+import inspect
+import math
 import runpy
 from collections.abc import Sequence
 from pathlib import Path
+from types import FunctionType
 from typing import Annotated, Any
 
 import typer
@@ -11,11 +15,12 @@ import tenloom
 from tenloom.base.errors import ArgumentError
 from tenloom.base.text import duration_text
 from tenloom.cli import options
-from tenloom.cli.models import source_of
+from tenloom.cli.models import is_compiled, source_of, values_of
 from tenloom.cli.networks import NETWORKS
 from tenloom.cli.output import print_json, print_table, reporting, say
 from tenloom.cli.workloads import FAMILIES
 from tenloom.search.records import Outcome
+from tenloom.search.strategies import STRATEGIES
 
 _SOURCES = (
     f"A model's file, a network ({', '.join(NETWORKS)}), a kernel ({', '.join(FAMILIES)}) with --shape, "
@@ -27,7 +32,13 @@ def _from_script(path: str, name: str) -> Any:
     names = runpy.run_path(path)
     if name not in names:
         raise ArgumentError(f"{path} does not define {name!r}")
-    return names[name]() if callable(names[name]) else names[name]
+    if not isinstance(found := names[name], FunctionType | functools.partial):
+        return found
+    try:
+        inspect.signature(found).bind()
+    except TypeError as error:
+        raise ArgumentError(f"{name} in {path} cannot be called with no arguments: {error}") from None
+    return found()
 
 
 def _source(name: str, shapes: Sequence[str]) -> tuple[Any, dict[str, Any]]:
@@ -40,7 +51,10 @@ def _source(name: str, shapes: Sequence[str]) -> tuple[Any, dict[str, Any]]:
         raise typer.BadParameter(f"say what to tune in it, as in {name}:my_kernel")
     path, _, defined = name.rpartition(":")
     importing = {"shapes": options.parse_shapes(shapes)} if shapes else {}
-    return _from_script(path, defined) if path.endswith(".py") else source_of(name), importing
+    source = _from_script(path, defined) if path.endswith(".py") else source_of(name)
+    if is_compiled(source):
+        raise ArgumentError(f"{name} is compiled already. Tune what it was compiled from.")
+    return source, importing
 
 
 def tune(
@@ -51,10 +65,11 @@ def tune(
     shape: Annotated[
         list[str] | None, typer.Option(help="For a kernel, its shape; for a model, NAME=SIZES, which may be repeated.")
     ] = None,
+    value: options.Values = None,
     size: options.Sizes = None,
     target: options.TargetName = None,
     threads: options.Threads = None,
-    strategy: Annotated[str, typer.Option(help="auto, descent, evolution, genetic, grid or random.")] = "auto",
+    strategy: Annotated[str, typer.Option(help=f"One of: {', '.join(STRATEGIES)}.")] = "auto",
     check: Annotated[bool, typer.Option(help="Check every candidate's results.")] = True,
     timeout: Annotated[float, typer.Option(help="The most seconds for one call of a candidate.")] = 10,
     seed: Annotated[int, typer.Option(min=0, help="Chooses the random inputs and the search's luck.")] = 0,
@@ -68,6 +83,11 @@ def tune(
     """Search for faster schedules of a model or a kernel. Ctrl-C loses nothing, and running again resumes."""
     if cluster is None and (device or tls_ca_file or tls_cert or tls_key):
         raise typer.BadParameter("--device and the --tls options need --cluster")
+    if strategy not in STRATEGIES:
+        raise typer.BadParameter(f"it may be: {', '.join(STRATEGIES)}", param_hint="--strategy")
+    for option, amount in {"--seconds": seconds, "--timeout": timeout}.items():
+        if amount is not None and not 0 < amount < math.inf:
+            raise typer.BadParameter("it must be a positive number", param_hint=option)
     with reporting():
         program, importing = _source(source, shape or ())
         planned = tenloom.Target(target or "llvm")
@@ -78,6 +98,7 @@ def tune(
                 trials=trials,
                 records=records,
                 target=f"{planned} -num-cores={threads}" if threads else planned,
+                values=values_of(value) or None,
                 sizes=options.parse_sizes(size),
                 strategy=strategy,
                 check_correctness=check,

@@ -50,6 +50,7 @@ def view(
     measure: Annotated[bool, typer.Option("--measure", help="Build and time every step.")] = False,
     size: options.Sizes = None,
     shape: options.Shapes = None,
+    value: options.Values = None,
     target: options.TargetName = None,
     records: options.Records = None,
 ) -> None:
@@ -61,9 +62,9 @@ def view(
         path, sizes = Path(script), options.parse_sizes(size)
         shown: Any = path
         if path.suffix not in (".py", ".jsonl"):
-            shown = open_model(subject, shape, target, records).model
-        elif shape or records:
-            raise typer.BadParameter("--shape and --records apply only to a model")
+            shown = open_model(subject, shape, value, target, records).model
+        elif shape or value or records:
+            raise typer.BadParameter("--shape, --value and --records apply only to a model")
         elif path.suffix == ".py":
             shown = _from_script(path, variable)
         output = output or (None if diff else Path(f"{path.stem}.html"))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tenloom import relay
 from tenloom.frontend import coreml
 from tenloom.frontend.errors import bad_argument
+from tenloom.frontend.tensors import given_array
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.compiler import bind_parameters, main_function
 
@@ -21,11 +22,21 @@ class Source(NamedTuple):
     reference: Any  # What `check` compares with: the source, or the ONNX model that it was exported to.
 
 
+def fixed_inputs(values: Any) -> Mapping[str, Any]:
+    """Return the argument `values=`, once it is seen to be a mapping."""
+    if not isinstance(values, Mapping | None):
+        raise bad_argument(f"values is a {type(values).__name__}", "Give a dict, by the names of inputs.")
+    return values or {}
+
+
 def _bound(function: relay.Function, values: ByName) -> relay.Function:
-    names = [param.name_hint for param in function.params]
-    for name in (values or {}).keys() - names:
-        raise bad_argument(f"the model has no input {name!r}", f"Its inputs are {', '.join(map(repr, names))}.")
-    return bind_parameters(function, values or {})
+    params, arrays = {param.name_hint: param for param in function.params}, {}
+    for name, given in (values or {}).items():
+        if name not in params:
+            raise bad_argument(f"the model has no input {name!r}", f"Its inputs are {', '.join(map(repr, params))}.")
+        kind = params[name].type_annotation
+        arrays[name] = given_array(name, given, kind.dtype) if isinstance(kind, relay.TensorType) else given
+    return bind_parameters(function, arrays)
 
 
 def _from_graph(graph: Any, shapes: ByName, values: ByName) -> relay.Function:
@@ -62,4 +73,4 @@ def to_function(
     source: Any, shapes: ByName = None, values: ByName = None, example_inputs: Any = None
 ) -> relay.Function:
     """Import a model, with its weights as constants. The arguments are those of `tenloom.compile`."""
-    return open_source(source, shapes, example_inputs).imported(shapes, values)
+    return open_source(source, shapes, example_inputs).imported(shapes, fixed_inputs(values))

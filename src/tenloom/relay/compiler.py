@@ -9,7 +9,7 @@ import numpy as np
 
 from tenloom.base import progress
 from tenloom.base.errors import ArgumentError, ProgramError, explain, user_line
-from tenloom.base.limits import deep_recursion
+from tenloom.base.limits import collection_paused, deep_recursion
 from tenloom.codegen.llvm.builder import Unit
 from tenloom.codegen.llvm.program import define_entry
 from tenloom.ir.call_plan import CallPlan, KernelCall, Place
@@ -31,7 +31,7 @@ from tenloom.runtime.model import Model
 from tenloom.runtime.program import Layer, Program, TensorSpec, aligned_bytes
 from tenloom.search.library import Records
 from tenloom.search.tasks import Task
-from tenloom.target.machine import CACHE_LINE_BYTES, Machine
+from tenloom.target.machine import CACHE_LINE_BYTES, Machine, thread_count
 from tenloom.target.target import resolve
 from tenloom.te.affine import AffineRead
 
@@ -53,6 +53,8 @@ def main_function(source: Any) -> Function:
 
 def bind_parameters(function: Function, params: Mapping[str, Any]) -> Function:
     """Make the inputs that `params` names into constants. Other names in it are ignored."""
+    if not isinstance(params, Mapping):
+        raise ArgumentError.here(f"params is a {type(params).__name__}", "Give a dict of arrays by name.")
     values = {}
     for param in function.params:
         if param.name_hint in params:
@@ -110,16 +112,22 @@ class _Constants:
 
     def block(self) -> Array:
         block = aligned_bytes(self.size)
-        for offset, array in self._placed.values():
+
+        def copy(placed: tuple[int, Array]) -> None:
+            offset, array = placed
             end = offset + array.nbytes
             block[offset:end].view(array.dtype).reshape(array.shape)[...] = array
             block[end : end + -end % self.alignment] = 0
+
+        with ThreadPoolExecutor(thread_count()) as threads:  # NumPy copies without the interpreter's lock.
+            list(threads.map(copy, sorted(self._placed.values(), key=lambda placed: -placed[1].nbytes)))
         return block
 
 
 class Compilation:
     """A graph on its way to a model. `model` is the target's label, and `records` defaults to the entered ones."""
 
+    @collection_paused()
     def __init__(self, function: Function, machine: Machine, model: str = "unknown", records: Any = None) -> None:
         records = Records._given_or_entered(records)
         _check(function)
@@ -212,6 +220,7 @@ class Compilation:
         parameters = tuple(inputs.values()), tuple(outputs.values()), block, arena
         return CallPlan(*parameters, arena_bytes, tuple(calls), self.function.requirements)
 
+    @collection_paused()
     @deep_recursion()
     def program(self) -> Program:
         """Compile the kernels and the entry functions, and pack the constants."""

@@ -8,6 +8,7 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.auto.structure import moving, uses
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Load
+from tenloom.ir.expr import Expr as Scalar
 from tenloom.relay.expr import Call
 from tenloom.relay.inference import Instance, instance_of
 from tenloom.relay.types import normal_size
@@ -74,8 +75,8 @@ def _classify(instance: Instance) -> Pattern:
         if isinstance(op, ComputeOp) and not op.reduce_axis and isinstance(load := op._formula.values[0], Load):
             if _keeps_bytes(load, op):
                 return Pattern.VIEW
-            own = {axis.var: extent for axis, extent in zip(op.axis, op.shape, strict=True)}
-            whole = all(own.get(at) is size for at, size in zip(load.indices, load.source.shape, strict=True))  # type: ignore[call-overload]
+            own: dict[Scalar, Scalar] = {axis.var: extent for axis, extent in zip(op.axis, op.shape, strict=True)}
+            whole = all(own.get(at) is size for at, size in zip(load.indices, load.source.shape, strict=True))
             if whole and len(set(load.indices)) == len(load.indices) == len(own):
                 return Pattern.TRANSPOSITION
     return max(map(_of_stage, stages), default=Pattern.ELEMENTWISE)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO
+from tenloom.relay import limits
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, layer
 from tenloom.relay.operator import Operator
 from tenloom.relay.passes.movement import VIEW
@@ -61,8 +64,10 @@ def _branches(function: Function) -> dict[Expr, Branches]:
             alone = isinstance(reader, If) and reader._operands.count(node) == 1 and node is not reader.cond
             side = ((reader._operands[0], node is reader._operands[1]),) if alone else ()
             needs.append(found[reader] + side)
-        common = [column[0] if len(set(column)) == 1 else None for column in zip(*needs, strict=False)]
-        found[node] = tuple(common[: [*common, None].index(None)])  # type: ignore[arg-type]
+        common = itertools.takewhile(lambda column: len(set(column)) == 1, zip(*needs, strict=False))
+        found[node] = tuple(column[0] for column in common)
+        if len(found[node]) > limits.MAX_BRANCH_DEPTH:
+            raise limits.too_large(f"branches are nested more than {limits.MAX_BRANCH_DEPTH} deep")
     return {node: found[node] for node in readers}
 
 
@@ -113,6 +118,9 @@ class Steps:
 
     def _step(self, call: Call, inputs: list[Value], guards: tuple[tuple[Value, bool], ...]) -> Any:
         outputs = [Value(Storage(each), each) for each in tensor_types(call.checked_type)]
+        for _, kind in outputs:
+            if kind.is_static and math.prod(kind.concrete_shape) > limits.MAX_ELEMENTS:
+                raise limits.too_large(f"{call.origin} makes {kind}, of more than {limits.MAX_ELEMENTS} elements")
         self.steps.append(Step(call, inputs, outputs, guards))
         return _nested(call.checked_type, iter(outputs))
 

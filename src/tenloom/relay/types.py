@@ -11,6 +11,7 @@ from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, IntImm, SizeVar, index_const
+from tenloom.relay import limits
 
 
 def Any() -> SizeVar:
@@ -72,11 +73,18 @@ class TensorType(Type):
 class TupleType(Type):
     """Several values."""
 
-    __slots__ = ("fields",)
+    __slots__ = ("_depth", "_parts", "fields")
 
     def __init__(self, fields: Iterable[Type]) -> None:
         self.fields = tuple(fields)
         self._key = ("tuple", *self.fields)
+        inner = [field for field in self.fields if isinstance(field, TupleType)]
+        self._depth: int = 1 + max((field._depth for field in inner), default=0)
+        self._parts: int = len(self.fields) + sum(field._parts for field in inner)
+        if self._depth > limits.MAX_TUPLE_DEPTH:
+            raise limits.too_large(f"tuples are nested more than {limits.MAX_TUPLE_DEPTH} deep")
+        if self._parts > limits.MAX_NODES:
+            raise limits.too_large(f"a tuple holds more than {limits.MAX_NODES} values")
 
     def __repr__(self) -> str:
         return f"({', '.join(map(repr, self.fields))})"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tenloom.relay import limits
 from tenloom.relay.expr import Call, Expr, Function, Var, layer
 
 
@@ -17,6 +18,8 @@ def post_order(root: Expr, enter: Callable[[Expr], bool] = lambda node: True) ->
             ordered.append(node)
         elif node not in seen and enter(node):
             seen.add(node)
+            if len(seen) > limits.MAX_NODES:
+                raise limits.too_large(f"the graph has more than {limits.MAX_NODES} nodes")
             pending.append((node, True))
             pending.extend((operand, False) for operand in reversed(node._operands))
     return ordered

@@ -28,7 +28,7 @@ def define_all(
 
     names = axes or [f"ax{position}" for position in range(len(shape))]
     parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
-    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    vars(function)["__signature__"] = inspect.Signature(parameters)
     return te.compute(shape, function, name, tag)
 
 

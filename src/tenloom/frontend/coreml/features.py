@@ -56,8 +56,8 @@ class Inputs:
             if (kind := feature.type.WhichOneof("Type")) not in ("multiArrayType", "imageType"):
                 raise UnsupportedError(f"the input {name!r} is a {kind}, and only arrays and images are supported")
             declared = _declared_shape(feature)
-            given = (shapes or {}).get(name, declared)
-            if not np.iterable(given) or isinstance(given, str) or not len(given):  # type: ignore[arg-type]
+            given: Any = (shapes or {}).get(name, declared)
+            if not np.iterable(given) or isinstance(given, str) or not (given := list(given)):
                 raise _refuse(f"the shape of the input {name!r} is {given!r}", "Give a tuple of sizes.")
             self.variables[name] = relay.var(name, shape=[_size(size, name, symbols) for size in given])
             self.batch = self.batch or shape_of(self.variables[name])[: -len(declared)]

@@ -13,11 +13,11 @@ from onnx import numpy_helper
 
 from tenloom.base.errors import ArgumentError, FormatError, explain, user_line
 from tenloom.frontend.errors import UnsupportedError
+from tenloom.relay.limits import MAX_ELEMENTS
 
 Array = np.ndarray[Any, Any]
 
 MAX_FILE_BYTES = 2**31 - 1  # Protocol buffers go no further. Larger models keep their weights as external data.
-MAX_ELEMENTS = 2**36
 
 _OTHER_FORMATS = {
     b"version https://git-lfs": "It is a Git LFS pointer. Fetch the model with `git lfs pull`.",
@@ -114,7 +114,9 @@ def read(model: Any) -> ModelFile:
         path = Path(model)
         found, name = ModelFile(_parse(path), path.absolute()), str(path)
     else:
-        raise ArgumentError(explain(f"a {type(model).__name__} is not a model", user_line(), "Pass a path or a model."))
+        raise ArgumentError(
+            explain(f"this {type(model).__name__} is not a model to import", user_line(), "Pass a path or a model.")
+        )
     proto = found.proto
     for part, present in (("graph", proto.HasField("graph")), ("outputs", proto.graph.output)):
         if not present:

@@ -17,9 +17,10 @@ from tenloom.base.errors import FormatError, ProgramError
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.folding import Array, Folder
 from tenloom.frontend.onnx import survey
-from tenloom.frontend.onnx.files import MAX_ELEMENTS, ModelFile
+from tenloom.frontend.onnx.files import ModelFile
 from tenloom.frontend.onnx.node import CONVERTERS, Converter, Node
 from tenloom.frontend.sizes import Sizes, dtype_of, is_fixed, shape_of
+from tenloom.relay.limits import MAX_ELEMENTS
 
 _HALVES = ("float16", "bfloat16")
 

@@ -12,6 +12,7 @@ from tenloom.base import dtypes
 from tenloom.base.errors import FormatError
 from tenloom.frontend.errors import UnsupportedError, bad_argument
 from tenloom.frontend.onnx.files import Array, dtype_named
+from tenloom.frontend.tensors import given_array
 from tenloom.ir.expr import Var
 from tenloom.runtime.program import TensorSpec
 
@@ -117,13 +118,8 @@ def fixed_value(inputs: Mapping[str, Declared], name: str, given: Any) -> Array:
     """Return a copy of the value at which an input is fixed, once it is seen to fit."""
     if name not in inputs:
         raise bad_argument(f"the model has no input {name!r}", f"Its inputs are {_listed(inputs)}.")
-    stated, array = inputs[name], np.array(given)
-    dtype = dtypes.to_numpy(stated.dtype)
-    if not isinstance(given, np.ndarray | np.generic) and array.dtype.kind in "biuf":
-        converted = array.astype(dtype)  # Python's numbers have no dtype of their own.
-        array = converted if stated.dtype in dtypes.FLOATS or np.array_equal(array, converted) else array
-    if array.dtype != dtype:
-        raise bad_argument(f"the input {name!r} has the dtype {array.dtype}, but the model takes {stated.dtype}")
+    stated = inputs[name]
+    array = given_array(name, given, stated.dtype)
     shape = array.shape if stated.shape is None else stated.shape
     if len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)):
         raise bad_argument(f"the input {name!r} has the shape {list(array.shape)}, but the model takes {list(shape)}")

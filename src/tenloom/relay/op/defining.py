@@ -23,7 +23,7 @@ def from_topi(name: str, function: Callable[..., Any], *parameters: str, static:
         return function(*(arguments[each] for each in signature.parameters))
 
     compute.__name__, compute.__doc__ = name.rpartition(".")[2], function.__doc__
-    compute.__signature__ = signature  # type: ignore[attr-defined]
+    vars(compute)["__signature__"] = signature
     return (shaped_by(name, *static.split()) if static else operator(name))(compute)
 
 
