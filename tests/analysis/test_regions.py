@@ -1,4 +1,6 @@
-from tenloom.analysis.regions import accessed_regions, block_reads, block_writes
+from tenloom.analysis.accesses import accesses
+from tenloom.analysis.regions import block_reads, block_writes, covering_regions
+from tenloom.arith.analyzer import Analyzer
 from tenloom.ir import ops
 from tenloom.ir.calls import call_extern
 from tenloom.ir.expr import ONE, ZERO, Var
@@ -17,6 +19,11 @@ def loop(var, extent, body):
 
 def span(start, extent):
     return Range(ops.convert(start), ops.convert(extent))
+
+
+def accessed_regions(stmt):
+    found = [access for access in accesses(stmt) if not access.is_inner]
+    return [covering_regions([each for each in found if each.writes is kind], Analyzer()) for kind in (False, True)]
 
 
 def shown(regions):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tenloom.analysis.layout import unravelled
 from tenloom.arith.analyzer import Analyzer, negated
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Load, Pointer, Var
@@ -25,8 +26,10 @@ from tenloom.ir.stmt import (
     Store,
     View,
     While,
+    guarded,
+    sequence,
 )
-from tenloom.ir.visit import children, map_children, own_expressions, rewrite, rewrite_loads, substitute
+from tenloom.ir.visit import children, map_children, own_expressions, rewrite, rewrite_loads, substitute, substitute_in
 
 Cell = tuple[Buffer, tuple[Expr, ...]]
 
@@ -157,7 +160,7 @@ class Place:
         """Return the element that an access touches, in the buffer beneath any views."""
         position = [ops.as_index(self.resolved(index)) for index in indices]
         if len(position) != len(buffer.shape):
-            position = _unravelled(_unchecked(position[0]), [self.resolved(extent) for extent in buffer.shape])
+            position = list(unravelled([_unchecked(position[0])], [self.resolved(each) for each in buffer.shape]))
         while buffer in self.views:
             buffer, box = self.views[buffer]
             padded = [ZERO] * (len(box) - len(position)) + position[max(0, len(position) - len(box)) :]
@@ -175,15 +178,6 @@ def _unchecked(index: Expr) -> Expr:
 def shared_place(a: Place, b: Place) -> Place:
     """Return the innermost place around both of two that one walk found."""
     return [one for one, other in zip(a.lineage(), b.lineage(), strict=False) if one is other][-1]
-
-
-def _unravelled(position: Expr, shape: Sequence[Expr]) -> list[Expr]:
-    indices = []
-    for extent in reversed(shape[1:]):
-        divisor = extent if extent is not ZERO else extent + 1
-        indices.append(position % divisor)
-        position = position // divisor
-    return [position, *reversed(indices)] if shape else []
 
 
 def view_sizes(view: View) -> dict[Var, Expr]:
@@ -275,3 +269,13 @@ def anywhere_in(box: BufferRegion, writes: bool, place: Place, stmt: Stmt) -> Ac
         place = place.over(var, ZERO, span.extent)
     indices = [span.min + var for var, span in zip(offsets, box.region, strict=True)]
     return Access(*place.cell(box.buffer, indices), writes, place, stmt, by_address=True)
+
+
+def without_blocks(stmt: Stmt) -> Stmt:
+    """Return what a statement does in terms of its loops alone, so that how it binds axes does not count."""
+    if not isinstance(stmt, Block):
+        return map_children(stmt, without_blocks)
+    body = without_blocks(stmt.body)
+    if stmt.init is not None:
+        body = sequence([guarded(is_first_step(stmt), without_blocks(stmt.init)), body])
+    return guarded(stmt.predicate, substitute_in(body, {axis.var: axis.value for axis in stmt.axes}))

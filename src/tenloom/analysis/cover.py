@@ -11,7 +11,7 @@ from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.division import divide
 from tenloom.arith.linear import Linear, factors, form_of, monomial
-from tenloom.ir.expr import Expr, Var
+from tenloom.ir.expr import Expr, Var, all_same
 from tenloom.ir.stmt import For
 from tenloom.ir.visit import substitute
 
@@ -49,7 +49,7 @@ def _on_both_branches(writes: Sequence[Access]) -> list[Access]:
     if isinstance(fork, Place) and fork.fork is not None and isinstance(fork.outer, Place):
         for other in writes[:-1]:
             opposite = other.place.outer is fork and other.place.learned is not last.place.learned
-            if opposite and all(x is y for x, y in zip(other.indices, last.indices, strict=True)):
+            if opposite and all_same(other.indices, last.indices):
                 merged = replace(last, place=fork.outer)
                 return [merged, *_on_both_branches([*writes, merged])]
     return []

@@ -2,13 +2,9 @@
 
 from tenloom.analysis.accesses import Place, places
 from tenloom.analysis.dependence import is_one_to_one
-from tenloom.ir.expr import Expr, Pointer
+from tenloom.ir.expr import Pointer, all_same
 from tenloom.ir.stmt import HAND_WRITTEN, PROVED_SAFE, Block, Buffer, PrimFunc, Stmt, Store, View
 from tenloom.ir.visit import loads, own_expressions, statements
-
-
-def _same(a: tuple[Expr, ...], b: tuple[Expr, ...]) -> bool:
-    return len(a) == len(b) and all(x is y for x, y in zip(a, b, strict=True))
 
 
 def _pointwise_stores(function: PrimFunc) -> set[Stmt]:
@@ -18,7 +14,7 @@ def _pointwise_stores(function: PrimFunc) -> set[Stmt]:
         return {
             block.body
             for block in blocks
-            if isinstance(block.body, Store) and _same(block.body.indices, tuple(axis.var for axis in block.axes))
+            if isinstance(block.body, Store) and all_same(block.body.indices, tuple(axis.var for axis in block.axes))
         }
     stores: set[Stmt] = set()
     for stmt, place in places(function.body, Place.at_entry(function)):
@@ -48,7 +44,7 @@ def in_place_pairs(function: PrimFunc) -> set[tuple[Buffer, Buffer]]:
                 continue
             fed = None
             if isinstance(stmt, Store) and stmt in pointwise and not isinstance(load, Pointer):
-                aligned = _same(load.indices, stmt.indices) and len(load.indices) == len(load.source.shape)
+                aligned = all_same(load.indices, stmt.indices) and len(load.indices) == len(load.source.shape)
                 fed = stmt.buffer if aligned else None
             feeds.setdefault(load.source, set()).add(fed)
 
@@ -65,6 +61,6 @@ def in_place_pairs(function: PrimFunc) -> set[tuple[Buffer, Buffer]]:
         outputs = [param for param in params if param in reached]
         if source in writes or None in reached or len(outputs) != 1:
             continue
-        if writes[outputs[0]] == 1 and outputs[0] not in feeds and _same(source.shape, outputs[0].shape):
+        if writes[outputs[0]] == 1 and outputs[0] not in feeds and all_same(source.shape, outputs[0].shape):
             pairs.add((source, outputs[0]))
     return pairs

@@ -1,4 +1,4 @@
-"""The boxes of each buffer that a statement or a block reads and writes."""
+"""The boxes of each buffer that a block reads and writes."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -8,22 +8,10 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear, form_of
 from tenloom.arith.spans import Span, sweep, union
 from tenloom.ir.expr import ONE, Expr, Var
-from tenloom.ir.stmt import Block, Buffer, BufferRegion, For, Range, Stmt, sequence
+from tenloom.ir.stmt import Block, Buffer, BufferRegion, For, Range, sequence
 from tenloom.ir.visit import buffers_written
 
 Regions = tuple[BufferRegion, ...]
-
-
-def accessed_regions(stmt: Stmt, analyzer: Analyzer | None = None) -> tuple[Regions, Regions]:
-    """Return boxes that cover what `stmt` reads and what it writes, one a buffer, in order of first use.
-
-    They mention only variables bound outside `stmt`, of which `analyzer` may know the ranges. A box that moves
-    with those variables is not clipped, so it can overhang its buffer where a guard keeps the accesses inside.
-    """
-    analyzer = analyzer or Analyzer()
-    found = [access for access in accesses(stmt, analyzer) if not access.is_inner]
-    reads = covering_regions((access for access in found if not access.writes), analyzer)
-    return reads, covering_regions((access for access in found if access.writes), analyzer)
 
 
 def block_reads(block: Block) -> Regions:
@@ -54,7 +42,10 @@ def instance_accesses(block: Block, analyzer: Analyzer | None = None) -> list[Ac
 
 
 def covering_regions(found: Iterable[Access], analyzer: Analyzer) -> Regions:
-    """Return a box for each buffer that covers its accesses as all of their loops run."""
+    """Return a box for each buffer that covers its accesses as all of their loops run.
+
+    A box that moves with outer variables is not clipped, so it can overhang where a guard keeps the accesses inside.
+    """
     by_buffer: dict[Buffer, list[Access]] = {}
     for access in found:
         by_buffer.setdefault(access.buffer, []).append(access)

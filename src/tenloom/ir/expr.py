@@ -9,6 +9,7 @@ wraps, whatever its nominal dtype, until it meets data or is stored. `is_index` 
 from __future__ import annotations
 
 import itertools
+import operator
 import struct
 import sys
 import warnings
@@ -335,6 +336,11 @@ def node(op: str, dtype: str, *args: Expr) -> Expr:
         found.reads = found.reads or op in EFFECTS
         found = _interned.setdefault(key, found)
     return found
+
+
+def all_same(first: Sequence[Expr], second: Sequence[Expr]) -> bool:
+    """Tell whether two lists hold the very same expressions."""
+    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
 def index_const(value: int) -> IntImm:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from tenloom.analysis.verify import reduction_variables
 from tenloom.ir import ops
 from tenloom.ir.calls import has_effects
-from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Pointer
+from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Pointer, all_same
 from tenloom.ir.stmt import (
     REGISTER_SCOPE,
     Allocate,
@@ -49,10 +49,6 @@ class _Accumulation:
     tile: tuple[For, ...]
 
 
-def _same(a: tuple[Expr, ...], b: tuple[Expr, ...]) -> bool:
-    return len(a) == len(b) and all(x is y for x, y in zip(a, b, strict=True))
-
-
 def _find(loop: For, machine: Machine) -> _Accumulation | None:
     """Return the reduction that ends `loop`'s body, if `loop` only revisits a tile that fits registers."""
     path: list[Stmt] = [loop]
@@ -71,7 +67,7 @@ def _find(loop: For, machine: Machine) -> _Accumulation | None:
         return None  # It overwrites its cell, which may hold nothing to load.
     if any(isinstance(stmt, Allocate) and store.buffer in stmt.buffers for stmt in path):
         return None
-    if not _same(store.indices, tuple(axis.var for axis in block.axes if not axis.reduces)):
+    if not all_same(store.indices, tuple(axis.var for axis in block.axes if not axis.reduces)):
         return None
 
     tile = tuple(stmt for stmt in path if isinstance(stmt, For) and stmt.var not in reducing)
@@ -107,7 +103,7 @@ def _is_private(loop: For, store: Store) -> bool:
     reads = [load for load in loads(*expressions(loop)) if load.source is store.buffer]
     if any(isinstance(load, Pointer) and load.access for load in reads) or any(map(has_effects, expressions(loop))):
         return False
-    return writers == [store] and all(_same(load.indices, store.indices) for load in reads)
+    return writers == [store] and all(all_same(load.indices, store.indices) for load in reads)
 
 
 def _nest(tile: tuple[For, ...], body: Stmt) -> Stmt:
@@ -125,8 +121,8 @@ def _initialises(stmt: Stmt, found: _Accumulation, spatial: Block) -> bool:
         isinstance(stmt, Block)
         and isinstance(stmt.body, Store)
         and stmt.predicate is spatial.predicate
-        and _same(tuple(axis.value for axis in stmt.axes), tuple(axis.value for axis in spatial.axes))
-        and _same(stmt.body.indices, tuple(axis.var for axis in stmt.axes))
+        and all_same(tuple(axis.value for axis in stmt.axes), tuple(axis.value for axis in spatial.axes))
+        and all_same(stmt.body.indices, tuple(axis.var for axis in stmt.axes))
         and buffers_written(stmt) == {found.store.buffer}
         and found.store.buffer not in buffers_read(stmt)
     )

@@ -14,7 +14,7 @@ from tenloom.arith.linear import form_of
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.ir import ops
 from tenloom.ir.calls import assertion
-from tenloom.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Load, Pointer, Var, node
+from tenloom.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Load, Pointer, Var, all_same, node
 from tenloom.ir.stmt import (
     Allocate,
     Block,
@@ -60,7 +60,7 @@ class _Place:
 
     def indices(self, given: Sequence[Expr]) -> tuple[Expr, ...]:
         whole = len(self.shape) == len(self.corner) and all(start is ZERO for start in self.corner)
-        if whole and all(a is b for a, b in zip(self.shape, self.root.shape, strict=True)):
+        if whole and all_same(self.shape, self.root.shape):
             return tuple(given)
         inner = unravelled(given, self.shape)
         padded = [ZERO] * (len(self.corner) - len(inner)) + [ops.as_index(index) for index in inner]

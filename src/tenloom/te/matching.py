@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.ir import ops
-from tenloom.ir.expr import CONDITIONALS, ZERO, Expr, Load, Var
+from tenloom.ir.expr import CONDITIONALS, ZERO, Expr, Load, Var, all_same
 from tenloom.ir.visit import substitute
 from tenloom.te.formula import Formula
 from tenloom.te.tensor import Tensor
@@ -85,4 +85,4 @@ class Matcher:
         origin = list(map(self._gap, mine.indices, [*[ZERO] * extra, *theirs.indices]))
         tensor, known = self.origins.setdefault(theirs.source, (mine.source, origin))
         fixed = all(start.free.isdisjoint(self._points) for start in origin)
-        return fixed and tensor is mine.source and all(a is b for a, b in zip(origin, known, strict=True))
+        return fixed and tensor is mine.source and all_same(origin, known)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tenloom.analysis.regions import loop_spans
 from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.division import divide
 from tenloom.arith.linear import Linear, form_of
@@ -52,7 +53,7 @@ def _divided(axis: BlockAxis, block: Site, inner: set[Var]) -> tuple[Linear, Lin
             break
     else:
         raise Refusal(f"The binding {axis.value} of {axis.var} is not a tile's corner plus an offset.", _REMEDY)
-    swept = {loop.stmt.var: dataflow.span_of(Range(loop.stmt.min, loop.stmt.extent)) for loop in block.loops}
+    swept = loop_spans(loop.stmt for loop in block.loops)
     span = sweep(analyzer, offset, {var: each for var, each in swept.items() if var in inner})
     if span is None:
         raise Refusal(f"The binding {axis.value} of {axis.var} has no bound within a tile.", _REMEDY)

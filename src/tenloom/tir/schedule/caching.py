@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tenloom.analysis.regions import block_reads, block_writes
 from tenloom.arith.linear import Linear, form_of
 from tenloom.arith.spans import Span
-from tenloom.ir.expr import ZERO, Load, Var
+from tenloom.ir.expr import ZERO, Load, Var, all_same
 from tenloom.ir.stmt import NOTHING, Block, BlockAxis, Buffer, For, Stmt, Store, View, checked_scope
 from tenloom.ir.visit import map_own_expressions, replace_buffers, rewrite_loads, substitute
 from tenloom.tir.schedule import dataflow
@@ -169,7 +169,7 @@ def reindex(block: Site, role: str, index: int) -> tuple[Tree, Block]:
     require_elementwise(block, buffer)
     found = [access for access in dataflow.instance_accesses(block) if access.buffer is buffer]
     position, count = found[0].indices, len(block.stmt.axes)
-    if any(any(a is not b for a, b in zip(access.indices, position, strict=True)) for access in found):
+    if not all(all_same(access.indices, position) for access in found):
         raise Refusal(f"The {block} uses {buffer.name} at more than one position.", "Use cache_read or cache_write.")
     guarded = role == "read" and found[0].place.conditions
     if guarded or len(found[0].place.loops) > count or any(at.reads for at in position):

@@ -9,9 +9,10 @@ from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.linear import form_of
 from tenloom.arith.spans import Span
 from tenloom.ir import ops
-from tenloom.ir.expr import EFFECTS, Expr, Var
+from tenloom.ir.calls import has_effects
+from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import NOTHING, Allocate, Block, Buffer, For, Range, Seq, sequence
-from tenloom.ir.visit import children, expressions, own_expressions, subexpressions, substitute
+from tenloom.ir.visit import children, expressions, own_expressions, substitute
 from tenloom.tir.schedule.dependence import determined_loops, is_covered, sets_before_reading
 from tenloom.tir.schedule.images import Image, image
 from tenloom.tir.schedule.rewriting import mentioned_within
@@ -83,7 +84,7 @@ def impurity(site: Site) -> str | None:
         return "it uses a loop variable directly, not through an axis"
     if any(expr.reads for expr in own_expressions(block)):
         return "its axes or its predicate depend on data"
-    effects = [part for part in subexpressions(*expressions(block)) if part.op in EFFECTS and part.op != "checked"]
+    effects = any(map(has_effects, expressions(block)))
     found = instance_accesses(site)
     if any(access.by_address and not access.place.views for access in found) or (effects and not site.written):
         return "it makes a call whose effect is not known"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tenloom.analysis.accesses import Access
+from tenloom.analysis.regions import loop_spans
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.division import divide
 from tenloom.arith.linear import Linear, alternatives, form_of
@@ -63,7 +64,7 @@ def _solutions(
             var, scale = (atom.args[0], form_of(atom.args[1])) if atom.op == "floordiv" else (atom, Linear(1))
             if not isinstance(var, Var) or scale.terms or scale.const < 1 or var in form.without(atom).to_expr().free:
                 continue
-            swept = {loop.var: Span(form_of(loop.min), form_of(loop.min) + form_of(loop.extent) - 1) for loop in loops}
+            swept = loop_spans(loops)
             rest = sweep(access.place.analyzer, form.without(atom), swept)
             if rest is None:
                 continue

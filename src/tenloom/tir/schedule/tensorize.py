@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tenloom.analysis.accesses import is_first_step
+from tenloom.analysis.accesses import without_blocks
 from tenloom.analysis.regions import block_reads, block_writes
 from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.analyzer import Analyzer
@@ -28,10 +28,8 @@ from tenloom.ir.stmt import (
     Stmt,
     Store,
     View,
-    guarded,
-    sequence,
 )
-from tenloom.ir.visit import buffers_written, map_children, replace_buffers, substitute, substitute_in
+from tenloom.ir.visit import buffers_written, replace_buffers, substitute, substitute_in
 from tenloom.tir.schedule.blockize import blockize
 from tenloom.tir.schedule.tree import Refusal, Site, Tree, with_fresh_keys
 
@@ -163,16 +161,6 @@ class _Matcher:
         self._analyzer = outside
 
 
-def _without_blocks(stmt: Stmt) -> Stmt:
-    """Return what a statement does in terms of its loops alone, so that how it binds axes does not count."""
-    if not isinstance(stmt, Block):
-        return map_children(stmt, _without_blocks)
-    body = _without_blocks(stmt.body)
-    if stmt.init is not None:
-        body = sequence([guarded(is_first_step(stmt), _without_blocks(stmt.init)), body])
-    return guarded(stmt.predicate, substitute_in(body, {axis.var: axis.value for axis in stmt.axes}))
-
-
 def _views(intrinsic: TensorIntrin, matcher: _Matcher) -> list[tuple[Buffer, BufferRegion]]:
     views = []
     for described, buffer in zip(intrinsic.desc.params, intrinsic.impl.params, strict=True):
@@ -208,7 +196,7 @@ def tensorize(target: Site, name: str, preserve_unit_iters: bool) -> Tree:
         target = tree.find(made)
     block: Block = target.stmt
     matcher = _Matcher(intrinsic.desc, target.children[-1].place.analyzer)
-    ours, theirs = _without_blocks(block.body), _without_blocks(intrinsic.desc.body)
+    ours, theirs = without_blocks(block.body), without_blocks(intrinsic.desc.body)
     try:
         matcher.statement(ours, theirs)
     except _Mismatch as mismatch:
