@@ -57,6 +57,15 @@ def test_the_code_at_the_end_is_what_build_makes():
     assert "tenloom_kernel_main:" in assembly.text
 
 
+def test_the_code_for_a_gpu_is_that_of_its_kernels():
+    a = te.placeholder((64,), name="A")
+    b = te.compute((64,), lambda i: a[i] + 1, name="B")
+    s = te.create_schedule(b.op)
+    s[b].bind(b.op.axis[0], te.thread_axis("threadIdx.x"))
+    _, kernels = history(s, target="opencl").code
+    assert kernels.text == tenloom.build(s, [a, b], "opencl", name="main").imported_modules[0].get_source()
+
+
 def test_a_block_schedule_names_handles_for_their_loops():
     sch = block_matmul()
     steps = history(sch).steps

@@ -87,7 +87,9 @@ def steps_of(states: Iterable[tuple[Call, State]], stopwatch: Stopwatch | None) 
 
 
 def native_code(artifact: Artifact) -> tuple[Code, ...]:
-    """Return the optimised IR and the assembly of compiled code."""
+    """Return the source of the GPU kernels if there are any, or else the optimised IR and the assembly."""
+    if artifact.device is not None:
+        return (Code({"cuda": "CUDA", "opencl": "OpenCL"}[artifact.device.kind], "c", artifact.device.source),)
     assembly = llvm.emit(artifact.source, artifact.triple, artifact.features, assembly=True).decode()
     return Code("LLVM IR", "llvm", artifact.source), Code("Assembly", "asm", assembly)
 

@@ -15,6 +15,7 @@ const GRAMMARS = {
     String.raw`(?<call>\b[A-Za-z_]\w*(?=\())`,
     NUMBER,
   ],
+  c: ["(?<comment>//.*|^#.*)", STRING, String.raw`(?<keyword>\b(?:for|if|else|while|return)\b)`, String.raw`(?<call>\b[A-Za-z_]\w*(?=\())`, NUMBER],
   llvm: ["(?<comment>;.*)", STRING, String.raw`(?<keyword>(?<=^\s*|= )[a-z]+\b)`, String.raw`(?<call>@[\w.]+)`, NUMBER],
   asm: [String.raw`(?<comment>(?:# |//).*|^\s+\..*)`, String.raw`(?<call>^\S+:)`, String.raw`(?<keyword>^\s+[a-z]\S*)`, NUMBER],
 };
