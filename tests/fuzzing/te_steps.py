@@ -153,7 +153,7 @@ class Stepper:
     def layout(self, stage):
         if stage.op.output(0).ndim == 0 or any(stage is self.s[output] for output in self.program.outputs):
             return
-        shape, size = stage._layout().shape, self.random.choice([2, 3, 4])
+        shape, size = (stage._plan.layout or stage.op).shape, self.random.choice([2, 3, 4])
         stage.transform_layout(
             self.random.choice(
                 [
