@@ -78,6 +78,19 @@ def _distrust_labels(stmt: Stmt, place: Place) -> Stmt:
     return replace(stmt, axes=axes, reads=None, writes=None)
 
 
+def _is_inside_without_terms(block: Block, place: Place, depth: int) -> bool:
+    """Tell whether the cells of a block exist even where its reduction loops, from `depth` on, do not run."""
+    reducing, analyzer = reduction_variables(block), place.at_depth(depth).analyzer
+    for loop in place.loops[depth:]:
+        if loop.var not in reducing:
+            analyzer = analyzer.within(loop.var, loop.min, loop.extent)
+    conditions = map(place.resolved, ops.conjuncts(block.predicate))
+    analyzer = analyzer.assuming(*(analyzer.simplify(part) for part in conditions if reducing.isdisjoint(part.free)))
+    writes = [access for access in accesses(block, place) if access.writes]
+    sides = [pair for access in writes for pair in zip(access.indices, access.buffer.shape, strict=True)]
+    return all(analyzer.holds(index >= 0) and analyzer.holds(index < extent) for index, extent in sides)
+
+
 def _has_own_cells(block: Block, place: Place) -> bool:
     """Tell whether, inside its reduction loops, each iteration of the others has a cell that only it touches."""
     reducing = reduction_variables(block)
@@ -86,11 +99,18 @@ def _has_own_cells(block: Block, place: Place) -> bool:
     if depth is None or any(is_within_block(loop.thread) and loop.var in reducing for loop in place.loops):
         return True
     others = {loop.var for loop in place.loops} - reducing
-    if any(part.reads or (part.free & reducing and part.free & others) for part in ops.conjuncts(block.predicate)):
+    conditions = map(place.resolved, ops.conjuncts(block.predicate))
+    if any(part.reads or (part.free & reducing and part.free & others) for part in conditions):
         return False
     inside = place.inside(block)[-1][1]
     cell = [inside.resolved(axis.var) for axis in block.axes if not axis.reduces]
     tile = [loop.var for loop in place.loops[depth:] if loop.var in others and loop.var not in place.fetched]
+    # A total is loaded and stored even if it has no terms, but only terms were checked for bounds and races.
+    outside = place.at_depth(depth).analyzer
+    if not all(outside.holds(loop.extent > 0) for loop in place.loops if loop.var in reducing):
+        tile += [loop.var for loop in place.loops[:depth] if loop.kind is LoopKind.PARALLEL]
+        if not _is_inside_without_terms(block, place, depth):
+            return False
     if any(index.reads for index in cell) or not is_one_to_one(cell, inside, tile):
         return False
     # Promotion looks for the other uses of a buffer by its name, which a view or an address would hide.
