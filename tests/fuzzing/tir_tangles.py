@@ -24,7 +24,7 @@ class Knot(Tangle):
             bound.append(f"{indent}v{loop} = T.axis.{label}({self._size}, {value})")
         read = f"{rng.choice('ABC')}[{self._cell([f'v{loop}' for loop in loops])}]"
         if len(loops) > 1 and rng.random() < 0.2 and not any("T.where" in line for line in rest):
-            bound.append(f"{indent}T.where({loops[-1]} < {rng.choice(loops[:-1])})")
+            bound.append(f"{indent}T.where({loops[-1]} {rng.choice(['<', '<=', '>='])} {rng.choice(loops[:-1])})")
         return [head, *bound, *(line.replace("] = 5", f"] = {read}") for line in rest)]
 
 

@@ -189,3 +189,50 @@ def test_a_cache_is_not_copied_back_where_a_reduction_takes_no_step(steps, condi
     interpret(tenloom.lower(original)["main"], a, expected)
     interpret(tenloom.lower(sch.mod)["main"], a, actual)
     np.testing.assert_array_equal(actual, expected)
+
+
+def triangle(condition):
+    return nest_of(f"""
+        for i, j in T.grid(8, 8):
+            with T.block("B"):
+                vi, vj = T.axis.remap("RR", [i, j])
+                T.where({condition})
+                with T.init():
+                    B[0, 0] = 0
+                B[0, 0] += A[vi, vj]
+    """)
+
+
+def test_rfactor_of_a_triangle_loses_no_term():
+    sch = schedule(triangle("j <= i"))
+    rows, columns = sch.get_loops("B")
+    with refused(sch, "may skip the step that starts a partial result"):
+        sch.rfactor(columns, 0)
+    sch.rfactor(rows, 0)
+    a, b = np.arange(64, dtype="int32").reshape(8, 8), np.ones((8, 8), "int32")
+    tenloom.build(sch.mod)(a, b)
+    assert b[0, 0] == np.tril(a).sum()
+
+
+def test_a_reduction_that_skips_its_init_is_not_regrouped():
+    sch = schedule(triangle("j < i"))
+    rows, _ = sch.get_loops("B")
+    with refused(sch, "init first"):
+        sch.rfactor(rows, 0)
+
+
+@pytest.mark.parametrize(("steps", "condition"), [("8", "k < vi"), ("vi", "True")])
+def test_a_total_with_no_terms_is_not_touched(steps, condition):
+    function = nest_of(f"""
+        for i in range(8):
+            with T.block("row"):
+                vi = T.axis.spatial(8, i)
+                for k in range({steps}):
+                    with T.block("B"):
+                        vj, v0, vk = T.axis.spatial(8, vi - 1), T.axis.spatial(8, 0), T.axis.reduce(8, k)
+                        T.where({condition})
+                        B[vj, v0] += A[vj, vk]
+    """)
+    a, b = np.arange(64, dtype="int32").reshape(8, 8), np.zeros((8, 8), "int32")
+    interpret(tenloom.lower(function)["main"], a, b)
+    assert b[:, 0].tolist() == [*np.tril(a).sum(1)[:7], 0]

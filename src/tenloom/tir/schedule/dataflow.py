@@ -1,5 +1,6 @@
 """When a block is a plain function of its inputs, so that it may be moved, repeated or inlined."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tenloom.analysis.accesses import Access, accesses
@@ -13,7 +14,7 @@ from tenloom.ir.calls import has_effects
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import NOTHING, Allocate, Block, Buffer, For, Range, Seq, sequence
 from tenloom.ir.visit import children, expressions, own_expressions, substitute
-from tenloom.tir.schedule.dependence import determined_loops, is_covered, sets_before_reading
+from tenloom.tir.schedule.dependence import determined_loops, holds_first_if_ever, is_covered, sets_before_reading
 from tenloom.tir.schedule.images import Image, image
 from tenloom.tir.schedule.rewriting import mentioned_within
 from tenloom.tir.schedule.tree import Refusal, Site, shared_loops
@@ -59,6 +60,15 @@ def runs_once(site: Site, outermost: Site) -> bool:
     return is_one_to_one(values, site.place.where(site.stmt.predicate), loops)
 
 
+def takes_first_step(site: Site, loops: Sequence[Site]) -> bool:
+    """Tell whether a block's predicate lets it run where some loops start, if it ever runs in them."""
+    starts = {loop.stmt.var: loop.stmt.min for loop in loops}
+    return all(
+        holds_first_if_ever(part, starts) or site.place.analyzer.holds(site.place.resolved(substitute(part, starts)))
+        for part in ops.conjuncts(site.stmt.predicate)
+    )
+
+
 def starts_with_init(site: Site) -> bool:
     """Tell whether each cell's reduction runs its init before any other step, and each step once."""
     loops = reduction_loops(site)
@@ -72,7 +82,7 @@ def starts_with_init(site: Site) -> bool:
         box = instances(site)
         if box is None or box.conditions:
             return False
-    return not loops or runs_once(site, loops[0])
+    return not loops or (takes_first_step(site, loops) and runs_once(site, loops[0]))
 
 
 def impurity(site: Site) -> str | None:

@@ -65,7 +65,7 @@ def written_image(write: Access, depth: int) -> Image | None:
     # A reduction reaches each of its cells in its first step.
     starts = {loop.var: loop.min for loop in place.loops if loop.var in reducing}
     conditions, loops = conditions_of(write), place.loops[depth:]
-    if all(_holds_first_if_ever(condition, starts) for condition in conditions):
+    if all(holds_first_if_ever(condition, starts) for condition in conditions):
         # As in lowering, an init runs even if the reduction is empty, so the guard of a tail does not count.
         nonempty = place.at_depth(0).analyzer.assuming(*(place.resolved(axis.domain.extent) > 0 for axis in axes))
         firsts = [(each, substitute(each, starts)) for each in conditions]
@@ -81,7 +81,8 @@ def _is_total(write: Access) -> bool:
     return updates or any(block.init is not None for block in write.place.blocks)
 
 
-def _holds_first_if_ever(condition: Expr, starts: dict[Var, Expr]) -> bool:
+def holds_first_if_ever(condition: Expr, starts: dict[Var, Expr]) -> bool:
+    """Tell whether a condition that holds in some iteration of loops also holds where they start."""
     if starts.keys().isdisjoint(condition.free) or substitute(condition, starts) is TRUE:
         return True
     room = margin(condition)

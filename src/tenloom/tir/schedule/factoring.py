@@ -152,6 +152,11 @@ def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
     dataflow.require_plain_path(block)
     dataflow.require_accumulating(block)
     own, gather = _own_loops(block, loop), _axis_over(loop.stmt, reduces=True)
+    if not dataflow.takes_first_step(block, [each for each in dataflow.reduction_loops(block) if each is not loop]):
+        raise Refusal(
+            f"The predicate of {block} may skip the step that starts a partial result.",
+            "Factor another loop, or put the condition in an `if` around the update.",
+        )
     update = old.body.body if isinstance(old.body, If) and old.body.otherwise is None else old.body
     init = substitute_in(old.init, {axis.var: axis.domain.min for axis in old.axes if axis.reduces})
     cells = {
