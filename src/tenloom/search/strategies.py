@@ -7,6 +7,7 @@ import importlib.util
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from tenloom.search.history import History, Point, Sample
 
 Points = Iterator[Point | None]
 Strategy = Callable[[History], Points]
+# Turns the speeds that were measured into what the cost model is fitted to.
+Objective = Callable[[np.ndarray[Any, Any]], Any]
 
 _FARTHEST_STEP = 16
 _MOST_SHUFFLED = 1 << 16
@@ -119,7 +122,7 @@ def has_cost_model() -> bool:
     return importlib.util.find_spec("sklearn") is not None
 
 
-def _by_predicted_speed(history: History, points: Sequence[Point]) -> list[Point]:
+def _by_predicted_speed(history: History, points: Sequence[Point], objective: Objective = np.asarray) -> list[Point]:
     from sklearn.ensemble import GradientBoostingRegressor  # Slow to import. It starts no threads.
 
     def features(listed: Sequence[Point]) -> list[list[float]]:
@@ -130,18 +133,19 @@ def _by_predicted_speed(history: History, points: Sequence[Point]) -> list[Point
     seed = history.random.getrandbits(31)
     model = GradientBoostingRegressor(n_estimators=40, learning_rate=0.2, max_depth=4, random_state=seed)
     # Only the order among the fast ones matters.
-    model.fit(features([sample.point for sample in samples]), speeds, sample_weight=0.1 + speeds / speeds.max())
+    weights = 0.1 + speeds / speeds.max()
+    model.fit(features([sample.point for sample in samples]), objective(speeds), sample_weight=weights)
     return [points[at] for at in np.argsort(-model.predict(features(points)), kind="stable")]
 
 
-def evolution(history: History, learned: bool = True, batch: int = 16) -> Points:
+def evolution(history: History, learned: bool = True, batch: int = 16, objective: Objective = np.asarray) -> Points:
     """Breed from the best points. If `learned`, a cost model picks which children to try."""
     if learned and not has_cost_model():
         raise TenloomError('the learned cost model needs scikit-learn: pip install "tenloom[tune]"')
     yield None
     while children := _offspring(history):
         if learned and len(history.samples) >= _LEAST_TO_LEARN_FROM and history.best is not None:
-            picks = _by_predicted_speed(history, children)[: math.ceil(batch * (1 - _EXPLORING))]
+            picks = _by_predicted_speed(history, children, objective)[: math.ceil(batch * (1 - _EXPLORING))]
             children = [*picks, *(child for child in children if child not in picks)]
         yield from children[:batch]
     yield from at_random(history)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.base.files import replacing
+from tenloom.classic.tuning.hints import unused
 from tenloom.classic.tuning.kernels import default_choices
 from tenloom.classic.tuning.logs import mean_cost
 from tenloom.classic.tvm.auto_scheduler.measure_record import load_records
@@ -66,8 +67,9 @@ class RandomModel(CostModel):
 
 
 class XGBModel(CostModel):
-    """Has the search use the engine's gradient-boosted model. Of the options, only `seed` concerns that."""
+    """Has the search use the engine's gradient-boosted model."""
 
+    @unused("num_warmup_sample", "adaptive_training", "adapative_training", verbose_eval=[0])
     def __init__(
         self,
         verbose_eval: int = 25,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tenloom.classic.tuning import bench
+from tenloom.classic.tuning.hints import unused
 from tenloom.classic.tuning.logs import MeasureErrorNo, require_among
 from tenloom.classic.tuning.measuring import Building, Running
 from tenloom.classic.tvm.auto_scheduler.loop_state import State
@@ -91,6 +92,7 @@ class LocalBuilder(Building):
     def __init__(self, timeout: float = 15, n_parallel: int | None = None, build_func: Any = "default") -> None:
         super().__init__(timeout, n_parallel, build_func)
 
+    @unused(verbose=[0])
     def build(self, measure_inputs: Sequence[MeasureInput], verbose: int = 1) -> list[BuildResult]:
         """Compile some candidates."""
         return [
@@ -117,6 +119,7 @@ class LocalRunner(Running):
         require_among("device", device, [0])
         super().__init__(timeout, number, repeat, min_repeat_ms, cooldown_interval, enable_cpu_cache_flush)
 
+    @unused(verbose=[0])
     def run(
         self, measure_inputs: Sequence[MeasureInput], build_results: Sequence[BuildResult], verbose: int = 1
     ) -> list[MeasureResult]:
@@ -133,6 +136,7 @@ class LocalRunner(Running):
 class RPCRunner(LocalRunner):
     """Builds and times on the Dask cluster at `host` and `port`, on every worker that has the resource `key`."""
 
+    @unused("n_parallel")
     def __init__(
         self,
         key: str | None,
@@ -150,6 +154,7 @@ class RPCRunner(LocalRunner):
 class LocalRPCMeasureContext:
     """Its `runner` is a local one. Candidates always run apart from the tuner, so no server is started."""
 
+    @unused("priority", "n_parallel")
     def __init__(
         self,
         priority: int = 1,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tenloom.auto.choices import Choices
+from tenloom.classic.tuning.hints import say_unused
 from tenloom.classic.tuning.kernels import default_choices
 from tenloom.classic.tuning.logs import refuse
 from tenloom.classic.tvm.auto_scheduler.cost_model import CostModel, RandomModel, XGBModel
@@ -44,6 +45,8 @@ class SketchPolicy:
         self.program_cost_model = model = RandomModel() if program_cost_model is None else program_cost_model
         if getattr(type(model), "predict", None) not in (CostModel.predict, XGBModel.predict):
             raise refuse(f"the cost model is {model!r:.80}", "Give an XGBModel or a RandomModel.")
+        for name in sorted(self.params.keys() - {"sample_init_min_population"}):
+            say_unused("SketchPolicy", name, self.params[name])
         self._seed = seed or model._seed or 0
         for callback in init_search_callbacks or ():
             if not isinstance(callback, PreloadMeasuredStates):

@@ -4,9 +4,11 @@ import functools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tenloom.base.errors import TenloomError, explain, user_line
+from tenloom.classic.tuning.hints import say_unused, unused
 from tenloom.classic.tuning.logs import refuse, require_among
 from tenloom.classic.tvm.auto_scheduler.compute_dag import ComputeDAG, LayoutRewriteOption
 from tenloom.classic.tvm.auto_scheduler.cost_model import XGBModel
@@ -21,15 +23,19 @@ from tenloom.classic.tvm.auto_scheduler.workload_registry import (
 )
 from tenloom.search.automatic import AutomaticSpace
 from tenloom.search.tasks import Task
-from tenloom.target.machine import CACHE_LINE_BYTES, host
+from tenloom.target.machine import CACHE_LINE_BYTES, MAX_THREADS, Machine, host
 from tenloom.target.target import Target
 from tenloom.te import Schedule, Tensor
 
 __all__ = ["HardwareParams", "SearchTask", "TuningOptions", "auto_schedule", "create_task"]
 
 
+# The features that widen vectors, and to how many bytes.
+_VECTORS = {"avx": 32, "avx512f": 64}
+
+
 class HardwareParams(tuple[int, ...]):
-    """What a log notes of a machine. Those left out are the target's. The search itself goes by the target."""
+    """The machine that a search plans for. What is left out, or is not positive, is the target's."""
 
     class _Fields(NamedTuple):
         num_cores: int | None = None
@@ -50,6 +56,25 @@ class HardwareParams(tuple[int, ...]):
             given = cls._Fields(*(b if a is None else a for a, b in zip(given, own, strict=True)))
         return super().__new__(cls, (each or 0 for each in given))
 
+    def _planned(self, machine: Machine) -> Machine:
+        """Return what the rules plan for. Programs are still built for `machine`, so nothing wider can be had."""
+        given = {name: value for name, value in self._Fields(*self)._asdict().items() if value and value > 0}
+        if gpu := machine.gpu:
+            shared = min(gpu.shared_bytes, given.get("max_shared_memory_per_block", gpu.shared_bytes))
+            threads = min(gpu.max_threads, given.get("max_threads_per_block", gpu.max_threads))
+            machine = replace(machine, gpu=replace(gpu, shared_bytes=shared, max_threads=threads))
+            met = {"max_shared_memory_per_block": shared, "max_threads_per_block": threads, "warp_size": gpu.warp_size}
+            met |= {name: given.get(name, 0) for name in ("num_cores", "vector_unit_bytes")}  # Those of its host.
+        else:
+            wider = {name for name, size in _VECTORS.items() if size > given.get("vector_unit_bytes", size)}
+            cores = min(MAX_THREADS, given.get("num_cores", machine.cores))
+            machine = replace(machine, cores=cores, features=machine.features - wider)
+            met = {"num_cores": given.get("num_cores", cores), "vector_unit_bytes": machine.vector_bytes}
+        for name, value in given.items():
+            if value != {**met, "cache_line_bytes": CACHE_LINE_BYTES}.get(name):
+                say_unused("HardwareParams", name, value)
+        return machine
+
     def __getnewargs__(self) -> tuple[int, ...]:
         return tuple(self)
 
@@ -60,7 +85,7 @@ class HardwareParams(tuple[int, ...]):
 class SearchTask:
     """A workload to tune for a target: a registered `func` with its `args`, a `workload_key`, or a `compute_dag`.
 
-    `task_inputs` are arrays to measure on, by their tensors' names.
+    `task_inputs` are arrays to measure on, by their tensors' names. Each task has its own, so none is overwritten.
     """
 
     _of_model: Task | None = None
@@ -107,7 +132,7 @@ class SearchTask:
 
     @functools.cached_property
     def hardware_params(self) -> HardwareParams:
-        """What the log notes of the machine."""
+        """The machine that the search plans for."""
         return HardwareParams(target=self.target)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -116,9 +141,13 @@ class SearchTask:
         return {name: each for name, each in vars(self).items() if name != "compute_dag" or not is_registered}
 
     def _kernel(self) -> Task:
-        if self._of_model is not None:
-            return self._of_model
-        return Task.automatic(self.workload_key, AutomaticSpace(self.compute_dag.tensors, self.target.machine))
+        task = self._of_model
+        task = task or Task.automatic(self.workload_key, AutomaticSpace(self.compute_dag.tensors, self.target.machine))
+        space, planned = task.space, self.hardware_params._planned(task.machine)
+        assert isinstance(space, AutomaticSpace)
+        if planned == task.machine:
+            return task
+        return replace(task, space=AutomaticSpace(space.args, planned, space.model, space.constants))
 
     def _search(self, options: TuningOptions, policy: SketchPolicy | None) -> Search:
         if policy is not None and policy.search_task.workload_key != self.workload_key:
@@ -131,6 +160,7 @@ class SearchTask:
         what = f"no candidate for {self.workload_key} ran and gave the right result"
         return explain(what, user_line(), f"The first ended with: {search.measured[0][1].error_msg}")
 
+    @unused("adaptive_training")
     def tune(
         self, tuning_options: TuningOptions, search_policy: SketchPolicy | None = None, adaptive_training: bool = False
     ) -> None:

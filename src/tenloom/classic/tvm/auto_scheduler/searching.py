@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tenloom.classic.tuning.bench import Measurement
+from tenloom.classic.tuning.hints import say_unused
 from tenloom.classic.tuning.logs import refuse
 from tenloom.classic.tuning.measuring import Building, Running, engine_settings, setting
 from tenloom.classic.tuning.rounds import Rounds
@@ -79,6 +80,9 @@ class Search:
         buffers, kernel = Buffers(self._options.working_dir), task._kernel()
         names = {tensor.name for tensor in task.compute_dag.tensors}
         given = {name: array for name, array in task._inputs.items() if name in names}
+        for name in task.task_input_names:
+            if name not in given:  # It is no tensor's name, or came without an array.
+                say_unused("SearchTask", "task_inputs", name)
         for name, array in {**given, **self._options._buffers}.items():
             buffers.register(name, array)
         return replace(kernel, buffers=buffers)

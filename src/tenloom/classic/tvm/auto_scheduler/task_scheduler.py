@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.classic.tuning import kernels
+from tenloom.classic.tuning.hints import unused
 from tenloom.classic.tuning.logs import mean_cost, refuse, require_among
 from tenloom.classic.tvm.auto_scheduler.compute_dag import ComputeDAG
 from tenloom.classic.tvm.auto_scheduler.cost_model import RandomModel, XGBModel
@@ -103,11 +104,9 @@ class LogEstimatedLatency(TaskSchedulerCallback):
 
 
 class TaskScheduler:
-    """Gives trials to the tasks with most to gain, by their weights or by an objective, or to each in turn.
+    """Gives trials to the tasks with most to gain, by their weights or by an objective, or to each in turn."""
 
-    `alpha`, `beta`, `gamma` and `backward_window_size` belong to classic TVM's estimate of that, not the engine's.
-    """
-
+    @unused("alpha", "beta", "gamma", "backward_window_size")
     def __init__(
         self,
         tasks: Sequence[SearchTask],
@@ -172,6 +171,7 @@ class TaskScheduler:
                 each.update([inp for inp, _ in pairs], [result for _, result in pairs])
         return list(given)
 
+    @unused("adaptive_training", "adapative_training")
     def tune(
         self,
         tune_option: TuningOptions,

@@ -6,6 +6,7 @@ layouts and no knob changes them, so the best for the whole graph is each kernel
 
 from typing import Any
 
+from tenloom.classic.tuning.hints import unused
 from tenloom.classic.tuning.logs import best_for, pairs_in
 from tenloom.classic.tvm.autotvm import record
 from tenloom.target.target import Target
@@ -16,13 +17,16 @@ __all__ = ["DPTuner", "PBQPTuner"]
 class DPTuner:
     """Picks from a model's records the best of each kernel."""
 
+    @unused("hints")
     def __init__(self, graph: Any, input_shapes: Any, records: Any, target_ops: Any, target: Any, **hints: Any) -> None:
         self._pairs, self._target = pairs_in(records, record.parse), Target(target)
         self._best: list[Any] = []
 
+    @unused("args", "options")
     def benchmark_layout_transform(self, *args: Any, **options: Any) -> None:
         """Time the conversions that depend on a knob, of which there are none."""
 
+    @unused("options")
     def run(self, **options: Any) -> None:
         """Choose."""
         filed: dict[str, list[Any]] = {}

@@ -11,12 +11,13 @@ from tenloom.classic.tuning.logs import MeasureErrorNo, refuse
 from tenloom.classic.tuning.measuring import Building, Running, refuse_given
 from tenloom.classic.tvm.rpc import request_remote
 from tenloom.search.jobs import Failure
+from tenloom.target import gpu
 from tenloom.target.machine import host
 from tenloom.target.target import Target
 
 __all__ = [
     "BuildResult", "Builder", "LocalBuilder", "LocalRunner", "MeasureErrorNo", "MeasureInput", "MeasureResult",
-    "RPCRunner", "Runner", "create_measure_batch", "measure_option", "request_remote",
+    "RPCRunner", "Runner", "create_measure_batch", "measure_option", "request_remote", "set_cuda_target_arch",
 ]  # fmt: skip
 
 _REASONS = {
@@ -86,7 +87,7 @@ class Runner(_Stage):
 
 
 class LocalBuilder(Building, Builder):
-    """Compiles in `n_parallel` worker processes, whatever `do_fork` says."""
+    """Compiles in `n_parallel` worker processes, which is what `do_fork` asks for."""
 
     def __init__(
         self,
@@ -170,6 +171,25 @@ def measure_option(builder: Any, runner: Any) -> dict[str, Any]:
         if not hasattr(option[name], method):
             raise refuse(f"the {name} is {option[name]!r:.80}", f'Give "local", or an object with the method {method}.')
     return option
+
+
+class _Named:
+    """Answers, ahead of the runtime, which GPU is present."""
+
+    def __init__(self, arch: str) -> None:
+        self._gpu = gpu.describe("cuda", {"arch": arch}, gpu.present("cuda"))
+
+    def __call__(self, kind: str) -> gpu.Gpu | None:
+        return self._gpu if kind == "cuda" else None
+
+
+def set_cuda_target_arch(arch: str | None) -> None:
+    """Set the architecture of `cuda` targets that have no `-arch`. None goes back to the GPU that is present."""
+    if not isinstance(arch, str | None):
+        raise refuse(f"the architecture is {arch!r:.80}", 'Give one, such as "sm_80".')
+    gpu.PROBES[:] = [probe for probe in gpu.PROBES if not isinstance(probe, _Named)]
+    if arch is not None:
+        gpu.PROBES.insert(0, _Named(arch))
 
 
 Report = Callable[[MeasureInput, MeasureResult], None]

@@ -9,13 +9,23 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tenloom.auto.choices import Choices
+from tenloom.classic.tuning.hints import unused
 from tenloom.classic.tuning.logs import mean_cost, refuse, require_among
 from tenloom.classic.tvm.autotvm.measure import MeasureInput, MeasureResult
 from tenloom.classic.tvm.autotvm.tuner.tuner import Tuner
 from tenloom.search import strategies
 from tenloom.search.history import History, Point, Sample
 from tenloom.search.tuner import check_positive
+
+# What the cost model learns: the speeds, their order, or whether each is at least half the best.
+_OBJECTIVES: dict[str, strategies.Objective] = {
+    "reg": np.asarray,
+    "rank": lambda speeds: np.searchsorted(np.sort(speeds), speeds),
+    "rank-binary": lambda speeds: 1.0 * (2 * speeds >= speeds.max()),
+}
 
 
 class _Strategic(Tuner):
@@ -127,9 +137,10 @@ class GATuner(_Strategic):
 class XGBTuner(_Strategic):
     """Tries `plan_size` at random, and then evolves the best under the engine's cost model.
 
-    The other options describe classic TVM's own model, so they are only checked.
+    That model's features are the knobs' values. It is fitted to what `loss_type` names, on one thread.
     """
 
+    @unused("log_interval", feature_type=["knob"], num_threads=[1])
     def __init__(
         self,
         task: Any,
@@ -143,14 +154,14 @@ class XGBTuner(_Strategic):
     ) -> None:
         check_positive(plan_size=plan_size, num_threads=num_threads)
         require_among("feature_type", feature_type, ("itervar", "knob", "curve"))
-        require_among("loss_type", loss_type, ("reg", "rank", "rank-binary"))
+        require_among("loss_type", loss_type, _OBJECTIVES)
         require_among("optimizer", optimizer, ["sa"])
         require_among("diversity_filter_ratio", diversity_filter_ratio, [None])
         if not strategies.has_cost_model():
             warnings.warn('XGBTuner searches without a cost model. For one: pip install "tenloom[tune]"', stacklevel=2)
-        self.plan_size = plan_size
+        self.plan_size, self._objective = plan_size, _OBJECTIVES[loss_type]
         super().__init__(task, self._plans)
 
     def _plans(self, history: History) -> strategies.Points:
         yield from itertools.islice(strategies.at_random(history), max(0, self.plan_size - len(history.samples)))
-        yield from strategies.evolution(history, strategies.has_cost_model(), self.plan_size)
+        yield from strategies.evolution(history, strategies.has_cost_model(), self.plan_size, self._objective)
