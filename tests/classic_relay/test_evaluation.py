@@ -48,6 +48,7 @@ def test_a_value_is_evaluated_at_once():
 def test_the_virtual_machine_saves_and_loads(tmp_path):
     x, y = relay.var("x", shape=(relay.Any(), 6)), relay.var("y", shape=(6,))
     code, lib = relay.vm.compile(tvm.IRModule.from_expr(relay.Tuple([x * y])), "llvm", params={"y": Y[0]}).save()
+    assert code == b'{"version": 1, "signature": {"parameters": [["x", null]], "result": [null]}}'  # As users store it.
     lib.export_library(tmp_path / "lib.tar")
     loaded = tvm.runtime.load_module(tmp_path / "lib.tar")
     machine = tvm.runtime.vm.VirtualMachine(tvm.runtime.vm.Executable.load_exec(code, loaded), tvm.cpu())

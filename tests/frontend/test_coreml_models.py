@@ -169,3 +169,12 @@ def test_any_wrong_size_is_imported_or_refused_by_its_layer():
                 refusals.append(str(error))
         message.CopyFrom(saved)
     assert len(refusals) > 50 and all("layer" in message for message in refusals)
+
+
+@pytest.mark.parametrize(("count", "declared"), [(1, 1), (3, 1), (3, 3)])
+def test_an_output_that_declares_a_batch_gets_no_second_one(count, declared):
+    net = builder({"x": (3, 4, 5)}, {"y": (declared, 3, 4, 5)})
+    net.add_activation("relu", "RELU", "x", "y")
+    assert_close(run(net, x=IMAGES[:count])[0], IMAGES[:count])
+    net = scores(builder({"x": (3, 4, 5)}, {"y": (declared, 4)}))
+    assert_close(run(net, x=IMAGES[:count])[0], probabilities(IMAGES[:count]))

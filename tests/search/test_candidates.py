@@ -1,5 +1,7 @@
 """Whatever a candidate does, it costs one trial and only a right one is chosen."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import tuning
@@ -232,3 +234,11 @@ def test_right_schedules_of_any_kind_of_program_pass(tuned, name):
     tuner = tuned(task, trials=2)
     assert {(trial.record.outcome, trial.record.message) for trial in tuner.trials} == {("ok", "")}
     assert task in tuner.winners
+
+
+def test_saved_buffers_of_the_first_format_still_load():
+    [(position, found)] = (
+        Buffers(Path(__file__).with_name("buffers_format_1")).of(listed_task(plain, args=matmul(2, 2, 3))).items()
+    )
+    assert (position, found.dtype) == (0, "float32")
+    np.testing.assert_array_equal(found, np.eye(2, 3))

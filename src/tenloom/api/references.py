@@ -20,7 +20,7 @@ from tenloom.frontend.sources import to_function
 from tenloom.ir.expr import Var
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.inference import Instance, flattened, instance_of
-from tenloom.relay.types import TensorType, TupleType, Type
+from tenloom.relay.types import nested
 from tenloom.relay.visit import post_order, users
 from tenloom.runtime.model import Model
 from tenloom.te import create_schedule
@@ -182,15 +182,8 @@ def _value_of(node: relay.Expr, operands: list[Any], sizes: Mapping[Var, int]) -
             return operands[0]
         case relay.Call():
             results = _run_plainly(instance_of(node), list(flattened(operands)), sizes)
-            return _nested(node.checked_type, iter(results))
+            return nested(node.checked_type, iter(results))
     return operands
-
-
-def _nested(whole: Type, arrays: Iterator[Array]) -> Any:
-    if isinstance(whole, TensorType):
-        return next(arrays)
-    assert isinstance(whole, TupleType)
-    return [_nested(field, arrays) for field in whole.fields]
 
 
 def _run_plainly(instance: Instance, inputs: Sequence[Array], sizes: Mapping[Var, int]) -> list[Array]:

@@ -14,7 +14,7 @@ from tenloom.relay import limits
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, layer
 from tenloom.relay.operator import Operator
 from tenloom.relay.passes.movement import VIEW
-from tenloom.relay.types import TensorType, TupleType, Type, tensor_types
+from tenloom.relay.types import TensorType, nested, tensor_types
 from tenloom.relay.visit import users
 from tenloom.te.define import compute
 from tenloom.te.tensor import Tensor
@@ -71,10 +71,6 @@ def _branches(function: Function) -> dict[Expr, Branches]:
     return {node: found[node] for node in readers}
 
 
-def _nested(whole: Type, values: Any) -> Any:
-    return [_nested(field, values) for field in whole.fields] if isinstance(whole, TupleType) else next(values)
-
-
 class Steps:
     """A function's steps. Each of `results` is written by one of them, and shares its storage with no other."""
 
@@ -106,7 +102,7 @@ class Steps:
                 return operands[0][node.index]
             case If():
                 pairs = zip(_leaves(operands[1]), _leaves(operands[2]), strict=True)
-                return _nested(node.checked_type, (self._emit(_CHOOSE, [operands[0], *pair], guards) for pair in pairs))
+                return nested(node.checked_type, (self._emit(_CHOOSE, [operands[0], *pair], guards) for pair in pairs))
         assert isinstance(node, Call)
         if node.op is VIEW:
             return Value(operands[0].storage, node.checked_type)
@@ -122,7 +118,7 @@ class Steps:
             if kind.is_static and math.prod(kind.concrete_shape) > limits.MAX_ELEMENTS:
                 raise limits.too_large(f"{call.origin} makes {kind}, of more than {limits.MAX_ELEMENTS} elements")
         self.steps.append(Step(call, inputs, outputs, guards))
-        return _nested(call.checked_type, iter(outputs))
+        return nested(call.checked_type, iter(outputs))
 
 
 def _leaves(value: Any) -> list[Value]:

@@ -112,3 +112,8 @@ def tensor_types(whole: Type) -> Iterator[TensorType]:
             yield from tensor_types(field)
     else:
         raise ProgramError(explain(f"a value of the type {whole} is not data", user_line(), "Call the function."))
+
+
+def nested(whole: Type, values: Iterator[typing.Any]) -> typing.Any:
+    """Take a value for each tensor within a type, and put them in lists as its tuples are."""
+    return [nested(field, values) for field in whole.fields] if isinstance(whole, TupleType) else next(values)

@@ -98,6 +98,8 @@ def _without_ones(shape: Sequence[Any]) -> list[Any]:
 def output(feature: Any, blob: relay.Expr, batch: Sequence[Any], is_vector: bool) -> relay.Expr:
     """Return a blob with the batch and then the output's declared shape, if only axes of size 1 differ."""
     shape, declared = shape_of(blob), _declared_shape(feature)
+    if len(declared) not in (1, 3) and list(declared[: len(batch)]) == [1] * len(batch):
+        declared = declared[len(batch) :]  # It is neither a vector nor an image, so it has axes for the batch already.
     if declared and relay.TensorType(_without_ones([*batch, *declared])) == relay.TensorType(_without_ones(shape)):
         return reshaped(blob, [*batch, *declared])
     is_vector = is_vector or feature.type.HasField("dictionaryType")
