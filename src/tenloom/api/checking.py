@@ -10,7 +10,7 @@ import numpy as np
 
 from tenloom.analysis.sizes import size_sources
 from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, MismatchError, explain, user_line
+from tenloom.base.errors import ArgumentError, MismatchError
 from tenloom.base.limits import deep_recursion
 from tenloom.ir.expr import Var
 from tenloom.runtime import Module
@@ -38,7 +38,7 @@ class CheckReport:
 
 
 def _refuse(what: str, *details: str) -> ArgumentError:
-    return ArgumentError(explain(f"check: {what}", user_line(), *details))
+    return ArgumentError.here(f"check: {what}", *details)
 
 
 def _is_output(arg: Any) -> bool:
@@ -86,7 +86,7 @@ def _sizes_of(args: Sequence[Any], inputs: Sequence[Any]) -> dict[Var, Any]:
 
 def _mismatch(tensor: Tensor, position: Any, shape: tuple[int, ...], *details: str) -> MismatchError:
     where = [int(index) for index in np.unravel_index(position, shape)] if shape else []
-    return MismatchError(explain(f"check: {tensor.name}{where} is wrong", user_line(), *details))
+    return MismatchError.here(f"check: {tensor.name}{where} is wrong", *details)
 
 
 def _expect_same_bits(tensor: Tensor, now: Array, before: Array, why: str) -> None:

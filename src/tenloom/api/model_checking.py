@@ -38,7 +38,7 @@ class ModelMismatchError(MismatchError):
 
 
 def _refuse(what: str, *details: str) -> ArgumentError:
-    return ArgumentError(explain(f"check: {what}", user_line(), *details))
+    return ArgumentError.here(f"check: {what}", *details)
 
 
 def distance(actual: Array, expected: Array) -> float:

@@ -6,7 +6,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from tenloom.base.errors import explain, user_line
 from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError
 from tenloom.frontend.sources import ByName
 from tenloom.runtime.model import Array, LayerProfile, Model
@@ -60,7 +59,7 @@ class SpecializingModel(Model):
 
     def _has_no_program(self) -> UnsupportedError:
         what = "this model is compiled when it runs, so it cannot be saved, exported or shown"
-        return UnsupportedError(explain(what, user_line(), self._reason))
+        return UnsupportedError.here(what, self._reason)
 
     def _select(self, inputs: Mapping[str, Any]) -> tuple[Model, dict[str, Array]]:
         """Return the variant for some inputs, and those of them that it takes."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tenloom.base.errors import ArgumentError, MismatchError, TenloomError, explain, user_line
+from tenloom.base.errors import ArgumentError, MismatchError, TenloomError
 from tenloom.search.automatic import AutomaticSpace
 from tenloom.search.buffers import Buffers
 from tenloom.search.cluster import Cluster, ClusterPool
@@ -44,7 +44,7 @@ class TuningResult:
 
 
 def _refuse(what: str, *details: str) -> ArgumentError:
-    return ArgumentError(explain(f"tune: {what}", user_line(), *details))
+    return ArgumentError.here(f"tune: {what}", *details)
 
 
 def _kernel_task(args: Sequence[Any], target: Target, sizes: Any, buffers: Any, working_dir: Any) -> Task:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tenloom.base.errors import ArgumentError, ProgramError, explain, user_line
+from tenloom.base.errors import ArgumentError, ProgramError
 from tenloom.runtime.program import TensorSpec
 
 
@@ -24,4 +24,4 @@ class SpecializationNeeded(UnsupportedError):
 
 def bad_argument(what: str, *details: str) -> ArgumentError:
     """Return the error for shapes, values or examples that do not fit a model."""
-    return ArgumentError(explain(what, user_line(), *details))
+    return ArgumentError.here(what, *details)

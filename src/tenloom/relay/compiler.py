@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.base import progress
-from tenloom.base.errors import ArgumentError, ProgramError, explain, user_line
+from tenloom.base.errors import ArgumentError, ProgramError
 from tenloom.base.limits import collection_paused, deep_recursion
 from tenloom.codegen.llvm.builder import Unit
 from tenloom.codegen.llvm.program import define_entry
@@ -38,16 +38,14 @@ from tenloom.te.affine import AffineRead
 Array = np.ndarray[Any, Any]
 
 
-def _refuse(what: str, *details: str) -> ProgramError:
-    return ProgramError(explain(what, user_line(), *details))
-
-
 def main_function(source: Any) -> Function:
     """Return the graph that a module, a function or a bare value stands for."""
     if isinstance(source, IRModule) and isinstance(source.get("main"), Function):
         source = source["main"]
     if not isinstance(source, Expr):
-        raise _refuse(f"cannot build a {type(source).__name__}", "Pass a relay.Function, or a module with one as main.")
+        raise ProgramError.here(
+            f"cannot build a {type(source).__name__}", "Pass a relay.Function, or a module with one as main."
+        )
     return source._as_function()
 
 
@@ -62,24 +60,28 @@ def bind_parameters(function: Function, params: Mapping[str, Any]) -> Function:
             value = values[param] = given if isinstance(given, Constant) else Constant(given)
             if param.type_annotation not in (None, value.checked_type):
                 what = f"the parameter {param.name_hint} is {value.checked_type}, but must be {param.type_annotation}"
-                raise ArgumentError(explain(what, user_line()))
+                raise ArgumentError.here(what)
     bound: Function = bind(function, values) if values else function
     return bound
 
 
 def _check(function: Function) -> None:
     for var in free_vars(function):
-        raise _refuse(f"the variable {var.name_hint} is not a parameter", "List it, or use relay.free_vars.")
+        raise ProgramError.here(f"the variable {var.name_hint} is not a parameter", "List it, or use relay.free_vars.")
     if any(isinstance(node, Function) for node in post_order(function.body)):
-        raise _refuse("a function is used as a value", "Call it.")
+        raise ProgramError.here("a function is used as a value", "Call it.")
     names: set[str] = set()
     for param in function.params:
         if param.name_hint in names:
-            raise _refuse(f"two inputs are named {param.name_hint!r}", "Inputs are given by name, so rename one.")
+            raise ProgramError.here(
+                f"two inputs are named {param.name_hint!r}", "Inputs are given by name, so rename one."
+            )
         names.add(param.name_hint)
     for param, kind in zip(function.params, function.checked_type.arg_types, strict=True):
         if not isinstance(kind, TensorType):
-            raise _refuse(f"the input {param.name_hint} is {kind}, not a tensor", "Make each tensor an input.")
+            raise ProgramError.here(
+                f"the input {param.name_hint} is {kind}, not a tensor", "Make each tensor an input."
+            )
 
 
 def _spec(buffer: Buffer) -> TensorSpec:
@@ -172,12 +174,12 @@ class Compilation:
         results = self._steps.results
         names = self.function.attrs.get("output_names") or [f"output{at}" for at in range(len(results))]
         if len(names) != len(results):
-            raise _refuse(f"there are {len(names)} output names for {len(results)} outputs")
+            raise ProgramError.here(f"there are {len(names)} output names for {len(results)} outputs")
         inputs = {s: Buffer(var.name_hint, s.type.shape, s.type.dtype) for var, s in self._steps.inputs.items()}
         outputs = {v.storage: Buffer(name, v.type.shape, v.type.dtype) for name, v in zip(names, results, strict=True)}
         known = frozenset().union(*(size.free for buffer in inputs.values() for size in buffer.shape))
         for var in {var for kernel in self.kernels for var in kernel.instance.sizes} - known:
-            raise _refuse(f"the size {var.name} is not a dimension of any input", "Give it a value.")
+            raise ProgramError.here(f"the size {var.name} is not a dimension of any input", "Give it a value.")
         return inputs, outputs
 
     def _lives(self, external: Mapping[Storage, Buffer]) -> dict[Storage, Life]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError, user_line
 from tenloom.ir.stmt import Requirement
 from tenloom.relay.types import TensorType, TupleType, Type
 
@@ -133,7 +133,7 @@ def _checked(values: Iterable[Any], role: str) -> tuple[Expr, ...]:
     for value in operands:
         if not isinstance(value, Expr):
             what = f"{role} is a {type(value).__name__}, not part of a graph"
-            raise ProgramError(explain(what, user_line(), "Use relay.var for an input, and relay.const for data."))
+            raise ProgramError.here(what, "Use relay.var for an input, and relay.const for data.")
     return operands
 
 
@@ -250,7 +250,7 @@ class Function(Expr):
     ) -> None:
         self.params = tuple(params)
         if not all(isinstance(param, Var) for param in self.params) or len(set(self.params)) < len(self.params):
-            raise ProgramError(explain("a function's parameters must be variables, each once", user_line()))
+            raise ProgramError.here("a function's parameters must be variables, each once")
         self._operands, self._declared = _checked([body], "a function's body"), ret_type
         self.attrs, self.requirements = Attributes(attrs), tuple(requirements)
 
@@ -277,7 +277,7 @@ class Function(Expr):
         from tenloom.relay.visit import bind
 
         if len(args) != len(self.params):
-            raise ProgramError(explain(f"the function takes {len(self.params)} values, not {len(args)}", user_line()))
+            raise ProgramError.here(f"the function takes {len(self.params)} values, not {len(args)}")
         result: Expr = bind(self.body, dict(zip(self.params, _checked(args, "an argument"), strict=True)))
         return result
 
@@ -285,13 +285,13 @@ class Function(Expr):
 def var(name_hint: str, type_annotation: Any = None, shape: Any = None, dtype: Any = None) -> Var:
     """Make an input of a type, or of a shape and a dtype, which is float32 by default."""
     if type_annotation is not None and shape is not None:
-        raise ProgramError(explain(f"{name_hint} is given both a type and a shape", user_line(), "Give one."))
+        raise ProgramError.here(f"{name_hint} is given both a type and a shape", "Give one.")
     if shape is not None:
         type_annotation = TensorType(shape, "float32" if dtype is None else dtype)
     elif isinstance(type_annotation, str):
         type_annotation = TensorType((), type_annotation)
     elif not isinstance(type_annotation, Type | None):
-        raise ProgramError(explain(f"the type of {name_hint} is {type_annotation!r}", user_line(), "Use shape=."))
+        raise ProgramError.here(f"the type of {name_hint} is {type_annotation!r}", "Use shape=.")
     made = Var(name_hint, type_annotation)
     made._dtype = None if dtype is None else dtypes.canonical(dtype)
     return made
@@ -306,5 +306,5 @@ def const(value: Any, dtype: Any = None) -> Constant:
         narrower = {} if isinstance(value, NDArray) else {"float64": "float32", "int64": "int32"}
         dtype = narrower.get(array.dtype.name, array.dtype)
         if dtype == "int32" and not np.array_equal(array, array.astype(dtype)):
-            raise ProgramError(explain("this constant does not fit int32", user_line(), 'Pass dtype="int64".'))
+            raise ProgramError.here("this constant does not fit int32", 'Pass dtype="int64".')
     return Constant(array.astype(dtypes.to_numpy(dtypes.canonical(dtype))))

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir import expr as scalar
 from tenloom.relay.expr import Attributes, Call, Constant, Expr, Tuple
 from tenloom.relay.types import TensorType
@@ -65,7 +65,7 @@ class Operator:
         self._signature = inspect.signature(compute)
         functools.update_wrapper(self, compute, updated=())
         if any(p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in self._signature.parameters.values()):
-            raise ProgramError(explain(f"every parameter of {name} needs a name", user_line(), "Take a list."))
+            raise ProgramError.here(f"every parameter of {name} needs a name", "Take a list.")
 
     def __call__(self, *args: Any, **keywords: Any) -> Call:
         try:
@@ -127,5 +127,5 @@ def get_operator(name: str) -> Operator:
     if name not in _operators:
         closest = difflib.get_close_matches(name, _operators, n=3)
         hints = [f"Similar ones: {', '.join(closest)}."] if closest else []
-        raise ProgramError(explain(f"there is no operator {name!r}", user_line(), *hints))
+        raise ProgramError.here(f"there is no operator {name!r}", *hints)
     return _operators[name]

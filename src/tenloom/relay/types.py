@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base import dtypes
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, IntImm, SizeVar, index_const
 from tenloom.relay import limits
@@ -58,7 +58,7 @@ class TensorType(Type):
     def concrete_shape(self) -> tuple[int, ...]:
         """The shape as Python integers."""
         if not self.is_static:
-            raise ProgramError(explain(f"the shape of {self} is symbolic", user_line(), "Use .shape."))
+            raise ProgramError.here(f"the shape of {self} is symbolic", "Use .shape.")
         return tuple(size.value for size in self.shape if isinstance(size, IntImm))
 
     def _bytes(self) -> Expr:
@@ -111,7 +111,7 @@ def tensor_types(whole: Type) -> Iterator[TensorType]:
         for field in whole.fields:
             yield from tensor_types(field)
     else:
-        raise ProgramError(explain(f"a value of the type {whole} is not data", user_line(), "Call the function."))
+        raise ProgramError.here(f"a value of the type {whole} is not data", "Call the function.")
 
 
 def nested(whole: Type, values: Iterator[typing.Any]) -> typing.Any:

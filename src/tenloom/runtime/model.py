@@ -77,7 +77,7 @@ class Model:
     def profile(self, inputs: Mapping[str, Any], runs: int = 10) -> list[LayerProfile]:
         """Return each layer's median time over some runs. Layers run in order, so caches are as in `run`."""
         if runs < 1:
-            raise ArgumentError(explain(f"runs is {runs}, but must be at least 1", user_line()))
+            raise ArgumentError.here(f"runs is {runs}, but must be at least 1")
         arrays, layers = self._arrays(inputs), self._program.layers
         seconds = self._profile_on_gpu(arrays, runs) if self._program.gpu else self._profile_on_cpu(arrays, runs)
         return [
@@ -130,16 +130,14 @@ class Model:
 
         if self._program.gpu is not None:
             what = f"a model for {self._program.gpu.kind} needs Tenloom's runtime, so it cannot be a C library"
-            raise TargetError(explain(what, user_line(), "Use save, and tenloom.load."))
+            raise TargetError.here(what, "Use save, and tenloom.load.")
         export_model(self._program, Path(file_name), fcompile, name, header, options)
 
     @functools.cached_property
     def _launchers(self) -> list[native.Launcher]:
         program = self._program
         if why := obstacle(program.entry):
-            raise TargetError(
-                explain(f"this model cannot run here: {why}", user_line(), "Compile it for this machine.")
-            )
+            raise TargetError.here(f"this model cannot run here: {why}", "Compile it for this machine.")
         foreign.require_symbols(fault for each in program.kernels for fault in each.faults)
         signatures = program.entry.signatures
         objects = [each.code for each in (program.entry, *(() if program.gpu else program.kernels))]
@@ -148,7 +146,7 @@ class Model:
 
     def _refuse(self, what: str, *details: str) -> ArgumentError:
         takes = f"The model takes: {', '.join(map(str, self.inputs)) or 'nothing'}."
-        return ArgumentError(explain(what, user_line(), *details, takes))
+        return ArgumentError.here(what, *details, takes)
 
     def _arrays(self, inputs: Mapping[str, Any]) -> list[Array]:
         if not isinstance(inputs, Mapping):

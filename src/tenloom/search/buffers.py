@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, FormatError, explain, user_line
+from tenloom.base.errors import ArgumentError, FormatError, explain
 from tenloom.base.files import replacing
 from tenloom.ir.stmt import Buffer
 from tenloom.runtime.nd import as_numpy
@@ -22,10 +22,6 @@ if TYPE_CHECKING:
 Array = np.ndarray[Any, Any]
 
 VERSION = 1
-
-
-def _refuse(what: str, *details: str) -> ArgumentError:
-    return ArgumentError(explain(what, user_line(), *details))
 
 
 def _save(path: Path, arrays: dict[int, Array]) -> None:
@@ -68,18 +64,20 @@ class Buffers:
             meant = [at for at, param in params.items() if key in (at, param.name)]
             if not meant:
                 names = ", ".join(param.name for param in params.values())
-                raise _refuse(f"{task.name} has no array {key!r}", f"Its arrays are: {names}.")
+                raise ArgumentError.here(f"{task.name} has no array {key!r}", f"Its arrays are: {names}.")
             if len(meant) > 1:
-                raise _refuse(f"{task.name} has {len(meant)} arrays named {key!r}", "Give its position instead.")
+                raise ArgumentError.here(
+                    f"{task.name} has {len(meant)} arrays named {key!r}", "Give its position instead."
+                )
             param = params[meant[0]]
             shape = task.shape_of(param.shape)
             if array.shape != shape or array.dtype != dtypes.to_numpy(param.dtype):
                 found, wanted = f"{array.dtype}{list(array.shape)}", f"{param.dtype}{list(shape)}"
-                raise _refuse(f"the buffer for {param.name} is {found}, but must be {wanted}")
+                raise ArgumentError.here(f"the buffer for {param.name} is {found}, but must be {wanted}")
             arrays[meant[0]] = array
         missing = [param.name for at, param in params.items() if at not in arrays and at not in task.outputs]
         if missing and not arrays.keys().isdisjoint(task.outputs):
-            raise _refuse("an expected output needs every input", f"Give {', '.join(missing)} too.")
+            raise ArgumentError.here("an expected output needs every input", f"Give {', '.join(missing)} too.")
         return arrays
 
     def of(self, task: Task) -> dict[int, Array]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tenloom.base.errors import ArgumentError, TargetError, TenloomError, explain, user_line
+from tenloom.base.errors import ArgumentError, TargetError, TenloomError
 from tenloom.runtime.artifact import Artifact
 from tenloom.search import remote
 from tenloom.search.jobs import Build, Failure, Fixture, Result, Run
@@ -47,21 +47,17 @@ def _connect(cluster: Cluster) -> Any:
     dask: Any = distributed
     # Given no address, Dask would start a cluster of its own.
     if not isinstance(cluster.address, str) or not cluster.address.strip():
-        raise ArgumentError(
-            explain(f"the cluster's address is {cluster.address!r}", user_line(), "Give the scheduler's.")
-        )
+        raise ArgumentError.here(f"the cluster's address is {cluster.address!r}", "Give the scheduler's.")
     files = {"tls_ca_file": cluster.tls_ca_file, "tls_client_cert": cluster.tls_cert, "tls_client_key": cluster.tls_key}
     given = {name: os.fspath(path) for name, path in files.items() if path is not None}
     if given and not cluster.address.startswith("tls://"):
-        raise ArgumentError(explain(f"{cluster.address} would not use TLS", user_line(), "Begin it with tls://."))
+        raise ArgumentError.here(f"{cluster.address} would not use TLS", "Begin it with tls://.")
     try:
         security = dask.Security(require_encryption=True, **given) if given else None
         return dask.Client(cluster.address, security=security, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         cause = str(error.__cause__ or error)
-        raise TenloomError(
-            explain(f"cannot connect to the scheduler at {cluster.address}", user_line(), cause)
-        ) from None
+        raise TenloomError.here(f"cannot connect to the scheduler at {cluster.address}", cause) from None
 
 
 def _described(hardware: Hardware) -> str:
@@ -107,7 +103,7 @@ class ClusterPool:
     def require(self, machine: Machine) -> None:
         if machine.gpu is not None and self._cluster.device is None:
             remedy = 'Name the resource that they advertise, as in Cluster(address, device="h100").'
-            raise TargetError(explain("the cluster must be told which workers have the GPU", user_line(), remedy))
+            raise TargetError.here("the cluster must be told which workers have the GPU", remedy)
         self._client = self._client or _connect(self._cluster)
         self._look_around()
         if not self._devices(machine):
@@ -115,14 +111,14 @@ class ClusterPool:
             wanted = _described(Hardware("", machine, frozenset([device] if device else []), 0, ""))
             offers = [f"One has {each}." for each in sorted(set(map(_described, self._workers.values())))]
             details = [*offers, *self._unusable] or ["It has no workers."]
-            raise TargetError(explain(f"no worker of {self._cluster.address} has {wanted}", user_line(), *details))
+            raise TargetError.here(f"no worker of {self._cluster.address} has {wanted}", *details)
 
     def _await_workers(self, slots: Callable[[], list[str]]) -> None:
         deadline = time.monotonic() + _RESTART_SECONDS
         while not slots():
             if time.monotonic() > deadline:
                 what = f"{self._cluster.address} has lost every worker with the target's hardware"
-                raise TargetError(explain(what, user_line(), "Bring one back, and tune again to resume."))
+                raise TargetError.here(what, "Bring one back, and tune again to resume.")
             time.sleep(_LOOK_AROUND_SECONDS)
             self._look_around()
 

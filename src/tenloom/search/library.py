@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 from tenloom.search.records import Outcome, Record, read_records
 from tenloom.search.workloads import Workload
 
@@ -33,7 +33,7 @@ def _flattened(source: Any) -> Iterable[Record]:
     if isinstance(source, str | os.PathLike):
         return read_records(source)
     if not isinstance(source, Iterable) or isinstance(source, bytes):
-        raise ArgumentError(explain(f"{source!r:.80} is not tuning records", user_line(), "Give their file's path."))
+        raise ArgumentError.here(f"{source!r:.80} is not tuning records", "Give their file's path.")
     return [record for part in source for record in _flattened(part)]
 
 

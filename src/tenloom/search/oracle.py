@@ -15,7 +15,7 @@ import numpy as np
 
 from tenloom.auto.choices import Choices
 from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, BoundsError, MismatchError, TenloomError, explain, user_line
+from tenloom.base.errors import ArgumentError, BoundsError, MismatchError, TenloomError
 from tenloom.base.limits import deep_recursion
 from tenloom.ir.stmt import Buffer, PrimFunc
 from tenloom.search.automatic import AutomaticSpace
@@ -92,7 +92,7 @@ class Oracle:
                 break
         if fixture is None:
             remedy = "Register inputs that suit it."
-            raise UnsuitableInputs(explain(f"{task.name} cannot run on its inputs", user_line(), problem, remedy))
+            raise UnsuitableInputs.here(f"{task.name} cannot run on its inputs", problem, remedy)
         if self._laboratory.options.check and self._has_formulas():
             self._reference = self._reference_for(fixture.arguments)
         return fixture
@@ -126,14 +126,14 @@ class Oracle:
                 candidate = AutomaticSpace(task.definition, cpu, constants=constants).program(Choices())
             [built] = laboratory.build([Draft(candidate)], cpu)
             if isinstance(built, Failure):
-                raise TenloomError(explain(f"{task.name} cannot be built", user_line(), built.message))
+                raise TenloomError.here(f"{task.name} cannot be built", built.message)
             self._baseline = built
         timeout = max(laboratory.options.run_timeout, 10) + task.steps / _SLOWEST_RATE
         result = laboratory.run(task.machine, fixture, Run(fixture.token, [self._baseline], None, False, timeout))
         if isinstance(result, Failure):
             if result.message.startswith(BoundsError.__name__):
                 raise BoundsError(result.message)
-            raise TenloomError(explain(f"{task.name} fails without any schedule", user_line(), result.message))
+            raise TenloomError.here(f"{task.name} fails without any schedule", result.message)
         return dict(result.outputs)
 
     def _expecting(self, arrays: list[Array]) -> Fixture:
@@ -171,9 +171,7 @@ class Oracle:
         if defined is None:
             return self._by_rule_of_thumb(result)
         if problem := self._mismatch(output, positions, result.reshape(-1)[positions], defined):
-            raise MismatchError(
-                explain(f"{self._task.name} is compiled wrongly before any tuning", user_line(), problem)
-            )
+            raise MismatchError.here(f"{self._task.name} is compiled wrongly before any tuning", problem)
         value, slack = defined
         typical = (slack > 0) & np.isfinite(slack) & (value != 0)
         if not typical.any():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Protocol
 
-from tenloom.base.errors import TargetError, explain, user_line
+from tenloom.base.errors import TargetError
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.device import device, require
 from tenloom.runtime.module import obstacle
@@ -114,7 +114,7 @@ class LocalPool:
     def require(self, machine: Machine) -> None:
         if why := obstacle(Artifact(b"", machine.triple, tuple(machine.features), "")):
             remedy = "Tune on that machine, or on a cluster that has one."
-            raise TargetError(explain(f"the target's code cannot be timed here: {why}", user_line(), remedy))
+            raise TargetError.here(f"the target's code cannot be timed here: {why}", remedy)
         if machine.gpu is not None:
             require(device(machine.gpu.kind))
         for worker in self._station.workers:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import Buffer, For, PrimFunc, Stmt, Store
 from tenloom.ir.visit import buffers_written, children
@@ -83,10 +83,10 @@ class Task:
         for var, value in values.items():
             if not isinstance(value, numbers.Integral if var.is_index else numbers.Real):
                 what = f"{self.name} cannot be timed without a number for {var.name}"
-                raise ArgumentError(explain(what, user_line(), f'Give a typical one: sizes={{"{var.name}": 128}}.'))
+                raise ArgumentError.here(what, f'Give a typical one: sizes={{"{var.name}": 128}}.')
         for param in self.plain.params:
             if isinstance(param, Buffer) and min(Reference({}, values).shape(param.shape), default=0) < 0:
-                raise ArgumentError(explain(f"the shape of {param.name} is negative with these sizes", user_line()))
+                raise ArgumentError.here(f"the shape of {param.name} is negative with these sizes")
         return values
 
     def shape_of(self, extents: Sequence[Expr]) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 from tenloom.search import final
 from tenloom.search.exploration import Exploration
 from tenloom.search.history import Trial
@@ -46,7 +46,7 @@ def check_positive(**amounts: Any) -> None:
         is_number = isinstance(value, numbers.Integral if whole else numbers.Real) and not isinstance(value, bool)
         if value is not None and not (is_number and 0 < value < math.inf):
             remedy = f"Give a positive {'whole ' if whole else ''}number."
-            raise ArgumentError(explain(f"{name} is {value!r}", user_line(), remedy))
+            raise ArgumentError.here(f"{name} is {value!r}", remedy)
 
 
 class Tuner:

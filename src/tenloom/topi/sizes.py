@@ -10,7 +10,7 @@ import numpy as np
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear, factors, form_of
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm
 from tenloom.te import Tensor
@@ -21,7 +21,7 @@ Size: TypeAlias = int | Expr
 
 def refuse(name: str, what: str, *details: str) -> ProgramError:
     """Return the error for an operator that cannot take its arguments."""
-    return ProgramError(explain(f"{name}: {what}", user_line(), *details))
+    return ProgramError.here(f"{name}: {what}", *details)
 
 
 def shapes(*tensors: Tensor) -> str:

@@ -53,7 +53,7 @@ ERROR_NUMBERS = {
 
 def refuse(what: str, *details: str) -> ArgumentError:
     """Return the error for an argument that cannot be used."""
-    return ArgumentError(explain(what, user_line(), *details))
+    return ArgumentError.here(what, *details)
 
 
 def require_among(name: str, value: Any, known: Iterable[Any]) -> None:

@@ -8,17 +8,13 @@ from typing import Any
 import numpy as np
 
 from tenloom import relay
-from tenloom.base.errors import ArgumentError, ProgramError, explain, user_line
+from tenloom.base.errors import ArgumentError, ProgramError
 from tenloom.frontend.coreml.values import choice, image_shape, number, reshaped, shape_of
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.ir.expr import Expr as Size
 from tenloom.ir.expr import SizeVar
 
 _COLOURS = {"RGB": ("red", "green", "blue"), "BGR": ("blue", "green", "red")}
-
-
-def _refuse(what: str, *details: str) -> ArgumentError:
-    return ArgumentError(explain(what, user_line(), *details))
 
 
 def _colours(feature: Any) -> Sequence[str]:
@@ -35,7 +31,9 @@ def _size(given: Any, name: str, symbols: dict[str, SizeVar]) -> Any:
     if isinstance(given, str):
         return symbols.setdefault(given, SizeVar(given))
     if not isinstance(given, Size) and (not hasattr(given, "__index__") or operator.index(given) < 0):
-        raise _refuse(f"{given!r}, given for {name!r}, is not a size", "Use a count, or a name for a symbolic size.")
+        raise ArgumentError.here(
+            f"{given!r}, given for {name!r}, is not a size", "Use a count, or a name for a symbolic size."
+        )
     return given
 
 
@@ -46,9 +44,9 @@ class Inputs:
         self._features, self._network = {feature.name: feature for feature in features}, network
         known = f"Its inputs are {', '.join(map(repr, self._features))}."
         if not isinstance(shapes, Mapping | None):
-            raise _refuse(f"the shapes are a {type(shapes).__name__}, not a dict", known)
+            raise ArgumentError.here(f"the shapes are a {type(shapes).__name__}, not a dict", known)
         for name in (shapes or {}).keys() - self._features.keys():
-            raise _refuse(f"the model has no input {name!r}", known)
+            raise ArgumentError.here(f"the model has no input {name!r}", known)
         symbols: dict[str, SizeVar] = {}
         self.variables: dict[str, relay.Var] = {}
         self.batch: list[Any] = []
@@ -58,7 +56,7 @@ class Inputs:
             declared = _declared_shape(feature)
             given: Any = (shapes or {}).get(name, declared)
             if not np.iterable(given) or isinstance(given, str) or not (given := list(given)):
-                raise _refuse(f"the shape of the input {name!r} is {given!r}", "Give a tuple of sizes.")
+                raise ArgumentError.here(f"the shape of the input {name!r} is {given!r}", "Give a tuple of sizes.")
             self.variables[name] = relay.var(name, shape=[_size(size, name, symbols) for size in given])
             self.batch = self.batch or shape_of(self.variables[name])[: -len(declared)]
 

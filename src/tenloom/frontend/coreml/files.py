@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tenloom.base.errors import ArgumentError, FormatError, TenloomError, explain, user_line
+from tenloom.base.errors import ArgumentError, FormatError, TenloomError, explain
 from tenloom.frontend.errors import UnsupportedError
 
 MAX_FILE_BYTES = 2**31 - 1  # Protocol buffers go no further.
@@ -62,7 +62,7 @@ def read(source: Any) -> Any:
     spec = source.get_spec() if hasattr(source, "get_spec") else source
     if not _is_specification(spec):
         what = f"a {type(source).__name__} is not a CoreML model"
-        raise ArgumentError(explain(what, user_line(), "Pass a path, an MLModel or its specification."))
+        raise ArgumentError.here(what, "Pass a path, an MLModel or its specification.")
     if (kind := spec.WhichOneof("Type")) not in _NETWORKS:
-        raise UnsupportedError(explain(f"this CoreML model is a {kind}, not a neural network", user_line(), _CONVERT))
+        raise UnsupportedError.here(f"this CoreML model is a {kind}, not a neural network", _CONVERT)
     return spec

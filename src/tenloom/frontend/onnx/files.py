@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from tenloom.base.errors import ArgumentError, FormatError, explain, user_line
+from tenloom.base.errors import ArgumentError, FormatError, explain
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.relay.limits import MAX_ELEMENTS
 
@@ -114,30 +114,28 @@ def read(model: Any) -> ModelFile:
         path = Path(model)
         found, name = ModelFile(_parse(path), path.absolute()), str(path)
     else:
-        raise ArgumentError(
-            explain(f"this {type(model).__name__} is not a model to import", user_line(), "Pass a path or a model.")
-        )
+        raise ArgumentError.here(f"this {type(model).__name__} is not a model to import", "Pass a path or a model.")
     proto = found.proto
     for part, present in (("graph", proto.HasField("graph")), ("outputs", proto.graph.output)):
         if not present:
-            raise FormatError(explain(f"{name} is not a whole ONNX model: it has no {part}", user_line()))
+            raise FormatError.here(f"{name} is not a whole ONNX model: it has no {part}")
     if not proto.opset_import and proto.ir_version >= 3:
-        raise FormatError(explain(f"{name} names no operator set, so it may be truncated", user_line()))
+        raise FormatError.here(f"{name} names no operator set, so it may be truncated")
     return found
 
 
 def _parse(path: Path) -> onnx.ModelProto:
     if path.stat().st_size > MAX_FILE_BYTES:
         what = f"{path} is larger than an ONNX file can be, {MAX_FILE_BYTES} bytes"
-        raise FormatError(explain(what, user_line(), "Save its weights as external data."))
+        raise FormatError.here(what, "Save its weights as external data.")
     data = path.read_bytes()
     if not data:
-        raise FormatError(explain(f"{path} is empty, not an ONNX model", user_line()))
+        raise FormatError.here(f"{path} is empty, not an ONNX model")
     model = onnx.ModelProto()
     try:
         model.ParseFromString(data)
     except DecodeError as error:
         hints = [hint for start, hint in _OTHER_FORMATS.items() if data.startswith(start)]
         what = f"{path} is not an ONNX model, or is truncated, damaged or nested too deeply"
-        raise FormatError(explain(what, user_line(), *(hints or [str(error)]))) from None
+        raise FormatError.here(what, *(hints or [str(error)])) from None
     return model

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from tenloom.base.errors import FormatError, explain, user_line
+from tenloom.base.errors import FormatError
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.onnx.node import CONVERTERS
 
@@ -174,7 +174,7 @@ def survey(model: onnx.ModelProto, functions: Functions, constants: Iterable[str
     newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
     if opsets.get("", 1) > newest:
         what = f"the model uses opset {opsets['']}, and the newest that is known is {newest}"
-        raise UnsupportedError(explain(what, user_line(), "Export it for an older one, or upgrade onnx and Tenloom."))
+        raise UnsupportedError.here(what, "Export it for an older one, or upgrade onnx and Tenloom.")
     if len(model.graph.node) > MAX_NODES:
         raise too_large()
     need_distinct(value.name for value in model.graph.input)
@@ -184,4 +184,4 @@ def survey(model: onnx.ModelProto, functions: Functions, constants: Iterable[str
     if walk.unsupported:
         listed = [name if uses == 1 else f"{name} in {uses} nodes" for name, uses in sorted(walk.unsupported.items())]
         remedy = "An operator can be added with tenloom.frontend.onnx.converter."
-        raise UnsupportedError(explain(f"unsupported operators: {', '.join(listed)}", user_line(), remedy))
+        raise UnsupportedError.here(f"unsupported operators: {', '.join(listed)}", remedy)

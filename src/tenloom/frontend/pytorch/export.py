@@ -16,7 +16,7 @@ import onnx
 import torch
 
 from tenloom import relay
-from tenloom.base.errors import TenloomError, explain, user_line
+from tenloom.base.errors import TenloomError
 from tenloom.frontend.errors import UnsupportedError, bad_argument
 from tenloom.frontend.onnx import from_onnx
 from tenloom.frontend.pytorch.guards import Guards
@@ -95,7 +95,7 @@ def _exporting() -> Iterator[None]:
             yield
     except Exception as error:
         cause = str(error.__cause__ or error).strip().splitlines()[:6]
-        raise UnsupportedError(explain("PyTorch cannot export this module", user_line(), *cause)) from error
+        raise UnsupportedError.here("PyTorch cannot export this module", *cause) from error
     finally:
         for logger, level in levels.items():
             logger.setLevel(level)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 from tenloom.relay.expr import Expr, Function, var
 from tenloom.relay.op import nn, reshape, tanh
 from tenloom.relay.testing.init import Workload, create_workload
@@ -16,7 +16,7 @@ def get_net(
 ) -> Function:
     """Return the network, which makes an image of `random_len` numbers. Its last hidden layer has `ngf` channels."""
     if tuple(oshape[1:]) != (64, 64):
-        raise ArgumentError(explain(f"oshape is {oshape}, but this network makes images of 64 by 64", user_line()))
+        raise ArgumentError.here(f"oshape is {oshape}, but this network makes images of 64 by 64")
     x: Expr = nn.relu(nn.dense(image(batch_size, [random_len], dtype), var("g1_weight"), 8 * ngf * 16))
     x = reshape(x, (0, -1, 4, 4))
     for number, channels in enumerate((4 * ngf, 2 * ngf, ngf, oshape[0]), 2):

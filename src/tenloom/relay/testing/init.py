@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.expr import Function
 from tenloom.relay.testing.layers import chosen
@@ -34,11 +34,11 @@ class Initializer:
         ending = next((each for each in _NEUTRAL if desc.endswith(each)), None)
         if ending is None:
             remedy = f"End its name in one of: weight, {', '.join(_NEUTRAL)}. The input must be named data."
-            raise ArgumentError(explain(f"there is no rule to fill the parameter {desc!r}", user_line(), remedy))
+            raise ArgumentError.here(f"there is no rule to fill the parameter {desc!r}", remedy)
         arr[...] = _NEUTRAL[ending]
 
     def _init_weight(self, name: str, arr: Array) -> None:
-        raise ArgumentError(explain(f"{type(self).__name__} cannot fill {name!r}", user_line(), "Use Xavier()."))
+        raise ArgumentError.here(f"{type(self).__name__} cannot fill {name!r}", "Use Xavier().")
 
 
 class Constant(Initializer):
@@ -63,7 +63,7 @@ class Xavier(Initializer):
 
     def _init_weight(self, name: str, arr: Array) -> None:
         if arr.ndim < 2:
-            raise ArgumentError(explain(f"the weight {name!r} is {arr.shape}, and needs two dimensions", user_line()))
+            raise ArgumentError.here(f"the weight {name!r} is {arr.shape}, and needs two dimensions")
         outputs, inputs, *window = arr.shape
         outputs = inputs if "depthwise" in name else outputs
         connections = (self._share_in * inputs + (1 - self._share_in) * outputs) * math.prod(window)

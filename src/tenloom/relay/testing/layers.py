@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 from tenloom.relay.expr import Expr, Function, Var, layer, var
 from tenloom.relay.op import nn
 from tenloom.relay.operator import Operator
@@ -15,7 +15,7 @@ __all__ = ["batch_norm_infer", "conv2d", "conv2d_transpose", "conv3d", "conv_ker
 def chosen(name: str, value: Any, table: dict[Any, Any]) -> Any:
     """Return a table's entry for the value of an argument."""
     if value not in table:
-        raise ArgumentError(explain(f"{name} is {value!r}", user_line(), f"Choose from: {', '.join(map(str, table))}."))
+        raise ArgumentError.here(f"{name} is {value!r}", f"Choose from: {', '.join(map(str, table))}.")
     return table[value]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 from tenloom.relay.expr import Expr, Function
 from tenloom.relay.op import nn
 from tenloom.relay.testing.init import Workload, create_workload
@@ -39,7 +39,7 @@ def _stages(num_layers: int, height: int) -> tuple[Sequence[int], int, bool]:
     units, rest = divmod(num_layers - 2, 9 if bottleneck else 6)
     if rest or units < 1:
         what = f"there is no ResNet of {num_layers} layers for images of 28 rows or fewer"
-        raise ArgumentError(explain(what, user_line(), "Choose 6n + 2, or from 164 on, 9n + 2."))
+        raise ArgumentError.here(what, "Choose 6n + 2, or from 164 on, 9n + 2.")
     return (units,) * 3, 16, bottleneck
 
 

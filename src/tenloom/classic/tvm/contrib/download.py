@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.base.files import replacing
 
 __all__ = ["TEST_DATA_ROOT_PATH", "download", "download_testdata"]
@@ -54,7 +54,7 @@ def download(
                 remaining *= error.code >= 500
             if not remaining:
                 remedy = f"If you have the file, put it at {path}."
-                raise TenloomError(explain(f"{url} could not be fetched: {error}", user_line(), remedy)) from error
+                raise TenloomError.here(f"{url} could not be fetched: {error}", remedy) from error
 
 
 def download_testdata(
@@ -62,7 +62,7 @@ def download_testdata(
 ) -> str:
     """Fetch a file into `TEST_DATA_ROOT_PATH/module/relpath`, unless it is there already, and return its path."""
     if not isinstance(module, str | list | tuple | None):
-        raise ArgumentError(explain(f"module is {module!r}", user_line(), "Give a folder's name, or a list of them."))
+        raise ArgumentError.here(f"module is {module!r}", "Give a folder's name, or a list of them.")
     path = Path(TEST_DATA_ROOT_PATH, *([module] if isinstance(module, str) else module or ()), relpath)
     download(url, path, overwrite, verbose=0)
     return str(path)

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 from tenloom.classic.spellings import renaming
 from tenloom.classic.tvm.runtime._models import Library
 from tenloom.classic.tvm.runtime.executor import ExecutorWrapper
@@ -19,14 +19,14 @@ def _create(graph_json_str: str, libmod: Any, device: Any) -> GraphModule:
     """Return an executor of a library. The order of calls is compiled in, so the graph must be the library's own."""
     if not isinstance(libmod, Library):
         what = f"a {type(libmod).__name__} is not a compiled model, and a graph cannot be made of separate kernels"
-        raise ArgumentError(explain(what, user_line(), "Pass the library from relay.build."))
+        raise ArgumentError.here(what, "Pass the library from relay.build.")
     try:
         graph = json.loads(graph_json_str)
     except (TypeError, ValueError) as error:
-        raise ArgumentError(explain(f"the graph is not JSON text: {error}", user_line())) from None
+        raise ArgumentError.here(f"the graph is not JSON text: {error}") from None
     if graph != json.loads(libmod.get_graph_json()):
         what = "this graph is not the one that was compiled into the library"
-        raise ArgumentError(explain(what, user_line(), "Take both from one relay.build."))
+        raise ArgumentError.here(what, "Take both from one relay.build.")
     return GraphModule(libmod.create(device))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.base.files import replacing
 from tenloom.te import IterVar, Schedule
 from tenloom.view import dot
@@ -21,7 +21,7 @@ _Path = str | os.PathLike[str]
 def _stages(sch: Schedule, with_ranges: bool) -> Sequence[StageShown]:
     if not isinstance(sch, Schedule):
         what = f"tedd draws a te.Schedule, not a {type(sch).__name__}"
-        raise ArgumentError(explain(what, user_line(), "tenloom.view shows block schedules and models too."))
+        raise ArgumentError.here(what, "tenloom.view shows block schedules and models too.")
     stages, problem = structure_of(sch, with_ranges=with_ranges)
     if problem:
         warnings.warn(f"ranges are not shown, since bounds cannot be inferred yet: {problem}", stacklevel=4)
@@ -33,9 +33,7 @@ def _display(text: str) -> None:
         from IPython.display import display
     except ImportError:
         remedy = 'Outside one, pass dot_file_path="graph.svg".'
-        raise TenloomError(
-            explain("show_svg=True draws in a notebook, and needs IPython", user_line(), remedy)
-        ) from None
+        raise TenloomError.here("show_svg=True draws in a notebook, and needs IPython", remedy) from None
     display({"image/svg+xml": dot.picture(text, "svg").decode()}, raw=True)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 from tenloom.relay.expr import Call, Expr, Function, Tuple, TupleGetItem
 from tenloom.relay.op import elementwise, expand_dims, layout_transform
 from tenloom.relay.operator import get_operator
@@ -48,7 +48,7 @@ def _usual_kernel(call: Call, layout: str) -> str:
 def _in_layout(call: Call, layout: str, kernel_layout: str | None = None) -> Expr:
     name = _layout_attribute(call)
     if name is None:
-        raise ArgumentError(explain(f"{call.op.name} has no layout to convert", user_line()))
+        raise ArgumentError.here(f"{call.op.name} has no layout to convert")
     old, attrs = call.attrs[name], {**call.attrs, name: layout}
     args = [_moved(call.args[0], old, layout), *call.args[1:]]
     if "out_layout" in attrs:
@@ -92,7 +92,7 @@ def convert_layout(function: Function, desired: Mapping[str, Sequence[str]]) -> 
         get_operator(name)
         if isinstance(layouts, str) or not 1 <= len(layouts) <= 2 or layouts[0] == "default":
             remedy = 'Give the layout of the data, then that of any kernel, as in ["NHWC", "default"].'
-            raise ArgumentError(explain(f"the layouts for {name} are {layouts!r}", user_line(), remedy))
+            raise ArgumentError.here(f"the layouts for {name} are {layouts!r}", remedy)
 
     def rule(node: Any, original: Expr) -> Any:
         if isinstance(node, TupleGetItem) and isinstance(node.tuple_value, Tuple):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.base.context import PassContext
-from tenloom.base.errors import ArgumentError, ProgramError, TargetError, explain, user_line
+from tenloom.base.errors import ArgumentError, ProgramError, TargetError
 from tenloom.classic.spellings import renaming
 from tenloom.classic.tvm.relay.backend._options import Executor, Runtime
 from tenloom.classic.tvm.relay.backend.executor_factory import ExecutorFactoryModule
@@ -35,7 +35,7 @@ def _target(target: Any, host: Any) -> Target:
         target = list(target.values())
     if isinstance(target, list | tuple):
         if len(distinct := set(map(Target, target))) != 1:
-            raise TargetError(explain(f"a model is built for one target, not {len(distinct)}", user_line()))
+            raise TargetError.here(f"a model is built for one target, not {len(distinct)}")
         (target,) = distinct
     return resolve(target) if host is None else Target(resolve(target), host)
 
@@ -43,7 +43,7 @@ def _target(target: Any, host: Any) -> Target:
 def _check_options(executor: Executor, runtime: Runtime) -> None:
     if not isinstance(executor, Executor) or not isinstance(runtime, Runtime):
         remedy = 'Write executor=relay.backend.Executor("graph"), and runtime=relay.backend.Runtime("cpp").'
-        raise ArgumentError(explain(f"the executor is {executor!r}, and the runtime {runtime!r}", user_line(), remedy))
+        raise ArgumentError.here(f"the executor is {executor!r}, and the runtime {runtime!r}", remedy)
     options = {**executor._attrs, **runtime._attrs}
     unmet = [f"the runtime {runtime.name}"] * (runtime.name != "cpp")
     unmet += [name for name in ("system-lib", "unpacked-api") if options.get(name)]
@@ -53,7 +53,7 @@ def _check_options(executor: Executor, runtime: Runtime) -> None:
         remedy = (
             "To call a model from C with no Python, use tenloom.compile(...).export_library, which writes a header."
         )
-        raise TargetError(explain(f"a model cannot be built with {', '.join(unmet)}", user_line(), remedy))
+        raise TargetError.here(f"a model cannot be built with {', '.join(unmet)}", remedy)
 
 
 def bind_params_by_name(func: Function, params: Mapping[str, Any] | None) -> Function:
@@ -142,7 +142,7 @@ class Evaluator:
         params: Mapping[str, Any] | None = None,
     ) -> None:
         if kind not in _KINDS:
-            raise ArgumentError(explain(f"there is no executor {kind!r}", user_line(), f"Use {', '.join(_KINDS)}."))
+            raise ArgumentError.here(f"there is no executor {kind!r}", f"Use {', '.join(_KINDS)}.")
         self.mod, self.device, self.target = mod, require(device or cpu()), _target(target, None)
         self._kind, self._params = kind, params
 

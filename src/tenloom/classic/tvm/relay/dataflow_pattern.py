@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.classic.tvm.ir.base import structural_equal
 from tenloom.relay import visit
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var
@@ -191,4 +191,4 @@ def rewrite(callbacks: DFPatternCallback | Sequence[DFPatternCallback], expr: Ex
             return expr
         active = [each for each in active if not each.rewrite_once]
     what = f"the graph still changes after {_MOST_ROUNDS} rounds of rewriting"
-    raise ProgramError(explain(what, user_line(), "If a result matches again, pass rewrite_once=True."))
+    raise ProgramError.here(what, "If a result matches again, pass rewrite_once=True.")

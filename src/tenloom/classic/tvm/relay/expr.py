@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.ir.stmt import IRModule
 from tenloom.relay import expr as core
 from tenloom.relay.expr import Constant, Expr, If, Tuple, TupleGetItem, Var, const, var
@@ -34,7 +34,7 @@ def _stands_for(is_instance: Callable[[Any], bool]) -> Callable[[Callable[..., A
 
 def _no_type_parameters(given: Any) -> None:
     if given:
-        raise ProgramError(explain("a function cannot have type parameters", user_line(), "Give each input its type."))
+        raise ProgramError.here("a function cannot have type parameters", "Give each input its type.")
 
 
 @_stands_for(lambda value: isinstance(value, core.Call))
@@ -60,7 +60,7 @@ def Function(
 def TupleWrapper(tuple_value: Expr, size: int) -> Expr:
     """Several results of a call. Any value of a tuple type can be indexed and unpacked as it is."""
     if len(tuple_value.checked_type.fields) != size:
-        raise ProgramError(explain(f"a value of the type {tuple_value.checked_type} is not {size} values", user_line()))
+        raise ProgramError.here(f"a value of the type {tuple_value.checked_type} is not {size} values")
     return tuple_value
 
 
@@ -68,7 +68,7 @@ def Let(variable: Var, value: Expr, body: Expr) -> Any:
     """Return `body` with a value in place of a variable. A graph shares values without naming them."""
     if variable.type_annotation not in (None, value._type or variable.type_annotation):
         what = f"{variable.name_hint} is {variable.type_annotation}, but is bound to {value._type}"
-        raise ProgramError(explain(what, user_line()))
+        raise ProgramError.here(what)
     return bind(body, {variable: value})
 
 
@@ -85,7 +85,7 @@ class GlobalVar(str):
     def __call__(self, *args: Expr) -> Any:
         if self._function is None:
             remedy = "Put it in a module before calling it. A function cannot call itself."
-            raise ProgramError(explain(f"the function {self} is not defined yet", user_line(), remedy))
+            raise ProgramError.here(f"the function {self} is not defined yet", remedy)
         return self._function(*args)
 
 
@@ -114,7 +114,7 @@ def _define(module: IRModule, name: str, function: Any) -> None:
 
 def _global_var(module: IRModule, name: str) -> GlobalVar:
     if name not in module:
-        raise ProgramError(explain(f"there is no function {name!r}", user_line(), f"There are: {', '.join(module)}."))
+        raise ProgramError.here(f"there is no function {name!r}", f"There are: {', '.join(module)}.")
     return _naming(name, module[name])
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 from tenloom.base.limits import deep_recursion
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, layer
 from tenloom.relay.operator import Operator
@@ -34,7 +34,7 @@ class ExprFunctor:
             name = next((name for kind, name in _METHODS.items() if isinstance(expr, kind)), None)
             if name is None:
                 remedy = 'Of a module, visit mod["main"].'
-                raise ArgumentError(explain(f"a {type(expr).__name__} is not part of a graph", user_line(), remedy))
+                raise ArgumentError.here(f"a {type(expr).__name__} is not part of a graph", remedy)
             with deep_recursion():
                 self.memo_map[expr] = getattr(self, name)(expr)
         return self.memo_map[expr]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.classic.paths import add_submodules
 from tenloom.frontend import coreml as _coreml
 from tenloom.ir.expr import Var as Symbol
@@ -17,10 +17,6 @@ from tenloom.runtime import NDArray
 __all__ = ["from_coreml", "from_onnx", "from_pytorch"]
 
 Imported = tuple[IRModule, dict[str, NDArray]]
-
-
-def _refuse(what: str, *details: str) -> ArgumentError:
-    return ArgumentError(explain(what, user_line(), *details))
 
 
 def _with_parameters(function: Function) -> Imported:
@@ -81,7 +77,7 @@ def from_onnx(
     from tenloom.frontend import onnx
 
     if not hasattr(model, "graph"):
-        raise _refuse(f"a {type(model).__name__} is not an ONNX model", "Read a file with onnx.load.")
+        raise ArgumentError.here(f"a {type(model).__name__} is not an ONNX model", "Read a file with onnx.load.")
     weights = {each.name for each in model.graph.initializer}
     shapes = {name: sizes for name, sizes in (shape or {}).items() if name not in weights}
     function = onnx.from_onnx(_overridden(model, shapes, opset), shapes)
@@ -89,7 +85,9 @@ def from_onnx(
     for param in function.params:
         own = param.checked_type.dtype
         if dtypes.canonical(given := named.get(param.name_hint, own)) != own:
-            raise _refuse(f"the input {param.name_hint!r} is given the dtype {given}, but the model takes {own}")
+            raise ArgumentError.here(
+                f"the input {param.name_hint!r} is given the dtype {given}, but the model takes {own}"
+            )
     return (IRModule({"main": function}), {}) if freeze_params else _with_parameters(function)
 
 
@@ -108,11 +106,11 @@ def from_pytorch(
 
     if custom_convert_map:
         remedy = "Export the operator to ONNX, and define it with tenloom.frontend.onnx.converter."
-        raise _refuse("custom_convert_map does not apply: modules are imported through ONNX", remedy)
+        raise ArgumentError.here("custom_convert_map does not apply: modules are imported through ONNX", remedy)
     if not isinstance(input_infos, list | tuple) or not all(
         isinstance(info, list | tuple) and len(info) == 2 for info in input_infos
     ):
-        raise _refuse(f"input_infos is {input_infos!r}", "Give a list such as [('x', (1, 3, 224, 224))].")
+        raise ArgumentError.here(f"input_infos is {input_infos!r}", "Give a list such as [('x', (1, 3, 224, 224))].")
     examples, shapes = [], {}
     for name, info in input_infos:
         shapes[name], dtype = info if len(info) == 2 and isinstance(info[1], str) else (info, default_dtype)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.classic.tvm.relay.expr import Let
 from tenloom.relay.expr import Expr, If, Var, var
 
@@ -20,7 +20,7 @@ class _Scope:
 
     def value(self) -> Expr:
         if self.result is None:
-            raise ProgramError(explain("a scope has no result", user_line(), "End it with ret, or with else_scope."))
+            raise ProgramError.here("a scope has no result", "End it with ret, or with else_scope.")
         result = self.result
         for variable, value in reversed(self.bindings):
             result = Let(variable, value, result)
@@ -42,7 +42,7 @@ class ScopeBuilder:
     def ret(self, value: Expr) -> None:
         """Set the result of the present scope."""
         if self._scopes[-1].result is not None:
-            raise ProgramError(explain("this scope has a result already", user_line()))
+            raise ProgramError.here("this scope has a result already")
         self._scopes[-1].result = value
 
     @contextlib.contextmanager
@@ -58,7 +58,7 @@ class ScopeBuilder:
         """Build the other branch."""
         first = self._scopes[-1].first_branch
         if first is None:
-            raise ProgramError(explain("else_scope must follow if_scope", user_line()))
+            raise ProgramError.here("else_scope must follow if_scope")
         self._scopes.append(_Scope())
         yield
         branch = self._scopes.pop().value()

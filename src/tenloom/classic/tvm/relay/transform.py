@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tenloom.base.context import PassContext
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 from tenloom.classic.paths import add_submodules
 from tenloom.classic.tvm.relay import _layouts, _rewrites
 from tenloom.classic.tvm.relay.build_module import build_config
@@ -30,7 +30,7 @@ class FunctionPass(ModulePass):
     def transform(self, module: Any, context: PassContext) -> IRModule:
         if not isinstance(module, IRModule):
             what = f"the pass {self.info.name} takes a module, not {type(module).__name__}"
-            raise ArgumentError(explain(what, user_line(), "Wrap a function with IRModule.from_expr."))
+            raise ArgumentError.here(what, "Wrap a function with IRModule.from_expr.")
         functions = dict(module)
         for name, function in module.items():
             if isinstance(function, Function):

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
+from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.classic import paths
 from tenloom.classic.tvm import runtime
 from tenloom.classic.tvm.contrib.utils import TempDirectory
@@ -22,14 +22,14 @@ class LocalSession:
     def _path(self, name: str | os.PathLike[str]) -> Path:
         path = (self._folder / name).resolve()
         if self._folder.path.resolve() not in path.parents:
-            raise ArgumentError(explain(f"{name} is outside the session's folder", user_line(), "Give a file's name."))
+            raise ArgumentError.here(f"{name} is outside the session's folder", "Give a file's name.")
         return path
 
     def upload(self, data: Any, target: str | None = None) -> None:
         """Copy a file into the session, by default under its base name, or store bytes as `target`."""
         is_content = isinstance(data, bytes | bytearray)
         if is_content and not target:
-            raise ArgumentError(explain("bytes need a name to be uploaded as", user_line(), "Give target=."))
+            raise ArgumentError.here("bytes need a name to be uploaded as", "Give target=.")
         content = data if is_content else Path(data).read_bytes()
         path = self._path(target or os.path.basename(data))
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -71,7 +71,7 @@ def connect(*address: Any, **options: Any) -> NoReturn:
         "To run here, use rpc.LocalSession(). To run elsewhere, copy the exported library there.",
         "To tune on other machines, give RPCRunner the address of a Dask scheduler.",
     )
-    raise TenloomError(explain("Tenloom does not speak classic TVM's RPC protocol", user_line(), *remedies))
+    raise TenloomError.here("Tenloom does not speak classic TVM's RPC protocol", *remedies)
 
 
 connect_tracker = request_remote = connect

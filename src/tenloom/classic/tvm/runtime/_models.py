@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, FormatError, explain, user_line
+from tenloom.base.errors import ArgumentError, FormatError
 from tenloom.base.files import replacing
 from tenloom.classic.tvm.runtime.params import load_param_dict
 from tenloom.runtime import Device, Module, NDArray, cpu, nd
@@ -25,10 +25,6 @@ from tenloom.runtime.device import require
 from tenloom.runtime.model import Model
 
 NOTES_VERSION = 1
-
-
-def _refuse(what: str, *details: str) -> ArgumentError:
-    return ArgumentError(explain(what, user_line(), *details))
 
 
 def fingerprint(value: Any) -> str:
@@ -49,7 +45,9 @@ class NamedFunctions(Module):
         self.model, self._artifacts, self._functions = model, model._program.kernels, dict(functions)
 
     def __call__(self, *args: Any) -> None:
-        raise _refuse("a model's module is not called directly", f"Its functions are: {', '.join(self._functions)}.")
+        raise ArgumentError.here(
+            "a model's module is not called directly", f"Its functions are: {', '.join(self._functions)}."
+        )
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.model}>"
@@ -87,7 +85,7 @@ class Library(NamedFunctions):
     def get_graph_json(self) -> str:
         """Return the kernel calls, in the format of classic TVM's graph executor."""
         if "graph" not in self.notes:
-            raise _refuse("this model has no graph as JSON", "Only relay.build makes one.")
+            raise ArgumentError.here("this model has no graph as JSON", "Only relay.build makes one.")
         return json.dumps(self.notes["graph"], indent=2)
 
     def export_library(
@@ -99,7 +97,7 @@ class Library(NamedFunctions):
             Model(program).export_library(path, fcompile, header=False, **options)
             return
         if options:
-            raise _refuse(f"{path.name} is not linked, so it takes no {min(options)}=", "Export a .so.")
+            raise ArgumentError.here(f"{path.name} is not linked, so it takes no {min(options)}=", "Export a .so.")
         stored, member = io.BytesIO(), tarfile.TarInfo("model.tlm")
         program.write(stored)
         member.size = stored.tell()
@@ -110,7 +108,7 @@ class Library(NamedFunctions):
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
         """Write the kernels' source, as `ll` or `asm`."""
         if (fmt or Path(file_name).suffix.lstrip(".")) == "o":
-            raise _refuse("a model is not one object file", "Use export_library.")
+            raise ArgumentError.here("a model is not one object file", "Use export_library.")
         super().save(file_name, fmt)
 
 
@@ -165,7 +163,7 @@ class Executor(NamedFunctions):
         expected = self._library.notes.get("params", {}).get(name)
         if expected not in (None, fingerprint(value)):
             remedy = "Build again with the new value, or leave it out of params= so that it stays an input."
-            raise _refuse(f"the parameter {name} is compiled into the model, and cannot change", remedy)
+            raise ArgumentError.here(f"the parameter {name} is compiled into the model, and cannot change", remedy)
         return expected is not None
 
     def set_input(self, key: int | str, value: Any) -> None:
@@ -205,13 +203,15 @@ class Executor(NamedFunctions):
     def set_output_zero_copy(self, key: int | str, value: Any) -> None:
         """Write an output into the given array itself, at every run."""
         if not np.asarray(array := _shared(value)).flags.writeable:
-            raise _refuse(f"the array given for output {key} is read-only")
+            raise ArgumentError.here(f"the array given for output {key} is read-only")
         self._given_outputs[self._output_position(key)], self._arguments = array, None
 
     def _output_position(self, key: int | str) -> int:
         names = [spec.name for spec in self.model.outputs]
         if key not in names and key not in range(len(names)):
-            raise _refuse(f"there is no output {key!r}", f"The model gives: {', '.join(map(str, self.model.outputs))}.")
+            raise ArgumentError.here(
+                f"there is no output {key!r}", f"The model gives: {', '.join(map(str, self.model.outputs))}."
+            )
         return names.index(key) if isinstance(key, str) else key
 
     def _prepared(self) -> tuple[list[Any], list[Any]]:
@@ -221,13 +221,13 @@ class Executor(NamedFunctions):
                 held = self._given_outputs.get(at, self._outputs.get(at))
                 if held is None or (held.shape, held.dtype) != (shape, spec.dtype):
                     if at in self._given_outputs:
-                        raise _refuse(f"the array given for output {at} must be {spec.dtype}{list(shape)}")
+                        raise ArgumentError.here(f"the array given for output {at} must be {spec.dtype}{list(shape)}")
                     held = nd.array(np.zeros(shape, dtypes.to_numpy(spec.dtype)))
                 self._outputs[at] = held
             outputs = [np.asarray(self._outputs[at]) for at in range(len(self._outputs))]
             for at in self._given_outputs:
                 if sum(np.shares_memory(outputs[at], other) for other in (*inputs, *outputs)) > 1:
-                    raise _refuse(f"the array given for output {at} overlaps an input or another output")
+                    raise ArgumentError.here(f"the array given for output {at} overlaps an input or another output")
             self._arguments = inputs, outputs
         return self._arguments
 
@@ -239,7 +239,7 @@ class Executor(NamedFunctions):
         """Return an input's own array, or copy it into `out`."""
         name = self.get_input_name(index)
         if name not in self._inputs:
-            raise _refuse(f"input {name!r} has no shape until it is set")
+            raise ArgumentError.here(f"input {name!r} has no shape until it is set")
         return self._inputs[name] if out is None else out.copyfrom(self._inputs[name])
 
     def get_output(self, index: int | str, out: NDArray | None = None) -> NDArray:
@@ -253,5 +253,7 @@ class Executor(NamedFunctions):
 def _shared(value: Any) -> NDArray:
     array = nd.as_numpy(value)
     if not hasattr(value, "__dlpack__") or not array.flags.c_contiguous:
-        raise _refuse("only a dense array in row-major order can be used with no copy", "Make one with nd.array.")
+        raise ArgumentError.here(
+            "only a dense array in row-major order can be used with no copy", "Make one with nd.array."
+        )
     return NDArray(array, cpu())

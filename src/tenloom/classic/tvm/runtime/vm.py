@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tenloom.base.errors import ArgumentError, FormatError, explain, user_line
+from tenloom.base.errors import ArgumentError, FormatError
 from tenloom.classic.tvm.runtime._models import Library
 from tenloom.classic.tvm.runtime.container import tuple_object
 from tenloom.classic.tvm.runtime.executor import ExecutorWrapper
@@ -17,17 +17,13 @@ __all__ = ["Executable", "VirtualMachine"]
 _FORMAT_VERSION = 1
 
 
-def _refuse(what: str, *details: str) -> ArgumentError:
-    return ArgumentError(explain(what, user_line(), *details))
-
-
 def _flattened(name: str, value: Any, nesting: Any) -> Iterator[Any]:
     if nesting is None:
         yield getattr(value, "_array", value)  # A constant of a graph stands for its elements.
         return
     fields = getattr(value, "fields", value)
     if not isinstance(fields, list | tuple) or len(fields) != len(nesting):
-        raise _refuse(f"the argument {name} must be a tuple of {len(nesting)} values")
+        raise ArgumentError.here(f"the argument {name} must be a tuple of {len(nesting)} values")
     for field, inner in zip(fields, nesting, strict=True):
         yield from _flattened(name, field, inner)
 
@@ -45,7 +41,9 @@ class Executable:
 
     def __init__(self, mod: Library) -> None:
         if not isinstance(mod, Library):
-            raise _refuse(f"a {type(mod).__name__} is not a compiled model", "Make one with relay.vm.compile.")
+            raise ArgumentError.here(
+                f"a {type(mod).__name__} is not a compiled model", "Make one with relay.vm.compile."
+            )
         self.mod = self.lib = self.module = mod
         inputs, count = mod.model.inputs, len(mod.model.outputs)
         flat = {"parameters": [[spec.name, None] for spec in inputs], "result": None if count == 1 else [None] * count}
@@ -59,7 +57,7 @@ class Executable:
     def get_function_params(self, func_name: str) -> list[str]:
         """Return the names of a function's parameters."""
         if func_name != "main":
-            raise _refuse(f"there is no function {func_name!r}", "Only main is compiled.")
+            raise ArgumentError.here(f"there is no function {func_name!r}", "Only main is compiled.")
         return [name for name, _ in self._signature["parameters"]]
 
     def save(self) -> tuple[bytearray, Library]:
@@ -72,7 +70,7 @@ class Executable:
         executable = Executable(lib)
         if bytes(bytecode) != executable.save()[0]:
             what = "these bytes are damaged, or do not belong to this library"
-            raise FormatError(explain(what, user_line(), "Save both again, from one executable."))
+            raise FormatError.here(what, "Save both again, from one executable.")
         return executable
 
 
@@ -90,7 +88,7 @@ class VirtualMachine:
         unnamed = [name for name in names if name not in kwargs]
         if len(args) != len(unnamed):
             what = f"main takes ({', '.join(names)}), and is given {len(args) + len(names) - len(unnamed)} of them"
-            raise _refuse(what)
+            raise ArgumentError.here(what)
         rest, tensors = iter(args), list[Any]()
         for name, nesting in self._executable._signature["parameters"]:
             tensors += _flattened(name, kwargs[name] if name in kwargs else next(rest), nesting)

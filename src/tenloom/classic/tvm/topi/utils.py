@@ -7,7 +7,7 @@ import numpy as np
 
 from tenloom import te
 from tenloom.arith.analyzer import Analyzer
-from tenloom.base.errors import ProgramError, explain, user_line
+from tenloom.base.errors import ProgramError
 from tenloom.classic.tvm.topi import tag
 from tenloom.ir.expr import Expr, FloatImm
 from tenloom.topi import sizes
@@ -38,7 +38,7 @@ def get_const_float(expr: Any) -> float:
     """Return the value of a constant float."""
     value = simplify(expr)
     if not isinstance(value, float | FloatImm):
-        raise ProgramError(explain(f"get_const_float: {expr!r} is not a constant float", user_line()))
+        raise ProgramError.here(f"get_const_float: {expr!r} is not a constant float")
     return float(value)
 
 

@@ -280,7 +280,7 @@ class FallbackConfigEntity(ConfigSpace):
         for limit in reversed(constraints):
             fitting = [factor for factor in get_factors(left) if limit == -1 or factor <= limit]
             if not fitting:
-                raise TenloomError(explain(f"no split of {space.product} is within {list(constraints)}", user_line()))
+                raise TenloomError.here(f"no split of {space.product} is within {list(constraints)}")
             sizes.insert(0, fitting[-1])
             left //= fitting[-1]
         self._entity_map[name] = SplitEntity(sizes)

@@ -3,13 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.base.errors import ArgumentError
 
 _TYPE_NAMES = {bool: "IntImm", int: "IntImm", str: "runtime.String"}
-
-
-def _refuse(what: str, *details: str) -> ArgumentError:
-    return ArgumentError(explain(what, user_line(), *details))
 
 
 class Configured:
@@ -22,15 +18,19 @@ class Configured:
         known, kind = self._known(name), type(self).__name__
         for option, value in (options or {}).items():
             if option not in known:
-                raise _refuse(f"{kind}({name!r}) has no option {option!r}", f"It has: {', '.join(known)}.")
+                raise ArgumentError.here(f"{kind}({name!r}) has no option {option!r}", f"It has: {', '.join(known)}.")
             if not isinstance(value, str if known[option] is str else int):
-                raise _refuse(f"the option {option!r} of {kind} is {value!r}, not a {known[option].__name__}")
+                raise ArgumentError.here(
+                    f"the option {option!r} of {kind} is {value!r}, not a {known[option].__name__}"
+                )
         self.name, self._attrs = name, {**self._DEFAULTS, **(options or {})}
 
     @classmethod
     def _known(cls, name: str) -> Mapping[str, type]:
         if name not in cls._OPTIONS:
-            raise _refuse(f"there is no {cls.__name__} named {name!r}", f"There are: {', '.join(cls._OPTIONS)}.")
+            raise ArgumentError.here(
+                f"there is no {cls.__name__} named {name!r}", f"There are: {', '.join(cls._OPTIONS)}."
+            )
         return cls._OPTIONS[name]
 
     @classmethod
