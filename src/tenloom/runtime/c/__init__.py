@@ -1,0 +1,1 @@
+"""Generated C: what describes it, and how this machine runs it."""
