@@ -67,11 +67,14 @@ def _check_round_trips(trace, blocks, intrinsics, seed):
         assert schedule.trace == trace
 
 
-def run(seed):
-    """Tries one random schedule, and returns how many steps were accepted and how many refused."""
+def run(seed, on_device=None):
+    """Tries one random schedule, and returns how many steps were accepted and how many refused.
+
+    With `on_device`, which makes more runners of the blocks, the schedule binds threads.
+    """
     program, choices = te_programs.make(seed), random.Random(f"steps {seed}")
     schedule = _schedule(program)
-    stepper = Stepper(schedule, program, choices, threads=choices.random() < 0.3)
+    stepper = Stepper(schedule, program, choices, threads=choices.random() < 0.3 or bool(on_device))
     history, built, refused = [], [], 0
 
     def is_refused(action):
@@ -92,7 +95,7 @@ def run(seed):
         while is_refused(lambda: built.extend(_runners(program, schedule))):
             refused += 1
         blocks, runners = built
-        _check_runs(program, runners, seed)
+        _check_runs(program, on_device(blocks) if on_device else runners, seed)
         _check_round_trips(schedule.trace, blocks, stepper.intrinsics, seed)
     except Exception as error:
         error.add_note("\n".join([f"seed {seed}", *(repr(each.op) for each in schedule.tensors), repr(schedule.trace)]))

@@ -79,7 +79,9 @@ class Cuda(GpuDriver):
             raise TargetError(explain(absent, user_line(), f"CUDA has {count} here."))
         device = self._bare("cuDeviceGet", number)
         major, minor, shared, multiprocessors = (
-            self._bare("cuDeviceGetAttribute", self._api.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device)
+            self._bare(
+                "cuDeviceGetAttribute", getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device
+            )
             for name in (
                 "COMPUTE_CAPABILITY_MAJOR",
                 "COMPUTE_CAPABILITY_MINOR",
