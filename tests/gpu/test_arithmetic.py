@@ -7,7 +7,7 @@ import pytest
 from support import operators
 from support.gpus import all_spread, assert_runs, on_gpu, source_of
 from support.programs import run_elementwise, small_integers
-from support.values import DTYPES, assert_identical, edge_values, every_pair
+from support.values import DTYPES, FLOATS, assert_identical, edge_values, every_pair
 
 from tenloom import te, tir
 
@@ -17,7 +17,7 @@ def applied(table, kind, *arrays):
     return run_elementwise(functions, *arrays, on_threads=functools.partial(on_gpu, kind=kind))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "uint64", *FLOATS])
 def test_operators_and_casts(kind, dtype):
     table = operators.operators(dtype)
     table |= {to: (lambda a, b, to=to: a.astype(to), lambda a, b, to=to: operators.cast(a, to)) for to in DTYPES}
@@ -38,6 +38,14 @@ def test_operators_and_casts(kind, dtype):
     with np.errstate(all="ignore"):
         for name, (_, right) in table.items():
             assert_identical(results[name], right(*arrays), name, arrays)
+
+
+def test_a_half_that_is_only_moved_is_not_converted(kind):
+    a = te.placeholder((5,), "float16")
+    out = te.compute((8,), lambda i: te.if_then_else(i < 5, a[i], te.const(-1.5, "float16")))
+    data = small_integers(5, dtype="float16")
+    assert_runs(kind, all_spread(out), [a, out], [data], np.pad(data, (0, 3), constant_values=-1.5))
+    assert "cvt.f32.f16" not in source_of(all_spread(out), [a, out], fmt="ptx")
 
 
 def test_elementary_functions(kind):

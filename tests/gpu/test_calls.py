@@ -96,6 +96,31 @@ def test_an_index_from_data_is_checked_and_the_next_call_is_fine(kind):
     np.testing.assert_array_equal(result, values[picks])
 
 
+def test_an_index_into_an_empty_table_is_refused(kind):
+    table, ids = te.placeholder((te.var("n"), 4096)), te.placeholder((1,), "int32")
+    out = te.compute((4096,), lambda i: table[ids[0], i])
+    with pytest.raises(tenloom.BoundsError, match="the index is 0 and the extent is 0"):
+        on_gpu(all_spread(out), [table, ids, out], kind)(np.zeros((0, 4096), "f"), np.int32([0]), np.zeros(4096, "f"))
+
+
+@pytest.mark.gpu
+def test_torch_tensors_are_shared_in_stream_order():
+    device_of("cuda")
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs PyTorch built for CUDA")
+    add = adder("cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(1 << 26, device="cuda")
+        for _ in range(50):
+            x += 1
+        ours = nd.from_dlpack(x)
+        add(ours, ours, ours)
+        doubled = torch.from_dlpack(ours) + 1
+        add(doubled, doubled, doubled)
+        assert (x == 100).all() and (doubled == 202).all()
+
+
 def test_threads_share_a_function_and_its_temporaries(kind, dev):
     A = te.placeholder((64,))
     f = tenloom.build(all_spread(B := A * 2 + 1), [A, B], kind)

@@ -14,11 +14,12 @@ from support.needs import needs_package, needs_program
 import tenloom
 
 HERE = Path(__file__).parent
+FILES = ["test_arithmetic.py", "test_calls.py", "test_schedules.py", "test_tensor_cores.py", "fake/protocol.py"]
 
 
 def test_the_cuda_cases_pass_on_a_fake_driver():
     needs_program("g++"), needs_package("cuda.bindings")
-    files = [*sorted(HERE.glob("test_*.py")), HERE / "fake" / "protocol.py"]
+    files = [HERE / name for name in FILES]
     # A stored cubin is real, and PyTorch needs a real driver.
     command = [sys.executable, "-m", "pytest", "-q", "-p", "fake_cuda", "-m", "gpu", "-k", "not format_2 and not torch"]
     path = os.pathsep.join(filter(None, [str(HERE / "fake"), os.environ.get("PYTHONPATH")]))

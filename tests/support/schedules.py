@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tenloom
+from support.gpus import on_gpu
 from support.values import fenced, poisoned
 from tenloom import te
 from tenloom.interp import interpret
@@ -18,9 +19,9 @@ def start(*outputs):
 
 
 def assert_gives(schedule, args, inputs, *expected, native=True):
-    """The interpreted loops, and native code, fill the last arguments as expected. Returns the loops' text."""
+    """The interpreted loops, and native or GPU code, fill the last arguments as expected. Returns the loops' text."""
     loops = tenloom.lower(schedule, args)["main"]
-    runners = [lambda *arrays: interpret(loops, *arrays), *([tenloom.build(schedule, args)] if native else [])]
+    runners = [lambda *arrays: interpret(loops, *arrays), (tenloom.build if native else on_gpu)(schedule, args)]
     for run in runners:
         outputs = [
             fenced(poisoned(np.shape(each), tensor.dtype))

@@ -3,6 +3,7 @@
 import numpy as np
 
 import tenloom
+from support.gpus import on_gpu
 from tenloom import tir
 from tenloom.interp import interpret
 from tenloom.ir import ops
@@ -23,11 +24,10 @@ def view(buffer, source, spans, body):
 
 
 def runners(function, native=True):
-    """Ways to run a function: interpreted, interpreted after lowering, and compiled."""
+    """Ways to run a function: interpreted, interpreted after lowering, and compiled, for a GPU unless `native`."""
     yield lambda *args: interpret(function, *args)
     yield lambda *args: interpret(next(iter(tenloom.lower(function).values())), *args)
-    if native:
-        yield lambda *args: tenloom.build(function)(*args)
+    yield lambda *args: (tenloom.build if native else on_gpu)(function)(*args)
 
 
 def assert_computes(function, inputs, expected, native=True):

@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tenloom.base.errors import ArgumentError
 from tenloom.ir.expr import Expr, Load, Var
@@ -48,6 +48,22 @@ def _iter_type(axis: IterVar) -> int:
     return _THREAD_INDEX if axis.thread_tag else _REDUCTION if axis.reduces else _DATA_PARALLEL
 
 
+class SavedKernels(NamedTuple):
+    """A file of GPU kernels, which classic programs load apart from the module that launches them."""
+
+    format: str
+    content: bytes
+
+
+def _import_module(module: Module, saved: Any) -> None:
+    """A module keeps its kernels when it is saved, so importing them again only has to be true."""
+    own = [
+        each for each in module.imported_modules if isinstance(saved, SavedKernels) and saved.format in each._formats
+    ]
+    if not any(each._stored(saved.format) == saved.content for each in own):
+        raise ArgumentError("a module holds its own GPU kernels, and no others can be imported. Build it again.")
+
+
 _ADDED: dict[type, dict[str, Any]] = {
     NDArray: {
         "asnumpy": NDArray.numpy,
@@ -58,6 +74,7 @@ _ADDED: dict[type, dict[str, Any]] = {
     Module: {
         "time_evaluator": renaming(Module.time_evaluator, ctx="dev", device="dev"),
         "get_function": Module.__getitem__,
+        "import_module": _import_module,
         "type_key": "llvm",
     },
     IRModule: {"astext": lambda module, show_meta_data=True: module.script()},

@@ -94,7 +94,9 @@ class DeviceArray(NDArray):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
             raise ValueError(f"an array on {self.device} cannot be viewed from the CPU")
-        return np.asarray(self.numpy(), dtype)
+        result = np.asarray(self.numpy(), dtype)
+        result.flags.writeable = bool(copy)  # Whoever expects a view would otherwise write to no effect.
+        return result
 
     def __dlpack__(self, **options: Any) -> Any:
         here = self.__dlpack_device__()

@@ -9,7 +9,8 @@ class Helper(NamedTuple):
     """A small function, written into a source that uses it.
 
     In its text, `$name` is its own name, `$T` and `$U` are the type that it is made for and the unsigned one of
-    that width, `$bits` is the width, and `$float32` and the like are the types of those dtypes.
+    that width, `$bits` is the width, and `$float32` and the like are the types of those dtypes. A helper named
+    for a dtype, as in `min_int8`, comes before the general one.
     """
 
     head: str

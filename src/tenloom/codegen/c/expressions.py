@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear, form_of
+from tenloom.base import dtypes
 from tenloom.codegen.c import operators
-from tenloom.codegen.c.source import Code, Lines, call, infix, prefix, ternary
+from tenloom.codegen.c.source import Code, Lines, call, held_as, infix, prefix, ternary
 from tenloom.ir import ops
 from tenloom.ir.calls import NATIVE_CALLS, has_effects, text_of
 from tenloom.ir.expr import COMPARISONS, CONDITIONALS, Expr, FloatImm, IntImm, Load, Pointer, Var
-from tenloom.ir.semantics import INDEX_OPERATORS
 from tenloom.ir.stmt import Buffer
 from tenloom.ir.visit import subexpressions
 from tenloom.runtime.signature import Fault
@@ -170,6 +170,16 @@ class Evaluator:
             found = self._once(expr, lambda: Index(self._compute(expr), expr.dtype))
         return operators.cast(self._source, found.code, found.dtype, dtype)
 
+    def stored(self, expr: Expr, dtype: str) -> Code:
+        """Write the bits that store a value. A 16-bit float that is only moved is never converted."""
+        if expr.dtype == dtype != held_as(dtype):
+            if isinstance(expr, FloatImm):
+                return Code(f"{dtypes.to_numpy(dtype).type(expr.value).view('uint16'):#06x} /* {expr.value} */")
+            if expr.op == "if_then_else" and all(isinstance(side, Load | FloatImm) for side in expr.args[1:]):
+                bits = [ops.reinterpret("uint16", side) for side in expr.args[1:]]
+                return self.value(ops.conditional(expr.op, expr.args[0], *bits))
+        return operators.to_memory(self._source, self.value(expr, dtype), dtype)
+
     def name_of(self, buffer: Buffer) -> str:
         """Return a buffer's name in the source."""
         return self._scope.buffers[buffer]
@@ -201,7 +211,7 @@ class Evaluator:
         dtype = ops.operand_dtype(expr)
         if op == "reinterpret":
             return operators.reinterpret(source, self.value(args[0], dtype), dtype, expr.dtype)
-        if op in COMPARISONS and op in INDEX_OPERATORS and args[0].is_index and args[1].is_index:
+        if op in COMPARISONS and args[0].is_index and args[1].is_index:
             return operators.apply(source, op, dtype, *(self.index(arg).code for arg in args))
         operands = [self.value(arg, dtype) for arg in args]
         if op == "floormod" and "float" in dtype:

@@ -125,7 +125,8 @@ OPENCL = GpuDialect(
     restrict="restrict",
     aligned="__attribute__((aligned({})))",
     dynamic_parameter="__local ulong* tl_shared",
-    static_shared_bytes=1 << 30,
+    # PoCL 3.1 carries a value in a declared __local array past a barrier, and so misses another thread's store.
+    static_shared_bytes=0,
     copy_vector=lambda to, origin, lanes: f"vstore{lanes}(vload{lanes}(0, {origin}), 0, {to});",
     aligns_vectors=False,
     has_images=True,

@@ -1,6 +1,7 @@
 """The constants, conversions and operators of `ir.semantics`, on the text of values."""
 
 import math
+import re
 
 import numpy as np
 
@@ -55,12 +56,11 @@ def to_memory(source: Source, value: Code, dtype: str) -> Code:
     """Return the bits that store a value."""
     if held_as(dtype) == dtype:
         return value
-    encoder = source.helper(f"to_{dtype}")
-    for last, undone in ((f"tl_round_{dtype}(", encoder + "("), (f"tl_from_{dtype}(", "(")):
-        if value.text.startswith(last) and value == Code(value.text):
-            text = undone + value.text.removeprefix(last)
-            return Code(text[1:-1] if undone == "(" else text)
-    return call(encoder, value)
+    # Encoding rounds anyway, and undoes decoding.
+    outer = re.fullmatch(rf"tl_(round|from)_{dtype}\((.*)\)", value.text) if value.is_atom else None
+    if outer is not None and outer[1] == "from":
+        return Code(outer[2])
+    return call(source.helper(f"to_{dtype}"), value if outer is None else outer[2])
 
 
 def cast(source: Source, value: Code, dtype: str, goal: str) -> Code:
@@ -86,10 +86,11 @@ def cast(source: Source, value: Code, dtype: str, goal: str) -> Code:
 def reinterpret(source: Source, value: Code, dtype: str, goal: str) -> Code:
     """Give a value's bits another dtype."""
     bits, origin, stored = to_memory(source, value, dtype), stored_as(dtype), stored_as(goal)
-    if origin in dtypes.INTEGERS and stored in dtypes.INTEGERS:
-        bits = _converted(source, bits, stored)
-    elif origin != stored:
-        bits = call(source.reinterpreter(origin, stored), bits)
+    if origin != stored:
+        between_integers = origin in dtypes.INTEGERS and stored in dtypes.INTEGERS
+        bits = (
+            _converted(source, bits, stored) if between_integers else call(source.reinterpreter(origin, stored), bits)
+        )
     return from_memory(source, bits, goal)
 
 

@@ -43,6 +43,11 @@ class Code(NamedTuple):
     def __str__(self) -> str:
         return self.text
 
+    @property
+    def is_atom(self) -> bool:
+        """Whether it is one name, literal, element or call."""
+        return self.binding == _ATOM
+
     def within(self, binding: int) -> str:
         """Return the text, in parentheses unless it binds at least so tightly."""
         return self.text if self.binding >= binding else f"({self.text})"
@@ -156,10 +161,6 @@ class Source:
         if fault not in self.faults:
             self.faults.append(fault)
         return self.faults.index(fault) + 1
-
-    def has_helper(self, name: str) -> bool:
-        """Tell whether the dialect or portable C defines a helper."""
-        return name in self.dialect.helpers or name in PORTABLE
 
     def helper(self, name: str, dtype: str = "", result: str = "", **fields: object) -> str:
         """Define a helper for a dtype, unless that has been done, and return its name."""

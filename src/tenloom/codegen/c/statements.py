@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from tenloom.arith.linear import form_of
 from tenloom.base.errors import InternalError, TargetError, explain, user_line
-from tenloom.codegen.c import operators
 from tenloom.codegen.c.expressions import Evaluator, Scope
 from tenloom.codegen.c.source import Code, Lines, Names, Source, infix, prefix
-from tenloom.ir.calls import NATIVE_CALLS, text_of
+from tenloom.ir.calls import NATIVE_CALLS, has_effects, text_of
 from tenloom.ir.expr import Expr, IntImm, Load, StringImm
 from tenloom.ir.stmt import Allocate, Buffer, Evaluate, For, If, Let, LoopKind, Seq, Stmt, Store, While
 from tenloom.ir.visit import expressions, subexpressions
@@ -71,9 +70,12 @@ class FunctionWriter(abc.ABC):
 
     def store(self, store: Store, scope: Scope) -> None:
         """Write an assignment to an element."""
-        evaluator, dtype = Evaluator(self, scope, store.value, *store.indices), store.buffer.dtype
-        value = operators.to_memory(self.source, evaluator.value(store.value, dtype), dtype)
-        self.lines.add(f"{evaluator.element(store.buffer, store.indices[0])} = {value};")
+        value, dtype, symbol = store.value, store.buffer.dtype, "="
+        if dtype in ("float32", "float64") and value.op == "add" and value.args[0] is Load(store.buffer, store.indices):
+            value, symbol = (value, "=") if has_effects(value) else (value.args[1], "+=")
+        evaluator = Evaluator(self, scope, value, *store.indices)
+        bits = evaluator.stored(value, dtype)
+        self.lines.add(f"{evaluator.element(store.buffer, store.indices[0])} {symbol} {bits};")
 
     def perform(self, expr: Expr, scope: Scope) -> None:
         """Write an expression that is evaluated for its effect."""

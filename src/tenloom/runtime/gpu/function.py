@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from tenloom.runtime.device import Device, device, driver_of
 from tenloom.runtime.device_array import DeviceArray
 from tenloom.runtime.device_driver import Place
 from tenloom.runtime.function import ERRORS, Function
-from tenloom.runtime.gpu.code import ALLOCATE, IMAGE, LAUNCH, RELEASE, GpuCode
+from tenloom.runtime.gpu.code import ALLOCATE, IMAGE, LAUNCH, RELEASE, GpuCode, Kernel
 from tenloom.runtime.gpu.driver import GpuDriver, Launch, Region, Step
 from tenloom.runtime.gpu.planning import Argument, Refusal, Request, requests_of
 from tenloom.runtime.llvm import LinkedCode
@@ -171,6 +171,11 @@ class GpuFunction(Function):
             [self._code.kernels[each.values[0]] for each in requests if each.name == LAUNCH],
         )
         regions = {slot: Region(array._place, array._size) for slot, array in arrays.items()}
+        can_fail = any(kernel.can_fail for kernel in kernels)
+        for slot, array in arrays.items():
+            if can_fail and not array._size:  # A kernel takes a bad index as zero, so that element must exist.
+                spare = DeviceArray.empty(tuple(max(extent, 1) for extent in array.shape), array.dtype, array.device)
+                regions[slot] = Region(spare._place, spare._size)
         before, after = self._realign(driver, regions, dict.fromkeys(kernels))
         offsets, peak = _lay_out(requests, max(_TEMPORARY_ALIGNMENT, driver.view_alignment))
         steps = []
@@ -188,9 +193,11 @@ class GpuFunction(Function):
                 args += [loaded.report] if kernel.can_fail and loaded.report else []
                 launch = Launch(kernel.name, tuple(values[1:4]), tuple(values[4:7]), max(values[7], 0), args)
                 steps.append(driver.step(loaded.program, launch))
-        return Batch(self._signature.name, loaded, [*before, *steps, *after], any(each.can_fail for each in kernels))
+        return Batch(self._signature.name, loaded, [*before, *steps, *after], can_fail)
 
-    def _realign(self, driver: GpuDriver, regions: dict[int, Region], kernels: Any) -> tuple[list[Step], list[Step]]:
+    def _realign(
+        self, driver: GpuDriver, regions: dict[int, Region], kernels: Iterable[Kernel]
+    ) -> tuple[list[Step], list[Step]]:
         """Put a copy in the place of each array that starts where a kernel cannot. Return the steps in and out."""
         before: list[Step] = []
         after: list[Step] = []
@@ -205,7 +212,7 @@ class GpuFunction(Function):
         return before, after
 
 
-def _lay_out(requests: Sequence[Request], alignment: int) -> tuple[Any, int]:
+def _lay_out(requests: Sequence[Request], alignment: int) -> tuple[Iterator[int], int]:
     """Return an iterator over the offset of each temporary, and the bytes that they need together."""
     ends: dict[int, int] = {}
     offsets, peak = [], 0

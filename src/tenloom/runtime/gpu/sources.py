@@ -16,6 +16,7 @@ class DeviceModule:
 
     def __init__(self, code: GpuCode) -> None:
         self._code, self.type_key = code, code.kind
+        self._formats = (*_SOURCE_FORMATS[code.kind], *["cubin"] * bool(code.binary))
 
     def __repr__(self) -> str:
         return f"<DeviceModule {self.type_key}: {', '.join(kernel.name for kernel in self._code.kernels)}>"
@@ -30,9 +31,11 @@ class DeviceModule:
             return nvrtc.compiled(self._code.source, self._code.arch, "PTX").rstrip(b"\0").decode()
         return self._code.source
 
+    def _stored(self, fmt: str) -> bytes:
+        return self._code.binary if fmt == "cubin" and fmt in self._formats else self.get_source(fmt).encode()
+
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
         """Write a source, or for CUDA the `cubin`. The default is the file's suffix."""
-        fmt = fmt or Path(file_name).suffix.lstrip(".")
-        data = self._code.binary if fmt == "cubin" and self._code.binary else self.get_source(fmt).encode()
+        data = self._stored(fmt or Path(file_name).suffix.lstrip("."))
         with replacing(Path(file_name)) as scratch:
             scratch.write_bytes(data)

@@ -2,15 +2,19 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from tenloom import runtime
 from tenloom.base.errors import ArgumentError, TargetError
+from tenloom.classic.spellings import SavedKernels
 from tenloom.classic.tvm.runtime._models import Library
 from tenloom.runtime import BenchmarkResult, Module, model
 from tenloom.runtime.program import find_program
 from tenloom.target import Target
 
 __all__ = ["BenchmarkResult", "Module", "enabled", "load_module"]
+
+_KERNEL_FORMATS = ("cu", "ptx", "cubin", "cl")
 
 
 def enabled(target: str | Target) -> bool:
@@ -21,8 +25,10 @@ def enabled(target: str | Target) -> bool:
         return False
 
 
-def load_module(path: str | os.PathLike[str], fmt: str = "") -> Module:
+def load_module(path: str | os.PathLike[str], fmt: str = "") -> Any:
     """Load an exported library. Its content decides how, so `fmt` only has to be a format that can be loaded."""
+    if (fmt or Path(path).suffix.lstrip(".")) in _KERNEL_FORMATS:
+        return SavedKernels(fmt or Path(path).suffix.lstrip("."), Path(path).read_bytes())
     if fmt not in ("", "so", "o", "tar"):
         raise ArgumentError(f"a module in the format {fmt!r} cannot be loaded. The formats are: so, o, tar.")
     return runtime.load_module(path) if find_program(Path(path)) is None else Library(model.load(path))

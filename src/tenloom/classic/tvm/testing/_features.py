@@ -50,6 +50,8 @@ def _is_available(name: str) -> bool:
         return device_enabled(name)
     if name in _INSTRUCTIONS:
         return _INSTRUCTIONS[name] in host().features
+    if name in ("tensorcore", "cudagraph"):
+        return device_enabled("cuda")
     if name == "gpu":
         return any(map(device_enabled, DEVICE_KINDS))
     return platform.machine().lower() in {"x86": ("x86_64", "amd64"), "aarch64": ("aarch64", "arm64")}.get(name, ())
