@@ -33,7 +33,7 @@ def _types(*names: str) -> dict[str, str]:
 
 
 def _instruction(head: str, result: str, text: str, constraints: str) -> Helper:
-    out, *ins = constraints
+    out, ins = constraints[0], constraints[1:]
     operands = ", ".join(f'"{kind}"({name})' for kind, name in zip(ins, "ab", strict=False))
     return Helper(head, f'{result} result;\nasm("{text};" : "={out}"(result) : {operands});\nreturn result;')
 

@@ -180,7 +180,7 @@ class Cuda(GpuDriver):
         launchers = [step for step in steps if isinstance(step, _Launcher)]
         if not steps or len(launchers) < len(steps):
             return super().joined(steps)
-        graph, earlier = self.call("cuGraphCreate", 0), []
+        graph, earlier = self.call("cuGraphCreate", 0), list[Any]()
         try:
             for each in launchers:
                 node = self._api.CUDA_KERNEL_NODE_PARAMS()
