@@ -17,7 +17,7 @@ from networks import example_inputs, network_path
 
 import tenloom
 from tenloom import relay
-from tenloom.cli.measure import _race
+from tenloom.cli.measure import race
 
 HEADLINE = ("resnet18", "resnet50", "mobilenet_v2", "minilm")
 OTHERS = ("mobilenet_v1", "regnet", "convnext", "vit", "distilgpt2")
@@ -56,7 +56,7 @@ def symbolic():
     for length in (7, 128, 384):
         inputs = example_inputs("minilm", length)
         fixed = tenloom.compile(path, {name: value.shape for name, value in inputs.items()})
-        *_, ratio = _race(lambda: any_length.run(inputs), lambda: fixed.run(inputs), 2, 7)  # noqa: B023
+        *_, ratio = race(lambda: any_length.run(inputs), lambda: fixed.run(inputs), 2, 7)  # noqa: B023
         print(f"MiniLM at {length} tokens, the fixed build's time over the symbolic one's: {ratio:.2f}")
 
 

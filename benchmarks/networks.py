@@ -2,7 +2,7 @@
 
     python benchmarks/networks.py NAME...
 
-A name is a key of `ARCHITECTURES`, which get random weights, or of `PRETRAINED`, which are downloaded.
+A name is `WHISPER`, a key of `ARCHITECTURES`, which get random weights, or one of `PRETRAINED`, which are downloaded.
 """
 
 import sys
@@ -21,13 +21,16 @@ ARCHITECTURES = {
     "mobilenet_v2": ("mobilenet_v2", {"tf_padding": False}),
     "regnet": ("regnet", {"hidden_sizes": [48, 104, 208, 440], "depths": [1, 3, 6, 6], "groups_width": 8}),
     "convnext": ("convnext", {"layer_scale_init_value": 0.5}),
-    "vit": ("vit", {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}),
+    "vit_small": ("vit", {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}),
+    "vit_base": ("vit", {}),
 }
+WHISPER = "whisper_encoder"  # Of Whisper-tiny, with random weights.
 PRETRAINED = {
     "minilm": "Xenova/all-MiniLM-L6-v2",
     "microsoft-resnet50": "microsoft/resnet-50",
     "distilgpt2": "distilbert/distilgpt2",
 }
+_LANGUAGE_MODELS = ("minilm", "distilgpt2")
 
 
 def _export(module, example, path, name, **options):
@@ -48,7 +51,7 @@ def _random_vision_network(name):
     torch.manual_seed(0)
     kind, changes = ARCHITECTURES[name]
     config = transformers.AutoConfig.for_model(kind, num_labels=1000, **changes)
-    network = _logits_only(transformers.AutoModelForImageClassification.from_config(config)).eval()
+    network = _first_output(transformers.AutoModelForImageClassification.from_config(config)).eval()
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.train().momentum = 1.0
@@ -57,23 +60,31 @@ def _random_vision_network(name):
     return network
 
 
-def _logits_only(network):
+def _first_output(network):
     import torch
 
-    class Logits(torch.nn.Module):
+    class FirstOutput(torch.nn.Module):
         def __init__(self):
             super().__init__()
             self.network = network
 
         def forward(self, data):
-            return self.network(data).logits
+            return self.network(data)[0]
 
-    return Logits()
+    return FirstOutput()
 
 
-def network_path(name):
-    """Return a network's file, making it on first use."""
-    path = FOLDER / f"{name}.onnx"
+def _whisper_encoder():
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    return _first_output(transformers.WhisperModel(transformers.WhisperConfig()).encoder)
+
+
+def network_path(name, batch=1):
+    """Return a network's file, making it on first use. A language model's batch is symbolic."""
+    path = FOLDER / (f"{name}.onnx" if batch == 1 or name in _LANGUAGE_MODELS else f"{name}_batch{batch}.onnx")
     if path.exists():
         return path
     FOLDER.mkdir(parents=True, exist_ok=True)
@@ -85,7 +96,11 @@ def network_path(name):
 
     import torch
 
-    image = torch.zeros(1, 3, 224, 224)
+    if name == WHISPER:
+        _export(_whisper_encoder(), torch.zeros(batch, 80, 3000), path, "features")
+        return path
+
+    image = torch.zeros(batch, 3, 224, 224)
     if name not in PRETRAINED:
         _export(_random_vision_network(name), image, path, "image")
         return path
@@ -96,20 +111,24 @@ def network_path(name):
         network = transformers.AutoModelForCausalLM.from_pretrained(PRETRAINED[name], use_cache=False)
         tokens = torch.zeros(2, 16, dtype=torch.int64)
         sizes = [{0: "batch", 1: "length"}]
-        _export(_logits_only(network), tokens, path, "input_ids", dynamic_shapes=sizes, external_data=False)
+        _export(_first_output(network), tokens, path, "input_ids", dynamic_shapes=sizes, external_data=False)
     else:
         network = transformers.AutoModelForImageClassification.from_pretrained(PRETRAINED[name])
-        _export(_logits_only(network), image, path, "image")
+        _export(_first_output(network), image, path, "image")
     return path
 
 
-def example_inputs(name, length=128):
-    """Return inputs of batch 1 for a network."""
+def example_inputs(name, length=128, batch=1):
+    """Return inputs for a network."""
     random = np.random.default_rng(length)
-    tokens = random.integers(1000, 20000, (1, length))
+    tokens = random.integers(1000, 20000, (batch, length))
     if name == "minilm":
         return {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
-    return {"input_ids": tokens} if name == "distilgpt2" else {"image": random.standard_normal((1, 3, 224, 224), "f")}
+    if name == "distilgpt2":
+        return {"input_ids": tokens}
+    if name == WHISPER:
+        return {"features": random.standard_normal((batch, 80, 3000), "float32")}
+    return {"image": random.standard_normal((batch, 3, 224, 224), "float32")}
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ import numpy as np
 import psutil
 
 import tenloom
-from tenloom.cli.measure import _race, measure_kernel
+from tenloom.cli.measure import race, measure_kernel
 from tenloom.cli.workloads import FAMILIES, constant_shape
 from tenloom.target.machine import host
 
@@ -65,7 +65,7 @@ def kernels(options):
             arrays = [np.random.default_rng(0).random(constant_shape(each), np.float32) for each in case.fixed()]
             calls = [functools.partial(tenloom.kernel(case.program(), records=each), *arrays) for each in (result, [])]
             choices = result.winners[0].choices
-            gains.append(_race(*calls, threads, TURNS)[2] if choices else 1)
+            gains.append(race(*calls, threads, TURNS)[2] if choices else 1)
             ratios.append(measure_kernel(family, shape, case, tenloom.Target("llvm"), result, threads, TURNS).ratio)
             row = f"{family + ' ' + shape:26}{len(result.trials):7}{gains[-1]:9.2f}{ratios[-1]:7.2f}"
             print(f"{row}  {choices or 'the default'}", flush=True)
@@ -82,7 +82,7 @@ def model(options):
         tuned, default = (tenloom.compile(path, shapes, records=each) for each in (result, []))
         tenloom.check(tuned, inputs)
         calls = [functools.partial(each.run, inputs) for each in (tuned, default)]
-        seconds, default_seconds, gain = _race(*calls, host().cores, 3 * TURNS)
+        seconds, default_seconds, gain = race(*calls, host().cores, 3 * TURNS)
         print(f"{name}, kernel by kernel: {result}")
         print(f"{name}, whole: {default_seconds * 1e3:.2f} ms, tuned {seconds * 1e3:.2f} ms, a gain of {gain - 1:.1%}")
 

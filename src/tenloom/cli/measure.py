@@ -61,19 +61,24 @@ def _burst(call: Callable[[], Any], pause: float) -> float:
     return statistics.median(times)
 
 
-def _race(
+def take_turns(calls: Sequence[Callable[[], Any]], threads: int, turns: int) -> list[list[float]]:
+    """Return the seconds of each call, in each turn."""
+    times: list[list[float]] = [[] for _ in calls]
+    for turn in range(turns):
+        progress.report("timing", turn, turns)
+        for call, own in zip(calls, times, strict=True):
+            own.append(_burst(call, _PAUSE_SECONDS * (threads > 1)))
+    progress.report("timing", turns, turns)
+    return times
+
+
+def race(
     call: Callable[[], Any], peer_call: Callable[[], Any] | None, threads: int, turns: int
 ) -> tuple[float, float | None, float | None]:
     """Return our seconds, the peer's, and their ratio."""
-    pause, own, peer = _PAUSE_SECONDS * (threads > 1), list[float](), list[float]()
-    for turn in range(turns):
-        progress.report("timing", turn, turns)
-        own.append(_burst(call, pause))
-        if peer_call is not None:
-            peer.append(_burst(peer_call, pause))
-    progress.report("timing", turns, turns)
-    if not peer:
-        return statistics.median(own), None, None
+    if peer_call is None:
+        return statistics.median(take_turns([call], threads, turns)[0]), None, None
+    own, peer = take_turns([call, peer_call], threads, turns)
     return statistics.median(own), statistics.median(peer), statistics.median(map(operator.truediv, peer, own))
 
 
@@ -90,7 +95,7 @@ def measure_model(workload: str, opened: Opened, inputs: Mapping[str, Array], th
         every_input = OnnxGraph(source).with_values(inputs, model._definition.values)
         peer, peer_call = "ONNX Runtime", functools.partial(session.run, None, every_input)
     operations = sum(layer.operations for layer in model.profile(inputs, runs=1))
-    times = _race(functools.partial(model.run, inputs), peer_call, threads, turns)
+    times = race(functools.partial(model.run, inputs), peer_call, threads, turns)
     shape = shapes_text({name: array.shape for name, array in inputs.items()})
     error = None if report is None else max(report.errors)
     return Measurement(workload, shape, threads, build_seconds, error, operations / times[0] / 1e9, peer, *times)
@@ -140,7 +145,7 @@ def measure_kernel(
         difference = np.linalg.norm(np.asarray(result) - theirs) / max(float(np.linalg.norm(theirs)), 1e-30)
         if not difference <= _AGREEMENT:
             raise MismatchError(f"{workload} {shape} differs from {peer_name} by {difference:.1e} in relative norm")
-        times = _race(call, peer_call, threads, turns)
+        times = race(call, peer_call, threads, turns)
 
     gflops = case.flops / times[0] / 1e9 if case.flops else None
     return Measurement(workload, shape, threads, build_seconds, float(difference), gflops, peer_name, *times)
