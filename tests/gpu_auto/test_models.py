@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.gpu_rules import HOPPER, LARGE_OPENCL
+from support.gpus import device_of
 from support.graphs import normal
 from support.models import assert_outputs, small_cnn, text_model, text_outputs, tokens
 from support.programs import X86_TARGETS, matmul, runs_here
@@ -46,8 +47,7 @@ def test_a_network_compiles_for_hopper_with_no_gpu(tmp_path):
 
 @pytest.mark.gpu
 def test_a_network_runs_as_a_cuda_graph():
-    if not tenloom.device("cuda").exist:
-        pytest.skip("needs an NVIDIA GPU")
+    device_of("cuda")
     model = tenloom.compile(small_cnn(), target="cuda")
     for batch in (1, 5, 1):
         tenloom.check(model, sizes={"batch": batch})

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.gpu_rules import HOPPER, LARGE_OPENCL, assert_runs, inputs_of, scheduled
+from support.gpu_rules import HOPPER, LARGE_OPENCL, inputs_of, scheduled
 
 import tenloom
 from tenloom import te, topi
@@ -20,10 +20,10 @@ def launches(text):
 
 
 @pytest.mark.parametrize(("transposed", "double_buffer"), [(False, 1), (True, 0)])
-def test_a_product_with_tails_and_an_epilogue_is_one_launch(transposed, double_buffer):
+def test_a_product_with_tails_and_an_epilogue_is_one_launch(assert_runs, transposed, double_buffer):
     a, b = tensor(19, 23), tensor(21, 23) if transposed else tensor(23, 21)
     output = topi.nn.relu(topi.nn.matmul(a, b, None, None, False, transposed) + tensor(21))
-    text, _ = assert_runs(
+    text, *_ = assert_runs(
         output,
         lambda a, b, bias: np.maximum(a @ (b.T if transposed else b) + bias, 0),
         wanted=SMALL_TILES | {"double_buffer": double_buffer},
@@ -33,7 +33,7 @@ def test_a_product_with_tails_and_an_epilogue_is_one_launch(transposed, double_b
     assert ("_fetched" in text) == bool(double_buffer)
 
 
-def test_a_large_product_has_large_tiles_and_vector_loads():
+def test_a_large_product_has_large_tiles_and_vector_loads(assert_runs):
     output = topi.nn.matmul(tensor(4096, 4096), tensor(4096, 4096))
     schedule, chosen = scheduled([output], HOPPER)
     assert (chosen["block_rows"], chosen["block_columns"], chosen.get("parts", 1)) == (128, 128, 1)
@@ -44,14 +44,14 @@ def test_a_large_product_has_large_tiles_and_vector_loads():
     assert_runs(topi.nn.matmul(tensor(200, 48), tensor(48, 132)), np.matmul, wanted=large, interpreted=False)
 
 
-def test_a_product_of_symbolic_sizes():
+def test_a_product_of_symbolic_sizes(assert_runs):
     batch, m, k, n = map(te.size_var, "bmkn")
     sizes = [dict(zip((batch, m, k, n), each, strict=True)) for each in ((1, 5, 11, 18), (3, 67, 40, 33), (2, 3, 0, 2))]
     output = topi.nn.batch_matmul(tensor(batch, m, k), tensor(batch, k, n), transpose_b=False)
     assert_runs(output, np.matmul, sizes=sizes, wanted=SMALL_TILES)
 
 
-def test_a_small_convolution_splits_its_reduction_to_fill_the_device():
+def test_a_small_convolution_splits_its_reduction_to_fill_the_device(assert_runs):
     def layer(channels, side):
         x, w = tensor(1, channels, side, side), tensor(channels, channels, 3, 3)
         return topi.nn.relu(topi.nn.conv(x, w, 1, 1, 1, 1, "NCHW", "OIHW") + tensor(channels, 1, 1))
@@ -61,52 +61,52 @@ def test_a_small_convolution_splits_its_reduction_to_fill_the_device():
 
     assert scheduled([layer(512, 7)], HOPPER)[1]["parts"] >= 8
     assert scheduled([layer(512, 7)], "cuda -multiprocessors=1")[1].get("parts", 1) == 1
-    text, chosen = assert_runs(layer(7, 3), expect, wanted={"parts": 3})
+    text, chosen, _ = assert_runs(layer(7, 3), expect, wanted={"parts": 3})
     assert (launches(text), chosen["parts"]) == (2, 3)
     assert_runs(layer(96, 7), expect, interpreted=False)
 
 
 @pytest.mark.parametrize("groups", [1, 2, 8])
-def test_a_strided_convolution_with_channels_last(groups):
+def test_a_strided_convolution_with_channels_last(assert_runs, groups):
     n = te.size_var("n")
     output = topi.nn.conv(tensor(n, 7, 6, 8), tensor(3, 3, 8 // groups, 8), 2, 1, 1, groups, "NHWC", "HWIO")
-    text, _ = assert_runs(
+    text, *_ = assert_runs(
         output, lambda x, w: conv2d_nhwc_python(x, w, 2, 1, groups), sizes=[{n: 1}, {n: 5}], wanted=SMALL_TILES
     )
     assert (launches(text), 'scope="shared"' in text) == (1, groups < 8)
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((5, 37), 1), ((2, 2100), 1), ((2, 70, 33), 1)])
-def test_softmax_is_one_launch(shape, axis):
-    text, _ = assert_runs(topi.nn.softmax(tensor(*shape), axis), lambda x: softmax_python(x, axis))
+def test_softmax_is_one_launch(assert_runs, shape, axis):
+    text, *_ = assert_runs(topi.nn.softmax(tensor(*shape), axis), lambda x: softmax_python(x, axis))
     assert (launches(text), text.count("allreduce")) == (1, 2)
     assert ('scope="shared"' in text) == (shape[-1] > 1000)
 
 
-def test_layer_norm_of_symbolic_sizes():
+def test_layer_norm_of_symbolic_sizes(assert_runs):
     def expect(x, scale, shift):
         return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * scale + shift
 
     m, n = map(te.size_var, "mn")
     output = topi.nn.layer_norm(tensor(m, n), tensor(n), tensor(n), [1])
-    text, _ = assert_runs(output, expect, sizes=[{m: 3, n: 45}, {m: 67, n: 1031}, {m: 0, n: 4}])
+    text, *_ = assert_runs(output, expect, sizes=[{m: 3, n: 45}, {m: 67, n: 1031}, {m: 0, n: 4}])
     assert launches(text) == 1
 
 
-def test_a_long_sum_is_shared_among_blocks():
-    text, _ = assert_runs(topi.multiply(topi.sum(tensor(91, 91)), 2.0), lambda x: x.sum() * 2)
+def test_a_long_sum_is_shared_among_blocks(assert_runs):
+    text, *_ = assert_runs(topi.multiply(topi.sum(tensor(91, 91)), 2.0), lambda x: x.sum() * 2)
     assert launches(text) == 2
 
 
-def test_a_matrix_times_a_vector():
+def test_a_matrix_times_a_vector(assert_runs):
     assert_runs(topi.nn.dense(tensor(1, 70), tensor(9, 70)), lambda x, w: x @ w.T)
 
 
-def test_argmax_keeps_the_first_of_equals():
+def test_argmax_keeps_the_first_of_equals(assert_runs):
     assert_runs(topi.argmax(tensor(5, 67), 1), lambda x: x.argmax(1))
 
 
-def test_pooling():
+def test_pooling(assert_runs):
     def expect(x):
         padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=-np.inf)
         return np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))[:, ::2, ::2].max((4, 5))
@@ -116,18 +116,18 @@ def test_pooling():
 
 
 @pytest.mark.parametrize(("shape", "other"), [((23, 13), (23, 13)), ((23, 12), (12,))])
-def test_an_elementwise_chain_in_vectors(shape, other):
+def test_an_elementwise_chain_in_vectors(assert_runs, shape, other):
     output = topi.nn.relu(tensor(*shape) * 2.0 + tensor(*other))
-    text, _ = assert_runs(output, lambda x, y: np.maximum(x * 2 + y, 0), wanted={"vector": 4})
+    text, *_ = assert_runs(output, lambda x, y: np.maximum(x * 2 + y, 0), wanted={"vector": 4})
     assert (launches(text), "T.vectorized" in text) == (1, True)
 
 
-def test_a_transposition_goes_through_shared_memory():
-    text, _ = assert_runs(topi.transpose(tensor(2, 35, 17), (0, 2, 1)) + 1.0, lambda x: x.swapaxes(1, 2) + 1)
+def test_a_transposition_goes_through_shared_memory(assert_runs):
+    text, *_ = assert_runs(topi.transpose(tensor(2, 35, 17), (0, 2, 1)) + 1.0, lambda x: x.swapaxes(1, 2) + 1)
     assert 'scope="shared"' in text
 
 
-def test_operators_that_are_written_as_loops():
+def test_operators_that_are_written_as_loops(assert_runs):
     x = tensor(5, 13)
     assert_runs([topi.sort(x), topi.cumsum(x, 1)], lambda x: [np.sort(x), x.cumsum(1)])
     assert_runs(topi.cumsum(tensor(700, 30), 1), lambda x: x.cumsum(1), interpreted=False)

@@ -1,11 +1,13 @@
 """Runs an automatic GPU schedule in every way that needs no GPU."""
 
+import functools
+
 import numpy as np
 
 import tenloom
+from support.gpus import on_gpu
 from support.programs import small_integers
 from support.values import poisoned
-from tenloom import nd
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_for
 from tenloom.interp import interpret
@@ -32,31 +34,26 @@ def scheduled(outputs, target, wanted=None):
     return schedule, {name.split(".", 1)[1]: choice.value for name, choice in choices.made.items()}
 
 
-def assert_runs(outputs, expect, *, sizes=({},), wanted=None, target=LARGE_OPENCL, interpreted=True):
-    """OpenCL, and the interpreter at the first of the `sizes`, give `expect(*inputs)`, and NVRTC takes the schedule.
+def assert_runs_on(kind, outputs, expect, *, sizes=({},), wanted=None, planned_for=LARGE_OPENCL, interpreted=True):
+    """A device gives `expect(*inputs)`. Beside OpenCL, so does the interpreter at the first of the `sizes`.
 
-    Returns the lowered text and the choices.
+    Returns the lowered text, the choices and the module for sm_90.
     """
     outputs = outputs if isinstance(outputs, list) else [outputs]
     inputs = inputs_of(*outputs)
-    schedule, chosen = scheduled(outputs, target, wanted)
-    args, device = [*inputs, *outputs], tenloom.device("opencl")
-    module = tenloom.build(schedule, args, target)
-    with tenloom.Target(target):
+    (schedule, chosen), args = scheduled(outputs, planned_for, wanted), [*inputs, *outputs]
+    with tenloom.Target(kind):
         loops = tenloom.lower(schedule, args)["main"]
-    for number, values in enumerate(sizes):
+    on_device = on_gpu(schedule, args, kind, also_cuda=False)
+    runs = [(on_device, values) for values in sizes]
+    runs += [(functools.partial(interpret, loops), sizes[0])] if interpreted and kind == "opencl" else []
+    for run, values in runs:
         shape_of = Reference({}, values).shape
         given = [small_integers(*shape_of(each.shape), dtype=each.dtype, seed=at) for at, each in enumerate(inputs)]
-        expected = expect(*given)
-        arrays = [*given, *(poisoned(shape_of(each.shape), each.dtype) for each in outputs)]
-        copies = [nd.array(each, device) for each in arrays]
-        module(*copies)
-        runs = [[each.numpy() for each in copies]]
-        if interpreted and not number:
-            interpret(loops, *arrays)
-            runs.append(arrays)
-        for run in runs:
-            for actual, right in zip(run[len(inputs) :], expected if len(outputs) > 1 else [expected], strict=True):
-                np.testing.assert_allclose(actual, right, rtol=2e-5, atol=1e-6)
-    assert tenloom.build(schedule, args, HOPPER)._artifacts[0].device.binary.startswith(b"\x7fELF")
-    return str(loops), chosen
+        expected, results = expect(*given), [poisoned(shape_of(each.shape), each.dtype) for each in outputs]
+        run(*given, *results)
+        for actual, right in zip(results, expected if len(outputs) > 1 else [expected], strict=True):
+            np.testing.assert_allclose(actual, right, rtol=2e-5, atol=1e-6)
+    hopper = tenloom.build(schedule, args, HOPPER)
+    assert hopper._artifacts[0].device.binary.startswith(b"\x7fELF")
+    return str(loops), chosen, hopper

@@ -29,10 +29,11 @@ from tenloom.base.errors import BoundsError, InternalError
 from tenloom.base.limits import deep_recursion
 from tenloom.interp import buffers
 from tenloom.interp.calls import Caller
+from tenloom.interp.copies import Copies
 from tenloom.interp.memory import Concurrency, RaceError, Storage
 from tenloom.interp.thread import Thread
 from tenloom.ir import semantics
-from tenloom.ir.calls import text_of
+from tenloom.ir.calls import COPY_MARKS, text_of
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import (
     Allocate,
@@ -82,6 +83,7 @@ class _Interpreter:
     def __init__(self, function: PrimFunc) -> None:
         self._explicit = bool(function.attrs.get(EXPLICIT_BARRIERS))
         self._team: _Team | None = None
+        self._copies = Copies()
         self._layout = functools.cache(layout_of)
         self._launch_extents = functools.cache(launch_extents)
         self._reduction_variables = functools.cache(reduction_variables)
@@ -100,6 +102,9 @@ class _Interpreter:
             case Evaluate() if stmt.value.op == "barrier":
                 self._meet(threads, "a barrier")
                 self._synchronize()
+            case Evaluate() if stmt.value.op in COPY_MARKS:
+                for thread in threads if self._explicit else ():
+                    self._copies.mark(thread, stmt.value)
             case Evaluate():
                 for thread in threads:
                     thread.perform(stmt.value)
@@ -155,6 +160,8 @@ class _Interpreter:
             writes.append((thread, cells.storage, cells.position([int(thread.value(i)) for i in store.indices]), value))
         written: set[tuple[Storage, int]] = set()
         for thread, storage, position, value in writes:
+            if self._copies.defers(thread, storage, position, value):
+                continue
             if thread.roles:
                 changes = not storage.holds(position, value)
                 thread.note_write(storage, position, changes)

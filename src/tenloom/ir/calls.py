@@ -16,6 +16,9 @@ from tenloom.ir.visit import statements, subexpressions
 NATIVE_CALLS = frozenset({"call_extern", "call_pure_extern"})
 # Instructions of tensor cores. Each is a call by that name, and `matrices` says what it does.
 MATRIX_INSTRUCTIONS = ("tvm_fill_fragment", "tvm_load_matrix_sync", "tvm_mma_sync", "tvm_store_matrix_sync")
+# A thread's stores to shared memory between a begin and a commit are a group. They may land as late as the first
+# wait whose operand, the number of groups that can stay under way, leaves that group out.
+BEGIN_COPIES, COMMIT_COPIES, WAIT_COPIES = COPY_MARKS = "begin_copies", "commit_copies", "wait_copies"
 # The loop pragma or block attribute that holds LLVM IR, or the path of a .ll file.
 IMPORT_LLVM = "import_llvm"
 

@@ -28,7 +28,10 @@ INDEX_DTYPES = ("int32", "int64")
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 CONDITIONALS = frozenset({"select", "if_then_else"})
 # Operations that can fail or have effects, so they are never moved, dropped or evaluated needlessly.
-EFFECTS = frozenset({"checked", "assert", "call_extern", "call_packed", "barrier", "allreduce"})
+EFFECTS = frozenset(
+    {"checked", "assert", "call_extern", "call_packed", "barrier", "allreduce"}
+    | {"begin_copies", "commit_copies", "wait_copies"}
+)
 _INDEX_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "mod", "floordiv", "floormod", "min", "max"})
 
 _NO_VARS: frozenset[Var] = frozenset()

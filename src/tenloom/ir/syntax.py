@@ -17,6 +17,9 @@ LOWERED = {
     "array": ("handle", 1),
     "prefetch": ("void", 1),
     "barrier": ("void", 0),
+    "begin_copies": ("void", 0),
+    "commit_copies": ("void", 0),
+    "wait_copies": ("void", 1),
 }
 _BINARY = frozenset({*semantics.INDEX_OPERATORS, "and", "or", "xor", "shl", "shr", "pow", "atan2"})
 _CONVERSIONS = frozenset({"cast", "reinterpret", "argument"})

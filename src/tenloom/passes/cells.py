@@ -11,7 +11,8 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear, form_of, margin
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Var, constant_value, node
-from tenloom.ir.stmt import For, If, LoopKind, Stmt
+from tenloom.ir.matrices import matrix_call, tile_of
+from tenloom.ir.stmt import Evaluate, For, If, LoopKind, Stmt
 
 _MOST_POINTS = 1 << 15
 
@@ -101,6 +102,18 @@ def slot_of(index: Expr, known: Known) -> Slot | None:
             if cells is not None and np.all((cells >= 0) & (cells < step)):
                 return Slot(*turn, step)
     return None
+
+
+def slot_of_tile(stmt: Stmt, known: Known) -> Slot | None:
+    """If a statement moves a tensor core's fragment, return the copy that all of its tile lies in."""
+    call = matrix_call(stmt.value) if isinstance(stmt, Evaluate) else None
+    if call is None or call.memory is None:
+        return None
+    lines, length = tile_of(call.fragments[0].first.pointer.source.scope, call.shape)[:: -1 if call.by_columns else 1]
+    first = form_of(call.memory.pointer.indices[0]) + form_of(call.memory.distance)
+    ends = first, first + form_of(call.value) * (lines - 1) + (length - 1)
+    start, end = (slot_of(each.to_expr(), known) for each in ends)
+    return start if start and end and start.var is end.var and start[1:] == end[1:] else None
 
 
 def _as_digits(digits: Mapping[Expr, int], known: Known, moving: frozenset[Var]) -> frozenset[Var]:

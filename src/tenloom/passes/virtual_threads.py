@@ -14,7 +14,7 @@ from tenloom.analysis.threads import has_shared_scope, is_thread_loop, is_virtua
 from tenloom.arith.analyzer import negated
 from tenloom.base.errors import ScheduleError, explain
 from tenloom.ir import ops
-from tenloom.ir.calls import has_effects
+from tenloom.ir.calls import COPY_MARKS, has_effects
 from tenloom.ir.expr import TRUE, Expr, constant_value
 from tenloom.ir.stmt import Allocate, Buffer, Evaluate, For, If, Let, LoopKind, PrimFunc, Stmt, Store, guarded, sequence
 from tenloom.ir.visit import (
@@ -33,6 +33,9 @@ from tenloom.target.machine import Machine
 
 _MOST_UNROLLED = 16
 
+# What a thread does once for all its virtual threads.
+_ONCE = ("barrier", *COPY_MARKS)
+
 
 class _Interleaver:
     def __init__(self, loop: For) -> None:
@@ -46,7 +49,7 @@ class _Interleaver:
         """Tell whether the virtual threads do different things in a statement itself."""
         if isinstance(stmt, Store) and (stmt.buffer in self._copied or stmt.buffer not in self._inner):
             return True
-        if isinstance(stmt, Evaluate) and stmt.value.op == "barrier":
+        if isinstance(stmt, Evaluate) and stmt.value.op in _ONCE:
             return False
         own = list(own_expressions(stmt))
         if any(self._loop.var in expr.free or (has_effects(expr) and expr.op != "allreduce") for expr in own):
@@ -73,7 +76,7 @@ class _Interleaver:
             return self._visit(substitute_in(stmt.body, {stmt.var: stmt.value}), guard)
         if isinstance(stmt, For) and stmt.kind.fills_lanes:
             differs = guard is not TRUE or any(map(self._differs, statements(stmt)))
-        elif guard is not TRUE and not (isinstance(stmt, Evaluate) and stmt.value.op == "barrier"):
+        elif guard is not TRUE and not (isinstance(stmt, Evaluate) and stmt.value.op in _ONCE):
             differs = differs or isinstance(stmt, Store) or any(expr.reads for expr in own_expressions(stmt))
         if differs:
             return self._repeated(guarded(guard, stmt))

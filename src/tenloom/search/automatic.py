@@ -8,6 +8,7 @@ from typing import Any
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_for
+from tenloom.auto.gpu import intrinsics
 from tenloom.base.context import PassContext
 from tenloom.base.errors import FormatError, ProgramError, ScheduleError, explain, user_line
 from tenloom.base.limits import deep_recursion
@@ -69,6 +70,8 @@ class AutomaticSpace(Space):
         if rewrites and not self._context._enables("use_reciprocal", 2):
             raise ScheduleError("it uses the rewrite use_reciprocal, which is turned off")
         scalars = {arg.name: arg for arg in self.args if not isinstance(arg, Tensor)}
+        if self.machine.gpu is not None and record.trace["given"]:
+            scalars = intrinsics.by_name() | scalars
         given = {name: scalars[name] for name in record.trace["given"] if name in scalars}
         return trace.apply(create_schedule(self.outputs), **given)
 

@@ -52,6 +52,11 @@ class Gpu:
         return int(re.sub(r"\D", "", self.arch) or 0)
 
     @property
+    def copies_asynchronously(self) -> bool:
+        """Whether a thread can carry on while its copy from global to shared memory is under way."""
+        return self.generation >= 80
+
+    @property
     def has_tensor_cores(self) -> bool:
         """Whether there are instructions that multiply float16 matrices."""
         return self.kind == "cuda"

@@ -80,10 +80,11 @@ class StorePredicate:
 
 @dataclass(frozen=True)
 class Buffering:
-    """Storage that outlives one iteration: `primitive` is double_buffer or rolling_buffer."""
+    """Storage that outlives one iteration: `primitive` is double_buffer, pipeline or rolling_buffer."""
 
     primitive: str
     origin: str
+    copies: int = 2  # Unless it rolls.
 
 
 @dataclass(frozen=True)

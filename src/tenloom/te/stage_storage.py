@@ -15,6 +15,8 @@ from tenloom.te.primitive import Refusal, explained, primitive
 from tenloom.te.stage_base import StageBase, listed, names, positive_size
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
 
+_MOST_STAGES = 8
+
 
 def _position_in(tensor: Tensor, position: list[Any]) -> tuple[Expr | None, ...]:
     indices = [None if at is None else ops.convert_index(at, f"an index of {tensor.name}") for at in position]
@@ -64,17 +66,28 @@ class StoragePrimitives(StageBase):
         others = [entry for entry in self._plan.alignments if entry[0] != dimension]
         self._plan = replace(self._plan, alignments=(*others, (dimension, size.value, int(offset))))
 
-    def _buffer(self, primitive_name: str) -> None:
+    def _buffer(self, primitive_name: str, copies: int = 2) -> None:
         self._compute()
         before = self._plan.buffering
         if before is not None and before.primitive != primitive_name:
             raise Refusal(f"{self.name} was given a {before.primitive} at {before.origin}.")
-        self._plan = replace(self._plan, buffering=Buffering(primitive_name, user_line()))
+        self._plan = replace(self._plan, buffering=Buffering(primitive_name, user_line(), copies))
 
     @primitive
     def double_buffer(self) -> None:
         """Keep two copies, and fill one for the next iteration of the loop that this stage is attached to."""
         self._buffer("double_buffer")
+
+    @primitive
+    def pipeline(self, stages: int) -> None:
+        """Like `double_buffer` with so many copies, each filled as early as can be.
+
+        On CUDA, vectors that go straight from global to shared memory are copied asynchronously.
+        """
+        count = positive_size(stages, "number of stages")
+        if not isinstance(count, IntImm) or not 2 <= count.value <= _MOST_STAGES:
+            raise Refusal(f"A pipeline has from 2 to {_MOST_STAGES} stages.")
+        self._buffer("pipeline", count.value)
 
     @primitive
     def rolling_buffer(self) -> None:

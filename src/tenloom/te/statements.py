@@ -28,6 +28,7 @@ from tenloom.ir.stmt import (
     sequence,
 )
 from tenloom.ir.visit import Access, rewrite_loads, substitute, substitute_in
+from tenloom.te.ahead import fetched_ahead
 from tenloom.te.extern import ExternOp
 from tenloom.te.hand_written import free_threads, on_threads, over_tensors, viewing
 from tenloom.te.nests import Level, Loop, Nest
@@ -115,10 +116,10 @@ class Emitter:
         """Return a loop around `body`, with the storage that outlives its iterations."""
         if loop not in self._ahead:
             return _allocating(self._around.get(loop, ()), self._bare_loop(loop, body))
-        fetch, extent = sequence(map(self._nest, self._ahead[loop])), self._on_buffers(loop.extent)
-        first = guarded(loop.outer.analyzer.simplify(extent > 0), substitute_in(fetch, {loop.var: ZERO}))
-        following = If(loop.var + 1 < extent, substitute_in(fetch, {loop.var: loop.var + 1}))
-        return _allocating(self._around[loop], sequence([first, self._bare_loop(loop, sequence([following, body]))]))
+        nests = self._ahead[loop]
+        fetch = sequence(map(self._nest, nests))
+        before, each_time = fetched_ahead(nests, fetch, loop, self._on_buffers(loop.extent))
+        return _allocating(self._around[loop], sequence([before, self._bare_loop(loop, sequence([each_time, body]))]))
 
     def _nest(self, nest: Nest) -> Stmt:
         op = nest.stage.op

@@ -33,7 +33,7 @@ class Storage:
     around: Loop | None = None
     window: tuple[Range, ...] | None = None
     keeps_boxes: bool = True  # Whether a box of the tensor is a box of the buffer.
-    ahead: bool = False  # Whether each iteration computes the next one's elements.
+    ahead: bool = False  # Whether each iteration computes a later one's elements.
     is_new: Expr = TRUE  # The condition on the op's axes that an element is not there already.
 
 
@@ -64,7 +64,7 @@ def _refuse_buffering(nest: Nest, *details: str) -> ScheduleError:
     return refusal(f"{buffering.primitive}()", nest.stage, buffering.origin, *details)
 
 
-def _doubled(storage: Storage, nest: Nest, loop: Loop, placement: Placement) -> Storage:
+def _doubled(storage: Storage, nest: Nest, loop: Loop, placement: Placement, copies: int) -> Storage:
     if loop.marks.kind not in _IN_ORDER:
         why = f"The iterations of {loop.leaf.name} do not run in order, so none has a next."
         raise _refuse_buffering(nest, why, "Attach the stage to a serial loop.")
@@ -80,9 +80,12 @@ def _doubled(storage: Storage, nest: Nest, loop: Loop, placement: Placement) -> 
             )
 
     def locate(indices: Sequence[Expr]) -> tuple[Expr, ...]:
-        return (loop.var % 2, *(ops.as_index(at) - span.min for at, span in zip(indices, nest.window, strict=True)))
+        return (
+            loop.var % copies,
+            *(ops.as_index(at) - span.min for at, span in zip(indices, nest.window, strict=True)),
+        )
 
-    shape = (index_const(2), *(span.extent for span in nest.window))
+    shape = (index_const(copies), *(span.extent for span in nest.window))
     alignments = tuple((dimension + 1, factor, offset) for dimension, factor, offset in storage.buffer.alignments)
     return Storage(replace(storage.buffer, shape=shape, alignments=alignments), locate, around=loop, ahead=True)
 
@@ -145,8 +148,8 @@ def _temporary(tensor: Tensor, nest: Nest, placement: Placement, bound: Buffer |
         return _laid_out(storage, stage, nest) if plan.layout else storage
     if not isinstance(nest.level, Loop):
         raise _refuse_buffering(nest, f"{stage.name} is computed once, outside every loop.", "Use compute_at too.")
-    if plan.buffering.primitive == "double_buffer":
-        return _doubled(storage, nest, nest.level, placement)
+    if plan.buffering.primitive != "rolling_buffer":
+        return _doubled(storage, nest, nest.level, placement, plan.buffering.copies)
     return _rolled(storage, nest, nest.level)
 
 

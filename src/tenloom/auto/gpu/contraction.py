@@ -12,22 +12,19 @@ up and applies the epilogue, so the result does not depend on the order in which
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from tenloom.auto import packing
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import FEW_ROWS, Contraction, match_contraction
-from tenloom.auto.gpu import threads
+from tenloom.auto.gpu import tensor_cores, threads, tiling
 from tenloom.auto.gpu.threads import Block, bind
 from tenloom.auto.gpu.tiles import LARGEST_SIDE, Problem, Tiles, choose_tiles, shared_bytes
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.reduction import can_reorder
 from tenloom.auto.steps import fuse, reorder
-from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, fewest_of, is_fixed, moving, size_of, stride_of, uses
+from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, fewest_of, is_fixed, size_of, uses
 from tenloom.base import dtypes
-from tenloom.ir.expr import Expr, Load
-from tenloom.ir.visit import loads
 from tenloom.target.gpu import Gpu
 from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
@@ -51,16 +48,7 @@ def match_tiled(graph: Graph, stage: Stage) -> Contraction | None:
     return found if found is not None and suits_tiles(found) else None
 
 
-class _Depth(NamedTuple):
-    """How a reduction is cut: the axis at `position` in pieces of `size`, with all the later axes whole."""
-
-    position: int
-    size: int
-    steps: int
-    blocks: int
-
-
-def _choose_depth(axes: Sequence[IterVar], choices: Choices, usual: int) -> _Depth:
+def _choose_depth(axes: Sequence[IterVar], choices: Choices, usual: int) -> tiling.Depth:
     wanted, steps = choices.pick("steps", usual, (usual // 2, 2 * usual)), 1
     position = len(axes) - 1
     while position and is_fixed([axes[position]]) and 2 * steps * size_of(axes[position]) <= 3 * wanted:
@@ -71,36 +59,7 @@ def _choose_depth(axes: Sequence[IterVar], choices: Choices, usual: int) -> _Dep
         # Blocks of equal length need no guard in the innermost loop.
         even = max(count for count in range(1, room + 1) if extent % count == 0)
         size = even if 2 * even >= min(size, extent) else size
-    return _Depth(position, size, steps * size, size_of(*axes[:position]) * ceildiv(extent, size))
-
-
-def _cut_reduction(stage: Stage, depth: _Depth) -> tuple[IterVar, list[IterVar]]:
-    """Return the loop over a reduction's blocks, and those within one."""
-    axes = stage.op.reduce_axis
-    outer, inner = stage.split(axes[depth.position], depth.size)
-    return fuse(stage, *axes[: depth.position], outer), [inner, *axes[depth.position + 1 :]]
-
-
-def _split_reduction(graph: Graph, found: Contraction, depth: _Depth, parts: int) -> Contraction:
-    """Return the contraction that makes partial results. Its first reduction axis counts the blocks of a part."""
-    core = found.stage
-    part, _ = core.split(_cut_reduction(core, depth)[0], nparts=parts)
-    partials = graph.schedule[graph.schedule.rfactor(core.op.output(0), part)]
-    return replace(found, stage=partials, batch=[partials.op.axis[0], *found.batch])
-
-
-def cut_into_tiles(
-    stage: Stage, found: Contraction, own: Mapping[IterVar, IterVar], sides: tuple[int, int]
-) -> list[IterVar]:
-    """Order a stage's spatial loops as (*batch, tile of rows, tile of columns, row, column), and return them."""
-    batch, rows, columns = ([own[axis] for axis in axes] for axes in (found.batch, found.rows, found.columns))
-    sorted_out = {*batch, *rows, *columns}
-    batch = [axis for axis in stage.leaf_iter_vars if not axis.reduces and axis not in sorted_out] + batch
-    reorder(stage, *batch, *rows, *columns)
-    row_tile, row = stage.split(fuse(stage, *rows), sides[0], exact=True)
-    column_tile, column = stage.split(fuse(stage, *columns), sides[1], exact=True)
-    reorder(stage, row_tile, column_tile, row, column)
-    return [*batch, row_tile, column_tile, row, column]
+    return tiling.Depth(position, size, steps * size, size_of(*axes[:position]) * ceildiv(extent, size))
 
 
 class _Side(NamedTuple):
@@ -117,7 +76,7 @@ def _share(stage: Stage, loop: IterVar, count: int, run: int) -> _Side:
 
 
 class _Rule:
-    def __init__(self, graph: Graph, found: Contraction, tiles: Tiles, depth: _Depth, element: int) -> None:
+    def __init__(self, graph: Graph, found: Contraction, tiles: Tiles, depth: tiling.Depth, element: int) -> None:
         self._graph, self._found, self._tiles, self._depth = graph, found, tiles, depth
         self._block = Block(tiles.block_rows // tiles.thread_rows, tiles.block_columns // tiles.thread_columns)
         self._runs = [
@@ -129,22 +88,21 @@ class _Rule:
 
     def apply(self, output: Stage, own: Mapping[IterVar, IterVar], double_buffer: bool) -> None:
         schedule, found, core, sides = self._graph.schedule, self._found, self._found.stage, self._tiles[:2]
-        cut_into_tiles(core, found, {axis: axis for axis in core.op.axis}, sides)
-        tile = schedule[schedule.cache_write(core.op.output(0), "local")]
+        tile = tiling.tile_of(self._graph, found, sides)
         *batch, row_tile, column_tile, row, column = tile.op.axis
         tables = [
             *self._stage_operands(tile, [*batch, row_tile], row, [column_tile, column], found.rows),
             *self._stage_operands(tile, [*batch, column_tile], column, [row_tile, row], found.columns),
         ]
         for axis in (row, column):
-            _pad(self._graph, tile, axis)
+            tiling.pad(self._graph, tile, axis)
         self._among_threads(tile, row, column)
         sums = schedule[schedule.cache_write(tile.op.output(0), "local")]
         for stage in (tile, core):
             if stage is not output:
                 stage.compute_inline()
 
-        *outer, row, column = cut_into_tiles(output, found, own, sides)
+        *outer, row, column = tiling.cut_into_tiles(output, found, own, sides)
         rows, columns = self._among_threads(output, row, column)
         reorder(output, rows.thread, columns.thread, rows.runs, rows.element, columns.runs, columns.element)
         bind(output, fuse(output, *outer), "blockIdx.x")
@@ -170,7 +128,7 @@ class _Rule:
             if schedule[load.source].scope == "shared":
                 side = rows if uses(load, rows) else columns
                 fragments.append(schedule[schedule.cache_operand(sums, load, [*outer, *reducing, *side], "local")])
-        block, steps = (reducing[0], reducing[1:]) if self._tiles.parts > 1 else _cut_reduction(sums, self._depth)
+        block, steps = tiling.reduction_loops(sums, self._depth, self._tiles.parts)
         unrolled = [*steps, rows.runs, rows.element, columns.runs, columns.element]
         reorder(sums, *outer, rows.thread, columns.thread, block, *unrolled)
         for loop in unrolled:
@@ -189,8 +147,8 @@ class _Rule:
         for operand in packing.operands(tile, [outer[-1], side], others):
             table = graph.schedule[graph.schedule.cache_operand(tile, operand, [*outer, *reducing, side], "shared")]
             *leading, own_side = table.op.axis
-            along = _runs_along_reduction(graph, operand, reducing, side)
-            _pad(graph, table, own_side)
+            along = tiling.contiguous_step(graph, operand, reducing, side)
+            tiling.pad(graph, table, own_side)
             widest = threads.VECTOR_BYTES // dtypes.size_of(operand.dtype)
             if along is None:
                 order, run = table.op.axis, math.gcd(size_of(side), threads.even_run(axes[-1]))
@@ -209,22 +167,6 @@ class _Rule:
         return tables
 
 
-def _runs_along_reduction(graph: Graph, operand: Expr, reducing: Sequence[IterVar], side: IterVar) -> int | None:
-    """Return which reduction axis an operand is contiguous along, unless it is so along the tile's side too."""
-    reads: list[Load] = loads(graph.expand(operand))
-    for position in reversed(range(len(reducing))):
-        axis = reducing[position]
-        for load in reads if moving([axis]) else ():
-            if stride_of(load, axis) == 1:
-                return None if uses(load.indices[-1], [side]) else position
-    return None
-
-
-def _pad(graph: Graph, stage: Stage, axis: IterVar) -> None:
-    if uses(formula_of(stage).domain, [axis]):
-        graph.schedule.pad_tiles(stage.op.output(0), axis)
-
-
 def _longest_side(found: Contraction, axes: Sequence[IterVar]) -> int:
     """A tile that overhung a group would reach into the next."""
     return math.gcd(LARGEST_SIDE, size_of(*axes) if found.member in set(axes) else 0)
@@ -237,6 +179,9 @@ def schedule_contraction(
 
     Returns False if only partial results are scheduled, which leaves the contraction as the sum of those.
     """
+    # They are not the default, since what they generate has yet to run on hardware.
+    if tensor_cores.suits(gpu, found) and choices.flag("tensor_cores", False):
+        return tensor_cores.schedule_on_tensor_cores(graph, gpu, found, output, own, choices.about("tensor"))
     core = found.stage
     element = max(dtypes.size_of(part.dtype) for part in (*formula_of(core).values, *formula_of(core).loads()))
     rows, columns = (fewest_of(axes, TYPICAL_EXTENT) for axes in (found.rows, found.columns))
@@ -253,8 +198,6 @@ def schedule_contraction(
     tiles = choose_tiles(gpu, problem, choices, can_split=can_split)
     fits = depth.blocks > tiles.parts and 2 * shared_bytes(problem, tiles) <= gpu.shared_bytes
     double_buffer = fits and choices.flag("double_buffer", True)
-    if tiles.parts > 1:
-        found = _split_reduction(graph, found, depth, tiles.parts)
-        output, own = found.stage, {axis: axis for axis in found.stage.op.axis}
+    found, output, own = tiling.in_parts(graph, found, output, own, depth, tiles.parts)
     _Rule(graph, found, tiles, depth, element).apply(output, own, double_buffer)
     return tiles.parts == 1

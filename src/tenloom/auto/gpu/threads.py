@@ -18,10 +18,11 @@ USUAL_THREADS = 256
 
 
 class Block(NamedTuple):
-    """How many threads a block has along threadIdx.y and threadIdx.x."""
+    """How many threads a block has along each axis of threadIdx."""
 
     y: int
     x: int
+    z: int = 1
 
 
 def bind(stage: Stage, loop: IterVar, tag: str) -> None:
@@ -55,17 +56,17 @@ def runs_along(graph: Graph, stage: Stage, axes: Sequence[IterVar]) -> bool:
     return any(size == max(sizes) and stride_of(load, *last) == 1 for load, size in zip(reads, sizes, strict=True))
 
 
-def fetch_together(stage: Stage, order: Sequence[IterVar], block: Block, width: int, *, unroll: bool = True) -> None:
+def fetch_together(stage: Stage, order: Sequence[IterVar], block: Block, width: int) -> None:
     """Share a copy into shared memory among a block's threads. Neighbours take neighbouring vectors of `order`."""
     reorder(stage, *order)
     outer, vector = stage.split(order[-1], width) if width > 1 else (order[-1], None)
     rest, x = stage.split(fuse(stage, *order[:-1], outer), block.x, exact=True)
     bind(stage, x, "threadIdx.x")
-    if block.y > 1:
-        rest, y = stage.split(rest, block.y, exact=True)
-        bind(stage, y, "threadIdx.y")
-    if unroll:
-        stage.unroll(rest)
+    for count, tag in ((block.y, "threadIdx.y"), (block.z, "threadIdx.z")):
+        if count > 1:
+            rest, thread = stage.split(rest, count, exact=True)
+            bind(stage, thread, tag)
+    stage.unroll(rest)
     if vector is not None:
         stage.vectorize(vector)
 

@@ -38,6 +38,13 @@ def _instruction(head: str, result: str, text: str, constraints: str) -> Helper:
     return Helper(head, f'{result} result;\nasm("{text};" : "={out}"(result) : {operands});\nreturn result;')
 
 
+def _copy_async(size: int) -> Helper:
+    """Only whole vectors can go past the level-1 cache."""
+    text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [%0], [%1], {size};"
+    ends = '"r"((unsigned)__cvta_generic_to_shared(to)), "l"(__cvta_generic_to_global(from))'
+    return Helper("void $name(void* to, const void* from)", f'asm volatile("{text}" :: {ends} : "memory");')
+
+
 def _report(memory: str, claim: str) -> Helper:
     """The first fault wins, so that its number and its values belong together."""
     head = f"void $name({memory}$int64* fault, int status, $int64 a, $int64 b)"
@@ -66,6 +73,7 @@ CUDA = GpuDialect(
         "popcount": Helper("$T $name($T a)", "return __popcll(($U)a);"),
         "rsqrt": Helper("$T $name($T a)", "return rsqrt$f(a);"),
         "report": _report("", "atomicCAS"),
+        **{f"copy_async_{size}": _copy_async(size) for size in (4, 8, 16)},
         "copy": Helper(
             "void $name(T* to, const T* from)",
             "struct alignas(sizeof(T) * lanes) Vector { T each[lanes]; };\n*(Vector*)to = *(const Vector*)from;",

@@ -18,6 +18,7 @@ from tenloom.codegen.c.gpu_dialects import GpuDialect
 from tenloom.codegen.c.source import Code, Source, call, held_as, stored_as
 from tenloom.codegen.c.statements import FunctionWriter
 from tenloom.ir import ops
+from tenloom.ir.calls import BEGIN_COPIES, COPY_MARKS
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Pointer, Var, constant_value, index_const
 from tenloom.ir.matrices import holds_fragments, matrix_call
 from tenloom.ir.stmt import Allocate, Buffer, For, LoopKind, Stmt, Store
@@ -26,6 +27,7 @@ from tenloom.runtime.signature import Fault
 from tenloom.target.gpu import MAX_LOCAL_BYTES, Gpu
 
 _SHARED_ALIGNMENT = fragments.ALIGNMENT
+_LEAST_ASYNC_BYTES = 4
 
 
 class WrittenKernel(NamedTuple):
@@ -77,7 +79,7 @@ class KernelWriter(FunctionWriter):
         self._shared = dict.fromkeys(filter(has_shared_scope, made), "")
         used = buffers_read(kernel) | buffers_written(kernel)
         self._alignments = {buffer: dtypes.size_of(buffer.dtype) for buffer in used - set(made)}
-        self._can_fail = False
+        self._can_fail = self._copying = False
 
     def write(
         self, name: str, analyzer: Analyzer, outside: Sequence[Buffer | Var], aliased: Collection[Buffer]
@@ -217,6 +219,8 @@ class KernelWriter(FunctionWriter):
     def perform(self, expr: Expr, scope: Scope) -> None:
         if expr.op == "barrier":
             self.lines.add(self._dialect.barrier)
+        elif expr.op in COPY_MARKS:
+            self._mark_copies(expr)
         elif expr.op == vectors.MOVE:
             to, origin, lanes = expr.args
             assert isinstance(to, Pointer) and isinstance(origin, Pointer) and isinstance(lanes, IntImm)
@@ -227,6 +231,13 @@ class KernelWriter(FunctionWriter):
             self.lines.add(self._fragments.instruction(instruction, Evaluator(self, scope, expr), scope.analyzer))
         else:
             super().perform(expr, scope)
+
+    def _mark_copies(self, mark: Expr) -> None:
+        """A GPU that cannot copy asynchronously has finished each copy already."""
+        self._copying = self._gpu.copies_asynchronously and mark.op == BEGIN_COPIES
+        if self._gpu.copies_asynchronously and mark.op != BEGIN_COPIES:
+            action = f"wait_group {constant_value(mark.args[0])}" if mark.args else "commit_group"
+            self.lines.add(f'asm volatile("cp.async.{action};" ::: "memory");')
 
     def _require_alignment(self, buffer: Buffer, size: int) -> None:
         if buffer in self._alignments:
@@ -243,9 +254,20 @@ class KernelWriter(FunctionWriter):
             self.lines.add(self._images(evaluator, scope).move(to, origin, spaces))
             return
         if self._dialect.aligns_vectors:
-            self.source.helper("copy")
             for buffer in (to.source, origin.source):
                 self._require_alignment(buffer, lanes * dtypes.size_of(buffer.dtype))
+        size = lanes * dtypes.size_of(to.source.dtype)
+        if (
+            self._copying
+            and size >= _LEAST_ASYNC_BYTES
+            and to.source in self._shared
+            and origin.source in self._alignments
+        ):
+            ends = (evaluator.operand(each).text for each in (to, origin))
+            self.lines.add(f"{call(self.source.helper(f'copy_async_{size}'), *ends)};")
+            return
+        if self._dialect.aligns_vectors:
+            self.source.helper("copy")
         self.lines.add(self._dialect.copy_vector(evaluator.operand(to).text, evaluator.operand(origin).text, lanes))
 
     def _movable(self, buffer: Buffer, first: Linear, lanes: int) -> bool:

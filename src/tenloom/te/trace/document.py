@@ -19,6 +19,7 @@ SCHEDULE_PRIMITIVES = frozenset(
 )
 STAGE_PRIMITIVES = frozenset(
     {"bind", "compute_at", "compute_inline", "compute_root", "double_buffer", "env_threads", "fuse", "parallel"}
+    | {"launch", "pipeline"}
     | {"pragma", "prefetch", "reduce_in_lanes", "reorder", "rolling_buffer", "set_axis_separators", "set_scope"}
     | {"set_store_predicate", "split", "storage_align", "tensorize", "tile", "transform_layout", "unroll", "vectorize"}
 )
