@@ -21,7 +21,7 @@ from tenloom.te.tensor import ComputeOp, Tensor
 # A stage this cheap is recomputed by up to this many readers.
 _CHEAP, _FEW_READERS = 3, 3
 # Keeps expressions well inside the limit on their depth.
-_DEEPEST_CHAIN = 1000
+DEEPEST_CHAIN = 1000
 
 
 class Use(NamedTuple):
@@ -55,7 +55,7 @@ class Graph:
     def __init__(
         self, schedule: Schedule, machine: Machine, outputs: Collection[Stage], constants: Collection[Tensor] = ()
     ) -> None:
-        self.schedule, self._machine, self._constants = schedule, machine, constants
+        self.schedule, self.machine, self._constants = schedule, machine, constants
         # Stages that must be stored whole: the outputs, and those that an extern or a scan reads.
         self.visible = {*outputs, *(stage for stage in schedule.stages if stage._needs_storage())}
         self.constant_tables: list[Tensor] = []
@@ -97,7 +97,7 @@ class Graph:
 
     def _should_inline(self, stage: Stage) -> bool:
         formula, reads = formula_of(stage), self.uses[stage]
-        if formula.combiner is not None or any(use.depth > _DEEPEST_CHAIN for use in reads):
+        if formula.combiner is not None or any(use.depth > DEEPEST_CHAIN for use in reads):
             return False
         if mixing_axes(stage.op):
             return False
@@ -108,10 +108,10 @@ class Graph:
             if self.normalises_by_a_sum(stage):
                 return False  # It joins the loop of its sum.
             # Packing computes it once, or once for each place in a window.
-            return not _slides(reads[0]) or (cost <= _CHEAP and not self._has_short_runs(reads[0]))
-        if len(reads) == 1 and _slides(reads[0]) and self._pads_whole_vectors(stage, reads[0]):
+            return not is_window_read(reads[0]) or (cost <= _CHEAP and not self._has_short_runs(reads[0]))
+        if len(reads) == 1 and is_window_read(reads[0]) and self._pads_whole_vectors(stage, reads[0]):
             return True
-        if any(_slides(use) or _repeats(use) for use in reads):
+        if any(is_window_read(use) or _repeats(use) for use in reads):
             return False
         pads = any(part.op == "if_then_else" for part in subexpressions(*formula.values))
         return len(reads) == 1 or (cost <= _CHEAP and len(reads) <= _FEW_READERS and not pads)
@@ -127,7 +127,7 @@ class Graph:
         """Tell whether a window is read a scalar at a time, in runs too short to copy as vectors."""
         op = use.reader.op
         run = [axis for axis in op.reduce_axis if uses(use.load.indices[-1], [axis])]
-        return not uses(use.load, moving(op.axis)[-1:]) and size_of(*run) <= self._machine.lanes(use.load.dtype) // 2
+        return not uses(use.load, moving(op.axis)[-1:]) and size_of(*run) <= self.machine.lanes(use.load.dtype) // 2
 
     def _pads_whole_vectors(self, stage: Stage, use: Use) -> bool:
         """Tell whether a stage only pads a window's rows, which masked loads do for nothing."""
@@ -137,7 +137,7 @@ class Graph:
         own = [axis for axis, at in zip(stage.op.axis, use.load.indices, strict=True) if uses(at, last)]
         plain = bool(last) and stride_of(use.load, *last) == 1 and not uses(value.args[0], own)
         taps = size_of(use.reader.op.reduce_axis[-1])
-        return plain and taps <= MOST_UNROLLED_TAPS and self._machine.masks_loads(dtypes.size_of(value.dtype))
+        return plain and taps <= MOST_UNROLLED_TAPS and self.machine.masks_loads(dtypes.size_of(value.dtype))
 
     def normalises_by_a_sum(self, stage: Stage) -> bool:
         """A sum's last bits depend on its order already, so a quotient by it has no exact value to lose."""
@@ -187,7 +187,7 @@ class Graph:
             source = self.schedule[load.source]
             if source in self.visible or not isinstance(source.op, ComputeOp) or not source.op.reduce_axis:
                 continue
-            indices = [at if not at.args else _inside(stage).simplify(at) for at in load.indices]
+            indices = [at if not at.args else analyzer_inside(stage).simplify(at) for at in load.indices]
             pairs = [(axis, at) for axis, at in zip(source.op.axis, indices, strict=True) if moving([axis])]
             mapping = {axis: own[at] for axis, at in pairs if isinstance(at, Var) and at in own}
             same = all(a.dom and b.dom and a.dom.extent is b.dom.extent for a, b in mapping.items())
@@ -200,14 +200,15 @@ class Graph:
         return None
 
 
-def _inside(stage: Stage) -> Analyzer:
+def analyzer_inside(stage: Stage) -> Analyzer:
+    """Return what is known of a stage's axes wherever it computes an element."""
     analyzer = Analyzer().assuming(*(extent >= 1 for extent in stage.op.shape))
     for axis, extent in zip(stage.op.axis, stage.op.shape, strict=True):
         analyzer = analyzer.within(axis.var, ZERO, extent)
     return analyzer
 
 
-def _slides(use: Use) -> bool:
+def is_window_read(use: Use) -> bool:
     """Tell whether a read is a window: one of its indices adds a reduction axis to a spatial one."""
     op = use.reader.op
     return any(uses(index, moving(op.reduce_axis)) and uses(index, moving(op.axis)) for index in use.load.indices)

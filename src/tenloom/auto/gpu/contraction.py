@@ -44,7 +44,7 @@ def suits_tiles(found: Contraction) -> bool:
 
 def match_tiled(graph: Graph, stage: Stage) -> Contraction | None:
     """Return a stage as a contraction, if this rule should have it."""
-    found = match_contraction(graph, graph._machine, stage)
+    found = match_contraction(graph, graph.machine, stage)
     return found if found is not None and suits_tiles(found) else None
 
 

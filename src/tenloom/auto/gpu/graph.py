@@ -1,6 +1,6 @@
 """What a GPU inlines. A stage that is stored costs a launch and a trip through memory, so it is nearly everything."""
 
-from tenloom.auto.graph import _DEEPEST_CHAIN, Graph, _slides, formula_of, is_contraction_operand
+from tenloom.auto.graph import DEEPEST_CHAIN, Graph, formula_of, is_contraction_operand, is_window_read
 from tenloom.auto.structure import cost_of
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import ComputeOp, Tensor
@@ -21,12 +21,12 @@ class GpuGraph(Graph):
 
     def _should_inline(self, stage: Stage) -> bool:
         formula, reads = formula_of(stage), self.uses[stage]
-        if formula.combiner is not None or any(use.depth > _DEEPEST_CHAIN for use in reads):
+        if formula.combiner is not None or any(use.depth > DEEPEST_CHAIN for use in reads):
             return False
         cost = cost_of(*formula.values)
         if cost == 0:
             return True
-        if any(_slides(use) or is_contraction_operand(use) for use in reads):
+        if any(is_window_read(use) or is_contraction_operand(use) for use in reads):
             # The epilogue of a reduction is free where it is, and so is a softmax's quotient.
             finishes = any(is_reduction(load.source) for load in formula.loads())
             return len(reads) == 1 and cost <= _CHEAP and not finishes

@@ -28,6 +28,7 @@ def _declared(name: str, result: te.Tensor, scopes: Sequence[str], calls: Callab
         return [each and call_intrin("handle", *each) for each in calls(*ins, *outs)]
 
     binds = {each: buffer(each, scope) for each, scope in zip([*result.op.input_tensors, result], scopes, strict=True)}
+    assert isinstance(result.op, te.ComputeOp)
     return te.decl_tensor_intrin(result.op, statements, name, binds)
 
 

@@ -21,7 +21,7 @@ from tenloom.auto.gpu import threads
 from tenloom.auto.gpu.contraction import match_tiled
 from tenloom.auto.gpu.graph import is_reduction
 from tenloom.auto.gpu.threads import USUAL_THREADS, Block, bind, covering, powers_of_two
-from tenloom.auto.graph import Graph, Use, _inside
+from tenloom.auto.graph import Graph, Use, analyzer_inside
 from tenloom.auto.reduction import can_reorder
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import ceildiv, extent_of, is_fixed, moving, size_of, uses
@@ -57,7 +57,7 @@ class Group:
 def _row_axes(graph: Graph, use: Use, own: dict[IterVar, IterVar]) -> list[IterVar] | None:
     """If a read only picks a row, return the anchor's axis for each of the source's. `own` has the reader's."""
     by_var, rows = {axis.var: theirs for axis, theirs in own.items()}, []
-    indices = [_inside(use.reader).simplify(index) if index.args else index for index in use.load.indices]
+    indices = [analyzer_inside(use.reader).simplify(index) if index.args else index for index in use.load.indices]
     for axis, index in zip(graph.schedule[use.load.source].op.axis, indices, strict=True):
         if moving([axis]):
             if not isinstance(index, Var) or index not in by_var or extent_of(by_var[index]) is not extent_of(axis):
