@@ -1,0 +1,1 @@
+"""Models as plain C for microcontrollers, and the boards that run them."""
