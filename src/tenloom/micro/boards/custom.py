@@ -106,5 +106,7 @@ def _pyserial() -> Any:
     try:
         import serial
     except ImportError:
-        raise BoardError.here("a serial port needs pyserial", 'Install it with: pip install "tenloom[serial]"') from None
+        raise BoardError.here(
+            "a serial port needs pyserial", 'Install it with: pip install "tenloom[serial]"'
+        ) from None
     return serial

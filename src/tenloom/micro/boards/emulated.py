@@ -50,7 +50,9 @@ class EmulatedBoard(Board):
     def _build(self, folder: Path, sources: Sources) -> None:
         cpu = [f"-mcpu={sources.cpu}"] if sources.cpu in _LESSER_CPUS else _M4
         try:
-            run_tool([_COMPILER, *cpu, *_BUILD, *self._flags, "-lm"], folder, "building the firmware", self.tool_timeout)
+            run_tool(
+                [_COMPILER, *cpu, *_BUILD, *self._flags, "-lm"], folder, "building the firmware", self.tool_timeout
+            )
         except BoardError as error:
             if found := re.search(r"region .(FLASH|RAM). overflowed", str(error)):
                 ram = sources.arena_bytes + sum(port.bytes for port in sources.ports)

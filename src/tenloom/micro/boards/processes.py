@@ -95,7 +95,9 @@ class Process:
     def output(self) -> bytes:
         """Return the beginning and the end of what it has printed, other than on the line."""
         descriptor, most = self._log.fileno(), 16 * _QUOTED_BYTES
-        return os.pread(descriptor, most, 0) + os.pread(descriptor, most, max(most, os.fstat(descriptor).st_size - most))
+        return os.pread(descriptor, most, 0) + os.pread(
+            descriptor, most, max(most, os.fstat(descriptor).st_size - most)
+        )
 
     def ending(self) -> str:
         """Say how it ended."""

@@ -65,7 +65,11 @@ class Run:
 def _scalar(port: Port, value: Any) -> Array:
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         array = np.array(value, dtypes.to_numpy(port.dtype))
-        if not array.ndim and np.asarray(value).dtype.kind in "biuf" and (port.dtype in dtypes.FLOATS or array == value):
+        if (
+            not array.ndim
+            and np.asarray(value).dtype.kind in "biuf"
+            and (port.dtype in dtypes.FLOATS or array == value)
+        ):
             return array
     raise ArgumentError.here(f"{port.name!r} is {value!r:.40}, but must be one {port.dtype}")
 
@@ -89,7 +93,9 @@ def arguments_for(sources: Sources, inputs: Mapping[str, Any] | Sequence[Any]) -
         if len(set(names)) < len(names):
             raise ArgumentError.here("some inputs have the same name", "Give them as a list, in order.", takes)
         for name in [*(name for name in inputs if name not in names), *(name for name in names if name not in inputs)]:
-            raise ArgumentError.here(f"input {name!r} is missing" if name in names else f"there is no input {name!r}", takes)
+            raise ArgumentError.here(
+                f"input {name!r} is missing" if name in names else f"there is no input {name!r}", takes
+            )
         inputs = [inputs[name] for name in names]
     if not isinstance(inputs, list | tuple):
         remedy = "Give a dictionary of arrays by name, or a list of them in order."
