@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tenloom import relay
-from tenloom.frontend import coreml
+from tenloom.frontend import coreml, tflite
 from tenloom.frontend.errors import bad_argument
 from tenloom.frontend.tensors import given_array
 from tenloom.ir.stmt import IRModule
@@ -63,6 +63,9 @@ def open_source(source: Any, shapes: ByName = None, example_inputs: Any = None) 
         return Source(functools.partial(_from_graph, source), source)
     if coreml.files.is_coreml(source):
         function = coreml.from_coreml(source, shapes)
+        return Source(lambda _, values: _bound(function, values), source)
+    if tflite.files.is_tflite(source):
+        function = tflite.from_tflite(source, shapes)
         return Source(lambda _, values: _bound(function, values), source)
     from tenloom.frontend.onnx import files, from_onnx
 

@@ -1,6 +1,6 @@
 """Models as typed graphs of operators."""
 
-from tenloom.relay import op
+from tenloom.relay import op, qnn
 from tenloom.relay.compiler import build
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, const, layer, var
 from tenloom.relay.op import image as image
@@ -38,6 +38,7 @@ __all__ = [
     "layer",
     "op",
     "operator",
+    "qnn",
     "var",
 ]
 __all__ += op.__all__  # Imported from each of its modules, which is how type checkers come to see them.

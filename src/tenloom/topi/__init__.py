@@ -4,7 +4,7 @@ from tenloom.topi import broadcast as _broadcast
 from tenloom.topi import creation as _creation
 from tenloom.topi import cumulative as _cumulative
 from tenloom.topi import equations as _equations
-from tenloom.topi import image, nn
+from tenloom.topi import image, nn, qnn
 from tenloom.topi import indexing as _indexing
 from tenloom.topi import math as _math
 from tenloom.topi import products as _products
@@ -26,7 +26,7 @@ from tenloom.topi.slicing import *  # noqa: F403
 from tenloom.topi.sorting import *  # noqa: F403
 from tenloom.topi.transform import *  # noqa: F403
 
-__all__ = ["image", "nn"]
+__all__ = ["image", "nn", "qnn"]
 __all__ += _broadcast.__all__
 __all__ += _creation.__all__
 __all__ += _cumulative.__all__

@@ -87,6 +87,7 @@ def convolve(
     layouts: tuple[str, str, str],
     out_dtype: Any,
     names: Names | None = None,
+    pad_value: Any = 0,
 ) -> Tensor:
     """Define a convolution from its (strides, padding, dilation) and its (data, kernel, result) layouts."""
     name = f"conv{len(Layout('conv', layouts[0]).spatial)}d"
@@ -110,7 +111,7 @@ def convolve(
     before, after = (
         updated([0] * data.ndim, layout.whole(spatial), side) for side in window_padding(name, window[1], reach)
     )
-    padded = pad(data, before, after, name=names.padded)
+    padded = pad(data, before, after, pad_value, names.padded)
     out: dict[str, Size] = {"N": sizes["N"], "C": taps["O"]}
     for axis, dimension, span, step in zip(spatial, layout.whole(spatial), reach, strides, strict=True):
         if is_below(as_size(padded.shape[dimension]), span):

@@ -167,6 +167,15 @@ pool2d = _pooling("pool2d", 2, "NCHW")
 pool3d = _pooling("pool3d", 3, "NCDHW")
 
 
+def window_sums(
+    data: Tensor, window: Sequence[Any], ceil_mode: bool, layout: str
+) -> tuple[Tensor, Callable[[Position], Any]]:
+    """Return the int32 sum of each (kernel, stride, dilation, padding) window, and how many of its taps are data."""
+    slides = _slides("avg_pool", data, _dimensions("avg_pool", data, layout), window, ceil_mode)
+    total = _slid(data, slides, 0, lambda value, axis: te.sum(value.astype("int32"), axis=axis), "pool_sum")
+    return total, lambda at: math.prod(slide.counted(at, include_pad=False) for slide in slides)
+
+
 def lp_pool(
     data: Tensor,
     kernel: Any,

@@ -1,0 +1,222 @@
+"""Reads a TFLite file into plain records. The format checks nothing itself, so all of it is checked here."""
+
+import functools
+import importlib
+import math
+import os
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenloom.base import dtypes
+from tenloom.base.errors import ArgumentError, FormatError, TenloomError
+from tenloom.base.limits import MAX_RANK
+from tenloom.frontend.errors import UnsupportedError
+
+Array = np.ndarray[Any, Any]
+
+MAX_FILE_BYTES = 2**32
+MAX_OPERATORS = 100_000
+MAX_TENSORS = 4 * MAX_OPERATORS
+MAX_OPERANDS = 4096
+MAX_ELEMENTS = 2**31 - 1
+
+_IDENTIFIER, _VERSION, _LONGEST_NAME = b"TFL3", 3, 4096
+
+
+class Tensor(NamedTuple):
+    """What a file declares of a tensor. The scale is None unless it is quantized."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    scale: Array | None
+    zero_point: Array
+    axis: int
+    data: Array | None
+    unsupported: str  # What kind of tensor it is, if none that can be computed with.
+
+
+class Operator(NamedTuple):
+    """An operator, and the numbers of its tensors. An input that is left out is -1."""
+
+    kind: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options_kind: str
+    options: Any
+
+
+class Graph(NamedTuple):
+    """A model's main subgraph."""
+
+    tensors: list[Tensor]
+    operators: list[Operator]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+def _schema() -> Any:
+    try:
+        return importlib.import_module("tflite")
+    except ModuleNotFoundError as missing:
+        raise TenloomError(
+            'reading a TFLite file needs the package tflite. Run: pip install "tenloom[tflite]"'
+        ) from missing
+
+
+@functools.cache
+def names_of(enumeration: str) -> dict[int, str]:
+    """Return the names of an enumeration's members."""
+    members = vars(getattr(_schema(), enumeration))
+    return {code: name for name, code in members.items() if isinstance(code, int) and not name.startswith("_")}
+
+
+def _vector(table: Any, field: str, most: int = MAX_ELEMENTS) -> Array:
+    if (length := getattr(table, f"{field}Length")()) > most:
+        raise FormatError(f"a list of {field.lower()} has {length} entries, and the limit is {most}")
+    return np.asarray(getattr(table, f"{field}AsNumpy")() if length else [])
+
+
+def _tables(table: Any, field: str, most: int) -> Iterator[Any]:
+    if (length := getattr(table, f"{field}Length")()) > most:
+        raise FormatError(f"it has {length} {field.lower()}, and the limit is {most}")
+    return map(getattr(table, field), range(length))
+
+
+def _text(name: bytes | None) -> str:
+    return (name or b"")[:_LONGEST_NAME].decode(errors="replace")
+
+
+def options_of(kind: str, table: Any = None) -> Any:
+    """Return the fields of an options table, in snake case. Without a table, they have their defaults."""
+    reader = getattr(_schema(), kind)()
+    empty = struct.pack("<HHi", 4, 4, 4), 4
+    reader.Init(*(empty if table is None else (table.Bytes, table.Pos)))
+    fields = {}
+    for name, method in vars(type(reader)).items():
+        key = re.sub(r"(?<=.)(?=[A-Z])", "_", name).lower()
+        if hasattr(reader, f"{name}AsNumpy"):
+            fields[key] = tuple(_vector(reader, name, MAX_OPERANDS).tolist())
+        elif hasattr(method, "__code__") and method.__code__.co_argcount == 1:
+            fields[key] = method(reader)
+    return SimpleNamespace(**fields)
+
+
+class _Reader:
+    def __init__(self, content: bytes) -> None:
+        self._content, self._model = content, _schema().Model.GetRootAs(content, 0)
+
+    def graph(self) -> Graph:
+        model = self._model
+        if model.Version() != _VERSION:
+            raise FormatError(f"its schema has the version {model.Version()}, and only {_VERSION} is read")
+        if not model.SubgraphsLength():
+            raise FormatError("it has no graph")
+        main = model.Subgraphs(0)
+        kinds = [self._kind(each) for each in _tables(model, "OperatorCodes", MAX_OPERATORS)]
+        tensors = [self._tensor(each) for each in _tables(main, "Tensors", MAX_TENSORS)]
+
+        def numbers(table: Any, field: str, least: int = 0) -> tuple[int, ...]:
+            found = tuple(_vector(table, field, MAX_OPERANDS).tolist())
+            for number in found:
+                if not least <= number < len(tensors):
+                    raise FormatError(f"it refers to tensor {number}, and has {len(tensors)}")
+            return found
+
+        operators = []
+        for each in _tables(main, "Operators", MAX_OPERATORS):
+            if each.OpcodeIndex() >= len(kinds):
+                raise FormatError(f"it refers to operator code {each.OpcodeIndex()}, and has {len(kinds)}")
+            options = names_of("BuiltinOptions").get(each.BuiltinOptionsType(), "NONE")
+            fields = None if options == "NONE" else options_of(options, each.BuiltinOptions())
+            operands = numbers(each, "Inputs", -1), numbers(each, "Outputs")
+            operators.append(Operator(kinds[each.OpcodeIndex()], *operands, options, fields))
+        return Graph(tensors, operators, numbers(main, "Inputs"), numbers(main, "Outputs"))
+
+    def _kind(self, code: Any) -> str:
+        # The package's own accessor would hide the newer field whenever the older one is small.
+        field = code._tab.Offset(10)
+        newer = struct.unpack_from("<i", self._content, code._tab.Pos + field)[0] if field else 0
+        number = max(newer, code.DeprecatedBuiltinCode())
+        name = names_of("BuiltinOperator").get(number, f"the operator numbered {number}")
+        return f"the custom operator {_text(code.CustomCode())!r}" if name == "CUSTOM" else name
+
+    def _bytes(self, number: int) -> Array:
+        if number >= max(self._model.BuffersLength(), 1):
+            raise FormatError(f"it refers to buffer {number}, and has {self._model.BuffersLength()}")
+        buffer = self._model.Buffers(number)
+        if buffer is not None and buffer.Offset() > 1:  # Large models keep their weights after the tables.
+            return np.frombuffer(self._content, "uint8", buffer.Size(), buffer.Offset())
+        return np.zeros(0, "uint8") if buffer is None else _vector(buffer, "Data").astype("uint8", copy=False)
+
+    def _tensor(self, tensor: Any) -> Tensor:
+        name, shape = _text(tensor.Name()), tuple(_vector(tensor, "Shape", MAX_RANK).tolist())
+        if min(shape, default=0) < 0 or math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
+            raise FormatError(f"the tensor {name!r} has the shape {list(shape)}")
+        stored = names_of("TensorType").get(tensor.Type(), f"type {tensor.Type()}").lower()
+        dtype = "int8" if stored == "int4" else stored
+        unsupported = "" if dtype in (*dtypes.INTEGERS, *dtypes.FLOATS, "bool") else f"a tensor of {dtype}"
+        unsupported = "a sparse tensor" if tensor.Sparsity() else "a variable" if tensor.IsVariable() else unsupported
+        scale, zero, axis = None, np.zeros(1, "int64"), 0
+        if (given := tensor.Quantization()) is not None and dtype in dtypes.INTEGERS:
+            unsupported = "a tensor quantized in blocks" if given.DetailsType() else unsupported
+            if given.ScaleLength():
+                scale, axis = _vector(given, "Scale"), given.QuantizedDimension()
+                zero = _vector(given, "ZeroPoint") if given.ZeroPointLength() else zero
+        raw, count, data = self._bytes(tensor.Buffer()), math.prod(shape), None
+        if (raw.size or not count) and not unsupported:
+            needed = (count + 1) // 2 if stored == "int4" else count * dtypes.size_of(dtype)
+            if raw.size < needed:
+                raise FormatError(f"the tensor {name!r} {list(shape)} of {stored} has only {raw.size} bytes")
+            raw = raw[:needed]
+            if stored == "int4":
+                raw = (np.stack([raw << 4, raw], 1).view("int8") >> 4).reshape(-1)[:count]
+            data = np.require((raw != 0 if dtype == "bool" else raw).view(dtypes.to_numpy(dtype)), requirements="A")
+        elif stored == "int4":
+            unsupported = "an activation of int4"
+        return Tensor(name, shape, dtype, scale, zero, axis, None if data is None else data.reshape(shape), unsupported)
+
+
+def _is_parsed(source: Any) -> bool:
+    return hasattr(source, "OperatorCodesLength") and hasattr(source, "_tab")
+
+
+def is_tflite(source: Any) -> bool:
+    """Tell whether something is meant as a TFLite model."""
+    if isinstance(source, str | os.PathLike):
+        if (path := Path(source)).suffix.lower() in (".tflite", ".lite") or not path.is_file():
+            return path.suffix.lower() in (".tflite", ".lite")
+        with path.open("rb") as file:
+            source = file.read(8)
+    return source[4:8] == _IDENTIFIER if isinstance(source, bytes | bytearray | memoryview) else _is_parsed(source)
+
+
+def content_of(source: Any) -> bytes:
+    """Return the bytes of a model that is given as a path, as bytes or as a `tflite.Model`."""
+    if isinstance(source, str | os.PathLike):
+        if (size := Path(source).stat().st_size) > MAX_FILE_BYTES:
+            raise UnsupportedError(f"{source} has {size} bytes, and the limit is {MAX_FILE_BYTES}")
+        return Path(source).read_bytes()
+    if not (_is_parsed(source) or isinstance(source, bytes | bytearray | memoryview)):
+        what = f"a {type(source).__name__} is not a TFLite model"
+        raise ArgumentError.here(what, "Pass a path, the bytes of a file or a tflite.Model.")
+    return bytes(source._tab.Bytes if _is_parsed(source) else source)
+
+
+def read(source: Any) -> Graph:
+    """Return a model's main subgraph."""
+    content, name = content_of(source), source if isinstance(source, str | os.PathLike) else "the model"
+    if content[4:8] != _IDENTIFIER:
+        raise FormatError(f"{name} is not a TFLite model: it does not start as one")
+    try:
+        return _Reader(content).graph()
+    except FormatError as error:
+        raise FormatError(f"{name} is damaged: {error}") from None
+    except (struct.error, TypeError, IndexError, OverflowError, ValueError) as error:
+        raise FormatError(f"{name} is cut short or damaged: it points outside its {len(content)} bytes") from error

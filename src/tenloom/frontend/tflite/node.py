@@ -1,0 +1,158 @@
+"""What a converter is given: an operator's operands, its options and the declarations of its results."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenloom import relay
+from tenloom.base import dtypes
+from tenloom.base.errors import ProgramError
+from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.sizes import Shape, shape_of
+from tenloom.frontend.tflite.files import Array, Tensor, names_of
+from tenloom.relay import qnn
+
+_CLAMPS = {"NONE": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}
+
+
+def rounded(x: Any) -> Any:
+    """Round ties away from zero, as C does."""
+    return np.trunc(x) + np.trunc(np.modf(x)[0] * 2)
+
+
+def _parameters(tensor: Tensor) -> tuple[Array, Array]:
+    if tensor.scale is None:
+        raise UnsupportedError(f"of {tensor.dtype} with no scale")
+    return tensor.scale, tensor.zero_point
+
+
+class Value(NamedTuple):
+    """A tensor in the graph, and its declaration."""
+
+    expr: relay.Expr
+    declared: Tensor
+
+    @property
+    def shape(self) -> Shape:
+        """The shape that it has, which for another batch is not the declared one."""
+        return shape_of(self.expr)
+
+    @property
+    def dtype(self) -> str:
+        """The type of its elements."""
+        return self.declared.dtype
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether its integers stand for real numbers."""
+        return self.declared.scale is not None and dtypes.BITS[self.dtype] <= 16
+
+    @property
+    def quantized(self) -> qnn.Quantized:
+        """The tensor with its scale and zero point."""
+        return qnn.Quantized(self.expr, *_parameters(self.declared), self.declared.axis)
+
+    @property
+    def scale(self) -> np.float32:
+        """Its one scale, as the float32 in which some of LiteRT's kernels do their arithmetic on scales."""
+        return np.float32(self.quantized._per_tensor("an operator")[0])
+
+    @property
+    def zero_point(self) -> int:
+        """Its one zero point."""
+        return self.quantized._per_tensor("an operator")[1]
+
+    def integers(self, role: str) -> Any:
+        """Return the elements, as numbers in nested lists, of a tensor that must be known while compiling."""
+        if not isinstance(self.expr, relay.Constant):
+            raise UnsupportedError(f"with {role} computed while the model runs")
+        if self.dtype not in dtypes.INTEGERS:
+            raise ProgramError(f"it has {role} of {self.dtype}")
+        return self.expr.numpy().tolist()
+
+    def vector(self, role: str, length: int | None = None) -> list[int]:
+        """Return the elements, in one list, of a tensor that must be known while compiling."""
+        found: list[int] = np.ravel(self.integers(role)).astype("int64").tolist()
+        if length not in (None, len(found)):
+            raise ProgramError(f"it has {role} of {len(found)} numbers, not {length}")
+        return found
+
+
+class Node:
+    """An operator that is being converted."""
+
+    def __init__(self, options: Any, outputs: Sequence[Tensor]) -> None:
+        self.options, self.outputs, self.dtype = options, outputs, outputs[0].dtype
+
+    @property
+    def scale(self) -> np.float32:
+        """The result's one scale."""
+        return np.float32(self._one(_parameters(self.outputs[0])[0]))
+
+    @property
+    def zero_point(self) -> int:
+        """The result's one zero point."""
+        return int(self._one(_parameters(self.outputs[0])[1]))
+
+    @staticmethod
+    def _one(numbers: Array) -> Any:
+        if np.any(numbers != numbers[0]):
+            raise UnsupportedError("with a scale for each channel of its result")
+        return numbers[0]
+
+    def named(self, enumeration: str, code: int) -> str:
+        """Return the name of an option's value."""
+        if code not in names_of(enumeration):
+            raise ProgramError(f"{code} is no {enumeration}")
+        return names_of(enumeration)[code]
+
+    def clamp(self) -> tuple[float, float]:
+        """Return the real range of the fused activation."""
+        name = self.named("ActivationFunctionType", getattr(self.options, "fused_activation_function", 0))
+        if name not in _CLAMPS:
+            raise UnsupportedError(f"with a fused {name}")
+        return _CLAMPS[name]
+
+    def encoding(self, clamp: tuple[float, float] | None = None) -> qnn.Encoding:
+        """Return how the result is stored, limited to a real range: by default, that of the fused activation."""
+        plain = qnn.Encoding(self.scale, self.zero_point, self.dtype)
+        with np.errstate(over="ignore"):
+            ends = rounded(np.array(clamp or self.clamp(), "float32") / self.scale).astype("float64")
+        low, high = (ends + self.zero_point).clip(*dtypes.integer_range(self.dtype))
+        return qnn.Encoding(plain.scale, plain.zero_point, self.dtype, (low, high))
+
+    def activated(self, x: relay.Expr) -> relay.Expr:
+        """Apply the fused activation to values that are as the result stores them."""
+        low, high = self.clamp()
+        if low == -np.inf:
+            return x
+        if self.dtype in dtypes.INTEGERS and self.outputs[0].scale is not None:
+            return relay.clip(x, *self.encoding().limits or ())
+        return relay.nn.relu(x) if high == np.inf else relay.clip(x, low, high)
+
+
+class Converter(NamedTuple):
+    """A function of a node and its operands, and the name of the node's options in the schema."""
+
+    convert: Callable[..., Any]
+    options: str
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converter(kind: str, options: str = "") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Register a function that returns an operator's result, quantized or not, or a list of them."""
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        CONVERTERS[kind] = Converter(function, options and f"{options}Options")
+        return function
+
+    return register
+
+
+def need_dtype(x: Value, *allowed: str) -> None:
+    """Refuse an operand of any other dtype."""
+    if x.dtype not in allowed:
+        raise UnsupportedError(f"of {x.dtype}")

@@ -1,0 +1,23 @@
+"""Quantized tensors in a graph. Each function works out, from their scales, the calls on integers that it makes."""
+
+from tenloom.relay.qnn.layers import (
+    add,
+    avg_pool,
+    concatenate,
+    lookup,
+    max_pool,
+    multiply,
+    pad,
+    softmax,
+    subtract,
+    tabulated,
+)
+from tenloom.relay.qnn.products import conv, conv_transpose, dense, matmul
+from tenloom.relay.qnn.scaling import dequantize, quantize, requantize, rescale
+from tenloom.relay.qnn.tensors import Encoding, Quantized
+
+__all__ = [
+    "Encoding", "Quantized", "add", "avg_pool", "concatenate", "conv", "conv_transpose", "dense", "dequantize",
+    "lookup", "matmul", "max_pool", "multiply", "pad", "quantize", "requantize", "rescale", "softmax", "subtract",
+    "tabulated",
+]  # fmt: skip

@@ -1,0 +1,131 @@
+"""Fixed-point arithmetic. Each function takes scalar expressions or NumPy arrays, so tables and kernels agree."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr
+from tenloom.topi.sizes import refuse
+
+INT32_MAX = 2**31 - 1
+ROUNDINGS = ("double", "single", "away")
+
+
+def fixed_point_multiplier(factor: Any) -> tuple[Any, Any]:
+    """Return int32 arrays such that `factor` is nearest to `multiplier * 2 ** (shift - 31)`.
+
+    The multiplier's top bit but one is set, unless the factor is below 2**-32, which makes every int32 zero.
+    """
+    factor = np.asarray(factor, "float64")
+    if not np.all((factor >= 0) & (factor < 2**29)):
+        raise refuse("requantize", f"the ratio of the scales is {factor.max()}, which is not from 0 to 2**29")
+    fraction, shift = np.frexp(factor)
+    multiplier = np.floor(fraction * 2**31 + 0.5)
+    carried = multiplier == 2**31
+    multiplier, shift = np.where(carried, 2**30, multiplier), shift + carried
+    vanishes = (shift < -31) | (factor == 0)
+    return np.where(vanishes, 0, multiplier).astype("int32"), np.where(vanishes, -31, shift).astype("int32")
+
+
+def converted(x: Any, dtype: str) -> Any:
+    """Return a number, an array or an expression in a dtype."""
+    return x if isinstance(x, int) else x.astype(dtype)
+
+
+def least(a: Any, b: Any) -> Any:
+    """Return the smaller of two values."""
+    return ops.binary("min", a, b) if isinstance(a, Expr) or isinstance(b, Expr) else np.minimum(a, b)
+
+
+def greatest(a: Any, b: Any) -> Any:
+    """Return the larger of two values."""
+    return ops.binary("max", a, b) if isinstance(a, Expr) or isinstance(b, Expr) else np.maximum(a, b)
+
+
+def clamped(x: Any, low: Any, high: Any) -> Any:
+    """Return the nearest value in a range."""
+    return least(greatest(x, low), high)
+
+
+def select(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Choose between two values, both of which are computed."""
+    if isinstance(condition, Expr):
+        return ops.conditional("select", condition, if_true, if_false)
+    return np.where(condition, if_true, if_false)
+
+
+def high_product(a: Any, b: Any) -> Any:
+    """Return `a * b / 2**31` of two int32, rounding ties upward. They must not both be the least int32."""
+    return ((converted(a, "int64") * converted(b, "int64") + 2**30) >> 31).astype("int32")
+
+
+def halved(x: Any, times: Any) -> Any:
+    """Divide an int32 by `2 ** times`, from 1 to 32 times, rounding ties away from zero."""
+    return (((x + (x >> 31)) >> (times - 1)) + 1) >> 1
+
+
+def doubled(x: Any, times: int) -> Any:
+    """Multiply an int32 by `2 ** times`, saturating."""
+    return clamped(x.astype("int64") << times, -INT32_MAX - 1, INT32_MAX).astype("int32")
+
+
+def scaled(x: Any, multiplier: Any, shift: Any, rounding: str, shrinks: bool = False) -> Any:
+    """Return an int32 times `multiplier * 2 ** (shift - 31)`. `shrinks` promises that the shift is negative."""
+    if rounding == "double":
+        if shrinks:
+            return halved(high_product(x, multiplier), -shift)
+        product = high_product(x << greatest(shift, 0), multiplier)
+        return select(shift < 0, halved(product, greatest(-shift, 1)), product)
+    product = x.astype("int64") * converted(multiplier, "int64")
+    if rounding == "away":
+        product = product + (product >> 63)
+    result = ((product >> converted(30 - shift, "int64")) + 1) >> 1
+    return (result if shrinks else clamped(result, -INT32_MAX - 1, INT32_MAX)).astype("int32")
+
+
+def top_bit(x: Any) -> Any:
+    """Return the greatest power of two that is at most an int32 which is not negative, or 0 for 0."""
+    for distance in (1, 2, 4, 8, 16):
+        x = x | (x >> distance)
+    return x - (x >> 1)
+
+
+def bit_length(x: Any) -> Any:
+    """Return how many binary digits a positive int32 has."""
+    length: Any = 1
+    for distance in (16, 8, 4, 2, 1):
+        length = length + select((x >> (length - 1 + distance)) > 0, distance, 0)
+    return length
+
+
+def _fixed(real: float, integer_bits: int = 0) -> int:
+    return round(math.ldexp(real, 31 - integer_bits))
+
+
+def exponential(x: Any, integer_bits: int) -> Any:
+    """Return `exp(x)` with 31 fraction bits, of an x that is not positive and has up to 5 integer bits.
+
+    A polynomial covers a quarter, and each higher bit of x multiplies by a constant.
+    """
+    quarter = 1 << (29 - integer_bits)
+    within = (x & (quarter - 1)) - quarter
+    offset = (within << integer_bits) + _fixed(1 / 8)
+    square = high_product(offset, offset)
+    higher = halved(high_product(square, square), 2) + high_product(square, offset)
+    series = offset + halved(high_product(higher, _fixed(1 / 3)) + square, 1)
+    result = high_product(series, _fixed(math.exp(-1 / 8))) + _fixed(math.exp(-1 / 8))
+    for bit in range(integer_bits + 2):
+        factor = _fixed(math.exp(-(2.0 ** (bit - 2))))
+        result = select(((within - x) & (quarter << bit)) > 0, high_product(result, factor), result)
+    return select(x < 0, result, INT32_MAX)
+
+
+def reciprocal(x: Any) -> Any:
+    """Return `1 / (1 + x)` for x from 0 to 1, both with 31 fraction bits, by three of Newton's steps."""
+    half = (x >> 1) + 2**30
+    estimate = high_product(half, _fixed(-32 / 17, 2)) + _fixed(48 / 17, 2)
+    for _ in range(3):
+        estimate = estimate + (high_product(estimate, _fixed(1, 2) - high_product(half, estimate)) << 2)
+    return doubled(estimate, 1)
