@@ -1,6 +1,6 @@
-/* Calls an exported kernel on float32 arrays, by the convention in docs/runtime.md.
+/* Calls an exported kernel on arrays, by the convention in docs/runtime.md.
  *
- * Arguments: each array's rank and extents. The arrays come on standard input, and go back to standard output.
+ * Arguments: each array's kind, bits, rank and extents. The arrays come on standard input, and go back out.
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -33,14 +33,15 @@ int main(int argc, char **argv) {
     Argument arguments[8];
     int64_t shapes[8][8], sizes[8], count = 0;
     for (int at = 1; at < argc; count++) {
+        uint8_t kind = atoi(argv[at++]), bits = atoi(argv[at++]);
         uint32_t rank = atoi(argv[at++]);
-        sizes[count] = 1;
+        sizes[count] = bits / 8;
         for (uint32_t axis = 0; axis < rank; axis++) sizes[count] *= shapes[count][axis] = atoi(argv[at++]);
-        arguments[count] = (Argument){malloc(4 * sizes[count]), shapes[count], rank, 2, 32, 1};
-        if (fread(arguments[count].data, 4, sizes[count], stdin) != (size_t)sizes[count]) return 100;
+        arguments[count] = (Argument){malloc(sizes[count]), shapes[count], rank, kind, bits, 1};
+        if (fread(arguments[count].data, 1, sizes[count], stdin) != (size_t)sizes[count]) return 100;
     }
     Context context = {serially, acquire, free, 0, {0, 0}, NULL};
     if (tenloom_kernel_kernel(arguments, count, &context)) return 1;
-    for (int64_t each = 0; each < count; each++) fwrite(arguments[each].data, 4, sizes[each], stdout);
+    for (int64_t each = 0; each < count; each++) fwrite(arguments[each].data, 1, sizes[each], stdout);
     return 0;
 }

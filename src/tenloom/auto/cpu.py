@@ -7,6 +7,7 @@ from dataclasses import replace
 from tenloom.auto import fusion, loops, packing
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import Contraction, match_contraction, schedule_contraction
+from tenloom.auto.dot_products import use_dot_products
 from tenloom.auto.gpu.graph import GpuGraph
 from tenloom.auto.gpu.scheduler import schedule_launches
 from tenloom.auto.graph import Graph, formula_of
@@ -222,6 +223,8 @@ def schedule_for(
 ) -> Schedule:
     """Schedule some tensors. Stages that only rearrange `constants` stay apart, so that they can be made once."""
     schedule = create_schedule([tensor.op for tensor in outputs])
+    if machine.gpu is None:
+        use_dot_products(schedule, machine)
     graph = (GpuGraph if machine.gpu else Graph)(schedule, machine, {schedule[tensor] for tensor in outputs}, constants)
     if PassContext.current()._enables("use_reciprocal", 2):
         for stage in filter(graph.normalises_by_a_sum, graph.stored):
@@ -229,5 +232,7 @@ def schedule_for(
     if machine.gpu is not None:
         schedule_launches(graph, machine.gpu, choices or Choices())
     else:
-        _Scheduler(graph, machine, choices or Choices(), set()).run(graph.stored)
+        _Scheduler(graph, machine, choices or Choices(), set(graph.views)).run(graph.stored)
+        for view in filter(graph.views.__contains__, graph.stored):
+            view.compute_inline()
     return schedule

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tenloom.arith.analyzer import Analyzer
+from tenloom.auto.dot_products import is_word_view
 from tenloom.auto.structure import MOST_UNROLLED_TAPS, cost_of, mixing_axes, moving, size_of, stride_of, uses
 from tenloom.base import dtypes
 from tenloom.ir.expr import ZERO, Expr, Load, Var
@@ -61,6 +62,8 @@ class Graph:
         self.constant_tables: list[Tensor] = []
         self.uses: dict[Stage, list[Use]] = {stage: [] for stage in schedule.stages}
         self.stored: list[Stage] = []  # Readers come before what they read.
+        # The rules take these to be stored, and they are inlined last: reading their source costs no more.
+        self.views: set[Stage] = set()
         self._inliner = Inliner(schedule)
         # The axes along which a scan computes its body one value at a time.
         self._steps = {
@@ -99,7 +102,10 @@ class Graph:
         formula, reads = formula_of(stage), self.uses[stage]
         if formula.combiner is not None or any(use.depth > DEEPEST_CHAIN for use in reads):
             return False
-        if mixing_axes(stage.op):
+        if mixing_axes(stage.op) or any(use.reader in self.views for use in reads):
+            return False
+        if is_word_view(stage.op):
+            self.views.add(stage)
             return False
         cost = cost_of(*formula.values)
         if cost == 0:

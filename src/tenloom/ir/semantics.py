@@ -34,6 +34,18 @@ def _population_count(a: Any) -> Any:
     return np.bitwise_count(a.view(f"u{a.itemsize}")).astype(a.dtype)
 
 
+# Operators on two int32 words, by the dtypes of their parts. See `words`.
+DOT_PRODUCTS = {"dot_u8s8": ("uint8", "int8"), "dot_s8s8": ("int8", "int8"), "dot_s16s16": ("int16", "int16")}
+
+
+def _dot_product(first: str, second: str) -> Callable[..., Any]:
+    def of_words(a: Any, b: Any) -> Any:
+        a, b = np.array(a, "<i4")[..., None].view(first), np.array(b, "<i4")[..., None].view(second)
+        return np.asarray(np.einsum("...i,...i", a, b, dtype=np.int32))
+
+    return of_words
+
+
 def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
     def rounded_once(*args: Any) -> Any:
         wide = [np.asarray(arg, np.float64) for arg in args]
@@ -100,6 +112,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "trunc": np.trunc,
     "round": np.rint,
     "select": np.where,
+    **{name: _dot_product(*taken) for name, taken in DOT_PRODUCTS.items()},
     **{name: _in_float64(function) for name, function in APPROXIMATE.items()},
 }
 

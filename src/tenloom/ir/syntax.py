@@ -22,6 +22,7 @@ LOWERED = {
     "wait_copies": ("void", 1),
 }
 _BINARY = frozenset({*semantics.INDEX_OPERATORS, "and", "or", "xor", "shl", "shr", "pow", "atan2"})
+_BINARY |= semantics.DOT_PRODUCTS.keys()
 _CONVERSIONS = frozenset({"cast", "reinterpret", "argument"})
 
 
@@ -73,6 +74,7 @@ def exact_node(op: str, dtype: str, *operands: Any) -> Expr:
         types = {arg.dtype for arg in args[op in CONDITIONALS :] if not arg.is_index}
         fits = len(args) == arity(op) and len(types if op in COMPARISONS else types | {dtype}) <= 1
         fits = fits and types | {dtype} <= dtypes.BITS.keys() and (dtype == "bool" or op not in COMPARISONS)
+        fits = fits and (dtype == "int32" or op not in semantics.DOT_PRODUCTS)
     else:
         text = args[op == "assert" :][:1]  # A callee's name, or an assertion's message.
         fits = (op in EFFECTS or op == "call_pure_extern") and [type(arg) for arg in text] == [StringImm]

@@ -133,7 +133,7 @@ class Compilation:
     def __init__(self, function: Function, machine: Machine, model: str = "unknown", records: Any = None) -> None:
         records = Records._given_or_entered(records)
         _check(function)
-        self.function, self._machine = optimize(function, gpu.skipped_passes(machine)), machine
+        self.function, self._machine = optimize(function, gpu.skipped_passes(machine), machine), machine
         self._steps = Steps(self.function)
         self.kernels: list[Kernel] = []
         self._kernel_of: list[int] = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenloom.base import dtypes
-from tenloom.ir import calls, functions, ops, syntax
+from tenloom.ir import calls, functions, ops, semantics, syntax
 from tenloom.ir.expr import Expr, Pointer, SizeVar, StringImm, Var
 from tenloom.script import buffers
 from tenloom.script.source import refusal
@@ -157,6 +157,7 @@ _BINARY = {
     "floordiv": "floordiv", "floormod": "floormod", "truncdiv": "div", "truncmod": "mod", "div": "div", "fmod": "mod",
     "indexdiv": "floordiv", "indexmod": "floormod", "pow": "pow", "power": "pow", "atan2": "atan2",
     "shift_left": "shl", "shift_right": "shr", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor",
+    **{name: name for name in semantics.DOT_PRODUCTS},
     **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "Min", "Max")},
     **{name: name.lower() for name in ("EQ", "NE", "LT", "LE", "GT", "GE", "And", "Or")},
 }  # fmt: skip

@@ -62,6 +62,19 @@ class Machine:
         """Whether there are instructions that convert between float16 and float32."""
         return bool(self.features & {"f16c", "neon"})
 
+    @property
+    def dot_products(self) -> dict[str, tuple[int, ...]]:
+        """The integer dot products that are one instruction, quickest first, with the lanes that each can have."""
+        has = self.features.issuperset
+        short_vnni = has({"avxvnni"}) or has({"avx512vnni", "avx512vl"})
+        available = {
+            "dot_u8s8": {4: short_vnni, 8: short_vnni, 16: has({"avx512vnni", "avx512bw"})},
+            "dot_s8s8": dict.fromkeys((2, 4), has({"dotprod"})),
+            "dot_s16s16": {4: has({"sse2"}), 8: has({"avx2"}), 16: has({"avx512bw"})},
+        }
+        found = {name: tuple(lanes for lanes in widths if widths[lanes]) for name, widths in available.items()}
+        return {name: widths for name, widths in found.items() if widths}
+
     def masks_loads(self, element_bytes: int) -> bool:
         """Whether loading only some lanes is quick."""
         return "avx512bw" in self.features or ("avx" in self.features and element_bytes >= 4)

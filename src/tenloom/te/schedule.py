@@ -17,6 +17,7 @@ from tenloom.ir.stmt import checked_scope
 from tenloom.ir.visit import loads, rewrite_loads, substitute
 from tenloom.te import groups, history, rewrites
 from tenloom.te.axis import IterVar
+from tenloom.te.dot_products import with_dot_products
 from tenloom.te.extern import ExternOp
 from tenloom.te.inlining import Inliner
 from tenloom.te.outline import outline
@@ -289,6 +290,21 @@ class Schedule:
         """
         stage = self._stage(tensor)
         self._redefine(stage, rewrites.with_reciprocal(stage._compute()), keep_loops=True)
+
+    @primitive
+    def use_dot_products(self, tensor: Tensor, axis: IterVar, first: str, second: str) -> list[Tensor]:
+        """Make an int32 sum of products of narrow integers take a word of terms at each step along `axis`.
+
+        Its two factors are taken as the dtypes `first` and `second`. Return the stages that are added: the
+        factors' words, and any sums that make up for offsets and changes of sign. The result is the same.
+        """
+        stage = self._stage(tensor)
+        op = stage._compute()
+        if stage.group is not None:
+            raise Refusal(f"{stage.name} is in a group or a scan.", "Take this step before making a group.")
+        added, formula = with_dot_products(op, axis, (first, second), derived=True)
+        self._redefine(stage, op._with_formula(formula), keep_loops=False)
+        return [self._add_stage(each, self.stages.index(stage), None) for each in added]
 
     @primitive
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:

@@ -1,6 +1,8 @@
 """The operators whose meaning in `ir.semantics` is not that of C's, in portable C."""
 
+from tenloom.base.dtypes import BITS
 from tenloom.codegen.c.dialect import Helper
+from tenloom.ir.semantics import DOT_PRODUCTS
 
 
 def _unary(body: str) -> Helper:
@@ -9,6 +11,12 @@ def _unary(body: str) -> Helper:
 
 def _binary(body: str) -> Helper:
     return Helper("$T $name($T a, $T b)", body)
+
+
+def _dot_product(first: str, second: str) -> Helper:
+    product = f"(${first})(a >> at) * (${second})(b >> at)"
+    loop = f"for (int at = 0; at < 32; at += {BITS[first]}) total += ($W)(($T){product});"
+    return _binary(f"$W total = 0;\n{loop}\nreturn ($T)total;")
 
 
 # `$W` is unsigned and at least as wide as int, so its arithmetic wraps. `$f` ends the name of a function of `$T`.
@@ -33,6 +41,7 @@ PORTABLE = {
     "shl": _binary("return ($U)b < $bits ? ($T)(($W)a << b) : 0;"),
     "shr": _binary("return ($U)b < $bits ? a >> b : a > 0 || a == 0 ? 0 : ~($T)0;"),
     "popcount": _unary("$T count = 0;\nfor ($U left = a; left; left &= left - 1) ++count;\nreturn count;"),
+    **{name: _dot_product(*taken) for name, taken in DOT_PRODUCTS.items()},
     "fmin": _binary("return a < b || a != a ? a : b;"),
     "fmax": _binary("return a > b || a != a ? a : b;"),
     "rsqrt": _unary("return 1 / sqrt$f(a);"),

@@ -6,6 +6,7 @@ import contextlib
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 
+from tenloom.ir.stmt import Buffer
 from tenloom.runtime.foreign import Foreign
 from tenloom.runtime.signature import Fault
 from tenloom.target.machine import Machine
@@ -23,6 +24,7 @@ class Unit:
         self.faults: list[Fault] = []
         self.has_vectors = False
         self.foreign = Foreign(machine)
+        self.aliases: dict[tuple[Buffer, int], Buffer] = {}  # Buffers that are read some elements at a time.
         self._texts: dict[str, str] = {}
         self._declarations: dict[str, None] = {}
         self._functions = 0

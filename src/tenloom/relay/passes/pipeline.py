@@ -1,6 +1,7 @@
 """The graph passes, in order."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 
 from tenloom.base.context import PassContext
 from tenloom.ir.passes import Pass, PassInfo
@@ -8,11 +9,13 @@ from tenloom.ir.stmt import IRModule
 from tenloom.relay.expr import Function
 from tenloom.relay.passes.common import eliminate_common_subexpressions
 from tenloom.relay.passes.constants import fold_constants
+from tenloom.relay.passes.dot_products import prepare_dot_products
 from tenloom.relay.passes.fusion import fuse
 from tenloom.relay.passes.layout import move_channels_last
 from tenloom.relay.passes.scales import fold_scales
 from tenloom.relay.passes.simplify import simplify, simplify_inference
 from tenloom.relay.passes.winograd import use_winograd
+from tenloom.target.machine import Machine
 
 
 class GraphPass(Pass):
@@ -46,10 +49,13 @@ PASSES = (
 )
 
 
-def optimize(function: Function, skipped: Collection[str] = ()) -> Function:
+def optimize(function: Function, skipped: Collection[str] = (), machine: Machine | None = None) -> Function:
     """Return a graph after the passes that the `PassContext` enables, with each call ready to be a kernel."""
     context, module = PassContext.current(), IRModule({"main": function})
-    for each in PASSES:
+    *early, fusion = PASSES
+    # After the layout, which decides the axis that words are joined along.
+    own = [GraphPass("DotProducts", 2, partial(prepare_dot_products, machine=machine))] if machine else []
+    for each in (*early, *own, fusion):
         if each.info.name not in skipped and context._enables(each.info.name, each.info.opt_level):
             module = each(module)
     return fuse(module["main"], most_calls=1)

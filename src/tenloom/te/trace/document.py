@@ -15,7 +15,7 @@ MAX_NESTING = 150
 
 SCHEDULE_PRIMITIVES = frozenset(
     {"cache_operand", "cache_read", "cache_write", "create_group", "expand_inlined", "pad_tiles", "rfactor"}
-    | {"use_reciprocal"}
+    | {"use_dot_products", "use_reciprocal"}
 )
 STAGE_PRIMITIVES = frozenset(
     {"bind", "compute_at", "compute_inline", "compute_root", "double_buffer", "env_threads", "fuse", "parallel"}
@@ -31,7 +31,7 @@ LOOKUPS = (*AXIS_LOOKUPS, "shape")
 RESERVED = frozenset({"s", "te", "tir", "as_index", "float", "_"})
 
 _BINARY = {"add", "sub", "mul", "div", "mod", "floordiv", "floormod", "min", "max", "pow", "atan2", "shl", "shr"}
-_BINARY |= {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor"}
+_BINARY |= {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", *semantics.DOT_PRODUCTS}
 OPERAND_COUNTS = {
     **{op: 2 if op in _BINARY else 1 for op in semantics.OPERATORS},
     "select": 3,

@@ -1,0 +1,78 @@
+"""Dot products of words, in the machine's own instructions where it has them, and loads of whole words."""
+
+import functools
+
+from tenloom.arith.linear import Linear, form_of
+from tenloom.base import dtypes
+from tenloom.codegen.llvm.builder import Builder
+from tenloom.codegen.llvm.values import Value, constant, instruction, shuffle, splat, type_of
+from tenloom.ir import semantics
+from tenloom.ir.expr import Load
+from tenloom.ir.stmt import REGISTER_SCOPE, Buffer
+from tenloom.ir.words import WORD_BITS
+
+_PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+
+
+def _as_parts(builder: Builder, words: Value, dtype: str) -> Value:
+    lanes = words.lanes * dtypes.BITS[words.dtype] // dtypes.BITS[dtype]
+    return Value(builder.pure(f"bitcast {words.typed} to {type_of(dtype, lanes)}"), dtype, lanes)
+
+
+def _native(builder: Builder, op: str, total: Value, a: Value, b: Value) -> Value:
+    if op == "dot_u8s8":
+        name = f"llvm.x86.avx512.vpdpbusd.{total.lanes * WORD_BITS}"
+        return total._replace(ref=builder.call(total.type, name, total.argument, a.argument, b.argument))
+    a, b = (_as_parts(builder, each, semantics.DOT_PRODUCTS[op][0]) for each in (a, b))
+    if op == "dot_s8s8":
+        name = f"llvm.aarch64.neon.sdot.{total.suffix}.{a.suffix}"
+        return total._replace(ref=builder.call(total.type, name, total.argument, a.argument, b.argument))
+    products = builder.call(total.type, f"llvm.x86.{_PAIR_PRODUCTS[total.lanes]}", a.argument, b.argument)
+    return instruction(builder, "add", total, total._replace(ref=products))
+
+
+def _part_by_part(builder: Builder, op: str, total: Value, a: Value, b: Value) -> Value:
+    emit, taken = functools.partial(instruction, builder), semantics.DOT_PRODUCTS[op]
+    rest = WORD_BITS - dtypes.BITS[taken[0]]
+    for above in range(0, WORD_BITS, dtypes.BITS[taken[0]]):
+        x, y = (
+            emit("ashr" if dtype in dtypes.SIGNED else "lshr", emit("shl", word, above), rest)
+            for word, dtype in zip((a, b), taken, strict=True)
+        )
+        total = emit("add", total, emit("mul", x, y))
+    return total
+
+
+def add_dot_product(builder: Builder, op: str, a: Value, b: Value, total: Value | None = None) -> Value:
+    """Return the dot product of two words in each lane, plus any total."""
+    total = total or constant(0, "int32")
+    lanes, widths = max(each.lanes for each in (total, a, b)), builder.machine.dot_products.get(op, ())
+    operands = [splat(builder, each, lanes) for each in (total, a, b)]
+    if lanes in widths:
+        return _native(builder, op, *operands)
+    if not widths or lanes < min(widths):
+        return _part_by_part(builder, op, *operands)
+    halves = []
+    for start in (0, lanes // 2):
+        total, a, b = (shuffle(builder, each, None, range(start, start + lanes // 2)) for each in operands)
+        halves.append(add_dot_product(builder, op, a, b, total))
+    return shuffle(builder, halves[0], halves[1], range(lanes))
+
+
+def as_one_read(builder: Builder, reads: list[Load]) -> Load | None:
+    """Return one read for some neighbouring ones, from an alias of their buffer that has wider elements."""
+    buffer, first, count = reads[0].source, form_of(reads[0].args[0]), len(reads)
+    neighbours = all(form_of(read.args[0]).same_as(first + at) for at, read in enumerate(reads))
+    if not neighbours or buffer.scope == REGISTER_SCOPE or any(n % count for n in (first.const, *first.terms.values())):
+        return None
+    wide = Buffer(buffer.name, (buffer.shape[0] // count,), f"int{count * dtypes.BITS[buffer.dtype]}")
+    position = Linear(first.const // count, {atom: times // count for atom, times in first.terms.items()})
+    return Load(builder.unit.aliases.setdefault((buffer, count), wide), [position.to_expr()])
+
+
+def widened_pairs(builder: Builder, pairs: Value, dtype: str) -> Value:
+    """Return the words that hold, in 16 bits each, the two 8-bit values in each lane."""
+    parts = _as_parts(builder, pairs, dtype)
+    widening = "sext" if dtype in dtypes.SIGNED else "zext"
+    halves = Value(builder.pure(f"{widening} {parts.typed} to {type_of('int16', parts.lanes)}"), "int16", parts.lanes)
+    return _as_parts(builder, halves, "int32")
