@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from tenloom import relay
+from tenloom.api import model_cache
 from tenloom.api.references import Definition
 from tenloom.api.specializing import SpecializingModel
 from tenloom.base.limits import collection_paused
 from tenloom.frontend.errors import SpecializationNeeded
-from tenloom.frontend.sources import ByName, fixed_inputs, open_source
+from tenloom.frontend.sources import ByName, Source, fixed_inputs, open_source
 from tenloom.runtime.model import Model, load
 from tenloom.search.library import Records
 from tenloom.target.target import resolve
@@ -35,21 +36,39 @@ def compile(
     Kernels take their schedules from the tuning `records`: a path, a list of them or a `tenloom.Records`.
     """
     target, records = resolve(target), Records._given_or_entered(records)
-    values, source = fixed_inputs(values), open_source(model, shapes, example_inputs)
-    # A variant that is compiled later sees the same `with` blocks as this call.
+    values = fixed_inputs(values)
+    # What is compiled later sees the same `with` blocks as this call.
     context = contextvars.copy_context()
 
-    @collection_paused()
-    def build(chosen: ByName, fixed: ByName) -> Model:
-        function = source.imported(chosen, {**values, **(fixed or {})})
-        return context.run(relay.build, function, target, records=records)
+    def compile_source(source: Source) -> Model:
+        @collection_paused()
+        def build(chosen: ByName, fixed: ByName) -> Model:
+            function = source.imported(chosen, {**values, **(fixed or {})})
+            return context.run(relay.build, function, target, records=records)
 
-    try:
-        compiled = build(shapes, None)
-    except SpecializationNeeded as needed:
-        compiled = SpecializingModel(build, needed, target.is_gpu)
-    compiled._definition = definition_of(source.reference, shapes, target, values, records)
+        try:
+            return build(shapes, None)
+        except SpecializationNeeded as needed:
+            return SpecializingModel(build, needed, target.is_gpu)
+
+    def cache_key() -> str | None:
+        is_plain = not values and records is None and example_inputs is None
+        return model_cache.key_of(model, shapes, target) if is_plain else None
+
+    key, reference = cache_key(), _kept(model)
+    compiled = model_cache.recall(key, lambda: compile_source(open_source(reference, shapes))) if key else None
+    if compiled is None:
+        source = open_source(model, shapes, example_inputs)
+        compiled, reference = compile_source(source), source.reference
+        # The file may have changed meanwhile.
+        if key and source.is_one_file() and not isinstance(compiled, SpecializingModel) and cache_key() == key:
+            model_cache.remember(key, compiled)
+    compiled._definition = definition_of(reference, shapes, target, values, records)
     return compiled
+
+
+def _kept(source: Any) -> Any:
+    return Path(source).absolute() if isinstance(source, str | os.PathLike) else source
 
 
 def definition_of(
@@ -62,5 +81,4 @@ def definition_of(
         importing = {} if isinstance(part, relay.Expr) else {"shapes": shapes, "values": values}
         return context.run(compile, part, target=target, records=records, **importing)
 
-    kept = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
-    return Definition(kept, shapes, values or {}, compile_part)
+    return Definition(_kept(source), shapes, values or {}, compile_part)

@@ -20,6 +20,7 @@ class Source(NamedTuple):
 
     imported: Callable[[ByName, ByName], relay.Function]  # Takes the shapes and the fixed values of the inputs.
     reference: Any  # What `check` compares with: the source, or the ONNX model that it was exported to.
+    is_one_file: Callable[[], bool] = lambda: False  # Whether the imports so far are known to have read no other.
 
 
 def fixed_inputs(values: Any) -> Mapping[str, Any]:
@@ -69,7 +70,8 @@ def open_source(source: Any, shapes: ByName = None, example_inputs: Any = None) 
         return Source(lambda _, values: _bound(function, values), source)
     from tenloom.frontend.onnx import files, from_onnx
 
-    return Source(functools.partial(from_onnx, files.read(source)), source)
+    file = files.read(source)
+    return Source(functools.partial(from_onnx, file), source, lambda: not file.other_files)
 
 
 def to_function(

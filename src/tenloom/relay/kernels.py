@@ -51,6 +51,15 @@ def _copy(tensor: Tensor) -> Tensor:
     return copy
 
 
+def settings_key(machine: Machine) -> str | None:
+    """Return what, beside a program, decides its code. None if users' own passes have a say."""
+    context = PassContext.current()
+    if context.instruments or context._option("tir.add_lower_pass"):
+        return None
+    options = context.opt_level, context.required_pass, context.disabled_pass, context.config
+    return repr((cache.compiler_version(), replace(machine, features=frozenset()), sorted(machine.features), options))
+
+
 class Kernel:
     """A computation, of which the inputs at some positions are constants, for one machine."""
 
@@ -59,7 +68,7 @@ class Kernel:
     ) -> None:
         self.name, self.instance, self._constants, self._machine = name, instance, constants, machine
         self.record: Record | None = None  # The tuning record that it uses.
-        self._context = PassContext.current()
+        self._context, self._settings = PassContext.current(), settings_key(machine)
         self.outputs: list[Tensor] = []
         for tensor in instance.outputs:
             fresh = not isinstance(tensor.op, PlaceholderOp) and tensor not in self.outputs
@@ -97,22 +106,10 @@ class Kernel:
         return function, [each for each in operands or () if each.position < len(self.instance.inputs)]
 
     def _cache_key(self) -> str | None:
-        context = self._context
         text = describe(self.instance.inputs, self.outputs, self.instance.sizes)
-        if text is None or context.instruments or context._option("tir.add_lower_pass"):
+        if text is None or self._settings is None:
             return None
-        options = context.opt_level, context.required_pass, context.disabled_pass, context.config
-        machine = replace(self._machine, features=frozenset()), sorted(self._machine.features)
-        return repr(
-            (
-                cache.compiler_version(),
-                machine,
-                options,
-                sorted(self._constants),
-                text,
-                self.record and self.record.trace,
-            )
-        )
+        return repr((self._settings, sorted(self._constants), text, self.record and self.record.trace))
 
     @deep_recursion()
     def start(self, background: Executor) -> Callable[[], Compiled]:

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.base.errors import ProgramError
+from tenloom.base.extensions import note_registration
 from tenloom.ir import expr as scalar
 from tenloom.relay.expr import Attributes, Call, Constant, Expr, Tuple
 from tenloom.relay.types import TensorType
@@ -116,6 +117,7 @@ def operator(name: str, weight_shapes: WeightShapes | None = None) -> Callable[[
     """
 
     def define(compute: Callable[..., Any]) -> Operator:
+        note_registration()
         _operators[name] = Operator(name, compute, weight_shapes)
         return _operators[name]
 

@@ -8,7 +8,9 @@ import functools
 import hashlib
 import os
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 from tenloom.base.files import replacing
 from tenloom.runtime import llvm
@@ -17,8 +19,8 @@ from tenloom.target.machine import Machine
 
 MAX_CACHE_BYTES = 1 << 30
 
-_SUFFIX = ".kernel"
-# Listing the folder takes time, so about one new entry in this many does it.
+_KERNEL, _MODEL = ".kernel", ".model"
+# Listing the folder takes time, so about one new kernel in this many does it.
 _ENTRIES_PER_TRIM = 128
 
 
@@ -38,7 +40,12 @@ def compiler_version() -> str:
 
 
 def _path_of(key: str) -> Path:
-    return cache_folder() / f"{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()}{_SUFFIX}"
+    return cache_folder() / f"{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()}{_KERNEL}"
+
+
+def model_path(key: str) -> Path:
+    """Return where a whole model is kept, in the format of a saved one."""
+    return _path_of(key).with_suffix(_MODEL)
 
 
 def recall(key: str) -> bytes | None:
@@ -51,18 +58,22 @@ def recall(key: str) -> bytes | None:
     return content if hashlib.sha256(content).digest() == checksum else None
 
 
-def remember(key: str, content: bytes) -> None:
-    """Store something under a key, or warn if the folder cannot be written."""
-    path = _path_of(key)
+def store(path: Path, write: Callable[[BinaryIO], object]) -> None:
+    """Write an entry, or warn if the folder cannot be written."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with replacing(path) as scratch:
-            scratch.write_bytes(hashlib.sha256(content).digest() + content)
+        with replacing(path) as scratch, scratch.open("wb") as stream:
+            write(stream)
     except OSError as error:
         message = f"cannot write the compile cache in {path.parent}: {error.strerror}. Set TENLOOM_CACHE to move it."
         warnings.warn(message, stacklevel=1)
-    if int(path.stem, 16) % _ENTRIES_PER_TRIM == 0:
+    if path.suffix == _MODEL or int(path.stem, 16) % _ENTRIES_PER_TRIM == 0:
         trim(path.parent, MAX_CACHE_BYTES)
+
+
+def remember(key: str, content: bytes) -> None:
+    """Store something under a key."""
+    store(_path_of(key), lambda stream: stream.write(hashlib.sha256(content).digest() + content))
 
 
 def compiled(text: str, machine: Machine, *, optimize: bool = True, auto_vectorize: bool = False) -> Artifact:
@@ -80,7 +91,7 @@ def compiled(text: str, machine: Machine, *, optimize: bool = True, auto_vectori
 def trim(folder: Path, most_bytes: int) -> None:
     """Delete the least recently used entries until the rest fit."""
     entries = []
-    for path in folder.glob(f"{'[0-9a-f]' * 64}{_SUFFIX}"):
+    for path in (path for path in folder.glob(f"{'[0-9a-f]' * 64}.*") if path.suffix in (_KERNEL, _MODEL)):
         with contextlib.suppress(OSError):  # Another process may be trimming too.
             status = path.stat()
             entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))

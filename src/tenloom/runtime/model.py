@@ -133,6 +133,10 @@ class Model:
             raise TargetError.here(what, "Use save, and tenloom.load.")
         export_model(self._program, Path(file_name), fcompile, name, header, options)
 
+    def _with_schedules(self) -> Model:
+        """Return the same model with its blueprint, if that can be had."""
+        return self
+
     @functools.cached_property
     def _launchers(self) -> list[native.Launcher]:
         program = self._program

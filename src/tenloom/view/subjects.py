@@ -111,7 +111,7 @@ class _Request:
             model = load(path)
         elif not isinstance(model, Model):
             model = relay.build(to_graph(source), self.target)
-        title = "model" if path is None else path.name
+        model, title = model._with_schedules(), "model" if path is None else path.name
         if self._measure or self._names_target:
             models.check_target(model, self.target)
         return models.content_of(model, title, self._sizes, self.target if self._measure else None)

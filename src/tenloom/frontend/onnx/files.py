@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,7 @@ class ModelFile:
 
     proto: onnx.ModelProto
     path: Path | None
+    other_files: set[Path] = field(default_factory=set, compare=False)  # The external data that has been read.
 
     def array(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
         """Return a tensor's elements."""
@@ -84,6 +85,7 @@ class ModelFile:
             raise refuse(f"lies outside the model's folder, {folder}", "Copy it there. A link is not enough.")
         if not path.is_file():
             raise refuse(f"is missing from {folder}", "Keep it beside the model, under that name.")
+        self.other_files.add(path)
 
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
         is_packed = dtype.kind not in "biuf" and dtype.itemsize == 1  # Several elements may share a byte.

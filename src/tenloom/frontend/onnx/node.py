@@ -10,6 +10,7 @@ import numpy as np
 from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
+from tenloom.base.extensions import note_registration
 from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError
 from tenloom.frontend.folding import Array, Folder
 from tenloom.frontend.onnx.files import dtype_named
@@ -47,6 +48,7 @@ def converter(
     """
 
     def register(function: _Function) -> _Function:
+        note_registration()
         for op_type in op_types:
             CONVERTERS[domain, op_type] = Converter(function, inspect.signature(function), widened, any_value)
         return function
