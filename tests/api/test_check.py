@@ -14,6 +14,7 @@ class Tampered:
 
     def __init__(self, kernel, spoil):
         self._kernel, self._spoil, self._definition = kernel, spoil, kernel._definition
+        self.entry_func = self
 
     def __call__(self, *arrays):
         before = arrays[-1].copy()

@@ -93,8 +93,9 @@ def test_concatenation_of_uneven_pieces():
     np.testing.assert_array_equal(computed(output, *pairs), np.concatenate([array for _, array in pairs], 1))
 
 
-def test_attention_never_holds_all_its_scores():
-    (q, queries), (k, keys), (v, values) = (given(4, 700, 16, seed=seed) for seed in range(3))
+@pytest.mark.parametrize("shape", [(4, 700, 16), (2, 1001, 70)])
+def test_attention_never_holds_all_its_scores(shape):
+    (q, queries), (k, keys), (v, values) = (given(*shape, seed=seed) for seed in range(3))
     output = topi.nn.batch_matmul(topi.nn.softmax(topi.nn.batch_matmul(q, k) / 64), v, transpose_b=False)
     weights = np.exp(queries.astype("float64") @ keys.transpose(0, 2, 1) / 64)
     expected = weights / weights.sum(-1, keepdims=True) @ values

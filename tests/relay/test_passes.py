@@ -9,6 +9,7 @@ from support.values import assert_identical, edge_values
 
 from tenloom import BoundsError, PassContext, relay, te
 from tenloom.ir.stmt import IRModule
+from tenloom.relay.passes.movement import permute, view
 from tenloom.relay.passes.pipeline import PASSES, optimize
 
 IMAGE, WEIGHT, SCALE = normal(2, 9, 7, 6), normal(9, 9, 1, 3) / 5, normal(9, 1, 1)
@@ -165,3 +166,36 @@ def test_fusion_makes_no_cycle_around_a_second_layer():
     one = np.maximum(normal(5, 7) @ weight.T, 0)
     two = np.exp(one @ weight.T.astype("float64"))
     assert_computes(graph, [normal(5, 7)], one + two / two.sum(1, keepdims=True) * one)
+
+
+def test_patches_reach_a_transformer_with_no_transposition():
+    tokens = relay.transpose(relay.reshape(conv(X), (2, 9, 42)), (0, 2, 1))
+    graph = relay.nn.softmax(tokens + relay.const(normal(42, 9)))
+    kernels = [each.operators for each in relay.build(graph)._program.layers]
+    assert sum(operators.count("permute") for operators in kernels) == 1  # Of the image.
+    scores = np.exp(numpy_conv(IMAGE).reshape(2, 9, 42).transpose(0, 2, 1) + normal(42, 9))
+    assert_computes(graph, [IMAGE], scores / scores.sum(-1, keepdims=True))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_view_between_transpositions(seed):
+    random = np.random.default_rng(seed)
+    for _ in range(40):
+        first = random.permutation(4).tolist()
+        moved = IMAGE.transpose(first)
+        at = random.integers(3)
+        shape = [*moved.shape[:at], *[(-1,), (1, -1), (-1, 1), (-1, moved.shape[at])][seed], *moved.shape[at + 2 :]]
+        viewed = moved.reshape(shape)
+        second = random.permutation(viewed.ndim).tolist()
+        simplest = permute(view(permute(relay.const(IMAGE), first), viewed.shape), second)
+        np.testing.assert_array_equal(after("FoldConstant", simplest).body.numpy(), viewed.transpose(second))
+
+
+def test_a_scaled_attention_is_one_kernel():
+    heads, half = relay.transpose(X, (0, 2, 1, 3)), relay.const(0.5)
+    keys = relay.transpose(X, (0, 2, 3, 1))
+    graph = relay.matmul(relay.nn.softmax(relay.matmul(heads * half, keys * half)), relay.exp(heads))
+    assert [each.operators.count("multiply") for each in relay.build(graph)._program.layers][-1] == 2
+    queries = IMAGE.transpose(0, 2, 1, 3)
+    weights = np.exp(queries @ queries.swapaxes(2, 3) / 4)
+    assert_computes(graph, [IMAGE], weights / weights.sum(-1, keepdims=True) @ np.exp(queries), tolerance=1e-4)

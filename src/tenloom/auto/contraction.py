@@ -64,6 +64,7 @@ class Contraction:
     columns: list[IterVar]
     column_reads: list[Load]
     block_rows: int | None = None  # In a pipeline, the rows that are computed at a time.
+    packs_first: bool = False  # In a pipeline, whether the columns' operand is packed once for all blocks.
     member: IterVar | None = None  # The axis within a group. A tile that overhung it would reach the next group.
 
 
@@ -272,7 +273,10 @@ class _Rule:
 
         sums.compute_at(output, summed_at)
         for table in tables:
-            table.compute_at(*((sums, blocks[-1]) if blocks else (output, task)))
+            if found.packs_first:
+                graph.shared_tables[table] = fuse(table, *table.leaf_iter_vars[: len(sum_batch) + 1])
+            else:
+                table.compute_at(*((sums, blocks[-1]) if blocks else (output, task)))
         for table, repeatable in row_tables:
             if repeatable or (is_fixed(found.columns) and tasks.strips == shape.strips):
                 table.compute_at(*((sums, sum_row_tile) if blocks else (output, row_tile)))

@@ -35,10 +35,10 @@ _LONGEST_LINE = 2048
 
 class _Scheduler:
     def __init__(
-        self, graph: Graph, machine: Machine, choices: Choices, done: set[Stage], block_rows: int | None = None
+        self, graph: Graph, machine: Machine, choices: Choices, done: set[Stage], around: Pipeline | None = None
     ) -> None:
         self._graph, self._machine, self._choices, self._done = graph, machine, choices, done
-        self._block_rows = block_rows  # Set inside a pipeline.
+        self._around = around  # Set inside a pipeline.
 
     def run(self, stages: Sequence[Stage]) -> None:
         for stage in stages:
@@ -55,24 +55,27 @@ class _Scheduler:
         return self._machine.cores > 1 and sum(map(self._work, stages)) >= _PARALLEL_WORK
 
     def _pipeline(self, reader: Stage, axes: Sequence[IterVar], choices: Choices) -> Pipeline | None:
-        if self._block_rows is not None:
+        if self._around is not None:
             return None
         return find_pipeline(self._graph, self._machine, reader, axes, self._done, choices)
 
     def _fill(self, pipeline: Pipeline, anchor: Stage, task: IterVar) -> None:
         """Schedule a pipeline's stages, each for one thread, inside the anchor's loop over blocks."""
         graph, before = self._graph, set(self._graph.schedule.stages) - set(pipeline.stages)
-        _Scheduler(graph, replace(self._machine, cores=1), self._choices, self._done, pipeline.rows).run(
-            pipeline.stages
-        )
+        _Scheduler(graph, replace(self._machine, cores=1), self._choices, self._done, pipeline).run(pipeline.stages)
         for stage in graph.schedule.stages:
             placed = stage.attach_stage is not None or stage._plan.inlined
-            if stage not in before and not placed and stage.op.output(0) not in graph.constant_tables:
+            if stage in graph.shared_tables:
+                loop = graph.shared_tables.pop(stage)
+                if self._machine.cores > 1:
+                    stage.parallel(loop)
+            elif stage not in before and not placed and stage.op.output(0) not in graph.constant_tables:
                 stage.compute_at(anchor, task)
 
     def _contraction(self, found: Contraction, stage: Stage, own: Mapping[IterVar, IterVar], choices: Choices) -> None:
         pipeline = self._pipeline(found.stage, [*found.batch, *found.rows], choices) if len(found.rows) == 1 else None
-        found = replace(found, block_rows=pipeline.rows if pipeline else self._block_rows)
+        if around := pipeline or self._around:
+            found = replace(found, block_rows=around.rows, packs_first=around.packs_first)
         task = schedule_contraction(self._graph, self._machine, found, stage, own, choices)
         if pipeline is not None:
             self._fill(pipeline, stage, task)

@@ -60,6 +60,8 @@ class Graph:
         # Stages that must be stored whole: the outputs, and those that an extern or a scan reads.
         self.visible = {*outputs, *(stage for stage in schedule.stages if stage._needs_storage())}
         self.constant_tables: list[Tensor] = []
+        # What all the blocks of a pipeline read, each with its outermost loop.
+        self.shared_tables: dict[Stage, IterVar] = {}
         self.uses: dict[Stage, list[Use]] = {stage: [] for stage in schedule.stages}
         self.stored: list[Stage] = []  # Readers come before what they read.
         # The rules take these to be stored, and they are inlined last: reading their source costs no more.

@@ -22,6 +22,7 @@ _LEAST_CACHE_BYTES = 1 << 20
 # The fewest rows that repay reading a constant operand again, and packing any other again.
 _FEWEST_ROWS, _FEWEST_ROWS_TO_PACK = 12, 48
 _MOST_ROWS = 256
+_MOST_REPACKINGS = 3
 # The times of those for each vector, in multiply-adds.
 _REREADING, _REPACKING = 1.0, 6.0
 
@@ -31,6 +32,7 @@ class Pipeline(NamedTuple):
 
     stages: list[Stage]
     rows: int
+    packs_first: bool  # Whether the other operands are packed before any block, and not again for each.
 
 
 def _followers(
@@ -85,7 +87,10 @@ def find_pipeline(
     row_bytes = element * sum(step.repeats * (step.steps + step.columns) for step in steps)
     operand_bytes = element * sum(step.repeats * step.steps * step.columns for step in steps)
     batch, rows = size_of(*(axis for axis in axes[:-1] if is_fixed([axis]))), fewest_of(axes[-1:], TYPICAL_EXTENT)
-    fewest = min(rows, _FEWEST_ROWS if constant else _FEWEST_ROWS_TO_PACK)
+    fitting = (cache * 3 // 4 - operand_bytes) // row_bytes
+    many_blocks = rows > _MOST_REPACKINGS * max(fitting, _FEWEST_ROWS_TO_PACK)
+    packs_first = not constant and is_fixed(axes[-1:]) and choices.flag("pack_first", many_blocks)
+    fewest = min(rows, _FEWEST_ROWS if constant or packs_first else _FEWEST_ROWS_TO_PACK)
     enough = batch * (rows // fewest) >= 2 * machine.cores
     if not choices.flag("pipeline", enough and operand_bytes <= (cache * 2 // 3 if constant else 2 * cache)):
         return None
@@ -95,15 +100,16 @@ def find_pipeline(
         for step in steps:
             vectors = ceildiv(step.columns, machine.lanes(dtype))
             tile = tiles.register_tile(machine, block, vectors, divides=block < rows)
-            again = (_REREADING if step.constant else _REPACKING) * vectors
+            again = (_REREADING if step.constant or packs_first else _REPACKING) * vectors
             total += step.repeats * step.steps * (tiles.tile_time(tile, block, vectors) + again)
         return total * ceildiv(batch * ceildiv(rows, block), machine.cores)
 
-    most = min(rows, _MOST_ROWS, max(fewest * 3 // 2, (cache * 3 // 4 - operand_bytes) // row_bytes))
+    most = min(rows, _MOST_ROWS, max(fewest * 3 // 2, fitting))
     if is_fixed(axes[-1:]):
         blocks = [block for block in range(fewest, most + 1) if block % 2 == 0 or block == rows]
         best = min(blocks, key=time)
     else:
         best = 4 * fewest if batch >= 2 * machine.cores and not constant else fewest
-    others = [block for block in (12, 24, 48, 96, 192) if block < rows]
-    return Pipeline([stage for stage in followers if stage is not reader], choices.pick("block_rows", best, others))
+    others = [block for block in (6, 12, 24, 48, 96, 192) if block < rows]
+    stages = [stage for stage in followers if stage is not reader]
+    return Pipeline(stages, choices.pick("block_rows", best, others), packs_first)

@@ -20,6 +20,7 @@ from tenloom.relay.inference import CallKey, instance_of, key_of
 from tenloom.relay.operator import Operator
 from tenloom.relay.passes.constants import leaves
 from tenloom.relay.passes.movement import VIEW, view
+from tenloom.relay.passes.simplify import single_value
 from tenloom.relay.patterns import Pattern, pattern_of, permutation_of
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rebuilt, users
@@ -85,6 +86,12 @@ def _only_moves(call: Call) -> bool:
 
 def _multiplies_activations(call: Call) -> bool:
     return pattern_of(call) is Pattern.CONTRACTION and not any(isinstance(arg, Constant) for arg in call.args)
+
+
+def _can_feed(anchor: Call, call: Call) -> bool:
+    """Tell whether a call costs nothing while an anchor packs its operands: a move, or the scale of attention."""
+    scales = call.op.name == "multiply" and any(single_value(arg) is not None for arg in call.args)
+    return _only_moves(call) or (scales and _multiplies_activations(anchor))
 
 
 class _Grouping:
@@ -177,7 +184,7 @@ class _Grouping:
         if len(group.members) >= self._most_calls or pattern_of(group.members[0]) is Pattern.OPAQUE:
             return False
         reductions = group.reductions + (pattern is Pattern.REDUCTION)
-        if reductions > _MOST_REDUCTIONS or (group.anchor is not None and not _only_moves(call)):
+        if reductions > _MOST_REDUCTIONS or (group.anchor is not None and not _can_feed(group.anchor, call)):
             return False
         group.members.append(call)
         group.reductions, self.group_of[call] = reductions, group

@@ -72,8 +72,23 @@ def view(value: Expr, shape: Sequence[Any]) -> Expr:
     return value if value.checked_type == wanted else VIEW(value, wanted.shape)
 
 
+def _viewed_first(value: Expr) -> Expr:
+    """Write a view of a transposition as a transposition of a view, if each run of dimensions was moved as one."""
+    moved = value._operands[0] if is_call(value, VIEW) else None
+    if not isinstance(moved, Call) or moved.op is not PERMUTE:
+        return value
+    axes, shape = list(moved.attrs.axes), value.checked_type.shape
+    cuts = itertools.pairwise(_runs(moved.checked_type.shape, shape))
+    runs = sorted((axes[old:old_end], range(new, new_end)) for (old, new), (old_end, new_end) in cuts)
+    if [axis for sources, _ in runs for axis in sources] != sorted(axes):
+        return value
+    order = [dimension for _, dimensions in runs for dimension in dimensions]
+    return permute(view(moved.args[0], [shape[dimension] for dimension in order]), inverse(order))
+
+
 def permute(value: Expr, axes: Sequence[int]) -> Expr:
     """Return a value with its dimensions in another order."""
+    value = _viewed_first(value)
     if isinstance(value, Call) and value.op is PERMUTE:
         axes = [value.attrs.axes[axis] for axis in axes]
         value = value.args[0]
