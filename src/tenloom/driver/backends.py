@@ -2,13 +2,17 @@
 
 import importlib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tenloom.base.errors import TargetError, explain, user_line
 from tenloom.ir.stmt import Buffer, PrimFunc
 from tenloom.passes.pipeline import Pass
 from tenloom.runtime.artifact import Artifact
 from tenloom.target.target import Target
+
+if TYPE_CHECKING:
+    from tenloom.auto.choices import Choices
+    from tenloom.te import Schedule, Tensor
 
 
 class Lowered(NamedTuple):
@@ -18,15 +22,41 @@ class Lowered(NamedTuple):
     in_place: Collection[tuple[Buffer, Buffer]]
 
 
+class Activity(NamedTuple):
+    """What a unit does from one cycle up to another. The kind "stall" is waiting for another unit."""
+
+    start: int
+    end: int
+    kind: str
+    text: str
+
+
+class Timeline(NamedTuple):
+    """One call on a simulated machine, by the name of each unit."""
+
+    cycles: int
+    hertz: float
+    units: Mapping[str, Sequence[Activity]]
+
+
+class Accelerator(NamedTuple):
+    """What `kernel`, `tune` and `view` need of a machine that the built-in rules and clocks do not know."""
+
+    name: Callable[[Target], str]  # What tuning records are filed under.
+    schedule: "Callable[[Sequence[Tensor], Target, Choices], Schedule]"  # Its automatic rule.
+    timeline: Callable[[Artifact], Timeline]
+
+
 class Backend(NamedTuple):
     """How functions become code for one kind of target.
 
     A back end with options or memory of its own also calls `register_kind` in `target/target.py`, or
-    `register_driver` in `runtime/device.py`.
+    `register_driver` in `runtime/device.py`. docs/accelerators.md is the guide.
     """
 
     passes: Sequence[Pass]
     generate: Callable[[Mapping[str, Lowered], Target], Artifact]
+    accelerator: Accelerator | None = None
 
 
 # A back end, or the name of the module whose `BACKEND` it is, which is imported on first use.
@@ -45,6 +75,11 @@ def register_backend(kind: str, backend: Backend | str) -> None:
 def has_backend(target: Target) -> bool:
     """Tell whether anything builds for a target."""
     return target.kind.name in _backends
+
+
+def accelerator_of(target: Target) -> Accelerator | None:
+    """Return what a target's back end says of its machine, if that is neither a CPU nor a GPU."""
+    return backend_of(target).accelerator if has_backend(target) else None
 
 
 def backend_of(target: Target) -> Backend:

@@ -301,6 +301,9 @@ class ExpressionWriter:
             inner = self._part(part.args[0])
             if inner.expr.is_index and inner.expr.dtype == part.dtype:
                 return inner
+        if isinstance(part, StringImm) and part.value.count("\n") > 1:
+            # Python joins neighbouring literals.
+            return written._replace(text="".join(f"\n{quoted(line)}" for line in part.value.splitlines(keepends=True)))
         first = part.args[0] if part.op == "array" and call.op == "call_packed" else None
         if isinstance(first, Pointer) and calls.call_packed("", first.source).args[1] is part:
             return Written(self.name(first.source), first.source)

@@ -71,7 +71,9 @@ class _Printer(ExpressionWriter):
         self._in_layouts: set[int] = set()
 
     def line(self, text: str) -> None:
-        self.lines += [self._indent + each for each in (*self.preamble, text)]
+        for each in (*self.preamble, text):
+            first, *rest = each.split("\n")
+            self.lines += [self._indent + first.rstrip(), *(f"{self._indent}    {more}" for more in rest)]
         self.preamble.clear()
 
     @contextlib.contextmanager

@@ -107,6 +107,14 @@ def checked_scope(scope: Any) -> str:
 
 # The annotations that lowering acts on, with or without the prefix `pragma_`.
 PRAGMAS = ("auto_unroll_max_step", "unroll_explicit", "import_llvm")
+# Those that back ends have added. They take no value, and other back ends run their loops as they stand.
+BACKEND_PRAGMAS: list[str] = []
+
+
+def register_pragma(name: str) -> None:
+    """Let schedules mark a loop for a back end's own pass."""
+    if name not in BACKEND_PRAGMAS:
+        BACKEND_PRAGMAS.append(name)
 
 
 class LoopKind(enum.Enum):

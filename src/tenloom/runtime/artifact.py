@@ -37,6 +37,7 @@ class Artifact:
     signatures: tuple[Signature, ...] = ()
     faults: tuple[Fault, ...] = ()  # A kernel reports one by its position, counted from one.
     device: GpuCode | None = None  # The kernels that the object code launches.
+    listings: tuple[tuple[str, str], ...] = ()  # Other code that it holds, as text to read, by the name of its format.
 
     def to_bytes(self) -> bytes:
         """Return the stored form."""
@@ -49,6 +50,7 @@ class Artifact:
                 for name, symbol, parameters in self.signatures
             ],
             "faults": [fault._asdict() for fault in self.faults],
+            **({"listings": dict(self.listings)} if self.listings else {}),
         }
         version = FORMAT_VERSION if self.device else _WITHOUT_DEVICE
         text = json.dumps({**header, "device": self.device.to_json()} if self.device else header).encode()
@@ -76,7 +78,8 @@ def _decoded(text: bytes, code: bytes) -> Artifact:
     )
     faults = tuple(Fault(fault["kind"], tuple(fault["parts"])) for fault in header["faults"])
     device = GpuCode.from_json(header["device"]) if "device" in header else None
-    return Artifact(code, header["triple"], tuple(header["features"]), header["source"], signatures, faults, device)
+    features, listings = tuple(header["features"]), tuple(header.get("listings", {}).items())
+    return Artifact(code, header["triple"], features, header["source"], signatures, faults, device, listings)
 
 
 def find_artifacts(data: bytes, origin: str) -> Iterator[Artifact]:

@@ -16,7 +16,7 @@ _TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10,
 _ALIASES = {"llvm": "cpu", "c": "cpu", "gpu": "cuda", "cl": "opencl"}
 _NAMES = {number: name for name, number in _TYPES.items()}
 
-_openers: dict[str, Opener] = {
+_openers: dict[str, Opener | None] = {
     "cuda": lambda number: importlib.import_module("tenloom.runtime.gpu.cuda").Cuda(number),
     "opencl": lambda number: importlib.import_module("tenloom.runtime.gpu.opencl").OpenCL(number),
 }
@@ -45,13 +45,18 @@ class Device:
         return True
 
     def _gpu(self) -> GpuDriver | None:
-        driver = None if self.is_cpu else driver_of(self)
+        driver = None if self.shares_memory else driver_of(self)
         return driver if isinstance(driver, GpuDriver) else None
 
     @property
     def is_cpu(self) -> bool:
         """Whether this is the host."""
         return self.device_type == _TYPES["cpu"]
+
+    @property
+    def shares_memory(self) -> bool:
+        """Whether its arrays lie in the CPU's memory."""
+        return self.is_cpu or _openers.get(_NAMES[self.device_type], False) is None
 
     @property
     def device_name(self) -> str | None:
@@ -85,7 +90,7 @@ class Device:
 
     def sync(self) -> None:
         """Wait for the device's work. A CPU kernel has finished by the time its call returns."""
-        if not self.is_cpu:
+        if not self.shares_memory:
             driver_of(self).sync()
 
     def __repr__(self) -> str:
@@ -100,23 +105,24 @@ def require(dev: Device) -> Device:
     """Return a device, which must be usable."""
     if not isinstance(dev, Device):
         raise TargetError(explain(f"a {type(dev).__name__} is not a device", user_line(), "Use cpu() or device(name)."))
-    if not dev.is_cpu:
+    if not dev.shares_memory:
         driver_of(dev)
     return dev
 
 
-def register_driver(name: str, opener: Opener) -> None:
-    """Say how to open the devices of one kind."""
+def register_driver(name: str, opener: Opener | None) -> None:
+    """Say how to open the devices of one kind. None is for those that work in the CPU's memory, and in step with it."""
     _openers[name] = opener
 
 
 def driver_of(dev: Device) -> Driver:
-    """Return the one driver of a device other than the CPU, or raise to say why there is none."""
+    """Return the one driver of a device with memory of its own, or raise to say why there is none."""
     with _opening:
         if dev not in _drivers:
-            if _NAMES[dev.device_type] not in _openers:
+            opener = _openers.get(_NAMES[dev.device_type])
+            if opener is None:
                 raise TargetError(explain(f"the device {dev!r} is not available", user_line(), "Use cpu()."))
-            _drivers[dev] = _openers[_NAMES[dev.device_type]](dev.device_id)
+            _drivers[dev] = opener(dev.device_id)
         return _drivers[dev]
 
 

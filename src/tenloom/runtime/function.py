@@ -121,7 +121,7 @@ class Function:
 
 def checked_view(name: str, arg: Any, dtype: str, rank: int, refuse: Callable[..., ArgumentError]) -> Array:
     """View any kind of array as the plain one that native code takes, or raise `refuse(what, remedy)`."""
-    if isinstance(arg, NDArray) and not arg.device.is_cpu:
+    if isinstance(arg, NDArray) and not arg.device.shares_memory:
         raise refuse(f"{name} is on {arg.device}, but must be on the CPU", "Copy it with .numpy().")
     if isinstance(arg, NDArray | np.ndarray | np.generic):
         view = np.asarray(arg)

@@ -99,16 +99,18 @@ class Module:
         return timing.evaluator(self[func_name], number, repeat, min_repeat_ms)
 
     def get_source(self, fmt: str = "") -> str:
-        """Return the optimised LLVM IR (`ll`, the default) or the assembly (`asm`)."""
+        """Return the optimised LLVM IR (`ll`, the default), the assembly (`asm`), or a back end's own listing."""
         if fmt in ("", "ll"):
             return "\n".join(artifact.source for artifact in self._artifacts)
         if fmt in ("asm", "s"):
             return "\n".join(
                 llvm.emit(each.source, each.triple, each.features, assembly=True).decode() for each in self._artifacts
             )
-        raise ArgumentError(
-            explain(f"there is no source in the format {fmt!r}", user_line(), 'The formats are "ll" and "asm".')
-        )
+        listings = [listing for artifact in self._artifacts for listing in artifact.listings]
+        if found := [text for name, text in listings if name == fmt]:
+            return "\n".join(found)
+        formats = " and ".join(f'"{name}"' for name in ("ll", "asm", *dict(listings)))
+        raise ArgumentError.here(f"there is no source in the format {fmt!r}", f"The formats are {formats}.")
 
     def export_library(
         self, file_name: str | os.PathLike[str], fcompile: Callable[..., Any] | None = None, **options: Any

@@ -70,7 +70,8 @@ class NDArray:
         return dlpack.export(self._data, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.device.device_type, self.device.device_id
+        memory = cpu(self.device.device_id) if self.device.shares_memory else self.device
+        return memory.device_type, memory.device_id
 
     def __repr__(self) -> str:
         return f"<NDArray shape={self.shape}, {self.device}>\n{np.asarray(self)!r}"
@@ -91,7 +92,7 @@ def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> N
     if not all(hasattr(size, "__index__") and operator.index(size) >= 0 for size in sizes):
         raise ArgumentError(explain(f"the shape {shape} must be made of whole numbers", user_line()))
     extents, element = [operator.index(size) for size in sizes], dtypes.to_numpy(dtypes.canonical(dtype))
-    if device is not None and not require(device).is_cpu:
+    if device is not None and not require(device).shares_memory:
         from tenloom.runtime.device_array import DeviceArray  # It builds on this module.
 
         return DeviceArray.empty(tuple(extents), element.name, device)

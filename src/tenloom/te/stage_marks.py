@@ -8,7 +8,7 @@ from tenloom.analysis.threads import is_virtual, is_within_block
 from tenloom.base.errors import user_line
 from tenloom.ir import ops
 from tenloom.ir.expr import IntImm, StringImm
-from tenloom.ir.stmt import PRAGMAS, LoopKind
+from tenloom.ir.stmt import BACKEND_PRAGMAS, PRAGMAS, LoopKind
 from tenloom.te.axis import IterVar, ThreadVar
 from tenloom.te.extern import ExternOp
 from tenloom.te.intrinsic import TensorIntrin
@@ -28,6 +28,10 @@ def _thread_tag(thread: Any) -> str:
 
 
 def _pragma_value(pragma_type: str, given: Any) -> int | str:
+    if pragma_type in BACKEND_PRAGMAS:
+        if given is not None:
+            raise Refusal(f"{pragma_type} takes no value.")
+        return 1
     if pragma_type == "import_llvm":
         text = given.value if isinstance(given, StringImm) else given
         if not isinstance(text, str | os.PathLike):
@@ -90,9 +94,12 @@ class MarkPrimitives(StageBase):
 
     @primitive
     def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
-        """Annotate a loop: `unroll`, `vectorize`, `auto_unroll_max_step`, `unroll_explicit` or `import_llvm`."""
+        """Annotate a loop: `unroll`, `vectorize`, `auto_unroll_max_step`, `unroll_explicit` or `import_llvm`.
+
+        A back end may add pragmas of its own.
+        """
         self._position(var)
-        known = (*_KIND_PRAGMAS, *PRAGMAS)
+        known = (*_KIND_PRAGMAS, *PRAGMAS, *BACKEND_PRAGMAS)
         if not isinstance(pragma_type, str) or pragma_type not in known:
             raise Refusal(f"The pragmas are: {', '.join(known)}.")
         if pragma_type in _KIND_PRAGMAS:
