@@ -226,6 +226,11 @@ def schedule_for(
 ) -> Schedule:
     """Schedule some tensors. Stages that only rearrange `constants` stay apart, so that they can be made once."""
     schedule = create_schedule([tensor.op for tensor in outputs])
+    if machine.is_plain_c:
+        from tenloom.auto.embedded.scheduler import schedule_embedded  # Slow to import.
+
+        schedule_embedded(schedule, outputs, machine, constants, choices or Choices())
+        return schedule
     if machine.gpu is None:
         use_dot_products(schedule, machine)
     graph = (GpuGraph if machine.gpu else Graph)(schedule, machine, {schedule[tensor] for tensor in outputs}, constants)

@@ -168,6 +168,11 @@ class Graph:
         """Return the spatial axes along which a stage computes several values at once."""
         return [axis for axis in moving(stage.op.axis) if axis not in self._steps]
 
+    def is_read_once(self, stage: Stage) -> bool:
+        """Tell whether one reader takes each of a stage's elements for one step of its own."""
+        reads = self.uses[stage]
+        return len(reads) == 1 and not is_window_read(reads[0]) and not _repeats(reads[0])
+
     def expand(self, expr: Expr) -> Expr:
         """Return an expression with the inlined stages substituted."""
         return self._inliner.expand(expr)

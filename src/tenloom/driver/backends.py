@@ -62,6 +62,7 @@ class Backend(NamedTuple):
 # A back end, or the name of the module whose `BACKEND` it is, which is imported on first use.
 _backends: dict[str, Backend | str] = {
     "llvm": "tenloom.driver.cpu",
+    "c": "tenloom.driver.c",
     "cuda": "tenloom.driver.gpu",
     "opencl": "tenloom.driver.gpu",
 }

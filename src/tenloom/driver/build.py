@@ -102,6 +102,10 @@ def compile_functions(functions: Mapping[str, PrimFunc], machine: Machine) -> Ar
         from tenloom.driver import gpu  # Slow to import.
 
         return gpu.device_code(_all_lowered(functions, machine, gpu.BACKEND.passes), machine)
+    if machine.is_plain_c:
+        from tenloom.driver import c  # Slow to import.
+
+        return c.c_code(_all_lowered(functions, machine, c.C_PASSES), machine)
     return cpu.native_code(_all_lowered(functions, machine, PASSES), machine)
 
 

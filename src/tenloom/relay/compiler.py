@@ -1,5 +1,6 @@
 """`build`: from a graph to a compiled model."""
 
+import importlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -89,7 +90,8 @@ def _spec(buffer: Buffer) -> TensorSpec:
     return TensorSpec(buffer.name, buffer.dtype, shape)
 
 
-def _operators(step: Step) -> tuple[str, ...]:
+def operators_of(step: Step) -> tuple[str, ...]:
+    """Return the names of the operators that a step's kernel computes."""
     op = step.call.op
     return op.members if isinstance(op, Fused) else (op.name,)
 
@@ -144,7 +146,7 @@ class Compilation:
             )
             self._kernel_of.append(numbers.setdefault((key_of(step.call), constants), len(numbers)))
             if len(numbers) > len(self.kernels):
-                name = "_".join(["fused", *_operators(step)[:8]]).replace(".", "_")
+                name = "_".join(["fused", *operators_of(step)[:8]]).replace(".", "_")
                 kernel = Kernel(name, instance_of(step.call), constants, machine, model)
                 kernel.record = kernel.space.choose(records, kernel.title)
                 self.kernels.append(kernel)
@@ -239,7 +241,7 @@ class Compilation:
         artifacts = {each.identity: each.artifact for each in compiled}
         numbers = {identity: number for number, identity in enumerate(artifacts)}
         layers = tuple(
-            Layer(step.call.origin, _operators(step), numbers[compiled[number].identity], str(step.call.checked_type))
+            Layer(step.call.origin, operators_of(step), numbers[compiled[number].identity], str(step.call.checked_type))
             for step, number in zip(self._steps.steps, self._kernel_of, strict=True)
         )
         specs = tuple(map(_spec, plan.inputs)), tuple(map(_spec, plan.outputs))
@@ -256,4 +258,8 @@ def build(graph: Any, target: Any = None, params: Mapping[str, Any] | None = Non
     """
     function = bind_parameters(main_function(graph), params or {})
     target = resolve(target)
-    return Model(Compilation(function, target.machine, target.model, records).program())
+    compilation = Compilation(function, target.machine, target.model, records)
+    if target.machine.is_plain_c:
+        model: Model = importlib.import_module("tenloom.micro.model").CModel(compilation)  # It is built on this.
+        return model
+    return Model(compilation.program())

@@ -15,12 +15,17 @@ from tenloom.target.machine import Machine
 ALIGNMENT = 512
 
 # Winograd's transforms would be launches of their own, each a trip through memory. No rule fuses them on a GPU.
+# In C they would take several times the RAM and the flash.
 _UNSUITABLE_PASSES = ("Winograd",)
 
 
 def skipped_passes(machine: Machine) -> list[str]:
-    """Return the graph passes that a machine's GPU does without, unless the `PassContext` requires them."""
-    return [name for name in _UNSUITABLE_PASSES if machine.gpu and name not in PassContext.current().required_pass]
+    """Return the graph passes that a GPU or plain C does without, unless the `PassContext` requires them."""
+    return [
+        name
+        for name in _UNSUITABLE_PASSES
+        if (machine.gpu or machine.is_plain_c) and name not in PassContext.current().required_pass
+    ]
 
 
 def _arguments(call: KernelCall) -> list[Place | Var]:

@@ -14,13 +14,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tenloom.base.errors import FormatError
+from tenloom.runtime.c.sources import Sources
 from tenloom.runtime.gpu.code import GpuCode
 from tenloom.runtime.signature import Fault, Parameter, Signature
 
 # Covers the layout above and the calling convention in `docs/runtime.md`.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Code for a CPU alone is stored as it always was, so that older releases read it.
-_WITHOUT_DEVICE = 1
+_WITHOUT_DEVICE, _WITHOUT_C = 1, 2
 
 _MAGIC = b"\x89TENLOOM-KERNELS\n"
 _PREAMBLE = struct.Struct("<IIQ32s")
@@ -38,10 +39,11 @@ class Artifact:
     faults: tuple[Fault, ...] = ()  # A kernel reports one by its position, counted from one.
     device: GpuCode | None = None  # The kernels that the object code launches.
     listings: tuple[tuple[str, str], ...] = ()  # Other code that it holds, as text to read, by the name of its format.
+    c: tuple[Sources, ...] = ()  # The C that the object code calls, for each function.
 
     def to_bytes(self) -> bytes:
         """Return the stored form."""
-        header = {
+        header: dict[str, object] = {
             "triple": self.triple,
             "features": self.features,
             "source": self.source,
@@ -52,7 +54,8 @@ class Artifact:
             "faults": [fault._asdict() for fault in self.faults],
             **({"listings": dict(self.listings)} if self.listings else {}),
         }
-        version = FORMAT_VERSION if self.device else _WITHOUT_DEVICE
+        header |= {"c": [each.to_json() for each in self.c]} if self.c else {}
+        version = FORMAT_VERSION if self.c else _WITHOUT_C if self.device else _WITHOUT_DEVICE
         text = json.dumps({**header, "device": self.device.to_json()} if self.device else header).encode()
         digest = hashlib.sha256(text + self.code).digest()
         return _MAGIC + _PREAMBLE.pack(version, len(text), len(self.code), digest) + text + self.code
@@ -79,7 +82,8 @@ def _decoded(text: bytes, code: bytes) -> Artifact:
     faults = tuple(Fault(fault["kind"], tuple(fault["parts"])) for fault in header["faults"])
     device = GpuCode.from_json(header["device"]) if "device" in header else None
     features, listings = tuple(header["features"]), tuple(header.get("listings", {}).items())
-    return Artifact(code, header["triple"], features, header["source"], signatures, faults, device, listings)
+    c = tuple(map(Sources.from_json, header.get("c", ())))
+    return Artifact(code, header["triple"], features, header["source"], signatures, faults, device, listings, c)
 
 
 def find_artifacts(data: bytes, origin: str) -> Iterator[Artifact]:

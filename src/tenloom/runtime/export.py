@@ -15,6 +15,7 @@ from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
 from tenloom.base.files import replacing
 from tenloom.runtime import llvm
 from tenloom.runtime.artifact import Artifact
+from tenloom.runtime.c.host import with_callers
 from tenloom.target.machine import arch_of, host
 
 
@@ -57,6 +58,10 @@ def link_library(
 def export(artifacts: Sequence[Artifact], path: Path, link: Callable[..., Any] | None, options: dict[str, Any]) -> None:
     """Write a library, in the form that the path's suffix names."""
     objects = {f"kernels{position}.o": object_file(artifact) for position, artifact in enumerate(artifacts)}
+    if any(artifact.c for artifact in artifacts):
+        if link is None and path.suffix == ".o":
+            raise TenloomError(f"{path.name} cannot hold C. Export a .so or a .tar, or use sources.write.")
+        objects |= {name: text.encode() for artifact in artifacts for name, text in with_callers(artifact.c).items()}
     if link is None and path.suffix in (".o", ".tar"):
         if options or (path.suffix == ".o" and len(objects) > 1):
             raise TenloomError(f"{path.name} is not linked, so it takes no linker options and one build. Export a .so.")

@@ -21,7 +21,7 @@ _UNARY = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos at
 _MORE_UNARY = "erf erfc lgamma tgamma fabs floor ceil trunc round rint nearbyint"
 _BINARY = "pow atan2 fmod remainder hypot fmin fmax fdim copysign nextafter"
 # A call of one of these at another type would return nonsense.
-_MATH_LIBRARY: dict[str, _Types] = {
+MATH_LIBRARY: dict[str, _Types] = {
     name + suffix: (kind, (kind,) * count)
     for names, count in ((_UNARY, 1), (_MORE_UNARY, 1), (_BINARY, 2), ("fma", 3))
     for name in names.split()
@@ -126,7 +126,7 @@ class Foreign:
         """Return the declaration and the instruction for a call on (dtype, operand) pairs."""
         params = tuple(native_type(dtype) for dtype, _ in args)
         types = native_type(result), params
-        known = self._defined.get(name) or _MATH_LIBRARY.get(name) or self._called.get(name) or types
+        known = self._defined.get(name) or MATH_LIBRARY.get(name) or self._called.get(name) or types
         if known[1] != params or (known[0] != types[0] and not discarded):
             remedy = "Convert the arguments with .astype(), or call the function that has their types."
             raise _refuse(f"the call is {_spelled(name, types)}, but the function is {_spelled(name, known)}", remedy)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from tenloom.base.errors import ArgumentError, FormatError, TargetError, explain
 from tenloom.base.files import replacing
 from tenloom.runtime import llvm, native, timing
 from tenloom.runtime.artifact import Artifact, find_artifacts
+from tenloom.runtime.c.sources import Sources
 from tenloom.runtime.device import Device, cpu, require
 from tenloom.runtime.function import Function
 from tenloom.runtime.gpu.function import GpuFunction, Loaded
@@ -31,10 +33,26 @@ def obstacle(artifact: Artifact) -> str | None:
     return f"it needs {', '.join(missing)}, which this CPU lacks" if missing else None
 
 
+def _one_at_a_time(launch: native.Launcher) -> native.Launcher:
+    """C has one static arena."""
+    lock = threading.Lock()
+
+    def locked(args: tuple[Any, ...]) -> Any:
+        with lock:
+            return launch(args)
+
+    return locked
+
+
 def _functions(artifact: Artifact) -> dict[str, Function]:
     @functools.cache
     def linked() -> llvm.LinkedCode:
-        return llvm.LinkedCode(artifact.code, [signature.symbol for signature in artifact.signatures])
+        symbols = [signature.symbol for signature in artifact.signatures]
+        if artifact.c:
+            from tenloom.runtime.c import host  # Its imports are slow, and rarely needed.
+
+            return host.linked(artifact.c, [artifact.code], symbols)
+        return llvm.LinkedCode(artifact.code, symbols)
 
     def runnable(signature: Signature) -> llvm.LinkedCode:
         if why := obstacle(artifact):
@@ -44,7 +62,8 @@ def _functions(artifact: Artifact) -> dict[str, Function]:
         return linked()
 
     def link(signature: Signature) -> native.Launcher:
-        return native.launcher(runnable(signature), signature.symbol, signature.parameters)
+        launch = native.launcher(runnable(signature), signature.symbol, signature.parameters)
+        return _one_at_a_time(launch) if artifact.c else launch
 
     if (code := artifact.device) is not None:
         load = functools.cache(functools.partial(Loaded, code))
@@ -87,6 +106,13 @@ class Module:
         """The GPU kernels that this module launches, if it launches any."""
         return [DeviceModule(artifact.device) for artifact in self._artifacts if artifact.device is not None]
 
+    @property
+    def sources(self) -> Sources:
+        """The `.c` and the `.h` of the first function, if it was built for a `c` target."""
+        if not self._artifacts[0].c:
+            raise TargetError.here("this module has no C", 'Build it for the target "c", or one like "cortex-m4".')
+        return self._artifacts[0].c[0]
+
     def time_evaluator(
         self, func_name: str, dev: Device | None = None, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0
     ) -> Callable[..., timing.BenchmarkResult]:
@@ -99,7 +125,14 @@ class Module:
         return timing.evaluator(self[func_name], number, repeat, min_repeat_ms)
 
     def get_source(self, fmt: str = "") -> str:
-        """Return the optimised LLVM IR (`ll`, the default), the assembly (`asm`), or a back end's own listing."""
+        """Return the optimised LLVM IR (`ll`, the default), the assembly (`asm`), or a back end's own listing.
+
+        For a `c` target, return the C.
+        """
+        if c := [each.text for artifact in self._artifacts for each in artifact.c]:
+            if fmt not in ("", "c"):
+                raise ArgumentError.here(f"there is no source in the format {fmt!r}", 'This module is "c".')
+            return "\n".join(c)
         if fmt in ("", "ll"):
             return "\n".join(artifact.source for artifact in self._artifacts)
         if fmt in ("asm", "s"):
@@ -125,7 +158,7 @@ class Module:
         export(self._artifacts, Path(file_name), fcompile, options)
 
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
-        """Write an object file (`o`) or a source (`ll`, `asm`). The default is the file's suffix."""
+        """Write an object file (`o`) or a source (`ll`, `asm`, `c`). The default is the file's suffix."""
         from tenloom.runtime.export import object_file
 
         path = Path(file_name)

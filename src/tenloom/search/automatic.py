@@ -8,6 +8,7 @@ from typing import Any
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_for
+from tenloom.auto.embedded import intrinsics as embedded_intrinsics
 from tenloom.auto.gpu import intrinsics
 from tenloom.base.context import PassContext
 from tenloom.base.errors import FormatError, ProgramError, ScheduleError, explain, user_line
@@ -72,6 +73,8 @@ class AutomaticSpace(Space):
         scalars = {arg.name: arg for arg in self.args if not isinstance(arg, Tensor)}
         if self.machine.gpu is not None and record.trace["given"]:
             scalars = intrinsics.by_name() | scalars
+        if self.machine.is_plain_c and record.trace["given"]:
+            scalars = embedded_intrinsics.by_name() | scalars
         given = {name: scalars[name] for name in record.trace["given"] if name in scalars}
         return trace.apply(create_schedule(self.outputs), **given)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tenloom.base import dtypes
 from tenloom.base.errors import TargetError, TenloomError, explain, user_line
-from tenloom.target import cpus
+from tenloom.target import cpus, embedded
 from tenloom.target.gpu import Gpu
 
 MAX_THREADS = 256
@@ -39,8 +39,13 @@ class Machine:
 
     @property
     def arch(self) -> str:
-        """`x86_64` or `aarch64`."""
+        """`x86_64`, `aarch64`, or `c` for whatever compiles the C."""
         return arch_of(self.triple)
+
+    @property
+    def is_plain_c(self) -> bool:
+        """Whether its code is C source, which uses one core and no vectors."""
+        return self.triple == embedded.TRIPLE
 
     @property
     def vector_bytes(self) -> int:
@@ -146,6 +151,18 @@ def _supported_arch(triple: str) -> str:
     if arch_of(triple) not in cpus.CPUS:
         raise _unknown("architecture", arch_of(triple), cpus.CPUS)
     return arch_of(triple)
+
+
+def describe_for_c(cpu: str | None, attributes: Sequence[str]) -> Machine:
+    """Return the machine that the options of a `c` target name."""
+    if (cpu := cpu or "generic") not in embedded.CPUS:
+        raise _unknown("CPU for C", cpu, embedded.CPUS)
+    features = embedded.CPUS[cpu]
+    for attribute in attributes:
+        if (feature := attribute.lstrip("+-")) not in embedded.FEATURES:
+            raise _unknown("feature for C", feature, embedded.FEATURES)
+        features = features - {feature} if attribute.startswith("-") else features | {feature}
+    return Machine(embedded.TRIPLE, cpu, features, 32768, 32768, 1)
 
 
 def describe(triple: str | None, cpu: str | None, attributes: Sequence[str], cores: int | None) -> Machine:

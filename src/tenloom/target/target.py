@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tenloom.base.errors import TargetError, explain, user_line
 from tenloom.target import gpu
-from tenloom.target.machine import MAX_THREADS, Machine, describe
+from tenloom.target.machine import MAX_THREADS, Machine, describe, describe_for_c
 
 _GPU_LIMITS = {
     "cuda": {"max_num_threads": 1024, "thread_warp_size": 32},
@@ -30,7 +30,7 @@ _GPU_OPTIONS: _Options = {**_COMMON_OPTIONS, "arch": str, "thread_warp_size": in
 # For each kind of target: its keys, and what reads each of its options.
 _KINDS: dict[str, tuple[list[str], _Options]] = {
     "llvm": (["cpu"], _CPU_OPTIONS),
-    "c": (["cpu"], _CPU_OPTIONS),
+    "c": (["cpu"], {**_COMMON_OPTIONS, "mcpu": str, "mattr": _list}),
     "cuda": (["cuda", "gpu"], _GPU_OPTIONS),
     "opencl": (["opencl", "gpu"], _GPU_OPTIONS),
 }
@@ -64,7 +64,7 @@ def _parse(text: str) -> dict[str, Any]:
         except ValueError as error:
             raise _refuse(f"the target {text!r} is not valid JSON: {error}") from None
     kind, *words = text.split() or [""]
-    options: dict[str, Any] = {"kind": kind}
+    options: dict[str, Any] = {"kind": "c", "mcpu": kind} if kind.startswith("cortex-m") else {"kind": kind}
     while words:
         word = words.pop(0)
         if not word.startswith("-"):
@@ -79,6 +79,7 @@ def _parse(text: str) -> dict[str, Any]:
 class Target:
     """What to compile for. Plain `llvm` is the machine that this process runs on.
 
+    `c` is portable C, and `cortex-m4` is short for `c -mcpu=cortex-m4`.
     Inside `with Target(...)`, it is the default for `build`, `kernel` and `auto_schedule`.
     """
 
@@ -152,6 +153,8 @@ class Target:
     @property
     def host_machine(self) -> Machine:
         """The CPU that the code runs on, or that launches it on a device."""
+        if self.kind.name == "c":
+            return self.machine
         cpus = [each for each in (self, self.host) if each is not None and each.kind.name == "llvm"]
         return (cpus[0] if cpus else Target("llvm")).machine
 
@@ -164,6 +167,8 @@ class Target:
         if self.is_gpu:
             kind = self.kind.name
             return replace(self.host_machine, gpu=gpu.describe(kind, self.attrs, gpu.present(kind)))
+        if self.kind.name == "c":
+            return describe_for_c(self.mcpu, self.mattr)
         if self.kind.name != "llvm":
             raise _refuse(f"this needs a CPU or a GPU target, not {self.kind.name}", 'Use "llvm".')
         attrs = self.attrs

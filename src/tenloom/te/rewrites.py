@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tenloom.arith.analyzer import Analyzer
+from tenloom.arith.values import ValueRanges, contains
+from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.ir.expr import CONDITIONALS, ZERO, Expr, Load, Var
 from tenloom.ir.stmt import Range
@@ -131,7 +133,20 @@ def _ranges(op: ComputeOp) -> Mapping[IterVar, Range]:
     return {**spatial, **op._checked.formula.spans}
 
 
-def packed_operand(op: ComputeOp, operand: Expr, axes: Sequence[IterVar], name: str) -> tuple[ComputeOp, ComputeOp]:
+def _held_as(operand: Expr, dtype: str | None) -> Expr:
+    if dtype is None:
+        return operand
+    if dtype not in dtypes.INTEGERS or operand.dtype not in dtypes.INTEGERS:
+        raise Refusal(f"Only integers can be stored as another dtype, not {operand.dtype} as {dtype}.")
+    low, high = ValueRanges().of(operand)
+    if not contains(dtypes.integer_range(dtype), (low, high)):
+        raise Refusal(f"`{operand}` can be from {low} to {high}, which {dtype} cannot hold.")
+    return ops.cast(dtype, operand)
+
+
+def packed_operand(
+    op: ComputeOp, operand: Expr, axes: Sequence[IterVar], name: str, dtype: str | None = None
+) -> tuple[ComputeOp, ComputeOp]:
     """Return a table of `operand` over some of `op`'s axes, and `op` reading from that table."""
     formula, ranges = op._checked.formula, _ranges(op)
     others = {axis.var for axis in ranges} - {axis.var for axis in axes}
@@ -151,9 +166,10 @@ def packed_operand(op: ComputeOp, operand: Expr, axes: Sequence[IterVar], name: 
 
     new = [_axis(axis.name, ranges[axis].extent) for axis in axes]
     values: dict[Var, Expr] = {old.var: ranges[old].min + axis.var for old, axis in zip(axes, new, strict=True)}
-    table_formula = Formula((substitute(operand, values),), domain=substitute(ops.all_of(valid), values))
-    table = ComputeOp(name, new, table_formula, [operand.dtype], derived=True)
-    entry = Load(table.output(0), [axis.var - ranges[axis].min for axis in axes])
+    held = _held_as(operand, dtype)
+    table_formula = Formula((substitute(held, values),), domain=substitute(ops.all_of(valid), values))
+    table = ComputeOp(name, new, table_formula, [held.dtype], derived=True)
+    entry = ops.cast(operand.dtype, Load(table.output(0), [axis.var - ranges[axis].min for axis in axes]))
     terms = tuple(rewrite(value, lambda part: entry if part is operand else part) for value in formula.values)
     return table, op._with_formula(replace(formula, values=terms))
 

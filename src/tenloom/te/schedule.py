@@ -228,11 +228,14 @@ class Schedule:
         return list(cache._outputs) if isinstance(tensor, list | tuple) else result
 
     @primitive
-    def cache_operand(self, reader: Any, operand: Any, axes: Sequence[IterVar], scope: str = "global") -> Tensor:
+    def cache_operand(
+        self, reader: Any, operand: Any, axes: Sequence[IterVar], scope: str = "global", dtype: str | None = None
+    ) -> Tensor:
         """Tabulate part of `reader`'s expression over `axes`, and make `reader` read the table.
 
         This packs data in the order that a loop nest wants it. `operand` is a tensor that `reader`
         reads at one position, or one of `s[reader].operands`. `axes` are axes of `s[reader].op`.
+        An integer operand is stored as `dtype`, which must hold every value that it can have.
         """
         stage = self._stage(reader)
         op, axes = stage._compute(), listed(axes)
@@ -251,7 +254,7 @@ class Schedule:
                 "Exactly one is needed. Pass one element, such as A[i, k], or use cache_read.",
             )
         name = f"{loads(parts[0])[0].source.name}.packed"
-        table, changed = rewrites.packed_operand(op, parts[0], axes, name)
+        table, changed = rewrites.packed_operand(op, parts[0], axes, name, dtype)
         group = groups.of_table(self, stage, map(self._stage, table.input_tensors))
         self._add_stage(table, self.stages.index(stage), group, checked_scope(scope))
         self._redefine(stage, changed, keep_loops=True)

@@ -90,6 +90,8 @@ def native_code(artifact: Artifact) -> tuple[Code, ...]:
     """Return the source of the GPU kernels if there are any, or else the optimised IR and the assembly."""
     if artifact.device is not None:
         return (Code({"cuda": "CUDA", "opencl": "OpenCL"}[artifact.device.kind], "c", artifact.device.source),)
+    if artifact.c:
+        return (Code("C", "c", artifact.c[0].text),)
     assembly = llvm.emit(artifact.source, artifact.triple, artifact.features, assembly=True).decode()
     return Code("LLVM IR", "llvm", artifact.source), Code("Assembly", "asm", assembly)
 

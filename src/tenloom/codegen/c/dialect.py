@@ -17,6 +17,7 @@ class Helper(NamedTuple):
     body: str
     needs: tuple[str, ...] = ()  # Other helpers, for no type in particular.
     preamble: str = ""  # A line that must come before it, such as an #include or a template's parameters.
+    requires: tuple[str, ...] = ()  # Text that goes once at the top of the file.
 
 
 @dataclass(frozen=True)
@@ -36,4 +37,5 @@ class Dialect:
     reinterpret: Helper  # From `$T` to `$R`, which is as wide.
     helpers: Mapping[str, Helper]  # Beside, or in place of, the portable ones.
     reserved: frozenset[str] = frozenset()  # Beside the words of C.
+    math_header: str = ""  # The line that `exp` and the like need.
     preambles: Mapping[str, str] = field(default_factory=dict)  # The line that a use of a dtype needs.

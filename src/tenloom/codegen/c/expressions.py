@@ -200,6 +200,8 @@ class Evaluator:
         source, op, args = self._source, expr.op, expr.args
         if isinstance(expr, Load):
             return operators.from_memory(source, self._writer.load(expr, self, self._scope), expr.dtype)
+        if (better := self._writer.operation(expr, self)) is not None:
+            return better
         if op in CONDITIONALS:
             return self._conditional(expr, expr.dtype)
         if op in NATIVE_CALLS or op == "call_packed":

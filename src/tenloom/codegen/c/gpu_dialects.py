@@ -51,7 +51,7 @@ def _report(memory: str, claim: str) -> Helper:
     return Helper(head, f"if ({claim}(({memory}int*)fault, 0, status) == 0) {{\n  fault[1] = a;\n  fault[2] = b;\n}}")
 
 
-_CPP_WORDS = """alignas alignof and and_eq bitand bitor catch class compl concept consteval constexpr constinit
+CPP_WORDS = """alignas alignof and and_eq bitand bitor catch class compl concept consteval constexpr constinit
 const_cast decltype delete dynamic_cast explicit export friend mutable namespace new noexcept not not_eq nullptr
 operator or or_eq private protected public reinterpret_cast requires static_assert static_cast template this
 thread_local throw try typeid typename using virtual xor xor_eq co_await co_return co_yield offsetof"""
@@ -81,7 +81,7 @@ CUDA = GpuDialect(
         ),
     },
     reserved=frozenset(
-        [*_CPP_WORDS.split(), "threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "half", "nvcuda", "wmma"]
+        [*CPP_WORDS.split(), "threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "half", "nvcuda", "wmma"]
     ),
     kernel=lambda block: (
         'extern "C" __global__ void' + (f" __launch_bounds__({block[0] * block[1] * block[2]})" if block else "")

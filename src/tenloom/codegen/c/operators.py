@@ -119,6 +119,7 @@ def _float(source: Source, op: str, dtype: str, a: Code, *rest: Code) -> Code:
     if op in _FLOAT_HELPERS:
         result = call(source.helper(_FLOAT_HELPERS[op], held_as(dtype)), a, *rest)
     else:
+        source.require(source.dialect.math_header)
         result = call(_FLOAT_FUNCTIONS.get(op, op) + source.dialect.float_suffix * (dtype != "float64"), a, *rest)
     return result if op in ("min", "max", "abs") else _rounded(source, result, dtype)
 

@@ -6,7 +6,7 @@ import contextlib
 import re
 import string
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tenloom.base import dtypes
@@ -90,6 +90,21 @@ class Names:
 
     def __init__(self, dialect: Dialect, taken: frozenset[str] = frozenset()) -> None:
         self._taken = {*_RESERVED, *dialect.reserved, *taken}
+        self._lasting: set[str] = set()
+        self._ever: set[str] = set()
+
+    @property
+    def taken(self) -> frozenset[str]:
+        """The identifiers that are in use."""
+        return frozenset(self._taken)
+
+    def lasting(self, wanted: str) -> str:
+        """Return an identifier that no scope has used, and that stays in use to the end."""
+        with self.scope():
+            self._taken |= self._ever
+            name = self.fresh(wanted)
+            self._lasting.add(name)
+        return name
 
     def fresh(self, wanted: str) -> str:
         """Return an identifier that is not in use."""
@@ -101,6 +116,7 @@ class Names:
             count += 1
             name = f"{stem.rstrip('_')}_{count}"
         self._taken.add(name)
+        self._ever.add(name)
         return name
 
     @contextlib.contextmanager
@@ -108,7 +124,7 @@ class Names:
         """Free the names that are made inside, afterwards."""
         outer = set(self._taken)
         yield
-        self._taken = outer
+        self._taken = outer | self._lasting
 
 
 class Lines:
@@ -121,6 +137,11 @@ class Lines:
     def add(self, *lines: str) -> None:
         """Append lines at the present depth."""
         self.lines += [_INDENT * self._depth + line for line in lines]
+
+    def mention_unused(self, parameters: Iterable[str]) -> None:
+        """Begin with a cast to void of each parameter that no line uses, so that no compiler warns of it."""
+        words = set(re.findall(r"\w+", re.sub(r"/\*.*?\*/", "", "\n".join(self.lines))))
+        self.lines[:0] = [f"(void){name};" for name in parameters if name not in words]
 
     @contextlib.contextmanager
     def block(self, head: str = "") -> Iterator[None]:
@@ -154,7 +175,8 @@ class Source:
 
     def require(self, text: str) -> None:
         """Put some text at the top, once."""
-        self._preamble[text] = None
+        if text:
+            self._preamble[text] = None
 
     def status_of(self, fault: Fault) -> int:
         """Return the number, counted from one, by which code reports a fault."""
@@ -177,6 +199,8 @@ class Source:
             return name
         for other in helper.needs:
             self.helper(other)
+        for text in (*helper.requires, *[self.dialect.math_header] * ("$f(" in helper.body)):
+            self.require(text)
         fields = {**self.dialect.types, "name": name, "R": result and self.type_of(result), **fields}
         if dtype:
             bits, suffix = dtypes.BITS[dtype], self.dialect.float_suffix * (dtype == "float32")

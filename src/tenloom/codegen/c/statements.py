@@ -33,6 +33,10 @@ class FunctionWriter(abc.ABC):
         """Return an element as it is stored."""
         return evaluator.element(load.source, load.args[0])
 
+    def operation(self, expr: Expr, evaluator: Evaluator) -> Code | None:
+        """Return a better way than the general one to write an operation on data, if there is one."""
+        return None
+
     def call(self, call: Expr, evaluator: Evaluator) -> Code:
         """Return a call out of the function."""
         if call.op not in NATIVE_CALLS or text_of(call.args[0]).startswith("llvm."):

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError
@@ -18,12 +18,19 @@ class Port(NamedTuple):
 
     name: str
     dtype: str
-    shape: tuple[int, ...] | None
+    shape: tuple[int, ...] | None  # A symbolic extent is -1. Its variables are ports too.
     is_output: bool
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether its size is known."""
+        return -1 not in (self.shape or ())
 
     @property
     def bytes(self) -> int:
         """Its size."""
+        if not self.is_fixed:
+            raise ArgumentError.here(f"the size of {self.name} is symbolic", "Build it with constant shapes.")
         return math.prod(self.shape or ()) * dtypes.size_of(self.dtype)
 
     def __str__(self) -> str:
@@ -62,6 +69,27 @@ class Sources:
     def entry(self) -> str:
         """The function to call."""
         return f"{self.name}_run"
+
+    @property
+    def text(self) -> str:
+        """The two files as one."""
+        header = self.files[f"{self.name}.h"].partition("\n")[2]
+        return self.files[f"{self.name}.c"].replace(f'#include "{self.name}.h"\n', header, 1)
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> "Sources":
+        """Read the form that `to_json` gives."""
+        ports = tuple(
+            Port(name, dtype, None if shape is None else tuple(shape), is_output)
+            for name, dtype, shape, is_output in stored["ports"]
+        )
+        layers = tuple(LayerCost(*each) for each in stored["layers"])
+        faults = tuple(Fault(kind, tuple(parts)) for kind, parts in stored["faults"])
+        return Sources(**{**stored, "ports": ports, "layers": layers, "faults": faults})
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the stored form."""
+        return {**vars(self), "files": dict(self.files)}
 
     def write(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write the files into a folder, which is made if its parent exists. Return their paths."""

@@ -9,6 +9,7 @@ from tenloom.base.errors import ArgumentError, TargetError
 from tenloom.classic.spellings import SavedKernels
 from tenloom.classic.tvm.runtime._models import Library
 from tenloom.runtime import BenchmarkResult, Module, model
+from tenloom.runtime.c import host
 from tenloom.runtime.program import find_program
 from tenloom.target import Target
 
@@ -20,7 +21,7 @@ _KERNEL_FORMATS = ("cu", "ptx", "cubin", "cl")
 def enabled(target: str | Target) -> bool:
     """Tell whether code for a target can be built and run."""
     try:
-        return runtime.device(target).exist and str(target).split()[0] != "c"
+        return host.compiler() is not None if str(target).split()[0] == "c" else runtime.device(target).exist
     except TargetError:
         return False
 

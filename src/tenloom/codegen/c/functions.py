@@ -1,0 +1,146 @@
+"""Writes a lowered function as a plain C function, which allocates nothing."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from tenloom.arith.linear import form_of
+from tenloom.arith.values import Interval, ValueRanges
+from tenloom.base import dtypes
+from tenloom.base.errors import TargetError
+from tenloom.codegen.c import selection
+from tenloom.codegen.c.expressions import Evaluator, Scope
+from tenloom.codegen.c.plain_dialect import MATH, STRING
+from tenloom.codegen.c.source import Code, Source, prefix, stored_as
+from tenloom.codegen.c.statements import FunctionWriter
+from tenloom.ir.calls import NATIVE_CALLS, imported_llvm, text_of
+from tenloom.ir.expr import Expr, SizeVar, Var
+from tenloom.ir.stmt import Buffer, PrimFunc
+from tenloom.ir.visit import buffers_written
+from tenloom.passes.simplify import entry_analyzer
+from tenloom.runtime.foreign import MATH_LIBRARY
+from tenloom.runtime.signature import Fault
+
+# A larger temporary goes in the arena, so that the stack stays small.
+_LARGEST_ON_STACK = 128
+_STRING_FUNCTIONS = ("memcpy", "memmove", "memset", "memcmp")
+
+
+class WrittenFunction(NamedTuple):
+    """A function that takes its parameters, then the sizes that are not among those, and then its scratch."""
+
+    name: str
+    scratch: tuple[tuple[str, int], ...]  # The dtype and the bytes of each.
+    can_fail: bool  # Then it returns a status.
+
+
+def sizes_of(function: PrimFunc) -> list[Var]:
+    """Return the variables of a function's shapes that are not parameters."""
+    extents = [extent for param in function.params if isinstance(param, Buffer) for extent in param.shape]
+    found = [var for extent in extents for var in sorted(extent.free, key=lambda var: var.serial)]
+    return [var for var in dict.fromkeys(found) if not any(var is param for param in function.params)]
+
+
+def passed_as(var: Var) -> str:
+    """Return the dtype in which a scalar is passed."""
+    return "int64" if var.is_index and var.dtype != "int32" else "float32" if "float16" in var.dtype else var.dtype
+
+
+class PlainWriter(FunctionWriter):
+    """`known` bounds the elements of parameters that are constants."""
+
+    def __init__(self, source: Source, function: PrimFunc, known: Mapping[Buffer, Interval]) -> None:
+        if imported_llvm(function):
+            raise TargetError.here("C cannot hold the code that import_llvm is given", "Link its C beside this.")
+        self._ranges = ValueRanges(known)
+        self._function = replace(function, body=selection.narrowed(function.body, self._ranges))
+        super().__init__(source, self._function.body)
+        self._scratch: dict[Buffer, tuple[str, int]] = {}
+        self._can_fail = False
+
+    def write(self, name: str, aliased: Collection[Buffer], comment: str = "") -> WrittenFunction:
+        """Add the function to the source. `aliased` are the parameters that may be one array."""
+        function, names = self._function, self.lines.names
+        scope, written, params = Scope(entry_analyzer(function)), buffers_written(function.body), {}
+        for param in (*function.params, *sizes_of(function)):
+            own = names.fresh(param.name)
+            if isinstance(param, Buffer):
+                scope, const = scope.holding(param, own), "const " * (param not in written)
+                params[own] = f"{const}{self._element(param.dtype)}*{' restrict' * (param not in aliased)}"
+            else:
+                scope, params[own] = scope.bind(param, own, passed_as(param)), self.source.type_of(passed_as(param))
+        self._check_sizes(scope)
+        self.emit(function.body, scope)
+        params |= {own: f"{self._element(buffer.dtype)}* restrict" for buffer, (own, _) in self._scratch.items()}
+        self.lines.mention_unused(params)
+        if self._can_fail:
+            self.lines.add("return 0;")
+        head = declaration(f"TL_LAYER {'int32_t' if self._can_fail else 'void'} {name}", params)
+        self.source.add_function(f"{comment}\n{head}".lstrip(), self.lines)
+        scratch = tuple((buffer.dtype, size) for buffer, (_, size) in self._scratch.items())
+        return WrittenFunction(name, scratch, self._can_fail)
+
+    def _element(self, dtype: str) -> str:
+        return self.source.type_of(stored_as(dtype))
+
+    def _check_sizes(self, scope: Scope) -> None:
+        sizes = [var for var in scope.variables if isinstance(var, SizeVar) and var.is_index]
+        checks = [(Code(f"{scope.variables[var].code} < 0"), f"the size {var.name} is negative") for var in sizes]
+        unproved = replace(scope, analyzer=type(scope.analyzer)())
+        for each in self._function.requirements:
+            holds = Evaluator(self, unproved, each.condition).value(each.condition, "bool")
+            checks.append((prefix("!", holds), each.message))
+        for wrong, message in checks:
+            self.lines.add(f"if ({wrong}) {self.failure(Fault('argument', (message,)), wrong, wrong)}")
+
+    def allocate(self, buffer: Buffer, scope: Scope) -> str:
+        count = scope.analyzer.interval(form_of(buffer.shape[0]))[1]
+        if not isinstance(count, int):
+            what = f"the size of the temporary {buffer.name}, {buffer.shape[0]}, has no constant bound"
+            remedy = "C code allocates nothing. Fix the size, or compute it inside a loop that was split by a constant."
+            raise TargetError.here(what, remedy)
+        size = max(count, 1) * dtypes.size_of(buffer.dtype)
+        if size <= _LARGEST_ON_STACK:
+            name = self.lines.names.fresh(buffer.name)
+            self.lines.add(f"{self._element(buffer.dtype)} {name}[{max(count, 1)}];")
+            return name
+        name, known = self._scratch.get(buffer) or (self.lines.names.lasting(buffer.name), 0)
+        self._scratch[buffer] = name, max(size, known)
+        return name
+
+    def failure(self, fault: Fault, a: Code, b: Code) -> str:
+        self._can_fail = True
+        message = fault.parts[0].removesuffix("the index is ") + "an index is out of range" * (fault.kind == "bounds")
+        return f"return {self.source.status_of(Fault(fault.kind, (message,)))};"
+
+    def operation(self, expr: Expr, evaluator: Evaluator) -> Code | None:
+        return selection.plain_operation(self.source, expr, evaluator, self._ranges)
+
+    def call(self, call: Expr, evaluator: Evaluator) -> Code:
+        name = text_of(call.args[0]) if call.op in NATIVE_CALLS else ""
+        if name in MATH_LIBRARY or name in _STRING_FUNCTIONS:
+            self.source.require(MATH if name in MATH_LIBRARY else STRING)
+        elif name.isidentifier() and name not in self.source.dialect.helpers:
+            result, *params = (self._foreign_type(each) for each in (call, *call.args[1:]))
+            self.source.require(f"extern {result} {name}({', '.join(params) or 'void'});")
+        elif "." in name and not name.startswith("llvm."):
+            raise TargetError.here(f"{name} is not the name of a C function")
+        return super().call(call, evaluator)
+
+    def _foreign_type(self, expr: Expr) -> str:
+        if expr.dtype == "handle":
+            while expr.op == "offset_pointer":
+                expr = expr.args[0]
+            return "const " * ("w" not in getattr(expr, "access", "w")) + "void*"
+        return "void" if expr.dtype == "void" else self.source.type_of(expr.dtype)
+
+
+def declaration(head: str, params: Mapping[str, str]) -> str:
+    """Return a function's head, given the type of each parameter by its name. A long one takes several lines."""
+    return listing(head, [f"{kind} {name}" for name, kind in params.items()] or ["void"])
+
+
+def listing(head: str, items: list[str]) -> str:
+    """Return `head(items)`, on several lines if it is long."""
+    line = f"{head}({', '.join(items)})"
+    return line if len(line) <= 110 else f"{head}(\n    " + ",\n    ".join(items) + ")"

@@ -1,0 +1,210 @@
+"""Puts functions, constants, one arena and an entry function together as a `.c` and a `.h`."""
+
+import itertools
+import re
+import textwrap
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenloom.arith.values import Interval
+from tenloom.base import dtypes
+from tenloom.base.errors import ArgumentError, TargetError
+from tenloom.base.text import shortened
+from tenloom.codegen.c import operators
+from tenloom.codegen.c.functions import PlainWriter, WrittenFunction, declaration, listing
+from tenloom.codegen.c.plain_dialect import C99, HINTS, MATH
+from tenloom.codegen.c.source import Lines, Names, Source, stored_as
+from tenloom.ir.stmt import Buffer, PrimFunc
+from tenloom.runtime.c.sources import LayerCost, Port, Sources
+from tenloom.target.machine import Machine
+
+Array = np.ndarray[Any, Any]
+
+MAX_ARENA_BYTES = 2**31 - 1
+MAX_CONSTANT_BYTES = 64 << 20
+_LONGEST_PREFIX = 48
+
+_AFTER_LAYER = """#ifdef TENLOOM_AFTER_LAYER
+void TENLOOM_AFTER_LAYER(int32_t layer);
+#define TL_DONE(layer) TENLOOM_AFTER_LAYER(layer)
+#else
+#define TL_DONE(layer) ((void)0)
+#endif"""
+
+
+class InArena(NamedTuple):
+    """A tensor that begins some bytes into the arena."""
+
+    offset: int
+    dtype: str
+
+
+# A place in the arena, the position of a port, or the name of a constant.
+Argument = InArena | int | str
+
+
+class Call(NamedTuple):
+    """One layer. It runs only if each of the booleans in `guards` has the value beside it."""
+
+    function: WrittenFunction
+    arguments: Sequence[Argument]
+    cost: LayerCost
+    guards: Sequence[tuple[Argument, bool]] = ()
+
+
+def alignment_of(dtype: str) -> int:
+    """Return what a tensor's offset in the arena is a multiple of. Words of narrow elements load faster so."""
+    return max(4, dtypes.size_of(dtype))
+
+
+def comment(text: str) -> str:
+    """Return a comment of one line, whatever the text."""
+    safe = re.sub(r"[^ -~]|[*\\?]", "_", shortened(text, 200).replace("\N{HORIZONTAL ELLIPSIS}", "..."))
+    return f"/* {safe} */"
+
+
+def prefix_from(text: str) -> str:
+    """Return something like a text that can begin the names in a project."""
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[: _LONGEST_PREFIX - 2]
+    return stem if stem[:1].isalpha() else f"m_{stem}".rstrip("_")
+
+
+def initializer(array: Array) -> str:
+    """Return the braces that hold an array's elements, as they are stored. Some need `math.h`."""
+    flat = np.ascontiguousarray(array).reshape(-1)
+    dtype = stored_as(flat.dtype.name)
+    flat = flat.view(dtype) if flat.size else np.zeros(1, dtype)
+    if dtype in dtypes.FLOATS:
+        words = {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}
+        items = [words.get(text) or text + "f" * (dtype == "float32") for text in map(str, flat)]
+    elif dtypes.BITS[dtype] < 32:
+        items = list(map(str, flat.tolist()))
+    else:
+        source = Source(C99)
+        items = [operators.constant(source, value, dtype).text for value in flat.tolist()]
+    count = max(1, 116 // (max(map(len, items)) + 2))
+    rows = [", ".join(items[start : start + count]) for start in range(0, len(items), count)]
+    return f"{{{rows[0]}}}" if len(items) <= 4 and len(rows) == 1 else "{\n  " + ",\n  ".join(rows) + "\n}"
+
+
+def array_definition(name: str, array: Array) -> str:
+    """Return the definition of a constant, which a linker leaves in flash."""
+    kind = C99.types[stored_as(array.dtype.name)]
+    aligned = " TL_ALIGNED" * (array.itemsize < 4)
+    return f"static const {kind} {name}[{max(array.size, 1)}]{aligned} = {initializer(array)};"
+
+
+class Project:
+    """The parts of a kernel or a model. Its name is given last, so one project can be written under several."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._cpu = "" if machine.cpu == "generic" else machine.cpu
+        self._source, self._names = Source(C99), Names(C99)
+        self._source.require(f"#include <stdbool.h>\n\n{HINTS}\n{_AFTER_LAYER}")
+        self._constants: list[str] = []
+        self.constant_bytes = 0
+        self.ports: Sequence[Port] = ()
+        self.calls: list[Call] = []
+        self.arena_bytes = 0
+
+    def add_function(
+        self,
+        name: str,
+        function: PrimFunc,
+        aliased: Collection[Buffer] = (),
+        known: Mapping[Buffer, Interval] | None = None,
+        about: str = "",
+    ) -> WrittenFunction:
+        """Write a lowered function. `known` bounds the elements of its constants."""
+        writer = PlainWriter(self._source, function, known or {})
+        return writer.write(self._names.fresh(name), aliased, about and comment(about))
+
+    def add_constant(self, name: str, array: Array) -> str:
+        """Define an array, and return its name."""
+        self.constant_bytes += -(-array.nbytes // 4) * 4
+        if self.constant_bytes > MAX_CONSTANT_BYTES:
+            what = f"the constants take more than {MAX_CONSTANT_BYTES >> 20} MiB, which is too much to write as C"
+            raise TargetError.here(what, 'Use the target "llvm", and export_library.')
+        if array.dtype.name in ("float32", "float64") and not np.isfinite(array).all():
+            self._source.require(MATH)
+        name = self._names.fresh(name)
+        self._constants.append(f"{comment(f'{array.dtype.name}{list(array.shape)}')}\n{array_definition(name, array)}")
+        return name
+
+    def sources(self, name: str) -> Sources:
+        """Return the files, in which `name` begins every symbol that a linker or an includer sees."""
+        if not isinstance(name, str) or not re.fullmatch(f"[A-Za-z][A-Za-z0-9_]{{0,{_LONGEST_PREFIX - 1}}}", name):
+            remedy = f"Use a letter, and then letters, digits and underscores, {_LONGEST_PREFIX} in all at most."
+            raise ArgumentError.here(f"{name!r} cannot begin the names of C functions", remedy)
+        if self.arena_bytes > MAX_ARENA_BYTES:
+            raise TargetError.here(f"the arena would take {self.arena_bytes} bytes, and C's limit is {MAX_ARENA_BYTES}")
+        names = Names(C99, self._names.taken | {f"{name}_run", f"{name}_arena", "status"})
+        params = {names.fresh(port.name): _type_of(port) for port in self.ports}
+        head = declaration(f"int32_t {name}_run", params)
+        banner = comment(f"Generated by Tenloom{self._cpu and ' for '}{self._cpu}. It is C99, and runs on any CPU.")
+        parts = [f'{banner}\n#include "{name}.h"', self._source.text().rstrip(), *self._constants]
+        parts += [*self._arena(name), self._entry(name, head, list(params))]
+        files = {f"{name}.c": "\n\n".join(parts) + "\n", f"{name}.h": f"{banner}\n{self._header(name, head, params)}"}
+        layers, faults = tuple(call.cost for call in self.calls), tuple(self._source.faults)
+        return Sources(name, self._cpu, files, tuple(self.ports), layers, self.arena_bytes, self.constant_bytes, faults)
+
+    def _arena(self, name: str) -> list[str]:
+        places = [each for call in self.calls for each in call.arguments if isinstance(each, InArena)]
+        kinds = sorted({stored_as(each.dtype) for each in places} | {"int32"})
+        members = [
+            f"  {C99.types[kind]} {kind}[{max(1, -(-self.arena_bytes // dtypes.size_of(kind)))}];" for kind in kinds
+        ]
+        about = comment("Every intermediate tensor and all scratch. Those that are never live together share bytes.")
+        return ["\n".join([about, "static union {", *members, f"}} {name}_arena;"])] if places else []
+
+    def _entry(self, name: str, head: str, params: Sequence[str]) -> str:
+        def spelled(argument: Argument) -> str:
+            if isinstance(argument, InArena):
+                return f"{name}_arena.{stored_as(argument.dtype)} + {argument.offset // dtypes.size_of(argument.dtype)}"
+            return params[argument] if isinstance(argument, int) else argument
+
+        lines = Lines(Names(C99))
+        if any(call.function.can_fail for call in self.calls):
+            lines.add("int32_t status;")
+        for number, (function, arguments, cost, guards) in enumerate(self.calls):
+            made = listing("status = " * function.can_fail + function.name, list(map(spelled, arguments))) + ";"
+            steps = [*made.splitlines(), *["if (status) return status;"] * function.can_fail]
+            lines.add(comment(f"{cost.name}: {cost.result}"))
+            if guards:
+                with lines.block(f"if ({' && '.join('!' * (not side) + f'*({spelled(at)})' for at, side in guards)})"):
+                    lines.add(*steps)
+            else:
+                lines.add(*steps)
+            lines.add(f"TL_DONE({number});")
+        lines.mention_unused(params)
+        lines.add("return 0;")
+        body = textwrap.indent("\n".join(lines.lines), "  ")
+        return f"{head} {{\n{body}\n}}"
+
+    def _header(self, name: str, head: str, params: Mapping[str, str]) -> str:
+        macro, counts = name.upper(), {False: itertools.count(), True: itertools.count()}
+        lines = [f"#ifndef TENLOOM_{name}_H", f"#define TENLOOM_{name}_H", ""]
+        lines += ["#include <stdbool.h>"] * ("bool" in params.values()) + ["#include <stdint.h>", ""]
+        for port, own in zip(self.ports, params, strict=True):
+            if port.shape is not None:
+                label = f"{macro}_{'OUTPUT' if port.is_output else 'INPUT'}{next(counts[port.is_output])}_ELEMENTS"
+                defined = f"#define {label} {port.bytes // dtypes.size_of(port.dtype)} " if port.is_fixed else ""
+                lines.append(defined + comment(str(port._replace(name=own))))
+        lines += [f"#define {macro}_ARENA_BYTES {self.arena_bytes}"]
+        lines += [f"#define {macro}_CONSTANT_BYTES {self.constant_bytes}", ""]
+        lines += ["#ifdef __cplusplus", 'extern "C" {', "#endif", ""]
+        lines.append(comment("Tensors are dense and row-major. An output must not overlap another tensor."))
+        lines += [comment("It has one static arena, so it must not be called again while it runs.")] * any(
+            isinstance(each, InArena) for call in self.calls for each in call.arguments
+        )
+        lines.append(comment("It returns 0" + (", or else:" if self._source.faults else ".")))
+        lines += [comment(f"  {at} if {fault.parts[0]}") for at, fault in enumerate(self._source.faults, 1)]
+        return "\n".join([*lines, f"{head};", "", "#ifdef __cplusplus", "}", "#endif", "", "#endif", ""])
+
+
+def _type_of(port: Port) -> str:
+    if port.shape is None:
+        return C99.types[port.dtype]
+    return f"{'const ' * (not port.is_output)}{C99.types[stored_as(port.dtype)]}*"
