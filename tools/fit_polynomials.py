@@ -25,5 +25,4 @@ half_ln2 = math.log(2) / 2
 fit("_EXP", lambda r: (np.expm1(r) - r) / r**2, -half_ln2, half_ln2, 4, lambda r: r**2)
 fit("_LOG", lambda f: (np.log1p(f) - f + f**2 / 2) / f**3, 0.5**0.5 - 1, 2**0.5 - 1, 7, lambda f: f**2)
 fit("_TANH", lambda s: (np.tanh(s**0.5) / s**0.5 - 1) / s, 1e-6, 0.625**2, 4, lambda s: s)
-fit("_ERF_NEAR", lambda s: erf(s**0.5) / s**0.5 - 1, 1e-9, 0.875**2, 5)
-fit("_ERF_FAR", lambda x: np.log(erfc(x)), 0.875, 4.0, 6, erfc)
+fit("_ERF", lambda x: -np.log(erfc(x)) / x - 1, 1e-7, 4.0, 8, lambda x: x * erfc(x) / erf(x))

@@ -39,7 +39,7 @@ def assert_accurate(name, actual, function, limit, *inputs):
 def floats():
     """Every binade of float32, the interesting stretch densely, and each place where a formula changes."""
     spread = np.arange(0, 2**32, 100_003).astype("uint32").view("float32")
-    seams = np.array([0.625, 0.875, 1, 4, 10, math.sqrt(0.5), 87.33655, 88.72284, 89, 103.97208, 104], "float32")
+    seams = np.array([0.625, 1, 4, 10, math.sqrt(0.5), 87.33655, 88.72284, 89, 103.97208, 104], "float32")
     around = (seams.view("int32")[:, None] + np.arange(-50, 50, dtype="int32")).view("float32").ravel()
     dense = [np.linspace(-end, end, 20_001, dtype="float32") for end in (110, 4)]
     return np.concatenate([spread, around, -around, *dense, edge_values("float32")])

@@ -8,6 +8,7 @@ same code as vectors, so a result never depends on the schedule. The rest call t
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -19,14 +20,15 @@ from tenloom.codegen.llvm.values import Value, constant
 _EXP = (0.0013950479, 0.008368882, 0.041666206, 0.1666652, 0.5)
 _LOG = (-0.07859615, 0.12881649, -0.13128754, 0.14181192, -0.16624554, 0.20002286, -0.2500081, 0.33333316)
 _TANH = (-0.005717045, 0.020650588, -0.053743497, 0.13331491, -0.33333284)
-_ERF_NEAR = (-0.0006222423, 0.005035872, -0.026793955, 0.112825245, -0.37612557, 0.12837915)
-_ERF_FAR = (0.00019990125, -0.0030819948, 0.022381026, -0.10425019, -0.6368207, -1.1278894, -0.00014421224)
+_ERF = (-9.256213e-06, 0.00011764079, -0.000632835, 0.001667024, -0.0001603923,
+        -0.019153066, 0.10277783, 0.6366194, 0.12837917)  # fmt: skip
 
 # ln 2 in two parts. The first has so few bits that multiplying it by an exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this rounds a float32 to an integer, and leaves the integer in the low bits.
 _ROUNDER = 1.5 * 2**23
+_BIAS = 127
 _SQRT_HALF_BITS = 0x3F3504F3
 _SCALED_LANES = 16
 
@@ -106,19 +108,22 @@ def _scaled(builder: Builder, fraction: Value, exponent: Value) -> Value:
     return fraction._replace(ref=builder.call(fraction.type, "llvm.x86.avx512.mask.scalef.ps.512", *args))
 
 
+def _power_of_two(bits: _Number) -> _Number:
+    """Return the number whose biased exponent is in the low bits."""
+    return bits.op("shl", 23).to("bitcast", "float32")
+
+
 def _moderate_exp(x: _Number) -> _Number:
     """exp(x) for x from -104 to 89, or NaN."""
-    shifted = x.times_plus(1 / math.log(2), _ROUNDER)
-    whole = shifted - _ROUNDER
+    shifted = x.times_plus(1 / math.log(2), _ROUNDER + 2 * _BIAS)
+    whole = shifted - (_ROUNDER + 2 * _BIAS)
     fraction = _polynomial(whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x)), (*_EXP, 1, 1))
     if _scales_in_hardware(x):
         return _Number(x.builder, _scaled(x.builder, fraction.value, whole.value))
     # Two steps, since the power of two alone may overflow or be subnormal.
-    exponent = shifted.to("bitcast", "int32") - int(np.float32(_ROUNDER).view(np.int32))
-    half = exponent.op("ashr", 1)
-    for part in (half, exponent - half):
-        fraction = fraction * (part + 127).op("shl", 23).to("bitcast", "float32")
-    return fraction
+    both = shifted.to("bitcast", "int32")
+    half = both.op("ashr", 1)
+    return fraction * _power_of_two(half) * _power_of_two(both - half)
 
 
 def _exp(x: _Number) -> _Number:
@@ -148,10 +153,16 @@ def _tanh(x: _Number) -> _Number:
 
 
 def _erf(x: _Number) -> _Number:
+    """1 - exp(-decay), in a form that keeps its digits near zero."""
     size = x.call("fabs")
-    near = size.times_plus(_polynomial(x * x, _ERF_NEAR), size)
-    far = _moderate_exp(_polynomial(size.unless(size > 4, 4), _ERF_FAR)).times_plus(-1, 1)
-    return far.unless(size < 0.875, near).call("copysign", x)
+    size = size.unless(size > 4, 4)
+    decay = size.times_plus(_polynomial(size, _ERF), size)
+    shifted = decay.times_plus(-1 / math.log(2), _ROUNDER + _BIAS)
+    rest = (shifted - (_ROUNDER + _BIAS)).times_plus(math.log(2), decay)
+    signs = [(-1) ** (power + 1) for power in reversed(range(len(_EXP)))]
+    lost = (rest * rest).times_plus(_polynomial(rest, list(map(operator.mul, _EXP, signs))), rest)  # 1 - exp(-rest)
+    power = _power_of_two(shifted.to("bitcast", "int32"))
+    return lost.times_plus(power, power.times_plus(-1, 1)).call("copysign", x)
 
 
 _FLOAT32: dict[str, Callable[[_Number], _Number]] = {
