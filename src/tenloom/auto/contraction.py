@@ -34,10 +34,11 @@ from tenloom.auto.structure import (
 from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, ZERO, Expr, Load
-from tenloom.ir.visit import loads
+from tenloom.ir.visit import loads, substitute
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
+from tenloom.te.tensor import PlaceholderOp
 
 # With no more rows than this, the work is in reading the other operand, so packing it would not pay.
 FEW_ROWS = 4
@@ -255,6 +256,11 @@ class _Rule:
         if summed_at is column_tile and self._choices.flag("unroll_epilogue", epilogue_cost < _LONG_EPILOGUE):
             output.unroll(row)
 
+        leaves_cache = self._rows * size_of(*found.columns) * self._element > machine.l2_bytes * machine.cores
+        fetches = summed_at is column_tile and found.rows and found.block_rows is None
+        if fetches and self._choices.flag("prefetch_results", leaves_cache):
+            self._prefetch_next_results(output, row, own[found.rows[-1]])
+
         sum_column_tile, sum_column = sums.split(sum_column, shape.tile_columns)
         reorder(sums, *sum_batch, *blocks, sum_row_tile, sum_strip, sum_column_tile, *steps, sum_row, sum_column)
         step = fuse(sums, *steps) if in_one_run else steps[-1]
@@ -283,6 +289,14 @@ class _Rule:
             elif tasks.parallel:
                 table.parallel(fuse(table, *table.leaf_iter_vars[: len(sum_batch) + 1]))
         return task
+
+    def _prefetch_next_results(self, output: Stage, row: IterVar, axis: IterVar) -> None:
+        """While a row is stored, fetch the one a tile below it, and what its epilogue will read."""
+        graph, below = self._graph, {axis.var: axis + self._shape.tile_rows}
+        reads = [load for load in loads(*graph.terms(output)) if isinstance(load.source.op, PlaceholderOp)]
+        for load in [output.op.output(0)(*output.op.axis), *reads]:
+            if uses(load, [axis]) and stride_of(load, output.op.axis[-1]) == 1:
+                output.prefetch(load.source, row, [substitute(index, below) for index in load.indices])
 
     def _prefetch_next_block(
         self, table: Stage, step: IterVar, tasks: tiles.Tasks, block_start: Expr | None, block_steps: int
