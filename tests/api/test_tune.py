@@ -79,7 +79,7 @@ def test_a_models_tasks_count_calls_and_take_packed_constants():
 
 def test_weights_are_timed_from_other_memory_at_each_call():
     weights, addresses = np.ones(1000, "f"), []
-    bench = runner._Bench(Fixture("", [weights], {}, {}, frozenset([0]), 10 * weights.nbytes))
+    bench = runner.Bench(Fixture("", [weights], {}, {}, frozenset([0]), 10 * weights.nbytes))
     bench.loaded["p"] = lambda array: addresses.append(array.ctypes.data), bench.arrays
     bench.burst(Program("p", None, [Operand(0)]), 18)
     assert len(set(addresses[:9])) == 9

@@ -1,10 +1,11 @@
 """`check`: compares a compiled kernel with the definition of its tensors, or a model with a reference."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from tenloom.te.prim_func import create_prim_func
 from tenloom.te.reference import Array, Reference
 from tenloom.te.samples import error_shares, index_limits, random_array, sample_positions
 from tenloom.te.tensor import PlaceholderOp, Tensor
+
+if TYPE_CHECKING:
+    from tenloom.micro.boards import Board
 
 # Primes, so that no tile divides them, and large enough for several tiles.
 _AWKWARD_SIZES = (67, 53, 37, 29, 19, 13, 11, 7)
@@ -103,6 +107,7 @@ def check(
     seed: int = 0,
     against: str | None = None,
     tolerance: float | None = None,
+    board: Any = None,
 ) -> Any:
     """Run a kernel or a model, and compare it with its definition. Raise `MismatchError` if they differ.
 
@@ -113,23 +118,34 @@ def check(
 
     A model may be given a dict of inputs. It is compared `against` "onnxruntime" or "reference", by default
     the first that can run it, to a `tolerance` in relative norm.
+
+    What was compiled for a `c` target runs on `board`, if one is given.
     """
+    if board is not None:
+        from tenloom.micro.boards.choosing import board_named  # Slow to import.
+
+        board = board_named(board)
     if not hasattr(module, "run"):
         if against is not None or tolerance is not None:
             raise _refuse("against= and tolerance= are for models", "A kernel's tolerance follows from its definition.")
-        return _check_kernel(module, inputs, sizes, _SAMPLES if samples is None else samples, seed)
+        return _check_kernel(module, inputs, sizes, _SAMPLES if samples is None else samples, seed, board)
     if samples is not None:
         raise _refuse("samples= is for kernels", "A model's outputs are compared whole.")
     if len(inputs) > 1:
         raise _refuse(f"got {len(inputs)} inputs", "Give a model's inputs as one dict.")
     from tenloom.api.model_checking import check_model  # Slow to import.
 
-    return check_model(module, *inputs, sizes=sizes, seed=seed, against=against, tolerance=tolerance)
+    return check_model(module, *inputs, sizes=sizes, seed=seed, against=against, tolerance=tolerance, board=board)
 
 
 @deep_recursion()
 def _check_kernel(
-    module: Module, inputs: Sequence[Any], sizes: Mapping[Any, int] | None, samples: int, seed: int
+    module: Module,
+    inputs: Sequence[Any],
+    sizes: Mapping[Any, int] | None,
+    samples: int,
+    seed: int,
+    board: "Board | None",
 ) -> CheckReport:
     args = getattr(module, "_definition", None)
     if args is None:
@@ -164,14 +180,17 @@ def _check_kernel(
     results: list[Array] = []
     arrays = {arg: value for arg, value in zip(args, values, strict=True) if isinstance(arg, Tensor)}
     originals = {arg: np.array(value, order="C") for arg, value in arrays.items() if not _is_output(arg)}
-    for junk in (0x00, 0xFF):
-        for arg, output in outputs:
-            output.reshape(-1).view(np.uint8)[:] = junk & 1 if arg.dtype == "bool" else junk
-        if isinstance(module.entry_func, GpuFunction):
-            Mirror(module.entry_func, values)()
-        else:
-            module(*values)
-        results = results or [output.copy() for _, output in outputs]
+    with board.open(module) if board else contextlib.nullcontext() as session:
+        for junk in (0x00, 0xFF):
+            for arg, output in outputs:
+                output.reshape(-1).view(np.uint8)[:] = junk & 1 if arg.dtype == "bool" else junk
+            if session is not None:
+                session._call(values)
+            elif isinstance(module.entry_func, GpuFunction):
+                Mirror(module.entry_func, values)()
+            else:
+                module(*values)
+            results = results or [output.copy() for _, output in outputs]
     for tensor, original in originals.items():
         _expect_same_bits(tensor, arrays[tensor], original, "It is an input, and the kernel has changed it.")
     reference = Reference(originals, scalars)

@@ -1,10 +1,11 @@
 """Compares a compiled model with a reference, and finds the first layer that differs."""
 
 import bisect
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from tenloom.base import dtypes, progress
 from tenloom.base.errors import ArgumentError, MismatchError, TenloomError, explain, user_line
 from tenloom.runtime.model import Array, Model
 from tenloom.runtime.samples import random_inputs
+
+if TYPE_CHECKING:
+    from tenloom.micro.boards import Board
 
 # In relative norm. The coarsest dtype that a model takes or gives decides.
 _TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2}
@@ -96,6 +100,16 @@ def _first_wrong_layer(
     return layers[position], f"The first layer that differs is {layers[position]}."
 
 
+def _on_board(model: Model, board: "Board") -> Model:
+    """Return a model that runs on a board, as do the parts of it that are compiled to find a wrong layer."""
+    from tenloom.micro.boards.board import sources_in
+    from tenloom.micro.boards.model import BoardModel
+
+    sources, own = sources_in(model), model._definition
+    definition = own and own._replace(compile=lambda part: _on_board(own.compile(part), board))
+    return BoardModel(sources, functools.partial(board.run, sources), definition)
+
+
 def check_model(
     model: Model,
     inputs: Mapping[str, Any] | None = None,
@@ -104,11 +118,14 @@ def check_model(
     seed: int = 0,
     against: str | None = None,
     tolerance: float | None = None,
+    board: "Board | None" = None,
 ) -> ModelReport:
     """Run a model and a reference on the same inputs, random by default. Raise `MismatchError` if they differ.
 
     `against` is "onnxruntime" or "reference", and by default the first of them that can run the model.
     """
+    if board is not None:
+        model = _on_board(model, board)
     definition: Definition | None = model._definition
     if definition is None:
         raise _refuse("this model does not know its source", "Check what `tenloom.compile` returns.")

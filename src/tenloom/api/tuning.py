@@ -14,6 +14,7 @@ from tenloom.search.cluster import Cluster, ClusterPool
 from tenloom.search.display import showing
 from tenloom.search.laboratory import Options
 from tenloom.search.library import Records
+from tenloom.search.pools import Pool
 from tenloom.search.records import Outcome, Record
 from tenloom.search.strategies import STRATEGIES
 from tenloom.search.tasks import Task
@@ -62,6 +63,16 @@ def _model_tasks(model: Any, target: Target, sizes: Any, importing: Mapping[str,
     return Compilation(to_function(model, **importing), target.machine, target.model, Records()).tasks(sizes)
 
 
+def _pool(target: Target, cluster: str | Cluster | None, board: Any, timeout: float | None) -> Pool | None:
+    if board is None and target.kind.name != "c":
+        return None if cluster is None else ClusterPool(cluster if isinstance(cluster, Cluster) else Cluster(cluster))
+    if cluster is not None:
+        raise _refuse("C is measured on a board, not on a cluster")
+    from tenloom.micro.boards.tuning import BoardPool  # Slow to import.
+
+    return BoardPool(board, timeout)
+
+
 def tune(
     source: Any,
     seconds: float | None = None,
@@ -77,8 +88,9 @@ def tune(
     check_correctness: bool = True,
     buffers: Mapping[Any, Any] | None = None,
     working_dir: str | os.PathLike[str] | None = None,
-    timeout: float = Options.run_timeout,
+    timeout: float | None = None,
     cluster: str | Cluster | None = None,
+    board: Any = None,
     seed: int = 0,
     progress: bool | None = None,
     on_trial: Callable[[Record], None] | None = None,
@@ -86,7 +98,7 @@ def tune(
     """Tune a kernel, given as its arguments, or a model, for some `seconds` or `trials`.
 
     Each trial is appended to the file `records`, from which a later call resumes. `shapes`, `values` and
-    `example_inputs` are as for `compile`. docs/tuning.md describes the rest.
+    `example_inputs` are as for `compile`. A `c` target is measured on a `board`. docs/tuning.md describes the rest.
     """
     check_positive(seconds=seconds, trials=trials, timeout=timeout)
     if not isinstance(seed, numbers.Integral) or seed < 0:
@@ -112,10 +124,9 @@ def tune(
         names = ", ".join(sorted({var.name for var in variables})) or "none"
         raise _refuse(f"there is no size {key!r}", f"The sizes are: {names}.")
 
-    options = Options(
-        check_correctness, build_timeout=max(timeout, Options.build_timeout), run_timeout=timeout, seed=seed
-    )
-    pool = None if cluster is None else ClusterPool(cluster if isinstance(cluster, Cluster) else Cluster(cluster))
+    limit = timeout or Options.run_timeout
+    options = Options(check_correctness, build_timeout=max(limit, Options.build_timeout), run_timeout=limit, seed=seed)
+    pool = _pool(target, cluster, board, timeout)
     callbacks = [lambda trial: on_trial(trial.record)] if on_trial else []
     tuner = Tuner(tasks, strategy=STRATEGIES[strategy], options=options, pool=pool, log=records, callbacks=callbacks)
     with tuner, showing(tuner, progress):

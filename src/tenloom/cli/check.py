@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tenloom.cli import options
+from tenloom.cli.boards import board_and_target
 from tenloom.cli.models import inputs_for, open_model, shapes_text, source_of, values_of
 from tenloom.cli.output import print_json, reporting, say
 from tenloom.runtime.model import Model
@@ -55,6 +56,7 @@ def check(
     shape: options.Shapes = None,
     value: options.Values = None,
     target: options.TargetName = None,
+    board: options.BoardName = None,
     records: options.Records = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -63,6 +65,7 @@ def check(
     from tenloom.api.models import definition_of
 
     with reporting():
+        chosen, target = board_and_target(board, target)
         compiled, own_source, _ = open_model(model, shape, None if source else value, target, records)
         if (own_source is None) == (source is None):
             raise typer.BadParameter("it is needed for a saved or exported model, and only then", param_hint="--source")
@@ -71,7 +74,7 @@ def check(
             compiled._definition = definition_of(source_of(source), shapes, values=values_of(value))
         inputs = inputs_for(compiled, files, size, seed, timed=False)
         try:
-            report = check_model(compiled, inputs, against=against and against.value, tolerance=tolerance)
+            report = check_model(compiled, inputs, against=against and against.value, tolerance=tolerance, board=chosen)
         except ModelMismatchError as error:
             if as_json:
                 print_json({"model": model, **report_as_json(compiled, error.report, error.layer)})
@@ -79,4 +82,4 @@ def check(
         if as_json:
             print_json({"model": model, **report_as_json(compiled, report)})
         else:
-            say(agreement(report))
+            say(agreement(report), *([f"It ran on {chosen.name}."] if chosen else []))

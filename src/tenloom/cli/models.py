@@ -1,9 +1,13 @@
 """From a command's arguments to a model and its inputs, and from arrays back to files."""
 
+import functools
+import inspect
+import runpy
 import time
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +44,20 @@ def source_of(name: str) -> Any:
     network = NETWORKS[name]()
     progress.report(f"making {name}", 1, 1)
     return network
+
+
+def from_script(path: str, name: str) -> Any:
+    """Return what a Python file defines under a name, or what that returns if it is a function."""
+    names = runpy.run_path(path)
+    if name not in names:
+        raise ArgumentError(f"{path} does not define {name!r}")
+    if not isinstance(found := names[name], FunctionType | functools.partial):
+        return found
+    try:
+        inspect.signature(found).bind()
+    except TypeError as error:
+        raise ArgumentError(f"{name} in {path} cannot be called with no arguments: {error}") from None
+    return found()
 
 
 def _load(path: str | Path) -> Array | dict[str, Array]:

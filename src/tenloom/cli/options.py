@@ -48,6 +48,13 @@ InputFiles = Annotated[
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Chooses the random inputs.")]
 TargetName = Annotated[str | None, typer.Option("--target", help="The target to compile for. Default: this machine.")]
+BoardName = Annotated[
+    str | None,
+    typer.Option(
+        "--board",
+        help="Where C runs: emulator, host, sanitizers, or FILE.py:NAME. Default: the emulator for a Cortex-M target.",
+    ),
+]
 Threads = Annotated[int | None, typer.Option(min=1, max=MAX_THREADS, help="Default: one for each core.")]
 Records = Annotated[Path | None, typer.Option(help="A file of tuning records to compile with.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one line of JSON for each result.")]

@@ -11,9 +11,11 @@ import typer
 from tenloom.base.errors import ArgumentError
 from tenloom.base.text import duration_text
 from tenloom.cli import options
+from tenloom.cli.boards import board_and_target, cost_as_json, cost_text
 from tenloom.cli.models import inputs_for, open_model, shapes_text, write_arrays
 from tenloom.cli.output import print_json, print_table, reporting, say
-from tenloom.runtime.model import Array
+from tenloom.micro.boards import Board
+from tenloom.runtime.model import Array, Model
 
 _STATISTICS: dict[str, Callable[[Array], Any]] = {"min": np.min, "mean": np.mean, "max": np.max}
 
@@ -23,6 +25,17 @@ def _summary(name: str, array: Array) -> dict[str, Any]:
         values = array.astype(np.float64)
         figures = {key: float(statistic(values)) if array.size else None for key, statistic in _STATISTICS.items()}
     return {"name": name, "dtype": array.dtype.name, "shape": list(array.shape), **figures}
+
+
+def _run_once(model: Model, inputs: dict[str, Array], board: Board | None) -> tuple[list[Array], dict[str, Any], str]:
+    """Return the outputs, and what the run took, as JSON and in words."""
+    if board is not None:
+        done = board.run(model, inputs)
+        return done.outputs, cost_as_json(board, done), cost_text(board, done)
+    start = time.perf_counter()
+    arrays = model.run(inputs)
+    seconds = time.perf_counter() - start
+    return arrays, {"seconds": seconds}, f"{duration_text(seconds)} for a first run"
 
 
 def run(
@@ -37,6 +50,7 @@ def run(
     shape: options.Shapes = None,
     value: options.Values = None,
     target: options.TargetName = None,
+    board: options.BoardName = None,
     records: options.Records = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -44,30 +58,27 @@ def run(
     if output and output.suffix not in (".npz", ".npy"):
         raise typer.BadParameter("it must end in .npz or .npy", param_hint="--output")
     with reporting():
+        chosen, target = board_and_target(board, target)
         compiled = open_model(model, shape, value, target, records, threads).model
         names = [spec.name for spec in compiled.outputs]
         if output and output.suffix == ".npy" and len(names) != 1:
             raise ArgumentError(f"the model has {len(names)} outputs, and a .npy holds one. Write a .npz.")
         inputs = inputs_for(compiled, files, size, seed, timed=True)
-        start = time.perf_counter()
-        arrays = compiled.run(inputs)
-        seconds = time.perf_counter() - start
+        arrays, cost, took = _run_once(compiled, inputs, chosen)
         if output:
             write_arrays(output, names, arrays)
 
         summaries, shapes = list(map(_summary, names, arrays)), {key: each.shape for key, each in inputs.items()}
         if as_json:
             given = {"shapes": shapes, "random_inputs": not files}
-            print_json({"model": model, **given, "seconds": seconds, "outputs": summaries})
+            print_json({"model": model, **given, **cost, "outputs": summaries})
             return
         rows = [
             [each["name"], f"{each['dtype']}{each['shape']}"]
             + ["" if each[key] is None else f"{each[key]:.6g}" for key in _STATISTICS]
             for each in summaries
         ]
-        title = (
-            f"{model} on {'' if files else 'random '}{shapes_text(shapes)}: {duration_text(seconds)} for a first run"
-        )
+        title = f"{model} on {'' if files else 'random '}{shapes_text(shapes)}: {took}"
         print_table(title, ["output", "type", *_STATISTICS], rows, words=2)
         if output:
             say(f"Wrote {output}.")

@@ -1,12 +1,9 @@
 """`tenloom tune`."""
 
 import functools
-import inspect
 import math
-import runpy
 from collections.abc import Sequence
 from pathlib import Path
-from types import FunctionType
 from typing import Annotated, Any
 
 import typer
@@ -15,10 +12,12 @@ import tenloom
 from tenloom.base.errors import ArgumentError
 from tenloom.base.text import duration_text
 from tenloom.cli import options
-from tenloom.cli.models import is_compiled, source_of, values_of
+from tenloom.cli.boards import board_and_target
+from tenloom.cli.models import from_script, is_compiled, source_of, values_of
 from tenloom.cli.networks import NETWORKS
 from tenloom.cli.output import print_json, print_table, reporting, say
 from tenloom.cli.workloads import FAMILIES
+from tenloom.micro.boards.session import SECONDS_A_COUNT
 from tenloom.search.records import Outcome
 from tenloom.search.strategies import STRATEGIES
 
@@ -26,19 +25,6 @@ _SOURCES = (
     f"A model's file, a network ({', '.join(NETWORKS)}), a kernel ({', '.join(FAMILIES)}) with --shape, "
     "or FILE.py:NAME for a list of tensors there, or a function that returns one."
 )
-
-
-def _from_script(path: str, name: str) -> Any:
-    names = runpy.run_path(path)
-    if name not in names:
-        raise ArgumentError(f"{path} does not define {name!r}")
-    if not isinstance(found := names[name], FunctionType | functools.partial):
-        return found
-    try:
-        inspect.signature(found).bind()
-    except TypeError as error:
-        raise ArgumentError(f"{name} in {path} cannot be called with no arguments: {error}") from None
-    return found()
 
 
 def _source(name: str, shapes: Sequence[str]) -> tuple[Any, dict[str, Any]]:
@@ -51,10 +37,14 @@ def _source(name: str, shapes: Sequence[str]) -> tuple[Any, dict[str, Any]]:
         raise typer.BadParameter(f"say what to tune in it, as in {name}:my_kernel")
     path, _, defined = name.rpartition(":")
     importing = {"shapes": options.parse_shapes(shapes)} if shapes else {}
-    source = _from_script(path, defined) if path.endswith(".py") else source_of(name)
+    source = from_script(path, defined) if path.endswith(".py") else source_of(name)
     if is_compiled(source):
         raise ArgumentError(f"{name} is compiled already. Tune what it was compiled from.")
     return source, importing
+
+
+def _count_text(unit: str, seconds: float) -> str:
+    return f"{seconds / SECONDS_A_COUNT:,.0f} {unit}"
 
 
 def tune(
@@ -68,10 +58,13 @@ def tune(
     value: options.Values = None,
     size: options.Sizes = None,
     target: options.TargetName = None,
+    board: options.BoardName = None,
     threads: options.Threads = None,
     strategy: Annotated[str, typer.Option(help=f"One of: {', '.join(STRATEGIES)}.")] = "auto",
     check: Annotated[bool, typer.Option(help="Check every candidate's results.")] = True,
-    timeout: Annotated[float, typer.Option(help="The most seconds for one call of a candidate.")] = 10,
+    timeout: Annotated[
+        float | None, typer.Option(help="The most seconds for one call of a candidate. Default: 10.")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Chooses the random inputs and the search's luck.")] = 0,
     cluster: Annotated[str | None, typer.Option(help="A Dask scheduler's address.")] = None,
     device: Annotated[str | None, typer.Option(help="The Dask resource of the workers that may time.")] = None,
@@ -90,6 +83,7 @@ def tune(
             raise typer.BadParameter("it must be a positive number", param_hint=option)
     with reporting():
         program, importing = _source(source, shape or ())
+        chosen, target = board_and_target(board, target)
         planned = tenloom.Target(target or "llvm")
         try:
             result = tenloom.tune(
@@ -104,6 +98,7 @@ def tune(
                 check_correctness=check,
                 timeout=timeout,
                 cluster=None if cluster is None else tenloom.Cluster(cluster, device, tls_ca_file, tls_cert, tls_key),
+                board=chosen,
                 seed=seed,
                 progress=True,
                 **importing,
@@ -120,11 +115,12 @@ def tune(
                 {"source": source, "records": str(records), **totals, "speedup": result.speedup, "kernels": kernels}
             )
             return
+        cost = functools.partial(_count_text, chosen.unit) if chosen else duration_text
         rows = [
             [
                 each.name,
-                duration_text(each.default_seconds) if each.default_seconds else "failed",
-                duration_text(each.seconds or 0),
+                cost(each.default_seconds) if each.default_seconds else "failed",
+                cost(each.seconds or 0),
                 f"{each.speedup:.2f}" if each.speedup else "",
             ]
             for each in result.winners

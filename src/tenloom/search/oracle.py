@@ -24,6 +24,7 @@ from tenloom.search.laboratory import Draft, Laboratory
 from tenloom.search.records import Outcome
 from tenloom.search.spaces import Candidate
 from tenloom.search.tasks import Task
+from tenloom.target.machine import host
 from tenloom.te.reference import Estimate, Reference
 from tenloom.te.samples import error_shares, index_limits, random_array, sample_positions
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, post_order
@@ -119,8 +120,9 @@ class Oracle:
     def _run_baseline(self, fixture: Fixture) -> dict[int, Array]:
         task, laboratory = self._task, self._laboratory
         if self._baseline is None:
-            # A GPU's candidates are held to the CPU's results.
-            candidate, cpu = Candidate(task.plain), replace(task.machine, gpu=None)
+            # A GPU's candidates, and a board's, are held to the CPU's results.
+            cpu = host() if task.machine.is_plain_c else replace(task.machine, gpu=None)
+            candidate = Candidate(task.plain)
             if task.steps > _MOST_PLAIN_STEPS and not isinstance(task.definition, PrimFunc):
                 constants = [task.definition[at] for at in task.constants]
                 candidate = AutomaticSpace(task.definition, cpu, constants=constants).program(Choices())

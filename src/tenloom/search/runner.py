@@ -92,7 +92,7 @@ def _suspects(position: int, actual: Array, expected: Array, tolerance: Toleranc
     return [Suspects(position, differing[chosen], values[chosen], count)] if count else []
 
 
-class _Bench:
+class Bench:
     """One task's arrays, and the programs that are ready to run on them."""
 
     def __init__(self, fixture: Fixture) -> None:
@@ -100,12 +100,14 @@ class _Bench:
         self.arrays = [_aligned(array) for array in fixture.arguments]
         self.loaded: dict[str, tuple[Any, list[Array]]] = {}
 
+    def operands(self, program: Program) -> list[Array]:
+        arrays = self.arrays
+        return [_aligned(packing.view(arrays[at])) if packing else arrays[at] for at, packing in program.operands]
+
     def load(self, program: Program) -> tuple[Any, list[Array]]:
         if program.digest in self.loaded:
             return self.loaded[program.digest]
-        function = Module([program.artifact]).entry_func
-        arrays = self.arrays
-        args = [_aligned(packing.view(arrays[at])) if packing else arrays[at] for at, packing in program.operands]
+        function, args = Module([program.artifact]).entry_func, self.operands(program)
         return (Mirror(function, args), []) if isinstance(function, GpuFunction) else (function, args)
 
     def poison(self, again: bool) -> None:
@@ -150,13 +152,13 @@ class _Bench:
         return (time.perf_counter() - start) / runs
 
 
-_bench: _Bench
+_bench: Bench
 
 
 def install(fixture: Fixture, threads: int) -> None:
     """Take the data that later calls run on."""
     global _bench
-    _bench = _Bench(fixture)
+    _bench = Bench(fixture)
     native.set_thread_count(threads)
 
 

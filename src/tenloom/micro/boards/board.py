@@ -25,6 +25,11 @@ def sources_in(model: Any) -> Sources:
     sources = model if isinstance(model, Sources) else getattr(model, "sources", None)
     if not isinstance(sources, Sources):
         raise ArgumentError.here(f"a board runs C, and {model!r:.80} has none", 'Compile it with target="cortex-m4".')
+    for port in sources.ports:
+        if not port.is_fixed:
+            raise ArgumentError.here(
+                f"a board needs fixed sizes, and {port.name} has none", "Give it a constant shape."
+            )
     return sources
 
 
@@ -38,8 +43,9 @@ def words(name: str, value: Any) -> list[str]:
 class Board(abc.ABC):
     """Something that runs generated C. `timeout` is for one run, and `tool_timeout` for building or flashing."""
 
-    name: str  # Tuning records are filed under it.
+    name: str
     unit: str  # What its counter counts.
+    _builds_side_by_side = True
     _guard_bytes = 32  # On each side of an input or an output, checked after each run.
 
     def __init__(self, timeout: float = DEFAULT_TIMEOUT, tool_timeout: float = DEFAULT_TOOL_TIMEOUT) -> None:

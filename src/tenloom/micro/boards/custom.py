@@ -34,6 +34,8 @@ class CustomBoard(Board):
     `serial` is a serial port's name, a command whose input and output are the line, or a function that opens it.
     """
 
+    _builds_side_by_side = False  # A user's step may share a folder of its own.
+
     def __init__(
         self,
         name: str,

@@ -19,6 +19,8 @@ from tenloom.runtime.function import ERRORS, checked_view
 
 Array = np.ndarray[Any, Any]
 
+# Where a time is called for, as in a tuning record, each count of any unit stands as a nanosecond.
+SECONDS_A_COUNT = 1e-9
 # What outputs hold before a run, so that one that is not written shows.
 _POISON = b"\x7b"
 
@@ -163,6 +165,21 @@ class Session:
     def run(self, inputs: Mapping[str, Any] | Sequence[Any]) -> Run:
         """Send inputs, by name or in order, run the model, and fetch its outputs and its counts."""
         return self._run(arguments_for(self.sources, inputs))
+
+    def _call(self, args: Sequence[Any]) -> Run:
+        """Run as a kernel is called: with an argument for each port, of which the outputs are overwritten."""
+        ports = self.sources.ports
+        if len(args) != len(ports):
+            takes = f"It takes: {printable(', '.join(map(str, ports)))}."
+            raise ArgumentError.here(f"{self.sources.name} got {len(args)} arguments, not {len(ports)}", takes)
+        arrays = list(map(as_array, ports, args))
+        outputs = [array for array, port in zip(arrays, ports, strict=True) if port.is_output]
+        if not all(output.flags.writeable for output in outputs):
+            raise ArgumentError.here(f"an output of {self.sources.name} is read-only")
+        run = self._run(dict(enumerate(arrays)))
+        for output, result in zip(outputs, run.outputs, strict=True):
+            output[...] = result
+        return run
 
     def _run(self, given: Mapping[int, Array]) -> Run:
         """Run on checked arrays by position. Those for outputs are what they hold beforehand."""

@@ -1,0 +1,49 @@
+"""A model on a board, for whatever takes a `Model`: checks, and classic executors."""
+
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tenloom.micro.boards.session import SECONDS_A_COUNT, Run
+from tenloom.runtime.c.sources import Sources
+from tenloom.runtime.model import Array, LayerProfile, Model, _Sizes
+from tenloom.runtime.program import TensorSpec
+
+
+class BoardModel(Model):
+    """Each run is a call of `running`, such as a session's `run`, with the inputs in order."""
+
+    def __init__(self, sources: Sources, running: Callable[[Sequence[Array]], Run], definition: Any = None) -> None:
+        self.sources, self._running = sources, running
+        self._definition, self._is_for_gpu = definition, False
+
+    def _specs(self, *, outputs: bool) -> tuple[TensorSpec, ...]:
+        ports = [port for port in self.sources.ports if port.is_output == outputs]
+        return tuple(TensorSpec(port.name, port.dtype, port.shape or ()) for port in ports)
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return self._specs(outputs=False)
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self._specs(outputs=True)
+
+    def _sizes(self, arrays: Sequence[Array]) -> _Sizes:
+        outputs = [port.shape or () for port in self.sources.ports if port.is_output]
+        operations = [2 * layer.multiply_adds for layer in self.sources.layers]
+        return _Sizes([array.shape for array in arrays], self.sources.arena_bytes, outputs, operations)
+
+    def _run_into(self, arrays: Sequence[Array], outputs: Sequence[Array]) -> None:
+        for output, result in zip(outputs, self._running(arrays).outputs, strict=True):
+            output[...] = result
+
+    def profile(self, inputs: Mapping[str, Any], runs: int = 10) -> list[LayerProfile]:
+        """Return each layer's median count, as that many nanoseconds."""
+        arrays = self._arrays(inputs)
+        counts = zip(*(self._running(arrays).layers for _ in range(runs)), strict=True)
+        medians = [SECONDS_A_COUNT * statistics.median(each.count for each in column) for column in counts]
+        return [
+            LayerProfile(layer.name, (layer.name,), layer.result, seconds, 2 * layer.multiply_adds)
+            for layer, seconds in zip(self.sources.layers, medians, strict=True)
+        ]
