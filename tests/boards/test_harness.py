@@ -142,7 +142,7 @@ def test_bad_arguments_and_a_failed_check_leave_the_session_open():
         ([X[:5], 0], r"shape \[5\], but must have \[7\]"),
         *(([X, n], "must be one uint32") for n in (-1, 0.5, "1", None, [1])),
     ]
-    with host().open(misbehaving()) as session:
+    with host(flags=["-std=c99", "-pedantic-errors"]).open(misbehaving()) as session:
         for inputs, words in refusals:
             with pytest.raises(ArgumentError, match=words):
                 session.run(inputs)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tenloom.base import progress
-from tenloom.base.text import counted, duration_text
+from tenloom.base.text import counted, duration_text, shortened
 from tenloom.cli import options
 from tenloom.cli.boards import board_and_target, cost_as_json, cost_text
 from tenloom.cli.models import inputs_for, open_model, shapes_text
@@ -17,6 +17,7 @@ from tenloom.runtime.peak import peak_gflops
 from tenloom.target.machine import thread_count
 
 _RUNS = 20
+_LONGEST_NAME = 40
 
 
 def _rates(seconds: float, operations: int, peak: float) -> dict[str, Any]:
@@ -44,7 +45,7 @@ def _profile_on_board(model: str, board: Board, run: Run, top: int | None, as_js
         return
     whole = LayerCount(f"all {counted(len(run.layers), 'layer')}", "", run.multiply_adds, run.count)
     rows = [
-        [each.name, each.result, f"{each.count:,}", f"{each.count / max(run.count, 1):.1%}"]
+        [shortened(each.name, _LONGEST_NAME), each.result, f"{each.count:,}", f"{each.count / max(run.count, 1):.1%}"]
         + ([f"{each.multiply_adds:,}", f"{each.count / each.multiply_adds:.2f}"] if each.multiply_adds else ["", ""])
         for each in (*listed, whole)
     ]

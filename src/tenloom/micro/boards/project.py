@@ -42,7 +42,7 @@ def _program(sources: Sources, guard_bytes: int) -> str:
         f'static const char FIRMWARE_ID[] = "{identity(sources)}";',
         f"enum {{ GUARD_BYTES = {guard_bytes}, LAYER_COUNT = {len(sources.layers)}, PORT_COUNT = {len(ports)} }};",
         "",
-        *(f"static _Alignas(8) uint8_t port{at}[{max(1, port.bytes)} + 2 * GUARD_BYTES];" for at, port in ports),
+        *(f"static ALIGNED uint8_t port{at}[{max(1, port.bytes)} + 2 * GUARD_BYTES];" for at, port in ports),
         "static const port ports[PORT_COUNT] = {",
         *(f"  {{port{at} + GUARD_BYTES, {port.bytes}, {int(port.is_output)}}}," for at, port in ports),
         "};",

@@ -9,6 +9,12 @@ typedef struct {
   int is_output;
 } port;
 
+#ifdef __GNUC__
+#define ALIGNED __attribute__((aligned(8)))
+#else
+#define ALIGNED _Alignas(8)
+#endif
+
 /* Defines FIRMWARE_ID, GUARD_BYTES, LAYER_COUNT, PORT_COUNT, ports and call_model. */
 #include "program.h"
 
