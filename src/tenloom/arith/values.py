@@ -57,7 +57,12 @@ class ValueRanges:
     """
 
     def __init__(self, known: Mapping[Any, Interval] | None = None) -> None:
-        self._known, self._found = known or {}, dict[Expr, Interval | None]()
+        self._known, self._found = dict(known or {}), dict[Expr, Interval | None]()
+
+    def alias(self, view: Any, source: Any) -> None:
+        """Note that one buffer's elements are among another's."""
+        if source in self._known:
+            self._known[view] = self._known[source]
 
     def of(self, expr: Expr) -> Interval:
         """Return an interval of the values."""

@@ -13,7 +13,7 @@ from tenloom.arith.values import ValueRanges, contains
 from tenloom.auto.choices import Choices
 from tenloom.auto.embedded import intrinsics
 from tenloom.auto.embedded.graph import EmbeddedGraph
-from tenloom.auto.graph import formula_of
+from tenloom.auto.graph import Use, formula_of, is_window_read
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import ceildiv, collapses, is_fixed, moving, size_of, stride_of, uses
 from tenloom.base import dtypes
@@ -28,7 +28,7 @@ from tenloom.te.stage import Stage
 _REACH = 4096
 # A loop of about this many instructions hides its own overhead.
 _LOOP_LENGTH = 128
-_LONGEST_COPIED_RUN = 16
+_WORD, _MOST_COPIED_WORDS = 4, 16
 # Constant weights are always packed. Others are copied whole only if they are this small.
 _MOST_COPIED_BYTES = 4096
 
@@ -69,10 +69,20 @@ def match_product(graph: EmbeddedGraph, stage: Stage) -> Product | None:
 
     def suits_weights(at: int) -> tuple[bool, ...]:
         read = bare(sides[at])
-        return bool(own[at]), graph.is_constant(read), isinstance(graph.expand(read), Load), len(own[at]) == 1, bool(at)
+        slides = any(is_window_read(Use(stage, each, 0)) for each in loads(read))
+        return (
+            bool(own[at]),
+            not slides,
+            graph.is_constant(read),
+            isinstance(graph.expand(read), Load),
+            len(own[at]) == 1,
+            bool(at),
+        )
 
     side = max((0, 1), key=suits_weights)
-    return Product(stage, own[1 - side], own[side][-1], side) if own[side] else None
+    if not own[side] or any(is_window_read(Use(stage, read, 0)) for read in loads(sides[side])):
+        return None
+    return Product(stage, own[1 - side], own[side][-1], side)
 
 
 class _Method(NamedTuple):
@@ -175,8 +185,12 @@ def unrolled_part(length: int, most: int) -> int:
 
 def unroll_copy(table: Stage, axis: IterVar) -> None:
     """Make quick the innermost loop of a stage that copies or widens."""
-    _, inner = table.split(axis, unrolled_part(size_of(axis), _LONGEST_COPIED_RUN))
-    table.unroll(inner)
+    length = size_of(axis)
+    if length >= _WORD:
+        axis, word = table.split(axis, _WORD)
+        table.vectorize(word)
+        length = ceildiv(length, _WORD)
+    table.unroll(table.split(axis, unrolled_part(length, _MOST_COPIED_WORDS))[1])
 
 
 class _Rule:

@@ -8,14 +8,14 @@ from tenloom.arith.linear import form_of
 from tenloom.arith.values import Interval, ValueRanges
 from tenloom.base import dtypes
 from tenloom.base.errors import TargetError
-from tenloom.codegen.c import selection
+from tenloom.codegen.c import selection, tiles
 from tenloom.codegen.c.expressions import Evaluator, Scope
 from tenloom.codegen.c.plain_dialect import MATH, STRING
-from tenloom.codegen.c.source import Code, Source, prefix, stored_as
+from tenloom.codegen.c.source import Code, Source, call, prefix, stored_as
 from tenloom.codegen.c.statements import FunctionWriter
 from tenloom.ir.calls import NATIVE_CALLS, imported_llvm, text_of
-from tenloom.ir.expr import Expr, SizeVar, Var
-from tenloom.ir.stmt import Buffer, PrimFunc
+from tenloom.ir.expr import Expr, Pointer, SizeVar, Var
+from tenloom.ir.stmt import Buffer, For, PrimFunc
 from tenloom.ir.visit import buffers_written
 from tenloom.passes.simplify import entry_analyzer
 from tenloom.runtime.foreign import MATH_LIBRARY
@@ -23,6 +23,7 @@ from tenloom.runtime.signature import Fault
 
 # A larger temporary goes in the arena, so that the stack stays small.
 _LARGEST_ON_STACK = 128
+_SHORT_NAMES = {"outer": "o", "inner": "i", "fused": "", "c": ""}
 _STRING_FUNCTIONS = ("memcpy", "memmove", "memset", "memcmp")
 
 
@@ -56,12 +57,15 @@ class PlainWriter(FunctionWriter):
         self._function = replace(function, body=selection.narrowed(function.body, self._ranges))
         super().__init__(source, self._function.body)
         self._scratch: dict[Buffer, tuple[str, int]] = {}
+        self._near: set[Buffer] = set()  # On the stack, or already counted from a tile's corner.
         self._can_fail = False
 
     def write(self, name: str, aliased: Collection[Buffer], comment: str = "") -> WrittenFunction:
         """Add the function to the source. `aliased` are the parameters that may be one array."""
         function, names = self._function, self.lines.names
-        scope, written, params = Scope(entry_analyzer(function)), buffers_written(function.body), {}
+        narrow = [var for var in (*function.params, *sizes_of(function)) if isinstance(var, Var) and var.is_index]
+        fits = [bound for var in narrow if passed_as(var) == "int32" for bound in (var > -(2**31), var < 2**31)]
+        scope, written, params = Scope(entry_analyzer(function).assuming(*fits)), buffers_written(function.body), {}
         for param in (*function.params, *sizes_of(function)):
             own = names.fresh(param.name)
             if isinstance(param, Buffer):
@@ -102,6 +106,7 @@ class PlainWriter(FunctionWriter):
         size = max(count, 1) * dtypes.size_of(buffer.dtype)
         if size <= _LARGEST_ON_STACK:
             name = self.lines.names.fresh(buffer.name)
+            self._near.add(buffer)
             self.lines.add(f"{self._element(buffer.dtype)} {name}[{max(count, 1)}];")
             return name
         name, known = self._scratch.get(buffer) or (self.lines.names.lasting(buffer.name), 0)
@@ -113,8 +118,34 @@ class PlainWriter(FunctionWriter):
         message = fault.parts[0].removesuffix("the index is ") + "an index is out of range" * (fault.kind == "bounds")
         return f"return {self.source.status_of(Fault(fault.kind, (message,)))};"
 
+    def unrolls(self, loop: For) -> bool:
+        return tiles.is_unrolled(loop)
+
+    def loop(self, loop: For, scope: Scope) -> None:
+        if (ends := tiles.widened_word(loop)) is not None:
+            addresses = map(Evaluator(self, scope, *ends).operand, ends)
+            self.lines.add(f"{call(self.source.helper('widen_int8x4'), *addresses)};")
+            return
+        found = tiles.corners(loop, scope.analyzer, lambda buffer: buffer in scope.buffers and buffer not in self._near)
+        if not found:
+            super().loop(loop, scope)
+            return
+        (tile, views), written = tiles.from_corners(loop, found), buffers_written(loop)
+        for buffer, corner in found.items():
+            name, address = self.lines.names.fresh(views[buffer].name), Pointer(buffer, [corner], "")
+            kind = f"{'const ' * (buffer not in written)}{self._element(buffer.dtype)}*"
+            self.lines.add(f"{kind} {name} = {Evaluator(self, scope, address).operand(address)};")
+            scope = scope.holding(views[buffer], name)
+            self._near.add(views[buffer])
+            self._ranges.alias(views[buffer], buffer)
+        self.emit(tile, scope)
+
+    def loop_name(self, var: Var) -> str:
+        parts = [_SHORT_NAMES.get(part, part) for part in var.name.split(".")]
+        return "_".join(filter(None, parts)) or var.name
+
     def operation(self, expr: Expr, evaluator: Evaluator) -> Code | None:
-        return selection.plain_operation(self.source, expr, evaluator, self._ranges)
+        return selection.better_operation(self.source, expr, evaluator, self._ranges)
 
     def call(self, call: Expr, evaluator: Evaluator) -> Code:
         name = text_of(call.args[0]) if call.op in NATIVE_CALLS else ""

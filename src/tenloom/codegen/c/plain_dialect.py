@@ -55,7 +55,50 @@ def _widened_bytes(first: int) -> str:
     return f"return (uint16_t)(int8_t)(a >> {first}) | (uint32_t)(uint16_t)(int8_t)(a >> {first + 16}) << 16;"
 
 
+def _scale(addend: str) -> Helper:
+    """`x * m / 2**31`, rounded. SMMLAR takes `2 * m` as signed, and `addend` makes up for a top bit that is set."""
+    operands = f'"r"(x), "r"(twice), "r"({addend})'
+    instruction = "const int32_t twice = (int32_t)((uint32_t)m << 1);\nint32_t result;\n"
+    instruction += f'__asm__("smmlar %0, %1, %2, %3" : "=r"(result) : {operands});\nreturn result;'
+    return _either(
+        "int32_t $name(int32_t x, int32_t m)", instruction, "return (int32_t)(((int64_t)x * m + 0x40000000) >> 31);"
+    )
+
+
+def _saturate(dtype: str, shift: int) -> Helper:
+    """The nearest value of a dtype to `a >> shift`."""
+    low, high = dtypes.integer_range(dtype)
+    text = f"{'s' if low else 'u'}sat %0, #{dtypes.BITS[dtype]}, %1" + f", asr #{shift}" * (shift > 0)
+    portable = f"a >>= {shift};\n" * (shift > 0) + f"return a < {low} ? {low} : a > {high} ? {high} : a;"
+    return _instruction("int32_t $name(int32_t a)", text, "a", portable, in_order=True)
+
+
+SATURATED = ("int8", "uint8", "int16")
+
+_MULTIPLY_ADD = """int32_t result = (int32_t)((uint32_t)total + (uint32_t)a * (uint32_t)b);
+#if defined(__GNUC__) && defined(__arm__)
+__asm__ volatile("" : "+r"(result)); /* Regrouping the sum would spill registers. */
+#endif
+return result;"""
+
+_WIDEN = """uint32_t word, even, odd, low, high;
+__builtin_memcpy(&word, from, 4);
+__asm__("sxtb16 %0, %1" : "=r"(even) : "r"(word));
+__asm__("sxtb16 %0, %1, ror #8" : "=r"(odd) : "r"(word));
+__asm__("pkhbt %0, %1, %2, lsl #16" : "=r"(low) : "r"(even), "r"(odd));
+__asm__ volatile("pkhtb %0, %1, %2, asr #16" : "=r"(high) : "r"(odd), "r"(even));
+__builtin_memcpy(to, &low, 4);
+__builtin_memcpy(to + 2, &high, 4);"""
+
 _DSP = {
+    "widen_int8x4": _either(
+        "void $name(int16_t* to, const int8_t* from)", _WIDEN, "for (int at = 0; at < 4; ++at) to[at] = from[at];"
+    ),
+    "scale": _scale("x & twice >> 31"),
+    "scale_by_half_or_more": _scale("x"),
+    **{f"saturate_{dtype}": _saturate(dtype, 0) for dtype in SATURATED},
+    **{f"saturate_half_{dtype}": _saturate(dtype, 1) for dtype in SATURATED},
+    "multiply_add": Helper("int32_t $name(int32_t a, int32_t b, int32_t total)", _MULTIPLY_ADD),
     "arm_load_int8x4": _word("int8"),
     "arm_load_int16x2": _word("int16"),
     "arm_sxtb16": _instruction("uint32_t $name(uint32_t a)", "sxtb16 %0, %1", "a", _widened_bytes(0)),

@@ -8,7 +8,7 @@ from tenloom.base.errors import InternalError, TargetError, explain, user_line
 from tenloom.codegen.c.expressions import Evaluator, Scope
 from tenloom.codegen.c.source import Code, Lines, Names, Source, infix, prefix
 from tenloom.ir.calls import NATIVE_CALLS, has_effects, text_of
-from tenloom.ir.expr import Expr, IntImm, Load, StringImm
+from tenloom.ir.expr import Expr, IntImm, Load, StringImm, Var
 from tenloom.ir.stmt import Allocate, Buffer, Evaluate, For, If, Let, LoopKind, Seq, Stmt, Store, While
 from tenloom.ir.visit import expressions, subexpressions
 from tenloom.runtime.signature import Fault
@@ -127,10 +127,14 @@ class FunctionWriter(abc.ABC):
             self.lines.add(self.source.dialect.unroll)
         inside = replace(scope, analyzer=scope.analyzer.with_range(loop.var, loop.min, loop.extent, loop.limit))
         with self.lines.names.scope():
-            name = self.lines.names.fresh(loop.var.name)
+            name = self.lines.names.fresh(self.loop_name(loop.var))
             running = infix(Code(name), "<", bound)
             with self.lines.block(f"for ({self.source.type_of(dtype)} {name} = {start}; {running}; ++{name})"):
                 self.emit(loop.body, inside.bind(loop.var, name, dtype))
+
+    def loop_name(self, var: Var) -> str:
+        """Return what to call a loop's variable."""
+        return var.name
 
     def unrolls(self, loop: For) -> bool:
         """Tell whether to ask the compiler to write out a loop."""
