@@ -11,6 +11,7 @@ from tenloom.relay.passes.common import eliminate_common_subexpressions
 from tenloom.relay.passes.constants import fold_constants
 from tenloom.relay.passes.dot_products import prepare_dot_products
 from tenloom.relay.passes.fusion import fuse
+from tenloom.relay.passes.integers import compute_in_integers
 from tenloom.relay.passes.layout import move_channels_last
 from tenloom.relay.passes.scales import fold_scales
 from tenloom.relay.passes.simplify import simplify, simplify_inference
@@ -33,6 +34,8 @@ _SIMPLIFY = GraphPass("SimplifyExpr", 0, simplify)
 _FOLD = GraphPass("FoldConstant", 1, fold_constants)
 
 PASSES = (
+    # Before constants are folded, which would turn quantized weights into floats.
+    GraphPass("FakeQuantizationToInteger", 2, compute_in_integers),
     GraphPass("SimplifyInference", 0, simplify_inference),
     _SIMPLIFY,
     _FOLD,

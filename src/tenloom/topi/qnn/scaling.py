@@ -76,12 +76,12 @@ def requantize_float32(
     bounds = limits_of("requantize", out_dtype, limits)
 
     def element(x: Expr, by: Any, zero: Any) -> Expr:
-        return _stored(te.round(x.astype("float32") * ops.cast("float32", by)), zero, out_dtype, bounds)
+        return stored(te.round(x.astype("float32") * ops.cast("float32", by)), zero, out_dtype, bounds)
 
     return combined("requantize", element, data, factor, zero_point)
 
 
-def _stored(whole: Expr, zero_point: Any, dtype: str, limits: tuple[int, int]) -> Expr:
+def stored(whole: Expr, zero_point: Any, dtype: str, limits: tuple[int, int]) -> Expr:
     """Add a zero point to a whole float, and return the nearest integer within limits. NaN gives 0."""
     moved = whole + ops.cast(whole.dtype, zero_point)
     low, high = (ops.const(float(each), whole.dtype) for each in limits)
@@ -120,10 +120,10 @@ def quantize(
     def element(x: Expr, step: Any, zero: Any) -> Expr:
         ratio = x.astype(working) / ops.cast(working, step)
         if rounding == "even":
-            return _stored(te.round(ratio), zero, out_dtype, bounds)
+            return stored(te.round(ratio), zero, out_dtype, bounds)
         whole = te.trunc(ratio)
         outward = select(ratio < 0, whole - 1, whole + 1)
-        return _stored(select(te.abs(ratio - whole) >= 0.5, outward, whole), zero, out_dtype, bounds)
+        return stored(select(te.abs(ratio - whole) >= 0.5, outward, whole), zero, out_dtype, bounds)
 
     return combined("quantize", element, data, scale, zero_point)
 

@@ -8,6 +8,7 @@ from tenloom.frontend.onnx.operators import (
     creation,
     indexing,
     linear,
+    microsoft,
     normalization,
     pooling,
     quantization,
@@ -22,6 +23,7 @@ from tenloom.frontend.onnx.operators import (
 )
 
 __all__ = [
-    "activations", "arithmetic", "control", "convolution", "creation", "indexing", "linear", "normalization", "pooling",
-    "quantization", "recurrent", "reductions", "resizing", "sampling", "sequences", "shaping", "signals", "slicing",
+    "activations", "arithmetic", "control", "convolution", "creation", "indexing", "linear", "microsoft",
+    "normalization", "pooling", "quantization", "recurrent", "reductions", "resizing", "sampling", "sequences",
+    "shaping", "signals", "slicing",
 ]  # fmt: skip

@@ -18,11 +18,16 @@ def _with_depth(node: Node, a: relay.Expr, a_axis: int, b: relay.Expr, b_axis: i
     return [node.sizes.conform(x, replaced(shape_of(x), n, depth), "a matrix") for x, n in ((a, a_axis), (b, b_axis))]
 
 
-@converter("MatMul", widened=True)
-def matmul(node: Node, a: relay.Expr, b: relay.Expr) -> relay.Expr:
+def multiplicable(node: Node, a: relay.Expr, b: relay.Expr) -> list[relay.Expr]:
+    """Return two stacks of matrices with sizes that agree."""
     a, b = _with_depth(node, a, rank_of(a) - 1, b, max(rank_of(b) - 2, 0))
     batch = node.sizes.broadcast_shape(shape_of(a)[:-2], shape_of(b)[:-2])
-    return relay.nn.matmul(*(node.sizes.fitted(x, batch + shape_of(x)[-2:]) for x in (a, b)))
+    return [node.sizes.fitted(x, batch + shape_of(x)[-2:]) for x in (a, b)]
+
+
+@converter("MatMul", widened=True)
+def matmul(node: Node, a: relay.Expr, b: relay.Expr) -> relay.Expr:
+    return relay.nn.matmul(*multiplicable(node, a, b))
 
 
 @converter("Gemm", widened=True)

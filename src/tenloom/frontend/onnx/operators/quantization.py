@@ -2,15 +2,38 @@
 
 from typing import Any
 
-from tenloom import relay
+import numpy as np
+
+from tenloom import relay, te, topi
 from tenloom.base import dtypes
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.arithmetic import as_computable
-from tenloom.frontend.onnx.operators.convolution import conv
-from tenloom.frontend.onnx.operators.linear import matmul
-from tenloom.frontend.sizes import dtype_of, rank_of, replaced, shape_of
+from tenloom.frontend.onnx.operators.convolution import with_bias
+from tenloom.frontend.onnx.operators.linear import multiplicable
+from tenloom.frontend.onnx.operators.windows import window_of
+from tenloom.frontend.sizes import dtype_of, is_fixed, rank_of, replaced, shape_of
 from tenloom.frontend.tensors import along, cast, part, reshaped, scalar_like
+from tenloom.topi.stages import combined
+
+_BYTES = ("int8", "uint8")
+_STORED = (*_BYTES, "int16", "uint16")
+
+
+def _fixed_encoding(node: Node, x: relay.Expr, scale: Any, zero: Any, axis: int) -> tuple[Any, Any] | None:
+    """Return a scale and a zero point as arrays that broadcast to a tensor, if `relay.qnn` can take them."""
+    given = [each for each in (scale, zero) if each is not None]
+    if not all(isinstance(each, relay.Constant) and rank_of(each) <= 1 and shape_of(each) != (0,) for each in given):
+        return None
+    arrays = [scale.numpy(), np.array(0) if zero is None else zero.numpy()]
+    if dtype_of(scale) != "float32" or arrays[1].dtype.kind not in "iu" or not np.all(arrays[0] > 0):
+        return None
+    if any(each.size > 1 for each in arrays):
+        axis = node.axis(axis, x)
+        if not is_fixed(shape_of(x)[axis]) or any(each.size not in (1, shape_of(x)[axis]) for each in arrays):
+            return None
+        arrays = [each.reshape(-1, *[1] * (rank_of(x) - 1 - axis)) for each in arrays]
+    return (arrays[0], arrays[1]) if np.isfinite(arrays[0]).all() else None
 
 
 def _spread(node: Node, parameter: relay.Expr, x: relay.Expr, axis: int, block_size: int = 0) -> relay.Expr:
@@ -49,6 +72,9 @@ def quantize(
 ) -> relay.Expr:
     dtype = node.dtype(output_dtype) if output_dtype else "uint8" if zero is None else dtype_of(zero)
     working = node.dtype(precision) if precision else dtype_of(scale) if dtype_of(scale) in dtypes.FLOATS else "float64"
+    fixed = None if block_size else _fixed_encoding(node, x, scale, zero, axis)
+    if fixed is not None and dtype in _STORED and dtype_of(x) == working == "float32":
+        return relay.qnn.quantize(x, relay.qnn.Encoding(*fixed, dtype), "even").values
     ratio = cast(x, working) / cast(_spread(node, scale, x, axis, block_size), working)
     return _saturated(ratio, None if zero is None else _spread(node, zero, x, axis, block_size), dtype)
 
@@ -58,9 +84,14 @@ def dequantize(
     node: Node, x: Any, scale: Any, zero: Any = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> relay.Expr:
     x, scale = as_computable(x), as_computable(scale)
+    zero = None if zero is None else as_computable(zero)
+    fixed = None if block_size else _fixed_encoding(node, x, scale, zero, axis)
+    if fixed is not None and dtype_of(x) in (*_STORED, "int32"):
+        real = relay.qnn.dequantize(relay.qnn.Quantized(x, *fixed))
+        return cast(real, node.dtype(output_dtype) if output_dtype else "float32")
     if zero is not None:
         wide = "float32" if dtype_of(x) in dtypes.FLOATS else "int32"
-        x = cast(x, wide) - cast(_spread(node, as_computable(zero), x, axis, block_size), wide)
+        x = cast(x, wide) - cast(_spread(node, zero, x, axis, block_size), wide)
     result = cast(x, "float32") * cast(_spread(node, scale, x, axis, block_size), "float32")
     return cast(result, node.dtype(output_dtype) if output_dtype else dtype_of(scale))
 
@@ -79,27 +110,71 @@ def _by_line(node: Node, parameter: relay.Expr, matrix: relay.Expr, axis: int) -
     return _spread(node, parameter, matrix, axis) if rank_of(parameter) <= 1 else parameter
 
 
-def _centered(node: Node, x: relay.Expr, zero: relay.Expr | None, axis: int) -> relay.Expr:
-    if zero is None:
-        return cast(x, "int32")
-    return relay.subtract(*node.sizes.aligned(cast(x, "int32"), cast(_by_line(node, zero, x, axis), "int32")))
+def _zero_point(node: Node, x: relay.Expr, zero: relay.Expr | None, axis: int) -> relay.Expr:
+    if dtype_of(x) not in _BYTES:
+        raise UnsupportedError(f"it multiplies {dtype_of(x)}, and only int8 and uint8 are supported")
+    return scalar_like(x, 0) if zero is None else node.sizes.fitted(_by_line(node, zero, x, axis), shape_of(x))
+
+
+@relay.operator("onnx.matmul_integer")
+def _matmul_integer(a: te.Tensor, b: te.Tensor, a_zero: te.Tensor, b_zero: te.Tensor) -> te.Tensor:
+    def centered(x: te.Tensor, zero: te.Tensor) -> te.Tensor:
+        return combined("centered", lambda value, point: value.astype("int32") - point.astype("int32"), x, zero)
+
+    return topi.matmul(centered(a, a_zero), centered(b, b_zero))
 
 
 @converter("MatMulInteger")
 def matmul_integer(node: Node, a: relay.Expr, b: relay.Expr, a_zero: Any = None, b_zero: Any = None) -> relay.Expr:
-    return matmul(node, _centered(node, a, a_zero, -2), _centered(node, b, b_zero, -1))
+    a, b = multiplicable(node, a, b)
+    return _matmul_integer(a, b, _zero_point(node, a, a_zero, -2), _zero_point(node, b, b_zero, -1))
+
+
+def _centered(node: Node, x: relay.Expr, zero: relay.Expr | None, axis: int) -> relay.Expr:
+    """Return integers less their zero point, in the narrowest dtype that is known to hold them."""
+    point = _zero_point(node, x, zero, axis)
+    known = node.known(point)
+    if known is not None and isinstance(x, relay.Constant):
+        exact = x.numpy().astype("int16") - known
+        return relay.Constant(exact.astype("int8") if np.array_equal(exact, exact.astype("int8")) else exact)
+    return x if known is not None and not known.any() else cast(x, "int16") - cast(point, "int16")
+
+
+def _convolved(node: Node, data: Any, weights: Any, bias: relay.Expr | None, attributes: dict[str, Any]) -> relay.Expr:
+    """The data is multiplied as it is stored, and what its zero point adds to each sum is taken off afterwards."""
+    (x, x_zero), (w, w_zero) = data, weights
+    (_, channels, *kernel), groups = shape_of(w), attributes.pop("group", 1)
+    window = window_of(node, kernel, attributes)
+    x = node.sizes.conform(x, replaced(shape_of(x), 1, channels * groups), "its input")
+    filters, zero = _centered(node, w, w_zero, 0), _zero_point(node, x, x_zero, 1)
+    if rank_of(zero):
+        x, zero = _centered(node, x, x_zero, 1), relay.const(0, "int16")
+    geometry = window.strides, window.padding_of(node, x), window.dilations, groups, window.layout
+    sums = relay.get_operator("qnn.conv")(x, filters, zero, *geometry)
+    summed = tuple(range(1, rank_of(w)))
+    if isinstance(filters, relay.Constant):
+        totals: relay.Expr = relay.Constant(filters.numpy().sum(summed, "int32"))
+    else:
+        totals = relay.sum(cast(filters, "int32"), summed)
+    excess = totals * cast(zero, "int32")
+    return with_bias(
+        node, sums, -excess if bias is None else node.sizes.conform(bias, shape_of(excess), "the bias") - excess
+    )
 
 
 @converter("ConvInteger")
 def conv_integer(
     node: Node, x: relay.Expr, w: relay.Expr, x_zero: Any = None, w_zero: Any = None, **attributes: Any
 ) -> relay.Expr:
-    return conv(node, _centered(node, x, x_zero, 1), _centered(node, w, w_zero, 0), **attributes)
+    return _convolved(node, (x, x_zero), (w, w_zero), None, attributes)
 
 
-def _requantized(node: Node, total: relay.Expr, scales: list[relay.Expr], zero: relay.Expr) -> relay.Expr:
-    total, first, second, own, zero_point = node.sizes.aligned(*(cast(x, "float32") for x in (total, *scales, zero)))
-    return _saturated(total * (first * second / own), zero_point, dtype_of(zero))
+def requantized(node: Node, total: relay.Expr, scales: list[relay.Expr], zero: relay.Expr) -> relay.Expr:
+    """Bring sums from the product of two scales to a third, and a zero point."""
+    if dtype_of(zero) not in _STORED:
+        raise UnsupportedError(f"quantising to {dtype_of(zero)} is not supported")
+    total, first, second, own, zero = node.sizes.aligned(total, *(cast(each, "float32") for each in scales), zero)
+    return relay.get_operator("qnn.requantize_float32")(total, first * second / own, zero, dtype_of(zero))
 
 
 @converter("QLinearMatMul")
@@ -107,12 +182,12 @@ def quantized_matmul(node: Node, *inputs: relay.Expr) -> relay.Expr:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
     total = matmul_integer(node, a, b, a_zero, b_zero)
     scales = [_by_line(node, a_scale, a, -2), _by_line(node, b_scale, b, -1), _by_line(node, scale, total, -2)]
-    return _requantized(node, total, scales, _by_line(node, zero, total, -2))
+    return requantized(node, total, scales, _by_line(node, zero, total, -2))
 
 
 @converter("QLinearConv")
 def quantized_conv(node: Node, *inputs: relay.Expr, **attributes: Any) -> relay.Expr:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
-    total = conv(node, _centered(node, x, x_zero, 1), _centered(node, w, w_zero, 0), *bias, **attributes)
+    total = _convolved(node, (x, x_zero), (w, w_zero), next(iter(bias), None), attributes)
     scales = [_spread(node, each, total, 1) for each in (x_scale, w_scale, scale)]
-    return _requantized(node, total, scales, _spread(node, zero, total, 1))
+    return requantized(node, total, scales, _spread(node, zero, total, 1))
