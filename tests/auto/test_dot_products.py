@@ -7,7 +7,7 @@ import pytest
 from support import needs_program
 from support.from_c import c_program
 from support.programs import runs_here
-from support.values import fenced, poisoned
+from support.values import edge_values, fenced, poisoned
 
 import tenloom
 import tenloom.topi.testing
@@ -162,3 +162,12 @@ def test_refusals():
         with pytest.raises(tenloom.ScheduleError, match=message):
             te.create_schedule(tensor.op).use_dot_products(tensor, axis, *taken)
     assert not uses_dot_products(schedule_for([slid], tenloom.Target(X86 + "haswell").machine))
+
+
+@pytest.mark.parametrize(("dtype", "zero", "limits"), [("uint8", 3, None), ("int8", -128, None), ("uint8", 7, (7, 90))])
+def test_quantizing_at_the_edges(dtype, zero, limits):
+    values = np.concatenate([edge_values("float32"), np.arange(-300, 300, 0.25, "float32")])
+    data = te.placeholder(values.shape)
+    low, high = limits or (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    expected = np.nan_to_num(np.clip(np.rint(values) + zero, low, high)).astype(dtype)
+    assert_gives(tenloom.kernel([data, topi.qnn.quantize(data, 1.0, "even", zero, dtype, limits)]), values, expected)

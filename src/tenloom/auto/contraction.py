@@ -345,7 +345,8 @@ class _Rule:
         )
         read_once = is_fixed(found.rows) and size_of(*found.rows) <= shape.tile_rows
         tables, constants = [], []
-        for operand in packing.operands(sums, [strip, column], [row_tile, row]):
+        for part in packing.operands(sums, [strip, column], [row_tile, row]):
+            operand = packing.as_stored(graph, part)
             if graph.is_constant(operand):
                 constants.append(packing.pack_constant(graph, sums, operand, [*batch, strip, *reducing, column]))
                 continue

@@ -121,7 +121,8 @@ class _Scheduler:
         axes, reducing, graph = self._graph.spread(stage), stage.op.reduce_axis, self._graph
         if len(axes) < 2 or not is_fixed(reducing) or formula_of(stage).where is not TRUE:
             return
-        for operand in packing.operands(stage, axes[-1:], axes[:-1]):
+        for part in packing.operands(stage, axes[-1:], axes[:-1]):
+            operand = packing.as_stored(graph, part)
             if graph.is_constant(operand) and not packing.is_plain(graph, operand, axes[-1]):
                 packing.pack_constant(graph, stage, operand, [*reducing, axes[-1]])
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.steps import reorder
 from tenloom.auto.structure import moving, stride_of, uses
+from tenloom.base import dtypes
 from tenloom.ir.expr import Expr, Load
 from tenloom.ir.visit import loads
 from tenloom.target.machine import Machine
@@ -30,6 +31,12 @@ def operands(stage: Stage, varying: Sequence[IterVar], constant: Sequence[IterVa
                 found.append(part)
             inside.update(map(id, part.args))
     return found
+
+
+def as_stored(graph: Graph, operand: Expr) -> Expr:
+    """Return constant integers without their conversion, so that they can be packed while compiling."""
+    converts = operand.op == "cast" and operand.args[0].dtype in dtypes.INTEGERS
+    return operand.args[0] if converts and graph.is_constant(operand.args[0]) else operand
 
 
 def is_plain(graph: Graph, operand: Expr, *axes: IterVar) -> bool:

@@ -54,6 +54,14 @@ def _definition(read: Load) -> Expr:
     return substitute(value, {axis.var: at for axis, at in zip(op.axis, read.indices, strict=True)})
 
 
+def _original(read: Load) -> Load:
+    """Read through the stages that only copy or transpose, such as a padding of nothing."""
+    value = _definition(read)
+    if value is read or not isinstance(value, Load) or not set(map(id, value.indices)) <= set(map(id, read.indices)):
+        return read
+    return _original(value)
+
+
 def _with_literals(expr: Expr) -> Expr:
     return rewrite_loads(expr, lambda read: read if (value := _definition(read)).reads or value.free else value)
 
@@ -66,6 +74,7 @@ def _factor(expr: Expr, reducing: frozenset[Var]) -> Factor | None:
             inner = inner.args[0]
         if not isinstance(inner, Load) or inner.dtype not in _NARROW or any(at.reads for at in inner.indices):
             return None
+        inner = _original(inner)
         whole = not isinstance(inner.source.op, ComputeOp) or inner.source.op._formula.domain is TRUE
         return Factor(inner, ZERO) if whole else None
     if isinstance(expr, Load):

@@ -11,6 +11,7 @@ from tenloom.codegen.llvm import arithmetic, casts, values, words
 from tenloom.codegen.llvm.builder import Builder, Index
 from tenloom.codegen.llvm.calls import CALLS, Caller
 from tenloom.codegen.llvm.memory import Pointer
+from tenloom.codegen.llvm.rounding import match_rounding, rounded_within
 from tenloom.codegen.llvm.scope import Scope, failing
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
 from tenloom.ir import ops
@@ -176,6 +177,8 @@ class Evaluator:
         if expr.dtype == "bool" and op in ("and", "or") and args[1].reads:
             sides = (args[1], False) if op == "and" else (True, args[1])
             return self.value(ops.conditional("if_then_else", args[0], *sides))
+        if op == "cast" and (rounding := match_rounding(expr)):
+            return rounded_within(builder, self.value(rounding.operand), rounding)
         if op in ("cast", "argument"):
             return self.value(args[0], expr.dtype)
         if op == "reinterpret":

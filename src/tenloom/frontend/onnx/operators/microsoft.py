@@ -79,7 +79,8 @@ def conv(node: Node, x: relay.Expr, *rest: Any, channels_last: int = 0, **attrib
 
 @converter("QGemm", domain=DOMAIN)
 def gemm(node: Node, *inputs: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> relay.Expr:
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = [*inputs, *[None] * (9 - len(inputs))]
+    given: list[Any] = [*inputs, *[None] * (9 - len(inputs))]
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = given
     a, b = (transposed(x, [1, 0] if turned else [0, 1]) for x, turned in ((a, transA), (b, transB)))
     total = matmul_integer(node, a, b, a_zero, b_zero)
     total = total if bias is None else relay.add(*node.sizes.aligned(total, bias))
