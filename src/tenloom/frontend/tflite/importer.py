@@ -25,6 +25,12 @@ def distinct_names(graph: Graph, numbers: tuple[int, ...], role: str) -> list[st
     return names if all(names) and len(set(names)) == len(names) else [f"{role}_{n}" for n in range(len(names))]
 
 
+def layer_name(graph: Graph, position: int) -> str:
+    """Name an operator after its result. Converters list there all that they fused, with the last step first."""
+    names = (graph.tensors[number].name for number in graph.operators[position].outputs)
+    return next(names, "").partition(";")[0] or f"operator {position}"
+
+
 def _input_shape(name: str, declared: Tensor, given: Any, symbols: dict[str, Any]) -> list[Any]:
     if not isinstance(given, list | tuple) or len(given) != len(declared.shape):
         raise bad_argument(f"the input {name!r} is given the shape {given!r}, but declares {list(declared.shape)}")
@@ -94,7 +100,7 @@ class _Import:
         return results
 
     def _convert(self, position: int, op: Operator) -> None:
-        name = next((self._graph.tensors[number].name for number in op.outputs), "") or f"operator {position}"
+        name = layer_name(self._graph, position)
         try:
             with relay.layer(name):
                 self._values.update(zip(op.outputs, self._results(op), strict=True))

@@ -12,13 +12,10 @@ from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.sizes import Shape, shape_of
 from tenloom.frontend.tflite.files import Array, Tensor, names_of
 from tenloom.relay import qnn
+from tenloom.relay.qnn.tensors import centered
+from tenloom.topi.qnn.fixed_point import rounded
 
 _CLAMPS = {"NONE": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}
-
-
-def rounded(x: Any) -> Any:
-    """Round ties away from zero, as C does."""
-    return np.trunc(x) + np.trunc(np.modf(x)[0] * 2)
 
 
 def _parameters(tensor: Tensor) -> tuple[Array, Array]:
@@ -54,14 +51,19 @@ class Value(NamedTuple):
         return qnn.Quantized(self.expr, *_parameters(self.declared), self.declared.axis)
 
     @property
-    def scale(self) -> np.float32:
-        """Its one scale, as the float32 in which some of LiteRT's kernels do their arithmetic on scales."""
-        return np.float32(self.quantized._per_tensor("an operator")[0])
+    def scale(self) -> float:
+        """Its one scale."""
+        return self.quantized._per_tensor("an operator")[0]
 
     @property
     def zero_point(self) -> int:
         """Its one zero point."""
         return self.quantized._per_tensor("an operator")[1]
+
+    @property
+    def centered(self) -> relay.Expr:
+        """Its integers less their zero point, as int32."""
+        return centered(self.quantized, "int32")
 
     def integers(self, role: str) -> Any:
         """Return the elements, as numbers in nested lists, of a tensor that must be known while compiling."""
@@ -86,9 +88,9 @@ class Node:
         self.options, self.outputs, self.dtype = options, outputs, outputs[0].dtype
 
     @property
-    def scale(self) -> np.float32:
+    def scale(self) -> float:
         """The result's one scale."""
-        return np.float32(self._one(_parameters(self.outputs[0])[0]))
+        return float(qnn.Encoding(self._one(_parameters(self.outputs[0])[0])).scale)
 
     @property
     def zero_point(self) -> int:
@@ -116,11 +118,10 @@ class Node:
 
     def encoding(self, clamp: tuple[float, float] | None = None) -> qnn.Encoding:
         """Return how the result is stored, limited to a real range: by default, that of the fused activation."""
-        plain = qnn.Encoding(self.scale, self.zero_point, self.dtype)
         with np.errstate(over="ignore"):
             ends = rounded(np.array(clamp or self.clamp(), "float32") / self.scale).astype("float64")
         low, high = (ends + self.zero_point).clip(*dtypes.integer_range(self.dtype))
-        return qnn.Encoding(plain.scale, plain.zero_point, self.dtype, (low, high))
+        return qnn.Encoding(self.scale, self.zero_point, self.dtype, (low, high))
 
     def activated(self, x: relay.Expr) -> relay.Expr:
         """Apply the fused activation to values that are as the result stores them."""

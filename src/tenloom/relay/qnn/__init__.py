@@ -4,8 +4,11 @@ from tenloom.relay.qnn.layers import (
     add,
     avg_pool,
     concatenate,
+    interpolate,
+    l2_normalize,
     lookup,
     max_pool,
+    mean,
     multiply,
     pad,
     softmax,
@@ -18,6 +21,6 @@ from tenloom.relay.qnn.tensors import Encoding, Quantized
 
 __all__ = [
     "Encoding", "Quantized", "add", "avg_pool", "concatenate", "conv", "conv_transpose", "dense", "dequantize",
-    "lookup", "matmul", "max_pool", "multiply", "pad", "quantize", "requantize", "rescale", "softmax", "subtract",
-    "tabulated",
+    "interpolate", "l2_normalize", "lookup", "matmul", "max_pool", "mean", "multiply", "pad", "quantize", "requantize",
+    "rescale", "softmax", "subtract", "tabulated",
 ]  # fmt: skip

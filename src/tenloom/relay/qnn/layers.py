@@ -10,16 +10,19 @@ from tenloom.base import dtypes
 from tenloom.relay import op
 from tenloom.relay.expr import Constant
 from tenloom.relay.op.defining import from_topi
-from tenloom.relay.qnn.scaling import requantize
+from tenloom.relay.qnn.scaling import multiplied, requantize
 from tenloom.relay.qnn.tensors import Array, Encoding, Quantized, centered
-from tenloom.topi.qnn.fixed_point import fixed_point_multiplier
-from tenloom.topi.qnn.normalizing import exponentials
-from tenloom.topi.sizes import need_choice, refuse
+from tenloom.topi.qnn.fixed_point import fixed_point_multiplier, rounded
+from tenloom.topi.qnn.normalizing import exponentials, softmax16_tables
+from tenloom.topi.sizes import need_choice, refuse, volume
 
 _add = from_topi("qnn.add", topi.qnn.add)
 _avg_pool = from_topi("qnn.avg_pool", topi.qnn.avg_pool)
+_interpolate = from_topi("qnn.interpolate", topi.qnn.interpolate)
+_l2_normalize = from_topi("qnn.l2_normalize", topi.qnn.l2_normalize)
 _lookup = from_topi("qnn.lookup", topi.qnn.lookup)
 _softmax = from_topi("qnn.softmax", topi.qnn.softmax)
+_softmax16 = from_topi("qnn.softmax16", topi.qnn.softmax16)
 
 
 def _single(name: str, to: Encoding) -> tuple[float, int]:
@@ -87,6 +90,26 @@ def max_pool(
     return data._like(pool(data.values, pool_size, strides, dilation, padding, layout, ceil_mode=ceil_mode))
 
 
+def mean(data: Quantized, axis: Sequence[int], keepdims: bool, to: Encoding, rounding: str) -> Quantized:
+    """Average along axes of fixed sizes. The division is part of the multiplier that requantizes the exact sum."""
+    (scale, zero), shape = data._per_tensor("mean"), data.values.checked_type.shape
+    total = op.sum(data.values.astype("int32"), axis, keepdims)
+    total.checked_type  # noqa: B018  The axes are checked before they are relied on.
+    count = volume(shape[each] for each in axis)
+    if not isinstance(count, int) or not 0 < count <= 2 ** (31 - dtypes.BITS[data.dtype]):
+        raise refuse("mean", f"it averages {count} elements", "That must be a constant, and their sum fit an int32.")
+    multiplier, shift = map(int, fixed_point_multiplier(scale / _single("mean", to)[0]))
+    extra = min(count.bit_length() - 1, 31 + shift)
+    total = total - Constant(np.array(zero * count, "int32"))
+    return multiplied(total, (multiplier << extra) // count, shift - extra, to, rounding)
+
+
+def l2_normalize(data: Quantized) -> Quantized:
+    """Scale each vector along the last axis to the length 1, which is 128 steps of the 8-bit result."""
+    zero = data._per_tensor("l2_normalize")[1]
+    return Quantized(_l2_normalize(data.values, zero), 2.0**-7, 128 * (data.dtype == "uint8"))
+
+
 def pad(data: Quantized, pad_width: Any) -> Quantized:
     """Put real zeros before and after each axis."""
     return data._like(op.nn.pad(data.values, pad_width, data._per_tensor("pad")[1]))
@@ -115,22 +138,31 @@ def lookup(data: Quantized, table: Any, to: Encoding) -> Quantized:
     return to._of(_lookup(data.values, Constant(entries)))
 
 
+def interpolate(data: Quantized, table: Any, to: Encoding) -> Quantized:
+    """Apply a function to int16 data, along straight lines between its values at each 128th integer."""
+    return to._of(_interpolate(data.values, Constant(np.asarray(table, to.dtype))))
+
+
 def tabulated(data: Quantized, function: Callable[[Array], Any], to: Encoding, rounding: str) -> Quantized:
     """Apply a function of real values, through a table made in float64. Ties go to "even" or "away" from zero."""
     need_choice("tabulated", "rounding", rounding, ("even", "away"))
     (scale, zero), (own_scale, own_zero) = data._per_tensor("tabulated"), _single("tabulated", to)
     with np.errstate(all="ignore"):
         exact = np.nan_to_num(function((all_values(data.dtype) - zero) * scale) / own_scale)
-        whole = np.rint(exact) if rounding == "even" else np.trunc(exact) + np.trunc(np.modf(exact)[0] * 2)
+        whole = np.rint(exact) if rounding == "even" else rounded(exact)
     return lookup(data, whole + own_zero, to)
 
 
 def softmax(data: Quantized, axis: int = -1, beta: float = 1.0, out_dtype: Any = None) -> Quantized:
-    """Normalize `exp(beta * x)` of 8-bit data, in fixed point. The probabilities span the result's dtype."""
+    """Normalize `exp(beta * x)` in fixed point. The probabilities span their dtype, or from int16 its top half."""
     dtype = dtypes.canonical(out_dtype or data.dtype)
     need_choice("softmax", "out_dtype", dtype, ("int8", "uint8", "int16"))
     if not 0 <= beta < np.inf:
         raise refuse("softmax", f"beta is {beta}, which is negative or not finite")
-    table = Constant(exponentials(beta * data._per_tensor("softmax")[0]))
+    scale, _ = data._per_tensor("softmax")
+    if data.dtype == dtype == "int16":
+        fixed = fixed_point_multiplier(scale * beta / (10 / 65535))
+        return Quantized(_softmax16(data.values, *softmax16_tables(), *map(int, fixed), axis), 2.0**-15)
+    table = Constant(exponentials(beta * scale))
     probabilities = _softmax(data.values, table, axis, dtype)
     return Quantized(probabilities, 2.0 ** -dtypes.BITS[dtype], dtypes.integer_range(dtype)[0])

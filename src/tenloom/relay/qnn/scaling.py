@@ -10,7 +10,7 @@ from tenloom.relay.expr import Expr
 from tenloom.relay.op.defining import from_topi
 from tenloom.relay.qnn.tensors import Array, Encoding, Quantized, centered, parameter
 from tenloom.topi.qnn import fixed_point
-from tenloom.topi.sizes import need_choice
+from tenloom.topi.sizes import need_choice, refuse
 
 ROUNDINGS = (*fixed_point.ROUNDINGS, "float32", "float64")
 
@@ -46,6 +46,12 @@ def _agrees_with_float64(factor: Array, dtype: str) -> bool:
     return np.array_equal(fixed_point.scaled(sizes, *fixed_point.fixed_point_multiplier(factor), "away"), rounded)
 
 
+def multiplied(values: Expr, multiplier: Any, shift: Any, to: Encoding, rounding: str) -> Quantized:
+    """Multiply integers by `multiplier * 2 ** (shift - 31)`, and store them in an encoding."""
+    fixed, zero = (parameter(multiplier, "int32"), parameter(shift, "int32")), parameter(to._spread(values)[1], "int32")
+    return to._of(_requantize(values, *fixed, rounding, zero, to.dtype, to.limits, bool(np.all(shift < 0))))
+
+
 def rescale(values: Expr, factor: Any, to: Encoding, rounding: str) -> Quantized:
     """Multiply integers by a real factor, which broadcasts to them, and store them in an encoding.
 
@@ -56,14 +62,17 @@ def rescale(values: Expr, factor: Any, to: Encoding, rounding: str) -> Quantized
     if rounding == "float32":
         return to._of(_requantize_float32(values, parameter(factor, "float32"), *stored))
     multiplier, shift = fixed_point.fixed_point_multiplier(factor)
-    if rounding == "float64" and not _agrees_with_float64(factor, to.dtype):
+    if rounding == "single16" and np.any(shift > 14):
+        raise refuse("requantize", f'the ratio of the scales is {factor.max()}, and the limit for "single16" is 2**14')
+    if rounding == "float64" and np.any(factor < 0):
+        raise refuse("requantize", 'the rounding "float64" takes no negative factor')
+    if rounding == "float64" and (values.checked_type.dtype == "int64" or not _agrees_with_float64(factor, to.dtype)):
         fraction, shift = np.frexp(factor)
-        mantissa = np.where(shift < -33, 0, fraction * 2**53)
+        mantissa = np.where(shift < -63, 0, fraction * 2**53)
         return to._of(
-            _requantize_float64(values, parameter(mantissa, "int64"), parameter(shift.clip(-33), "int32"), *stored)
+            _requantize_float64(values, parameter(mantissa, "int64"), parameter(shift.clip(-63), "int32"), *stored)
         )
-    fixed = parameter(multiplier, "int32"), parameter(shift, "int32"), "away" if rounding == "float64" else rounding
-    return to._of(_requantize(values, *fixed, *stored, shrinks=bool(np.all(shift < 0))))
+    return multiplied(values, multiplier, shift, to, "away" if rounding == "float64" else rounding)
 
 
 def requantize(data: Quantized, to: Encoding, rounding: str) -> Quantized:

@@ -10,7 +10,7 @@ from tenloom.ir.expr import Expr
 from tenloom.topi.sizes import refuse
 
 INT32_MAX = 2**31 - 1
-ROUNDINGS = ("double", "single", "away")
+ROUNDINGS = ("double", "single", "single16", "away")
 
 
 def fixed_point_multiplier(factor: Any) -> tuple[Any, Any]:
@@ -19,12 +19,12 @@ def fixed_point_multiplier(factor: Any) -> tuple[Any, Any]:
     The multiplier's top bit but one is set, unless the factor is below 2**-32, which makes every int32 zero.
     """
     factor = np.asarray(factor, "float64")
-    if not np.all((factor >= 0) & (factor < 2**29)):
-        raise refuse("requantize", f"the ratio of the scales is {factor.max()}, which is not from 0 to 2**29")
-    fraction, shift = np.frexp(factor)
+    if not np.all(np.abs(factor) < 2**29):
+        raise refuse("requantize", f"the ratio of the scales is {np.abs(factor).max()}, and the limit is 2**29")
+    fraction, shift = np.frexp(np.abs(factor))
     multiplier = np.floor(fraction * 2**31 + 0.5)
     carried = multiplier == 2**31
-    multiplier, shift = np.where(carried, 2**30, multiplier), shift + carried
+    multiplier, shift = np.where(carried, 2**30, multiplier) * np.sign(factor), shift + carried
     vanishes = (shift < -31) | (factor == 0)
     return np.where(vanishes, 0, multiplier).astype("int32"), np.where(vanishes, -31, shift).astype("int32")
 
@@ -67,12 +67,18 @@ def halved(x: Any, times: Any) -> Any:
 
 
 def doubled(x: Any, times: int) -> Any:
-    """Multiply an int32 by `2 ** times`, saturating."""
+    """Multiply by `2 ** times`, and return the nearest int32."""
     return clamped(x.astype("int64") << times, -INT32_MAX - 1, INT32_MAX).astype("int32")
 
 
 def scaled(x: Any, multiplier: Any, shift: Any, rounding: str, shrinks: bool = False) -> Any:
-    """Return an int32 times `multiplier * 2 ** (shift - 31)`. `shrinks` promises that the shift is negative."""
+    """Return an int32 times `multiplier * 2 ** (shift - 31)`. `shrinks` promises that the shift is negative.
+
+    With "single16", x may be an int64 of 48 bits, and the shift must be below 15.
+    """
+    if rounding == "single16":
+        product = x.astype("int64") * converted(least(((multiplier >> 15) + 1) >> 1, 2**15 - 1), "int64")
+        return doubled(((product >> converted(14 - shift, "int64")) + 1) >> 1, 0)
     if rounding == "double":
         if shrinks:
             return halved(high_product(x, multiplier), -shift)
@@ -86,8 +92,8 @@ def scaled(x: Any, multiplier: Any, shift: Any, rounding: str, shrinks: bool = F
 
 
 def top_bit(x: Any) -> Any:
-    """Return the greatest power of two that is at most an int32 which is not negative, or 0 for 0."""
-    for distance in (1, 2, 4, 8, 16):
+    """Return the greatest power of two that is at most an int64 which is not negative, or 0 for 0."""
+    for distance in (1, 2, 4, 8, 16, 32):
         x = x | (x >> distance)
     return x - (x >> 1)
 
@@ -129,3 +135,21 @@ def reciprocal(x: Any) -> Any:
     for _ in range(3):
         estimate = estimate + (high_product(estimate, _fixed(1, 2) - high_product(half, estimate)) << 2)
     return doubled(estimate, 1)
+
+
+def inverse_root(x: Any) -> tuple[Any, Any]:
+    """Return a multiplier and a shift for `1 / sqrt(x)` of an int32, by five of Newton's steps. 0 counts as 1."""
+    pairs = (29 - bit_length(greatest(x, 2))) >> 1  # Of bits, to bring x between 2**27 and 2**29.
+    normal = (x << 2 * greatest(pairs, 0)) >> 2 * greatest(-pairs, 0)
+    half = halved(normal >> 1, 1)
+    estimate = half * 0 + _fixed(1, 3)
+    for _ in range(5):
+        cube = doubled(high_product(high_product(estimate, estimate), estimate), 6)
+        estimate = doubled(high_product(estimate, _fixed(1.5, 3)) - high_product(half, cube), 3)
+    multiplier = high_product(estimate, _fixed(math.sqrt(0.5))) << greatest(pairs - 11, 0)
+    return select(x > 1, multiplier, INT32_MAX), select(x > 1, least(pairs - 11, 0), 0)
+
+
+def rounded(x: Any) -> Any:
+    """Round an array of floats, with ties away from zero."""
+    return np.trunc(x) + np.trunc(np.modf(x)[0] * 2)

@@ -1,6 +1,9 @@
 """Layers that differ from their float forms: in their padding, their rounding, or by being a table."""
 
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from tenloom import te
 from tenloom.base import dtypes
@@ -9,7 +12,7 @@ from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
 from tenloom.topi.nn.convolution import convolve
 from tenloom.topi.nn.pooling import window_sums
-from tenloom.topi.qnn.fixed_point import ROUNDINGS, scaled, select
+from tenloom.topi.qnn.fixed_point import ROUNDINGS, rounded, scaled, select
 from tenloom.topi.qnn.scaling import Limits, limits_of, need_integers, saturated
 from tenloom.topi.sizes import need_choice, need_shape
 from tenloom.topi.stages import ELEMWISE, Position, combined, define, mapped
@@ -106,3 +109,31 @@ def lookup(data: Tensor, table: Tensor) -> Tensor:
     need_integers("lookup", data, 16)
     need_shape("lookup", table, [2 ** dtypes.BITS[data.dtype]])
     return mapped(data, lambda x: entry(table, x), "T_lookup")
+
+
+def sampled(function: Callable[[Any], Any], first: Any, last: Any, steps_per_unit: Any) -> Any:
+    """Return a table for `interpolate`, computed in the dtype of the ends.
+
+    Each entry is moved by half the error at the middle of its line, which halves the worst one.
+    """
+    step = (last - first) / 512
+    starts = first + np.arange(513).astype(step.dtype) * step
+    own, middle = (rounded(function(at) * steps_per_unit) for at in (starts[:-1], starts[:-1] + step / 2))
+    error = rounded((function(starts[1:]) * steps_per_unit + own) / 2) - middle
+    entries = np.append(own - rounded(error / 2), rounded(function(last) * steps_per_unit))
+    return np.nan_to_num(entries).clip(*dtypes.integer_range("int16")).astype("int16")
+
+
+def interpolated(table: Tensor, code: Expr) -> Any:
+    """Return the point for an int16 on the line between two of a table's 513 entries."""
+    index = te.max(te.min(ops.as_index(code) // 128 + 256, 511), 0)
+    base, slope = table(index).astype("int32"), (table(index + 1) - table(index)).astype("int32")
+    return (base + ((slope * (code.astype("int32") & 127) + 64) >> 7)).astype("int16")
+
+
+def interpolate(data: Tensor, table: Tensor) -> Tensor:
+    """Apply a function to int16 data, along straight lines between a table's 513 entries, which are 128 apart."""
+    for each in (data, table):
+        need_choice("interpolate", f"the dtype of {each.name}", each.dtype, ("int16",))
+    need_shape("interpolate", table, [513])
+    return mapped(data, lambda x: interpolated(table, x), "T_interpolate")

@@ -7,12 +7,12 @@ from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
-from tenloom.topi.qnn.fixed_point import INT32_MAX, ROUNDINGS, clamped, scaled, select, top_bit
+from tenloom.topi.qnn.fixed_point import INT32_MAX, ROUNDINGS, clamped, greatest, least, scaled, select, top_bit
 from tenloom.topi.sizes import need_choice, refuse
 from tenloom.topi.stages import combined, need_float
 
 Limits = tuple[int, int] | None
-_LOW_BITS = 24  # Of a float64's 53, so that either part times an int32 fits an int64.
+_HALF = 27  # Bits in the low part of a 53-bit number, so that products of parts fit an int64.
 
 
 def need_integers(name: str, data: Tensor, most_bits: int = 32) -> None:
@@ -56,14 +56,18 @@ def requantize(
 
     "single" rounds once with ties upward, and "away" once with ties away from zero. "double" rounds the product's
     high half with ties upward, and then its shift with ties away. `shrinks` promises that every shift is negative.
+    "single16" is "single" with the multiplier's top 16 bits, which leaves room for int64 data of 48 bits.
     """
-    need_integers("requantize", data)
+    need_integers("requantize", data, 64 if rounding == "single16" else 32)
     need_choice("requantize", "rounding", rounding, ROUNDINGS)
     bounds = limits_of("requantize", out_dtype, limits)
 
     def element(x: Expr, factor: Any, exponent: Any, zero: Any) -> Expr:
-        result = scaled(x.astype("int32"), ops.cast("int32", factor), ops.cast("int32", exponent), rounding, shrinks)
-        return saturated(result if shrinks else _within_reach(result, out_dtype), zero, out_dtype, bounds)
+        x = x if x.dtype == "int64" else x.astype("int32")
+        result = scaled(x, ops.cast("int32", factor), ops.cast("int32", exponent), rounding, shrinks)
+        return saturated(
+            result if shrinks and x.dtype == "int32" else _within_reach(result, out_dtype), zero, out_dtype, bounds
+        )
 
     return combined("requantize", element, data, multiplier, shift, zero_point)
 
@@ -93,17 +97,22 @@ def requantize_float64(
 ) -> Tensor:
     """Multiply as float64 would by `mantissa * 2 ** (shift - 53)`, round ties away from zero, and go on likewise.
 
-    It uses integers alone. The mantissa has 53 bits or is 0, and the shift is from -33 to 28.
+    It uses integers alone. The data has up to 53 bits, the mantissa has 53 or is 0, and the shift is from -63 to 29.
     """
-    need_integers("requantize", data)
+    need_integers("requantize", data, 64)
     bounds = limits_of("requantize", out_dtype, limits)
 
     def element(x: Expr, digits: Any, exponent: Any, zero: Any) -> Expr:
-        size, digits = te.abs(x.astype("int64")), ops.cast("int64", digits)
-        high, low = size * (digits >> _LOW_BITS), size * (digits & (2**_LOW_BITS - 1))
-        half_of_last_place = top_bit(((high + (low >> _LOW_BITS)) >> (53 - _LOW_BITS)).astype("int32"))
-        product = high + ((low + half_of_last_place) >> _LOW_BITS)
-        whole = ((product >> (52 - _LOW_BITS - ops.cast("int64", exponent))) + 1) >> 1
+        exponent, ceiling = ops.cast("int64", exponent), ops.const(2**53 - 1)
+        left = greatest(exponent + 1, 0)  # This much of the factor goes into the data, so that the rest is below 1/2.
+        size = least(te.abs(x.astype("int64")), ceiling >> left) << left
+        (a, b), (c, d) = ((each >> _HALF, each & (2**_HALF - 1)) for each in (size, ops.cast("int64", digits)))
+
+        def above_53_bits(extra: Any) -> Any:
+            return 2 * a * c + ((a * d + b * c + ((b * d + extra) >> _HALF)) >> (53 - _HALF))
+
+        half_of_last_place = top_bit(above_53_bits(0))
+        whole = ((above_53_bits(half_of_last_place) >> (left - 1 - exponent)) + 1) >> 1
         return saturated(_within_reach(select(x < 0, -whole, whole), out_dtype), zero, out_dtype, bounds)
 
     return combined("requantize", element, data, mantissa, shift, zero_point)

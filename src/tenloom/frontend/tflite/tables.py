@@ -1,0 +1,86 @@
+"""Quantized functions of one element, as tables. Each rounds wherever LiteRT's reference kernel does."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tenloom.base.errors import ProgramError
+from tenloom.frontend.tflite.files import Array
+from tenloom.frontend.tflite.node import Node, Value, need_dtype
+from tenloom.relay import qnn
+from tenloom.relay.qnn.layers import all_values
+from tenloom.topi.qnn.fixed_point import fixed_point_multiplier, halved, inverse_root, rounded, scaled
+from tenloom.topi.qnn.layers import sampled
+
+Function = Callable[[Array], Any]
+
+
+def in_float32(function: Function) -> Function:
+    """Return a function that is rounded correctly to float32, which NumPy's own are not."""
+    return lambda x: np.asarray(function(np.asarray(x, "float64"))).astype("float32")
+
+
+def _steps(x: Value) -> Array:
+    need_dtype(x, "int8", "uint8")
+    return all_values(x.dtype) - x.zero_point
+
+
+def _looked_up(node: Node, x: Value, steps: Array) -> qnn.Quantized:
+    return qnn.lookup(x.quantized, np.nan_to_num(steps) + node.zero_point, node.encoding())
+
+
+@np.errstate(all="ignore")
+def tabulated(node: Node, x: Value, function: Function) -> qnn.Quantized:
+    """Apply a function of float32 to the real values of a tensor."""
+    if x.dtype != "int16":
+        return _looked_up(
+            node, x, rounded(function(_steps(x).astype("float32") * x.scale) * (1 / np.float32(node.scale)))
+        )
+    ends = np.array([-32768, 32767], "float32")
+    (first, last), (low, high) = (ends - x.zero_point) * x.scale, (ends - node.zero_point) * node.scale
+    return qnn.interpolate(x.quantized, sampled(function, first, last, 65536 / (high - low)), node.encoding())
+
+
+@np.errstate(all="ignore")
+def rescaled(node: Node, x: Value) -> qnn.Quantized:
+    """Bring a part of a concatenation to the result's scale."""
+    ratio = x.scale * (1 / np.float32(node.scale))
+    return _looked_up(node, x, rounded((_steps(x) + x.zero_point).astype("float32") * ratio - x.zero_point * ratio))
+
+
+def _short_multiplier(factor: Any) -> tuple[int, int]:
+    multiplier, shift = map(int, fixed_point_multiplier(factor))
+    return min((multiplier + 2**15) >> 16, 2**15 - 1), shift
+
+
+@np.errstate(all="ignore")
+def hard_swish(node: Node, x: Value) -> qnn.Quantized:
+    """Return `x * relu6(x + 3) / 6`, worked out in 16-bit fixed point."""
+    fine, fine_scale = _steps(x).astype("int64") << 7, np.float32(x.scale) / 128
+    (to_result, result_shift), (to_gate, gate_shift) = (
+        _short_multiplier(fine_scale / each) for each in (node.scale, np.float32(3 / 32768))
+    )
+    if result_shift > 0:
+        raise ProgramError("the scale of its result is below 1/128 of its input's")
+
+    def raised(values: Array, bits: int) -> Any:
+        return (values << max(bits, 0)).clip(-(2**15), 2**15 - 1)
+
+    def lowered(values: Array, bits: int) -> Any:
+        return halved(values, bits) if bits > 0 else values
+
+    gate = (raised(fine, gate_shift - 1) * to_gate + 2**14) >> 15
+    gate = (lowered(raised(gate, min(gate_shift, 1)), -gate_shift) + 2**15) >> 1
+    product = gate * ((fine * to_result + 2**14) >> 15)
+    return _looked_up(node, x, lowered(np.sign(product) * (np.abs(product) >> 15), -result_shift))
+
+
+@np.errstate(all="ignore")
+def rsqrt(node: Node, x: Value) -> qnn.Quantized:
+    """Return `1 / sqrt(x)`, worked out in fixed point. What is not positive gives the greatest value."""
+    steps, spare_bits = _steps(x), 20
+    multiplier, shift = inverse_root(steps.clip(1))
+    roots = scaled(np.ones_like(steps), multiplier, shift + spare_bits, "double")
+    multiplier, shift = fixed_point_multiplier(1 / (np.sqrt(x.scale) * node.scale))
+    return _looked_up(node, x, np.where(steps > 0, scaled(roots, multiplier, shift - spare_bits, "double"), 256))
