@@ -4,6 +4,7 @@ import types
 
 import numpy as np
 import pytest
+from support import run_python
 from support.programs import plain, vector_add
 from support.values import poisoned
 
@@ -67,3 +68,34 @@ def test_the_summary_of_results():
 def test_bad_timing_options(add, options):
     with pytest.raises(ArgumentError, match=next(iter(options))):
         add.time_evaluator("add", **options)
+
+
+def test_code_is_linked_in_a_process_whose_free_pages_are_gigabytes_apart():
+    """Code reaches its constants by 32-bit offsets, so the two must be mapped together."""
+    run_python("""
+        import ctypes, mmap
+        import numpy as np
+        import tenloom
+        from tenloom import te
+
+        def scaling(factor):
+            a = te.placeholder((40,))
+            return tenloom.kernel([a, te.compute((40,), lambda i: a[i] * factor)])
+
+        ones, result = np.ones((2, 40), "float32")
+        scaling(3.5)(ones, result)
+        kernel, libc = scaling(2.5), ctypes.CDLL(None)
+        libc.mmap.restype = ctypes.c_size_t
+        libc.mmap.argtypes = [ctypes.c_size_t] * 2 + [ctypes.c_int] * 3 + [ctypes.c_size_t]
+        libc.munmap.argtypes = [ctypes.c_size_t] * 2
+
+        def reserve(size):
+            return libc.mmap(0, size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+
+        start = reserve(8 << 30)
+        while reserve(mmap.PAGESIZE) > start:
+            pass
+        libc.munmap(start + (7 << 30), mmap.PAGESIZE)
+        kernel(ones, result)
+        assert (result == 2.5).all()
+    """)

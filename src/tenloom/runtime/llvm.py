@@ -80,7 +80,8 @@ class LinkedCode:
         for symbol in symbols:
             library.export_symbol(symbol)
         # An engine of its own, since a shared one keeps some memory for every library it has seen.
-        self._engine = llvm.create_lljit_compiler()
+        # JITLink maps each object in one piece. The older linker's sections can land too far apart to reach.
+        self._engine = llvm.create_lljit_compiler(use_jit_link=True)
         self._tracker = library.link(self._engine, "code")
         self.addresses: dict[str, int] = {symbol: self._tracker[symbol] for symbol in symbols}
 
