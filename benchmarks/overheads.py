@@ -1,6 +1,6 @@
 """What Tenloom costs besides its kernels: importing, a first build, a call, and memory after many builds.
 
-python benchmarks/overheads.py [import] [build] [call] [memory]
+python benchmarks/overheads.py [import] [build] [call] [memory] [runs] [cycles]
 """
 
 import gc
@@ -15,7 +15,7 @@ import timeit
 import numpy as np
 
 import tenloom
-from tenloom import te
+from tenloom import relay, te
 
 _TIMED = "import time\n{setup}\nstart = time.perf_counter()\n{work}\nprint(time.perf_counter() - start)"
 _FIRST_BUILDS = {
@@ -64,18 +64,44 @@ def _resident_megabytes():
         return int(statistics_file.read().split()[1]) * resource.getpagesize() / 1e6
 
 
-def remembering(count=2000):
-    data, result = np.zeros((2, 8), np.float32)
+def _growth(work, count):
+    """Return the megabytes that some work leaves behind, after a few rounds have loaded all that it needs."""
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TENLOOM_CACHE"] = cache
-        _adding(-1)(data, result)
+        for number in range(count, count + 5):
+            work(number)
         before = _resident_megabytes()
-        for amount in range(count):
-            _adding(amount)(data, result)
-    print(f"growth after {count} kernels were built, run and dropped: {_resident_megabytes() - before:.1f} MB")
+        for number in range(count):
+            work(number)
+    return _resident_megabytes() - before
+
+
+def remembering(count=2000):
+    data, result = np.zeros((2, 8), np.float32)
+    growth = _growth(lambda amount: _adding(amount)(data, result), count)
+    print(f"growth after {count} kernels were built, run and dropped: {growth:.1f} MB")
+
+
+def _classifier(width):
+    """A model of any batch size, with a megabyte of weights."""
+    data = relay.var("data", shape=(te.size_var("batch"), 512))
+    scores = relay.nn.dense(data, relay.const(np.ones((width, 512), "float32")))
+    return relay.build(relay.Function([data], relay.nn.softmax(scores)))
+
+
+def running(count=100_000):
+    model, batches = _classifier(500), [{"data": np.ones((size, 512), "float32")} for size in (1, 2, 3)]
+    print(f"growth after {count} runs of a model: {_growth(lambda turn: model.run(batches[turn % 3]), count):.1f} MB")
+
+
+def cycling(count=200):
+    inputs = {"data": np.ones((2, 512), "float32")}
+    growth = _growth(lambda turn: _classifier(500 + turn).run(inputs), count)
+    print(f"growth after {count} different models were compiled, run and dropped: {growth:.1f} MB")
 
 
 if __name__ == "__main__":
     parts = {"import": importing, "build": building, "call": calling, "memory": remembering}
+    parts |= {"runs": running, "cycles": cycling}
     for part in sys.argv[1:] or parts:
         parts[part]()

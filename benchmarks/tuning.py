@@ -25,7 +25,7 @@ import numpy as np
 import psutil
 
 import tenloom
-from tenloom.cli.measure import race, measure_kernel
+from tenloom.cli.measure import measure_kernel, race
 from tenloom.cli.workloads import FAMILIES, constant_shape
 from tenloom.target.machine import host
 

@@ -1,4 +1,4 @@
-"""Runs the Python examples of each page in order, as one program."""
+"""Runs the programs in `examples/`, and the Python examples of each page in order, as one program."""
 
 import re
 import subprocess
@@ -12,12 +12,21 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def assert_runs(program, folder):
+    result = subprocess.run([sys.executable, program], cwd=folder, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("program", sorted((ROOT / "examples").glob("*.py")), ids=lambda program: program.name)
+def test_programs_run(program, tmp_path):
+    assert_runs(program, tmp_path)
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name)
 def test_examples_run(page, tmp_path):
     program = tmp_path / "examples.py"
     program.write_text("\n".join(EXAMPLE.findall(page.read_text())))
-    result = subprocess.run([sys.executable, program], cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
+    assert_runs(program, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
