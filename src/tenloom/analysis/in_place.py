@@ -2,7 +2,7 @@
 
 from tenloom.analysis.accesses import Place, places
 from tenloom.analysis.dependence import is_one_to_one
-from tenloom.ir.expr import Pointer, all_same
+from tenloom.ir.expr import ONE, Load, Pointer, all_same
 from tenloom.ir.stmt import HAND_WRITTEN, PROVED_SAFE, Block, Buffer, PrimFunc, Stmt, Store, View
 from tenloom.ir.visit import loads, own_expressions, statements
 
@@ -25,6 +25,14 @@ def _pointwise_stores(function: PrimFunc) -> set[Stmt]:
     return stores
 
 
+def _is_aligned(load: Load, store: Store) -> bool:
+    """Tell whether a read is at the position that is written. Along an extent of one there is no other."""
+    if not len(load.indices) == len(load.source.shape) == len(store.indices):
+        return False
+    sides = zip(load.indices, store.indices, load.source.shape, store.buffer.shape, strict=True)
+    return all(read is written or (have is ONE and want is ONE) for read, written, have, want in sides)
+
+
 def in_place_pairs(function: PrimFunc) -> set[tuple[Buffer, Buffer]]:
     """Return each (input, output) such that an input element affects that output element alone.
 
@@ -44,8 +52,7 @@ def in_place_pairs(function: PrimFunc) -> set[tuple[Buffer, Buffer]]:
                 continue
             fed = None
             if isinstance(stmt, Store) and stmt in pointwise and not isinstance(load, Pointer):
-                aligned = all_same(load.indices, stmt.indices) and len(load.indices) == len(load.source.shape)
-                fed = stmt.buffer if aligned else None
+                fed = stmt.buffer if _is_aligned(load, stmt) else None
             feeds.setdefault(load.source, set()).add(fed)
 
     params = [param for param in function.params if isinstance(param, Buffer)]

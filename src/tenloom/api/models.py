@@ -49,6 +49,8 @@ def compile(
         try:
             return build(shapes, None)
         except SpecializationNeeded as needed:
+            if target.kind.name == "c":  # C that is written out cannot be compiled again for each value.
+                raise
             return SpecializingModel(build, needed, target.is_gpu)
 
     def cache_key() -> str | None:

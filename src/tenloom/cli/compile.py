@@ -1,7 +1,8 @@
 """`tenloom compile`."""
 
+import dataclasses
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,6 +12,14 @@ from tenloom.cli import options
 from tenloom.cli.check import agreement, report_as_json
 from tenloom.cli.models import inputs_for, open_model
 from tenloom.cli.output import print_json, reporting, say
+from tenloom.runtime.model import Model
+from tenloom.target import Target
+
+if TYPE_CHECKING:
+    from tenloom.api.model_checking import ModelReport
+    from tenloom.micro import Report
+
+_SUFFIXES = (".tlm", ".so", ".tar")
 
 
 def compile(
@@ -21,7 +30,7 @@ def compile(
             "--output",
             "-o",
             help="A saved model (.tlm), a library with a C header (.so), or the files to link one (.tar). "
-            "Default: the model's name with .tlm, in this folder.",
+            "For a target like cortex-m4, a folder. Default: the model's name with .tlm or _c, in this folder.",
         ),
     ] = None,
     shape: options.Shapes = None,
@@ -33,44 +42,58 @@ def compile(
     size: options.Sizes = None,
     name: Annotated[str | None, typer.Option(help="Begins the names of the C functions. Default: the file's.")] = None,
     cc: Annotated[str | None, typer.Option(help="The C compiler that links a .so.")] = None,
+    ram: Annotated[str | None, typer.Option(metavar="BYTES", help="For C: refuse a model that needs more RAM.")] = None,
+    flash: Annotated[str | None, typer.Option(metavar="BYTES", help="For C: likewise for flash, such as 256K.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Compile a model, check it, and save or export it. A model that gives wrong results is not written."""
-    from tenloom.api.model_checking import check_model  # Slow to import.
+    from tenloom.codegen.c.project import checked_prefix, prefix_from  # Slow to import.
+    from tenloom.micro import CModel
 
-    output = output or Path(f"{Path(model).stem}.tlm")
-    if output.suffix not in (".tlm", ".so", ".tar"):
-        raise typer.BadParameter("it must end in .tlm, .so or .tar", param_hint="--output")
-    if (cc and output.suffix != ".so") or (name and output.suffix == ".tlm"):
-        raise typer.BadParameter(f"{'--cc' if cc else '--name'} does not apply to a {output.suffix}")
+    with reporting():
+        is_c = target is not None and Target(target).kind.name == "c"
+    budgets = {"ram": options.parse_bytes(ram, "--ram"), "flash": options.parse_bytes(flash, "--flash")}
+    if is_c:
+        name = name or prefix_from(Path(model).stem)
+        output = output or Path(f"{Path(model).stem}_c")
+        if cc or output.suffix in (*_SUFFIXES, ".c", ".h"):
+            raise typer.BadParameter(f"C is written to a folder, so {'--cc' if cc else output.suffix} does not apply")
+    else:
+        output = output or Path(f"{Path(model).stem}.tlm")
+        if output.suffix not in _SUFFIXES:
+            raise typer.BadParameter("it must end in .tlm, .so or .tar", param_hint="--output")
+        if (cc and output.suffix != ".so") or (name and output.suffix == ".tlm"):
+            raise typer.BadParameter(f"{'--cc' if cc else '--name'} does not apply to a {output.suffix}")
+        if ram or flash:
+            raise typer.BadParameter("--ram and --flash are for a target like cortex-m4")
     if (files or size) and not check:
         raise typer.BadParameter("--input and --size are for the check, so they do not go with --no-check")
     with reporting():
         if not output.parent.is_dir():
             raise ArgumentError(f"there is no folder {output.parent} to write {output.name} in")
+        name = checked_prefix(name) if is_c else name
         compiled, source, seconds = open_model(model, shape, value, target, records)
-        layers, kernels = len(compiled._program.layers), len(compiled._program.kernels)
+        if isinstance(compiled, CModel):
+            compiled = compiled.within(**budgets)
         report, unchecked = None, "it is compiled already" if check else "--no-check"
-        if check and source is not None:
-            inputs = inputs_for(compiled, files, size, 0, timed=False)
-            try:
-                report = check_model(compiled, inputs)
-            except TenloomError as error:
-                if files or size or isinstance(error, MismatchError | InternalError):
-                    raise
-                unchecked = str(error)  # It is for another machine, say, or random inputs do not suit it.
-        if output.suffix == ".tlm":
-            compiled.save(output)
-        else:
-            linker: dict[str, Any] = {"cc": cc} if cc else {}
-            compiled.export_library(output, name=name, **linker)
-        written = [output, *([output.with_suffix(".h")] if output.suffix == ".so" else [])]
+        inputs = inputs_for(compiled, files, size, 0, timed=False) if check and source is not None else None
+        if inputs is not None:
+            report, unchecked = _checked(compiled, inputs, required=bool(files or size))
 
+        if isinstance(compiled, CModel):
+            written = compiled.export(output, str(name), vectors=[inputs] if files and inputs else None)
+            layers, kernels = len(compiled.report.layers), len(compiled._compilation.kernels)
+            memory = dataclasses.replace(compiled.report, name=str(name))
+            fields, ending = _memory_as_json(memory), ["", str(memory), "", f"Wrote {', '.join(map(str, written))}."]
+        else:
+            written = _write(compiled, output, name, cc)
+            layers, kernels = len(compiled._program.layers), len(compiled._program.kernels)
+            fields, ending = {}, [f"Wrote {' and '.join(map(str, written))} ({size_text(output.stat().st_size)})."]
         if as_json:
             specs = {part: [each._asdict() for each in getattr(compiled, part)] for part in ("inputs", "outputs")}
             checked = {"check": report and report_as_json(compiled, report), "unchecked": None if report else unchecked}
             counts = {"seconds": seconds, "layers": layers, "kernels": kernels}
-            print_json({"model": model, "files": list(map(str, written)), **counts, **specs, **checked})
+            print_json({"model": model, "files": list(map(str, written)), **counts, **specs, **checked, **fields})
         else:
             verb = "Loaded" if source is None else "Compiled"
             parts = f"{counted(layers, 'layer')}, {counted(kernels, 'distinct kernel')}"
@@ -79,5 +102,32 @@ def compile(
                 *(f"  input  {spec}" for spec in compiled.inputs),
                 *(f"  output {spec}" for spec in compiled.outputs),
                 agreement(report) if report else f"NOT CHECKED: {unchecked}",
-                f"Wrote {' and '.join(map(str, written))} ({size_text(output.stat().st_size)}).",
+                *ending,
             )
+
+
+def _checked(compiled: Model, inputs: dict[str, Any], *, required: bool) -> "tuple[ModelReport | None, str]":
+    """Return the check's report, or else why there is none."""
+    from tenloom.api.model_checking import check_model  # Slow to import.
+
+    try:
+        return check_model(compiled, inputs), ""
+    except TenloomError as error:
+        if required or isinstance(error, MismatchError | InternalError):
+            raise
+        return None, str(error)  # It is for another machine, say, or random inputs do not suit it.
+
+
+def _write(compiled: Model, output: Path, name: str | None, cc: str | None) -> list[Path]:
+    if output.suffix == ".tlm":
+        compiled.save(output)
+    else:
+        linker: dict[str, Any] = {"cc": cc} if cc else {}
+        compiled.export_library(output, name=name, **linker)
+    return [output, *([output.with_suffix(".h")] if output.suffix == ".so" else [])]
+
+
+def _memory_as_json(memory: "Report") -> dict[str, Any]:
+    parts = "ram", "arena", "tensors", "stack", "flash", "constants", "code"
+    layers = [each._asdict() for each in memory.layers]
+    return {"bytes": {part: getattr(memory, part) for part in parts}, "memory_by_layer": layers}

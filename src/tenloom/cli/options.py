@@ -91,6 +91,14 @@ def parse_sizes(texts: Sequence[str] | None) -> dict[str, int]:
     return {name: int(value) for name, value in _named(texts, "--size", _SIZE, "length=128").items()}
 
 
+def parse_bytes(text: str | None, option: str) -> int | None:
+    """Return a number of bytes, in which K is 1024 and M is 1024 K."""
+    found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?) ?(?:([KM])i?)?B?", text or "", re.IGNORECASE)
+    if text is not None and (found is None or not float(found[1])):
+        raise typer.BadParameter(f"{text!r} is not like 20000, 64K or 1.5M", param_hint=option)
+    return None if found is None else int(float(found[1]) * 1024 ** " KM".index((found[2] or " ").upper()))
+
+
 def parse_values(texts: Sequence[str] | None) -> dict[str, Any]:
     """Return the numbers, or the path of the file, that `--value` gives for each input."""
     example = "shape=[3,-1], scale=0.5 or table=a.npy"

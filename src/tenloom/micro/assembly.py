@@ -80,7 +80,8 @@ class Assembly:
         written = []
         for number in range(len(compilation.kernels)):
             progress.report("writing kernels", number, len(compilation.kernels))
-            written.append(self._write(number))
+            with compilation.kernels[number]._context:
+                written.append(self._write(number))
         progress.report("writing kernels", len(written), len(written))
         self._call([written[number] for number in compilation._kernel_of])
 

@@ -4,28 +4,56 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import TargetError
+from tenloom.base.errors import ArgumentError, BoundsError, TargetError
 from tenloom.micro.assembly import Assembly
-from tenloom.relay.compiler import Compilation
+from tenloom.micro.report import Report, checked_budget, report_of
+from tenloom.micro.selftest import Vector, selftest
+from tenloom.relay.compiler import Compilation, build
+from tenloom.relay.expr import Function
 from tenloom.runtime.c import host
 from tenloom.runtime.c.sources import Sources
 from tenloom.runtime.function import ERRORS
 from tenloom.runtime.llvm import LinkedCode
 from tenloom.runtime.model import Array, Model
 from tenloom.runtime.program import TensorSpec
+from tenloom.runtime.samples import random_inputs
+from tenloom.search.library import Records
+from tenloom.te.tensor import PlaceholderOp, post_order
+
+_VECTORS = 2
+
+
+def _with_all_codes(inputs: Mapping[str, Array], seed: int) -> dict[str, Array]:
+    """Draw the narrow integers again, from the whole of their range, as quantized values are."""
+    generator, codes = np.random.default_rng(seed), {}
+    for name, array in inputs.items():
+        if array.dtype.kind in "iu" and array.itemsize <= 2:
+            low, high = dtypes.integer_range(array.dtype.name)
+            codes[name] = generator.integers(low, high + 1, array.shape).astype(array.dtype)
+    return {**inputs, **codes}
 
 
 class CModel(Model):
     """What `tenloom.compile` gives for a `c` target. `run` compiles the C for this machine when first called."""
 
-    def __init__(self, compilation: Compilation) -> None:
-        self._compilation, self._project = compilation, Assembly(compilation).project
+    def __init__(
+        self,
+        function: Function,
+        compilation: Compilation,
+        lean: frozenset[int] = frozenset(),
+        *,
+        scheduled: bool = True,
+    ) -> None:
+        self._function, self._compilation, self._lean = function, compilation, lean
+        self._project = Assembly(compilation, lean=lean, scheduled=scheduled).project
         self._definition, self._is_for_gpu = None, False
         self._lock = threading.Lock()
 
@@ -33,6 +61,69 @@ class CModel(Model):
     def sources(self) -> Sources:
         """The `.c` and the `.h`, under the name `model`."""
         return self._project.sources("model")
+
+    @functools.cached_property
+    def report(self) -> Report:
+        """The RAM and the flash that it needs. Print it for a table of the layers."""
+        return report_of(self.sources)
+
+    def within(self, *, ram: int | None = None, flash: int | None = None) -> "CModel":
+        """Return a model that fits budgets in bytes, or raise `BudgetError`, which names the layer that peaks.
+
+        To fit the RAM, layers near the peak give up some speed for less scratch.
+        """
+        ram, flash = checked_budget("ram", ram), checked_budget("flash", flash)
+        model, report = self, self.report
+        while ram is not None and report.ram > ram:
+            # The arena can exceed the largest live set, so a layer must be that much further below the budget.
+            most = ram - (report.ram - report.largest_live_set)
+            layers = zip(self._compilation._kernel_of, report.layers, strict=True)
+            lean = model._lean | {kernel for kernel, layer in layers if layer.scratch_bytes and layer.live_bytes > most}
+            if lean == model._lean:
+                break
+            model = CModel(self._function, self._compilation, lean)
+            model._definition, report = self._definition, model.report
+        report.require(ram, flash)
+        return model
+
+    def unscheduled(self) -> "CModel":
+        """Return the same graph with each stage as the plain loops that define it, to compare with."""
+        model = CModel(self._function, self._compilation, scheduled=False)
+        model._definition = self._definition
+        return model
+
+    def export(
+        self, folder: str | os.PathLike[str], name: str = "model", *, vectors: Sequence[Mapping[str, Any]] | None = None
+    ) -> list[Path]:
+        """Write `name.c`, `name.h`, `name_selftest.c` and `name_report.txt` into a folder, and return their paths.
+
+        The self-test holds each of the `vectors` of inputs, which are random by default, and what the graph gives
+        for it when it is compiled through LLVM.
+        """
+        sources = self._project.sources(name)
+        if vectors is not None and (not isinstance(vectors, Sequence) or not vectors):
+            raise ArgumentError.here("vectors must be a list, with a dictionary of inputs for each")
+        stages = post_order(each.op for kernel in self._compilation.kernels for each in kernel.outputs)
+        floats = (op.output(0).dtype in dtypes.FLOATS for op in stages if not isinstance(op, PlaceholderOp))
+        extras = {
+            f"{name}_selftest.c": selftest(sources, self._vectors(vectors), has_floats=any(floats)),
+            f"{name}_report.txt": f"{replace(self.report, name=name)}\n",
+        }
+        return replace(sources, files={**sources.files, **extras}).write(folder)
+
+    def _vectors(self, given: Sequence[Mapping[str, Any]] | None) -> list[Vector]:
+        reference = build(self._function, "llvm", records=Records())
+
+        def vector(inputs: Mapping[str, Any]) -> Vector:
+            return Vector(self._arrays(inputs), reference.run(inputs))
+
+        if given is not None:
+            return list(map(vector, given))
+        plain = [random_inputs(self.inputs, {}, seed) for seed in range(_VECTORS)]
+        try:
+            return [vector(_with_all_codes(inputs, seed)) for seed, inputs in enumerate(plain)]
+        except BoundsError:  # The narrow integers are indices.
+            return list(map(vector, plain))
 
     def _specs(self, *, outputs: bool) -> tuple[TensorSpec, ...]:
         ports = [port for port in self._project.ports if port.is_output == outputs]
@@ -82,4 +173,6 @@ class CModel(Model):
 
     @staticmethod
     def _is_only_c() -> TargetError:
-        return TargetError.here("this model is C source, with no native code", "Write it with export(folder).")
+        return TargetError.here(
+            "this model is C source, with no native code", "Write it with export, or with tenloom compile."
+        )

@@ -259,7 +259,7 @@ def build(graph: Any, target: Any = None, params: Mapping[str, Any] | None = Non
     function = bind_parameters(main_function(graph), params or {})
     target = resolve(target)
     compilation = Compilation(function, target.machine, target.model, records)
-    if target.machine.is_plain_c:
-        model: Model = importlib.import_module("tenloom.micro.model").CModel(compilation)  # It is built on this.
+    if target.machine.is_plain_c:  # That package is built on this one.
+        model: Model = importlib.import_module("tenloom.micro.model").CModel(function, compilation)
         return model
     return Model(compilation.program())

@@ -61,7 +61,7 @@ def alignment_of(dtype: str) -> int:
 
 def comment(text: str) -> str:
     """Return a comment of one line, whatever the text."""
-    safe = re.sub(r"[^ -~]|[*\\?]", "_", shortened(text, 200).replace("\N{HORIZONTAL ELLIPSIS}", "..."))
+    safe = re.sub(r"[^ -~]|[*\\?]", "_", shortened(text, 160).replace("\N{HORIZONTAL ELLIPSIS}", "..."))
     return f"/* {safe} */"
 
 
@@ -69,6 +69,14 @@ def prefix_from(text: str) -> str:
     """Return something like a text that can begin the names in a project."""
     stem = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[: _LONGEST_PREFIX - 2]
     return stem if stem[:1].isalpha() else f"m_{stem}".rstrip("_")
+
+
+def checked_prefix(name: Any) -> str:
+    """Return what a user gave to begin the names in a project."""
+    if not isinstance(name, str) or not re.fullmatch(f"[A-Za-z][A-Za-z0-9_]{{0,{_LONGEST_PREFIX - 1}}}", name):
+        remedy = f"Use a letter, and then letters, digits and underscores, {_LONGEST_PREFIX} in all at most."
+        raise ArgumentError.here(f"{name!r} cannot begin the names of C functions", remedy)
+    return name
 
 
 def initializer(array: Array) -> str:
@@ -135,9 +143,7 @@ class Project:
 
     def sources(self, name: str) -> Sources:
         """Return the files, in which `name` begins every symbol that a linker or an includer sees."""
-        if not isinstance(name, str) or not re.fullmatch(f"[A-Za-z][A-Za-z0-9_]{{0,{_LONGEST_PREFIX - 1}}}", name):
-            remedy = f"Use a letter, and then letters, digits and underscores, {_LONGEST_PREFIX} in all at most."
-            raise ArgumentError.here(f"{name!r} cannot begin the names of C functions", remedy)
+        checked_prefix(name)
         if self.arena_bytes > MAX_ARENA_BYTES:
             raise TargetError.here(f"the arena would take {self.arena_bytes} bytes, and C's limit is {MAX_ARENA_BYTES}")
         names = Names(C99, self._names.taken | {f"{name}_run", f"{name}_arena", "status"})
@@ -171,7 +177,7 @@ class Project:
         for number, (function, arguments, cost, guards) in enumerate(self.calls):
             made = listing("status = " * function.can_fail + function.name, list(map(spelled, arguments))) + ";"
             steps = [*made.splitlines(), *["if (status) return status;"] * function.can_fail]
-            lines.add(comment(f"{cost.name}: {cost.result}"))
+            lines.add(comment(f"{shortened(cost.name, 70)}: {cost.result}"))
             if guards:
                 with lines.block(f"if ({' && '.join('!' * (not side) + f'*({spelled(at)})' for at, side in guards)})"):
                     lines.add(*steps)
