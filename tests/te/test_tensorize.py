@@ -79,3 +79,11 @@ def test_an_operand_must_lie_as_the_intrinsic_declares(wording, options):
     s[b].tensorize(s[b].split(b.op.axis[0], 4)[1], intrinsic)
     with refused(wording, error=tenloom.TenloomError):
         tenloom.lower(s, [a, b])
+
+
+def test_threads_cannot_share_a_reduction_around_the_tile():
+    s, args = tiled((4, 8, 9), 3, loops_intrinsic(matmul(2, 4, 3)[2].op, ALL))
+    stage = s[args[2]]
+    stage.bind(stage.leaf_iter_vars[2], te.thread_axis("threadIdx.x"))
+    with refused("Threads share k.outer"):
+        tenloom.lower(s, args)

@@ -238,6 +238,11 @@ class Emitter:
     def _tensorized(self, tile: Tile, plain: _Work) -> _Work:
         body, reset, update = tile.intrinsic.body, tile.intrinsic.reduce_init, tile.intrinsic.reduce_update
         steps = [loop for loop in tile.nest.loops[: tile.depth] if loop.leaf.reduces and loop.extent is not ONE]
+        for loop in (loop for loop in steps if loop.tag):
+            raise tile.refuse(
+                f"Threads share {loop.leaf.name}, a reduction outside the tile, so their updates would race.",
+                "rfactor that loop first.",
+            )
         if body is not None and not steps:
             return _Work(None, self._call(tile, body, plain.joined().body))
         if update is None:
@@ -253,7 +258,7 @@ class Emitter:
             return _Work(None, sequence(calls) if is_whole is TRUE else If(is_whole, sequence(calls), plain.body))
         if reset is not None:
             return _Work(self._call(tile, reset, plain.init, resets=True), self._call(tile, update, plain.body))
-        in_order = all(not loop.tag and loop.outer.analyzer.holds(loop.extent > 0) for loop in steps)
+        in_order = all(loop.outer.analyzer.holds(loop.extent > 0) for loop in steps)
         if body is None or not in_order or tile.conditions.is_whole is not TRUE:
             return _Work(plain.init, self._call(tile, update, plain.body))
         first = ops.all_of(loop.var.equal(0) for loop in steps)
