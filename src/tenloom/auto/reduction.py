@@ -21,6 +21,7 @@ from tenloom.auto.structure import (
     uses,
 )
 from tenloom.base import dtypes
+from tenloom.ir.expr import Load
 from tenloom.ir.visit import loads
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
@@ -63,6 +64,11 @@ def _up_to(most: int, *candidates: int) -> list[int]:
     return [each for each in candidates if each <= most]
 
 
+def _parts_of_a_lane(load: Load, dtype: str) -> range:
+    """Return the strides at which narrow elements, as those of a word are, still come in one load of a vector."""
+    return range(2, dtypes.size_of(dtype) // dtypes.size_of(load.dtype) + 1)
+
+
 def choose_strategy(
     graph: Graph, machine: Machine, stage: Stage, local: Mapping[IterVar, int], choices: Choices
 ) -> Strategy:
@@ -83,7 +89,7 @@ def choose_strategy(
     while 0 < len(run) < len(reducing) and all(collapses(load, reducing[-len(run) - 1 :]) for load in reads):
         run = reducing[-len(run) - 1 :]
     if run and can_reorder(stage):
-        along = sum(stride_of(load, run[-1]) in (0, 1) for load in reads)
+        along = sum(stride_of(load, run[-1]) in (0, 1, *_parts_of_a_lane(load, dtype)) for load in reads)
         across = sum(stride_of(load, axes[-1]) in (0, 1) for load in reads) if axes else -1
         narrow = not axes or sizes[axes[-1]] < lanes // 2
         if size_of(*run) >= lanes // 2 and (along > across or (along == across and narrow)):

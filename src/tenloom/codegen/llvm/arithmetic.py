@@ -7,7 +7,7 @@ from tenloom.base import dtypes
 from tenloom.codegen.llvm import elementary
 from tenloom.codegen.llvm.builder import Builder
 from tenloom.codegen.llvm.casts import rounded
-from tenloom.codegen.llvm.values import Value, constant, instruction, intrinsic, select, shuffle
+from tenloom.codegen.llvm.values import Value, constant, conversion, instruction, intrinsic, select, shuffle
 from tenloom.ir.expr import COMPARISONS
 from tenloom.ir.semantics import APPROXIMATE
 
@@ -80,6 +80,16 @@ def _shift(builder: Builder, op: str, a: Value, count: Value) -> Value:
     return select(builder, instruction(builder, "icmp ule", count, last, "bool"), shifted, constant(0, a.dtype))
 
 
+def _truncating(builder: Builder, op: str, a: Value, b: Value, *, natural: bool) -> Value:
+    """Take the `div` or `rem`. No CPU divides vectors of integers, but float64 does so exactly for up to 32 bits."""
+    sign = "u" if natural else "s"
+    if max(a.lanes, b.lanes) == 1 or dtypes.BITS[a.dtype] > 32 or not b.ref.startswith("%"):
+        return instruction(builder, sign + op, a, b)
+    x, y = (conversion(builder, f"{sign}itofp", each, "float64") for each in (a, b))
+    quotient = conversion(builder, f"fpto{sign}i", instruction(builder, "fdiv", x, y), a.dtype)
+    return quotient if op == "div" else instruction(builder, "sub", a, instruction(builder, "mul", quotient, b))
+
+
 def divide(builder: Builder, op: str, a: Value, b: Value, *, natural: bool) -> Value:
     """Divide integers without trapping: a zero divisor gives zero. `natural` says neither is negative."""
     emit = functools.partial(instruction, builder)
@@ -98,9 +108,9 @@ def divide(builder: Builder, op: str, a: Value, b: Value, *, natural: bool) -> V
         None if known else emit("icmp eq", b, 0, "bool") if natural else emit("icmp ule", emit("add", b, 1), 1, "bool")
     )
     divisor = b if special is None else select(builder, special, one, b)
-    result = emit(("u" if natural else "s") + ("div" if wants_quotient else "rem"), a, divisor)
+    result = _truncating(builder, "div" if wants_quotient else "rem", a, divisor, natural=natural)
     if op.startswith("floor") and not natural:
-        remainder = emit("srem", a, divisor)
+        remainder = _truncating(builder, "rem", a, divisor, natural=False)
         opposed = emit("icmp slt", emit("xor", remainder, divisor), 0, "bool")
         overshot = emit("and", opposed, emit("icmp ne", remainder, 0, "bool"))
         step = select(builder, overshot, one if wants_quotient else divisor, zero)

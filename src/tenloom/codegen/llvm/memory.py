@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tenloom.base.dtypes import size_of
 from tenloom.codegen.llvm.builder import Builder, Index
 from tenloom.codegen.llvm.scope import Lanes, Storage
-from tenloom.codegen.llvm.values import Value, constant, constant_vector, element_type, shuffle, type_of
+from tenloom.codegen.llvm.values import Value, constant, constant_vector, element_type, fenced, shuffle, type_of
 
 # Up to this stride, loading whole vectors and picking lanes beats loading lanes one by one.
 _DENSE_STRIDE = 4
@@ -33,12 +33,7 @@ def _kept_apart(builder: Builder, loaded: Value) -> Value:
     size = size_of(loaded.dtype)
     lanes = -(-loaded.lanes * size // 4) * 4 // size  # Only floats can be fenced, so fill whole ones.
     padded = shuffle(builder, loaded, None, [min(lane, loaded.lanes - 1) for lane in range(lanes)])
-    count = lanes * size // 4
-    floats = f"<{count} x float>"
-    bits = builder.value(f"bitcast {padded.typed} to {floats}")
-    fenced = builder.call(floats, f"llvm.arithmetic.fence.v{count}f32", (floats, bits))
-    restored = padded._replace(ref=builder.value(f"bitcast {floats} {fenced} to {padded.type}"))
-    return shuffle(builder, restored, None, range(loaded.lanes))
+    return shuffle(builder, fenced(builder, padded), None, range(loaded.lanes))
 
 
 class Pointer:

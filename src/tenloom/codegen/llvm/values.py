@@ -139,6 +139,15 @@ def intrinsic(builder: Builder, name: str, *operands: Value) -> Value:
     return Value(result, args[0].dtype, lanes)
 
 
+def fenced(builder: Builder, vector: Value) -> Value:
+    """Return a vector, of a whole number of 32-bit words, that LLVM cannot see the origin of. It costs nothing."""
+    count = vector.lanes * dtypes.size_of(vector.dtype) // 4
+    floats = f"<{count} x float>"
+    bits = builder.value(f"bitcast {vector.typed} to {floats}")
+    hidden = builder.call(floats, f"llvm.arithmetic.fence.v{count}f32", (floats, bits))
+    return vector._replace(ref=builder.value(f"bitcast {floats} {hidden} to {vector.type}"))
+
+
 def transpose(builder: Builder, rows: Sequence[Value]) -> list[Value]:
     """Transpose a square of vectors by swapping ever smaller blocks."""
     size, result = len(rows), list(rows)

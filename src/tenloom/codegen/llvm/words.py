@@ -5,7 +5,7 @@ import functools
 from tenloom.arith.linear import Linear, form_of
 from tenloom.base import dtypes
 from tenloom.codegen.llvm.builder import Builder
-from tenloom.codegen.llvm.values import Value, constant, instruction, shuffle, splat, type_of
+from tenloom.codegen.llvm.values import Value, constant, fenced, instruction, shuffle, splat, type_of
 from tenloom.ir import semantics
 from tenloom.ir.expr import Load
 from tenloom.ir.stmt import REGISTER_SCOPE, Buffer
@@ -28,7 +28,8 @@ def _native(builder: Builder, op: str, total: Value, a: Value, b: Value) -> Valu
         name = f"llvm.aarch64.neon.sdot.{total.suffix}.{a.suffix}"
         return total._replace(ref=builder.call(total.type, name, total.argument, a.argument, b.argument))
     products = builder.call(total.type, f"llvm.x86.{_PAIR_PRODUCTS[total.lanes]}", a.argument, b.argument)
-    return instruction(builder, "add", total, total._replace(ref=products))
+    # LLVM would regroup the additions of unrolled steps, and run out of registers.
+    return fenced(builder, instruction(builder, "add", total, total._replace(ref=products)))
 
 
 def _part_by_part(builder: Builder, op: str, total: Value, a: Value, b: Value) -> Value:
