@@ -16,6 +16,8 @@ _OPTIONS: dict[str, Any] = {
     "tir.UnrollLoop": {"auto_max_step": 0, "explicit_unroll": False},
     "tir.add_lower_pass": (),
     "tir.disable_vectorize": False,
+    "tir.usmp.algorithm": "",
+    "tir.usmp.enable": True,
 }
 
 _entered: ContextVar[tuple["PassContext", ...]] = ContextVar("pass_contexts", default=())

@@ -75,7 +75,7 @@ _ADDED: dict[type, dict[str, Any]] = {
         "time_evaluator": renaming(Module.time_evaluator, ctx="dev", device="dev"),
         "get_function": Module.__getitem__,
         "import_module": _import_module,
-        "type_key": "llvm",
+        "type_key": property(lambda module: "c" if any(each.c for each in module._artifacts) else "llvm"),
     },
     IRModule: {"astext": lambda module, show_meta_data=True: module.script()},
     Expr: {"a": _operand(0), "b": _operand(1)},

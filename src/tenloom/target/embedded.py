@@ -14,3 +14,13 @@ CPUS = {
     "cortex-m3": frozenset[str](),
     **dict.fromkeys(("cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55", "cortex-m85"), frozenset({"dsp", "fpu"})),
 }
+
+# The CPU that `-march` stands for, if `-mcpu` names none.
+ARCHITECTURES = {
+    "armv6-m": "cortex-m0",
+    "armv7-m": "cortex-m3",
+    "armv7e-m": "cortex-m4",
+    "armv8-m.base": "cortex-m23",
+    "armv8-m.main": "cortex-m33",
+    "armv8.1-m.main": "cortex-m55",
+}

@@ -153,9 +153,11 @@ def _supported_arch(triple: str) -> str:
     return arch_of(triple)
 
 
-def describe_for_c(cpu: str | None, attributes: Sequence[str]) -> Machine:
+def describe_for_c(cpu: str | None, attributes: Sequence[str], architecture: str | None = None) -> Machine:
     """Return the machine that the options of a `c` target name."""
-    if (cpu := cpu or "generic") not in embedded.CPUS:
+    if architecture is not None and architecture not in embedded.ARCHITECTURES:
+        raise _unknown("architecture for C", architecture, embedded.ARCHITECTURES)
+    if (cpu := cpu or embedded.ARCHITECTURES.get(architecture or "", "generic")) not in embedded.CPUS:
         raise _unknown("CPU for C", cpu, embedded.CPUS)
     features = embedded.CPUS[cpu]
     for attribute in attributes:

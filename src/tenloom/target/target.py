@@ -30,7 +30,7 @@ _GPU_OPTIONS: _Options = {**_COMMON_OPTIONS, "arch": str, "thread_warp_size": in
 # For each kind of target: its keys, and what reads each of its options.
 _KINDS: dict[str, tuple[list[str], _Options]] = {
     "llvm": (["cpu"], _CPU_OPTIONS),
-    "c": (["cpu"], {**_COMMON_OPTIONS, "mcpu": str, "mattr": _list}),
+    "c": (["cpu"], {**_COMMON_OPTIONS, "mcpu": str, "march": str, "mattr": _list}),
     "cuda": (["cuda", "gpu"], _GPU_OPTIONS),
     "opencl": (["opencl", "gpu"], _GPU_OPTIONS),
 }
@@ -168,7 +168,7 @@ class Target:
             kind = self.kind.name
             return replace(self.host_machine, gpu=gpu.describe(kind, self.attrs, gpu.present(kind)))
         if self.kind.name == "c":
-            return describe_for_c(self.mcpu, self.mattr)
+            return describe_for_c(self.mcpu, self.mattr, self.attrs.get("march"))
         if self.kind.name != "llvm":
             raise _refuse(f"this needs a CPU or a GPU target, not {self.kind.name}", 'Use "llvm".')
         attrs = self.attrs

@@ -3,14 +3,18 @@
 import os
 from collections.abc import Mapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
+from tenloom.base.context import PassContext
 from tenloom.classic.tuning.logs import refuse, require_among
 from tenloom.classic.tvm.contrib.utils import TempDirectory
+from tenloom.micro.boards import Board
+from tenloom.micro.boards.tuning import BoardPool
 from tenloom.search.cluster import Cluster, ClusterPool
 from tenloom.search.jobs import Timing
 from tenloom.search.laboratory import Options
-from tenloom.search.pools import LocalPool, Pool
+from tenloom.search.pools import Pool
 from tenloom.search.tuner import check_positive
 
 
@@ -24,11 +28,19 @@ def refuse_given(owner: object, reasons: Mapping[str, str], **options: Any) -> N
 class Building:
     """How candidates are compiled."""
 
+    config: Mapping[str, Any] = MappingProxyType({})  # Added to that of the enclosing `PassContext`.
+
     def __init__(self, timeout: float, n_parallel: int | None, build_func: Any = "default") -> None:
         check_positive(timeout=timeout, n_parallel=n_parallel)
-        if build_func != "default":
+        if build_func != "default" and getattr(build_func, "output_format", "") != "model-library-format":
             raise refuse(f"build_func is {build_func!r:.80}", "Workers load object code directly. Leave it out.")
         self.timeout, self.n_parallel = timeout, n_parallel
+
+    def _context(self) -> PassContext:
+        now = PassContext.current()
+        return PassContext(
+            now.opt_level, now.required_pass, now.disabled_pass, now.instruments, {**now.config, **self.config}
+        )
 
     @cached_property
     def _folder(self) -> TempDirectory:
@@ -40,6 +52,7 @@ class Running:
     """How and where candidates are timed."""
 
     cluster: Cluster | None = None
+    board: Board | None = None  # For C. By default, the one that suits the target.
 
     def __init__(
         self, timeout: float, number: int, repeat: int, min_repeat_ms: float, cooldown: float, flush: bool
@@ -77,7 +90,8 @@ def engine_settings(
     )
     if runner is not None and runner.cluster is not None:
         return options, ClusterPool(runner.cluster)
-    return options, LocalPool(builder.n_parallel if builder else None)
+    board, timeout = (runner.board, runner.timeout) if runner else (None, None)
+    return options, BoardPool(board, timeout, builder.n_parallel if builder else None)
 
 
 def setting(name: str, given: Any, kind: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import struct
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -122,8 +123,9 @@ class Session:
         locate: Callable[[int], str],
         resources: contextlib.ExitStack,
     ) -> None:
-        self.sources, self._unit, self._locate, self._resources = sources, unit, locate, resources
+        self.sources, self._unit, self._locate = sources, unit, locate
         resources.callback(line.close)
+        self._release = weakref.finalize(self, resources.close)
         self._link: Link | None = Link(line, timeout)
         with self._talking() as link:
             if link.greet() != identity(sources).encode():
@@ -138,7 +140,7 @@ class Session:
     def close(self) -> None:
         """Let go of the board, and end any process that stands for it."""
         self._link = None
-        self._resources.close()
+        self._release()
 
     def _fault(self, pc: int, status: int, address: int) -> BoardError:
         cause = next((words for bits, words in _CAUSES.items() if status & bits), "a hard fault")

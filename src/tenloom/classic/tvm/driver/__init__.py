@@ -7,7 +7,7 @@ from tenloom import driver
 from tenloom.base.errors import TargetError
 from tenloom.ir.stmt import IRModule
 from tenloom.runtime import Module
-from tenloom.target import Target
+from tenloom.target.target import Target, resolve
 
 __all__ = ["build", "lower"]
 
@@ -29,8 +29,6 @@ def build(
     binds: Any = None,
 ) -> Module:
     """Compile a schedule with its arguments, or functions, or `{target: functions}`."""
-    if runtime is not None and (str(runtime) != "cpp" or any(getattr(runtime, "_attrs", {}).values())):
-        raise TargetError("there is only the default runtime. Leave runtime= out.")
     if target is None and isinstance(args, str | Target):
         args, target = None, args
     if isinstance(inputs, Mapping) and not isinstance(inputs, IRModule):
@@ -39,4 +37,7 @@ def build(
         ((target, inputs),) = inputs.items()
     if target is not None and target_host is not None:
         target = Target(target, target_host)
+    is_default = runtime is None or (str(runtime) == "cpp" and not any(getattr(runtime, "_attrs", {}).values()))
+    if not is_default and not (str(runtime) in ("cpp", "crt") and resolve(target).kind.name == "c"):
+        raise TargetError("only a C target takes another runtime than the default. Leave runtime= out.")
     return driver.build(inputs, args, target, name=name, binds=binds)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from tenloom.base.context import PassContext
 from tenloom.base.errors import ArgumentError, ProgramError, TargetError
 from tenloom.classic.spellings import renaming
 from tenloom.classic.tvm.relay.backend._options import Executor, Runtime
-from tenloom.classic.tvm.relay.backend.executor_factory import ExecutorFactoryModule
+from tenloom.classic.tvm.relay.backend.executor_factory import CFactoryModule, ExecutorFactoryModule
 from tenloom.classic.tvm.runtime.vm import VirtualMachine
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.compiler import bind_parameters, main_function
@@ -40,20 +41,23 @@ def _target(target: Any, host: Any) -> Target:
     return resolve(target) if host is None else Target(resolve(target), host)
 
 
-def _check_options(executor: Executor, runtime: Runtime) -> None:
+def _check_options(executor: Executor, runtime: Runtime, target: Target) -> None:
     if not isinstance(executor, Executor) or not isinstance(runtime, Runtime):
         remedy = 'Write executor=relay.backend.Executor("graph"), and runtime=relay.backend.Runtime("cpp").'
         raise ArgumentError.here(f"the executor is {executor!r}, and the runtime {runtime!r}", remedy)
+    if PassContext.current()._option("tir.usmp.algorithm"):
+        warnings.warn("tir.usmp.algorithm has no effect: Tenloom has one memory planner", stacklevel=4)
+    if target.kind.name == "c":  # It needs no runtime, links statically, and takes bare pointers of any alignment.
+        return
     options = {**executor._attrs, **runtime._attrs}
     unmet = [f"the runtime {runtime.name}"] * (runtime.name != "cpp")
     unmet += [name for name in ("system-lib", "unpacked-api") if options.get(name)]
     unmet += ["interface-api"] * (options.get("interface-api", "packed") != "packed")
     unmet += [name for name, value in options.items() if "alignment" in name and CACHE_LINE_BYTES % max(value, 1)]
     if unmet:
-        remedy = (
-            "To call a model from C with no Python, use tenloom.compile(...).export_library, which writes a header."
-        )
-        raise TargetError.here(f"a model cannot be built with {', '.join(unmet)}", remedy)
+        remedy = 'For bare metal, build for a C target, such as tvm.target.target.micro("host").'
+        what = f"a model for {target.kind.name} cannot be built with {', '.join(unmet)}"
+        raise TargetError.here(what, remedy, "For a library with a C header, use tenloom.compile(...).export_library.")
 
 
 def bind_params_by_name(func: Function, params: Mapping[str, Any] | None) -> Function:
@@ -97,10 +101,11 @@ def _build(
     if isinstance(runtime, str) and executor is None:
         runtime, mod_name = None, runtime
     executor, runtime = Executor("graph") if executor is None else executor, runtime or Runtime("cpp")
-    _check_options(executor, runtime)
+    _check_options(executor, runtime, target := _target(target, target_host))
     function = bind_params_by_name(main_function(ir_mod), params)
     plain = _with_plain_inputs(function)
-    return ExecutorFactoryModule(function, plain, _target(target, target_host), executor, runtime, mod_name)
+    kind = CFactoryModule if target.kind.name == "c" else ExecutorFactoryModule
+    return kind(function, plain, target, executor, runtime, mod_name)
 
 
 build = renaming(_build, mod="ir_mod", func="ir_mod")

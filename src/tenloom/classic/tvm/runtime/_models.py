@@ -9,7 +9,7 @@ import numbers
 import os
 import tarfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from tenloom.base.errors import ArgumentError, FormatError
 from tenloom.base.files import replacing
 from tenloom.classic.tvm.runtime.params import load_param_dict
 from tenloom.runtime import Device, Module, NDArray, cpu, nd
+from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.device import require
 from tenloom.runtime.model import Model
 
@@ -33,6 +34,22 @@ def fingerprint(value: Any) -> str:
     return f"{array.dtype.name}{list(array.shape)} {zlib.crc32(array.reshape(-1).view(np.uint8).data):08x}"
 
 
+def checked_notes(notes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Refuse the notes of a later release."""
+    if notes.get("version", NOTES_VERSION) > NOTES_VERSION:
+        raise FormatError(f"this library's description has format {notes['version']}. Upgrade Tenloom.")
+    return notes
+
+
+def write_archive(path: Path, members: Mapping[str, str | bytes]) -> None:
+    """Write a `.tar`. If that fails, an old file stays whole."""
+    with replacing(path) as scratch, tarfile.open(scratch, "w") as archive:
+        for name, content in members.items():
+            data, member = content.encode() if isinstance(content, str) else content, tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+
+
 def _require_devices(*devices: Any) -> None:
     for each in devices:
         _require_devices(*each) if isinstance(each, list | tuple) else require(each)
@@ -42,7 +59,11 @@ class NamedFunctions(Module):
     """A module whose functions run a model."""
 
     def __init__(self, model: Model, functions: Mapping[str, Any]) -> None:
-        self.model, self._artifacts, self._functions = model, model._program.kernels, dict(functions)
+        self.model, self._functions = model, dict(functions)
+
+    @property
+    def _artifacts(self) -> Sequence[Artifact]:  # type: ignore[override]
+        return self.model._program.kernels
 
     def __call__(self, *args: Any) -> None:
         raise ArgumentError.here(
@@ -69,10 +90,7 @@ class Library(NamedFunctions):
     @functools.cached_property
     def notes(self) -> Mapping[str, Any]:
         """What is stored beside the model: its `name`, `graph` and `signature`, and fingerprints of its `params`."""
-        notes = self.model._program.notes
-        if notes.get("version", NOTES_VERSION) > NOTES_VERSION:
-            raise FormatError(f"this library's description has format {notes['version']}. Upgrade Tenloom.")
-        return notes
+        return checked_notes(self.model._program.notes)
 
     def create(self, *devices: Any) -> Executor:
         """Return an executor with inputs and outputs of its own."""
@@ -98,12 +116,8 @@ class Library(NamedFunctions):
             return
         if options:
             raise ArgumentError.here(f"{path.name} is not linked, so it takes no {min(options)}=", "Export a .so.")
-        stored, member = io.BytesIO(), tarfile.TarInfo("model.tlm")
-        program.write(stored)
-        member.size = stored.tell()
-        stored.seek(0)
-        with replacing(path) as scratch, tarfile.open(scratch, "w") as archive:
-            archive.addfile(member, stored)
+        program.write(stored := io.BytesIO())
+        write_archive(path, {"model.tlm": stored.getvalue()})
 
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
         """Write the kernels' source, as `ll` or `asm`."""

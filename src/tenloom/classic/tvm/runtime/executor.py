@@ -3,6 +3,7 @@
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.classic.paths import add_submodules
 from tenloom.classic.tvm.runtime._models import Executor
 from tenloom.runtime import BenchmarkResult, Device, NDArray, timing
 from tenloom.runtime.device import require
@@ -91,3 +92,6 @@ class ExecutorWrapper:
 
 class AotModule(ExecutorWrapper):
     """Runs a model that was built with `Executor("aot")`."""
+
+
+add_submodules(__name__, "aot_executor")

@@ -9,9 +9,10 @@ from tenloom.base.errors import ArgumentError, TargetError
 from tenloom.classic.spellings import SavedKernels
 from tenloom.classic.tvm.runtime._models import Library
 from tenloom.runtime import BenchmarkResult, Module, model
+from tenloom.runtime.artifact import find_artifacts
 from tenloom.runtime.c import host
 from tenloom.runtime.program import find_program
-from tenloom.target import Target
+from tenloom.target import Target, embedded
 
 __all__ = ["BenchmarkResult", "Module", "enabled", "load_module"]
 
@@ -32,4 +33,10 @@ def load_module(path: str | os.PathLike[str], fmt: str = "") -> Any:
         return SavedKernels(fmt or Path(path).suffix.lstrip("."), Path(path).read_bytes())
     if fmt not in ("", "so", "o", "tar"):
         raise ArgumentError(f"a module in the format {fmt!r} cannot be loaded. The formats are: so, o, tar.")
-    return runtime.load_module(path) if find_program(Path(path)) is None else Library(model.load(path))
+    if find_program(Path(path)) is not None:
+        return Library(model.load(path))
+    if any(each.triple == embedded.TRIPLE for each in find_artifacts(Path(path).read_bytes(), str(path))):
+        from tenloom.classic.tvm.runtime._c_library import restored  # Slow to import.
+
+        return restored(Path(path))
+    return runtime.load_module(path)

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from tenloom.classic.tvm.runtime import enabled
 from tenloom.classic.tvm.testing.utils import DEVICE_KINDS, device_enabled, kind_of
 from tenloom.runtime import llvm
 from tenloom.target.machine import host
@@ -52,6 +53,8 @@ def _is_available(name: str) -> bool:
         return _INSTRUCTIONS[name] in host().features
     if name in ("tensorcore", "cudagraph"):
         return device_enabled("cuda")
+    if name == "micro":
+        return enabled("c")
     if name == "gpu":
         return any(map(device_enabled, DEVICE_KINDS))
     return platform.machine().lower() in {"x86": ("x86_64", "amd64"), "aarch64": ("aarch64", "arm64")}.get(name, ())

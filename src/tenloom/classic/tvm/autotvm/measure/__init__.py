@@ -21,9 +21,9 @@ __all__ = [
 ]  # fmt: skip
 
 _REASONS = {
-    "build_kwargs": "Candidates are compiled in the enclosing PassContext.",
-    "runtime": "There is only the default runtime.",
-    "module_loader": "Workers load object code directly.",
+    "build_kwargs": 'It may hold "build_option", with options of a PassContext.',
+    "runtime": "Give a relay.backend.Runtime.",
+    "module_loader": "Workers load object code directly, and a board takes a tvm.micro.AutoTvmModuleLoader.",
 }
 
 
@@ -98,8 +98,11 @@ class LocalBuilder(Building, Builder):
         do_fork: bool = False,
         runtime: Any = None,
     ) -> None:
-        refuse_given(self, _REASONS, build_kwargs=build_kwargs, runtime=runtime)
+        others = dict(build_kwargs or {})
+        self.config = others.pop("build_option", {})
+        refuse_given(self, _REASONS, build_kwargs=others, runtime=None if str(runtime) in ("cpp", "crt") else runtime)
         super().__init__(timeout, n_parallel, build_func)
+        self._context()  # An unknown option is refused now.
 
     def build(self, measure_inputs: Sequence[MeasureInput]) -> list[BuildResult | MeasureResult]:
         """Return a library for each candidate, or the result that tells why there is none."""
@@ -127,7 +130,8 @@ class LocalRunner(Running, Runner):
         module_loader: Any = None,
         check_correctness: bool = True,
     ) -> None:
-        refuse_given(self, _REASONS, module_loader=module_loader)
+        self.board = getattr(module_loader, "board", None)
+        refuse_given(self, _REASONS, module_loader=None if self.board else module_loader)
         super().__init__(timeout, number, repeat, min_repeat_ms, cooldown_interval, enable_cpu_cache_flush)
         self.check_correctness = check_correctness
 
@@ -157,6 +161,8 @@ class RPCRunner(LocalRunner):
         **options: Any,
     ) -> None:
         super().__init__(timeout, *timing, **options)
+        if self.board is not None:
+            raise refuse("a board is measured from this machine, not through a cluster", "Use a LocalRunner.")
         self._reach(key, host, port, priority)
         self.n_parallel = n_parallel
 
@@ -214,11 +220,12 @@ def measuring(task: Any, option: Mapping[str, Any]) -> Iterator[Callable[[Sequen
     def at_once(inputs: Sequence[MeasureInput], report: Report) -> None:
         running.measure(_makers(inputs), lambda number, measured: report(inputs[number], _result(measured)))
 
-    if type(builder).build is not LocalBuilder.build or type(runner).run is not LocalRunner.run:
-        yield in_two_steps
-        return
-    with runner._bench(builder) as running:
-        yield at_once
+    with builder._context() if getattr(builder, "config", None) else contextlib.nullcontext():
+        if type(builder).build is not LocalBuilder.build or type(runner).run is not LocalRunner.run:
+            yield in_two_steps
+            return
+        with runner._bench(builder) as running:
+            yield at_once
 
 
 def create_measure_batch(task: Any, option: Mapping[str, Any]) -> Callable[[Sequence[MeasureInput]], list[Any]]:

@@ -6,8 +6,11 @@ from typing import Any
 
 from tenloom.classic.tvm.relay.backend._metadata import Description, FunctionInfo
 from tenloom.classic.tvm.relay.backend._options import Executor, Runtime
+from tenloom.classic.tvm.runtime._c_library import CLibrary
 from tenloom.classic.tvm.runtime._models import NOTES_VERSION, Library, fingerprint
+from tenloom.codegen.c.project import prefix_from
 from tenloom.ir.stmt import IRModule
+from tenloom.micro.assembly import Assembly
 from tenloom.relay.compiler import Compilation
 from tenloom.relay.expr import Function
 from tenloom.relay.types import TupleType, Type
@@ -29,10 +32,13 @@ class ExecutorFactoryModule(Library):
         self, function: Function, flat: Function, target: Target, executor: Executor, runtime: Runtime, name: str
     ) -> None:
         compilation = Compilation(flat, target.machine)
-        super().__init__(Model(compilation.program()), name)
+        self._take(compilation, name)
         self.ir_mod, self.target = IRModule({"main": function}), [target]
         self.executor, self.runtime = executor, runtime
         self._description = Description(compilation, name)
+
+    def _take(self, compilation: Compilation, name: str) -> None:
+        Library.__init__(self, Model(compilation.program()), name)
 
     @functools.cached_property
     def notes(self) -> Mapping[str, Any]:
@@ -73,6 +79,13 @@ class ExecutorFactoryModule(Library):
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.get_graph_json(), self, self.get_params()))
+
+
+class CFactoryModule(ExecutorFactoryModule, CLibrary):
+    """The same, for a `c` target."""
+
+    def _take(self, compilation: Compilation, name: str) -> None:
+        CLibrary.__init__(self, Assembly(compilation).project.sources(prefix_from(name)), name)
 
 
 GraphExecutorFactoryModule = AOTExecutorFactoryModule = ExecutorFactoryModule
