@@ -20,5 +20,5 @@ def shared_pool():
 
 @pytest.fixture(autouse=True)
 def one_pool(shared_pool, monkeypatch, tmp_path):
-    monkeypatch.setattr(measuring, "LocalPool", lambda builders: shared_pool)
+    monkeypatch.setattr(measuring, "BoardPool", lambda board, timeout, builders: shared_pool)
     monkeypatch.chdir(tmp_path)

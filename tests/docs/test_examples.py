@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.boards import emulated
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -13,6 +14,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def assert_runs(program, folder):
+    if re.search(r'EmulatedBoard|"emulator"', program.read_text()):
+        emulated()
     result = subprocess.run([sys.executable, program], cwd=folder, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
 

@@ -53,7 +53,7 @@ class CLibrary(Library):
         super().__init__(BoardModel(sources, running or _on_this_machine(sources)), name)
 
     @property
-    def _artifacts(self) -> Sequence[Artifact]:
+    def _artifacts(self) -> Sequence[Artifact]:  # type: ignore[override]
         # There is no object code, so the notes take its place.
         return [Artifact(json.dumps(self.notes).encode(), embedded.TRIPLE, (), "", c=(self._sources,))]
 
