@@ -34,14 +34,17 @@ def _arrays(program, seed):
     ]
 
 
-def _runners(program, schedule):
+def _runners(program, schedule, target):
     """The blocks, and two ways to run them. Only the interpreter has GPU threads."""
     blocks = to_function(schedule, program.args)
     runners = {"blocks": functools.partial(interpret, blocks)}
     if any(step.name in ("bind", "env_threads") for step in schedule._steps):
         runners["loops"] = functools.partial(interpret, tenloom.lower(blocks)["main"])
     else:
-        runners["native code"] = tenloom.build(blocks)
+        try:
+            runners["native code"] = tenloom.build(blocks, target=target)
+        except tenloom.TargetError as error:
+            assert "has no constant bound" in str(error)  # C allocates nothing.
     return blocks, runners
 
 
@@ -67,7 +70,7 @@ def _check_round_trips(trace, blocks, intrinsics, seed):
         assert schedule.trace == trace
 
 
-def run(seed, on_device=None):
+def run(seed, on_device=None, target="llvm"):
     """Tries one random schedule, and returns how many steps were accepted and how many refused.
 
     With `on_device`, which makes more runners of the blocks, the schedule binds threads.
@@ -92,7 +95,7 @@ def run(seed, on_device=None):
         for _ in range(choices.randint(3, 16)):
             history.append((schedule._save(), len(stepper.intrinsics)))
             refused += is_refused(stepper.step) or is_refused(lambda: to_function(schedule, program.args))
-        while is_refused(lambda: built.extend(_runners(program, schedule))):
+        while is_refused(lambda: built.extend(_runners(program, schedule, target))):
             refused += 1
         blocks, runners = built
         _check_runs(program, on_device(blocks) if on_device else runners, seed)

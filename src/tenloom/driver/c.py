@@ -6,20 +6,22 @@ from dataclasses import replace
 from tenloom.base import dtypes
 from tenloom.base.limits import deep_recursion
 from tenloom.codegen.c.functions import passed_as, sizes_of
+from tenloom.codegen.c.plain_dialect import C99
 from tenloom.codegen.c.project import Call, InArena, Project, alignment_of, prefix_from
 from tenloom.driver.backends import Backend, Lowered
 from tenloom.driver.cpu import native_code
 from tenloom.ir import ops
-from tenloom.ir.calls import assertion, call_extern
+from tenloom.ir.calls import NATIVE_CALLS, assertion, call_extern, text_of
 from tenloom.ir.expr import ZERO, Expr, IntImm, Pointer, Var
 from tenloom.ir.stmt import Buffer, Evaluate, Let, PrimFunc, Requirement, sequence
-from tenloom.ir.visit import buffers_written
+from tenloom.ir.visit import buffers_written, expressions, subexpressions
 from tenloom.passes.peeling import peel_last_iterations
 from tenloom.passes.pipeline import PASSES, Pass, lower_function
 from tenloom.passes.unswitch import unswitch_loops
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.c.host import symbol_of
 from tenloom.runtime.c.sources import LayerCost, Port, Sources
+from tenloom.runtime.signature import Fault
 from tenloom.target.machine import Machine, host
 
 # These lay out vector registers.
@@ -90,6 +92,9 @@ def c_code(functions: Mapping[str, Lowered], machine: Machine) -> Artifact:
     artifact = native_code(callers, host(), optimize=False)
     own = {fault.parts: fault for each in sources.values() for fault in each.faults}
     faults = tuple(own.get(fault.parts, fault) for fault in artifact.faults if fault.kind != "symbol")
+    parts = subexpressions(*(expr for each in functions.values() for expr in expressions(each.function.body)))
+    called = {text_of(part.args[0]) for part in parts if part.op in NATIVE_CALLS} - C99.helpers.keys()
+    faults += tuple(Fault("symbol", (name,)) for name in sorted(called))
     return replace(artifact, faults=faults, c=tuple(sources.values()))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import form_of
 from tenloom.arith.values import Interval, ValueRanges
 from tenloom.base import dtypes
@@ -15,8 +16,8 @@ from tenloom.codegen.c.source import Code, Source, call, prefix, stored_as
 from tenloom.codegen.c.statements import FunctionWriter
 from tenloom.ir.calls import NATIVE_CALLS, imported_llvm, text_of
 from tenloom.ir.expr import Expr, Pointer, SizeVar, Var
-from tenloom.ir.stmt import Buffer, For, PrimFunc
-from tenloom.ir.visit import buffers_written
+from tenloom.ir.stmt import Allocate, Buffer, For, Let, PrimFunc, Stmt
+from tenloom.ir.visit import buffers_read, buffers_written, children, expressions
 from tenloom.passes.simplify import entry_analyzer
 from tenloom.runtime.foreign import MATH_LIBRARY
 from tenloom.runtime.signature import Fault
@@ -47,6 +48,21 @@ def passed_as(var: Var) -> str:
     return "int64" if var.is_index and var.dtype != "int32" else "float32" if "float16" in var.dtype else var.dtype
 
 
+def _bound_temporaries(stmt: Stmt, analyzer: Analyzer, elements: dict[Buffer, int]) -> None:
+    """Note the most elements that each temporary can have."""
+    for buffer in stmt.buffers if isinstance(stmt, Allocate) else ():
+        count = analyzer.interval(form_of(buffer.shape[0]))[1]
+        if not isinstance(count, int):
+            what = f"the size of the temporary {buffer.name}, {buffer.shape[0]}, has no constant bound"
+            remedy = "C code allocates nothing. Fix the size, or compute it inside a loop that was split by a constant."
+            raise TargetError.here(what, remedy)
+        elements[buffer] = max(count, elements.get(buffer, 1))
+    if isinstance(stmt, For):
+        analyzer = analyzer.with_range(stmt.var, stmt.min, stmt.extent, stmt.limit)
+    for child in children(stmt):
+        _bound_temporaries(child, analyzer, elements)
+
+
 class PlainWriter(FunctionWriter):
     """`known` bounds the elements of parameters that are constants."""
 
@@ -56,6 +72,8 @@ class PlainWriter(FunctionWriter):
         self._ranges = ValueRanges(known)
         self._function = replace(function, body=selection.narrowed(function.body, self._ranges))
         super().__init__(source, self._function.body)
+        self._elements: dict[Buffer, int] = {}
+        _bound_temporaries(self._function.body, entry_analyzer(function), self._elements)
         self._scratch: dict[Buffer, tuple[str, int]] = {}
         self._near: set[Buffer] = set()  # On the stack, or already counted from a tile's corner.
         self._can_fail = False
@@ -90,7 +108,7 @@ class PlainWriter(FunctionWriter):
     def _check_sizes(self, scope: Scope) -> None:
         sizes = [var for var in scope.variables if isinstance(var, SizeVar) and var.is_index]
         checks = [(Code(f"{scope.variables[var].code} < 0"), f"the size {var.name} is negative") for var in sizes]
-        unproved = replace(scope, analyzer=type(scope.analyzer)())
+        unproved = replace(scope, analyzer=Analyzer())
         for each in self._function.requirements:
             holds = Evaluator(self, unproved, each.condition).value(each.condition, "bool")
             checks.append((prefix("!", holds), each.message))
@@ -98,20 +116,29 @@ class PlainWriter(FunctionWriter):
             self.lines.add(f"if ({wrong}) {self.failure(Fault('argument', (message,)), wrong, wrong)}")
 
     def allocate(self, buffer: Buffer, scope: Scope) -> str:
-        count = scope.analyzer.interval(form_of(buffer.shape[0]))[1]
-        if not isinstance(count, int):
-            what = f"the size of the temporary {buffer.name}, {buffer.shape[0]}, has no constant bound"
-            remedy = "C code allocates nothing. Fix the size, or compute it inside a loop that was split by a constant."
-            raise TargetError.here(what, remedy)
-        size = max(count, 1) * dtypes.size_of(buffer.dtype)
+        count = self._elements[buffer]
+        size = count * dtypes.size_of(buffer.dtype)
         if size <= _LARGEST_ON_STACK:
             name = self.lines.names.fresh(buffer.name)
             self._near.add(buffer)
-            self.lines.add(f"{self._element(buffer.dtype)} {name}[{max(count, 1)}];")
+            self.lines.add(f"{self._element(buffer.dtype)} {name}[{count}];")
             return name
-        name, known = self._scratch.get(buffer) or (self.lines.names.lasting(buffer.name), 0)
-        self._scratch[buffer] = name, max(size, known)
-        return name
+        if buffer not in self._scratch:
+            self._scratch[buffer] = self.lines.names.lasting(buffer.name), size
+        return self._scratch[buffer][0]
+
+    def emit(self, stmt: Stmt, scope: Scope) -> None:
+        if isinstance(stmt, Allocate):
+            for buffer in stmt.buffers:
+                scope = scope.holding(buffer, self.allocate(buffer, scope))
+                if buffer not in buffers_read(stmt.body):
+                    self.lines.add(f"(void){scope.buffers[buffer]};")
+            self.emit(stmt.body, scope)
+        elif isinstance(stmt, Let) and not any(stmt.var in each.free for each in expressions(stmt.body)):
+            self.perform(stmt.value, scope)
+            self.emit(stmt.body, scope)
+        else:
+            super().emit(stmt, scope)
 
     def failure(self, fault: Fault, a: Code, b: Code) -> str:
         self._can_fail = True
