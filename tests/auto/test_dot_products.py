@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from fuzzing import integers
 from support import needs_program
 from support.from_c import c_program
 from support.programs import runs_here
@@ -91,6 +92,11 @@ def test_neon(cpu, has_sdot, tmp_path):
 )
 def test_signs_offsets_and_tails(case):
     assert_gives(tenloom.kernel(product(*case)), *product_case(*case))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_layers(seed):
+    integers.run(seed)
 
 
 def test_symbolic_sizes():

@@ -1,5 +1,7 @@
 """Quantized ONNX models, as ONNX Runtime's own tool writes them, against what it computes."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnx.reference
@@ -10,6 +12,7 @@ from support.onnx_models import normal, parsed
 import tenloom
 from tenloom import relay
 from tenloom.frontend.onnx import from_onnx
+from tenloom.frontend.onnx.node import CONVERTERS
 from tenloom.relay.passes.integers import compute_in_integers
 from tenloom.relay.visit import post_order
 
@@ -175,3 +178,25 @@ def test_integers_are_used_only_where_they_are_right(model, dtype):
     assert sums_in(model) == {dtype}
     expected = onnx.reference.ReferenceEvaluator(model).run(None, inputs)[0]
     np.testing.assert_array_equal(tenloom.compile(model).run(inputs)[0], expected, strict=True)
+
+
+def test_check_allows_a_tie_to_go_either_way_but_no_more(monkeypatch):
+    text = """net (uint8[1, 2, 40, 40] q) => (y) {
+        x = DequantizeLinear(q, scale, zero)
+        mean = AveragePool <kernel_shape = [2, 2]> (x)
+        codes = QuantizeLinear(mean, scale, zero)
+        y = DequantizeLinear(codes, scale, zero)
+    }"""
+    needs_package("onnxruntime")
+    source, inputs = parsed(text, scale=np.float32(0.37), zero=np.uint8(3)), {"q": codes(1, 2, 40, 40)}
+    model = tenloom.compile(source)
+    assert not np.array_equal(model.run(inputs)[0], in_onnx_runtime(source, inputs)[0])
+    assert tenloom.check(model, inputs).errors == (0,)
+
+    def truncating(node, x, scale, zero):
+        return (relay.floor(x / scale) + zero.astype("float32")).astype("uint8")
+
+    key = "", "QuantizeLinear"
+    monkeypatch.setitem(CONVERTERS, key, replace(CONVERTERS[key], convert=truncating))
+    with pytest.raises(tenloom.MismatchError, match=r"first rounding that differs is codes \(QuantizeLinear\)"):
+        tenloom.check(tenloom.compile(source), inputs)

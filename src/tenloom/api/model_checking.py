@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenloom.api.references import Definition, Graph, Inputs, NoReferenceError, graph_of, run_reference
+from tenloom.api.references import Definition, Graph, Inputs, NoReferenceError, OnnxGraph, graph_of, run_reference
+from tenloom.api.rounded_checking import check_stepwise
 from tenloom.base import dtypes, progress
 from tenloom.base.errors import ArgumentError, MismatchError, TenloomError, explain, user_line
 from tenloom.runtime.model import Array, Model
@@ -148,11 +149,19 @@ def check_model(
     progress.report("running the reference", 1, 1)
     if len(actual) != len(expected):
         raise _refuse(f"the model has {len(actual)} outputs, and its source has {len(expected)}")
+    stepwise = None
+    if isinstance(graph, OnnxGraph) and max(map(distance, actual, expected), default=0) > tolerance:
+        stepwise = check_stepwise(definition, graph, arrays, name)
+    if stepwise is not None and stepwise.layer is None:
+        expected = stepwise.outputs
     errors = tuple(map(distance, actual, expected))
     report = ModelReport(name, {key: array.shape for key, array in arrays.items()}, errors, tolerance)
     for spec, ours, theirs, error in zip(model.outputs, actual, expected, errors, strict=True):
         if error > tolerance:
-            layer, where = _first_wrong_layer(definition, graph, arrays, report)
+            if stepwise is None:
+                layer, where = _first_wrong_layer(definition, graph, arrays, report)
+            else:
+                layer, where = stepwise.layer, stepwise.verdict
             what = f"check: the output {spec.name!r} differs from {name} by more than {tolerance:g}"
             message = explain(what, user_line(), _how_it_differs(ours, theirs, error), where)
             raise ModelMismatchError(message, report, layer)

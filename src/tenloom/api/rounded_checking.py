@@ -1,0 +1,82 @@
+"""Checks an ONNX model that rounds its activations to integers, from each rounding to the next.
+
+A value on the edge between two codes may go either way, and the layers after it then drift apart by as much as
+quantizing costs. So the reference is given our own codes, and each that it computes from them must be next to ours.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tenloom.api.references import Definition, Inputs, OnnxGraph, run_reference
+from tenloom.runtime.model import Array
+
+if TYPE_CHECKING:
+    import onnx
+
+# Averages of an even number of codes tie this often. A wrong way of rounding would move half.
+_MOST_MOVED = 1 / 5
+
+
+class Stepwise(NamedTuple):
+    """The reference's outputs given our codes, the first layer whose codes differ, and a sentence on that."""
+
+    outputs: list[Array]
+    layer: str | None = None
+    verdict: str = "The layers agree up to the last that rounds to integers."
+
+
+def _rounds(node: "onnx.NodeProto") -> bool:
+    return node.op_type.startswith("QLinear") or node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear", "QGemm")
+
+
+def _exposing(model: "onnx.ModelProto", names: Sequence[str]) -> "onnx.ModelProto":
+    copy = type(model)()
+    copy.CopyFrom(model)
+    for name in names:
+        copy.graph.output.add().name = name
+    return copy
+
+
+def _cut(model: "onnx.ModelProto", codes: Inputs) -> "onnx.ModelProto":
+    """Return a model that takes some tensors as inputs, and gives its own values of them as further outputs."""
+    from onnx import helper
+
+    taken = {name for node in model.graph.node for name in node.output}
+    suffix = "'" * (1 + max(name.count("'") for name in taken))
+    cut = _exposing(model, [name + suffix for name in codes])
+    for node in cut.graph.node:
+        node.output[:] = [name + suffix if name in codes else name for name in node.output]
+    for name, array in codes.items():
+        element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+        cut.graph.input.append(helper.make_tensor_value_info(name, element_type, array.shape))
+    return cut
+
+
+def _disagreement(ours: Array, theirs: Array) -> str | None:
+    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+        return f"it should be {theirs.dtype}{list(theirs.shape)}"
+    gaps = np.abs(ours.astype(np.int64) - theirs)
+    if gaps.max(initial=0) > 1 or np.count_nonzero(gaps) > 1 + _MOST_MOVED * gaps.size:
+        return f"{np.count_nonzero(gaps)} of its {gaps.size} codes are off, by up to {gaps.max()}"
+    return None
+
+
+def check_stepwise(definition: Definition, graph: OnnxGraph, inputs: Inputs, against: str) -> Stepwise | None:
+    """Compare a model's codes with those of a reference. None if it rounds nothing."""
+    layers = {node.output[0]: layer for node, layer in zip(graph._nodes, graph.layers, strict=True) if _rounds(node)}
+    if not layers:
+        return None
+    outputs = [each.name for each in graph._proto.graph.output]
+    further = [name for name in layers if name not in outputs]
+    results = definition.compile(_exposing(graph._proto, further)).run(inputs)
+    named = dict(zip([*outputs, *further], results, strict=True))
+    codes = {name: named[name] for name in layers if named[name].dtype.kind in "iu"}
+    given = {**graph.with_values(inputs, definition.values), **codes}
+    _, expected = run_reference(OnnxGraph(_cut(graph._proto, codes)), given, against)
+    for (name, ours), theirs in zip(codes.items(), expected[len(outputs) :], strict=True):
+        if how := _disagreement(ours, theirs):
+            verdict = f"The first rounding that differs is {layers[name]}: {how}."
+            return Stepwise(expected[: len(outputs)], layers[name], verdict)
+    return Stepwise(expected[: len(outputs)])
