@@ -28,6 +28,7 @@ from tenloom.te.stage import Stage
 _REACH = 4096
 # A loop of about this many instructions hides its own overhead.
 _LOOP_LENGTH = 128
+_UNROLLS = (1, 2, 4, 8, 16)
 _WORD, _MOST_COPIED_WORDS = 4, 16
 # Constant weights are always packed. Others are copied whole only if they are this small.
 _MOST_COPIED_BYTES = 4096
@@ -93,6 +94,16 @@ class _Method(NamedTuple):
     columns: int = 1  # That one step takes.
     held: tuple[str | None, str | None] = (None, None)  # The dtypes that it reads of the rows and of the weights.
 
+    @property
+    def widened(self) -> list[int]:
+        """The registers that a word of each operand fills."""
+        return [2 if each == "int8" else 1 for each in self.held]
+
+    def instructions(self, rows: int, groups: int) -> int:
+        """Count those of one step of a tile: to load, to widen, and to multiply."""
+        first, second = self.widened
+        return rows * (2 * first - 1) + groups * (2 * second - 1) + rows * groups * max(first, second)
+
 
 def _fits(factor: Expr, dtype: str) -> bool:
     return contains(dtypes.integer_range(dtype), ValueRanges().of(factor))
@@ -146,15 +157,11 @@ def _tile(machine: Machine, method: _Method, rows: int, columns: int, dtype: str
     floats = dtype in dtypes.FLOATS and "fpu" in machine.features
     # Two pointers and the loop's end take three of the integer registers.
     registers = 24 if floats else (6 if "thumb1" in machine.features else 11) // max(1, dtypes.size_of(dtype) // 4)
-    widened = [2 if each == "int8" else 1 for each in method.held]  # Registers for a word.
-    groups = ceildiv(columns, method.columns)
-
-    def instructions(r: int, g: int) -> int:
-        return r * (2 * widened[0] - 1) + g * (2 * widened[1] - 1) + r * g * max(widened)
+    widened, groups = method.widened, ceildiv(columns, method.columns)
 
     def cost(tile: tuple[int, int]) -> int:
         parts = [[(size, total // size), (total % size, 1)] for size, total in zip(tile, (rows, groups), strict=True)]
-        return sum(instructions(r, g) * m * n for r, m in parts[0] for g, n in parts[1] if r and g)
+        return sum(method.instructions(r, g) * m * n for r, m in parts[0] for g, n in parts[1] if r and g)
 
     tiles = [
         (r, g)
@@ -183,9 +190,12 @@ def unrolled_part(length: int, most: int) -> int:
     return divisor if 2 * divisor > min(most, length) else most
 
 
-def unroll_copy(table: Stage, axis: IterVar) -> None:
-    """Make quick the innermost loop of a stage that copies or widens."""
+def unroll_copy(table: Stage, axes: Sequence[IterVar]) -> None:
+    """Make quick the innermost loops of a stage that copies or widens. It takes all of each of the `axes`."""
+    *outer, axis = axes
     length = size_of(axis)
+    if outer and size_of(outer[-1], axis) <= _MOST_COPIED_WORDS:
+        table.unroll(outer[-1])
     if length >= _WORD:
         axis, word = table.split(axis, _WORD)
         table.vectorize(word)
@@ -249,7 +259,7 @@ class _Rule:
         if even and (method.intrinsic is None or _runs_along(graph, bare(factor), method.held[0], self._run)):
             return None
         table = self._table(factor, method.held[0], [*rows, *self._order])
-        unroll_copy(table, table.op.axis[-1])
+        unroll_copy(table, moving(table.op.axis[len(rows) - 1 :]) or table.op.axis[-1:])
         return table
 
     def _pack_weights(self, batch: Sequence[IterVar], column_tile: IterVar, column: IterVar) -> None:
@@ -276,13 +286,16 @@ class _Rule:
         outer = [*batch, row_tile, *[column_tile] * (method.columns == 1)]
         reorder(sums, *outer, *taps, step, *tile, *terms)
         step = fuse(sums, *taps, step) if merges else step
-        per_step = self._height * self._groups * 3 + self._groups * 3
-        repeats = unrolled_part(steps, min(16, max(1, _LOOP_LENGTH // per_step)))
-        _, repeat = sums.split(
-            step, self._choices.pick("unroll", repeats, (each for each in (1, 2, 4, 8, 16) if each <= steps))
-        )
-        for axis in (repeat, *tile[:2]):
+        room = max(1, _LOOP_LENGTH // method.instructions(self._height, self._groups))
+        repeats = self._choices.pick("unroll", unrolled_part(steps, min(room, 16)), (n for n in _UNROLLS if n <= steps))
+        for axis in (sums.split(step, repeats)[1], *tile[:2]):
             sums.unroll(axis)
+        # A short run, such as an image's three colours, leaves room for the taps around it. One loop stays, or
+        # the C compiler would move the rows to the stack.
+        for axis in reversed(moving(taps)[1:] if repeats == steps and not merges else []):
+            steps *= size_of(axis)
+            if steps <= 2 * room:
+                sums.unroll(axis)
         if method.intrinsic is not None:
             sums.tensorize(column if method.columns > 1 else terms[0], method.intrinsic)
 

@@ -92,4 +92,4 @@ def schedule_window(
     if padding is not None and choices.flag("copy_lines", True):
         lines = schedule[schedule.cache_read(padding.op.output(0), "global", [core])]
         lines.compute_at(output, before[-1] if before else tile)
-        unroll_copy(lines, lines.op.axis[-1])
+        unroll_copy(lines, lines.op.axis[-1:])
