@@ -107,9 +107,8 @@ def test_a_fault_on_the_host_is_explained(sanitize, n, words):
 
 @pytest.mark.parametrize("board", [emulated, host])
 def test_a_hang_ends_at_the_timeout(board, tmp_path):
-    with board().open(misbehaving()) as session:
-        session._link._timeout = 0.2  # Starting keeps the long one, for a busy machine.
-        with pytest.raises(BoardTimeout, match=r"did not finish in 0\.2 s"):
+    with board(timeout=1).open(misbehaving()) as session:
+        with pytest.raises(BoardTimeout, match=r"did not finish in 1 s"):
             session.run([X, 6])
         assert processes_in(tmp_path) == []
 

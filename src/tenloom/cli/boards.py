@@ -1,12 +1,15 @@
 """What `--board` means to the commands that take it."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import tenloom
 from tenloom.base.errors import ArgumentError
 from tenloom.cli.models import from_script
-from tenloom.micro.boards import Board, Run
-from tenloom.micro.boards.choosing import board_for
+
+if TYPE_CHECKING:
+    from tenloom.micro.boards import Board, Run
 
 
 def board_and_target(name: str | None, target: str | None) -> tuple[Board | None, str | None]:
@@ -23,6 +26,8 @@ def board_and_target(name: str | None, target: str | None) -> tuple[Board | None
         target = target or ("cortex-m4" if name == "emulator" else "c")
     if target is None or (name is None and tenloom.Target(target).kind.name != "c"):
         return None, target
+    from tenloom.micro.boards.choosing import board_for  # Slow to import.
+
     return board_for(given, tenloom.Target(target).machine), target
 
 

@@ -1,7 +1,9 @@
 """`tenloom profile`."""
 
+from __future__ import annotations
+
 import dataclasses
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,10 +13,12 @@ from tenloom.cli import options
 from tenloom.cli.boards import board_and_target, cost_as_json, cost_text
 from tenloom.cli.models import inputs_for, open_model, shapes_text
 from tenloom.cli.output import print_json, print_table, reporting, say
-from tenloom.micro.boards import Board, LayerCount, Run
 from tenloom.runtime.model import Array, Model
 from tenloom.runtime.peak import peak_gflops
 from tenloom.target.machine import thread_count
+
+if TYPE_CHECKING:
+    from tenloom.micro.boards import Board, Run
 
 _RUNS = 20
 _LONGEST_NAME = 40
@@ -43,11 +47,14 @@ def _profile_on_board(model: str, board: Board, run: Run, top: int | None, as_js
         totals = {**cost_as_json(board, run), "multiply_adds": run.multiply_adds}
         print_json({"model": model, **totals, "layers": list(map(dataclasses.asdict, listed))})
         return
-    whole = LayerCount(f"all {counted(len(run.layers), 'layer')}", "", run.multiply_adds, run.count)
+    lines = [
+        *map(dataclasses.astuple, listed),
+        (f"all {counted(len(run.layers), 'layer')}", "", run.multiply_adds, run.count),
+    ]
     rows = [
-        [shortened(each.name, _LONGEST_NAME), each.result, f"{each.count:,}", f"{each.count / max(run.count, 1):.1%}"]
-        + ([f"{each.multiply_adds:,}", f"{each.count / each.multiply_adds:.2f}"] if each.multiply_adds else ["", ""])
-        for each in (*listed, whole)
+        [shortened(name, _LONGEST_NAME), result, f"{count:,}", f"{count / max(run.count, 1):.1%}"]
+        + ([f"{multiply_adds:,}", f"{count / multiply_adds:.2f}"] if multiply_adds else ["", ""])
+        for name, result, multiply_adds, count in lines
     ]
     headings = "layer", "result", run.unit, "of all", "multiply-adds", "for each"
     print_table(f"{model}: {cost_text(board, run)}", headings, rows, words=2)

@@ -1,9 +1,11 @@
 """`tenloom run`."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
@@ -14,8 +16,10 @@ from tenloom.cli import options
 from tenloom.cli.boards import board_and_target, cost_as_json, cost_text
 from tenloom.cli.models import inputs_for, open_model, shapes_text, write_arrays
 from tenloom.cli.output import print_json, print_table, reporting, say
-from tenloom.micro.boards import Board
 from tenloom.runtime.model import Array, Model
+
+if TYPE_CHECKING:
+    from tenloom.micro.boards import Board
 
 _STATISTICS: dict[str, Callable[[Array], Any]] = {"min": np.min, "mean": np.mean, "max": np.max}
 

@@ -17,8 +17,7 @@ from tenloom.cli.models import from_script, is_compiled, source_of, values_of
 from tenloom.cli.networks import NETWORKS
 from tenloom.cli.output import print_json, print_table, reporting, say
 from tenloom.cli.workloads import FAMILIES
-from tenloom.micro.boards.session import SECONDS_A_COUNT
-from tenloom.search.records import Outcome
+from tenloom.search.records import SECONDS_A_COUNT, Outcome
 from tenloom.search.strategies import STRATEGIES
 
 _SOURCES = (

@@ -13,6 +13,8 @@ from tenloom.search.lines import append_line, parse_lines, read_lines
 from tenloom.search.workloads import Workload
 
 FORMAT, VERSION = "tenloom.tuning", 1
+# Where a time is called for, each instruction or cycle that a board counts stands as a nanosecond.
+SECONDS_A_COUNT = 1e-9
 
 _BEGINNING = f'{{"format":"{FORMAT}"'.encode()
 

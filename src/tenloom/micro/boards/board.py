@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 import math
 import numbers
 import os
@@ -46,6 +47,7 @@ class Board(abc.ABC):
     name: str
     unit: str  # What its counter counts.
     _builds_side_by_side = True
+    _starting_seconds = DEFAULT_TIMEOUT  # A short time-out for runs must not cut off an emulator's start.
     _guard_bytes = 32  # On each side of an input or an output, checked after each run.
 
     def __init__(self, timeout: float = DEFAULT_TIMEOUT, tool_timeout: float = DEFAULT_TOOL_TIMEOUT) -> None:
@@ -82,9 +84,18 @@ class Board(abc.ABC):
     def _write(self, sources: Sources, folder: Path) -> None:
         write_project(sources, folder, self._files(), self._guard_bytes)
 
-    def _session(self, sources: Sources, folder: Path, timeout: float, resources: contextlib.ExitStack) -> Session:
-        line = self._connect(folder)
-        return Session(sources, line, self.unit, timeout, lambda at: self._locate(folder, at), resources.pop_all())
+    def _session(
+        self,
+        sources: Sources,
+        folder: Path,
+        resources: contextlib.ExitStack | None = None,
+        timeout: float | None = None,
+    ) -> Session:
+        """Connect to firmware that has been flashed. The session takes over the `resources`."""
+        timeout, resources = timeout or self.timeout, resources or contextlib.ExitStack()
+        line, locate = self._connect(folder), functools.partial(self._locate, folder)
+        starting = max(timeout, self.timeout, self._starting_seconds)
+        return Session(sources, line, self.unit, timeout, starting, locate, resources.pop_all())
 
     def open(self, model: Any, folder: str | os.PathLike[str] | None = None) -> Session:
         """Build a model's firmware, flash it and connect. The files stay only if `folder` names a place for them."""
@@ -96,7 +107,7 @@ class Board(abc.ABC):
             self._write(sources, path)
             self._build(path, sources)
             self._flash(path)
-            return self._session(sources, path, self.timeout, resources)
+            return self._session(sources, path, resources)
 
     def run(self, model: Any, inputs: Mapping[str, Any] | Sequence[Any]) -> Run:
         """Open a session for one run."""

@@ -35,6 +35,7 @@ class CustomBoard(Board):
     """
 
     _builds_side_by_side = False  # A user's step may share a folder of its own.
+    _starting_seconds = 0.0
 
     def __init__(
         self,

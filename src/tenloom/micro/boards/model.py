@@ -4,10 +4,11 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tenloom.micro.boards.session import SECONDS_A_COUNT, Run
+from tenloom.micro.boards.session import Run
 from tenloom.runtime.c.sources import Sources
 from tenloom.runtime.model import Array, LayerProfile, Model, _Sizes
 from tenloom.runtime.program import TensorSpec
+from tenloom.search.records import SECONDS_A_COUNT
 
 
 class BoardModel(Model):

@@ -108,14 +108,14 @@ class Link:
                 return rest[:-4]
         return None
 
-    def greet(self) -> bytes:
+    def greet(self, seconds: float) -> bytes:
         """Wait for the harness, and return its firmware's identity."""
-        for _ in patience(self._timeout):
+        for _ in patience(seconds):
             self._send(Kind.HELLO, 0, b"")
-            answer = self._answer(Kind.HELLO, 0, min(_GREETING_SECONDS, self._timeout))
+            answer = self._answer(Kind.HELLO, 0, min(_GREETING_SECONDS, seconds))
             if answer is not None:
                 return answer
-        what = f"the board did not answer in {self._timeout:g} s"
+        what = f"the board did not answer in {seconds:g} s"
         raise BoardTimeout.here(what, "Check that it was flashed and reset.", _CHECK_THE_LINE, *self._printed())
 
     def ask(self, kind: Kind, port: int = 0, payload: bytes = b"", *, size: int = 0) -> bytes:

@@ -20,8 +20,6 @@ from tenloom.runtime.function import ERRORS, checked_view
 
 Array = np.ndarray[Any, Any]
 
-# Where a time is called for, as in a tuning record, each count of any unit stands as a nanosecond.
-SECONDS_A_COUNT = 1e-9
 # What outputs hold before a run, so that one that is not written shows.
 _POISON = b"\x7b"
 
@@ -120,6 +118,7 @@ class Session:
         line: Line,
         unit: str,
         timeout: float,
+        starting_timeout: float,
         locate: Callable[[int], str],
         resources: contextlib.ExitStack,
     ) -> None:
@@ -128,7 +127,7 @@ class Session:
         self._release = weakref.finalize(self, resources.close)
         self._link: Link | None = Link(line, timeout)
         with self._talking() as link:
-            if link.greet() != identity(sources).encode():
+            if link.greet(starting_timeout) != identity(sources).encode():
                 raise BoardError.here("the board holds the firmware of another model", "Check its flash step.")
 
     def __enter__(self) -> Self:

@@ -1,6 +1,5 @@
 """A board as the place where the tuner measures. One count of its counter is recorded as a nanosecond."""
 
-import contextlib
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,12 +12,12 @@ from tenloom.micro.boards.board import Board
 from tenloom.micro.boards.choosing import board_for
 from tenloom.micro.boards.errors import BoardTimeout
 from tenloom.micro.boards.project import identity
-from tenloom.micro.boards.session import SECONDS_A_COUNT, Session
+from tenloom.micro.boards.session import Session
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.c.sources import Sources
 from tenloom.search.jobs import Build, Failure, Fixture, Program, Result, Run, Suspects, Timing
 from tenloom.search.pools import LocalPool
-from tenloom.search.records import Outcome
+from tenloom.search.records import SECONDS_A_COUNT, Outcome
 from tenloom.search.runner import Bench
 from tenloom.target.machine import Machine, host
 
@@ -66,10 +65,9 @@ class BoardPool(LocalPool):
         artifacts = super().build(jobs)
         if self._folder and self._board._builds_side_by_side:
             threads = ThreadPoolExecutor(self.width)
+            programs = [sources for each in artifacts if isinstance(each, Artifact) for sources in each.c]
             try:
-                list(
-                    threads.map(self._built, [each.c[0] for each in artifacts if isinstance(each, Artifact) and each.c])
-                )
+                list(threads.map(self._built, programs))
             finally:
                 threads.shutdown(cancel_futures=True)
         return artifacts
@@ -96,9 +94,7 @@ class BoardPool(LocalPool):
         # A board that cannot be flashed or reached is no fault of the candidate's, so that ends the search.
         self._board._flash(folder)
         suspects: list[Suspects] = []
-        with self._board._session(
-            sources, folder, self._timeout or self._board.timeout, contextlib.ExitStack()
-        ) as session:
+        with self._board._session(sources, folder, timeout=self._timeout) as session:
             try:
                 for again in (False, True) if job.check else (False,):
                     seconds = self._call(session, program, bench, again)
@@ -108,9 +104,8 @@ class BoardPool(LocalPool):
                 if self._board.unit == "nanoseconds":
                     return [self._mean(session, program, bench, job.timing) for _ in range(job.timing.repeat)], suspects
             except TenloomError as error:
-                return Failure(
-                    Outcome.RUN_TIMEOUT if isinstance(error, BoardTimeout) else Outcome.RUN_ERROR, str(error)
-                )
+                outcome = Outcome.RUN_TIMEOUT if isinstance(error, BoardTimeout) else Outcome.RUN_ERROR
+                return Failure(outcome, str(error))
         # Instructions and cycles are the same at every run, so no program is flashed twice.
         self._counted[key] = seconds, suspects
         del self._firmware[identity(sources)]

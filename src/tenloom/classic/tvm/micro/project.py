@@ -99,7 +99,7 @@ class Transport(contextlib.AbstractContextManager["Transport"]):
                 self._session.close()
             if project._flashed is not sources:
                 project._flash(sources)
-            self._session = board._session(sources, project._folder(sources), board.timeout, contextlib.ExitStack())
+            self._session = board._session(sources, project._folder(sources))
         return self._session
 
 

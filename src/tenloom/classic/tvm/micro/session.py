@@ -14,9 +14,9 @@ from tenloom.classic.tvm.runtime._c_library import CLibrary, all_sources
 from tenloom.classic.tvm.runtime._models import Executor
 from tenloom.classic.tvm.runtime.executor import AotModule
 from tenloom.micro.boards import BoardError, Run
-from tenloom.micro.boards.session import SECONDS_A_COUNT
 from tenloom.runtime import BenchmarkResult, Device, cpu
 from tenloom.runtime.device import require
+from tenloom.search.records import SECONDS_A_COUNT
 from tenloom.search.tuner import check_positive
 
 __all__ = [

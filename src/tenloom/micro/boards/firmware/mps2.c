@@ -108,7 +108,10 @@ void reset(void) {
   allow(3, 0x40028000, 12, READ_WRITE);
   MPU_CTRL = 1;
   /* The program gets a stack of its own, so that the handler still has one after an overflow. */
-  __asm__ volatile("msr psp, %0\n msr control, %1\n isb\n bl tenloom_harness_serve" : : "r"(stack_top), "r"(2) : "memory");
+  __asm__ volatile("msr psp, %0\n msr control, %1\n isb\n bx %2"
+                   :
+                   : "r"(stack_top), "r"(2), "r"(tenloom_harness_serve)
+                   : "memory");
 }
 
 /* Faults that have no handler enabled become hard faults. */
