@@ -82,13 +82,12 @@ def compile(
 
         if isinstance(compiled, CModel):
             written = compiled.export(output, str(name), vectors=[inputs] if files and inputs else None)
-            layers, kernels = len(compiled.report.layers), len(compiled._compilation.kernels)
             memory = dataclasses.replace(compiled.report, name=str(name))
             fields, ending = _memory_as_json(memory), ["", str(memory), "", f"Wrote {', '.join(map(str, written))}."]
         else:
             written = _write(compiled, output, name, cc)
-            layers, kernels = len(compiled._program.layers), len(compiled._program.kernels)
             fields, ending = {}, [f"Wrote {' and '.join(map(str, written))} ({size_text(output.stat().st_size)})."]
+        layers, kernels = len(compiled._layers), len({layer.kernel for layer in compiled._layers})
         if as_json:
             specs = {part: [each._asdict() for each in getattr(compiled, part)] for part in ("inputs", "outputs")}
             checked = {"check": report and report_as_json(compiled, report), "unchecked": None if report else unchecked}

@@ -1,5 +1,6 @@
 """From a fused graph to a C project: a function for each distinct kernel, its constants, and the arena."""
 
+import copy
 import math
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
@@ -26,7 +27,7 @@ from tenloom.relay.types import TensorType
 from tenloom.runtime.c.sources import LayerCost, Port
 from tenloom.search.spaces import Operand
 from tenloom.te.affine import AffineRead
-from tenloom.te.schedule import Schedule, create_schedule
+from tenloom.te.schedule import create_schedule
 from tenloom.te.tensor import ComputeOp, post_order
 
 
@@ -62,18 +63,24 @@ def _bounds(values: Sequence[Value], operand: Operand) -> Interval | None:
     return min(ends), max(ends)
 
 
+def _variant(kernel: Kernel, lean: bool, scheduled: bool) -> Kernel:
+    """Return a kernel, or a copy of it with another schedule."""
+    if scheduled and not lean:
+        return kernel
+    other, outputs = copy.copy(kernel), [each.op for each in kernel.outputs]
+    other.record = None
+    other.schedule = kernel.space._by_rules(Choices({"lean": 1})) if scheduled else create_schedule(outputs)
+    return other
+
+
 class Assembly:
     """`lean` lists the kernels that give up speed for scratch. Unless `scheduled`, every kernel is plain loops."""
 
     @collection_paused()
     @deep_recursion()
     def __init__(self, compilation: Compilation, *, lean: Collection[int] = (), scheduled: bool = True) -> None:
-        self._compilation, self._steps, self._lean, self._scheduled = (
-            compilation,
-            compilation._steps.steps,
-            lean,
-            scheduled,
-        )
+        self._compilation, self._steps = compilation, compilation._steps.steps
+        self.kernels = [_variant(each, at in lean, scheduled) for at, each in enumerate(compilation.kernels)]
         self.project = Project(compilation._machine)
         self._ports = self._declare_ports()
         self._constants: dict[Hashable, str] = {}
@@ -100,17 +107,11 @@ class Assembly:
         self.project.ports = ports
         return {storage: position for position, storage in enumerate((*inputs, *outputs))}
 
-    def _schedule(self, number: int) -> Schedule:
-        kernel = self._compilation.kernels[number]
-        if not self._scheduled:
-            return create_schedule([each.op for each in kernel.outputs])
-        return kernel.space._by_rules(Choices({"lean": 1})) if number in self._lean else kernel.schedule
-
     def _write(self, number: int) -> _Written:
-        compilation, kernel = self._compilation, self._compilation.kernels[number]
+        compilation, kernel = self._compilation, self.kernels[number]
         layers = [at for at, each in enumerate(compilation._kernel_of) if each == number]
         steps, count = [self._steps[at] for at in layers], len(kernel.instance.inputs)
-        function, _, given = kernel.space.emit(self._schedule(number))
+        function, _, given = kernel.space.emit(kernel.schedule)
         operands = dict(zip(function.params, given or (), strict=True))
         pairs = [(a, b) for a, b in in_place_pairs(function) if dtypes.size_of(a.dtype) == dtypes.size_of(b.dtype)]
         known = {

@@ -16,14 +16,15 @@ from tenloom.base.errors import ArgumentError, BoundsError, TargetError
 from tenloom.micro.assembly import Assembly
 from tenloom.micro.report import Report, checked_budget, report_of
 from tenloom.micro.selftest import Vector, selftest
-from tenloom.relay.compiler import Compilation, build
+from tenloom.relay.blueprint import Blueprint
+from tenloom.relay.compiler import Compilation, build, operators_of
 from tenloom.relay.expr import Function
 from tenloom.runtime.c import host
 from tenloom.runtime.c.sources import Sources
 from tenloom.runtime.function import ERRORS
 from tenloom.runtime.llvm import LinkedCode
 from tenloom.runtime.model import Array, Model
-from tenloom.runtime.program import TensorSpec
+from tenloom.runtime.program import Layer, TensorSpec
 from tenloom.runtime.samples import random_inputs
 from tenloom.search.library import Records
 from tenloom.te.tensor import PlaceholderOp, post_order
@@ -53,7 +54,8 @@ class CModel(Model):
         scheduled: bool = True,
     ) -> None:
         self._function, self._compilation, self._lean = function, compilation, lean
-        self._project = Assembly(compilation, lean=lean, scheduled=scheduled).project
+        assembly = Assembly(compilation, lean=lean, scheduled=scheduled)
+        self._project, self._kernels = assembly.project, assembly.kernels
         self._definition, self._is_for_gpu = None, False
         self._lock = threading.Lock()
 
@@ -124,6 +126,15 @@ class CModel(Model):
             return [vector(_with_all_codes(inputs, seed)) for seed, inputs in enumerate(plain)]
         except BoundsError:  # The narrow integers are indices.
             return list(map(vector, plain))
+
+    @property
+    def _layers(self) -> tuple[Layer, ...]:
+        steps = zip(self._compilation._steps.steps, self._compilation._kernel_of, strict=True)
+        return tuple(Layer(step.call.origin, operators_of(step), at, str(step.call.checked_type)) for step, at in steps)
+
+    @property
+    def _blueprint(self) -> Blueprint:
+        return Blueprint.of(self._compilation._steps, [self._kernels[at] for at in self._compilation._kernel_of])
 
     def _specs(self, *, outputs: bool) -> tuple[TensorSpec, ...]:
         ports = [port for port in self._project.ports if port.is_output == outputs]

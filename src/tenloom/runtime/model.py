@@ -21,7 +21,7 @@ from tenloom.runtime.device import device
 from tenloom.runtime.function import ERRORS, checked_view
 from tenloom.runtime.gpu.model import DeviceModel, Layout, Session
 from tenloom.runtime.module import obstacle
-from tenloom.runtime.program import Program, TensorSpec, aligned_bytes, read_program
+from tenloom.runtime.program import Layer, Program, TensorSpec, aligned_bytes, read_program
 
 Array = np.ndarray[Any, Any]
 
@@ -132,6 +132,14 @@ class Model:
             what = f"a model for {self._program.gpu.kind} needs Tenloom's runtime, so it cannot be a C library"
             raise TargetError.here(what, "Use save, and tenloom.load.")
         export_model(self._program, Path(file_name), fcompile, name, header, options)
+
+    @property
+    def _layers(self) -> tuple[Layer, ...]:
+        return self._program.layers
+
+    @property
+    def _blueprint(self) -> Any:
+        return self._program.blueprint
 
     def _with_schedules(self) -> Model:
         """Return the same model with its blueprint, if that can be had."""

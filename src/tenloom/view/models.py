@@ -7,10 +7,10 @@ from typing import Any
 from tenloom.base import progress
 from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.base.text import counted, duration_text
-from tenloom.passes.pipeline import lower_function
+from tenloom.driver.c import C_PASSES, sources_of
+from tenloom.passes.pipeline import PASSES, lower_function
 from tenloom.relay.blueprint import Blueprint, Source
 from tenloom.relay.kernels import Kernel
-from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.model import Array, LayerProfile, Model
 from tenloom.runtime.peak import peak_gflops
 from tenloom.runtime.samples import TIMED_SIZES, random_inputs
@@ -30,7 +30,7 @@ def _inputs(model: Model, sizes: Mapping[str, int]) -> tuple[dict[str, Array], d
 
 
 def _usage(model: Model, layers: Sequence[int], profile: Sequence[LayerProfile], peak: float) -> Usage:
-    own = [model._program.layers[at] for at in layers]
+    own = [model._layers[at] for at in layers]
     seconds = sum(profile[at].seconds for at in layers) if profile else None
     operations = sum(profile[at].operations for at in layers) if profile else 0
     gflops = operations / seconds / 1e9 if operations and seconds else None
@@ -39,9 +39,9 @@ def _usage(model: Model, layers: Sequence[int], profile: Sequence[LayerProfile],
 
 
 def _graph(model: Model, numbers: Sequence[int], usages: Sequence[Usage], profile: Sequence[LayerProfile]) -> Graph:
-    blueprint: Blueprint = model._program.blueprint
+    blueprint: Blueprint = model._blueprint
     nodes = []
-    for at, (layer, number) in enumerate(zip(model._program.layers, numbers, strict=True)):
+    for at, (layer, number) in enumerate(zip(model._layers, numbers, strict=True)):
         rows = (
             Row(usages[number].name, "", "heading"),
             Row(layer.result, duration_text(profile[at].seconds) if profile else ""),
@@ -58,18 +58,26 @@ def _graph(model: Model, numbers: Sequence[int], usages: Sequence[Usage], profil
     return Graph("", tuple(nodes), tuple(dict.fromkeys(edges)))
 
 
-def _history(kernel: Kernel, usage: Usage, artifact: Artifact, stopwatch: Stopwatch | None) -> History:
+def _code_of(model: Model, kernel: Kernel, layer: int) -> Sequence[Code]:
+    if not kernel._machine.is_plain_c:
+        return native_code(model._program.kernels[model._layers[layer].kernel])
+    with kernel._context:
+        return [Code("C", "c", sources_of(kernel.function()[0], kernel._machine).text)]
+
+
+def _history(kernel: Kernel, usage: Usage, code: Sequence[Code], stopwatch: Stopwatch | None) -> History:
     states = te_steps.states_of(kernel.schedule, kernel.space.args, kernel.space)
     with kernel._context:
         steps = steps_of(states, stopwatch)
-        lowered = Code("Lowered", "python", lower_function(kernel.function()[0], kernel._machine).script())
+        passes = C_PASSES if kernel._machine.is_plain_c else PASSES
+        lowered = Code("Lowered", "python", lower_function(kernel.function()[0], kernel._machine, passes).script())
     tuned = f", as tuned in {os.path.basename(kernel.record.origin)}" if kernel.record else ""
-    return History(usage.name, f"{usage.layers[0]}: {usage.result}{tuned}", steps, (lowered, *native_code(artifact)))
+    return History(usage.name, f"{usage.layers[0]}: {usage.result}{tuned}", steps, (lowered, *code))
 
 
 def check_target(model: Model, target: Target) -> None:
     """Refuse unless a model has its schedules, and they are for this target."""
-    blueprint: Blueprint | None = model._program.blueprint
+    blueprint: Blueprint | None = model._blueprint
     if blueprint is None:
         raise ArgumentError.here("a saved model has no steps to build", "View its source.")
     if any(kernel._machine != target.machine for kernel in blueprint.kernels):
@@ -79,15 +87,14 @@ def check_target(model: Model, target: Target) -> None:
 
 def content_of(model: Model, title: str, sizes: Mapping[str, int], measured_for: Target | None) -> Content:
     """Describe a model. One that was loaded from a file has only its table, since a file holds no schedules."""
-    program = model._program
-    blueprint: Blueprint | None = program.blueprint
-    keys: Sequence[Any] = blueprint.kernels if blueprint else [layer.kernel for layer in program.layers]
+    blueprint: Blueprint | None = model._blueprint
+    keys: Sequence[Any] = blueprint.kernels if blueprint else [layer.kernel for layer in model._layers]
     calls: dict[Any, list[int]] = {}
     for at, key in enumerate(keys):
         calls.setdefault(key, []).append(at)
 
     inputs, sizes = _inputs(model, sizes)
-    facts, notes = [counted(len(program.layers), "layer"), counted(len(calls), "kernel")], []
+    facts, notes = [counted(len(model._layers), "layer"), counted(len(calls), "kernel")], []
     try:
         profile, threads = model.profile(inputs), thread_count()
     except TenloomError as error:
@@ -105,7 +112,7 @@ def content_of(model: Model, title: str, sizes: Mapping[str, int], measured_for:
     histories, stopwatch = list[History](), None if measured_for is None else Stopwatch(measured_for, sizes)
     for (kernel, layers), usage in zip(calls.items(), usages, strict=True):
         progress.report("replaying schedules", len(histories), len(usages))
-        histories.append(_history(kernel, usage, program.kernels[program.layers[layers[0]].kernel], stopwatch))
+        histories.append(_history(kernel, usage, _code_of(model, kernel, layers[0]), stopwatch))
     progress.report("replaying schedules", len(histories), len(usages))
     numbers = {key: number for number, key in enumerate(calls)}
     graph = _graph(model, [numbers[key] for key in keys], usages, profile)

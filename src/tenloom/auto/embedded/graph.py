@@ -5,15 +5,17 @@ from tenloom.auto.structure import cost_of
 from tenloom.ir.expr import Load
 from tenloom.te.stage import Stage
 
-_CHEAP = 3
+# A stage this cheap is recomputed for each read, by up to this many readers.
+_CHEAP, _FEW_READERS = 3, 3
 
 
 def only_pads(stage: Stage) -> bool:
     """Tell whether a stage reads one element where its position allows, and is a constant elsewhere."""
     value = formula_of(stage).values[0]
-    return (
-        value.op == "if_then_else" and isinstance(value.args[1], Load) and not value.args[0].reads + value.args[2].reads
-    )
+    if value.op != "if_then_else":
+        return False
+    inside, element, filler = value.args
+    return isinstance(element, Load) and not inside.reads and not filler.reads
 
 
 class EmbeddedGraph(Graph):
@@ -28,4 +30,4 @@ class EmbeddedGraph(Graph):
         cost = cost_of(*formula.values)
         if cost == 0 or (len(reads) == 1 and (only_pads(stage) or cost <= _CHEAP)):
             return True
-        return self.is_read_once(stage) or (len(reads) <= _CHEAP and cost <= _CHEAP)
+        return self.is_read_once(stage) or (len(reads) <= _FEW_READERS and cost <= _CHEAP)

@@ -30,8 +30,8 @@ _REACH = 4096
 _LOOP_LENGTH = 128
 _UNROLLS = (1, 2, 4, 8, 16)
 _WORD, _MOST_COPIED_WORDS = 4, 16
-# Constant weights are always packed. Others are copied whole only if they are this small.
-_MOST_COPIED_BYTES = 4096
+# Constant weights are always packed. Others are copied whole only if they are this small, and RAM is not short.
+_MOST_COPIED_BYTES = 16384
 
 
 class Product(NamedTuple):
@@ -128,7 +128,8 @@ def _methods(graph: EmbeddedGraph, machine: Machine, found: Product) -> list[_Me
         for each in ([*pairs, *quads, *halves] if widens else [*quads, *pairs, *halves])
         if (constant and bare(weights).dtype == each.held[1])
         or _runs_along(graph, bare(weights), each.held[1], _run_axis(graph, found, each))
-        or size_of(found.column, *found.stage.op.reduce_axis) * each.terms <= _MOST_COPIED_BYTES * 4 // each.terms
+        or size_of(found.column, *found.stage.op.reduce_axis) * _WORD // each.terms
+        <= (not graph.is_lean) * _MOST_COPIED_BYTES
     ]
     return [*usable, _Method()]
 

@@ -7,7 +7,7 @@ from tenloom.auto.embedded.graph import EmbeddedGraph
 from tenloom.auto.embedded.products import factors, match_product, schedule_product
 from tenloom.auto.embedded.windows import schedule_window, unroll_steps
 from tenloom.auto.groups import separate_groups
-from tenloom.auto.structure import moving, uses
+from tenloom.auto.structure import moving, size_of, uses
 from tenloom.ir.visit import loads, subexpressions
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
@@ -39,6 +39,16 @@ def _reduction(
         schedule_window(graph, machine, core, output, own, choices)
 
 
+def _takes_one_at_a_time(graph: EmbeddedGraph, stage: Stage) -> Stage | None:
+    """Find a reader with plain loops, each step of which needs an element that no other does."""
+    if stage in graph.visible or not graph.is_read_once(stage):
+        return None
+    reader, read, _ = graph.uses[stage][0]
+    is_plain = not reader.op.reduce_axis and not reader.relations and reader.group is None and moving(reader.op.axis)
+    few = size_of(*reader.op.axis) <= size_of(*stage.op.axis)
+    return reader if is_plain and few and not any(at.reads for at in read.indices) else None
+
+
 def schedule_embedded(
     schedule: Schedule, outputs: Sequence[Tensor], machine: Machine, constants: Collection[Tensor], choices: Choices
 ) -> None:
@@ -53,16 +63,9 @@ def schedule_embedded(
         done.add(core)
         if not core.op.reduce_axis:
             continue
-        readers = [use.reader for use in graph.uses[core]]
-        if (
-            core is stage
-            and stage not in graph.visible
-            and graph.is_read_once(stage)
-            and not readers[0].op.reduce_axis
-            and not readers[0].relations
-            and readers[0].group is None
-        ):
-            stage.compute_at(readers[0], readers[0].leaf_iter_vars[-1])
+        reader = _takes_one_at_a_time(graph, stage) if core is stage else None
+        if reader is not None and (graph.is_lean or not factors(stage)):
+            stage.compute_at(reader, reader.leaf_iter_vars[-1])
             unroll_steps(stage)
         else:
             _reduction(graph, machine, core, stage, own, choices.about(str(number)))

@@ -16,7 +16,6 @@ from tenloom.auto.embedded.products import unroll_copy, unrolled_part
 from tenloom.auto.graph import formula_of
 from tenloom.auto.steps import reorder
 from tenloom.auto.structure import even_block, is_fixed, moving, size_of, uses
-from tenloom.ir.expr import Load
 from tenloom.ir.visit import loads
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
@@ -25,10 +24,15 @@ from tenloom.te.tensor import ComputeOp
 
 _MOST_UNROLLED_TERMS = 64
 _MOST_UNROLLED_STEPS = 16
+# The totals share the registers with a line of weights, the data under it and two pointers.
+_WIDEST_TILE, _WIDEST_THUMB1_TILE = 5, 2
 
 
-def _sliding(stage: Stage, reads: list[Load]) -> list[IterVar]:
-    """Return the spatial axes that share an index with a reduction axis."""
+def _sliding(graph: EmbeddedGraph, stage: Stage) -> list[IterVar]:
+    """Return the spatial axes that share an index with a reduction axis, if the window can be tiled."""
+    if not is_fixed(stage.op.axis) or any(at.reads for read in loads(*graph.terms(stage)) for at in read.indices):
+        return []
+    reads = formula_of(stage).loads()
     windows = [at for read in reads for at in read.indices if uses(at, moving(stage.op.reduce_axis))]
     return [axis for axis in moving(stage.op.axis) if any(uses(at, [axis]) for at in windows)]
 
@@ -56,13 +60,7 @@ def schedule_window(
     graph: EmbeddedGraph, machine: Machine, core: Stage, output: Stage, own: Mapping[IterVar, IterVar], choices: Choices
 ) -> None:
     """Schedule a reduction inside `output`, which is its epilogue or itself. `own` maps its axes to `output`'s."""
-    schedule, axes = graph.schedule, moving(core.op.axis)
-    reads = formula_of(core).loads()
-    sliding = [
-        axis
-        for axis in _sliding(core, reads)
-        if is_fixed(axes) and not any(at.reads for read in loads(*graph.terms(core)) for at in read.indices)
-    ]
+    schedule, axes, sliding = graph.schedule, moving(core.op.axis), _sliding(graph, core)
     padding = _padding(graph, core) if sliding and not graph.is_lean else None
     if core is output:
         core = schedule[schedule.cache_write(core.op.output(0), "local")]
@@ -78,7 +76,7 @@ def schedule_window(
     before, after = (
         [own[axis] for axis in part] for part in (axes[: axes.index(along)], axes[axes.index(along) + 1 :])
     )
-    most = 2 if "thumb1" in machine.features else 5
+    most = _WIDEST_THUMB1_TILE if "thumb1" in machine.features else _WIDEST_TILE
     width = choices.pick("tile", even_block(size_of(along), most), range(1, min(size_of(along), 8) + 1))
     tile, point = output.split(own[along], width)
     reorder(output, *before, tile, *after, point)
