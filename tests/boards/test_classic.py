@@ -63,6 +63,8 @@ def test_the_graph_executor(platform, tmp_path, capsys):
         executor = tvm.micro.create_local_graph_executor(*arguments)
         executor.set_input(**module.get_params())
         np.testing.assert_array_equal(result_of(executor), EXPECTED)
+        timing = executor.module.time_evaluator("run", session.device, number=2, repeat=2)()
+        assert platform == "crt" or (timing.std, 3240 < timing.mean * 1e9 < 32400) == (0, True)  # 3240 multiply-adds.
         np.testing.assert_array_equal(result_of(tvm.micro.create_local_debug_executor(*arguments)), EXPECTED)
     assert "int32[1, 5, 4, 6]" in capsys.readouterr().out
     assert processes_in(tmp_path) == []
@@ -74,6 +76,7 @@ def test_an_archive_is_plain_c_and_makes_a_project(tmp_path):
     executor = Executor("aot", {"interface-api": "c", "unpacked-api": True, "workspace-byte-alignment": 8})
     module = build("c -keys=arm_cpu,cpu -march=armv7e-m", executor=executor)
     assert module.sources.cpu == "cortex-m4"
+    assert tvm.target.Target("c -mcpu=cortex-m4+nodsp").machine.features == {"fpu"}
     path = tvm.micro.export_model_library_format(module, tmp_path / "model.tar")
     with tarfile.open(path) as archive:
         described = json.load(archive.extractfile("./metadata.json"))["modules"]["default"]

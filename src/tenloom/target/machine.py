@@ -157,6 +157,8 @@ def describe_for_c(cpu: str | None, attributes: Sequence[str], architecture: str
     """Return the machine that the options of a `c` target name."""
     if architecture is not None and architecture not in embedded.ARCHITECTURES:
         raise _unknown("architecture for C", architecture, embedded.ARCHITECTURES)
+    if cpu and cpu.endswith("+nodsp"):  # As GCC spells it.
+        cpu, attributes = cpu.removesuffix("+nodsp"), ["-dsp", *attributes]
     if (cpu := cpu or embedded.ARCHITECTURES.get(architecture or "", "generic")) not in embedded.CPUS:
         raise _unknown("CPU for C", cpu, embedded.CPUS)
     features = embedded.CPUS[cpu]

@@ -8,11 +8,36 @@ from tenloom.micro.boards.session import Run
 from tenloom.runtime.c.sources import Sources
 from tenloom.runtime.model import Array, LayerProfile, Model, _Sizes
 from tenloom.runtime.program import TensorSpec
+from tenloom.runtime.timing import Timer
 from tenloom.search.records import SECONDS_A_COUNT
+
+# A mean of more runs than this is taken from this many, since each is a whole exchange with the board.
+_MOST_RUNS = 100
+
+
+class BoardFunction:
+    """A function that runs on a board. A `time_evaluator` goes by the board's counter, with no time on the line."""
+
+    def __init__(self, running: Callable[..., Run]) -> None:
+        self._running = running
+
+    def __call__(self, *args: Any) -> None:
+        self._running(*args)
+
+    def _timer(self, args: Sequence[Any]) -> Timer:
+        def seconds(runs: int) -> float:
+            done = [self._running(*args)]
+            if done[0].unit == "nanoseconds":  # Other counts are the same at every run.
+                done += [self._running(*args) for _ in range(min(runs, _MOST_RUNS) - 1)]
+            return runs * SECONDS_A_COUNT * statistics.fmean(max(each.count, 1) for each in done)
+
+        return seconds
 
 
 class BoardModel(Model):
     """Each run is a call of `running`, such as a session's `run`, with the inputs in order."""
+
+    latest_run: Run
 
     def __init__(self, sources: Sources, running: Callable[[Sequence[Array]], Run], definition: Any = None) -> None:
         self.sources, self._running = sources, running
@@ -36,7 +61,8 @@ class BoardModel(Model):
         return _Sizes([array.shape for array in arrays], self.sources.arena_bytes, outputs, operations)
 
     def _run_into(self, arrays: Sequence[Array], outputs: Sequence[Array]) -> None:
-        for output, result in zip(outputs, self._running(arrays).outputs, strict=True):
+        self.latest_run = self._running(arrays)
+        for output, result in zip(outputs, self.latest_run.outputs, strict=True):
             output[...] = result
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 10) -> list[LayerProfile]:

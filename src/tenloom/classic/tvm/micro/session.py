@@ -1,12 +1,9 @@
 """`tvm.micro.session`. Arrays stay on this machine, and each call sends its arguments to the board and back."""
 
-import statistics
-import time
-from collections.abc import Callable, Sequence
+import functools
 from typing import Any
 
 from tenloom.base.errors import ArgumentError
-from tenloom.classic.spellings import renaming
 from tenloom.classic.tvm.contrib import graph_executor
 from tenloom.classic.tvm.contrib.debugger import debug_executor
 from tenloom.classic.tvm.micro.project import Transport
@@ -14,10 +11,9 @@ from tenloom.classic.tvm.runtime._c_library import CLibrary, all_sources
 from tenloom.classic.tvm.runtime._models import Executor
 from tenloom.classic.tvm.runtime.executor import AotModule
 from tenloom.micro.boards import BoardError, Run
-from tenloom.runtime import BenchmarkResult, Device, cpu
-from tenloom.runtime.device import require
-from tenloom.search.records import SECONDS_A_COUNT
-from tenloom.search.tuner import check_positive
+from tenloom.micro.boards.model import BoardFunction
+from tenloom.runtime import Device, Module, cpu
+from tenloom.runtime.c.sources import Sources
 
 __all__ = [
     "Session", "SessionTerminatedError", "create_local_aot_executor", "create_local_debug_executor",
@@ -27,48 +23,23 @@ __all__ = [
 SessionTerminatedError = BoardError
 
 
-class SystemLibrary:
-    """The kernels of a project, by the names that they were built with."""
+class SystemLibrary(Module):
+    """The kernels of a project, each of which runs on its board."""
 
     def __init__(self, transport: Transport) -> None:
-        self._transport = transport
-        self._sources = dict(zip(transport.module._functions, transport._project._sources, strict=True))
-        self.entry_name = transport.module.entry_name
+        def call(sources: Sources, *args: Any) -> Run:
+            return transport.session_for(sources)._call(args)
 
-    def _run(self, name: str, args: Sequence[Any]) -> Run:
-        return self._transport.session_for(self._sources[name])._call(args)
-
-    def get_function(self, name: str, query_imports: bool = False) -> Callable[..., None]:
-        """Return a function that runs on the board. Nothing is imported, so `query_imports` finds no more."""
-        self._transport.module[name]
-
-        def call(*args: Any) -> None:
-            self._run(name, args)
-
-        return call
-
-    __getitem__ = get_function
+        module = transport.module
+        pairs = zip(module._functions, transport._project._sources, strict=True)
+        functions: dict[str, Any] = {name: BoardFunction(functools.partial(call, sources)) for name, sources in pairs}
+        self._artifacts, self._functions, self.entry_name = module._artifacts, functions, module.entry_name
 
     def __call__(self, *args: Any) -> None:
-        self._run(self.entry_name, args)
+        self[self.entry_name](*args)
 
-    def _time_evaluator(
-        self, func_name: str, dev: Device | None = None, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0
-    ) -> Callable[..., BenchmarkResult]:
-        """Return a function that measures a kernel by the board's counter, with each count as a nanosecond."""
-        self._transport.module[func_name]
-        require(dev or cpu())
-        check_positive(number=number, repeat=repeat)
-
-        def mean(args: Sequence[Any]) -> float:
-            end, runs = time.monotonic() + min_repeat_ms / 1000, [self._run(func_name, args)]
-            while runs[0].unit == "nanoseconds" and (len(runs) < number or time.monotonic() < end):
-                runs.append(self._run(func_name, args))
-            return SECONDS_A_COUNT * statistics.mean(max(run.count, 1) for run in runs)
-
-        return lambda *args: BenchmarkResult([mean(args) for _ in range(repeat)])
-
-    time_evaluator = renaming(_time_evaluator, ctx="dev", device="dev")
+    def __repr__(self) -> str:
+        return f"<Module on a board: {', '.join(self._functions)}>"
 
 
 class Session:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, FormatError
-from tenloom.classic.tvm.runtime._models import Library, checked_notes, write_archive
+from tenloom.classic.tvm.runtime._models import Executor, Library, checked_notes, write_archive
 from tenloom.micro.boards import HostBoard, Run
-from tenloom.micro.boards.model import BoardModel
+from tenloom.micro.boards.model import BoardFunction, BoardModel
 from tenloom.runtime import Module
 from tenloom.runtime.artifact import Artifact, find_artifacts
 from tenloom.runtime.c.sources import Sources
@@ -50,7 +50,20 @@ class CLibrary(Library):
         self._sources = sources
         if notes is not None:
             self.notes = checked_notes(notes)
-        super().__init__(BoardModel(sources, running or _on_this_machine(sources)), name)
+        self._running = running or _on_this_machine(sources)
+        super().__init__(BoardModel(sources, self._running), name)
+
+    def create(self, *devices: Any) -> Executor:
+        """Return an executor, whose `run` is timed by the board's counter."""
+        executor = super().create(*devices)
+        model = executor.model = BoardModel(self._sources, self._running)
+
+        def run() -> Run:
+            executor.run()
+            return model.latest_run
+
+        executor._functions["run"] = BoardFunction(run)
+        return executor
 
     @property
     def _artifacts(self) -> Sequence[Artifact]:  # type: ignore[override]
