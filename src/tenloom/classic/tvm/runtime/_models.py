@@ -58,6 +58,8 @@ def _require_devices(*devices: Any) -> None:
 class NamedFunctions(Module):
     """A module whose functions run a model."""
 
+    _functions: dict[str, Any]
+
     def __init__(self, model: Model, functions: Mapping[str, Any]) -> None:
         self.model, self._functions = model, dict(functions)
 
