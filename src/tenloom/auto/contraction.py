@@ -35,7 +35,7 @@ from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, ZERO, Expr, Load
 from tenloom.ir.visit import loads, substitute
-from tenloom.target.machine import Machine
+from tenloom.target.machine import CACHE_LINE_BYTES, Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import PlaceholderOp
@@ -311,8 +311,9 @@ class _Rule:
         elapsed = (row_tile % tasks.row_tiles) * block_steps + position - start
         ahead = size_of(*reducing) * tasks.strips if block_start is None else start + block_steps
         leading = [index for index in read.indices[:-1] if not uses(index, reducing)]
-        offset = ahead * width + elapsed * ceildiv(width, tasks.row_tiles)
-        self._sums.prefetch(read.source, step, [*leading, *[0] * (len(read.indices) - len(leading) - 1), offset])
+        zeros, stride = [0] * (len(read.indices) - len(leading) - 1), ceildiv(width, tasks.row_tiles)
+        for line in range(0, stride, CACHE_LINE_BYTES // self._element):
+            self._sums.prefetch(read.source, step, [*leading, *zeros, ahead * width + elapsed * stride + line])
 
     def _pad_symbolic_edges(self, column_tables: Sequence[Stage], row_tables: Sequence[Stage]) -> None:
         """An edge tile of unknown size is no quicker than a whole one, and its code is slow to compile."""
