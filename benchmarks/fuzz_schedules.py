@@ -1,9 +1,9 @@
 """The long run of the schedule fuzzers, which the tests run for a few seeds.
 
-    python benchmarks/fuzz_schedules.py [--api te|tir|tangles|gpu] [--first SEED] [--count N]
+    python benchmarks/fuzz_schedules.py [--api te|tir|tangles|gpu|gpu-rules] [--first SEED] [--count N]
 
-`tangles` tries every block primitive on awkward programs, and `gpu` runs thread-bound schedules on OpenCL. Each
-runs only when it is named.
+`tangles` tries every block primitive on awkward programs, `gpu` runs thread-bound schedules on OpenCL, and
+`gpu-rules` does so for the automatic ones. Each runs only when it is named.
 To see one failure in full, give its seed and a count of 1.
 """
 
@@ -19,6 +19,7 @@ import traceback
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parent.parent / "tests"))
 
 FUZZERS = {"te": "te_schedules", "tir": "tir_schedules", "tangles": "tir_tangles", "gpu": "gpu_schedules"}
+FUZZERS |= {"gpu-rules": "gpu_automatic"}
 REPORT_EVERY = 500
 
 

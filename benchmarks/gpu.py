@@ -9,6 +9,7 @@ case's. It exits with 1 if a result is wrong or, on a GPU, if a target is missed
 
 import argparse
 import functools
+import gc
 import statistics
 import sys
 import time
@@ -159,6 +160,7 @@ def peer_timer(call, on_gpu):
     with torch.cuda.stream(torch.cuda.Stream()):
         for _ in range(3):
             call()
+    gc.collect()  # Freeing device memory during the capture would spoil it.
     torch.cuda.synchronize()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         call()

@@ -30,7 +30,8 @@ def test_a_product_with_tails_and_an_epilogue_is_one_launch(assert_runs, transpo
     )
     assert launches(text) == 1
     assert text.count("T.barrier()") == (1 if double_buffer else 2)
-    assert ("_fetched" in text) == bool(double_buffer)
+    # The next step's loads are made before this step's barrier.
+    assert ("_fetched" in text[text.index("for k_outer") : text.index("T.barrier()")]) or not double_buffer
 
 
 def test_a_large_product_has_large_tiles_and_vector_loads(assert_runs):

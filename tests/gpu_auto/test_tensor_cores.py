@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.gpu_rules import HOPPER, inputs_of, scheduled
+from support.gpu_rules import HOPPER, half_product, inputs_of, ptx_of, scheduled
 from support.programs import small_integers
 from support.schedules import refused
 
@@ -26,16 +26,6 @@ def on_tensor_cores(**sizes):
     return {"tensor_cores": 1} | {f"tensor.{name}": value for name, value in sizes.items()}
 
 
-def product(rows, columns, depth, dtype="float16", flips=(False, False)):
-    a = te.placeholder((depth, rows) if flips[0] else (rows, depth), dtype)
-    b = te.placeholder((columns, depth) if flips[1] else (depth, columns), dtype)
-    return topi.nn.matmul(a, b, None, "float32", *flips)
-
-
-def ptx_of(module):
-    return module.imported_modules[0].get_source("ptx")
-
-
 @pytest.mark.parametrize(("dtype", "flips"), [("float16", (False, False)), ("bfloat16", (True, True))])
 def test_a_pipelined_product_with_tails_and_an_epilogue(assert_runs, dtype, flips):
     def expect(a, b):
@@ -46,14 +36,16 @@ def test_a_pipelined_product_with_tails_and_an_epilogue(assert_runs, dtype, flip
         return np.maximum(a @ b, 0)
 
     wanted = on_tensor_cores(block_rows=32, block_columns=16, warp_rows=16, steps=16, parts=1, stages=3)
-    *_, module = assert_runs(topi.nn.relu(product(24, 24, 64, dtype, flips)), expect, wanted=wanted, planned_for=HOPPER)
+    *_, module = assert_runs(
+        topi.nn.relu(half_product(24, 24, 64, dtype, flips)), expect, wanted=wanted, planned_for=HOPPER
+    )
     assert all(each in ptx_of(module) for each in ("mma.sync", "cp.async.cg", "cp.async.wait_group 1"))
 
 
 def test_symbolic_rows_and_a_split_reduction(assert_runs):
     n = te.size_var("n")
     assert_runs(
-        product(n, 21, 64, flips=(False, True)),
+        half_product(n, 21, 64, flips=(False, True)),
         lambda a, b: a.astype("float32") @ b.astype("float32").T,
         sizes=[{n: 1}, {n: 35}],
         wanted=on_tensor_cores(parts=2, block_rows=16, steps=16),
@@ -74,10 +66,10 @@ def test_a_convolution(assert_runs):
 
 
 def test_tensor_cores_are_a_choice_that_is_off_and_that_a_record_can_turn_on():
-    output = product(4096, 4096, 4096)
+    output = half_product(4096, 4096, 4096)
     args = [*inputs_of(output), output]
     assert scheduled([output], HOPPER)[1]["tensor_cores"] == 0
-    assert "tensor_cores" not in scheduled([product(64, 64, 24)], HOPPER)[1]
+    assert "tensor_cores" not in scheduled([half_product(64, 64, 24)], HOPPER)[1]
     space = AutomaticSpace(args, tenloom.Target(HOPPER).machine)
     trace = space.program(Choices({"0.tensor_cores": 1})).trace
     record = replace(Task.automatic("product", space).record(Outcome.OK, {}), trace=trace)

@@ -8,6 +8,7 @@ import tenloom
 from support.gpus import on_gpu
 from support.programs import small_integers
 from support.values import poisoned
+from tenloom import te, topi
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_for
 from tenloom.interp import interpret
@@ -16,12 +17,24 @@ from tenloom.te.tensor import PlaceholderOp, post_order
 
 # OpenCL on this machine, with the schedules of a large GPU.
 LARGE_OPENCL = "opencl -multiprocessors=132 -max_shared_memory_per_block=49152"
-HOPPER = "cuda -arch=sm_90"
+HOPPER = "cuda -arch=sm_90 -multiprocessors=132"
 
 
 def inputs_of(*outputs):
     """The placeholders that some tensors read, in order."""
     return [op.output(0) for op in post_order([each.op for each in outputs]) if isinstance(op, PlaceholderOp)]
+
+
+def half_product(rows, columns, depth, dtype="float16", flips=(False, False)):
+    """A product of 16-bit floats, either of which may be transposed, with float32 sums."""
+    a = te.placeholder((depth, rows) if flips[0] else (rows, depth), dtype)
+    b = te.placeholder((columns, depth) if flips[1] else (depth, columns), dtype)
+    return topi.nn.matmul(a, b, None, "float32", *flips)
+
+
+def ptx_of(module):
+    """What a CUDA module's kernels compile to."""
+    return module.imported_modules[0].get_source("ptx")
 
 
 def scheduled(outputs, target, wanted=None):

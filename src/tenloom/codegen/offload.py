@@ -35,6 +35,7 @@ class Offloader:
 
     def __init__(self, gpu: Gpu) -> None:
         self.source, self.kernels = Source(DIALECTS[gpu.kind]), list[Kernel]()
+        self.arch = gpu.arch  # What the source must be compiled for.
         self._gpu, self._names = gpu, Names(self.source.dialect)
 
     def host_part(self, function: PrimFunc, name: str, aliased: Collection[Buffer]) -> PrimFunc:
@@ -60,7 +61,10 @@ class Offloader:
                     requirements.append(Requirement(fits, message))
             places = tuple(slots[buffer] for buffer in written.buffers)
             kinds = tuple(dtype for _, dtype in written.scalars)
-            self.kernels.append(Kernel(symbol, places, tuple(written.alignments), kinds, written.can_fail))
+            maps = tuple((slots[buffer], stride) for buffer, stride in written.maps)
+            self.kernels.append(Kernel(symbol, places, tuple(written.alignments), kinds, written.can_fail, maps))
+            if written.only_for_hopper:
+                self.arch = "sm_90a"
             shape = map(_exact, [*written.grid, *written.block, written.dynamic_bytes])
             values = [ops.cast(dtype, var) for var, dtype in written.scalars]
             return Evaluate(call_packed(LAUNCH, len(self.kernels) - 1, *shape, *values))

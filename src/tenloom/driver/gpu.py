@@ -28,8 +28,8 @@ def device_code(functions: Mapping[str, Lowered], machine: Machine) -> Artifact:
         pairs = [pair for pair in in_place if pair[1] not in repeated]
         launching[name] = Lowered(offloader.host_part(function, name, {each for pair in pairs for each in pair}), pairs)
     source = offloader.source.text()
-    binary = nvrtc.compiled(source, gpu.arch) if gpu.kind == "cuda" else b""
-    code = GpuCode(gpu.kind, gpu.arch, source, binary, tuple(offloader.kernels), tuple(offloader.source.faults))
+    binary = nvrtc.compiled(source, offloader.arch) if gpu.kind == "cuda" else b""
+    code = GpuCode(gpu.kind, offloader.arch, source, binary, tuple(offloader.kernels), tuple(offloader.source.faults))
     return replace(native_code(launching, machine, optimize=False), device=code)
 
 

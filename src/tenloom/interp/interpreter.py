@@ -32,8 +32,9 @@ from tenloom.interp.calls import Caller
 from tenloom.interp.copies import Copies
 from tenloom.interp.memory import Concurrency, RaceError, Storage
 from tenloom.interp.thread import Thread
+from tenloom.interp.warpgroups import Products, copy_panel
 from tenloom.ir import semantics
-from tenloom.ir.calls import COPY_MARKS, text_of
+from tenloom.ir.calls import COPY_MARKS, PRODUCT_MARKS, text_of
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import (
     Allocate,
@@ -53,6 +54,7 @@ from tenloom.ir.stmt import (
     While,
 )
 from tenloom.ir.visit import buffers_written
+from tenloom.ir.warpgroups import Product, warpgroup_call
 
 
 @dataclass
@@ -83,7 +85,8 @@ class _Interpreter:
     def __init__(self, function: PrimFunc) -> None:
         self._explicit = bool(function.attrs.get(EXPLICIT_BARRIERS))
         self._team: _Team | None = None
-        self._copies = Copies()
+        self._copies, self._products = Copies(), Products()
+        self._warpgroup_call = functools.cache(warpgroup_call)
         self._layout = functools.cache(layout_of)
         self._launch_extents = functools.cache(launch_extents)
         self._reduction_variables = functools.cache(reduction_variables)
@@ -105,9 +108,12 @@ class _Interpreter:
             case Evaluate() if stmt.value.op in COPY_MARKS:
                 for thread in threads if self._explicit else ():
                     self._copies.mark(thread, stmt.value)
+            case Evaluate() if stmt.value.op in PRODUCT_MARKS:
+                for thread in threads:
+                    self._products.mark(thread, stmt.value)
             case Evaluate():
                 for thread in threads:
-                    thread.perform(stmt.value)
+                    self._perform(stmt, thread)
             case For():
                 (self._thread_loop if stmt.kind is LoopKind.THREAD else self._loop)(stmt, threads)
             case While():
@@ -129,6 +135,15 @@ class _Interpreter:
                 self._run_then_unbind(stmt.body, threads, bound)
             case Block():
                 self._block(stmt, threads)
+
+    def _perform(self, stmt: Evaluate, thread: Thread) -> None:
+        instruction = self._warpgroup_call(stmt)
+        if instruction is None:
+            thread.perform(stmt.value)
+        elif isinstance(instruction, Product):
+            self._products.start(thread, instruction)
+        else:
+            copy_panel(thread, instruction, self._copies)
 
     def _run_then_unbind(self, body: Stmt, threads: list[Thread], bound: list[tuple[Thread, Var]]) -> None:
         self.run(body, threads)

@@ -13,36 +13,40 @@ from tenloom.ir.matrices import FILL, LOAD, MULTIPLY, Address, Fragment, MatrixC
 _Array = np.ndarray[Any, Any]
 
 
-class _Tile:
-    """A matrix in some storage."""
+class Tile:
+    """The elements at some distances from an address."""
 
-    def __init__(
-        self, thread: Thread, address: Address, start: int, sides: tuple[int, int], steps: tuple[int, int]
-    ) -> None:
-        cells = thread.memory[address.pointer.source]
-        start += cells.address(thread.integers(address.pointer.indices)) + int(thread.evaluate(address.distance))
-        self._thread, self.storage = thread, cells.storage
-        self._positions = start + np.add.outer(np.arange(sides[0]) * steps[0], np.arange(sides[1]) * steps[1])
-        if self._positions.min() < 0 or self._positions.max() >= len(self.storage.data):
-            raise BoundsError(f"a {sides[0]}x{sides[1]} tile from element {start} does not lie in {self.storage.name}")
+    def __init__(self, thread: Thread, address: Address, offsets: _Array) -> None:
+        cells = thread.memory[address.buffer]
+        start = cells.address(thread.integers(address.pointer.indices)) + int(thread.evaluate(address.distance))
+        self._thread, self.storage, self.positions = thread, cells.storage, start + offsets
+        if self.positions.min() < 0 or self.positions.max() >= len(self.storage.data):
+            sides, first = "x".join(map(str, offsets.shape)), self.positions.flat[0]
+            raise BoundsError(f"a {sides} tile from element {first} does not lie in {self.storage.name}")
 
     def _watched(self) -> list[int]:
-        return [] if self.storage.peers or not self._thread.roles else self._positions.ravel().tolist()
+        return [] if self.storage.peers or not self._thread.roles else self.positions.ravel().tolist()
 
     def read(self) -> _Array:
-        if not self.storage.is_set[self._positions].all():
+        """Return them. They must be set."""
+        if not self.storage.is_set[self.positions].all():
             raise UnsetReadError(f"a tile of {self.storage.name} is read before it is written")
         for position in self._watched():
             for watcher, agent in self._thread.roles:
                 watcher.read(agent, self.storage, position)
-        values: _Array = self.storage.data[self._positions]
+        values: _Array = self.storage.data[self.positions]
         return values
 
     def write(self, values: Any, dtype: str) -> None:
-        values = np.broadcast_to(semantics.convert(values, dtype), self._positions.shape)
+        """Set them."""
+        values = np.broadcast_to(semantics.convert(values, dtype), self.positions.shape)
         for position, value in zip(self._watched(), values.ravel(), strict=False):
             self._thread.note_write(self.storage, position, not self.storage.holds(position, value))
-        self.storage.data[self._positions], self.storage.is_set[self._positions] = values, True
+        self.storage.data[self.positions], self.storage.is_set[self.positions] = values, True
+
+
+def _grid(sides: tuple[int, int], steps: tuple[int, int]) -> _Array:
+    return np.add.outer(np.arange(sides[0]) * steps[0], np.arange(sides[1]) * steps[1])
 
 
 class MatrixUnit:
@@ -51,17 +55,17 @@ class MatrixUnit:
     def __init__(self) -> None:
         self._shapes: dict[Storage, tuple[int, ...]] = {}
 
-    def _fragment(self, thread: Thread, fragment: Fragment, shape: tuple[int, ...]) -> _Tile:
-        buffer = fragment.first.pointer.source
+    def _fragment(self, thread: Thread, fragment: Fragment, shape: tuple[int, ...]) -> Tile:
+        buffer = fragment.first.buffer
         if self._shapes.setdefault(thread.memory[buffer].storage, shape) != shape:
             raise ProgramError(f"{buffer.name} is used for fragments of two shapes")
         rows, columns = tile_of(buffer.scope, shape)
         start = int(thread.evaluate(fragment.number)) * rows * columns
-        return _Tile(thread, fragment.first, start, (rows, columns), (columns, 1))
+        return Tile(thread, fragment.first, start + _grid((rows, columns), (columns, 1)))
 
     def run(self, thread: Thread, call: MatrixCall) -> None:
         """Run an instruction in one thread."""
-        buffers = [fragment.first.pointer.source for fragment in call.fragments]
+        buffers = [fragment.first.buffer for fragment in call.fragments]
         dtype = buffers[0].dtype
         if call.name == MULTIPLY:
             shape = self._shapes.get(thread.memory[buffers[1]].storage)
@@ -76,12 +80,7 @@ class MatrixUnit:
             held.write(thread.evaluate(call.value), dtype)
             return
         steps = int(thread.evaluate(call.value)), 1
-        kept = _Tile(
-            thread,
-            call.memory,
-            0,
-            tile_of(buffers[0].scope, call.shape),
-            (steps[1], steps[0]) if call.by_columns else steps,
-        )
+        sides = tile_of(buffers[0].scope, call.shape)
+        kept = Tile(thread, call.memory, _grid(sides, (steps[1], steps[0]) if call.by_columns else steps))
         origin, goal = (kept, held) if call.name == LOAD else (held, kept)
         goal.write(origin.read(), dtype)

@@ -19,6 +19,10 @@ MATRIX_INSTRUCTIONS = ("tvm_fill_fragment", "tvm_load_matrix_sync", "tvm_mma_syn
 # A thread's stores to shared memory between a begin and a commit are a group. They may land as late as the first
 # wait whose operand, the number of groups that can stay under way, leaves that group out.
 BEGIN_COPIES, COMMIT_COPIES, WAIT_COPIES = COPY_MARKS = "begin_copies", "commit_copies", "wait_copies"
+# Hopper's instructions, which `warpgroups` defines. Its products are waited for in groups, as copies are.
+WARPGROUP_INSTRUCTIONS = ("copy_panel", "warpgroup_mma")
+BEGIN_PRODUCTS, COMMIT_PRODUCTS, WAIT_PRODUCTS = PRODUCT_MARKS = "begin_products", "commit_products", "wait_products"
+INSTRUCTIONS = (*MATRIX_INSTRUCTIONS, *WARPGROUP_INSTRUCTIONS)
 # The loop pragma or block attribute that holds LLVM IR, or the path of a .ll file.
 IMPORT_LLVM = "import_llvm"
 
@@ -111,7 +115,7 @@ def call_intrin(dtype: Any, func_name: str, *args: Any) -> Expr:
         ["warp"],
     ):
         return barrier()
-    if op in MATRIX_INSTRUCTIONS:
+    if op in INSTRUCTIONS:
         return call_extern("void", op, *args)
     if op == "if_then_else" and len(args) == 3:
         return ops.cast(dtype, ops.conditional(op, *args))

@@ -14,6 +14,7 @@ from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.ir import ops
 from tenloom.ir.calls import MATRIX_INSTRUCTIONS, NATIVE_CALLS, text_of
 from tenloom.ir.expr import ZERO, Expr, IntImm, Pointer, StringImm
+from tenloom.ir.stmt import Buffer
 
 FILL, LOAD, MULTIPLY, STORE = MATRIX_INSTRUCTIONS
 SHAPES = ((16, 16, 16), (32, 8, 16), (8, 32, 16))
@@ -28,6 +29,17 @@ class Address(NamedTuple):
 
     pointer: Pointer
     distance: Expr
+
+    @property
+    def buffer(self) -> Buffer:
+        """What it points into."""
+        assert isinstance(self.pointer.source, Buffer)
+        return self.pointer.source
+
+    @property
+    def position(self) -> Expr:
+        """Its index, once the buffer is flat."""
+        return ops.as_index(self.pointer.indices[0]) + ops.as_index(self.distance)
 
 
 class Fragment(NamedTuple):
@@ -58,27 +70,37 @@ def tile_of(scope: str, shape: tuple[int, ...]) -> tuple[int, int]:
     return shape[_SIDES[scope][0]], shape[_SIDES[scope][1]]
 
 
+def instruction_in(expr: Expr, names: tuple[str, ...]) -> tuple[str, list[Expr]] | None:
+    """Return the name and the operands of a call, if it has one of some names."""
+    if expr.op not in NATIVE_CALLS or (name := text_of(expr.args[0])) not in names:
+        return None
+    return name, [arg.args[0] if arg.op == "argument" else arg for arg in expr.args[1:]]
+
+
+def address_in(instruction: str, handle: Expr) -> Address:
+    """Return an operand that must be an address."""
+    if handle.op == "offset_pointer":
+        base = address_in(instruction, handle.args[0])
+        return base._replace(distance=base.distance + handle.args[1])
+    if not isinstance(handle, Pointer):
+        remedy = "Pass a buffer's .data or .access_ptr()."
+        raise ProgramError.here(f"{instruction} is given `{handle}` for an address", remedy)
+    return Address(handle, ZERO)
+
+
 def matrix_call(expr: Expr) -> MatrixCall | None:
     """Return the parts of a call, if it is one of these instructions."""
-    if expr.op not in NATIVE_CALLS or (name := text_of(expr.args[0])) not in MATRIX_INSTRUCTIONS:
+    if (found := instruction_in(expr, MATRIX_INSTRUCTIONS)) is None:
         return None
-    args = [arg.args[0] if arg.op == "argument" else arg for arg in expr.args[1:]]
+    name, args = found
 
     def refuse(what: str, *details: str) -> ProgramError:
         return ProgramError(explain(f"{name} {what}", user_line(), *details))
 
-    def address(handle: Expr) -> Address:
-        if handle.op == "offset_pointer":
-            base = address(handle.args[0])
-            return base._replace(distance=base.distance + handle.args[1])
-        if not isinstance(handle, Pointer):
-            raise refuse(f"is given `{handle}` for an address", "Pass a buffer's .data or .access_ptr().")
-        return Address(handle, ZERO)
-
     if len(args) != (count := 6 if name == FILL else 8):
         raise refuse(f"takes {count} operands, not {len(args)}")
     pairs = zip(args[::2], args[1::2], strict=True) if name == MULTIPLY else [(args[0], args[4])]
-    fragments = tuple(Fragment(address(handle), ops.as_index(number)) for handle, number in pairs)
+    fragments = tuple(Fragment(address_in(name, handle), ops.as_index(number)) for handle, number in pairs)
     for at, fragment in enumerate(fragments):
         buffer, allowed = fragment.first.pointer.source, _ROLES[name][at : at + 1] if name in _ROLES else tuple(_SIDES)
         if buffer.scope not in allowed:
@@ -90,7 +112,7 @@ def matrix_call(expr: Expr) -> MatrixCall | None:
         raise refuse(f"is given the shape {args[1:4]}", f"The shapes are: {', '.join(map(str, SHAPES))}.")
     if name == FILL:
         return MatrixCall(name, fragments, shape, args[5])
-    layout, memory = args[7].value if isinstance(args[7], StringImm) else None, address(args[5])
+    layout, memory = args[7].value if isinstance(args[7], StringImm) else None, address_in(name, args[5])
     if layout not in ("row_major", "col_major"):
         raise refuse(f"is given the layout {args[7]}", 'Use "row_major" or "col_major".')
     held, kept = fragments[0].first.pointer.source, memory.pointer.source

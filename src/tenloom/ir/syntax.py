@@ -20,6 +20,9 @@ LOWERED = {
     "begin_copies": ("void", 0),
     "commit_copies": ("void", 0),
     "wait_copies": ("void", 1),
+    "begin_products": ("void", 0),
+    "commit_products": ("void", 0),
+    "wait_products": ("void", 1),
 }
 _BINARY = frozenset({*semantics.INDEX_OPERATORS, "and", "or", "xor", "shl", "shr", "pow", "atan2"})
 _BINARY |= semantics.DOT_PRODUCTS.keys()

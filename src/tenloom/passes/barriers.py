@@ -36,7 +36,8 @@ from tenloom.ir.stmt import (
     sequence,
 )
 from tenloom.ir.visit import children, loads, map_children, own_expressions, statements, subexpressions
-from tenloom.passes.cells import Known, Slot, decided_by, slot_of, slot_of_tile
+from tenloom.ir.warpgroups import PanelCopy, warpgroup_call
+from tenloom.passes.cells import Known, Slot, decided_by, slot_of, slot_of_tiles
 from tenloom.passes.convergence import contains, dissolved, is_collective, uneven
 from tenloom.target.machine import Machine
 
@@ -94,7 +95,12 @@ class _Synchronizer:
             if not isinstance(load, Pointer):
                 found.append(use(load.source, load.indices[0], False))
             elif load.access:
-                found.append(_Use(load.source, "w" in load.access, (), frozenset(), slot_of_tile(stmt, known)))
+                # One thread copies every panel.
+                alone = isinstance(warpgroup_call(stmt), PanelCopy)
+                pattern, decided = ((PanelCopy,), self._threads) if alone else ((), frozenset())
+                found.append(
+                    _Use(load.source, "w" in load.access, pattern, decided, slot_of_tiles(stmt, load.source, known))
+                )
         return frozenset(found)
 
     def _clash(self, earlier: Iterable[_Use], later: frozenset[_Use], across: Var | None = None) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,11 @@ import numpy as np
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear, form_of, margin
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Expr, Var, constant_value, node
-from tenloom.ir.matrices import matrix_call, tile_of
-from tenloom.ir.stmt import Evaluate, For, If, LoopKind, Stmt
+from tenloom.ir.expr import ZERO, Expr, Pointer, Var, constant_value, node
+from tenloom.ir.matrices import Address, matrix_call, tile_of
+from tenloom.ir.stmt import Buffer, Evaluate, For, If, LoopKind, Stmt, Store
+from tenloom.ir.visit import children, loads, own_expressions
+from tenloom.ir.warpgroups import warpgroup_call
 
 _MOST_POINTS = 1 << 15
 
@@ -104,16 +106,34 @@ def slot_of(index: Expr, known: Known) -> Slot | None:
     return None
 
 
-def slot_of_tile(stmt: Stmt, known: Known) -> Slot | None:
-    """If a statement moves a tensor core's fragment, return the copy that all of its tile lies in."""
+def _spans(stmt: Stmt) -> list[tuple[Address, Expr | int]]:
+    """Return where each tile that an instruction has in memory starts, and how far off its last element is."""
+    if (instruction := warpgroup_call(stmt)) is not None:
+        return list(instruction.spans())
     call = matrix_call(stmt.value) if isinstance(stmt, Evaluate) else None
     if call is None or call.memory is None:
-        return None
-    lines, length = tile_of(call.fragments[0].first.pointer.source.scope, call.shape)[:: -1 if call.by_columns else 1]
-    first = form_of(call.memory.pointer.indices[0]) + form_of(call.memory.distance)
-    ends = first, first + form_of(call.value) * (lines - 1) + (length - 1)
-    start, end = (slot_of(each.to_expr(), known) for each in ends)
-    return start if start and end and start.var is end.var and start[1:] == end[1:] else None
+        return []
+    lines, length = tile_of(call.fragments[0].first.buffer.scope, call.shape)[:: -1 if call.by_columns else 1]
+    return [(call.memory, call.value * (lines - 1) + (length - 1))]
+
+
+def slot_of_tiles(stmt: Stmt, buffer: Buffer, known: Known) -> Slot | None:
+    """If a statement is an instruction on tiles, return the copy of a buffer that all of its tiles there lie in."""
+    ends = [start.position + far for start, last in _spans(stmt) if start.buffer is buffer for far in (0, last)]
+    first, *others = [slot_of(each, known) for each in ends] or [None]
+    return first if first and all(each and each.var is first.var and each[1:] == first[1:] for each in others) else None
+
+
+def slots_in(stmt: Stmt, buffers: Collection[Buffer], known: Known) -> Iterator[tuple[Buffer, Slot | None]]:
+    """Yield the slot of each access to some buffers."""
+    if isinstance(stmt, Store) and stmt.buffer in buffers:
+        yield stmt.buffer, slot_of(stmt.indices[0], known)
+    for load in loads(*own_expressions(stmt)):
+        if isinstance(buffer := load.source, Buffer) and buffer in buffers:
+            is_tile = isinstance(load, Pointer)
+            yield buffer, slot_of_tiles(stmt, buffer, known) if is_tile else slot_of(load.indices[0], known)
+    for child in children(stmt):
+        yield from slots_in(child, buffers, known.inside(stmt))
 
 
 def _as_digits(digits: Mapping[Expr, int], known: Known, moving: frozenset[Var]) -> frozenset[Var]:

@@ -1,39 +1,31 @@
 """Lets a double-buffered fetch wait for memory while its step computes. A thread stalls at a value's first use.
 
 for k:                                    for k:
-    barrier                                   barrier
-    if k + 1 < n: tile[next] = A[k + 1]  =>   if k + 1 < n: fetched = A[k + 1]
+    barrier                                   if k + 1 < n: fetched = A[k + 1]
+    if k + 1 < n: tile[next] = A[k + 1]  =>   barrier
     use(tile[this])                           use(tile[this])
                                               if k + 1 < n: tile[next] = fetched
+
+The loads go before the barrier, or else ptxas moves them down to their stores, to save registers. Any other fetch
+that has branches also makes all its loads first, so that it waits for memory once and not in every branch.
 """
 
-from collections.abc import Iterator
+import itertools
 from dataclasses import replace
 
 from tenloom.analysis.threads import has_shared_scope
 from tenloom.arith.analyzer import Analyzer
 from tenloom.ir import ops
-from tenloom.ir.calls import has_effects
-from tenloom.ir.expr import ZERO, Expr, IntImm, Load, Pointer, constant_value
+from tenloom.ir.calls import BEGIN_COPIES, has_effects
+from tenloom.ir.expr import ZERO, Expr, IntImm, Load, constant_value
 from tenloom.ir.stmt import Allocate, Buffer, Evaluate, For, If, LoopKind, PrimFunc, Seq, Stmt, Store, sequence
-from tenloom.ir.visit import buffers_written, children, expressions, loads, map_children, own_expressions, statements
-from tenloom.passes.cells import Known, Slot, slot_of
+from tenloom.ir.visit import buffers_written, expressions, loads, map_children, statements, subexpressions
+from tenloom.passes.cells import Known, slots_in
 from tenloom.passes.convergence import contains, is_collective
 from tenloom.target.machine import Machine
 
 # More would push a thread's running totals out of its registers.
 _MOST_REGISTERS = 48
-
-
-def _slots(stmt: Stmt, tiles: set[Buffer], known: Known) -> Iterator[tuple[Buffer, Slot | None]]:
-    """Yield the slot of each access to some buffers."""
-    if isinstance(stmt, Store) and stmt.buffer in tiles:
-        yield stmt.buffer, slot_of(stmt.indices[0], known)
-    for load in loads(*own_expressions(stmt)):
-        if isinstance(load.source, Buffer) and load.source in tiles:
-            yield load.source, None if isinstance(load, Pointer) else slot_of(load.indices[0], known)
-    for child in children(stmt):
-        yield from _slots(child, tiles, known.inside(stmt))
 
 
 def _is_fetch(stmt: Stmt, changing: set[Buffer]) -> bool:
@@ -66,6 +58,28 @@ def _in_two(fetch: Stmt) -> tuple[list[Buffer], Stmt, Stmt]:
     return list(registers.values()), first, second
 
 
+def _are_few(registers: list[Buffer]) -> bool:
+    return sum(constant_value(each.shape[0]) or 0 for each in registers) <= _MOST_REGISTERS
+
+
+def _branches(stmt: Stmt) -> bool:
+    chooses = any(part.op == "if_then_else" for part in subexpressions(*expressions(stmt)))
+    return chooses or any(isinstance(part, If) for part in statements(stmt))
+
+
+def _loading_first(steps: Seq) -> Stmt:
+    if any(isinstance(step, Evaluate) and step.value.op == BEGIN_COPIES for step in steps.stmts):
+        return steps  # Asynchronous copies need no registers.
+    changing, parts = set(buffers_written(steps)), []
+    for is_fetch, run in itertools.groupby(steps.stmts, lambda step: _is_fetch(step, changing)):
+        part = sequence(run)
+        if is_fetch and _branches(part):
+            registers, load, store = _in_two(part)
+            part = Allocate(tuple(registers), sequence([load, store])) if _are_few(registers) else part
+        parts.append(part)
+    return sequence(parts)
+
+
 def _overlapped(loop: For, known: Known) -> Stmt:
     if loop.kind is not LoopKind.SERIAL or not isinstance(loop.body, Seq) or len(loop.body.stmts) < 3:
         return loop
@@ -76,13 +90,13 @@ def _overlapped(loop: For, known: Known) -> Stmt:
     if not _is_fetch(fetch, set(buffers_written(loop))):
         return loop
     tiles = set(buffers_written(fetch))
-    written, used = set(_slots(fetch, tiles, known)), set(_slots(step, tiles, known))
+    written, used = set(slots_in(fetch, tiles, known)), set(slots_in(step, tiles, known))
     if not used or not all(slot and slot.is_apart_from(other) for a, slot in written for b, other in used if a is b):
         return loop
     registers, load, store = _in_two(fetch)
-    if sum(constant_value(each.shape[0]) or 0 for each in registers) > _MOST_REGISTERS:
+    if not _are_few(registers):
         return loop
-    return replace(loop, body=Allocate(tuple(registers), sequence([wait, load, step, store])))
+    return replace(loop, body=Allocate(tuple(registers), sequence([load, wait, step, store])))
 
 
 def overlap_fetches(function: PrimFunc, machine: Machine) -> PrimFunc:
@@ -92,7 +106,9 @@ def overlap_fetches(function: PrimFunc, machine: Machine) -> PrimFunc:
         if not contains(stmt, is_collective):
             return stmt
         inner = known.inside(stmt)
+        if isinstance(stmt, For) and (changed := _overlapped(stmt, inner)) is not stmt:
+            return changed
         stmt = map_children(stmt, lambda child: visit(child, inner))
-        return _overlapped(stmt, inner) if isinstance(stmt, For) else stmt
+        return _loading_first(stmt) if isinstance(stmt, Seq) else stmt
 
     return replace(function, body=visit(function.body, Known(Analyzer())))

@@ -23,6 +23,7 @@ from tenloom.passes.launch import launch_threads
 from tenloom.passes.overlap import overlap_fetches
 from tenloom.passes.pieces import cut_into_pieces
 from tenloom.passes.pragmas import read_pragmas
+from tenloom.passes.products import overlap_products
 from tenloom.passes.simplify import simplify
 from tenloom.passes.storage import share_storage
 from tenloom.passes.tails import separate_tails
@@ -65,6 +66,7 @@ PASSES = (
     Pass("insert_barriers", 0, insert_barriers, for_threads=True),
     # Needs barriers, since a store may move only as far as the next one.
     Pass("overlap_fetches", 2, overlap_fetches, for_threads=True),
+    Pass("overlap_products", 2, overlap_products, for_threads=True),
     # Needs guards in normal form.
     Pass("tighten_loops", 1, tighten_loops),
     # Needs tails as loop extents.

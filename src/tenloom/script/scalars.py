@@ -179,7 +179,7 @@ _COUNTED: dict[str, tuple[Callable[..., Expr], int | None]] = {
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{name: _function(name, build, count) for name, (build, count) in _COUNTED.items()},
     **{name: _native(name, getattr(calls, name)) for name in _CALLS},
-    **{name: _instruction(name) for name in calls.MATRIX_INSTRUCTIONS},
+    **{name: _instruction(name) for name in calls.INSTRUCTIONS},
     **{op: _lowered(op) for op in syntax.LOWERED},
     "max_value": lambda dtype: functions.max_value(buffers.dtype_of(dtype)),
     "min_value": lambda dtype: functions.min_value(buffers.dtype_of(dtype)),

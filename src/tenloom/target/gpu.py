@@ -61,6 +61,11 @@ class Gpu:
         """Whether there are instructions that multiply float16 matrices."""
         return self.kind == "cuda"
 
+    @property
+    def has_warpgroups(self) -> bool:
+        """Whether four warps can multiply matrices in shared memory together. Only Hopper's can."""
+        return self.generation == 90
+
 
 def typical_cuda(arch: str) -> Gpu:
     """Return a GPU of some generation."""

@@ -18,10 +18,11 @@ def fetched_ahead(nests: Sequence[Nest], fetch: Stmt, loop: Loop, extent: Expr) 
     """Return what comes before a loop, and what begins each iteration. `fetch` computes the nests for one."""
     first, *others = (each for nest in nests if (each := nest.stage._plan.buffering))
     for nest, other in zip(nests[1:], others, strict=True):
-        if (other.primitive, other.copies) != (first.primitive, first.copies):
-            why = f"{nests[0].stage.name}, at the same loop, has a {first.primitive} of {first.copies} copies."
+        if (other.primitive, other.copies, other.ahead) != (first.primitive, first.copies, first.ahead):
+            has = f"a {first.primitive} of {first.copies} copies, filled {first.ahead} ahead"
+            why = f"{nests[0].stage.name}, at the same loop, has {has}."
             raise refusal(f"{other.primitive}()", nest.stage, other.origin, why, "Give both the same.")
-    distance = first.copies - 1
+    distance = first.ahead
     early = [
         guarded(loop.outer.analyzer.simplify(extent > step), substitute_in(fetch, {loop.var: index_const(step)}))
         for step in range(distance)

@@ -163,8 +163,10 @@ class Placement:
         elif visible:
             raise self._output_is_attached(stage)
 
+        on_all_threads = stage._plan.padded and bool(level.threads)
+
         def box_at(outer: Level) -> Box:
-            if outer is self.root and (visible or stage in self._whole):
+            if outer is self.root and (visible or on_all_threads or stage in self._whole):
                 return [None] * len(stage.op.shape)
             box = merged([reader.reads(reads, outer) for reader, reads in readers.items()], outer.analyzer)
             if threads := [loop for loop in sharing.loops if loop in outer.chain]:

@@ -85,6 +85,7 @@ class Buffering:
     primitive: str
     origin: str
     copies: int = 2  # Unless it rolls.
+    ahead: int = 1  # How many iterations early each is filled.
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ class Plan:
     store_predicate: StorePredicate | None = None
     group: Stage | None = None
     threads: int = 0  # For an extern that is launched on a GPU, those of a block.
+    padded: bool = False  # Whether it computes whole tiles, so that every thread of a GPU does the same work.
 
 
 def root_axes(op: Operation) -> tuple[IterVar, ...]:

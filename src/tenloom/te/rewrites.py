@@ -190,8 +190,10 @@ def padded(op: ComputeOp, axis: IterVar, is_safe: Callable[[Load, Analyzer], boo
         own.var: ops.conditional("select", exists, own.var, 0) for own in op.axis if own.var in exists.free
     }
 
-    def safe(load: Load) -> Expr:
-        return load if is_safe(load, analyzer) else substitute(load, first)
+    def safe(expr: Expr) -> Expr:
+        is_term = any(expr is value for value in formula.values) and not any(expr is at for at in formula.init)
+        known = analyzer.assuming(formula.where) if is_term and not formula.where.reads else analyzer
+        return rewrite_loads(expr, lambda load: load if is_safe(load, known) else substitute(load, first))
 
     if any(
         own.var in end.free for own in op.axis for span in formula.spans.values() for end in (span.min, span.extent)
@@ -201,7 +203,7 @@ def padded(op: ComputeOp, axis: IterVar, is_safe: Callable[[Load, Analyzer], boo
         raise Refusal(
             "This reduction reads at positions that depend on data.", "Use cache_operand on those reads first."
         )
-    return op._with_formula(replace(formula.map(lambda expr: rewrite_loads(expr, safe)), domain=domain))
+    return op._with_formula(replace(formula.map(safe), domain=domain))
 
 
 def with_reciprocal(op: ComputeOp) -> ComputeOp:

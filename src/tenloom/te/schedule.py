@@ -225,6 +225,7 @@ class Schedule:
         cache, rest = rewrites.tiled_cache(stage._compute(), stage._plan, f"{stage.name}.{checked_scope(scope)}")
         self._redefine(stage, rest, keep_loops=False)
         result = self._add_stage(cache, self.stages.index(stage), stage.group, scope)
+        self._stage_of[cache]._plan = replace(self._stage_of[cache]._plan, padded=stage._plan.padded)
         return list(cache._outputs) if isinstance(tensor, list | tuple) else result
 
     @primitive
@@ -283,6 +284,7 @@ class Schedule:
             return all(map(analyzer.holds, inside))
 
         self._redefine(stage, rewrites.padded(op, axis, is_safe), keep_loops=True)
+        stage._plan = replace(stage._plan, padded=True)
 
     @primitive
     def use_reciprocal(self, tensor: Tensor) -> None:

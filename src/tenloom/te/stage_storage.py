@@ -66,12 +66,12 @@ class StoragePrimitives(StageBase):
         others = [entry for entry in self._plan.alignments if entry[0] != dimension]
         self._plan = replace(self._plan, alignments=(*others, (dimension, size.value, int(offset))))
 
-    def _buffer(self, primitive_name: str, copies: int = 2) -> None:
+    def _buffer(self, primitive_name: str, copies: int = 2, ahead: int = 1) -> None:
         self._compute()
         before = self._plan.buffering
         if before is not None and before.primitive != primitive_name:
             raise Refusal(f"{self.name} was given a {before.primitive} at {before.origin}.")
-        self._plan = replace(self._plan, buffering=Buffering(primitive_name, user_line(), copies))
+        self._plan = replace(self._plan, buffering=Buffering(primitive_name, user_line(), copies, ahead))
 
     @primitive
     def double_buffer(self) -> None:
@@ -79,15 +79,18 @@ class StoragePrimitives(StageBase):
         self._buffer("double_buffer")
 
     @primitive
-    def pipeline(self, stages: int) -> None:
-        """Like `double_buffer` with so many copies, each filled as early as can be.
+    def pipeline(self, stages: int, ahead: int | None = None) -> None:
+        """Like `double_buffer` with so many copies, each filled some iterations `ahead`: by default, all but one.
 
         On CUDA, vectors that go straight from global to shared memory are copied asynchronously.
         """
         count = positive_size(stages, "number of stages")
         if not isinstance(count, IntImm) or not 2 <= count.value <= _MOST_STAGES:
             raise Refusal(f"A pipeline has from 2 to {_MOST_STAGES} stages.")
-        self._buffer("pipeline", count.value)
+        distance = positive_size(count.value - 1 if ahead is None else ahead, "number of iterations ahead")
+        if not isinstance(distance, IntImm) or distance.value >= count.value:
+            raise Refusal(f"With {count.value} stages, it can be from 1 to {count.value - 1} iterations ahead.")
+        self._buffer("pipeline", count.value, distance.value)
 
     @primitive
     def rolling_buffer(self) -> None:

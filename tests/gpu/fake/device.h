@@ -7,13 +7,14 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
+#define __grid_constant__
 #define __shared__ static
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __popcll __builtin_popcountll
 
 static struct { unsigned x, y, z; } threadIdx, blockIdx;
-alignas(128) static unsigned char tl_shared[227 << 10];
+alignas(1024) static unsigned char tl_shared[227 << 10];
 
 namespace fake {
 static ucontext_t scheduler, threads[1024];
@@ -48,10 +49,13 @@ static void run(const unsigned* shape, unsigned shared, void** given, void (*ker
   free(stacks);
 }
 
+// The driver copies an argument's bytes from wherever they are.
+template <typename T> static T copied(void* bytes) { T value; return memcpy(&value, bytes, sizeof value), value; }
+
 template <typename... Taken> static void unpack(void (*kernel)(Taken...)) {
   void** next = params;
   struct Call { Call(void (*kernel)(Taken...), Taken... args) { kernel(args...); } };
-  Call{kernel, *(Taken*)*next++...};  // Braces keep the order.
+  Call{kernel, copied<Taken>(*next++)...};  // Braces keep the order.
 }
 }  // namespace fake
 
@@ -74,10 +78,12 @@ static int atomicCAS(int* at, int expected, int value) { return __sync_val_compa
 static float rsqrtf(float a) { return 1 / sqrtf(a); }
 static double rsqrt(double a) { return 1 / sqrt(a); }
 
-// In the place of the inline PTX that converts to and from float16.
 using half = _Float16;
-static void convert(float& result, unsigned short a) { result = __builtin_bit_cast(half, a); }
-static void convert(unsigned short& result, double a) { result = __builtin_bit_cast(unsigned short, (half)a); }
+struct __nv_bfloat16 {
+  unsigned short bits;
+  operator float() const { return __builtin_bit_cast(float, (unsigned)bits << 16); }
+};
+#include "ptx.h"
 
 // Each thread holds a whole tile.
 namespace nvcuda::wmma {

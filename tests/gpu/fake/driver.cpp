@@ -89,6 +89,13 @@ CALL(cuLaunchKernel, 1,
      (Function* function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared,
       void*, void** params, void**),
      return launch({function, {gx, gy, gz, bx, by, bz}, shared, params}))
+// Only what is swizzled in rows of 128 bytes, from a matrix of 16-bit elements.
+CALL(cuTensorMapEncodeTiled, 1,
+     (uint64_t* map, int type, unsigned rank, uint64_t first, const uint64_t* sides, const uint64_t* strides,
+      const unsigned* box, const unsigned* steps, int interleave, int swizzle, int, int fill),
+     if ((uintptr_t)map % 64 || (first | *strides) % 16 || !holds(first, sides[1] * *strides)) return INVALID_VALUE;
+     if (type != 1 || rank != 2 || box[0] != 64 || steps[0] * steps[1] != 1 || interleave || swizzle != 3 || fill) return INVALID_VALUE;
+     map[0] = first, map[1] = sides[0], map[2] = sides[1], map[3] = *strides, map[4] = box[0], map[5] = box[1])
 using Graph = std::vector<Node>;
 CALL(cuGraphCreate, 1, (Graph** graph, unsigned), *graph = new Graph, ++live)
 // A node is its position from one, and must wait for the one before.
@@ -101,7 +108,9 @@ CALL(cuGraphExecDestroy, 1, (Graph* graph), delete graph, --live)
 CALL(cuGraphLaunch, 1, (Graph* graph, void*), for (auto& node : *graph) if (int status = launch(node)) return status)
 
 extern "C" {
-int cuGetProcAddress_v2(const char* name, void** found, int, uint64_t, int*) {
+int cuGetProcAddress_v2(const char* name, void** found, int, uint64_t, int* missing) {
+  if (missing) *missing = !table.count(name);
+  if (!strcmp(name, "cuGetProcAddress")) return *found = (void*)cuGetProcAddress_v2, OK;
   return *found = table.count(name) ? table[name] : nullptr, OK;
 }
 const char* fake_take_calls() { static std::string taken; return taken = calls, calls.clear(), taken.c_str(); }

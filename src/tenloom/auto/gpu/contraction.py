@@ -17,7 +17,7 @@ from typing import NamedTuple
 from tenloom.auto import packing
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import FEW_ROWS, Contraction, match_contraction
-from tenloom.auto.gpu import tensor_cores, threads, tiling
+from tenloom.auto.gpu import tensor_cores, threads, tiling, warpgroups
 from tenloom.auto.gpu.threads import Block, bind
 from tenloom.auto.gpu.tiles import LARGEST_SIDE, Problem, Tiles, choose_tiles, shared_bytes
 from tenloom.auto.graph import Graph, formula_of
@@ -25,12 +25,14 @@ from tenloom.auto.reduction import can_reorder
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, fewest_of, is_fixed, size_of, uses
 from tenloom.base import dtypes
+from tenloom.ir.expr import TRUE, Load
 from tenloom.target.gpu import Gpu
 from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
 
 _USUAL_STEPS = 16
 _FEWEST_STEPS_TO_TILE = 3
+_TABLE_THREADS = 32
 
 
 def suits_tiles(found: Contraction) -> bool:
@@ -79,6 +81,7 @@ class _Rule:
     def __init__(self, graph: Graph, found: Contraction, tiles: Tiles, depth: tiling.Depth, element: int) -> None:
         self._graph, self._found, self._tiles, self._depth = graph, found, tiles, depth
         self._block = Block(tiles.block_rows // tiles.thread_rows, tiles.block_columns // tiles.thread_columns)
+        self._pair = min(2, self._block.y)
         self._runs = [
             min(count, threads.VECTOR_BYTES // element) for count in (tiles.thread_rows, tiles.thread_columns)
         ]
@@ -106,13 +109,17 @@ class _Rule:
         rows, columns = self._among_threads(output, row, column)
         reorder(output, rows.thread, columns.thread, rows.runs, rows.element, columns.runs, columns.element)
         bind(output, fuse(output, *outer), "blockIdx.x")
-        bind(output, rows.thread, "threadIdx.y")
-        bind(output, columns.thread, "threadIdx.x")
+        # Two lanes share each vector of columns, and every other lane one of rows. Shared memory then serves a
+        # warp's 16-byte loads in two passes, not four.
+        y, pair = output.split(rows.thread, self._pair)
+        reorder(output, y, columns.thread, pair)
+        bind(output, y, "threadIdx.y")
+        bind(output, x := fuse(output, columns.thread, pair), "threadIdx.x")
         for loop in (rows.runs, rows.element, columns.runs):
             output.unroll(loop)
         output.vectorize(columns.element)
 
-        sums.compute_at(output, columns.thread)
+        sums.compute_at(output, x)
         block = self._accumulate(sums)
         for table in tables:
             table.compute_at(sums, block)
@@ -162,7 +169,8 @@ class _Rule:
                 table.storage_align(leading[-1], 2 * widest, widest)
             # Narrower vectors, rather than idle threads.
             each = threads.covering(self._depth.steps * size_of(side) // self._tiles.threads)
-            threads.fetch_together(table, order, self._block, min(each, threads.vector_width(operand.dtype, run)))
+            block = Block(self._block.y // self._pair, self._block.x * self._pair)
+            threads.fetch_together(table, order, block, min(each, threads.vector_width(operand.dtype, run)))
             tables.append(table)
         return tables
 
@@ -172,6 +180,23 @@ def _longest_side(found: Contraction, axes: Sequence[IterVar]) -> int:
     return math.gcd(LARGEST_SIDE, size_of(*axes) if found.member in set(axes) else 0)
 
 
+def _pack_weights(graph: Graph, found: Contraction) -> None:
+    """Lay out each constant operand along its side of the tile, so that threads fetch it in vectors."""
+    core = found.stage
+    for side, other in ((found.rows, found.columns), (found.columns, found.rows)):
+        outer = [axis for axis in core.op.axis if axis not in set(side)]
+        for read in (part for part in core.operands if isinstance(part, Load) and graph.is_constant(part)):
+            order = [axis for axis in (*outer, *core.op.reduce_axis, *side) if uses(read, [axis])]
+            is_operand = uses(read, side[-1:]) and uses(read, core.op.reduce_axis) and not uses(read, other)
+            plain = is_fixed(order) and formula_of(core).where is TRUE and formula_of(core).domain is TRUE
+            if is_operand and plain and not packing.is_plain(graph, read, side[-1]):
+                # A model makes it while compiling. Anything else needs it to be a launch.
+                table = packing.pack_constant(graph, core, read, order)
+                block, thread = table.split(fuse(table, *table.op.axis), _TABLE_THREADS)
+                bind(table, block, "blockIdx.x")
+                bind(table, thread, "threadIdx.x")
+
+
 def schedule_contraction(
     graph: Graph, gpu: Gpu, found: Contraction, output: Stage, own: Mapping[IterVar, IterVar], choices: Choices
 ) -> bool:
@@ -179,7 +204,10 @@ def schedule_contraction(
 
     Returns False if only partial results are scheduled, which leaves the contraction as the sum of those.
     """
+    _pack_weights(graph, found)
     # They are not the default, since what they generate has yet to run on hardware.
+    if warpgroups.suits(gpu, found) and choices.flag("warpgroups", False):
+        return warpgroups.schedule_on_warpgroups(graph, gpu, found, output, own, choices.about("warpgroup"))
     if tensor_cores.suits(gpu, found) and choices.flag("tensor_cores", False):
         return tensor_cores.schedule_on_tensor_cores(graph, gpu, found, output, own, choices.about("tensor"))
     core = found.stage

@@ -1,35 +1,40 @@
-"""The instructions of tensor cores as intrinsics, each on 16x16 fragments. Records name them."""
+"""The instructions of tensor cores as intrinsics: on 16x16 fragments, and on Hopper's panels. Records name them."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenloom import te
+from tenloom.ir import ops
 from tenloom.ir.calls import call_intrin
-from tenloom.ir.expr import Var
+from tenloom.ir.expr import ZERO, Expr, Var
 from tenloom.ir.matrices import ACCUMULATOR, FILL, LOAD, MULTIPLY, STORE
-from tenloom.ir.stmt import Buffer
+from tenloom.ir.stmt import Buffer, For, LoopKind, Stmt, Store
+from tenloom.ir.warpgroups import COPY_PANEL, K_MAJOR, MN_MAJOR, OPERAND_DTYPES, PANEL, STEPS, WARPGROUP_MMA, WIDTHS
 from tenloom.te.intrinsic import TensorIntrin
 from tenloom.tir.buffers import decl_buffer
 
 SIDE = 16
-OPERAND_DTYPES = ("float16", "bfloat16")
 ROWS, COLUMNS = "wmma.matrix_a", "wmma.matrix_b"
 
 _SQUARE, _SHAPE = (SIDE, SIDE), (SIDE, SIDE, SIDE)
 
 
-def _declared(name: str, result: te.Tensor, scopes: Sequence[str], calls: Callable[..., list[Any]]) -> TensorIntrin:
-    def buffer(tensor: te.Tensor, scope: str) -> Buffer:
-        strides = None if scope.startswith("wmma") else [Var("stride"), 1]
-        return decl_buffer(_SQUARE, tensor.dtype, tensor.name, strides, scope=scope, offset_factor=4)
+def _placed(tensor: te.Tensor, scope: str, strides: Sequence[Any] | None) -> Buffer:
+    return decl_buffer(tensor.shape, tensor.dtype, tensor.name, strides, scope=scope, offset_factor=1)
 
-    def statements(ins: Sequence[Buffer], outs: Sequence[Buffer]) -> list[Any]:
-        return [each and call_intrin("handle", *each) for each in calls(*ins, *outs)]
 
-    binds = {each: buffer(each, scope) for each, scope in zip([*result.op.input_tensors, result], scopes, strict=True)}
+def _with_statements(name: str, result: te.Tensor, buffers: Sequence[Buffer], statements: list[Any]) -> TensorIntrin:
     assert isinstance(result.op, te.ComputeOp)
-    return te.decl_tensor_intrin(result.op, statements, name, binds)
+    binds = dict(zip([*result.op.input_tensors, result], buffers, strict=True))
+    return te.decl_tensor_intrin(result.op, lambda ins, outs: statements, name, binds)
+
+
+def _declared(name: str, result: te.Tensor, scopes: Sequence[str], calls: Callable[..., list[Any]]) -> TensorIntrin:
+    pairs = zip([*result.op.input_tensors, result], scopes, strict=True)
+    buffers = [_placed(each, scope, None if scope.startswith("wmma") else [Var("stride"), 1]) for each, scope in pairs]
+    return _with_statements(name, result, buffers, [each and call_intrin("handle", *each) for each in calls(*buffers)])
 
 
 def _fragment(buffer: Buffer) -> tuple[Any, Any]:
@@ -74,9 +79,55 @@ def store() -> TensorIntrin:
     return _declared("store_sums", kept, (ACCUMULATOR, "warp"), lambda held, kept: _transfer(STORE, held, kept, False))
 
 
+@functools.cache
+def copy_panel(dtype: str) -> TensorIntrin:
+    """Return what copies a panel from a matrix to shared memory."""
+    matrix = te.placeholder((PANEL, PANEL), dtype, "matrix")
+    panel = te.compute(matrix.shape, lambda i, j: matrix[i, j], "panel")
+    origin, to = _placed(matrix, "global", [Var("stride"), 1]), _placed(panel, "shared", [PANEL, 1])
+    copying = call_intrin("handle", COPY_PANEL, to.access_ptr("w"), origin.access_ptr("r"), origin.strides[0])
+    return _with_statements(f"copy_panel_{dtype}", panel, [origin, to], [copying])
+
+
+def _zeroed(buffer: Buffer) -> Stmt:
+    counters = [Var(f"i{at}") for at in range(len(buffer.shape))]
+    stmt: Stmt = Store(buffer, tuple(counters), ops.const(0, buffer.dtype))
+    for var, extent in reversed(list(zip(counters, buffer.shape, strict=True))):
+        stmt = For(var, ZERO, extent, stmt, LoopKind.UNROLLED)
+    return stmt
+
+
+@functools.cache
+def warpgroup_multiply(dtype: str, width: int, a_along_k: bool, b_along_k: bool) -> TensorIntrin:
+    """Return what adds one thread's share of a warpgroup's product to its float32 sums."""
+
+    def laid_out(line: Any, step: Any, along_k: bool) -> tuple[Any, Any]:
+        return (line, step) if along_k else (step, line)
+
+    def term(panel: Expr, eighth: Expr, half: Expr, element: Expr) -> Any:
+        left, right = a[laid_out(8 * half, k, a_along_k)], b[panel, *laid_out(8 * eighth + element, k, b_along_k)]
+        return left.astype("float32") * right.astype("float32")
+
+    panels, k = width // PANEL, te.reduce_axis((0, STEPS), "k")
+    # Each reaches as far as the thread's last line.
+    a = te.placeholder(laid_out(9, STEPS, a_along_k), dtype, "a")
+    b = te.placeholder((panels, *laid_out(PANEL - 6, STEPS, b_along_k)), dtype, "b")
+    sums = te.compute((panels, 8, 2, 2), lambda p, j, h, e: te.sum(term(p, j, h, e), k), "sums")
+    left, right = _placed(a, "shared", [PANEL, 1]), _placed(b, "shared", [PANEL**2, PANEL, 1])
+    held, majors = _placed(sums, "local", None), [K_MAJOR if each else MN_MAJOR for each in (a_along_k, b_along_k)]
+    addresses = held.access_ptr("rw"), left.access_ptr("r"), right.access_ptr("r")
+    update = call_intrin("handle", WARPGROUP_MMA, *addresses, width, *majors)
+    name = "_".join([WARPGROUP_MMA, dtype, str(width), *majors])
+    return _with_statements(name, sums, [left, right, held], [None, _zeroed(held), update])
+
+
 def by_name() -> dict[str, TensorIntrin]:
     """Return them all."""
-    loads = [
-        load(dtype, scope, flag) for dtype in OPERAND_DTYPES for scope in (ROWS, COLUMNS) for flag in (False, True)
+    flags = False, True
+    every = [
+        *itertools.starmap(load, itertools.product(OPERAND_DTYPES, (ROWS, COLUMNS), flags)),
+        *itertools.starmap(warpgroup_multiply, itertools.product(OPERAND_DTYPES, WIDTHS, flags, flags)),
+        *(make(dtype) for make in (multiply, copy_panel) for dtype in OPERAND_DTYPES),
+        store(),
     ]
-    return {each.name: each for each in (*loads, *map(multiply, OPERAND_DTYPES), store())}
+    return {each.name: each for each in every}

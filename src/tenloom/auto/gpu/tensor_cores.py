@@ -21,6 +21,7 @@ from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, fewest_of, is_fixed, size_of, uses
 from tenloom.ir.expr import Expr
 from tenloom.ir.matrices import ACCUMULATOR
+from tenloom.ir.warpgroups import OPERAND_DTYPES
 from tenloom.target.gpu import Gpu
 from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
@@ -31,7 +32,7 @@ _VECTOR = 8
 _MOST_WARPS, _MOST_PARTS = 8, 32
 
 
-def _factors(stage: Stage) -> list[Expr]:
+def factors(stage: Stage) -> list[Expr]:
     """Return the two 16-bit values whose product a stage sums in float32, or nothing."""
     formula = formula_of(stage)
     term = formula.values[0]
@@ -40,19 +41,26 @@ def _factors(stage: Stage) -> list[Expr]:
     if (term.op, term.dtype) != ("mul", "float32") or any(side.op != "cast" for side in term.args):
         return []
     a, b = (side.args[0] for side in term.args)
-    return [a, b] if a.dtype == b.dtype and a.dtype in intrinsics.OPERAND_DTYPES else []
+    return [a, b] if a.dtype == b.dtype and a.dtype in OPERAND_DTYPES else []
 
 
 def suits(gpu: Gpu, found: Contraction) -> bool:
     """Tell whether tensor cores can do a contraction. Its last reduction axis must be whole fragments long."""
-    reducing, factors = found.stage.op.reduce_axis, _factors(found.stage)
+    reducing, terms = found.stage.op.reduce_axis, factors(found.stage)
     if not gpu.has_tensor_cores or not gpu.copies_asynchronously or gpu.max_threads < _MOST_WARPS * _WARP:
         return False
-    sides = sorted((uses(each, found.rows), uses(each, found.columns)) for each in factors)
-    if sides != [(False, True), (True, False)] or not all(uses(each, reducing[-1:]) for each in factors):
+    sides = sorted((uses(each, found.rows), uses(each, found.columns)) for each in terms)
+    if sides != [(False, True), (True, False)] or not all(uses(each, reducing[-1:]) for each in terms):
         return False
     whole = is_fixed(reducing) and size_of(reducing[-1]) % SIDE == 0 and found.member is None
     return whole and min(size_of(*found.rows), size_of(*found.columns)) >= SIDE
+
+
+def choose_parts(gpu: Gpu, tiles: int, depth: tiling.Depth, choices: Choices) -> int:
+    """Decide how many blocks share the reduction of each of some tiles. All parts are equally long."""
+    counts = [count for count in range(1, _MOST_PARTS + 1) if depth.blocks % count == 0]
+    filling = max(count for count in counts if count == 1 or count * tiles <= gpu.multiprocessors)
+    return choices.pick("parts", filling, (count for count in counts if count <= 4 * filling))
 
 
 class _Sizes(NamedTuple):
@@ -85,10 +93,7 @@ def _choose_sizes(gpu: Gpu, found: Contraction, choices: Choices) -> _Sizes:
     lengths = [SIDE, *(steps for steps in (32, 64) if last % steps == 0 and room(steps) >= 2)]
     steps = choices.pick("steps", lengths[:2][-1], lengths)
     depth = tiling.Depth(len(reducing) - 1, steps, steps, size_of(*reducing) // steps)
-    tiles = batch * math.prod(map(ceildiv, extents, block))
-    counts = [count for count in range(1, _MOST_PARTS + 1) if depth.blocks % count == 0]
-    filling = max(count for count in counts if count == 1 or count * tiles <= gpu.multiprocessors)
-    parts = choices.pick("parts", filling, (count for count in counts if count <= 4 * filling))
+    parts = choose_parts(gpu, batch * math.prod(map(ceildiv, extents, block)), depth, choices)
     most = max(1, min(room(steps), depth.blocks // parts, 5))
     stages = choices.pick("stages", min(3, most), range(1, most + 1))
     return _Sizes((block[0], block[1]), (warp[0], warp[1]), depth, stages, parts)
@@ -172,7 +177,7 @@ class _Rule:
     ) -> tuple[Stage, bool]:
         """Put one side's operand in shared memory as it lies. Also tell whether that is along the reduction."""
         graph, (*leading, k) = self._graph, tile.op.reduce_axis
-        operand = next(each for each in _factors(tile) if uses(each, [side]))
+        operand = next(each for each in factors(tile) if uses(each, [side]))
         runs_along_k = tiling.contiguous_step(graph, operand, [k], side) is not None
         order = [*outer, *leading, *((side, k) if runs_along_k else (k, side))]
         table = graph.schedule[graph.schedule.cache_operand(tile, operand, order, "shared")]

@@ -15,6 +15,8 @@ _LATENCY, _BARRIER, _LAUNCH = 700, 40, 4000
 _REGISTERS, _RESIDENT_THREADS = 1 << 16, 2048
 # The threads that keep a core's arithmetic busy.
 _BUSY_THREADS = 256
+# Parts of unequal length put a guard in the innermost loop.
+_GUARDED = 1.25
 _MOST_PER_THREAD, _MOST_PARTS = 8, 64
 LARGEST_SIDE = 128
 
@@ -67,6 +69,7 @@ def _cycles(gpu: Gpu, problem: Problem, tiles: Tiles) -> float:
     fetch = (rows + columns) * problem.element / _DEVICE_BYTES
     # A step's fetch overlaps its arithmetic, and one block's wait is another's turn.
     block = max(problem.steps * (max(step, fetch) + min(step, fetch) / 4), _LATENCY / resident) + _BARRIER
+    block *= _GUARDED if problem.blocks % parts else 1
     results = problem.batch * problem.rows * problem.columns
     finish = _LAUNCH + 2 * parts * results * problem.element / (_DEVICE_BYTES * gpu.multiprocessors) if parts > 1 else 0
     return each_core * (ceildiv(problem.blocks, parts) * block + _LATENCY / resident) + finish

@@ -1,10 +1,9 @@
 """The instructions of tensor cores: CUDA's `wmma`, and elsewhere the plain loops that they mean."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from tenloom.arith.analyzer import Analyzer
-from tenloom.arith.linear import form_of
 from tenloom.base import dtypes
 from tenloom.base.errors import ScheduleError, explain, user_line
 from tenloom.codegen.c.expressions import Evaluator
@@ -16,7 +15,6 @@ from tenloom.ir.matrices import (
     FILL,
     LOAD,
     MULTIPLY,
-    Address,
     Fragment,
     MatrixCall,
     matrix_call,
@@ -41,10 +39,6 @@ def _call_in(stmt: Stmt) -> MatrixCall | None:
     return matrix_call(stmt.value) if isinstance(stmt, Evaluate) else None
 
 
-def _position(address: Address) -> Expr:
-    return (form_of(address.pointer.indices[0]) + form_of(address.distance)).to_expr()
-
-
 @dataclass
 class _Kind:
     shape: tuple[int, ...]
@@ -64,7 +58,7 @@ class Fragments:
         return bool(self._kinds)
 
     def _note(self, each: MatrixCall) -> None:
-        buffers = [fragment.first.pointer.source for fragment in each.fragments]
+        buffers = [fragment.first.buffer for fragment in each.fragments]
         shape = each.shape or next((self._kinds[buffer].shape for buffer in buffers if buffer in self._kinds), ())
         for buffer in buffers:
             kind = self._kinds.setdefault(buffer, _Kind(shape))
@@ -93,9 +87,9 @@ class Fragments:
         row, column = Var("row"), Var("column")
 
         def element(fragment: Fragment, i: Expr, j: Expr) -> Load:
-            buffer = fragment.first.pointer.source
+            buffer = fragment.first.buffer
             rows, columns = self._sides(buffer)
-            return Load(buffer, [_position(fragment.first) + (fragment.number * rows + i) * columns + j])
+            return Load(buffer, [fragment.first.position + (fragment.number * rows + i) * columns + j])
 
         def assign(to: Load, value: Expr) -> Stmt:
             return Store(to.source, to.indices, ops.cast(to.dtype, value))
@@ -112,7 +106,7 @@ class Fragments:
             body = assign(held, each.value)
         else:
             outer, inner = (column, row) if each.by_columns else (row, column)
-            kept = Load(each.memory.pointer.source, [_position(each.memory) + outer * each.value + inner])
+            kept = Load(each.memory.buffer, [each.memory.position + outer * each.value + inner])
             body = assign(held, kept) if each.name == LOAD else assign(kept, held)
         rows, columns = map(index_const, self._sides(held.source))
         return For(row, ZERO, rows, For(column, ZERO, columns, body))
@@ -137,18 +131,18 @@ class Fragments:
         """Return an instruction's line in CUDA."""
 
         def named(fragment: Fragment) -> str:
-            buffer = fragment.first.pointer.source
+            buffer = fragment.first.buffer
             rows, columns = self._sides(buffer)
-            number = analyzer.simplify(_position(fragment.first) // (rows * columns) + fragment.number)
+            number = analyzer.simplify(fragment.first.position // (rows * columns) + fragment.number)
             return evaluator.element(buffer, number).text
 
-        fragments, buffer = list(map(named, each.fragments)), each.fragments[0].first.pointer.source
+        fragments, buffer = list(map(named, each.fragments)), each.fragments[0].first.buffer
         if each.name == MULTIPLY:
             return f"{call('wmma::mma_sync', *fragments)};"
         if each.name == FILL or each.memory is None:
             value = prefix(f"({_TYPES[buffer.dtype]})", evaluator.value(each.value, buffer.dtype))
             return f"{call('wmma::fill_fragment', fragments[0], value)};"
-        kept, start, size = each.memory.pointer.source, _position(each.memory), dtypes.size_of(buffer.dtype)
+        kept, start, size = each.memory.buffer, each.memory.position, dtypes.size_of(buffer.dtype)
         for what, elements, multiple in (("start", start, ALIGNMENT), ("stride", each.value, _ROW_ALIGNMENT)):
             if not analyzer.holds((elements * size % multiple).equal(0)):
                 why = (
@@ -174,14 +168,17 @@ def require_whole_warps(body: Stmt, threads: Mapping[str, For]) -> None:
     warp, lane = Var("warp"), Var("lane")
     analyzer = Analyzer().within(warp, ZERO, x.extent // _WARP).within(lane, ZERO, index_const(_WARP))
 
-    def visit(stmt: Stmt, around: list[Expr]) -> None:
-        if _call_in(stmt):
-            for expr in (*around, *own_expressions(stmt)):
-                if lane in analyzer.simplify(substitute(expr, {x.var: warp * _WARP + lane})).free:
-                    why = f"`{expr}` differs between the threads of a warp."
-                    raise _refuse("a warp cannot run a tensor core's instruction together", why)
-        inside = [*around, *own_expressions(stmt)] if isinstance(stmt, If | For | While | Let) else around
-        for child in children(stmt):
-            visit(child, inside)
+    for stmt, deciding in guarded_statements(body):
+        for expr in deciding if _call_in(stmt) else ():
+            if lane in analyzer.simplify(substitute(expr, {x.var: warp * _WARP + lane})).free:
+                why = f"`{expr}` differs between the threads of a warp."
+                raise _refuse("a warp cannot run a tensor core's instruction together", why)
 
-    visit(body, [])
+
+def guarded_statements(stmt: Stmt, around: tuple[Expr, ...] = ()) -> Iterator[tuple[Evaluate, list[Expr]]]:
+    """Yield each evaluation, with the expressions that decide whether and how it runs. Its own is the last."""
+    if isinstance(stmt, Evaluate):
+        yield stmt, [*around, stmt.value]
+    inside = (*around, *own_expressions(stmt)) if isinstance(stmt, If | For | While | Let) else around
+    for child in children(stmt):
+        yield from guarded_statements(child, inside)

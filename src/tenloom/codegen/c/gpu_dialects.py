@@ -1,8 +1,10 @@
 """CUDA and OpenCL: all that the generator knows of either."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tenloom.codegen.c import hopper
 from tenloom.codegen.c.dialect import Dialect, Helper
 
 
@@ -10,7 +12,8 @@ from tenloom.codegen.c.dialect import Dialect, Helper
 class GpuDialect(Dialect):
     """How a language spells kernels, threads and the kinds of memory."""
 
-    kernel: Callable[[tuple[int, ...] | None], str]  # What a kernel starts with, given a block's shape if it is fixed.
+    # What a kernel starts with, given a block's shape if it is fixed, and whether it has a multiprocessor to itself.
+    kernel: Callable[[tuple[int, ...] | None, bool], str]
     position: Callable[[str], str]  # The index along a thread tag.
     barrier: str
     global_memory: str
@@ -18,7 +21,7 @@ class GpuDialect(Dialect):
     shared_pointer: str
     restrict: str
     aligned: str
-    # Shared memory whose size is given at the launch: a declaration, or else a parameter.
+    # Shared memory whose size is given at the launch: a declaration with some alignment, or else a parameter.
     dynamic_declaration: str = ""
     dynamic_parameter: str = ""
     static_shared_bytes: int  # The most that can be declared with a size.
@@ -74,6 +77,7 @@ CUDA = GpuDialect(
         "rsqrt": Helper("$T $name($T a)", "return rsqrt$f(a);"),
         "report": _report("", "atomicCAS"),
         **{f"copy_async_{size}": _copy_async(size) for size in (4, 8, 16)},
+        **hopper.HELPERS,
         "copy": Helper(
             "void $name(T* to, const T* from)",
             "struct alignas(sizeof(T) * lanes) Vector { T each[lanes]; };\n*(Vector*)to = *(const Vector*)from;",
@@ -83,8 +87,8 @@ CUDA = GpuDialect(
     reserved=frozenset(
         [*CPP_WORDS.split(), "threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "half", "nvcuda", "wmma"]
     ),
-    kernel=lambda block: (
-        'extern "C" __global__ void' + (f" __launch_bounds__({block[0] * block[1] * block[2]})" if block else "")
+    kernel=lambda block, alone: (
+        'extern "C" __global__ void' + (f" __launch_bounds__({math.prod(block)}{', 1' * alone})" if block else "")
     ),
     position=lambda tag: tag,
     barrier="__syncthreads();",
@@ -93,7 +97,7 @@ CUDA = GpuDialect(
     shared_pointer="",
     restrict="__restrict__",
     aligned="__align__({})",
-    dynamic_declaration="extern __shared__ __align__(128) unsigned char tl_shared[];",
+    dynamic_declaration="extern __shared__ __align__({}) unsigned char tl_shared[];",
     static_shared_bytes=48 * 1024,
     copy_vector=lambda to, origin, lanes: f"tl_copy<{lanes}>({to}, {origin});",
     aligns_vectors=True,
@@ -124,7 +128,7 @@ OPENCL = GpuDialect(
     },
     reserved=frozenset(_OPENCL_WORDS.split()),
     preambles={"float64": "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"},
-    kernel=lambda block: f"__kernel __attribute__((reqd_work_group_size{block})) void" if block else "__kernel void",
+    kernel=lambda block, _: f"__kernel __attribute__((reqd_work_group_size{block})) void" if block else "__kernel void",
     position=lambda tag: f"get_{'group' if tag.startswith('block') else 'local'}_id({'xyz'.index(tag[-1])})",
     barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
     global_memory="__global ",

@@ -11,18 +11,19 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear, form_of
 from tenloom.base import dtypes
 from tenloom.base.errors import ScheduleError, explain, user_line
-from tenloom.codegen.c import fragments, textures, vectors
+from tenloom.codegen.c import fragments, hopper, textures, vectors, warpgroups
 from tenloom.codegen.c.crossing import without_allreduces
 from tenloom.codegen.c.expressions import Evaluator, Scope
 from tenloom.codegen.c.gpu_dialects import GpuDialect
 from tenloom.codegen.c.source import Code, Source, call, held_as, stored_as
 from tenloom.codegen.c.statements import FunctionWriter
 from tenloom.ir import ops
-from tenloom.ir.calls import BEGIN_COPIES, COPY_MARKS
+from tenloom.ir.calls import BEGIN_COPIES, COPY_MARKS, PRODUCT_MARKS
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Pointer, Var, constant_value, index_const
 from tenloom.ir.matrices import holds_fragments, matrix_call
-from tenloom.ir.stmt import Allocate, Buffer, For, LoopKind, Stmt, Store
+from tenloom.ir.stmt import Allocate, Buffer, Evaluate, For, LoopKind, Stmt, Store
 from tenloom.ir.visit import buffers_read, buffers_written, expressions, map_children, statements
+from tenloom.ir.warpgroups import PanelCopy, warpgroup_call
 from tenloom.runtime.signature import Fault
 from tenloom.target.gpu import MAX_LOCAL_BYTES, Gpu
 
@@ -31,16 +32,18 @@ _LEAST_ASYNC_BYTES = 4
 
 
 class WrittenKernel(NamedTuple):
-    """What a launch passes, in order: buffers, scalars, and then where to report a fault if it can have one."""
+    """What a launch passes, in order: buffers, scalars, tensor maps, and where to report a fault if it can have one."""
 
     buffers: Sequence[Buffer]
     alignments: Sequence[int]
     scalars: Sequence[tuple[Var, str]]  # With the dtype that each is passed as.
+    maps: Sequence[tuple[Buffer, int]]  # With the stride of its rows.
     can_fail: bool
     grid: Sequence[Expr]
     block: Sequence[Expr]
     static_bytes: int  # Of shared memory.
     dynamic_bytes: Expr
+    only_for_hopper: bool
 
 
 def _opened(kernel: For) -> tuple[dict[str, For], Stmt]:
@@ -61,6 +64,15 @@ def _allocated(stmt: Stmt) -> list[Buffer]:
     return list(dict.fromkeys(made))
 
 
+def _waits(stmt: Stmt) -> bool:
+    return any(expr.op == "barrier" for expr in expressions(stmt))
+
+
+def _left_by(mark: Expr) -> int | None:
+    """Return how many groups a wait leaves under way, or None for another mark."""
+    return (constant_value(mark.args[0]) or 0) if mark.args else None
+
+
 class KernelWriter(FunctionWriter):
     """Writes a lowered thread loop as a kernel."""
 
@@ -74,6 +86,10 @@ class KernelWriter(FunctionWriter):
             body = self._fragments.as_loops(body)
         elif self._fragments:
             fragments.require_whole_warps(body, self._loops)
+        warpgroups.require_common_copies(body, self._loops)
+        if not gpu.has_warpgroups:
+            body = warpgroups.as_loops(body, self._loops)
+        self._hopper = warpgroups.Warpgroups(self, body, self._loops)
         self._body = without_allreduces(body, self._loops, gpu.warp_size, gpu.max_threads)
         made = _allocated(self._body)
         self._shared = dict.fromkeys(filter(has_shared_scope, made), "")
@@ -101,6 +117,9 @@ class KernelWriter(FunctionWriter):
         scope = self._start_threads(scope)
         static_bytes, dynamic_bytes = self._declare_shared(scope, sizes)
         self.emit(self._body, scope)
+        for (buffer, _), map_name in self._hopper.maps.items():
+            self._require_alignment(buffer, warpgroups.MAP_ALIGNMENT)
+            params.append(f"const __grid_constant__ tl_tensor_map {map_name}")
         if self._can_fail:
             params.append(f"{self._dialect.global_memory}{self.source.type_of('int64')}* tl_fault")
         if dynamic_bytes is not ZERO and self._dialect.dynamic_parameter:
@@ -110,10 +129,13 @@ class KernelWriter(FunctionWriter):
             for kind in ("blockIdx", "threadIdx")
         )
         fixed = tuple(extent.value for extent in block if isinstance(extent, IntImm) and extent.value > 0)
-        head = f"{self._dialect.kernel(fixed if len(fixed) == 3 else None)}\n{name}({', '.join(params)})"
+        blocks = constant_value(ops.product(grid))
+        alone = blocks is not None and blocks <= self._gpu.multiprocessors
+        head = f"{self._dialect.kernel(fixed if len(fixed) == 3 else None, alone)}\n{name}({', '.join(params)})"
         self.source.add_function(head, self.lines)
         alignments = [self._alignments[buffer] for buffer in buffers]
-        return WrittenKernel(buffers, alignments, scalars, self._can_fail, grid, block, static_bytes, dynamic_bytes)
+        passed = buffers, alignments, scalars, list(self._hopper.maps), self._can_fail
+        return WrittenKernel(*passed, grid, block, static_bytes, dynamic_bytes, bool(self._hopper.panels))
 
     def _element_type(self, buffer: Buffer) -> str:
         return self.source.type_of(stored_as(buffer.dtype))
@@ -124,15 +146,15 @@ class KernelWriter(FunctionWriter):
                 why = "One kernel both reads and writes it."
                 raise textures.refusal(buffer, why, "Compute it in another scope, and copy it with cache_read.")
             return f"__{'write' if written else 'read'}_only image2d_t {name}"
-        # A compiler may move accesses through a restricted pointer past a barrier.
-        exchanged = written and buffer in buffers_read(self._body) and self._waits()
-        restrict = "" if aliased or exchanged else f"{self._dialect.restrict} "
+        # A compiler may move accesses through a restricted pointer past a barrier. That would break an exchange
+        # between threads, and would undo a fetch that a loop starts early. Restricted outputs alone let it do that.
+        loops = [stmt for stmt in statements(self._body) if isinstance(stmt, For)]
+        ordered = any(_waits(loop) and (written or buffer in buffers_read(loop)) for loop in loops)
+        ordered |= written and buffer in buffers_read(self._body) and _waits(self._body)
+        restrict = "" if aliased or ordered else f"{self._dialect.restrict} "
         return (
             f"{self._dialect.global_memory}{'' if written else 'const '}{self._element_type(buffer)}* {restrict}{name}"
         )
-
-    def _waits(self) -> bool:
-        return any(expr.op == "barrier" for expr in expressions(self._body))
 
     def _start_threads(self, scope: Scope) -> Scope:
         for tag, loop in self._loops.items():
@@ -152,24 +174,33 @@ class KernelWriter(FunctionWriter):
 
     def _declare_shared(self, scope: Scope, sizes: frozenset[Var]) -> tuple[int, Expr]:
         """Declare every shared buffer at the top, as OpenCL asks. Return the static and the dynamic bytes."""
-        dialect, static, dynamic = self._dialect, 0, ZERO.asobject()
-        for buffer in self._shared:
+        dialect, static, dynamic, panels = self._dialect, 0, ZERO.asobject(), self._hopper.panels
+        # Panels come first, with nothing static before them, which keeps them aligned.
+        most_static = 0 if panels else dialect.static_shared_bytes
+        for buffer in sorted(self._shared, key=lambda each: each not in panels):
+            alignment = warpgroups.ALIGNMENT if buffer in panels else _SHARED_ALIGNMENT
             name = self._shared[buffer] = self.lines.names.fresh(buffer.name)
             kind, count = self._element_type(buffer), buffer.shape[0]
             count = count if count.free and count.free <= sizes else index_const(self._most_elements(buffer, scope))
-            size = ops.ceildiv(count * dtypes.size_of(buffer.dtype), _SHARED_ALIGNMENT) * _SHARED_ALIGNMENT
+            size = ops.ceildiv(count * dtypes.size_of(buffer.dtype), alignment) * alignment
             fixed = constant_value(size)
-            if fixed and buffer.scope != "shared.dyn" and static + fixed <= dialect.static_shared_bytes:
+            if fixed and buffer.scope != "shared.dyn" and static + fixed <= most_static:
                 static += fixed
                 self.lines.add(
                     f"{dialect.shared_memory}{dialect.aligned.format(_SHARED_ALIGNMENT)} {kind} {name}[{count}];"
                 )
                 continue
             if dynamic is ZERO and dialect.dynamic_declaration:
-                self.lines.add(dialect.dynamic_declaration)
+                self.lines.add(dialect.dynamic_declaration.format(alignment))
             offset, pointer = Evaluator(self, scope, dynamic).index(dynamic).code, f"{dialect.shared_pointer}{kind}*"
-            self.lines.add(f"{pointer} {name} = ({pointer})(({dialect.shared_pointer}char*)tl_shared + ({offset}));")
+            start = f"({pointer})(({dialect.shared_pointer}char*)tl_shared + ({offset}))"
+            self.lines.add(
+                f"const tl_panels {name}{{{start}}};" if buffer in panels else f"{pointer} {name} = {start};"
+            )
             dynamic = dynamic + size
+        if self._hopper.maps:
+            self._hopper.start(dynamic, scope)
+            dynamic = dynamic + hopper.RING * hopper.BARRIER_BYTES
         return static, dynamic
 
     def allocate(self, buffer: Buffer, scope: Scope) -> str:
@@ -218,9 +249,15 @@ class KernelWriter(FunctionWriter):
 
     def perform(self, expr: Expr, scope: Scope) -> None:
         if expr.op == "barrier":
-            self.lines.add(self._dialect.barrier)
+            self.lines.add(*[hopper.PROXY_FENCE] * self._hopper.needs_fences, self._dialect.barrier)
         elif expr.op in COPY_MARKS:
             self._mark_copies(expr)
+        elif expr.op in PRODUCT_MARKS and self._gpu.has_warpgroups:
+            self._hopper.mark(expr.op, _left_by(expr) or 0, scope)
+        elif isinstance(found := warpgroup_call(Evaluate(expr)), PanelCopy):
+            self._hopper.copy(found, scope, self._copying)
+        elif found is not None:
+            self._hopper.multiply(found, scope)
         elif expr.op == vectors.MOVE:
             to, origin, lanes = expr.args
             assert isinstance(to, Pointer) and isinstance(origin, Pointer) and isinstance(lanes, IntImm)
@@ -236,7 +273,8 @@ class KernelWriter(FunctionWriter):
         """A GPU that cannot copy asynchronously has finished each copy already."""
         self._copying = self._gpu.copies_asynchronously and mark.op == BEGIN_COPIES
         if self._gpu.copies_asynchronously and mark.op != BEGIN_COPIES:
-            action = f"wait_group {constant_value(mark.args[0])}" if mark.args else "commit_group"
+            self._hopper.finish_copies(left := _left_by(mark))
+            action = "commit_group" if left is None else f"wait_group {left}"
             self.lines.add(f'asm volatile("cp.async.{action};" ::: "memory");')
 
     def _require_alignment(self, buffer: Buffer, size: int) -> None:

@@ -20,13 +20,14 @@ ALLOCATE, RELEASE, IMAGE, LAUNCH = "gpu.allocate", "gpu.release", "gpu.image", "
 
 
 class Kernel(NamedTuple):
-    """What a kernel takes, in order: buffers, scalars, and then where to report a fault if it can have one."""
+    """What a kernel takes, in order: buffers, scalars, tensor maps, and where to report a fault if it can have one."""
 
     name: str
     slots: tuple[int, ...]
     alignments: tuple[int, ...]  # What each buffer's address must be a multiple of.
     scalars: tuple[str, ...]
     can_fail: bool
+    maps: tuple[tuple[int, int], ...] = ()  # A slot of 16-bit floats, and the stride of the rows of its panels.
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,10 @@ class GpuCode:
     def from_json(stored: dict[str, Any]) -> GpuCode:
         """Read the stored form."""
 
-        def frozen(fields: dict[str, Any]) -> dict[str, Any]:
-            return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+        def frozen(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: frozen(field) for name, field in value.items()}
+            return tuple(map(frozen, value)) if isinstance(value, list) else value
 
         return GpuCode(
             stored["kind"],

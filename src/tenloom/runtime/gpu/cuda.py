@@ -16,7 +16,8 @@ from tenloom.base.errors import TargetError, explain, user_line
 from tenloom.runtime.device_driver import DeviceError, Memory, Place
 from tenloom.runtime.gpu import nvrtc
 from tenloom.runtime.gpu.code import GpuCode
-from tenloom.runtime.gpu.driver import GpuDriver, Launch, Region, Step, library
+from tenloom.runtime.gpu.driver import GpuDriver, Launch, Region, Step, TensorMap, library
+from tenloom.runtime.gpu.tensor_maps import ENCODER, ENCODER_VERSION, encoded
 from tenloom.target.gpu import cuda_gpu
 
 _STREAM = 0
@@ -35,15 +36,9 @@ class _Launcher:
     """A launch whose arguments are laid out as the driver reads them."""
 
     def __init__(self, driver: "Cuda", program: _Program, launch: Launch) -> None:
-        self._driver, self._program, self.launch, self.function = (
-            driver,
-            program,
-            launch,
-            program.functions[launch.name],
-        )
-        self._values = [
-            np.array(np.uint64(arg.place.address) if isinstance(arg, Region) else arg) for arg in launch.args
-        ]
+        self._driver, self._program, self.launch = driver, program, launch
+        self.function = program.functions[launch.name]
+        self._values = [driver.argument(arg) for arg in launch.args]
         self._pointers = (ctypes.c_void_p * max(1, len(self._values)))(*(value.ctypes.data for value in self._values))
         self.parameters = ctypes.addressof(self._pointers)
 
@@ -94,10 +89,14 @@ class Cuda(GpuDriver):
         self._device, self._context = device, None
 
     def _bare(self, name: str, *args: Any, about: str = "") -> Any:
-        """Make a call that needs no context, and check its status. Every call comes through here."""
+        """Make a call that needs no context, and check its status."""
         status, *results = getattr(self._api, name)(*args)
+        self._check(name, status, about)
+        return results[0] if results else None
+
+    def _check(self, name: str, status: Any, about: str = "") -> None:
         if not status:
-            return results[0] if results else None
+            return
         failed, text = self._api.cuGetErrorString(status)
         detail = f"{name} gave {status.name}" + ("" if failed else f": {text.decode(errors='replace')}")
         during = f" for {about}" if about else ""
@@ -105,15 +104,20 @@ class Cuda(GpuDriver):
             raise MemoryError(explain(f"{self._label} is out of memory{during}", user_line(), detail))
         raise DeviceError(explain(f"{self._label} failed{during}", user_line(), detail))
 
-    def call(self, name: str, *args: Any, about: str = "") -> Any:
-        """Make a call in this device's context, leaving the thread's own as it was."""
+    @contextlib.contextmanager
+    def _entered(self) -> Iterator[None]:
         if self._context is None:  # A context takes memory, so describing the device makes none.
             self._context = self._bare("cuDevicePrimaryCtxRetain", self._device)
         self._bare("cuCtxPushCurrent", self._context)
         try:
-            return self._bare(name, *args, about=about)
+            yield
         finally:
             self._bare("cuCtxPopCurrent")
+
+    def call(self, name: str, *args: Any, about: str = "") -> Any:
+        """Make a call in this device's context, leaving the thread's own as it was."""
+        with self._entered():
+            return self._bare(name, *args, about=about)
 
     def _release_with(self, owner: object, name: str, handle: Any) -> None:
         def release() -> None:
@@ -166,6 +170,18 @@ class Cuda(GpuDriver):
         for kernel in code.kernels:
             program.functions[kernel.name] = self.call("cuModuleGetFunction", module, kernel.name.encode())
         return program
+
+    def argument(self, arg: Region | TensorMap | np.generic) -> np.ndarray[Any, Any]:
+        """Return the bytes that a kernel is passed."""
+        if not isinstance(arg, TensorMap):
+            return np.array(np.uint64(arg.place.address) if isinstance(arg, Region) else arg)
+        with self._entered():
+            entry = self._bare("cuGetProcAddress", ENCODER.encode(), ENCODER_VERSION, 0)
+            if not entry:
+                raise TargetError(explain(f"the driver of {self._label} has no {ENCODER}", user_line()))
+            status, described = encoded(int(entry), arg)
+            self._check(ENCODER, self._api.CUresult(status))
+        return described
 
     def step(self, program: _Program, launch: Launch) -> Step:
         launcher = _Launcher(self, program, launch)

@@ -23,6 +23,13 @@ class Region(NamedTuple):
     size: int
 
 
+class TensorMap(NamedTuple):
+    """A buffer of 16-bit floats as rows of some length, from which a Hopper GPU copies 64x64 panels."""
+
+    region: Region
+    stride: int
+
+
 class Launch(NamedTuple):
     """One run of a kernel, whose grid and block are not empty."""
 
@@ -30,7 +37,7 @@ class Launch(NamedTuple):
     grid: tuple[int, ...]
     block: tuple[int, ...]
     shared_bytes: int  # Beyond those that the kernel declares.
-    args: Sequence[Region | np.generic]
+    args: Sequence[Region | TensorMap | np.generic]
 
 
 class GpuDriver(Driver):

@@ -16,7 +16,7 @@ from tenloom.runtime.device_array import DeviceArray
 from tenloom.runtime.device_driver import Place
 from tenloom.runtime.function import ERRORS, Function
 from tenloom.runtime.gpu.code import ALLOCATE, IMAGE, LAUNCH, RELEASE, GpuCode, Kernel
-from tenloom.runtime.gpu.driver import GpuDriver, Launch, Region, Step
+from tenloom.runtime.gpu.driver import GpuDriver, Launch, Region, Step, TensorMap
 from tenloom.runtime.gpu.planning import Argument, Refusal, Request, requests_of
 from tenloom.runtime.llvm import LinkedCode
 from tenloom.runtime.nd import NDArray
@@ -186,10 +186,11 @@ class GpuFunction(Function):
                 regions[values[0]] = Region(Place(loaded.image(*values)), 0)
             elif name == LAUNCH and min(values[1:7]) > 0:
                 kernel = self._code.kernels[values[0]]
-                args: list[Region | np.generic] = [regions[slot] for slot in kernel.slots]
+                args: list[Region | TensorMap | np.generic] = [regions[slot] for slot in kernel.slots]
                 args += [
                     dtypes.to_numpy(kind).type(value) for kind, value in zip(kernel.scalars, values[8:], strict=True)
                 ]
+                args += [TensorMap(regions[slot], stride) for slot, stride in kernel.maps]
                 args += [loaded.report] if kernel.can_fail and loaded.report else []
                 launch = Launch(kernel.name, tuple(values[1:4]), tuple(values[4:7]), max(values[7], 0), args)
                 steps.append(driver.step(loaded.program, launch))

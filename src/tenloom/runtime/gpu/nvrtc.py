@@ -1,11 +1,17 @@
 """Compiles CUDA source with NVRTC, which needs no GPU and no driver."""
 
 import functools
+import os
+import sys
+from pathlib import Path
 from typing import Any
 
 from tenloom.base.errors import TargetError, explain, user_line
 from tenloom.runtime import cache
 from tenloom.runtime.gpu.driver import library
+
+_FIRST_WITH_HEADERS = (13, 5)
+_HEADERS = ("mma.h", "crt/mma.h")
 
 
 @functools.cache
@@ -34,6 +40,20 @@ def _fetched(program: Any, what: str) -> bytes:
     return bytes(data)
 
 
+def _header_options(version: tuple[int, int]) -> list[str]:
+    """Say where `mma.h` is. An older NVRTC, such as PyTorch brings, has no headers of its own."""
+    if version >= _FIRST_WITH_HEADERS:
+        return [f"--use-bundled-headers={cache.cache_folder() / 'cuda-{}.{}'.format(*version)}"]
+    roots = [Path(each, "nvidia", f"cu{version[0]}") for each in sys.path]
+    roots += map(Path, filter(None, [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]))
+    holders = [next((root for root in roots if (root / "include" / name).exists()), None) for name in _HEADERS]
+    if None in holders:
+        what = "wmma needs CUDA's headers, and NVRTC {}.{} has none".format(*version)
+        remedy = "Set CUDA_HOME to a toolkit, or: pip install nvidia-cuda-runtime nvidia-cuda-crt"
+        raise TargetError(explain(what, user_line(), remedy))
+    return [f"--include-path={root}/include" for root in dict.fromkeys(holders)]
+
+
 def compiled(source: str, arch: str, product: str = "CUBIN") -> bytes:
     """Return a source's `CUBIN` or `PTX` for an architecture, from the compile cache if it is there."""
     nvrtc, version = _loaded()
@@ -42,7 +62,7 @@ def compiled(source: str, arch: str, product: str = "CUBIN") -> bytes:
     if (known := cache.recall(key)) is not None:
         return known
     if "#include" in source:
-        options.append(f"--use-bundled-headers={cache.cache_folder() / 'cuda-{}.{}'.format(*version)}")
+        options += _header_options(version)
     program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], []))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])

@@ -11,7 +11,7 @@ import numpy as np
 from tenloom.base.errors import TargetError, explain, user_line
 from tenloom.runtime.device_driver import DeviceError, Memory, Place
 from tenloom.runtime.gpu.code import GpuCode
-from tenloom.runtime.gpu.driver import GpuDriver, Launch, Region, Step, library
+from tenloom.runtime.gpu.driver import GpuDriver, Launch, Region, Step, TensorMap, library
 from tenloom.target.gpu import Gpu
 
 _PAGE = 4096
@@ -114,7 +114,7 @@ class OpenCL(GpuDriver):
                 raise TargetError(explain(f"{self._label} cannot compile the kernels", user_line(), *log)) from None
             return {kernel.name: cl.Kernel(program, kernel.name) for kernel in code.kernels}
 
-    def _argument(self, arg: Region | np.generic) -> Any:
+    def _argument(self, arg: Region | TensorMap | np.generic) -> Any:
         if not isinstance(arg, Region):
             return arg
         (memory, offset), size = arg
