@@ -86,10 +86,10 @@ def test_a_board_that_does_not_suit_is_refused(options, words):
 
 
 def test_the_commands_take_a_board(tmp_path, monkeypatch):
-    def command(line):
+    def command(line, status=0):
         result = CliRunner().invoke(app, [*line.split(), "--shape", "batch=1"], catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return result.stdout
+        assert result.exit_code == status, result.output
+        return result.stderr if status else result.stdout
 
     emulated(), host()
     monkeypatch.chdir(tmp_path)
@@ -101,3 +101,6 @@ def test_the_commands_take_a_board(tmp_path, monkeypatch):
     assert (ran["unit"], ran["count"]) == ("instructions", profile["count"])
     assert 0 <= profile["count"] - sum(layer["count"] for layer in profile["layers"]) < 20
     assert "nanoseconds on host" in command("profile net.onnx --target c --board mine.py:board --top 1 --runs 2")
+    assert "needs --target" in command("run net.onnx --board mine.py:board", status=1)
+    assert "one core" in command("run net.onnx --board host --threads 2", status=1)
+    assert "tenloom profile" in command("bench net.onnx --target cortex-m4", status=1)

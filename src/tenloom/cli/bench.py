@@ -103,6 +103,8 @@ def bench(
     with reporting():
         parsed = Target(target or "llvm")
         machine = parsed.machine
+        if machine.is_plain_c:
+            raise TenloomError("C has no peer to be timed beside. Measure it on a board, with tenloom profile.")
         names = [each for name in workloads for each in ([*FAMILIES, *NETWORKS] if name == "all" else [name])]
         tables: dict[str, list[Job]] = {}
         for name in dict.fromkeys(names):

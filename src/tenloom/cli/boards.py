@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from tenloom.micro.boards import Board, Run
 
 
-def board_and_target(name: str | None, target: str | None) -> tuple[Board | None, str | None]:
+def board_and_target(
+    name: str | None, target: str | None, threads: int | None = None
+) -> tuple[Board | None, str | None]:
     """Return the board that `--board` and `--target` ask for, if any, and the target to compile for."""
     given: Any = name
     if name is not None:
@@ -26,6 +28,8 @@ def board_and_target(name: str | None, target: str | None) -> tuple[Board | None
         target = target or ("cortex-m4" if name == "emulator" else "c")
     if target is None or (name is None and tenloom.Target(target).kind.name != "c"):
         return None, target
+    if threads:
+        raise ArgumentError("C runs on one core. Leave --threads out.")
     from tenloom.micro.boards.choosing import board_for  # Slow to import.
 
     return board_for(given, tenloom.Target(target).machine), target

@@ -80,7 +80,7 @@ def profile(
 ) -> None:
     """Time each kernel of a model, and set its rate against this machine's measured peak, or count on a board."""
     with reporting():
-        chosen, target = board_and_target(board, target)
+        chosen, target = board_and_target(board, target, threads)
         compiled = open_model(model, shape, value, target, records, threads).model
         inputs, threads = inputs_for(compiled, files, size, 0, timed=True), threads or thread_count()
         if chosen is not None:

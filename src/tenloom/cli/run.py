@@ -62,7 +62,7 @@ def run(
     if output and output.suffix not in (".npz", ".npy"):
         raise typer.BadParameter("it must end in .npz or .npy", param_hint="--output")
     with reporting():
-        chosen, target = board_and_target(board, target)
+        chosen, target = board_and_target(board, target, threads)
         compiled = open_model(model, shape, value, target, records, threads).model
         names = [spec.name for spec in compiled.outputs]
         if output and output.suffix == ".npy" and len(names) != 1:

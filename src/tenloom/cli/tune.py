@@ -82,7 +82,7 @@ def tune(
             raise typer.BadParameter("it must be a positive number", param_hint=option)
     with reporting():
         program, importing = _source(source, shape or ())
-        chosen, target = board_and_target(board, target)
+        chosen, target = board_and_target(board, target, threads)
         planned = tenloom.Target(target or "llvm")
         try:
             result = tenloom.tune(
