@@ -207,3 +207,23 @@ def small_keyword_spotter(dtype="int8", seed=0):
     x = model.conv(x, 12, (5, 4), 2, activation="RELU")
     x = model.conv(model.depthwise(x, activation="RELU"), 7, 1, activation="RELU6")
     return model.finish(model.dense(model.pool(x, "MAX", 3, 2, "SAME"), 5))
+
+
+def small_mobilenet(dtype="int8", seed=0):
+    """Return an inverted residual block with squeeze and excitation. It takes floats, and gives floats and a class."""
+    model = Builder(seed)
+    image, middle = model.input((1, 12, 13, 3), "float32"), 128 * (dtype == "uint8")
+    x = model.op("QUANTIZE", [image], model.tensor(model.shape(image), dtype, 0.02, middle + 3))
+    padded = model.op("PAD", [x, model.constant([[0, 0], [0, 1], [1, 1], [0, 0]])], model.like(x, (1, 13, 15, 3)))
+    stem = model.conv(padded, 8, stride=2, padding="VALID")
+    stem = model.op("HARD_SWISH", [stem], model.result(stem, None, 0.017))
+    x = model.depthwise(model.conv(stem, 24, 1, activation="RELU6"), kernel=5)
+    gate = model.op(
+        "MEAN", [x, model.constant([1, 2])], model.result(x, (1, 1, 1, 24), 0.02), "Reducer", keep_dims=True
+    )
+    gate = model.conv(model.conv(gate, 8, 1, activation="RELU"), 24, 1)
+    gate = model.op("LOGISTIC", [gate], model.like(gate, None, 2**-8, middle - 128))
+    x = model.add(stem, model.conv(model.op("MUL", [x, gate], model.like(x), "Mul"), 8, 1))
+    scores = model.softmax(model.dense(model.pool(x, kernel=3, stride=3), 21, per_channel=True))
+    best = model.op("ARG_MAX", [scores, model.constant(1)], model.tensor((1,), "int32"), "ArgMax", output_type=2)
+    return model.finish(model.op("DEQUANTIZE", [scores], model.tensor((1, 21), "float32")), best)

@@ -123,7 +123,7 @@ def check_model(
 ) -> ModelReport:
     """Run a model and a reference on the same inputs, random by default. Raise `MismatchError` if they differ.
 
-    `against` is "onnxruntime" or "reference", and by default the first of them that can run the model.
+    `against` is "onnxruntime", "litert" or "reference", and by default the first of them that can run the model.
     """
     if board is not None:
         model = _on_board(model, board)
@@ -138,6 +138,7 @@ def check_model(
     if tolerance is None:
         used = {spec.dtype for spec in (*model.inputs, *model.outputs)}
         tolerance = max(_TOLERANCES.get(dtype, _USUAL_TOLERANCE) for dtype in {*used, "float32"})
+        tolerance = max(tolerance, getattr(graph, "tolerance", 0))
     elif not 0 <= tolerance < math.inf:
         raise _refuse(f"the tolerance is {tolerance}", "Give zero or a finite, positive number.")
     given = random_inputs(model.inputs, sizes or {}, seed) if inputs is None else inputs

@@ -28,7 +28,7 @@ def compile(
     values: ByName = None,
     example_inputs: Any = None,
 ) -> Model:
-    """Compile an ONNX or CoreML model, in memory or at a path, a PyTorch module or a relay graph.
+    """Compile an ONNX, TFLite or CoreML model, in memory or at a path, a PyTorch module or a relay graph.
 
     `shapes` maps an input to its shape, or the name of a symbolic size to a number. Within a shape, a string
     names a symbolic size, and None keeps what the model declares. The result takes any value of a symbolic size.

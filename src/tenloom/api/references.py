@@ -12,11 +12,13 @@ import numpy as np
 
 from tenloom import relay
 from tenloom.analysis.sizes import size_sources
+from tenloom.api.litert import TFLiteGraph, has_litert
 from tenloom.base import dtypes
 from tenloom.base.errors import TenloomError, explain
 from tenloom.driver import build
 from tenloom.frontend.coreml.files import is_coreml
 from tenloom.frontend.sources import to_function
+from tenloom.frontend.tflite.files import is_tflite
 from tenloom.ir.expr import Var
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.inference import Instance, flattened, instance_of
@@ -197,13 +199,19 @@ def _run_plainly(instance: Instance, inputs: Sequence[Array], sizes: Mapping[Var
     return [arrays[tensor] for tensor in instance.outputs]
 
 
-Graph = OnnxGraph | RelayGraph
+def _tflite_as_loops(content: bytes, inputs: Inputs) -> list[Array]:
+    return RelayGraph(to_function(content, {name: array.shape for name, array in inputs.items()}))._as_loops(inputs)
+
+
+Graph = OnnxGraph | RelayGraph | TFLiteGraph
 
 
 def graph_of(definition: Definition) -> Graph:
     """Return the graph that a model was compiled from. Only Apple's systems run CoreML, so it counts as imported."""
     source = definition.source
-    if isinstance(source, relay.Expr | IRModule) or is_coreml(source):
+    if is_tflite(source) and has_litert():
+        return TFLiteGraph(source, _tflite_as_loops)
+    if isinstance(source, relay.Expr | IRModule) or is_coreml(source) or is_tflite(source):
         return RelayGraph(to_function(source, definition.shapes, definition.values))
     return OnnxGraph(source)
 

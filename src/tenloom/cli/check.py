@@ -21,12 +21,13 @@ class Against(enum.StrEnum):
     """The references."""
 
     ONNXRUNTIME = "onnxruntime"
+    LITERT = "litert"
     REFERENCE = "reference"
 
 
 def agreement(report: ModelReport) -> str:
     """Describe a check that passed."""
-    name = "ONNX Runtime" if report.reference == Against.ONNXRUNTIME else "the reference"
+    name = {"onnxruntime": "ONNX Runtime", "litert": "LiteRT"}.get(report.reference, "the reference")
     error = f"{max(report.errors, default=0):.1e} in relative norm (limit {report.tolerance:g})"
     return f"Agrees with {name} to {error}, on {shapes_text(report.shapes)}."
 
@@ -46,7 +47,7 @@ def report_as_json(model: Model, report: ModelReport, layer: str | None = None) 
 def check(
     model: options.ModelName,
     source: Annotated[str | None, typer.Option(help="What a saved or exported model was compiled from.")] = None,
-    against: Annotated[Against | None, typer.Option(help="Default: ONNX Runtime if it can, else the other.")] = None,
+    against: Annotated[Against | None, typer.Option(help="Default: ONNX Runtime or LiteRT, if it can run.")] = None,
     tolerance: Annotated[
         float | None, typer.Option(min=0, help="In relative norm. Default: 1e-4, and more for 16-bit floats.")
     ] = None,

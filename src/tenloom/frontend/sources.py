@@ -67,7 +67,7 @@ def open_source(source: Any, shapes: ByName = None, example_inputs: Any = None) 
         return Source(lambda _, values: _bound(function, values), source)
     if tflite.files.is_tflite(source):
         function = tflite.from_tflite(source, shapes)
-        return Source(lambda _, values: _bound(function, values), source)
+        return Source(lambda _, values: _bound(function, values), source, lambda: True)
     from tenloom.frontend.onnx import files, from_onnx
 
     file = files.read(source)

@@ -16,11 +16,13 @@ from tenloom.runtime.program import TensorSpec
 CHECKED_SIZES = (2, 37)  # No tile divides the second.
 TIMED_SIZES = (1, 128)
 
+_QUANTIZED = ("int8", "uint8", "int16")
+
 
 def random_inputs(
     specs: Sequence[TensorSpec], sizes: Mapping[str, int], seed: int = 0, defaults: tuple[int, int] = CHECKED_SIZES
 ) -> dict[str, Array]:
-    """Return normal floats, and zeros and ones for other dtypes, since those suit tokens, masks and indices alike."""
+    """Return normal floats, quantized data of any value, and zeros and ones for tokens, masks and indices."""
     symbols = {size: defaults[1] for spec in specs for size in spec.shape if isinstance(size, str)}
     symbols.update((size, defaults[0]) for spec in specs for size in spec.shape[:1] if isinstance(size, str))
     for name in sizes.keys() - symbols.keys():
@@ -35,8 +37,11 @@ def random_inputs(
         shape = [symbols[size] if isinstance(size, str) else size for size in declared]
         if math.prod(filter(None, shape)) > sys.maxsize // 8:
             raise ArgumentError(explain(f"the shape {shape} of the input {name!r} is too large", user_line()))
-        values = (
-            generator.standard_normal(shape, np.float32) if dtype in dtypes.FLOATS else generator.random(shape) > 0.2
-        )
+        if dtype in dtypes.FLOATS:
+            values: Array = generator.standard_normal(shape, np.float32)
+        elif dtype in _QUANTIZED:
+            values = generator.integers(*dtypes.integer_range(dtype), shape, endpoint=True)
+        else:
+            values = generator.random(shape) > 0.2
         inputs[name] = np.asarray(values).astype(dtypes.to_numpy(dtype), copy=False)
     return inputs

@@ -26,7 +26,8 @@ MAX_TENSORS = 4 * MAX_OPERATORS
 MAX_OPERANDS = 4096
 MAX_ELEMENTS = 2**31 - 1
 
-_IDENTIFIER, _VERSION, _LONGEST_NAME = b"TFL3", 3, 4096
+IDENTIFIER = b"TFL3"
+_VERSION, _LONGEST_NAME = 3, 4096
 
 
 class Tensor(NamedTuple):
@@ -194,7 +195,7 @@ def is_tflite(source: Any) -> bool:
             return path.suffix.lower() in (".tflite", ".lite")
         with path.open("rb") as file:
             source = file.read(8)
-    return source[4:8] == _IDENTIFIER if isinstance(source, bytes | bytearray | memoryview) else _is_parsed(source)
+    return source[4:8] == IDENTIFIER if isinstance(source, bytes | bytearray | memoryview) else _is_parsed(source)
 
 
 def content_of(source: Any) -> bytes:
@@ -212,7 +213,7 @@ def content_of(source: Any) -> bytes:
 def read(source: Any) -> Graph:
     """Return a model's main subgraph."""
     content, name = content_of(source), source if isinstance(source, str | os.PathLike) else "the model"
-    if content[4:8] != _IDENTIFIER:
+    if content[4:8] != IDENTIFIER:
         raise FormatError(f"{name} is not a TFLite model: it does not start as one")
     try:
         return _Reader(content).graph()

@@ -32,17 +32,17 @@ def layer_name(graph: Graph, position: int) -> str:
 
 
 def _input_shape(name: str, declared: Tensor, given: Any, symbols: dict[str, Any]) -> list[Any]:
-    if not isinstance(given, list | tuple) or len(given) != len(declared.shape):
+    if not isinstance(given, list | tuple) or (None in given and len(given) != len(declared.shape)):
         raise bad_argument(f"the input {name!r} is given the shape {given!r}, but declares {list(declared.shape)}")
 
-    def size(new: Any, old: int) -> Any:
+    def size(axis: int, new: Any) -> Any:
         if isinstance(new, str):
             return symbols.setdefault(new, te.size_var(new))
-        if new is not None and (not hasattr(new, "__index__") or isinstance(new, bool) or operator.index(new) < 1):
+        if new is not None and (not hasattr(new, "__index__") or isinstance(new, bool) or operator.index(new) < 0):
             raise bad_argument(f"{new!r}, given for {name!r}, is not a size", "Use a count, or a name for a symbol.")
-        return old if new is None else operator.index(new)
+        return declared.shape[axis] if new is None else operator.index(new)
 
-    return list(map(size, given, declared.shape))
+    return [size(axis, new) for axis, new in enumerate(given)]
 
 
 class _Import:

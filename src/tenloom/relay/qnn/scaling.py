@@ -48,6 +48,8 @@ def _agrees_with_float64(factor: Array, dtype: str) -> bool:
 
 def multiplied(values: Expr, multiplier: Any, shift: Any, to: Encoding, rounding: str) -> Quantized:
     """Multiply integers by `multiplier * 2 ** (shift - 31)`, and store them in an encoding."""
+    if np.any((np.asarray(shift) < -31) | (np.asarray(shift) > 30)):
+        raise refuse("requantize", f"the shift is {shift}, which is not from -31 to 30")
     fixed, zero = (parameter(multiplier, "int32"), parameter(shift, "int32")), parameter(to._spread(values)[1], "int32")
     return to._of(_requantize(values, *fixed, rounding, zero, to.dtype, to.limits, bool(np.all(shift < 0))))
 

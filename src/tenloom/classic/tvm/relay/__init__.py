@@ -28,6 +28,6 @@ for _name, _module in {"function": expr, "image": op.image, "nn": op.nn, "param_
 
 def __getattr__(name: str) -> ModuleType:
     """Import the larger submodules on first use."""
-    if name not in ("dataflow_pattern", "frontend", "testing"):
+    if name not in ("dataflow_pattern", "frontend", "qnn", "testing"):
         raise AttributeError(f"Tenloom has no tvm.relay.{name}. docs/classic.md lists what it has.")
     return importlib.import_module(f"{__name__}.{name}")

@@ -1,6 +1,7 @@
 """`tvm.relay.frontend`. Each importer returns a module, and values for those of its inputs that are weights."""
 
 import itertools
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,13 +9,14 @@ from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.classic.paths import add_submodules
 from tenloom.frontend import coreml as _coreml
+from tenloom.frontend import tflite as _tflite
 from tenloom.ir.expr import Var as Symbol
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.expr import Constant, Expr, Function, Var
 from tenloom.relay.visit import rewrite
 from tenloom.runtime import NDArray
 
-__all__ = ["from_coreml", "from_onnx", "from_pytorch"]
+__all__ = ["from_coreml", "from_onnx", "from_pytorch", "from_tflite"]
 
 Imported = tuple[IRModule, dict[str, NDArray]]
 
@@ -40,6 +42,28 @@ def _with_parameters(function: Function) -> Imported:
 def from_coreml(model: Any, shape: Mapping[str, Any] | None = None) -> Imported:
     """Import a CoreML neural network. `shape` replaces the declared shapes of inputs."""
     return _with_parameters(_coreml.from_coreml(model, shape))
+
+
+def _check_dtypes(function: Function, named: Mapping[str, str]) -> None:
+    for param in function.params:
+        own = param.checked_type.dtype
+        if dtypes.canonical(given := named.get(param.name_hint, own)) != own:
+            raise ArgumentError.here(
+                f"the input {param.name_hint!r} is given the dtype {given}, but the model takes {own}"
+            )
+
+
+def from_tflite(
+    model: Any, shape_dict: Mapping[str, Any] | None = None, dtype_dict: Mapping[str, str] | None = None
+) -> Imported:
+    """Import a `tflite.Model`. `shape_dict` replaces the declared shapes of inputs, and `dtype_dict` has to agree."""
+    graph = _tflite.files.read(model)
+    names, shapes = _tflite.importer.distinct_names(graph, graph.inputs, "input"), dict(shape_dict or {})
+    for name in {*shapes, *(dtype_dict or {})}.difference(names):
+        warnings.warn(f"the model has no input {name!r}. Its inputs are {names}", stacklevel=2)
+    function = _tflite.from_tflite(model, {name: list(shapes[name]) for name in names if name in shapes})
+    _check_dtypes(function, dtype_dict or {})
+    return _with_parameters(function)
 
 
 def _overridden(proto: Any, shapes: Mapping[str, Any], opset: int | None) -> Any:
@@ -81,13 +105,7 @@ def from_onnx(
     weights = {each.name for each in model.graph.initializer}
     shapes = {name: sizes for name, sizes in (shape or {}).items() if name not in weights}
     function = onnx.from_onnx(_overridden(model, shapes, opset), shapes)
-    named = dtype if isinstance(dtype, Mapping) else {}
-    for param in function.params:
-        own = param.checked_type.dtype
-        if dtypes.canonical(given := named.get(param.name_hint, own)) != own:
-            raise ArgumentError.here(
-                f"the input {param.name_hint!r} is given the dtype {given}, but the model takes {own}"
-            )
+    _check_dtypes(function, dtype if isinstance(dtype, Mapping) else {})
     return (IRModule({"main": function}), {}) if freeze_params else _with_parameters(function)
 
 
@@ -125,4 +143,4 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"Tenloom has no tvm.relay.frontend.{name}.{remedy}")
 
 
-add_submodules(__name__, "coreml onnx pytorch")
+add_submodules(__name__, "coreml onnx pytorch tflite")

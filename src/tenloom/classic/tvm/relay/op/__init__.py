@@ -7,6 +7,8 @@ from tenloom.classic.tvm.relay.op import image, nn
 from tenloom.relay import op as _op
 from tenloom.relay.expr import Expr
 from tenloom.relay.operator import get_operator
+from tenloom.relay.qnn import Encoding
+from tenloom.relay.qnn.scaling import multiplied
 
 
 def get(op_name: str) -> Any:
@@ -24,6 +26,11 @@ def scatter_add(data: Expr, indices: Expr, updates: Expr, axis: int) -> Expr:
     return _op.scatter_elements(data, indices, updates, axis, "add")
 
 
-__all__ = ["get", "image", "nn", "scatter", "scatter_add"]
+def fixed_point_multiply(data: Expr, multiplier: int, shift: int) -> Expr:
+    """Multiply int32 data by `multiplier * 2 ** (shift - 31)`, rounding once, with ties upward."""
+    return multiplied(data, multiplier, shift, Encoding(1, 0, "int32"), "single").values
+
+
+__all__ = ["fixed_point_multiply", "get", "image", "nn", "scatter", "scatter_add"]
 __all__ += adopt(__name__, _op)
 add_submodules(__name__, "algorithm op reduce tensor transform")

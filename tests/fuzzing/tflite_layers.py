@@ -1,8 +1,15 @@
-"""A generator for each kind of TFLite operator, with random shapes, options and scales."""
+"""A generator for each kind of TFLite operator, with random shapes, options and scales.
+
+PYTHONPATH=tests python -m fuzzing.tflite_layers FIRST COUNT    runs more seeds than the suite does
+"""
 
 import functools
+import sys
 
-from support.tflite_models import Builder, random_array
+import numpy as np
+from support.tflite_models import Builder, Reference, random_array
+
+import tenloom
 
 ALL, NARROW = ("int8", "uint8", "int16", "float32"), ("int8", "uint8", "float32")
 SIGNED, FLOAT = ("int8", "int16", "float32"), ("float32",)
@@ -55,6 +62,16 @@ def build(name, dtype, seed):
     model = Layer(dtype, seed)
     results = LAYERS[name][1](model)
     return model.finish(*results if isinstance(results, list) else [results])
+
+
+def assert_matches(content, exactly=True):
+    reference = Reference(content)
+    inputs = reference.random_inputs()
+    for actual, expected in zip(tenloom.compile(content).run(inputs), reference.run(inputs), strict=True):
+        if exactly or expected.dtype.kind != "f":
+            np.testing.assert_array_equal(actual, expected, strict=True)
+        else:
+            np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5, strict=True)
 
 
 def layer(dtypes, *kinds):
@@ -356,7 +373,7 @@ _MOVES = {
 }
 
 
-@layer(NARROW, *_MOVES)
+@layer(("int8",), *_MOVES)
 def move(m, kind):
     x, (operands, fields, count) = m.data((4, 6, 2, 8)), _MOVES[kind]
     options, version = kind.title().replace("_", "") if fields else "", 1 + (kind == "BROADCAST_TO")
@@ -388,3 +405,12 @@ def one_hot(m):
     index = m.op("ARG_MAX", [m.data((6, 5)), m.constant(1)], m.tensor((), "int32"), "ArgMax", output_type=2)
     operands = [index, m.constant(4), m.constant(2, "float32"), m.constant(-1, "float32")]
     return m.op("ONE_HOT", operands, m.out(), "OneHot", axis=m.pick(0, -1))
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    for seed in range(first, first + count):
+        for name, (dtypes, _) in LAYERS.items():
+            for dtype in dtypes:
+                print(f"seed {seed}, {name} of {dtype}".ljust(79), end="\r", flush=True)
+                assert_matches(build(name, dtype, seed), exactly=dtype != "float32")

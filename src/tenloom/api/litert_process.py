@@ -1,0 +1,27 @@
+"""A program that runs the model in a folder with LiteRT's reference kernels. It does not import Tenloom."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+
+def main(folder: Path) -> None:
+    """Read `model.tflite` and `inputs.npz`, and write `outputs.npz`."""
+    content = (folder / "model.tflite").read_bytes()
+    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    with np.load(folder / "inputs.npz") as given:
+        inputs = [(each["index"], x) for each, x in zip(interpreter.get_input_details(), given.values(), strict=True)]
+    for number, array in inputs:
+        interpreter.resize_tensor_input(number, np.array(array.shape, "int32"))
+    interpreter.allocate_tensors()
+    for number, array in inputs:
+        interpreter.set_tensor(number, array)
+    interpreter.invoke()
+    outputs = [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
+    np.savez(folder / "outputs.npz", *outputs)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
