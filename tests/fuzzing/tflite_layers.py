@@ -82,6 +82,7 @@ def layer(dtypes, *kinds):
             LAYERS[kind.lower()] = dtypes, functools.partial(function, kind=kind)
         if not kinds:
             LAYERS[function.__name__] = dtypes, function
+        return function
 
     return register
 
@@ -216,24 +217,28 @@ def _function(m, kind):
 
 layer(ALL, "RELU", "RELU6")(_function)
 layer(NARROW, "RELU_N1_TO_1", "RELU_0_TO_1", "HARD_SWISH")(_function)
-layer(SIGNED, "ABS", "EXP")(_function)
+layer(SIGNED, "ABS", "EXP", "LOG")(_function)
 layer(("int8", "float32"), "ELU")(_function)
-layer(
-    FLOAT,
-    *["CEIL", "COS", "FLOOR", "LOG", "LOG_SOFTMAX", "NEG", "ROUND", "SIGN", "SIN", "SQRT", "SQUARE", "ZEROS_LIKE"],
-)(_function)
+layer(FLOAT, "CEIL", "COS", "FLOOR", "LOG_SOFTMAX", "NEG", "ROUND", "SIGN", "SIN", "SQUARE", "ZEROS_LIKE")(_function)
 
 
-@layer(("int8", "float32"))
-def rsqrt(m):
-    return m.op("RSQRT", [m.input((3, 300), m.kind, m.rng.uniform(0.01, 0.1), -128)], m.out())
+def _root(m, kind):
+    x = m.op("ABS", [x := m.data()], m.like(x, None, 0.02 / m.finer, -128 * (m.kind == "int8")))
+    return m.op(kind, [x], m.out())
 
 
-@layer(NARROW, "LOGISTIC", "TANH", "L2_NORMALIZATION")
+layer(SIGNED, "RSQRT")(_root)
+layer(("int8", "float32"), "SQRT")(_root)
+
+
+@layer(ALL, "LOGISTIC", "TANH")
 def bounded(m, kind):
-    scale, zero = (2**-8, -128) if kind == "LOGISTIC" else (2**-7, 0)
-    x = m.data((40, m.pick(1, 2, 29, 300)), m.pick(3, 20))
+    scale, zero = (2**-15, 0) if m.kind == "int16" else (2**-8, -128) if kind == "LOGISTIC" else (2**-7, 0)
+    x = m.data((40, m.pick(1, 2, 29, 300)), m.pick(3, 30))
     return m.op(kind, [x], m.like(x, (), scale, zero + 128 * (m.kind == "uint8")), "L2Norm" * (kind[1] == "2"))
+
+
+layer(NARROW, "L2_NORMALIZATION")(bounded)
 
 
 @layer(ALL)
@@ -241,7 +246,7 @@ def leaky_relu(m):
     return m.op("LEAKY_RELU", [m.data()], m.out(), "LeakyRelu", alpha=m.pick(0.1, 0.2, 1.7, -0.3))
 
 
-@layer(NARROW)
+@layer(ALL)
 def gelu(m):
     return m.op("GELU", [m.data()], m.out(), "Gelu", approximate=m.pick(False, True))
 

@@ -1,10 +1,12 @@
 """Quantized functions of one element, as tables. Each rounds wherever LiteRT's reference kernel does."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tenloom import relay
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.tflite.files import Array
 from tenloom.frontend.tflite.node import Node, Value, need_dtype
@@ -21,6 +23,12 @@ def in_float32(function: Function) -> Function:
     return lambda x: np.asarray(function(np.asarray(x, "float64"))).astype("float32")
 
 
+def exponent_of(scale: float) -> int | None:
+    """Return the exponent of a scale that LiteRT takes for a power of two."""
+    exact = math.log2(scale) if 0 < scale < math.inf else 0.5
+    return round(exact) if abs(exact - round(exact)) < 1e-3 else None
+
+
 def _steps(x: Value) -> Array:
     need_dtype(x, "int8", "uint8")
     return all_values(x.dtype) - x.zero_point
@@ -32,14 +40,51 @@ def _looked_up(node: Node, x: Value, steps: Array) -> qnn.Quantized:
 
 @np.errstate(all="ignore")
 def tabulated(node: Node, x: Value, function: Function) -> qnn.Quantized:
-    """Apply a function of float32 to the real values of a tensor."""
+    """Apply a function of float32 to the real values of a tensor. What is infinite becomes an end of the result."""
     if x.dtype != "int16":
         return _looked_up(
             node, x, rounded(function(_steps(x).astype("float32") * x.scale) * (1 / np.float32(node.scale)))
         )
     ends = np.array([-32768, 32767], "float32")
     (first, last), (low, high) = (ends - x.zero_point) * x.scale, (ends - node.zero_point) * node.scale
-    return qnn.interpolate(x.quantized, sampled(function, first, last, 65536 / (high - low)), node.encoding())
+    table = sampled(lambda at: np.nan_to_num(function(at), neginf=low, posinf=high), first, last, 65536 / (high - low))
+    return qnn.interpolate(x.quantized, table, node.encoding())
+
+
+@np.errstate(all="ignore")
+def sqrt(node: Node, x: Value) -> qnn.Quantized:
+    """Return square roots, rounded down. What is negative gives zero."""
+    return _looked_up(node, x, np.trunc(np.sqrt(_steps(x).clip(0).astype("float32") * x.scale) / node.scale))
+
+
+def _sigmoid_table() -> Array:
+    """Return the sigmoid at each 24th, with 16 fraction bits, raised by half the error at the middle of its line."""
+    own, middle, following = (2**16 / (1 + np.exp(-(np.arange(256) + offset) / 24)) for offset in (0, 0.5, 1))
+    return np.append(np.rint(own + (middle - (own + following) / 2) / 2)[:-1], 2**16 - 1).astype("int32")
+
+
+def sigmoid16(x: Value, as_tanh: bool) -> relay.Expr:
+    """Return the sigmoid or the tanh of int16 data, with 15 fraction bits, along lines between a table's entries."""
+
+    def number(value: int) -> relay.Expr:
+        return relay.const(value, "int32")
+
+    if not 2**-31 < x.scale <= 4:
+        raise ProgramError(f"the scale of its input is {x.scale}")
+    exponent = exponent_of(x.scale)
+    scale = 2.0**exponent if exponent is not None and -12 <= exponent <= -12 + as_tanh else x.scale
+    factor, shift, bits = scale * 3 * 2**12, 0, 8 if as_tanh else 9
+    while factor <= 32767 / 2 and shift <= 30:
+        factor, shift = factor * 2, shift + 1
+    place = relay.right_shift(x.centered * number(int(factor)) + number(2**shift // 2), number(shift))
+    size, table = relay.abs(place), relay.Constant(_sigmoid_table())
+    index = relay.right_shift(size, number(bits))
+    below, above = relay.take(table, index), relay.take(table, index + number(1))
+    line = below * number(2**bits) + relay.bitwise_and(size, number(2**bits - 1)) * (above - below)
+    upper = relay.where(index < number(255), line, number(0xFFFF << 8 if as_tanh else 0x7FFF << 10))
+    whole = relay.where(place < number(0), number(2 ** (16 + bits) - 1) - upper, upper)
+    offset, dropped = (2**7 - 2**23, 8) if as_tanh else (2**9, 10)
+    return relay.right_shift(whole + number(offset), number(dropped)).astype("int16")
 
 
 @np.errstate(all="ignore")

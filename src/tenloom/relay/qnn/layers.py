@@ -100,8 +100,8 @@ def mean(data: Quantized, axis: Sequence[int], keepdims: bool, to: Encoding, rou
         raise refuse("mean", f"it averages {count} elements", "That must be a constant, and their sum fit an int32.")
     multiplier, shift = map(int, fixed_point_multiplier(scale / _single("mean", to)[0]))
     extra = min(count.bit_length() - 1, 31 + shift)
-    total = total - Constant(np.array(zero * count, "int32"))
-    return multiplied(total, (multiplier << extra) // count, shift - extra, to, rounding)
+    steps = total - Constant(np.array(zero * count, "int32"))
+    return multiplied(steps, (multiplier << extra) // count, shift - extra, to, rounding)
 
 
 def l2_normalize(data: Quantized) -> Quantized:

@@ -21,21 +21,18 @@ _erfc = in_float32(np.vectorize(math.erfc, otypes=["float64"]))
 
 # The operator for floats, the function that a table is made of, and the quantized dtypes that it may be for.
 _FUNCTIONS: dict[str, tuple[Callable[..., Any], Any, tuple[str, ...]]] = {
-    "LOGISTIC": (relay.sigmoid, lambda x: 1 / (1 + _exp(-x)), ("int8", "uint8")),
-    "TANH": (relay.tanh, _tanh, ("int8", "uint8")),
     "ELU": (relay.nn.elu, in_float32(lambda x: np.where(x < 0, np.expm1(x), x)), ("int8",)),
     "EXP": (relay.exp, _exp, ("int8", "int16")),
+    "LOG": (relay.log, in_float32(lambda x: np.log(x.clip(0))), ("int8", "int16")),
     "CEIL": (relay.ceil, None, ()),
     "COS": (relay.cos, None, ()),
     "FLOOR": (relay.floor, None, ()),
-    "LOG": (relay.log, None, ()),
     "LOG_SOFTMAX": (relay.nn.log_softmax, None, ()),
     "LOGICAL_NOT": (relay.logical_not, None, ()),
     "NEG": (relay.negative, None, ()),
     "ROUND": (relay.round, None, ()),
     "SIGN": (relay.sign, None, ()),
     "SIN": (relay.sin, None, ()),
-    "SQRT": (relay.sqrt, None, ()),
     "SQUARE": (lambda x: x * x, None, ()),
 }
 
@@ -52,11 +49,31 @@ for _kind in _FUNCTIONS:
     converter(_kind)(functools.partial(_function, _kind))
 
 
+@converter("LOGISTIC")
+def logistic(node: Node, x: Value) -> Any:
+    if not x.is_quantized:
+        return relay.sigmoid(x.expr)
+    if x.dtype == "int16":
+        return tables.sigmoid16(x, as_tanh=False)
+    return tables.tabulated(node, x, lambda v: 1 / (1 + _exp(-v)))
+
+
+@converter("TANH")
+def tanh(node: Node, x: Value) -> Any:
+    if not x.is_quantized:
+        return relay.tanh(x.expr)
+    return tables.sigmoid16(x, as_tanh=True) if x.dtype == "int16" else tables.tabulated(node, x, _tanh)
+
+
+@converter("SQRT")
+def sqrt(node: Node, x: Value) -> Any:
+    return tables.sqrt(node, x) if x.is_quantized else relay.sqrt(x.expr)
+
+
 @converter("GELU", "Gelu")
 def gelu(node: Node, x: Value) -> Any:
     if not x.is_quantized:
         return relay.nn.gelu(x.expr, bool(node.options.approximate))
-    need_dtype(x, "int8", "uint8")
     if node.options.approximate:
         return tables.tabulated(
             node, x, lambda v: 0.5 * v * (1 + _tanh(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v)))
@@ -71,6 +88,8 @@ def hard_swish(node: Node, x: Value) -> Any:
 
 @converter("RSQRT")
 def rsqrt(node: Node, x: Value) -> Any:
+    if x.is_quantized and x.dtype == "int16":
+        return tables.tabulated(node, x, lambda v: 1 / np.sqrt(v.clip(0)))
     return tables.rsqrt(node, x) if x.is_quantized else relay.rsqrt(x.expr)
 
 

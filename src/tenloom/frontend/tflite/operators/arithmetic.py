@@ -10,6 +10,7 @@ from tenloom.base import dtypes
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.tensors import along, scalar_like
 from tenloom.frontend.tflite.node import Node, Value, converter, need_dtype
+from tenloom.frontend.tflite.tables import exponent_of
 from tenloom.relay import qnn
 
 _UNSCALED = qnn.Encoding(1, 0, "int32")
@@ -27,9 +28,8 @@ def _finer(x: Value, bits: int, factor: Any) -> relay.Expr:
 
 def _only_shifts(node: Node, a: Value, b: Value) -> bool:
     """Tell whether a sum of int16 is of the old kind, whose scales are all powers of two."""
-    if a.dtype != "int16" or not node.options.pot_scale_int16 or min(a.scale, b.scale, node.scale) <= 0:
-        return False
-    return all(abs(math.log2(each) - round(math.log2(each))) < 1e-3 for each in (a.scale, b.scale, node.scale))
+    is_asked = a.dtype == "int16" and node.options.pot_scale_int16
+    return is_asked and all(exponent_of(each.scale) is not None for each in (a, b, node))
 
 
 def _sum(plain: Callable[..., Any], quantized: Callable[..., Any], node: Node, a: Value, b: Value) -> Any:

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from tenloom import relay
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.errors import UnsupportedError
@@ -60,7 +58,8 @@ def _convolved(node: Node, x: Value, weight: Value, bias: Value | None, kernel_l
     layouts: dict[str, Any] = {"data_layout": "NHWC", "kernel_layout": kernel_layout}
     if x.is_quantized:
         return _stored(node, qnn.conv(x.quantized, weight.quantized, bias and bias.expr, *window, **layouts), bias)
-    data = _coarsened(x, weight, [1, 2, 3], is_depthwise or np.size(weight.declared.scale) > 1)
+    scales = weight.declared.scale
+    data = _coarsened(x, weight, [1, 2, 3], is_depthwise or (scales is not None and scales.size > 1))
     return _biased(node, relay.nn.conv2d(data, _real(weight), *window, **layouts), bias)
 
 

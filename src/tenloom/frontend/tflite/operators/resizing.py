@@ -21,7 +21,7 @@ _UNIT = 1 << 10  # Of a position, in fixed point.
 class _Axis(NamedTuple):
     axis: int
     size: int
-    count: int
+    resized: int
     spanned: tuple[int, int]  # So many of the source's steps are so many of the result's.
 
     def taken(self, x: relay.Expr, indices: Array) -> relay.Expr:
@@ -31,7 +31,7 @@ class _Axis(NamedTuple):
         return relay.Constant(numbers.astype(dtype).reshape(-1, *[1] * (3 - self.axis)))
 
     def positions(self, offset: float) -> Array:
-        return (np.arange(self.count, dtype="float32") + offset) * (np.float32(self.spanned[0]) / self.spanned[1])
+        return (np.arange(self.resized, dtype="float32") + offset) * (np.float32(self.spanned[0]) / self.spanned[1])
 
 
 def _axes(node: Node, x: Value, size: Value) -> list[_Axis]:
@@ -58,7 +58,7 @@ def nearest(node: Node, x: Value, size: Value) -> Any:
 def _in_fixed_point(x: relay.Expr, axes: list[_Axis], half_pixel: bool, wide: str) -> relay.Expr:
     for axis in axes:
         step = (_UNIT * axis.spanned[0] + axis.spanned[1] // 2) // axis.spanned[1]
-        positions = np.arange(axis.count) * step + (step // 2 - _UNIT // 2) * half_pixel
+        positions = np.arange(axis.resized) * step + (step // 2 - _UNIT // 2) * half_pixel
         below, above = (positions // _UNIT).clip(0), -(-positions // _UNIT)
         share = positions - below * _UNIT
         first, second = (cast(axis.taken(x, each), wide) for each in (below, above))
