@@ -76,7 +76,8 @@ def test_symbolic_sizes_that_are_whole_tiles():
 
 @pytest.mark.parametrize("target", runnable_targets().values(), ids=runnable_targets())
 @pytest.mark.parametrize(
-    ("groups", "inputs", "filters", "stride"), [(21, 1, 1, 1), (21, 1, 1, 2), (3, 4, 8, 1), (1, 3, 20, 2)]
+    ("groups", "inputs", "filters", "stride"),
+    [(21, 1, 1, 1), (21, 1, 1, 2), (3, 4, 8, 1), (1, 3, 20, 2), (5, 8, 8, 2), (9, 4, 4, 1), (11, 1, 2, 1)],
 )
 def test_padding_is_never_read_from_outside_the_image(groups, inputs, filters, stride, target):
     (x, image), (w, weights) = given(2, 9, 11, groups * inputs), given(groups * filters, inputs, 3, 3)

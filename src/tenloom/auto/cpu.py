@@ -93,7 +93,7 @@ class _Scheduler:
     def _anchor(self, stage: Stage, choices: Choices) -> None:
         graph, machine = self._graph, self._machine
         core, own = graph.pointwise_reduction(stage) or (stage, {axis: axis for axis in moving(stage.op.axis)})
-        grouped = separate_groups(graph, core, stage, own)
+        grouped = separate_groups(graph, core, stage, own, machine.lanes(core.op.output(0).dtype))
         contraction, own = grouped or (match_contraction(graph, machine, core), own)
         if contraction is not None:
             self._done |= {stage, core}

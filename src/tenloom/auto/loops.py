@@ -73,8 +73,9 @@ def accumulate(stage: Stage, strategy: Strategy, levels: Levels) -> None:
         if is_fixed([last, *stage.op.axis[-1:]]):
             stage.unroll(inner)
     else:
+        reducing = sorted(reducing, key=lambda axis: axis is strategy.last_tap)
         reorder(stage, *reducing, *points)
-        unroll_taps(stage)
+        unroll_taps(stage, reducing)
     for axis in points[:-1]:
         stage.unroll(axis)
     if points:

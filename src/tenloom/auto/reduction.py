@@ -2,12 +2,13 @@
 
 import enum
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import FEW_ROWS
 from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.groups import shares_a_vector
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import (
     MOST_UNROLLED_TAPS,
@@ -50,6 +51,7 @@ class Strategy:
     block: Mapping[IterVar, int]
     lanes: int = 1  # Partial sums for each result, when going along.
     run: list[IterVar] = field(default_factory=list)  # The reduction axes that are one run in memory.
+    last_tap: IterVar | None = None  # The reduction axis that goes innermost, if not the last.
 
 
 def can_reorder(stage: Stage) -> bool:
@@ -119,12 +121,15 @@ def choose_strategy(
         any(uses(index, reducing) and uses(index, along) for load in reads for index in load.indices)
         for along in ([last], axes[-2:-1])
     )
-    if slides_down and not slides:
+    grouped = any(shares_a_vector(load, last, lanes) for load in reads) and can_reorder(stage)
+    if slides_down and (grouped or not slides):
         # Neighbouring rows read the same vectors, so a tall tile loads least.
         height, best = sizes[axes[-2]], even_block(sizes[axes[-2]], min(budget, _ACCUMULATORS))
         rows = choices.pick("tile_rows", best, (even_block(height, most) for most in (2, 4, 8, 14)))
         tile = {axes[-2]: rows, last: lanes * choices.pick("tile_vectors", 1, _up_to(sizes[last] // lanes, 2))}
-        return Strategy(Direction.ACROSS, tile, {**tile, last: sizes[last]})
+        indices = [index for load in reads for index in load.indices if grouped and uses(index, axes[-2:-1])]
+        tap = next((axis for axis in reducing for index in indices if uses(index, [axis])), None)
+        return Strategy(Direction.ACROSS, tile, {**tile, last: sizes[last]}, last_tap=tap)
     footprint = sizes[last] * size_of(*reducing) * dtypes.size_of(dtype)
     if (
         slides
@@ -161,10 +166,10 @@ def _adjacent(stage: Stage, run: list[IterVar]) -> list[IterVar]:
     return run
 
 
-def unroll_taps(stage: Stage) -> None:
+def unroll_taps(stage: Stage, reducing: Sequence[IterVar]) -> None:
     """Unroll the innermost reduction loops of a small window."""
     taps = 1
-    for axis in reversed(stage.op.reduce_axis):
+    for axis in reversed(reducing):
         taps *= size_of(axis)
         if taps > MOST_UNROLLED_TAPS or not is_fixed([axis]):
             return

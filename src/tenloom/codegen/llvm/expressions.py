@@ -15,7 +15,7 @@ from tenloom.codegen.llvm.rounding import match_rounding, rounded_within
 from tenloom.codegen.llvm.scope import Scope, failing
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
 from tenloom.ir import ops
-from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, StringImm, Var
+from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, StringImm, Var, constant_value
 from tenloom.ir.semantics import DOT_PRODUCTS, INDEX_OPERATORS
 from tenloom.ir.stmt import REGISTER_SCOPE, Buffer
 from tenloom.ir.words import joined_reads
@@ -337,7 +337,21 @@ class Evaluator:
             if loaded is not None:
                 return loaded
         shared = self._shared_part(form)
+        offsets = self._quotient_offsets(form - shared)
+        if offsets and max(offsets) - min(offsets) < lanes.count:
+            return self._pointer(buffer, shared).load_picked(offsets, lanes.count)
         return self._pointer(buffer, shared).gather(self._offsets(form - shared), lanes.mask)
+
+    def _quotient_offsets(self, form: Linear) -> list[int] | None:
+        """Return each running lane's value of an index such as `lane // 8 * 8`, if all are constants."""
+        lanes = self._scope.lanes
+        if lanes is None or not lanes.leading or len(form.terms) != 1:
+            return None
+        ((atom, factor),), first = form.terms.items(), self._atom(lanes.var)
+        if atom.op != "floordiv" or atom.args[0] is not lanes.var or not isinstance(first, int):
+            return None
+        divisor = constant_value(atom.args[1])
+        return [(first + lane) // divisor * factor for lane in range(lanes.leading)] if divisor else None
 
     def _offsets(self, form: Linear) -> Value:
         assert self._scope.lanes is not None

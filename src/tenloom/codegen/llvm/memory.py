@@ -3,7 +3,7 @@
 A lane that is not running never touches memory.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tenloom.base.dtypes import size_of
 from tenloom.codegen.llvm.builder import Builder, Index
@@ -117,6 +117,12 @@ class Pointer:
         for lane in range(lanes.leading):
             result = self._inserted(result, self.plus(builder.multiply(stride, lane)).load(), lane)
         return result
+
+    def load_picked(self, offsets: Sequence[int], count: int) -> Value:
+        """Load the first lanes from offsets that lie within one vector."""
+        start, span = min(offsets), max(offsets) - min(offsets) + 1
+        whole = self.plus(start)._load_consecutive(count, leading_mask(span, count), span)
+        return shuffle(self._builder, whole, None, [at - start for at in offsets] + [0] * (count - len(offsets)))
 
     def _load_dense(self, stride: int, lanes: Lanes) -> Value:
         builder, count = self._builder, lanes.count
