@@ -47,7 +47,7 @@ def exactly(x, factor, rounding):
 @pytest.mark.parametrize("rounding", ["single", "single16", "away", "double", "float32", "float64"])
 @pytest.mark.parametrize("factors", [[0.25, 1 / 6, 0.1, 1 / 98, 3e-8, 1e-13, 0.0137], [0.5, 0.75, 1.0, 2.5, 1 / 14]])
 def test_each_rounding_is_what_the_manual_says(rounding, factors):
-    extreme = 2**31 - 1 if max(factors) < 0.5 else 2**28
+    extreme = 2**31 - 1
     values = [*range(-1500, 1500), *RNG.integers(-extreme, extreme, 200).tolist(), extreme, -extreme - 1]
     x = np.repeat(np.array(values, "int32")[:, None], len(factors), 1)
     actual = run(lambda x: qnn.rescale(x, factors, Encoding(1, -3, "int16", (-900, 32767)), rounding), x)

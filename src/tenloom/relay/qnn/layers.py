@@ -11,7 +11,7 @@ from tenloom.relay import op
 from tenloom.relay.expr import Constant
 from tenloom.relay.op.defining import from_topi
 from tenloom.relay.qnn.scaling import multiplied, requantize
-from tenloom.relay.qnn.tensors import Array, Encoding, Quantized, centered
+from tenloom.relay.qnn.tensors import Array, Encoding, Quantized, centered, checked
 from tenloom.topi.qnn.fixed_point import fixed_point_multiplier, rounded
 from tenloom.topi.qnn.normalizing import exponentials, softmax16_tables
 from tenloom.topi.sizes import need_choice, refuse, volume
@@ -93,8 +93,7 @@ def max_pool(
 def mean(data: Quantized, axis: Sequence[int], keepdims: bool, to: Encoding, rounding: str) -> Quantized:
     """Average along axes of fixed sizes. The division is part of the multiplier that requantizes the exact sum."""
     (scale, zero), shape = data._per_tensor("mean"), data.values.checked_type.shape
-    total = op.sum(data.values.astype("int32"), axis, keepdims)
-    total.checked_type  # noqa: B018  The axes are checked before they are relied on.
+    total = checked(op.sum(data.values.astype("int32"), axis, keepdims))
     count = volume(shape[each] for each in axis)
     if not isinstance(count, int) or not 0 < count <= 2 ** (31 - dtypes.BITS[data.dtype]):
         raise refuse("mean", f"it averages {count} elements", "That must be a constant, and their sum fit an int32.")

@@ -13,7 +13,7 @@ from tenloom.base import dtypes
 from tenloom.relay import op
 from tenloom.relay.expr import Constant, Expr
 from tenloom.relay.op.defining import from_topi
-from tenloom.relay.qnn.tensors import Array, Quantized, centered
+from tenloom.relay.qnn.tensors import Array, Quantized, centered, checked
 from tenloom.topi.layouts import Layout
 from tenloom.topi.sizes import refuse
 
@@ -89,9 +89,10 @@ def conv(
 ) -> Quantized:
     """Convolve in any number of dimensions, as `topi.nn.conv` does. The bias is at the scale of the result."""
     (scale, zero), dtype, filters = data._per_tensor("conv"), _sum_dtype("conv", data, weight), _symmetric(weight)
-    sums = _conv(data.values, filters, zero, strides, padding, dilation, groups, data_layout, kernel_layout, dtype)
+    sums = checked(
+        _conv(data.values, filters, zero, strides, padding, dilation, groups, data_layout, kernel_layout, dtype)
+    )
     (channels,) = Layout("conv", data_layout).whole("C")
-    sums.checked_type  # noqa: B018  Layouts and shapes are checked before they are relied on.
     summed = [axis for axis, letter in enumerate(kernel_layout) if letter.upper() not in "OCM"]
     if [letter for letter in kernel_layout if letter.upper() in "OCM"] not in (["O"], ["C", "M"]):
         raise refuse("conv", f"the kernel layout {kernel_layout} has neither a whole O, nor C before M")
@@ -115,9 +116,8 @@ def conv_transpose(
     name = "conv_transpose"
     (scale, _), dtype, filters = data._per_tensor(name), _sum_dtype(name, data, weight), _symmetric(weight)
     window = strides, padding, output_padding, dilation
-    sums = _conv_transpose(_symmetric(data), filters, *window, groups, data_layout, kernel_layout, dtype)
+    sums = checked(_conv_transpose(_symmetric(data), filters, *window, groups, data_layout, kernel_layout, dtype))
     (channels,) = Layout(name, data_layout).whole("C")
-    sums.checked_type  # noqa: B018  Layouts and shapes are checked before they are relied on.
     summed = [axis for axis, letter in enumerate(kernel_layout) if letter != "O"]
     scales = scale * _by_channel(_kept_scale(name, weight, summed), filters, summed)
     offset = _offset(filters, summed, 0, bias, dtype)
@@ -127,8 +127,7 @@ def conv_transpose(
 def dense(data: Quantized, weight: Quantized, bias: Any = None) -> Quantized:
     """Apply a weight of shape (units, in) to the last axis. The bias is at the scale of the result."""
     (scale, zero), dtype, rows = data._per_tensor("dense"), _sum_dtype("dense", data, weight), _symmetric(weight)
-    sums = op.nn.dense(data.values, rows, out_dtype=dtype)
-    sums.checked_type  # noqa: B018  Shapes are checked before they are relied on.
+    sums = checked(op.nn.dense(data.values, rows, out_dtype=dtype))
     scales = scale * _by_channel(_kept_scale("dense", weight, [1]), rows, [1])
     return _biased(sums, _offset(rows, [1], zero, bias, dtype), scales, -1)
 

@@ -81,4 +81,5 @@ def requantize(data: Quantized, to: Encoding, rounding: str) -> Quantized:
     """Store the same real values in another encoding. The manual defines each rounding."""
     ratio_dtype = "float32" if rounding == "float32" else "float64"
     factor = data.scale.astype(ratio_dtype) / to._spread(data.values)[0].astype(ratio_dtype)
-    return rescale(centered(data, "int32") if data.zero_point.any() else data.values, factor, to, rounding)
+    wide = "int64" if dtypes.BITS[data.dtype] == 64 or data.dtype == "uint32" else "int32"
+    return rescale(centered(data, wide) if data.zero_point.any() else data.values, factor, to, rounding)

@@ -7,6 +7,7 @@ import numpy as np
 from tenloom.base import dtypes
 from tenloom.ir.expr import IntImm
 from tenloom.relay.expr import Constant, Expr
+from tenloom.relay.inference import infer
 from tenloom.topi.sizes import refuse
 
 Array = np.ndarray[Any, Any]
@@ -18,7 +19,8 @@ def _numbers(role: str, given: Any, dtype: str) -> Array:
     array = np.asarray(given.numpy() if isinstance(given, Constant) else given)
     if array.dtype.kind not in ("iu" if dtype == "int64" else "iuf") or not array.size:
         raise refuse("a quantized tensor", f"its {role} is {given!r:.60}", f"Give {dtype} numbers.")
-    return (array.reshape(()) if array.size == 1 else array).astype(dtype)
+    with np.errstate(invalid="ignore"):  # A NaN is refused later.
+        return (array.reshape(()) if array.size == 1 else array).astype(dtype)
 
 
 def _checked(scale: Any, zero_point: Any, dtype: str) -> tuple[Array, Array]:
@@ -102,6 +104,12 @@ class Encoding:
 
     def __repr__(self) -> str:
         return f"Encoding({self.scale}, {self.zero_point}, {self.dtype!r}, limits={self.limits})"
+
+
+def checked(call: Expr) -> Expr:
+    """Return a call, once its operands and attributes are known to fit, so that they can be relied on."""
+    infer(call)
+    return call
 
 
 def parameter(array: Any, dtype: str) -> Any:

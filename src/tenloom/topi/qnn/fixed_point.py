@@ -82,7 +82,8 @@ def scaled(x: Any, multiplier: Any, shift: Any, rounding: str, shrinks: bool = F
     if rounding == "double":
         if shrinks:
             return halved(high_product(x, multiplier), -shift)
-        product = high_product(x << greatest(shift, 0), multiplier)
+        left = greatest(shift, 0)
+        product = high_product(clamped(x, ~(INT32_MAX >> left), INT32_MAX >> left) << left, multiplier)
         return select(shift < 0, halved(product, greatest(-shift, 1)), product)
     product = x.astype("int64") * converted(multiplier, "int64")
     if rounding == "away":

@@ -12,7 +12,7 @@ from tenloom import relay
 from tenloom.classic.paths import add_submodules
 from tenloom.relay import Expr, qnn
 from tenloom.relay.qnn import Encoding, Quantized
-from tenloom.relay.qnn.tensors import centered
+from tenloom.relay.qnn.tensors import centered, checked
 from tenloom.topi.layouts import Layout
 from tenloom.topi.sizes import need_choice
 
@@ -77,8 +77,8 @@ def conv2d(
 ) -> Expr:  # fmt: skip
     """Return the sums of a convolution, which are at the product of the two scales."""
     window = strides, padding, dilation, groups
-    plain = relay.nn.conv2d(data, kernel, *window, channels, kernel_size, data_layout, kernel_layout, "", "int32")
-    plain.checked_type  # noqa: B018  It checks `channels` and `kernel_size`, or shapes the kernel by them.
+    # The plain operator checks `channels` and `kernel_size`, or shapes the kernel by them.
+    checked(relay.nn.conv2d(data, kernel, *window, channels, kernel_size, data_layout, kernel_layout, "", "int32"))
     filters, layout = Quantized(kernel, 1, kernel_zero_point, kernel_layout.find("O")), kernel_layout
     inputs = Layout("conv2d", data_layout).sizes(data.checked_type.shape)["C"]
     taps = Layout("conv2d", layout).sizes(kernel.checked_type.shape)
@@ -107,7 +107,7 @@ def dense(
     units: Any, out_dtype: str = "int32",
 ) -> Expr:  # fmt: skip
     """Return the sums of a fully connected layer, which are at the product of the two scales."""
-    relay.nn.dense(data, weight, units, "int32").checked_type  # noqa: B018  It checks `units`.
+    checked(relay.nn.dense(data, weight, units, "int32"))
     sums = qnn.dense(Quantized(data, 1, input_zero_point), Quantized(weight, 1, kernel_zero_point, 0))
     return _as(sums.values, out_dtype)
 
