@@ -63,7 +63,7 @@ def schedule_window(
     schedule, axes, sliding = graph.schedule, moving(core.op.axis), _sliding(graph, core)
     padding = _padding(graph, core) if sliding and not graph.is_lean else None
     if core is output:
-        core = schedule[schedule.cache_write(core.op.output(0), "local")]
+        core = schedule[schedule.cache_write(list(core.op._outputs), "local")[0]]
         own = dict(zip(moving(core.op.axis), (own[axis] for axis in axes), strict=True))
         sliding = [new for new, old in zip(own, axes, strict=True) if old in set(sliding)]
         axes = list(own)
