@@ -5,7 +5,7 @@ from typing import Any
 
 from tenloom.driver import build
 from tenloom.runtime import Module
-from tenloom.search.automatic import AutomaticSpace
+from tenloom.search.accelerators import space_for
 from tenloom.search.library import Records
 from tenloom.target.target import resolve
 from tenloom.te.schedule import Schedule
@@ -13,7 +13,7 @@ from tenloom.te.schedule import Schedule
 
 def _schedule(args: Sequence[Any], target: Any, records: Any, name: str) -> Schedule:
     records, target = Records._given_or_entered(records), resolve(target)
-    space = AutomaticSpace(args if isinstance(args, Sequence) else [args], target.machine, target.model)
+    space = space_for(args if isinstance(args, Sequence) else [args], target)
     return space.schedule(space.choose(records, name))
 
 

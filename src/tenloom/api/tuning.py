@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, MismatchError, TenloomError
-from tenloom.search.automatic import AutomaticSpace
+from tenloom.driver.backends import accelerator_of
+from tenloom.search.accelerators import space_for
 from tenloom.search.buffers import Buffers
 from tenloom.search.cluster import Cluster, ClusterPool
 from tenloom.search.display import showing
@@ -16,6 +17,7 @@ from tenloom.search.laboratory import Options
 from tenloom.search.library import Records
 from tenloom.search.pools import Pool
 from tenloom.search.records import Outcome, Record
+from tenloom.search.simulated import SimulatedPool
 from tenloom.search.strategies import STRATEGIES
 from tenloom.search.tasks import Task
 from tenloom.search.tuner import Tuner, check_positive
@@ -49,7 +51,7 @@ def _refuse(what: str, *details: str) -> ArgumentError:
 
 
 def _kernel_task(args: Sequence[Any], target: Target, sizes: Any, buffers: Any, working_dir: Any) -> Task:
-    space, registered = AutomaticSpace(args, target.machine, target.model), Buffers(working_dir)
+    space, registered = space_for(args, target), Buffers(working_dir)
     for key, array in (buffers or {}).items():
         registered.register(next((at for at, arg in enumerate(args) if arg is key), key), array)
     name = f"{space.outputs[-1].name} {space.outputs[-1].dtype}{list(space.outputs[-1].shape)}"
@@ -64,6 +66,10 @@ def _model_tasks(model: Any, target: Target, sizes: Any, importing: Mapping[str,
 
 
 def _pool(target: Target, cluster: str | Cluster | None, board: Any, timeout: float | None) -> Pool | None:
+    if (accelerator := accelerator_of(target)) is not None:
+        if cluster is not None or board is not None:
+            raise _refuse(f"{target.kind.name} is simulated in this process, so it takes no cluster and no board")
+        return SimulatedPool(target, accelerator)
     if board is None and target.kind.name != "c":
         return None if cluster is None else ClusterPool(cluster if isinstance(cluster, Cluster) else Cluster(cluster))
     if cluster is not None:

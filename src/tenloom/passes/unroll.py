@@ -8,7 +8,7 @@ from tenloom.base.context import PassContext
 from tenloom.base.errors import ScheduleError, explain
 from tenloom.base.limits import MAX_UNROLLED_COPIES
 from tenloom.ir.expr import constant_value
-from tenloom.ir.stmt import Block, Evaluate, For, LoopKind, PrimFunc, Stmt, Store, While, guarded, sequence
+from tenloom.ir.stmt import BACKEND_PRAGMAS, Block, Evaluate, For, LoopKind, PrimFunc, Stmt, Store, While, guarded, sequence
 from tenloom.ir.visit import children, map_children, substitute_in
 from tenloom.passes.simplify import simplify
 from tenloom.target.machine import Machine
@@ -42,7 +42,8 @@ def apply_unroll_pragmas(function: PrimFunc, machine: Machine) -> PrimFunc:
         extent = constant_value(stmt.extent)
         if stmt.kind is LoopKind.SERIAL and extent and extent * _copies(stmt.body, float("inf")) <= int(budget):
             stmt = replace(stmt, kind=LoopKind.UNROLLED)
-        return replace(stmt, pragmas={_EXPLICIT: 1} if explicit and stmt.kind is LoopKind.UNROLLED else {})
+        kept = {name: value for name, value in stmt.pragmas.items() if name in BACKEND_PRAGMAS}
+        return replace(stmt, pragmas={**kept, _EXPLICIT: 1} if explicit and stmt.kind is LoopKind.UNROLLED else kept)
 
     defaults = PassContext.current()._option("tir.UnrollLoop")
     return replace(function, body=visit(function.body, defaults["auto_max_step"], defaults["explicit_unroll"]))

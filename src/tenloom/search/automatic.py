@@ -61,6 +61,11 @@ class AutomaticSpace(Space):
         """What this computes."""
         return workload_of(self.outputs, self.constants)
 
+    @property
+    def target(self) -> str:
+        """The kind of machine, as records name it."""
+        return target_key(self.machine, self.model)
+
     def _by_rules(self, choices: Choices) -> Schedule:
         with self._context:
             return schedule_for(self.outputs, self.machine, self.constants, choices)
@@ -82,7 +87,7 @@ class AutomaticSpace(Space):
         """Return the record to use, if there is one whose steps can be taken, and note that `kernel` does."""
         if records is None:
             return None
-        record = records._best(self.workload, target_key(self.machine, self.model), self.name)
+        record = records._best(self.workload, self.target, self.name)
         try:
             if record is not None and record.trace is not None:
                 self._by_trace(record)

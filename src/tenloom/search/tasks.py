@@ -59,6 +59,8 @@ class Task:
     @property
     def target(self) -> str:
         """The kind of machine, as records name it."""
+        if isinstance(self.space, AutomaticSpace) and self.space.machine is self.machine:
+            return self.space.target
         return target_key(self.machine, self.model)
 
     def record(self, outcome: Outcome, choices: Mapping[str, int], program: str = "") -> Record:

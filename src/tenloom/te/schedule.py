@@ -114,6 +114,10 @@ class Schedule:
             raise Refusal(f"{op.name} is not part of this schedule.", "Pass its op to te.create_schedule too.")
         return self._stage_of[op]
 
+    def _stand_in(self, rewritten: Tensor, original: Tensor) -> None:
+        """Let a tensor of the program that this one was rewritten from name a stage, and be an argument."""
+        self._stage_of[original.op] = self._stage(rewritten)
+
     def _is_version_of(self, source: Tensor, tensor: Tensor) -> bool:
         return source.value_index == tensor.value_index and self._stage(source) is self._stage(tensor)
 
