@@ -1,11 +1,13 @@
 """The page, driven in headless Chromium. Each test also fails on a console message or a network request."""
 
 import pytest
+from support.accelerator import build, convolution
 from support.needs import needs_package, needs_program
 from view.examples import AWKWARD_NAMES, block_matmul, named, network, tiled_matmul
 
 import tenloom
-from tenloom import relay
+from tenloom import relay, vta
+from tenloom.driver.backends import Activity, Timeline
 from tenloom.search.records import Outcome, Record, append_record
 from tenloom.search.workloads import Workload
 
@@ -155,3 +157,28 @@ def test_tuning_records_plot_the_best_time_so_far(show, tmp_path):
     assert texts(page, "h2") == ["<matmul>"]
     assert texts(page, "circle.best") == ["trial 1: 4 ms", "trial 4: 2 ms"]
     assert "5 trials, 1 failed" in page.inner_text(".heading")
+
+
+def test_an_accelerators_units_are_drawn_side_by_side(show):
+    s, args, _ = convolution(threads=2)
+    timeline = vta.simulator.timeline(*vta.programs(build(s, args)))
+    page = show(s, args=args, target=vta.get_env().target)
+    page.keyboard.press("End")
+    assert texts(page, ".unit h2") == ["load unit", "compute unit", "store unit"]
+    bars = page.locator(".lane rect")
+    assert bars.count() == sum(map(len, timeline.units.values()))
+    assert f"{timeline.cycles:,} cycles" in texts(page, ".units > .aside")[0]
+    assert "GEMM uop=" in texts(page, '[data-kind="gemm"] title')[0]
+    narrow = bars.first.bounding_box()["width"]
+    page.locator("#zoom").fill("2")
+    assert bars.first.bounding_box()["width"] == pytest.approx(4 * narrow, rel=0.05)
+    page.get_by_role("tab", name="Instructions").click()
+    assert "FINISH pop=store" in texts(page, ".listing .line")
+
+
+def test_a_long_timeline_is_thinned_and_its_text_stays_text(show):
+    lane = [Activity(at, at + 1, "work", "<img src=x>") for at in range(20_000)]
+    page = show(Timeline(20_000, 1e6, {"<b>": lane}))
+    assert texts(page, ".unit h2") == ["<b> unit"]
+    assert page.locator(".lane rect").count() == 4000
+    assert texts(page, ".lane title")[0] == "cycles 0 to 5\n<img src=x>, and 4 others"

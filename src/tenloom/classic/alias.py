@@ -1,4 +1,4 @@
-"""The import hook behind the `tvm` alias."""
+"""The import hook behind the `tvm` and `vta` aliases."""
 
 import importlib
 import importlib.abc
@@ -15,7 +15,7 @@ _HOME = "tenloom.classic."
 
 class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if fullname.partition(".")[0] != "tvm":
+        if fullname.partition(".")[0] not in ("tvm", "vta"):
             return None
         if importlib.util.find_spec(_HOME + fullname) is None:
             message = f"No module named {fullname!r}: Tenloom lacks it. docs/classic.md lists what there is."

@@ -8,7 +8,19 @@ from tenloom.base.context import PassContext
 from tenloom.base.errors import ScheduleError, explain
 from tenloom.base.limits import MAX_UNROLLED_COPIES
 from tenloom.ir.expr import constant_value
-from tenloom.ir.stmt import BACKEND_PRAGMAS, Block, Evaluate, For, LoopKind, PrimFunc, Stmt, Store, While, guarded, sequence
+from tenloom.ir.stmt import (
+    BACKEND_PRAGMAS,
+    Block,
+    Evaluate,
+    For,
+    LoopKind,
+    PrimFunc,
+    Stmt,
+    Store,
+    While,
+    guarded,
+    sequence,
+)
 from tenloom.ir.visit import children, map_children, substitute_in
 from tenloom.passes.simplify import simplify
 from tenloom.target.machine import Machine

@@ -118,6 +118,11 @@ class Schedule:
         """Let a tensor of the program that this one was rewritten from name a stage, and be an argument."""
         self._stage_of[original.op] = self._stage(rewritten)
 
+    def _standing_in(self, arg: Any) -> Any:
+        """Return this program's own tensor for an argument."""
+        stage = self._stage_of.get(arg.op) if isinstance(arg, Tensor) else None
+        return arg if stage is None else stage.origin_op.output(arg.value_index)
+
     def _is_version_of(self, source: Tensor, tensor: Tensor) -> bool:
         return source.value_index == tensor.value_index and self._stage(source) is self._stage(tensor)
 

@@ -93,12 +93,38 @@ class Step(NamedTuple):
     time: Time | None
 
 
+class Bar(NamedTuple):
+    """What a unit does from one cycle up to another."""
+
+    start: int
+    end: int
+    kind: str
+    hint: str
+
+
+class Lane(NamedTuple):
+    """One unit of an accelerator, with the cycles that it spends on each kind of activity."""
+
+    name: str
+    totals: tuple[tuple[str, int], ...]
+    bars: tuple[Bar, ...]
+
+
+class Units(NamedTuple):
+    """One call on a simulated accelerator."""
+
+    cycles: int
+    seconds: float
+    lanes: tuple[Lane, ...]
+
+
 class Code(NamedTuple):
-    """One form of the generated code, or the reason that there is none."""
+    """One form of the generated code, how an accelerator's `units` run it, or the reason that there is none."""
 
     title: str
     language: str
     text: str
+    units: Units | None = None
 
 
 class History(NamedTuple):
@@ -144,3 +170,4 @@ class Content(NamedTuple):
     histories: tuple[History, ...] = ()
     overview: Overview | None = None
     trials: tuple[Trials, ...] = ()
+    units: Units | None = None

@@ -16,7 +16,7 @@ from tenloom.base.text import printable
 from tenloom.view.content import Content
 
 # In the order that they are joined. Each uses only those before it.
-_SCRIPTS = ("base.js", "listing.js", "graph.js", "plots.js", "history.js", "overview.js", "main.js")
+_SCRIPTS = ("base.js", "listing.js", "graph.js", "plots.js", "units.js", "history.js", "overview.js", "main.js")
 
 
 def _asset(name: str) -> str:

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from tenloom.base.errors import TenloomError
 from tenloom.driver import build, lower
+from tenloom.driver.backends import accelerator_of
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.runtime import llvm
 from tenloom.runtime.artifact import Artifact
 from tenloom.target.target import Target
 from tenloom.view.content import Code, Graphs, Line, Memory, Source, Step, Time
 from tenloom.view.timing import Stopwatch
+from tenloom.view.units import units_of
 
 Place = tuple[str, int]
 
@@ -102,7 +104,11 @@ def generated_code(functions: IRModule, target: Target) -> tuple[Code, ...]:
     try:
         with target:
             code.append(Code("Lowered", "python", lower(functions).script()))
-        code += native_code(build(functions, target=target)._artifacts[0])
+        artifact = build(functions, target=target)._artifacts[0]
+        if (accelerator := accelerator_of(target)) and (timeline := accelerator.timeline(artifact)).cycles:
+            listings = [Code("Instructions", "instructions", text) for _, text in artifact.listings]
+            code[:0] = [Code("Timeline", "", "", units_of(timeline)), *listings]
+        code += native_code(artifact)
     except TenloomError as error:
         code.append(Code("Not compiled", "error", str(error)))
     return tuple(code)

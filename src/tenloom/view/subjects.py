@@ -10,13 +10,14 @@ from tenloom.analysis.verify import size_variables
 from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.base.limits import deep_recursion
 from tenloom.base.text import counted
+from tenloom.driver.backends import Timeline
 from tenloom.frontend.sources import to_function as to_graph
 from tenloom.ir.stmt import Block, IRModule, PrimFunc
 from tenloom.ir.visit import statements
 from tenloom.runtime.model import Model, load
 from tenloom.runtime.module import Module
 from tenloom.runtime.program import find_program
-from tenloom.search.automatic import AutomaticSpace
+from tenloom.search.accelerators import space_for
 from tenloom.search.library import Records
 from tenloom.target.target import resolve
 from tenloom.te.emit import to_function
@@ -26,6 +27,7 @@ from tenloom.view.content import Code, Content, History
 from tenloom.view.page import Page
 from tenloom.view.steps import Call, State, generated_code, steps_of
 from tenloom.view.timing import Stopwatch, check_sizes
+from tenloom.view.units import units_of
 
 # Each step shows the whole program, so the work is the steps times the stages or blocks. This takes some minutes.
 MAX_STEPS_TIMES_STAGES = 250_000
@@ -74,7 +76,7 @@ class _Request:
 
     def stages(self, schedule: te.Schedule, args: Sequence[Any] | None) -> Content:
         _check_size(len(schedule._steps), len(schedule.stages))
-        args = te_steps.arguments_of(schedule) if args is None else args
+        args = te_steps.arguments_of(schedule) if args is None else list(map(schedule._standing_in, args))
         # What is wrong before any step is wrong with the program or its arguments, and is raised.
         plain = to_function(te.Schedule(schedule.outputs), args, add_inputs=True)
         try:
@@ -99,6 +101,11 @@ class _Request:
             raise ArgumentError.here("tuning records hold their own times", "Leave out measure=, sizes= and target=.")
         return tuning.content_of(path)
 
+    def timeline(self, timeline: Timeline) -> Content:
+        if self._measure or self._sizes or self._names_target:
+            raise ArgumentError.here("a timeline holds its own times", "Leave out measure=, sizes= and target=.")
+        return Content("timeline", (counted(timeline.cycles, "cycle"),), units=units_of(timeline))
+
     def model(self, source: Any) -> Content:
         path = Path(source) if isinstance(source, str | os.PathLike) else None
         # What classic `relay.build` returns is a module that holds a model.
@@ -118,8 +125,10 @@ class _Request:
 
 
 def _content(subject: Any, args: Sequence[Any] | None, request: _Request) -> Content:
+    if isinstance(subject, Timeline) and args is None:
+        return request.timeline(subject)
     if isinstance(subject, list | tuple) and args is None:
-        space = AutomaticSpace(subject, request.target.machine, request.target.model)
+        space = space_for(subject, request.target)
         return request.stages(space.schedule(space.choose(Records._given_or_entered(None), "view")), subject)
     if isinstance(subject, te.Trace):
         subject = _known(subject._source)
@@ -151,7 +160,7 @@ def view(
     sizes: Mapping[str, int] | None = None,
     title: str | None = None,
 ) -> Page:
-    """Return the page of a schedule, a trace, a model or a file of tuning records, and write it to `path`.
+    """Return the page of a schedule, a trace, a model, a timeline or tuning records, and write it to `path`.
 
     A list of tensors stands for its automatic schedule. `args` are a te schedule's arguments, if they are more
     than its inputs and outputs. `measure` builds and times every step. `sizes` gives symbolic sizes the values

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from tenloom.base.text import counted, duration_text, printable
-from tenloom.view.content import Content, History, Line, Step, Usage
+from tenloom.view.content import Content, History, Line, Step, Units, Usage
 
 _CONTEXT_LINES = 2
 _STYLES = {"+": "green", "-": "red", " ": "dim"}
@@ -38,10 +38,20 @@ def _step(number: int, step: Step) -> Iterator[Text]:
     yield from _diff(step.loops) if number else (_text(f"  {line.text}") for line in step.loops)
 
 
+def _units(units: Units | None) -> Iterator[Text]:
+    if units is None:
+        return
+    for lane in units.lanes:
+        shares = ", ".join(f"{kind} {cycles / units.cycles:.0%}" for kind, cycles in lane.totals)
+        yield _text(f"{lane.name} unit, of {counted(units.cycles, 'cycle')}: {shares or 'idle'}")
+
+
 def _history(history: History) -> Iterator[Text]:
     for number, step in enumerate(history.steps):
         yield from _step(number, step)
         yield Text()
+    for code in history.code:
+        yield from _units(code.units)
 
 
 def _usage(usage: Usage) -> Text:
@@ -62,6 +72,7 @@ def lines_of(content: Content) -> Iterator[Text]:
             yield from _history(history)
     for history in content.histories if content.overview is None else ():
         yield from _history(history)
+    yield from _units(content.units)
     for trials in content.trials:
         times = [each for each in trials.seconds if each is not None]
         outcome = f"first {duration_text(times[0])}, best {duration_text(min(times))}" if times else "all failed"

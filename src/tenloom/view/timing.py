@@ -9,6 +9,7 @@ import numpy as np
 from tenloom.analysis.verify import size_variables
 from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.driver import build
+from tenloom.driver.backends import accelerator_of
 from tenloom.ir.expr import constant_value, index_const
 from tenloom.ir.stmt import Buffer, PrimFunc
 from tenloom.ir.visit import substitute
@@ -48,9 +49,12 @@ class Stopwatch:
         return [array(each) if isinstance(each, Buffer) else self._sizes[each.name] for each in function.params]
 
     def time(self, function: PrimFunc) -> Time:
-        """Return the best of some runs."""
+        """Return the best of some runs, or the time by a simulated accelerator's clock."""
         try:
             kernel, arguments = build(function, target=self._target), self._arguments(function)
+            if (accelerator := accelerator_of(self._target)) is not None:
+                cycles, hertz, _ = accelerator.timeline(kernel._artifacts[0])
+                return Time(cycles / hertz) if cycles else Time(None, "Nothing runs on the accelerator yet.")
             runs: list[float] = []
             # The first run also loads the code, so it stands alone only if it is long.
             while len(runs) < _MOST_RUNS and sum(runs) < _MOST_SECONDS * (10 if len(runs) == 1 else 1):

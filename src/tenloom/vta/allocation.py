@@ -16,7 +16,9 @@ from tenloom.vta.points import is_one_to_one
 from tenloom.vta.work import Chain, accesses_of, refusal
 
 
-def _with_loops(node: Node, loops: tuple[tuple[Var, int], ...] = ()) -> Iterator[tuple[Nest, tuple[tuple[Var, int], ...]]]:
+def _with_loops(
+    node: Node, loops: tuple[tuple[Var, int], ...] = ()
+) -> Iterator[tuple[Nest, tuple[tuple[Var, int], ...]]]:
     """Yield each nest with all its loops, unless the extent of one varies."""
     if isinstance(node, Nest):
         yield node, (*loops, *node.loops)
@@ -90,7 +92,9 @@ class Allocation:
         for position, node in enumerate(loop.body):
             for nest, loops in _with_loops(node):
                 for chain in nest.work.variants() if isinstance(nest.work, Chain) else ():
-                    if self._can_overwrite(loop, position, chain) and is_one_to_one(chain.dst.args[0], loops, nest.guards):
+                    if self._can_overwrite(loop, position, chain) and is_one_to_one(
+                        chain.dst.args[0], loops, nest.guards
+                    ):
                         assert isinstance(chain.head, Load)
                         nest.work, self._hosts[chain.dst.source] = chain, self.host(chain.head.source)
                         break
@@ -114,7 +118,7 @@ class Allocation:
                 parts.append((users[0], users[-1], _Layout(blocks, {buffer: Linear()}, {buffer: blocks})))
         parts += [(at, at, self._threaded(node, memory)) for at, node in enumerate(loop.body) if isinstance(node, Loop)]
         taken: list[tuple[int, int, int]] = []  # Blocks from and up to, and the last node that needs them.
-        addresses, shares = {}, {}
+        addresses, shares = dict[Buffer, Linear](), dict[Buffer, int]()
         for first, last, part in sorted(parts, key=lambda each: (each[0], -each[1])):
             start = 0
             for low, high, until in sorted(taken):

@@ -13,7 +13,7 @@ from tenloom.vta import isa
 from tenloom.vta.allocation import Allocation
 from tenloom.vta.environment import Environment
 from tenloom.vta.isa import Instruction, Operand, Uop
-from tenloom.vta.nests import Loop, Nest, Node, nests_in, read_nests, stages_of
+from tenloom.vta.nests import Loop, Nest, Node, nests_in, read_nests, stage_of
 from tenloom.vta.points import evaluate
 from tenloom.vta.program import Program
 from tenloom.vta.selection import Selected, Selector
@@ -76,12 +76,13 @@ class _Unroller:
         if not all(evaluate(guard, values) for guard in node.guards):
             return []
         iterations = []
-        for values[node.var] in range(int(evaluate(node.extent, values))):
+        for iteration in range(int(evaluate(node.extent, values))):
+            values[node.var] = iteration
             iterations.append([each for child in node.body for each in self.unroll(child, values)])
         if node.threads:
             rounds = itertools.zip_longest(*map(_turns, iterations), fillvalue=[])
             iterations = [turn for turns in rounds for turn in turns]
-        return [each for iteration in iterations for each in iteration]
+        return list(itertools.chain.from_iterable(iterations))
 
 
 def _with_micro_ops(stream: Sequence[Selected], depth: int) -> tuple[list[Uop], list[Instruction]]:
@@ -120,7 +121,7 @@ def _check_is_fixed(stmt: Stmt) -> None:
     for part in statements(stmt):
         for var in {var for expr in own_expressions(part) for var in expr.free} - bound:
             what = f"it depends on {var.name}, which is not a constant"
-            raise refusal(stages_of(part), what, "The instruction stream is fixed when it is built.")
+            raise refusal(stage_of(part), what, "The instruction stream is fixed when it is built.")
 
 
 def assemble(stmt: Stmt, env: Environment) -> tuple[Program, list[Buffer]]:

@@ -6,9 +6,7 @@ from dataclasses import replace
 from tenloom.base.errors import ArgumentError, TargetError
 from tenloom.driver.backends import Accelerator, Backend, Lowered, Timeline, register_backend
 from tenloom.driver.cpu import native_code
-from tenloom.ir.calls import text_of
 from tenloom.ir.stmt import register_pragma
-from tenloom.ir.visit import expressions
 from tenloom.passes.pipeline import PASSES, Pass
 from tenloom.runtime import Module
 from tenloom.runtime.artifact import Artifact
@@ -18,7 +16,7 @@ from tenloom.target.target import Target, register_kind
 from tenloom.vta import simulator
 from tenloom.vta.environment import Environment, get_env
 from tenloom.vta.nests import PRAGMAS
-from tenloom.vta.offload import RUN, offload
+from tenloom.vta.offload import OFFLOAD, RUN, listings_in
 from tenloom.vta.program import Program, programs_in
 from tenloom.vta.rule import schedule_layers
 
@@ -29,7 +27,7 @@ def _passes() -> list[Pass]:
     """The CPU's passes, with `offload` once indices are flat. Totals stay in the accumulator, not in registers."""
     kept = [step for step in PASSES if not step.for_threads and step.name != "promote_accumulators"]
     position = [step.name for step in kept].index("flatten_buffers") + 1
-    return [*kept[:position], Pass("vta.offload", 0, offload), *kept[position:]]
+    return [*kept[:position], OFFLOAD, *kept[position:]]
 
 
 def _environment(target: Target) -> Environment:
@@ -42,8 +40,7 @@ def _environment(target: Target) -> Environment:
 
 def _generate(functions: Mapping[str, Lowered], target: Target) -> Artifact:
     _environment(target)
-    calls = [expr for function, _ in functions.values() for expr in expressions(function.body)]
-    listings = [text_of(call.args[1]) for call in calls if call.op == "call_packed" and text_of(call.args[0]) == RUN]
+    listings = [listing for function, _ in functions.values() for listing in listings_in(function)]
     # A store may overtake a load of the same memory under another name, so nothing may work in place.
     apart = {name: Lowered(function, ()) for name, (function, _) in functions.items()}
     return replace(native_code(apart, target.host_machine), listings=((LISTING, "\n".join(listings)),))
@@ -55,7 +52,9 @@ def _timeline(artifact: Artifact) -> Timeline:
     for part in map(simulator.timeline, programs_in(dict(artifact.listings)[LISTING])):
         units = {name: list(whole.units.get(name, ())) for name in part.units}
         for name, lane in part.units.items():
-            units[name] += [each._replace(start=each.start + whole.cycles, end=each.end + whole.cycles) for each in lane]
+            units[name] += [
+                each._replace(start=each.start + whole.cycles, end=each.end + whole.cycles) for each in lane
+            ]
         whole = Timeline(whole.cycles + part.cycles, part.hertz, units)
     return whole
 

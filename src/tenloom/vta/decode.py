@@ -92,6 +92,10 @@ class Decoder:
         return slice(start, start + count)
 
     def _dram(self, copy: isa.Load | isa.Store, buffer: str, allowed: list[str]) -> list[Touch]:
+        if min(copy.dram, copy.rows, copy.width, copy.stride) < 0:
+            raise _Fault("An address or a size is negative.")
+        if not copy.rows * copy.width:
+            return []
         block = self._memories[buffer].block
         tensor = isa.Operand(isa.UOPS, allowed[0], len(self._table)) if buffer == "uop" else None
         tensor = tensor or self._tensors.get(copy.tensor)
@@ -99,10 +103,6 @@ class Decoder:
             raise _Fault(f"There is no tensor {copy.tensor} for it.")
         if tensor.dtype not in allowed:
             raise _Fault(f"{tensor.name} is {tensor.dtype}, but must be {' or '.join(allowed)}.")
-        if min(copy.dram, copy.rows, copy.width, copy.stride) < 0:
-            raise _Fault("An address or a size is negative.")
-        if not copy.rows * copy.width:
-            return []
         end = copy.dram + (copy.rows - 1) * copy.stride + copy.width
         if end * block > tensor.size:
             raise _Fault(f"It reaches block {end - 1} of {tensor.name}, which has {tensor.size // block}.")
@@ -119,8 +119,8 @@ class Decoder:
         if min(load.pad) < 0:
             raise _Fault("Its padding is negative.")
         allowed = [self._memories[load.buffer].dtype, *[self._program.env.out_dtype] * (load.buffer == "acc")]
-        dram = self._dram(load, load.buffer, allowed)
         sram = self._span(load.buffer, load.sram, load.shape[0] * load.shape[1])
+        dram = self._dram(load, load.buffer, allowed)
         if load.buffer != "uop":
             return Decoded((Touch(load.buffer, sram, True), *dram))
         if load.rows != 1 or any(load.pad):

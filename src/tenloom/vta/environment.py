@@ -171,6 +171,6 @@ def _configured(folder: str | None) -> Environment:
 
 
 def get_env() -> Environment:
-    """Return the innermost entered environment, or else that of `$VTA_HW_PATH/config/vta_config.json`, or the default."""
+    """Return the innermost entered environment, or that of `$VTA_HW_PATH/config/vta_config.json`, or the default."""
     entered = _entered.get()
     return entered[-1] if entered else _configured(os.environ.get("VTA_HW_PATH"))

@@ -14,6 +14,8 @@ IMMEDIATE_BITS = 16
 INSTRUCTION_BYTES = 16
 # The tensor that a load of micro-ops reads: the program's own table.
 UOPS = "uops"
+# For a load that only pads.
+NO_TENSOR = "-"
 
 MAX_INSTRUCTIONS = 500_000
 MAX_STEPS = 1 << 24  # Of one instruction.

@@ -45,7 +45,11 @@ def _factors(op: ComputeOp, env: Environment, analyzer: Analyzer) -> list[Load] 
     if formula.combiner is None or formula.combiner.operator != "add" or formula.where is not TRUE or formula.init:
         return None
     term = analyzer.simplify(formula.values[0])
-    if term.op != "mul" or term.dtype != env.acc_dtype or formula.combiner.identity_element[0] is not ops.cast(term.dtype, 0):
+    if (
+        term.op != "mul"
+        or term.dtype != env.acc_dtype
+        or formula.combiner.identity_element[0] is not ops.cast(term.dtype, 0)
+    ):
         return None
     factors = [each.args[0] if each.op == "cast" else each for each in term.args]
     reads = [each for each in factors if isinstance(each, Load) and not any(at.reads for at in each.indices)]
@@ -54,7 +58,7 @@ def _factors(op: ComputeOp, env: Environment, analyzer: Analyzer) -> list[Load] 
 
 def _ranges(op: ComputeOp) -> tuple[dict[Var, int], dict[Var, int]] | None:
     """Return the extents of the spatial axes and of the reducing ones, if they are plain."""
-    spatial, reducing = {}, {}
+    spatial, reducing = dict[Var, int](), dict[Var, int]()
     for axis, span in op._ranges().items():
         if span.min is not ZERO or not isinstance(span.extent, IntImm) or span.extent.value < 1:
             return None
@@ -93,7 +97,9 @@ def _suits_alu(ending: Expr, total: Load, env: Environment) -> bool:
     return all(isinstance(each, Load | IntImm) for each in operands) and sum(each is total for each in operands) == 1
 
 
-def _ending(total: Load, operations: Sequence[Operation], outputs: Sequence[Tensor], env: Environment) -> tuple[Tensor, Expr] | None:
+def _ending(
+    total: Load, operations: Sequence[Operation], outputs: Sequence[Tensor], env: Environment
+) -> tuple[Tensor, Expr] | None:
     """Follow a sum through elementwise stages to the one that narrows it."""
     tensor: Tensor = total.source
     value: Expr = total

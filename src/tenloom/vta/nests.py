@@ -10,7 +10,7 @@ from tenloom.base.errors import ScheduleError, explain
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Var, constant_value
 from tenloom.ir.stmt import Allocate, Buffer, Evaluate, For, If, Seq, Stmt, Store
-from tenloom.ir.visit import buffers_written, map_own_expressions, own_expressions, substitute_in
+from tenloom.ir.visit import buffers_written, map_own_expressions, own_expressions, statements, substitute_in
 from tenloom.vta import intrinsics
 from tenloom.vta.environment import ALU, DMA_COPY, Environment
 from tenloom.vta.points import is_one_to_one
@@ -70,9 +70,10 @@ def _is_reduction(first: Nest, second: Nest) -> bool:
     return same_cell and sets and is_one_to_one(first.work.dst.indices[0], first.loops, first.guards)
 
 
-def stages_of(stmt: Stmt) -> str:
-    """Name what a statement writes."""
-    return ", ".join(sorted(buffer.name for buffer in buffers_written(stmt)))
+def stage_of(stmt: Stmt) -> str:
+    """Name the stage that a statement belongs to. Those attached to its loops come before it."""
+    leaves = [each for each in statements(stmt) if isinstance(each, Store | Evaluate)]
+    return next((buffer.name for leaf in reversed(leaves) for buffer in buffers_written(leaf)), "")
 
 
 class _Reader:
@@ -104,7 +105,7 @@ class _Reader:
             return [] if work is None else [Nest(work)]
         if not isinstance(stmt, For | If) or any(each.reads for each in own_expressions(stmt)):
             what = "its loops or conditions depend on data, or it has several results"
-            raise refusal(stages_of(stmt), what, "The instruction stream is fixed when it is built.")
+            raise refusal(stage_of(stmt), what, "The instruction stream is fixed when it is built.")
         if isinstance(stmt, For):
             return self._loop(stmt, pragma, analyzer, buffers)
         nodes = []
@@ -118,7 +119,7 @@ class _Reader:
     def _loop(self, loop: For, pragma: str, analyzer: Analyzer, buffers: list[Buffer]) -> list[Node]:
         own = [name for name in loop.pragmas if name in PRAGMAS]
         if len(own) > 1:
-            raise refusal(stages_of(loop), f"the loop {loop.var} has both {own[0]} and {own[1]}")
+            raise refusal(stage_of(loop), f"the loop {loop.var} has both {own[0]} and {own[1]}")
         pragma, extent = own[0] if own else pragma, constant_value(loop.extent)
         if loop.thread and (extent is None or not is_virtual(loop.thread)):
             what = f"VTA cannot bind {loop.var} to {loop.thread}"

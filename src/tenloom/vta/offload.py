@@ -1,16 +1,18 @@
-"""The pass that replaces the accelerator's stages by a call that runs their instruction stream. The CPU keeps the rest."""
+"""Replaces the accelerator's stages by a call that runs their instruction stream. The CPU keeps the rest."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tenloom.ir.calls import text_of
 from tenloom.ir.expr import ZERO, Pointer, StringImm, index_const, node
 from tenloom.ir.stmt import Allocate, Buffer, Evaluate, For, PrimFunc, Seq, Stmt, sequence
-from tenloom.ir.visit import buffers_read, buffers_written, statements
+from tenloom.ir.visit import buffers_read, buffers_written, expressions, statements
+from tenloom.passes.pipeline import Pass
 from tenloom.target.machine import Machine
 from tenloom.vta import intrinsics
 from tenloom.vta.assembly import assemble
 from tenloom.vta.environment import Environment, get_env
-from tenloom.vta.nests import PRAGMAS, stages_of
+from tenloom.vta.nests import PRAGMAS, stage_of
 from tenloom.vta.work import callee_of, refusal
 
 # The registered function that takes a listing and its tensors.
@@ -67,7 +69,7 @@ def offload(function: PrimFunc, machine: Machine) -> PrimFunc:
         if buffers_written(earlier) & _used(part) or _used(earlier) & buffers_written(part):
             later = sequence(parts[position:])
             for buffer in (each for each in on_chip if each in _used(earlier) & _used(later)):
-                what = f"it would have to stay on the chip while the CPU computes {stages_of(part)}"
+                what = f"it would have to stay on the chip while the CPU computes {stage_of(part)}"
                 raise refusal(buffer.name, what, "Use compute_at to put it beside its reader.")
             done.append(_call(waiting, on_chip, env))
             waiting = []
@@ -75,3 +77,12 @@ def offload(function: PrimFunc, machine: Machine) -> PrimFunc:
     body = sequence([*done, _call(waiting, on_chip, env)] if waiting else done)
     in_dram = tuple(each for each in allocated if each not in on_chip)
     return replace(function, body=Allocate(in_dram, body) if in_dram else body)
+
+
+OFFLOAD = Pass("vta.offload", 0, offload)
+
+
+def listings_in(function: PrimFunc) -> list[str]:
+    """Return the instruction streams of a lowered function."""
+    calls = [expr for expr in expressions(function.body) if expr.op == "call_packed" and text_of(expr.args[0]) == RUN]
+    return [text_of(call.args[1]) for call in calls]

@@ -40,7 +40,14 @@ class Packed:
     views: list[Tensor] = field(default_factory=list)  # Packed tensors that are their originals under another shape.
 
 
-def _extents(tensor: Tensor) -> list[int]:
+def op_of(tensor: Tensor) -> ComputeOp:
+    """Return the operation of one of a layer's stages."""
+    assert isinstance(tensor.op, ComputeOp)
+    return tensor.op
+
+
+def extents_of(tensor: Tensor) -> list[int]:
+    """Return a shape that is known to be constant."""
     return [constant_value(extent) or 0 for extent in tensor.shape]
 
 
@@ -67,7 +74,7 @@ def _parted(indices: Sequence[Expr], lanes: _Lanes) -> list[Expr]:
 
 def _ranging(tensor: Tensor) -> Analyzer:
     analyzer = Analyzer()
-    for axis, extent in zip(tensor.op.axis, tensor.shape, strict=True):
+    for axis, extent in zip(op_of(tensor).axis, tensor.shape, strict=True):
         analyzer = analyzer.within(axis.var, ZERO, extent)
     return analyzer
 
@@ -75,13 +82,17 @@ def _ranging(tensor: Tensor) -> Analyzer:
 def _keeps_order(tensor: Tensor) -> bool:
     """Tell whether a stage copies memory as it lies."""
     analyzer = _ranging(tensor)
-    value, own = analyzer.simplify(tensor.op.body[0]), [axis.var for axis in tensor.op.axis]
+    value, own = analyzer.simplify(op_of(tensor).body[0]), [axis.var for axis in op_of(tensor).axis]
     if not isinstance(value, Load):
         return False
-    return analyzer.simplify(ops.row_major(value.indices, value.source.shape) - ops.row_major(own, tensor.shape)) is ZERO
+    return (
+        analyzer.simplify(ops.row_major(value.indices, value.source.shape) - ops.row_major(own, tensor.shape)) is ZERO
+    )
 
 
-def _without_padding(tensor: Tensor, lanes: _Lanes) -> tuple[Tensor, Callable[[Sequence[Expr]], tuple[list[Expr], Expr]]]:
+def _without_padding(
+    tensor: Tensor, lanes: _Lanes
+) -> tuple[Tensor, Callable[[Sequence[Expr]], tuple[list[Expr], Expr]]]:
     """Return what a tensor pads by whole blocks, or else itself, and where and whether a position lies in that."""
     op = tensor.op
     if isinstance(op, ComputeOp) and not op.reduce_axis and op.num_outputs == 1:
@@ -123,14 +134,14 @@ class _Packer:
     def _factor(self, read: Load, lanes: _Lanes, memory: str) -> Tensor:
         original, locate = _without_padding(read.source, lanes)
         source = self._current(original)
-        table = self._table(source.name, _extents(source), lanes, lambda indices: Load(source, indices))
+        table = self._table(source.name, extents_of(source), lanes, lambda indices: Load(source, indices))
 
         def loaded(*position: Expr) -> Expr:
             indices, inside = locate(position[:-2])
             value = Load(table, [*indices, *position[-2:]])
             return ops.conditional("if_then_else", inside, value, ops.const(0, value.dtype))
 
-        buffer: Tensor = te.compute(_blocked(_extents(read.source), lanes), loaded, f"{source.name}.{memory}")
+        buffer: Tensor = te.compute(_blocked(extents_of(read.source), lanes), loaded, f"{source.name}.{memory}")
         return buffer
 
     def _sum(self) -> Packed:
@@ -153,7 +164,9 @@ class _Packer:
             )
             return te.sum(left * right, axis=[*outer.values(), lane])
 
-        return Packed(data, weights, te.compute(self._shape, total, f"{layer.total.source.name}.acc"), views=self._views)
+        return Packed(
+            data, weights, te.compute(self._shape, total, f"{layer.total.source.name}.acc"), views=self._views
+        )
 
     def _operand(self, read: Load) -> tuple[Tensor, list[int]]:
         """Return the stage that loads an operand of the ALU, and which of the sum's dimensions it has."""
@@ -204,7 +217,9 @@ class _Packer:
             parts = [packed.stored(part, *_parted(at, self._lanes)) for part in range(shape[0])]
             value: Expr = parts.pop().astype(env.acc_dtype)
             for part in reversed(parts):
-                value = value << ops.const(width, env.acc_dtype) | part.astype(f"u{env.out_dtype}").astype(env.acc_dtype)
+                value = value << ops.const(width, env.acc_dtype) | part.astype(f"u{env.out_dtype}").astype(
+                    env.acc_dtype
+                )
             return value
 
         packed.unpacked = te.compute(result.shape, whole, result.name)

@@ -33,7 +33,7 @@ def _nothing_suits(operations: Sequence[Operation], env: Environment) -> Schedul
     return refusal(
         op.name,
         "the automatic rule finds no product for the GEMM unit",
-        f"That is a sum in {env.acc_dtype} of {env.inp_dtype} data times {env.wgt_dtype} weights, as in dense or conv2d.",
+        f"That is a sum in {env.acc_dtype} of {env.inp_dtype} data times {env.wgt_dtype} weights, such as dense.",
         f"{op.name} is {op.output(0).dtype}, and reads {reads or 'nothing'}.",
     )
 
@@ -52,7 +52,15 @@ def _block_loops(stage: Stage, layer: Layer, packed: Packed, env: Environment) -
     if packed.stored is not packed.unpacked:
         return axes[-len(layer.spatial) - 2 : -2], axes[: -len(layer.spatial) - 2]
     lanes = {layer.row: env.BATCH, layer.column: env.BLOCK_OUT}
-    return [stage.split(axis, lanes[var])[0] if var in lanes else axis for axis, var in zip(axes, layer.spatial, strict=True)], []
+    return [
+        stage.split(axis, lanes[var])[0] if var in lanes else axis
+        for axis, var in zip(axes, layer.spatial, strict=True)
+    ], []
+
+
+def _place(stage: Stage, scope: str, parent: Stage, loop: IterVar) -> None:
+    stage.set_scope(scope)
+    stage.compute_at(parent, loop)
 
 
 def _schedule_layer(s: Schedule, layer: Layer, packed: Packed, env: Environment, choices: Choices) -> None:
@@ -71,21 +79,20 @@ def _schedule_layer(s: Schedule, layer: Layer, packed: Packed, env: Environment,
         store.bind(tile, te.thread_axis("cthread"))
     store.pragma(inner[0], env.dma_copy)
 
+    # Readers come before what they read, so that each step leaves a schedule that can be drawn.
+    if packed.ending is not None:
+        _place(s[packed.ending], env.acc_scope, store, [tile, *planes][-1])
+        s[packed.ending].pragma(s[packed.ending].op.axis[len(planes)], env.alu)
+    _place(total, env.acc_scope, store, tile)
     *reducing, lane = total.op.reduce_axis
     steps, terms = zip(*(total.split(axis, sizes[axis]) for axis in reducing), strict=True)
     reorder(total, *steps, *total.op.axis[:-2], *terms, *total.op.axis[-2:], lane)
-    total.set_scope(env.acc_scope)
-    total.compute_at(store, tile)
-    total.tensorize(total.op.axis[-2], env.gemm)
 
-    placed = [(packed.data, env.inp_scope, total, steps[-1]), (packed.weights, env.wgt_scope, total, steps[-1])]
-    placed += [(each, env.acc_scope, store, tile) for each in packed.operands]
-    placed += [] if packed.ending is None else [(packed.ending, env.acc_scope, store, [tile, *planes][-1])]
-    for tensor, scope, parent, loop in placed:
-        s[tensor].set_scope(scope)
-        s[tensor].compute_at(parent, loop)
-        is_copy = tensor is not packed.ending
-        s[tensor].pragma(tensor.op.axis[0 if is_copy else len(planes)], env.dma_copy if is_copy else env.alu)
+    loads = [(packed.data, env.inp_scope, total, steps[-1]), (packed.weights, env.wgt_scope, total, steps[-1])]
+    for tensor, scope, parent, loop in [*loads, *((each, env.acc_scope, store, tile) for each in packed.operands)]:
+        _place(s[tensor], scope, parent, loop)
+        s[tensor].pragma(s[tensor].op.axis[0], env.dma_copy)
+    total.tensorize(total.op.axis[-2], env.gemm)
 
 
 def schedule_layers(outputs: Sequence[Tensor], env: Environment, choices: Choices) -> Schedule:
@@ -104,7 +111,10 @@ def schedule_layers(outputs: Sequence[Tensor], env: Environment, choices: Choice
             replaced[layer.result] = stages[layer].unpacked
         elif isinstance(op, ComputeOp) and any(each in replaced for each in op.input_tensors):
             replaced.update(zip(op._outputs, _reading(op, replaced)._outputs, strict=True))
-    s = te.create_schedule([replaced.get(tensor, tensor).op for tensor in outputs])
+    # As an output, a packed result is computed in whole blocks, even if the CPU reads only some of their lanes.
+    s = te.create_schedule(
+        [*(each.stored for each in stages.values()), *(replaced.get(each, each) for each in outputs)]
+    )
     for number, (layer, packed) in enumerate(stages.items()):
         _schedule_layer(s, layer, packed, env, choices.about(str(number)))
     for tensor in outputs:

@@ -106,7 +106,9 @@ class Selector:
         """Return the blocks of each access, given its elements, if every lane of a block does the same."""
         size, accesses = self._memory.block, self._accesses
         blocks, lanes = np.divmod(elements, size)
-        shape = f"A block of the {self._memory.title} buffer is {size} neighbouring elements, from a multiple of {size}."
+        shape = (
+            f"A block of the {self._memory.title} buffer is {size} neighbouring elements, from a multiple of {size}."
+        )
         for access, row in zip(accesses[1:], lanes[1:], strict=True):
             if (row != lanes[0])[inside].any():
                 what = f"{unit} cannot move the elements of {access.source.name} within a block"
@@ -125,7 +127,7 @@ class Selector:
         dst, last = np.unique(blocks[0, ::-1], return_index=True)
         src, memory, label = blocks[1, ::-1][last], self._memory.name, self._label
         loads = self._env._memory_of(self._accesses[0].source) is not None
-        tensor = self._name_of(self._accesses[loads].source)
+        tensor = self._name_of(self._accesses[loads].source) if (src != PADDING).any() else isa.NO_TENSOR
         found = rectangles(dst, src) if loads else rectangles(src, dst)
 
         def pattern(starts: Sequence[int]) -> list[Selected]:
@@ -163,7 +165,9 @@ class Selector:
             passes = _constant(int(evaluate(chain.head, values)))
         passes += [applying(*step) for step in chain.steps]
         if len(passes) > 1 and len(np.unique(blocks[0])) < blocks.shape[1]:
-            raise refusal(stage, "the ALU cannot reduce the result of another operation", "Give the term its own stage.")
+            raise refusal(
+                stage, "the ALU cannot reduce the result of another operation", "Give the term its own stage."
+            )
         return self._sweeps(passes, blocks)
 
     def _sweeps(self, passes: Sequence[_Pass], blocks: Array) -> _Pattern:

@@ -70,8 +70,7 @@ class _Loaded:
             counts[f"{instruction.unit}_stall_cycles"] += slot.start - slot.ready
             if isinstance(operation, isa.Load | isa.Store):
                 name = f"{operation.buffer}_load" if isinstance(operation, isa.Load) else "out_store"
-                size = timing.dram_block_bytes(self.program, operation)
-                counts[f"{name}_nbytes"] += operation.rows * operation.width * size
+                counts[f"{name}_nbytes"] += operation.rows * timing.row_bytes(self.program, operation)
             elif isinstance(operation, isa.Sweep) and _kind(operation) != "reset":
                 counts[f"{_kind(operation)}_counter"] += operation.steps
         counts["gemm_busy_cycles"] = counts["gemm_counter"]
@@ -97,7 +96,7 @@ class _Loaded:
 
     def _view(self, tensor: isa.Operand, array: Any) -> np.ndarray[Any, Any]:
         view = np.asarray(array) if isinstance(array, NDArray | np.ndarray) else None
-        if view is None or (view.dtype, view.size) != (tensor.dtype, tensor.size) or not view.flags.c_contiguous:
+        if view is None or (str(view.dtype), view.size) != (tensor.dtype, tensor.size) or not view.flags.c_contiguous:
             raise ArgumentError.here(f"{tensor.name} must be a contiguous array of {tensor.size} {tensor.dtype}")
         if tensor.name in self.written and not view.flags.writeable:
             raise ArgumentError.here(f"the output {tensor.name} is read-only")

@@ -8,14 +8,14 @@ import numpy as np
 
 from tenloom.arith.linear import form_of
 from tenloom.auto.choices import Choices
-from tenloom.auto.structure import ceildiv
+from tenloom.auto.structure import ceildiv, size_of
 from tenloom.base import dtypes
 from tenloom.ir.expr import Expr, Load, Var, constant_value
 from tenloom.ir.visit import loads
 from tenloom.te import IterVar, Tensor
 from tenloom.vta.decode import Array
 from tenloom.vta.environment import Environment
-from tenloom.vta.packing import Packed
+from tenloom.vta.packing import Packed, extents_of, op_of
 from tenloom.vta.timing import PIPELINE_CYCLES
 from tenloom.vta.work import Chain, refusal, unchained
 
@@ -62,16 +62,18 @@ def _window(indices: Sequence[Expr], shape: Sequence[Expr], sizes: Mapping[Var, 
 
 
 class _Model:
-    def __init__(self, packed: Packed, env: Environment, extents: Mapping[Var, int], sizes: Mapping[Var, Array]) -> None:
+    def __init__(
+        self, packed: Packed, env: Environment, extents: Mapping[Var, int], sizes: Mapping[Var, Array]
+    ) -> None:
         self._packed, self._env, self._extents, self._sizes = packed, env, extents, sizes
-        self._spatial = [axis.var for axis in packed.total.op.axis[:-2]]
+        self._spatial = [axis.var for axis in op_of(packed.total).axis[:-2]]
 
     def _loading(self, read: Load, sizes: Mapping[Var, Array]) -> tuple[Array, Array]:
         """Return the blocks that a tile needs of a buffer, and the cycles to load them."""
         buffer: Tensor = read.source
-        value = buffer.op.body[0]
+        value = op_of(buffer).body[0]
         blocks, copies = _window(read.indices, buffer.shape, sizes, value.op == "if_then_else")
-        block = math.prod(map(int, buffer.shape[-2:])) * dtypes.size_of(loads(value)[0].dtype)
+        block = math.prod(extents_of(buffer)[-2:]) * dtypes.size_of(loads(value)[0].dtype)
         return blocks, copies * self._env.DRAM_LATENCY + blocks * (8 * block / self._env.BUS_WIDTH)
 
     def _ending(self, tile: Array) -> tuple[Array, Array]:
@@ -79,7 +81,7 @@ class _Model:
         packed, blocks, cycles = self._packed, tile, tile + PIPELINE_CYCLES
         if packed.ending is None:
             return blocks, cycles
-        op = packed.ending.op
+        op = op_of(packed.ending)
         chain = unchained(op.body[0])
         assert not isinstance(chain, str)
         sweeps = [1 + step.operand.reads for step in chain[1]]
@@ -96,7 +98,7 @@ class _Model:
     @property
     def _planes(self) -> int:
         ending = self._packed.ending
-        return int(ending.shape[0]) if ending is not None and ending.ndim > self._packed.total.ndim else 1
+        return extents_of(ending)[0] if ending is not None and ending.ndim > self._packed.total.ndim else 1
 
     def cycles(self, threads: Array) -> Array:
         """Return the estimate for each tiling, which is infinite if it does not fit."""
@@ -104,17 +106,23 @@ class _Model:
         counts = {var: -(-extent // sizes[var]) for var, extent in self._extents.items()}
         tiles, tile = (math.prod((each[var] for var in self._spatial), start=np.array(1)) for each in (counts, sizes))
         steps = math.prod(counts.values()) // tiles
-        (inp, inp_cycles), (wgt, wgt_cycles) = (self._loading(read, sizes) for read in loads(*total.op._formula.values))
+        (inp, inp_cycles), (wgt, wgt_cycles) = (
+            self._loading(read, sizes) for read in loads(*op_of(total)._formula.values)
+        )
         acc, ending = self._ending(tile)
         copies = _window([*self._spatial, *self._spatial[:1] * 2], total.shape, sizes, False).copies
-        store = self._planes * (copies * env.DRAM_LATENCY + tile * env.BATCH * env.BLOCK_OUT * env.OUT_WIDTH / env.BUS_WIDTH)
+        store = self._planes * (
+            copies * env.DRAM_LATENCY + tile * env.BATCH * env.BLOCK_OUT * env.OUT_WIDTH / env.BUS_WIDTH
+        )
         load = inp_cycles + wgt_cycles
         filled = math.prod(self._extents[var] for var in self._spatial) / (tiles * tile)
         compute = steps * PIPELINE_CYCLES + ending * filled + math.prod(self._extents.values()) / tiles
         alone = compute + steps * load + store
         # Threads hide each other's copies, but for the first and the last. A tile that is left over has no partner.
         shared = np.maximum(np.maximum(compute, steps * load), alone / threads)
-        cycles = np.where(threads == 1, tiles * alone, tiles * shared + load + store + tiles % threads * (alone - shared))
+        cycles = np.where(
+            threads == 1, tiles * alone, tiles * shared + load + store + tiles % threads * (alone - shared)
+        )
         fits = threads <= tiles
         for name, blocks in (("inp", inp), ("wgt", wgt), ("acc", acc)):
             fits = fits & (blocks * threads <= env._memories[name].depth)
@@ -123,9 +131,9 @@ class _Model:
 
 def choose_tiling(packed: Packed, env: Environment, choices: Choices) -> Tiling:
     """Decide on one size after another. Each default is that of the best tiling that agrees with those before it."""
-    op = packed.total.op
+    op = op_of(packed.total)
     axes = [*op.axis[:-2], *op.reduce_axis[:-1]]
-    extents = {axis.var: int(axis.dom.extent) for axis in axes}
+    extents = {axis.var: size_of(axis) for axis in axes}
     # A tile's window is a box only along axes that move it evenly.
     atoms = [atom for read in loads(*op._formula.values) for at in read.indices for atom in form_of(at).terms]
     uneven = {var for atom in atoms if not isinstance(atom, Var) for var in atom.free}

@@ -27,18 +27,17 @@ def transfer_cycles(program: Program, size: int) -> int:
     return -(-8 * size // program.env.BUS_WIDTH)
 
 
-def dram_block_bytes(program: Program, copy: isa.Load | isa.Store) -> int:
-    """Return the size in DRAM of a block that is copied."""
+def row_bytes(program: Program, copy: isa.Load | isa.Store) -> int:
+    """Return the size in DRAM of each row that is copied."""
     memory = program.env._memories[copy.buffer if isinstance(copy, isa.Load) else "acc"]
-    if memory.name == "uop":
-        return memory.block_bytes
-    return memory.block * dtypes.size_of(next(each.dtype for each in program.tensors if each.name == copy.tensor))
+    dtype = next((each.dtype for each in program.tensors if each.name == copy.tensor), memory.dtype)
+    return copy.width * memory.block * dtypes.size_of(dtype)
 
 
 def duration(program: Program, operation: isa.Operation) -> int:
     """Return the cycles for which an operation holds its unit."""
     if isinstance(operation, isa.Load | isa.Store):
-        row = transfer_cycles(program, operation.width * dram_block_bytes(program, operation))
+        row = transfer_cycles(program, row_bytes(program, operation))
         copied = operation.rows * operation.width
         zeros = operation.shape[0] * operation.shape[1] - copied if isinstance(operation, isa.Load) else 0
         latency: int = program.env.DRAM_LATENCY if copied else 0

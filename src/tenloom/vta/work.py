@@ -8,7 +8,7 @@ from tenloom.base.errors import ScheduleError
 from tenloom.base.text import shortened
 from tenloom.ir import ops
 from tenloom.ir.calls import text_of
-from tenloom.ir.expr import CONDITIONALS, TRUE, Expr, IntImm, Load, constant_value
+from tenloom.ir.expr import CONDITIONALS, FALSE, TRUE, Expr, IntImm, Load, constant_value
 from tenloom.ir.stmt import Buffer, Evaluate, Stmt, Store
 from tenloom.vta import intrinsics, isa
 from tenloom.vta.environment import ALU, DMA_COPY, Environment
@@ -116,6 +116,8 @@ def _place(buffer: Buffer, env: Environment) -> str:
 
 def _copy(dst: Load, value: Expr, env: Environment) -> Copy:
     stage, memory = dst.source.name, env._memory_of(dst.source)
+    if memory is not None and constant_value(value) == 0:
+        return Copy(dst, dst, FALSE)  # All that is read of it is padding.
     src, inside = unpadded(value)
     if src.op == "cast":
         src, further = unpadded(src.args[0])
@@ -147,7 +149,9 @@ def _chain(dst: Load, value: Expr, env: Environment) -> Chain:
             what = f"{access.source.name} is in {_place(access.source, env)}, and the ALU works only in the accumulator"
             raise refusal(dst.source.name, what, f'Give it a stage with the scope "{env.acc_scope}".')
         if access.indices[0].reads:
-            raise refusal(dst.source.name, f"the ALU cannot use a position in {access.source.name} that depends on data")
+            raise refusal(
+                dst.source.name, f"the ALU cannot use a position in {access.source.name} that depends on data"
+            )
     return next((each for each in chain.variants() if each.head is dst), chain)
 
 

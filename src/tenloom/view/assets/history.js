@@ -77,7 +77,8 @@ function bufferPanel(step, before) {
 function codePanel({ code }, redraw) {
   const shown = code.find((each) => each.title === chosen.code) ?? code[0];
   const lines = shown.text.split("\n").map((text) => ({ mark: " ", text }));
-  const body = shown.language === "error" ? warning("There is no native code.", shown.text) : listing(lines, shown.language);
+  const text = () => (shown.language === "error" ? warning("There is no native code.", shown.text) : listing(lines, shown.language));
+  const body = shown.units ? unitsFigure(shown.units) : text();
   return panel("code", tabs(code.map((each) => each.title), shown.title, (name) => redraw((chosen.code = name))), body);
 }
 

@@ -17,6 +17,7 @@ const GRAMMARS = {
   ],
   c: ["(?<comment>//.*|^#.*)", STRING, String.raw`(?<keyword>\b(?:for|if|else|while|return)\b)`, String.raw`(?<call>\b[A-Za-z_]\w*(?=\())`, NUMBER],
   llvm: ["(?<comment>;.*)", STRING, String.raw`(?<keyword>(?<=^\s*|= )[a-z]+\b)`, String.raw`(?<call>@[\w.]+)`, NUMBER],
+  instructions: [String.raw`(?<comment>;.*|^\..*)`, "(?<keyword>^[A-Z]+)", String.raw`(?<call>\b(?:pop|push)=\S+)`, NUMBER],
   asm: [String.raw`(?<comment>(?:# |//).*|^\s+\..*)`, String.raw`(?<call>^\S+:)`, String.raw`(?<keyword>^\s+[a-z]\S*)`, NUMBER],
 };
 const PATTERNS = Object.fromEntries(Object.entries(GRAMMARS).map(([name, parts]) => [name, new RegExp(parts.join("|"), "g")]));

@@ -33,6 +33,7 @@ function show(kernel, step) {
   if (content.histories[kernel]) return showHistory(kernel, step);
   screen = null;
   setHeader([html("h1", {}, content.title)], content.facts);
+  if (content.units) return main.replaceChildren(unitsFigure(content.units));
   const tuning = () => html("div.tuning", {}, content.trials.map(trialPlot));
   main.replaceChildren(content.overview ? overviewScreen(content.overview, content.histories.length ? open : null) : tuning());
   // A graph that is wider than its panel starts in the middle, where its inputs are.

@@ -1,11 +1,12 @@
 """`tvm.target.target`."""
 
+import importlib
 from collections.abc import Sequence
 
 from tenloom.base.errors import TargetError
 from tenloom.target import Target
 
-__all__ = ["Target", "arm_cpu", "create", "cuda", "current_target", "micro"]
+__all__ = ["Target", "arm_cpu", "create", "cuda", "current_target", "micro", "vta"]
 
 # The chips that `micro` knows, by their CPU. Those with none get portable C.
 _CHIPS = {
@@ -28,6 +29,12 @@ def _with_options(text: str, options: str | Sequence[str] | None) -> Target:
 def cuda(model: str = "unknown", arch: str | None = None, options: str | Sequence[str] | None = None) -> Target:
     """Return a CUDA target."""
     return _with_options(f"cuda -model={model}" + (f" -arch={arch}" if arch else ""), options)
+
+
+def vta(model: str = "unknown", options: str | Sequence[str] | None = None) -> Target:
+    """Return the accelerator's target."""
+    importlib.import_module("tenloom.vta")
+    return _with_options(f"ext_dev -device=vta -model={model}", options)
 
 
 def arm_cpu(model: str = "unknown", options: str | Sequence[str] | None = None) -> Target:

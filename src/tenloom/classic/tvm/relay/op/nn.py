@@ -6,6 +6,7 @@ from tenloom.classic.paths import add_submodules, adopt
 from tenloom.relay.expr import Expr, Tuple
 from tenloom.relay.op import log, mean, multiply, negative, ones_like, sum
 from tenloom.relay.op import nn as _nn
+from tenloom.topi.nn.padding import window_padding
 
 fast_softmax = _nn.softmax
 contrib_conv2d_nchwc = contrib_depthwise_conv2d_nchwc = _nn.conv2d
@@ -14,6 +15,12 @@ contrib_conv2d_nchwc = contrib_depthwise_conv2d_nchwc = _nn.conv2d
 def dropout_raw(data: Expr, rate: float = 0.5) -> Expr:
     """Return the data, and the mask of what is kept, which in inference is everything."""
     return Tuple([_nn.dropout(data, rate), ones_like(data)])
+
+
+def get_pad_tuple2d(padding: Any) -> tuple[Any, ...]:
+    """Return a padding as (top, left, bottom, right)."""
+    before, after = window_padding("get_pad_tuple2d", padding, [1, 1])
+    return (*before, *after)
 
 
 def cross_entropy_with_logits(predictions: Expr, targets: Expr) -> Any:
@@ -28,7 +35,7 @@ def cross_entropy(predictions: Expr, targets: Expr) -> Any:
 
 __all__ = [
     "contrib_conv2d_nchwc", "contrib_depthwise_conv2d_nchwc", "cross_entropy", "cross_entropy_with_logits",
-    "dropout_raw", "fast_softmax",
+    "dropout_raw", "fast_softmax", "get_pad_tuple2d",
 ]  # fmt: skip
 __all__ += adopt(__name__, _nn)
 add_submodules(__name__, "nn")
