@@ -112,7 +112,11 @@ class Program:
                     case [".machine", *settings]:
                         env = Environment({key: _number(v) for key, _, v in (each.partition("=") for each in settings)})
                     case [".tensor", name, dtype, size]:
-                        if name in (isa.UOPS, *(each.name for each in tensors)) or dtype not in dtypes.BITS or "-" in size:
+                        if (
+                            name in (isa.UOPS, *(each.name for each in tensors))
+                            or dtype not in dtypes.BITS
+                            or "-" in size
+                        ):
                             raise ValueError("a tensor needs a name of its own, a dtype and a number of elements")
                         tensors.append(Operand(name, dtype, _number(size)))
                     case [".uop", dst, src, wgt]:
