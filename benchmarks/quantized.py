@@ -33,11 +33,9 @@ STANDARD = (
 _TURNS = 7
 
 
-class _Images(quantization.CalibrationDataReader):
-    def __init__(self):
-        self._batches = iter(
-            {"image": each} for each in np.random.default_rng(0).standard_normal((4, 1, 3, 224, 224), "f")
-        )
+class _Examples(quantization.CalibrationDataReader):
+    def __init__(self, name):
+        self._batches = (example_inputs(name, length) for length in (32, 64, 96, 128))
 
     def get_next(self):
         return next(self._batches, None)
@@ -53,7 +51,7 @@ def quantized_path(name, form):
         if FORMS[form] is None:
             quantization.quantize_dynamic(scratch, scratch)
         else:
-            quantization.quantize_static(scratch, scratch, _Images(), **FORMS[form])
+            quantization.quantize_static(scratch, scratch, _Examples(name), **FORMS[form])
         scratch.replace(path)
     return path
 

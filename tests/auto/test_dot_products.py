@@ -7,7 +7,7 @@ import pytest
 from fuzzing import integers
 from support import needs_program
 from support.from_c import c_program
-from support.programs import runs_here
+from support.programs import NEON, runs_here
 from support.values import edge_values, fenced, poisoned
 
 import tenloom
@@ -97,6 +97,19 @@ def test_signs_offsets_and_tails(case):
 @pytest.mark.parametrize("seed", range(8))
 def test_random_layers(seed):
     integers.run(seed)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_tables_of_bytes(dtype, tmp_path):
+    """Every code, and a tail, in the permuting instructions of AVX-512 and of NEON."""
+    codes, entries = np.arange(64 * 5 + 7).astype(dtype), extremes(256, "int8")
+    data, table = te.placeholder(codes.shape, dtype), te.placeholder((256,), "int8")
+    args, expected = [data, table, topi.qnn.lookup(data, table)], entries[codes.astype(int) - np.iinfo(dtype).min]
+    wide, neon = tenloom.kernel(args, X86 + "skylake-avx512"), tenloom.kernel(args, NEON)
+    assert re.search("vperm[it]2d", wide.get_source("asm")) and "tbx" in neon.get_source("asm")
+    assert_gives(wide if runs_here(X86 + "skylake-avx512") else tenloom.kernel(args), codes, entries, expected)
+    run = c_program(neon, tmp_path, "aarch64-linux-gnu-gcc", [needs_program("qemu-aarch64")])
+    np.testing.assert_array_equal(run(codes, entries, poisoned(codes.shape, "int8")), expected)
 
 
 def test_symbolic_sizes():

@@ -180,6 +180,22 @@ def test_integers_are_used_only_where_they_are_right(model, dtype):
     np.testing.assert_array_equal(tenloom.compile(model).run(inputs)[0], expected, strict=True)
 
 
+@pytest.mark.parametrize(
+    ("middle", "is_table"),
+    [
+        ("a = Relu(x) b = Mul(a, x) r = Sub(b, half)", True),
+        ("r = Trilu(x)", False),
+        ("t = Transpose(x) r = Mul(x, t)", False),
+    ],
+)
+def test_a_function_of_one_code_becomes_a_table(middle, is_table):
+    text = f"net (int8[16, 16] q) => (y) {{ x = DequantizeLinear(q, half, z) {middle} y = QuantizeLinear(r, step, z) }}"
+    model = parsed(text, half=np.float32(0.5), step=np.float32(4), z=np.int8(-7))
+    assert (compute_in_integers(from_onnx(model)).body.op.name == "qnn.lookup") == is_table
+    inputs = {"q": np.arange(256).astype("int8").reshape(16, 16)}
+    np.testing.assert_array_equal(tenloom.compile(model).run(inputs)[0], in_onnx_runtime(model, inputs)[0])
+
+
 def test_check_allows_a_tie_to_go_either_way_but_no_more(monkeypatch):
     text = """net (uint8[1, 2, 40, 40] q) => (y) {
         x = DequantizeLinear(q, scale, zero)

@@ -6,8 +6,16 @@ from typing import NamedTuple
 from tenloom.auto.graph import Graph
 from tenloom.auto.reduction import STREAMS, Direction, Strategy, factor_into_lanes, unroll_taps
 from tenloom.auto.steps import fuse, reorder
-from tenloom.auto.structure import ceildiv, collapses, cost_of, is_fixed, moving, size_of, stride_of, uses
-from tenloom.ir.expr import Expr, Load
+from tenloom.auto.structure import (
+    ceildiv,
+    collapses,
+    cost_of,
+    is_fixed,
+    moving,
+    size_of,
+    stride_of,
+    uses_position,
+)
 from tenloom.ir.visit import loads
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
@@ -93,19 +101,6 @@ def lay_out_reduction(
     return levels, partials
 
 
-def _uses_position(expr: Expr, axes: Sequence[IterVar]) -> bool:
-    """Tell whether an expression uses axes other than as the subscripts of reads."""
-    pending, seen = [expr], set()
-    while pending:
-        part = pending.pop()
-        if id(part) not in seen and not isinstance(part, Load) and uses(part, axes):
-            if not part.args:
-                return True
-            seen.add(id(part))
-            pending.extend(part.args)
-    return False
-
-
 def lay_out_elementwise(graph: Graph, machine: Machine, stage: Stage, parallel: bool) -> None:
     """Lay out a stage with no reduction and nothing inside it."""
     axes, terms = moving(stage.op.axis), graph.terms(stage)
@@ -128,7 +123,7 @@ def lay_out_elementwise(graph: Graph, machine: Machine, stage: Stage, parallel: 
     run = axes[-1:]
     while len(run) < len(axes):
         longer = axes[-len(run) - 1 :]
-        if not all(collapses(load, longer) for load in reads) or any(_uses_position(term, longer) for term in terms):
+        if not all(collapses(load, longer) for load in reads) or any(uses_position(term, longer) for term in terms):
             break
         run = longer
     outer, inner = axes[: -len(run)], fuse(stage, *run)

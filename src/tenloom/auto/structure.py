@@ -59,6 +59,19 @@ def uses(expr: Expr, axes: Iterable[IterVar]) -> bool:
     return any(axis.var in expr.free for axis in axes)
 
 
+def uses_position(expr: Expr, axes: Sequence[IterVar]) -> bool:
+    """Tell whether an expression uses axes other than as the subscripts of reads."""
+    pending, seen = [expr], set()
+    while pending:
+        part = pending.pop()
+        if id(part) not in seen and not isinstance(part, Load) and uses(part, axes):
+            if not part.args:
+                return True
+            seen.add(id(part))
+            pending.extend(part.args)
+    return False
+
+
 def cost_of(*exprs: Expr) -> int:
     """Estimate the instructions that computing on data takes, in units of one addition."""
     return sum(_COSTS.get(part.op, 1) for part in subexpressions(*exprs) if part.reads and not part.is_index)

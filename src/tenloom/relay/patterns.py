@@ -5,7 +5,7 @@ import weakref
 from typing import Any
 
 from tenloom.arith.analyzer import Analyzer
-from tenloom.auto.structure import moving, uses
+from tenloom.auto.structure import moving, uses, uses_position
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Load
 from tenloom.ir.expr import Expr as Scalar
@@ -32,7 +32,9 @@ _known: weakref.WeakKeyDictionary[Instance, Pattern] = weakref.WeakKeyDictionary
 
 
 def _is_aligned(load: Load, op: ComputeOp) -> bool:
-    """Tell whether a read's indices are some of the operation's axes, in their order."""
+    """Tell whether a read's indices are some of the operation's axes, in their order, or it looks a value up."""
+    if len(load.indices) == 1 and load.indices[0].reads and not uses_position(load.indices[0], op.axis):
+        return True
     axes = iter(op.axis)
     varying = [at for at, size in zip(load.indices, load.source.shape, strict=True) if size is not ONE]
     return all(any(at is axis.var for axis in axes) for at in varying)

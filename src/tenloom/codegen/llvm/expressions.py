@@ -13,6 +13,7 @@ from tenloom.codegen.llvm.calls import CALLS, Caller
 from tenloom.codegen.llvm.memory import Pointer
 from tenloom.codegen.llvm.rounding import match_rounding, rounded_within
 from tenloom.codegen.llvm.scope import Scope, failing
+from tenloom.codegen.llvm.tables import fits_registers, looked_up
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
 from tenloom.ir import ops
 from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, StringImm, Var, constant_value
@@ -336,6 +337,8 @@ class Evaluator:
             loaded = self._load_from_square(load, stride) or self._pointer(buffer, form).load_strided(stride, lanes)
             if loaded is not None:
                 return loaded
+        if fits_registers(builder.machine, buffer):
+            return looked_up(builder, self._pointer(buffer, Linear()), self._offsets(form), buffer.dtype)
         shared = self._shared_part(form)
         offsets = self._quotient_offsets(form - shared)
         if offsets and max(offsets) - min(offsets) < lanes.count:

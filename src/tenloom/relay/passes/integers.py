@@ -16,9 +16,10 @@ from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import Load, constant_value
 from tenloom.relay import op, qnn
-from tenloom.relay.expr import Call, Constant, Expr, Function
+from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple
 from tenloom.relay.inference import instance_of
 from tenloom.relay.operator import operator
+from tenloom.relay.passes.tables import as_lookup
 from tenloom.relay.patterns import Pattern, pattern_of, permutation_of
 from tenloom.relay.qnn import Encoding, Quantized
 from tenloom.relay.types import TensorType
@@ -215,6 +216,11 @@ def _quantized(call: Call) -> Expr:
     own = to.dtype, float(to.scale), int(to.zero_point)
     if source is not None and _has_one_scale(source) and (source.dtype, *source._per_tensor("quantize")) == own:
         return source.values if to.limits is None else op.clip(source.values, *to.limits)
+    if (lookup := as_lookup(call)) is not None:
+        return lookup
+    if isinstance(value, Call) and value.op.name == "concatenate" and isinstance(value.args[0], Tuple):
+        parts = [qnn.quantize(each, to, "even").values for each in value.args[0].fields]
+        return Call(value.op, [Tuple(_rule(each, each) for each in parts)], value.attrs)
     terms = [_behind(each, 8) for each in value.args] if isinstance(value, Call) and value.op.name == "add" else []
     a, b = terms or (None, None)
     if a is None or b is None or not _has_one_scale(a) or not _has_one_scale(b):
