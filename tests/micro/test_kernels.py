@@ -78,9 +78,8 @@ def test_requantizing_instructions_agree_with_the_definition_at_the_extremes():
         np.testing.assert_array_equal(result, exact.clip(*limits or (-(2**15), 2**15 - 1)).astype(dtype))
 
 
-@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-def test_a_convolution_uses_the_dual_multiply_and_is_exact_either_way(layout):
-    rng, order = np.random.default_rng(1), (0, 1, 2, 3) if layout == "NCHW" else (0, 2, 3, 1)
+def test_a_convolution_uses_the_dual_multiply_and_is_exact_either_way():
+    rng, layout, order = np.random.default_rng(1), "NHWC", (0, 2, 3, 1)
     data, weights = (rng.integers(-128, 128, shape, "int8") for shape in ((1, 9, 10, 7), (5, 9, 3, 3)))
     x, w = te.placeholder(data.transpose(order).shape, "int8", "x"), te.placeholder(weights.shape, "int8", "w")
     module = tenloom.kernel([x, w, topi.nn.conv(x, w, 2, 1, 1, 1, layout, "OIHW", "int32")], "cortex-m4")

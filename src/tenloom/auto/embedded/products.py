@@ -120,18 +120,18 @@ def _methods(graph: EmbeddedGraph, machine: Machine, found: Product) -> list[_Me
     quads = [_Method(intrinsics.dot_product("int8"), 4, 1, ("int8", "int8"))] * (
         _fits(data, "int8") and _fits(weights, "int8") and longest >= 4
     )
-    halves = [_Method(intrinsics.dot_product("int16"), 2, 1, ("int16", "int16"))] * (not _fits(weights, "int8"))
+    halves = [_Method(intrinsics.dot_product("int16"), 2, 1, ("int16", "int16"))] * (not pairs and not quads)
     # Widening a row beforehand pays only if several tiles of columns read it.
     widens = size_of(*found.rows) > 1 and size_of(found.column) > 4
-    usable = [
-        each
-        for each in ([*pairs, *quads, *halves] if widens else [*quads, *pairs, *halves])
-        if (constant and bare(weights).dtype == each.held[1])
-        or _runs_along(graph, bare(weights), each.held[1], _run_axis(graph, found, each))
-        or size_of(found.column, *found.stage.op.reduce_axis) * _WORD // each.terms
-        <= (not graph.is_lean) * _MOST_COPIED_BYTES
-    ]
-    return [*usable, _Method()]
+    room = 0 if constant or graph.is_lean else _MOST_COPIED_BYTES
+
+    def has_weights(method: _Method) -> bool:
+        if constant and bare(weights).dtype == method.held[1]:
+            return True
+        copied = size_of(found.column, *found.stage.op.reduce_axis) * _WORD // method.terms
+        return copied <= room or _runs_along(graph, bare(weights), method.held[1], _run_axis(graph, found, method))
+
+    return [*filter(has_weights, [*pairs, *quads, *halves] if widens else [*quads, *pairs, *halves]), _Method()]
 
 
 def _runs_along(graph: EmbeddedGraph, read: Expr, dtype: str | None, axis: IterVar) -> bool:
