@@ -126,7 +126,7 @@ def test_the_self_test_passes_and_notices_a_wrong_weight(tmp_path, dtype):
 def test_branches_faults_and_odd_constants():
     flag, at = relay.var("*/ flag", shape=(), dtype="bool"), relay.var("at", shape=(2,), dtype="int32")
     unused, table = relay.var("int", shape=(0, 2)), np.array([np.nan, -np.inf, 1e-45, -0.0, 3], "float32")
-    least = relay.const(np.array([-(2**63), 5]))
+    least = relay.const(np.array([-(2**63), 5]), "int64")
     taken = relay.If(flag, relay.take(relay.const(table), at, axis=0, mode="fast"), at.astype("float32"))
     model = relay.build(relay.Function([flag, at, unused], relay.Tuple([taken, at.astype("int64") + least, at])), "c")
 
@@ -152,6 +152,12 @@ def test_what_a_model_in_c_cannot_do_is_refused(tmp_path, spotter):
     with pytest.raises(tenloom.ArgumentError, match="cannot make the folder"):
         spotter.export(tmp_path / "no" / "such")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_header_says_what_the_integers_stand_for(spotter):
+    header = spotter.sources.files["model.h"]
+    for line in "INPUT0_ELEMENTS 170", "INPUT0_SCALE (0.05f)", "INPUT0_ZERO_POINT (83)", "OUTPUT0_ZERO_POINT (":
+        assert f"#define MODEL_{line}" in header
 
 
 def test_a_view_has_the_schedules_and_the_c(tmp_path, spotter):

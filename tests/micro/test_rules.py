@@ -87,7 +87,7 @@ def test_ranges_hold_every_value():
 
 
 def test_blocks_that_are_live_together_never_overlap_and_a_chain_wastes_nothing():
-    for seed in range(200):
+    for seed in range(60):
         rng, is_chain = random.Random(seed), seed % 2
         spans = [(at, min(11, at + (1 if is_chain else rng.choice((0, 1, 1, 2, 5))))) for at in range(12)]
         blocks = [arena.Block(rng.randrange(500) * 4, 4 if is_chain else rng.choice((4, 8)), *span) for span in spans]

@@ -104,7 +104,8 @@ class Assembly:
         for requirement in self._compilation.function.requirements:
             if constant_value(requirement.condition) == 0:
                 raise ProgramError.here(requirement.message)
-        self.project.ports = ports
+        encodings = self._compilation.function.attrs.get("encodings", ())
+        self.project.ports, self.project.encodings = ports, {name: (scale, zero) for name, scale, zero in encodings}
         return {storage: position for position, storage in enumerate((*inputs, *outputs))}
 
     def _write(self, number: int) -> _Written:

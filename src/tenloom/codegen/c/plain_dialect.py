@@ -8,12 +8,18 @@ MATH = "#include <math.h>"
 STRING = "#include <string.h>"
 
 # Hints that only GCC and Clang take. A layer that is not inlined gives its stack back, and shows in a profile.
-HINTS = """#if defined(__GNUC__)
+# GCC would turn a loop that copies into a call of the C library, whose small versions go a byte at a time.
+HINTS = """#if defined(__GNUC__) && __GNUC__ >= 12 && defined(__arm__)
+#define TL_LAYER static __attribute__((noinline, optimize("no-tree-loop-distribute-patterns")))
+#elif defined(__GNUC__)
 #define TL_LAYER static __attribute__((noinline))
+#else
+#define TL_LAYER static
+#endif
+#if defined(__GNUC__)
 #define TL_INLINE static inline __attribute__((always_inline, unused))
 #define TL_ALIGNED __attribute__((aligned(4)))
 #else
-#define TL_LAYER static
 #define TL_INLINE static inline
 #define TL_ALIGNED
 #endif

@@ -1,6 +1,7 @@
 """Puts functions, constants, one arena and an entry function together as a `.c` and a `.h`."""
 
 import itertools
+import math
 import re
 import textwrap
 from collections.abc import Collection, Mapping, Sequence
@@ -114,6 +115,7 @@ class Project:
         self._constants: list[str] = []
         self.constant_bytes = 0
         self.ports: Sequence[Port] = ()
+        self.encodings: Mapping[str, tuple[float, int]] = {}  # The scale and the zero point of some ports.
         self.calls: list[Call] = []
         self.arena_bytes = 0
 
@@ -195,9 +197,16 @@ class Project:
         lines += ["#include <stdbool.h>"] * ("bool" in params.values()) + ["#include <stdint.h>", ""]
         for port, own in zip(self.ports, params, strict=True):
             if port.shape is not None:
-                label = f"{macro}_{'OUTPUT' if port.is_output else 'INPUT'}{next(counts[port.is_output])}_ELEMENTS"
-                defined = f"#define {label} {port.bytes // dtypes.size_of(port.dtype)} " if port.is_fixed else ""
+                label = f"{macro}_{'OUTPUT' if port.is_output else 'INPUT'}{next(counts[port.is_output])}"
+                defined = (
+                    f"#define {label}_ELEMENTS {port.bytes // dtypes.size_of(port.dtype)} " if port.is_fixed else ""
+                )
                 lines.append(defined + comment(str(port._replace(name=own))))
+                if port.name in self.encodings and math.isfinite(self.encodings[port.name][0]):
+                    scale, zero = self.encodings[port.name]
+                    meaning = comment("An element stands for scale * (element - zero point).")
+                    lines.append(f"#define {label}_SCALE ({np.float32(scale)!s}f) {meaning}")
+                    lines.append(f"#define {label}_ZERO_POINT ({zero})")
         lines += [f"#define {macro}_ARENA_BYTES {self.arena_bytes}"]
         lines += [f"#define {macro}_CONSTANT_BYTES {self.constant_bytes}", ""]
         lines += ["#ifdef __cplusplus", 'extern "C" {', "#endif", ""]

@@ -22,7 +22,7 @@ _FUNCTIONS = [*APPROXIMATE, "fabs", "sqrt", "floor", "ceil", "trunc", "rint", "f
 _RESERVED = frozenset([*_KEYWORDS.split(), *_FUNCTIONS, *(f"{name}f" for name in _FUNCTIONS)])
 # What could be a macro, a type or a built-in function of some compiler, or one of our helpers.
 _RISKY = re.compile(
-    r"[A-Z][A-Z0-9]{2,}(_.*)?|(M|CL|FP|TL)_.*|[A-Z0-9_]+_(BYTES|ELEMENTS)|(tl|cl|as|get|cuda)_.*|.*_t|v(load|store).*"
+    r"[A-Z][A-Z0-9]{2,}(_.*)?|(M|CL|FP|TL)_.*|[A-Z0-9_]+_(BYTES|ELEMENTS|SCALE|POINT)|(tl|cl|as|get|cuda)_.*|.*_t|v(load|store).*"
     r"|u?(char|short|int|long|longlong|half|float|double|bool|dim)\d+(x\d+)?"
 )
 _LONGEST_NAME = 48

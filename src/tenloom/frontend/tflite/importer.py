@@ -131,7 +131,17 @@ class _Import:
         outputs = [self._value(number).expr for number in graph.outputs]
         names = tuple(distinct_names(graph, graph.outputs, "output"))
         body = relay.Tuple(outputs) if len(outputs) > 1 else outputs[0]
-        return relay.Function(self._params, body, attrs={"output_names": names})
+        ends = zip(
+            [*distinct_names(graph, graph.inputs, "input"), *names], [*graph.inputs, *graph.outputs], strict=True
+        )
+        tensors = [(name, graph.tensors[number]) for name, number in ends]
+        # What the integers of each input and output stand for, which exported C tells its caller.
+        encodings = tuple(
+            (name, each.scale.item(), each.zero_point.item())
+            for name, each in tensors
+            if each.scale is not None and each.scale.size == each.zero_point.size == 1 and "int" in each.dtype
+        )
+        return relay.Function(self._params, body, attrs={"output_names": names, "encodings": encodings})
 
 
 def _check_operands(convert: Any, operands: list[Value | None]) -> None:
