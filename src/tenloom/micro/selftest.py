@@ -77,7 +77,7 @@ def _comparer(dtype: str) -> str:
 
 def _tolerance(expected: Array, coarsest: float, slack: int) -> float:
     if expected.dtype.name not in dtypes.FLOATS:
-        return slack * (expected.dtype.name != "bool")
+        return 0 if expected.dtype.name == "bool" else slack
     values = expected.astype("float64")
     return float(np.abs(values[np.isfinite(values)]).max(initial=0)) * coarsest
 
