@@ -10,7 +10,7 @@ from fuzzing import c_code
 from support.boards import emulated, host
 from support.models import onnx_model
 from support.needs import needs_program
-from support.tflite_models import Builder, Reference, small_keyword_spotter, small_resnet
+from support.tflite_models import Builder, Reference, small_keyword_spotter, small_mobilenet, small_resnet
 from typer.testing import CliRunner
 
 import tenloom
@@ -49,7 +49,7 @@ def residual_block():
     return model.finish(model.conv(model.depthwise(x), 8, 1))
 
 
-@pytest.mark.parametrize("make", [small_resnet, small_keyword_spotter])
+@pytest.mark.parametrize("make", [small_resnet, small_keyword_spotter, small_mobilenet])
 def test_int8_is_exact_under_the_sanitizers_and_on_the_board(make):
     data = make()
     model, reference = tenloom.compile(data, target="cortex-m4"), Reference(data)
@@ -121,6 +121,13 @@ def test_the_self_test_passes_and_notices_a_wrong_weight(tmp_path, dtype):
     text = (tmp_path / "model.c").read_text()
     (tmp_path / "model.c").write_text(re.sub(r"(static const .* = \{\s*)[^,]+", r"\g<1>9", text, count=1))
     assert status_of(tmp_path, "model.c", "model_selftest.c") == 1
+
+
+def test_a_search_keeps_a_value_and_an_index():
+    x = np.random.default_rng(0).standard_normal((6, 5), "float32")
+    index = relay.argmax(relay.var("x", shape=x.shape), axis=1)
+    model = tenloom.compile(relay.one_hot(index, relay.const(1), relay.const(0), 5, -1, "int32"), target="c")
+    np.testing.assert_array_equal(model.run({"x": x})[0], np.eye(5)[x.argmax(1)])
 
 
 def test_branches_faults_and_odd_constants():
