@@ -21,7 +21,14 @@ from tenloom.cli.measure import take_turns
 from tenloom.runtime import native
 from tenloom.target.machine import thread_count
 
-HEADLINE = ("resnet18", "resnet50", "mobilenet_v2", "minilm", "vit_base", WHISPER)
+TITLES = {
+    "resnet18": "ResNet-18",
+    "resnet50": "ResNet-50",
+    "mobilenet_v2": "MobileNetV2",
+    "minilm": "MiniLM",
+    "vit_base": "ViT-B/16",
+    WHISPER: "Whisper-tiny encoder",
+}
 ENGINES = ("Tenloom", "ONNX Runtime", "OpenVINO")
 TOLERANCE = 1e-4
 
@@ -61,21 +68,44 @@ def measure(name, threads, batch, turns):
     own, *peers = times = take_turns(calls, threads, turns)
     ratio = min(statistics.median(map(operator.truediv, peer, own)) for peer in peers)
     seconds = list(map(statistics.median, times))
-    print(f"| {name} |", *(f"{each * 1e3:.2f} |" for each in seconds), f"{ratio:.2f} | {error:.0e} |", flush=True)
+    cells = [TITLES.get(name, name), *(f"{each * 1e3:.3g}" for each in seconds), f"{ratio:.2f}", f"{error:.0e}"]
+    print("|", " | ".join(cells), "|", flush=True)
     return seconds, ratio
+
+
+def draw(results, threads, path):
+    """Chart each engine's speed against ONNX Runtime's."""
+    from matplotlib import pyplot
+
+    pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "tenloom", "font.size": 11}
+    figure, axes = pyplot.subplots(figsize=(9, 3.2), layout="constrained")
+    for at, (engine, colour) in enumerate(zip(ENGINES, ("#2563eb", "#9ca3af", "#d1b06b"), strict=True)):
+        speeds = [seconds[1] / seconds[at] for seconds, _ in results.values()]
+        bars = axes.bar(np.arange(len(results)) + 0.27 * (at - 1), speeds, 0.25, label=engine, color=colour)
+        axes.bar_label(bars, [f"{seconds[at] * 1e3:.3g}" for seconds, _ in results.values()], fontsize=9)
+    axes.set_xticks(range(len(results)), [TITLES.get(name, name) for name in results])
+    axes.set_ylabel("Speed, with ONNX Runtime as 1")
+    axes.set_title(f"Untuned, float32, {threads} threads. Higher is faster; labels are milliseconds", loc="left")
+    axes.margins(y=0.15)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, ncols=3, loc="upper right")
+    figure.savefig(path, metadata={"Date": None})
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("networks", nargs="*", default=HEADLINE)
+    parser.add_argument("networks", nargs="*", default=list(TITLES))
     parser.add_argument("--threads", type=int, default=thread_count())
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--chart", metavar="FILE.svg")
     options = parser.parse_args()
     native.set_thread_count(options.threads)
     print("| Network |", *(f"{engine}, ms |" for engine in ENGINES), "Ratio | Error |")
     results = {name: measure(name, options.threads, options.batch, options.turns) for name in options.networks}
     print(f"geometric mean {statistics.geometric_mean(ratio for _, ratio in results.values()):.2f}")
+    if options.chart:
+        draw(results, options.threads, options.chart)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,14 @@
-"""Whole models beside ONNX Runtime: speed, symbolic sizes, compiling, loading and memory. Needs the `networks` extra.
+"""What whole models cost: symbolic sizes, compiling, loading and memory. Needs the `networks` extra.
 
-python benchmarks/models.py [speed] [symbolic] [compile] [memory] [depth]
+python benchmarks/models.py [symbolic] [compile] [memory] [depth]
 """
 
-import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 from networks import example_inputs, network_path
@@ -18,9 +16,8 @@ from networks import example_inputs, network_path
 import tenloom
 from tenloom import relay
 from tenloom.cli.measure import race
+from tenloom.target.machine import thread_count
 
-HEADLINE = ("resnet18", "resnet50", "mobilenet_v2", "minilm")
-OTHERS = ("mobilenet_v1", "regnet", "convnext", "vit", "distilgpt2")
 _PEAK = "import resource\nprint(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)"
 _IMAGE = "import numpy\nimage = {'image': numpy.ones((1, 3, 224, 224), 'float32')}"
 
@@ -34,37 +31,27 @@ def _timed(setup, work, **environment):
     return _python(program, **environment)
 
 
-def _bench(name):
-    shapes = [f"--shape={key}={'x'.join(map(str, value.shape))}" for key, value in example_inputs(name).items()]
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(inputs := Path(folder, "inputs.npz"), **example_inputs(name))
-        command = [sys.executable, "-m", "tenloom", "bench", network_path(name), *shapes, "--input", inputs, "--json"]
-        result = json.loads(subprocess.check_output(command))
-    times = f"{result['seconds'] * 1e3:7.2f} ms, ONNX Runtime {result['peer_seconds'] * 1e3:7.2f} ms"
-    print(f"{name:13} {times}, ratio {result['ratio']:.2f}, error {result['error']:.0e}")
-    return result["ratio"]
-
-
-def speed():
-    for names in (HEADLINE, OTHERS):
-        print(f"geometric mean {statistics.geometric_mean(map(_bench, names)):.2f}\n")
+def _compare_builds(name, batch, length, path, free):
+    inputs = example_inputs(name, length, batch)
+    symbolic_build = tenloom.compile(path, free)
+    fixed = tenloom.compile(network_path(name, batch), {key: value.shape for key, value in inputs.items()})
+    *_, ratio = race(lambda: symbolic_build.run(inputs), lambda: fixed.run(inputs), thread_count(), 9)
+    shape = next(iter(inputs.values())).shape
+    print(f"{name} at {shape}, the fixed build's time over the symbolic one's: {ratio:.2f}", flush=True)
 
 
 def symbolic():
-    path = network_path("minilm")
-    any_length = tenloom.compile(path)
-    for length in (7, 128, 384):
-        inputs = example_inputs("minilm", length)
-        fixed = tenloom.compile(path, {name: value.shape for name, value in inputs.items()})
-        *_, ratio = race(lambda: any_length.run(inputs), lambda: fixed.run(inputs), 2, 7)  # noqa: B023
-        print(f"MiniLM at {length} tokens, the fixed build's time over the symbolic one's: {ratio:.2f}")
+    for batch, length in ((1, 7), (1, 128), (1, 384), (8, 128)):
+        _compare_builds("minilm", batch, length, network_path("minilm"), None)
+    for name, batch in (("resnet50", 1), ("resnet50", 8), ("mobilenet_v2", 1)):
+        _compare_builds(name, batch, 0, network_path(name), {"image": ("batch", 3, 224, 224)})
 
 
 def compiling():
     with tempfile.TemporaryDirectory() as cache:
         for state in ("cold", "cached", "cached"):
             work = f"tenloom.compile({str(network_path('resnet50'))!r})"
-            print(f"ResNet-50 compiles {state} in {_timed('import tenloom', work, TENLOOM_CACHE=cache):.1f} s")
+            print(f"ResNet-50 compiles {state} in {_timed('import tenloom', work, TENLOOM_CACHE=cache):.2f} s")
 
 
 def memory():
@@ -97,6 +84,6 @@ def depth():
 
 
 if __name__ == "__main__":
-    parts = {"memory": memory, "compile": compiling, "speed": speed, "symbolic": symbolic, "depth": depth}
+    parts = {"memory": memory, "compile": compiling, "symbolic": symbolic, "depth": depth}
     for part in sys.argv[1:] or parts:
         parts[part]()
