@@ -11,7 +11,7 @@ import tempfile
 import time
 
 import numpy as np
-from networks import example_inputs, network_path
+from networks import ANY, example_inputs, network_path
 
 import tenloom
 from tenloom import relay
@@ -31,9 +31,9 @@ def _timed(setup, work, **environment):
     return _python(program, **environment)
 
 
-def _compare_builds(name, batch, length, path, free):
+def _compare_builds(name, batch, length=0):
     inputs = example_inputs(name, length, batch)
-    symbolic_build = tenloom.compile(path, free)
+    symbolic_build = tenloom.compile(network_path(name, ANY))
     fixed = tenloom.compile(network_path(name, batch), {key: value.shape for key, value in inputs.items()})
     *_, ratio = race(lambda: symbolic_build.run(inputs), lambda: fixed.run(inputs), thread_count(), 9)
     shape = next(iter(inputs.values())).shape
@@ -42,9 +42,9 @@ def _compare_builds(name, batch, length, path, free):
 
 def symbolic():
     for batch, length in ((1, 7), (1, 128), (1, 384), (8, 128)):
-        _compare_builds("minilm", batch, length, network_path("minilm"), None)
+        _compare_builds("minilm", batch, length)
     for name, batch in (("resnet50", 1), ("resnet50", 8), ("mobilenet_v2", 1)):
-        _compare_builds(name, batch, 0, network_path(name), {"image": ("batch", 3, 224, 224)})
+        _compare_builds(name, batch)
 
 
 def compiling():

@@ -30,6 +30,7 @@ PRETRAINED = {
     "microsoft-resnet50": "microsoft/resnet-50",
     "distilgpt2": "distilbert/distilgpt2",
 }
+ANY = "any"
 _LANGUAGE_MODELS = ("minilm", "distilgpt2")
 
 
@@ -39,7 +40,7 @@ def _export(module, example, path, name, **options):
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         scratch = path.with_suffix(".part")
-        torch.onnx.export(module.eval(), (example,), scratch, input_names=[name], **(options or {"dynamo": False}))
+        torch.onnx.export(module.eval(), (example,), scratch, input_names=[name], **options)
     scratch.replace(path)
 
 
@@ -83,7 +84,7 @@ def _whisper_encoder():
 
 
 def network_path(name, batch=1):
-    """Return a network's file, making it on first use. A language model's batch is symbolic."""
+    """Return a network's file, making it on first use. A language model takes `ANY` batch."""
     path = FOLDER / (f"{name}.onnx" if batch == 1 or name in _LANGUAGE_MODELS else f"{name}_batch{batch}.onnx")
     if path.exists():
         return path
@@ -96,13 +97,14 @@ def network_path(name, batch=1):
 
     import torch
 
+    ((key, example),) = example_inputs(name, 16, 2 if batch == ANY else batch).items()
+    example = torch.from_numpy(example)
+    options = {"dynamo": False, "dynamic_axes": {key: {0: "batch"}} if batch == ANY else None}
     if name == WHISPER:
-        _export(_whisper_encoder(), torch.zeros(batch, 80, 3000), path, "features")
+        _export(_whisper_encoder(), example, path, key, **options)
         return path
-
-    image = torch.zeros(batch, 3, 224, 224)
     if name not in PRETRAINED:
-        _export(_random_vision_network(name), image, path, "image")
+        _export(_random_vision_network(name), example, path, key, **options)
         return path
 
     import transformers
@@ -114,7 +116,7 @@ def network_path(name, batch=1):
         _export(_first_output(network), tokens, path, "input_ids", dynamic_shapes=sizes, external_data=False)
     else:
         network = transformers.AutoModelForImageClassification.from_pretrained(PRETRAINED[name])
-        _export(_first_output(network), image, path, "image")
+        _export(_first_output(network), example, path, key, **options)
     return path
 
 
