@@ -178,3 +178,12 @@ def test_a_tile_of_a_fused_loop_whose_extents_are_sums(rows):
     tiles = s.cache_write(b, "local")
     s[tiles].compute_at(s[b], s[b].split(s[b].fuse(*b.op.axis), 2)[0])
     assert "B_local = T.alloc_buffer([2]" in assert_gives(s, [a, b], [data], data[:, 2:] * 2)
+
+
+def test_a_packed_operand_of_a_masked_sum_tests_its_mask_only_inside_the_tensor():
+    image, k = te.placeholder((11, 13), name="image"), te.reduce_axis((0, 11), "k")
+    total = te.compute((13,), lambda i: te.sum(image[k, i], axis=k, where=image[k, i] > 0), "total")
+    s = start(total)
+    s[total].split(total.op.axis[0], 4)
+    s[s.cache_operand(s[total], image, [total.op.axis[0], k])].compute_at(s[total], k)
+    assert_gives(s, [image, total], [IMAGE], IMAGE.clip(0).sum(0))

@@ -148,7 +148,8 @@ class Nest:
             if window.min is not ZERO or window.extent is not extent:
                 inside += [axes[axis.var] >= 0, axes[axis.var] < extent]
         clips = [substitute(clip, axes) for clip in self.needed(beyond_window=False)]
-        spatial += [substitute(self.formula.domain, axes), *inside, *clips]
+        spatial += [*ops.conjuncts(substitute(self.formula.domain, axes)), *inside, *clips]
+        spatial.sort(key=lambda guard: bool(guard.reads))  # Data may be read only where the indices are in range.
         reducing = [busy for leaf, busy in self._busy.items() if leaf.reduces]
         reducing += [substitute(guard, axes) for guard in self._tiling.tail_guards(positions, reduces=True)]
         return spatial, reducing
