@@ -52,7 +52,7 @@ def test_the_command_compiles_checks_and_runs(tmp_path):
     path.write_bytes(_two_layers())
     result = runner.invoke(app, ["compile", str(path), "-o", str(saved)])
     assert result.exit_code == 0, result.output
-    assert "Agrees with LiteRT to 0.0e+00" in result.output
+    assert "Agrees with LiteRT exactly" in result.output
     reference = Reference(_two_layers())
     np.savez(tmp_path / "x.npz", **(inputs := reference.random_inputs()))
     result = runner.invoke(app, ["run", str(saved), "-i", str(tmp_path / "x.npz"), "-o", str(tmp_path / "y.npy")])

@@ -28,8 +28,9 @@ class Against(enum.StrEnum):
 def agreement(report: ModelReport) -> str:
     """Describe a check that passed."""
     name = {"onnxruntime": "ONNX Runtime", "litert": "LiteRT"}.get(report.reference, "the reference")
-    error = f"{max(report.errors, default=0):.1e} in relative norm (limit {report.tolerance:g})"
-    return f"Agrees with {name} to {error}, on {shapes_text(report.shapes)}."
+    error = max(report.errors, default=0)
+    closely = f"to {error:.1e} in relative norm (limit {report.tolerance:g})" if error else "exactly"
+    return f"Agrees with {name} {closely}, on {shapes_text(report.shapes)}."
 
 
 def report_as_json(model: Model, report: ModelReport, layer: str | None = None) -> dict[str, Any]:

@@ -204,7 +204,7 @@ class Project:
                 lines.append(defined + comment(str(port._replace(name=own))))
                 if port.name in self.encodings and math.isfinite(self.encodings[port.name][0]):
                     scale, zero = self.encodings[port.name]
-                    meaning = comment("An element stands for scale * (element - zero point).")
+                    meaning = comment("An element stands for scale times (element - zero point).")
                     lines.append(f"#define {label}_SCALE ({np.float32(scale)!s}f) {meaning}")
                     lines.append(f"#define {label}_ZERO_POINT ({zero})")
         lines += [f"#define {macro}_ARENA_BYTES {self.arena_bytes}"]

@@ -31,6 +31,7 @@ class HostBoard(Board):
         self._compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
         self._flags = [*(_SANITIZERS if sanitize else ["-O2"]), *words("flags", flags)]
         if sanitize:
+            self.name = "host, under the sanitizers"
             self._guard_bytes = 0  # The sanitizer's own guards catch reads too.
 
     def _files(self) -> Mapping[str, bytes]:
