@@ -10,4 +10,8 @@ def private_cache(tmp_path_factory):
     """An empty compile cache, which child processes inherit: code cached by an earlier run proves nothing."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENLOOM_CACHE", os.fspath(tmp_path_factory.mktemp("cache")))
+        patch.setenv("POCL_CACHE_DIR", os.fspath(tmp_path_factory.mktemp("pocl")))
+        patch.setenv("PYOPENCL_NO_CACHE", "1")
+        # OpenCL on a CPU would spend far longer optimizing a test's kernel than running it.
+        patch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
         yield

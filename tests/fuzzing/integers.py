@@ -7,10 +7,10 @@ import random
 import sys
 
 import numpy as np
+from fuzzing.automatic import SIZES
 from support.programs import runnable_targets
 
 import tenloom
-from fuzzing.automatic import SIZES
 from tenloom import relay, te, topi
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_for

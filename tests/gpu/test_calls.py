@@ -171,6 +171,21 @@ def test_sources_are_saved_by_suffix(tmp_path):
         kernels.get_source("cl")
 
 
+@pytest.mark.gpu
+def test_cupy_arrays_are_shared_in_stream_order():
+    device_of("cuda")
+    cupy, add = pytest.importorskip("cupy"), adder("cuda")
+    with cupy.cuda.Stream(non_blocking=True):
+        x = cupy.zeros(1 << 26, "float32")
+        for _ in range(50):
+            x += 1
+        ours = nd.from_dlpack(x)
+        add(ours, ours, ours)
+        doubled = cupy.from_dlpack(ours) + 1
+        add(doubled, doubled, doubled)
+        assert (x == 100).all() and (doubled == 202).all()
+
+
 @pytest.mark.parametrize("target", ["cuda", "opencl -max_shared_memory_per_block=49152"])
 def test_schedules_that_no_gpu_can_run_are_refused(target):
     A, _, C = args = matmul(2048, 2048, 65536)

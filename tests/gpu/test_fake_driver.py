@@ -15,13 +15,25 @@ import tenloom
 
 HERE = Path(__file__).parent
 FILES = ["test_arithmetic.py", "test_calls.py", "test_schedules.py", "test_tensor_cores.py", "fake/protocol.py"]
+FILES += [f"../gpu_auto/test_{name}.py" for name in ("models", "tensor_cores", "warpgroups")]
 
 
 def test_the_cuda_cases_pass_on_a_fake_driver():
     needs_program("g++"), needs_package("cuda.bindings")
     files = [HERE / name for name in FILES]
     # A stored cubin is real, and PyTorch needs a real driver.
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "fake_cuda", "-m", "gpu", "-k", "not format_2 and not torch"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "fake_cuda",
+        "-m",
+        "gpu",
+        "-k",
+        "not format_2 and not torch and not cupy",
+    ]
     path = os.pathsep.join(filter(None, [str(HERE / "fake"), os.environ.get("PYTHONPATH")]))
     result = subprocess.run([*command, *files], env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True)
     assert result.returncode == 0 and "skipped" not in result.stdout, result.stdout + result.stderr

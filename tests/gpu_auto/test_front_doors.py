@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 from support.graphs import normal
-from support.models import small_cnn
+from support.onnx_models import parsed
 from support.programs import matmul
 from typer.testing import CliRunner
 
@@ -14,8 +14,10 @@ from tenloom.classic import tvm
 from tenloom.classic.tvm import auto_scheduler, autotvm, relay, te, topi
 from tenloom.classic.tvm.contrib import graph_executor
 from tenloom.cli.main import app
+from tenloom.search.pools import Station
 
 TARGET = "opencl -max_shared_memory_per_block=49152"
+FAULTING = 32
 
 
 def test_relay_builds_for_a_graph_executor(tmp_path):
@@ -42,20 +44,30 @@ def test_topi_cuda_schedules_for_the_current_target():
 @autotvm.template("tests/gpu_auto/matmul")
 def threaded(n):
     a, b, c = matmul(n, n, n)
-    s, cfg = te.create_schedule(c.op), autotvm.get_config()
-    cfg.define_knob("threads", [8, 4096])
+    cfg = autotvm.get_config()
+    cfg.define_knob("threads", [8, 4096, FAULTING, 16])
+    if cfg["threads"].val == FAULTING:
+        c = te.compute((n, n), lambda i, j: a[i, (b[i, j] + 1e6).astype("int32")])
+    s = te.create_schedule(c.op)
     block, thread = s[c].split(s[c].fuse(*c.op.axis), cfg["threads"].val)
     s[c].bind(block, te.thread_axis("blockIdx.x"))
     s[c].bind(thread, te.thread_axis("threadIdx.x"))
     return s, [a, b, c]
 
 
-def test_autotvm_measures_on_the_device_and_refuses_too_many_threads():
+def test_autotvm_refuses_too_many_threads_and_replaces_a_worker_after_a_fault(monkeypatch):
+    def watched(station, *args):
+        fresh.append(not station.holds(args[0].token))
+        return run(station, *args)
+
+    fresh, run = [], Station.run
+    monkeypatch.setattr(Station, "run", watched)
     task, results = autotvm.task.create("tests/gpu_auto/matmul", (64,), TARGET), []
     runner = autotvm.LocalRunner(number=1, cooldown_interval=0, timeout=120)
     options = autotvm.measure_option(autotvm.LocalBuilder(timeout=120), runner)
-    autotvm.tuner.GridSearchTuner(task).tune(2, options, callbacks=[lambda _, inputs, found: results.extend(found)])
-    assert [each.error_no == 0 for each in results] == [True, False]
+    autotvm.tuner.GridSearchTuner(task).tune(4, options, callbacks=[lambda _, inputs, found: results.extend(found)])
+    assert [each.error_no == 0 for each in results] == [True, False, False, True]
+    assert fresh[-2:] == [False, True]
 
 
 @auto_scheduler.register_workload
@@ -77,7 +89,7 @@ def test_the_command(tmp_path):
         assert result.exit_code == 0, result.output
         return result.stdout
 
-    onnx.save(small_cnn(), source := tmp_path / "net.onnx")
+    onnx.save(parsed("net (float[3, 40] x) => (float[3, 40] y) { y = Softmax(x) }"), source := tmp_path / "net.onnx")
     run("compile", source, "--target", TARGET, "-o", tmp_path / "net.tlm")
     assert tenloom.load(tmp_path / "net.tlm")._program.gpu.kind == "opencl"
     run("view", source, "--target", TARGET, "-o", tmp_path / "net.html")

@@ -83,6 +83,14 @@ def test_only_the_chosen_branch_runs():
     assert [float(model.run({"at": np.int64(each)})[0]) for each in (1, 9, 2)] == [5, -1, 7]
 
 
+def test_weights_are_laid_out_for_vector_loads_while_compiling():
+    x, weights = relay.var("x", shape=(20, 24)), normal(32, 24)
+    model = tenloom.compile(relay.Function([x], relay.nn.dense(x, relay.const(weights))), target=OPENCL)
+    assert weights.T.tobytes() in model._program.constants.tobytes()
+    assert [len(each.device.kernels) for each in model._program.kernels] == [1]
+    np.testing.assert_allclose(model.run({"x": normal(20, 24)})[0], normal(20, 24) @ weights.T, atol=1e-5)
+
+
 def test_winograd_is_for_cpus():
     x = relay.var("x", shape=(1, 64, 28, 28))
     function = relay.Function([x], relay.nn.conv2d(x, relay.const(normal(64, 64, 3, 3)), padding=1))

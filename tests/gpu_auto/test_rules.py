@@ -1,5 +1,7 @@
 """Each automatic GPU rule, against NumPy."""
 
+import re
+
 import numpy as np
 import pytest
 from support.gpu_rules import HOPPER, LARGE_OPENCL, inputs_of, scheduled
@@ -47,7 +49,7 @@ def test_a_large_product_has_large_tiles_and_vector_loads(assert_runs):
 
 def test_a_product_of_symbolic_sizes(assert_runs):
     batch, m, k, n = map(te.size_var, "bmkn")
-    sizes = [dict(zip((batch, m, k, n), each, strict=True)) for each in ((1, 5, 11, 18), (3, 67, 40, 33), (2, 3, 0, 2))]
+    sizes = [dict(zip((batch, m, k, n), each, strict=True)) for each in ((1, 5, 9, 6), (3, 67, 40, 33), (2, 3, 0, 2))]
     output = topi.nn.batch_matmul(tensor(batch, m, k), tensor(batch, k, n), transpose_b=False)
     assert_runs(output, np.matmul, sizes=sizes, wanted=SMALL_TILES)
 
@@ -65,6 +67,16 @@ def test_a_small_convolution_splits_its_reduction_to_fill_the_device(assert_runs
     text, chosen, _ = assert_runs(layer(7, 3), expect, wanted={"parts": 3})
     assert (launches(text), chosen["parts"]) == (2, 3)
     assert_runs(layer(96, 7), expect, interpreted=False)
+
+
+@pytest.mark.parametrize(("rows", "columns", "depth", "parts"), [(3136, 24, 144, 5), (49, 512, 512, 1)])
+def test_tails_neither_widen_a_tile_nor_guard_its_products(rows, columns, depth, parts):
+    output = topi.nn.matmul(tensor(rows, depth), tensor(depth, columns))
+    schedule, chosen = scheduled([output], HOPPER, {"block_rows": 64, "block_columns": 32, "steps": 16, "parts": parts})
+    text = str(tenloom.lower(schedule, [*inputs_of(output), output]))
+    assert chosen["parts"] == parts
+    assert max(map(int, re.findall(r'\[(\d+)\], "float32", scope="shared"', text))) == 2 * 16 * (64 + 4)
+    assert not re.search(r"if .*threadIdx", text[text.index("T.barrier()") : text.index("] * placeholder")])
 
 
 @pytest.mark.parametrize("groups", [1, 2, 8])

@@ -113,5 +113,7 @@ def test_a_pipeline_waits_for_no_more_than_it_must(stages):
 def test_pipelines_that_cannot_be():
     with refused("pipeline(1)", "from 2 to 8 stages"):
         pipelined_sums(1, 1)
+    with refused("pipeline(3, 3)", "from 1 to 2 iterations ahead"):
+        te.create_schedule(topi.exp(te.placeholder((4,))).op).stages[-1].pipeline(3, 3)
     with refused("pipeline()", "has a pipeline of 2 copies", "Give both the same"):
         pipelined_sums(2, 3)

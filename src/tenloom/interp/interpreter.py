@@ -244,7 +244,7 @@ class _Interpreter:
 
     def _launch(self, kernel: For, host: Thread) -> None:
         launch = {tag: int(host.evaluate(extent)) for tag, extent in self._launch_extents(kernel).items()}
-        grid, accumulated = Concurrency("blocks"), accumulated_alike(kernel, launch)
+        grid, accumulated = Concurrency("blocks", shared=False), accumulated_alike(kernel, launch)
         blocks, members = (
             list(itertools.product(*(range(count) for tag, count in launch.items() if is_within_block(tag) == inner)))
             for inner in (False, True)

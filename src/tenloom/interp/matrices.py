@@ -31,8 +31,9 @@ class Tile:
         """Return them. They must be set."""
         if not self.storage.is_set[self.positions].all():
             raise UnsetReadError(f"a tile of {self.storage.name} is read before it is written")
+        watching = [role for role in self._thread.roles if role[0].watches(self.storage)]
         for position in self._watched():
-            for watcher, agent in self._thread.roles:
+            for watcher, agent in watching:
                 watcher.read(agent, self.storage, position)
         values: _Array = self.storage.data[self.positions]
         return values

@@ -62,6 +62,10 @@ class Concurrency:
         """Put all that has happened before all that will."""
         self._writers, self._readers = {}, {}
 
+    def watches(self, storage: Storage) -> bool:
+        """Tell whether some memory is of the kind that it watches."""
+        return self._shared in (None, storage.shared)
+
     def read(self, agent: Hashable, storage: Storage, position: int) -> None:
         """Note a read."""
         if self._shared in (None, storage.shared):

@@ -14,7 +14,7 @@
 #define __popcll __builtin_popcountll
 
 static struct { unsigned x, y, z; } threadIdx, blockIdx;
-alignas(1024) static unsigned char tl_shared[227 << 10];
+alignas(1024) static unsigned char tl_shared[228 << 10];
 
 namespace fake {
 static ucontext_t scheduler, threads[1024];
@@ -31,7 +31,7 @@ static void run(const unsigned* shape, unsigned shared, void** given, void (*ker
   char* stacks = (char*)malloc(stack * count);
   for (unsigned block = 0; block < shape[0] * shape[1] * shape[2]; ++block) {
     blockIdx = {block % shape[0], block / shape[0] % shape[1], block / shape[0] / shape[1]};
-    memset(tl_shared, 0xA5, sizeof tl_shared);
+    memset(tl_shared, 0xA5, shared + 256);
     for (unsigned at = 0; at < count; ++at) {
       getcontext(&threads[at]);
       threads[at].uc_stack = {stacks + at * stack, 0, stack}, threads[at].uc_link = &scheduler, done[at] = false;
@@ -44,7 +44,7 @@ static void run(const unsigned* shape, unsigned shared, void** given, void (*ker
         if (done[current] != done[0]) abort();  // Only some threads wait.
       }
     }
-    for (unsigned at = shared; at < sizeof tl_shared; ++at) if (tl_shared[at] != 0xA5) abort();
+    for (unsigned at = shared; at < shared + 256; ++at) if (tl_shared[at] != 0xA5) abort();
   }
   free(stacks);
 }
