@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from tenloom import relay
-from tenloom.base import dtypes
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.tensors import along, scalar_like
 from tenloom.frontend.tflite.node import Node, Value, converter, need_dtype
@@ -77,8 +76,10 @@ def squared_difference(node: Node, a: Value, b: Value) -> Any:
 
 
 def _compared(test: Callable[..., Any], node: Node, a: Value, b: Value) -> Any:
-    if not a.is_quantized or dtypes.BITS[a.dtype] != 8:
+    if not a.is_quantized or (a.dtype == "int16" and (a.scale, a.zero_point) == (b.scale, b.zero_point)):
         return test(a.expr, b.expr)
+    if a.dtype == "int16":
+        raise UnsupportedError("of int16 at two scales")
     return test(_finer(a, 8, a.scale), _finer(b, 8, b.scale))
 
 
