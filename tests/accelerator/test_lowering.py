@@ -61,6 +61,22 @@ def test_padding_is_folded_into_one_load(pads):
     assert (len(operations(module, isa.Load)), stats["acc_load_nbytes"]) == (1, 3 * 5 * 64)
 
 
+@pytest.mark.parametrize("by_column", [False, True])
+def test_the_rows_of_a_tail_are_loaded_together(by_column):
+    s, args = elementwise(lambda a: a >> 3, (9, 5, 16), count=1)
+    s, (_, loaded, value, out) = te.create_schedule(args[-1].op), s.tensors
+    outer, inner = s[out].split(out.op.axis[1], 3)
+    s[out].reorder(outer, out.op.axis[0], inner)
+    s[out].pragma(out.op.axis[0], ENV.dma_copy)
+    if by_column:  # Each load then skips the blocks that the others fill.
+        s[loaded].reorder(*loaded.op.axis[1::-1])
+    place(s, loaded, ENV.acc_scope, ENV.dma_copy, (s[out], outer))
+    place(s, value, ENV.acc_scope, ENV.alu, (s[out], outer))
+    module = build(s, args)
+    assert verify(module, args, lambda a: a >> 3)["acc_load_nbytes"] == 9 * 5 * 64
+    assert sum(load.buffer == "acc" for load in operations(module, isa.Load)) == (9 * 5 if by_column else 3)
+
+
 def test_a_convolution_counts_what_it_moves():
     s, args, reference = convolution((14, 14), (1, 16, 16), tile=(1, 8, 7, 14, 1), threads=2)
     stats = verify(build(s, args), args, reference)

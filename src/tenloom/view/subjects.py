@@ -83,7 +83,8 @@ class _Request:
             code = generated_code(IRModule({"main": to_function(schedule, args, add_inputs=True)}), self.target)
         except TenloomError as error:
             code = (Code("Not compiled", "error", str(error)),)
-        name = ", ".join(op.name for op in schedule.outputs) or "schedule"
+        passed = {arg.op for arg in args if isinstance(arg, te.Tensor)}
+        name = ", ".join(op.name for op in schedule.outputs if op in passed) or "schedule"
         return self._single(name, te_steps.states_of(schedule, args), plain, code)
 
     def blocks(self, start: IRModule, trace: blocks.Trace) -> Content:

@@ -27,6 +27,15 @@ def _with_loops(
             yield from _with_loops(child, (*loops, (node.var, node.extent.value)))
 
 
+def _sole_writers(loop: Loop) -> Iterator[Nest]:
+    written = [nest.work.dst.source for nest in nests_in(loop)]
+    for node in loop.body:
+        if isinstance(node, Loop):
+            yield from _sole_writers(node)
+        elif node.work.dst.source in loop.buffers and written.count(node.work.dst.source) == 1:
+            yield node
+
+
 def _elements(buffer: Buffer) -> int:
     return constant_value(buffer.shape[0]) or 0
 
@@ -44,6 +53,8 @@ class Allocation:
 
     def __init__(self, root: Loop, env: Environment) -> None:
         self._env, self._hosts = env, dict[Buffer, Buffer]()
+        # The nests that write all that their buffer ever holds, in one run. The blocks that they skip are spare.
+        self.sole_writers = set(_sole_writers(root))
         self._work_in_place(root)
         self._addresses: dict[Buffer, Linear] = {}
         for memory in env._scopes.values():

@@ -73,6 +73,14 @@ def _tiled(rows: list[_Row], start: int, end: int) -> list[Rectangle]:
     return [*found, Rectangle(start, 0, 0, end - start, 0, (1, 0, 0, 0))] if start < end else found
 
 
+def bridged(sram: Array, dram: Array, longest: int) -> tuple[Array, Array]:
+    """Fill the short gaps between ascending blocks with zeros, so that the rows of a tail are still one load."""
+    gaps = np.diff(sram, append=sram[-1] + 1) - 1
+    counts = 1 + np.where(gaps <= longest, gaps, 0)
+    offsets = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    return np.repeat(sram, counts) + offsets, np.where(offsets, PADDING, np.repeat(dram, counts))
+
+
 def rectangles(sram: Array, dram: Array) -> list[Rectangle]:
     """Return the copies between some pairs of blocks, in their order. Zeros are folded into the copies beside them."""
     found = []

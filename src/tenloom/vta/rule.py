@@ -34,6 +34,7 @@ def _nothing_suits(operations: Sequence[Operation], env: Environment) -> Schedul
         op.name,
         "the automatic rule finds no product for the GEMM unit",
         f"That is a sum in {env.acc_dtype} of {env.inp_dtype} data times {env.wgt_dtype} weights, such as dense.",
+        "Its columns must all read the same data, which those of a depthwise or grouped convolution do not.",
         f"{op.name} is {op.output(0).dtype}, and reads {reads or 'nothing'}.",
     )
 

@@ -12,7 +12,7 @@ from tenloom.vta.allocation import Allocation
 from tenloom.vta.decode import Array
 from tenloom.vta.environment import Environment
 from tenloom.vta.nests import Nest
-from tenloom.vta.patterns import PADDING, Kernel, kernels, rectangles
+from tenloom.vta.patterns import PADDING, Kernel, bridged, kernels, rectangles
 from tenloom.vta.points import Points, Split, evaluate, value_of
 from tenloom.vta.work import Chain, Copy, Product, accesses_of, refusal
 
@@ -128,6 +128,8 @@ class Selector:
         src, memory, label = blocks[1, ::-1][last], self._memory.name, self._label
         loads = self._env._memory_of(self._accesses[0].source) is not None
         tensor = self._name_of(self._accesses[loads].source) if (src != PADDING).any() else isa.NO_TENSOR
+        if self._nest in self._allocation.sole_writers:
+            dst, src = bridged(dst, src, self._env.DRAM_LATENCY)
         found = rectangles(dst, src) if loads else rectangles(src, dst)
 
         def pattern(starts: Sequence[int]) -> list[Selected]:

@@ -6,6 +6,7 @@ import threading
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from tenloom.base.errors import ArgumentError, TargetError
 from tenloom.driver.backends import Activity, Timeline
@@ -29,6 +30,7 @@ _REMEMBERED = 16
 
 _totals = collections.Counter[str]()
 _counting = threading.Lock()
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 def _kind(operation: isa.Operation) -> str:
@@ -89,8 +91,10 @@ class _Loaded:
                 if other != name and np.may_share_memory(view, views[name]):
                     raise ArgumentError.here(f"the output {name} shares memory with {other}")
         state = State(self.program.env, views)
-        for action in self.actions:
-            action(state)
+        # The products are small, so threads would mostly wait for each other.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            for action in self.actions:
+                action(state)
         with _counting:
             _totals.update({name: self.counts[name] for name in _COUNTERS + _CYCLES * (simulator == "tsim")})
 

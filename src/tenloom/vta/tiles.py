@@ -111,6 +111,9 @@ class _Model:
         )
         acc, ending = self._ending(tile)
         copies = _window([*self._spatial, *self._spatial[:1] * 2], total.shape, sizes, False).copies
+        for var in [var for var in self._spatial if self._extents[var] > 1][-1:]:
+            # A store cannot skip blocks, so a tail along its rows is stored a row at a time.
+            copies = copies + (self._extents[var] % sizes[var] > 0) * tile / sizes[var] / counts[var]
         store = self._planes * (
             copies * env.DRAM_LATENCY + tile * env.BATCH * env.BLOCK_OUT * env.OUT_WIDTH / env.BUS_WIDTH
         )
