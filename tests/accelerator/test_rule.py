@@ -67,6 +67,8 @@ def test_tuning_finds_fewer_cycles_and_keeps_to_its_design(tmp_path):
     with vta.Environment(TARGET="tsim") as env:
         [winner] = tenloom.tune(args, trials=14, target=env.target, records=path, strategy="descent").winners
         assert cycles(env, path) == round(winner.seconds * 1e8) < cycles(env) == round(winner.default_seconds * 1e8)
+        with tenloom.PassContext(instruments=[object()]):
+            assert tenloom.tune(args, trials=1, target=env.target).winners[0].seconds == winner.default_seconds
         with pytest.raises(tenloom.ArgumentError, match="no cluster"):
             tenloom.tune(args, target=env.target, cluster="nowhere")
     with vta.Environment(TARGET="tsim", DRAM_LATENCY=3) as env:

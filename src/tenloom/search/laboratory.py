@@ -15,6 +15,7 @@ from tenloom.runtime.artifact import Artifact
 from tenloom.search.jobs import Build, Failure, Fixture, Program, Result, Run, Timing
 from tenloom.search.pools import Pool
 from tenloom.search.records import Outcome
+from tenloom.search.simulated import SimulatedPool
 from tenloom.search.spaces import Candidate, Operand
 from tenloom.target.machine import Machine
 
@@ -73,7 +74,8 @@ class Laboratory:
                 taken.append(draft)
                 yield self._job(draft, machine)
 
-        if self._context.instruments or self._context._option("tir.add_lower_pass"):
+        has_own_passes = self._context.instruments or self._context._option("tir.add_lower_pass")
+        if has_own_passes and not isinstance(self.pool, SimulatedPool):
             taken = list(drafts)  # The user's own passes exist only in this process.
             built = [self._build_here(draft, machine) for draft in taken]
         else:
