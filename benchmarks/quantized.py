@@ -28,6 +28,7 @@ FORMS = {
 }
 STANDARD = (
     *(f"{name}.{form}" for name in ("resnet50", "mobilenet_v2") for form in ("qdq", "qlinear", "default")),
+    "efficientnet_b0.qdq",
     "minilm.dynamic",
 )
 _TURNS = 7

@@ -143,6 +143,12 @@ def test_other_operators_of_onnx_runtime(body):
     np.testing.assert_allclose(tenloom.compile(model).run(inputs)[0], in_onnx_runtime(model, inputs)[0], rtol=1e-5)
 
 
+def test_a_zero_point_that_does_not_fit_is_refused():
+    model = parsed("net (uint8[7, 7] q) => (y) { y = MatMulInteger(q, q, z) }", z=codes(6, 5))
+    with pytest.raises(tenloom.ProgramError, match="MatMulInteger 'y': it is not possible to broadcast"):
+        tenloom.compile(model)
+
+
 def fake_quantized(middle, weight_axis=1, bias_scale=0.25, bias=100, depth=8):
     """Every scale is a power of two, so that floats and integers give the very same."""
     text = f"""net (int8[3, {depth}] q) => (y) {{

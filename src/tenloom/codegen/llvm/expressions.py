@@ -17,9 +17,8 @@ from tenloom.codegen.llvm.tables import fits_registers, looked_up
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
 from tenloom.ir import ops
 from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, StringImm, Var, constant_value
-from tenloom.ir.semantics import DOT_PRODUCTS, INDEX_OPERATORS
+from tenloom.ir.semantics import INDEX_OPERATORS
 from tenloom.ir.stmt import REGISTER_SCOPE, Buffer
-from tenloom.ir.words import joined_reads
 from tenloom.runtime.signature import Fault
 
 # Further than any lane can reach from the first, and safely inside 32 bits.
@@ -188,12 +187,8 @@ class Evaluator:
             return self._compare_indices(expr)
         if op in ("add", "sub") and expr.dtype in ("float32", "float64") and "mul" in (args[0].op, args[1].op):
             return self._multiply_add(expr)
-        if op == "add" and args[1].op in DOT_PRODUCTS:
-            return words.add_dot_product(builder, args[1].op, *map(self.value, (*args[1].args, args[0])))
-        if op in DOT_PRODUCTS:
-            return words.add_dot_product(builder, op, *map(self.value, args))
-        if (parts := joined_reads(expr)) and (whole := words.as_one_read(builder, parts)) is not None:
-            return self._load_word(parts[0].source, whole)
+        if (word := words.evaluate(builder, self._scope, self, expr)) is not None:
+            return word
         operands = [self.value(arg, ops.operand_dtype(expr)) for arg in args]
         if op == "pow" and isinstance(args[1], FloatImm) and args[1].value in range(1, _LARGEST_MULTIPLIED_POWER + 1):
             power = operands[0]
@@ -201,11 +196,6 @@ class Evaluator:
                 power = instruction(builder, "fmul", power, operands[0])
             return casts.rounded(builder, power)
         return arithmetic.apply(builder, op, *operands)
-
-    def _load_word(self, buffer: Buffer, whole: Load) -> Value:
-        scope = replace(self._scope, buffers={**self._scope.buffers, whole.source: self._scope.buffers[buffer]})
-        loaded = Evaluator(self._builder, scope, self._known).value(whole)
-        return loaded if whole.dtype == "int32" else words.widened_pairs(self._builder, loaded, buffer.dtype)
 
     def _multiply_add(self, expr: Expr) -> Value:
         builder = self._builder

@@ -1,15 +1,23 @@
 """Dot products of words, in the machine's own instructions where it has them, and loads of whole words."""
 
+from __future__ import annotations
+
 import functools
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tenloom.arith.linear import Linear, form_of
 from tenloom.base import dtypes
 from tenloom.codegen.llvm.builder import Builder
+from tenloom.codegen.llvm.scope import Scope
 from tenloom.codegen.llvm.values import Value, constant, fenced, instruction, shuffle, splat, type_of
 from tenloom.ir import semantics
-from tenloom.ir.expr import Load
+from tenloom.ir.expr import Expr, Load
 from tenloom.ir.stmt import REGISTER_SCOPE, Buffer
-from tenloom.ir.words import WORD_BITS
+from tenloom.ir.words import WORD_BITS, joined_reads
+
+if TYPE_CHECKING:
+    from tenloom.codegen.llvm.expressions import Evaluator
 
 _PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
@@ -44,7 +52,7 @@ def _part_by_part(builder: Builder, op: str, total: Value, a: Value, b: Value) -
     return total
 
 
-def add_dot_product(builder: Builder, op: str, a: Value, b: Value, total: Value | None = None) -> Value:
+def _add_dot_product(builder: Builder, op: str, a: Value, b: Value, total: Value | None = None) -> Value:
     """Return the dot product of two words in each lane, plus any total."""
     total = total or constant(0, "int32")
     lanes, widths = max(each.lanes for each in (total, a, b)), builder.machine.dot_products.get(op, ())
@@ -56,11 +64,11 @@ def add_dot_product(builder: Builder, op: str, a: Value, b: Value, total: Value 
     halves = []
     for start in (0, lanes // 2):
         total, a, b = (shuffle(builder, each, None, range(start, start + lanes // 2)) for each in operands)
-        halves.append(add_dot_product(builder, op, a, b, total))
+        halves.append(_add_dot_product(builder, op, a, b, total))
     return shuffle(builder, halves[0], halves[1], range(lanes))
 
 
-def as_one_read(builder: Builder, reads: list[Load]) -> Load | None:
+def _as_one_read(builder: Builder, reads: list[Load]) -> Load | None:
     """Return one read for some neighbouring ones, from an alias of their buffer that has wider elements."""
     buffer, first, count = reads[0].source, form_of(reads[0].args[0]), len(reads)
     neighbours = all(form_of(read.args[0]).same_as(first + at) for at, read in enumerate(reads))
@@ -71,9 +79,25 @@ def as_one_read(builder: Builder, reads: list[Load]) -> Load | None:
     return Load(builder.unit.aliases.setdefault((buffer, count), wide), [position.to_expr()])
 
 
-def widened_pairs(builder: Builder, pairs: Value, dtype: str) -> Value:
+def _widened_pairs(builder: Builder, pairs: Value, dtype: str) -> Value:
     """Return the words that hold, in 16 bits each, the two 8-bit values in each lane."""
     parts = _as_parts(builder, pairs, dtype)
     widening = "sext" if dtype in dtypes.SIGNED else "zext"
     halves = Value(builder.pure(f"{widening} {parts.typed} to {type_of('int16', parts.lanes)}"), "int16", parts.lanes)
     return _as_parts(builder, halves, "int32")
+
+
+def evaluate(builder: Builder, scope: Scope, evaluator: Evaluator, expr: Expr) -> Value | None:
+    """Evaluate a dot product, a sum with one, or a word that one load gives. None for any other expression."""
+    if expr.op in semantics.DOT_PRODUCTS:
+        return _add_dot_product(builder, expr.op, *map(evaluator.value, expr.args))
+    if expr.op == "add" and expr.args[1].op in semantics.DOT_PRODUCTS:
+        total, product = expr.args
+        return _add_dot_product(builder, product.op, *map(evaluator.value, (*product.args, total)))
+    parts = joined_reads(expr)
+    whole = _as_one_read(builder, parts) if parts else None
+    if whole is None:
+        return None
+    aliased = replace(scope, buffers={**scope.buffers, whole.source: scope.buffers[parts[0].source]})
+    loaded = type(evaluator)(builder, aliased).value(whole)
+    return loaded if whole.dtype == "int32" else _widened_pairs(builder, loaded, parts[0].dtype)

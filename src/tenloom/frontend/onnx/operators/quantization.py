@@ -113,7 +113,7 @@ def _by_line(node: Node, parameter: relay.Expr, matrix: relay.Expr, axis: int) -
 def _zero_point(node: Node, x: relay.Expr, zero: relay.Expr | None, axis: int) -> relay.Expr:
     if dtype_of(x) not in _BYTES:
         raise UnsupportedError(f"it multiplies {dtype_of(x)}, and only int8 and uint8 are supported")
-    return scalar_like(x, 0) if zero is None else node.sizes.fitted(_by_line(node, zero, x, axis), shape_of(x))
+    return scalar_like(x, 0) if zero is None else node.sizes.aligned(x, _by_line(node, zero, x, axis))[1]
 
 
 @relay.operator("onnx.matmul_integer")
@@ -150,7 +150,8 @@ def _convolved(node: Node, data: Any, weights: Any, bias: relay.Expr | None, att
     if rank_of(zero):
         x, zero = _centered(node, x, x_zero, 1), relay.const(0, "int16")
     geometry = window.strides, window.padding_of(node, x), window.dilations, groups, window.layout
-    sums = relay.get_operator("qnn.conv")(x, filters, zero, *geometry)
+    known = node.known(zero)
+    sums = relay.get_operator("qnn.conv")(x, filters, zero if known is None else known.item(), *geometry)
     summed = tuple(range(1, rank_of(w)))
     if isinstance(filters, relay.Constant):
         totals: relay.Expr = relay.Constant(filters.numpy().sum(summed, "int32"))
