@@ -29,6 +29,7 @@ def built(*args, target="c", name="f"):
 def test_operators_and_casts(dtype):
     table = operators.operators(dtype)
     table |= {to: (lambda a, b, to=to: a.astype(to), lambda a, b, to=to: operators.cast(a, to)) for to in DTYPES}
+    table["compared comparisons"] = lambda a, b: (~(a < b)).equal(b < a), lambda a, b: ~(a < b) == (b < a)
     arrays = every_pair(edge_values(dtype))
     results = run_elementwise({name: ours for name, (ours, _) in table.items()}, *arrays, target="c")
     with np.errstate(all="ignore"):
@@ -76,6 +77,16 @@ def test_requantizing_instructions_agree_with_the_definition_at_the_extremes():
     for (m, shift, dtype, limits), result in zip(cases, emulated().run(module, [values]).outputs, strict=True):
         exact = scaled(values, m, np.int32(shift), "double", True) + 9
         np.testing.assert_array_equal(result, exact.clip(*limits or (-(2**15), 2**15 - 1)).astype(dtype))
+
+
+def test_quantizing_floats_rounds_to_even_and_saturates_with_or_without_the_fpu():
+    values = np.array([*np.arange(-140, 140, 0.25), np.nan, np.inf, -np.inf, 3e9, -3e9, 0.49999997], "float32")
+    x = te.placeholder(values.shape, name="x")
+    module = tenloom.kernel([x, topi.qnn.quantize(x, 1.0, "even", -7, "int8", (-100, 127))], "cortex-m4")
+    assert "vcvtr" in module.get_source()
+    expected = np.nan_to_num((np.rint(values) - 7).clip(-100, 127)).astype("int8")
+    module(values, here := poisoned(values.shape, "int8"))
+    np.testing.assert_array_equal([here, emulated().run(module, [values]).outputs[0]], [expected, expected])
 
 
 def test_a_convolution_uses_the_dual_multiply_and_is_exact_either_way():

@@ -15,7 +15,7 @@ from tenloom.auto.embedded import intrinsics
 from tenloom.auto.embedded.graph import EmbeddedGraph
 from tenloom.auto.graph import Use, formula_of, is_window_read
 from tenloom.auto.steps import fuse, reorder
-from tenloom.auto.structure import ceildiv, collapses, is_fixed, moving, size_of, stride_of, uses
+from tenloom.auto.structure import ceildiv, collapses, cost_of, is_fixed, moving, size_of, stride_of, uses
 from tenloom.base import dtypes
 from tenloom.ir.expr import TRUE, ZERO, Expr, Load
 from tenloom.ir.visit import loads
@@ -28,6 +28,8 @@ from tenloom.te.stage import Stage
 _REACH = 4096
 # A loop of about this many instructions hides its own overhead.
 _LOOP_LENGTH = 128
+# Copies of a longer one would take much flash to save little.
+_LONGEST_UNROLLED_EPILOGUE = 64
 _UNROLLS = (1, 2, 4, 8, 16)
 _WORD, _MOST_COPIED_WORDS = 4, 16
 # Constant weights are always packed. Others are copied whole only if they are this small, and RAM is not short.
@@ -221,7 +223,7 @@ class _Rule:
 
     def apply(self, output: Stage, own: Mapping[IterVar, IterVar]) -> None:
         graph, found, method, core = self._graph, self._found, self._method, self._found.stage
-        width = self._groups * method.columns
+        width, epilogue_cost = self._groups * method.columns, cost_of(*graph.terms(output))
         # An intrinsic's matrix must be whole in memory, so its columns are a dimension of their own.
         _cut(core, found.rows, found.column, self._height, method.columns if method.columns > 1 else width)
         self._sums = sums = graph.schedule[graph.schedule.cache_write(core.op.output(0), "local")]
@@ -229,15 +231,16 @@ class _Rule:
             core.compute_inline()
         *batch, row_tile, column_tile, row, column = sums.op.axis
         self._order = [*(axis for axis in sums.op.reduce_axis if axis is not self._run), self._run]
-        copy = self._copy_rows([*batch, row_tile, row], [column_tile, column])
+        copy = self._copy_rows([*batch, row_tile, row])
         self._pack_weights(batch, column_tile, column)
 
         *_, at_rows, at_tile, its_row, its_column = _cut(
             output, [own[axis] for axis in found.rows], own[found.column], self._height, width
         )
         reorder(output, its_column, its_row)  # A column's own parameters are then loaded once.
-        output.unroll(its_row)
-        output.unroll(its_column)
+        if self._choices.flag("unroll_epilogue", epilogue_cost <= _LONGEST_UNROLLED_EPILOGUE):
+            output.unroll(its_row)
+            output.unroll(its_column)
         sums.compute_at(output, at_tile)
         if copy is not None:
             copy.compute_at(output, at_rows)
@@ -252,7 +255,7 @@ class _Rule:
         options = {"dtype": dtype} if dtype else {}
         return self._graph.schedule[self._graph.schedule.cache_operand(self._sums, operand, used, **options)]
 
-    def _copy_rows(self, rows: Sequence[IterVar], columns: Sequence[IterVar]) -> Stage | None:
+    def _copy_rows(self, rows: Sequence[IterVar]) -> Stage | None:
         """Tabulate a tile's rows, unless the innermost loop can read them where they lie."""
         graph, method, factor = self._graph, self._method, self._factor(1 - self._found.weights_side)
         whole = graph.expand(bare(factor))

@@ -96,7 +96,18 @@ __asm__ volatile("pkhtb %0, %1, %2, asr #16" : "=r"(high) : "r"(odd), "r"(even))
 __builtin_memcpy(to, &low, 4);
 __builtin_memcpy(to + 2, &high, 4);"""
 
+# The nearest integer, plus a zero point, within limits. VCVTR saturates, and takes the place of a library's rintf.
+_QUANTIZE = """if (a != a) return 0;
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP) && !defined(__SOFTFP__)
+union { float bits; int32_t value; } whole;
+__asm__("vcvtr.s32.f32 %0, %1" : "=t"(whole.bits) : "t"(a));
+return whole.value < low - zero ? low : whole.value > high - zero ? high : whole.value + zero;
+#else
+return a < (float)(low - zero) ? low : a > (float)(high - zero) ? high : (int32_t)rintf(a) + zero;
+#endif"""
+
 _DSP = {
+    "quantize": Helper("int32_t $name(float a, int32_t zero, int32_t low, int32_t high)", _QUANTIZE, requires=(MATH,)),
     "widen_int8x4": _either(
         "void $name(int16_t* to, const int8_t* from)", _WIDEN, "for (int at = 0; at < 4; ++at) to[at] = from[at];"
     ),

@@ -8,7 +8,7 @@ from tenloom.codegen.c.plain_dialect import SATURATED
 from tenloom.codegen.c.source import Code, Source, call, infix, prefix
 from tenloom.ir import ops
 from tenloom.ir.calls import has_effects
-from tenloom.ir.expr import CONDITIONALS, Expr, IntImm, Load, constant_value
+from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, constant_value
 from tenloom.ir.stmt import Stmt
 from tenloom.ir.visit import map_children, map_own_expressions, rewrite, subexpressions
 
@@ -106,6 +106,21 @@ def _saturation(source: Source, expr: Expr, evaluator: Evaluator) -> Code | None
     return None
 
 
+def _quantization(source: Source, expr: Expr, evaluator: Evaluator) -> Code | None:
+    """Find `int32(min(max(round(x) + zero, low), high))` of a float32 and small whole constants."""
+    if (expr.op, expr.dtype, expr.args[0].dtype) != ("cast", "int32", "float32"):
+        return None
+    x, constants = expr.args[0], []
+    for op in ("min", "max", "add"):
+        number = x.args[1].value if x.op == op and isinstance(x.args[1], FloatImm) else None
+        if number is None or not number.is_integer() or abs(number) > 2**22:
+            return None
+        x, constants = x.args[0], [int(number), *constants]
+    if x.op != "round" or constants[1] > constants[2]:
+        return None
+    return call(source.helper("quantize"), evaluator.value(x.args[0]), *map(str, constants))
+
+
 def _accumulation(source: Source, expr: Expr, evaluator: Evaluator) -> Code | None:
     """Find an int32 product that is added to an element."""
     if (expr.op, expr.dtype) != ("add", "int32") or not isinstance(expr.args[0], Load) or expr.args[1].op != "mul":
@@ -138,11 +153,12 @@ def _own_operator(source: Source, expr: Expr, evaluator: Evaluator, ranges: Valu
 
 def better_operation(source: Source, expr: Expr, evaluator: Evaluator, ranges: ValueRanges) -> Code | None:
     """Return a quicker or plainer way than the general one to write an operation, if there is one."""
-    if not _is_integer_data(expr):
+    if not _is_integer_data(expr) or not expr.args:
         return None
     return (
         _high_product(source, expr, evaluator, ranges)
         or _saturation(source, expr, evaluator)
+        or _quantization(source, expr, evaluator)
         or _own_operator(source, expr, evaluator, ranges)
         or _accumulation(source, expr, evaluator)
     )

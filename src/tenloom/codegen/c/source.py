@@ -57,6 +57,8 @@ def infix(left: Code, symbol: str, right: Code) -> Code:
     """Apply a binary operator. Operands of bitwise ones get the parentheses that a reader wants."""
     binding = _BINDING[symbol]
     least = _PREFIX if symbol in ("|", "^", "&", "<<", ">>") else _BINDING["|"] if symbol == "||" else binding
+    if binding in (_BINDING["=="], _BINDING["<"]):  # Compilers warn of a comparison or a `!` that is compared.
+        least = _ATOM if left.text.startswith("!") else _BINDING["<<"]
     return Code(f"{left.within(least)} {symbol} {right.within(max(least, binding + 1))}", binding)
 
 
