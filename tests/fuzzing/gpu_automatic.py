@@ -1,6 +1,7 @@
 """Random layers under the automatic GPU rules, planned for a Hopper GPU, with default or random choices.
 
-Each must compile for it, and be right on OpenCL. One in three has a real network's sizes, and is only compiled.
+Each must compile for it, and be right there or else on OpenCL.
+One in three has a real network's sizes, and is only compiled.
 """
 
 import random
@@ -53,7 +54,8 @@ def run(seed):
     for _ in range(rng.choice((1, 3, 3))):  # One choice can bring up others.
         schedule = schedule_for([output], machine, constants, choices := Choices(wanted))
         wanted = {name: rng.choice(choice.candidates) for name, choice in choices.made.items()} | wanted
-    tenloom.build(schedule, args, HOPPER)
+    module = tenloom.build(schedule, args, HOPPER)
     if not large:
-        tenloom.check(tenloom.build(schedule, args, "opencl"), sizes=sizes, samples=256)
+        on_hopper = tenloom.device("cuda").exist and tenloom.device("cuda").compute_version == "9.0"
+        tenloom.check(module if on_hopper else tenloom.build(schedule, args, "opencl"), sizes=sizes, samples=256)
     return 1, 0

@@ -81,6 +81,7 @@ def test_the_auto_scheduler_tunes_the_gpu_rules(tmp_path):
     callbacks = [auto_scheduler.RecordToFile(log)]
     task.tune(auto_scheduler.TuningOptions(num_measure_trials=2, runner=runner, measure_callbacks=callbacks, verbose=0))
     tenloom.check(tvm.build(*task.apply_best(log), TARGET))
+    assert "__global__" in task.print_best(log, print_mode="cuda")
 
 
 def test_the_command(tmp_path):

@@ -10,7 +10,7 @@ from support.programs import small_integers
 from support.schedules import refused
 
 import tenloom
-from tenloom import te, topi
+from tenloom import script, te, topi
 from tenloom.auto.choices import Choices
 from tenloom.auto.gpu import intrinsics
 from tenloom.interp import interpret
@@ -103,7 +103,8 @@ def test_products_run_on_only_while_nothing_needs_their_panels_or_sums():
     arrays = [small_integers(*shape, dtype="float16", seed=shape[0]) for shape in ((64, 256), (256, 64))]
     total = np.empty((64, 64), "float32")
     overlapped, hasty = lowered(256, stages=3, overlap=1)["main"], lowered(256, stages=2)["main"]
-    assert ['"wait_products", "void", 1' in str(each) for each in (overlapped, hasty)] == [True, False]
+    assert ["wait_products(1)" in str(each) for each in (overlapped, hasty)] == [True, False]
+    tenloom.ir.assert_structural_equal(script.from_source(str(overlapped)), overlapped)
     interpret(overlapped, *arrays, total)
     np.testing.assert_array_equal(total, arrays[0].astype("float32") @ arrays[1].astype("float32"))
     with pytest.raises(RaceError, match="while a product that reads it is under way"):
@@ -114,9 +115,9 @@ def test_products_run_on_only_while_nothing_needs_their_panels_or_sums():
 
 def test_threads_that_are_not_laid_out_as_a_warpgroup_are_refused():
     output = half_product(64, 64, 64)
-    script = str(scheduled([output], HOPPER, on_warpgroups())[0].trace)
-    warp, row = re.search(r"fuse\((\w+), (\w+), \w+\)", script).groups()
-    exec(script.replace(f"{warp}, {row},", f"{row}, {warp},"), names := {})
+    text = str(scheduled([output], HOPPER, on_warpgroups())[0].trace)
+    warp, row = re.search(r"fuse\((\w+), (\w+), \w+\)", text).groups()
+    exec(text.replace(f"{warp}, {row},", f"{row}, {warp},"), names := {})
     given = intrinsics.copy_panel("float16"), intrinsics.warpgroup_multiply("float16", 64, True, False)
     schedule = names["apply_steps"](te.create_schedule(output.op), *given)
     with refused("a warpgroup cannot run a product together", "does not follow threadIdx.x"):

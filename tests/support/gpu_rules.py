@@ -12,6 +12,8 @@ from tenloom import te, topi
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_for
 from tenloom.interp import interpret
+from tenloom.ir.serialize import load_json, save_json
+from tenloom.te.emit import to_function
 from tenloom.te.reference import Reference
 from tenloom.te.tensor import PlaceholderOp, post_order
 
@@ -47,6 +49,11 @@ def scheduled(outputs, target, wanted=None):
     return schedule, {name.split(".", 1)[1]: choice.value for name, choice in choices.made.items()}
 
 
+def built_as_by_the_tuner(schedule, args):
+    """A module for Hopper, from a function that has been through JSON as on its way to a worker."""
+    return tenloom.build(load_json(save_json(to_function(schedule, args))), target=HOPPER)
+
+
 def assert_runs_on(kind, outputs, expect, *, sizes=({},), wanted=None, planned_for=LARGE_OPENCL, interpreted=True):
     """A device gives `expect(*inputs)`. Beside OpenCL, so does the interpreter at the first of the `sizes`.
 
@@ -67,6 +74,6 @@ def assert_runs_on(kind, outputs, expect, *, sizes=({},), wanted=None, planned_f
         run(*given, *results)
         for actual, right in zip(results, expected if len(outputs) > 1 else [expected], strict=True):
             np.testing.assert_allclose(actual, right, rtol=2e-5, atol=1e-6)
-    hopper = tenloom.build(schedule, args, HOPPER)
+    hopper = built_as_by_the_tuner(schedule, args)
     assert hopper._artifacts[0].device.binary.startswith(b"\x7fELF")
     return str(loops), chosen, hopper

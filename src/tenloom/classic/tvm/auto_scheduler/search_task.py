@@ -197,7 +197,7 @@ class SearchTask:
 
         require_among("print_mode", print_mode, ("schedule", "cuda"))
         if print_mode == "cuda":
-            return build(*self.apply_best(log_file), "cuda").get_source()
+            return build(*self.apply_best(log_file), "cuda").imported_modules[0].get_source()
         return self.compute_dag.print_python_code_from_state(self._best_state(log_file))
 
 
