@@ -7,7 +7,7 @@ One in three has a real network's sizes, and is only compiled.
 import random
 
 from fuzzing.automatic import LAYERS, SIZES
-from support.gpu_rules import HOPPER, inputs_of
+from support.gpu_rules import HOPPER, built_as_by_the_tuner, inputs_of
 
 import tenloom
 from tenloom import te, topi
@@ -55,6 +55,7 @@ def run(seed):
         schedule = schedule_for([output], machine, constants, choices := Choices(wanted))
         wanted = {name: rng.choice(choice.candidates) for name, choice in choices.made.items()} | wanted
     module = tenloom.build(schedule, args, HOPPER)
+    assert built_as_by_the_tuner(schedule, args)._artifacts[0].device.source == module._artifacts[0].device.source
     if not large:
         on_hopper = tenloom.device("cuda").exist and tenloom.device("cuda").compute_version == "9.0"
         tenloom.check(module if on_hopper else tenloom.build(schedule, args, "opencl"), sizes=sizes, samples=256)

@@ -15,6 +15,7 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.gpu import intrinsics
 from tenloom.interp import interpret
 from tenloom.interp.memory import RaceError, UnsetReadError
+from tenloom.ir.equality import assert_structural_equal
 from tenloom.ir.expr import index_const
 from tenloom.ir.stmt import Evaluate
 from tenloom.ir.visit import map_children
@@ -104,7 +105,7 @@ def test_products_run_on_only_while_nothing_needs_their_panels_or_sums():
     total = np.empty((64, 64), "float32")
     overlapped, hasty = lowered(256, stages=3, overlap=1)["main"], lowered(256, stages=2)["main"]
     assert ["wait_products(1)" in str(each) for each in (overlapped, hasty)] == [True, False]
-    tenloom.ir.assert_structural_equal(script.from_source(str(overlapped)), overlapped)
+    assert_structural_equal(script.from_source(str(overlapped)), overlapped)
     interpret(overlapped, *arrays, total)
     np.testing.assert_array_equal(total, arrays[0].astype("float32") @ arrays[1].astype("float32"))
     with pytest.raises(RaceError, match="while a product that reads it is under way"):

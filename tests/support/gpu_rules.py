@@ -12,7 +12,7 @@ from tenloom import te, topi
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_for
 from tenloom.interp import interpret
-from tenloom.ir.serialize import load_json, save_json
+from tenloom.search.jobs import Build, as_sent
 from tenloom.te.emit import to_function
 from tenloom.te.reference import Reference
 from tenloom.te.tensor import PlaceholderOp, post_order
@@ -51,7 +51,8 @@ def scheduled(outputs, target, wanted=None):
 
 def built_as_by_the_tuner(schedule, args):
     """A module for Hopper, from a function that has been through JSON as on its way to a worker."""
-    return tenloom.build(load_json(save_json(to_function(schedule, args))), target=HOPPER)
+    job = Build(as_sent(to_function(schedule, args)), True, tenloom.Target(HOPPER).machine, {}, 0)
+    return tenloom.build(job.loaded(), target=HOPPER)
 
 
 def assert_runs_on(kind, outputs, expect, *, sizes=({},), wanted=None, planned_for=LARGE_OPENCL, interpreted=True):

@@ -59,7 +59,8 @@ class _Writer:
         kind = type(value).__name__
         if _RECORDS.get(kind) is type(value):
             return kind, {each.name: _kept(each.name, getattr(value, each.name)) for each in dataclasses.fields(value)}
-        if type(value) in (Var, SizeVar):
+        if isinstance(value, Var):  # A thread's index is a plain variable here, since its loop has the tag.
+            kind = "SizeVar" if isinstance(value, SizeVar) else "Var"
             return kind, {"name": value.name, "dtype": value.dtype, "holds_data": not value.is_index}
         if isinstance(value, IntImm | FloatImm):
             return "Constant", {"value": value.value, "dtype": value.dtype}

@@ -1,11 +1,14 @@
 """What the tuner asks of workers, and what they answer. All of it is plain data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenloom.ir.serialize import load_json, save_json
+from tenloom.ir.stmt import HAND_WRITTEN, PROVED_SAFE, Block, PrimFunc, Stmt
+from tenloom.ir.visit import map_children
 from tenloom.runtime.artifact import Artifact
 from tenloom.search.records import Outcome
 from tenloom.search.spaces import Operand
@@ -30,6 +33,24 @@ class Failure(NamedTuple):
     message: str
 
 
+# JSON leaves out all that concerns a proof, since a file cannot be trusted with one. A job can.
+_SENT_HAND_WRITTEN = "tenloom.search.hand_written"
+
+
+def _relabelled(function: PrimFunc, old: str, new: str) -> PrimFunc:
+    def visit(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Block) and old in stmt.attrs:
+            stmt = replace(stmt, attrs={new if key == old else key: value for key, value in stmt.attrs.items()})
+        return map_children(stmt, visit)
+
+    return replace(function, body=visit(function.body))
+
+
+def as_sent(function: PrimFunc) -> str:
+    """Return the JSON that a `Build` holds."""
+    return save_json(_relabelled(function, HAND_WRITTEN, _SENT_HAND_WRITTEN))
+
+
 class Build(NamedTuple):
     """A function to compile."""
 
@@ -38,6 +59,11 @@ class Build(NamedTuple):
     machine: Machine
     options: Mapping[str, Any]  # Of the `PassContext`.
     timeout: float
+
+    def loaded(self) -> PrimFunc:
+        """Return the function with what was proved of it, so that it lowers as it would where it was made."""
+        function = _relabelled(load_json(self.function), _SENT_HAND_WRITTEN, HAND_WRITTEN)
+        return function.with_attr(PROVED_SAFE, True) if self.is_proved_safe else function
 
 
 class Program(NamedTuple):

@@ -8,11 +8,9 @@ from dataclasses import dataclass, field
 from tenloom.base.context import PassContext
 from tenloom.base.errors import TenloomError
 from tenloom.driver.build import compile_functions
-from tenloom.ir.serialize import save_json
-from tenloom.ir.stmt import HAND_WRITTEN, PROVED_SAFE, Block
-from tenloom.ir.visit import statements
+from tenloom.ir.stmt import PROVED_SAFE
 from tenloom.runtime.artifact import Artifact
-from tenloom.search.jobs import Build, Failure, Fixture, Program, Result, Run, Timing
+from tenloom.search.jobs import Build, Failure, Fixture, Program, Result, Run, Timing, as_sent
 from tenloom.search.pools import Pool
 from tenloom.search.records import Outcome
 from tenloom.search.simulated import SimulatedPool
@@ -38,7 +36,7 @@ class Draft:
     """A candidate, ready to send. Those with the same `digest` are the same program under the same `conditions`."""
 
     def __init__(self, candidate: Candidate, conditions: object = "") -> None:
-        self.candidate, self.text = candidate, save_json(candidate.function)
+        self.candidate, self.text = candidate, as_sent(candidate.function)
         given = candidate.operands
         self.operands = tuple(map(Operand, range(len(candidate.function.params))) if given is None else given)
         essence = ascii((_LABELS.sub("", self.text), self.operands, conditions))
@@ -53,9 +51,8 @@ class Laboratory:
 
     def _job(self, draft: Draft, machine: Machine) -> Build:
         function, context = draft.candidate.function, self._context
-        by_hand = any(isinstance(stmt, Block) and HAND_WRITTEN in stmt.attrs for stmt in statements(function.body))
         options = {name: getattr(context, name) for name in ("opt_level", "required_pass", "disabled_pass", "config")}
-        safe = PROVED_SAFE in function.attrs and not by_hand
+        safe = bool(function.attrs.get(PROVED_SAFE))
         return Build(draft.text, safe, machine, options, self.options.build_timeout)
 
     def _build_here(self, draft: Draft, machine: Machine) -> Artifact | Failure:

@@ -12,8 +12,6 @@ import numpy as np
 from tenloom.base import dtypes
 from tenloom.base.context import PassContext
 from tenloom.driver.build import compile_functions
-from tenloom.ir.serialize import load_json
-from tenloom.ir.stmt import PROVED_SAFE
 from tenloom.runtime import native, nd
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.gpu.function import GpuFunction
@@ -38,11 +36,8 @@ _CLOCK_TICK = 5e-7
 
 def compile_job(job: Build) -> Artifact:
     """Compile a function."""
-    function = load_json(job.function)
-    if job.is_proved_safe:
-        function = function.with_attr(PROVED_SAFE, True)
     with PassContext(**job.options):
-        return replace(compile_functions({"candidate": function}, job.machine), source="")
+        return replace(compile_functions({"candidate": job.loaded()}, job.machine), source="")
 
 
 def _aligned(array: Array) -> Array:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from tenloom.base.errors import TenloomError
 from tenloom.driver.backends import Accelerator
 from tenloom.driver.build import compile_for
-from tenloom.ir.serialize import load_json
-from tenloom.ir.stmt import PROVED_SAFE
 from tenloom.runtime.artifact import Artifact
 from tenloom.search.jobs import Build, Failure, Fixture, Program, Result, Run
 from tenloom.search.records import Outcome
@@ -28,7 +26,7 @@ class SimulatedPool:
         """A simulator runs anywhere."""
 
     def _built(self, job: Build) -> Artifact | Failure:
-        function = load_json(job.function).with_attr(PROVED_SAFE, job.is_proved_safe)
+        function = job.loaded()
         try:
             return compile_for({"candidate": function}, self._target)
         except TenloomError as error:
