@@ -49,6 +49,26 @@ def test_a_schedule_is_ordinary_and_replays(dtypes, target, intrinsic):
     tenloom.check(tenloom.build(replayed, twin, target))
 
 
+@pytest.mark.parametrize(
+    "kind", ["one factor stands still", "no common axis", "init", "gathered", "reversed", "square"]
+)
+def test_products_that_suit_no_intrinsic_as_they_stand(kind):
+    a, b = te.placeholder((5, 8), "int8", "a"), te.placeholder((6, 3, 8), "int8", "b")
+    at, k, q = te.placeholder((8,), "int32", "at"), te.reduce_axis((0, 8), "k"), te.reduce_axis((0, 3), "q")
+
+    def element(i, j):
+        left, right = {
+            "one factor stands still": (a[i, q], b[j, q, k]),
+            "no common axis": (a[i, k], b[j, q, 0]),
+            "gathered": (a[i, at[k]], b[j, q, k]),
+            "reversed": (a[i, 7 - k], b[5 - j, q, k]),
+            "square": (b[i, q, k], b[j, q, k]),
+        }.get(kind, (a[i, k], b[j, q, k]))
+        return te.sum(left.astype("int32") * right.astype("int32"), [q, k], init=at[j] if kind == "init" else None)
+
+    tenloom.check(tenloom.kernel([a, b, at, te.compute((5, 6), element)], "cortex-m4"))
+
+
 def test_a_table_is_narrowed_only_if_that_loses_nothing():
     a, b, c = product("uint8", offset=3)
     schedule = te.create_schedule(c.op)

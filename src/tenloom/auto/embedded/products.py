@@ -111,13 +111,20 @@ def _fits(factor: Expr, dtype: str) -> bool:
     return contains(dtypes.integer_range(dtype), ValueRanges().of(factor))
 
 
+def _shared_axes(stage: Stage) -> list[IterVar]:
+    """Return the reduction axes along which both factors move."""
+    return [axis for axis in moving(stage.op.reduce_axis) if all(uses(each, [axis]) for each in factors(stage))]
+
+
 def _methods(graph: EmbeddedGraph, machine: Machine, found: Product) -> list[_Method]:
     """Return the ways in which a product can be summed, the quickest first."""
     sides = factors(found.stage)
     data, weights = sides[1 - found.weights_side], sides[found.weights_side]
     if "dsp" not in machine.features or data.dtype != "int32" or not (_fits(data, "int16") and _fits(weights, "int16")):
         return [_Method()]
-    constant, longest = graph.is_constant(bare(weights)), max(map(size_of, found.stage.op.reduce_axis))
+    if formula_of(found.stage).init or not _shared_axes(found.stage):
+        return [_Method()]
+    constant, longest = graph.is_constant(bare(weights)), max(map(size_of, _shared_axes(found.stage)))
     pairs = [_Method(intrinsics.two_columns(), 2, 2, ("int16", "int8"))] * (constant and bare(weights).dtype == "int8")
     quads = [_Method(intrinsics.dot_product("int8"), 4, 1, ("int8", "int8"))] * (
         _fits(data, "int8") and _fits(weights, "int8") and longest >= 4
@@ -152,7 +159,7 @@ def _run_axis(graph: EmbeddedGraph, found: Product, method: _Method) -> IterVar:
         filled = size_of(axis) / (size_of(axis) // method.terms + size_of(axis) % method.terms)
         return round(filled / method.terms * 4), any(stride_of(read, axis) == 1 for read in reads)
 
-    return max(reversed(moving(found.stage.op.reduce_axis)), key=merit)
+    return max(reversed(_shared_axes(found.stage) or moving(found.stage.op.reduce_axis)), key=merit)
 
 
 def _tile(machine: Machine, method: _Method, rows: int, columns: int, dtype: str, most_rows: int) -> tuple[int, int]:
