@@ -259,7 +259,7 @@ def test_bad_input_gets_a_message_and_a_status(line, status, message):
 def test_a_terminal_shows_progress_and_standard_output_stays_clean():
     ours, theirs = pty.openpty()
     arguments = [sys.executable, "-m", "tenloom", "check", "net.onnx", "--json"]
-    environment = {**os.environ, "TERM": "xterm"}
+    environment = {**os.environ, "TERM": "xterm", "TENLOOM_CACHE": os.path.abspath("cache")}
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=theirs, env=environment) as process:
         os.close(theirs)
         shown = b""

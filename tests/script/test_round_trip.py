@@ -112,6 +112,11 @@ def test_random_expressions():
         assert_comes_back(random_stores(seed), same_text=False)
 
 
+def test_indices_beyond_their_dtype_are_saved():
+    for index in (ops.const(2**16) * 2**16, Var("i") & 2**31 - 1):
+        assert_structural_equal(load_json(save_json(index)), index, map_free_vars=True)
+
+
 def test_deep_and_shared_expressions_stay_short():
     x, out = Var("x", "float32"), Buffer("out", (), "float32")
     deep = shared = x

@@ -17,7 +17,7 @@ from tenloom.search.records import read_records
 TESTS = str(Path(__file__).parents[1])
 
 HANGING = """
-import sys
+import signal, sys
 from support.tuning import *
 from tenloom.search.jobs import Timing
 from tenloom.search.laboratory import Options
@@ -25,6 +25,7 @@ from tenloom.search.pools import LocalPool
 from tenloom.search.strategies import grid
 from tenloom.search.tuner import Tuner
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 task = listed_task(sluggish, one_element_off, fast, hang)
 options = Options(timing=Timing(adaptive=False), run_timeout=10_000)
 with Tuner([task], strategy=grid, options=options, pool=LocalPool(1), log=sys.argv[1]) as tuner:

@@ -161,3 +161,12 @@ def test_gaps_may_be_left_unset():
     assert_computes(sch, original, doubled_plus_one)
     with refused(sch, "two values of"):
         sch.transform_layout("B", "B", lambda a, b, c: (a + b, c), assume_injective_transform=True)
+
+
+def test_reindex_refuses_a_write_that_an_inner_block_skips():
+    A = te.placeholder((7,), name="A")
+    sch = schedule(te.create_prim_func([A, te.compute((7,), lambda i: A[i] + 1, name="B")]))
+    sch.split(sch.get_loops("B")[0], [None, 4])
+    outer = sch.blockize([sch.get_block("B")])
+    with refused(sch, "under a condition"):
+        sch.reindex(outer, ("write", 0))

@@ -249,7 +249,7 @@ def binary(op: str, left: Any, right: Any) -> Expr:
         # These stay indices, so their ranges can be proved.
         if op in ("shl", "shr") and constant < dtypes.BITS[a.dtype] - 1:
             op, b = "mul" if op == "shl" else "floordiv", IntImm(a.dtype, 1 << constant)
-        elif op == "and" and constant & (constant + 1) == 0:
+        elif op == "and" and constant & (constant + 1) == 0 and constant < dtypes.integer_range(a.dtype)[1]:
             op, b = "floormod", IntImm(a.dtype, constant + 1)
     return fold(node(op, "bool" if op in COMPARISONS else a.dtype, a, b))
 

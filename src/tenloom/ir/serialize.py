@@ -103,12 +103,17 @@ def _operation(op: str, dtype: str, args: tuple[Expr, ...]) -> Expr:
     return syntax.exact_node(op, dtype, *args)
 
 
+def _constant(value: Any, dtype: str) -> Expr:
+    """Indices are unbounded, so folding them can leave an int32 that only an int64 holds."""
+    return IntImm(dtype, int(ops.const(value, "int64"))) if dtype == "int32" else ops.const(value, dtype)
+
+
 def _text(value: str) -> Expr:
     return StringImm(value)
 
 
 _BUILDERS: dict[str, Any] = {
-    **_RECORDS, "Var": Var, "SizeVar": SizeVar, "Constant": ops.const, "Text": _text, "Access": _access,
+    **_RECORDS, "Var": Var, "SizeVar": SizeVar, "Constant": _constant, "Text": _text, "Access": _access,
     "Operation": _operation,
 }  # fmt: skip
 _hints = functools.cache(typing.get_type_hints)

@@ -171,7 +171,10 @@ def reindex(block: Site, role: str, index: int) -> tuple[Tree, Block]:
     position, count = found[0].indices, len(block.stmt.axes)
     if not all(all_same(access.indices, position) for access in found):
         raise Refusal(f"The {block} uses {buffer.name} at more than one position.", "Use cache_read or cache_write.")
-    guarded = role == "read" and found[0].place.conditions
+    # The copy back covers the block's whole domain, so one write must be made wherever the block runs.
+    guarded = (
+        found[0].place.conditions if role == "read" else all(each.place.conditions for each in found if each.writes)
+    )
     if guarded or len(found[0].place.loops) > count or any(at.reads for at in position):
         raise Refusal(
             f"The {block} uses {buffer.name} in a loop, under a condition or by data.", "Use cache_read or cache_write."
