@@ -13,7 +13,7 @@ from support.values import edge_values, fenced, poisoned
 import tenloom
 import tenloom.topi.testing
 from tenloom import relay, te, topi
-from tenloom.auto.cpu import schedule_for
+from tenloom.auto.scheduler import schedule_for
 from tenloom.interp import interpret
 from tenloom.te.emit import to_function
 

@@ -10,7 +10,7 @@ import tenloom
 import tenloom.topi.testing
 from tenloom import te, topi
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu import schedule_for
+from tenloom.auto.scheduler import schedule_for
 from tenloom.ir.stmt import For, If
 from tenloom.ir.visit import statements
 from tenloom.passes.pipeline import lower_function

@@ -16,7 +16,7 @@ from tenloom import te, topi
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import form_of
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu import schedule_for
+from tenloom.auto.scheduler import schedule_for
 from tenloom.ir.stmt import Block, For
 from tenloom.ir.visit import children
 from tenloom.te.emit import to_function

@@ -17,7 +17,7 @@ from support.values import fenced
 import tenloom
 from tenloom import relay, te, topi
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu import schedule_for
+from tenloom.auto.scheduler import schedule_for
 from tenloom.te.tensor import PlaceholderOp, post_order
 
 TARGETS = ("cortex-m4", "cortex-m4", "cortex-m4", "cortex-m3", "cortex-m0", "c")

@@ -12,7 +12,7 @@ from support.gpu_rules import HOPPER, built_as_by_the_tuner, inputs_of
 import tenloom
 from tenloom import te, topi
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu import schedule_for
+from tenloom.auto.scheduler import schedule_for
 
 _LARGE_SIZES = (24, 49, 96, 144, 197, 320, 768, 1000, 3136)
 

@@ -13,7 +13,7 @@ from support.programs import runnable_targets
 import tenloom
 from tenloom import relay, te, topi
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu import schedule_for
+from tenloom.auto.scheduler import schedule_for
 from tenloom.ir.expr import SizeVar
 
 

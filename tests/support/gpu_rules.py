@@ -10,7 +10,7 @@ from support.programs import small_integers
 from support.values import poisoned
 from tenloom import te, topi
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu import schedule_for
+from tenloom.auto.scheduler import schedule_for
 from tenloom.interp import interpret
 from tenloom.search.jobs import Build, as_sent
 from tenloom.te.emit import to_function

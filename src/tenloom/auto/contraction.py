@@ -10,12 +10,12 @@ Matrix products, einsums and dense convolutions all take this shape:
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tenloom.auto import packing, tiles
 from tenloom.auto.choices import Choices
 from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.matching import Contraction
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import (
     TYPICAL_EXTENT,
@@ -33,15 +33,13 @@ from tenloom.auto.structure import (
 )
 from tenloom.base import dtypes
 from tenloom.ir import ops
-from tenloom.ir.expr import TRUE, ZERO, Expr, Load
+from tenloom.ir.expr import ZERO, Expr, Load
 from tenloom.ir.visit import loads, substitute
 from tenloom.target.machine import CACHE_LINE_BYTES, Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import PlaceholderOp
 
-# With no more rows than this, the work is in reading the other operand, so packing it would not pay.
-FEW_ROWS = 4
 # An operand of the rows that costs more than this is computed once, not once for each block of columns.
 _CHEAP_TO_REPEAT = 4
 # A loop with fewer multiply-adds than this is unrolled, so that its overhead does not show.
@@ -53,64 +51,6 @@ _TYPICAL_TOKENS = 128
 _LONG_EPILOGUE = 16
 # With more, waiting for the weights once is a small part of the time.
 _MOST_ROW_TILES_TO_PREFETCH = 64
-
-
-@dataclass(frozen=True)
-class Contraction:
-    """A reduction's spatial axes, by the operands that use them."""
-
-    stage: Stage
-    batch: list[IterVar]
-    rows: list[IterVar]
-    columns: list[IterVar]
-    column_reads: list[Load]
-    block_rows: int | None = None  # In a pipeline, the rows that are computed at a time.
-    packs_first: bool = False  # In a pipeline, whether the columns' operand is packed once for all blocks.
-    member: IterVar | None = None  # The axis within a group. A tile that overhung it would reach the next group.
-
-
-def classify(stage: Stage, reads: Sequence[Load], order: Sequence[IterVar]) -> Contraction | None:
-    """Sort a reduction's spatial axes, with vectors along the last in `order`."""
-    column_reads = [load for load in reads if uses(load, order[-1:])]
-    row_reads = [load for load in reads if not uses(load, order[-1:])]
-    rows = [axis for axis in order if not any(uses(load, [axis]) for load in column_reads)]
-    if not row_reads or not column_reads:
-        return None
-    columns: list[IterVar] = []
-    for axis in reversed(order):
-        if axis in set(rows) or any(uses(load, [axis]) for load in row_reads):
-            break
-        columns.insert(0, axis)
-    if not all(collapses(load, columns) for load in column_reads):
-        columns = columns[-2:]
-    taken = {*rows, *columns}
-    return Contraction(stage, [axis for axis in order if axis not in taken], rows, columns, column_reads)
-
-
-def match_contraction(graph: Graph, machine: Machine, stage: Stage) -> Contraction | None:
-    """Return a stage as a contraction, if it is one with enough rows and columns to tile."""
-    formula, axes, reducing = formula_of(stage), graph.spread(stage), stage.op.reduce_axis
-    ends = [end for span in formula.spans.values() for end in (span.min, span.extent)]
-    if len(formula.values) > 1 or formula.where is not TRUE or not axes or not reducing:
-        return None
-    if any(end.reads or uses(end, [*stage.op.axis, *reducing]) for end in ends):
-        return None
-    reads = [load for load in loads(*graph.terms(stage)) if uses(load, reducing)]
-    found = classify(stage, reads, axes)
-    lanes = machine.lanes(stage.op.output(0).dtype)
-    if found is not None and not found.columns:
-        return None
-    if found is not None and size_of(*found.columns) < min(FEW_ROWS, lanes // 2) < size_of(*found.rows):
-        # Too few columns to fill a vector. Dot products suit if both operands run along the reduction.
-        if all(stride_of(load, reducing[-1]) in (0, 1) for load in reads) and size_of(reducing[-1]) >= lanes:
-            return None
-        return classify(stage, reads, [*found.batch, *found.columns, *found.rows])
-    if found is None or size_of(*found.rows) > FEW_ROWS:
-        return found
-    operands = packing.operands(stage, found.columns, found.rows)
-    if not found.rows and not all(map(graph.is_constant, operands)):
-        return None
-    return None if all(packing.is_plain(graph, each) and not graph.is_constant(each) for each in operands) else found
 
 
 class _Shape(NamedTuple):

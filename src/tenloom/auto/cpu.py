@@ -1,30 +1,24 @@
-"""Chooses a rule for each group of stages, from the outputs back."""
+"""Chooses a CPU rule for each group of stages, from the outputs back."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tenloom.auto import fusion, loops, packing
 from tenloom.auto.choices import Choices
-from tenloom.auto.contraction import Contraction, match_contraction, schedule_contraction
-from tenloom.auto.dot_products import use_dot_products
-from tenloom.auto.gpu.graph import GpuGraph
-from tenloom.auto.gpu.scheduler import schedule_launches
+from tenloom.auto.contraction import schedule_contraction
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.groups import separate_groups
+from tenloom.auto.matching import Contraction, match_contraction
 from tenloom.auto.pipelines import Pipeline, find_pipeline
 from tenloom.auto.reduction import Direction, Strategy, can_reorder, choose_strategy
 from tenloom.auto.steps import fuse
 from tenloom.auto.structure import ceildiv, cost_of, is_fixed, moving, size_of
 from tenloom.auto.transforms import match_transform, schedule_transform, tile_axis
-from tenloom.base.context import PassContext
-from tenloom.base.limits import deep_recursion
 from tenloom.ir.expr import TRUE
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
-from tenloom.te.schedule import Schedule, create_schedule
 from tenloom.te.stage import Stage
-from tenloom.te.tensor import Tensor
 
 # Less work than this, in additions of single elements, stays on one thread.
 _PARALLEL_WORK = 1 << 16
@@ -221,27 +215,8 @@ class _Scheduler:
             partials.compute_at(stage, [*levels.blocks, *levels.tiles][-1] if stage.op.axis else fuse(stage))
 
 
-@deep_recursion()
-def schedule_for(
-    outputs: Sequence[Tensor], machine: Machine, constants: Collection[Tensor] = (), choices: Choices | None = None
-) -> Schedule:
-    """Schedule some tensors. Stages that only rearrange `constants` stay apart, so that they can be made once."""
-    schedule = create_schedule([tensor.op for tensor in outputs])
-    if machine.is_plain_c:
-        from tenloom.auto.embedded.scheduler import schedule_embedded  # Slow to import.
-
-        schedule_embedded(schedule, outputs, machine, constants, choices or Choices())
-        return schedule
-    if machine.gpu is None:
-        use_dot_products(schedule, machine)
-    graph = (GpuGraph if machine.gpu else Graph)(schedule, machine, {schedule[tensor] for tensor in outputs}, constants)
-    if PassContext.current()._enables("use_reciprocal", 2):
-        for stage in filter(graph.normalises_by_a_sum, graph.stored):
-            schedule.use_reciprocal(stage.op.output(0))
-    if machine.gpu is not None:
-        schedule_launches(graph, machine.gpu, choices or Choices())
-    else:
-        _Scheduler(graph, machine, choices or Choices(), set(graph.views)).run(graph.stored)
-        for view in filter(graph.views.__contains__, graph.stored):
-            view.compute_inline()
-    return schedule
+def schedule_loops(graph: Graph, machine: Machine, choices: Choices) -> None:
+    """Schedule every stored stage for a CPU."""
+    _Scheduler(graph, machine, choices, set(graph.views)).run(graph.stored)
+    for view in filter(graph.views.__contains__, graph.stored):
+        view.compute_inline()

@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from tenloom.arith.linear import form_of
-from tenloom.auto.contraction import match_contraction
 from tenloom.auto.graph import Graph
+from tenloom.auto.matching import match_contraction
 from tenloom.auto.structure import cost_of, moving, size_of, stride_of, uses
 from tenloom.base import dtypes
 from tenloom.ir.expr import Expr

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tenloom.arith.linear import form_of
-from tenloom.auto.contraction import FEW_ROWS, Contraction, classify
 from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.matching import FEW_ROWS, Contraction, classify
 from tenloom.auto.structure import is_fixed, moving, size_of, uses
 from tenloom.ir import ops
 from tenloom.ir.expr import TRUE, Load, constant_value

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from tenloom.auto import tiles
 from tenloom.auto.choices import Choices
-from tenloom.auto.contraction import Contraction, match_contraction
 from tenloom.auto.graph import Graph
+from tenloom.auto.matching import Contraction, match_contraction
 from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, fewest_of, is_fixed, size_of
 from tenloom.base import dtypes
 from tenloom.target.machine import Machine

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.contraction import FEW_ROWS
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.groups import shares_a_vector
+from tenloom.auto.matching import FEW_ROWS
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import (
     MOST_UNROLLED_TAPS,

@@ -105,7 +105,8 @@ def _operation(op: str, dtype: str, args: tuple[Expr, ...]) -> Expr:
 
 def _constant(value: Any, dtype: str) -> Expr:
     """Indices are unbounded, so folding them can leave an int32 that only an int64 holds."""
-    return IntImm(dtype, int(ops.const(value, "int64"))) if dtype == "int32" else ops.const(value, dtype)
+    made = ops.const(value, "int64" if dtype == "int32" else dtype)
+    return IntImm(dtype, made.value) if dtype == "int32" and isinstance(made, IntImm) else made
 
 
 def _text(value: str) -> Expr:

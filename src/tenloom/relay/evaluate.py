@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.auto.cpu import schedule_for
+from tenloom.auto.scheduler import schedule_for
 from tenloom.base import dtypes
 from tenloom.base.limits import deep_recursion
 from tenloom.driver import build

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.cpu import schedule_for
 from tenloom.auto.embedded import intrinsics as embedded_intrinsics
 from tenloom.auto.gpu import intrinsics
+from tenloom.auto.scheduler import schedule_for
 from tenloom.base.context import PassContext
 from tenloom.base.errors import FormatError, ProgramError, ScheduleError, explain, user_line
 from tenloom.base.limits import deep_recursion

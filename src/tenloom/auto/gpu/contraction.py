@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 from tenloom.auto import packing
 from tenloom.auto.choices import Choices
-from tenloom.auto.contraction import FEW_ROWS, Contraction, match_contraction
 from tenloom.auto.gpu import tensor_cores, threads, tiling, warpgroups
 from tenloom.auto.gpu.threads import Block, bind
 from tenloom.auto.gpu.tiles import LARGEST_SIDE, Problem, Tiles, choose_tiles, shared_bytes
 from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.matching import FEW_ROWS, Contraction, match_contraction
 from tenloom.auto.reduction import can_reorder
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, fewest_of, is_fixed, size_of, uses

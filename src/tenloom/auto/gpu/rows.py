@@ -16,12 +16,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.contraction import FEW_ROWS
 from tenloom.auto.gpu import threads
 from tenloom.auto.gpu.contraction import match_tiled
 from tenloom.auto.gpu.graph import is_reduction
 from tenloom.auto.gpu.threads import USUAL_THREADS, Block, bind, covering, powers_of_two
 from tenloom.auto.graph import Graph, Use, analyzer_inside
+from tenloom.auto.matching import FEW_ROWS
 from tenloom.auto.reduction import can_reorder
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import ceildiv, extent_of, is_fixed, moving, size_of, uses

@@ -12,11 +12,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.contraction import Contraction
 from tenloom.auto.gpu import intrinsics, threads, tiling
 from tenloom.auto.gpu.intrinsics import SIDE
 from tenloom.auto.gpu.threads import Block, bind, covering, powers_of_two
 from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.matching import Contraction
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, fewest_of, is_fixed, size_of, uses
 from tenloom.ir.expr import Expr

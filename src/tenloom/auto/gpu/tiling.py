@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tenloom.auto.contraction import Contraction
 from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.matching import Contraction
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import moving, stride_of, uses
 from tenloom.ir.expr import Expr, Load

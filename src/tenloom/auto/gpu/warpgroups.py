@@ -14,10 +14,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tenloom.auto.choices import Choices
-from tenloom.auto.contraction import Contraction
 from tenloom.auto.gpu import intrinsics, tensor_cores, threads, tiling
 from tenloom.auto.gpu.threads import Block, bind, covering, powers_of_two
 from tenloom.auto.graph import Graph
+from tenloom.auto.matching import Contraction
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, fewest_of, is_fixed, size_of, uses
 from tenloom.ir.expr import Expr, Load, constant_value

@@ -110,7 +110,7 @@ def _quantization(source: Source, expr: Expr, evaluator: Evaluator) -> Code | No
     """Find `int32(min(max(round(x) + zero, low), high))` of a float32 and small whole constants."""
     if (expr.op, expr.dtype, expr.args[0].dtype) != ("cast", "int32", "float32"):
         return None
-    x, constants = expr.args[0], []
+    x, constants = expr.args[0], list[int]()
     for op in ("min", "max", "add"):
         number = x.args[1].value if x.op == op and isinstance(x.args[1], FloatImm) else None
         if number is None or not number.is_integer() or abs(number) > 2**22:

@@ -1,0 +1,39 @@
+"""Schedules tensors by the rules for their kind of machine."""
+
+from collections.abc import Collection, Sequence
+
+from tenloom.auto.choices import Choices
+from tenloom.auto.cpu import schedule_loops
+from tenloom.auto.dot_products import use_dot_products
+from tenloom.auto.gpu.graph import GpuGraph
+from tenloom.auto.gpu.scheduler import schedule_launches
+from tenloom.auto.graph import Graph
+from tenloom.base.context import PassContext
+from tenloom.base.limits import deep_recursion
+from tenloom.target.machine import Machine
+from tenloom.te.schedule import Schedule, create_schedule
+from tenloom.te.tensor import Tensor
+
+
+@deep_recursion()
+def schedule_for(
+    outputs: Sequence[Tensor], machine: Machine, constants: Collection[Tensor] = (), choices: Choices | None = None
+) -> Schedule:
+    """Schedule some tensors. Stages that only rearrange `constants` stay apart, so that they can be made once."""
+    schedule = create_schedule([tensor.op for tensor in outputs])
+    if machine.is_plain_c:
+        from tenloom.auto.embedded.scheduler import schedule_embedded  # Slow to import.
+
+        schedule_embedded(schedule, outputs, machine, constants, choices or Choices())
+        return schedule
+    if machine.gpu is None:
+        use_dot_products(schedule, machine)
+    graph = (GpuGraph if machine.gpu else Graph)(schedule, machine, {schedule[tensor] for tensor in outputs}, constants)
+    if PassContext.current()._enables("use_reciprocal", 2):
+        for stage in filter(graph.normalises_by_a_sum, graph.stored):
+            schedule.use_reciprocal(stage.op.output(0))
+    if machine.gpu is not None:
+        schedule_launches(graph, machine.gpu, choices or Choices())
+    else:
+        schedule_loops(graph, machine, choices or Choices())
+    return schedule
