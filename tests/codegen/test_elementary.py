@@ -39,7 +39,7 @@ def assert_accurate(name, actual, function, limit, *inputs):
 def floats():
     """Every binade of float32, the interesting stretch densely, and each place where a formula changes."""
     spread = np.arange(0, 2**32, 100_003).astype("uint32").view("float32")
-    seams = np.array([0.625, 1, 4, 10, math.sqrt(0.5), 87.33655, 88.72284, 89, 103.97208, 104], "float32")
+    seams = np.array([0.625, 1, 4, 10, math.sqrt(0.5), 87, 87.33655, 88.72284, 89, 103.97208, 104], "float32")
     around = (seams.view("int32")[:, None] + np.arange(-50, 50, dtype="int32")).view("float32").ravel()
     dense = [np.linspace(-end, end, 20_001, dtype="float32") for end in (110, 4)]
     return np.concatenate([spread, around, -around, *dense, edge_values("float32")])
@@ -52,6 +52,14 @@ def test_generated_functions_are_accurate_and_ignore_the_schedule(floats, target
     for name, (function, limit) in GENERATED.items():
         assert_accurate(name, vectors[name], function, limit, floats)
         assert_identical(vectors[name], scalars[name], name, [floats])
+
+
+@pytest.mark.parametrize("target", runnable_targets().values(), ids=runnable_targets())
+@pytest.mark.parametrize("lanes", [16, 32, 64])
+def test_one_extreme_exponent_among_ordinary_ones(lanes, target):
+    extremes = np.array([-np.inf, -1e30, -100, -87.5, 88.5, 95, np.inf, np.nan, -np.nan], "float32")
+    x = np.where(np.eye(lanes, dtype=bool), extremes[:, None, None], np.float32(-1.5)).ravel()
+    assert_accurate("exp", run_elementwise({"exp": te.exp}, x, lanes=lanes, target=target)["exp"], np.exp, 1.5, x)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

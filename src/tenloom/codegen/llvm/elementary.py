@@ -7,6 +7,7 @@ same code as vectors, so a result never depends on the schedule. The rest call t
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -30,6 +31,7 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23
 _BIAS = 127
 _SQRT_HALF_BITS = 0x3F3504F3
+_NORMAL_EXP_BITS = int(np.float32(87).view("int32"))
 _SCALED_LANES = 16
 
 
@@ -113,24 +115,48 @@ def _power_of_two(bits: _Number) -> _Number:
     return bits.op("shl", 23).to("bitcast", "float32")
 
 
+def _exp_in_parts(x: _Number, bias: int) -> tuple[_Number, _Number, _Number]:
+    """Return `fraction` and `whole` with exp(x) = fraction * 2**whole, and bits that end in `whole + bias`."""
+    shifted = x.times_plus(1 / math.log(2), _ROUNDER + bias)
+    whole = shifted - (_ROUNDER + bias)
+    fraction = _polynomial(whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x)), (*_EXP, 1, 1))
+    return fraction, whole, shifted.to("bitcast", "int32")
+
+
 def _moderate_exp(x: _Number) -> _Number:
     """exp(x) for x from -104 to 89, or NaN."""
-    shifted = x.times_plus(1 / math.log(2), _ROUNDER + 2 * _BIAS)
-    whole = shifted - (_ROUNDER + 2 * _BIAS)
-    fraction = _polynomial(whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x)), (*_EXP, 1, 1))
+    fraction, whole, both = _exp_in_parts(x, 2 * _BIAS)
     if _scales_in_hardware(x):
         return _Number(x.builder, _scaled(x.builder, fraction.value, whole.value))
     # Two steps, since the power of two alone may overflow or be subnormal.
-    both = shifted.to("bitcast", "int32")
     half = both.op("ashr", 1)
     return fraction * _power_of_two(half) * _power_of_two(both - half)
 
 
-def _exp(x: _Number) -> _Number:
+def _normal_exp(x: _Number) -> _Number:
+    """exp(x) where that is a normal number, so that scaling only adds to the exponent's bits."""
+    fraction, _, exponent = _exp_in_parts(x, 0)
+    return (fraction.to("bitcast", "int32") + exponent.op("shl", 23)).to("bitcast", "float32")
+
+
+def _any_exp(x: _Number) -> _Number:
     # Underflowing is very slow on some CPUs, so results that are zero anyway are not computed.
     vanishes = x < -104
     x = x.unless(x > 89, 89)
     return _moderate_exp(x if _scales_in_hardware(x) else x.unless(vanishes, 0)).unless(vanishes, 0)
+
+
+def _exp(x: _Number) -> _Number:
+    builder, width = x.builder, x.builder.machine.lanes("float32")
+    if _scales_in_hardware(x) or x.value.lanes <= width:
+        return _any_exp(x)
+    # One test for several vectors costs less than the care that the ends of the range need.
+    size = x.call("fabs").to("bitcast", "int32").value
+    parts = [values.shuffle(builder, size, None, range(at, at + width)) for at in range(0, size.lanes, width)]
+    largest = functools.reduce(functools.partial(values.intrinsic, builder, "smax"), parts)
+    extreme = values.any_lane(builder, values.instruction(builder, "icmp sgt", largest, _NORMAL_EXP_BITS, "bool"))
+    chosen = builder.either(extreme, x.value.type, lambda: _any_exp(x).value.ref, lambda: _normal_exp(x).value.ref)
+    return _Number(builder, x.value._replace(ref=chosen))
 
 
 def _log(x: _Number) -> _Number:

@@ -223,7 +223,7 @@ class FunctionWriter:
         most = extent if isinstance(extent, int) else loop.limit
         if any(part.op in POLYNOMIALS for part in subexpressions(*expressions(loop.body))):
             # Several vectors at once overlap a polynomial's long chain of dependent steps.
-            several = width * builder.machine.vector_registers // 8
+            several = width * (2 if isinstance(extent, int) and extent < 4 * width else 4)
             if most is None or (most >= several and isinstance(extent, int)):
                 start, extent = self._whole_vectors(loop, start, extent, several, inside)
                 most = extent if isinstance(extent, int) else None
