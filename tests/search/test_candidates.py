@@ -129,6 +129,15 @@ def test_a_lucky_timing_does_not_survive_the_final_comparison(tuned):
     assert tuned(task, callbacks=[flatter]).winners[task].choices == {}
 
 
+def test_a_gain_that_needs_aligned_arrays_is_kept_only_in_a_model(tuned):
+    lone = listed_task(sluggish, tuning.slow_off_cache_lines)
+    tuner = tuned(lone)
+    assert tuner.explorations[0].history.best.record.choices == {"which": 1}
+    assert tuner.winners[lone].choices == {}
+    layer = listed_task(sluggish, tuning.slow_off_cache_lines, weight_bytes=1 << 16)
+    assert tuned(layer).winners[layer].choices == {"which": 1}
+
+
 def test_exact_timing_gives_each_candidate_its_repeats(tuned):
     tuner = tuned(listed_task(fast, sluggish), options={"timing": Timing(2, 3, 0, adaptive=False)}, guided=False)
     assert [len(trial.times) for trial in tuner.trials] == [3, 3]

@@ -73,6 +73,17 @@ def sluggish(*args):
     return _copying(*args, then=("usleep", 3000))
 
 
+def slow_off_cache_lines(a, b, c):
+    def write(builder, first, _b, right, out):
+        with builder.for_range(0, c.shape[0] * c.shape[1]) as at:
+            out[at] = right[at]
+        address = tir.call_extern("int64", "labs", first.access_ptr("r"))
+        with builder.if_scope(address % 64 != 0):
+            builder.emit(tir.call_extern("int32", "usleep", 9000))
+
+    return _by_statements(a, b, c, write)
+
+
 def invalid(*args):
     raise ValueError("these tiles do not fit")
 

@@ -1,5 +1,6 @@
 """The end of a task's search: the best candidates meet the default afresh, and one wins only by being faster."""
 
+import operator
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from tenloom.search.records import Outcome, Record
 
 _FINALISTS = 3
 _TIMING = Timing(repeat=15, seconds=0.004, adaptive=False)
+_CASUAL_TIMING = replace(_TIMING, casual=True)
 # The winner must beat the default in this share of the rounds, which noise alone does about one time in twenty.
 _MAJORITY = 0.7
 
@@ -22,14 +24,14 @@ def seconds_to_settle(search: Exploration) -> float:
     default = search.default
     if default is None or search.history.best is default:
         return 0
-    return (_FINALISTS + 3) * (_TIMING.repeat + 2) * (_TIMING.seconds + default.seconds)
+    return (_FINALISTS + 5) * (_TIMING.repeat + 2) * (_TIMING.seconds + default.seconds)
 
 
-def _alternate(search: Exploration, trials: Sequence[Trial]) -> Result | Failure:
+def _alternate(search: Exploration, trials: Sequence[Trial], timing: Timing = _TIMING) -> Result | Failure:
     """Check the first, and time them all."""
     options, oracle = search.laboratory.options, search.oracle
     timeout = max(options.run_timeout, *(4 * trial.seconds for trial in trials))
-    job = Run(oracle.fixture.token, [each.program for each in trials if each.program], _TIMING, options.check, timeout)
+    job = Run(oracle.fixture.token, [each.program for each in trials if each.program], timing, options.check, timeout)
     return oracle.judged(search.laboratory.run(search.task.machine, oracle.fixture, job))
 
 
@@ -58,6 +60,15 @@ def _finalists(search: Exploration, default: Trial, standing: Record | None) -> 
     return finalists
 
 
+def _wins_casually(search: Exploration, finalist: Trial, default: Trial) -> bool:
+    """Tell whether a gain lasts when a program calls the kernel now and then, on NumPy's arrays."""
+    task = search.task
+    if task.weight_bytes or task.machine.gpu or task.machine.is_plain_c:
+        return True
+    result = _alternate(search, [finalist, default], _CASUAL_TIMING)
+    return isinstance(result, Result) and statistics.median(map(operator.truediv, *result.times)) < 1
+
+
 def settle(search: Exploration, standing: Record | None) -> Iterator[Record]:
     """Yield a record for each finalist that now fails, and then the winner's, unless nothing ever ran."""
     task, default, best = search.task, search.default, search.history.best
@@ -75,7 +86,7 @@ def settle(search: Exploration, standing: Record | None) -> Iterator[Record]:
         own, rival = result.times
         seconds = default_seconds = typical(rival)
         wins = statistics.mean(a < b for a, b in zip(own, rival, strict=True))
-        if typical(own) < FASTER * typical(rival) and wins >= _MAJORITY:
+        if typical(own) < FASTER * typical(rival) and wins >= _MAJORITY and _wins_casually(search, finalist, winner):
             winner, seconds = finalist, typical(own)
         break
     # Without a trace, the default stays that of the rules, which later releases improve.

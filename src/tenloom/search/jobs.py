@@ -98,6 +98,8 @@ class Timing:
 
     If `adaptive`, a candidate alternates with the best so far, and gets fewer repeats if it is clearly slower.
     If it seems faster, it is timed again for longer, beside the default too.
+
+    If `casual`, arrays lie where NumPy puts large ones, off a cache line, and threads fall asleep between repeats.
     """
 
     number: int = 1
@@ -106,6 +108,7 @@ class Timing:
     adaptive: bool = True
     flush: bool = False  # Whether to empty the caches before each repeat.
     cooldown: float = 0.0  # Seconds of rest after each candidate.
+    casual: bool = False
 
 
 class Run(NamedTuple):

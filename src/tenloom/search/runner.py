@@ -32,6 +32,10 @@ _HOPELESS, _HOPELESS_SECONDS = 4, 0.05
 _CLOSER_LOOK = 2
 # A GPU's clock shows no time at all for a call with nothing to launch.
 _CLOCK_TICK = 5e-7
+# How far past a cache line malloc starts a large block.
+_NUMPY_OFFSET = 16
+# Longer than idle threads spin. On waking they may land on other cores, nearer to each other or farther.
+_NAP_SECONDS = 0.005
 
 
 def compile_job(job: Build) -> Artifact:
@@ -40,8 +44,9 @@ def compile_job(job: Build) -> Artifact:
         return replace(compile_functions({"candidate": job.loaded()}, job.machine), source="")
 
 
-def _aligned(array: Array) -> Array:
-    copy = np.asarray(nd.empty(array.shape, array.dtype))
+def _aligned(array: Array, offset: int = 0) -> Array:
+    raw = np.asarray(nd.empty([offset + array.nbytes], "uint8"))
+    copy = raw[offset:].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
@@ -104,6 +109,12 @@ class Bench:
             return self.loaded[program.digest]
         function, args = Module([program.artifact]).entry_func, self.operands(program)
         return (Mirror(function, args), []) if isinstance(function, GpuFunction) else (function, args)
+
+    def misalign(self) -> None:
+        """Move the loaded programs' arrays off their cache lines, but for those that a kernel packs for itself."""
+        moved = {id(array): _aligned(array, _NUMPY_OFFSET) for array in self.arrays}
+        for _, args in self.loaded.values():
+            args[:] = [moved.get(id(arg), arg) for arg in args]
 
     def poison(self, again: bool) -> None:
         """Fill outputs with what no right result can depend on: values unlike the expected, and then huge ones."""
@@ -206,6 +217,9 @@ def _rounds(programs: Sequence[Program], timing: Timing, count: int) -> list[lis
         for program, runs, results in turns:
             if timing.flush:
                 _ballast().sum()
+            if timing.casual:
+                time.sleep(_NAP_SECONDS)
+                _bench.burst(program, 1)
             results.append(_bench.burst(program, runs))
         if timing.adaptive and len(times) > 1 and _is_beaten(times[0], times[1]):
             break
@@ -215,9 +229,14 @@ def _rounds(programs: Sequence[Program], timing: Timing, count: int) -> list[lis
 
 def time_in_turn(programs: Sequence[Program], timing: Timing) -> list[list[float]]:
     """Return the seconds that a call takes in each of several rounds, for each program that was timed."""
+    if timing.casual:
+        _bench.misalign()
     times = _rounds(programs[:2] if timing.adaptive else programs, timing, timing.repeat)
     if timing.adaptive and len(times) > 1 and typical(times[0]) < FASTER * typical(times[1]):
         times = _rounds(programs, timing, _CLOSER_LOOK * timing.repeat)
+    if timing.casual:
+        _bench.loaded = {}
+        load(programs)
     time.sleep(timing.cooldown)
     return times
 
