@@ -65,7 +65,7 @@ def kernels(options):
             arrays = [np.random.default_rng(0).random(constant_shape(each), np.float32) for each in case.fixed()]
             calls = [functools.partial(tenloom.kernel(case.program(), records=each), *arrays) for each in (result, [])]
             choices = result.winners[0].choices
-            gains.append(race(*calls, threads, TURNS)[2] if choices else 1)
+            gains.append(race(*calls, threads, 3 * TURNS)[2] if choices else 1)
             ratios.append(measure_kernel(family, shape, case, tenloom.Target("llvm"), result, threads, TURNS).ratio)
             row = f"{family + ' ' + shape:26}{len(result.trials):7}{gains[-1]:9.2f}{ratios[-1]:7.2f}"
             print(f"{row}  {choices or 'the default'}", flush=True)

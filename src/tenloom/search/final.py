@@ -17,6 +17,8 @@ _TIMING = Timing(repeat=15, seconds=0.004, adaptive=False)
 _CASUAL_TIMING = replace(_TIMING, casual=True)
 # The winner must beat the default in this share of the rounds, which noise alone does about one time in twenty.
 _MAJORITY = 0.7
+# Where its arrays happen to lie moves a lone kernel's time by a few percent, so a smaller gain may not last.
+_LASTING = 0.97
 
 
 def seconds_to_settle(search: Exploration) -> float:
@@ -66,7 +68,7 @@ def _wins_casually(search: Exploration, finalist: Trial, default: Trial) -> bool
     if task.weight_bytes or task.machine.gpu or task.machine.is_plain_c:
         return True
     result = _alternate(search, [finalist, default], _CASUAL_TIMING)
-    return isinstance(result, Result) and statistics.median(map(operator.truediv, *result.times)) < 1
+    return isinstance(result, Result) and statistics.median(map(operator.truediv, *result.times)) < _LASTING
 
 
 def settle(search: Exploration, standing: Record | None) -> Iterator[Record]:
