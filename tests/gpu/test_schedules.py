@@ -154,3 +154,30 @@ def test_a_scan_launches_a_kernel_for_each_step_and_temporaries_lie_between_kern
     for t in range(1, 4):
         expected[t] += expected[t - 1, ::-1]
     assert_runs(kind, s, [X, result], [x], expected + 1)
+
+
+def test_a_reduction_of_one_step_on_more_threads_starts_once(kind):
+    A, k = te.placeholder((1, 5), name="A"), te.reduce_axis((0, 1), "k")
+    B = te.compute((5,), lambda i: te.sum(A[k, i], axis=k, init=5.0), name="B")
+    s = start(B)
+    bind(s[B], ty=B.op.axis[0])
+    s[B].bind(k, te.thread_axis((0, 4), "threadIdx.x"))
+    a = np.arange(5, dtype="float32").reshape(1, 5)
+    assert_runs(kind, s, [A, B], [a], a[0] + 5)
+
+
+def test_threads_cannot_fetch_together_in_a_loop_that_is_longer_for_some():
+    A = te.placeholder((8,), name="A")
+
+    def running_total(i):
+        k = te.reduce_axis((0, i), "k")
+        return te.sum(A[k], axis=k)
+
+    B = te.compute((8,), running_total, name="B")
+    s = start(B)
+    shared = s.cache_read(A, "shared", [B])
+    bind(s[B], tx=B.op.axis[0])
+    s[shared].compute_at(s[B], s[B].op.reduce_axis[0])
+    bind(s[shared], tx=s[shared].split(shared.op.axis[0], 8)[1])
+    with pytest.raises(tenloom.ScheduleError, match="bounds of k around it differ between those threads"):
+        tenloom.lower(s, [A, B])

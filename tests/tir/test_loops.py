@@ -274,3 +274,35 @@ def test_a_reduction_across_an_odd_number_of_threads():
     sch.bind(row, "threadIdx.y")
     sch.bind(column, "threadIdx.x")
     assert_computes(sch, original, lambda a: a.sum(-1))
+
+
+def test_a_reduction_whose_running_totals_are_read_is_not_spread_over_threads():
+    sch = schedule(
+        nest_of("""
+        for i, j in T.grid(8, 8):
+            with T.block("total"):
+                vi, vj = T.axis.remap("SR", [i, j])
+                A[vi, 0] = A[vi, 0] + vj
+            with T.block("B"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                B[vi, vj] = A[vi, 0]
+        """)
+    )
+    with refused(sch, "could race"):
+        sch.bind(sch.get_loops("B")[1], "threadIdx.x")
+
+
+def test_a_step_inside_a_block_cannot_make_a_loop_around_that_block_race():
+    sch = schedule(
+        nest_of("""
+        for i in T.parallel(16):
+            with T.block("row"):
+                vi = T.axis.spatial(16, i)
+                for j in range(8):
+                    with T.block("B"):
+                        row, vj = T.axis.spatial(8, vi // 2), T.axis.spatial(8, j)
+                        B[row, vj] = A[row, vj] + 1
+        """)
+    )
+    with refused(sch, "could then race"):
+        sch.cache_write("B", 0, "global")

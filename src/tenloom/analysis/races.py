@@ -53,10 +53,17 @@ def race_at(loop: For, place: Place, private: Collection[Buffer] = (), *, launch
     # Lowering puts barriers around a reduction across threads, too.
     combined = {access.buffer for access in found if access.writes and is_combined(loop, access)}
     covers = functools.cache(lambda buffer: cover_depths([access for access in found if access.buffer is buffer]))
+
+    def sees_running_total(write: Access, other: Access) -> bool:
+        """Another block sees each total on the way while the loop is serial, but only the last once it is bound."""
+        first, second = (access.place.blocks[len(place.blocks) :][:1] for access in (write, other))
+        return write.buffer in combined and not launched and first != second
+
     doubt, settled = None, set()
     for write, other in conflicting_pairs(found):
         same = variables_outside(place, depth)
-        if in_step and (has_barriers or has_shared_scope(write.buffer) or write.buffer in combined):
+        looks_on = sees_running_total(write, other)
+        if in_step and not looks_on and (has_barriers or has_shared_scope(write.buffer) or write.buffer in combined):
             # Threads wait for each other between statements, so only one step of one statement can conflict.
             if write.stmt is not other.stmt:
                 continue
@@ -77,7 +84,7 @@ def race_at(loop: For, place: Place, private: Collection[Buffer] = (), *, launch
             if meeting.agree_on(value) or (is_repeated and write.stmt is other.stmt):
                 continue
             certain = not (in_step and Meeting(write, other, same, ()).agree_on(value))
-        elif value is not None and not other.writes and covers(other.buffer)[other] > depth:
+        elif value is not None and not other.writes and not looks_on and covers(other.buffer)[other] > depth:
             continue  # The reader has written the element itself. Whether all writers agree is for their own pairs.
         witness = find_meeting(write, other, same, loop.var) if certain else None
         if witness is not None:

@@ -100,6 +100,7 @@ def stored_by_several_threads(stmt: Stmt, threads: frozenset[Var] = frozenset())
 def launch_extents(kernel: For) -> dict[str, Expr]:
     """Return how many blocks or threads a kernel has along each tag that it uses, outermost first."""
     extents: dict[str, Expr] = {}
+    _require_full_teams(kernel, {}, {})
 
     def visit(stmt: Stmt, analyzer: Analyzer, inner: frozenset[Var], around: Mapping[str, For]) -> None:
         if is_thread_loop(stmt) and not is_virtual(stmt.thread):
@@ -120,6 +121,27 @@ def launch_extents(kernel: For) -> dict[str, Expr]:
 
     visit(kernel, Analyzer(), frozenset(), {})
     return {tag: extents[tag] for tag in LAUNCH_ORDER if tag in extents}
+
+
+def _require_full_teams(stmt: Stmt, varying: Mapping[Var, frozenset[str]], uneven: Mapping[str, For]) -> None:
+    """Refuse work that threads divide among them, inside a loop that takes them through different steps."""
+
+    def tags_of(*exprs: Expr) -> frozenset[str]:
+        return frozenset().union(*(varying.get(var, ()) for expr in exprs for var in expr.free))
+
+    if is_thread_loop(stmt) and is_within_block(stmt.thread):
+        if (outer := uneven.get(stmt.thread)) is not None:
+            why = f"The bounds of {outer.var} around it differ between those threads, so some would miss their part."
+            raise _refuse(stmt, why, f"Compute its stage outside {outer.var}.")
+        varying = {**varying, stmt.var: frozenset([stmt.thread])}
+    elif isinstance(stmt, For) and (tags := tags_of(stmt.min, stmt.extent)):
+        varying, uneven = {**varying, stmt.var: tags}, {**uneven, **dict.fromkeys(tags, stmt)}
+    elif isinstance(stmt, Let):
+        varying = {**varying, stmt.var: tags_of(stmt.value)}
+    elif isinstance(stmt, Block):
+        varying = {**varying, **{axis.var: tags_of(axis.value) for axis in stmt.axes}}
+    for child in children(stmt):
+        _require_full_teams(child, varying, uneven)
 
 
 def _refuse(loop: For, *details: str) -> ScheduleError:

@@ -210,3 +210,5 @@ def require_no_new_race(scope: Site, after: Tree, buffers: Collection[Buffer]) -
         race, old = race_in(loop, buffers), scope.tree.by_key.get(key_of(loop.stmt))
         if race and (old is None or not race_in(old, buffers)):
             raise Refusal(f"The iterations of the {loop.stmt.kind.value} {loop} could then race.", *race)
+    if scope.parent.parent is not None:
+        require_no_new_race(scope.parent.scope, after, buffers)
