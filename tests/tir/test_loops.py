@@ -288,8 +288,9 @@ def test_a_reduction_whose_running_totals_are_read_is_not_spread_over_threads():
                 B[vi, vj] = A[vi, 0]
         """)
     )
+    _, j = sch.get_loops("B")
     with refused(sch, "could race"):
-        sch.bind(sch.get_loops("B")[1], "threadIdx.x")
+        sch.bind(j, "threadIdx.x")
 
 
 def test_a_step_inside_a_block_cannot_make_a_loop_around_that_block_race():

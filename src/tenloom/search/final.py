@@ -11,6 +11,7 @@ from tenloom.search.history import Trial
 from tenloom.search.jobs import FASTER, Failure, Result, Run, Timing, typical
 from tenloom.search.laboratory import Draft
 from tenloom.search.records import Outcome, Record
+from tenloom.search.simulated import SimulatedPool
 
 _FINALISTS = 3
 _TIMING = Timing(repeat=15, seconds=0.004, adaptive=False)
@@ -65,7 +66,8 @@ def _finalists(search: Exploration, default: Trial, standing: Record | None) -> 
 def _wins_casually(search: Exploration, finalist: Trial, default: Trial) -> bool:
     """Tell whether a gain lasts when a program calls the kernel now and then, on NumPy's arrays."""
     task = search.task
-    if task.weight_bytes or task.machine.gpu or task.machine.is_plain_c:
+    elsewhere = task.machine.gpu or task.machine.is_plain_c or isinstance(search.laboratory.pool, SimulatedPool)
+    if task.weight_bytes or elsewhere:
         return True
     result = _alternate(search, [finalist, default], _CASUAL_TIMING)
     return isinstance(result, Result) and statistics.median(map(operator.truediv, *result.times)) < _LASTING
