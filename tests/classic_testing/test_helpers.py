@@ -9,11 +9,13 @@ from tenloom.classic import tvm
 from tenloom.classic.tvm.contrib.pickle_memoize import memoize
 
 
-def test_importing_tvm_leaves_the_large_parts_for_later():
+def test_importing_tvm_needs_no_pytest_and_leaves_the_large_parts_for_later():
     code = """
-        import sys, tenloom.classic, tvm
+        import sys
+        sys.modules["pytest"] = None  # As if it were not installed.
+        import tenloom.classic, tvm
         tvm.testing.assert_allclose([1], [1])
-        print([name for name in ("pytest", f"{tvm.__name__}.relay", f"{tvm.__name__}.topi") if name in sys.modules])
+        print([name for name in (f"{tvm.__name__}.relay", f"{tvm.__name__}.topi") if name in sys.modules])
     """
     assert run_python(code).strip() == "[]"
 
