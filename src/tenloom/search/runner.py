@@ -110,11 +110,13 @@ class Bench:
         function, args = Module([program.artifact]).entry_func, self.operands(program)
         return (Mirror(function, args), []) if isinstance(function, GpuFunction) else (function, args)
 
-    def misalign(self) -> None:
-        """Move the loaded programs' arrays off their cache lines, but for those that a kernel packs for itself."""
+    def misaligned(self) -> dict[str, tuple[Any, list[Array]]]:
+        """Return the loaded programs with copies of their arrays off the cache lines, but for the packed ones."""
         moved = {id(array): _aligned(array, _NUMPY_OFFSET) for array in self.arrays}
-        for _, args in self.loaded.values():
-            args[:] = [moved.get(id(arg), arg) for arg in args]
+        return {
+            digest: (function, [moved.get(id(arg), arg) for arg in args])
+            for digest, (function, args) in self.loaded.items()
+        }
 
     def poison(self, again: bool) -> None:
         """Fill outputs with what no right result can depend on: values unlike the expected, and then huge ones."""
@@ -229,14 +231,13 @@ def _rounds(programs: Sequence[Program], timing: Timing, count: int) -> list[lis
 
 def time_in_turn(programs: Sequence[Program], timing: Timing) -> list[list[float]]:
     """Return the seconds that a call takes in each of several rounds, for each program that was timed."""
+    loaded = _bench.loaded
     if timing.casual:
-        _bench.misalign()
+        _bench.loaded = _bench.misaligned()
     times = _rounds(programs[:2] if timing.adaptive else programs, timing, timing.repeat)
     if timing.adaptive and len(times) > 1 and typical(times[0]) < FASTER * typical(times[1]):
         times = _rounds(programs, timing, _CLOSER_LOOK * timing.repeat)
-    if timing.casual:
-        _bench.loaded = {}
-        load(programs)
+    _bench.loaded = loaded
     time.sleep(timing.cooldown)
     return times
 
