@@ -11,9 +11,9 @@ from tenloom.classic.tvm.contrib.pickle_memoize import memoize
 
 def test_importing_tvm_needs_no_pytest_and_leaves_the_large_parts_for_later():
     code = """
-        import sys
-        sys.modules["pytest"] = None  # As if it were not installed.
-        import tenloom.classic, tvm
+        import sys, tenloom.classic, tvm.testing
+        assert "pytest" not in sys.modules
+        sys.modules["pytest"] = None  # Newer NumPy would import it for its own comparison.
         tvm.testing.assert_allclose([1], [1])
         print([name for name in (f"{tvm.__name__}.relay", f"{tvm.__name__}.topi") if name in sys.modules])
     """
