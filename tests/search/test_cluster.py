@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import gc
 import subprocess
 import sys
 import threading
@@ -138,8 +139,11 @@ def test_tls_admits_only_the_right_certificate_and_losing_every_worker_is_an_err
         assert address.startswith("tls://127.0.0.1:")
         with needs_package("dask").config.set({"distributed.comm.timeouts.connect": "2s"}):
             for refused in (Cluster(address, None, cert, *stranger), Cluster(address)):
-                with pytest.raises(tenloom.TenloomError, match="cannot connect"):
+                with pytest.raises(tenloom.TenloomError, match="cannot connect") as kept_alive:
                     tenloom.tune(matmul(), cluster=refused)
+                client = needs_package("distributed").Client
+                clients = [each for each in gc.get_objects() if type(each) is client]
+                assert {each.status for each in clients} == {"closed"}, kept_alive
         with pytest.raises(tenloom.ArgumentError, match="would not use TLS"):
             tenloom.tune(matmul(), cluster=Cluster(address.replace("tls", "tcp"), None, cert, cert, key))
 

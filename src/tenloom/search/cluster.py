@@ -52,10 +52,15 @@ def _connect(cluster: Cluster) -> Any:
     given = {name: os.fspath(path) for name, path in files.items() if path is not None}
     if given and not cluster.address.startswith("tls://"):
         raise ArgumentError.here(f"{cluster.address} would not use TLS", "Begin it with tls://.")
+    # One that fails to connect must be closed now. Collected while the next one starts, it would deadlock in Dask.
+    client = dask.Client.__new__(dask.Client)
     try:
         security = dask.Security(require_encryption=True, **given) if given else None
-        return dask.Client(cluster.address, security=security, set_as_default=False)
+        client.__init__(cluster.address, security=security, set_as_default=False)
+        return client
     except (OSError, ValueError, TypeError) as error:
+        with contextlib.suppress(AttributeError):  # It may have failed before it had anything to close.
+            client.close()
         cause = str(error.__cause__ or error)
         raise TenloomError.here(f"cannot connect to the scheduler at {cluster.address}", cause) from None
 
