@@ -3,10 +3,10 @@
 ; `self` is a bytes object of 64-bit words: the kernel's address, its number of parameters, and for each
 ; parameter the address of its NumPy dtype, its DLPack dtype, and the array flags that it needs.
 ; Returns None on success, False if some argument is not a plain array of just that kind, and otherwise
-; the kernel's (status, value, value).
+; the kernel's (status, value, value). It raises what a signal's handler raised meanwhile.
 
 %argument = type { ptr, ptr, i64 }
-%context = type { ptr, ptr, ptr, i64, i64, i64, ptr }
+%context = type { ptr, ptr, ptr, i64, i64, i64, ptr, ptr }
 %array = type { [$OBJECT_HEADER x i8], ptr, i32, ptr, ptr, ptr, ptr, i32 }  ; NumPy's public layout
 
 @ndarray.type = internal global ptr null
@@ -116,18 +116,29 @@ unfit:
   %false = call ptr @PyBool_FromLong(i64 0)
   ret ptr %false
 run:
-  store %context { ptr @tenloom_parallel_for, ptr @tenloom_acquire, ptr @tenloom_release, i64 0, i64 0, i64 0, ptr null }, ptr %shared
+  store %context { ptr @tenloom_parallel_for, ptr @tenloom_acquire, ptr @tenloom_release, i64 0, i64 0, i64 0, ptr null, ptr null }, ptr %shared
   %caller = load ptr, ptr @python.caller
   %caller.slot = getelementptr %context, ptr %shared, i32 0, i32 6
   store ptr %caller, ptr %caller.slot
+  %main = call i1 @on_main_thread()
+  %alarm = select i1 %main, ptr @alarm, ptr null
+  %alarm.slot = getelementptr %context, ptr %shared, i32 0, i32 7
+  store ptr %alarm, ptr %alarm.slot
   %thread = call ptr @PyEval_SaveThread()
   %failure = call i32 %kernel(ptr %arguments, i64 %count, ptr %shared)
   call void @PyEval_RestoreThread(ptr %thread)
   %failed = icmp ne i32 %failure, 0
-  br i1 %failed, label %report, label %done
+  br i1 %failed, label %explain, label %done
 done:
   %none = call ptr (ptr, ...) @Py_BuildValue(ptr @nothing.format)
   ret ptr %none
+explain:
+  br i1 %main, label %ask, label %report
+ask:
+  %stopped = call i1 @was_stopped()
+  br i1 %stopped, label %raise, label %report
+raise:
+  ret ptr null
 report:
   %outcome = load %context, ptr %shared
   %status = extractvalue %context %outcome, 3

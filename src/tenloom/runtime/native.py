@@ -24,7 +24,7 @@ from tenloom.target.machine import MAX_THREADS, Machine, host, thread_count
 Launcher = Callable[[tuple[Any, ...]], bool | tuple[int, int, int] | None]
 
 _CONTIGUOUS, _WRITEABLE = 0x1, 0x400  # NumPy's array flags.
-_EXPORTS = ("reset_pool", "set_threads", "prepare_workspace", "connect", "call_method")
+_EXPORTS = ("reset_pool", "set_threads", "prepare_workspace", "reset_alarm", "connect", "call_method")
 _TAKES_COUNT = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
 # For each architecture: the instruction that marks a spin loop, and its declaration.
@@ -48,6 +48,8 @@ def runtime_source(machine: Machine, files: Sequence[str]) -> str:
         ARENA_BYTES=64 << 20,
         HUGE_PAGE=2 << 20,
         HUGE_PAGE_ADVICE=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
+        ALARM_MICROSECONDS=200_000,
+        INTERRUPTED="call i1 @interrupted()" if "signals.ll" in files else "freeze i1 false",
         OBJECT_HEADER=object.__basicsize__,
     )
     return f'target triple = "{machine.triple}"\n{declaration}\n{filled}'
@@ -56,13 +58,18 @@ def runtime_source(machine: Machine, files: Sequence[str]) -> str:
 @functools.cache
 def _load() -> dict[str, int]:
     machine = host()
-    artifact = cache.compiled(runtime_source(machine, ["pool.ll", "workspace.ll", "call.ll"]), machine, optimize=False)
+    artifact = cache.compiled(
+        runtime_source(machine, ["pool.ll", "workspace.ll", "signals.ll", "call.ll"]), machine, optimize=False
+    )
     code = LinkedCode(artifact.code, [f"tenloom_{name}" for name in _EXPORTS])
     code.keep_forever()  # Workers run this code until the process ends.
     addresses = dict(zip(_EXPORTS, code.addresses.values(), strict=True))
     reset_pool = _TAKES_COUNT(addresses["reset_pool"])
     reset_pool(machine.cores)
     os.register_at_fork(after_in_child=lambda: reset_pool(thread_count()))
+    reset_alarm = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(addresses["reset_alarm"])
+    reset_alarm(threading.main_thread().ident)
+    os.register_at_fork(after_in_child=lambda: reset_alarm(threading.get_ident()))
     ctypes.CFUNCTYPE(None)(addresses["prepare_workspace"])()
     ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(addresses["connect"])(id(np.ndarray), id(NDArray), callback.ADDRESS)
     return addresses

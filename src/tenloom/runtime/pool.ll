@@ -63,6 +63,19 @@ done:
   ret void
 }
 
+; Tells whether the job has failed, as it does when its launcher is interrupted.
+define internal i1 @abandoned() {
+  %interrupted = $INTERRUPTED
+  br i1 %interrupted, label %fail, label %look
+fail:
+  store atomic i32 1, ptr getelementptr (%job, ptr @current, i32 0, i32 4) monotonic, align 4
+  br label %look
+look:
+  %status = load atomic i32, ptr getelementptr (%job, ptr @current, i32 0, i32 4) monotonic, align 4
+  %failed = icmp ne i32 %status, 0
+  ret i1 %failed
+}
+
 define internal void @work(i64 %thread) {
 start:
   %task = load ptr, ptr @current
@@ -81,7 +94,10 @@ visit:
 peek:
   %upcoming = load atomic i64, ptr %next.slot monotonic, align 8
   %some = icmp slt i64 %upcoming, %end
-  br i1 %some, label %claim, label %exhausted
+  br i1 %some, label %consider, label %exhausted
+consider:
+  %abandoned = call i1 @abandoned()
+  br i1 %abandoned, label %done, label %claim
 claim:
   %begin = atomicrmw add ptr %next.slot, i64 %chunk monotonic
   %claimed = icmp slt i64 %begin, %end
@@ -158,10 +174,22 @@ woken:
   br label %watch
 }
 
+define internal void @start_thread(ptr %function, ptr %argument) {
+  %handle = alloca ptr
+  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr %function, ptr %argument)
+  %created = icmp eq i32 %error, 0
+  br i1 %created, label %detach, label %done
+detach:
+  %thread = load ptr, ptr %handle
+  call i32 @pthread_detach(ptr %thread)
+  br label %done
+done:
+  ret void
+}
+
 ; If the system refuses a thread, the others take its share.
 define internal void @start_workers(i64 %wanted) {
 start:
-  %handle = alloca ptr
   br label %check
 check:
   %count = load i64, ptr @started
@@ -171,12 +199,7 @@ create:
   %count.next = add i64 %count, 1
   store i64 %count.next, ptr @started
   %argument = inttoptr i64 %count to ptr
-  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %argument)
-  %created = icmp eq i32 %error, 0
-  br i1 %created, label %detach, label %check
-detach:
-  %thread = load ptr, ptr %handle
-  call i32 @pthread_detach(ptr %thread)
+  call void @start_thread(ptr @worker, ptr %argument)
   br label %check
 done:
   ret void
@@ -241,6 +264,7 @@ drain:
   %drained = icmp eq i64 %working, 0
   br i1 %drained, label %finish, label %linger
 linger:
+  call i1 @abandoned()
   call void @relax(i64 %round)
   %round.next = add i64 %round, 1
   br label %drain

@@ -140,9 +140,9 @@ class Builder:
         return taken, other
 
     @contextlib.contextmanager
-    def when(self, condition: str) -> Iterator[None]:
+    def when(self, condition: str, *, unlikely: bool = False) -> Iterator[None]:
         """Run the code written inside only if an i1 is true."""
-        _, after = self.branch(condition)
+        _, after = self.branch(condition, unlikely=unlikely)
         with self.region():
             yield
         self.do(f"br label %{after}")

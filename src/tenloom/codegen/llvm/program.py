@@ -7,6 +7,7 @@ from tenloom.codegen.llvm.builder import Unit
 from tenloom.codegen.llvm.entry import _Entry as Entry
 from tenloom.codegen.llvm.entry import define_kernel
 from tenloom.codegen.llvm.expressions import Evaluator
+from tenloom.codegen.llvm.polling import poll
 from tenloom.ir import ops
 from tenloom.ir.call_plan import CallPlan, KernelCall, Place
 from tenloom.ir.expr import Expr, Var, index_const
@@ -45,6 +46,7 @@ class _Caller:
             byte = builder.value(f"load i8, ptr {self._address(place)}")
             wanted = builder.value(f"and i1 {wanted}, {builder.value(f'icmp {_TESTS[expected]} i8 {byte}, 0')}")
         with builder.when(wanted):
+            poll(builder, self._scope)
             for position, (argument, stored) in enumerate(zip(call.arguments, sizes, strict=True)):
                 # Every target is little-endian, so a narrow scalar is the start of its 64 bits.
                 data, rank = (

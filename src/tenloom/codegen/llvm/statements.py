@@ -15,6 +15,7 @@ from tenloom.codegen.llvm.builder import Builder, Index, Unit
 from tenloom.codegen.llvm.elementary import POLYNOMIALS
 from tenloom.codegen.llvm.expressions import Evaluator
 from tenloom.codegen.llvm.memory import leading_mask
+from tenloom.codegen.llvm.polling import needs_poll, poll
 from tenloom.codegen.llvm.scope import Lanes, Scope, Service, Square, Storage, failing, service
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
 from tenloom.ir.calls import identity_of
@@ -109,6 +110,7 @@ class FunctionWriter:
         builder.start(head)
         _, after = builder.branch(Evaluator(builder, scope).value(stmt.condition, "bool").ref)
         with builder.region():
+            poll(builder, scope)
             self.emit(stmt.body, scope)
         builder.do(f"br label %{head}")
         builder.start(after)
@@ -182,6 +184,8 @@ class FunctionWriter:
 
     def serial(self, loop: For, begin: Index, end: Index, inside: Scope) -> None:
         with self.builder.loop(begin, end, _stem(loop.var.name)) as counter:
+            if needs_poll(loop):
+                poll(self.builder, inside)
             self.emit(loop.body, inside.bind(loop.var, counter))
 
     def _ragged(self, loop: For, scope: Scope, inside: Scope) -> None:

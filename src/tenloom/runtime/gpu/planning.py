@@ -49,7 +49,7 @@ def requests_of(code: LinkedCode, symbol: str, arguments: Sequence[Argument]) ->
             (pointer if isinstance(data, bytes) else data, pointer, len(shape or ()) | dtypes.dlpack_code(dtype) << 32)
         )
     table, server = np.array(list(itertools.chain(*rows)), np.uint64), callback.SERVER(record)
-    context = np.array([0, 0, 0, 0, 0, 0, ctypes.cast(server, ctypes.c_void_p).value], np.int64)
+    context = np.array([0, 0, 0, 0, 0, 0, ctypes.cast(server, ctypes.c_void_p).value, 0], np.int64)
     if _ENTRY(code.addresses[symbol])(table.ctypes.data, len(arguments), context.ctypes.data):
         return Refusal(int(context[3]), context[4:6].tolist())
     return made
