@@ -32,7 +32,7 @@ def test_operators_and_casts(kind, dtype):
     if dtype.endswith("float16"):
         table["rounded at each step"] = (lambda a, b: (a * b + a) / (a - b),) * 2
     if dtype in ("float32", "float64"):
-        del table["floormod"]  # Its multiply may fuse with its subtraction.
+        table["unfused"] = (lambda a, b: a * a - b * b,) * 2
     arrays = every_pair(edge_values(dtype))
     results = applied(table, kind, *arrays)
     with np.errstate(all="ignore"):

@@ -90,6 +90,8 @@ def random_expression(rng, leaves, depth):
     try:
         if op == "cast":
             made = ops.cast(rng.choice(list(dtypes.BITS)), *args)
+        elif op == "fma":
+            made = ops.fma(*args)
         else:
             made = {1: ops.unary, 2: ops.binary, 3: ops.conditional}[len(args)](op, *args)
         raw = [rng.choice([arg, ops.const(1, arg.dtype)]) for arg in made.args]

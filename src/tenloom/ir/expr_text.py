@@ -277,6 +277,8 @@ class ExpressionWriter:
 
         if op in CONDITIONALS:
             return call(_FUNCTION_NAMES.get(op, op), lambda *each: syntax.conditional(op, *each))
+        if op == "fma":
+            return call(op, ops.fma)
         if syntax.arity(op) == 2:
             return self._binary(expr, args)
         if op in ("not", "neg"):

@@ -62,7 +62,7 @@ atan2 = _binary("atan2", "the angle of the point (b, a)")
 
 nearbyint = round
 div, fmod, indexdiv, indexmod = truncdiv, truncmod, floordiv, floormod
-ceildiv = ops.ceildiv
+ceildiv, fma = ops.ceildiv, ops.fma
 
 
 def if_then_else(cond: Any, t: Any, f: Any) -> Expr:
@@ -130,6 +130,7 @@ __all__ = [
     "floor",
     "floordiv",
     "floormod",
+    "fma",
     "fmod",
     "if_then_else",
     "indexdiv",

@@ -30,6 +30,7 @@ from tenloom.ir.expr import (
     node,
 )
 
+FUSED_DTYPES = ("float32", "float64")
 _BITWISE = frozenset({"and", "or", "xor", "not", "shl", "shr", "popcount"})
 _ROUNDING = frozenset({"floor", "ceil", "trunc", "round"})
 _DIVISIONS = frozenset({"div", "mod", "floordiv", "floormod"})
@@ -269,6 +270,14 @@ def unary(op: str, value: Any) -> Expr:
     elif op in semantics.APPROXIMATE or op == "sqrt":
         expr = cast("float32", expr)
     return fold(node(op, expr.dtype, expr))
+
+
+def fma(a: Any, b: Any, c: Any) -> Expr:
+    """Return `a * b + c`, which in float32 and float64 may be computed with one rounding."""
+    product, addend = _unify(binary("mul", a, b), c)
+    if product.op != "mul" or product.dtype not in FUSED_DTYPES:
+        return product + addend
+    return node("fma", product.dtype, *product.args, addend)
 
 
 def conditional(op: str, condition: Any, if_true: Any, if_false: Any) -> Expr:

@@ -85,6 +85,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
+    "fma": lambda a, b, c: np.add(np.multiply(a, b), c),  # Generated code may skip the first rounding.
     "div": _divide,
     "mod": np.fmod,
     "floordiv": _floor_divide,

@@ -31,7 +31,7 @@ _CONVERSIONS = frozenset({"cast", "reinterpret", "argument"})
 
 def arity(op: str) -> int | None:
     """Return how many operands an arithmetic operation takes, or None for any other operation."""
-    if op in CONDITIONALS:
+    if op in CONDITIONALS or op == "fma":
         return 3
     return 2 if op in _BINARY else 1 if op in semantics.OPERATORS else None
 
@@ -79,6 +79,7 @@ def exact_node(op: str, dtype: str, *operands: Any) -> Expr:
         fits = len(args) == arity(op) and len(types if op in COMPARISONS else types | {dtype}) <= 1
         fits = fits and types | {dtype} <= dtypes.BITS.keys() and (dtype == "bool" or op not in COMPARISONS)
         fits = fits and (dtype == "int32" or op not in semantics.DOT_PRODUCTS)
+        fits = fits and (dtype in ops.FUSED_DTYPES or op != "fma")
     else:
         text = args[op == "assert" :][:1]  # A callee's name, or an assertion's message.
         fits = (op in EFFECTS or op == "call_pure_extern") and [type(arg) for arg in text] == [StringImm]

@@ -169,6 +169,7 @@ _COUNTED: dict[str, tuple[Callable[..., Expr], int | None]] = {
     "all": (functions.all, None),
     "any": (functions.any, None),
     "ceildiv": (ops.ceildiv, 2),
+    "fma": (ops.fma, 3),
     "fabs": (functions.abs, 1),
     "likely": (ops.convert, 1),
     "if_then_else": (functools.partial(syntax.conditional, "if_then_else"), 3),

@@ -90,6 +90,8 @@ def _hidden_from_nudges(op: str, operands: Sequence[Estimate]) -> Array:
 
 
 def _apply(op: str, dtype: str, operands: Sequence[Estimate], source_dtype: str) -> Estimate:
+    if op == "fma":
+        return _apply("add", dtype, [_apply("mul", dtype, operands[:2], dtype), operands[2]], dtype)
     if dtype in dtypes.FLOATS and op in ("floordiv", "floormod"):
         # These are several operations, each rounded.
         quotient = _apply("floor", dtype, [_apply("div", dtype, operands, dtype)], dtype)

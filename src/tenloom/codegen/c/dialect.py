@@ -25,7 +25,7 @@ class Dialect:
     """How one language spells things.
 
     A 16-bit float is held as a float32 and stored as a uint16. The helpers `from_float16`, `to_float16` and
-    `float64_to_float16` convert, and every dialect supplies them.
+    `float64_to_float16` convert, and every dialect supplies them, as it does `fma`.
     """
 
     name: str
@@ -36,6 +36,7 @@ class Dialect:
     unroll: str  # The line that asks for the next loop to be unrolled.
     reinterpret: Helper  # From `$T` to `$R`, which is as wide.
     helpers: Mapping[str, Helper]  # Beside, or in place of, the portable ones.
+    unfused: str = ""  # What keeps the compiler from fusing multiply-adds of its own accord.
     reserved: frozenset[str] = frozenset()  # Beside the words of C.
     math_header: str = ""  # The line that `exp` and the like need.
     preambles: Mapping[str, str] = field(default_factory=dict)  # The line that a use of a dtype needs.

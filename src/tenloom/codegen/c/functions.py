@@ -18,6 +18,7 @@ from tenloom.ir.calls import NATIVE_CALLS, imported_llvm, text_of
 from tenloom.ir.expr import Expr, Pointer, SizeVar, Var
 from tenloom.ir.stmt import Allocate, Buffer, For, Let, PrimFunc, Stmt
 from tenloom.ir.visit import buffers_read, buffers_written, children, expressions
+from tenloom.passes.multiply_adds import fuse_multiply_adds
 from tenloom.passes.simplify import entry_analyzer
 from tenloom.runtime.foreign import MATH_LIBRARY
 from tenloom.runtime.signature import Fault
@@ -70,7 +71,7 @@ class PlainWriter(FunctionWriter):
         if imported_llvm(function):
             raise TargetError.here("C cannot hold the code that import_llvm is given", "Link its C beside this.")
         self._ranges = ValueRanges(known)
-        self._function = replace(function, body=selection.narrowed(function.body, self._ranges))
+        self._function = replace(function, body=selection.narrowed(fuse_multiply_adds(function.body), self._ranges))
         super().__init__(source, self._function.body)
         self._elements: dict[Buffer, int] = {}
         _bound_temporaries(self._function.body, entry_analyzer(function), self._elements)

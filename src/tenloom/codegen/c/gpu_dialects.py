@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tenloom.codegen.c import hopper
 from tenloom.codegen.c.dialect import Dialect, Helper
+from tenloom.codegen.c.helpers import ternary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +75,7 @@ CUDA = GpuDialect(
         "to_float16": _instruction("$uint16 $name(float a)", "$uint16", "cvt.rn.f16.f32 %0, %1", "hf"),
         "float64_to_float16": _instruction("$uint16 $name(double a)", "$uint16", "cvt.rn.f16.f64 %0, %1", "hd"),
         "popcount": Helper("$T $name($T a)", "return __popcll(($U)a);"),
+        "fma": ternary("return fma$f(a, b, c);"),
         "rsqrt": Helper("$T $name($T a)", "return rsqrt$f(a);"),
         "report": _report("", "atomicCAS"),
         **{f"copy_async_{size}": _copy_async(size) for size in (4, 8, 16)},
@@ -84,6 +86,7 @@ CUDA = GpuDialect(
             preamble="template <int lanes, typename T>",
         ),
     },
+    unfused="// Compile with --fmad=false: only the multiply-adds that are written as such may be fused.",
     reserved=frozenset(
         [*CPP_WORDS.split(), "threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "half", "nvcuda", "wmma"]
     ),
@@ -121,11 +124,14 @@ OPENCL = GpuDialect(
             for name, kind in (("to_float16", "float"), ("float64_to_float16", "double"))
         },
         "popcount": Helper("$T $name($T a)", "return popcount(a);"),
+        # The built-in `fma` may be emulated, and `mad` may have any accuracy.
+        "fma": ternary("#pragma OPENCL FP_CONTRACT ON\nreturn a * b + c;"),
         "channel": Helper(
             "float $name(float4 a, int at)", "return at == 0 ? a.x : at == 1 ? a.y : at == 2 ? a.z : a.w;"
         ),
         "report": _report("__global ", "atomic_cmpxchg"),
     },
+    unfused="#pragma OPENCL FP_CONTRACT OFF",
     reserved=frozenset(_OPENCL_WORDS.split()),
     preambles={"float64": "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"},
     kernel=lambda block, _: f"__kernel __attribute__((reqd_work_group_size{block})) void" if block else "__kernel void",

@@ -13,6 +13,11 @@ def _binary(body: str) -> Helper:
     return Helper("$T $name($T a, $T b)", body)
 
 
+def ternary(body: str) -> Helper:
+    """Return a helper of three operands."""
+    return Helper("$T $name($T a, $T b, $T c)", body)
+
+
 def _dot_product(first: str, second: str) -> Helper:
     product = f"(${first})(a >> at) * (${second})(b >> at)"
     loop = f"for (int at = 0; at < 32; at += {BITS[first]}) total += ($W)(($T){product});"

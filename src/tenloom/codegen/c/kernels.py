@@ -24,6 +24,7 @@ from tenloom.ir.matrices import holds_fragments, matrix_call
 from tenloom.ir.stmt import Allocate, Buffer, Evaluate, For, LoopKind, Stmt, Store
 from tenloom.ir.visit import buffers_read, buffers_written, expressions, map_children, statements
 from tenloom.ir.warpgroups import PanelCopy, warpgroup_call
+from tenloom.passes.multiply_adds import fuse_multiply_adds
 from tenloom.runtime.signature import Fault
 from tenloom.target.gpu import MAX_LOCAL_BYTES, Gpu
 
@@ -81,6 +82,7 @@ class KernelWriter(FunctionWriter):
         super().__init__(source, kernel)
         self._dialect, self._gpu, self._image_widths = source.dialect, gpu, image_widths
         self._loops, body = _opened(kernel)
+        body = fuse_multiply_adds(body)
         self._fragments = fragments.Fragments(body)
         if not gpu.has_tensor_cores:
             body = self._fragments.as_loops(body)

@@ -11,7 +11,7 @@ from tenloom.codegen.c.source import Code, Source, call, held_as, infix, prefix,
 SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 COMPARISON_SYMBOLS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _FLOAT_FUNCTIONS = {"abs": "fabs", "round": "rint", "mod": "fmod"}
-_FLOAT_HELPERS = {"min": "fmin", "max": "fmax", "rsqrt": "rsqrt", "sigmoid": "sigmoid"}
+_FLOAT_HELPERS = {"fma": "fma", "min": "fmin", "max": "fmax", "rsqrt": "rsqrt", "sigmoid": "sigmoid"}
 
 
 def constant(source: Source, value: float, dtype: str) -> Code:

@@ -3,6 +3,7 @@
 from tenloom.base import dtypes
 from tenloom.codegen.c.dialect import Dialect, Helper
 from tenloom.codegen.c.gpu_dialects import CPP_WORDS
+from tenloom.codegen.c.helpers import ternary
 
 MATH = "#include <math.h>"
 STRING = "#include <string.h>"
@@ -31,6 +32,13 @@ HINTS = """#if defined(__GNUC__) && __GNUC__ >= 12 && defined(__arm__)
 #define TL_UNROLL
 #endif"""
 
+# GCC ignores the standard's pragma.
+_UNFUSED = """#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("fp-contract=off", "no-fast-math")
+#else
+#pragma STDC FP_CONTRACT OFF
+#endif"""
+
 _HAS_DSP = """#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && !defined(__ARM_BIG_ENDIAN)
 #define TL_DSP 1
 #else
@@ -47,6 +55,12 @@ def _instruction(head: str, text: str, operands: str, portable: str, *, in_order
     inputs = ", ".join(f'"r"({name})' for name in operands.split())
     line = f'__asm__{" volatile" * in_order}("{text}" : "=r"(result) : {inputs});'
     return _either(head, f"{head.split()[0]} result;\n{line}\nreturn result;", portable)
+
+
+def _fma(suffix: str) -> Helper:
+    """Without an instruction for it, the C library's `fma` is very slow."""
+    fused = f"#ifdef __FP_FAST_FMA{suffix.upper()}\nreturn __builtin_fma{suffix}(a, b, c);"
+    return ternary(f"{fused}\n#else\nreturn a * b + c;\n#endif")
 
 
 def _word(dtype: str) -> Helper:
@@ -158,8 +172,11 @@ C99 = Dialect(
         "from_float16": Helper("float $name(uint16_t a)", _FROM_HALF),
         "to_float16": Helper("uint16_t $name(float a)", _TO_HALF),
         "float64_to_float16": Helper("uint16_t $name(double a)", _DOUBLE_TO_HALF, ("to_float16",)),
+        "fma_float32": _fma("f"),
+        "fma_float64": _fma(""),
         **_DSP,
     },
+    unfused=_UNFUSED,
     reserved=frozenset([*CPP_WORDS.split(), "math_errhandling", "near", "far"]),
     math_header=MATH,
 )

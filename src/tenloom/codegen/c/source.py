@@ -18,7 +18,7 @@ from tenloom.runtime.signature import Fault
 _KEYWORDS = """asm auto bool break case char const continue default do double else enum extern false float for goto if
 inline int long register restrict return short signed sizeof static struct switch true typedef typeof union unsigned
 void volatile while main linux unix errno assert"""
-_FUNCTIONS = [*APPROXIMATE, "fabs", "sqrt", "floor", "ceil", "trunc", "rint", "fmod"]
+_FUNCTIONS = [*APPROXIMATE, "fabs", "sqrt", "floor", "ceil", "trunc", "rint", "fma", "fmod"]
 _RESERVED = frozenset([*_KEYWORDS.split(), *_FUNCTIONS, *(f"{name}f" for name in _FUNCTIONS)])
 # What could be a macro, a type or a built-in function of some compiler, or one of our helpers.
 _RISKY = re.compile(
@@ -168,6 +168,7 @@ class Source:
         self._preamble: dict[str, None] = {}
         self._helpers: dict[str, str] = {}
         self._functions: list[str] = []
+        self.require(dialect.unfused)
 
     def type_of(self, dtype: str) -> str:
         """Return the type of a variable that holds a value."""

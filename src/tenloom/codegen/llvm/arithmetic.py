@@ -32,6 +32,8 @@ def _float(builder: Builder, op: str, a: Value, *rest: Value) -> Value:
         return rounded(builder, intrinsic(builder, _FLOAT_INTRINSICS[op], a))
     if op in APPROXIMATE:
         return rounded(builder, elementary.apply(builder, op, a, *rest))
+    if op == "fma":
+        return intrinsic(builder, "fmuladd", a, *rest)
     if op == "neg":
         return a._replace(ref=builder.pure(f"fneg {a.typed}"))
     if op in ("min", "max"):

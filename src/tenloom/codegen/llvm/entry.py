@@ -17,6 +17,7 @@ from tenloom.ir.calls import imported_llvm
 from tenloom.ir.expr import IntImm, SizeVar, Var
 from tenloom.ir.stmt import Buffer, PrimFunc
 from tenloom.ir.visit import buffers_written
+from tenloom.passes.multiply_adds import fuse_multiply_adds
 from tenloom.passes.simplify import entry_analyzer
 from tenloom.runtime.signature import ARGUMENT_TYPE, Fault, Parameter, Signature
 
@@ -140,7 +141,8 @@ def define_kernel(
 
     builder = entry.builder
     scope = Scope(entry_analyzer(function), entry.scope.variables, entry.scope.buffers)
-    compute, args = outline(unit, "compute", scope, lambda writer, inner: writer.emit(function.body, inner))
+    body = fuse_multiply_adds(function.body)
+    compute, args = outline(unit, "compute", scope, lambda writer, inner: writer.emit(body, inner))
     failed = builder.value(f"call i32 {compute}({', '.join(f'{kind} {operand}' for kind, operand in args)})")
     builder.do(f"ret i32 {failed}")
     builder.start(scope.unwind)

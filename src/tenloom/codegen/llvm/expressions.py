@@ -185,8 +185,6 @@ class Evaluator:
             return casts.reinterpret(builder, self.value(args[0], ops.operand_dtype(expr)), expr.dtype)
         if op in INDEX_OPERATORS and args[0].is_index and args[1].is_index:
             return self._compare_indices(expr)
-        if op in ("add", "sub") and expr.dtype in ("float32", "float64") and "mul" in (args[0].op, args[1].op):
-            return self._multiply_add(expr)
         if (word := words.evaluate(builder, self._scope, self, expr)) is not None:
             return word
         operands = [self.value(arg, ops.operand_dtype(expr)) for arg in args]
@@ -196,17 +194,6 @@ class Evaluator:
                 power = instruction(builder, "fmul", power, operands[0])
             return casts.rounded(builder, power)
         return arithmetic.apply(builder, op, *operands)
-
-    def _multiply_add(self, expr: Expr) -> Value:
-        builder = self._builder
-        product_is_second = expr.args[1].op == "mul"
-        product, other = reversed(expr.args) if product_is_second else expr.args
-        a, b, addend = self.value(product.args[0]), self.value(product.args[1]), self.value(other)
-        if expr.op == "sub" and product_is_second:
-            a = arithmetic.apply(builder, "neg", a)
-        elif expr.op == "sub":
-            addend = arithmetic.apply(builder, "neg", addend)
-        return values.intrinsic(builder, "fmuladd", a, b, addend)
 
     def _in_this_copy(self, form: Linear) -> Linear:
         """Put in the values that unrolled loops have given their variables."""

@@ -42,7 +42,7 @@ def _add_float32(
     """Add two tensors of integers, each times a factor, and an offset. Round ties to even, and saturate."""
 
     def element(a: Any, b: Any) -> Any:
-        total = (b.astype("float32") * factors[1] + offset) + a.astype("float32") * factors[0]
+        total = te.fma(a.astype("float32"), factors[0], te.fma(b.astype("float32"), factors[1], offset))
         return stored(te.round(total), 0, out_dtype, limits_of("add", out_dtype, limits))
 
     return combined("add", element, lhs, rhs)

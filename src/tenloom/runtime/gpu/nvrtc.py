@@ -57,7 +57,7 @@ def _header_options(version: tuple[int, int]) -> list[str]:
 def compiled(source: str, arch: str, product: str = "CUBIN") -> bytes:
     """Return a source's `CUBIN` or `PTX` for an architecture, from the compile cache if it is there."""
     nvrtc, version = _loaded()
-    options = [f"--gpu-architecture={arch}", "--std=c++17", "--disable-warnings"]
+    options = [f"--gpu-architecture={arch}", "--std=c++17", "--fmad=false", "--disable-warnings"]
     key = repr(("nvrtc", version, options, product, source))
     if (known := cache.recall(key)) is not None:
         return known

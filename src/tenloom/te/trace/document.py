@@ -34,6 +34,7 @@ _BINARY = {"add", "sub", "mul", "div", "mod", "floordiv", "floormod", "min", "ma
 _BINARY |= {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", *semantics.DOT_PRODUCTS}
 OPERAND_COUNTS = {
     **{op: 2 if op in _BINARY else 1 for op in semantics.OPERATORS},
+    "fma": 3,
     "select": 3,
     "if_then_else": 3,
     "index": 1,

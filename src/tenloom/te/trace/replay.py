@@ -44,6 +44,8 @@ class _Player:
             return operands[0] if op == "var" else ops.as_index(ops.convert_index(operands[0], "an index"))
         if op in CONDITIONALS:
             return ops.conditional(op, *operands)
+        if op == "fma":
+            return ops.fma(*operands)
         return ops.binary(op, *operands) if len(operands) == 2 else ops.unary(op, *operands)
 
     def _value(self, value: Any) -> Any:
