@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import tenloom
 from tenloom.base.errors import ArgumentError
+from tenloom.base.files import extension
 from tenloom.cli.models import from_script
 
 if TYPE_CHECKING:
@@ -19,9 +20,9 @@ def board_and_target(
     given: Any = name
     if name is not None:
         path, _, defined = name.rpartition(":")
-        if name.endswith(".py"):
+        if extension(name) == ".py":
             raise ArgumentError(f"say which board in the file, as in {name}:my_board")
-        if path.endswith(".py"):
+        if extension(path) == ".py":
             given = from_script(path, defined)
             if target is None:
                 raise ArgumentError("a board of your own needs --target, such as cortex-m4")

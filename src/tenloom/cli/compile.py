@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tenloom.base.errors import ArgumentError, InternalError, MismatchError, TenloomError
+from tenloom.base.files import extension
 from tenloom.base.text import counted, duration_text, size_text
 from tenloom.cli import options
 from tenloom.cli.check import agreement, report_as_json
@@ -56,14 +57,16 @@ def compile(
     if is_c:
         name = name or prefix_from(Path(model).stem)
         output = output or Path(f"{Path(model).stem}_c")
-        if cc or output.suffix in (*_SUFFIXES, ".c", ".h"):
-            raise typer.BadParameter(f"C is written to a folder, so {'--cc' if cc else output.suffix} does not apply")
+        if cc or extension(output) in (*_SUFFIXES, ".c", ".h"):
+            raise typer.BadParameter(
+                f"C is written to a folder, so {'--cc' if cc else extension(output)} does not apply"
+            )
     else:
         output = output or Path(f"{Path(model).stem}.tlm")
-        if output.suffix not in _SUFFIXES:
+        if extension(output) not in _SUFFIXES:
             raise typer.BadParameter("it must end in .tlm, .so or .tar", param_hint="--output")
-        if (cc and output.suffix != ".so") or (name and output.suffix == ".tlm"):
-            raise typer.BadParameter(f"{'--cc' if cc else '--name'} does not apply to a {output.suffix}")
+        if (cc and extension(output) != ".so") or (name and extension(output) == ".tlm"):
+            raise typer.BadParameter(f"{'--cc' if cc else '--name'} does not apply to a {extension(output)}")
         if ram or flash:
             raise typer.BadParameter("--ram and --flash are for a target like cortex-m4")
     if (files or size) and not check:
@@ -118,12 +121,12 @@ def _checked(compiled: Model, inputs: dict[str, Any], *, required: bool) -> "tup
 
 
 def _write(compiled: Model, output: Path, name: str | None, cc: str | None) -> list[Path]:
-    if output.suffix == ".tlm":
+    if extension(output) == ".tlm":
         compiled.save(output)
     else:
         linker: dict[str, Any] = {"cc": cc} if cc else {}
         compiled.export_library(output, name=name, **linker)
-    return [output, *([output.with_suffix(".h")] if output.suffix == ".so" else [])]
+    return [output, *([output.with_suffix(".h")] if extension(output) == ".so" else [])]
 
 
 def _memory_as_json(memory: "Report") -> dict[str, Any]:

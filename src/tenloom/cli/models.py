@@ -15,8 +15,8 @@ import typer
 
 import tenloom
 from tenloom.base import dtypes, progress
-from tenloom.base.errors import ArgumentError, FormatError
-from tenloom.base.files import replacing
+from tenloom.base.errors import ArgumentError
+from tenloom.base.files import extension, read_arrays, replacing
 from tenloom.cli.networks import NETWORKS
 from tenloom.cli.options import parse_shapes, parse_sizes, parse_values
 from tenloom.cli.output import say
@@ -61,12 +61,9 @@ def from_script(path: str, name: str) -> Any:
 
 
 def _load(path: str | Path) -> Array | dict[str, Array]:
-    try:
-        with open(path, "rb") as stream:
-            loaded = np.load(stream)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise FormatError(f"{path} is not a whole .npy or .npz file of numbers") from error
+    with open(path, "rb") as stream:
+        loaded: Array | dict[str, Array] = read_arrays(stream, path)
+    return loaded
 
 
 def values_of(texts: Sequence[str] | None) -> dict[str, Any]:
@@ -76,7 +73,7 @@ def values_of(texts: Sequence[str] | None) -> dict[str, Any]:
 
 def is_compiled(source: Any) -> bool:
     """Tell whether what `source_of` returned is a saved or exported model."""
-    return isinstance(source, Path) and (source.suffix in (".tlm", ".so") or find_program(source) is not None)
+    return isinstance(source, Path) and (extension(source) in (".tlm", ".so") or find_program(source) is not None)
 
 
 def open_model(
@@ -157,8 +154,9 @@ def shapes_text(shapes: Mapping[str, Sequence[int]]) -> str:
 def write_arrays(path: Path, names: Sequence[str], arrays: Sequence[Array]) -> None:
     """Write a `.npz`, or one array as a `.npy`."""
     with replacing(path) as scratch:
-        if path.suffix == ".npy":
-            np.save(scratch, arrays[0])
+        if extension(path) == ".npy":
+            with scratch.open("wb") as stream:  # Given a name, NumPy would add to one that ends in .NPY.
+                np.save(stream, arrays[0])
             return
         # Not `np.savez`, which takes some names for its own options.
         with zipfile.ZipFile(scratch, "w") as archive:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tenloom.base.files import extension
 from tenloom.cli.networks import NETWORKS
 from tenloom.target.machine import MAX_THREADS
 
@@ -104,6 +105,6 @@ def parse_values(texts: Sequence[str] | None) -> dict[str, Any]:
     example = "shape=[3,-1], scale=0.5 or table=a.npy"
     given = _named(texts, "--value", ".+", example)
     try:
-        return {name: Path(text) if text.endswith(".npy") else json.loads(text) for name, text in given.items()}
+        return {name: Path(text) if extension(text) == ".npy" else json.loads(text) for name, text in given.items()}
     except (ValueError, RecursionError):
         raise typer.BadParameter(f"it is not like {example}", param_hint="--value") from None

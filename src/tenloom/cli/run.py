@@ -11,6 +11,7 @@ import numpy as np
 import typer
 
 from tenloom.base.errors import ArgumentError
+from tenloom.base.files import extension
 from tenloom.base.text import duration_text
 from tenloom.cli import options
 from tenloom.cli.boards import board_and_target, cost_as_json, cost_text
@@ -59,13 +60,13 @@ def run(
     as_json: options.AsJson = False,
 ) -> None:
     """Run a model once, and summarise or write its outputs."""
-    if output and output.suffix not in (".npz", ".npy"):
+    if output and extension(output) not in (".npz", ".npy"):
         raise typer.BadParameter("it must end in .npz or .npy", param_hint="--output")
     with reporting():
         chosen, target = board_and_target(board, target, threads)
         compiled = open_model(model, shape, value, target, records, threads).model
         names = [spec.name for spec in compiled.outputs]
-        if output and output.suffix == ".npy" and len(names) != 1:
+        if output and extension(output) == ".npy" and len(names) != 1:
             raise ArgumentError(f"the model has {len(names)} outputs, and a .npy holds one. Write a .npz.")
         inputs = inputs_for(compiled, files, size, seed, timed=True)
         arrays, cost, took = _run_once(compiled, inputs, chosen)

@@ -10,6 +10,7 @@ import typer
 
 import tenloom
 from tenloom.base.errors import ArgumentError
+from tenloom.base.files import extension
 from tenloom.base.text import duration_text
 from tenloom.cli import options
 from tenloom.cli.boards import board_and_target
@@ -32,11 +33,11 @@ def _source(name: str, shapes: Sequence[str]) -> tuple[Any, dict[str, Any]]:
         if len(shapes) != 1:
             raise typer.BadParameter(f"{name} needs one, such as {FAMILIES[name].standard[0]}", param_hint="--shape")
         return FAMILIES[name].case(shapes[0]).program(), {}
-    if name.endswith(".py"):
+    if extension(name) == ".py":
         raise typer.BadParameter(f"say what to tune in it, as in {name}:my_kernel")
     path, _, defined = name.rpartition(":")
     importing = {"shapes": options.parse_shapes(shapes)} if shapes else {}
-    source = from_script(path, defined) if path.endswith(".py") else source_of(name)
+    source = from_script(path, defined) if extension(path) == ".py" else source_of(name)
     if is_compiled(source):
         raise ArgumentError(f"{name} is compiled already. Tune what it was compiled from.")
     return source, importing

@@ -10,6 +10,7 @@ import typer
 
 from tenloom import te
 from tenloom.base.errors import ArgumentError
+from tenloom.base.files import extension
 from tenloom.cli import options
 from tenloom.cli.models import open_model
 from tenloom.cli.output import reporting, say
@@ -58,14 +59,14 @@ def view(
     from tenloom.view import view as page_of  # Slow to import.
 
     with reporting():
-        script, _, variable = subject.rpartition(":") if ".py:" in subject else (subject, "", "")
+        script, _, variable = subject.rpartition(":") if ".py:" in subject.lower() else (subject, "", "")
         path, sizes = Path(script), options.parse_sizes(size)
         shown: Any = path
-        if path.suffix not in (".py", ".jsonl"):
+        if extension(path) not in (".py", ".jsonl"):
             shown = open_model(subject, shape, value, target, records).model
         elif shape or value or records:
             raise typer.BadParameter("--shape, --value and --records apply only to a model")
-        elif path.suffix == ".py":
+        elif extension(path) == ".py":
             shown = _from_script(path, variable)
         output = output or (None if diff else Path(f"{path.stem}.html"))
         page = page_of(shown, output, target=target, measure=measure, sizes=sizes, title=Path(subject).name)

@@ -8,6 +8,7 @@ from typing import Any
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
+from tenloom.base.files import extension
 from tenloom.ir import ops, semantics
 from tenloom.ir.expr import EFFECTS, FALSE, ZERO, Expr, IntImm, Load, Pointer, StringImm, node
 from tenloom.ir.stmt import ROOT_ATTRS, Block, Buffer, For, PrimFunc
@@ -198,7 +199,7 @@ def _llvm_text(value: Any) -> str:
     value = value.value if isinstance(value, StringImm) else value
     if not isinstance(value, str | os.PathLike):
         raise ProgramError.here(f"import_llvm is given {value!r}", "Give it LLVM IR, or the path of a .ll file.")
-    if isinstance(value, str) and ("\n" in value or not value.endswith((".ll", ".bc"))):
+    if isinstance(value, str) and ("\n" in value or extension(value) not in (".ll", ".bc")):
         return value
     try:
         return Path(value).read_text(encoding="utf-8-sig")

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from tenloom.base.files import replacing
+from tenloom.base.files import SCRATCH_PATTERN, remove_stale, swapping
 from tenloom.runtime import llvm
 from tenloom.runtime.artifact import FORMAT_VERSION, Artifact, find_artifacts
 from tenloom.target.machine import Machine
@@ -62,7 +62,7 @@ def store(path: Path, write: Callable[[BinaryIO], object]) -> None:
     """Write an entry, or warn if the folder cannot be written."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with replacing(path) as scratch, scratch.open("wb") as stream:
+        with swapping(path) as scratch, scratch.open("wb") as stream:
             write(stream)
     except OSError as error:
         message = f"cannot write the compile cache in {path.parent}: {error.strerror}. Set TENLOOM_CACHE to move it."
@@ -89,7 +89,9 @@ def compiled(text: str, machine: Machine, *, optimize: bool = True, auto_vectori
 
 
 def trim(folder: Path, most_bytes: int) -> None:
-    """Delete the least recently used entries until the rest fit."""
+    """Delete the least recently used entries until the rest fit, and what killed processes left."""
+    for pattern in SCRATCH_PATTERN, *(f".{'[0-9a-f]' * 16}{suffix}" for suffix in (_KERNEL, _MODEL)):  # As it once was.
+        remove_stale(folder.glob(pattern))
     entries = []
     for path in (path for path in folder.glob(f"{'[0-9a-f]' * 64}.*") if path.suffix in (_KERNEL, _MODEL)):
         with contextlib.suppress(OSError):  # Another process may be trimming too.

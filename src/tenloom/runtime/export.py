@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
-from tenloom.base.files import replacing
+from tenloom.base.files import extension, refuse_foreign_source, replacing
 from tenloom.runtime import llvm
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.c.host import with_callers
@@ -52,6 +52,7 @@ def link_library(
         )
     if link is None and not options.get("cc") and arch_of(triple) != host().arch:
         raise TenloomError(f"this code is for {triple}. Pass its linker as cc=, or export a .tar.")
+    refuse_foreign_source(path)
     (link or create_shared)(str(path), list(map(str, files)), **options)
 
 
@@ -59,14 +60,14 @@ def export(artifacts: Sequence[Artifact], path: Path, link: Callable[..., Any] |
     """Write a library, in the form that the path's suffix names."""
     objects = {f"kernels{position}.o": object_file(artifact) for position, artifact in enumerate(artifacts)}
     if any(artifact.c for artifact in artifacts):
-        if link is None and path.suffix == ".o":
+        if link is None and extension(path) == ".o":
             raise TenloomError(f"{path.name} cannot hold C. Export a .so or a .tar, or use sources.write.")
         objects |= {name: text.encode() for artifact in artifacts for name, text in with_callers(artifact.c).items()}
-    if link is None and path.suffix in (".o", ".tar"):
-        if options or (path.suffix == ".o" and len(objects) > 1):
+    if link is None and extension(path) in (".o", ".tar"):
+        if options or (extension(path) == ".o" and len(objects) > 1):
             raise TenloomError(f"{path.name} is not linked, so it takes no linker options and one build. Export a .so.")
         with replacing(path) as scratch:
-            scratch.write_bytes(objects["kernels0.o"] if path.suffix == ".o" else _archive(objects))
+            scratch.write_bytes(objects["kernels0.o"] if extension(path) == ".o" else _archive(objects))
         return
     with tempfile.TemporaryDirectory() as folder:
         for name, code in objects.items():

@@ -17,7 +17,7 @@ from typing import Any
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
-from tenloom.base.files import replacing
+from tenloom.base.files import extension, refuse_foreign_source, replacing
 from tenloom.base.limits import MAX_RANK
 from tenloom.runtime import cache, native
 from tenloom.runtime.artifact import Artifact
@@ -31,7 +31,6 @@ from tenloom.target.machine import CACHE_LINE_BYTES, MAX_THREADS, describe
 MAX_CONSTANT_BYTES = 2_000_000_000
 
 _NAME = re.compile(r"(?!tenloom)[a-z][a-z0-9_]*", re.IGNORECASE | re.ASCII)
-_SIGNATURE = b"/* Written by Tenloom"
 _STATUSES = {"bounds": "TENLOOM_OUT_OF_BOUNDS", "memory": "TENLOOM_OUT_OF_MEMORY"}
 _RUNTIME_SYMBOLS = ("parallel_for", "acquire", "release", "reset_pool", "set_threads", "prepare_workspace")
 # How Linux reports each feature beyond the baseline. A version of the architecture is known by one that it added.
@@ -155,7 +154,7 @@ def _check(program: Program) -> None:
 
 def _function_prefix(path: Path, name: str | None) -> str:
     if name is None:
-        stem = re.sub(r"\W", "_", path.stem.partition(".so")[0], flags=re.ASCII)
+        stem = re.sub(r"\W", "_", re.split(r"(?i)\.so", path.stem)[0], flags=re.ASCII)
         return stem if _NAME.fullmatch(stem) else f"model_{stem}"
     if not _NAME.fullmatch(name):
         why = "Use a letter and then letters, digits and underscores. Names that begin with tenloom are taken."
@@ -183,16 +182,16 @@ def export_model(
     """Write a library and, if `header`, the `.h` beside it. If that fails, old files stay whole."""
     _check(program)
     name, header_path = _function_prefix(path, name), path.with_suffix(".h")
-    if path.suffix in (".h", ".o", ".tlm"):
+    if extension(path) in (".h", ".o", ".tlm"):
         what = f"a model cannot be exported as {path.name}"
         raise ArgumentError(explain(what, user_line(), "End it with .so, or with .tar for the files to link."))
-    if link is None and path.suffix == ".tar":
+    if link is None and extension(path) == ".tar":
         if options:
             raise ArgumentError(explain(f"{path.name} is not linked, so it takes no {min(options)}=", user_line()))
         _write_archive(program, path, name, header)
         return
-    if header and header_path.exists() and not header_path.read_bytes().startswith(_SIGNATURE):
-        raise TenloomError(f"{header_path} exists, and Tenloom did not write it. Move it, or choose another name.")
+    if header:
+        refuse_foreign_source(header_path)
     # The pool's threads run the library's code until the process ends, so it is never unloaded.
     options = {**options, "options": ["-O1", "-pthread", "-Wl,-z,nodelete", *(options.get("options") or ())]}
     with tempfile.TemporaryDirectory() as folder:

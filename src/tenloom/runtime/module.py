@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, FormatError, TargetError, explain, user_line
-from tenloom.base.files import replacing
+from tenloom.base.files import extension, replacing
 from tenloom.runtime import llvm, native, timing
 from tenloom.runtime.artifact import Artifact, find_artifacts
 from tenloom.runtime.c.sources import Sources
@@ -162,7 +162,7 @@ class Module:
         from tenloom.runtime.export import object_file
 
         path = Path(file_name)
-        fmt = fmt or path.suffix.lstrip(".")
+        fmt = fmt or extension(path).lstrip(".")
         if fmt == "o" and len(self._artifacts) > 1:
             raise ArgumentError("this module holds several builds, so it is not one object file. Use export_library.")
         data = object_file(self._artifacts[0]) if fmt == "o" else self.get_source(fmt).encode()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, FormatError, explain
-from tenloom.base.files import replacing
+from tenloom.base.files import read_arrays, replacing
 from tenloom.ir.stmt import Buffer
 from tenloom.runtime.nd import as_numpy
 
@@ -34,7 +33,8 @@ def _save(path: Path, arrays: dict[int, Array]) -> None:
 
 def _load(path: Path, task: Task, params: dict[int, Buffer]) -> dict[int, Array]:
     try:
-        with path.open("rb") as stream, np.load(stream) as stored:
+        with path.open("rb") as stream:
+            stored = read_arrays(stream, "it")
             if stored["version"] != VERSION:
                 raise ValueError(f"it has version {stored['version']}, and this release reads up to {VERSION}")
             return {
@@ -42,7 +42,7 @@ def _load(path: Path, task: Task, params: dict[int, Buffer]) -> dict[int, Array]
                 for at, param in params.items()
                 if str(at) in stored
             }
-    except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
+    except (ValueError, LookupError, TypeError) as error:
         remedy = "Register the buffers again, or delete it."
         raise FormatError(explain(f"cannot read the saved buffers {path}", "", str(error), remedy)) from None
 

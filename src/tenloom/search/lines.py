@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from tenloom.base.errors import FormatError
+from tenloom.base.files import refuse_foreign_source
 
 T = TypeVar("T")
 
@@ -59,6 +60,7 @@ def parse_lines(
 
 def append_line(path: str | os.PathLike[str], text: str) -> None:
     """Add a line to a file, beside any other process that does so, and after any that died halfway through one."""
+    refuse_foreign_source(path)
     line = text.encode() + b"\n"
     with open(path, "a+b") as stream:
         fcntl.flock(stream, fcntl.LOCK_EX)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tenloom.base.errors import ArgumentError
+from tenloom.base.files import refuse_foreign_source
 from tenloom.search import final
 from tenloom.search.exploration import Exploration
 from tenloom.search.history import Trial
@@ -71,6 +72,7 @@ class Tuner:
         self._started = time.monotonic()
         self._log, self.callbacks = log, list(callbacks)
         if log is not None:
+            refuse_foreign_source(log)
             Path(log).open("ab").close()  # A path that cannot be written fails before any work is done.
         known = Records(earlier, log or ())
         self._laboratory = Laboratory(pool or LocalPool(), options or Options())

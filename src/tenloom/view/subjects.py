@@ -8,6 +8,7 @@ from typing import Any
 from tenloom import relay, te
 from tenloom.analysis.verify import size_variables
 from tenloom.base.errors import ArgumentError, TenloomError
+from tenloom.base.files import extension
 from tenloom.base.limits import deep_recursion
 from tenloom.base.text import counted
 from tenloom.driver.backends import Timeline
@@ -142,7 +143,7 @@ def _content(subject: Any, args: Sequence[Any] | None, request: _Request) -> Con
     if isinstance(subject, blocks.Schedule | blocks.Trace):
         trace = subject.trace if isinstance(subject, blocks.Schedule) else subject
         return request.blocks(_known(trace._start), trace)
-    if isinstance(subject, str | os.PathLike) and Path(subject).suffix == ".jsonl":
+    if isinstance(subject, str | os.PathLike) and extension(subject) == ".jsonl":
         return request.records(Path(subject))
     if isinstance(subject, str | os.PathLike | Model | Module | IRModule | relay.Expr):
         return request.model(subject)
@@ -169,7 +170,7 @@ def view(
     """
     if not isinstance(path, str | os.PathLike | None):
         raise ArgumentError.here(f"the path is a {type(path).__name__}", "A schedule's arguments go in args=.")
-    if path is not None and Path(path).suffix.lower() not in (".html", ".htm"):
+    if path is not None and extension(path) not in (".html", ".htm"):
         raise ArgumentError.here(f"{os.fspath(path)!r} is not the name of a page", "End it in .html.")
     content = _content(subject, args, _Request(target, dict(sizes or {}), measure))
     page = Page(content._replace(title=str(title or content.title)))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, FormatError, TenloomError, explain
+from tenloom.base.files import extension
 from tenloom.frontend.errors import UnsupportedError
 
 MAX_FILE_BYTES = 2**31 - 1  # Protocol buffers go no further.
@@ -51,7 +52,7 @@ def _is_specification(value: Any) -> bool:
 def is_coreml(source: Any) -> bool:
     """Tell whether something is meant as a CoreML model."""
     if isinstance(source, str | os.PathLike):
-        return Path(source).suffix.lower() in (".mlmodel", ".mlpackage", ".mlmodelc")
+        return extension(source) in (".mlmodel", ".mlpackage", ".mlmodelc")
     return hasattr(source, "get_spec") or _is_specification(source)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, FormatError, TenloomError
+from tenloom.base.files import extension
 from tenloom.base.limits import MAX_RANK
 from tenloom.frontend.errors import UnsupportedError
 
@@ -191,8 +192,8 @@ def _is_parsed(source: Any) -> bool:
 def is_tflite(source: Any) -> bool:
     """Tell whether something is meant as a TFLite model."""
     if isinstance(source, str | os.PathLike):
-        if (path := Path(source)).suffix.lower() in (".tflite", ".lite") or not path.is_file():
-            return path.suffix.lower() in (".tflite", ".lite")
+        if extension(path := Path(source)) in (".tflite", ".lite") or not path.is_file():
+            return extension(path) in (".tflite", ".lite")
         with path.open("rb") as file:
             source = file.read(8)
     return source[4:8] == IDENTIFIER if isinstance(source, bytes | bytearray | memoryview) else _is_parsed(source)

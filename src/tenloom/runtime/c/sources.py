@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError
-from tenloom.base.files import replacing
+from tenloom.base.files import refuse_foreign_source, replacing
 from tenloom.runtime.signature import Fault
 
 
@@ -96,6 +96,8 @@ class Sources:
         folder = Path(folder)
         if not folder.parent.is_dir() or folder.is_file():
             raise ArgumentError.here(f"cannot make the folder {folder}", "Name one whose parent exists.")
+        for name in self.files:  # Before any is written.
+            refuse_foreign_source(folder / name)
         folder.mkdir(exist_ok=True)
         for name, text in self.files.items():
             with replacing(folder / name) as scratch:

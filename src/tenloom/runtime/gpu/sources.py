@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tenloom.base.errors import ArgumentError, explain, user_line
-from tenloom.base.files import replacing
+from tenloom.base.files import extension, replacing
 from tenloom.runtime.gpu import nvrtc
 from tenloom.runtime.gpu.code import GpuCode
 
@@ -36,6 +36,6 @@ class DeviceModule:
 
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
         """Write a source, or for CUDA the `cubin`. The default is the file's suffix."""
-        data = self._stored(fmt or Path(file_name).suffix.lstrip("."))
+        data = self._stored(fmt or extension(file_name).lstrip("."))
         with replacing(Path(file_name)) as scratch:
             scratch.write_bytes(data)

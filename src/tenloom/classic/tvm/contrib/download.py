@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, TenloomError
-from tenloom.base.files import replacing
+from tenloom.base.files import swapping
 
 __all__ = ["TEST_DATA_ROOT_PATH", "download", "download_testdata"]
 
@@ -25,7 +25,7 @@ def _fetch(url: str, path: Path, unless_size: int | None) -> None:
         if length is not None and int(length) == unless_size:
             return
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as scratch, scratch.open("wb") as stream:
+        with swapping(path) as scratch, scratch.open("wb") as stream:
             shutil.copyfileobj(response, stream)
             if length is not None and stream.tell() != int(length):
                 raise ConnectionError(f"only {stream.tell()} of its {length} bytes came")

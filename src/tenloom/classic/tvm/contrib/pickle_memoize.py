@@ -6,7 +6,6 @@ import copy
 import functools
 import hashlib
 import json
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -14,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.base.files import replacing
+from tenloom.base.files import read_arrays, replacing
 from tenloom.ir.expr import FloatImm, IntImm
 from tenloom.runtime.cache import cache_folder
 
@@ -87,11 +86,12 @@ def _restored(outline: Any, arrays: Any) -> Any:
 
 
 def _load(path: Path) -> Any:
-    with path.open("rb") as file, np.load(file) as stored:
-        header = json.loads(str(stored["outline"]))
-        if header["version"] != FORMAT_VERSION:
-            raise ValueError(f"{path} is of another version")
-        return _restored(header["result"], stored)
+    with path.open("rb") as file:
+        stored = read_arrays(file, path)
+    header = json.loads(str(stored["outline"]))
+    if header["version"] != FORMAT_VERSION:
+        raise ValueError(f"{path} is of another version")
+    return _restored(header["result"], stored)
 
 
 def _save(path: Path, result: Any) -> None:
@@ -102,7 +102,7 @@ def _save(path: Path, result: Any) -> None:
         with replacing(path) as scratch, scratch.open("wb") as file:
             np.savez(file, *arrays, outline=outline)
         room = MAX_STORED_BYTES
-        for entry in sorted(path.parent.glob("*.npz"), key=lambda each: -each.stat().st_mtime):
+        for entry in sorted(path.parent.glob("[!.]*.npz"), key=lambda each: -each.stat().st_mtime):
             room -= entry.stat().st_size
             if room < 0:
                 entry.unlink()
@@ -126,7 +126,7 @@ def memoize(key: str, save_at_exit: bool = False) -> Callable[[Callable[..., Any
             path = cache_folder() / "memoized" / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()}.npz"
             if path in unsaved:
                 return copy.deepcopy(unsaved[path])
-            with contextlib.suppress(OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
                 return _load(path)
             result = function(*args, **keywords)
             if save_at_exit:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, TenloomError
-from tenloom.base.files import replacing
+from tenloom.base.files import extension, replacing
 from tenloom.te import IterVar, Schedule
 from tenloom.view import dot
 from tenloom.view.structure import AxisShown, RelationShown, StageShown, structure_of
@@ -42,7 +42,7 @@ def _view(
 ) -> str | None:
     text = draw(_stages(sch, with_ranges=draw is not dot.dataflow_graph))
     if path:
-        kind = Path(path).suffix.lower().lstrip(".")
+        kind = extension(path).lstrip(".")
         with replacing(Path(path)) as scratch:
             scratch.write_bytes(dot.picture(text, kind) if kind in ("svg", "png") else text.encode())
     if show_svg:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, FormatError
+from tenloom.base.files import extension
 from tenloom.classic.tvm.runtime._models import Executor, Library, checked_notes, write_archive
 from tenloom.micro.boards import HostBoard, Run
 from tenloom.micro.boards.model import BoardFunction, BoardModel
@@ -80,7 +81,7 @@ class CLibrary(Library):
     ) -> None:
         """Write a `.tar` of the sources, or compile them to a `.so`. `load_module` reads either, and needs `cc`."""
         path, sources = Path(file_name), self._sources
-        if path.suffix == ".tar" and fcompile is None:
+        if extension(path) == ".tar" and fcompile is None:
             if options:
                 raise ArgumentError.here(f"{path.name} is not linked, so it takes no {min(options)}=", "Export a .so.")
             write_archive(path, {**sources.files, STORED_NAME: stored(self)})

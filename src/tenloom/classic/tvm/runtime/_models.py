@@ -18,7 +18,7 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, FormatError
-from tenloom.base.files import replacing
+from tenloom.base.files import extension, replacing
 from tenloom.classic.tvm.runtime.params import load_param_dict
 from tenloom.runtime import Device, Module, NDArray, cpu, nd
 from tenloom.runtime.artifact import Artifact
@@ -113,7 +113,7 @@ class Library(NamedFunctions):
     ) -> None:
         """Write a `.so` or a `.tar` that `load_module` reads, parameters included. Only a `.so` needs a C compiler."""
         program, path = replace(self.model._program, notes=self.notes), Path(file_name)
-        if path.suffix != ".tar" or fcompile is not None:
+        if extension(path) != ".tar" or fcompile is not None:
             Model(program).export_library(path, fcompile, header=False, **options)
             return
         if options:
@@ -123,7 +123,7 @@ class Library(NamedFunctions):
 
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
         """Write the kernels' source, as `ll` or `asm`."""
-        if (fmt or Path(file_name).suffix.lstrip(".")) == "o":
+        if (fmt or extension(file_name).lstrip(".")) == "o":
             raise ArgumentError.here("a model is not one object file", "Use export_library.")
         super().save(file_name, fmt)
 

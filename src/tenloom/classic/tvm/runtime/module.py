@@ -6,6 +6,7 @@ from typing import Any
 
 from tenloom import runtime
 from tenloom.base.errors import ArgumentError, TargetError
+from tenloom.base.files import extension
 from tenloom.classic.spellings import SavedKernels
 from tenloom.classic.tvm.runtime._models import Library
 from tenloom.runtime import BenchmarkResult, Module, model
@@ -29,8 +30,8 @@ def enabled(target: str | Target) -> bool:
 
 def load_module(path: str | os.PathLike[str], fmt: str = "") -> Any:
     """Load an exported library. Its content decides how, so `fmt` only has to be a format that can be loaded."""
-    if (fmt or Path(path).suffix.lstrip(".")) in _KERNEL_FORMATS:
-        return SavedKernels(fmt or Path(path).suffix.lstrip("."), Path(path).read_bytes())
+    if (fmt or extension(path).lstrip(".")) in _KERNEL_FORMATS:
+        return SavedKernels(fmt or extension(path).lstrip("."), Path(path).read_bytes())
     if fmt not in ("", "so", "o", "tar"):
         raise ArgumentError(f"a module in the format {fmt!r} cannot be loaded. The formats are: so, o, tar.")
     if find_program(Path(path)) is not None:

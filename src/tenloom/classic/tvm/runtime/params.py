@@ -7,7 +7,6 @@ and dtype, and the arrays' bits follow as `arr_0`, `arr_1` and so on.
 import io
 import json
 import os
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.base.errors import FormatError, explain, user_line
-from tenloom.base.files import replacing
+from tenloom.base.files import read_arrays, replacing
 from tenloom.runtime import nd
 
 __all__ = ["load_param_dict", "load_param_dict_from_file", "save_param_dict", "save_param_dict_to_file"]
@@ -37,14 +36,14 @@ def save_param_dict(params: Mapping[str, Any]) -> bytes:
 def load_param_dict(param_bytes: bytes | bytearray) -> dict[str, nd.NDArray]:
     """Return the arrays that `save_param_dict` stored."""
     try:
-        with np.lib.npyio.NpzFile(io.BytesIO(param_bytes), allow_pickle=False) as archive:
-            manifest = json.loads(archive["manifest"].item())
-            if manifest["version"] <= _FORMAT_VERSION:
-                return {
-                    name: nd.array(archive[f"arr_{position}"].view(dtypes.to_numpy(dtypes.canonical(dtype))))
-                    for position, (name, dtype) in enumerate(manifest["arrays"])
-                }
-    except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+        archive = read_arrays(io.BytesIO(param_bytes), "it")
+        manifest = json.loads(archive["manifest"].item())
+        if manifest["version"] <= _FORMAT_VERSION:
+            return {
+                name: nd.array(archive[f"arr_{position}"].view(dtypes.to_numpy(dtypes.canonical(dtype))))
+                for position, (name, dtype) in enumerate(manifest["arrays"])
+            }
+    except (LookupError, TypeError, ValueError) as error:
         what = "these parameters are damaged, or were not saved by Tenloom"
         raise FormatError(explain(what, user_line(), "Save them again with save_param_dict.")) from error
     raise FormatError(explain(f"these parameters have format {manifest['version']}", user_line(), "Upgrade Tenloom."))
