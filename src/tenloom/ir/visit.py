@@ -58,7 +58,13 @@ def rewrite(root: Expr, rule: Callable[[Expr], Expr], enter: Callable[[Expr], bo
     def visit(expr: Expr) -> Expr:
         result = done.get(id(expr))
         if result is None:
-            result = rule(rebuilt(expr, [visit(arg) for arg in expr.args])) if enter(expr) else expr
+            result = expr
+            if enter(expr):
+                args = [visit(arg) for arg in expr.args]
+                result = rebuilt(expr, args)
+                # A node may fold to an operand, as `x + 0` does, and that must not be rewritten twice.
+                if result is expr or not any(result is arg for arg in args):
+                    result = rule(result)
             done[id(expr)] = result
         return result
 
