@@ -50,8 +50,8 @@ def _float_operators():
         table[name] = tuple(lambda a, b, function=function: function(a) for function in pair)
     return table | {
         "fmod": (te.fmod, np.fmod),
-        "floordiv": (operator.floordiv, lambda a, b: np.floor(a / b)),
-        "floormod": (operator.mod, lambda a, b: a - np.floor(a / b) * b),
+        "floordiv": (operator.floordiv, np.floor_divide),
+        "floormod": (operator.mod, np.mod),
         # Adding zero hides which of two zeros was chosen, since either may be.
         "min": (lambda a, b: te.min(a, b) + te.const(0, a.dtype), lambda a, b: np.minimum(a, b) + a.dtype.type(0)),
         "max": (lambda a, b: te.max(a, b) + te.const(0, a.dtype), lambda a, b: np.maximum(a, b) + a.dtype.type(0)),

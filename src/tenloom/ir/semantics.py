@@ -21,14 +21,6 @@ def _divide(a: Any, b: Any) -> Any:
     return np.floor_divide(a - np.fmod(a, b), b) if _is_integer(a) else np.divide(a, b)
 
 
-def _floor_divide(a: Any, b: Any) -> Any:
-    return np.floor_divide(a, b) if _is_integer(a) else np.floor(np.divide(a, b))
-
-
-def _floor_modulo(a: Any, b: Any) -> Any:
-    return np.mod(a, b) if _is_integer(a) else a - _floor_divide(a, b) * b
-
-
 def _population_count(a: Any) -> Any:
     a = np.asarray(a)
     return np.bitwise_count(a.view(f"u{a.itemsize}")).astype(a.dtype)
@@ -88,8 +80,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "fma": lambda a, b, c: np.add(np.multiply(a, b), c),  # Generated code may skip the first rounding.
     "div": _divide,
     "mod": np.fmod,
-    "floordiv": _floor_divide,
-    "floormod": _floor_modulo,
+    "floordiv": np.floor_divide,
+    "floormod": np.mod,
     "min": np.minimum,
     "max": np.maximum,
     "eq": np.equal,

@@ -12,6 +12,7 @@ from tenloom.arith.linear import Linear, form_of
 from tenloom.base import dtypes
 from tenloom.codegen.c import operators
 from tenloom.codegen.c.source import Code, Lines, call, held_as, infix, prefix, ternary
+from tenloom.codegen.floor_division import expand_floor_division, is_float_floor_division
 from tenloom.ir import ops
 from tenloom.ir.calls import NATIVE_CALLS, has_effects, text_of
 from tenloom.ir.expr import COMPARISONS, CONDITIONALS, Expr, FloatImm, IntImm, Load, Pointer, Var
@@ -200,6 +201,8 @@ class Evaluator:
         source, op, args = self._source, expr.op, expr.args
         if isinstance(expr, Load):
             return operators.from_memory(source, self._writer.load(expr, self, self._scope), expr.dtype)
+        if is_float_floor_division(expr):
+            return self.value(expand_floor_division(expr), expr.dtype)
         if (better := self._writer.operation(expr, self)) is not None:
             return better
         if op in CONDITIONALS:
@@ -216,8 +219,6 @@ class Evaluator:
         if op in COMPARISONS and args[0].is_index and args[1].is_index:
             return operators.apply(source, op, dtype, *(self.index(arg).code for arg in args))
         operands = [self.value(arg, dtype) for arg in args]
-        if op == "floormod" and "float" in dtype:
-            operands = [self._name(Index(operand, dtype)).code for operand in operands]
         if op == "pow" and isinstance(args[1], FloatImm) and args[1].value in range(1, _LARGEST_MULTIPLIED_POWER + 1):
             power = base = self._name(Index(operands[0], dtype)).code
             for _ in range(int(args[1].value) - 1):

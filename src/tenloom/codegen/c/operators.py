@@ -95,7 +95,7 @@ def reinterpret(source: Source, value: Code, dtype: str, goal: str) -> Code:
 
 
 def apply(source: Source, op: str, dtype: str, *operands: Code) -> Code:
-    """Apply an operator to operands of one dtype. Each is evaluated once, but for those of a float's `floormod`."""
+    """Apply an operator to operands of one dtype. Each is evaluated once."""
     if op in COMPARISON_SYMBOLS:
         return infix(operands[0], COMPARISON_SYMBOLS[op], operands[1])
     if dtype in dtypes.FLOATS:
@@ -111,11 +111,6 @@ def _float(source: Source, op: str, dtype: str, a: Code, *rest: Code) -> Code:
         return _rounded(source, infix(a, SYMBOLS[op], rest[0]), dtype)
     if op == "neg":
         return prefix("-", a)
-    if op in ("floordiv", "floormod"):
-        quotient = _float(source, "floor", dtype, _float(source, "div", dtype, a, rest[0]))
-        if op == "floordiv":
-            return quotient
-        return _float(source, "sub", dtype, a, _float(source, "mul", dtype, quotient, rest[0]))
     if op in _FLOAT_HELPERS:
         result = call(source.helper(_FLOAT_HELPERS[op], held_as(dtype)), a, *rest)
     else:

@@ -36,10 +36,7 @@ def _float(builder: Builder, op: str, a: Value, *rest: Value) -> Value:
         return intrinsic(builder, "fmuladd", a, *rest)
     if op == "neg":
         return a._replace(ref=builder.pure(f"fneg {a.typed}"))
-    if op in ("min", "max"):
-        return _float_extremum(builder, op, a, rest[0])
-    quotient = _float(builder, "floor", _float(builder, "div", a, rest[0]))
-    return quotient if op == "floordiv" else _float(builder, "sub", a, _float(builder, "mul", quotient, rest[0]))
+    return _float_extremum(builder, op, a, rest[0])
 
 
 def _float_extremum(builder: Builder, op: str, a: Value, b: Value) -> Value:

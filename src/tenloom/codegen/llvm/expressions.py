@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tenloom.arith.linear import Linear, form_of, margin
 from tenloom.base.dtypes import size_of
+from tenloom.codegen.floor_division import expand_floor_division, is_float_floor_division
 from tenloom.codegen.llvm import arithmetic, casts, values, words
 from tenloom.codegen.llvm.builder import Builder, Index
 from tenloom.codegen.llvm.calls import CALLS, Caller
@@ -177,6 +178,8 @@ class Evaluator:
         if expr.dtype == "bool" and op in ("and", "or") and args[1].reads:
             sides = (args[1], False) if op == "and" else (True, args[1])
             return self.value(ops.conditional("if_then_else", args[0], *sides))
+        if is_float_floor_division(expr):
+            return self.value(expand_floor_division(expr), expr.dtype)
         if op == "cast" and (rounding := match_rounding(expr)):
             return rounded_within(builder, self.value(rounding.operand), rounding)
         if op in ("cast", "argument"):
