@@ -190,3 +190,46 @@ def test_a_user_adds_an_operator(monkeypatch):
     converter("Snake", domain="mine")(lambda node, x, alpha=1.0: snake(x, alpha))
     x = normal(4, 3)
     np.testing.assert_allclose(run(model, x=x)[0], x + np.sin(0.5 * x), rtol=1e-5)
+
+
+@pytest.mark.parametrize("scales", [(0.5, 2), (1.3, 0.8), (0.6, 0.7), (1, 2.5)])
+def test_resize_10_rounds_each_axis_by_its_own_scale(scales):
+    model = parsed("g (float[1, 2, 5, 7] x) => (y) { y = Resize(x, s) }", 10, s=floats(1, 1, *scales))
+    assert_agrees(model, {"x": normal(1, 2, 5, 7)})
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_range_of_floats_has_onnx_runtimes_length(dtype):
+    for ends in [(0, 7, 0.7), (0, 1, 0.1), (0.3, 0.9, 0.2), (1, 1.3, 0.1), (2.1, -0.7, -0.7), (1, 0, 0.3)]:
+        weights = dict(zip("abc", np.array(ends, dtype), strict=True))
+        assert_agrees(parsed("g () => (y) { y = Range(a, b, c) }", **weights), {})
+
+
+@pytest.mark.parametrize(
+    "opset, clip",
+    [(9, "Clip(x)"), (9, "Clip <min=0.0> (x)"), (9, "Clip <max=1.0> (x)"), (13, "Clip(x, b)"), (13, "Clip(x, , b)")],
+)
+def test_a_limit_that_clip_leaves_out_is_finite(opset, clip):
+    model = parsed(f"g (float[5] x, float b) => (y) {{ y = {clip} }}", opset)
+    assert_agrees(model, {"x": floats(np.inf, -np.inf, np.nan, -3, 3), "b": np.array(0.5, "float32")})
+
+
+@pytest.mark.parametrize("align_corners", [0, 1])
+@pytest.mark.parametrize("size", [(1, 1, 2, 2), (2, 3, 1, 7), (1, 2, 3, 49, 2)])
+def test_affine_grid(size, align_corners):
+    rank = len(size) - 2
+    grid = f"AffineGrid <align_corners={align_corners}> (t, s)"
+    model = parsed(f"g (float[{size[0]}, {rank}, {rank + 1}] t) => (y) {{ y = {grid} }}", s=size)
+    assert_agrees(model, {"t": normal(size[0], rank, rank + 1)})
+
+
+def test_a_batch_norm_with_statistics_for_each_element():
+    text = "g (float[n, 3, 4, 5] x) => (y) { y = BatchNormalization <spatial=0> (x, g, b, m, v) }"
+    g, b, m, v = normal(4, 3, 4, 5)
+    assert_agrees(parsed(text, 7, g=g, b=b, m=m, v=v * v), {"x": normal(2, 3, 4, 5)})
+
+
+def test_a_choice_between_equal_values_after_a_convolution():
+    text = "g (float[1, 16, 4, 4] x, bool[1, 16, 4, 4] m) => (y) { c = Conv(x, w, b) y = Where(m, c, c) }"
+    x = normal(1, 16, 4, 4)
+    assert_agrees(parsed(text, w=normal(16, 16, 1, 1), b=normal(16)), {"x": x, "m": x > 0})

@@ -94,3 +94,8 @@ def test_mistakes_are_named(torch, network):
         tenloom.compile(network, torch.ones(1, 3, 9, 9))
     with pytest.raises(UnsupportedError, match=r"(?s)PyTorch cannot export.*data-dependent"):
         tenloom.compile(module_of(torch, lambda self, x: x if x.sum() > 0 else -x), {"x": (3,)})
+
+
+def test_a_clamp_on_one_side_keeps_infinity_on_the_other(torch):
+    module = module_of(torch, lambda self, x: (x.clamp(min=0), x.clamp(max=1), x.clamp(-1, 1)))
+    assert_same(torch, tenloom.compile(module, {"x": (3,)}), module, x=np.float32([np.inf, -np.inf, 0.5]))

@@ -7,7 +7,7 @@ import itertools
 import logging
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +101,17 @@ def _exporting() -> Iterator[None]:
             logger.setLevel(level)
 
 
+def _keep_infinities(nodes: Iterable[onnx.NodeProto]) -> None:
+    """Turn each `Clip` with one limit into `Max` or `Min`. ONNX's other limit is finite, and PyTorch has none."""
+    for node in nodes:
+        for attribute in node.attribute:
+            _keep_infinities(attribute.g.node)
+        if node.op_type == "Clip" and not node.domain and not node.attribute:
+            x, low, high = [*node.input, "", ""][:3]
+            if bool(low) != bool(high):
+                node.op_type, node.input[:] = "Max" if low else "Min", [x, low or high]
+
+
 class Export:
     """A module as ONNX, and the sizes for which that is what the module computes."""
 
@@ -159,6 +170,7 @@ class Export:
         with _exporting():
             program: Any = torch.onnx.export(module, dynamo=True, verbose=False, **options)
         self.proto = program.model_proto
+        _keep_infinities(self.proto.graph.node)
         self._guards = Guards(program.exported_program, [value.name for value in self.proto.graph.input])
 
     def _export_script(self, module: Any, arguments: Mapping[str, Any], symbolic: Mapping[str, list[int]]) -> None:
@@ -168,6 +180,7 @@ class Export:
             path, examples = Path(folder, "model.onnx"), tuple(arguments.values())
             torch.onnx.export(module, examples, str(path), dynamo=False, input_names=list(arguments), dynamic_axes=axes)
             self.proto = onnx.load(path)
+        _keep_infinities(self.proto.graph.node)
 
     def imported(self, shapes: ByName, values: ByName) -> relay.Function:
         """Return the graph, which refuses the sizes that the trace does not hold for."""

@@ -28,7 +28,9 @@ MAX_OPERANDS = 4096
 MAX_ELEMENTS = 2**31 - 1
 
 IDENTIFIER = b"TFL3"
-_VERSION, _LONGEST_NAME = 3, 4096
+_VERSION, _LONGEST_NAME, _MOST_NEWER_FIELDS = 3, 4096, 64
+# The first field of a table that is not understood here, by its number, whether or not the package `tflite` knows it.
+_FIRST_UNREAD = {"Tensor": (10, "external_buffer"), "FullyConnectedOptions": (5, "quant_spec")}
 
 
 class Tensor(NamedTuple):
@@ -52,6 +54,7 @@ class Operator(NamedTuple):
     outputs: tuple[int, ...]
     options_kind: str
     options: Any
+    unread_option: str  # One that is set, and is newer than this reader.
 
 
 class Graph(NamedTuple):
@@ -95,6 +98,31 @@ def _text(name: bytes | None) -> str:
     return (name or b"")[:_LONGEST_NAME].decode(errors="replace")
 
 
+@functools.cache
+def _field_count(kind: str) -> int:
+    counts: list[int] = []
+    getattr(_schema(), f"{kind}Start")(SimpleNamespace(StartObject=counts.append))
+    return counts[0]
+
+
+def _uint32(table: Any, offset: int) -> int:
+    return int(struct.unpack_from("<I", table.Bytes, table.Pos + offset)[0])
+
+
+def _unread_field(kind: str, table: Any) -> str:
+    """Name a field that a newer schema has set in a table. It may change what the model computes."""
+    first, name = _FIRST_UNREAD.get(kind) or (_field_count(kind), "")
+    vtable = table.Pos - struct.unpack_from("<i", table.Bytes, table.Pos)[0]
+    count = struct.unpack_from("<H", table.Bytes, vtable)[0] // 2 - 2
+    for number in range(first, min(count, first + _MOST_NEWER_FIELDS)):
+        if offset := table.Offset(4 + 2 * number):
+            if number > first or not name:
+                return f"field {number} of a newer {kind}"
+            if table.VectorLen(offset) if name == "quant_spec" else _uint32(table, offset):
+                return name
+    return ""
+
+
 def options_of(kind: str, table: Any = None) -> Any:
     """Return the fields of an options table, in snake case. Without a table, they have their defaults."""
     reader = getattr(_schema(), kind)()
@@ -136,9 +164,11 @@ class _Reader:
             if each.OpcodeIndex() >= len(kinds):
                 raise FormatError(f"it refers to operator code {each.OpcodeIndex()}, and has {len(kinds)}")
             options = names_of("BuiltinOptions").get(each.BuiltinOptionsType(), "NONE")
-            fields = None if options == "NONE" else options_of(options, each.BuiltinOptions())
+            table = None if options == "NONE" else each.BuiltinOptions()
+            fields = None if options == "NONE" else options_of(options, table)
+            unread = "" if table is None else _unread_field(options, table)
             operands = numbers(each, "Inputs", -1), numbers(each, "Outputs")
-            operators.append(Operator(kinds[each.OpcodeIndex()], *operands, options, fields))
+            operators.append(Operator(kinds[each.OpcodeIndex()], *operands, options, fields, unread))
         return Graph(tensors, operators, numbers(main, "Inputs"), numbers(main, "Outputs"))
 
     def _kind(self, code: Any) -> str:
@@ -165,6 +195,8 @@ class _Reader:
         dtype = "int8" if stored == "int4" else stored
         unsupported = "" if dtype in (*dtypes.INTEGERS, *dtypes.FLOATS, "bool") else f"a tensor of {dtype}"
         unsupported = "a sparse tensor" if tensor.Sparsity() else "a variable" if tensor.IsVariable() else unsupported
+        if unread := _unread_field("Tensor", tensor._tab):
+            unsupported = f"a tensor that has {unread}"
         scale, zero, axis = None, np.zeros(1, "int64"), 0
         if (given := tensor.Quantization()) is not None and dtype in dtypes.INTEGERS:
             unsupported = "a tensor quantized in blocks" if given.DetailsType() else unsupported

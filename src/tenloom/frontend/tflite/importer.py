@@ -77,6 +77,8 @@ class _Import:
     def _results(self, op: Operator) -> list[relay.Expr]:
         if op.kind not in CONVERTERS:
             raise UnsupportedError("")
+        if op.unread_option:
+            raise UnsupportedError(f"with {op.unread_option}")
         convert, options_kind = CONVERTERS[op.kind]
         for number in (*op.inputs, *op.outputs):
             if number >= 0 and self._graph.tensors[number].unsupported:

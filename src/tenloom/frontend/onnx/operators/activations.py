@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tenloom import relay
+from tenloom.base import dtypes
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import dtype_of, rank_of, shape_of
@@ -73,6 +74,9 @@ def thresholded_relu(node: Node, x: relay.Expr, *, alpha: float = 1.0) -> relay.
 
 @converter("Clip")
 def clip(node: Node, x: relay.Expr, min: Any = None, max: Any = None) -> relay.Expr:
+    if dtype_of(x) in dtypes.FLOATS:  # A limit that is left out is the greatest finite number, so it clips infinity.
+        most = dtypes.largest_float("float32" if node.opset < 11 else dtype_of(x))
+        min, max = -most if min is None else min, most if max is None else max
     known = [None if bound is None else node.known(bound) for bound in (min, max)]
     if known[0] is not None and known[1] is not None:
         return relay.clip(x, known[0].item(), known[1].item())

@@ -96,24 +96,10 @@ def power(node: Node, base: relay.Expr, exponent: relay.Expr) -> relay.Expr:
     return cast(relay.power(*node.sizes.aligned(cast(base, working), cast(exponent, working))), dtype)
 
 
-@relay.operator("onnx.float_modulo")
-def _float_modulo(lhs: te.Tensor, rhs: te.Tensor) -> te.Tensor:
-    """The remainder with the divisor's sign. Unlike `a - floor(a / b) * b`, it is exact for large quotients."""
-
-    def element(a: Expr, b: Expr) -> Expr:
-        rest = te.truncmod(a, b)
-        zero = ops.conditional("select", b < 0, ops.const(-0.0, a.dtype), ops.const(0.0, a.dtype))
-        moved = ops.conditional("select", (rest < 0) ^ (b < 0), rest + b, rest)
-        return ops.conditional("select", rest.equal(0), zero, moved)
-
-    return combined("modulo", element, lhs, rhs)
-
-
 @converter("Mod", widened=True)
 def modulo(node: Node, a: relay.Expr, b: relay.Expr, *, fmod: int = 0) -> relay.Expr:
     node.choice("fmod", fmod, 0, 1)
-    operator = relay.mod if fmod else _float_modulo if dtype_of(a) in dtypes.FLOATS else relay.floor_mod
-    return operator(*node.sizes.aligned(a, b))
+    return (relay.mod if fmod else relay.floor_mod)(*node.sizes.aligned(a, b))
 
 
 @relay.operator("onnx.bit_shift")

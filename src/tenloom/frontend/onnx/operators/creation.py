@@ -73,8 +73,10 @@ def range_(node: Node, start: relay.Expr, limit: relay.Expr, delta: relay.Expr, 
     is_whole = step % 1 == 0 and all(each is None or each.item() % 1 == 0 for each in known)
     if not is_whole:
         first, last = node.number(start, "start"), node.number(limit, "limit")
-        round_ = np.float64 if dtype == "float64" else np.float32
-        return _count(first, step, max(math.ceil(round_(last - first) / round_(step)), 0), dtype)
+        length = (last - first) / step  # In float64, as ONNX Runtime has it: 7 / float32(0.7) is above 10.
+        if not math.isfinite(length):
+            raise ProgramError(f"there is no range from {first} to {last} by {step}")
+        return _count(first, step, max(math.ceil(length), 0), dtype)
     (first,), (last,), step = node.shape(start, "start"), node.shape(limit, "limit"), int(step)
     distance = last - first if step > 0 else first - last
     return _count(first, step, node.sizes.greatest((distance + abs(step) - 1) // abs(step), 0), dtype)

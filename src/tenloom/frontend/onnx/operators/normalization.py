@@ -24,9 +24,14 @@ def batch_norm(
     spatial: int = 1,
     is_test: int = 1,
 ) -> tuple[relay.Expr, ...]:
-    node.choice("spatial", spatial, 1)
     node.choice("is_test", is_test, 1)
     shape = shape_of(x)
+    if not spatial and rank_of(parameters[0]) > 1:  # Each element of an image has its own statistics.
+        own = shape_of(parameters[0])
+        x, count = node.sizes.conform(x, [shape[0], *own], "its input"), node.sizes.product(own)
+        flat = [reshaped(node.sizes.conform(each, own, "a parameter"), [count]) for each in parameters]
+        (result,) = batch_norm(node, reshaped(x, [shape[0], count]), *flat, epsilon=epsilon)
+        return (reshaped(result, shape_of(x)),)
     x, scale, bias, mean, variance = _by_channel(node, reshaped(x, (*shape, 1)) if len(shape) == 1 else x, *parameters)
     if not training_mode:
         return (

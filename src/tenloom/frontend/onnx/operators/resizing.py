@@ -64,8 +64,12 @@ def resize(
         node.sizes.require(te.any(size > 0, count == 0), f"to resize a size of {size} to {count}")
         if antialias and factor is None and size != count:
             node.fixed(count * size, "size, which sets the width of the filter,")
-    if node.opset < 11:
-        nearest_mode = "floor" if min(factors) >= 1 else "ceil"
+    if node.opset < 11 and mode == "nearest":  # Each axis rounds up if it shrinks, and otherwise down.
+        for rounding, shrinks in (("ceil", True), ("floor", False)):
+            if chosen := [each for each in zip(new, axes, factors, strict=True) if (each[2] < 1) == shrinks]:
+                counts, along, ratios = zip(*chosen, strict=True)
+                x = relay.image.resize(x, counts, along, mode, transform, rounding, scales=ratios)
+        return x
     crops = transform == "tf_crop_and_resize"
     return relay.image.resize(
         x,

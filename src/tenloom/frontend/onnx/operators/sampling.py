@@ -7,12 +7,14 @@ from typing import Any
 from tenloom import relay, te
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.convolution import with_bias
+from tenloom.frontend.onnx.operators.creation import extents
 from tenloom.frontend.onnx.operators.windows import layout_of, window_of
 from tenloom.frontend.sizes import Shape, rank_of, shape_of
 from tenloom.frontend.tensors import transposed
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.topi.image.sampling import interpolated, kept_inside, taps, weighted
+from tenloom.topi.sizes import greatest
 
 
 @converter("GridSample", widened=True)
@@ -29,6 +31,29 @@ def grid_sample(
     grid = node.sizes.conform(grid, [shape_of(x)[0], *shape_of(grid)[1 : rank + 1], rank], "the grid")
     grid = transposed(grid, [0, rank + 1, *range(1, rank + 1)])
     return relay.image.grid_sample(x, grid, mode, layout_of(rank), padding_mode, bool(align_corners))
+
+
+@relay.operator("onnx.affine_grid")
+def _affine_grid(theta: te.Tensor, sizes: Shape, align_corners: bool) -> Any:
+    def coordinate(index: Expr, size: Any) -> Expr:
+        """Return where a pixel's centre is, from -1 to 1. With aligned corners, a lone one is at 1."""
+        span = greatest(size - 1, 1) if align_corners else size
+        steps = 2 * (index - size + 1) + span - (not align_corners)
+        return ops.cast(theta.dtype, steps) / ops.cast(theta.dtype, span)
+
+    def element(image: Expr, *at: Expr) -> Expr:
+        point = list(map(coordinate, at[:-1], sizes))[::-1]
+        return sum((theta(image, at[-1], n) * each for n, each in enumerate(point)), theta(image, at[-1], len(sizes)))
+
+    return te.compute([theta.shape[0], *sizes, len(sizes)], element, "affine_grid")
+
+
+@converter("AffineGrid", widened=True)
+def affine_grid(node: Node, theta: relay.Expr, size: relay.Expr, *, align_corners: int = 0) -> relay.Expr:
+    shape = extents(node, size, "size")
+    node.choice("number of sizes", len(shape), 4, 5)
+    theta = node.sizes.conform(theta, [shape[0], len(shape) - 2, len(shape) - 1], "the matrices")
+    return _affine_grid(theta, tuple(shape[2:]), bool(align_corners))
 
 
 @relay.operator("onnx.roi_align")

@@ -172,4 +172,9 @@ def dequantize(node: Node, x: Value) -> Any:
 
 @converter("CAST")
 def convert(node: Node, x: Value) -> Any:
-    return cast(x.expr, node.dtype)
+    if x.dtype not in dtypes.FLOATS or node.dtype not in dtypes.INTEGERS:
+        return cast(x.expr, node.dtype)
+    # LiteRT saturates at every width, and takes NaN for the greatest integer.
+    wide, (low, high) = cast(x.expr, dtypes.promote(x.dtype, "float32")), dtypes.integer_range(node.dtype)
+    whole = cast(relay.maximum(wide, scalar_like(wide, float(low))), node.dtype)
+    return relay.where(wide < scalar_like(wide, float(high + 1)), whole, scalar_like(whole, high))

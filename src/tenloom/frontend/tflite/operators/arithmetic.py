@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tenloom import relay
+from tenloom.base import dtypes
 from tenloom.frontend.errors import UnsupportedError
-from tenloom.frontend.tensors import along, scalar_like
+from tenloom.frontend.tensors import along, cast, scalar_like
 from tenloom.frontend.tflite.node import Node, Value, converter, need_dtype
 from tenloom.frontend.tflite.tables import exponent_of
 from tenloom.relay import qnn
@@ -92,13 +93,20 @@ def _plain(function: Callable[..., Any], node: Node, a: Value, b: Value) -> Any:
     return function(a.expr, b.expr)
 
 
+@converter("FLOOR_DIV")
+def floor_divide(node: Node, a: Value, b: Value) -> Any:
+    if a.dtype not in dtypes.FLOATS:
+        return _plain(relay.floor_divide, node, a, b)
+    # LiteRT divides in float64. Unlike `floor_divide`, that keeps an infinite quotient.
+    return cast(relay.floor(cast(a.expr, "float64") / cast(b.expr, "float64")), a.dtype)
+
+
 for _kind in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"):
     converter(_kind)(functools.partial(_compared, relay.get_operator(_kind.lower())))
 for _kind in ("MAXIMUM", "MINIMUM"):
     converter(_kind)(functools.partial(_as_stored, relay.get_operator(_kind.lower())))
 for _kind, _function in {
     "ATAN2": relay.atan2,
-    "FLOOR_DIV": relay.floor_divide,
     "FLOOR_MOD": relay.floor_mod,
     "LOGICAL_AND": relay.logical_and,
     "LOGICAL_OR": relay.logical_or,

@@ -121,9 +121,11 @@ def strided_slice(node: Node, x: Value, begin: Value, end: Value, strides: Value
             result = item(result, axis, as_size(index + size) if index < 0 else index)
         else:
             first = None if options.begin_mask & bit else start
-            last = None if options.end_mask & bit else stop + start * options.offset
+            last = None if options.end_mask & bit or options.offset else stop
             if (first, last, step) != (None, None, 1):
                 result = relay.strided_slice(result, [first], [last], [step], [axis])
+            if options.offset:  # The end is a distance from wherever the slice really starts, and has no mask.
+                result = relay.strided_slice(result, [0], [max(-(-stop // step), 0)], [1], [axis])
             axis += 1
     return result
 
