@@ -174,3 +174,26 @@ def test_a_shape_that_depends_on_data_is_refused_by_name():
     model = parsed("g (float[9, 9] x) => (y) { top = ArgMax <keepdims=0> (x) [maker] y = ConstantOfShape(top) }")
     with pytest.raises(UnsupportedError, match="ConstantOfShape 'maker': its shape depends on the data in 'x'"):
         tenloom.compile(model)
+
+
+@pytest.mark.parametrize("cores", [1, 2, 16])
+def test_a_recurrence_over_a_batch_that_was_sliced_to_its_end(cores):
+    network = parsed(
+        """g (float[batch, 128] x) => (y) {
+            s = Slice(x, zero, end, zero)  u = Unsqueeze(s, zero)  y = RNN <hidden_size=128> (u, w, r, , , u) }""",
+        w=normal(1, 128, 128) / 9,
+        r=normal(1, 128, 128) / -9,
+        zero=np.array([0]),
+        end=np.array([2**63 - 1]),
+    )
+    model = assert_agrees(network, {"x": normal(5, 128)}, target=f"llvm -num-cores={cores}")
+    assert model.outputs[0].shape == (1, 1, "batch", 128)
+
+
+@pytest.mark.parametrize(
+    ("start", "stop", "step"), [(1, 2**63 - 1, 1), (0, -1, 1), (-3, 2**31 - 1, 1), (2, -2, 2), (-1, -(2**63), -1)]
+)
+def test_slices_of_an_empty_or_short_symbolic_axis(start, stop, step):
+    ends = {name: np.array([value]) for name, value in {"a": start, "b": stop, "axis": 1, "step": step}.items()}
+    network = parsed("g (float[2, n] x) => (y) { y = Slice(x, a, b, axis, step) }", **ends)
+    assert_agrees(network, *({"x": normal(2, n)} for n in (0, 1, 2, 3, 7)))

@@ -78,7 +78,9 @@ class Analyzer(Facts):
 
     def with_sizes(self, sizes: Iterable[Expr]) -> Analyzer:
         """Return the analyzer that knows these to be extents of real arrays."""
-        return self.assuming(*(size >= 0 for size in sizes if size.free))
+        symbolic, inner = [size for size in sizes if size.free], self._fork()
+        inner._sizes |= {size for size in symbolic if isinstance(size, Var)}
+        return inner.assuming(*(size >= 0 for size in symbolic))
 
     def holds(self, condition: Expr) -> bool:
         """Tell whether a condition is certainly true."""

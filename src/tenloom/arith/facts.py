@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from tenloom.arith.linear import Linear, factors, form_of, monomial, order
 from tenloom.base import dtypes
+from tenloom.base.limits import MAX_SIZE
 from tenloom.ir.expr import CONDITIONALS, Expr, SizeVar, Var
 
 # Bounds are Python integers, or infinite floats.
@@ -39,6 +40,7 @@ class Facts:
         self._levels: dict[Var, int] = {}
         self._ranges: dict[Expr, Interval] = {}
         self._relations: dict[Expr, tuple[Linear, ...]] = {}  # Keyed by their innermost atom.
+        self._sizes: frozenset[Expr] = frozenset()  # Plain variables that are dimensions of arrays.
         self._steps = 0
         self._forget_results()
 
@@ -48,7 +50,7 @@ class Facts:
 
     def _fork(self) -> Self:
         fork = object.__new__(type(self))
-        fork._levels, fork._steps = self._levels, 0
+        fork._levels, fork._sizes, fork._steps = self._levels, self._sizes, 0
         fork._ranges, fork._relations = self._ranges.copy(), self._relations.copy()
         fork._forget_results()
         return fork
@@ -168,14 +170,29 @@ class Facts:
             return bool(low >= 0)
         key = form.const, frozenset(form.terms.items())
         if key not in self._proofs:
-            self._steps = _STEPS_PER_PROOF
-            self._proofs[key] = bool(self._lowest(form, 0) >= 0)
+            known = self._with_bounded_sizes(form) if form.const >= MAX_SIZE else self
+            known._steps = _STEPS_PER_PROOF
+            self._proofs[key] = bool(known._lowest(form, 0) >= 0)
         return self._proofs[key]
 
+    def is_size(self, expr: Expr) -> bool:
+        """Tell whether an expression is a variable from 0 to `MAX_SIZE`."""
+        return isinstance(expr, SizeVar) or expr in self._sizes
+
+    def _with_bounded_sizes(self, form: Linear) -> Self:
+        """Ranges leave `MAX_SIZE` out, since a constant bound would be used to size buffers and to unroll loops."""
+        forms = form, *(fact for facts in self._relations.values() for fact in facts)
+        fork = self._fork()
+        for var in filter(self.is_size, {var for each in forms for atom in each.terms for var in atom.free}):
+            low, high = self.atom_interval(var)
+            fork._ranges[var] = low, min(high, MAX_SIZE)
+        return fork
+
     def lowest(self, form: Linear) -> Bound:
-        """Return the best lower bound found, using relations too."""
+        """Return the best lower bound found, using relations too. One beyond every size counts as none."""
         self._steps = _STEPS_PER_PROOF
-        return self._lowest(form, math.inf)
+        bound = self._lowest(form, math.inf)
+        return -math.inf if form.terms and bound < -MAX_SIZE else bound
 
     def highest(self, form: Linear) -> Bound:
         """Return the best upper bound found, using relations too."""

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 MAX_EXPRESSION_DEPTH = 4000
 MAX_RANK = 32
+# Of one dimension. Functions check it on entry, so proofs may rely on it.
+MAX_SIZE = 1 << 48
 MAX_UNROLLED_COPIES = 16384
 
 _FRAMES_PER_LEVEL = 8

@@ -20,6 +20,7 @@ from tenloom.passes.guards import tighten_loops
 from tenloom.passes.intake import admit
 from tenloom.passes.lanes import privatize_lanes, resolve_vector_loops
 from tenloom.passes.launch import launch_threads
+from tenloom.passes.overflow import check_overflow
 from tenloom.passes.overlap import overlap_fetches
 from tenloom.passes.pieces import cut_into_pieces
 from tenloom.passes.pragmas import read_pragmas
@@ -77,6 +78,8 @@ PASSES = (
     Pass("privatize_lanes", 0, privatize_lanes),
     Pass("finish_unrolling", 0, finish_unrolling, ends_phase=2),
     Pass("share_storage", 1, share_storage),
+    # After every pass that makes indices.
+    Pass("check_overflow", 0, check_overflow),
 )
 _LAST_PHASE = 3
 

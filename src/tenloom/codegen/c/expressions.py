@@ -116,7 +116,7 @@ class Evaluator:
         return Index(total, max(dtype, widest))
 
     def _literal(self, value: int) -> Code:
-        return operators.constant(self._source, value, "int32" if abs(value) < 2**31 else "int64")
+        return operators.constant(self._source, dtypes.wrap(value, "int64"), "int32" if abs(value) < 2**31 else "int64")
 
     def _widened(self, value: Index, dtype: str) -> Code:
         return operators.cast(self._source, value.code, value.dtype, max(dtype, value.dtype))

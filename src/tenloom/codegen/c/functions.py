@@ -9,6 +9,7 @@ from tenloom.arith.linear import form_of
 from tenloom.arith.values import Interval, ValueRanges
 from tenloom.base import dtypes
 from tenloom.base.errors import TargetError
+from tenloom.base.limits import MAX_SIZE
 from tenloom.codegen.c import selection, tiles
 from tenloom.codegen.c.expressions import Evaluator, Scope
 from tenloom.codegen.c.plain_dialect import MATH, STRING
@@ -109,6 +110,8 @@ class PlainWriter(FunctionWriter):
     def _check_sizes(self, scope: Scope) -> None:
         sizes = [var for var in scope.variables if isinstance(var, SizeVar) and var.is_index]
         checks = [(Code(f"{scope.variables[var].code} < 0"), f"the size {var.name} is negative") for var in sizes]
+        for var in (var for var in scope.variables if scope.analyzer.is_size(var) and passed_as(var) == "int64"):
+            checks.append((Code(f"{scope.variables[var].code} > {MAX_SIZE}"), f"the size {var.name} is too large"))
         unproved = replace(scope, analyzer=Analyzer())
         for each in self._function.requirements:
             holds = Evaluator(self, unproved, each.condition).value(each.condition, "bool")

@@ -6,6 +6,7 @@ import contextlib
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 
+from tenloom.base import dtypes
 from tenloom.ir.stmt import Buffer
 from tenloom.runtime.foreign import Foreign
 from tenloom.runtime.signature import Fault
@@ -13,6 +14,11 @@ from tenloom.target.machine import Machine
 
 # A scalar index: the name of an i64, or its value if that is known.
 Index = int | str
+
+
+def spelled(index: Index) -> str:
+    """Return an index as an i64. Only a term of a sum that may wrap is ever too large for that."""
+    return str(dtypes.wrap(index, "int64")) if isinstance(index, int) else index
 
 
 class Unit:
@@ -181,13 +187,13 @@ class Builder:
         """Add scalar indices."""
         if isinstance(a, int) and isinstance(b, int):
             return a + b
-        return a if b == 0 else b if a == 0 else self.pure(f"add i64 {a}, {b}")
+        return a if b == 0 else b if a == 0 else self.pure(f"add i64 {spelled(a)}, {spelled(b)}")
 
     def multiply(self, a: Index, b: Index) -> Index:
         """Multiply scalar indices."""
         if isinstance(a, int) and isinstance(b, int):
             return a * b
-        return 0 if 0 in (a, b) else a if b == 1 else b if a == 1 else self.pure(f"mul i64 {a}, {b}")
+        return 0 if 0 in (a, b) else a if b == 1 else b if a == 1 else self.pure(f"mul i64 {spelled(a)}, {spelled(b)}")
 
     def extremum(self, op: str, a: Index, b: Index) -> Index:
         """Take the `min` or `max` of scalar indices."""

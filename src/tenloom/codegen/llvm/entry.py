@@ -5,6 +5,7 @@ from collections.abc import Collection
 from tenloom.analysis.sizes import size_sources
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base import dtypes
+from tenloom.base.limits import MAX_SIZE
 from tenloom.codegen.llvm import arithmetic, casts
 from tenloom.codegen.llvm.builder import Builder, Index, Unit
 from tenloom.codegen.llvm.expressions import Evaluator
@@ -14,7 +15,7 @@ from tenloom.codegen.llvm.statements import outline
 from tenloom.codegen.llvm.values import Value, stored_as
 from tenloom.ir import ops
 from tenloom.ir.calls import imported_llvm
-from tenloom.ir.expr import IntImm, SizeVar, Var
+from tenloom.ir.expr import IntImm, Var
 from tenloom.ir.stmt import Buffer, PrimFunc
 from tenloom.ir.visit import buffers_written
 from tenloom.passes.multiply_adds import fuse_multiply_adds
@@ -84,12 +85,11 @@ class _Entry:
                 ).ref
             self.scope = self.scope.bind(size.var, value)
         evaluator = Evaluator(builder, self.scope)
-        for var in self.scope.variables:
-            if isinstance(var, SizeVar) and var.is_index:
+        for var in filter(entry_analyzer(self._function).is_size, self.scope.variables):
+            if var.is_index:
                 value = evaluator.index(var)
-                self._refuse(
-                    builder.value(f"icmp slt i64 {value}, 0"), f"the size {var.name} is ", "", values=(value, 0)
-                )
+                words = f"the size {var.name} is ", f", but must be from 0 to {MAX_SIZE}"
+                self._refuse(builder.value(f"icmp ugt i64 {value}, {MAX_SIZE}"), *words, values=(value, 0))
         for position, shape in enumerate(shapes):
             for dimension, extent in enumerate(shape):
                 why = "" if isinstance(extent, IntImm) else f"{extent} = "

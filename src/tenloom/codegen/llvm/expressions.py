@@ -9,7 +9,7 @@ from tenloom.arith.linear import Linear, form_of, margin
 from tenloom.base.dtypes import size_of
 from tenloom.codegen.floor_division import expand_floor_division, is_float_floor_division
 from tenloom.codegen.llvm import arithmetic, casts, values, words
-from tenloom.codegen.llvm.builder import Builder, Index
+from tenloom.codegen.llvm.builder import Builder, Index, spelled
 from tenloom.codegen.llvm.calls import CALLS, Caller
 from tenloom.codegen.llvm.memory import Pointer
 from tenloom.codegen.llvm.rounding import match_rounding, rounded_within
@@ -30,7 +30,7 @@ _NEARBY = 4096
 
 
 def _scalar(index: Index) -> Value:
-    return Value(str(index), "int64")
+    return Value(spelled(index), "int64")
 
 
 class Evaluator:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tenloom import relay
 from tenloom.base.errors import ProgramError
+from tenloom.base.limits import MAX_SIZE
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.creation import extents
 from tenloom.frontend.sizes import Size, Sizes, is_fixed, rank_of, shape_of
@@ -19,10 +20,10 @@ def _place(sizes: Sizes, bound: Size, size: Size, low: int, short: int) -> Size:
     """Return one end of a slice, kept from `low` to `size - short`."""
     purpose = f"to slice a size of {size} at {bound}"
     if is_fixed(bound):
+        if abs(bound) > MAX_SIZE:
+            return sizes.simplify(size - short) if bound > 0 else sizes.least(low, size - short)
         if not is_fixed(size) and abs(bound) >= _ENDLESS:
-            sizes.require(size < abs(bound) + (bound > 0), purpose)
-        elif not is_fixed(size) and abs(bound) == 1:
-            sizes.require(size >= 1, purpose)  # So that x[-1:] has one element, and broadcasts.
+            sizes.require(size <= abs(bound) - (bound < 0), purpose)
         return sizes.least(sizes.greatest(bound + size if bound < 0 else bound, low), size - short)
     from_end = sizes.holds(bound <= 0) and not sizes.holds(bound >= 0)
     sizes.require(bound < 0 if from_end else bound >= 0, purpose)
@@ -46,6 +47,10 @@ def slice_(node: Node, x: relay.Expr, starts: Any, ends: Any, axes: Any = None, 
         last = _place(node.sizes, stop, shape[axis], -backwards, backwards)
         distance = first - last if backwards else last - first
         shape[axis] = node.sizes.greatest((distance + abs(step) - 1) // abs(step), 0)
+        if node.sizes.holds(shape[axis] <= 1) and not is_fixed(shape[axis]):
+            # So that x[-1:] has one element, which broadcasts and makes a matrix-vector product.
+            node.sizes.require(shape[axis] >= 1, f"to slice a size of {shape_of(x)[axis]} from {begin} to {stop}")
+            first, shape[axis] = node.sizes.simplify(first), 1
         origin[axis], gaps[axis] = first, 1 if shape[axis] in (0, 1) else step
     whole = tuple(shape) == shape_of(x) and all(gap == 1 for gap in gaps)
     return x if whole else window(x, origin, gaps, shape)
