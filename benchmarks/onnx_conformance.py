@@ -34,7 +34,7 @@ def _array(value):
 
 def _agreement(actual, expected, case):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), f"got {actual.dtype}{actual.shape}"
-    if expected.dtype.kind in "biu":
+    if expected.dtype.name.startswith(("bool", "int", "uint")):
         np.testing.assert_array_equal(actual, expected)
         return "passed"
     # ONNX's own runner allows bfloat16 this much.

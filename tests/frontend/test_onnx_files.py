@@ -154,7 +154,7 @@ def test_all_unsupported_operators_are_in_one_error():
         ("y = Add(x)", "Add 'y': it has 1 inputs"),
         ("y = Relu <speed=3> (x)", "attribute 'speed'"),
         ("y = Softmax <axis=2> (x)", r"Softmax 'y': \[2\] are not distinct axes"),
-        ("y = Cast <to=17> (x)", "float8_e4m3fn"),
+        ("a = Cast <to=17> (x) y = Relu(a)", "Relu .y.*float8_e4m3fn"),
         ("s = Constant <value_ints=[1000000, 1000000]> () y = ConstantOfShape(s)", "past the limit"),
     ],
 )

@@ -4,6 +4,7 @@ import math
 import re
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from topi.harness import assert_matches, noise
@@ -99,6 +100,11 @@ def put(array, where, values):
 
 
 CASES = {
+    "narrow floats": (
+        lambda x: [relay.decode_narrow(relay.encode_narrow(x, "float8_e5m2"), "float8_e5m2")],
+        lambda x: [x.astype(ml_dtypes.float8_e5m2).astype("float32")],
+        X,
+    ),
     "functions": named(
         "abs acos asin asinh atan atanh ceil copy cos cosh exp floor log1p negative round sign sin sinh tan tanh trunc "
         "zeros_like ones_like",

@@ -6,10 +6,13 @@ import onnx
 import tenloom
 from support.needs import needs_package
 
+_DOMAINS = {"com.microsoft": 1, "ai.onnx.ml": 5}
+
 
 def parsed(text, opset=21, **weights):
     """A model from the text of its graph and functions. The domain `mine` is for a test's own operators."""
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "mine" : 1]>\n{text}')
+    others = "".join(f', "{name}" : {version}' for name, version in _DOMAINS.items() if f"{name}." in text)
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "mine" : 1{others}]>\n{text}')
     model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
     return model
 

@@ -14,6 +14,12 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTEGERS = SIGNED + UNSIGNED
 BITS = {"bool": 8} | {name: int(name.lstrip("abfilnotu")) for name in INTEGERS + FLOATS}
 
+# Models store these, one element to a byte as `ml_dtypes` does. No arithmetic is done in them.
+NARROW_INTEGERS = ("int4", "uint4", "int2", "uint2")
+NARROW_BITS = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2, "float4_e2m1fn": 4} | {
+    f"float8_{form}": 8 for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+}
+
 # Bits of precision, the implicit one included.
 PRECISION = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
 
@@ -34,6 +40,11 @@ def canonical(dtype: Any) -> str:
     return name
 
 
+def storage(dtype: str) -> str:
+    """Return the dtype in which compiled code takes a tensor: uint8 for the bit patterns of a narrow one."""
+    return "uint8" if dtype in NARROW_BITS else dtype
+
+
 def size_of(dtype: str) -> int:
     """Return the bytes that one element takes in memory."""
     return BITS[dtype] // 8
@@ -42,10 +53,10 @@ def size_of(dtype: str) -> int:
 @functools.cache
 def to_numpy(dtype: str) -> np.dtype[Any]:
     """Return the NumPy dtype with the same memory layout."""
-    if dtype == "bfloat16":
+    if dtype == "bfloat16" or dtype in NARROW_BITS:
         import ml_dtypes  # Slow to import, and most programs never need it.
 
-        element: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        element: np.dtype[Any] = np.dtype(getattr(ml_dtypes, dtype))
         return element
     return np.dtype(dtype)
 
@@ -54,8 +65,8 @@ def integer_range(dtype: str) -> tuple[int, int]:
     """Return the least and greatest value of an integer or boolean dtype."""
     if dtype == "bool":
         return 0, 1
-    bits = BITS[dtype]
-    return (0, 2**bits - 1) if dtype in UNSIGNED else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    bits = BITS.get(dtype) or NARROW_BITS[dtype]
+    return (0, 2**bits - 1) if dtype.startswith("u") else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
 def wrap(value: int, dtype: str) -> int:

@@ -85,9 +85,9 @@ def _check(function: Function) -> None:
             )
 
 
-def _spec(buffer: Buffer) -> TensorSpec:
+def _spec(buffer: Buffer, function: Function) -> TensorSpec:
     shape = tuple(size.value if isinstance(size, IntImm) else str(size) for size in buffer.shape)
-    return TensorSpec(buffer.name, buffer.dtype, shape)
+    return TensorSpec(buffer.name, dict(function.attrs.get("narrow_dtypes", ())).get(buffer.name, buffer.dtype), shape)
 
 
 def operators_of(step: Step) -> tuple[str, ...]:
@@ -244,10 +244,10 @@ class Compilation:
             Layer(step.call.origin, operators_of(step), numbers[compiled[number].identity], str(step.call.checked_type))
             for step, number in zip(self._steps.steps, self._kernel_of, strict=True)
         )
-        specs = tuple(map(_spec, plan.inputs)), tuple(map(_spec, plan.outputs))
+        inputs, outputs = (tuple(_spec(each, self.function) for each in side) for side in (plan.inputs, plan.outputs))
         blueprint = Blueprint.of(self._steps, [self.kernels[number] for number in self._kernel_of])
         return Program(
-            *specs, layers, entry, tuple(artifacts.values()), constants.block(), blueprint=blueprint, gpu=calls
+            inputs, outputs, layers, entry, tuple(artifacts.values()), constants.block(), blueprint=blueprint, gpu=calls
         )
 
 

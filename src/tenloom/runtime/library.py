@@ -64,7 +64,8 @@ def _rows(rows: Iterable[Sequence[Any]]) -> str:
 def _spec_rows(specs: Sequence[TensorSpec]) -> str:
     def row(spec: TensorSpec) -> Sequence[Any]:
         shape = ", ".join(str(size) if isinstance(size, int) else "-1" for size in spec.shape) or 0
-        return _quoted(spec.name), _quoted(spec.dtype), dtypes.size_of(spec.dtype), len(spec.shape), f"{{{shape}}}"
+        size = dtypes.size_of(dtypes.storage(spec.dtype))
+        return _quoted(spec.name), _quoted(spec.dtype), size, len(spec.shape), f"{{{shape}}}"
 
     return _rows([*map(row, specs), ("NULL", "NULL", 0, 0, "{0}")])
 
@@ -118,11 +119,12 @@ def _write_sources(program: Program, name: str, folder: Path, *, movable: bool) 
     saved = folder / "model.tlm"
     with saved.open("wb") as stream:
         offset = program.write(stream)
+    stored = [dtypes.storage(spec.dtype) for spec in (*program.inputs, *program.outputs)]
     values = {
         "NAME": name,
         "HEADER": _header(program, name),
         "ASSEMBLY": _assembly(program, saved.name if movable else os.fspath(saved)),
-        "DTYPES": ", ".join(str(dtypes.dlpack_code(spec.dtype)) for spec in (*program.inputs, *program.outputs)) or 0,
+        "DTYPES": ", ".join(str(dtypes.dlpack_code(dtype)) for dtype in stored) or 0,
         "FEATURE_TESTS": _feature_tests(machine.arch, program.entry.features),
         "SIZE_COUNT": program.size_count,
         "CONSTANTS_OFFSET": offset,

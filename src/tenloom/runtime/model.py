@@ -43,6 +43,11 @@ class _Sizes(NamedTuple):
     operations: list[int]
 
 
+def _as_stored(array: Array) -> Array:
+    """View an array of a narrow dtype as its bit patterns."""
+    return array.view(np.uint8) if array.dtype.name in dtypes.NARROW_BITS else array
+
+
 class Model:
     """A compiled model. Any number of threads may run it at once."""
 
@@ -207,14 +212,14 @@ class Model:
 
         on_device = self._on_device
         with on_device.lock:
-            yield on_device.session(arrays, layout)
+            yield on_device.session(list(map(_as_stored, arrays)), layout)
 
     def _run_into(self, arrays: Sequence[Array], outputs: Sequence[Array]) -> None:
         if self._program.gpu is not None:
             with self._session(arrays) as session:
                 session.run()
                 for output, result in zip(outputs, session.outputs, strict=True):
-                    output[...] = result.numpy()
+                    _as_stored(output)[...] = result.numpy()
             return
         needed = self._sizes(arrays).arena
         try:
@@ -229,6 +234,8 @@ class Model:
 
     def _launch(self, function: int, arguments: tuple[Array, ...]) -> None:
         outcome = self._launchers[function](arguments)
+        if outcome is not None and not isinstance(outcome, tuple):  # It declines the narrow dtypes.
+            outcome = self._launchers[function](tuple(map(_as_stored, arguments)))
         if outcome is None:
             return
         if not isinstance(outcome, tuple):

@@ -7,6 +7,7 @@ from tenloom.topi import equations as _equations
 from tenloom.topi import image, nn, qnn
 from tenloom.topi import indexing as _indexing
 from tenloom.topi import math as _math
+from tenloom.topi import narrow as _narrow
 from tenloom.topi import products as _products
 from tenloom.topi import reduction as _reduction
 from tenloom.topi import scattering as _scattering
@@ -19,6 +20,7 @@ from tenloom.topi.cumulative import *  # noqa: F403
 from tenloom.topi.equations import *  # noqa: F403
 from tenloom.topi.indexing import *  # noqa: F403
 from tenloom.topi.math import *  # noqa: F403
+from tenloom.topi.narrow import *  # noqa: F403
 from tenloom.topi.products import *  # noqa: F403
 from tenloom.topi.reduction import *  # noqa: F403
 from tenloom.topi.scattering import *  # noqa: F403
@@ -33,6 +35,7 @@ __all__ += _cumulative.__all__
 __all__ += _equations.__all__
 __all__ += _indexing.__all__
 __all__ += _math.__all__
+__all__ += _narrow.__all__
 __all__ += _products.__all__
 __all__ += _reduction.__all__
 __all__ += _scattering.__all__

@@ -16,7 +16,7 @@ from tenloom.base import dtypes
 from tenloom.base.errors import FormatError, ProgramError
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.folding import Array, Folder
-from tenloom.frontend.onnx import survey
+from tenloom.frontend.onnx import narrow, survey
 from tenloom.frontend.onnx.files import ModelFile
 from tenloom.frontend.onnx.node import CONVERTERS, Converter, Node
 from tenloom.frontend.sizes import Sizes, dtype_of, is_fixed, shape_of
@@ -146,6 +146,8 @@ class Scope:
         """Infer a result's type now, while its node can be named."""
         if isinstance(value, np.ndarray):
             return as_value(value)
+        if isinstance(value, narrow.Narrow):
+            return replace(value, bits=self._settled(value.bits))
         if not isinstance(value, relay.Expr):
             return value
         shape = shape_of(value)
@@ -211,19 +213,21 @@ def _check_inputs(schema: Any, inputs: Sequence[Any]) -> None:
 
 def _apply(converter: Converter, node: Node, inputs: list[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
     for value in inputs:
-        if isinstance(value, np.ndarray | list) and not converter.any_value:
-            kind = "sequence" if isinstance(value, list) else f"tensor of the dtype {value.dtype.name}"
+        if isinstance(value, np.ndarray | list | narrow.Narrow) and not converter.any_value:
+            if narrow.narrow_dtype(inputs[0]) and node.op_type in narrow.MOVING_OPERATORS | narrow.MEASURING_OPERATORS:
+                return narrow.on_bits(node.op_type, inputs, lambda bits: _apply(converter, node, bits, attributes))
+            kind = "sequence" if isinstance(value, list) else f"tensor of the dtype {value.dtype}"
             raise UnsupportedError(f"a {kind} is not supported as its input")
     parameters = converter.signature.parameters
     if all(each.kind != each.VAR_KEYWORD for each in parameters.values()):
         for unknown in attributes.keys() - parameters.keys():
             raise UnsupportedError(f"its attribute {unknown!r} is not supported")
-    narrow = dtype_of(inputs[0]) if converter.widened and dtype_of(inputs[0]) in _HALVES else None
-    if narrow:
+    half = dtype_of(inputs[0]) if converter.widened and dtype_of(inputs[0]) in _HALVES else None
+    if half:
         inputs = [x.astype("float32") if x is not None and dtype_of(x) in _HALVES else x for x in inputs]
     result = converter.convert(node, *inputs, **attributes)
     results = result if isinstance(result, tuple) else (result,)
-    return [x.astype(narrow) if narrow and x is not None and dtype_of(x) == "float32" else x for x in results]
+    return [x.astype(half) if half and x is not None and dtype_of(x) == "float32" else x for x in results]
 
 
 def _type_proto(value: Any) -> onnx.TypeProto:

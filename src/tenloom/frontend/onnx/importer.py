@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from tenloom import relay
+from tenloom.base import dtypes
 from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError, bad_argument
 from tenloom.frontend.folding import Folder
+from tenloom.frontend.onnx import narrow, survey
 from tenloom.frontend.onnx import operators as operators  # Importing them fills the table of converters.
-from tenloom.frontend.onnx import survey
 from tenloom.frontend.onnx.files import read
-from tenloom.frontend.onnx.graph import Import, Scope, Subgraph
+from tenloom.frontend.onnx.graph import Import, Scope, Subgraph, as_value
 from tenloom.frontend.onnx.inputs import Declared, declared, fixed_value, inputs_of
 from tenloom.frontend.sizes import Sizes
 from tenloom.ir.expr import SizeVar
@@ -22,7 +23,7 @@ def _variable(given: Declared, symbols: dict[str, SizeVar]) -> relay.Var:
         what = f"the model does not say what shape its input {given.name!r} has"
         raise bad_argument(what, "Give it with shapes=.")
     shape = [symbols.setdefault(size, SizeVar(size)) if isinstance(size, str) else size for size in given.shape]
-    return relay.var(given.name, shape=shape, dtype=given.dtype)
+    return relay.var(given.name, shape=shape, dtype=dtypes.storage(given.dtype))
 
 
 def from_onnx(
@@ -39,18 +40,22 @@ def from_onnx(
     survey.survey(proto, functions, values or ())
 
     inputs = inputs_of(proto.graph, shapes)
-    constants = {name: relay.Constant(fixed_value(inputs, name, given)) for name, given in (values or {}).items()}
+    constants = {name: as_value(fixed_value(inputs, name, given)) for name, given in (values or {}).items()}
     symbols: dict[str, SizeVar] = {}
     variables = {name: _variable(each, symbols) for name, each in inputs.items() if name not in constants}
     scope = Scope(Import(file, functions, sizes, Folder(sizes)), survey.opsets_of(proto), depth=-1)
+    typed = {name: narrow.from_bits(each, inputs[name].dtype) for name, each in variables.items()}
     try:
-        results = Subgraph(proto.graph, scope).on({**constants, **variables})
+        results = Subgraph(proto.graph, scope).on({**constants, **typed})
     except SpecializationNeeded as needed:
         needed.inputs = tuple(inputs[name].spec() for name in variables)
         needed.outputs = tuple(declared(value, "output").spec() for value in proto.graph.output)
         raise
 
     names = tuple(str(value.name) for value in proto.graph.output)
+    ports = [*typed.items(), *zip(names, results, strict=True)]
+    narrow_dtypes = tuple((name, dtype) for name, value in ports if (dtype := narrow.narrow_dtype(value)))
+    results = list(map(narrow.bits_of, results))
     for name, result in zip(names, results, strict=True):
         if isinstance(result, np.ndarray):
             raise UnsupportedError(f"the output {name!r} has the dtype {result.dtype.name}, which is not supported")
@@ -58,4 +63,5 @@ def from_onnx(
             kind = "an empty optional" if result is None else "a sequence"
             raise UnsupportedError(f"the output {name!r} is {kind}, and only tensors are supported as outputs")
     body = results[0] if len(results) == 1 else relay.Tuple(results)
-    return relay.Function(variables.values(), body, attrs={"output_names": names}, requirements=sizes.requirements)
+    attrs = {"output_names": names} | ({"narrow_dtypes": narrow_dtypes} if narrow_dtypes else {})
+    return relay.Function(variables.values(), body, attrs=attrs, requirements=sizes.requirements)

@@ -45,7 +45,7 @@ def declared(value: onnx.ValueInfoProto, role: str) -> Declared:
         what = str(kind.WhichOneof("value") or "no type").replace("_", " ")
         raise UnsupportedError(f"the {role} {value.name!r} has {what}, and only tensors are supported as {role}s")
     dtype = dtype_named(kind.tensor_type.elem_type)
-    if dtype not in dtypes.BITS:
+    if dtypes.storage(dtype) not in dtypes.BITS:
         raise UnsupportedError(f"the {role} {value.name!r} has the dtype {dtype}, which is not supported")
     shape: list[int | str] = []
     for axis, size in enumerate(kind.tensor_type.shape.dim):

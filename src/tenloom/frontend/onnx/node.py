@@ -44,7 +44,7 @@ def converter(
     graph value or a tuple of them. A node with an attribute that it does not take is refused.
 
     With `widened`, 16-bit floats reach it as float32, and its results are rounded once. With `any_value`, it may
-    also be given sequences, as lists, and constants of dtypes that graphs lack, as NumPy arrays.
+    also be given sequences, as lists, and tensors of dtypes that graphs lack, as NumPy arrays or as `Narrow`.
     """
 
     def register(function: _Function) -> _Function:
@@ -147,10 +147,10 @@ class Node:
         """Return one axis of a tensor, counted from the first."""
         return self.axes([self.number(value, "axis")], rank_of(tensor))[0]
 
-    def dtype(self, element_type: int) -> str:
+    def dtype(self, element_type: int, *, may_be_narrow: bool = False) -> str:
         """Return the dtype that an attribute names."""
         dtype = dtype_named(element_type)
-        if dtype not in dtypes.BITS:
+        if (dtypes.storage(dtype) if may_be_narrow else dtype) not in dtypes.BITS:
             raise UnsupportedError(f"the dtype {dtype} is not supported")
         return dtype
 

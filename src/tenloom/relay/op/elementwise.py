@@ -9,12 +9,12 @@ from tenloom.te import Tensor
 
 __all__ = [
     "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and", "bitwise_not",
-    "bitwise_or", "bitwise_xor", "cast", "cast_like", "ceil", "clip", "copy", "cos", "cosh", "divide", "equal", "erf",
-    "exp", "floor", "floor_divide", "floor_mod", "greater", "greater_equal", "isfinite", "isinf", "isnan", "left_shift",
-    "less", "less_equal", "log", "log1p", "log2", "log10", "log_add_exp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "maximum", "minimum", "mod", "multiply", "negative", "not_equal", "power", "reinterpret",
-    "right_shift", "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "subtract", "tan", "tanh", "trunc",
-    "trunc_divide", "trunc_mod", "where",
+    "bitwise_or", "bitwise_xor", "cast", "cast_like", "ceil", "clip", "copy", "cos", "cosh", "decode_narrow", "divide",
+    "encode_narrow", "equal", "erf", "exp", "floor", "floor_divide", "floor_mod", "greater", "greater_equal",
+    "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log1p", "log2", "log10", "log_add_exp",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply", "negative",
+    "not_equal", "power", "reinterpret", "right_shift", "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt",
+    "subtract", "tan", "tanh", "trunc", "trunc_divide", "trunc_mod", "where",
 ]  # fmt: skip
 
 
@@ -96,6 +96,8 @@ trunc_mod = _binary("trunc_mod")
 
 copy = from_topi("copy", topi.identity, "data")
 cast = from_topi("cast", topi.cast, "data")
+decode_narrow = from_topi("decode_narrow", topi.decode_narrow)
+encode_narrow = from_topi("encode_narrow", topi.encode_narrow)
 reinterpret = from_topi("reinterpret", topi.reinterpret, "data")
 clip = from_topi("clip", topi.clip, "a")
 

@@ -6,10 +6,13 @@ from tenloom.frontend.onnx.operators import (
     control,
     convolution,
     creation,
+    features,
+    gguf,
     indexing,
     linear,
     microsoft,
     normalization,
+    optimizers,
     pooling,
     quantization,
     recurrent,
@@ -23,7 +26,7 @@ from tenloom.frontend.onnx.operators import (
 )
 
 __all__ = [
-    "activations", "arithmetic", "control", "convolution", "creation", "indexing", "linear", "microsoft",
-    "normalization", "pooling", "quantization", "recurrent", "reductions", "resizing", "sampling", "sequences",
-    "shaping", "signals", "slicing",
+    "activations", "arithmetic", "control", "convolution", "creation", "features", "gguf", "indexing", "linear",
+    "microsoft", "normalization", "optimizers", "pooling", "quantization", "recurrent", "reductions", "resizing",
+    "sampling", "sequences", "shaping", "signals", "slicing",
 ]  # fmt: skip

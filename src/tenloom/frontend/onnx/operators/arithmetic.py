@@ -4,12 +4,10 @@ import functools
 import math
 from typing import Any
 
-import numpy as np
-
 from tenloom import relay, te
 from tenloom.base import dtypes
-from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.onnx.idioms import as_log_softmax
+from tenloom.frontend.onnx.narrow import converted, element_dtype
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import dtype_of, rank_of, shape_of
 from tenloom.frontend.tensors import along, cast, filled, scalar_like
@@ -131,24 +129,14 @@ def where(node: Node, condition: relay.Expr, x: relay.Expr, y: relay.Expr) -> re
     return relay.where(*node.sizes.aligned(condition, x, y))
 
 
-def as_computable(value: Any) -> relay.Expr:
-    """Return a tensor. A constant of integers or floats of under 16 bits is widened, which changes no value."""
-    if isinstance(value, relay.Expr):
-        return value
-    if not isinstance(value, np.ndarray) or not value.dtype.name.startswith(("int", "uint", "float")):
-        raise UnsupportedError(f"its input is {getattr(value, 'dtype', 'a sequence')}, not a tensor of real numbers")
-    return relay.Constant(value.astype(np.float32 if value.dtype.name.startswith("float") else np.int8))
-
-
-# `saturate` and `round_mode` concern only results of 8-bit floats, which are refused.
 @converter("Cast", any_value=True)
-def cast_to(node: Node, x: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> relay.Expr:
-    return cast(as_computable(x), node.dtype(to))
+def cast_to(node: Node, x: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
+    return converted(x, node.dtype(to, may_be_narrow=True), bool(saturate), round_mode)
 
 
-@converter("CastLike")
-def cast_like(node: Node, x: relay.Expr, like: relay.Expr, *, saturate: int = 1, round_mode: str = "up") -> relay.Expr:
-    return cast(x, dtype_of(like))
+@converter("CastLike", any_value=True)
+def cast_like(node: Node, x: Any, like: Any, *, saturate: int = 1, round_mode: str = "up") -> Any:
+    return converted(x, element_dtype(like), bool(saturate), round_mode)
 
 
 @converter("BitCast")

@@ -15,7 +15,7 @@ from tenloom.frontend.tensors import cast, scalar_like, transposed
 
 DOMAIN = "com.microsoft"
 
-converter("QuantizeLinear", domain=DOMAIN)(quantize)
+converter("QuantizeLinear", domain=DOMAIN, any_value=True)(quantize)
 converter("DequantizeLinear", domain=DOMAIN, any_value=True)(dequantize)
 
 
@@ -26,7 +26,7 @@ def _standard(node: Node, *inputs: relay.Expr, **attributes: Any) -> relay.Expr:
     return result
 
 
-def _stored(node: Node, real: relay.Expr, scale: relay.Expr, zero: relay.Expr | None, like: relay.Expr) -> relay.Expr:
+def _stored(node: Node, real: relay.Expr, scale: relay.Expr, zero: relay.Expr | None, like: relay.Expr) -> Any:
     return quantize(node, real, scale, scalar_like(like, 0) if zero is None else zero)
 
 
@@ -39,7 +39,7 @@ def _channels_back(x: relay.Expr, channels_last: int) -> relay.Expr:
 
 
 @converter("QLinearAdd", "QLinearMul", domain=DOMAIN)
-def binary(node: Node, *inputs: Any) -> relay.Expr:
+def binary(node: Node, *inputs: Any) -> Any:
     a, b, (scale, *zero) = inputs[:3], inputs[3:6], inputs[6:]
     real = _standard(replace(node, opset=13), dequantize(node, *a), dequantize(node, *b))
     return _stored(node, real, scale, next(iter(zero), None), a[0])
@@ -66,7 +66,7 @@ def concat(node: Node, scale: relay.Expr, zero: relay.Expr, *parts: Any, axis: i
 
 
 @converter("QLinearWhere", domain=DOMAIN)
-def where(node: Node, condition: relay.Expr, *inputs: Any) -> relay.Expr:
+def where(node: Node, condition: relay.Expr, *inputs: Any) -> Any:
     x, y, (scale, zero) = inputs[:3], inputs[3:6], inputs[6:]
     return quantize(node, _standard(node, condition, dequantize(node, *x), dequantize(node, *y)), scale, zero)
 

@@ -7,8 +7,8 @@ import numpy as np
 from tenloom import relay, te, topi
 from tenloom.base import dtypes
 from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.onnx.narrow import as_computable, converted, element_dtype
 from tenloom.frontend.onnx.node import Node, converter
-from tenloom.frontend.onnx.operators.arithmetic import as_computable
 from tenloom.frontend.onnx.operators.convolution import with_bias
 from tenloom.frontend.onnx.operators.linear import multiplicable
 from tenloom.frontend.onnx.operators.windows import window_of
@@ -48,35 +48,40 @@ def _spread(node: Node, parameter: relay.Expr, x: relay.Expr, axis: int, block_s
     return part(repeated, axis, 0, shape[axis])
 
 
-def _saturated(x: relay.Expr, zero: relay.Expr | None, dtype: str) -> relay.Expr:
+def _saturated(x: relay.Expr, zero: relay.Expr | None, dtype: str) -> Any:
     """Round to the nearest even integer, add a zero point, and keep the result within a dtype."""
-    if dtype not in dtypes.INTEGERS:
+    if dtype not in (*dtypes.INTEGERS, *dtypes.NARROW_INTEGERS):
         raise UnsupportedError(f"quantising to {dtype} is not supported")
     whole = relay.round(cast(x, dtypes.promote(dtype_of(x), "float32")))
     shifted = whole if zero is None else whole + cast(zero, dtype_of(whole))
-    return cast(relay.clip(shifted, *dtypes.integer_range(dtype)), dtype)
+    return converted(relay.clip(shifted, *dtypes.integer_range(dtype)), dtype)
 
 
-@converter("QuantizeLinear")
+@converter("QuantizeLinear", any_value=True)
 def quantize(
     node: Node,
     x: relay.Expr,
-    scale: relay.Expr,
-    zero: relay.Expr | None = None,
+    scale: Any,
+    zero: Any = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
-    saturate: int = 1,  # It concerns only 8-bit floats, which are refused.
-) -> relay.Expr:
-    dtype = node.dtype(output_dtype) if output_dtype else "uint8" if zero is None else dtype_of(zero)
+    saturate: int = 1,
+) -> Any:
+    dtype = "uint8" if zero is None else element_dtype(zero)
+    dtype = node.dtype(output_dtype, may_be_narrow=True) if output_dtype else dtype
+    x, scale, zero = as_computable(x), as_computable(scale), None if zero is None else as_computable(zero)
     working = node.dtype(precision) if precision else dtype_of(scale) if dtype_of(scale) in dtypes.FLOATS else "float64"
     fixed = None if block_size else _fixed_encoding(node, x, scale, zero, axis)
     if fixed is not None and dtype in _STORED and dtype_of(x) == working == "float32":
         return relay.qnn.quantize(x, relay.qnn.Encoding(*fixed, dtype), "even").values
     ratio = cast(x, working) / cast(_spread(node, scale, x, axis, block_size), working)
-    return _saturated(ratio, None if zero is None else _spread(node, zero, x, axis, block_size), dtype)
+    zero = None if zero is None else _spread(node, zero, x, axis, block_size)
+    if dtype in dtypes.NARROW_BITS and dtype not in dtypes.NARROW_INTEGERS:
+        return converted(ratio if zero is None else ratio + cast(zero, working), dtype, bool(saturate))
+    return _saturated(ratio, zero, dtype)
 
 
 @converter("DequantizeLinear", any_value=True)
