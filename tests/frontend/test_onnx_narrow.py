@@ -49,6 +49,14 @@ def test_every_tie_and_its_neighbours_round_to_even(name):
     assert_same_floats(saturated.view(dtype), x.clip(-top, top).astype(dtype))
 
 
+def test_floats_are_truncated_and_integers_wrap():
+    x = np.array([-100, -8, -1.7, 0.7, 6.6, 9, np.nan], "float32")
+    (bits,) = computed(lambda x: [relay.encode_narrow(x, "int4")], x)
+    assert bits.view(ml_dtypes.int4).tolist() == [0, -8, -1, 0, 6, 0, 0]
+    (bits,) = computed(lambda x: [relay.encode_narrow(x, "int4")], np.array([-100, -9, 3, 9]))
+    assert bits.view(ml_dtypes.int4).tolist() == [-4, 7, 3, -7]
+
+
 def test_float64_is_rounded_once():
     (bits,) = computed(lambda x: [relay.encode_narrow(x, "float8_e4m3fn")], np.array([1.0625, 1.0625 + 1e-12, 1e300]))
     assert bits.view(ml_dtypes.float8_e4m3fn).tolist() == [1, 1.125, 448]

@@ -98,13 +98,17 @@ def encode_narrow(data: Tensor, dtype: str, saturate: bool = True, rounding: str
 
     Floats round to the nearest even. What is out of range becomes the largest finite value, or without `saturate`
     infinity or NaN, where the format has them. float8_e8m0fnu, which has only powers of two and no sign, takes
-    its `rounding` of "up", "down" or "nearest". Integers round towards zero and wrap, as in any cast.
+    its `rounding` of "up", "down" or "nearest". On the way to a narrow integer, an integer wraps. A float rounds
+    towards zero, and gives zero if that is out of range.
     """
     need_choice("encode_narrow", "dtype", dtype, dtypes.NARROW_BITS)
     need_choice("encode_narrow", "rounding", rounding, ("up", "down", "nearest"))
 
     def element(x: Expr) -> Expr:
         if dtype in dtypes.NARROW_INTEGERS:
+            if x.dtype in dtypes.FLOATS:
+                low, high = dtypes.integer_range(dtype)
+                x = _select((x > low - 1) & (x < high + 1), x, 0)
             return (x.astype("int32") & (1 << dtypes.NARROW_BITS[dtype]) - 1).astype("uint8")
         x = x.astype("float32" if x.dtype == "float32" or dtypes.BITS[x.dtype] < 32 else "float64")
         bits = _encoded_power(x, saturate, rounding) if dtype == _POWER_OF_TWO else _encoded_float(x, dtype, saturate)
