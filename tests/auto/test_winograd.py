@@ -2,13 +2,21 @@
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from support.gpu_rules import LARGE_OPENCL
 from support.programs import runnable_targets
 
 import tenloom
 import tenloom.topi.testing
 from tenloom import relay, te, topi
+from tenloom.relay.passes.winograd import use_winograd
+from tenloom.topi.nn import winograd
 
 RANDOM = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape, "float32")
 
 
 def layer(shape, weights, padding, target="llvm -num-cores=2"):
@@ -17,7 +25,7 @@ def layer(shape, weights, padding, target="llvm -num-cores=2"):
 
 
 def is_winograd(model):
-    return any("conv2d_winograd" in each.operators for each in model._program.layers)
+    return any("conv2d_winograd" in each.operators for each in model._layers)
 
 
 def error(model, image, weights, padding):
@@ -35,10 +43,7 @@ def error(model, image, weights, padding):
     ],
 )
 def test_the_error_is_as_stated(shape, filters, padding):
-    image, weights = (
-        RANDOM.standard_normal(shape, "float32"),
-        RANDOM.standard_normal((filters, shape[1], 3, 3), "float32"),
-    )
+    image, weights = normal(*shape), normal(filters, shape[1], 3, 3)
     model = layer(shape, weights, padding)
     assert is_winograd(model)
     assert error(model, image, weights, padding) < 2e-6
@@ -46,23 +51,190 @@ def test_the_error_is_as_stated(shape, filters, padding):
 
 @pytest.mark.parametrize("target", runnable_targets().values(), ids=runnable_targets())
 def test_symbolic_sizes(target):
-    weights = RANDOM.standard_normal((40, 36, 3, 3), "float32")
+    weights = normal(40, 36, 3, 3)
     model = layer((te.size_var("n"), 36, te.size_var("h"), te.size_var("w")), weights, (1, 1), target)
     assert is_winograd(model)
     for shape in [(1, 36, 1, 1), (2, 36, 9, 23), (1, 36, 16, 4)]:
-        assert error(model, RANDOM.standard_normal(shape, "float32"), weights, (1, 1)) < 2e-6
+        assert error(model, normal(*shape), weights, (1, 1)) < 2e-6
 
 
 def test_it_can_be_turned_off():
-    weights = RANDOM.integers(-4, 5, (32, 32, 3, 3)).astype("float32")
-    image = RANDOM.integers(-4, 5, (1, 32, 20, 20)).astype("float32")
     with tenloom.PassContext(disabled_pass=["Winograd"]):
-        assert error(layer(image.shape, weights, (1, 1)), image, weights, (1, 1)) == 0
+        assert not is_winograd(layer((1, 32, 20, 20), normal(32, 32, 3, 3), (1, 1)))
 
 
-def test_an_infinite_weight_stays_infinite():
-    weights = np.ones((32, 32, 3, 3), "float32")
-    weights[0, 0, 1, 1] = np.inf
-    (result,) = layer((1, 32, 20, 20), weights, (0, 0)).run({"x": np.ones((1, 32, 20, 20), "float32")})
-    assert (result[0, 0] == np.inf).all()
-    assert (result[0, 1:] == 288).all()
+def direct(image, weights, padding=1):
+    padded = np.pad(image.astype("float64"), [(0, 0), (0, 0), (padding,) * 2, (padding,) * 2])
+    with np.errstate(invalid="ignore"):
+        return np.einsum("ncyxij,fcij->nfyx", sliding_window_view(padded, (3, 3), (2, 3)), weights.astype("float64"))
+
+
+def assert_as_right_as_the_direct_sum(model, image, weights):
+    """Each output's error is small against its own terms, whatever lies beside its window."""
+    (result,), expected, terms = model.run({"x": image}), direct(image, weights), direct(abs(image), abs(weights))
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(result[~finite], expected[~finite])
+    assert (abs(result[finite] - expected[finite]) <= 1e-5 * terms[finite]).all()
+
+
+def hard_images(shape):
+    for where, factor in [
+        (np.s_[..., 2:9, 3:12], 0),
+        (np.s_[..., 1:, :], 0),
+        (np.s_[..., ::2, :], 1e-6),
+        (np.s_[..., 3, 4], 1e9),
+        (np.s_[..., 4, 3], 9),
+        (np.s_[0, 5, -1, -1], 1e30),
+        (np.s_[:, 5], 1e9),
+        (np.s_[-1, -1, 0, 4], np.inf),
+        (np.s_[:, 2, 4:], np.inf),
+        (np.s_[0, 0, 5, 0], np.nan),
+        (np.s_[...], 1e-30),
+        (np.s_[...], 0),
+    ]:
+        image = normal(*shape)
+        image[where] *= factor
+        yield image
+    yield normal(*shape) * (RANDOM.random(shape) < 0.002)
+    yield np.sign(normal(*shape)) * np.float32(2e38)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "target"),
+    [
+        ((1, 33, 26, 23), 35, "llvm -num-cores=1"),
+        ((2, 24, 18, 21), 70, f"{runnable_targets().get('avx2', 'llvm')} -num-cores=16"),
+        ((1, 150, 7, 7), 130, "llvm -num-cores=64"),
+        ((te.size_var("n"), 36, te.size_var("h"), te.size_var("w")), 40, "llvm -num-cores=2"),
+        ((1, 24, 18, 21), 24, "c"),
+        ((1, 24, 18, 21), 24, LARGE_OPENCL),
+    ],
+)
+def test_images_of_a_wide_range(shape, filters, target):
+    weights = normal(filters, shape[1], 3, 3) / 1000
+    with tenloom.PassContext(required_pass=["Winograd"]):
+        model = layer(shape, weights, (1, 1), target)
+    assert is_winograd(model)
+    for image in hard_images(shape if isinstance(shape[0], int) else (2, 36, 13, 10)):
+        assert_as_right_as_the_direct_sum(model, image, weights)
+
+
+def test_only_uneven_tiles_fall_back():
+    """With zeros for its weights, the direct sum shows where it is used."""
+    weights, image = normal(3, 3, 16, 16), np.maximum(normal(1, 14, 14, 16), 0)
+    image[0, 4, 9] = 0
+    arrays = image, np.zeros_like(weights), winograd.move_weights(weights, 4), np.ones(16, "float32")
+    inputs = [te.placeholder(each.shape) for each in arrays]
+    kernel = tenloom.kernel([*inputs, winograd.convolve(*inputs, 4, (1, 1), (14, 14))])
+    result, expected = np.empty_like(image), np.zeros((14, 14), bool)
+    kernel(*arrays, result)
+    expected[:8, 8:12] = True
+    np.testing.assert_array_equal(~result[0].any(-1), expected)
+
+
+def test_images_of_one_tile():
+    weights, image = normal(48, 48, 3, 3), normal(40, 48, 4, 4)
+    image[::3, :, 1:] = 0
+    model = layer(image.shape, weights, (1, 1))
+    assert is_winograd(model)
+    assert_as_right_as_the_direct_sum(model, image, weights)
+
+
+def test_dead_filters_and_channels_hide_no_hole():
+    weights, image = normal(32, 32, 3, 3), normal(1, 32, 20, 20)
+    weights[3], weights[:, 4] = 0, 0
+    weights[5] *= 1e-12
+    weights[:, 6] *= 1e-12
+    image[:, 7:, 5:14, 3:9] = image[:, :4, 5:14, 3:9] = image[:, 5, 5:14, 3:9] = 0
+    model = layer(image.shape, weights, (1, 1))
+    assert is_winograd(model)
+    assert_as_right_as_the_direct_sum(model, image, weights)
+
+
+def changed(where, value):
+    weights = normal(32, 32, 3, 3)
+    weights[where] = value(weights[where])
+    return weights
+
+
+WEIGHTS = {
+    "positive": changed(..., abs),
+    "one negative filter": changed(7, lambda part: -abs(part)),
+    "causal": changed(np.s_[..., 2, :], np.zeros_like),
+    "nearly causal": changed(np.s_[..., 2, 2], lambda part: part * 1e-9),
+    "one masked filter": changed(np.s_[9, :, 0, 0], np.zeros_like),
+    "one small masked filter": changed(9, lambda part: part * np.tri(3, dtype="float32") * 1e-6),
+    "blind spot": changed((range(32), range(32), 1, 1), np.zeros_like),
+    "pruned": changed(..., lambda part: part * (abs(part) > 0.1)),
+    "groups": changed(np.s_[:16, 16:], np.zeros_like),
+    "odd integers": changed(..., lambda part: np.floor(part * 50) * 2 + 1),
+    "one filter of eighths": changed(0, lambda part: np.floor(part * 4) / 4 + 0.125),
+    "infinite": changed((0, 0, 1, 1), lambda part: np.inf),
+    "not a number": changed((0, 0, 1, 1), lambda part: np.nan),
+    "huge": changed(..., lambda part: part * 1e37),
+    "subnormal": changed(..., lambda part: part * 1e-40),
+    "zero": changed(..., np.zeros_like),
+}
+
+
+def is_rewritten(weights, reader=lambda y: y, padding=(1, 1)):
+    x = relay.var("x", shape=(1, 32, 20, 20))
+    function = relay.Function([x], reader(relay.nn.conv2d(x, relay.const(weights), padding=padding)))
+    return use_winograd(function) is not function
+
+
+@pytest.mark.parametrize("weights", WEIGHTS.values(), ids=WEIGHTS)
+def test_weights_that_need_the_direct_sum(weights):
+    assert not is_rewritten(weights)
+
+
+def test_windows_of_padding_need_the_direct_sum():
+    assert not is_rewritten(normal(32, 32, 3, 3), padding=(0, 0, 3, 0))
+
+
+def test_sums_of_integers_are_exact():
+    weights, image = WEIGHTS["odd integers"], RANDOM.integers(1, 9, (1, 32, 20, 20)).astype("float32")
+    np.testing.assert_array_equal(layer(image.shape, weights, (1, 1)).run({"x": image})[0], direct(image, weights))
+
+
+ZERO, TWO = relay.const(0.0), relay.const(2.0)
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        lambda y: relay.sqrt(relay.nn.relu(y)),
+        lambda y: relay.log(relay.abs(relay.transpose(y))),
+        lambda y: TWO / relay.concatenate([y, y], 1),
+        lambda y: relay.floor(relay.split(y * TWO, 2, 1)[1]),
+        lambda y: relay.equal(relay.nn.max_pool2d(y, (2, 2)), TWO),
+        lambda y: relay.Tuple([y, relay.sign(y)]),
+        lambda y: relay.where(y > TWO, y, -y),
+        lambda y: relay.where(y < ZERO, y + TWO, y),
+        lambda y: relay.Tuple([relay.where(negative := y < ZERO, y * TWO, y), negative]),
+        lambda y: relay.log(relay.where(y < ZERO, y * TWO, y)),
+        lambda y: relay.cast(y, "int32"),
+        lambda y: relay.argmax(y, 1),
+        lambda y: relay.sum(relay.sqrt(y)),
+    ],
+)
+def test_readers_that_magnify_errors_need_the_direct_sum(reader):
+    assert not is_rewritten(normal(32, 32, 3, 3), reader)
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        lambda y: relay.nn.max_pool2d(relay.nn.relu(y + y), (2, 2)),
+        lambda y: relay.nn.leaky_relu(y / TWO),
+        lambda y: relay.where(y < ZERO, y * TWO, y),
+        relay.nn.elu,
+        lambda y: y * relay.sigmoid(y),
+        lambda y: relay.nn.layer_norm(y, relay.const(normal(20)), relay.const(normal(20))),
+        lambda y: relay.nn.softmax(relay.clip(y, 0.0, 6.0)),
+        lambda y: relay.sqrt(relay.mean(y * y)),
+        lambda y: relay.argmax(relay.nn.global_avg_pool2d(y), 1),
+    ],
+)
+def test_ordinary_readers_do_not(reader):
+    assert is_rewritten(normal(32, 32, 3, 3), reader)

@@ -14,7 +14,7 @@ from tenloom.auto.pipelines import Pipeline, find_pipeline
 from tenloom.auto.reduction import Direction, Strategy, can_reorder, choose_strategy
 from tenloom.auto.steps import fuse
 from tenloom.auto.structure import ceildiv, cost_of, is_fixed, moving, size_of
-from tenloom.auto.transforms import match_transform, schedule_transform, tile_axis
+from tenloom.auto.transforms import fallbacks, match_transform, schedule_transform, tile_axis
 from tenloom.ir.expr import TRUE
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
@@ -93,9 +93,9 @@ class _Scheduler:
             self._done |= {stage, core}
             self._contraction(contraction, stage, own, choices)
             return
-        chain = match_transform(graph, stage, self._done) if core is stage else None
-        if chain is not None:
-            self._done |= {stage, *chain}
+        chain = match_transform(graph, stage, self._done)
+        if chain is not None and core in (taken := {stage, *chain, *fallbacks(graph, stage, chain)}):
+            self._done |= taken
             self._transform(stage, chain, choices)
             return
         self._pack_constant_taps(core)

@@ -1,17 +1,21 @@
 """The rule for small fixed transforms, such as the change of basis around a Winograd convolution.
 
 Such a stage mixes the few values along one axis, by a formula that differs for each position. That axis is
-unrolled, and a chain of them is computed one tile at a time, so that only its ends reach memory.
+unrolled, and a chain of them is computed one tile at a time, so that only its ends reach memory. A fallback for some
+of the tiles, which is a reduction whose length depends on data, is computed in the same loop.
 """
 
 import itertools
+import math
 from collections.abc import Collection
 
 from tenloom.auto import loops
 from tenloom.auto.graph import Graph
+from tenloom.auto.matching import FEW_ROWS
+from tenloom.auto.reduction import Direction, Strategy
 from tenloom.auto.steps import fuse, reorder
-from tenloom.auto.structure import is_fixed, mixing_axes, moving, size_of, uses
-from tenloom.ir.expr import constant_value
+from tenloom.auto.structure import even_block, extent_of, is_fixed, mixing_axes, moving, size_of, uses
+from tenloom.ir.expr import all_same, constant_value
 from tenloom.ir.visit import subexpressions
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
@@ -40,10 +44,25 @@ def match_transform(graph: Graph, stage: Stage, done: Collection[Stage]) -> list
     return members if members or mixing_axes(stage.op) else None
 
 
+def fallbacks(graph: Graph, stage: Stage, members: list[Stage]) -> list[Stage]:
+    """Return the reductions of a length that depends on data, which only a stage reads, and just as its chain."""
+    places = [use.load.args for use in graph.uses[members[0]]] if members else []
+    return [
+        source
+        for source in graph.sources[stage]
+        if source not in graph.visible and any(extent_of(axis).reads for axis in source.op.reduce_axis)
+        if all(use.reader is stage and any(all_same(use.load.args, at) for at in places) for use in graph.uses[source])
+    ]
+
+
+def _mixed_dimensions(members: list[Stage]) -> set[int]:
+    return {member.op.axis.index(axis) for member in members for axis in mixing_axes(member.op)}
+
+
 def _periods(graph: Graph, stage: Stage, members: list[Stage]) -> dict[IterVar, int]:
     """Return how much of each axis a tile takes, if that is more than one value."""
     periods = {axis: size_of(axis) for axis in mixing_axes(stage.op)}
-    mixed = {member.op.axis.index(axis) for member in members for axis in mixing_axes(member.op)}
+    mixed = _mixed_dimensions(members)
     for use in graph.uses[members[0]] if members else ():
         for index in (use.load.indices[at] for at in mixed if at < len(use.load.indices)):
             divisors = [constant_value(part.args[1]) for part in subexpressions(index) if part.op == "floormod"]
@@ -54,7 +73,7 @@ def _periods(graph: Graph, stage: Stage, members: list[Stage]) -> dict[IterVar, 
 
 def tile_axis(stage: Stage, members: list[Stage]) -> IterVar | None:
     """If the first stage of a chain numbers its tiles along one axis, as `stage` visits them, return that axis."""
-    mixed = {member.op.axis.index(axis) for member in members for axis in mixing_axes(member.op)}
+    mixed = _mixed_dimensions(members)
     rest = moving(axis for at, axis in enumerate(members[-1].op.axis[:-1]) if at not in mixed) if members else []
     return rest[0] if len(rest) == 1 and is_fixed(stage.op.axis[1:]) and len(stage.op.axis) > 1 else None
 
@@ -83,7 +102,23 @@ def schedule_transform(
     for member in members:
         member.compute_at(stage, per_tile)
         _inside(machine, member, member.op.axis)
+    for fallback in fallbacks(graph, stage, members):
+        fallback.compute_at(stage, per_tile)
+        _in_register_tiles(graph, machine, fallback, _mixed_dimensions(members))
     return task
+
+
+def _in_register_tiles(graph: Graph, machine: Machine, stage: Stage, mixed: Collection[int]) -> None:
+    """Sum a tile's positions side by side, as many as fit in registers, so that they share their loads."""
+    lanes, axes = machine.lanes(stage.op.output(0).dtype), stage.op.axis
+    room = machine.vector_registers // 2
+    tile: dict[IterVar, int] = {}
+    for axis in (axes[at] for at in sorted(mixed, reverse=True)):
+        tile[axis] = even_block(size_of(axis), FEW_ROWS // math.prod(tile.values()))
+    if axes[-1] not in tile:
+        tile[axes[-1]] = lanes * min(_VECTORS, room // math.prod(tile.values()))
+    strategy = Strategy(Direction.ACROSS, tile, tile)
+    loops.lay_out_reduction(graph, stage, strategy, dict.fromkeys(axes, 1) | tile)
 
 
 def _inside(machine: Machine, stage: Stage, axes: list[IterVar]) -> None:

@@ -95,6 +95,7 @@ class Kernel:
                 formula = op._formula
                 parts = [each for each in subexpressions(*formula.values) if each.reads and not each.is_index]
                 count = sum(not isinstance(each, Load) and each.op != "if_then_else" for each in parts)
+                count += sum(each.op == "fma" for each in parts)
                 extents = [span.extent for span in formula.spans.values()]
                 fixed = [each for each in extents if not each.reads and each.free <= set(self.instance.sizes)]
                 total += ops.product([*op.shape, *fixed]) * (count + (formula.combiner is not None))
