@@ -19,7 +19,7 @@ from support.programs import NEON, X86_TARGETS, runs_here
 from typer.testing import CliRunner
 
 import tenloom
-from tenloom.api.model_checking import distance
+from tenloom.api.rounding import distance
 from tenloom.cli import programs
 from tenloom.cli.main import COMMANDS, app
 from tenloom.cli.networks import NETWORKS
@@ -84,6 +84,14 @@ def test_compile_says_when_it_has_not_checked():
     assert "cannot run here" in command("run net.tlm", status=1).stderr
     [result] = objects("compile net.onnx --no-check")
     assert (result["check"], result["unchecked"]) == (None, "--no-check")
+
+
+def test_compile_fails_if_the_model_refuses_what_the_reference_runs(monkeypatch):
+    nodes, inputs = [("Gather", "x at", "y")], {"x": [2], "at": ("int64", [20])}
+    onnx.save(onnx_model(nodes, inputs, ["y"]), "lookup.onnx")
+    miscompile(monkeypatch, "Gather", lambda x, at: tenloom.relay.take(x, at + at, 0, mode="raise"))
+    assert "the model refuses inputs that" in command("compile lookup.onnx", status=3).stderr
+    assert not Path("lookup.tlm").exists()
 
 
 def test_a_wrong_model_is_blamed_and_neither_written_nor_timed(monkeypatch):

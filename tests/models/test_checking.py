@@ -11,7 +11,7 @@ from support.models import miscompile, onnx_model, small_cnn, text_model
 
 import tenloom
 from tenloom import ArgumentError, MismatchError, TenloomError, relay, te
-from tenloom.api.model_checking import distance
+from tenloom.api.rounding import distance
 from tenloom.relay.passes import scales
 
 
@@ -84,12 +84,6 @@ def test_a_coreml_model_is_compared_with_its_graph():
     builder = models.neural_network.NeuralNetworkBuilder(*ends)
     builder.add_activation("squash", "TANH", "x", "y")
     assert tenloom.check(tenloom.compile(builder.spec)).reference == "reference"
-
-
-def test_a_pytorch_module_is_compared_with_its_export():
-    needs_package("onnxruntime")
-    model = tenloom.compile(needs_package("torch").nn.Linear(5, 3), shapes={"input": ("batch", 5)})
-    assert tenloom.check(model).reference == "onnxruntime"
 
 
 def test_narrow_floats_are_allowed_more():

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenloom.analysis.sizes import size_sources
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, MismatchError
 from tenloom.base.limits import deep_recursion
@@ -19,7 +18,7 @@ from tenloom.runtime.gpu.function import GpuFunction
 from tenloom.runtime.gpu.mirror import Mirror
 from tenloom.runtime.nd import as_numpy
 from tenloom.te.prim_func import create_prim_func
-from tenloom.te.reference import Array, Reference
+from tenloom.te.reference import Array, Reference, sizes_from_shapes
 from tenloom.te.samples import error_shares, index_limits, random_array, sample_positions
 from tenloom.te.tensor import PlaceholderOp, Tensor
 
@@ -82,10 +81,8 @@ def _sizes_of(args: Sequence[Any], inputs: Sequence[Any]) -> dict[Var, Any]:
     for arg, value in zip(wanted, inputs, strict=True):
         if isinstance(arg, Tensor) and np.ndim(value) != arg.ndim:
             raise _refuse(f"{arg.name} must have {arg.ndim} dimensions, not {np.ndim(value)}")
-    for size in size_sources([arg.shape if isinstance(arg, Tensor) else () for arg in wanted], list(sizes)):
-        (offset,) = Reference({}, sizes).shape([size.offset])
-        sizes[size.var] = (np.shape(inputs[size.argument])[size.dimension] - offset) // size.scale
-    return sizes
+    declared = [arg.shape if isinstance(arg, Tensor) else () for arg in wanted]
+    return sizes_from_shapes(declared, [np.shape(value) for value in inputs], sizes)
 
 
 def _mismatch(tensor: Tensor, position: Any, shape: tuple[int, ...], *details: str) -> MismatchError:
@@ -116,8 +113,9 @@ def check(
     A kernel may be given an input for each argument but the outputs. Each output is compared at `samples`
     points (2048), edges included, or whole if it is smaller, and every element must have been written.
 
-    A model may be given a dict of inputs. It is compared `against` "onnxruntime" or "reference", by default
-    the first that can run it, to a `tolerance` in relative norm.
+    A model may be given a dict of inputs. Otherwise it also gets hard ones, such as masks and outliers, and each
+    symbolic size as 1. It is compared `against` "onnxruntime", "litert", "pytorch" or "reference", by default the
+    first that can run it. What the reference's own rounding does not explain must be within `tolerance`.
 
     What was compiled for a `c` target runs on `board`, if one is given.
     """

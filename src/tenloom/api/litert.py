@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
+import math
 import subprocess
 import sys
 import tempfile
+import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tenloom.api.rounding import typical_size
 from tenloom.base.errors import TenloomError
 from tenloom.frontend.tensors import given_array
 from tenloom.frontend.tflite import files
@@ -23,11 +27,43 @@ Inputs = Mapping[str, Array]
 # Where floats are rounded to 8 bits on the way, their last bit now and then decides a whole step.
 _COARSE_TOLERANCE = 2e-2
 _MULTIPLY = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
+# LiteRT adds up the terms of these one by one in float32. Fewer terms than this lose too little to matter.
+_SUMS, _LONG_SUM = ("MEAN", "SUM", "AVERAGE_POOL_2D"), 1 << 10
 
 
 def has_litert() -> bool:
     """Tell whether LiteRT is installed."""
     return importlib.util.find_spec("ai_edge_litert") is not None
+
+
+class _Process:
+    """LiteRT in a process of its own, since it aborts on some data, such as a softmax of 1,000 equal values."""
+
+    def __init__(self, content: bytes) -> None:
+        resources = contextlib.ExitStack()
+        weakref.finalize(self, resources.close)
+        self._folder = Path(resources.enter_context(tempfile.TemporaryDirectory()))
+        (self._folder / "model.tflite").write_bytes(content)
+        command = [sys.executable, "-P", str(Path(__file__).with_name("litert_process.py")), str(self._folder)]
+        log, pipe = resources.enter_context((self._folder / "log").open("wb")), subprocess.PIPE
+        self._child = resources.enter_context(subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=log))
+        resources.callback(self._child.kill)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._child.poll() is not None
+
+    def run(self, inputs: list[Array]) -> list[Array]:
+        assert self._child.stdin is not None and self._child.stdout is not None
+        np.savez(self._folder / "inputs.npz", *inputs)
+        with contextlib.suppress(BrokenPipeError):
+            self._child.stdin.write(b"\n")
+        if not self._child.stdout.readline():
+            status = self._child.wait()
+            last_words = (self._folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
+            raise TenloomError(f"it ended with the status {status}. {last_words}".strip())
+        with np.load(self._folder / "outputs.npz") as outputs:
+            return list(outputs.values())
 
 
 class TFLiteGraph:
@@ -39,7 +75,12 @@ class TFLiteGraph:
         self._inputs = dict(
             zip(distinct_names(self._graph, self._graph.inputs, "input"), self._graph.inputs, strict=True)
         )
-        self.runners = {"litert": self._in_litert, "reference": lambda inputs: as_loops(self.source, inputs)}
+        self._process: _Process | None = None
+
+    @property
+    def runners(self) -> dict[str, Callable[[Inputs], list[Array]]]:
+        """The ways to run it, by name."""
+        return {"litert": self._in_litert, "reference": lambda inputs: self._as_loops(self.source, inputs)}
 
     @property
     def layers(self) -> list[str]:
@@ -71,15 +112,25 @@ class TFLiteGraph:
         dtypes = {name: self._graph.tensors[number].dtype for name, number in self._inputs.items()}
         return {**inputs, **{name: given_array(name, value, dtypes[name]) for name, value in values.items()}}
 
+    def with_weights(self, change: Callable[[Array], Array]) -> TFLiteGraph:
+        """Return the model as it is, since only its inputs are nudged."""
+        return self
+
+    def with_wide_sums(self, inputs: Inputs, rounded: list[Array]) -> list[Array] | None:
+        """Return LiteRT's outputs, moved towards those of exact sums as far as its longest sum could be off."""
+        data = [self._graph.tensors[op.inputs[0]] for op in self._graph.operators if op.kind in _SUMS]
+        terms = max((max(math.prod(x.shape[:-1]), *x.shape[-1:], 1) for x in data if x.dtype == "float32"), default=0)
+        if terms < _LONG_SUM:
+            return None
+        moved = []
+        for exact, theirs in zip(self._as_loops(self.source, inputs), rounded, strict=True):
+            if theirs.dtype == np.float32 and exact.shape == theirs.shape:
+                reach = np.float32(terms * 2.0**-24) * (np.abs(theirs) + np.float32(typical_size(theirs)))
+                theirs = np.asarray(np.clip(exact, theirs - reach, theirs + reach))
+            moved.append(theirs)
+        return moved
+
     def _in_litert(self, inputs: Inputs) -> list[Array]:
-        # In a process of its own, since LiteRT aborts on some data, such as a softmax of 1,000 equal values.
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "model.tflite").write_bytes(self.source)
-            np.savez(Path(folder, "inputs.npz"), *(inputs[name] for name in self._inputs))
-            command = [sys.executable, "-P", str(Path(__file__).with_name("litert_process.py")), folder]
-            ended = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-            if ended.returncode:
-                last_words = ended.stderr.strip().rpartition("\n")[2]
-                raise TenloomError(f"it ended with the status {ended.returncode}. {last_words}".strip())
-            with np.load(Path(folder, "outputs.npz")) as outputs:
-                return list(outputs.values())
+        if self._process is None or self._process.has_ended:
+            self._process = _Process(self.source)
+        return self._process.run([inputs[name] for name in self._inputs])

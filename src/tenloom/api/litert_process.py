@@ -1,5 +1,6 @@
 """A program that runs the model in a folder with LiteRT's reference kernels. It does not import Tenloom."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 
-def main(folder: Path) -> None:
+def run(folder: Path) -> None:
     """Read `model.tflite` and `inputs.npz`, and write `outputs.npz`."""
     content = (folder / "model.tflite").read_bytes()
     interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
@@ -21,6 +22,15 @@ def main(folder: Path) -> None:
     interpreter.invoke()
     outputs = [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
     np.savez(folder / "outputs.npz", *outputs)
+
+
+def main(folder: Path) -> None:
+    """Run once for each line of the standard input, and answer with a line."""
+    answers = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # LiteRT may print.
+    for _ in sys.stdin:
+        run(folder)
+        os.write(answers, b"\n")
 
 
 if __name__ == "__main__":

@@ -1,18 +1,36 @@
 """Compares a compiled model with a reference, and finds the first layer that differs."""
 
 import bisect
+import contextlib
 import functools
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
-from tenloom.api.references import Definition, Graph, Inputs, NoReferenceError, OnnxGraph, graph_of, run_reference
-from tenloom.api.rounded_checking import check_stepwise
-from tenloom.base import dtypes, progress
-from tenloom.base.errors import ArgumentError, MismatchError, TenloomError, explain, user_line
+from tenloom.api.hard_inputs import Trial, hard_inputs
+from tenloom.api.references import (
+    Definition,
+    Graph,
+    Inputs,
+    NoReferenceError,
+    OnnxGraph,
+    TorchGraph,
+    graph_of,
+    run_reference,
+)
+from tenloom.api.rounded_checking import Stepwise, StepwiseCheck
+from tenloom.api.rounding import Expectation, errors_of, nudges, typical_size
+from tenloom.base import progress
+from tenloom.base.errors import (
+    ArgumentError,
+    BoundsError,
+    MismatchError,
+    ProgramError,
+    TenloomError,
+    explain,
+    user_line,
+)
 from tenloom.runtime.model import Array, Model
 from tenloom.runtime.samples import random_inputs
 
@@ -22,16 +40,25 @@ if TYPE_CHECKING:
 # In relative norm. The coarsest dtype that a model takes or gives decides.
 _TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2}
 _USUAL_TOLERANCE = 1e-4
+# What a model raises for inputs that it does not take, as opposed to a machine or a board that cannot run it.
+_REFUSALS = (ArgumentError, BoundsError, ProgramError)
 
 
 @dataclass(frozen=True)
 class ModelReport:
-    """What `check` compared. `errors` has each output's distance from the reference's, in relative norm."""
+    """What `check` compared.
+
+    `errors` has each output's distance from the reference's in relative norm, on the inputs of `shapes`. If
+    `beyond_rounding` is set, what the reference's own rounding explains was taken off first. `hard_inputs` names
+    the further inputs that were compared.
+    """
 
     reference: str
     shapes: dict[str, tuple[int, ...]]
     errors: tuple[float, ...]
     tolerance: float
+    beyond_rounding: bool = False
+    hard_inputs: tuple[str, ...] = ()
 
 
 class ModelMismatchError(MismatchError):
@@ -46,69 +73,195 @@ def _refuse(what: str, *details: str) -> ArgumentError:
     return ArgumentError.here(f"check: {what}", *details)
 
 
-def distance(actual: Array, expected: Array) -> float:
-    """Return the norm of the difference over that of `expected`. What is not a finite float must match exactly."""
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return math.inf
-    if actual.dtype.name not in dtypes.FLOATS:
-        return 0.0 if np.array_equal(actual, expected) else math.inf
-    ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(theirs)
-    if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True) or not np.isfinite(ours[finite]).all():
-        return math.inf
-    ours, theirs = ours[finite], theirs[finite]
-    scale = max(np.abs(ours).max(initial=0), np.abs(theirs).max(initial=0)) or 1.0  # So that no square overflows.
-    difference, size = (math.sqrt(np.square(each).sum()) for each in (ours / scale - theirs / scale, theirs / scale))
-    return difference / size if size else math.inf if difference else 0.0
+class _Comparison(NamedTuple):
+    actual: list[Array]
+    expected: list[Expectation]
+    report: ModelReport
+    stepwise: Stepwise | None = None
+
+    @property
+    def agrees(self) -> bool:
+        return all(error <= self.report.tolerance for error in self.report.errors)
+
+    @property
+    def says_something(self) -> bool:
+        return any((each.value == each.value).any() for each in self.expected)
+
+    def expecting(self, expected: list[Expectation], *, beyond_rounding: bool) -> "_Comparison":
+        report = replace(self.report, errors=errors_of(self.actual, expected), beyond_rounding=beyond_rounding)
+        return self._replace(expected=expected, report=report)
 
 
-def _how_it_differs(actual: Array, expected: Array, error: float) -> str:
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return f"It is {actual.dtype}{list(actual.shape)}, and should be {expected.dtype}{list(expected.shape)}."
-    with np.errstate(all="ignore"):
-        same = (actual == expected) | ((actual != actual) & (expected != expected))
-        gaps = np.where(same, -1, np.nan_to_num(np.abs(actual.astype(np.float64) - expected), nan=np.inf))
-    at = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
-    overall = f"It is off by {error:.1e} in relative norm. " if math.isfinite(error) else ""
-    return f"{overall}At {list(at)} it is {actual[at]}, and should be {expected[at]}."
+class _Checker:
+    """A model beside its source. The first comparison settles which reference is used."""
 
+    def __init__(self, model: Model, definition: Definition, graph: Graph, against: str | None, tolerance: float):
+        self._model, self._definition, self._graph = model, definition, graph
+        self._against, self._tolerance = against, tolerance
 
-def _first_wrong_layer(
-    definition: Definition, graph: Graph, inputs: Inputs, report: ModelReport
-) -> tuple[str | None, str]:
-    """Return the layer, if one is found, and a sentence that says so.
+    @functools.cached_property
+    def _stepwise(self) -> StepwiseCheck | None:
+        if not isinstance(self._graph, OnnxGraph) or isinstance(self._graph, TorchGraph):
+            return None
+        return StepwiseCheck(self._definition, self._graph)
 
-    This bisects over the graph's beginnings. Exposing every result at once would undo the fusion under suspicion.
-    """
-    layers, tried = graph.layers, 0
+    def _reference(self, inputs: Inputs) -> list[Array]:
+        given = self._graph.with_values(inputs, self._definition.values)
+        self._against, outputs = run_reference(self._graph, given, self._against)
+        return outputs
 
-    def differs(position: int) -> bool:
-        nonlocal tried
-        progress.report("finding the first layer that differs", tried, len(layers).bit_length())
-        tried, part = tried + 1, graph.start(position + 1)
-        if part is None:
-            return False
-        _, expected = run_reference(part, graph.with_values(inputs, definition.values), report.reference)
-        actual = definition.compile(part.source).run(inputs)
-        return any(distance(*pair) > report.tolerance for pair in zip(actual, expected, strict=True))
+    def _report(self, inputs: Inputs, errors: tuple[float, ...]) -> ModelReport:
+        return ModelReport(str(self._against), {name: x.shape for name, x in inputs.items()}, errors, self._tolerance)
 
-    try:
-        position = bisect.bisect_left(range(len(layers)), True, key=differs)
-    except TenloomError as error:  # Some beginning is no model by itself: it ends in a sequence, say.
-        return None, f"The search for the first layer that differs stopped: {error}"
-    if position == len(layers):
+    def _refused(self, refusal: TenloomError, inputs: Inputs, where: str) -> ModelMismatchError:
+        what = f"check: {where}the model refuses inputs that {self._against} runs"
+        report = self._report(inputs, (math.inf,) * len(self._model.outputs))
+        return ModelMismatchError(explain(what, user_line(), str(refusal)), report, None)
+
+    def _nudged_runs(self, inputs: Inputs) -> Iterator[list[Array]]:
+        """Yield the reference's outputs on nudged data. The first pair keeps the weights, which is quicker."""
+        for nudge in nudges():
+            nudged = {name: nudge.data(array) for name, array in inputs.items()}
+            given = self._graph.with_values(nudged, self._definition.values)
+            with contextlib.suppress(NoReferenceError):
+                graph = self._graph.with_weights(nudge.weights) if nudge.seed else self._graph
+                yield run_reference(graph, given, self._against)[1]
+
+    def _judged(self, found: _Comparison, inputs: Inputs) -> _Comparison:
+        """Return a comparison less what the reference's rounding explains, with no more runs than that takes."""
+        for outputs in self._nudged_runs(inputs):
+            for expectation, nudged in zip(found.expected, outputs, strict=True):
+                expectation.allow(nudged)
+            if (found := found.expecting(found.expected, beyond_rounding=True)).agrees:
+                return found
+        # A long sum of like terms is biased, and alike in every nudged run.
+        given, precise = self._graph.with_values(inputs, self._definition.values), None
+        with contextlib.suppress(TenloomError):
+            precise = self._graph.with_wide_sums(given, [each.value for each in found.expected])
+        if precise is None:
+            return found
+        second = found.expecting(list(map(Expectation.moved_to, found.expected, precise)), beyond_rounding=True)
+        return second if second.agrees else found
+
+    def _compare(self, inputs: Inputs, actual: list[Array], values: list[Array], usual: Sequence[Any]) -> _Comparison:
+        if len(actual) != len(values):
+            raise _refuse(f"the model has {len(actual)} outputs, and its source has {len(values)}")
+        expected = list(map(Expectation, values, usual))
+        found = _Comparison(actual, expected, self._report(inputs, errors_of(actual, expected)))
+        if found.agrees:
+            return found
+        stepwise = self._stepwise.run(inputs, self._against) if self._stepwise else None
+        if stepwise is None:
+            return self._judged(found, inputs)
+        found = found._replace(stepwise=stepwise)
+        if stepwise.layer is None:
+            given_ours = found.expecting(list(map(Expectation, stepwise.outputs, usual)), beyond_rounding=False)
+            found = given_ours if given_ours.agrees or usual[0] is None else found
+        # Nudged runs would excuse a wrong way of rounding. But in a constant region, all values tie if one does.
+        return found if found.agrees or usual[0] is None else self._judged(found, inputs)
+
+    def ordinary(self, inputs: Inputs) -> _Comparison:
+        """Compare on the first inputs."""
+        try:
+            actual = self._model.run(inputs)
+        except _REFUSALS as refusal:
+            sizes = (pair for x in self._model.inputs for pair in zip(x.shape, inputs[x.name].shape, strict=True))
+            if all(isinstance(declared, str) or declared == given for declared, given in sizes):
+                with contextlib.suppress(NoReferenceError):
+                    if any(each.size for each in self._reference(inputs)):
+                        raise self._refused(refusal, inputs, "") from None
+            raise
+        return self._verdict(self._compare(inputs, actual, self._reference(inputs), [None] * len(actual)), inputs, "")
+
+    def hard(self, trial: Trial, first: _Comparison) -> _Comparison | None:
+        """Compare on hard inputs. None if they do not suit the model."""
+        inputs, where = trial.inputs, f"with {trial.title}, "
+        try:
+            values = self._reference(inputs)
+        except NoReferenceError:
+            return None
+        if not any(each.size for each in values):
+            return None
+        try:
+            actual = self._model.run(inputs)
+        except _REFUSALS as refusal:
+            if trial.may_be_refused:
+                return None
+            raise self._refused(refusal, inputs, where) from None
+        usual = [typical_size(each.value) for each in first.expected]
+        return self._verdict(self._compare(inputs, actual, values, usual), inputs, where)
+
+    def _verdict(self, found: _Comparison, inputs: Inputs, where: str) -> _Comparison:
+        report = found.report
+        for spec, ours, theirs, error in zip(self._model.outputs, *found[:2], report.errors, strict=True):
+            if error > report.tolerance:
+                if found.stepwise:
+                    _, layer, cause = found.stepwise
+                else:
+                    layer, cause = self._first_wrong(inputs, is_hard=bool(where))
+                what = f"check: {where}the output {spec.name!r} differs from {report.reference}"
+                what += f" by more than {report.tolerance:g}"
+                raise ModelMismatchError(explain(what, user_line(), theirs.how_it_differs(ours), cause), report, layer)
+        return found
+
+    def _first_wrong(self, inputs: Inputs, *, is_hard: bool) -> tuple[str | None, str]:
+        """Return the first layer that differs, if one is found, and a sentence that says so.
+
+        This bisects over the graph's beginnings. Exposing every result at once would undo the fusion under suspicion.
+        """
+        layers, tried, is_eager = self._graph.layers, 0, self._against == "pytorch"
+
+        def differs(position: int) -> bool:
+            nonlocal tried
+            progress.report("finding the first layer that differs", tried, len(layers).bit_length())
+            tried, part = tried + 1, self._graph.start(position + 1)
+            if part is None:
+                return False
+            model = self._definition.compile(part.source)
+            checker = _Checker(model, self._definition, part, None if is_eager else self._against, self._tolerance)
+            values = checker._reference(inputs)
+            usual = [0 if is_hard else None] * len(values)
+            return not checker._compare(inputs, model.run(inputs), values, usual).agrees
+
+        try:
+            position = bisect.bisect_left(range(len(layers)), True, key=differs)
+        except TenloomError as error:  # Some beginning is no model by itself: it ends in a sequence, say.
+            return None, f"The search for the first layer that differs stopped: {error}"
+        if position < len(layers):
+            return layers[position], f"The first layer that differs is {layers[position]}."
+        if is_eager:
+            return None, "No layer differs from the module's export: that is wrong, or the module has changed since."
         return None, "No layer differs when the source is compiled afresh."
-    return layers[position], f"The first layer that differs is {layers[position]}."
 
 
-def _on_board(model: Model, board: "Board") -> Model:
-    """Return a model that runs on a board, as do the parts of it that are compiled to find a wrong layer."""
+def _on_board(model: Model, board: "Board", sessions: contextlib.ExitStack | None) -> Model:
+    """Return a model that runs on a board, as do the parts of it that are compiled to find a wrong layer.
+
+    With `sessions`, the board is flashed once for all of the model's runs.
+    """
     from tenloom.micro.boards.board import sources_in
     from tenloom.micro.boards.model import BoardModel
 
     sources, own = sources_in(model), model._definition
-    definition = own and own._replace(compile=lambda part: _on_board(own.compile(part), board))
-    return BoardModel(sources, functools.partial(board.run, sources), definition)
+    if sessions is None:
+        return BoardModel(sources, functools.partial(board.run, sources))
+    session = functools.cache(lambda: sessions.enter_context(board.open(sources)))
+
+    def compile_part(part: Any) -> Model:
+        sessions.close()  # A board holds one program at a time.
+        session.cache_clear()
+        return _on_board(own.compile(part), board, None)
+
+    return BoardModel(sources, lambda inputs: session().run(inputs), own and own._replace(compile=compile_part))
+
+
+def _tolerance(model: Model, graph: Graph, given: float | None) -> float:
+    if given is None:
+        used = {"float32", *(spec.dtype for spec in (*model.inputs, *model.outputs))}
+        return max(getattr(graph, "tolerance", 0.0), *(_TOLERANCES.get(dtype, _USUAL_TOLERANCE) for dtype in used))
+    if not 0 <= given < math.inf:
+        raise _refuse(f"the tolerance is {given}", "Give zero or a finite, positive number.")
+    return given
 
 
 def check_model(
@@ -121,51 +274,34 @@ def check_model(
     tolerance: float | None = None,
     board: "Board | None" = None,
 ) -> ModelReport:
-    """Run a model and a reference on the same inputs, random by default. Raise `MismatchError` if they differ.
+    """Run a model and a reference on some inputs, or on random and hard ones. Raise `MismatchError` if they differ.
 
-    `against` is "onnxruntime", "litert" or "reference", and by default the first of them that can run the model.
+    `against` is "onnxruntime", "litert", "pytorch" or "reference", and by default the first that can run the model.
     """
     if board is not None:
-        model = _on_board(model, board)
+        with contextlib.ExitStack() as sessions:
+            on_board = _on_board(model, board, sessions)
+            return check_model(on_board, inputs, sizes=sizes, seed=seed, against=against, tolerance=tolerance)
     definition: Definition | None = model._definition
     if definition is None:
         raise _refuse("this model does not know its source", "Check what `tenloom.compile` returns.")
     graph = graph_of(definition)
     if against is not None and against not in graph.runners:
         raise _refuse(f"this model has no reference {against!r}", f"It has: {', '.join(graph.runners)}.")
+    if isinstance(graph, TorchGraph):  # Its other references share the exporter, so they are never a fallback.
+        graph, against = (graph, "pytorch") if against in (None, "pytorch") else (OnnxGraph(graph.source), against)
     if inputs is not None and sizes:
         raise _refuse("got both inputs and sizes=", "The inputs decide the sizes, so give one or the other.")
-    if tolerance is None:
-        used = {spec.dtype for spec in (*model.inputs, *model.outputs)}
-        tolerance = max(_TOLERANCES.get(dtype, _USUAL_TOLERANCE) for dtype in {*used, "float32"})
-        tolerance = max(tolerance, getattr(graph, "tolerance", 0))
-    elif not 0 <= tolerance < math.inf:
-        raise _refuse(f"the tolerance is {tolerance}", "Give zero or a finite, positive number.")
+    checker = _Checker(model, definition, graph, against, _tolerance(model, graph, tolerance))
     given = random_inputs(model.inputs, sizes or {}, seed) if inputs is None else inputs
     arrays = dict(zip((spec.name for spec in model.inputs), model._arrays(given), strict=True))
 
-    actual = model.run(arrays)
     progress.report("running the reference", 0, 1)
-    name, expected = run_reference(graph, graph.with_values(arrays, definition.values), against)
+    first, compared = checker.ordinary(arrays), []
+    for trial in hard_inputs(model.inputs, arrays, sizes or {}, seed) if inputs is None else ():
+        if (found := checker.hard(trial, first)) and found.says_something:
+            compared.append(trial.title)
     progress.report("running the reference", 1, 1)
-    if len(actual) != len(expected):
-        raise _refuse(f"the model has {len(actual)} outputs, and its source has {len(expected)}")
-    stepwise = None
-    if isinstance(graph, OnnxGraph) and max(map(distance, actual, expected), default=0) > tolerance:
-        stepwise = check_stepwise(definition, graph, arrays, name)
-    if stepwise is not None and stepwise.layer is None:
-        expected = stepwise.outputs
-    errors = tuple(map(distance, actual, expected))
-    report = ModelReport(name, {key: array.shape for key, array in arrays.items()}, errors, tolerance)
-    for spec, ours, theirs, error in zip(model.outputs, actual, expected, errors, strict=True):
-        if error > tolerance:
-            if stepwise is None:
-                layer, where = _first_wrong_layer(definition, graph, arrays, report)
-            else:
-                layer, where = stepwise.layer, stepwise.verdict
-            what = f"check: the output {spec.name!r} differs from {name} by more than {tolerance:g}"
-            message = explain(what, user_line(), _how_it_differs(ours, theirs, error), where)
-            raise ModelMismatchError(message, report, layer)
-    if not any((each == each).any() for each in expected):
+    if not first.says_something and not compared:
         raise NoReferenceError("on these inputs every result is NaN or empty, so nothing was compared. Pass others.")
-    return report
+    return replace(first.report, hard_inputs=tuple(compared))

@@ -1,7 +1,8 @@
-"""What a compiled model is compared with: its ONNX graph in another runtime, or its relay graph as plain loops."""
+"""What a compiled model is compared with: its source in another runtime, or its relay graph as plain loops."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import warnings
@@ -11,27 +12,32 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tenloom import relay
-from tenloom.analysis.sizes import size_sources
 from tenloom.api.litert import TFLiteGraph, has_litert
 from tenloom.base import dtypes
 from tenloom.base.errors import TenloomError, explain
 from tenloom.driver import build
 from tenloom.frontend.coreml.files import is_coreml
-from tenloom.frontend.sources import to_function
+from tenloom.frontend.sources import Exported, to_function
 from tenloom.frontend.tflite.files import is_tflite
 from tenloom.ir.expr import Var
+from tenloom.ir.semantics import APPROXIMATE
 from tenloom.ir.stmt import IRModule
+from tenloom.ir.visit import subexpressions
 from tenloom.relay.inference import Instance, flattened, instance_of
 from tenloom.relay.types import nested
 from tenloom.relay.visit import post_order, users
 from tenloom.runtime.model import Model
 from tenloom.te import create_schedule
-from tenloom.te.reference import Array, Reference
+from tenloom.te.reference import Array, Reference, sizes_from_shapes
+from tenloom.te.tensor import ComputeOp, Tensor
+from tenloom.te.tensor import post_order as stages_of
 
 if TYPE_CHECKING:
     import onnx
 
 Inputs = Mapping[str, Array]
+Runner = Callable[[Inputs], list[Array]]
+Change = Callable[[Array], Array]
 
 
 class Definition(NamedTuple):
@@ -75,7 +81,11 @@ class OnnxGraph:
 
     def __init__(self, source: Any) -> None:
         self.source = source
-        self.runners = {"onnxruntime": self._in_onnx_runtime, "reference": self._in_evaluator}
+
+    @property
+    def runners(self) -> dict[str, Runner]:
+        """The ways to run it, by name."""
+        return {"onnxruntime": self._in_onnx_runtime, "reference": self._in_evaluator}
 
     @functools.cached_property
     def _proto(self) -> onnx.ModelProto:
@@ -119,8 +129,25 @@ class OnnxGraph:
         declared = inputs_of(self._proto.graph, None)
         return {**inputs, **{name: fixed_value(declared, name, value) for name, value in values.items()}}
 
+    def with_weights(self, change: Change) -> OnnxGraph:
+        """Return the model with each of its constants changed."""
+        from tenloom.api.onnx_variants import with_weights
+
+        return OnnxGraph(with_weights(self._proto, change))
+
+    def with_wide_sums(self, inputs: Inputs, rounded: list[Array]) -> list[Array] | None:
+        """Return the outputs if reductions work in float64. None if the model has none."""
+        from tenloom.api.onnx_variants import with_wide_sums
+
+        wide = with_wide_sums(self._proto, inputs)
+        return None if wide is None else run_reference(OnnxGraph(wide), inputs, None)[1]
+
+    @functools.cached_property
+    def _session(self) -> Any:
+        return onnx_runtime_session(self.source, optimize=False)
+
     def _in_onnx_runtime(self, inputs: Inputs) -> list[Array]:
-        return list(onnx_runtime_session(self.source, optimize=False).run(None, dict(inputs)))
+        return list(self._session.run(None, dict(inputs)))
 
     def _in_evaluator(self, inputs: Inputs) -> list[Array]:
         from onnx.reference import ReferenceEvaluator
@@ -130,13 +157,41 @@ class OnnxGraph:
         return list(outputs)
 
 
-class RelayGraph:
-    """A relay graph, run one operator at a time as plain loops, with no graph pass and no automatic schedule."""
+class TorchGraph(OnnxGraph):
+    """A PyTorch module, which is run in eager mode. Its layers are those of its export."""
 
-    def __init__(self, source: relay.Function) -> None:
-        self.source = source
-        self.runners = {"reference": self._as_loops}
+    def __init__(self, exported: Exported, change: Change | None = None) -> None:
+        super().__init__(exported.proto)
+        self._exported, self._change = exported, change
+
+    @property
+    def runners(self) -> dict[str, Runner]:
+        """The ways to run it, by name. All but the first share the exporter."""
+        return {"pytorch": lambda inputs: self._exported.eager.run(inputs, self._change), **super().runners}
+
+    def with_weights(self, change: Change) -> OnnxGraph:
+        """Return the module with each of its parameters changed."""
+        return TorchGraph(self._exported, change)
+
+    def with_wide_sums(self, inputs: Inputs, rounded: list[Array]) -> None:
+        """Return None, since PyTorch sums pairwise, and the export must not be its own judge."""
+
+
+class RelayGraph:
+    """A relay graph, run one operator at a time as plain loops, with no graph pass and no automatic schedule.
+
+    Reductions and elementary functions work in float64 and round once, so they share no rounding with the model.
+    """
+
+    def __init__(self, source: relay.Function, change: Change = np.asarray, kernel_of: Any = None) -> None:
+        self.source, self._change = source, change
+        self._kernel_of = kernel_of or functools.cache(_plain_kernel)  # A check runs its reference many times.
         self._calls = [node for node in post_order(self.source) if isinstance(node, relay.Call)]
+
+    @property
+    def runners(self) -> dict[str, Runner]:
+        """The one way to run it."""
+        return {"reference": self._as_loops}
 
     @property
     def layers(self) -> list[str]:
@@ -148,19 +203,24 @@ class RelayGraph:
         first, readers = self._calls[:count], users(self.source)
         inside = set(post_order(relay.Tuple(first)))
         outputs = relay.Tuple(call for call in first if not inside.issuperset(readers[call]))
-        return RelayGraph(relay.Function(self.source.params, outputs, requirements=self.source.requirements))
+        function = relay.Function(self.source.params, outputs, requirements=self.source.requirements)
+        return RelayGraph(function, kernel_of=self._kernel_of)
 
     def with_values(self, inputs: Inputs, values: Mapping[str, Any]) -> Inputs:
         """Return the inputs as they are, since this graph has the others as constants."""
         return inputs
 
+    def with_weights(self, change: Change) -> RelayGraph:
+        """Return the graph with each of its constants changed."""
+        return RelayGraph(self.source, change, self._kernel_of)
+
+    def with_wide_sums(self, inputs: Inputs, rounded: list[Array]) -> None:
+        """Return None, since its reductions work in float64 already."""
+
     def _as_loops(self, inputs: Inputs) -> list[Array]:
         params = self.source.params
         values: dict[relay.Expr, Any] = {param: inputs[param.name_hint] for param in params}
-        sizes: dict[Var, Any] = {}
-        for size in size_sources([param.checked_type.shape for param in params], ()):
-            (offset,) = Reference({}, sizes).shape([size.offset])
-            sizes[size.var] = (values[params[size.argument]].shape[size.dimension] - offset) // size.scale
+        sizes = sizes_from_shapes([param.checked_type.shape for param in params], [values[x].shape for x in params], {})
         pending = [self.source.body]
         while pending:
             node = pending[-1]
@@ -170,11 +230,12 @@ class RelayGraph:
             if missing := [each for each in needed if each not in values]:
                 pending += missing
             elif pending.pop() not in values:
-                values[node] = _value_of(node, [values[each] for each in needed], sizes)
+                value = _value_of(node, [values[each] for each in needed], sizes, self._kernel_of)
+                values[node] = self._change(value) if isinstance(node, relay.Constant) else value
         return list(flattened(values[self.source.body]))
 
 
-def _value_of(node: relay.Expr, operands: list[Any], sizes: Mapping[Var, int]) -> Any:
+def _value_of(node: relay.Expr, operands: list[Any], sizes: Mapping[Var, int], kernel_of: Any) -> Any:
     match node:
         case relay.Constant():
             return node.numpy()
@@ -183,19 +244,49 @@ def _value_of(node: relay.Expr, operands: list[Any], sizes: Mapping[Var, int]) -
         case relay.If():
             return operands[0]
         case relay.Call():
-            results = _run_plainly(instance_of(node), list(flattened(operands)), sizes)
-            return nested(node.checked_type, iter(results))
+            results = _run_plainly(_in_float64(node), list(flattened(operands)), sizes, kernel_of)
+            declared = [dtypes.to_numpy(tensor.dtype) for tensor in instance_of(node).outputs]
+            with np.errstate(over="ignore"):
+                return nested(node.checked_type, map(np.asarray, results, declared))
     return operands
 
 
-def _run_plainly(instance: Instance, inputs: Sequence[Array], sizes: Mapping[Var, int]) -> list[Array]:
-    arrays = dict(zip(instance.inputs, inputs, strict=True))
-    computed = [tensor for tensor in dict.fromkeys(instance.outputs) if tensor not in arrays]
+def _rounds_its_own_way(instance: Instance) -> bool:
+    formulas = [op._formula for op in stages_of(each.op for each in instance.outputs) if isinstance(op, ComputeOp)]
+    return all(tensor.dtype in dtypes.FLOATS for tensor in instance.outputs) and any(
+        each.combiner is not None or any(part.op in APPROXIMATE for part in subexpressions(*each.values))
+        for each in formulas
+    )
+
+
+def _widened(kind: Any) -> Any:
+    if isinstance(kind, relay.TupleType):
+        return relay.TupleType(map(_widened, kind.fields))
+    return relay.TensorType(kind.shape, "float64") if kind.dtype in dtypes.FLOATS else kind
+
+
+def _in_float64(call: relay.Call) -> Instance:
+    """Return a call's computation: in float64, if its rounding is the compiler's choice and the operator allows it."""
+    if _rounds_its_own_way(instance_of(call)):
+        args = [relay.Var(f"operand{at}", _widened(arg.checked_type)) for at, arg in enumerate(call.args)]
+        attrs = {key: "float64" if isinstance(x, str) and x in dtypes.FLOATS else x for key, x in call.attrs.items()}
+        with contextlib.suppress(TenloomError):
+            return instance_of(relay.Call(call.op, args, attrs))
+    return instance_of(call)
+
+
+def _plain_kernel(instance: Instance, computed: tuple[Tensor, ...]) -> Callable[..., Any]:
+    schedule = create_schedule([tensor.op for tensor in computed])
+    return build(schedule, [*instance.inputs, *computed, *instance.sizes], "llvm")
+
+
+def _run_plainly(instance: Instance, inputs: Sequence[Array], sizes: Mapping[Var, int], kernel_of: Any) -> list[Array]:
+    arrays = {x: np.asarray(array, dtypes.to_numpy(x.dtype)) for x, array in zip(instance.inputs, inputs, strict=True)}
+    computed = tuple(tensor for tensor in dict.fromkeys(instance.outputs) if tensor not in arrays)
     for tensor in computed:
         arrays[tensor] = np.empty(Reference({}, sizes).shape(tensor.shape), dtypes.to_numpy(tensor.dtype))
     if computed:
-        kernel = build(create_schedule([tensor.op for tensor in computed]), [*arrays, *instance.sizes], "llvm")
-        kernel(*arrays.values(), *(sizes[var] for var in instance.sizes))
+        kernel_of(instance, computed)(*arrays.values(), *(sizes[var] for var in instance.sizes))
     return [arrays[tensor] for tensor in instance.outputs]
 
 
@@ -209,6 +300,8 @@ Graph = OnnxGraph | RelayGraph | TFLiteGraph
 def graph_of(definition: Definition) -> Graph:
     """Return the graph that a model was compiled from. Only Apple's systems run CoreML, so it counts as imported."""
     source = definition.source
+    if isinstance(source, Exported):
+        return TorchGraph(source)
     if is_tflite(source) and has_litert():
         return TFLiteGraph(source, _tflite_as_loops)
     if isinstance(source, relay.Expr | IRModule) or is_coreml(source) or is_tflite(source):

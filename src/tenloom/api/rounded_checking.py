@@ -4,13 +4,14 @@ A value on the edge between two codes may go either way, and the layers after it
 quantizing costs. So the reference is given our own codes, and each that it computes from them must be next to ours.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tenloom.api.references import Definition, Inputs, OnnxGraph, run_reference
-from tenloom.runtime.model import Array
+from tenloom.runtime.model import Array, Model
 
 if TYPE_CHECKING:
     import onnx
@@ -63,20 +64,31 @@ def _disagreement(ours: Array, theirs: Array) -> str | None:
     return None
 
 
-def check_stepwise(definition: Definition, graph: OnnxGraph, inputs: Inputs, against: str) -> Stepwise | None:
-    """Compare a model's codes with those of a reference. None if it rounds nothing."""
-    layers = {node.output[0]: layer for node, layer in zip(graph._nodes, graph.layers, strict=True) if _rounds(node)}
-    if not layers:
-        return None
-    outputs = [each.name for each in graph._proto.graph.output]
-    further = [name for name in layers if name not in outputs]
-    results = definition.compile(_exposing(graph._proto, further)).run(inputs)
-    named = dict(zip([*outputs, *further], results, strict=True))
-    codes = {name: named[name] for name in layers if named[name].dtype.kind in "iu"}
-    given = {**graph.with_values(inputs, definition.values), **codes}
-    _, expected = run_reference(OnnxGraph(_cut(graph._proto, codes)), given, against)
-    for (name, ours), theirs in zip(codes.items(), expected[len(outputs) :], strict=True):
-        if how := _disagreement(ours, theirs):
-            verdict = f"The first rounding that differs is {layers[name]}: {how}."
-            return Stepwise(expected[: len(outputs)], layers[name], verdict)
-    return Stepwise(expected[: len(outputs)])
+class StepwiseCheck:
+    """Compares the quantized values inside a model with those of a reference."""
+
+    def __init__(self, definition: Definition, graph: OnnxGraph) -> None:
+        self._definition, self._graph = definition, graph
+        pairs = zip(graph._nodes, graph.layers, strict=True)
+        self._layers = {node.output[0]: layer for node, layer in pairs if _rounds(node)}
+        self._outputs = [each.name for each in graph._proto.graph.output]
+        self._further = [name for name in self._layers if name not in self._outputs]
+
+    @functools.cached_property
+    def _exposed(self) -> Model:
+        return self._definition.compile(_exposing(self._graph._proto, self._further))
+
+    def run(self, inputs: Inputs, against: str | None) -> Stepwise | None:
+        """Return what the comparison finds. None if the model rounds nothing."""
+        graph, layers, count = self._graph, self._layers, len(self._outputs)
+        if not layers:
+            return None
+        named = dict(zip([*self._outputs, *self._further], self._exposed.run(inputs), strict=True))
+        codes = {name: named[name] for name in layers if named[name].dtype.kind in "iu"}
+        given = {**graph.with_values(inputs, self._definition.values), **codes}
+        _, expected = run_reference(OnnxGraph(_cut(graph._proto, codes)), given, against)
+        for (name, ours), theirs in zip(codes.items(), expected[count:], strict=True):
+            if how := _disagreement(ours, theirs):
+                verdict = f"The first rounding that differs is {layers[name]}: {how}."
+                return Stepwise(expected[:count], layers[name], verdict)
+        return Stepwise(expected[:count])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,7 +12,7 @@ from tenloom.cli import options
 from tenloom.cli.boards import board_and_target
 from tenloom.cli.models import inputs_for, open_model, shapes_text, source_of, values_of
 from tenloom.cli.output import print_json, reporting, say
-from tenloom.runtime.model import Model
+from tenloom.runtime.model import Array, Model
 
 if TYPE_CHECKING:
     from tenloom.api.model_checking import ModelReport
@@ -30,7 +31,15 @@ def agreement(report: ModelReport) -> str:
     name = {"onnxruntime": "ONNX Runtime", "litert": "LiteRT"}.get(report.reference, "the reference")
     error = max(report.errors, default=0)
     closely = f"to {error:.1e} in relative norm (limit {report.tolerance:g})" if error else "exactly"
-    return f"Agrees with {name} {closely}, on {shapes_text(report.shapes)}."
+    if report.beyond_rounding:
+        closely = f"{closely} beyond its own rounding" if error else "to within its own rounding"
+    hard = f" Also with {', '.join(report.hard_inputs)}." if report.hard_inputs else ""
+    return f"Agrees with {name} {closely}, on {shapes_text(report.shapes)}.{hard}"
+
+
+def given_inputs(model: Model, files: Sequence[str] | None, sizes: Sequence[str] | None) -> dict[str, Array] | None:
+    """Return the inputs in some files. Without any, the check makes its own."""
+    return inputs_for(model, files, sizes, 0, timed=False) if files else None
 
 
 def report_as_json(model: Model, report: ModelReport, layer: str | None = None) -> dict[str, Any]:
@@ -41,6 +50,8 @@ def report_as_json(model: Model, report: ModelReport, layer: str | None = None) 
         "tolerance": report.tolerance,
         "shapes": report.shapes,
         "errors": {spec.name: error for spec, error in zip(model.outputs, report.errors, strict=True)},
+        "beyond_rounding": report.beyond_rounding,
+        "hard_inputs": report.hard_inputs,
         "first_layer_that_differs": layer,
     }
 
@@ -74,9 +85,12 @@ def check(
         if source is not None:
             shapes = {spec.name: spec.shape for spec in compiled.inputs}
             compiled._definition = definition_of(source_of(source), shapes, values=values_of(value))
-        inputs = inputs_for(compiled, files, size, seed, timed=False)
+        inputs, sizes = given_inputs(compiled, files, size), options.parse_sizes(size)
         try:
-            report = check_model(compiled, inputs, against=against and against.value, tolerance=tolerance, board=chosen)
+            reference = against and against.value
+            report = check_model(
+                compiled, inputs, sizes=sizes, seed=seed, against=reference, tolerance=tolerance, board=chosen
+            )
         except ModelMismatchError as error:
             if as_json:
                 print_json({"model": model, **report_as_json(compiled, error.report, error.layer)})

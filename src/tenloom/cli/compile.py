@@ -10,8 +10,8 @@ from tenloom.base.errors import ArgumentError, InternalError, MismatchError, Ten
 from tenloom.base.files import extension
 from tenloom.base.text import counted, duration_text, size_text
 from tenloom.cli import options
-from tenloom.cli.check import agreement, report_as_json
-from tenloom.cli.models import inputs_for, open_model
+from tenloom.cli.check import agreement, given_inputs, report_as_json
+from tenloom.cli.models import open_model
 from tenloom.cli.output import print_json, reporting, say
 from tenloom.runtime.model import Model
 from tenloom.target import Target
@@ -79,12 +79,13 @@ def compile(
         if isinstance(compiled, CModel):
             compiled = compiled.within(**budgets)
         report, unchecked = None, "it is compiled already" if check else "--no-check"
-        inputs = inputs_for(compiled, files, size, 0, timed=False) if check and source is not None else None
-        if inputs is not None:
-            report, unchecked = _checked(compiled, inputs, required=bool(files or size))
+        inputs = None
+        if check and source is not None:
+            inputs = given_inputs(compiled, files, size)
+            report, unchecked = _checked(compiled, inputs, options.parse_sizes(size))
 
         if isinstance(compiled, CModel):
-            written = compiled.export(output, str(name), vectors=[inputs] if files and inputs else None)
+            written = compiled.export(output, str(name), vectors=[inputs] if inputs else None)
             memory = dataclasses.replace(compiled.report, name=str(name))
             fields, ending = _memory_as_json(memory), ["", str(memory), "", f"Wrote {', '.join(map(str, written))}."]
         else:
@@ -108,16 +109,16 @@ def compile(
             )
 
 
-def _checked(compiled: Model, inputs: dict[str, Any], *, required: bool) -> "tuple[ModelReport | None, str]":
+def _checked(compiled: Model, inputs: dict[str, Any] | None, sizes: dict[str, int]) -> "tuple[ModelReport | None, str]":
     """Return the check's report, or else why there is none."""
     from tenloom.api.model_checking import check_model  # Slow to import.
 
     try:
-        return check_model(compiled, inputs), ""
+        return check_model(compiled, inputs, sizes=sizes), ""
     except TenloomError as error:
-        if required or isinstance(error, MismatchError | InternalError):
+        if inputs or sizes or isinstance(error, MismatchError | InternalError):
             raise
-        return None, str(error)  # It is for another machine, say, or random inputs do not suit it.
+        return None, str(error)  # It is for another machine, say, or its reference cannot run random inputs either.
 
 
 def _write(compiled: Model, output: Path, name: str | None, cc: str | None) -> list[Path]:

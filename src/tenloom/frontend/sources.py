@@ -15,11 +15,18 @@ from tenloom.relay.compiler import bind_parameters, main_function
 ByName = Mapping[str, Any] | None
 
 
+class Exported(NamedTuple):
+    """The ONNX model that a PyTorch module was exported to, and the call of the module that it stands for."""
+
+    proto: Any
+    eager: Any
+
+
 class Source(NamedTuple):
     """A model that has been read or exported once, for any number of imports."""
 
     imported: Callable[[ByName, ByName], relay.Function]  # Takes the shapes and the fixed values of the inputs.
-    reference: Any  # What `check` compares with: the source, or the ONNX model that it was exported to.
+    reference: Any  # What `check` compares with: the source, or an `Exported`.
     is_one_file: Callable[[], bool] = lambda: False  # Whether the imports so far are known to have read no other.
 
 
@@ -57,7 +64,7 @@ def open_source(source: Any, shapes: ByName = None, example_inputs: Any = None) 
         from tenloom.frontend.pytorch.export import Export
 
         export = Export(source, example_inputs, shapes)
-        return Source(export.imported, export.proto)
+        return Source(export.imported, Exported(export.proto, export.eager))
     if example_inputs is not None:
         raise bad_argument("example_inputs= applies only to a PyTorch module", "Use shapes=.")
     if isinstance(source, relay.Expr | IRModule):

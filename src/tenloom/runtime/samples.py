@@ -16,7 +16,7 @@ from tenloom.runtime.program import TensorSpec
 CHECKED_SIZES = (2, 37)  # No tile divides the second.
 TIMED_SIZES = (1, 128)
 
-_QUANTIZED = ("int8", "uint8", "int16")
+QUANTIZED = ("int8", "uint8", "int16")
 
 
 def random_inputs(
@@ -39,7 +39,7 @@ def random_inputs(
             raise ArgumentError(explain(f"the shape {shape} of the input {name!r} is too large", user_line()))
         if dtype in dtypes.FLOATS:
             values: Array = generator.standard_normal(shape, np.float32)
-        elif dtype in _QUANTIZED:
+        elif dtype in QUANTIZED:
             values = generator.integers(*dtypes.integer_range(dtype), shape, endpoint=True)
         else:
             values = generator.random(shape) > 0.2

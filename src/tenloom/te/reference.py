@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenloom.analysis.sizes import size_sources
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, BoundsError, explain, user_line
 from tenloom.ir import semantics
@@ -283,3 +284,14 @@ class Reference:
             for running, result, dtype in zip(totals, combiner.result, types, strict=True):
                 running.value[active], running.slack[active] = points.full(result, dtype)
         return totals
+
+
+def sizes_from_shapes(
+    declared: Sequence[Sequence[Expr]], actual: Sequence[Sequence[int]], scalars: Mapping[Var, Any]
+) -> dict[Var, Any]:
+    """Return the scalars, and the value of each symbolic size that gives some arguments their shapes."""
+    sizes = dict(scalars)
+    for size in size_sources(declared, list(sizes)):
+        (offset,) = Reference({}, sizes).shape([size.offset])
+        sizes[size.var] = (actual[size.argument][size.dimension] - offset) // size.scale
+    return sizes

@@ -19,6 +19,7 @@ from tenloom import relay
 from tenloom.base.errors import TenloomError
 from tenloom.frontend.errors import UnsupportedError, bad_argument
 from tenloom.frontend.onnx import from_onnx
+from tenloom.frontend.pytorch.eager import EagerCall
 from tenloom.frontend.pytorch.guards import Guards
 from tenloom.frontend.sources import ByName
 from tenloom.ir.expr import Var
@@ -125,6 +126,8 @@ class Export:
             if example_inputs is not None:
                 raise bad_argument("example_inputs= does not apply to a program that is already exported")
             self._export(module)
+            args, kwargs = module.example_inputs or ((), {})
+            self.eager = EagerCall(module, args, kwargs, self._input_names)
             return
         arguments = _arguments(module, example_inputs, shapes or {}, names)
         symbolic = self._symbolic_axes(arguments, shapes or {})
@@ -138,6 +141,12 @@ class Export:
                 self._export_script(module, {name: arguments[name] for name in order}, symbolic)
             else:
                 self._export_module(module, arguments, symbolic, options)
+        inputs = list(arguments) if isinstance(module, torch.jit.ScriptModule) else self._input_names
+        self.eager = EagerCall(module, tuple(options["args"]), arguments if by_name else {}, inputs)
+
+    @property
+    def _input_names(self) -> list[str]:
+        return [value.name for value in self.proto.graph.input]
 
     @staticmethod
     def _symbolic_axes(arguments: Mapping[str, Any], shapes: Mapping[str, Any]) -> dict[str, list[int]]:
@@ -171,7 +180,7 @@ class Export:
             program: Any = torch.onnx.export(module, dynamo=True, verbose=False, **options)
         self.proto = program.model_proto
         _keep_infinities(self.proto.graph.node)
-        self._guards = Guards(program.exported_program, [value.name for value in self.proto.graph.input])
+        self._guards = Guards(program.exported_program, self._input_names)
 
     def _export_script(self, module: Any, arguments: Mapping[str, Any], symbolic: Mapping[str, list[int]]) -> None:
         """TorchScript has an exporter of its own."""

@@ -1,5 +1,7 @@
 """Normalisations. Statistics are taken in float32 at least, which is what `stash_type` usually asks for."""
 
+from collections.abc import Sequence
+
 from tenloom import relay
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import dtype_of, rank_of, shape_of
@@ -108,6 +110,14 @@ def lp_norm(node: Node, x: relay.Expr, *, axis: int = -1, p: int = 2) -> relay.E
     node.choice("p", p, 1, 2)
     total, zero = relay.sum(relay.abs(x) if p == 1 else x * x, node.axis(axis, x), True), scalar_like(x, 0)
     return relay.where(relay.equal(total, zero), zero, x / (total if p == 1 else relay.sqrt(total)))
+
+
+@converter("MeanVarianceNormalization", widened=True)
+def mean_variance_norm(node: Node, x: relay.Expr, *, axes: Sequence[int] = (0, 2, 3)) -> relay.Expr:
+    # ONNX's own definition subtracts the squared mean from the mean square, which cancels if the mean is large.
+    over = [node.axis(axis, x) for axis in axes] or None
+    centered = x - relay.mean(x, over, True)
+    return centered / (relay.sqrt(relay.mean(centered * centered, over, True)) + scalar_like(x, 1e-9))
 
 
 @converter("LRN")

@@ -1,0 +1,150 @@
+"""How far a result is from the reference's, and how much of that the reference's own rounding explains.
+
+The reference is run again on data that differ in their last few bits. An element that then moves, because it is a
+difference of large terms or hangs on a tie, is one that no implementation can be held to more closely.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tenloom.base import dtypes
+from tenloom.runtime.model import Array
+
+# The largest relative change. A float64 model often computes parts in float32, so it gets the same.
+_NUDGES = {"float16": 2.0**-9, "bfloat16": 2.0**-6, "float32": 2.0**-20, "float64": 2.0**-20}
+_NUDGED_PAIRS = 4
+# A few runs give only a sample of how far an element can move.
+_MARGIN = 4
+# A smaller constant may be an exponent, a threshold or a scale that decides a shape.
+_LEAST_WEIGHTS = 16
+
+
+class Nudge(NamedTuple):
+    """Changes floats in their last bits. Zeros and signs stay, and equal values stay equal."""
+
+    seed: int
+    sign: int
+
+    def data(self, array: Array) -> Array:
+        """Return a changed copy of an input."""
+        if array.dtype.name not in _NUDGES:
+            return array
+        wide = array.astype(np.float64)
+        multiplier = np.random.default_rng(self.seed).integers(1 << 63, dtype=np.uint64) | np.uint64(1)
+        with np.errstate(all="ignore"):
+            bits = np.abs(wide).view(np.uint64)
+            hashed = (bits ^ (bits >> np.uint64(29))) * multiplier
+            share = (hashed >> np.uint64(40)) * 2.0**-23 - 1
+            return np.asarray(wide * (1 + self.sign * _NUDGES[array.dtype.name] * share)).astype(array.dtype)
+
+    def weights(self, array: Array) -> Array:
+        """Return a changed copy of a constant. Whole numbers were never rounded, and stay."""
+        if array.dtype.name not in _NUDGES or array.size < _LEAST_WEIGHTS:
+            return array
+        return np.where(array == np.round(array), array, self.data(array))
+
+
+def nudges() -> Iterator[Nudge]:
+    """Yield opposite pairs, so that a value on the edge of a decision crosses it in one of the two."""
+    return (Nudge(seed, sign) for seed in range(_NUDGED_PAIRS) for sign in (1, -1))
+
+
+def gaps(actual: Array, expected: Array) -> Array:
+    """Return how far apart each pair of elements is. Integers, infinities and NaNs are equal or infinitely far."""
+    with np.errstate(all="ignore"):
+        same = (actual == expected) | ((actual != actual) & (expected != expected))
+        if actual.dtype.name not in dtypes.FLOATS:
+            return np.where(same, 0, np.inf)
+        apart = np.abs(actual.astype(np.float64) - expected.astype(np.float64))
+        return np.where(same, 0, np.where(np.isnan(apart), np.inf, apart))
+
+
+def _magnitudes(array: Array) -> Array:
+    return np.asarray(np.nan_to_num(np.abs(array.astype(np.float64)), nan=0, posinf=0))
+
+
+def _norm(values: Array) -> float:
+    scale = float(values.max(initial=0))  # So that no square overflows.
+    return scale * math.sqrt(np.square(values / scale).sum()) if 0 < scale < math.inf else scale
+
+
+def typical_size(array: Array) -> float:
+    """Return the root mean square of the finite elements."""
+    return _norm(_magnitudes(array)) / math.sqrt(array.size or 1)
+
+
+def _is_alike(actual: Array, expected: Array) -> bool:
+    return (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+
+
+def distance(actual: Array, expected: Array) -> float:
+    """Return the norm of the difference over that of `expected`. What is not a finite float must match exactly."""
+    return Expectation(expected).error(actual)
+
+
+class Expectation:
+    """One output of the reference, and how far rounding is known to move each element.
+
+    `usual` is given for hard inputs, and is the output's typical size on ordinary ones. Each element is then
+    judged by its own size or the usual one, so that a few huge elements do not hide the errors of the rest.
+    """
+
+    def __init__(self, value: Array, usual: float | None = None) -> None:
+        self.value, self._usual = value, usual
+        self._slack = np.zeros(value.shape)
+        self._other_shapes = False
+        if usual is not None and value.dtype.name in dtypes.FLOATS:
+            self._slack[~np.isfinite(value)] = np.inf  # Runtimes differ in what they make of an overflow.
+
+    def allow(self, nudged: Array) -> None:
+        """Take in the same output from a run on nudged data."""
+        if _is_alike(nudged, self.value):
+            self._slack = np.maximum(self._slack, _MARGIN * gaps(nudged, self.value))
+        else:
+            self._other_shapes = True
+
+    def unexplained(self, actual: Array) -> Array:
+        """Return the error of each element beyond rounding: as a share of its size, if the inputs are hard."""
+        with np.errstate(all="ignore"):
+            apart = gaps(actual, self.value)
+            excess = np.where(apart > self._slack, apart - self._slack, 0)
+            if self._usual is None or not excess.any():
+                return excess
+            sizes = _magnitudes(self.value)
+            return np.where(excess > 0, excess / np.maximum(sizes, max(self._usual, np.median(sizes))), 0)
+
+    def error(self, actual: Array) -> float:
+        """Return the relative error that rounding does not explain."""
+        if not _is_alike(actual, self.value):
+            same_kind = (actual.dtype, actual.ndim) == (self.value.dtype, self.value.ndim)
+            return 0.0 if same_kind and self._other_shapes else math.inf  # A count of elements may hang on a tie.
+        difference = _norm(self.unexplained(actual))
+        if difference in (0, math.inf):
+            return difference
+        size = _norm(_magnitudes(self.value)) if self._usual is None else math.sqrt(actual.size)
+        return difference / size if size else math.inf
+
+    def how_it_differs(self, actual: Array) -> str:
+        """Describe the error, and its worst element."""
+        expected, error = self.value, self.error(actual)
+        if not _is_alike(actual, expected):
+            return f"It is {actual.dtype}{list(actual.shape)}, and should be {expected.dtype}{list(expected.shape)}."
+        at = tuple(map(int, np.unravel_index(self.unexplained(actual).argmax(), actual.shape)))
+        overall = f"It is off by {error:.1e} in relative norm. " if math.isfinite(error) else ""
+        return f"{overall}At {list(at)} it is {actual[at]}, and should be {expected[at]}."
+
+    def moved_to(self, value: Array) -> "Expectation":
+        """Return the same allowances around a more precise value."""
+        if not _is_alike(value, self.value):
+            return self
+        moved = Expectation(value, self._usual)
+        moved._slack = np.maximum(moved._slack, self._slack)
+        return moved
+
+
+def errors_of(actual: Sequence[Array], expected: Sequence[Expectation]) -> tuple[float, ...]:
+    """Return the error of each output."""
+    return tuple(theirs.error(ours) for ours, theirs in zip(actual, expected, strict=True))
