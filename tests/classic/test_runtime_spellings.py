@@ -49,6 +49,23 @@ def test_devices():
         tvm.metal().warp_size  # noqa: B018
 
 
+@pytest.mark.parametrize(
+    "board",
+    [["rasp4b64"], ["pixel2"], ["thunderx"], ["mine", "-mattr=+neon"], ["rasp3b", "-mtriple=aarch64-linux-gnu"]],
+)
+def test_an_arm_board_gets_arm_code(board):
+    A = tvm.te.placeholder((64,))
+    B = tvm.te.compute((64,), lambda i: A[i] + 1)
+    text = tvm.build(tvm.te.create_schedule(B.op), [A, B], tvm.target.arm_cpu(*board)).get_source("asm")
+    assert "fadd" in text and "xmm" not in text
+
+
+@pytest.mark.parametrize(("board", "why"), [("rasp3b", "32-bit"), ("pynq", "32-bit"), ("rasp9", "no Arm board")])
+def test_an_arm_board_that_is_not_supported_is_refused(board, why):
+    with pytest.raises(tvm.TVMError, match=why):
+        tvm.target.arm_cpu(board)
+
+
 def test_targets():
     arm, cuda = tvm.target.arm_cpu("board", "-mattr=+neon"), tvm.target.cuda(arch="sm_90")
     assert (arm.keys, arm.model, arm.device_name, arm.mattr) == (["arm_cpu", "cpu"], "board", "arm_cpu", ["+neon"])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tenloom.base.errors import TargetError
 from tenloom.target import Target
 
-__all__ = ["Target", "arm_cpu", "create", "cuda", "current_target", "micro", "vta"]
+__all__ = ["Target", "arm_cpu", "create", "cuda", "current_target", "micro", "rasp", "vta"]
 
 # The chips that `micro` knows, by their CPU. Those with none get portable C.
 _CHIPS = {
@@ -18,6 +18,18 @@ _CHIPS = {
     "cortex-m33": ("mps2_an521", "nrf5340dk", "stm32u5xx"),
     "cortex-m55": ("mps3_an547",),
 }
+
+_LINUX, _ANDROID = "aarch64-linux-gnu", "arm64-linux-android"
+# The chip, the triple and the CPU of each board that `arm_cpu` knows.
+_BOARDS = {
+    **dict.fromkeys(("mate10", "mate10pro", "p20", "p20pro"), ("kirin970", _ANDROID, "cortex-a73")),
+    "pixel2": ("snapdragon835", _ANDROID, "cortex-a73"),
+    "rasp4b64": ("bcm2711", _LINUX, "cortex-a72"),
+    "rk3399": ("rk3399", _LINUX, "cortex-a72"),
+    "thunderx": ("thunderx", _LINUX, "generic"),
+    "ultra96": ("ultra96", _LINUX, "cortex-a53"),
+}
+_BOARDS_OF_32_BITS = ("beagleai", "pynq", "rasp3b", "rasp4b", "stm32mp1")
 
 create, current_target = Target, Target.current
 
@@ -38,8 +50,24 @@ def vta(model: str = "unknown", options: str | Sequence[str] | None = None) -> T
 
 
 def arm_cpu(model: str = "unknown", options: str | Sequence[str] | None = None) -> Target:
-    """Return a target labelled as an Arm CPU. It is for this machine unless `options` give `-mtriple`."""
-    return _with_options(f"llvm -device=arm_cpu -model={model}", options)
+    """Return the target of a 64-bit Arm board. With no board, it is `llvm -device=arm_cpu`, which is this machine."""
+    given = _with_options(f"llvm -device=arm_cpu -model={model}", options)
+    if model in _BOARDS:
+        chip, triple, cpu = _BOARDS[model]
+        return _with_options(f"llvm -device=arm_cpu -model={chip} -mtriple={triple} -mcpu={cpu} -mattr=+neon", options)
+    if model == "unknown" or "mtriple" in given.attrs:
+        return given
+    remedy = f'For a 64-bit system, give options="-mtriple={_LINUX}".'
+    if model in _BOARDS_OF_32_BITS:
+        raise TargetError.here(f"{model} is a 32-bit Arm system, and only AArch64 is supported", remedy)
+    if not given.mcpu and not given.mattr:
+        raise TargetError.here(f"there is no Arm board {model!r}", f"There are: {', '.join(_BOARDS)}.", remedy)
+    return _with_options(f"{given} -mtriple={_LINUX}", None)
+
+
+def rasp(options: str | Sequence[str] | None = None) -> Target:
+    """Return the target of a Raspberry Pi 3B."""
+    return arm_cpu("rasp3b", options)
 
 
 def micro(model: str = "unknown", options: str | Sequence[str] | None = None) -> Target:
