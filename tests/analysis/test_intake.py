@@ -197,11 +197,62 @@ def test_a_value_carried_between_iterations_is_kept():
         "for i in range(4): B[i] = S[i]",
         "for i in range(4): S[0] += A[i]\nB[0] = S[0]",
         "for i in range(4): S[i] = A[i]\nB[0] = S[5]",
+        "for i in range(4): S[i] = A[i]\nfor i in range(4): B[i] = S[5 - i]",
+        "for i in range(4): S[2 * i] = A[i]\nfor i in range(4): B[i] = S[i]",
+        "for i in range(8):\n  if i != 2: S[i] = 1\nfor i in range(4): B[i] = S[i] + A[i]",
+        "S[0] = 1\nfor i in range(4):\n  B[i] = S[i]\n  S[i] = A[i]",
+        "for i in range(4):\n  for j in range(i): S[j] = A[j]\n  B[i] = S[i // 2]",
+        "for i in T.parallel(3): S[i] = A[i]\nfor i in T.vectorized(4): B[i] = S[i]",
+        "for i in range(3):\n  if A[i] > 0: S[i] = A[i]\nfor i in range(4): B[i] = S[i]",
     ],
 )
 def test_reading_what_nothing_wrote_is_refused(body):
     with pytest.raises(ProgramError, match="nothing has written it"):
         tenloom.build(function(f'S = T.alloc_buffer((8,), "int32")\n{body}', A=4, B=4))
+
+
+@pytest.mark.parametrize("size", [2**26, "n"])
+def test_a_long_temporary_that_is_half_written_is_refused(size):
+    body = f"""
+    S = T.alloc_buffer(({size},), "int32")
+    for i in range({size} // 2): S[i] = A[i]
+    for i in range({size}): B[i] = S[{size} - 1 - i]
+    """
+    with pytest.raises(ProgramError, match=r"reads S\[\d+\].*nothing has written it"):
+        tenloom.build(function(body, A=size, B=size))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for i in range(4): S[2 * i] = A[i]\nfor i in range(4): S[2 * i + 1] = 7\nfor i in range(8): B[i] = S[i]",
+        "S[0] = 1\nfor i in range(7): S[i + 1] = S[i] + A[i]\nfor i in range(8): B[i] = S[7 - i]",
+    ],
+)
+def test_a_temporary_that_is_written_in_parts_is_neither_refused_nor_cleared(body):
+    func = function(f'S = T.alloc_buffer((8,), "int32")\n{body}', A=8, B=8)
+    assert_runs_as_interpreted(func)
+    assert "= 0" not in str(tenloom.lower(func))
+
+
+@pytest.mark.parametrize(
+    ("writing", "is_written"),
+    [
+        ("for i in range(n):\n  if A[i] % 2 == 0: S[i] = A[i]", lambda a: a % 2 == 0),
+        ("for i in range(n // 64 * 64): S[i] = A[i]", lambda a: np.arange(len(a)) < len(a) // 64 * 64),
+        ("if n == 100:\n  for i in range(n): S[i] = A[i]", lambda a: False),
+    ],
+)
+def test_a_temporary_that_may_be_unset_never_shows_older_data(writing, is_written):
+    def kernel(first):
+        body = f'S = T.alloc_buffer((n,), "int32")\n{first}\nfor i in range(n): B[i] = S[n - 1 - i]'
+        return tenloom.build(function(body, A="n", B="n"))
+
+    whole, partial = kernel("for i in range(n): S[i] = A[i]"), kernel(writing)
+    a, b = np.arange(1, 70_001, dtype="int32"), np.empty(70_000, "int32")
+    whole(a, b)
+    partial(a, b)
+    np.testing.assert_array_equal(b[::-1], np.where(is_written(a), a, 0))
 
 
 @pytest.mark.parametrize(("rows", "depth"), [(48, 32), (45, 29)])

@@ -6,16 +6,30 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tenloom.analysis.accesses import Access, Place, anywhere_in, own_accesses, places
-from tenloom.analysis.claims import line_at
-from tenloom.analysis.cover import UNCOVERED, cover_depths
+from tenloom.analysis.cover import cover_depths
 from tenloom.analysis.dependence import Meeting, variables_outside
 from tenloom.analysis.regions import loop_spans, swept_span
+from tenloom.analysis.unset import doubtful_reads
 from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.linear import form_of
 from tenloom.arith.spans import sweep, union
-from tenloom.base.errors import ProgramError, explain
+from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Pointer, Var, index_const
-from tenloom.ir.stmt import Allocate, Buffer, BufferRegion, For, Let, Range, Stmt, Store, View, While
+from tenloom.ir.stmt import (
+    Allocate,
+    Buffer,
+    BufferRegion,
+    For,
+    Let,
+    LoopKind,
+    Range,
+    Stmt,
+    Store,
+    View,
+    While,
+    guarded,
+    sequence,
+)
 from tenloom.ir.visit import loads, map_children, own_expressions, statements
 
 _Windows = dict[Buffer, tuple[Range, ...]]
@@ -33,26 +47,33 @@ class _Temporary:
 
 
 def sink_allocations(root: Stmt, start: Place, sizes: frozenset[Var]) -> Stmt:
-    """Return `root` with its allocations placed. Raise if one is read that certainly holds nothing."""
+    """Return `root` with its allocations placed. Raise if an element is certainly read before it is written.
+
+    A temporary for which that may happen starts as zeros, so that it never shows what its memory last held.
+    """
     if not any(isinstance(stmt, Allocate) for stmt in statements(root)):
         return root
     root = _distinct(root)
     temporaries, changing = _find_temporaries(root, start)
     homes: dict[Stmt, _Windows] = {}
+    clearing: dict[Stmt, list[Stmt]] = {}
     for temporary in temporaries:
         moves = [access for access in temporary.uses if access not in temporary.anchors]
         covers = cover_depths(moves)
-        _refuse_unset_reads(moves, covers, len(temporary.place.loops), changing)
+        doubtful = doubtful_reads(moves, covers, temporary.place, sizes, changing)
         for depth, uses in _lifetimes(temporary.uses, len(temporary.place.loops), covers, changing):
             owner = uses[0].place.owners[depth - 1] if depth > len(temporary.place.loops) else temporary.allocation
-            homes.setdefault(owner, {})[temporary.buffer] = _window(temporary, uses, depth, sizes)
+            window = homes.setdefault(owner, {})[temporary.buffer] = _window(temporary, uses, depth, sizes)
+            if not doubtful.isdisjoint(uses) and _can_be_cleared(temporary):
+                clearing.setdefault(owner, []).append(_cleared(temporary.buffer, window))
 
     def visit(stmt: Stmt) -> Stmt:
         windows = homes.get(stmt, {})
 
         def allocated(body: Stmt) -> Stmt:
             shrunk = {buffer: window for buffer, window in windows.items() if window}
-            return Allocate(tuple(windows), visit(body), shrunk) if windows else visit(body)
+            body = sequence([*clearing[stmt], visit(body)]) if stmt in clearing else visit(body)
+            return Allocate(tuple(windows), body, shrunk) if windows else body
 
         return allocated(stmt.body) if isinstance(stmt, Allocate) else map_children(stmt, allocated)
 
@@ -150,30 +171,21 @@ def _window(temporary: _Temporary, uses: Sequence[Access], depth: int, sizes: fr
     return () if all(span.extent is size for span, size in zip(window, buffer.shape, strict=True)) else tuple(window)
 
 
-def _refuse_unset_reads(
-    moves: Sequence[Access], covers: Mapping[Access, int], depth: int, changing: set[Buffer]
-) -> None:
-    writes = [access for access in moves if access.writes]
-    for read, cover in covers.items():
-        place = read.place
-        if cover != UNCOVERED or read.by_address:
-            continue
-        loops = place.loops[depth:]
-        steady = not {loop.var for loop in loops} & variables_of(
-            end for loop in loops for end in (loop.min, loop.extent)
-        )
-        runs_at_once = steady and not place.conditions[len(place.at_depth(depth).conditions) :]
-        runs_at_once = runs_at_once and not any(loop.extent.reads or loop.extent is ZERO for loop in loops)
-        earlier = [write for write in writes if moves.index(write) < moves.index(read)] if runs_at_once else writes
-        same = variables_outside(place, depth)
-        if not writes or (
-            runs_at_once and all(Meeting(write, read, same, changing).is_excluded() for write in earlier)
-        ):
-            raise ProgramError(
-                explain(
-                    f"{read!r} is read, but nothing has written it",
-                    line_at(place),
-                    f"{read.buffer.name} is a temporary, so it starts with no values.",
-                    "Set it first. A reduction does that in T.init().",
-                )
-            )
+def _can_be_cleared(temporary: _Temporary) -> bool:
+    """Tell whether a temporary is plain memory that one thread fills."""
+    loops = (loop for access in temporary.uses for loop in access.place.loops)
+    is_shared = any(loop.kind is LoopKind.THREAD for loop in loops)
+    is_handed_over = any(access.by_address and access.writes for access in temporary.uses)
+    return temporary.buffer.scope in ("global", "local") and not is_shared and not is_handed_over
+
+
+def _cleared(buffer: Buffer, window: Sequence[Range]) -> Stmt:
+    """Return loops that set to zero the part of a buffer that has memory."""
+    spans = window or [Range(ZERO, size) for size in buffer.shape]
+    counters = [Var(f"{buffer.name}.{dimension}") for dimension in range(len(spans))]
+    at = tuple(span.min + counter for span, counter in zip(spans, counters, strict=True))
+    inside = ops.all_of((index >= 0) & (index < size) for index, size in zip(at, buffer.shape, strict=True) if window)
+    stmt = guarded(inside, Store(buffer, at, ops.const(0, buffer.dtype)))
+    for counter, span in reversed(list(zip(counters, spans, strict=True))):
+        stmt = For(counter, ZERO, span.extent, stmt)
+    return stmt
