@@ -11,6 +11,7 @@ from tenloom.base.errors import ProgramError
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 FLOATS = ("float16", "bfloat16", "float32", "float64")
+HALVES = ("float16", "bfloat16")
 INTEGERS = SIGNED + UNSIGNED
 BITS = {"bool": 8} | {name: int(name.lstrip("abfilnotu")) for name in INTEGERS + FLOATS}
 

@@ -186,7 +186,9 @@ class _Evaluation:
         return expr
 
     def _reduction(self, expr: Reduce, point: Mapping[Var, Expr]) -> Expr:
-        total = [self._value(value, point) for value in expr.init or expr.combiner.identity_element]
+        combiner, terms = expr.combiner.widened(expr.source)
+        starts = zip(combiner.lhs, expr.init or combiner.identity_element, strict=True)
+        total = [ops.cast(var.dtype, self._value(value, point)) for var, value in starts]
         spans = [(axis.dom.min, axis.dom.min + axis.dom.extent) for axis in expr.axis if axis.dom is not None]
         ranges = [range(*(self._integer(self._value(end, point)) for end in span)) for span in spans]
         if math.prod(map(len, ranges)) > _MOST_STEPS:
@@ -195,8 +197,8 @@ class _Evaluation:
             self._step()
             inner = {**point, **{axis.var: ops.convert(index) for axis, index in zip(expr.axis, at, strict=True)}}
             if self._integer(self._value(expr.condition, inner)):
-                total = expr.combiner.combine(total, [self._value(value, inner) for value in expr.source])
-        return total[expr.value_index]
+                total = combiner.combine(total, [self._value(value, inner) for value in terms])
+        return ops.cast(expr.dtype, total[expr.value_index])
 
 
 class Folder:

@@ -7,7 +7,7 @@ lowering writes the barriers out, there is one for shared memory between any two
 
 import functools
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,7 @@ from tenloom.analysis.threads import (
     unbound_tags,
 )
 from tenloom.analysis.verify import reduction_variables
+from tenloom.base.dtypes import HALVES
 from tenloom.base.errors import BoundsError, InternalError
 from tenloom.base.limits import deep_recursion
 from tenloom.interp import buffers
@@ -33,9 +34,10 @@ from tenloom.interp.copies import Copies
 from tenloom.interp.memory import Concurrency, RaceError, Storage
 from tenloom.interp.thread import Thread
 from tenloom.interp.warpgroups import Products, copy_panel
-from tenloom.ir import semantics
+from tenloom.ir import ops, semantics
+from tenloom.ir.accumulation import narrow_accumulators, update_in_float32
 from tenloom.ir.calls import COPY_MARKS, PRODUCT_MARKS, text_of
-from tenloom.ir.expr import Expr, Var
+from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.stmt import (
     Allocate,
     Block,
@@ -81,6 +83,14 @@ def _groups(threads: Sequence[Thread], keys: Iterable[Hashable]) -> list[list[Th
     return list(found.values())
 
 
+def _update_of(block: Block) -> tuple[Collection[Load], Stmt]:
+    """Return the 16-bit elements that a block accumulates in float32, and the body that does so."""
+    wide = {cell: ops.cast("float32", cell) for cell in narrow_accumulators(block)}
+    if not wide:
+        return (), block.body
+    return wide, update_in_float32(block.body, wide, lambda cell, value: Store(cell.source, cell.indices, value))
+
+
 class _Interpreter:
     def __init__(self, function: PrimFunc) -> None:
         self._explicit = bool(function.attrs.get(EXPLICIT_BARRIERS))
@@ -90,6 +100,7 @@ class _Interpreter:
         self._layout = functools.cache(layout_of)
         self._launch_extents = functools.cache(launch_extents)
         self._reduction_variables = functools.cache(reduction_variables)
+        self._update = functools.cache(_update_of)
         self._journal: list[tuple[Thread, Storage, int]] | None = None  # The writes of a turn in a reduction.
 
     def run(self, stmt: Stmt, threads: list[Thread]) -> None:
@@ -171,10 +182,11 @@ class _Interpreter:
             cells = thread.memory[store.buffer]
             # A cache may copy cells that hold nothing, as long as nothing uses the copies.
             unset = cells.storage.is_temporary and thread.copies_nothing(store.value)
-            value = None if unset else semantics.convert(thread.evaluate(store.value), store.buffer.dtype)
-            writes.append((thread, cells.storage, cells.position([int(thread.value(i)) for i in store.indices]), value))
+            exact = None if unset else thread.evaluate(store.value)
+            writes.append((thread, cells.storage, cells.position([int(thread.value(i)) for i in store.indices]), exact))
         written: set[tuple[Storage, int]] = set()
-        for thread, storage, position, value in writes:
+        for thread, storage, position, exact in writes:
+            value = None if exact is None else semantics.convert(exact, store.buffer.dtype)
             if self._copies.defers(thread, storage, position, value):
                 continue
             if thread.roles:
@@ -183,7 +195,7 @@ class _Interpreter:
                 if changes and (storage, position) in written:
                     raise RaceError(f"virtual threads race on element {position} of {storage.name}")
                 written.add((storage, position))
-            storage.write(position, value)
+            storage.write(position, value, exact if thread.accumulators and store.buffer.dtype in HALVES else None)
             if self._journal is not None:
                 self._journal.append((thread, storage, position))
 
@@ -302,7 +314,12 @@ class _Interpreter:
             axes = [axis for axis in block.axes if axis.reduces]
             first = [t for t in threads if all(t.variables[axis.var] == t.evaluate(axis.domain.min) for axis in axes)]
             self.run(block.init, first)
-        self.run(block.body, threads)
+        accumulators, update = self._update(block)
+        for thread in threads:
+            thread.accumulators = accumulators
+        self.run(update, threads)
+        for thread in threads:
+            thread.accumulators = ()
 
     def _take_turns(self, block: Block, threads: list[Thread], across: list[For]) -> None:
         """Reduce across threads. If each has its own copy of the total, every copy is kept up to date."""
@@ -316,7 +333,7 @@ class _Interpreter:
                 owner = next((thread for thread, own in storage.peers if own is storage), writer)
                 for thread, peer in storage.peers:
                     if _apart_from(thread, tags) == _apart_from(owner, tags):
-                        peer.write(position, storage.read(position))
+                        peer.write(position, storage.read(position), storage.unrounded.get(position))
         self._synchronize()
         self._journal = outer
 

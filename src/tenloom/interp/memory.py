@@ -25,6 +25,7 @@ class Storage:
     def __init__(self, name: str, data: np.ndarray[Any, Any], *, is_set: bool, shared: bool = False) -> None:
         self.name, self.data, self.shared, self.is_temporary = name, data, shared, not is_set
         self.is_set = np.ones(len(data), bool) if is_set else np.zeros(len(data), bool)
+        self.unrounded: dict[int, Any] = {}  # The float32 accumulators behind 16-bit elements.
         # For a thread's own memory: each thread that made the same allocation, and its copy.
         self.peers: list[tuple[Any, Storage]] = []
 
@@ -34,14 +35,21 @@ class Storage:
             raise UnsetReadError(f"element {position} of {self.name} is read before it is written")
         return self.data[position]
 
+    def accumulator(self, position: int) -> Any:
+        """Return a 16-bit element as float32, with the bits that the reduction which last wrote it rounded off."""
+        value, wide = self.read(position), self.unrounded.get(position)
+        return np.float32(value) if wide is None or not self.holds(position, wide.astype(value.dtype)) else wide
+
     def holds(self, position: int, value: Any) -> bool:
         """Tell whether an element has exactly this value. None stands for no value."""
         if value is None:
             return not self.is_set[position]
         return bool(self.is_set[position]) and bool(self.data[position].tobytes() == value.tobytes())
 
-    def write(self, position: int, value: Any) -> None:
+    def write(self, position: int, value: Any, unrounded: Any = None) -> None:
         """Set an element, or with None make it unset."""
+        if unrounded is not None or self.unrounded:
+            self.unrounded[position] = unrounded
         self.is_set[position] = value is not None
         if value is not None:
             self.data[position] = value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from tenloom.base.errors import BoundsError, ProgramError, TenloomError
@@ -26,6 +26,7 @@ class Thread:
         self.index: dict[str, int] = {}  # By tag.
         self.virtual: tuple[tuple[str, int], ...] = ()  # The tag and index of each virtual loop that it is in.
         self.roles: tuple[tuple[Concurrency, Hashable], ...] = ()  # Who it is to each watcher of races.
+        self.accumulators: Collection[Load] = ()  # The 16-bit elements that it is reducing into, in float32.
         self._call = call
         self._values: dict[Expr, Any] = {}
 
@@ -101,7 +102,7 @@ class Thread:
             return None
         if isinstance(expr, Load):
             storage, position = self._locate(expr)
-            return storage.read(position)
+            return storage.accumulator(position) if expr in self.accumulators else storage.read(position)
         if op in CONDITIONALS:
             if op == "select":
                 sides = [self.value(args[1]), self.value(args[2])]  # Both must be valid.

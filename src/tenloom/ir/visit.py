@@ -137,6 +137,11 @@ def map_children(stmt: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
     return stmt.spanning(stmt.min, stmt.extent, body) if isinstance(stmt, For) else replace(stmt, body=body)
 
 
+def exchanged(stmt: Stmt, old: Stmt, new: Stmt) -> Stmt:
+    """Put one statement in the place of another."""
+    return new if stmt is old else map_children(stmt, lambda child: exchanged(child, old, new))
+
+
 def own_expressions(stmt: Stmt) -> Iterable[Expr]:
     """Return the expressions that `stmt` itself evaluates, not those of statements inside it."""
     match stmt:

@@ -16,6 +16,7 @@ from tenloom.analysis.verify import reduction_variables
 from tenloom.base import dtypes
 from tenloom.base.errors import ScheduleError, explain, user_line
 from tenloom.ir import ops
+from tenloom.ir.accumulation import as_float32_term, narrow_accumulators
 from tenloom.ir.calls import allreduce, barrier, identity_of
 from tenloom.ir.expr import ZERO, Expr, Load, Var
 from tenloom.ir.stmt import (
@@ -33,7 +34,7 @@ from tenloom.ir.stmt import (
     guarded,
     sequence,
 )
-from tenloom.ir.visit import buffers_written, expressions, loads, map_children, statements, substitute
+from tenloom.ir.visit import buffers_written, exchanged, expressions, loads, map_children, statements, substitute
 from tenloom.passes.convergence import contains, dissolved, uneven
 
 _COMBINERS = ("add", "mul", "min", "max", "and", "or", "xor")
@@ -59,8 +60,8 @@ def _cell(block: Block, store: Store) -> tuple[Expr, ...]:
     return tuple(substitute(index, values) for index in store.indices)
 
 
-def _exchanged(stmt: Stmt, old: Stmt, new: Stmt) -> Stmt:
-    return new if stmt is old else map_children(stmt, lambda child: _exchanged(child, old, new))
+def _unlabelled(block: Block) -> Block:
+    return replace(block, axes=tuple(replace(axis, reduces=False) for axis in block.axes))
 
 
 class _Reducer:
@@ -93,7 +94,7 @@ class _Reducer:
         loops = [each for each in path if isinstance(each, For)]
         if any(each.kind is LoopKind.THREAD or each.var not in reduction_variables(block) for each in loops):
             return None
-        rest, target = _exchanged(stmt, block, Seq(())), update[0].buffer
+        rest, target = exchanged(stmt, block, Seq(())), update[0].buffer
         made = [buffer for each in path if isinstance(each, Allocate) for buffer in each.buffers]
         touched = {*made, *buffers_written(rest), *(load.source for load in loads(*expressions(rest)))}
         return None if target in touched else block
@@ -125,22 +126,24 @@ class _Reducer:
         assert update is not None
         (store, term), buffer = update, update[0].buffer
         op, cell = store.value.op, _cell(block, store)
-        own, total = (
-            Buffer(f"{buffer.name}.own", (), buffer.dtype, "local"),
-            Var("total", buffer.dtype, holds_data=True),
-        )
+        if narrow_accumulators(block):
+            term = as_float32_term(term, is_added=op == "add")
+        dtype = dtypes.promote(buffer.dtype, term.dtype) if term.dtype in dtypes.FLOATS else buffer.dtype
+        own, total = Buffer(f"{buffer.name}.own", (), dtype, "local"), Var("total", dtype, holds_data=True)
         exists = ops.all_of(part for part in ops.conjuncts(block.predicate) if not part.free & reducing)
         leads = ops.all_of([exists, *(self._indices[tag].equal(0) for tag in tags)])
 
         def into(target: Buffer, at: tuple[Expr, ...], value: Expr) -> Stmt:
-            return Store(target, at, ops.binary(op, Load(target, at), value))
+            return Store(target, at, ops.cast(target.dtype, ops.binary(op, Load(target, at), value)))
 
-        gathering = replace(block, axes=tuple(replace(axis, reduces=False) for axis in block.axes))
-        gathering = replace(gathering, body=_exchanged(block.body, store, into(own, (), term)))
-        steps = [Store(own, (), identity_of(op, buffer.dtype)), self.visit(_exchanged(loops, block, gathering))]
+        # The block now reduces within one thread. Later passes need its labels, which `visit` would misread.
+        gathering = replace(block, body=exchanged(block.body, store, into(own, (), term)))
+        hidden = _unlabelled(gathering)
+        gathered = exchanged(self.visit(exchanged(loops, block, hidden)), hidden, gathering)
+        steps = [Store(own, (), identity_of(op, dtype)), gathered]
         if buffer in self._private:
             steps.append(guarded(leads, into(own, (), Load(buffer, cell))))
-            result = guarded(exists, Store(buffer, cell, total))
+            result = guarded(exists, Store(buffer, cell, ops.cast(buffer.dtype, total)))
         else:
             waits = self._waits({buffer})
             result = sequence([*waits, guarded(leads, into(buffer, cell, total)), *waits])
@@ -160,7 +163,11 @@ class _Reducer:
             what = f"{block.name} cannot reduce across threads into memory that each has its own copy of"
             raise ScheduleError(explain(what, user_line(), 'Give its output the scope "shared".'))
         waits = self._waits(written)
-        steps = [replace(block, predicate=active), *waits, *(_broadcast(cell, active, tags) for cell in copies)]
+        steps = [
+            replace(_unlabelled(block), predicate=active),
+            *waits,
+            *(_broadcast(cell, active, tags) for cell in copies),
+        ]
         body = sequence(steps)
         for tag in reversed(tags):
             body = For(turns[tag], ZERO, self._extents[tag], body)

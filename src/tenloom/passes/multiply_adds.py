@@ -8,6 +8,7 @@ No other product is fused, since it would have two values: `p - p` would not be 
 from dataclasses import replace
 
 from tenloom.ir import ops
+from tenloom.ir.accumulation import added_term
 from tenloom.ir.calls import has_effects
 from tenloom.ir.expr import Expr, Load
 from tenloom.ir.stmt import Buffer, For, Let, LoopKind, Stmt, Store
@@ -16,10 +17,7 @@ from tenloom.ir.visit import loads, map_children, own_expressions, statements
 
 def _term(stmt: Stmt) -> Expr | None:
     """Return what a statement adds to an element, or subtracts from it."""
-    if not isinstance(stmt, Store) or stmt.value.op not in ("add", "sub"):
-        return None
-    cell, (left, right) = Load(stmt.buffer, stmt.indices), stmt.value.args
-    return right if left is cell else left if right is cell and stmt.value.op == "add" else None
+    return added_term(Load(stmt.buffer, stmt.indices), stmt.value) if isinstance(stmt, Store) else None
 
 
 def _accumulators(loop: For) -> set[Buffer]:

@@ -20,6 +20,7 @@ from tenloom.passes.guards import tighten_loops
 from tenloom.passes.intake import admit
 from tenloom.passes.lanes import privatize_lanes, resolve_vector_loops
 from tenloom.passes.launch import launch_threads
+from tenloom.passes.long_sums import block_long_sums
 from tenloom.passes.overflow import check_overflow
 from tenloom.passes.overlap import overlap_fetches
 from tenloom.passes.pieces import cut_into_pieces
@@ -32,6 +33,7 @@ from tenloom.passes.thread_storage import place_thread_storage
 from tenloom.passes.unroll import apply_unroll_pragmas, finish_unrolling
 from tenloom.passes.views import remove_views, settle_arguments
 from tenloom.passes.virtual_threads import interleave_virtual_threads
+from tenloom.passes.widening import widen_accumulators
 from tenloom.target.machine import Machine
 
 
@@ -56,6 +58,9 @@ PASSES = (
     # Loop kinds are settled early, since every later pass reads them.
     Pass("resolve_vector_loops", 0, resolve_vector_loops),
     Pass("apply_unroll_pragmas", 0, apply_unroll_pragmas),
+    # These need blocks, which say what reduces. They follow the threads, so that each has its own accumulators.
+    Pass("widen_accumulators", 0, widen_accumulators),
+    Pass("block_long_sums", 0, block_long_sums),
     # Needs blocks, which say which loops reduce and that other loops write distinct cells.
     Pass("promote_accumulators", 1, promote_accumulators),
     Pass("remove_blocks", 0, remove_blocks),

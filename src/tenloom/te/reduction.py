@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tenloom.base.dtypes import HALVES
 from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
+from tenloom.ir.accumulation import as_float32_term, in_float32, rounds_to_16_bits
 from tenloom.ir.expr import TRUE, Expr, Var
 from tenloom.ir.visit import substitute
 from tenloom.te.axis import IterVar
@@ -26,6 +28,18 @@ class Combiner:
         """Apply the operation."""
         values = dict(zip((*self.lhs, *self.rhs), (*left, *right), strict=True))
         return [substitute(result, values) for result in self.result]
+
+    def widened(self, terms: Sequence[Expr]) -> tuple["Combiner", tuple[Expr, ...]]:
+        """Return the operation and some terms in the dtypes of the accumulators: 16-bit floats become float32."""
+        if not rounds_to_16_bits(*self.result, accumulators=self.lhs):
+            return self, tuple(terms)
+        wide: dict[Expr, Var] = {v: Var(v.name, "float32") for v in (*self.lhs, *self.rhs) if v.dtype in HALVES}
+        lhs, rhs = (tuple(wide.get(var, var) for var in side) for side in (self.lhs, self.rhs))
+        types = [var.dtype for var in lhs]
+        result = tuple(map(ops.cast, types, [in_float32(each, wide) for each in self.result]))
+        is_added = self.operator == "add"
+        terms = tuple(as_float32_term(each, is_added=is_added) if each.dtype in HALVES else each for each in terms)
+        return Combiner(self.name, lhs, rhs, result, tuple(map(ops.cast, types, self.identity_element))), terms
 
     @property
     def operator(self) -> str | None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -229,7 +230,12 @@ class Reference:
     def _evaluate(self, formula: Formula, points: _Points, types: Sequence[str]) -> list[Estimate]:
         if formula.combiner is None:
             return [points.full(value, dtype) for value, dtype in zip(formula.values, types, strict=True)]
-        starts = formula.init or formula.combiner.identity_element
+        combiner, operands = formula.combiner.widened(formula.values)
+        if combiner is not formula.combiner:
+            wide = [var.dtype for var in combiner.lhs]
+            results = self._evaluate(replace(formula, combiner=combiner, values=operands), points, wide)
+            return [_apply("cast", dtype, [each], dtype) for dtype, each in zip(types, results, strict=True)]
+        starts = formula.init or combiner.identity_element
         totals = [
             Estimate(*map(np.array, points.full(start, dtype))) for start, dtype in zip(starts, types, strict=True)
         ]

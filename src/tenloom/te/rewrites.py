@@ -91,20 +91,23 @@ def factored(op: ComputeOp, plan: Plan, loop: IterVar, factor_axis: int) -> tupl
     positions = tiling.from_leaves({leaf: axes.get(leaf, leaf).var for leaf in plan.leaves})
     values: dict[Var, Expr] = {axis.var: span.min + positions[axis] for axis, span in formula.spans.items()}
     guards = _inside(list(axes.values())).simplify(ops.all_of(tiling.tail_guards(positions, reduces=True)))
+    assert formula.combiner is not None
+    combiner, terms = formula.combiner.widened([substitute(value, values) for value in formula.values])
     partial = replace(
         formula,
-        values=tuple(substitute(value, values) for value in formula.values),
+        values=terms,
+        combiner=combiner,
         spans={axis: axis.dom for axis in axes.values() if axis.reduces and axis.dom is not None},
         where=ops.all_of([guards, substitute(formula.where, values)]),
         init=(),
     )
     spatial = op.axis
     spatial.insert(factor_axis, axes[loop])
-    partials = ComputeOp(f"{op.name}.rf", spatial, partial, _dtypes(op), derived=True)
+    partials = ComputeOp(f"{op.name}.rf", spatial, partial, [var.dtype for var in combiner.lhs], derived=True)
 
     across = _axis(f"{loop.name}.v", tiling.extents[loop], reduces=True)
     indices = [across.var if axis is axes[loop] else axis.var for axis in spatial]
-    terms = tuple(Load(tensor, indices) for tensor in partials._outputs)
+    terms = tuple(map(ops.cast, _dtypes(op), [Load(tensor, indices) for tensor in partials._outputs]))
     spans = {across: Range(ZERO, tiling.extents[loop])}
     return partials, op._with_formula(Formula(terms, formula.combiner, spans, init=formula.init, domain=formula.domain))
 

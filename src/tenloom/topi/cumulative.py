@@ -4,15 +4,20 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
 from tenloom.tir.ir_builder import BufferVar, IRBuilder
 from tenloom.topi.loops import by_loops, positions
-from tenloom.topi.sizes import axis_of, least, volume
+from tenloom.topi.sizes import as_size, axis_of, is_below, least, volume
 from tenloom.topi.stages import Position, converted, result_dtype, scalar, working_dtype
 from tenloom.topi.transform import reshape
 
 __all__ = ["cumprod", "cumsum", "scanop"]
+
+# A float32 sum is taken in blocks, and in blocks of blocks, so that small terms are not lost to a large sum.
+_BLOCK = 512
+_SPANS = (_BLOCK, _BLOCK**2)
 
 
 def scanop(
@@ -30,6 +35,8 @@ def scanop(
         data, axis = data if data.ndim == 1 else reshape(data, [volume(data.shape)]), 0
     along, wanted = axis_of(op_name, axis, data), result_dtype(dtype, data.dtype)
     size, wide, inner_shape = data.shape[along], working_dtype(wanted), data.shape[along + 1 :]
+    in_blocks = binop is operator.add and wide == "float32"
+    spans = [span for span in _SPANS if in_blocks and not is_below(as_size(size), span + 1)]
 
     def write(builder: IRBuilder, source: BufferVar, out: BufferVar) -> None:
         with positions(builder, data.shape[:along], volume(data.shape[along:])) as outer:
@@ -41,7 +48,14 @@ def scanop(
                 out[at(k, inner)] = scalar(identity_value if exclusive else source[at(k, inner)], wide)
             with builder.for_range(1, size, "k") as k, positions(builder, inner_shape) as inner:
                 term = source[at(k - 1 if exclusive else k, inner)].astype(wide)
-                out[at(k, inner)] = binop(out[at(k - 1, inner)], term).astype(wide)
+                value = binop(out[at(k - 1, inner)], term).astype(wide)
+                out[at(k, inner)] = ops.conditional("select", (k % _BLOCK).equal(0), term, value) if spans else value
+            for span in spans:
+                # Each block takes in the last sum of the one before it, except the first in a block of the next level.
+                with builder.for_range(span, size, "k") as k, positions(builder, inner_shape) as inner:
+                    starts_afresh = (k // span % _BLOCK).equal(0) if span != _SPANS[-1] else ops.convert(False)
+                    own, before = out[at(k, inner)], out[at(k // span * span - 1, inner)]
+                    out[at(k, inner)] = ops.conditional("select", starts_afresh, own, before + own)
 
     return converted(by_loops(f"T_{op_name}", [data], [(data.shape, wide)], write)[0], wanted)
 

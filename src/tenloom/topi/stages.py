@@ -88,7 +88,7 @@ def as_subscript(value: Expr) -> Expr:
 
 def working_dtype(dtype: str) -> str:
     """Return the dtype in which to accumulate. A sum of ones in 16-bit floats would stop at 2,048, or at 256."""
-    return "float32" if dtype in ("float16", "bfloat16") else dtype
+    return "float32" if dtype in dtypes.HALVES else dtype
 
 
 def result_dtype(out_dtype: Any, default: str) -> str:

@@ -13,6 +13,7 @@ import onnx
 
 from tenloom import relay
 from tenloom.base import dtypes
+from tenloom.base.dtypes import HALVES
 from tenloom.base.errors import FormatError, ProgramError
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.folding import Array, Folder
@@ -21,8 +22,6 @@ from tenloom.frontend.onnx.files import ModelFile
 from tenloom.frontend.onnx.node import CONVERTERS, Converter, Node
 from tenloom.frontend.sizes import Sizes, dtype_of, is_fixed, shape_of
 from tenloom.relay.limits import MAX_ELEMENTS
-
-_HALVES = ("float16", "bfloat16")
 
 # An attribute with the scope that it was written in, which a graph among them reads from.
 Attribute = tuple[onnx.AttributeProto, "Scope"]
@@ -222,9 +221,9 @@ def _apply(converter: Converter, node: Node, inputs: list[Any], attributes: Mapp
     if all(each.kind != each.VAR_KEYWORD for each in parameters.values()):
         for unknown in attributes.keys() - parameters.keys():
             raise UnsupportedError(f"its attribute {unknown!r} is not supported")
-    half = dtype_of(inputs[0]) if converter.widened and dtype_of(inputs[0]) in _HALVES else None
+    half = dtype_of(inputs[0]) if converter.widened and dtype_of(inputs[0]) in HALVES else None
     if half:
-        inputs = [x.astype("float32") if x is not None and dtype_of(x) in _HALVES else x for x in inputs]
+        inputs = [x.astype("float32") if x is not None and dtype_of(x) in HALVES else x for x in inputs]
     result = converter.convert(node, *inputs, **attributes)
     results = result if isinstance(result, tuple) else (result,)
     return [x.astype(half) if half and x is not None and dtype_of(x) == "float32" else x for x in results]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tenloom.analysis.witnesses import variables_of
 from tenloom.ir import ops
+from tenloom.ir.accumulation import narrow_accumulators, update_in_float32
 from tenloom.ir.equality import parts_of
 from tenloom.ir.expr import Expr, FloatImm, IntImm, Load, Var
 from tenloom.ir.stmt import Block, BlockAxis, Buffer, For, If, Range, Stmt, Store, sequence
@@ -65,7 +66,8 @@ def _folding(block: Site, update: Stmt, init: Stmt, partials: Mapping[Buffer, Lo
         for buffer, op in operators.items():
             store = stores[buffer]
             starts.append(replace(store, value=_identity(op, inits[buffer].value, buffer.dtype)))
-            totals.append(replace(store, value=ops.binary(op, Load(buffer, store.indices), partials[buffer])))
+            term = ops.cast(buffer.dtype, partials[buffer])
+            totals.append(replace(store, value=ops.binary(op, Load(buffer, store.indices), term)))
         return sequence(starts), sequence(totals)
     # A choice, such as argmax: each cell keeps its value or takes what is offered. Meeting the init twice is harmless.
     offers = {
@@ -126,7 +128,7 @@ def _partial_axes(block: Site, loop: Site, own: list[Site]) -> tuple[list[BlockA
     return axes, renamed
 
 
-def _partial_cell(store: Store, loop: For, factor_axis: int, position: Expr) -> Load:
+def _partial_cell(store: Store, loop: For, factor_axis: int, position: Expr, dtype: str) -> Load:
     """Return a new buffer, with a dimension for a loop, at the cell that goes with a store's."""
     buffer, rank = store.buffer, len(store.indices)
     if not -rank - 1 <= factor_axis <= rank or rank != len(buffer.shape):
@@ -135,12 +137,16 @@ def _partial_cell(store: Store, loop: For, factor_axis: int, position: Expr) -> 
         )
     at = factor_axis % (rank + 1)
     shape = (*buffer.shape[:at], loop.extent, *buffer.shape[at:])
-    partial = Buffer(f"{buffer.name}_rf", shape, buffer.dtype, buffer.scope)
+    partial = Buffer(f"{buffer.name}_rf", shape, dtype, buffer.scope)
     return Load(partial, (*store.indices[:at], position - loop.min, *store.indices[at:]))
 
 
+def _store(cell: Load, value: Expr) -> Stmt:
+    return Store(cell.source, cell.indices, ops.cast(cell.dtype, value) if cell.dtype == "float32" else value)
+
+
 def _into(stmt: Stmt, buffer: Buffer, cell: Load) -> Stmt:
-    return with_accesses(stmt, buffer, lambda load: cell, lambda old: Store(cell.source, cell.indices, old.value))
+    return with_accesses(stmt, buffer, lambda load: cell, lambda old: _store(cell, old.value))
 
 
 def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
@@ -159,14 +165,20 @@ def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
         )
     update = old.body.body if isinstance(old.body, If) and old.body.otherwise is None else old.body
     init = substitute_in(old.init, {axis.var: axis.domain.min for axis in old.axes if axis.reduces})
+    narrow = narrow_accumulators(old)
+    wide = {cell.source: "float32" for cell in narrow}
     cells = {
-        buffer: _partial_cell(store, loop.stmt, factor_axis, gather.var)
+        buffer: _partial_cell(store, loop.stmt, factor_axis, gather.var, wide.get(buffer, buffer.dtype))
         for buffer, store in _stores(block, update).items()
     }
     start, total = _folding(block, update, init, cells)
 
     axes, renamed = _partial_axes(block, loop, own)
-    made: Stmt = Block(BlockName(f"{old.name}_rf"), (), old.body, old.predicate, start, attrs=old.attrs)
+    widened = {cell: cells[cell.source] for cell in narrow}
+    body = (
+        update_in_float32(old.body, widened, lambda cell, value: _store(widened[cell], value)) if narrow else old.body
+    )
+    made: Stmt = Block(BlockName(f"{old.name}_rf"), (), body, old.predicate, start, attrs=old.attrs)
     for buffer, cell in cells.items():
         made = _into(made, buffer, cell)
     made = substitute_in(made, {**renamed, gather.var: axes[0].var})

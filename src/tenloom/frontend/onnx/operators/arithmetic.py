@@ -38,7 +38,6 @@ _BINARY = {
     "BitwiseOr": "bitwise_or",
     "BitwiseXor": "bitwise_xor",
 }
-_VARIADIC = {"Sum": "add", "Mean": "add", "Max": "maximum", "Min": "minimum"}
 
 
 @converter(*_UNARY)
@@ -56,9 +55,14 @@ def binary(node: Node, a: relay.Expr, b: relay.Expr, *, broadcast: int = 1, axis
     return relay.get_operator(_BINARY[node.op_type])(*node.sizes.aligned(a, b))
 
 
-@converter(*_VARIADIC)
-def variadic(node: Node, *values: relay.Expr) -> relay.Expr:
-    result = functools.reduce(relay.get_operator(_VARIADIC[node.op_type]), node.sizes.aligned(*values))
+@converter("Max", "Min")
+def extremum(node: Node, *values: relay.Expr) -> relay.Expr:
+    return functools.reduce(relay.maximum if node.op_type == "Max" else relay.minimum, node.sizes.aligned(*values))
+
+
+@converter("Sum", "Mean", widened=True)
+def total(node: Node, *values: relay.Expr) -> relay.Expr:
+    result = functools.reduce(relay.add, node.sizes.aligned(*values))
     return result / scalar_like(result, len(values)) if node.op_type == "Mean" else result
 
 
