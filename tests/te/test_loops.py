@@ -49,7 +49,8 @@ def test_tile_fuse_and_reorder(product):
 def test_reorder_leaves_the_other_loops_in_place(product):
     stage, i, _, k, check = product
     stage.reorder(k, i)
-    assert [name[0] for name in loops(check())[-3:]] == ["k", "j", "i"]
+    before_update = re.split(r"\+ A\b", check())[0]
+    assert [name[0] for name in loops(before_update)[-3:]] == ["k", "j", "i"]
 
 
 def test_a_register_tile_with_tails(product):

@@ -148,7 +148,7 @@ class Graph:
         return plain and taps <= MOST_UNROLLED_TAPS and self.machine.masks_loads(dtypes.size_of(value.dtype))
 
     def normalises_by_a_sum(self, stage: Stage) -> bool:
-        """A sum's last bits depend on its order already, so a quotient by it has no exact value to lose."""
+        """Tell whether a stage divides each of its rows by a sum."""
         formula = formula_of(stage)
         quotient = formula.values[0]
         if (
@@ -163,6 +163,23 @@ class Graph:
         source = self.schedule[divisor.source]
         combiner = formula_of(source).combiner if isinstance(source.op, ComputeOp) else None
         return combiner is not None and combiner.operator == "add"
+
+    def is_softmax(self, stage: Stage) -> bool:
+        """Tell whether a stage divides exp(x - max) by a sum. Its only exact dividends are 0 and 1."""
+        if not self.normalises_by_a_sum(stage):
+            return False
+        power = self._definition(formula_of(stage).values[0].args[0])
+        shifted = self._definition(power.args[0]) if power.op == "exp" else power
+        if shifted is power or shifted.op != "sub" or not isinstance(top := self._definition(shifted.args[1]), Load):
+            return False
+        combiner = top.source.op._formula.combiner if isinstance(top.source.op, ComputeOp) else None
+        return combiner is not None and combiner.operator == "max"
+
+    def _definition(self, value: Expr) -> Expr:
+        """Look through reads of elementwise stages."""
+        while isinstance(value, Load) and isinstance(value.source.op, ComputeOp) and not value.source.op.reduce_axis:
+            value = value.source.op._formula.values[value.source.value_index]
+        return value
 
     def spread(self, stage: Stage) -> list[IterVar]:
         """Return the spatial axes along which a stage computes several values at once."""

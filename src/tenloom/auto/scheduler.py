@@ -30,7 +30,7 @@ def schedule_for(
         use_dot_products(schedule, machine)
     graph = (GpuGraph if machine.gpu else Graph)(schedule, machine, {schedule[tensor] for tensor in outputs}, constants)
     if PassContext.current()._enables("use_reciprocal", 2):
-        for stage in filter(graph.normalises_by_a_sum, graph.stored):
+        for stage in filter(graph.is_softmax, graph.stored):
             schedule.use_reciprocal(stage.op.output(0))
     if machine.gpu is not None:
         schedule_launches(graph, machine.gpu, choices or Choices())

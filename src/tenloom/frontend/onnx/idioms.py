@@ -1,6 +1,7 @@
 """Operators that models write out in steps, where the whole is more accurate than the steps."""
 
 from tenloom import relay
+from tenloom.base import dtypes
 from tenloom.frontend.sizes import dtype_of
 
 
@@ -16,7 +17,8 @@ def _reduction(name: str, value: relay.Expr) -> tuple[relay.Expr, tuple[int, ...
         return None
     widening = _call_of("cast", call.args[0]) if narrowing else None
     operand = widening.args[0] if widening else call.args[0]
-    return (operand, call.attrs["axis"]) if dtype_of(operand) == dtype_of(value) else None
+    loses_nothing = dtypes.promote(dtype_of(value), dtype_of(call)) == dtype_of(call)
+    return (operand, call.attrs["axis"]) if loses_nothing and dtype_of(operand) == dtype_of(value) else None
 
 
 def as_log_softmax(a: relay.Expr, b: relay.Expr) -> relay.Expr | None:

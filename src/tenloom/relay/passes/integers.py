@@ -5,7 +5,8 @@ What no rule knows stays in floats, and is still right.
 """
 
 import contextlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ from tenloom.topi.stages import combined, define
 _HALF_OF_INT32 = 2**30
 # A bias counts as being at the scale of the sums if float32 could hardly tell the two apart.
 _SAME_SCALE = 1e-6
+# With a greater ratio of scales, rounding a sum's offset to float32 would lose more than a small part of a step.
+_LARGEST_FACTOR = 1024
 
 
 @operator("qnn.add_float32")
@@ -99,12 +102,18 @@ def _terms_in(call: Call) -> int | None:
     return constant_value(ops.product(span.extent for each in stages for span in each._formula.spans.values()))
 
 
+def _sums_fit(call: Call, *factors: Quantized) -> bool:
+    """Tell whether a call's sums of products of some integers certainly fit int32, with room for a bias."""
+    count = _terms_in(call)
+    return count is not None and count * math.prod(map(_reach, factors)) < _HALF_OF_INT32
+
+
 def _product(call: Call) -> Quantized | None:
     data, weight = (_behind(each, 8) for each in call.args)
     attrs, name = call.attrs, call.op.name
     if data is None or weight is None or attrs.get("out_layout") or call.checked_type.dtype != "float32":
         return None
-    if (_terms_in(call) or 0) * _reach(data) * _reach(weight) >= _HALF_OF_INT32:
+    if not _sums_fit(call, data, weight):
         return None
     if name == "nn.dense":
         return qnn.dense(data, weight)
@@ -122,10 +131,10 @@ def _along(vector: Any, axis: int, data: Expr) -> Any:
     return vector.reshape(-1, *[1] * (rank - 1 - axis % rank)) if vector.ndim else vector
 
 
-def _biased(call: Call) -> Quantized | None:
-    """Add a constant to sums that have its scale. It joins any that makes up for a zero point."""
+def _biased(call: Call, bounded: Container[Expr]) -> Quantized | None:
+    """Add a constant to `bounded` sums that have its scale. It joins any that makes up for a zero point."""
     sums, bias = (_behind(each, 32) for each in call.args)
-    if sums is None or bias is None or not isinstance(bias.values, Constant):
+    if sums is None or bias is None or sums.values not in bounded or not isinstance(bias.values, Constant):
         return None
     amounts, scale, values = bias.values._array - bias.zero_point, bias.scale, sums.values
     earlier = 0
@@ -134,8 +143,7 @@ def _biased(call: Call) -> Quantized | None:
     if isinstance(values, Call) and values.op.name == "nn.bias_add" and isinstance(values.args[1], Constant):
         earlier = _along(values.args[1]._array, values.attrs.axis, values)
         values = values.args[0]
-    is_product = isinstance(values, Call) and pattern_of(values) >= Pattern.REDUCTION
-    if not is_product or np.abs(amounts).max(initial=0) >= _HALF_OF_INT32:
+    if np.abs(amounts).max(initial=0) >= _HALF_OF_INT32:
         return None
     if not np.allclose(scale, sums.scale, rtol=_SAME_SCALE, atol=0):
         return None
@@ -153,7 +161,7 @@ def _mean(call: Call) -> Quantized | None:
     else:
         return None
     count = _terms_in(call)
-    if not count or count * _reach(data) >= _HALF_OF_INT32:
+    if not count or not _sums_fit(call, data):
         return None
     return Quantized(sums - Constant(np.array(count * data.zero_point, "int32")), data.scale / count)
 
@@ -183,7 +191,7 @@ def _moved(call: Call) -> Quantized | None:
 def _pooled(call: Call) -> Expr:
     data, attrs = _behind(call.args[0], 8), call.attrs
     counts_padding = attrs.count_include_pad and np.any(attrs.padding)
-    if data is None or not _has_one_scale(data) or attrs.out_layout or counts_padding:
+    if data is None or not _has_one_scale(data) or attrs.out_layout or counts_padding or not _sums_fit(call, data):
         return call
     window = attrs.pool_size, attrs.strides, attrs.dilation, attrs.padding
     return _window_mean(data.values, float(data.scale), int(data.zero_point), window, attrs.ceil_mode, attrs.layout)
@@ -220,12 +228,14 @@ def _quantized(call: Call) -> Expr:
         return lookup
     if isinstance(value, Call) and value.op.name == "concatenate" and isinstance(value.args[0], Tuple):
         parts = [qnn.quantize(each, to, "even").values for each in value.args[0].fields]
-        return Call(value.op, [Tuple(_rule(each, each) for each in parts)], value.attrs)
+        return Call(value.op, [Tuple(_rule(each, set()) for each in parts)], value.attrs)
     terms = [_behind(each, 8) for each in value.args] if isinstance(value, Call) and value.op.name == "add" else []
     a, b = terms or (None, None)
     if a is None or b is None or not _has_one_scale(a) or not _has_one_scale(b):
         return call
     factors = np.array([a.scale, b.scale], "float32") / np.float32(to.scale)
+    if not factors.max() <= _LARGEST_FACTOR:
+        return call
     offset = np.float32(to.zero_point) - (factors * np.array([a.zero_point, b.zero_point], "float32")).sum()
     return _add_float32(a.values, b.values, factors.tolist(), float(offset), to.dtype, to.limits)
 
@@ -234,23 +244,27 @@ _MAXIMA = ("nn.max_pool1d", "nn.max_pool2d", "nn.max_pool3d", "nn.global_max_poo
 _RULES: dict[str, Callable[[Call], Expr | Quantized | None]] = {
     **{f"nn.conv{rank}d{kind}": _product for rank in (1, 2, 3) for kind in ("", "_transpose")},
     **dict.fromkeys(("nn.dense", "nn.matmul", "nn.batch_matmul"), _product),
-    **dict.fromkeys(("add", "nn.bias_add"), _biased),
     **dict.fromkeys(("mean", "nn.global_avg_pool2d"), _mean),
     **{f"nn.avg_pool{rank}d": _pooled for rank in (1, 2, 3)},
     "qnn.quantize": _quantized,
 }
 
 
-def _rule(node: Expr, original: Expr) -> Expr:
+def _rule(node: Expr, bounded: set[Expr]) -> Expr:
+    """`bounded` gathers the sums that are known to leave room for a bias."""
     if isinstance(node, Call) and node.args and isinstance(node.checked_type, TensorType):
         # Integers cannot do all that floats can: a scale may vary along a sum, say.
         with contextlib.suppress(ProgramError):
-            result = _RULES.get(node.op.name, _moved)(node)
+            rule = _RULES.get(node.op.name, _moved)
+            result = _biased(node, bounded) if node.op.name in ("add", "nn.bias_add") else rule(node)
+            if rule is _product and isinstance(result, Quantized):
+                bounded.add(result.values)
             return qnn.dequantize(result) if isinstance(result, Quantized) else node if result is None else result
     return node
 
 
 def compute_in_integers(function: Function) -> Function:
     """Run the pass."""
-    result: Function = rewrite(function, _rule)
+    bounded: set[Expr] = set()
+    result: Function = rewrite(function, lambda node, original: _rule(node, bounded))
     return result

@@ -1,13 +1,13 @@
 """Folds a constant scale, such as a batch norm's, into the weights of the layer before it.
 
-This changes rounding, by about a unit in the last place for each term. Scales that are not finite stay put.
+This changes rounding, by about a unit in the last place for each term. So a scale stays put where the graph may
+count on an exact result: after a bias, or after weights whose sums can be exact. A power of two rounds nothing.
 """
 
 from typing import Any
 
 import numpy as np
 
-from tenloom.base import dtypes
 from tenloom.ir.expr import Load
 from tenloom.relay.expr import Call, Constant, Expr, Function
 from tenloom.relay.inference import instance_of
@@ -16,6 +16,11 @@ from tenloom.relay.visit import rewrite, users
 from tenloom.te.tensor import ComputeOp
 
 Array = np.ndarray[Any, Any]
+
+# A greater scale could make terms overflow that would have cancelled.
+_LARGEST_SCALE = 2.0**16
+# Products with weights of no more significant bits, such as a Laplacian's, are often exact, and so are their sums.
+_FEW_BITS = 12
 
 
 def _with_constant(node: Expr, name: str) -> tuple[Expr, Array] | None:
@@ -54,19 +59,36 @@ def _reads(tensor: Any, source: Any) -> bool:
     return tensor is source or any(_reads(each, source) for each in tensor.op.input_tensors)
 
 
+def _has_few_bits(values: Array, bits: int) -> Array:
+    return np.asarray(np.frexp(values)[0] * 2**bits % 1 == 0)
+
+
+def _times(values: Array, scale: Array) -> Array | None:
+    """Return a product, unless it overflows or underflows."""
+    with np.errstate(all="ignore"):
+        product: Array = values * scale
+    is_normal = np.isfinite(product) & (np.abs(product) >= np.finfo(product.dtype).tiny)
+    return product if np.all(is_normal | (values == 0) | (scale == 0)) else None
+
+
 def _scaled(layer: Expr, scale: Array) -> Expr | None:
     dimensions = _weight_dimensions(layer)
-    if dimensions is None or layer.checked_type.dtype not in ("float32", "float64") or not np.isfinite(scale).all():
+    if dimensions is None or layer.checked_type.dtype not in ("float32", "float64"):
         return None
     data, weights = layer._operands
     assert isinstance(weights, Constant)
     varying = [at for at, size in enumerate(scale.shape, len(layer.checked_type.shape) - scale.ndim) if size != 1]
-    if len(varying) > 1 or not dimensions.keys() >= set(varying):
+    if len(varying) > 1 or not dimensions.keys() >= set(varying) or not np.all(np.abs(scale) <= _LARGEST_SCALE):
         return None
-    along = [dimensions[at] for at in varying]
-    shape = [scale.size if own in along else 1 for own in range(weights._array.ndim)]
-    with np.errstate(all="ignore"):
-        return layer._with_operands([data, Constant(weights._array * scale.reshape(shape))])
+    array, along = weights._array, [dimensions[at] for at in varying]
+    product = _times(array, scale.reshape([scale.size if own in along else 1 for own in range(array.ndim)]))
+    if product is None or not np.isfinite(product).all():
+        return None
+    summed = tuple(own for own in range(array.ndim) if own not in dimensions.values())
+    sums_exactly = _has_few_bits(array, _FEW_BITS).all(summed) & array.any(summed)
+    if sums_exactly.any() and not _has_few_bits(scale, 1).all():
+        return None
+    return layer._with_operands([data, Constant(product)])
 
 
 def fold_scales(function: Function) -> Function:
@@ -74,24 +96,34 @@ def fold_scales(function: Function) -> Function:
     readers = users(function)
     shared: set[Expr] = set()
 
-    def layer_and_bias(value: Expr) -> tuple[Expr, Array | None]:
-        parts = _with_constant(value, "add")
-        return parts if parts is not None and value not in shared else (value, None)
+    def folded(product: Expr, *, keeps_sign_of_zero: bool) -> Expr | None:
+        value, scale = _with_constant(product, "multiply") or (None, None)
+        if value is None or scale is None or value in shared or scale.dtype.kind != "f":
+            return None
+        # A sum of zeros is +0 whatever its weights are, so only a positive scale leaves its sign as it was.
+        if keeps_sign_of_zero and not np.all(scale > 0):
+            return None
+        layer, bias = _with_constant(value, "add") or (value, None)
+        if bias is None:
+            return _scaled(layer, scale)
+        if layer in shared or not np.isfinite(scale).all() or not _has_few_bits(scale, 1).all():
+            return None
+        scaled, shift = _scaled(layer, scale), _times(bias, scale)
+        return None if scaled is None or shift is None else scaled + Constant(shift)
 
-    def folded(node: Expr) -> Expr:
-        if product := _with_constant(node, "multiply"):
-            (layer, bias), scale = layer_and_bias(product[0]), product[1]
-            scaled = None if layer in shared else _scaled(layer, scale)
-            if scaled is not None:
-                return scaled if bias is None else scaled + Constant(bias * scale)
-        elif total := _with_constant(node, "add"):
-            layer, bias = layer_and_bias(total[0])
-            if bias is not None and bias.dtype.name in dtypes.FLOATS and _weight_dimensions(layer) is not None:
-                return layer + Constant(bias + total[1])
-        return node
+    def simplified(node: Expr) -> Expr | None:
+        product, addend = _with_constant(node, "add") or (None, None)
+        if product is None or addend is None:
+            return folded(node, keeps_sign_of_zero=True)
+        # Adding anything but -0 hides the sign of a zero.
+        if product in shared or addend.dtype.kind != "f" or np.any((addend == 0) & np.signbit(addend)):
+            return None
+        scaled = folded(product, keeps_sign_of_zero=False)
+        return None if scaled is None else scaled + Constant(addend)
 
     def rule(node: Expr, original: Expr) -> Expr:
-        node = folded(node)
+        new = simplified(node)
+        node = node if new is None else new
         if len(readers[original]) > 1:
             shared.add(node)
         return node

@@ -11,7 +11,10 @@ from tenloom.relay.operator import get_operator
 from tenloom.relay.passes.movement import permute, view
 from tenloom.relay.patterns import Pattern, pattern_of, permutation_of
 from tenloom.relay.types import TensorType
-from tenloom.relay.visit import rewrite
+from tenloom.relay.visit import rewrite, users
+from tenloom.topi.stages import working_dtype
+
+_MOST_DEVIATIONS = 32
 
 
 def single_value(node: Expr) -> Any:
@@ -24,31 +27,55 @@ def _along(vector: Expr, axis: int, data: Expr) -> Expr:
     return view(vector, [*vector.checked_type.shape, *[ONE] * (rank - 1 - axis % rank)])
 
 
-def _batch_norm(call: Call) -> Expr:
+def _has_small_mean(mean: Expr, variance: Expr, epsilon: float) -> bool:
+    """Tell whether `x * scale + shift` is known not to cancel many more bits than `(x - mean) * scale + beta`."""
+    if not isinstance(mean, Constant) or not isinstance(variance, Constant):
+        return False
+    means, variances = (each._array.astype("float64") for each in (mean, variance))
+    return bool(np.all(means**2 < _MOST_DEVIATIONS**2 * (variances + epsilon)))
+
+
+def _without_bias(call: Call) -> Call:
+    """Take a small constant bias before a batch norm off its mean, so that its scale can reach the weights."""
     (data, gamma, beta, mean, variance), attrs = call.args, call.attrs
-    dtype = dtypes.to_numpy(variance.checked_type.dtype)
-    deviation = get_operator("sqrt")(variance + Constant(np.array(attrs.epsilon, dtype)))
-    scale = (gamma if attrs.scale else Constant(np.ones((), dtype))) / deviation
-    shift = beta - mean * scale if attrs.center else -(mean * scale)
-    return Tuple([data * _along(scale, attrs.axis, data) + _along(shift, attrs.axis, data), mean, variance])
+    if not isinstance(data, Call) or data.op.name != "nn.bias_add" or len(data.args) != 2:
+        return call
+    layer, bias = data.args
+    if bias.checked_type != mean.checked_type or (data.attrs.axis - attrs.axis) % len(data.checked_type.shape):
+        return call
+    if mean.checked_type.dtype in dtypes.HALVES or not isinstance(mean, Constant) or not isinstance(bias, Constant):
+        return call
+    if not all(_has_small_mean(each, variance, attrs.epsilon) for each in (mean, bias)):
+        return call
+    return Call(call.op, [layer, gamma, beta, Constant(mean._array - bias._array), variance], attrs)
+
+
+def _batch_norm(call: Call) -> Expr:
+    (mean, variance), attrs, dtype = call.args[3:], call.attrs, call.args[0].checked_type.dtype
+    wide = working_dtype(dtype)
+    data, gamma, beta, middle, spread = (each if wide == dtype else each.astype(wide) for each in call.args)
+    deviation = get_operator("sqrt")(spread + Constant(np.array(attrs.epsilon, wide)))
+    scale = (gamma if attrs.scale else Constant(np.ones((), wide))) / deviation
+    if _has_small_mean(mean, variance, attrs.epsilon):
+        shift = (beta if attrs.center else Constant(np.zeros((), wide))) - middle * scale
+        result = data * _along(scale, attrs.axis, data) + _along(shift, attrs.axis, data)
+    else:
+        result = (data - _along(middle, attrs.axis, data)) * _along(scale, attrs.axis, data)
+        result = result + _along(beta, attrs.axis, data) if attrs.center else result
+    return result if wide == dtype else result.astype(dtype)
 
 
 def _power(call: Call) -> Expr:
     base, exponent = call.args[0], single_value(call.args[1])
     if exponent not in (1, 2, 3) or base.checked_type != call.checked_type:
         return call
+    if exponent == 3 and base.checked_type.dtype in dtypes.HALVES:
+        return call  # The square would be rounded to 16 bits.
     return base if exponent == 1 else base * base if exponent == 2 else base * base * base
 
 
 def _one_dtype(call: Call) -> bool:
     return len({arg.checked_type.dtype for arg in call.args}) == 1
-
-
-def expand_inference(node: Expr, original: Expr) -> Expr:
-    """Write a batch norm, whose statistics are fixed, as a scale and a shift."""
-    if isinstance(node, Call) and node.op.name == "nn.batch_norm" and len(node.args) == 5 and _one_dtype(node):
-        return _batch_norm(node)
-    return selected(node)
 
 
 def selected(node: Expr) -> Expr:
@@ -78,8 +105,16 @@ def simplified(node: Expr, original: Expr) -> Expr:
 
 
 def simplify_inference(function: Function) -> Function:
-    """Run the pass that expands batch norms."""
-    result: Function = rewrite(function, expand_inference)
+    """Write each batch norm, whose statistics are fixed, as a scale and a shift."""
+    readers = users(function)
+
+    def expanded(node: Expr, original: Expr) -> Expr:
+        if isinstance(node, Call) and node.op.name == "nn.batch_norm" and len(node.args) == 5 and _one_dtype(node):
+            is_sole_reader = len(readers[original._operands[0]]) == 1
+            return Tuple([_batch_norm(_without_bias(node) if is_sole_reader else node), *node.args[3:]])
+        return selected(node)
+
+    result: Function = rewrite(function, expanded)
     return result
 
 

@@ -121,12 +121,12 @@ def log_softmax(x: Tensor, axis: Any = -1) -> Tensor:
 
     # The greatest element's term is 1. Added to the others it would swallow them, so log1p adds it instead.
     ties = rows.reduce(te.sum, lambda at: is_top(at).astype(rows.dtype), "ties")
-    rest = rows.reduce(
-        te.sum,
-        lambda at: ops.conditional("select", is_top(at), (ties(at) - 1.0) / ties(at), te.exp(rows.read(at) - top(at))),
-        "log",
-        te.log1p,
-    )
+
+    def term(at: Position) -> Expr:
+        shifted = rows.read(at) - top(at)  # For the greatest it is 0, or NaN if that is infinite.
+        return ops.conditional("select", is_top(at), (ties(at) - 1.0) / ties(at) + shifted, te.exp(shifted))
+
+    rest = rows.reduce(te.sum, term, "log", te.log1p)
     return define(
         x.shape, lambda at: (rows.read(at) - top(at) - rest(at)).astype(x.dtype), "T_log_softmax", "log_softmax_output"
     )
