@@ -99,7 +99,50 @@ def put(array, where, values):
     return array
 
 
+def attention(q, k, v, mask, sinks):
+    k, v = np.repeat(k, 2, 1), np.repeat(v, 2, 1)
+    powers = np.exp(3 * np.tanh(q @ k.swapaxes(2, 3) / np.sqrt(q.shape[3]) / 3)) * mask
+    return [powers / (powers.sum(3, keepdims=True) + np.exp(sinks)[:, None, None]) @ v]
+
+
+def rotations(x, cos, sin):
+    def turned(first, second):
+        z, y = (x[..., first] + 1j * x[..., second]) * (cos + 1j * sin), x.copy()
+        y[..., first], y[..., second] = z.real, z.imag
+        return y
+
+    return [turned([0, 1], [2, 3]), turned([0, 2], [1, 3])]
+
+
+def updated(cache, new, starts):
+    rows = [np.roll([*own, *np.roll(old, -at, 0)[2:]], at, 0) for old, own, at in zip(cache, new, starts, strict=True)]
+    return [np.stack(rows)]
+
+
 CASES = {
+    "attention": (
+        lambda q, k, v, mask, sinks: [nn.attention(q, k, v, mask, softcap=3.0, sinks=sinks)],
+        attention,
+        IMAGE,
+        noise(3, 2, 5, 6),
+        noise(3, 2, 5, 9),
+        np.tri(7, 5, dtype=bool),
+        V,
+    ),
+    "rotations": (
+        lambda *xs: [nn.rotary_embedding(*xs, interleaved) for interleaved in (False, True)],
+        rotations,
+        IMAGE,
+        noise(7, 2),
+        noise(7, 2, seed=1),
+    ),
+    "caches": (
+        lambda *xs: [nn.update_cache(*xs, 1, circular=True)],
+        updated,
+        X,
+        noise(3, 2, 7),
+        np.array([0, 3, 2]),
+    ),
     "narrow floats": (
         lambda x: [relay.decode_narrow(relay.encode_narrow(x, "float8_e5m2"), "float8_e5m2")],
         lambda x: [x.astype(ml_dtypes.float8_e5m2).astype("float32")],
@@ -338,6 +381,8 @@ SYMBOLIC = dict.fromkeys(
     [
         "reductions",
         "like another",
+        "attention",
+        "rotations",
         "reshapes",
         "reorderings",
         "padding",
@@ -365,13 +410,13 @@ def test_the_manual_lists_every_operator():
     library = (Path(__file__).parents[2] / "docs/operators.md").read_text("utf-8").partition("| Family |")[2]
     listed = set(re.findall(r"`([\w.]+)`", library.partition("\n\n")[0]))
     listed |= {name.replace("pool2d", f"pool{rank}d") for name in listed for rank in (1, 3)}
-    assert listed == {each.name for each in PUBLIC}
+    assert listed == {getattr(each, "name", each.__name__) for each in PUBLIC}
 
 
 def test_every_operator_has_a_case():
     graphs = [graph(operators, arrays) for operators, _, *arrays in CASES.values()]
     used = {node.op for each in graphs for node in post_order(each.body) if isinstance(node, relay.Call)}
-    assert not PUBLIC - used
+    assert not PUBLIC - used - {relay.dft, relay.stft}  # Those two have a file of their own.
 
 
 @pytest.mark.parametrize(

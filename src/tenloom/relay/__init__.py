@@ -7,6 +7,7 @@ from tenloom.relay.op import image as image
 from tenloom.relay.op import nn as nn
 from tenloom.relay.op.creation import *  # noqa: F403
 from tenloom.relay.op.elementwise import *  # noqa: F403
+from tenloom.relay.op.fourier import *  # noqa: F403
 from tenloom.relay.op.indexing import *  # noqa: F403
 from tenloom.relay.op.ordering import *  # noqa: F403
 from tenloom.relay.op.products import *  # noqa: F403

@@ -4,6 +4,7 @@ from tenloom.topi import broadcast as _broadcast
 from tenloom.topi import creation as _creation
 from tenloom.topi import cumulative as _cumulative
 from tenloom.topi import equations as _equations
+from tenloom.topi import fourier as _fourier
 from tenloom.topi import image, nn, qnn
 from tenloom.topi import indexing as _indexing
 from tenloom.topi import math as _math
@@ -18,6 +19,7 @@ from tenloom.topi.broadcast import *  # noqa: F403
 from tenloom.topi.creation import *  # noqa: F403
 from tenloom.topi.cumulative import *  # noqa: F403
 from tenloom.topi.equations import *  # noqa: F403
+from tenloom.topi.fourier import *  # noqa: F403
 from tenloom.topi.indexing import *  # noqa: F403
 from tenloom.topi.math import *  # noqa: F403
 from tenloom.topi.narrow import *  # noqa: F403
@@ -33,6 +35,7 @@ __all__ += _broadcast.__all__
 __all__ += _creation.__all__
 __all__ += _cumulative.__all__
 __all__ += _equations.__all__
+__all__ += _fourier.__all__
 __all__ += _indexing.__all__
 __all__ += _math.__all__
 __all__ += _narrow.__all__

@@ -7,7 +7,8 @@ from typing import Any
 from tenloom import te
 from tenloom.base import dtypes
 from tenloom.ir import ops
-from tenloom.ir.expr import Expr
+from tenloom.ir.expr import Expr, StringImm
+from tenloom.ir.expr import node as raw_node
 from tenloom.te import IterVar, Tensor
 from tenloom.topi.sizes import broadcast_index, broadcast_shape, refuse
 
@@ -84,6 +85,11 @@ def scalar(value: Any, dtype: str) -> Expr:
 def as_subscript(value: Expr) -> Expr:
     """Return an element of a tensor of indices as an exact index."""
     return ops.as_index(value if value.dtype in dtypes.INTEGERS else value.astype("int64"))
+
+
+def checked_index(value: Expr, limit: Any, fault: str) -> Expr:
+    """Return an element as an index. Unless it is from 0 to below `limit`, the kernel stops and says `fault`."""
+    return raw_node("checked", "int64", as_subscript(value), ops.convert(limit), StringImm(fault))
 
 
 def working_dtype(dtype: str) -> str:

@@ -4,16 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from tenloom import relay, te
+from tenloom import relay
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.folding import Array
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import rank_of, replaced, shape_of
 from tenloom.frontend.tensors import filled, part, reshaped, transposed
-from tenloom.ir import ops
-from tenloom.ir.expr import Expr, StringImm
-from tenloom.ir.expr import node as raw_node
 
 _REDUCTIONS = {"none": "update", "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "mean"}
 
@@ -67,21 +64,6 @@ def scatter_nd(
     return relay.scatter_nd(x, _coordinates_first(node, indices), updates, _REDUCTIONS[reduction])
 
 
-@relay.operator("onnx.tensor_scatter")
-def _tensor_scatter(cache: te.Tensor, update: te.Tensor, starts: te.Tensor, axis: int, circular: bool) -> Any:
-    size, count = cache.shape[axis], update.shape[axis]
-
-    def element(*at: Expr) -> Expr:
-        start = ops.as_index(starts(at[0]))
-        if not circular:
-            start = raw_node("checked", "int64", start, size - count + 1, StringImm("the update overruns the cache"))
-        offset = (at[axis] - start) % size
-        written = update(*replaced(at, axis, te.min(offset, count - 1)))
-        return te.if_then_else(offset < count, written, cache(*at))
-
-    return te.compute(cache.shape, element, "tensor_scatter")
-
-
 @converter("TensorScatter")
 def tensor_scatter(
     node: Node, cache: relay.Expr, update: relay.Expr, starts: Any = None, *, axis: int = -2, mode: str = "linear"
@@ -92,7 +74,7 @@ def tensor_scatter(
     node.sizes.require(count <= shape[axis], "for the update to fit the cache")
     update = node.sizes.conform(update, replaced(shape, axis, count), "the update")
     starts = filled(shape[:1], "int64", 0) if starts is None else node.sizes.conform(starts, shape[:1], "the indices")
-    return cache if count == 0 else _tensor_scatter(cache, update, starts, axis, mode == "circular")
+    return relay.nn.update_cache(cache, update, starts, axis, mode == "circular")
 
 
 @converter("ReverseSequence")

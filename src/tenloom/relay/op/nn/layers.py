@@ -12,10 +12,11 @@ from tenloom.te import Tensor
 from tenloom.topi.sizes import is_sequence, refuse
 
 __all__ = [
-    "batch_flatten", "batch_norm", "batch_to_space_nd", "bias_add", "depth_to_space", "dilate", "dropout", "elu",
-    "gelu", "group_norm", "hard_sigmoid", "hard_swish", "instance_norm", "l2_normalize", "layer_norm", "leaky_relu",
-    "log_softmax", "lrn", "mirror_pad", "mish", "nll_loss", "pad", "prelu", "relu", "rms_norm", "selu", "silu",
-    "softmax", "softplus", "softsign", "space_to_batch_nd", "space_to_depth", "upsampling", "upsampling3d",
+    "attention", "batch_flatten", "batch_norm", "batch_to_space_nd", "bias_add", "depth_to_space", "dilate", "dropout",
+    "elu", "gelu", "group_norm", "hard_sigmoid", "hard_swish", "instance_norm", "l2_normalize", "layer_norm",
+    "leaky_relu", "log_softmax", "lrn", "mirror_pad", "mish", "nll_loss", "pad", "prelu", "relu", "rms_norm",
+    "rotary_embedding", "selu", "silu", "softmax", "softplus", "softsign", "space_to_batch_nd", "space_to_depth",
+    "update_cache", "upsampling", "upsampling3d",
 ]  # fmt: skip
 
 
@@ -39,6 +40,9 @@ l2_normalize = _plain("l2_normalize")
 depth_to_space = _plain("depth_to_space")
 space_to_depth = _plain("space_to_depth")
 nll_loss = from_topi("nn.nll_loss", topi.nn.nll_loss)
+attention = from_topi("nn.attention", topi.nn.attention)
+rotary_embedding = _plain("rotary_embedding")
+update_cache = from_topi("nn.update_cache", topi.nn.update_cache)
 batch_flatten = from_topi("nn.batch_flatten", topi.nn.flatten)
 
 

@@ -1,4 +1,4 @@
-"""The quantised operators of the domain `com.microsoft`, which ONNX Runtime's quantizer writes.
+"""The quantized operators that ONNX Runtime's quantizer writes.
 
 Most are a standard operator between `DequantizeLinear` and `QuantizeLinear`, which a graph pass takes into integers.
 """
@@ -7,13 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from tenloom import relay
-from tenloom.frontend.onnx.node import CONVERTERS, Node, converter
+from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators import quantization
+from tenloom.frontend.onnx.operators.microsoft.domain import DOMAIN, standard
 from tenloom.frontend.onnx.operators.quantization import dequantize, matmul_integer, quantize, requantized
 from tenloom.frontend.sizes import dtype_of, rank_of
 from tenloom.frontend.tensors import cast, scalar_like, transposed
-
-DOMAIN = "com.microsoft"
 
 converter("QuantizeLinear", domain=DOMAIN, any_value=True)(quantize)
 converter("DequantizeLinear", domain=DOMAIN, any_value=True)(dequantize)
@@ -21,8 +20,7 @@ converter("DequantizeLinear", domain=DOMAIN, any_value=True)(dequantize)
 
 def _standard(node: Node, *inputs: relay.Expr, **attributes: Any) -> relay.Expr:
     """Apply the standard operator that a QLinear one is named after."""
-    name = node.op_type.removeprefix("QLinear")
-    result: relay.Expr = CONVERTERS["", name].convert(replace(node, op_type=name), *inputs, **attributes)
+    result: relay.Expr = standard(node, node.op_type.removeprefix("QLinear"), *inputs, opset=node.opset, **attributes)
     return result
 
 
