@@ -99,3 +99,45 @@ def test_mistakes_are_named(torch, network):
 def test_a_clamp_on_one_side_keeps_infinity_on_the_other(torch):
     module = module_of(torch, lambda self, x: (x.clamp(min=0), x.clamp(max=1), x.clamp(-1, 1)))
     assert_same(torch, tenloom.compile(module, {"x": (3,)}), module, x=np.float32([np.inf, -np.inf, 0.5]))
+
+
+@pytest.mark.parametrize(
+    "forward, example, other",
+    [
+        (lambda self, x: x.clamp(max=100) if x.shape[0] > 1 else x, 3, 1),
+        (lambda self, x: x + 1 if len(x) == 1 else x, 3, 1),
+        (lambda self, x: x.sum(0) if x.shape[0] else x.sum(0) + 1, 3, 0),
+        (lambda self, x: x.softmax(0) if x.shape[0] > 1 else x, 1, 2),
+        (lambda self, x: x + 1 if x.shape[0] == 1 else x, 1, 2),
+    ],
+)
+def test_a_small_size_that_the_trace_does_not_hold_for_is_refused(torch, forward, example, other):
+    module = module_of(torch, forward)
+    model = tenloom.compile(module, {"x": ("n", 4)}, example_inputs=torch.ones(example, 4))
+    assert_same(torch, model, module, x=normal(example, 4))
+    with pytest.raises(tenloom.ArgumentError, match="PyTorch traced"):
+        model.run({"x": normal(other, 4)})
+
+
+@pytest.mark.parametrize("kind", ["buffer", "attribute", "exported", "traced"])
+def test_a_module_with_state_is_refused_and_left_as_it_was(torch, kind):
+    def forward(self, x):
+        if kind == "attribute":
+            self.total = self.total + x
+        else:
+            self.total.add_(x)
+        return self.total * 2
+
+    module, x = module_of(torch, forward), torch.zeros(4)
+    (setattr if kind == "attribute" else torch.nn.Module.register_buffer)(module, "total", torch.zeros(4))
+    with warnings.catch_warnings(action="ignore"):
+        source = {"exported": torch.export.export, "traced": torch.jit.trace}.get(kind, lambda m, _: m)(module, (x,))
+    with pytest.raises(UnsupportedError, match="keeps nothing between runs"):
+        tenloom.compile(source, example_inputs=None if kind == "exported" else x)
+    assert not module.total.any()
+
+
+def test_what_pytorch_assumes_of_sizes_does_not_rule_out_a_batch_of_one(torch):
+    module = module_of(torch, lambda self, x: self.lstm(x)[0].transpose(0, 1).reshape(-1))
+    module.lstm = torch.nn.LSTM(4, 3, batch_first=True)
+    assert_same(torch, tenloom.compile(module, {"x": ("n", 2, 4)}), module, x=normal(1, 2, 4))

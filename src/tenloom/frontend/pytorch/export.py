@@ -20,7 +20,8 @@ from tenloom.base.errors import TenloomError
 from tenloom.frontend.errors import UnsupportedError, bad_argument
 from tenloom.frontend.onnx import from_onnx
 from tenloom.frontend.pytorch.eager import EagerCall
-from tenloom.frontend.pytorch.guards import Guards
+from tenloom.frontend.pytorch.guards import Guards, watching_branches
+from tenloom.frontend.pytorch.trials import Axis, Trials, state_refusal
 from tenloom.frontend.sources import ByName
 from tenloom.ir.expr import Var
 
@@ -30,6 +31,15 @@ _EXAMPLE_BATCH, _EXAMPLE_SIZE = 2, 64
 
 def _is_symbolic(size: Any) -> bool:
     return isinstance(size, str | Var)
+
+
+def _axes_by_symbol(shapes: Mapping[str, Any]) -> list[list[Axis]]:
+    groups: dict[Any, list[Axis]] = {}
+    for name, shape in shapes.items():
+        for axis, size in enumerate(shape):
+            if _is_symbolic(size):
+                groups.setdefault(size, []).append((name, axis))
+    return list(groups.values())
 
 
 def _parameter_names(module: Any) -> list[str]:
@@ -135,12 +145,16 @@ class Export:
             example_inputs is None and set(arguments) <= set(_parameter_names(module))
         )
         options = {"args": (), "kwargs": arguments} if by_name else {"args": tuple(arguments.values())}
+        trials = Trials(module, arguments, by_name)
         with _evaluating(module):
             if isinstance(module, torch.jit.ScriptModule):
+                trials.refuse_state()
                 order = [name for name in _parameter_names(module) if name in arguments] if by_name else arguments
                 self._export_script(module, {name: arguments[name] for name in order}, symbolic)
             else:
-                self._export_module(module, arguments, symbolic, options)
+                traced, guards = self._export_module(module, arguments, symbolic, options)
+                trials.refuse_state()
+                guards.exclude(trials.excluded_sizes(traced, _axes_by_symbol(shapes or {})))
         inputs = list(arguments) if isinstance(module, torch.jit.ScriptModule) else self._input_names
         self.eager = EagerCall(module, tuple(options["args"]), arguments if by_name else {}, inputs)
 
@@ -164,7 +178,7 @@ class Export:
 
     def _export_module(
         self, module: Any, arguments: Mapping[str, Any], symbolic: Mapping[str, list[int]], options: dict[str, Any]
-    ) -> None:
+    ) -> tuple[Any, Guards]:
         if all(isinstance(each, torch.Tensor) for each in arguments.values()):
             options["input_names"] = list(arguments)
         if any(symbolic.values()):
@@ -173,14 +187,22 @@ class Export:
                 dynamic[arguments[name]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
             with _exporting():
                 options["dynamic_shapes"] = dynamic.dynamic_shapes(module, options["args"], options.get("kwargs"))
-        self._export(module, **options)
+        return self._export(module, **options)
 
-    def _export(self, module: Any, **options: Any) -> None:
-        with _exporting():
+    def _export(self, module: Any, **options: Any) -> tuple[Any, Guards]:
+        with _exporting(), watching_branches() as branches:
             program: Any = torch.onnx.export(module, dynamo=True, verbose=False, **options)
+        traced = program.exported_program
+        for each in traced.graph_signature.output_specs:
+            if each.kind.name in ("BUFFER_MUTATION", "PARAMETER_MUTATION"):
+                raise state_refusal(f"updates {each.target}")
         self.proto = program.model_proto
+        # An input that is returned as it is gets an Identity from its name to the same name.
+        for node in [each for each in self.proto.graph.node if each.input == each.output]:
+            self.proto.graph.node.remove(node)
         _keep_infinities(self.proto.graph.node)
-        self._guards = Guards(program.exported_program, self._input_names)
+        self._guards = Guards(traced, self._input_names, branches)
+        return traced, self._guards
 
     def _export_script(self, module: Any, arguments: Mapping[str, Any], symbolic: Mapping[str, list[int]]) -> None:
         """TorchScript has an exporter of its own."""
