@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support.hand_written import allocated_sizes, assert_runs_as_interpreted, function, numbers, run, simulate
 
+import tenloom
 from tenloom.analysis.accesses import Place, places
 from tenloom.analysis.races import RaceWarning, race_at
 from tenloom.analysis.verify import size_variables
@@ -86,11 +87,20 @@ def test_a_parallel_scatter_builds_with_a_warning():
     np.testing.assert_array_equal(out, np.argsort(order))
 
 
-def test_a_vectorized_histogram_runs_serially():
-    bins, counts = numbers(64) % 4, np.zeros(4, "int32")
+@pytest.mark.parametrize("kind", ["vectorized", "parallel"])
+def test_a_histogram_runs_serially(kind):
+    bins, counts = np.arange(2**20, dtype="int32") // 3 % 4, np.zeros(4, "int32")
     with pytest.warns(RaceWarning, match="serial loop"):
-        run(nest("T.vectorized(64)", "B[A[i]] += 1", A=64, B=4), bins, counts)
+        run(nest(f"T.{kind}(2**20)", "B[A[i]] += 1", A=2**20, B=4), bins, counts)
     np.testing.assert_array_equal(counts, np.bincount(bins))
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_annotation_settles_only_a_doubt():
+    loop = 'T.parallel(64, annotations={"independent": 1})'
+    assert "T.parallel" in str(tenloom.lower(nest(loop, "B[A[i]] = i", A=64, B=64)))
+    with pytest.raises(ScheduleError, match="has a race on B"):
+        admit(nest(loop, "B[0] += A[i]", A=64, B=64))
 
 
 def test_an_index_that_was_read_earlier_may_be_stale():

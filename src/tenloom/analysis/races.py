@@ -16,6 +16,9 @@ from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import Buffer, For, LoopKind, Store, While
 from tenloom.ir.visit import buffers_written, expressions, subexpressions
 
+# The annotation by which a user vouches for a loop whose iterations cannot be proved independent.
+INDEPENDENT = "independent"
+
 
 class RaceWarning(UserWarning):
     """The iterations of a loop that run at once could not be proved independent."""
@@ -154,10 +157,11 @@ def _certain(loop: For, write: Access, other: Access, witness: str) -> str:
 
 
 def _doubtful(loop: For, write: Access, other: Access) -> str:
-    serial = loop.kind.fills_lanes
     return explain(
         f"{_title(loop)} may have a race on {write.buffer.name}",
         loop.origin or user_line(),
         f"{_roles(write, other)}, and those may be one element.",
-        "It will run as a serial loop." if serial else "The result is right only if they never are.",
+        "The result is right only if they never are."
+        if loop.kind is LoopKind.THREAD
+        else f"It will run as a serial loop. If they never are, say so with the annotation {{{INDEPENDENT!r}: 1}}.",
     )

@@ -7,7 +7,7 @@ from tenloom.analysis.accesses import Place, accesses, places
 from tenloom.analysis.dependence import is_one_to_one
 from tenloom.analysis.kernels import kernel_races
 from tenloom.analysis.labels import is_reduction, reduction_variables
-from tenloom.analysis.races import Race, RaceWarning, race_at
+from tenloom.analysis.races import INDEPENDENT, Race, RaceWarning, race_at
 from tenloom.analysis.threads import is_thread_loop, is_virtual, is_within_block, launch_extents
 from tenloom.analysis.verify import map_unproved, size_variables, verify
 from tenloom.analysis.witnesses import variables_of
@@ -54,8 +54,9 @@ def _settle_races(stmt: Stmt, place: Place) -> Stmt:
         for race in _races(stmt, place):
             if race.certain:
                 raise ScheduleError(race.message)
-            warnings.warn(race.message, RaceWarning, stacklevel=1)
-            stmt = replace(stmt, kind=LoopKind.SERIAL) if stmt.kind.fills_lanes else stmt
+            if not stmt.pragmas.get(INDEPENDENT):
+                warnings.warn(race.message, RaceWarning, stacklevel=1)
+                stmt = stmt if stmt.kind is LoopKind.THREAD else replace(stmt, kind=LoopKind.SERIAL)
     return place.map_inside(stmt, _settle_races)
 
 
