@@ -162,11 +162,17 @@ def test_an_axis_given_as_in_numpy_is_not_added_to_the_value(axis):
         te.compute((6,), lambda i: te.sum(A[i, 0], axis=axis))
 
 
-@pytest.mark.parametrize("choice", [lambda i: 1 if i % 2 == 0 else 0, lambda i: 1 if A[0, 0] != 0 else 0])
-def test_pythons_if_on_an_equality_that_varies_gets_a_warning(choice):
-    with pytest.warns(UserWarning, match="for every element") as caught:
-        te.compute((6,), choice)
-    assert caught[0].filename == __file__
+@pytest.mark.parametrize(
+    "condition",
+    [lambda i, j: i % 2 == 0, lambda i, j: A[0, 0] != 0, lambda i, j: i == j, lambda i, j: i in (0, 1)],
+)
+def test_pythons_if_on_an_equality_that_varies_is_refused(condition):
+    with pytest.raises(tenloom.ProgramError, match="no truth value"):
+        te.compute((6, 6), lambda i, j: 1 if condition(i, j) else 0)
+
+
+def test_an_axis_may_be_looked_for_in_a_list():
+    assert te.compute((6, 6), lambda i, j: [i, j].index(j) + (j in [i])).op.body[0].value == 1
 
 
 @pytest.mark.filterwarnings("error")

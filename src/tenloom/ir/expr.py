@@ -8,14 +8,15 @@ wraps, whatever its nominal dtype, until it meets data or is stored. `is_index` 
 
 from __future__ import annotations
 
+import dis
 import itertools
 import operator
 import struct
 import sys
-import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -163,14 +164,13 @@ class Expr(Arithmetic):
         if self.op in ("eq", "ne"):
             same, axes = self.args[0] is self.args[1], axes_being_defined.get()
             varies = not same and axes and (self.reads or not axes.isdisjoint(self.free))
-            if varies and is_users(sys._getframe(1)):
-                what = f"Python takes `{self}` to be {self.op == 'ne'} for every element"
-                warnings.warn(f"{what}. To choose as the kernel runs, use te.if_then_else.", stacklevel=2)
-            return same == (self.op == "eq")
+            if not varies or not is_users(caller := sys._getframe(1)) or _is_looking_up(self, caller):
+                return same == (self.op == "eq")
         raise ProgramError.here(
             f"`{self}` has no truth value until the kernel runs",
             "Use te.if_then_else for `if`, te.all for `and`, te.any for `or`, "
             "and te.max or te.min for Python's max or min.",
+            *["To ask whether two expressions are the same one, use `is`."] * (self.op in ("eq", "ne")),
         )
 
     def __repr__(self) -> str:
@@ -183,6 +183,12 @@ class Expr(Arithmetic):
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("an expression cannot be pickled on its own. Pickle a whole function, or what defines it")
+
+
+def _is_looking_up(comparison: Expr, caller: FrameType) -> bool:
+    """Tell whether a container is searching for a variable, as in `axis in axes` or `axes.index(axis)`."""
+    instruction = dis.opname[caller.f_code.co_code[caller.f_lasti]]
+    return all(isinstance(arg, Var) for arg in comparison.args) and ("CONTAINS" in instruction or "CALL" in instruction)
 
 
 class Var(Expr):
