@@ -19,7 +19,7 @@ from tenloom.runtime.gpu.mirror import Mirror
 from tenloom.runtime.nd import as_numpy
 from tenloom.te.prim_func import create_prim_func
 from tenloom.te.reference import Array, Reference, sizes_from_shapes
-from tenloom.te.samples import error_shares, index_limits, random_array, sample_positions
+from tenloom.te.samples import element_name, index_limits, judge, random_array, sample_positions
 from tenloom.te.tensor import PlaceholderOp, Tensor
 
 if TYPE_CHECKING:
@@ -85,15 +85,10 @@ def _sizes_of(args: Sequence[Any], inputs: Sequence[Any]) -> dict[Var, Any]:
     return sizes_from_shapes(declared, [np.shape(value) for value in inputs], sizes)
 
 
-def _mismatch(tensor: Tensor, position: Any, shape: tuple[int, ...], *details: str) -> MismatchError:
-    where = [int(index) for index in np.unravel_index(position, shape)] if shape else []
-    return MismatchError.here(f"check: {tensor.name}{where} is wrong", *details)
-
-
 def _expect_same_bits(tensor: Tensor, now: Array, before: Array, why: str) -> None:
     bits = f"u{now.itemsize}"
     for position in np.flatnonzero(now.view(bits) != before.view(bits))[:1]:
-        raise _mismatch(tensor, position, now.shape, why)
+        raise MismatchError.here(f"check: {element_name(tensor.name, now.shape, position)} is wrong", why)
 
 
 def check(
@@ -199,9 +194,12 @@ def _check_kernel(
         )
         positions = sample_positions(generator, output.shape, samples)
         if len(positions):
-            value, slack = reference.at(tensor, np.unravel_index(positions, output.shape) if output.ndim else ())
-            count, error = _compare(tensor, output, positions, np.atleast_1d(value), np.atleast_1d(slack))
-            compared, worst = compared + count, max(worst, error)
+            expected = reference.at_positions(tensor, positions)
+            verdict = judge(tensor.name, output.shape, positions, output.reshape(-1)[positions], expected)
+            if verdict.wrong:
+                count = f"{verdict.wrong} of {len(positions)} compared elements are wrong."
+                raise MismatchError.here(f"check: {verdict.element} is wrong", f"It {verdict.problem}.", count)
+            compared, worst = compared + int(np.isfinite(expected.slack).sum()), max(worst, verdict.worst)
     elements = sum(output.size for _, output in outputs)
     if elements and not compared:
         raise _refuse(
@@ -209,16 +207,3 @@ def _check_kernel(
             "Pass inputs that suit the program.",
         )
     return CheckReport(compared, elements, worst)
-
-
-def _compare(tensor: Tensor, output: Array, positions: Array, expected: Array, slack: Array) -> tuple[int, float]:
-    actual = output.reshape(-1)[positions].astype(expected.dtype)
-    share = error_shares(actual, expected, slack)
-    wrong = np.flatnonzero(share > 1)
-    if len(wrong):
-        at = wrong[0]
-        found = f"It is {actual[at]}, and should be {expected[at]} to within {slack[at]:.2g}."
-        raise _mismatch(
-            tensor, positions[at], output.shape, found, f"{len(wrong)} of {len(positions)} compared elements are wrong."
-        )
-    return int(np.isfinite(slack).sum()), float(share.max())

@@ -9,6 +9,7 @@ from tenloom.base import dtypes
 from tenloom.runtime.model import Array
 from tenloom.runtime.program import TensorSpec
 from tenloom.runtime.samples import QUANTIZED, random_inputs
+from tenloom.te.samples import nonnegative
 
 # A smaller input is taken for a setting, such as a scale or a shape, and keeps its value.
 _LEAST_DATA = 9
@@ -50,11 +51,6 @@ def _regions(shape: Sequence[int]) -> Array:
 
 def _with_zeros(array: Array, _: np.random.Generator) -> Array:
     return np.where(_regions(array.shape), np.zeros_like(array), array)
-
-
-def nonnegative(array: Array) -> Array:
-    """Return magnitudes. The least integer has no negation, but has a complement."""
-    return np.where(array < 0, ~array if array.dtype.kind == "i" else np.abs(array), array)
 
 
 def _mask(array: Array, _: np.random.Generator) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.runtime.model import Array
+from tenloom.te.reference import gaps
 
 # The largest relative change. A float64 model often computes parts in float32, so it gets the same.
 _NUDGES = {"float16": 2.0**-9, "bfloat16": 2.0**-6, "float32": 2.0**-20, "float64": 2.0**-20}
@@ -52,14 +53,9 @@ def nudges() -> Iterator[Nudge]:
     return (Nudge(seed, sign) for seed in range(_NUDGED_PAIRS) for sign in (1, -1))
 
 
-def gaps(actual: Array, expected: Array) -> Array:
-    """Return how far apart each pair of elements is. Integers, infinities and NaNs are equal or infinitely far."""
-    with np.errstate(all="ignore"):
-        same = (actual == expected) | ((actual != actual) & (expected != expected))
-        if actual.dtype.name not in dtypes.FLOATS:
-            return np.where(same, 0, np.inf)
-        apart = np.abs(actual.astype(np.float64) - expected.astype(np.float64))
-        return np.where(same, 0, np.where(np.isnan(apart), np.inf, apart))
+def _gaps(actual: Array, expected: Array) -> Array:
+    """Integers are equal or infinitely far apart."""
+    return gaps(actual, expected) if actual.dtype.name in dtypes.FLOATS else np.where(actual == expected, 0, np.inf)
 
 
 def _magnitudes(array: Array) -> Array:
@@ -102,14 +98,14 @@ class Expectation:
     def allow(self, nudged: Array) -> None:
         """Take in the same output from a run on nudged data."""
         if _is_alike(nudged, self.value):
-            self._slack = np.maximum(self._slack, _MARGIN * gaps(nudged, self.value))
+            self._slack = np.maximum(self._slack, _MARGIN * _gaps(nudged, self.value))
         else:
             self._other_shapes = True
 
     def unexplained(self, actual: Array) -> Array:
         """Return the error of each element beyond rounding: as a share of its size, if the inputs are hard."""
         with np.errstate(all="ignore"):
-            apart = gaps(actual, self.value)
+            apart = _gaps(actual, self.value)
             excess = np.where(apart > self._slack, apart - self._slack, 0)
             if self._usual is None or not excess.any():
                 return excess

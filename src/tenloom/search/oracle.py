@@ -26,7 +26,7 @@ from tenloom.search.spaces import Candidate
 from tenloom.search.tasks import Task
 from tenloom.target.machine import host
 from tenloom.te.reference import Estimate, Reference
-from tenloom.te.samples import error_shares, index_limits, random_array, sample_positions
+from tenloom.te.samples import index_limits, judge, nonnegative, random_array, sample_positions
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, post_order
 
 _SAMPLES = 128
@@ -39,11 +39,6 @@ _EXACT = Tolerance(0, 0)
 
 class UnsuitableInputs(ArgumentError):
     """A program cannot run on the inputs that were given or made for it."""
-
-
-def _positive(array: Array) -> Array:
-    # The least integer has no negation, but has a complement.
-    return np.where(array < 0, ~array if array.dtype.kind == "i" else np.abs(array), array)
 
 
 class Oracle:
@@ -77,7 +72,7 @@ class Oracle:
                 else:
                     shape, limit = task.shape_of(param.shape), most or self._limits.get(at)
                     array = random_array(self._generator, shape, param.dtype, limit)
-                    arrays.append(_positive(array) if positive else array)
+                    arrays.append(nonnegative(array) if positive else array)
             yield arrays
 
     def _first_suitable(self) -> Fixture:
@@ -154,22 +149,19 @@ class Oracle:
         return self._fixture(expected)._replace(outputs=tolerances, starts=starts)
 
     @deep_recursion()
-    def _defined(self, output: int, positions: Array, shape: tuple[int, ...]) -> Estimate | None:
+    def _defined(self, output: int, positions: Array) -> Estimate | None:
         """Return what the definition gives at some flat positions, unless it runs outside code."""
         if self._reference is None or isinstance(self._task.definition, PrimFunc):
             return None
         try:
-            found = self._reference.at(
-                self._task.definition[output], np.unravel_index(positions, shape) if shape else ()
-            )
+            return self._reference.at_positions(self._task.definition[output], positions)
         except ArgumentError:
             return None
-        return Estimate(*(np.broadcast_to(each, positions.shape) for each in found))
 
     def _verified(self, output: int, result: Array) -> Tolerance:
         """Check an output of the baseline, and return what rounding typically allows there."""
         positions = sample_positions(self._generator, result.shape, _SAMPLES)
-        defined = self._defined(output, positions, result.shape) if len(positions) else None
+        defined = self._defined(output, positions) if len(positions) else None
         if defined is None:
             return self._by_rule_of_thumb(result)
         if problem := self._mismatch(output, positions, result.reshape(-1)[positions], defined):
@@ -198,11 +190,8 @@ class Oracle:
     def _mismatch(self, output: int, positions: Array, values: Array, expected: Estimate) -> str | None:
         param = self._task.plain.params[output]
         assert isinstance(param, Buffer)
-        for at in np.flatnonzero(error_shares(values.astype(expected.value.dtype), *expected) > 1)[:1]:
-            where = [int(index) for index in np.unravel_index(positions[at], self._task.shape_of(param.shape) or [1])]
-            allowance = f" to within {expected.slack[at]:.2g}" if expected.slack[at] else ""
-            return f"{param.name}{where} is {values[at]}, and should be {expected.value[at]}{allowance}"
-        return None
+        verdict = judge(param.name, self._task.shape_of(param.shape), positions, values, expected)
+        return f"{verdict.element} {verdict.problem}" if verdict.wrong else None
 
     def judged(self, result: Result | Failure) -> Result | Failure:
         """Return a failure if any of the elements that a worker found not to be close is really wrong."""
@@ -210,7 +199,7 @@ class Oracle:
             whole = self.fixture.arguments[output]
             stored = whole.reshape(-1)[positions]
             stored = stored.astype(np.float64) if stored.dtype.name in dtypes.FLOATS else stored
-            expected = self._defined(output, positions, whole.shape)
+            expected = self._defined(output, positions)
             if expected is None:
                 expected = Estimate(stored, np.full(len(stored), self.fixture.outputs[output].absolute))
             elif output in self._given:

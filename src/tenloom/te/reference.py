@@ -64,10 +64,11 @@ def _rounding(value: Array, dtype: str) -> Array:
     return np.where(np.isfinite(size), np.where(size > largest, np.inf, error), 0)
 
 
-def _distance(a: Array, b: Array) -> Array:
-    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
-    gap = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.abs(a - b))
-    return np.where(np.isnan(gap), np.inf, gap)
+def gaps(a: Array, b: Array) -> Array:
+    """Return how far apart each pair of elements is. NaN equals NaN, and is infinitely far from all else."""
+    with np.errstate(all="ignore"):
+        apart = np.abs(np.asarray(a, np.float64) - np.asarray(b, np.float64))
+        return np.where((a == b) | ((a != a) & (b != b)), 0, np.where(np.isnan(apart), np.inf, apart))
 
 
 def _hidden_from_nudges(op: str, operands: Sequence[Estimate]) -> Array:
@@ -116,7 +117,7 @@ def _apply(op: str, dtype: str, operands: Sequence[Estimate], source_dtype: str)
             slack = slack + np.where(reach > 0, np.inf, 0)
             continue
         nudged = [run([*values[:position], value + sign * reach, *values[position + 1 :]]) for sign in (-1, 1)]
-        slack = slack + np.where(np.isinf(reach), np.inf, np.maximum(*(_distance(each, result) for each in nudged)))
+        slack = slack + np.where(np.isinf(reach), np.inf, np.maximum(*(gaps(each, result) for each in nudged)))
     if dtype in dtypes.FLOATS and op not in _EXACT:
         slack = np.maximum(slack, _hidden_from_nudges(op, operands))
         slack = slack + _rounding(result, dtype) * (2 * _APPROXIMATION if op in semantics.APPROXIMATE else 1)
@@ -226,6 +227,12 @@ class Reference:
             known[missing] = True
         column = columns[tensor.value_index]
         return Estimate(column.value[flat], column.slack[flat])
+
+    def at_positions(self, tensor: Tensor, positions: Array) -> Estimate:
+        """Return the elements at some row-major positions."""
+        shape = self.shape(tensor.shape)
+        found = self.at(tensor, np.unravel_index(positions, shape) if shape else ())
+        return Estimate(*(np.broadcast_to(each, positions.shape) for each in found))
 
     def _evaluate(self, formula: Formula, points: _Points, types: Sequence[str]) -> list[Estimate]:
         if formula.combiner is None:

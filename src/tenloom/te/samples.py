@@ -1,8 +1,11 @@
-"""Random inputs that suit a program, the points at which its outputs are compared, and the comparison."""
+"""Random inputs that suit a program, the points at which its outputs are compared, and the comparison.
+
+`tenloom.check` and the tuner both judge a kernel by these.
+"""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +13,7 @@ from tenloom.base import dtypes
 from tenloom.ir.expr import Expr
 from tenloom.ir.stmt import PrimFunc, Store
 from tenloom.ir.visit import expressions, loads, statements
-from tenloom.te.reference import Array
+from tenloom.te.reference import Array, Estimate, gaps
 
 # Integers are at most this large, which is all of the 8-bit range, and far from overflow in wider types.
 _LARGEST_INTEGER = 255
@@ -47,6 +50,11 @@ def random_array(generator: np.random.Generator, shape: Sequence[int], dtype: st
     return np.asarray(generator.integers(max(low, least), min(high, most), shape, numpy_type, endpoint=True))
 
 
+def nonnegative(array: Array) -> Array:
+    """Return magnitudes. The least integer has no negation, but has a complement."""
+    return np.where(array < 0, ~array if array.dtype.kind == "i" else np.abs(array), array)
+
+
 def sample_positions(generator: np.random.Generator, shape: tuple[int, ...], count: int) -> Array:
     """Choose flat positions: all of them, or `count` random ones, many of them on edges and corners."""
     size = math.prod(shape)
@@ -66,4 +74,31 @@ def error_shares(actual: Array, expected: Array, slack: Array) -> Array:
     """Return each error as a share of what is allowed, so that above 1 is wrong. NaN equals NaN."""
     with np.errstate(all="ignore"):
         same = (actual == expected) | ((actual != actual) & (expected != expected)) | np.isinf(slack)
-        return np.where(same, 0, np.nan_to_num(np.abs(actual.astype(np.float64) - expected) / slack, nan=np.inf))
+        return np.where(same, 0, np.nan_to_num(gaps(actual, expected) / slack, nan=np.inf))
+
+
+def element_name(name: str, shape: Sequence[int], position: int) -> str:
+    """Return how a message names the element at a row-major position."""
+    return f"{name}{[int(index) for index in np.unravel_index(position, shape)] if shape else []}"
+
+
+class Verdict(NamedTuple):
+    """How some elements compare with their definition. `worst` is a share of what rounding allows."""
+
+    worst: float
+    wrong: int = 0
+    element: str = ""  # The first that is wrong.
+    problem: str = ""
+
+
+def judge(name: str, shape: Sequence[int], positions: Array, values: Array, expected: Estimate) -> Verdict:
+    """Compare the values at some row-major positions of a tensor with what they should be."""
+    values = values.astype(expected.value.dtype)
+    shares = error_shares(values, *expected)
+    worst, wrong = float(shares.max(initial=0)), np.flatnonzero(shares > 1)
+    if not len(wrong):
+        return Verdict(worst)
+    at = wrong[0]
+    allowance = f" to within {expected.slack[at]:.2g}" if expected.slack[at] else ""
+    problem = f"is {values[at]}, and should be {expected.value[at]}{allowance}"
+    return Verdict(worst, len(wrong), element_name(name, shape, positions[at]), problem)
