@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from fuzzing import automatic
+from fuzzing.variations import verifying_everything
 from support.programs import matmul, runnable_targets, small_integers
 from support.values import assert_identical, fenced, poisoned
 
@@ -28,9 +29,15 @@ def given(*shape, seed=0, dtype="float32"):
     return te.placeholder(shape, dtype), small_integers(*shape, seed=seed, dtype=dtype)
 
 
-@pytest.mark.parametrize("seed", [*range(24), 54, 91, 147, 529])
+@pytest.mark.parametrize("seed", range(24))
 def test_random_layers(seed):
-    automatic.run(seed)
+    with verifying_everything():
+        automatic.run(seed)
+
+
+@pytest.mark.parametrize("seed", [54, 91, 147, 529])
+def test_random_layers_that_once_failed(seed):
+    automatic.run(seed, varied=False)
 
 
 @pytest.mark.parametrize("target", runnable_targets().values(), ids=runnable_targets())

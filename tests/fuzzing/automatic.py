@@ -1,14 +1,12 @@
 """Random layers under the automatic rules, with default or random choices, on each width of vector.
 
-    python -m fuzzing.automatic FIRST COUNT
-
 A result must be right, and must not be computed many times over, as it would be if a region were too wide.
 """
 
 import math
 import random
-import sys
 
+from fuzzing.variations import check_on_hard_inputs, random_target, sliced_size
 from support.programs import runnable_targets
 
 import tenloom
@@ -99,21 +97,24 @@ def defined_steps(output):
     return sum(math.prod(int(axis.dom.extent) for axis in (*op.axis, *op.reduce_axis)) for op in stages)
 
 
-def run(seed):
-    rng, sizes = random.Random(seed), {}
+def run(seed, *, varied=True):
+    """Without `varied`, a seed keeps the machine and the plain sizes with which it once found a fault."""
+    rng, other, sizes = random.Random(seed), random.Random(f"variations {seed}"), {}
     symbolic = rng.random() < 0.25
 
     def size():
         value = rng.choice(SIZES)
         if not symbolic or rng.random() < 0.5:
             return value
-        sizes[var := te.size_var(f"n{len(sizes)}")] = value
-        return var
+        var = te.size_var(f"n{len(sizes)}")
+        extent, sizes[var] = sliced_size(other, var, value) if varied and other.random() < 0.6 else (var, value)
+        return extent
 
     output = rng.choice(LAYERS)(rng, size)
     output = topi.nn.relu(topi.add(output, 1.0)) if rng.random() < 0.6 else output
     inputs = [op.output(0) for op in post_order([output.op]) if isinstance(op, PlaceholderOp)]
     target = tenloom.Target(f"{rng.choice(list(runnable_targets().values()))} -num-cores={rng.choice((1, 2, 5))}")
+    target = random_target(other) if varied else target
     constants = [each for each in inputs if each.name == "b" and not sizes and seed % 2]
     schedule = schedule_for([output], target.machine, constants, choices := Choices())
     if not sizes and defined_steps(output) > 1 << 18:
@@ -121,13 +122,6 @@ def run(seed):
     if rng.random() < 0.5:
         wanted = {name: rng.choice(choice.candidates) for name, choice in choices.made.items()}
         schedule = schedule_for([output], target.machine, constants, Choices(wanted))
-    tenloom.check(tenloom.build(schedule, [*inputs, output, *sizes], target), sizes=sizes, samples=256)
-
-
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    for each in range(first, first + count):
-        try:
-            run(each)
-        except Exception as error:
-            print(each, repr(error)[:400], flush=True)
+    module = tenloom.build(schedule, [*inputs, output, *sizes], target)
+    tenloom.check(module, sizes=sizes, samples=256)
+    check_on_hard_inputs(other, module, [*inputs, *sizes], sizes)

@@ -1,11 +1,6 @@
-"""Random programs as C: layers under the rules' random choices, schedules, graphs, and TFLite networks on boards.
-
-CC="cc -Wall -Wextra -Werror -pedantic" python -m fuzzing.c_code KIND FIRST COUNT
-"""
+"""Random programs as C: layers under the rules' random choices, schedules, graphs, and TFLite networks on boards."""
 
 import random
-import sys
-import traceback
 
 import numpy as np
 from fuzzing import automatic, te_schedules
@@ -132,16 +127,3 @@ def network(seed):
     inputs = reference.random_inputs(seed)
     for board in emulated(flags=WARNINGS), host(sanitize=True, flags=WARNINGS):
         np.testing.assert_array_equal(board.run(model, inputs).outputs, reference.run(inputs))
-
-
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[2:])
-    failed = []
-    for each in range(first, first + count):
-        try:
-            {"layer": layer, "schedule": schedule, "graph": graph, "network": network}[sys.argv[1]](each)
-        except Exception as error:
-            print(each, traceback.format_exception(error, limit=-1)[1], str(error)[:700], flush=True)
-            failed.append(each)
-    print(f"{len(failed)} of {count} failed: {failed}")
-    sys.exit(bool(failed))

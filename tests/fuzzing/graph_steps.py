@@ -3,9 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from fuzzing.variations import INT64_MAX
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tenloom import relay, te
+from tenloom.api.hard_inputs import HARDENINGS
 
 CHANNELS = (1, 3, 4, 8, 9, 16, 17, 24, 32, 40)
 MOST_ELEMENTS = 60_000
@@ -62,7 +64,8 @@ class Grower:
         declared = list(shape)
         for axis in symbolic:
             declared[axis] = te.size_var("nhw"[axis])
-        self.values = [self.input(declared, [self.normal(*each) for each in (shape, other)])]
+        harden = HARDENINGS[choices.choice(("regions of zeros", "nonnegative data", "masks"))]
+        self.values = [self.input(declared, [self.normal(*shape), harden(self.normal(*other), self.random)])]
 
     def normal(self, *shape):
         return np.asarray(self.random.standard_normal(shape), "float32")
@@ -306,6 +309,22 @@ class Grower:
             )
         return self.apply(lambda a: relay.reverse(a, axis), lambda a: np.flip(a, axis), x)
 
+    def symbolic_slice(self, x):
+        axes = [axis for axis, size in enumerate(x.shape) if size is None]
+        begin, end, step = self.choices.choice([(0, INT64_MAX, 1), (1, INT64_MAX, 1), (0, -1, 2), (-2, INT64_MAX, 1)])
+        if not axes or x.least(axis := self.choices.choice(axes)) < 2:
+            return None
+        return self.apply(
+            lambda a: relay.strided_slice(a, [begin], [end], [step], axes=[axis]),
+            lambda a: a.take(range(a.shape[axis])[begin:end:step], axis),
+            x,
+        )
+
+    def cumulative_sum(self, x):
+        if (axis := self.axis(x)) is None:
+            return None
+        return self.apply(lambda a: relay.cumsum(a, axis), lambda a: a.cumsum(axis), x)
+
     def padding(self, x):
         widths = [
             (self.choices.randint(0, 1), self.choices.randint(0, 2)) if at > 1 else (0, 0) for at in range(x.rank)
@@ -329,5 +348,5 @@ class Grower:
 STEPS = {
     "convolution": 9, "pool": 2, "batch_norm": 3, "activation": 5, "residual": 5, "with_weights": 4, "reduction": 2,
     "normalisation": 1, "product": 3, "transposition": 2, "reshaping": 3, "concatenation": 2, "cut": 2, "padding": 1,
-    "upsampling": 1, "branch": 1, "transposed_convolution": 1,
+    "upsampling": 1, "branch": 1, "transposed_convolution": 1, "symbolic_slice": 5, "cumulative_sum": 1,
 }  # fmt: skip

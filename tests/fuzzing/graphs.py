@@ -1,15 +1,10 @@
-"""Fuzzes the graph compiler: whichever passes run, a random graph computes what NumPy says.
-
-PYTHONPATH=tests python -m fuzzing.graphs FIRST COUNT    runs it for as long as one likes
-"""
+"""Fuzzes the graph compiler: whichever passes run, a random graph computes what NumPy says."""
 
 import random
-import sys
-import traceback
 
 import numpy as np
 from fuzzing.graph_steps import Grower
-from support.programs import runnable_targets
+from fuzzing.variations import random_target
 from support.values import fenced
 
 import tenloom
@@ -29,18 +24,18 @@ def _context(choices):
     )
 
 
-def fuzz(seed):
+def fuzz(seed, most_steps=12):
     """Builds one graph and runs it on two sets of inputs, the second in an arena full of NaNs."""
     choices = random.Random(seed)
     grower = Grower(choices)
-    for _ in range(choices.randint(2, 12)):
+    for _ in range(choices.randint(2, most_steps)):
         grower.grow()
     outputs = [grower.values[-1], *choices.choices(grower.values, k=choices.choice((0, 0, 1, 2)))]
     function = relay.Function(grower.params, relay.Tuple(value.expr for value in outputs))
-    context, target = _context(choices), choices.choice(["llvm", *runnable_targets().values()])
+    context, target = _context(choices), random_target(choices)
     try:
         with context:
-            model = relay.build(function, f"{target} -num-cores={choices.choice((1, 2, 5))}")
+            model = relay.build(function, target)
         for sample in (0, 1, 0):
             results = model.run({name: fenced(array) for name, array in grower.inputs[sample].items()})
             scale = max(np.abs(value.samples[sample]).max() for value in grower.values)
@@ -54,15 +49,17 @@ def fuzz(seed):
         raise
 
 
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    failed = []
-    for seed in range(first, first + count):
-        print(f"seed {seed}", end="\r", flush=True)
-        try:
-            fuzz(seed)
-        except Exception:
-            traceback.print_exc(limit=-4)
-            failed.append(seed)
-    print(f"{len(failed)} of {count} failed: {failed}")
-    sys.exit(bool(failed))
+def checked(seed):
+    """A short graph under `tenloom.check`, whose outliers and large means need its allowance for rounding."""
+    choices = random.Random(f"checked {seed}")
+    grower = Grower(choices)
+    for _ in range(choices.randint(1, 3)):
+        grower.grow()
+    function, target = relay.Function(grower.params, grower.values[-1].expr), random_target(choices)
+    first = zip(grower.params[0].checked_type.shape, grower.values[0].samples[0].shape, strict=True)
+    sizes = {size.name: value for size, value in first if size.free}
+    try:
+        tenloom.check(tenloom.compile(function, target=target), sizes=sizes, seed=seed)
+    except Exception as error:
+        error.add_note(f"seed {seed}, {target}, {sizes}\n{function}")
+        raise

@@ -1,14 +1,10 @@
-"""Random sums of products of narrow integers, as kernels and as graphs with constant weights.
-
-python -m fuzzing.integers FIRST COUNT
-"""
+"""Random sums of products of narrow integers, as kernels and as graphs with constant weights."""
 
 import random
-import sys
 
 import numpy as np
 from fuzzing.automatic import SIZES
-from support.programs import runnable_targets
+from fuzzing.variations import check_on_hard_inputs, random_target
 
 import tenloom
 from tenloom import relay, te, topi
@@ -57,9 +53,7 @@ def run(seed):
     numbers, output = np.random.default_rng(seed), compute(*inputs)
     fixed = [[sizes[each] if isinstance(each, SizeVar) else each for each in shape] for shape in shapes]
     arrays = [numbers.integers(1 << 16, size=shape).astype(dtype) for shape, dtype in zip(fixed, dtypes, strict=True)]
-    target = tenloom.Target(
-        f"{rng.choice([*runnable_targets().values(), *['llvm'] * 3])} -num-cores={rng.randint(1, 3)}"
-    )
+    target = random_target(rng)
     if seed % 2:
         data = relay.var("data", shape=shapes[0], dtype=dtypes[0])
         graph = relay.Function([data], relay.operator("fuzzing.sums")(compute)(data, arrays[1]))
@@ -68,13 +62,6 @@ def run(seed):
     schedule_for([output], target.machine, (), choices := Choices())
     wanted = {name: rng.choice(choice.candidates) for name, choice in choices.made.items() if seed % 4}
     schedule = schedule_for([output], target.machine, (), Choices(wanted))
-    tenloom.check(tenloom.build(schedule, [*inputs, output], target), *arrays, samples=256)
-
-
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    for each in range(first, first + count):
-        try:
-            run(each)
-        except Exception as error:
-            print(each, repr(error)[:400], flush=True)
+    module = tenloom.build(schedule, [*inputs, output], target)
+    tenloom.check(module, *arrays, samples=256)
+    check_on_hard_inputs(rng, module, inputs, sizes)

@@ -1,7 +1,4 @@
-"""Fuzzes te schedules: a step is refused, or the schedule still computes what the plain program does.
-
-benchmarks/fuzz_schedules.py runs it for as long as one likes.
-"""
+"""Fuzzes te schedules: a step is refused, or the schedule still computes what the plain program does."""
 
 import functools
 import json
@@ -10,6 +7,7 @@ import random
 import numpy as np
 from fuzzing import te_programs
 from fuzzing.te_steps import Stepper
+from fuzzing.variations import random_target
 from support.values import fenced, poisoned
 
 import tenloom
@@ -70,13 +68,13 @@ def _check_round_trips(trace, blocks, intrinsics, seed):
         assert schedule.trace == trace
 
 
-def run(seed, on_device=None, target="llvm"):
+def run(seed, on_device=None, target=None):
     """Tries one random schedule, and returns how many steps were accepted and how many refused.
 
     With `on_device`, which makes more runners of the blocks, the schedule binds threads.
     """
     program, choices = te_programs.make(seed), random.Random(f"steps {seed}")
-    schedule = _schedule(program)
+    schedule, target = _schedule(program), target or random_target(random.Random(f"target {seed}"))
     stepper = Stepper(schedule, program, choices, threads=choices.random() < 0.3 or bool(on_device))
     history, built, refused = [], [], 0
 
@@ -99,8 +97,10 @@ def run(seed, on_device=None, target="llvm"):
             refused += 1
         blocks, runners = built
         _check_runs(program, on_device(blocks) if on_device else runners, seed)
-        _check_round_trips(schedule.trace, blocks, stepper.intrinsics, seed)
+        if seed % 4 == 0:  # They cost as much as the rest, and seldom fail.
+            _check_round_trips(schedule.trace, blocks, stepper.intrinsics, seed)
     except Exception as error:
-        error.add_note("\n".join([f"seed {seed}", *(repr(each.op) for each in schedule.tensors), repr(schedule.trace)]))
+        stages = [repr(each.op) for each in schedule.tensors]
+        error.add_note("\n".join([f"seed {seed}, {target}", *stages, repr(schedule.trace)]))
         raise
     return len(schedule._steps), refused

@@ -1,12 +1,10 @@
-"""A generator for each kind of TFLite operator, with random shapes, options and scales.
-
-PYTHONPATH=tests python -m fuzzing.tflite_layers FIRST COUNT    runs more seeds than the suite does
-"""
+"""A generator for each kind of TFLite operator, with random shapes, options and scales."""
 
 import functools
-import sys
+import random
 
 import numpy as np
+from fuzzing.variations import random_target
 from support.tflite_models import Builder, Reference, random_array
 
 import tenloom
@@ -64,10 +62,11 @@ def build(name, dtype, seed):
     return model.finish(*results if isinstance(results, list) else [results])
 
 
-def assert_matches(content, exactly=True):
+def assert_matches(content, exactly=True, target=None):
     reference = Reference(content)
     inputs = reference.random_inputs()
-    for actual, expected in zip(tenloom.compile(content).run(inputs), reference.run(inputs), strict=True):
+    model = tenloom.compile(content, target=target)
+    for actual, expected in zip(model.run(inputs), reference.run(inputs), strict=True):
         if exactly or expected.dtype.kind != "f":
             np.testing.assert_array_equal(actual, expected, strict=True)
         else:
@@ -412,10 +411,12 @@ def one_hot(m):
     return m.op("ONE_HOT", operands, m.out(), "OneHot", axis=m.pick(0, -1))
 
 
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    for seed in range(first, first + count):
-        for name, (dtypes, _) in LAYERS.items():
-            for dtype in dtypes:
-                print(f"seed {seed}, {name} of {dtype}".ljust(79), end="\r", flush=True)
-                assert_matches(build(name, dtype, seed), exactly=dtype != "float32")
+def run(seed):
+    rng = random.Random(seed)
+    name = rng.choice(sorted(LAYERS))
+    dtype, target = rng.choice(LAYERS[name][0]), random_target(rng)
+    try:
+        assert_matches(build(name, dtype, seed), dtype != "float32", target)
+    except Exception as error:
+        error.add_note(f"{name} of {dtype}, {target}")
+        raise

@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 from fuzzing.tir_programs import Program, Tangle
+from fuzzing.variations import random_target
 from support.values import fenced
 
 import tenloom
@@ -167,19 +168,19 @@ def scheduled(seed, *, threads):
     return program, sch, accepted, refused
 
 
-def _runner(sch, threads):
+def _runner(sch, threads, target):
     """Returns native code, or the interpreter on GPU kernels. None if the kernels are refused as a whole."""
     with warnings.catch_warnings():
         warnings.simplefilter("error", RaceWarning)
         if not threads:
-            return tenloom.build(sch.mod, target="llvm")
+            return tenloom.build(sch.mod, target=target)
         # Loops are bound one at a time, so only lowering can tell whether the threads fit together.
         with contextlib.suppress(tir.ScheduleError, RaceWarning):
             return functools.partial(interpret, tenloom.lower(sch.mod)["main"])
     return None
 
 
-def check(program, sch, runner):
+def check(program, sch, runner, *, round_trips=True):
     """Raises unless a schedule computes its program's result, and survives each round trip."""
     expected = program.arguments()
     actual = [fenced(array) for array in expected]
@@ -187,8 +188,9 @@ def check(program, sch, runner):
     runner(*actual)
     for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(ours, theirs)
-    verify_trace_roundtrip(sch, program.function, debug_mask="none")
-    assert_structural_equal(from_source(sch.mod.script()), sch.mod)
+    if round_trips:
+        verify_trace_roundtrip(sch, program.function, debug_mask="none")
+        assert_structural_equal(from_source(sch.mod.script()), sch.mod)
 
 
 def run(seed):
@@ -196,10 +198,10 @@ def run(seed):
     threads = seed % 5 == 4
     program, sch, accepted, refused = scheduled(seed, threads=threads)
     try:
-        runner = _runner(sch, threads)
+        runner = _runner(sch, threads, random_target(random.Random(f"target {seed}")))
         if runner is None:
             return 0, accepted + refused
-        check(program, sch, runner)
+        check(program, sch, runner, round_trips=seed % 4 == 0)  # They cost as much as the rest.
     except Exception as fault:
         fault.add_note(f"seed {seed}\n{program.function.script()}\n{sch.trace.simplified()}\n{sch.mod.script()}")
         raise

@@ -1,10 +1,6 @@
-"""Random convolutions on random designs of VTA, with random tilings by hand or from the automatic rule.
-
-python tests/fuzzing/vta_tilings.py [FIRST_SEED [COUNT]], with tests/ on the path.
-"""
+"""Random convolutions on random designs of VTA, with random tilings by hand or from the automatic rule."""
 
 import random
-import sys
 
 import numpy as np
 from support.accelerator import build, convolution, convolve, verify
@@ -68,13 +64,3 @@ def by_rule(seed):
     wanted = {f"0.{name}": rng.randint(1, 5) for name in names if rng.random() < 0.6}
     with _design(rng, LOG_ACC_BUFF_SIZE=rng.choice([11, 17]), LOG_INP_BUFF_SIZE=rng.choice([9, 15])) as env:
         verify(tenloom.build(schedule_layers(args[-1:], env, Choices(wanted)), args, env.target), args, reference)
-
-
-if __name__ == "__main__":
-    first, count = [*map(int, sys.argv[1:]), *(0, 100)[len(sys.argv) - 1 :]]
-    for seed in range(first, first + count):
-        for case in (by_hand, by_rule):
-            try:
-                case(seed)
-            except Exception as error:
-                print(f"{case.__name__}({seed}): {type(error).__name__}: {error}")

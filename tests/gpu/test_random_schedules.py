@@ -1,4 +1,4 @@
-"""A few seeds of the fuzzers that `benchmarks/fuzz_schedules.py --api gpu` and `gpu-rules` run at length."""
+"""A few seeds of the fuzzers that `benchmarks/fuzz.py --kind gpu` and `--kind gpu-rules` run at length."""
 
 from fuzzing import gpu_automatic, gpu_schedules
 from support.needs import needs_opencl, needs_package

@@ -115,15 +115,16 @@ def test_the_references_own_long_sum_is_not_held_against_a_model(monkeypatch):
         tenloom.check(tenloom.compile(source), inputs)
 
 
-def test_a_graphs_reference_does_not_share_a_narrow_accumulator():
+def test_a_graphs_reference_does_not_share_its_accumulator():
     @relay.operator("tests.serial_sum")
     def serial_sum(x):
         add = te.comm_reducer(lambda a, b: te.max(a + b, a), lambda dtype: te.const(0, dtype))
         k = te.reduce_axis((0, x.shape[1]))
         return te.compute(x.shape[:1], lambda i: add(te.abs(x[i, k]), axis=k))
 
+    model = tenloom.compile(serial_sum(relay.var("x", shape=(1, 400_000))))
     with pytest.raises(MismatchError, match="serial_sum"):
-        tenloom.check(tenloom.compile(serial_sum(relay.var("x", shape=(3, 8192), dtype="float16"))))
+        tenloom.check(model, {"x": np.full((1, 400_000), 0.7, "f")})
 
 
 def test_to_refuse_what_the_reference_runs_is_a_fault(monkeypatch):

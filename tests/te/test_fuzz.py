@@ -2,10 +2,12 @@
 
 import pytest
 from fuzzing import te_schedules
+from fuzzing.variations import verifying_everything
 
 
 @pytest.mark.parametrize("first", range(0, 100, 20))
 def test_random_schedules_keep_the_meaning_and_replay(first):
-    counts = [te_schedules.run(seed) for seed in range(first, first + 20)]
+    with verifying_everything():
+        counts = [te_schedules.run(seed) for seed in range(first, first + 20)]
     accepted, refused = map(sum, zip(*counts, strict=True))
     assert accepted > refused

@@ -1,4 +1,4 @@
-"""A few seeds of the fuzzer that benchmarks/fuzz_schedules.py runs at length."""
+"""A few seeds of the fuzzer that benchmarks/fuzz.py runs at length."""
 
 import pytest
 from fuzzing import tir_schedules, tir_tangles
