@@ -119,7 +119,46 @@ def updated(cache, new, starts):
     return [np.stack(rows)]
 
 
+def recurrences(x, w, start):
+    """Gates are in PyTorch's order. The simpler layers take the first gates, and the RNN runs backwards."""
+    plain, gated, (hidden, memory) = [start], [start], ([start], start)
+    for step, last in zip(x, x[::-1], strict=True):
+        plain.append(np.tanh(last[:, :2] + plain[-1] @ w[:2].T))
+        past = gated[-1] @ w[:6].T
+        r, z = np.split(sigmoid(step[:, :4] + past[:, :4]), 2, 1)
+        gated.append((1 - z) * np.tanh(step[:, 4:6] + r * past[:, 4:]) + z * gated[-1])
+        i, f, g, o = np.split(step + hidden[-1] @ w.T, 4, 1)
+        memory = sigmoid(f) * memory + sigmoid(i) * np.tanh(g)
+        hidden.append(sigmoid(o) * np.tanh(memory))
+    return [np.stack(plain[:0:-1]), plain[-1], np.stack(gated[1:]), gated[-1], np.stack(hidden[1:]), hidden[-1], memory]
+
+
+def recurrent_layers(x, w, start):
+    def gates(count):
+        return relay.strided_slice(x, [0], [2 * count], axes=[2]), relay.strided_slice(w, [0], [2 * count], axes=[0])
+
+    return [*nn.rnn(*gates(1), start, backwards=True), *nn.gru(*gates(3), start), *nn.lstm(x, w, start, start)]
+
+
 CASES = {
+    "recurrences": (recurrent_layers, recurrences, noise(7, 3, 8), noise(8, 2), noise(3, 2)),
+    "determinants": (
+        lambda x: [relay.det(x), relay.expm1(x)],
+        lambda x: [np.linalg.det(x), np.expm1(x)],
+        noise(3, 4, 4),
+    ),
+    "windows into an image": (
+        lambda x: [nn.col2im(x, [8], [2])],
+        lambda x: [np.pad(x[:, ::2], [(0, 0), (0, 0), (0, 1)]) + np.pad(x[:, 1::2], [(0, 0), (0, 0), (1, 0)])],
+        LINE,
+    ),
+    "regions": (
+        lambda *xs: [image.roi_align(*xs, (2, 1))],
+        lambda x, *_: [x[2:, :, 1:5, 3:6].reshape(1, 4, 2, 1, 6).mean(4)],
+        IMAGE,
+        np.array([[3, 1, 6, 5]], "float32"),
+        np.array([2]),
+    ),
     "attention": (
         lambda q, k, v, mask, sinks: [nn.attention(q, k, v, mask, softcap=3.0, sinks=sinks)],
         attention,
@@ -416,7 +455,7 @@ def test_the_manual_lists_every_operator():
 def test_every_operator_has_a_case():
     graphs = [graph(operators, arrays) for operators, _, *arrays in CASES.values()]
     used = {node.op for each in graphs for node in post_order(each.body) if isinstance(node, relay.Call)}
-    assert not PUBLIC - used - {relay.dft, relay.stft}  # Those two have a file of their own.
+    assert not PUBLIC - used - {relay.det, relay.dft, relay.stft}  # Those are functions that make other calls.
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ from tenloom.topi.stages import ELEMWISE, define, mapped, scalar
 
 __all__ = [
     "abs", "acos", "acosh", "asin", "asinh", "atan", "atanh", "bitwise_not", "cast", "ceil", "clip", "cos", "cosh",
-    "elemwise_sum", "erf", "exp", "floor", "identity", "isfinite", "isinf", "isnan", "log", "log1p", "log2", "log10",
-    "logical_not", "negative", "reinterpret", "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "tan",
-    "tanh", "trunc",
+    "elemwise_sum", "erf", "exp", "expm1", "floor", "identity", "isfinite", "isinf", "isnan", "log", "log1p", "log2",
+    "log10", "logical_not", "negative", "reinterpret", "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt",
+    "tan", "tanh", "trunc",
 ]  # fmt: skip
 
 
@@ -33,6 +33,18 @@ def _sign(x: Expr) -> Expr:
     return ops.conditional("select", x > zero, ops.const(1, x.dtype), below)
 
 
+def expm1_by_tanh(x: Expr) -> Expr:
+    """Return exp(x) - 1 for x below 1, without the cancellation near zero."""
+    half = te.tanh(x * 0.5)
+    return 2.0 * half / (1.0 - half)
+
+
+def _expm1(x: Expr) -> Expr:
+    wide = x.astype(dtypes.promote(x.dtype, "float32"))
+    result = ops.conditional("select", te.abs(wide) < 0.5, expm1_by_tanh(wide), te.exp(wide) - 1.0)
+    return result.astype(x.dtype) if x.dtype in dtypes.FLOATS else result
+
+
 abs = _unary("abs", te.abs)
 acos = _unary("acos", te.acos)
 acosh = _unary("acosh", te.acosh)
@@ -45,6 +57,7 @@ cos = _unary("cos", te.cos)
 cosh = _unary("cosh", te.cosh)
 erf = _unary("erf", te.erf)
 exp = _unary("exp", te.exp)
+expm1 = _unary("expm1", _expm1, "exp(x) - 1, accurately near zero")
 floor = _unary("floor", te.floor)
 isfinite = _unary("isfinite", te.isfinite)
 isinf = _unary("isinf", te.isinf)

@@ -10,7 +10,7 @@ from tenloom.te import Tensor
 __all__ = [
     "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and", "bitwise_not",
     "bitwise_or", "bitwise_xor", "cast", "cast_like", "ceil", "clip", "copy", "cos", "cosh", "decode_narrow", "divide",
-    "encode_narrow", "equal", "erf", "exp", "floor", "floor_divide", "floor_mod", "greater", "greater_equal",
+    "encode_narrow", "equal", "erf", "exp", "expm1", "floor", "floor_divide", "floor_mod", "greater", "greater_equal",
     "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log1p", "log2", "log10", "log_add_exp",
     "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply", "negative",
     "not_equal", "power", "reinterpret", "right_shift", "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt",
@@ -44,6 +44,7 @@ cos = _unary("cos")
 cosh = _unary("cosh")
 erf = _unary("erf")
 exp = _unary("exp")
+expm1 = _unary("expm1")
 floor = _unary("floor")
 isfinite = _unary("isfinite")
 isinf = _unary("isinf")

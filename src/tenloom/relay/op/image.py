@@ -7,7 +7,7 @@ from tenloom.relay.op.defining import from_topi, shaped_by
 from tenloom.relay.operator import Operator
 from tenloom.te import Tensor
 
-__all__ = ["affine_grid", "crop_and_resize", "grid_sample", "resize", "resize1d", "resize2d", "resize3d"]
+__all__ = ["affine_grid", "crop_and_resize", "grid_sample", "resize", "resize1d", "resize2d", "resize3d", "roi_align"]
 
 
 def _resizing(letters: str) -> Operator:
@@ -39,4 +39,5 @@ resize2d = _resizing("HW")
 resize3d = _resizing("DHW")
 grid_sample = from_topi("image.grid_sample", topi.image.grid_sample)
 affine_grid = from_topi("image.affine_grid", topi.image.affine_grid, static="target_shape")
+roi_align = from_topi("image.roi_align", topi.image.roi_align)
 crop_and_resize = from_topi("image.crop_and_resize", topi.image.crop_and_resize, static="crop_size")

@@ -17,11 +17,12 @@ from tenloom.relay.qnn.tensors import Array, Quantized, centered, checked
 from tenloom.topi.layouts import Layout
 from tenloom.topi.sizes import refuse
 
-_conv = from_topi("qnn.conv", topi.qnn.conv)
+integer_conv = from_topi("qnn.conv", topi.qnn.conv)
+integer_matmul = from_topi("qnn.matmul", topi.qnn.matmul)
 _conv_transpose = from_topi("qnn.conv_transpose", topi.nn.conv_transpose, "data", "weight")
 
 
-def _symmetric(x: Quantized) -> Expr:
+def symmetric(x: Quantized) -> Expr:
     """Return a tensor's integers less their zero point, in the narrowest dtype that holds them."""
     if not x.zero_point.any():
         return x.values
@@ -56,19 +57,21 @@ def _by_channel(scale: Array, weight: Expr, summed: Sequence[int]) -> Array:
     return np.broadcast_to(scale, kept).reshape(-1)
 
 
-def _offset(weight: Expr, summed: Sequence[int], zero_point: int, bias: Any, dtype: str) -> Expr | None:
-    """Return the bias less what the data's zero point adds to the sums, for each filter."""
+def adjusted_bias(weight: Expr, summed: Sequence[int], zero_point: Any, bias: Any, dtype: str) -> Expr | None:
+    """Return the bias less what the data's zero point adds to the sums, for each filter. That may be computed."""
     bias = bias if bias is None or isinstance(bias, Expr) else Constant(np.array(bias))
     if bias is not None and bias.checked_type.dtype not in ("int32", dtype):
         raise refuse("a quantized layer", f"its bias is {bias.checked_type.dtype}, not {dtype}")
     if bias is not None and bias.checked_type.dtype != dtype:
         bias = bias.astype(dtype)
-    if zero_point == 0:
+    is_computed = isinstance(zero_point, Expr)
+    if not is_computed and zero_point == 0:
         return bias  # type: ignore[no-any-return]
-    if isinstance(weight, Constant):
+    if isinstance(weight, Constant) and not is_computed:
         excess: Expr = Constant((weight.numpy().sum(tuple(summed), "int64") * -zero_point).astype(dtype).reshape(-1))
     else:
-        excess = op.reshape(op.sum(weight.astype(dtype), summed), [-1]) * Constant(np.array(-zero_point, dtype))
+        negated = -zero_point.astype(dtype) if is_computed else Constant(np.array(-zero_point, dtype))
+        excess = op.reshape(op.sum(weight.astype(dtype), summed), [-1]) * negated
     return excess if bias is None else bias + excess
 
 
@@ -88,16 +91,16 @@ def conv(
     kernel_layout: str = "OIHW",
 ) -> Quantized:
     """Convolve in any number of dimensions, as `topi.nn.conv` does. The bias is at the scale of the result."""
-    (scale, zero), dtype, filters = data._per_tensor("conv"), _sum_dtype("conv", data, weight), _symmetric(weight)
+    (scale, zero), dtype, filters = data._per_tensor("conv"), _sum_dtype("conv", data, weight), symmetric(weight)
     sums = checked(
-        _conv(data.values, filters, zero, strides, padding, dilation, groups, data_layout, kernel_layout, dtype)
+        integer_conv(data.values, filters, zero, strides, padding, dilation, groups, data_layout, kernel_layout, dtype)
     )
     (channels,) = Layout("conv", data_layout).whole("C")
     summed = [axis for axis, letter in enumerate(kernel_layout) if letter.upper() not in "OCM"]
     if [letter for letter in kernel_layout if letter.upper() in "OCM"] not in (["O"], ["C", "M"]):
         raise refuse("conv", f"the kernel layout {kernel_layout} has neither a whole O, nor C before M")
     scales = scale * _by_channel(_kept_scale("conv", weight, summed), filters, summed)
-    return _biased(sums, _offset(filters, summed, zero, bias, dtype), scales, channels)
+    return _biased(sums, adjusted_bias(filters, summed, zero, bias, dtype), scales, channels)
 
 
 def conv_transpose(
@@ -114,22 +117,22 @@ def conv_transpose(
 ) -> Quantized:
     """Convolve as `topi.nn.conv_transpose` does. The weight's O, with its scales, is the filters of one group."""
     name = "conv_transpose"
-    (scale, _), dtype, filters = data._per_tensor(name), _sum_dtype(name, data, weight), _symmetric(weight)
+    (scale, _), dtype, filters = data._per_tensor(name), _sum_dtype(name, data, weight), symmetric(weight)
     window = strides, padding, output_padding, dilation
-    sums = checked(_conv_transpose(_symmetric(data), filters, *window, groups, data_layout, kernel_layout, dtype))
+    sums = checked(_conv_transpose(symmetric(data), filters, *window, groups, data_layout, kernel_layout, dtype))
     (channels,) = Layout(name, data_layout).whole("C")
     summed = [axis for axis, letter in enumerate(kernel_layout) if letter != "O"]
     scales = scale * _by_channel(_kept_scale(name, weight, summed), filters, summed)
-    offset = _offset(filters, summed, 0, bias, dtype)
+    offset = adjusted_bias(filters, summed, 0, bias, dtype)
     return _biased(sums, offset, np.tile(scales, groups) if scales.ndim else scales, channels)
 
 
 def dense(data: Quantized, weight: Quantized, bias: Any = None) -> Quantized:
     """Apply a weight of shape (units, in) to the last axis. The bias is at the scale of the result."""
-    (scale, zero), dtype, rows = data._per_tensor("dense"), _sum_dtype("dense", data, weight), _symmetric(weight)
+    (scale, zero), dtype, rows = data._per_tensor("dense"), _sum_dtype("dense", data, weight), symmetric(weight)
     sums = checked(op.nn.dense(data.values, rows, out_dtype=dtype))
     scales = scale * _by_channel(_kept_scale("dense", weight, [1]), rows, [1])
-    return _biased(sums, _offset(rows, [1], zero, bias, dtype), scales, -1)
+    return _biased(sums, adjusted_bias(rows, [1], zero, bias, dtype), scales, -1)
 
 
 def matmul(a: Quantized, b: Quantized, transpose_a: bool = False, transpose_b: bool = False) -> Quantized:
@@ -137,9 +140,9 @@ def matmul(a: Quantized, b: Quantized, transpose_a: bool = False, transpose_b: b
     ranks = [len(each.values.checked_type.shape) for each in (a, b)]
     if min(ranks) < 2:
         raise refuse("matmul", "an operand has fewer than two axes", "Reshape it to a matrix.")
-    dtype, right, inner = _sum_dtype("matmul", a, b), _symmetric(b), ranks[1] - (1 if transpose_b else 2)
+    dtype, right, inner = _sum_dtype("matmul", a, b), symmetric(b), ranks[1] - (1 if transpose_b else 2)
     folds = isinstance(right, Constant) and ranks[1] == 2 and not a.zero_point.ndim
-    sums: Expr = op.nn.matmul(a.values if folds else _symmetric(a), right, None, dtype, transpose_a, transpose_b)
+    sums: Expr = op.nn.matmul(a.values if folds else symmetric(a), right, None, dtype, transpose_a, transpose_b)
     rows, columns = _kept_scale("matmul", a, [-2 if transpose_a else -1]), _kept_scale("matmul", b, [inner])
     scales = (rows.swapaxes(-1, -2) if transpose_a else rows) * (columns.swapaxes(-1, -2) if transpose_b else columns)
-    return _biased(sums, _offset(right, [inner], int(a.zero_point), None, dtype) if folds else None, scales, -1)
+    return _biased(sums, adjusted_bias(right, [inner], int(a.zero_point), None, dtype) if folds else None, scales, -1)

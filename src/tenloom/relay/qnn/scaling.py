@@ -17,7 +17,7 @@ ROUNDINGS = (*fixed_point.ROUNDINGS, "float32", "float64")
 _quantize = from_topi("qnn.quantize", topi.qnn.quantize)
 _dequantize = from_topi("qnn.dequantize", topi.qnn.dequantize)
 _requantize = from_topi("qnn.requantize", topi.qnn.requantize)
-_requantize_float32 = from_topi("qnn.requantize_float32", topi.qnn.requantize_float32)
+requantize_float32 = from_topi("qnn.requantize_float32", topi.qnn.requantize_float32)
 _requantize_float64 = from_topi("qnn.requantize_float64", topi.qnn.requantize_float64)
 
 _MOST_STEPS_COMPARED = 1 << 20
@@ -62,7 +62,7 @@ def rescale(values: Expr, factor: Any, to: Encoding, rounding: str) -> Quantized
     need_choice("requantize", "rounding", rounding, ROUNDINGS)
     factor, stored = np.asarray(factor, "float64"), (parameter(to._spread(values)[1], "int32"), to.dtype, to.limits)
     if rounding == "float32":
-        return to._of(_requantize_float32(values, parameter(factor, "float32"), *stored))
+        return to._of(requantize_float32(values, parameter(factor, "float32"), *stored))
     multiplier, shift = fixed_point.fixed_point_multiplier(factor)
     if rounding == "single16" and np.any(shift > 14):
         raise refuse("requantize", f'the ratio of the scales is {factor.max()}, and the limit for "single16" is 2**14')

@@ -24,7 +24,7 @@ from tenloom.topi.sizes import (
 )
 from tenloom.topi.stages import Position, as_subscript, define, need_float, result_dtype, scalar
 
-__all__ = ["affine_grid", "crop_and_resize", "grid_sample"]
+__all__ = ["affine_grid", "crop_and_resize", "grid_sample", "roi_align"]
 
 Tap = tuple[Expr, Any]  # A whole position, as a float, and its weight.
 
@@ -105,14 +105,22 @@ def _share(index: Expr, count: Any, dtype: str) -> Expr:
     return te.if_then_else(ops.convert(count) > 1, index.astype(dtype) / scalar(greatest(count - 1, 1), dtype), 0.5)
 
 
-def affine_grid(data: Tensor, target_shape: Any) -> Tensor:
-    """Make a grid for `grid_sample` by applying matrices (batch, 2, 3) to points (x, y, 1) from -1 to 1."""
+def affine_grid(data: Tensor, target_shape: Any, align_corners: bool = True, lone: float = 0.0) -> Tensor:
+    """Make a grid for `grid_sample` by applying matrices (batch, 2, 3) to points (x, y, 1) from -1 to 1.
+
+    Those are the centres of the corner pixels with `align_corners`, and then an axis of one pixel has it at `lone`.
+    Otherwise they are the image's edges.
+    """
     need_float("affine_grid", data)
     sizes, dtype = as_sizes(target_shape), interpolation_dtype(data.dtype)
     need_shape("affine_grid", data, [*data.shape[:1], len(sizes), len(sizes) + 1])
 
+    def coordinate(index: Expr, size: Any) -> Expr:
+        centre = scalar(2 * index - size + 1, dtype) / scalar(greatest(size - 1, 1) if align_corners else size, dtype)
+        return te.if_then_else(ops.convert(size) > 1, centre, lone) if align_corners else centre
+
     def element(at: Position) -> Expr:
-        point = [_share(index, size, dtype) * 2.0 - 1.0 for index, size in zip(at[2:], sizes, strict=True)]
+        point = list(map(coordinate, at[2:], sizes))
         terms = (data(*at[:2], n).astype(dtype) * each for n, each in enumerate(reversed(point)))
         return sum(terms, data(*at[:2], len(sizes)).astype(dtype)).astype(data.dtype)
 
@@ -150,3 +158,53 @@ def crop_and_resize(
         return te.if_then_else(te.all(*inside), rounded_to(value, wanted), scalar(extrapolation_value or 0, wanted))
 
     return define(updated(data.shape, axes, [boxes.shape[0], *counts]), element, name)
+
+
+def roi_align(
+    data: Tensor,
+    rois: Tensor,
+    batches: Tensor,
+    pooled_size: Any,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+    mode: str = "avg",
+) -> Any:
+    """Pool regions (left, top, right, bottom) of the NCHW images that `batches` names, by the "avg" or the "max".
+
+    A bin has `sampling_ratio` samples along each axis, or if that is 0, about one for each pixel. With `aligned`,
+    a pixel's centre is at a half.
+    """
+    need_choice("roi_align", "mode", mode, ("avg", "max"))
+    need_float("roi_align", data)
+    need_rank("roi_align", data, 4)
+    need_rank("roi_align", batches, 1)
+    need_shape("roi_align", rois, [batches.shape[0], 4])
+    bins = per_axis("roi_align", "pooled_size", pooled_size, 2)
+
+    def bin_of(roi: Expr, axis: int) -> tuple[Expr, Expr, Any]:
+        """Return where a region starts along an axis, the size of its bins, and the samples in each."""
+        start, end = (rois(roi, first + 1 - axis) * spatial_scale - (0.5 if aligned else 0.0) for first in (0, 2))
+        size = (end - start if aligned else te.max(end - start, 1.0)) / scalar(bins[axis], data.dtype)
+        return start, size, sampling_ratio or ops.binary("max", ops.as_index(te.ceil(size).astype("int32")), 0)
+
+    def element(roi: Expr, channel: Expr, *at: Expr) -> Any:
+        ks, each_axis, near = [], [], []
+        for axis, extent in enumerate(data.shape[2:]):
+            start, size, samples = bin_of(roi, axis)
+            ks.append(te.reduce_axis((0, samples), "k"))
+            position = start + size * at[axis] + (ks[-1].astype(data.dtype) + 0.5) * size / samples
+            near.append(te.all(position >= -1.0, position <= extent))
+            each_axis.append(taps(kept_inside(position, extent.astype(data.dtype), "border"), "linear"))
+        around = functools.partial(data, batches(roi), channel), data.shape[2:], each_axis
+        value = interpolated(*around) if mode == "avg" else te.max(*weighted(*around))
+        value = ops.conditional("select", te.all(*near), value, 0.0)
+        return (te.sum if mode == "avg" else te.max)(value, ks)
+
+    total = te.compute((rois.shape[0], data.shape[1], *bins), element, "roi_total")
+
+    def finished(roi: Expr, *at: Expr) -> Expr:
+        count = ops.convert(bin_of(roi, 0)[2] * bin_of(roi, 1)[2])
+        return te.if_then_else(count > 0, total(roi, *at) / (te.max(count, 1) if mode == "avg" else 1.0), 0.0)
+
+    return te.compute(total.shape, finished, "roi_align")

@@ -8,6 +8,7 @@ from tenloom import te
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
+from tenloom.topi.math import expm1_by_tanh
 from tenloom.topi.sizes import axis_of, need_rank, need_same
 from tenloom.topi.stages import BROADCAST, Position, define, mapped, need_float, scalar, working_dtype
 
@@ -28,12 +29,6 @@ def _below_zero(x: Expr, instead: Expr) -> Expr:
 
 def _softplus(x: Expr) -> Expr:
     return ops.binary("max", x, 0.0) + te.log1p(te.exp(-te.abs(x)))
-
-
-def _expm1(x: Expr) -> Expr:
-    """Return exp(x) - 1 for x <= 0, without the cancellation near zero."""
-    half = te.tanh(x * 0.5)
-    return 2.0 * half / (1.0 - half)
 
 
 def _unit_clip(x: Expr) -> Expr:
@@ -64,12 +59,12 @@ def prelu(x: Tensor, slope: Tensor, axis: Any = 1) -> Tensor:
 
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     """Replace each negative element by alpha * (exp(x) - 1)."""
-    return _of_reals("elu", x, lambda value: _below_zero(value, alpha * _expm1(value)))
+    return _of_reals("elu", x, lambda value: _below_zero(value, alpha * expm1_by_tanh(value)))
 
 
 def selu(x: Tensor, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Tensor:
     """Return gamma * elu(x, alpha)."""
-    return _of_reals("selu", x, lambda value: gamma * _below_zero(value, alpha * _expm1(value)))
+    return _of_reals("selu", x, lambda value: gamma * _below_zero(value, alpha * expm1_by_tanh(value)))
 
 
 def gelu(x: Tensor, approximate: bool = False) -> Tensor:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tenloom import te
 from tenloom.te import Tensor
 from tenloom.topi.layouts import Layout
 from tenloom.topi.nn.padding import pad
@@ -11,16 +12,18 @@ from tenloom.topi.sizes import (
     constant,
     need_choice,
     need_rank,
+    need_shape,
+    per_axis,
     ravel,
     share,
     unravel,
     updated,
     volume,
 )
-from tenloom.topi.stages import Position, define
+from tenloom.topi.stages import Position, define, spans
 from tenloom.topi.transform import reshape
 
-__all__ = ["batch_to_space_nd", "depth_to_space", "flatten", "space_to_batch_nd", "space_to_depth"]
+__all__ = ["batch_to_space_nd", "col2im", "depth_to_space", "flatten", "space_to_batch_nd", "space_to_depth"]
 
 
 def flatten(data: Tensor) -> Tensor:
@@ -101,3 +104,29 @@ def batch_to_space_nd(data: Tensor, block_shape: Any, crop_begin_list: Any, crop
     shape = [batch, *(data.shape[axis] * size for axis, size in enumerate(block, 1)), *data.shape[rest:]]
     before, after = (_margins(data, block, amounts, -1) for amounts in (crop_begin_list, crop_end_list))
     return pad(define(shape, element, "batch_to_space_nd"), before, after, name="batch_to_space_crop")
+
+
+def col2im(data: Tensor, size: Any, kernel: Any, strides: Any = 1, dilation: Any = 1, padding: Any = 0) -> Tensor:
+    """Add up windows, given as [batch, channels * taps, windows], into an image of [batch, channels, *size].
+
+    `padding` is one number, or all those before and then all those after.
+    """
+    need_rank("col2im", data, 3)
+    sizes = as_sizes(size)
+    given = {"kernel": kernel, "strides": strides, "dilation": dilation}
+    kernel, steps, gaps = (per_axis("col2im", role, each, len(sizes)) for role, each in given.items())
+    pads, taps = per_axis("col2im", "padding", padding, 2 * len(sizes), 0), spans(kernel)
+    axes = zip(sizes, pads, pads[len(sizes) :], kernel, gaps, steps, strict=False)
+    places = as_sizes([(n + before + after - (k - 1) * gap - 1) // step + 1 for n, before, after, k, gap, step in axes])
+    channels = share("col2im", data, 1, volume(kernel))
+    need_shape("col2im", data, [*data.shape[:2], volume(places)])
+
+    def element(at: Position) -> Any:
+        offsets = [i + before - k * gap for i, before, k, gap in zip(at[2:], pads, taps, gaps, strict=False)]
+        blocks = [offset // step for offset, step in zip(offsets, steps, strict=True)]
+        hits = [(offset % step).equal(0) for offset, step in zip(offsets, steps, strict=True)]
+        hits += [te.all(block >= 0, block < count) for block, count in zip(blocks, places, strict=True)]
+        value = data(at[0], ravel([at[1], *taps], [channels, *kernel]), ravel(blocks, places))
+        return te.sum(value, axis=taps, where=te.all(*hits))
+
+    return define([data.shape[0], channels, *sizes], element, "T_col2im", "")

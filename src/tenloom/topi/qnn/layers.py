@@ -10,12 +10,22 @@ from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
+from tenloom.topi import products
 from tenloom.topi.nn.convolution import convolve
 from tenloom.topi.nn.pooling import window_sums
 from tenloom.topi.qnn.fixed_point import ROUNDINGS, rounded, scaled, select
 from tenloom.topi.qnn.scaling import Limits, limits_of, need_integers, saturated
 from tenloom.topi.sizes import need_choice, need_shape
 from tenloom.topi.stages import ELEMWISE, Position, combined, define, mapped
+
+
+def matmul(a: Tensor, b: Tensor, a_zero_point: Any, b_zero_point: Any) -> Tensor:
+    """Multiply stacks of matrices in int32, less zero points that broadcast to them."""
+
+    def centered(x: Tensor, zero: Any) -> Tensor:
+        return combined("centered", lambda value, point: value.astype("int32") - ops.cast("int32", point), x, zero)
+
+    return products.matmul(centered(a, a_zero_point), centered(b, b_zero_point))
 
 
 def conv(

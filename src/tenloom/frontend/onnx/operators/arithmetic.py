@@ -13,7 +13,7 @@ from tenloom.frontend.sizes import dtype_of, rank_of, shape_of
 from tenloom.frontend.tensors import along, cast, filled, scalar_like
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
-from tenloom.topi.stages import combined, mapped
+from tenloom.topi.stages import combined
 
 _NAMED_ALIKE = [
     "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "IsNaN",
@@ -71,18 +71,9 @@ def reciprocal(node: Node, x: relay.Expr) -> relay.Expr:
     return scalar_like(x, 1) / x
 
 
-@relay.operator("onnx.expm1")
-def _expm1(data: te.Tensor) -> te.Tensor:
-    def element(x: Expr) -> Expr:
-        half = te.tanh(x * 0.5)  # This form does not cancel near zero.
-        return ops.conditional("select", te.abs(x) < 0.5, half * 2.0 / (1.0 - half), te.exp(x) - 1.0)
-
-    return mapped(data, element, "expm1")
-
-
 @converter("Expm1", widened=True)
 def expm1(node: Node, x: relay.Expr) -> relay.Expr:
-    return _expm1(x)
+    return relay.expm1(x)
 
 
 @converter("Pow")

@@ -3,13 +3,10 @@
 import math
 from typing import Any
 
-from tenloom import relay, te
+from tenloom import relay
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.windows import window_of
-from tenloom.frontend.sizes import Shape, replaced, shape_of
-from tenloom.ir.expr import Expr
-from tenloom.topi.sizes import ravel
-from tenloom.topi.stages import spans
+from tenloom.frontend.sizes import replaced, shape_of
 
 
 def with_bias(node: Node, x: relay.Expr, bias: relay.Expr | None) -> relay.Expr:
@@ -59,27 +56,9 @@ def conv_transpose(
     return with_bias(node, result, bias)
 
 
-@relay.operator("onnx.col2im")
-def _col2im(
-    data: te.Tensor, shape: Shape, kernel: Shape, strides: Shape, dilations: Shape, pads: Shape, places: Shape
-) -> Any:
-    taps = spans(kernel)
-
-    def element(batch: Expr, channel: Expr, *at: Expr) -> Any:
-        offsets = [i + before - k * gap for i, before, k, gap in zip(at, pads, taps, dilations, strict=False)]
-        blocks = [offset // step for offset, step in zip(offsets, strides, strict=True)]
-        hits = [(offset % step).equal(0) for offset, step in zip(offsets, strides, strict=True)]
-        hits += [te.all(block >= 0, block < count) for block, count in zip(blocks, places, strict=True)]
-        value = data(batch, ravel([channel, *taps], [shape[1], *kernel]), ravel(blocks, places))
-        return te.sum(value, axis=taps, where=te.all(*hits))
-
-    return te.compute(shape, element, "col2im")
-
-
 @converter("Col2Im", widened=True)
 def col2im(node: Node, x: relay.Expr, image: relay.Expr, block: relay.Expr, **attributes: Any) -> relay.Expr:
     window, sizes = window_of(node, node.numbers(block, "block shape"), attributes), node.shape(image, "image shape")
     (batch, columns, _), taps, places = shape_of(x), math.prod(window.kernel), window.places(node, sizes)
     x = node.sizes.conform(x, [batch, columns // taps * taps, node.sizes.product(places)], "its input")
-    shape = [batch, columns // taps, *sizes]
-    return _col2im(x, shape, window.kernel, window.strides, window.dilations, window.pads, places)
+    return relay.nn.col2im(x, sizes, window.kernel, window.strides, window.dilations, window.pads)

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from tenloom import relay, te, topi
+from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import Size, dtype_of, rank_of, replaced, shape_of
-from tenloom.frontend.tensors import cast, filled, reshaped, scalar_like
-from tenloom.ir import ops
-from tenloom.ir.expr import Expr
+from tenloom.frontend.tensors import cast, scalar_like
 
 
 def _with_depth(node: Node, a: relay.Expr, a_axis: int, b: relay.Expr, b_axis: int) -> list[relay.Expr]:
@@ -78,34 +76,8 @@ def einsum(node: Node, *operands: relay.Expr, equation: str) -> relay.Expr:
     return relay.einsum(fitted, equation)
 
 
-@relay.operator("onnx.eliminate")
-def _eliminate(data: te.Tensor) -> list[te.Tensor]:
-    """One step of Gaussian elimination: the smaller matrices that remain, and the signed pivots."""
-    count, size, _ = data.shape
-    pivots = topi.argmax(te.compute((count, size), lambda b, i: te.abs(data(b, i, 0)), "column"), 1)
-
-    def pivot_row(b: Expr, j: Any) -> Expr:
-        return data(b, te.max(te.min(ops.as_index(pivots(b)), size - 1), 0), j)
-
-    def remaining(b: Expr, i: Expr, j: Expr) -> Expr:
-        row = te.if_then_else(pivots(b).equal(i + 1), data(b, 0, j + 1), data(b, i + 1, j + 1))
-        lead = te.if_then_else(pivots(b).equal(i + 1), data(b, 0, 0), data(b, i + 1, 0))
-        return te.if_then_else(lead.equal(0), row, row - lead / pivot_row(b, 0) * pivot_row(b, j + 1))
-
-    signed = te.compute([count], lambda b: te.if_then_else(pivots(b).equal(0), pivot_row(b, 0), -pivot_row(b, 0)))
-    return [te.compute((count, size - 1, size - 1), remaining, "remaining"), signed]
-
-
 @converter("Det", widened=True)
 def determinant(node: Node, x: relay.Expr) -> relay.Expr:
     *batch, rows, columns = shape_of(x)
-    size, count = (
-        node.fixed(node.sizes.common(rows, columns, "for its matrix to be square"), "size"),
-        node.sizes.product(batch),
-    )
-    rest = reshaped(x, [count, size, size])
-    result: relay.Expr = filled([count], dtype_of(x), 1)
-    for _ in range(size - 1):
-        rest, pivot = _eliminate(rest)
-        result = result * pivot
-    return reshaped(result * reshaped(rest, [count]) if size else result, batch)
+    size = node.fixed(node.sizes.common(rows, columns, "for its matrix to be square"), "size")
+    return relay.det(node.sizes.conform(x, [*batch, size, size], "its input"))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom import relay, te, topi
+from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.onnx.narrow import as_computable, converted, element_dtype
@@ -14,7 +14,7 @@ from tenloom.frontend.onnx.operators.linear import multiplicable
 from tenloom.frontend.onnx.operators.windows import window_of
 from tenloom.frontend.sizes import dtype_of, is_fixed, rank_of, replaced, shape_of
 from tenloom.frontend.tensors import along, cast, part, reshaped, scalar_like
-from tenloom.topi.stages import combined
+from tenloom.relay.qnn import products, scaling
 
 _BYTES = ("int8", "uint8")
 _STORED = (*_BYTES, "int16", "uint16")
@@ -121,18 +121,10 @@ def _zero_point(node: Node, x: relay.Expr, zero: relay.Expr | None, axis: int) -
     return scalar_like(x, 0) if zero is None else node.sizes.aligned(x, _by_line(node, zero, x, axis))[1]
 
 
-@relay.operator("onnx.matmul_integer")
-def _matmul_integer(a: te.Tensor, b: te.Tensor, a_zero: te.Tensor, b_zero: te.Tensor) -> te.Tensor:
-    def centered(x: te.Tensor, zero: te.Tensor) -> te.Tensor:
-        return combined("centered", lambda value, point: value.astype("int32") - point.astype("int32"), x, zero)
-
-    return topi.matmul(centered(a, a_zero), centered(b, b_zero))
-
-
 @converter("MatMulInteger")
 def matmul_integer(node: Node, a: relay.Expr, b: relay.Expr, a_zero: Any = None, b_zero: Any = None) -> relay.Expr:
     a, b = multiplicable(node, a, b)
-    return _matmul_integer(a, b, _zero_point(node, a, a_zero, -2), _zero_point(node, b, b_zero, -1))
+    return products.integer_matmul(a, b, _zero_point(node, a, a_zero, -2), _zero_point(node, b, b_zero, -1))
 
 
 def _centered(node: Node, x: relay.Expr, zero: relay.Expr | None, axis: int) -> relay.Expr:
@@ -140,8 +132,7 @@ def _centered(node: Node, x: relay.Expr, zero: relay.Expr | None, axis: int) -> 
     point = _zero_point(node, x, zero, axis)
     known = node.known(point)
     if known is not None and isinstance(x, relay.Constant):
-        exact = x.numpy().astype("int16") - known
-        return relay.Constant(exact.astype("int8") if np.array_equal(exact, exact.astype("int8")) else exact)
+        return products.symmetric(relay.qnn.Quantized(x, 1, known))
     return x if known is not None and not known.any() else cast(x, "int16") - cast(point, "int16")
 
 
@@ -156,16 +147,10 @@ def _convolved(node: Node, data: Any, weights: Any, bias: relay.Expr | None, att
         x, zero = _centered(node, x, x_zero, 1), relay.const(0, "int16")
     geometry = window.strides, window.padding_of(node, x), window.dilations, groups, window.layout
     known = node.known(zero)
-    sums = relay.get_operator("qnn.conv")(x, filters, zero if known is None else known.item(), *geometry)
-    summed = tuple(range(1, rank_of(w)))
-    if isinstance(filters, relay.Constant):
-        totals: relay.Expr = relay.Constant(filters.numpy().sum(summed, "int32"))
-    else:
-        totals = relay.sum(cast(filters, "int32"), summed)
-    excess = totals * cast(zero, "int32")
-    return with_bias(
-        node, sums, -excess if bias is None else node.sizes.conform(bias, shape_of(excess), "the bias") - excess
-    )
+    point = zero if known is None else known.item()
+    sums = products.integer_conv(x, filters, point, *geometry)
+    bias = None if bias is None else node.sizes.conform(bias, shape_of(w)[:1], "the bias")
+    return with_bias(node, sums, products.adjusted_bias(filters, range(1, rank_of(w)), point, bias, "int32"))
 
 
 @converter("ConvInteger")
@@ -180,7 +165,7 @@ def requantized(node: Node, total: relay.Expr, scales: list[relay.Expr], zero: r
     if dtype_of(zero) not in _STORED:
         raise UnsupportedError(f"quantising to {dtype_of(zero)} is not supported")
     total, first, second, own, zero = node.sizes.aligned(total, *(cast(each, "float32") for each in scales), zero)
-    return relay.get_operator("qnn.requantize_float32")(total, first * second / own, zero, dtype_of(zero))
+    return scaling.requantize_float32(total, first * second / own, zero, dtype_of(zero))
 
 
 @converter("QLinearMatMul")
