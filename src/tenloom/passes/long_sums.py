@@ -14,6 +14,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tenloom.analysis.verify import size_variables
+from tenloom.arith.values import ValueRanges
 from tenloom.ir import ops
 from tenloom.ir.accumulation import added_term, updates_of
 from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Load, Var, constant_value
@@ -53,6 +54,8 @@ def _limits(nest: ReductionNest) -> _Limits:
 
 def _most_steps(loop: For) -> float:
     extent = constant_value(loop.extent)
+    if loop.extent.op == "index":  # Data may have a known range.
+        extent = ValueRanges().of(loop.extent.args[0])[1]
     return max(extent, 1) if extent is not None else loop.limit or math.inf
 
 
