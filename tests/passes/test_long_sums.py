@@ -82,19 +82,22 @@ def test_any_schedule_of_a_fixed_or_symbolic_length(dtype, length, tolerance, pl
             )
 
 
-@pytest.mark.parametrize("across_threads", [False, True])
+@pytest.mark.parametrize("threads", ["along columns", "along the sum", "around a tile"])
 @pytest.mark.parametrize(("dtype", "length", "tolerance"), CASES)
-def test_on_a_gpu(dtype, length, tolerance, across_threads):
+def test_on_a_gpu(dtype, length, tolerance, threads):
     s, a, c = column_sums(dtype, te.var("n"))
-    if across_threads:
-        outer, inner = s[c].split(c.op.reduce_axis[0], 2)
-        s[c].reorder(inner, outer)
-        bind(s[c], bx=c.op.axis[0], tx=inner)
-    else:
-        block, thread = s[c].split(c.op.axis[0], 4)
-        bind(s[c], bx=block, tx=thread)
+    (jo, ji), (ko, ki) = s[c].split(c.op.axis[0], 4), s[c].split(c.op.reduce_axis[0], 2)
+    s[c].reorder(*((ko, ki, ji) if threads == "around a tile" else (ji, ki, ko)))
+    bind(s[c], bx=jo, tx=ji if threads == "along columns" else ki)
     x = data(dtype, length, COLUMNS)
     assert_sums(on_gpu(s, [a, c]), [x], x.astype("float64").sum(0), tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "length", "tolerance"), CASES)
+def test_a_reduction_loop_fused_with_a_spatial_one(dtype, length, tolerance):
+    s, x = tir.Schedule(te.create_prim_func(column_sums(dtype, length)[1:])), data(dtype, length, COLUMNS)
+    s.split(s.fuse(*s.get_loops(s.get_block("C"))), [None, 7])
+    assert_sums(tenloom.build(s.mod), [x], x.astype("float64").sum(0), tolerance)
 
 
 @pytest.mark.parametrize("cores", [1, 16])

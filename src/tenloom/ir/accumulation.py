@@ -12,6 +12,11 @@ from tenloom.ir.visit import loads, map_children, map_own_expressions, subexpres
 _NEVER_ROUND = frozenset({"min", "max", *CONDITIONALS})
 
 
+def store_to(cell: Load, value: Expr) -> Stmt:
+    """Return the statement that writes a value to an element, in that element's dtype."""
+    return Store(cell.source, cell.indices, ops.cast(cell.dtype, value))
+
+
 def added_term(cell: Load, value: Expr) -> Expr | None:
     """Return what `value` adds to an element, or subtracts from it."""
     if value.op not in ("add", "sub"):

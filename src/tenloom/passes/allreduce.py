@@ -16,18 +16,20 @@ from tenloom.analysis.verify import reduction_variables
 from tenloom.base import dtypes
 from tenloom.base.errors import ScheduleError, explain, user_line
 from tenloom.ir import ops
-from tenloom.ir.accumulation import as_float32_term, narrow_accumulators
+from tenloom.ir.accumulation import as_float32_term, narrow_accumulators, store_to
 from tenloom.ir.calls import allreduce, barrier, identity_of
-from tenloom.ir.expr import ZERO, Expr, Load, Var
+from tenloom.ir.expr import ZERO, Expr, Load, Var, constant_value
 from tenloom.ir.stmt import (
     Allocate,
     Block,
+    BlockAxis,
     Buffer,
     Evaluate,
     For,
     If,
     Let,
     LoopKind,
+    Range,
     Seq,
     Stmt,
     Store,
@@ -36,6 +38,8 @@ from tenloom.ir.stmt import (
 )
 from tenloom.ir.visit import buffers_written, exchanged, expressions, loads, map_children, statements, substitute
 from tenloom.passes.convergence import contains, dissolved, uneven
+from tenloom.passes.long_sums import float32_sums
+from tenloom.passes.reduction_nests import ReductionNest, rewrite_nests
 
 _COMBINERS = ("add", "mul", "min", "max", "and", "or", "xor")
 
@@ -82,6 +86,27 @@ class _Reducer:
             return stmt
         stmt = map_children(stmt, self.absorb_guards)
         return dissolved(stmt, self.meets) if isinstance(stmt, If) else stmt
+
+    def tile_accumulators(self, block: Block) -> list[Load]:
+        """Return the accumulator of a reduction across threads that would be inaccurate if it met at every step."""
+        return narrow_accumulators(block) or float32_sums(block) if self.meets(block) and _update(block) else []
+
+    def meeting_last(self, nest: ReductionNest) -> Stmt | None:
+        """Let each thread finish a tile of partial results, before the threads combine them."""
+        if not nest.tile or any(constant_value(loop.extent) is None for loop in nest.tile):
+            return None
+        ((own, cell),), update = nest.cells.items(), _update(nest.block)
+        assert update is not None
+        op, partial = update[0].value.op, nest.temporary(own, "partial")
+        across = [
+            BlockAxis(Var("thread"), Range(ZERO, self._extents[tag]), self._indices[tag], reduces=True)
+            for tag in self._tags(nest.block)
+        ]
+        start = nest.over_tile(store_to(partial, identity_of(op, "float32")), "start")
+        finish = nest.over_tile(store_to(cell, ops.binary(op, cell, ops.cast(cell.dtype, partial))), "finish")
+        last = next(stmt for stmt in statements(finish) if isinstance(stmt, Block))
+        finish = exchanged(finish, last, replace(last, axes=tuple(across)))
+        return nest.between([partial.source], start, nest.accumulating_in({own: partial}), finish)
 
     def _ending(self, stmt: Stmt) -> Block | None:
         """Return the reduction that a statement ends in, if it only repeats that for one cell."""
@@ -134,7 +159,7 @@ class _Reducer:
         leads = ops.all_of([exists, *(self._indices[tag].equal(0) for tag in tags)])
 
         def into(target: Buffer, at: tuple[Expr, ...], value: Expr) -> Stmt:
-            return Store(target, at, ops.cast(target.dtype, ops.binary(op, Load(target, at), value)))
+            return store_to(Load(target, at), ops.binary(op, Load(target, at), value))
 
         # The block now reduces within one thread. Later passes need its labels, which `visit` would misread.
         gathering = replace(block, body=exchanged(block.body, store, into(own, (), term)))
@@ -187,4 +212,9 @@ def _broadcast(cell: Load, sender: Expr, tags: list[str]) -> Stmt:
 def reduce_across_threads(kernel: Stmt, indices: Mapping[str, Var], extents: Mapping[str, Expr]) -> Stmt:
     """Lower the reductions in a kernel's body, given each tag's variable and extent."""
     reducer = _Reducer(kernel, indices, extents)
-    return reducer.visit(reducer.absorb_guards(kernel)) if contains(kernel, reducer.meets) else kernel
+    if not contains(kernel, reducer.meets):
+        return kernel
+    kernel = reducer.absorb_guards(kernel)
+    return reducer.visit(
+        rewrite_nests(kernel, frozenset(), reducer.tile_accumulators, reducer.meeting_last, in_kernel=True)
+    )

@@ -19,6 +19,7 @@ from tenloom.passes.allocations import sink_allocations
 from tenloom.passes.checks import BoundsGuard
 from tenloom.passes.inits import lower_inits
 from tenloom.passes.launch import with_single_updaters
+from tenloom.passes.shadows import shadow_fused_reductions
 
 
 def admit(function: PrimFunc) -> PrimFunc:
@@ -29,7 +30,7 @@ def admit(function: PrimFunc) -> PrimFunc:
 
     def prepare(stmt: Stmt, place: Place) -> Stmt:
         # Inits move first, since they then run in more cases, and need their own proofs.
-        stmt = bounds.guard(lower_inits(stmt, place), place)
+        stmt = bounds.guard(lower_inits(shadow_fused_reductions(stmt), place), place)
         # Races are judged once each iteration has its own temporaries.
         stmt = sink_allocations(stmt, place, sizes)
         return _distrust_labels(_settle_races(stmt, place), place)

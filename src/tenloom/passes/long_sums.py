@@ -16,9 +16,9 @@ from typing import NamedTuple
 from tenloom.analysis.verify import size_variables
 from tenloom.arith.values import ValueRanges
 from tenloom.ir import ops
-from tenloom.ir.accumulation import added_term, updates_of
+from tenloom.ir.accumulation import added_term, store_to, updates_of
 from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Load, Var, constant_value
-from tenloom.ir.stmt import Block, For, If, Let, LoopKind, PrimFunc, Stmt, Store, guarded, sequence
+from tenloom.ir.stmt import Block, For, If, Let, LoopKind, PrimFunc, Stmt, guarded, sequence
 from tenloom.ir.visit import exchanged, loads, statements
 from tenloom.passes.reduction_nests import ReductionNest, rewrite_nests
 from tenloom.target.machine import Machine
@@ -31,12 +31,13 @@ class _Limits(NamedTuple):
     block: int
 
 
-_SUM = _Limits(1024, 256)
+LONGEST_PLAIN_SUM = 1024
+_SUM = _Limits(LONGEST_PLAIN_SUM, 256)
 # A GEMM's accumulators fill the registers, so emptying them costs more.
 _DOT_PRODUCT = _Limits(8192, 1024)
 
 
-def _sums(block: Block) -> list[Load]:
+def float32_sums(block: Block) -> list[Load]:
     """Return the float32 accumulators of a block that only adds to them."""
     updates = updates_of(block)
     terms = [added_term(cell, value) for cell, value in updates.items()]
@@ -86,13 +87,15 @@ def _in_blocks(loop: For, length: int, after_each: Stmt) -> Stmt:
     return For(block, ZERO, ops.ceildiv(loop.extent, length), sequence([inner, after_each]))
 
 
+def addition_error(total: Expr, term: Expr, result: Expr) -> Expr:
+    """Return what was rounded off when a term was added to a total, or zero if the result is not finite."""
+    return ops.conditional("select", abs(result) < math.inf, (total - result) + term, 0.0)
+
+
 def _carry(cell: Load, total: Load) -> Stmt:
     """Move an accumulator into its total, and leave in it what that addition rounds off."""
     new = Var("total", "float32")
-    error = ops.conditional("select", abs(new) < math.inf, (total - new) + cell, 0.0)
-    return Let(
-        new, total + cell, sequence([Store(cell.source, cell.indices, error), Store(total.source, total.indices, new)])
-    )
+    return Let(new, total + cell, sequence([store_to(cell, addition_error(total, cell, new)), store_to(total, new)]))
 
 
 def _blocked(nest: ReductionNest, machine: Machine) -> Stmt | None:
@@ -117,9 +120,9 @@ def _blocked(nest: ReductionNest, machine: Machine) -> Stmt | None:
     def if_long(name: str, parts: list[Stmt], within: For | None = None) -> Stmt:
         return guarded(is_long if condition.reads else condition, nest.over_tile(sequence(parts), name, within))
 
-    start = if_long("start", [Store(each.source, each.indices, ops.const(0.0)) for each in totals.values()])
+    start = if_long("start", [store_to(each, ops.const(0.0)) for each in totals.values()])
     carry = if_long("carry", [_carry(cell, total) for cell, total in totals.items()], cut)
-    finish = if_long("finish", [Store(cell.source, cell.indices, total + cell) for cell, total in totals.items()])
+    finish = if_long("finish", [store_to(cell, total + cell) for cell, total in totals.items()])
     loop = exchanged(nest.steps[0], cut, _in_blocks(cut, max(1, int(limits.block / inner)), carry))
     whole = nest.between([each.source for each in totals.values()], start, loop, finish)
     return Let(is_long, condition, whole) if condition.reads else whole
@@ -127,5 +130,5 @@ def _blocked(nest: ReductionNest, machine: Machine) -> Stmt | None:
 
 def block_long_sums(function: PrimFunc, machine: Machine) -> PrimFunc:
     """Run the pass."""
-    body = rewrite_nests(function.body, size_variables(function), _sums, lambda nest: _blocked(nest, machine))
+    body = rewrite_nests(function.body, size_variables(function), float32_sums, lambda nest: _blocked(nest, machine))
     return replace(function, body=body)

@@ -5,17 +5,20 @@ from dataclasses import dataclass, replace
 
 from tenloom.analysis.threads import is_thread_loop, is_virtual
 from tenloom.ir import ops
+from tenloom.ir.accumulation import store_to, update_in_float32
 from tenloom.ir.calls import barrier
-from tenloom.ir.expr import ONE, Expr, Load, Pointer, Var
+from tenloom.ir.expr import ONE, ZERO, Expr, Load, Pointer, Var
 from tenloom.ir.stmt import (
     Allocate,
     Block,
+    BlockAxis,
     Buffer,
     Evaluate,
     For,
     If,
     Let,
     LoopKind,
+    Range,
     Stmt,
     Store,
     While,
@@ -24,11 +27,13 @@ from tenloom.ir.stmt import (
 from tenloom.ir.visit import (
     buffers_written,
     children,
+    exchanged,
     loads,
     map_children,
     own_expressions,
     statements,
     substitute,
+    substitute_in,
 )
 
 _IN_ORDER = (LoopKind.SERIAL, LoopKind.UNROLLED, LoopKind.LANE_REDUCED)
@@ -54,6 +59,19 @@ class ReductionNest:
             shape = tuple(ops.binary("max", loop.extent, 0) for loop in moving)
             return Load(Buffer(name, shape, "float32", scope), [loop.var - loop.min for loop in moving])
         return Load(Buffer(name, cell.source.shape, "float32", scope), self.cells[cell].indices)
+
+    def accumulating_in(self, temporaries: Mapping[Load, Load]) -> Stmt:
+        """Return the nest's loop with its block reducing into temporaries, and over the nest's steps alone."""
+        # `promote_accumulators` wants the block's spatial axes to be the indices of its accumulator.
+        axes: dict[Expr, BlockAxis] = {}
+        for each in temporaries.values():
+            for index, extent in zip(each.indices, each.source.shape, strict=True):
+                axes.setdefault(index, BlockAxis(Var(f"v{len(axes)}"), Range(ZERO, extent), index))
+        steps = [BlockAxis(Var(f"v{k.var.name}"), Range(k.min, k.extent), k.var, reduces=True) for k in self.steps]
+        inside = {cell: Load(each.source, [axes[at].var for at in each.indices]) for cell, each in temporaries.items()}
+        update = update_in_float32(self.block.body, inside, lambda cell, value: store_to(inside[cell], value))
+        update = substitute_in(update, {axis.var: axis.value for axis in self.block.axes})
+        return exchanged(self.steps[0], self.block, replace(self.block, axes=(*axes.values(), *steps), body=update))
 
     def over_tile(self, body: Stmt, suffix: str, within: For | None = None) -> Stmt:
         """Return loops that run a statement once for each element of the tile, or of its part within a step."""
@@ -149,6 +167,8 @@ def rewrite_nests(
     sizes: frozenset[Var],
     accumulators: Callable[[Block], Sequence[Load]],
     rewrite: Callable[[ReductionNest], Stmt | None],
+    *,
+    in_kernel: bool = False,
 ) -> Stmt:
     """Replace the outermost nest of each block that has `accumulators`. No result of `rewrite` may match again."""
 
@@ -164,4 +184,4 @@ def rewrite_nests(
                 return visit(changed, reductions(changed), in_kernel)
         return map_children(stmt, lambda child: visit(child, found, in_kernel or _is_launched(stmt)))
 
-    return visit(root, reductions(root), False)
+    return visit(root, reductions(root), in_kernel)

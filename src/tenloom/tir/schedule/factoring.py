@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tenloom.analysis.witnesses import variables_of
 from tenloom.ir import ops
-from tenloom.ir.accumulation import narrow_accumulators, update_in_float32
+from tenloom.ir.accumulation import narrow_accumulators, store_to, update_in_float32
 from tenloom.ir.equality import parts_of
 from tenloom.ir.expr import Expr, FloatImm, IntImm, Load, Var
 from tenloom.ir.stmt import Block, BlockAxis, Buffer, For, If, Range, Stmt, Store, sequence
@@ -141,12 +141,8 @@ def _partial_cell(store: Store, loop: For, factor_axis: int, position: Expr, dty
     return Load(partial, (*store.indices[:at], position - loop.min, *store.indices[at:]))
 
 
-def _store(cell: Load, value: Expr) -> Stmt:
-    return Store(cell.source, cell.indices, ops.cast(cell.dtype, value) if cell.dtype == "float32" else value)
-
-
 def _into(stmt: Stmt, buffer: Buffer, cell: Load) -> Stmt:
-    return with_accesses(stmt, buffer, lambda load: cell, lambda old: _store(cell, old.value))
+    return with_accesses(stmt, buffer, lambda load: cell, lambda old: store_to(cell, old.value))
 
 
 def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
@@ -176,7 +172,7 @@ def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
     axes, renamed = _partial_axes(block, loop, own)
     widened = {cell: cells[cell.source] for cell in narrow}
     body = (
-        update_in_float32(old.body, widened, lambda cell, value: _store(widened[cell], value)) if narrow else old.body
+        update_in_float32(old.body, widened, lambda cell, value: store_to(widened[cell], value)) if narrow else old.body
     )
     made: Stmt = Block(BlockName(f"{old.name}_rf"), (), body, old.predicate, start, attrs=old.attrs)
     for buffer, cell in cells.items():
