@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from support import needs_package
 from support.models import miscompile, small_cnn
-from support.onnx_models import normal, parsed
+from support.onnx_models import expected, normal, parsed
 
 import tenloom
 from tenloom import MismatchError, relay, te
+from tenloom.api.hard_inputs import HARDENINGS
+from tenloom.api.onnx_variants import with_wide_sums
 from tenloom.api.rounding import nudges
 from tenloom.runtime.samples import random_inputs
 
@@ -115,6 +117,13 @@ def test_the_references_own_long_sum_is_not_held_against_a_model(monkeypatch):
         tenloom.check(tenloom.compile(source), inputs)
 
 
+@pytest.mark.parametrize("opset", [13, 21])
+def test_a_large_pool_in_float64_still_runs_in_onnx_runtime(opset):
+    source = parsed("g (float[1, 2, h, 300] x) => (y) { r = Relu(x)  y = GlobalAveragePool(r) }", opset)
+    inputs = {"x": np.full((1, 2, 900, 300), 0.7, "f")}
+    np.testing.assert_array_equal(expected(with_wide_sums(source, inputs), inputs)[0].ravel(), np.float32([0.7, 0.7]))
+
+
 def test_a_graphs_reference_does_not_share_its_accumulator():
     @relay.operator("tests.serial_sum")
     def serial_sum(x):
@@ -140,6 +149,12 @@ def test_to_refuse_what_the_reference_runs_is_a_fault(monkeypatch):
 def test_an_image_too_small_for_a_window_may_be_refused():
     text = "g (float[1, 2, h, 8] x) => (y) { y = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x) }"
     assert "h = 1" not in tenloom.check(tenloom.compile(parsed(text))).hard_inputs
+
+
+@pytest.mark.parametrize("shape", [(37,), (2, 37), (1, 1, 40), (2, 2, 9), (2, 37, 8), (1, 3, 9, 11), (1, 9, 11, 3)])
+def test_a_mask_leaves_something_of_each_example(shape):
+    mask = HARDENINGS["masks"](normal(*shape), None)
+    assert not mask.all() and mask.reshape(shape[0] if len(shape) > 1 else 1, -1).any(1).all()
 
 
 def test_a_nudge_keeps_zeros_signs_and_equalities():

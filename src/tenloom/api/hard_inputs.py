@@ -16,7 +16,11 @@ _LEAST_DATA = 9
 # How many sizes, or inputs, get a trial each.
 _MOST_SINGLED_OUT = 3
 # For float16, and for the other floats. A fourth power of the outlier is still finite in float32.
-_MEAN, _OUTLIER, _MASKED = (8, 1000), (100, 1e7), (-1e4, -1e12)
+_MEAN, _OUTLIER = (8, 1000), (100, 1e7)
+# Not tried in float16, where references keep more bits than a masked score has, and so rightly differ.
+_MASKED = -1e12
+# A hole leaves a border along an axis of this size or more.
+_LEAST_HOLED = 5
 
 
 class Trial(NamedTuple):
@@ -39,8 +43,9 @@ def _is_float(array: Array) -> bool:
 def _regions(shape: Sequence[int]) -> Array:
     """Mark a hole through all channels of an image in either layout, and the padding at the end of a sequence."""
     marked = np.zeros(shape, bool)
-    for axes in (range(len(shape))[-2:], range(len(shape))[-3:-1]):
-        if axes:
+    every = range(len(shape))
+    for axes in (every[-2:], every[-3:-1] if len(shape) > 2 else ()):
+        if any(shape[axis] >= _LEAST_HOLED for axis in axes):
             hole = (slice(n // 5, n - n // 3) if axis in axes else slice(None) for axis, n in enumerate(shape))
             marked[tuple(hole)] = True
     if shape:
@@ -88,10 +93,10 @@ def _hard_values(inputs: Mapping[str, Array], generator: np.random.Generator) ->
     floats = [(name, array) for name, array in data.items() if _is_float(array)]
     first_alike = {(array.shape, array.dtype): array for _, array in reversed(floats)}
     yield "equal inputs", {name: first_alike[array.shape, array.dtype] for name, array in floats}
-    for name, array in floats[1:][-_MOST_SINGLED_OUT:]:
-        additive = np.where(_regions(array.shape), _for_dtype(_MASKED, array), 0)
+    for name, array in [each for each in floats[1:] if each[1].dtype != np.float16][-_MOST_SINGLED_OUT:]:
+        additive = np.where(_regions(array.shape), _MASKED, 0)
         if array.ndim > 1:
-            additive[..., -1, :] = _for_dtype(_MASKED, array)  # A row of padding, which attends to nothing.
+            additive[..., -1, :] = _MASKED  # A row of padding, which attends to nothing.
         yield f"an additive mask as {name!r}", {name: additive.astype(array.dtype)}
 
 

@@ -12,6 +12,7 @@ _SUMS = {"MatMul", "Gemm", "Einsum", "CumSum", "Softmax", "LogSoftmax", "LayerNo
 _SUMS |= {f"Reduce{kind}" for kind in ("Sum", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")}
 # ONNX Runtime has no float64 kernel for these, and the evaluator is slow, so they count only on a large image.
 _SPATIAL_SUMS, _LARGE_IMAGE = {"GlobalAveragePool", "InstanceNormalization"}, 1 << 12
+_AXES_ARE_AN_INPUT = 18  # The opset from which they are.
 _NARROW = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
@@ -49,6 +50,16 @@ def _is_long_sum(node: onnx.NodeProto, result: onnx.TypeProto.Tensor, data: onnx
     return node.op_type in _SUMS
 
 
+def _as_mean(pool: onnx.NodeProto, rank: int, opset: int) -> list[onnx.NodeProto]:
+    """Turn a `GlobalAveragePool` into a `ReduceMean`, and return the nodes that must come before it."""
+    pool.op_type, axes = "ReduceMean", list(range(2, rank))
+    if opset < _AXES_ARE_AN_INPUT:
+        pool.attribute.append(helper.make_attribute("axes", axes))
+        return []
+    pool.input.append(f"{pool.output[0]} (axes)")
+    return [helper.make_node("Constant", [], pool.input[1:], value_ints=axes)]
+
+
 def with_wide_sums(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> onnx.ModelProto | None:
     """Return a model whose reductions work in float64, and round once. None if it has no reduction."""
     copy, found = _copy(model), False
@@ -56,6 +67,7 @@ def with_wide_sums(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> onnx.
         if (array := inputs.get(value.name)) is not None:
             value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, array.shape))
     copy = onnx.shape_inference.infer_shapes(copy)
+    opset = max((each.version for each in copy.opset_import if each.domain in ("", "ai.onnx")), default=1)
     graphs = list(_graphs(copy.graph))
     values = (each for graph in graphs for each in (*graph.input, *graph.value_info, *graph.output))
     types = {each.name: each.type.tensor_type for each in values if each.type.tensor_type.elem_type}
@@ -66,6 +78,8 @@ def with_wide_sums(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> onnx.
             if name not in types or not node.input or not _is_long_sum(node, types[name], types.get(node.input[0])):
                 nodes.append(node)
                 continue
+            if node.op_type == "GlobalAveragePool" and (rank := len(types[name].shape.dim)):
+                nodes += _as_mean(node, rank, opset)
             found, has_axes = True, node.op_type.startswith("Reduce") or node.op_type == "CumSum"
             for at, operand in enumerate(node.input[: 1 if has_axes else None]):
                 if operand:

@@ -4,8 +4,9 @@ The reference is run again on data that differ in their last few bits. An elemen
 difference of large terms or hangs on a tie, is one that no implementation can be held to more closely.
 """
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ _NUDGED_PAIRS = 4
 _MARGIN = 4
 # A smaller constant may be an exponent, a threshold or a scale that decides a shape.
 _LEAST_WEIGHTS = 16
+# Outputs are compared in pieces of this many elements, so that the temporaries stay in cache.
+_PIECE = 1 << 14
 
 
 class Nudge(NamedTuple):
@@ -59,17 +62,26 @@ def _gaps(actual: Array, expected: Array) -> Array:
 
 
 def _magnitudes(array: Array) -> Array:
-    return np.asarray(np.nan_to_num(np.abs(array.astype(np.float64)), nan=0, posinf=0))
+    sizes = np.abs(array.astype(np.float64))
+    return np.where(sizes < math.inf, sizes, 0)
 
 
-def _norm(values: Array) -> float:
-    scale = float(values.max(initial=0))  # So that no square overflows.
-    return scale * math.sqrt(np.square(values / scale).sum()) if 0 < scale < math.inf else scale
+def _pieces(array: Array) -> list[Array]:
+    flat = array.reshape(-1)
+    return [flat[start : start + _PIECE] for start in range(0, flat.size, _PIECE)]
+
+
+def _norm(pieces: Iterable[Array]) -> float:
+    def of_piece(values: Array) -> float:
+        scale = float(values.max())  # So that no square overflows.
+        return scale * math.sqrt(np.square(values / scale).sum()) if 0 < scale < math.inf else scale
+
+    return math.hypot(*map(of_piece, pieces))
 
 
 def typical_size(array: Array) -> float:
-    """Return the root mean square of the finite elements."""
-    return _norm(_magnitudes(array)) / math.sqrt(array.size or 1)
+    """Return the root mean square, counting what is not finite as zero."""
+    return _norm(map(_magnitudes, _pieces(array))) / math.sqrt(array.size or 1)
 
 
 def _is_alike(actual: Array, expected: Array) -> bool:
@@ -90,37 +102,42 @@ class Expectation:
 
     def __init__(self, value: Array, usual: float | None = None) -> None:
         self.value, self._usual = value, usual
-        self._slack = np.zeros(value.shape)
+        if usual is not None and value.size:
+            sample = value.reshape(-1)[np.random.default_rng(0).integers(value.size, size=_PIECE)]
+            self._usual = max(usual, float(np.median(_magnitudes(value if value.size <= _PIECE else sample))))
+        self._slack: Array | None = None
         self._other_shapes = False
-        if usual is not None and value.dtype.name in dtypes.FLOATS:
-            self._slack[~np.isfinite(value)] = np.inf  # Runtimes differ in what they make of an overflow.
 
     def allow(self, nudged: Array) -> None:
         """Take in the same output from a run on nudged data."""
-        if _is_alike(nudged, self.value):
-            self._slack = np.maximum(self._slack, _MARGIN * _gaps(nudged, self.value))
-        else:
+        if not _is_alike(nudged, self.value):
             self._other_shapes = True
+            return
+        if self._slack is None:
+            self._slack = np.zeros(self.value.size)
+        for slack, moved, value in zip(*map(_pieces, (self._slack, nudged, self.value)), strict=True):
+            np.maximum(slack, _MARGIN * _gaps(moved, value), out=slack)
 
-    def unexplained(self, actual: Array) -> Array:
-        """Return the error of each element beyond rounding: as a share of its size, if the inputs are hard."""
-        with np.errstate(all="ignore"):
-            apart = _gaps(actual, self.value)
-            excess = np.where(apart > self._slack, apart - self._slack, 0)
-            if self._usual is None or not excess.any():
-                return excess
-            sizes = _magnitudes(self.value)
-            return np.where(excess > 0, excess / np.maximum(sizes, max(self._usual, np.median(sizes))), 0)
+    def _unexplained(self, actual: Array) -> Iterator[Array]:
+        """Yield the error of each element beyond rounding: as a share of its size, if the inputs are hard."""
+        slacks = itertools.repeat(np.zeros(())) if self._slack is None else _pieces(self._slack)
+        for ours, theirs, slack in zip(_pieces(actual), _pieces(self.value), slacks, strict=False):
+            with np.errstate(all="ignore"):
+                excess = np.fmax(_gaps(ours, theirs) - slack, 0)  # Infinite slack excuses anything.
+                if self._usual is not None:
+                    # Runtimes differ in what they make of an overflow, so a result that is not finite is left out.
+                    excess = np.fmax(excess / np.maximum(np.abs(theirs.astype(np.float64)), self._usual), 0)
+            yield excess
 
     def error(self, actual: Array) -> float:
         """Return the relative error that rounding does not explain."""
         if not _is_alike(actual, self.value):
             same_kind = (actual.dtype, actual.ndim) == (self.value.dtype, self.value.ndim)
             return 0.0 if same_kind and self._other_shapes else math.inf  # A count of elements may hang on a tie.
-        difference = _norm(self.unexplained(actual))
+        difference = _norm(self._unexplained(actual))
         if difference in (0, math.inf):
             return difference
-        size = _norm(_magnitudes(self.value)) if self._usual is None else math.sqrt(actual.size)
+        size = math.sqrt(actual.size) * (typical_size(self.value) if self._usual is None else 1)
         return difference / size if size else math.inf
 
     def how_it_differs(self, actual: Array) -> str:
@@ -128,7 +145,8 @@ class Expectation:
         expected, error = self.value, self.error(actual)
         if not _is_alike(actual, expected):
             return f"It is {actual.dtype}{list(actual.shape)}, and should be {expected.dtype}{list(expected.shape)}."
-        at = tuple(map(int, np.unravel_index(self.unexplained(actual).argmax(), actual.shape)))
+        worst = np.concatenate(list(self._unexplained(actual))).argmax()
+        at = tuple(map(int, np.unravel_index(worst, actual.shape)))
         overall = f"It is off by {error:.1e} in relative norm. " if math.isfinite(error) else ""
         return f"{overall}At {list(at)} it is {actual[at]}, and should be {expected[at]}."
 
@@ -137,7 +155,7 @@ class Expectation:
         if not _is_alike(value, self.value):
             return self
         moved = Expectation(value, self._usual)
-        moved._slack = np.maximum(moved._slack, self._slack)
+        moved._slack = self._slack
         return moved
 
 
