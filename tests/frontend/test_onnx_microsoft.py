@@ -237,6 +237,8 @@ def test_group_query_attention(options, rest, packed):
     model = agrees(declared, body, *feeds, outputs="y, keys, values", **weights, **tables)
     with pytest.raises(tenloom.BoundsError, match="seqlens_k"):
         model.run(feed(1, 2, 7))
+    with pytest.raises(tenloom.BoundsError):
+        model.run(feed(1, 6, 7, 0))
 
 
 def encoder():

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
+from support.needs import needs_opencl
 from support.onnx_models import normal, parsed
 
 import tenloom
@@ -82,6 +83,13 @@ def test_narrow_inputs_and_outputs_are_moved_and_saved(tmp_path):
     np.testing.assert_array_equal(quantized, np.rint(x.T.astype("float32")).clip(-8, 7).astype(ml_dtypes.int4))
     with pytest.raises(tenloom.ArgumentError, match="must be float8_e4m3fn"):
         model.run({"x": x.view("uint8")})
+
+
+def test_narrow_inputs_and_outputs_on_a_device():
+    needs_opencl()
+    model = tenloom.compile(parsed("g (int4[5] x) => (y) { y = Cast <to=19> (x) }"), target="opencl")
+    x = np.arange(-2, 3).astype(ml_dtypes.int4)
+    np.testing.assert_array_equal(model.run({"x": x})[0], np.arange(-2.0, 3).astype(ml_dtypes.float8_e5m2), strict=True)
 
 
 def test_bit_patterns_never_reach_arithmetic():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenloom.base import dtypes
 from tenloom.runtime.device import Device, require
 from tenloom.runtime.device_array import DeviceArray
 from tenloom.runtime.gpu.function import Batch, GpuFunction, Replay
@@ -53,7 +54,7 @@ class Session:
     def __init__(self, model: "DeviceModel", layout: Layout, arena: DeviceArray) -> None:
         program = model.program
         pairs = zip(layout.shapes, (*program.inputs, *program.outputs), strict=True)
-        own = [DeviceArray.empty(shape, spec.dtype, model.device) for shape, spec in pairs]
+        own = [DeviceArray.empty(shape, dtypes.storage(spec.dtype), model.device) for shape, spec in pairs]
         self.inputs, self.outputs = own[: len(program.inputs)], own[len(program.inputs) :]
         blocks, numbers = [*own, model.constants, arena], iter(layout.numbers)
 

@@ -113,11 +113,13 @@ def lp_norm(node: Node, x: relay.Expr, *, axis: int = -1, p: int = 2) -> relay.E
 
 
 @converter("MeanVarianceNormalization", widened=True)
-def mean_variance_norm(node: Node, x: relay.Expr, *, axes: Sequence[int] = (0, 2, 3)) -> relay.Expr:
+def mean_variance_norm(
+    node: Node, x: relay.Expr, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> relay.Expr:
     # ONNX's own definition subtracts the squared mean from the mean square, which cancels if the mean is large.
     over = [node.axis(axis, x) for axis in axes] or None
     centered = x - relay.mean(x, over, True)
-    return centered / (relay.sqrt(relay.mean(centered * centered, over, True)) + scalar_like(x, 1e-9))
+    return centered / (relay.sqrt(relay.mean(centered * centered, over, True)) + scalar_like(x, epsilon))
 
 
 @converter("LRN")

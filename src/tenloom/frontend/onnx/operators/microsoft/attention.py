@@ -302,6 +302,7 @@ def group_query_attention(
     ends = reshaped(cast(last_positions, "int32"), [batch]) + relay.const(1, "int32")
     # Only a first prompt is shorter than the query. It is padded on the right.
     starts = relay.maximum(ends - tensor_of([length], (), "int32"), relay.const(0, "int32"))
+    starts = relay.minimum(starts, ends - relay.const(1, "int32"))  # A negative seqlens_k must fail the cache's check.
     own = _counted_from(starts, length)
     if do_rotary:
         q, k = (
