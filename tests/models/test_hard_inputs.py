@@ -124,6 +124,11 @@ def test_a_large_pool_in_float64_still_runs_in_onnx_runtime(opset):
     np.testing.assert_array_equal(expected(with_wide_sums(source, inputs), inputs)[0].ravel(), np.float32([0.7, 0.7]))
 
 
+def test_the_references_coarse_sines_are_not_held_against_a_model():
+    report = tenloom.check(tenloom.compile(parsed("g (float[1, 10, 10, 1] x) => (y) { y = DFT <axis = 1> (x) }", 19)))
+    assert "outliers" in report.hard_inputs
+
+
 def test_a_graphs_reference_does_not_share_its_accumulator():
     @relay.operator("tests.serial_sum")
     def serial_sum(x):

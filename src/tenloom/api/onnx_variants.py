@@ -8,8 +8,14 @@ from onnx import TensorProto, helper, numpy_helper
 
 from tenloom.runtime.model import Array
 
-_SUMS = {"MatMul", "Gemm", "Einsum", "CumSum", "Softmax", "LogSoftmax", "LayerNormalization", "LpNormalization"}
-_SUMS |= {f"Reduce{kind}" for kind in ("Sum", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")}
+# Each with the positions of its float operands, or None for all.
+_SUMS: dict[str, tuple[int, ...] | None] = {
+    **dict.fromkeys(["MatMul", "Gemm", "Einsum", "Softmax", "LogSoftmax", "LayerNormalization", "LpNormalization"]),
+    **{f"Reduce{kind}": (0,) for kind in ("Sum", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")},
+    "CumSum": (0,),
+    "DFT": (0,),
+    "STFT": (0, 2),
+}
 # ONNX Runtime has no float64 kernel for these, and the evaluator is slow, so they count only on a large image.
 _SPATIAL_SUMS, _LARGE_IMAGE = {"GlobalAveragePool", "InstanceNormalization"}, 1 << 12
 _AXES_ARE_AN_INPUT = 18  # The opset from which they are.
@@ -80,9 +86,9 @@ def with_wide_sums(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> onnx.
                 continue
             if node.op_type == "GlobalAveragePool" and (rank := len(types[name].shape.dim)):
                 nodes += _as_mean(node, rank, opset)
-            found, has_axes = True, node.op_type.startswith("Reduce") or node.op_type == "CumSum"
-            for at, operand in enumerate(node.input[: 1 if has_axes else None]):
-                if operand:
+            found, floats = True, _SUMS.get(node.op_type) or range(len(node.input))
+            for at, operand in enumerate(list(node.input)):
+                if operand and at in floats:
                     node.input[at] = f"{name} (operand {at} in float64)"
                     nodes.append(helper.make_node("Cast", [operand], [node.input[at]], to=TensorProto.DOUBLE))
             node.output[0] = f"{name} (in float64)"
