@@ -129,6 +129,14 @@ def test_the_references_coarse_sines_are_not_held_against_a_model():
     assert "outliers" in report.hard_inputs
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_references_leaking_gate_is_not_held_against_a_model(seed):
+    body = "y, last = GRU <hidden_size = 32, linear_before_reset = 1> (x, w, r, , , h)"
+    weights = {"w": normal(1, 96, 32) / 6, "r": normal(1, 96, 32)[:, ::-1] / 6}
+    source = parsed(f"g (float[4, 2, 32] x, float[1, 2, 32] h) => (y, last) {{ {body} }}", **weights)
+    assert "outliers" in tenloom.check(tenloom.compile(source), seed=seed).hard_inputs
+
+
 def test_a_graphs_reference_does_not_share_its_accumulator():
     @relay.operator("tests.serial_sum")
     def serial_sum(x):

@@ -15,6 +15,7 @@ _SUMS: dict[str, tuple[int, ...] | None] = {
     "CumSum": (0,),
     "DFT": (0,),
     "STFT": (0, 2),
+    "GRU": (0, 1, 2, 3, 5),  # Its gates never quite close in ONNX Runtime, and let an outlier through.
 }
 # ONNX Runtime has no float64 kernel for these, and the evaluator is slow, so they count only on a large image.
 _SPATIAL_SUMS, _LARGE_IMAGE = {"GlobalAveragePool", "InstanceNormalization"}, 1 << 12
@@ -49,7 +50,7 @@ def with_weights(model: onnx.ModelProto, change: Callable[[Array], Array]) -> on
 
 
 def _is_long_sum(node: onnx.NodeProto, result: onnx.TypeProto.Tensor, data: onnx.TypeProto.Tensor | None) -> bool:
-    if result.elem_type not in _NARROW or len(node.output) > 1:
+    if result.elem_type not in _NARROW:
         return False
     if node.op_type in _SPATIAL_SUMS and data is not None:
         return math.prod(each.dim_value or _LARGE_IMAGE for each in data.shape.dim[2:]) >= _LARGE_IMAGE
@@ -80,7 +81,7 @@ def with_wide_sums(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> onnx.
     for graph in graphs:
         nodes = []
         for node in graph.node:
-            name = node.output[0]
+            name = next(filter(None, node.output), "")
             if name not in types or not node.input or not _is_long_sum(node, types[name], types.get(node.input[0])):
                 nodes.append(node)
                 continue
@@ -91,8 +92,13 @@ def with_wide_sums(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> onnx.
                 if operand and at in floats:
                     node.input[at] = f"{name} (operand {at} in float64)"
                     nodes.append(helper.make_node("Cast", [operand], [node.input[at]], to=TensorProto.DOUBLE))
-            node.output[0] = f"{name} (in float64)"
-            nodes += [node, helper.make_node("Cast", node.output, [name], to=types[name].elem_type)]
+            results = list(node.output)
+            node.output[:] = [each and f"{each} (in float64)" for each in results]
+            nodes.append(node)
+            for wide, result in zip(node.output, results, strict=True):
+                if result:
+                    narrow = types.get(result, types[name]).elem_type
+                    nodes.append(helper.make_node("Cast", [wide], [result], to=narrow))
         rewritten = onnx.GraphProto(node=nodes)
         del graph.node[:]
         graph.node.extend(rewritten.node)
