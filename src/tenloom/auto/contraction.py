@@ -7,31 +7,30 @@ Matrix products, einsums and dense convolutions all take this shape:
             pack the columns' operand                (it then stays in the level-2 cache)
             for each row tile, for each column tile:
                 accumulate the tile in registers, and apply the epilogue
+
+`contraction_plan.py` decides the sizes, and this file applies them.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tenloom.auto import packing, tiles
+from tenloom.auto import packing
 from tenloom.auto.choices import Choices
+from tenloom.auto.contraction_plan import Accumulation, Plan, Planner, ReductionBlock, Tiling
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.matching import Contraction
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import (
-    TYPICAL_EXTENT,
     ceildiv,
     collapses,
     cost_of,
-    even_block,
     extent_of,
-    fewest_of,
     is_fixed,
     moving,
     size_of,
     stride_of,
     uses,
 )
-from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Load
 from tenloom.ir.visit import loads, substitute
@@ -42,62 +41,20 @@ from tenloom.te.tensor import PlaceholderOp
 
 # An operand of the rows that costs more than this is computed once, not once for each block of columns.
 _CHEAP_TO_REPEAT = 4
-# A loop with fewer multiply-adds than this is unrolled, so that its overhead does not show.
-_SHORTEST_LOOP = 24
-_MOST_BLOCK_ROWS = 1024
-_FEW_TAPS = 7
-_TYPICAL_TOKENS = 128
-# Copying an epilogue this long for each row would only slow compiling.
-_LONG_EPILOGUE = 16
-# With more, waiting for the weights once is a small part of the time.
-_MOST_ROW_TILES_TO_PREFETCH = 64
 
 
-class _Shape(NamedTuple):
-    """How the result is cut: into row tiles, and into strips of columns that are packed as a unit."""
-
-    tile_rows: int
-    tile_columns: int
-    strip_lines: int | None  # If the columns are a grid that reads cannot cross evenly: its lines in a strip.
-    strip_columns: int
-    strips: int
-
-
-def _choose_shape(machine: Machine, found: Contraction, rows: int, lanes: int, choices: Choices) -> _Shape:
-    divides = found.block_rows is not None and (found.block_rows < rows or not is_fixed(found.rows))
-    divides = divides or (found.member in set(found.rows) and len(found.rows) == 1)
-    rows, columns = found.block_rows or rows, size_of(*found.columns)
-    if len(found.columns) == 1 or all(collapses(load, found.columns) for load in found.column_reads):
-        tile = tiles.choose_register_tile(machine, rows, ceildiv(columns, lanes), choices, divides=divides)
-        width = min(tile.vectors * lanes, columns) if is_fixed(found.columns) else tile.vectors * lanes
-        strip = columns if found.member in set(found.columns) and columns % width else width
-        return _Shape(tile.rows, width, None, strip, ceildiv(columns, strip))
-    height, line = map(size_of, found.columns)
-
-    def timed(lines: int) -> float:
-        tile = tiles.register_tile(machine, rows, ceildiv(lines * line, lanes))
-        whole, rest = (tiles.tile_time(tile, rows, ceildiv(count * line, lanes)) for count in (lines, height % lines))
-        return whole * (height // lines) + rest
-
-    most = max(1, 16 * lanes // line) if is_fixed(found.columns[1:]) else 1
-    counts = range(1, min(height, most) + 1)
-    lines = choices.pick("strip_lines", min(counts, key=timed), counts)
-    tile = tiles.choose_register_tile(machine, rows, ceildiv(lines * line, lanes), choices, divides=divides)
-    return _Shape(tile.rows, tile.vectors * lanes, lines, lines * line, ceildiv(height, lines))
-
-
-def _cut(stage: Stage, found: Contraction, shape: _Shape, own: Mapping[IterVar, IterVar]) -> list[IterVar]:
+def _cut(stage: Stage, found: Contraction, tiling: Tiling, own: Mapping[IterVar, IterVar]) -> list[IterVar]:
     """Order a stage's loops as (*batch, row tile, strip, row, column), and return them."""
     batch, rows, columns = ([own[axis] for axis in axes] for axes in (found.batch, found.rows, found.columns))
     sorted_out = {*batch, *rows, *columns}
     batch = [axis for axis in stage.leaf_iter_vars if not axis.reduces and axis not in sorted_out] + batch
     reorder(stage, *batch, *rows, *columns)
-    row_tile, row = stage.split(fuse(stage, *rows), shape.tile_rows)
+    row_tile, row = stage.split(fuse(stage, *rows), tiling.tile_rows)
     reorder(stage, *batch, row_tile, row)
-    if shape.strip_lines is None:
-        strip, column = stage.split(fuse(stage, *columns), shape.strip_columns)
+    if tiling.strip_lines is None:
+        strip, column = stage.split(fuse(stage, *columns), tiling.strip_columns)
     else:
-        strip, line = stage.split(columns[0], shape.strip_lines)
+        strip, line = stage.split(columns[0], tiling.strip_lines)
         column = fuse(stage, line, columns[1])
     reorder(stage, row_tile, strip, row, column)
     return [*batch, row_tile, strip, row, column]
@@ -109,147 +66,136 @@ def _flat_step(axes: Sequence[IterVar], leading: Sequence[Expr] | None = None) -
     return ops.row_major(at, map(extent_of, axes))
 
 
-def _block_reduction(stage: Stage, most_steps: int) -> tuple[list[IterVar], list[IterVar], int, Expr]:
-    """Cut a stage's reduction loops into those over blocks and those within one.
+def _split_reduction(stage: Stage, block: ReductionBlock) -> tuple[list[IterVar], list[IterVar]]:
+    """Return a stage's reduction loops over blocks, and those within one."""
+    axes = stage.op.reduce_axis
+    if block.axis is None:
+        return [], axes
+    outer, inner = stage.split(axes[block.axis], block.extent)
+    return [*axes[: block.axis], outer], [inner, *axes[block.axis + 1 :]]
 
-    Also return how many steps a block has, and the step at which the current one begins.
-    """
-    axes, steps = stage.op.reduce_axis, 1
-    for position in reversed(range(len(axes))):
-        axis, room = axes[position], max(1, most_steps // steps)
-        if not is_fixed([axis]) or size_of(axis) > room:
-            size = even_block(size_of(axis), room) if is_fixed([axis]) else 1 << room.bit_length() - 1
-            if position == len(axes) - 1 and size > 16:
-                size = ceildiv(size, 16) * 16  # Whole squares, should packing transpose.
-            elif size_of(axis) <= _FEW_TAPS and size_of(axis) % size:
-                size = 1  # Blocks of unequal length would each need their own code.
-            outer, inner = stage.split(axis, size)
-            start = _flat_step(axes, [*(each.var for each in axes[:position]), axis // size * size])
-            return [*axes[:position], outer], [inner, *axes[position + 1 :]], steps * size, start
-        steps *= size_of(axis)
-    return [], axes, steps, ZERO
+
+def _block_start(axes: Sequence[IterVar], block: ReductionBlock) -> Expr:
+    """Return the step of a reduction at which the current block begins."""
+    if block.axis is None:
+        return ZERO
+    first = axes[block.axis] // block.extent * block.extent
+    return _flat_step(axes, [*(axis.var for axis in axes[: block.axis]), first])
+
+
+class _OutputLoops(NamedTuple):
+    """The loops of the output at which other stages are computed."""
+
+    task: IterVar
+    row_tile: IterVar
+    accumulated: IterVar
 
 
 class _Rule:
     def __init__(self, graph: Graph, machine: Machine, found: Contraction, choices: Choices) -> None:
-        self._graph, self._machine, self._found, self._choices = graph, machine, found, choices
-        dtype = found.stage.op.output(0).dtype
-        self._lanes, self._element = machine.lanes(dtype), dtypes.size_of(dtype)
-        # Tasks that suit few rows also suit many, unless each has to pack its columns again.
-        prepacked = all(map(graph.is_constant, found.column_reads))
-        self._rows = fewest_of(found.rows, _TYPICAL_TOKENS if prepacked else TYPICAL_EXTENT)
-        self._shape = _choose_shape(machine, found, self._rows, self._lanes, choices)
+        self._graph, self._machine, self._found = graph, machine, found
+        constant = all(map(graph.is_constant, found.column_reads))
+        self._planner = planner = Planner(machine, found, choices, constant_columns=constant)
+        self._tiling, self._lanes, self._element = planner.tiling, planner.lanes, planner.element_bytes
 
     def apply(self, output: Stage, own: Mapping[IterVar, IterVar]) -> IterVar:
-        graph, machine, found, shape = self._graph, self._machine, self._found, self._shape
-        core = found.stage
-        epilogue_cost = 0 if core is output else cost_of(*graph.terms(output))
-        _cut(core, found, shape, {axis: axis for axis in core.op.axis})
-        self._sums = sums = graph.schedule[graph.schedule.cache_write(core.op.output(0), "local")]
-        if core is not output:
-            core.compute_inline()
-        *sum_batch, sum_row_tile, sum_strip, sum_row, sum_column = sums.op.axis
-        reducing = sums.op.reduce_axis
+        epilogue_cost = 0 if self._found.stage is output else cost_of(*self._graph.terms(output))
+        self._sums = sums = self._accumulators(output)
         tables, constants = self._pack_columns()
         row_tables = self._pack_rows()
         self._pad_symbolic_edges(tables, [table for table, _ in row_tables])
-        in_one_run = all(collapses(load, moving(reducing)) for load in loads(*graph.terms(sums)))
 
-        most_steps = tiles.reduction_block(
-            machine, shape.strip_columns * self._element, shape.strips, prepacked=bool(constants)
+        plan = self._planner.plan(
+            sums.op.reduce_axis, epilogue_cost, packs=bool(tables or constants), prepacked=bool(constants)
         )
-        whole = size_of(*reducing)
-        lengths = [min(whole, most_steps * quarters // 4) for quarters in (1, 2, 3, 6, 8, 16)]
-        most_steps = self._choices.pick("block_steps", min(whole, most_steps), (max(1, each) for each in lengths))
-        blocks, steps, block_steps, block_start = _block_reduction(sums, most_steps)
-        row_tiles = ceildiv(self._rows, shape.tile_rows)
-        vectors = ceildiv(shape.strip_columns, self._lanes)
-        problem = tiles.Problem(
-            size_of(*(axis for axis in found.batch if is_fixed([axis]))),
-            row_tiles,
-            shape.strips,
-            size_of(*reducing),
-            block_steps,
-            shape.tile_rows,
-            vectors,
-            bool(tables or constants),
-            bool(constants),
-        )
-        if found.block_rows is None:
-            most = _MOST_BLOCK_ROWS // shape.tile_rows if blocks else row_tiles
-            tasks = tiles.divide_work(machine, problem, self._choices, most_row_tiles=most)
-        else:
-            tasks = tiles.Tasks(ceildiv(found.block_rows, shape.tile_rows), shape.strips, machine.cores > 1)
+        blocks, steps = _split_reduction(sums, plan.block)
+        loops = self._tile_output(output, own, plan)
+        step = self._tile_accumulators(blocks, steps, plan)
+        for table in constants if plan.prefetch_weights else ():
+            self._prefetch_next_block(table, step, plan)
+        sums.compute_at(output, loops.accumulated)
+        self._place_column_tables(tables, (sums, blocks[-1]) if blocks else (output, loops.task))
+        self._place_row_tables(row_tables, (sums, sums.op.axis[-4]) if blocks else (output, loops.row_tile), plan)
+        return loops.task
 
-        *batch, row_tile, strip, row, column = _cut(output, found, shape, own)
-        row_block, row_tile = output.split(row_tile, tasks.row_tiles)
-        column_block, strip = output.split(strip, tasks.strips)
-        column_tile, column = output.split(column, shape.tile_columns)
+    def _accumulators(self, output: Stage) -> Stage:
+        """Move the sum into a stage of its own, whose axes are (*batch, row tile, strip, row, column)."""
+        schedule, core = self._graph.schedule, self._found.stage
+        _cut(core, self._found, self._tiling, {axis: axis for axis in core.op.axis})
+        sums = schedule[schedule.cache_write(core.op.output(0), "local")]
+        if core is not output:
+            core.compute_inline()
+        return sums
+
+    def _tile_output(self, output: Stage, own: Mapping[IterVar, IterVar], plan: Plan) -> _OutputLoops:
+        *batch, row_tile, strip, row, column = _cut(output, self._found, self._tiling, own)
+        row_block, row_tile = output.split(row_tile, plan.tasks.row_tiles)
+        column_block, strip = output.split(strip, plan.tasks.strips)
+        column_tile, column = output.split(column, self._tiling.tile_columns)
         reorder(output, column_block, row_block, row_tile, strip, column_tile, row, column)
         task = fuse(output, *batch, column_block, row_block)
-        if tasks.parallel or (machine.cores > 1 and not is_fixed(core.op.axis)):
+        if plan.parallel:
             output.parallel(task)
         output.vectorize(column)
-        # A last tile that overhangs its strip would seem to need the next strip too, so the strip is summed whole.
-        ragged = shape.strip_columns > shape.tile_columns and shape.strip_columns % shape.tile_columns
-        summed_at = task if blocks else strip if ragged else column_tile
-        if summed_at is column_tile and self._choices.flag("unroll_epilogue", epilogue_cost < _LONG_EPILOGUE):
+        if plan.unroll_epilogue:
             output.unroll(row)
+        if plan.prefetch_results:
+            self._prefetch_next_results(output, row, own[self._found.rows[-1]])
+        places = {Accumulation.TASK: task, Accumulation.STRIP: strip, Accumulation.TILE: column_tile}
+        return _OutputLoops(task, row_tile, places[plan.accumulation])
 
-        leaves_cache = self._rows * size_of(*found.columns) * self._element > machine.l2_bytes * machine.cores
-        fetches = summed_at is column_tile and found.rows and found.block_rows is None
-        if fetches and self._choices.flag("prefetch_results", leaves_cache):
-            self._prefetch_next_results(output, row, own[found.rows[-1]])
-
-        sum_column_tile, sum_column = sums.split(sum_column, shape.tile_columns)
-        reorder(sums, *sum_batch, *blocks, sum_row_tile, sum_strip, sum_column_tile, *steps, sum_row, sum_column)
+    def _tile_accumulators(self, blocks: Sequence[IterVar], steps: Sequence[IterVar], plan: Plan) -> IterVar:
+        """Make the microkernel, and return its loop over the reduction."""
+        sums = self._sums
+        *batch, row_tile, strip, row, column = sums.op.axis
+        column_tile, column = sums.split(column, self._tiling.tile_columns)
+        reorder(sums, *batch, *blocks, row_tile, strip, column_tile, *steps, row, column)
+        in_one_run = all(collapses(load, moving(sums.op.reduce_axis)) for load in loads(*self._graph.terms(sums)))
         step = fuse(sums, *steps) if in_one_run else steps[-1]
-        repeats = _SHORTEST_LOOP // (shape.tile_rows * ceildiv(shape.tile_columns, self._lanes))
-        repeats = self._choices.pick("unroll", min(4, 1 << repeats.bit_length()) if repeats > 1 else 1, (1, 2, 4))
-        if repeats > 1:
-            step, repeat = sums.split(step, repeats)
+        if plan.unroll_steps > 1:
+            step, repeat = sums.split(step, plan.unroll_steps)
             sums.unroll(repeat)
-        sums.unroll(sum_row)
-        sums.vectorize(sum_column)
+        sums.unroll(row)
+        sums.vectorize(column)
+        return step
 
-        worthwhile = found.block_rows is None and 1 < tasks.row_tiles <= _MOST_ROW_TILES_TO_PREFETCH
-        if constants and is_fixed(reducing) and self._choices.flag("prefetch", worthwhile):
-            for table in constants:
-                self._prefetch_next_block(table, step, tasks, block_start if blocks else None, block_steps)
+    def _outer_loop(self, table: Stage) -> IterVar:
+        """Fuse a table's loops over the batch with the next one."""
+        return fuse(table, *table.leaf_iter_vars[: len(self._sums.op.axis[:-4]) + 1])
 
-        sums.compute_at(output, summed_at)
+    def _place_column_tables(self, tables: Sequence[Stage], place: tuple[Stage, IterVar]) -> None:
         for table in tables:
-            if found.packs_first:
-                graph.shared_tables[table] = fuse(table, *table.leaf_iter_vars[: len(sum_batch) + 1])
+            if self._found.packs_first:
+                self._graph.shared_tables[table] = self._outer_loop(table)
             else:
-                table.compute_at(*((sums, blocks[-1]) if blocks else (output, task)))
-        for table, repeatable in row_tables:
-            if repeatable or (is_fixed(found.columns) and tasks.strips == shape.strips):
-                table.compute_at(*((sums, sum_row_tile) if blocks else (output, row_tile)))
-            elif tasks.parallel:
-                table.parallel(fuse(table, *table.leaf_iter_vars[: len(sum_batch) + 1]))
-        return task
+                table.compute_at(*place)
+
+    def _place_row_tables(self, tables: Sequence[tuple[Stage, bool]], place: tuple[Stage, IterVar], plan: Plan) -> None:
+        packed_once = is_fixed(self._found.columns) and plan.tasks.strips == self._tiling.strips
+        for table, repeatable in tables:
+            if repeatable or packed_once:
+                table.compute_at(*place)
+            elif plan.tasks.parallel:
+                table.parallel(self._outer_loop(table))
 
     def _prefetch_next_results(self, output: Stage, row: IterVar, axis: IterVar) -> None:
         """While a row is stored, fetch the one a tile below it, and what its epilogue will read."""
-        graph, below = self._graph, {axis.var: axis + self._shape.tile_rows}
+        graph, below = self._graph, {axis.var: axis + self._tiling.tile_rows}
         reads = [load for load in loads(*graph.terms(output)) if isinstance(load.source.op, PlaceholderOp)]
         for load in [output.op.output(0)(*output.op.axis), *reads]:
             if uses(load, [axis]) and stride_of(load, output.op.axis[-1]) == 1:
                 output.prefetch(load.source, row, [substitute(index, below) for index in load.indices])
 
-    def _prefetch_next_block(
-        self, table: Stage, step: IterVar, tasks: tiles.Tasks, block_start: Expr | None, block_steps: int
-    ) -> None:
+    def _prefetch_next_block(self, table: Stage, step: IterVar, plan: Plan) -> None:
         """Weights come from memory. Fetch the next block evenly, over all the time that this one is in use."""
         reducing, row_tile = self._sums.op.reduce_axis, self._sums.op.axis[-4]
         (read,) = [load for load in formula_of(self._sums).loads() if load.source.op is table.origin_op]
         if not all(uses(read, [axis]) for axis in moving(reducing)):
             return
         width, position = size_of(table.op.axis[-1]), _flat_step(reducing)
-        start = ZERO if block_start is None else block_start
-        elapsed = (row_tile % tasks.row_tiles) * block_steps + position - start
-        ahead = size_of(*reducing) * tasks.strips if block_start is None else start + block_steps
+        tasks, block, start = plan.tasks, plan.block, _block_start(reducing, plan.block)
+        elapsed = (row_tile % tasks.row_tiles) * block.steps + position - start
+        ahead = size_of(*reducing) * tasks.strips if block.axis is None else start + block.steps
         leading = [index for index in read.indices[:-1] if not uses(index, reducing)]
         zeros, stride = [0] * (len(read.indices) - len(leading) - 1), ceildiv(width, tasks.row_tiles)
         for line in range(0, stride, CACHE_LINE_BYTES // self._element):
@@ -268,7 +214,7 @@ class _Rule:
                 graph.schedule.pad_tiles(stage.op.output(0), axis)
 
         packed = all(graph.schedule[load.source] in column_tables for load in reads if uses(load, [column]))
-        if not is_fixed(found.columns) and packed and self._shape.strip_lines is None:
+        if not is_fixed(found.columns) and packed and self._tiling.strip_lines is None:
             for table in column_tables:
                 pad(table, table.op.axis[-1])
             pad(sums, column)
@@ -277,14 +223,14 @@ class _Rule:
 
     def _pack_columns(self) -> tuple[list[Stage], list[Stage]]:
         """Return the tables that are packed as the kernel runs, and those that hold constants."""
-        graph, found, sums, shape = self._graph, self._found, self._sums, self._shape
+        graph, found, sums, tiling = self._graph, self._found, self._sums, self._tiling
         *batch, row_tile, strip, row, column = sums.op.axis
         reducing = sums.op.reduce_axis
         small = (
             is_fixed([*reducing, *found.columns])
             and size_of(*reducing, *found.columns) * self._element <= self._machine.l1_bytes // 2
         )
-        read_once = is_fixed(found.rows) and size_of(*found.rows) <= shape.tile_rows
+        read_once = is_fixed(found.rows) and size_of(*found.rows) <= tiling.tile_rows
         tables, constants = [], []
         for part in packing.operands(sums, [strip, column], [row_tile, row]):
             operand = packing.as_stored(graph, part)
@@ -295,9 +241,9 @@ class _Rule:
                 continue
             table, own = packing.pack(graph, sums, operand, [*batch, strip, *reducing, column])
             outer, steps = [own[axis] for axis in batch], [own[axis] for axis in reducing if axis in own]
-            if shape.strip_columns % self._lanes:
+            if tiling.strip_columns % self._lanes:
                 table.storage_align(table.op.axis[-2], self._lanes, 0)
-            if shape.strip_lines is not None:
+            if tiling.strip_lines is not None:
                 lines = table.split(own[column], extent_of(found.columns[1]))
                 packing.copy_in_vectors(graph, self._machine, table, [*outer, own[strip], *steps, *lines], None)
             else:

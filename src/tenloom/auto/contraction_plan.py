@@ -1,0 +1,169 @@
+"""The decisions of the rule for contractions: tiles, blocks, tasks and prefetching. Nothing here changes a schedule."""
+
+import enum
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenloom.auto import tiles
+from tenloom.auto.choices import Choices
+from tenloom.auto.matching import Contraction
+from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, collapses, even_block, fewest_of, is_fixed, size_of
+from tenloom.base import dtypes
+from tenloom.target.machine import Machine
+from tenloom.te.axis import IterVar
+
+# A loop with fewer multiply-adds than this is unrolled, so that its overhead does not show.
+_SHORTEST_LOOP = 24
+_MOST_BLOCK_ROWS = 1024
+_FEW_TAPS = 7
+_TYPICAL_TOKENS = 128
+# Copying an epilogue this long for each row would only slow compiling.
+_LONG_EPILOGUE = 16
+# With more, waiting for the weights once is a small part of the time.
+_MOST_ROW_TILES_TO_PREFETCH = 64
+
+
+class Tiling(NamedTuple):
+    """How the result is cut: into row tiles, and into strips of columns that are packed as a unit."""
+
+    tile_rows: int
+    tile_columns: int
+    strip_lines: int | None  # If the columns are a grid that reads cannot cross evenly: its lines in a strip.
+    strip_columns: int
+    strips: int
+
+
+class ReductionBlock(NamedTuple):
+    """A block is `extent` iterations of the reduction's axis at position `axis`, with all the axes inside it."""
+
+    axis: int | None  # None if the whole reduction is one block.
+    extent: int
+    steps: int
+
+
+class Accumulation(enum.Enum):
+    """How much of the result is summed before its epilogue runs."""
+
+    TASK = enum.auto()
+    STRIP = enum.auto()
+    TILE = enum.auto()
+
+
+class Plan(NamedTuple):
+    """How the loops of a contraction run, once its operands are packed."""
+
+    block: ReductionBlock
+    tasks: tiles.Tasks
+    parallel: bool
+    accumulation: Accumulation
+    unroll_epilogue: bool
+    prefetch_results: bool
+    unroll_steps: int
+    prefetch_weights: bool
+
+
+def _choose_tiling(machine: Machine, found: Contraction, rows: int, lanes: int, choices: Choices) -> Tiling:
+    divides = found.block_rows is not None and (found.block_rows < rows or not is_fixed(found.rows))
+    divides = divides or (found.member in set(found.rows) and len(found.rows) == 1)
+    rows, columns = found.block_rows or rows, size_of(*found.columns)
+    if len(found.columns) == 1 or all(collapses(load, found.columns) for load in found.column_reads):
+        tile = tiles.choose_register_tile(machine, rows, ceildiv(columns, lanes), choices, divides=divides)
+        width = min(tile.vectors * lanes, columns) if is_fixed(found.columns) else tile.vectors * lanes
+        strip = columns if found.member in set(found.columns) and columns % width else width
+        return Tiling(tile.rows, width, None, strip, ceildiv(columns, strip))
+    height, line = map(size_of, found.columns)
+
+    def timed(lines: int) -> float:
+        tile = tiles.register_tile(machine, rows, ceildiv(lines * line, lanes))
+        whole, rest = (tiles.tile_time(tile, rows, ceildiv(count * line, lanes)) for count in (lines, height % lines))
+        return whole * (height // lines) + rest
+
+    most = max(1, 16 * lanes // line) if is_fixed(found.columns[1:]) else 1
+    counts = range(1, min(height, most) + 1)
+    lines = choices.pick("strip_lines", min(counts, key=timed), counts)
+    tile = tiles.choose_register_tile(machine, rows, ceildiv(lines * line, lanes), choices, divides=divides)
+    return Tiling(tile.rows, tile.vectors * lanes, lines, lines * line, ceildiv(height, lines))
+
+
+def _reduction_block(axes: Sequence[IterVar], most_steps: int) -> ReductionBlock:
+    steps = 1
+    for position in reversed(range(len(axes))):
+        axis, room = axes[position], max(1, most_steps // steps)
+        if not is_fixed([axis]) or size_of(axis) > room:
+            size = even_block(size_of(axis), room) if is_fixed([axis]) else 1 << room.bit_length() - 1
+            if position == len(axes) - 1 and size > 16:
+                size = ceildiv(size, 16) * 16  # Whole squares, should packing transpose.
+            elif size_of(axis) <= _FEW_TAPS and size_of(axis) % size:
+                size = 1  # Blocks of unequal length would each need their own code.
+            return ReductionBlock(position, size, steps * size)
+        steps *= size_of(axis)
+    return ReductionBlock(None, 0, steps)
+
+
+class Planner:
+    """Decides in two rounds: `tiling` says how operands are packed, and `plan` depends on which of them were."""
+
+    def __init__(self, machine: Machine, found: Contraction, choices: Choices, *, constant_columns: bool) -> None:
+        self._machine, self._found, self._choices = machine, found, choices
+        dtype = found.stage.op.output(0).dtype
+        self.lanes, self.element_bytes = machine.lanes(dtype), dtypes.size_of(dtype)
+        # Tasks that suit few rows also suit many, unless each has to pack its columns again.
+        self._rows = fewest_of(found.rows, _TYPICAL_TOKENS if constant_columns else TYPICAL_EXTENT)
+        self.tiling = _choose_tiling(machine, found, self._rows, self.lanes, choices)
+
+    def plan(self, reducing: Sequence[IterVar], epilogue_cost: int, *, packs: bool, prepacked: bool) -> Plan:
+        """Decide the rest. `packs` says that the columns are read from a table, and `prepacked` from a constant one."""
+        machine, found, choices = self._machine, self._found, self._choices
+        block = self._block(reducing, prepacked=prepacked)
+        tasks = self._tasks(reducing, block, packs=packs, prepacked=prepacked)
+        parallel = tasks.parallel or (machine.cores > 1 and not is_fixed(found.stage.op.axis))
+
+        accumulation = self._accumulation(block)
+        by_tile, all_rows = accumulation is Accumulation.TILE, found.block_rows is None
+        unroll_epilogue = by_tile and choices.flag("unroll_epilogue", epilogue_cost < _LONG_EPILOGUE)
+        leaves_cache = self._rows * size_of(*found.columns) * self.element_bytes > machine.l2_bytes * machine.cores
+        prefetch_results = by_tile and bool(found.rows) and all_rows and choices.flag("prefetch_results", leaves_cache)
+
+        unroll_steps = self._unroll_steps()
+        worthwhile = all_rows and 1 < tasks.row_tiles <= _MOST_ROW_TILES_TO_PREFETCH
+        prefetch_weights = prepacked and is_fixed(reducing) and choices.flag("prefetch", worthwhile)
+        return Plan(
+            block, tasks, parallel, accumulation, unroll_epilogue, prefetch_results, unroll_steps, prefetch_weights
+        )
+
+    def _block(self, reducing: Sequence[IterVar], *, prepacked: bool) -> ReductionBlock:
+        strip_bytes, whole = self.tiling.strip_columns * self.element_bytes, size_of(*reducing)
+        most = tiles.reduction_block(self._machine, strip_bytes, self.tiling.strips, prepacked=prepacked)
+        lengths = [max(1, min(whole, most * quarters // 4)) for quarters in (1, 2, 3, 6, 8, 16)]
+        return _reduction_block(reducing, self._choices.pick("block_steps", min(whole, most), lengths))
+
+    def _tasks(
+        self, reducing: Sequence[IterVar], block: ReductionBlock, *, packs: bool, prepacked: bool
+    ) -> tiles.Tasks:
+        machine, found, tiling = self._machine, self._found, self.tiling
+        if found.block_rows is not None:
+            return tiles.Tasks(ceildiv(found.block_rows, tiling.tile_rows), tiling.strips, machine.cores > 1)
+        problem = tiles.Problem(
+            batch=size_of(*(axis for axis in found.batch if is_fixed([axis]))),
+            row_tiles=ceildiv(self._rows, tiling.tile_rows),
+            strips=tiling.strips,
+            steps=size_of(*reducing),
+            block_steps=block.steps,
+            tile_rows=tiling.tile_rows,
+            strip_vectors=ceildiv(tiling.strip_columns, self.lanes),
+            packs=packs,
+            prepacked=prepacked,
+        )
+        most = problem.row_tiles if block.axis is None else _MOST_BLOCK_ROWS // tiling.tile_rows
+        return tiles.divide_work(machine, problem, self._choices, most_row_tiles=most)
+
+    def _accumulation(self, block: ReductionBlock) -> Accumulation:
+        if block.axis is not None:
+            return Accumulation.TASK
+        # A last tile that overhangs its strip would seem to need the next strip too, so the strip is summed whole.
+        strip, tile = self.tiling.strip_columns, self.tiling.tile_columns
+        return Accumulation.STRIP if strip > tile and strip % tile else Accumulation.TILE
+
+    def _unroll_steps(self) -> int:
+        repeats = _SHORTEST_LOOP // (self.tiling.tile_rows * ceildiv(self.tiling.tile_columns, self.lanes))
+        return self._choices.pick("unroll", min(4, 1 << repeats.bit_length()) if repeats > 1 else 1, (1, 2, 4))
