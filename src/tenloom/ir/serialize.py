@@ -32,12 +32,15 @@ def _kept(name: str, value: Any) -> Any:
     return {key: value[key] for key in value if key not in _DROPPED_ATTRIBUTES} if name == "attrs" else value
 
 
-class _Writer:
+class NodeTable:
+    """Lists each distinct node once, in terms of those before it."""
+
     def __init__(self) -> None:
         self.nodes: list[list[Any]] = []
         self._numbers: dict[int, int] = {}
 
     def value(self, value: Any) -> Any:
+        """Return a value as JSON, having listed the nodes that it holds."""
         if value is None or isinstance(value, int | str):
             return value
         if isinstance(value, float):
@@ -158,9 +161,9 @@ def _read(value: Any, nodes: list[Any]) -> Any:
 @deep_recursion()
 def save_json(node: Any) -> str:
     """Return an expression, a statement, a function, a module or a collection of them as JSON."""
-    writer = _Writer()
-    root = writer.value(node)
-    return json.dumps({"format": FORMAT, "version": FORMAT_VERSION, "nodes": writer.nodes, "root": root})
+    table = NodeTable()
+    root = table.value(node)
+    return json.dumps({"format": FORMAT, "version": FORMAT_VERSION, "nodes": table.nodes, "root": root})
 
 
 def load_json(json_str: str | bytes) -> Any:

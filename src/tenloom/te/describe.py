@@ -1,50 +1,58 @@
-"""A text that identifies a program: two with the same text compute the same, and report errors alike."""
+"""A text that identifies a program: two with the same text compute the same, and report errors alike.
+
+It is for caches, and may change. `search/workloads.py` has the keys of stored records, which ignore names.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 
-from tenloom.ir.expr import EFFECTS, Expr, FloatImm, IntImm, Load, StringImm, Var
-from tenloom.te.tensor import ComputeOp, Tensor, post_order
+from tenloom.base.errors import ProgramError
+from tenloom.base.limits import deep_recursion
+from tenloom.ir.expr import Expr, Var
+from tenloom.ir.serialize import NodeTable
+from tenloom.ir.stmt import Block
+from tenloom.te.axis import IterVar, ThreadVar
+from tenloom.te.extern import ExternOp
+from tenloom.te.formula import Formula
+from tenloom.te.reduction import Combiner
+from tenloom.te.scan import ScanOp
+from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor, post_order
+
+_FIELDS: dict[type, tuple[str, ...]] = {
+    Tensor: ("op", "value_index", "dtype"),
+    PlaceholderOp: ("shape",),
+    ComputeOp: ("name", "line", "axis", "_formula"),
+    ExternOp: ("name", "line", "inputs", "input_placeholders", "output_placeholders", "body"),
+    ScanOp: ("name", "line", "init", "update", "state_placeholder", "inputs"),
+    Formula: ("values", "combiner", "spans", "where", "init", "domain"),
+    Combiner: ("lhs", "rhs", "result", "identity_element"),
+    IterVar: ("var", "dom"),
+    ThreadVar: ("name", "tag"),
+    Block: tuple(Block.__dataclass_fields__),  # With the attributes that a saved file drops.
+}
 
 
+class _Description(NodeTable):
+    """The nodes of the IR, and those of tensor expressions."""
+
+    calls_out = False
+
+    def _parts(self, value: Any) -> tuple[str, dict[str, Any]]:
+        kind = type(value)
+        if kind in _FIELDS:
+            return kind.__name__, {name: getattr(value, name) for name in _FIELDS[kind]}
+        if kind is Expr and value.op.startswith("call"):
+            self.calls_out = True
+        return super()._parts(value)
+
+
+@deep_recursion()
 def describe(inputs: Sequence[Tensor], outputs: Sequence[Tensor], sizes: Sequence[Var]) -> str | None:
-    """Return the text of a program, or None if it is more than formulas."""
-    lines: list[str] = []
-    numbers: dict[int, int] = {}
-    foreign: list[Expr] = []
-
-    def define(thing: object, *parts: object) -> int:
-        numbers[id(thing)] = len(lines)
-        lines.append(repr(parts))
-        return numbers[id(thing)]
-
-    def number(expr: Expr) -> int:
-        if id(expr) in numbers:
-            return numbers[id(expr)]
-        detail: object = None
-        if isinstance(expr, Var):
-            detail = type(expr).__name__, expr.is_index, expr.name
-        elif isinstance(expr, IntImm | FloatImm | StringImm):
-            detail = expr.value
-        elif isinstance(expr, Load):
-            detail = numbers[id(expr.source)]
-        elif expr.op in EFFECTS or expr.op.startswith("call"):
-            foreign.append(expr)
-        return define(expr, expr.op, expr.dtype, detail, listed(expr.args))
-
-    def listed(exprs: Sequence[Expr]) -> list[int]:
-        return [number(expr) for expr in exprs]
-
-    listed(sizes)
-    for tensor in inputs:
-        define(tensor, "input", tensor.dtype, listed(tensor.shape))
-    for op in post_order(tensor.op for tensor in outputs):
-        if isinstance(op, ComputeOp):
-            formula, combiner = op._formula, op._formula.combiner
-            axes = listed([axis.var for axis in op.axis]), listed([axis.var for axis in op.reduce_axis])
-            rule = combiner and listed([*combiner.lhs, *combiner.rhs, *combiner.result, *combiner.identity_element])
-            stage = define(op, op.name, op.line, listed(op.shape), axes, rule, listed(formula.expressions()))
-            for tensor in op._outputs:
-                define(tensor, stage, tensor.value_index, tensor.dtype)
-        elif id(op.output(0)) not in numbers:
-            return None
-    return None if foreign else "\n".join([*lines, repr([numbers[id(tensor)] for tensor in outputs])])
+    """Return the text of a program, or None if it calls other code or holds a Python object."""
+    table = _Description()
+    try:
+        # Each operation comes after those that it reads, which keeps the recursion shallow.
+        roots = table.value([sizes, inputs, post_order(tensor.op for tensor in outputs), outputs])
+    except ProgramError:
+        return None
+    return None if table.calls_out else repr((table.nodes, roots))
