@@ -7,10 +7,8 @@ from typing import Any
 
 from tenloom.base.errors import TenloomError
 
-_OPTIONS: dict[str, Any] = {
+_COMPILER_OPTIONS: dict[str, Any] = {
     "relay.FuseOps.max_depth": 256,
-    "relay.backend.use_auto_scheduler": False,
-    "relay.backend.use_meta_schedule": False,
     "te.keep_schedule_record": False,
     "tir.LoopPartition": {"partition_const_loop": False},
     "tir.UnrollLoop": {"auto_max_step": 0, "explicit_unroll": False},
@@ -19,8 +17,14 @@ _OPTIONS: dict[str, Any] = {
     "tir.usmp.algorithm": "",
     "tir.usmp.enable": True,
 }
+_options = dict(_COMPILER_OPTIONS)
 
 _entered: ContextVar[tuple["PassContext", ...]] = ContextVar("pass_contexts", default=())
+
+
+def register_option(name: str, default: Any) -> None:
+    """Let contexts hold an option that a package above the compiler reads. Tuning's workers are not given it."""
+    _options[name] = default
 
 
 def _check_type(name: str, given: Any, default: Any) -> None:
@@ -70,7 +74,7 @@ class PassContext:
         if not isinstance(config, Mapping | None):
             raise TenloomError.here(f"config is {config!r}", "Give a dict of options.")
         self.config = dict(config or {})
-        _check_options(self.config, _OPTIONS, "PassContext")
+        _check_options(self.config, _options, "PassContext")
 
     @staticmethod
     def current() -> "PassContext":
@@ -79,8 +83,15 @@ class PassContext:
         return entered[-1] if entered else PassContext()
 
     def _option(self, key: str) -> Any:
-        default = _OPTIONS[key]
+        default = _options[key]
         return {**default, **self.config.get(key, {})} if isinstance(default, dict) else self.config.get(key, default)
+
+    def _for_workers(self) -> dict[str, Any]:
+        """Return the arguments of a context that compiles alike in another process."""
+        config = {key: value for key, value in self.config.items() if key in _COMPILER_OPTIONS}
+        return {name: getattr(self, name) for name in ("opt_level", "required_pass", "disabled_pass")} | {
+            "config": config
+        }
 
     def _enables(self, name: str, level: int) -> bool:
         if name in self.required_pass:
@@ -99,7 +110,7 @@ class PassContext:
     @staticmethod
     def list_configs() -> dict[str, Any]:
         """Return each option with its default."""
-        return dict(_OPTIONS)
+        return dict(_options)
 
     def __enter__(self) -> "PassContext":
         self._notify("enter_pass_ctx")

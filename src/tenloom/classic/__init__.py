@@ -3,7 +3,8 @@
 `tvm.x.y` is the module `tenloom.classic.tvm.x.y`, and likewise for `vta`.
 """
 
-from tenloom.classic import alias, spellings
+from tenloom.classic import alias, options, spellings
 
 alias.install()
+options.install()
 spellings.install()

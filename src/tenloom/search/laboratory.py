@@ -50,10 +50,8 @@ class Laboratory:
         self.pool, self.options, self._context = pool, options, PassContext.current()
 
     def _job(self, draft: Draft, machine: Machine) -> Build:
-        function, context = draft.candidate.function, self._context
-        options = {name: getattr(context, name) for name in ("opt_level", "required_pass", "disabled_pass", "config")}
-        safe = bool(function.attrs.get(PROVED_SAFE))
-        return Build(draft.text, safe, machine, options, self.options.build_timeout)
+        safe = bool(draft.candidate.function.attrs.get(PROVED_SAFE))
+        return Build(draft.text, safe, machine, self._context._for_workers(), self.options.build_timeout)
 
     def _build_here(self, draft: Draft, machine: Machine) -> Artifact | Failure:
         try:

@@ -23,8 +23,6 @@ from tenloom.target.target import Target
 
 T = TypeVar("T")
 
-USE_AUTO_SCHEDULER, USE_META_SCHEDULE = "relay.backend.use_auto_scheduler", "relay.backend.use_meta_schedule"
-
 
 class MeasureErrorNo(enum.IntEnum):
     """How a trial ended, by the number in a log."""

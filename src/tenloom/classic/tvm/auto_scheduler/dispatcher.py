@@ -3,7 +3,8 @@
 import contextlib
 from typing import Any, Self
 
-from tenloom.classic.tuning.logs import USE_AUTO_SCHEDULER, KernelRecords, pairs_in
+from tenloom.classic.options import USE_AUTO_SCHEDULER
+from tenloom.classic.tuning.logs import KernelRecords, pairs_in
 from tenloom.classic.tvm.auto_scheduler.loop_state import State
 from tenloom.classic.tvm.auto_scheduler.measure_record import Pair, best_among, parse
 

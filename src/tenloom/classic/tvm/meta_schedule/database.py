@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from tenloom.classic.tuning.logs import USE_META_SCHEDULE, KernelRecords, refuse
+from tenloom.classic.options import USE_META_SCHEDULE
+from tenloom.classic.tuning.logs import KernelRecords, refuse
 from tenloom.classic.tvm.auto_scheduler.measure import Cost
 from tenloom.classic.tvm.meta_schedule.sampling import PREFIX, replayed
 from tenloom.ir.stmt import IRModule, PrimFunc

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from tenloom.classic.options import USE_META_SCHEDULE
 from tenloom.classic.tuning import kernels
-from tenloom.classic.tuning.logs import USE_META_SCHEDULE, require_among
+from tenloom.classic.tuning.logs import require_among
 from tenloom.classic.tvm.meta_schedule import tune
 from tenloom.classic.tvm.meta_schedule.database import Database
 from tenloom.ir.stmt import IRModule

@@ -1,0 +1,11 @@
+"""The options of a `PassContext` that only classic programs set."""
+
+from tenloom.base.context import register_option
+
+USE_AUTO_SCHEDULER, USE_META_SCHEDULE = "relay.backend.use_auto_scheduler", "relay.backend.use_meta_schedule"
+
+
+def install() -> None:
+    """Make the options known."""
+    for name in (USE_AUTO_SCHEDULER, USE_META_SCHEDULE):
+        register_option(name, False)
