@@ -13,12 +13,12 @@ from tenloom.arith.linear import factors, form_of, monomial
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Var, constant_value, index_const
 from tenloom.ir.stmt import Range
-from tenloom.ir.visit import substitute
 from tenloom.te.axis import IterVar
 from tenloom.te.define import axis_names
 from tenloom.te.plan import Fuse, Split
 from tenloom.te.primitive import Refusal
 from tenloom.te.tensor import ComputeOp, Operation
+from tenloom.tir.schedule.index_map import IndexMap
 
 AXIS_SEPARATOR = "axis_separator"
 
@@ -26,25 +26,23 @@ _REMEDY = "Split with // and % by constants, fuse with * and +, and use each par
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class IndexMap:
-    """New indices in terms of old ones. Each separator is the number of new indices before it."""
+class LayoutMap(IndexMap):
+    """An index map with axis separators. Each is the number of new indices before it."""
 
-    variables: tuple[Var, ...]
-    indices: tuple[Expr, ...]
     separators: tuple[int, ...] = ()
 
     @staticmethod
-    def of(function: Callable[..., Any], rank: int) -> IndexMap:
+    def of(function: Callable[..., Any], rank: int) -> LayoutMap:
         """Return the map that a Python function describes."""
-        if isinstance(function, IndexMap) and len(function.variables) == rank:
+        if isinstance(function, LayoutMap) and len(function.initial_indices) == rank:
             return function
-        if isinstance(function, IndexMap) or not callable(function):
+        if isinstance(function, LayoutMap) or not callable(function):
             raise Refusal(f"{function!r} is not a function of {rank} indices.")
         variables = tuple(map(Var, axis_names(function, rank, "the layout")))
-        return IndexMap.given(variables, function(*variables))
+        return LayoutMap.given(variables, function(*variables))
 
     @staticmethod
-    def given(variables: Sequence[Var], result: Any) -> IndexMap:
+    def given(variables: Sequence[Var], result: Any) -> LayoutMap:
         """Return the map from variables to a list of indices and separators."""
         indices: list[Expr] = []
         separators = []
@@ -53,21 +51,17 @@ class IndexMap:
                 separators.append(len(indices))
             else:
                 indices.append(ops.convert_index(each, "an index of a layout"))
-        return IndexMap(tuple(variables), tuple(indices), tuple(separators))
-
-    def __call__(self, position: Sequence[Expr]) -> tuple[Expr, ...]:
-        values = dict(zip(self.variables, map(ops.as_index, position), strict=True))
-        return tuple(substitute(index, values) for index in self.indices)
+        return LayoutMap(tuple(variables), tuple(indices), tuple(separators))
 
     def __repr__(self) -> str:
-        return f"{list(self.variables)} -> {list(self.indices)}"
+        return f"{list(self.initial_indices)} -> {list(self.final_indices)}"
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
     """A map from a tensor's indices to those of an array of `shape`, with one of the stage's loops for each."""
 
-    index_map: IndexMap
+    index_map: LayoutMap
     shape: tuple[Expr, ...]
     axes: tuple[IterVar, ...]
 
@@ -76,7 +70,7 @@ class Layout:
         """Return the layout that a tensor starts with."""
         axes = op.axis if isinstance(op, ComputeOp) else [IterVar("ax", Range(ZERO, extent)) for extent in op.shape]
         variables = tuple(Var(axis.name) for axis in axes)
-        return Layout(IndexMap(variables, variables), op.shape, tuple(axes))
+        return Layout(LayoutMap(variables, variables), op.shape, tuple(axes))
 
     def separated(self, separators: Sequence[Any]) -> Layout:
         """Return this layout with other separators."""
@@ -96,7 +90,7 @@ class Layout:
 
     def locate(self, position: Sequence[Expr]) -> tuple[Expr, ...]:
         """Return where in the buffer an element is."""
-        indices = self.index_map(position)
+        indices = self.index_map.map_indices(position)
         return tuple(ops.row_major(indices[group], self.shape[group]) for group in self._groups())
 
 
@@ -122,13 +116,13 @@ def _digit(expr: Expr) -> _Digit:
 class _Regrouping:
     """Reads an index map as splits and fusions, which shows that no two elements share a place."""
 
-    def __init__(self, layout: Layout, index_map: IndexMap) -> None:
+    def __init__(self, layout: Layout, index_map: LayoutMap) -> None:
         self.relations: list[Split | Fuse] = []
-        self._roots = dict(zip(index_map.variables, zip(layout.axes, layout.shape, strict=True), strict=True))
+        self._roots = dict(zip(index_map.initial_indices, zip(layout.axes, layout.shape, strict=True), strict=True))
         self._analyzer = Analyzer().with_sizes(layout.shape)
         self.digits: dict[Expr, list[_Digit]] = {}
         self._loops: dict[tuple[int, int, float], tuple[IterVar, Expr]] = {}
-        for index in index_map.indices:
+        for index in index_map.final_indices:
             if index is not ZERO:
                 self._collect(index)
 
@@ -201,16 +195,16 @@ class _Regrouping:
         return self._loops[id(base), low, high]
 
 
-def regrouped(layout: Layout, index_map: IndexMap) -> tuple[Layout, list[Split | Fuse], list[IterVar]]:
+def regrouped(layout: Layout, index_map: LayoutMap) -> tuple[Layout, list[Split | Fuse], list[IterVar]]:
     """Return a layout after a further map, the relations that make its loops, and the loops that it drops."""
     regrouping = _Regrouping(layout, index_map)
-    loops = [regrouping.loop(index) for index in index_map.indices]
+    loops = [regrouping.loop(index) for index in index_map.final_indices]
     idle = []
-    for var, axis, extent in zip(index_map.variables, layout.axes, layout.shape, strict=True):
+    for var, axis, extent in zip(index_map.initial_indices, layout.axes, layout.shape, strict=True):
         if var not in regrouping.digits:
             if extent is not ONE:
                 raise Refusal(f"{var.name} is dropped, so elements would share a place.", _REMEDY)
             idle.append(axis)
-    composed = IndexMap(layout.index_map.variables, index_map(layout.index_map.indices))
+    composed = LayoutMap(layout.index_map.initial_indices, tuple(index_map.map_indices(layout.index_map.final_indices)))
     result = Layout(composed, tuple(extent for _, extent in loops), tuple(axis for axis, _ in loops))
     return result.separated(index_map.separators), regrouping.relations, idle

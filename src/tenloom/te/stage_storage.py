@@ -9,7 +9,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, IntImm
 from tenloom.ir.stmt import checked_scope
 from tenloom.te.axis import IterVar
-from tenloom.te.layouts import IndexMap, Layout, regrouped
+from tenloom.te.layouts import Layout, LayoutMap, regrouped
 from tenloom.te.plan import Buffering, Prefetch
 from tenloom.te.primitive import Refusal, explained, primitive
 from tenloom.te.stage_base import StageBase, listed, names, positive_size
@@ -110,11 +110,11 @@ class StoragePrimitives(StageBase):
         is passed has the new shape. `te.AXIS_SEPARATOR` among the new indices acts as `set_axis_separators`.
         """
         with explained("transform_layout", self, (), {}):
-            index_map = IndexMap.of(mapping_function, len(self._layout().shape))
+            index_map = LayoutMap.of(mapping_function, len(self._layout().shape))
         return self._transform_layout(index_map)
 
     @primitive
-    def _transform_layout(self, index_map: IndexMap) -> list[IterVar] | None:
+    def _transform_layout(self, index_map: LayoutMap) -> list[IterVar] | None:
         plan, before = self._plan, self._layout()
         layout, relations, idle = regrouped(before, index_map)
         if not isinstance(plan.op, ComputeOp):

@@ -11,7 +11,7 @@ from tenloom.ir.expr import Expr, FloatImm, IntImm, Load, StringImm, Var
 from tenloom.ir.printer import identifier
 from tenloom.te.axis import IterVar, ThreadVar
 from tenloom.te.intrinsic import TensorIntrin
-from tenloom.te.layouts import AXIS_SEPARATOR, IndexMap
+from tenloom.te.layouts import AXIS_SEPARATOR, LayoutMap
 from tenloom.te.primitive import Step
 from tenloom.te.rewrites import operands_of
 from tenloom.te.stage import GroupOp, Stage
@@ -121,9 +121,9 @@ class _Recorder:
                 return self.value(expr.source)
         return {**self._stage(self._subject), "operand": next(at for at, part in enumerate(parts) if part is expr)}
 
-    def _index_map(self, index_map: IndexMap) -> Any:
-        names = [self.name(var, var.name) for var in index_map.variables]
-        indices = [self._expression(index) for index in index_map.indices]
+    def _index_map(self, index_map: LayoutMap) -> Any:
+        names = [self.name(var, var.name) for var in index_map.initial_indices]
+        indices = [self._expression(index) for index in index_map.final_indices]
         for position in reversed(index_map.separators):
             indices.insert(position, AXIS_SEPARATOR)
         return {"map": names, "to": indices}
@@ -139,7 +139,7 @@ class _Recorder:
             return {"ref": self._axis(value.var) or self._outside(value.var)}
         if isinstance(value, TensorIntrin):
             return {"ref": self._outside(value)}
-        if isinstance(value, IndexMap):
+        if isinstance(value, LayoutMap):
             return self._index_map(value)
         if isinstance(value, StringImm | os.PathLike):
             return value.value if isinstance(value, StringImm) else os.fspath(value)

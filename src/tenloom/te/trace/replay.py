@@ -11,7 +11,7 @@ from tenloom.base.errors import ProgramError, ScheduleError
 from tenloom.ir import ops
 from tenloom.ir.expr import CONDITIONALS, Expr, Var
 from tenloom.te.axis import IterVar, thread_axis
-from tenloom.te.layouts import IndexMap
+from tenloom.te.layouts import LayoutMap
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import Tensor
 from tenloom.te.trace import document
@@ -57,7 +57,7 @@ class _Player:
             return self._operation(value)
         if "map" in value:
             variables = [self._named.setdefault(name, Var(name)) for name in value["map"]]
-            index_map = IndexMap.given(variables, self._value(value["to"]))
+            index_map = LayoutMap.given(variables, self._value(value["to"]))
             for name in value["map"]:
                 del self._named[name]
             return index_map
