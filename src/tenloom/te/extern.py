@@ -7,10 +7,11 @@ from typing import Any
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
+from tenloom.ir.expr import ZERO
 from tenloom.ir.stmt import Buffer, Stmt
-from tenloom.ir.visit import buffers_written
+from tenloom.ir.visit import buffers_written, replace_buffers
 from tenloom.te.define import tag_for
-from tenloom.te.hand_written import as_statement, check_fit
+from tenloom.te.hand_written import as_statement, check_fit, viewing
 from tenloom.te.tensor import Operation, Tensor
 
 
@@ -43,6 +44,16 @@ class ExternOp(Operation):
 
     def __repr__(self) -> str:
         return f"extern({self.name})"
+
+
+def over_tensors(op: ExternOp, buffer_of: Callable[[Tensor], Buffer]) -> Stmt:
+    """Return an extern's body on the real buffers. Only a placeholder that asks about its layout needs a view."""
+    placeholders = *op.input_placeholders, *op.output_placeholders
+    buffers = dict(zip(placeholders, map(buffer_of, (*op.inputs, *op._outputs)), strict=True))
+    asking = {own: real._whole() for own, real in buffers.items() if own.strides or own.elem_offset is not ZERO}
+    return viewing(
+        replace_buffers(op.body, {own: real for own, real in buffers.items() if own not in asking}), asking, {}
+    )
 
 
 def _given_buffers(given: Any, count: int, role: str) -> list[Buffer]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tenloom.analysis.threads import is_thread_loop
 from tenloom.arith.linear import form_of
@@ -14,10 +14,6 @@ from tenloom.ir.expr import ONE, ZERO, Expr, Source, Var, index_const
 from tenloom.ir.stmt import Allocate, Buffer, BufferRegion, Evaluate, For, If, LoopKind, Seq, Stmt, View
 from tenloom.ir.visit import expressions, map_children, replace_buffers, statements, substitute, substitute_in
 from tenloom.te.axis import ThreadVar
-from tenloom.te.tensor import Tensor
-
-if TYPE_CHECKING:
-    from tenloom.te.extern import ExternOp
 
 
 def as_statement(value: Any, name: str) -> Stmt:
@@ -53,16 +49,6 @@ def viewing(body: Stmt, regions: Mapping[Buffer, BufferRegion], values: Mapping[
     for declared, region in reversed(list(regions.items())):
         body = View(views[declared], region, body)
     return body
-
-
-def over_tensors(op: ExternOp, buffer_of: Callable[[Tensor], Buffer]) -> Stmt:
-    """Return an extern's body on the real buffers. Only a placeholder that asks about its layout needs a view."""
-    placeholders = *op.input_placeholders, *op.output_placeholders
-    buffers = dict(zip(placeholders, map(buffer_of, (*op.inputs, *op._outputs)), strict=True))
-    asking = {own: real._whole() for own, real in buffers.items() if own.strides or own.elem_offset is not ZERO}
-    return viewing(
-        replace_buffers(op.body, {own: real for own, real in buffers.items() if own not in asking}), asking, {}
-    )
 
 
 def on_threads(body: Stmt, threads: int) -> Stmt:

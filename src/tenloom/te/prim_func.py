@@ -25,8 +25,7 @@ from tenloom.ir.stmt import (
 from tenloom.ir.visit import rewrite_loads, substitute
 from tenloom.te.axis import IterVar
 from tenloom.te.emit import to_function
-from tenloom.te.extern import ExternOp
-from tenloom.te.hand_written import over_tensors
+from tenloom.te.extern import ExternOp, over_tensors
 from tenloom.te.scan import ScanOp
 from tenloom.te.schedule import create_schedule
 from tenloom.te.statements import simultaneous_stores, stores

@@ -29,8 +29,8 @@ from tenloom.ir.stmt import (
 )
 from tenloom.ir.visit import Access, rewrite_loads, substitute, substitute_in
 from tenloom.te.ahead import fetched_ahead
-from tenloom.te.extern import ExternOp
-from tenloom.te.hand_written import free_threads, on_threads, over_tensors, viewing
+from tenloom.te.extern import ExternOp, over_tensors
+from tenloom.te.hand_written import free_threads, on_threads, viewing
 from tenloom.te.nests import Level, Loop, Nest
 from tenloom.te.placement import Placement
 from tenloom.te.prefetch import prefetches

@@ -13,7 +13,6 @@ from tenloom.tir.schedule.instruction import Instruction
 from tenloom.tir.schedule.schedule import Schedule
 from tenloom.tir.schedule.session import Target
 from tenloom.tir.schedule.trace import Trace
-from tenloom.tir.schedule.trace_text import python_line
 from tenloom.view import graphs
 from tenloom.view.nest import buffers_of, loop_nest
 from tenloom.view.steps import START, Call, State
@@ -52,7 +51,7 @@ def _call(inst: Instruction, decision: Any, handles: Mapping[Any, Target | int],
     names = {key: identifier(labels[key]) if key in labels else str(value) for key, value in handles.items()}
     subject = next((labels[each] for each in inst.inputs[:1] if each in labels), "")
     shown = Instruction(inst.kind, inst.inputs, inst.attrs, [each for each in inst.outputs if each in labels])
-    return Call(inst.kind.method, subject, python_line(shown, names, decision), (original._place,))
+    return Call(inst.kind.method, subject, shown._as_python(names, decision), (original._place,))
 
 
 def states_of(start: IRModule, trace: Trace, timed: str) -> tuple[Iterator[tuple[Call, State]], IRModule]:

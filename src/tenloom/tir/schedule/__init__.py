@@ -1,8 +1,9 @@
 """Block schedules: checked rewrites of a function's loops and blocks, and the traces that record them."""
 
 from tenloom.base.errors import ScheduleError
+from tenloom.tir.schedule.handles import BlockRV, ExprRV, LoopRV
 from tenloom.tir.schedule.index_map import IndexMap
-from tenloom.tir.schedule.instruction import BlockRV, ExprRV, Instruction, InstructionKind, LoopRV
+from tenloom.tir.schedule.instruction import Instruction, InstructionKind
 from tenloom.tir.schedule.schedule import Schedule
 from tenloom.tir.schedule.session import ScheduleDebugMask
 from tenloom.tir.schedule.tensorize import TensorIntrin

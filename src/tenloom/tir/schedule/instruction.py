@@ -1,49 +1,20 @@
-"""The steps of a trace, and the handles that they pass to one another."""
+"""The steps of a trace."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tenloom.base.errors import ScheduleError
 from tenloom.ir.equality import plain_value
-from tenloom.ir.expr import Expr, Immutable, Var
-from tenloom.ir.visit import subexpressions
-from tenloom.tir.schedule.index_map import IndexMap
-
-
-class _Identity(Immutable):
-    def same_as(self, other: object) -> bool:
-        """Tell whether `other` is this very object."""
-        return self is other
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
-
-
-class BlockRV(_Identity):
-    """A handle to a block. It stays valid for as long as the block exists, however the block changes."""
-
-
-class LoopRV(_Identity):
-    """A handle to a loop. It stays valid until the loop is split, fused or removed."""
-
-
-class ExprRV(Var):
-    """A handle to a sampled integer. Arithmetic on it may be given wherever an integer may."""
-
-    __slots__ = ()
-
-    def __init__(self, name: str = "v", dtype: Any = "int32") -> None:
-        super().__init__(name, dtype)
-
-
-Handle = BlockRV | LoopRV | ExprRV
+from tenloom.ir.expr import Var
+from tenloom.tir.schedule.handles import BlockRV, Identity, LoopRV
+from tenloom.tir.schedule.trace_text import Names, python_value
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class InstructionKind(_Identity):
+class InstructionKind(Identity):
     """How one primitive is recorded: which of its arguments are inputs, and which are constant attributes."""
 
     name: str
@@ -130,7 +101,7 @@ KINDS = {
 BUFFER_ROLES = ("read", "write")
 
 
-class Instruction(_Identity):
+class Instruction(Identity):
     """One call of a primitive."""
 
     _place: tuple[str, int] | None = None  # The user's file and line, if a schedule recorded it.
@@ -179,22 +150,24 @@ class Instruction(_Identity):
             del keywords["consumer_blocks"]
         return positional, keywords
 
+    def _as_python(self, names: Names, decision: Any) -> str:
+        """Return the call that this stands for, as a statement on a schedule named `sch`."""
+        positional, keywords = self.arguments()
+        if decision is not None:
+            keywords["decision"] = decision
+        texts = {name: python_value(value, names) for name, value in keywords.items()}
+        if isinstance(probs := keywords.get("probs"), list) and all(isinstance(each, int | float) for each in probs):
+            texts["probs"] = f"[{', '.join(f'{each:.17g}' for each in probs)}]"
+        parts = [
+            *(python_value(value, names) for value in positional),
+            *(f"{name}={text}" for name, text in texts.items()),
+        ]
+        call = f"sch.{self.kind.method}({', '.join(parts)})"
+        outputs = [names.get(output, "_") for output in self.outputs]
+        if not outputs:
+            return call
+        is_single_of_list = len(outputs) == 1 and self.kind.returns.endswith("*")
+        return f"{', '.join(outputs)}{',' * is_single_of_list} = {call}"
+
     def __repr__(self) -> str:
-        from tenloom.tir.schedule.trace_text import python_line
-
-        return python_line(self, {}, None)
-
-
-def handles_in(value: Any) -> Iterator[Any]:
-    """Yield the handles, and any other variables, in an input."""
-    if isinstance(value, BlockRV | LoopRV):
-        yield value
-    elif isinstance(value, Expr):
-        yield from (part for part in subexpressions(value) if isinstance(part, Var))
-    elif isinstance(value, IndexMap):
-        yield from (
-            var for var in handles_in(value.final_indices) if not any(var is own for own in value.initial_indices)
-        )
-    elif isinstance(value, list | tuple | Mapping):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from handles_in(item)
+        return self._as_python({}, None)

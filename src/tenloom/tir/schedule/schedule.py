@@ -22,8 +22,9 @@ from tenloom.tir.schedule import (
     tensorize,
 )
 from tenloom.tir.schedule.arguments import annotation_value, buffer_position, flag, integer, items, number, text
+from tenloom.tir.schedule.handles import BlockRV, ExprRV, LoopRV
 from tenloom.tir.schedule.index_map import IndexMap
-from tenloom.tir.schedule.instruction import BUFFER_ROLES, BlockRV, ExprRV, LoopRV
+from tenloom.tir.schedule.instruction import BUFFER_ROLES
 from tenloom.tir.schedule.session import Session, Target, step
 from tenloom.tir.schedule.tree import Refusal
 

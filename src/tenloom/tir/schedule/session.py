@@ -24,7 +24,8 @@ from tenloom.ir.stmt import Block, For, IRModule, PrimFunc
 from tenloom.ir.visit import substitute
 from tenloom.tir.schedule import queries, trace_json
 from tenloom.tir.schedule.arguments import integer, text
-from tenloom.tir.schedule.instruction import KINDS, BlockRV, ExprRV, Instruction, LoopRV, handles_in
+from tenloom.tir.schedule.handles import BlockRV, ExprRV, LoopRV, handles_in
+from tenloom.tir.schedule.instruction import KINDS, Instruction
 from tenloom.tir.schedule.trace import Trace
 from tenloom.tir.schedule.tree import Refusal, Site, Tree, key_of
 

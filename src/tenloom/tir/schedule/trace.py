@@ -12,9 +12,9 @@ from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import IRModule
 from tenloom.ir.visit import substitute
 from tenloom.tir.schedule import trace_json
+from tenloom.tir.schedule.handles import BlockRV, ExprRV, LoopRV, handles_in
 from tenloom.tir.schedule.index_map import IndexMap
-from tenloom.tir.schedule.instruction import BlockRV, ExprRV, Instruction, LoopRV, handles_in
-from tenloom.tir.schedule.trace_text import python_line
+from tenloom.tir.schedule.instruction import Instruction
 
 if TYPE_CHECKING:
     from tenloom.tir.schedule.schedule import Schedule
@@ -107,7 +107,7 @@ class Trace:
         """Return lines of Python that take these steps on a schedule named `sch`."""
         insts = self._steps(remove_postproc)
         names = self._names(insts)
-        return [python_line(inst, names, self.decisions.get(inst)) for inst in insts]
+        return [inst._as_python(names, self.decisions.get(inst)) for inst in insts]
 
     def as_json(self, remove_postproc: bool = False) -> list[Any]:
         """Return `[instructions, decisions]`, as plain lists that `json.dump` takes."""
@@ -162,7 +162,7 @@ class Trace:
                         what = f"{inst.kind.method} gives {len(made)} results here, not {len(inst.outputs)}"
                         raise ScheduleError.here(what, "Replay it on the function that it was recorded on.")
                 except ScheduleError as error:
-                    line = python_line(inst, names, decision)
+                    line = inst._as_python(names, decision)
                     raise ScheduleError(f"{error}\n  It is instruction {position} of the trace: {line}") from None
                 handles.update(zip(inst.outputs, made, strict=True))
 

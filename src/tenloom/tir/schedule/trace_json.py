@@ -11,8 +11,9 @@ from tenloom.base.limits import MAX_RANK
 from tenloom.ir import ops
 from tenloom.ir.equality import plain_value, without_widening
 from tenloom.ir.expr import Expr, FloatImm, IntImm, StringImm, Var
+from tenloom.tir.schedule.handles import BlockRV, ExprRV, LoopRV
 from tenloom.tir.schedule.index_map import IndexMap
-from tenloom.tir.schedule.instruction import BlockRV, ExprRV, Instruction, InstructionKind, LoopRV
+from tenloom.tir.schedule.instruction import Instruction, InstructionKind
 from tenloom.tir.schedule.trace_text import OPERATORS, Names, unrecordable
 
 MAX_NESTING = 64

@@ -1,4 +1,4 @@
-"""A trace as lines of Python."""
+"""The values in a trace, as Python."""
 
 import json
 import math
@@ -8,8 +8,8 @@ from typing import Any
 from tenloom.base.errors import ScheduleError
 from tenloom.ir.equality import without_widening
 from tenloom.ir.expr import Expr, FloatImm, IntImm, StringImm, Var
+from tenloom.tir.schedule.handles import BlockRV, ExprRV, LoopRV
 from tenloom.tir.schedule.index_map import IndexMap
-from tenloom.tir.schedule.instruction import BlockRV, ExprRV, Instruction, LoopRV
 
 Names = Mapping[Any, str]
 
@@ -32,15 +32,16 @@ def unrecordable(value: Any) -> ScheduleError:
 def _expression(expr: Expr, names: Names) -> str:
     expr = without_widening(expr)
     if isinstance(expr, Var):
-        return names.get(expr) or ("_" if isinstance(expr, ExprRV) else f"sch.size({_value(expr.name, names)})")
+        return names.get(expr) or ("_" if isinstance(expr, ExprRV) else f"sch.size({python_value(expr.name, names)})")
     if isinstance(expr, IntImm | FloatImm | StringImm):
-        return _value(bool(expr.value) if expr.dtype == "bool" else expr.value, names)
+        return python_value(bool(expr.value) if expr.dtype == "bool" else expr.value, names)
     if expr.op not in OPERATORS:
         raise unrecordable(expr)
     return OPERATORS[expr.op].format(*(_expression(arg, names) for arg in expr.args))
 
 
-def _value(value: Any, names: Names) -> str:
+def python_value(value: Any, names: Names) -> str:
+    """Return an input, an attribute or a decision as an expression."""
     if isinstance(value, BlockRV | LoopRV):
         return names.get(value, "_")
     if isinstance(value, Expr):
@@ -48,7 +49,7 @@ def _value(value: Any, names: Names) -> str:
         return text[1:-1] if text.startswith("(") else text
     if isinstance(value, IndexMap):
         own = {var: f"i{position}" for position, var in enumerate(value.initial_indices)}
-        results = "".join(f"{_value(index, {**names, **own})}, " for index in value.final_indices).rstrip()
+        results = "".join(f"{python_value(index, {**names, **own})}, " for index in value.final_indices).rstrip()
         # Defaults carry handles into the lambda, which cannot see the local names of an `exec`.
         outer = [names.get(var, "sch") for index in value.final_indices for var in index.free if var not in own]
         carried = ["*", *(f"{name}={name}" for name in sorted(set(outer)))] if outer else []
@@ -58,27 +59,14 @@ def _value(value: Any, names: Names) -> str:
     if isinstance(value, float):
         return repr(value) if math.isfinite(value) else f'float("{value}")'
     if isinstance(value, list | tuple):
-        items = ", ".join(_value(item, names) for item in value)
+        items = ", ".join(python_value(item, names) for item in value)
         return f"[{items}]" if isinstance(value, list) or len(value) < 2 else f"({items})"
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_value(key, names)}: {_value(item, names)}" for key, item in value.items()) + "}"
+        return (
+            "{"
+            + ", ".join(f"{python_value(key, names)}: {python_value(item, names)}" for key, item in value.items())
+            + "}"
+        )
     if value is None or isinstance(value, int):
         return repr(value)
     raise unrecordable(value)
-
-
-def python_line(instruction: Instruction, names: Names, decision: Any) -> str:
-    """Return the call that an instruction stands for, as a statement on a schedule named `sch`."""
-    positional, keywords = instruction.arguments()
-    if decision is not None:
-        keywords["decision"] = decision
-    texts = {name: _value(value, names) for name, value in keywords.items()}
-    if isinstance(probs := keywords.get("probs"), list) and all(isinstance(each, int | float) for each in probs):
-        texts["probs"] = f"[{', '.join(f'{each:.17g}' for each in probs)}]"
-    parts = [*(_value(value, names) for value in positional), *(f"{name}={text}" for name, text in texts.items())]
-    call = f"sch.{instruction.kind.method}({', '.join(parts)})"
-    outputs = [names.get(output, "_") for output in instruction.outputs]
-    if not outputs:
-        return call
-    is_single_of_list = len(outputs) == 1 and instruction.kind.returns.endswith("*")
-    return f"{', '.join(outputs)}{',' * is_single_of_list} = {call}"

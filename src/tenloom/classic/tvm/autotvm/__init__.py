@@ -22,8 +22,12 @@ from tenloom.classic.tvm.autotvm.task import (
     register_topi_schedule,
     template,
 )
-from tenloom.classic.tvm.autotvm.task.dispatcher import GLOBAL_SCOPE
+from tenloom.classic.tvm.autotvm.task.contexts import GLOBAL_SCOPE
+from tenloom.classic.tvm.autotvm.task.task import TASK_PROVIDERS as _TASK_PROVIDERS
 from tenloom.classic.tvm.autotvm.tuner import callback
+from tenloom.classic.tvm.topi.backends import register_task as _register_topi_task
+
+_TASK_PROVIDERS.append(_register_topi_task)
 
 apply_history_best = apply_graph_best = task.ApplyHistoryBest
 

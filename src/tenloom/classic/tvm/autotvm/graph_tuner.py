@@ -9,6 +9,7 @@ from typing import Any
 from tenloom.classic.tuning.hints import unused
 from tenloom.classic.tuning.logs import best_for, pairs_in
 from tenloom.classic.tvm.autotvm import record
+from tenloom.classic.tvm.autotvm.task.parsing import parse
 from tenloom.target.target import Target
 
 __all__ = ["DPTuner", "PBQPTuner"]
@@ -19,7 +20,7 @@ class DPTuner:
 
     @unused("hints")
     def __init__(self, graph: Any, input_shapes: Any, records: Any, target_ops: Any, target: Any, **hints: Any) -> None:
-        self._pairs, self._target = pairs_in(records, record.parse), Target(target)
+        self._pairs, self._target = pairs_in(records, parse), Target(target)
         self._best: list[Any] = []
 
     @unused("args", "options")

@@ -7,26 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tenloom.base.errors import FormatError
 from tenloom.base.files import replacing
 from tenloom.classic import tvm
 from tenloom.classic.tuning import logs
 from tenloom.classic.tvm.autotvm.measure import MeasureInput, MeasureResult
-from tenloom.classic.tvm.autotvm.task import ApplyHistoryBest, ConfigEntity, Task
+from tenloom.classic.tvm.autotvm.task.dispatcher import ApplyHistoryBest
+from tenloom.classic.tvm.autotvm.task.parsing import AUTOTVM_LOG_VERSION, Pair, parse
 from tenloom.search import lines
-from tenloom.search.records import Record
 
 __all__ = [
     "AUTOTVM_LOG_VERSION", "ApplyHistoryBest", "decode", "encode", "load_from_buffer", "load_from_file",
     "measure_str_key", "pick_best",
 ]  # fmt: skip
 
-AUTOTVM_LOG_VERSION = 0.2
-
 _FAILED = (1e9,)
-_MOST_NESTING = 32
-
-Pair = tuple[MeasureInput, MeasureResult]
 
 
 def require_json(protocol: str) -> None:
@@ -57,27 +51,6 @@ def encode(inp: MeasureInput, result: MeasureResult, protocol: str = "json") -> 
     if inp.config._record is not None and not result.error_no:
         row["tenloom"] = replace(inp.config._record, seconds=logs.mean_cost(result)).to_json()
     return json.dumps(row, default=_plain)
-
-
-def _is_argument(value: Any, depth: int = 0) -> bool:
-    if isinstance(value, list):
-        return depth < _MOST_NESTING and all(_is_argument(each, depth + 1) for each in value)
-    return not isinstance(value, dict)
-
-
-def parse(row: Any, origin: str = "") -> Pair:
-    """Read a line's JSON, or raise `FormatError`."""
-    match row:
-        case {"v": 0.1}:
-            raise FormatError("it has version 0.1, whose tasks no longer exist")
-        case {"version": int() | float() as version} if version > AUTOTVM_LOG_VERSION:
-            raise FormatError(f"it has version {version}, and this release reads up to {AUTOTVM_LOG_VERSION}")
-        case {"input": [str(target), str(name), list(args), dict()], "config": stored} if _is_argument(args):
-            config, result = ConfigEntity.from_json_dict(stored), MeasureResult(*logs.result_of(row.get("result")))
-            config.cost = logs.mean_cost(result)
-            config._record = Record.from_json(row["tenloom"], origin) if "tenloom" in row else None
-            return MeasureInput(logs.logged_target(target), Task(name, args), config), result
-    raise FormatError("it is not an AutoTVM record")
 
 
 def decode(row: str, protocol: str = "json") -> Pair:

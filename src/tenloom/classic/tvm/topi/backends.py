@@ -50,9 +50,10 @@ def schedule(outs: Any) -> Schedule:
     outputs = _listed(outs)
     if not any("workload" in op.attrs for op in post_order(each.op for each in outputs)):
         return _automatic(outputs, Choices())
-    from tenloom.classic.tvm.autotvm import task
+    from tenloom.classic.tvm.autotvm.task.contexts import DispatchContext
+    from tenloom.classic.tvm.autotvm.task.topi_integration import get_workload
 
-    return _configured(task.DispatchContext.current.query(None, task.get_workload(outputs)), outputs)
+    return _configured(DispatchContext.current.query(None, get_workload(outputs)), outputs)
 
 
 def _configured(cfg: Any, outs: Any) -> Schedule:
@@ -71,10 +72,10 @@ def _configured(cfg: Any, outs: Any) -> Schedule:
 @functools.cache
 def _task(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
     """Register a compute as an AutoTVM task, and return what looks its configuration up."""
-    from tenloom.classic.tvm import autotvm
+    from tenloom.classic.tvm.autotvm.task.topi_integration import register_topi_compute, register_topi_schedule
 
-    registered = autotvm.register_topi_compute(name, lambda cfg, *args: plain(*args))
-    autotvm.register_topi_schedule(name, _configured)
+    registered = register_topi_compute(name, lambda cfg, *args: plain(*args))
+    register_topi_schedule(name, _configured)
 
     @functools.wraps(plain)
     def compute(*args: Any, **keywords: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from tenloom.classic.tuning.bench import InstantiationError, Job
 from tenloom.classic.tuning.kernels import count_flop
 from tenloom.classic.tuning.logs import refuse
-from tenloom.classic.tvm.autotvm.task.dispatcher import ApplyConfig, DispatchContext
+from tenloom.classic.tvm.autotvm.task.contexts import ApplyConfig, DispatchContext
 from tenloom.classic.tvm.autotvm.task.space import ConfigSpace
 from tenloom.ir.expr import Expr, FloatImm, IntImm, StringImm
 from tenloom.target.target import Target, resolve
@@ -16,6 +16,8 @@ from tenloom.te import Schedule, Tensor, placeholder
 
 # By name, each function from a task's arguments to a schedule and its tensors.
 TASK_TABLE: dict[str, Callable[..., Any]] = {}
+# Each is told a name that the table lacks, and registers its template if it has one.
+TASK_PROVIDERS: list[Callable[[str], None]] = []
 
 
 class FlopCalculationError(RuntimeError):
@@ -108,10 +110,9 @@ class Task:
     @property
     def func(self) -> Callable[..., Any]:
         """The template."""
-        if self.name not in TASK_TABLE:
-            from tenloom.classic.tvm.topi.backends import register_task
-
-            register_task(self.name)
+        for register in TASK_PROVIDERS:
+            if self.name not in TASK_TABLE:
+                register(self.name)
         if self.name not in TASK_TABLE:
             raise refuse(f"no template is named {self.name!r}", "Import the module that defines it first.")
         return TASK_TABLE[self.name]

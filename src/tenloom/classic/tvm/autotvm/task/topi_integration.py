@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tenloom.classic.tuning.logs import refuse
-from tenloom.classic.tvm.autotvm.task.dispatcher import DispatchContext
+from tenloom.classic.tvm.autotvm.task.contexts import DispatchContext
 from tenloom.classic.tvm.autotvm.task.task import TASK_TABLE, args_to_workload
 from tenloom.target.target import Target
 from tenloom.te.tensor import Operation, PlaceholderOp, Tensor, post_order

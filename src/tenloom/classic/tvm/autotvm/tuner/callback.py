@@ -10,7 +10,7 @@ import numpy as np
 
 from tenloom.classic.tuning.logs import is_path, mean_cost
 from tenloom.classic.tvm.autotvm import record
-from tenloom.classic.tvm.autotvm.task.dispatcher import logger
+from tenloom.classic.tvm.autotvm.task.contexts import logger
 from tenloom.classic.tvm.autotvm.utils import format_si_prefix
 from tenloom.search.lines import append_line
 

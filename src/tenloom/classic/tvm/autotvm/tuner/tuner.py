@@ -6,7 +6,7 @@ from typing import Any
 
 from tenloom.classic.tuning.logs import mean_cost
 from tenloom.classic.tvm.autotvm.measure import MeasureInput, MeasureResult, batch_size, measuring
-from tenloom.classic.tvm.autotvm.task.dispatcher import logger
+from tenloom.classic.tvm.autotvm.task.contexts import logger
 from tenloom.classic.tvm.autotvm.tuner.callback import Callback, flops_of
 from tenloom.classic.tvm.autotvm.utils import format_si_prefix
 from tenloom.search.tuner import check_positive
