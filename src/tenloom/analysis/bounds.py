@@ -22,8 +22,8 @@ from tenloom.ir.expr import (
     Expr,
     IntImm,
     Load,
+    Loadable,
     Pointer,
-    Source,
     StringImm,
     Var,
     index_const,
@@ -108,7 +108,7 @@ class AccessChecker:
 
         return visit(root)
 
-    def guard_indices(self, source: Source, indices: Sequence[Expr], region: Region, verb: str) -> list[Expr]:
+    def guard_indices(self, source: Loadable, indices: Sequence[Expr], region: Region, verb: str) -> list[Expr]:
         """Return the indices of one access, each wrapped in a run-time check if it needs one."""
         guarded = []
         shape = source.shape if len(indices) == len(source.shape) else [ops.product(source.shape)]
@@ -156,7 +156,7 @@ class AccessChecker:
         return True
 
 
-def _describe(source: Source, indices: Sequence[Expr], dimension: int, verb: str) -> Wording:
+def _describe(source: Loadable, indices: Sequence[Expr], dimension: int, verb: str) -> Wording:
     subject = f"In {Load(source, indices)}, index {dimension}"
     return Wording(
         f"{verb} outside {source.name}", subject, f"{source.name} has the shape {list(source.shape)}", source.name

@@ -9,7 +9,7 @@ from tenloom.ir.expr import ONE, ZERO, Expr
 from tenloom.ir.stmt import Buffer, Range
 
 
-class Layout(NamedTuple):
+class StridedLayout(NamedTuple):
     """The element that comes first in memory, the step along each dimension, and how many elements there are."""
 
     origin: list[Expr]
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
         )
 
 
-def layout_of(buffer: Buffer, window: Sequence[Range] = ()) -> Layout:
+def layout_of(buffer: Buffer, window: Sequence[Range] = ()) -> StridedLayout:
     """Return the layout of an argument, or of an allocation that needs memory only for a window."""
     window = window or buffer._whole().region
     alignments = {dimension: (factor, offset) for dimension, factor, offset in buffer.alignments}
@@ -44,7 +44,7 @@ def layout_of(buffer: Buffer, window: Sequence[Range] = ()) -> Layout:
             stride = stride + (offset - stride) % factor
         strides.insert(0, stride)
         stride = form_of(stride * window[dimension].extent).to_expr()
-    return Layout([span.min for span in window], strides, stride)
+    return StridedLayout([span.min for span in window], strides, stride)
 
 
 def dense_strides(shape: Sequence[Expr]) -> list[Expr]:

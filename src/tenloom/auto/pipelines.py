@@ -55,7 +55,7 @@ def _followers(
     return found
 
 
-class _Step(NamedTuple):
+class _RowWork(NamedTuple):
     """What a contraction does for one row."""
 
     repeats: int
@@ -64,10 +64,10 @@ class _Step(NamedTuple):
     constant: bool
 
 
-def _step(graph: Graph, found: Contraction, shared: Sequence[IterVar]) -> _Step:
+def _step(graph: Graph, found: Contraction, shared: Sequence[IterVar]) -> _RowWork:
     repeats = size_of(*(axis for axis in found.batch if axis not in set(shared)))
     constant = all(map(graph.is_constant, found.column_reads))
-    return _Step(repeats, size_of(*found.stage.op.reduce_axis), size_of(*found.columns), constant)
+    return _RowWork(repeats, size_of(*found.stage.op.reduce_axis), size_of(*found.columns), constant)
 
 
 def find_pipeline(

@@ -18,11 +18,11 @@ from tenloom.target.target import Target, resolve
 from tenloom.te.emit import to_function
 from tenloom.te.schedule import Schedule
 
-# The attribute of a lowered function that holds its `_Source`.
+# The attribute of a lowered function that holds its `_LoweredFunction`.
 _UNLOWERED = "unlowered"
 
 
-class _Source(NamedTuple):
+class _LoweredFunction(NamedTuple):
     blocks: PrimFunc | None  # None if lowering them again would not give the same.
     loops: PrimFunc
 
@@ -62,7 +62,7 @@ def _functions(
 
 def _unlowered(function: PrimFunc) -> PrimFunc:
     """Lowering depends on the machine, so it starts again from the blocks, unless a user's pass changed the loops."""
-    source: _Source | None = function.attrs.get(_UNLOWERED)
+    source: _LoweredFunction | None = function.attrs.get(_UNLOWERED)
     if source is None:
         return function
     if source.blocks is not None and source.loops.body is function.body and source.loops.params is function.params:
@@ -74,7 +74,7 @@ def _lowered(function: PrimFunc, target: Target) -> PrimFunc:
     blocks = _unlowered(function)
     loops = lower_function(blocks, target.host_machine, backend_of(target).passes)
     customized = PassContext.current()._option("tir.add_lower_pass")
-    return loops.with_attr(_UNLOWERED, _Source(None if customized else blocks, loops))
+    return loops.with_attr(_UNLOWERED, _LoweredFunction(None if customized else blocks, loops))
 
 
 @collection_paused()

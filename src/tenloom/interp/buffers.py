@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.analysis.layout import Layout, layout_of
+from tenloom.analysis.layout import StridedLayout, layout_of
 from tenloom.analysis.sizes import size_sources
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, ProgramError
-from tenloom.interp.memory import Cells, Storage
+from tenloom.interp.memory import Allocation, Cells
 from tenloom.interp.thread import Thread
 from tenloom.ir.expr import ZERO, Expr, Var
 from tenloom.ir.stmt import Buffer, PrimFunc, View
@@ -40,10 +40,10 @@ def attach(thread: Thread, buffer: Buffer, cells: Cells, offset: int = 0) -> lis
     return bound
 
 
-def allocated(thread: Thread, buffer: Buffer, layout: Layout, window: Sequence[range], *, shared: bool) -> Cells:
+def allocated(thread: Thread, buffer: Buffer, layout: StridedLayout, window: Sequence[range], *, shared: bool) -> Cells:
     """Return new cells that are not set."""
     data = np.zeros(max(0, thread.evaluate(layout.size)), dtypes.to_numpy(buffer.dtype))
-    storage = Storage(buffer.name, data, is_set=False, shared=shared)
+    storage = Allocation(buffer.name, data, is_set=False, shared=shared)
     return Cells(buffer.name, thread.integers(buffer.shape), storage, thread.integers(layout.strides), window)
 
 
@@ -80,7 +80,9 @@ def bind_arguments(thread: Thread, function: PrimFunc, arguments: Sequence[Any])
             shape = tuple(thread.integers(param.shape))
             if shape != array.shape:
                 raise ArgumentError(f"{param.name} must have the shape {shape}, not {array.shape}")
-            storage = Storage(param.name, np.array(array, dtypes.to_numpy(param.dtype), order="C").ravel(), is_set=True)
+            storage = Allocation(
+                param.name, np.array(array, dtypes.to_numpy(param.dtype), order="C").ravel(), is_set=True
+            )
             attach(thread, param, Cells(param.name, shape, storage, thread.integers(layout_of(param).strides)))
     for requirement in function.requirements:
         if not thread.evaluate(requirement.condition):

@@ -3,12 +3,12 @@
 import collections
 from typing import Any
 
-from tenloom.interp.memory import Storage
+from tenloom.interp.memory import Allocation
 from tenloom.interp.thread import Thread
 from tenloom.ir.calls import BEGIN_COPIES, COMMIT_COPIES
 from tenloom.ir.expr import Expr
 
-_Group = list[tuple[Storage, int, Any]]
+_Group = list[tuple[Allocation, int, Any]]
 
 
 class Copies:
@@ -31,7 +31,7 @@ class Copies:
                     thread.note_write(storage, position, True)
                     storage.write(position, value)
 
-    def defers(self, thread: Thread, storage: Storage, position: int, value: Any) -> bool:
+    def defers(self, thread: Thread, storage: Allocation, position: int, value: Any) -> bool:
         """Take over a store, if it belongs to a group."""
         if thread not in self._open or not storage.shared:
             return False

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.analysis.layout import Layout, layout_of
+from tenloom.analysis.layout import StridedLayout, layout_of
 from tenloom.analysis.threads import (
     EXPLICIT_BARRIERS,
     accumulated_alike,
@@ -31,7 +31,7 @@ from tenloom.base.limits import deep_recursion
 from tenloom.interp import buffers
 from tenloom.interp.calls import Caller
 from tenloom.interp.copies import Copies
-from tenloom.interp.memory import Concurrency, RaceError, Storage
+from tenloom.interp.memory import Allocation, Concurrency, RaceError
 from tenloom.interp.thread import Thread
 from tenloom.interp.warpgroups import Products, copy_panel
 from tenloom.ir import ops, semantics
@@ -101,7 +101,7 @@ class _Interpreter:
         self._launch_extents = functools.cache(launch_extents)
         self._reduction_variables = functools.cache(reduction_variables)
         self._update = functools.cache(_update_of)
-        self._journal: list[tuple[Thread, Storage, int]] | None = None  # The writes of a turn in a reduction.
+        self._journal: list[tuple[Thread, Allocation, int]] | None = None  # The writes of a turn in a reduction.
 
     def run(self, stmt: Stmt, threads: list[Thread]) -> None:
         if not threads:
@@ -184,7 +184,7 @@ class _Interpreter:
             unset = cells.storage.is_temporary and thread.copies_nothing(store.value)
             exact = None if unset else thread.evaluate(store.value)
             writes.append((thread, cells.storage, cells.position([int(thread.value(i)) for i in store.indices]), exact))
-        written: set[tuple[Storage, int]] = set()
+        written: set[tuple[Allocation, int]] = set()
         for thread, storage, position, exact in writes:
             value = None if exact is None else semantics.convert(exact, store.buffer.dtype)
             if self._copies.defers(thread, storage, position, value):
@@ -220,13 +220,13 @@ class _Interpreter:
         team, bound = self._team, []
         shared = team is not None and is_shared(buffer, team.launch, team.loops)
         owners = [tuple(each for each in t.virtual if each[0] == "cthread") if shared else t for t in threads]
-        peers: list[tuple[Any, Storage]] = []
+        peers: list[tuple[Any, Allocation]] = []
         for group in _groups(threads, owners):
             window: tuple[Range, ...] = stmt.windows.get(buffer, ())
             spans = {tuple(thread.span(span) for span in window) for thread in group}
             if len(spans) > 1:
                 window, spans = (), {()}  # Each thread has its own part of a shared buffer.
-            layout: Layout = self._layout(buffer, tuple(window))
+            layout: StridedLayout = self._layout(buffer, tuple(window))
             cells = buffers.allocated(group[0], buffer, layout, spans.pop(), shared=shared)
             bound += [(thread, var) for thread in group for var in buffers.attach(thread, buffer, cells)]
             if team is not None and not shared:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.base.errors import BoundsError, ProgramError
-from tenloom.interp.memory import Storage, UnsetReadError
+from tenloom.interp.memory import Allocation, UnsetReadError
 from tenloom.interp.thread import Thread
 from tenloom.ir import semantics
 from tenloom.ir.matrices import FILL, LOAD, MULTIPLY, Address, Fragment, MatrixCall, tile_of
@@ -54,7 +54,7 @@ class MatrixUnit:
     """Runs the instructions of one function."""
 
     def __init__(self) -> None:
-        self._shapes: dict[Storage, tuple[int, ...]] = {}
+        self._shapes: dict[Allocation, tuple[int, ...]] = {}
 
     def _fragment(self, thread: Thread, fragment: Fragment, shape: tuple[int, ...]) -> Tile:
         buffer = fragment.first.buffer

@@ -19,7 +19,7 @@ class RaceError(TenloomError):
     """Two iterations that may run at once touched one cell, and the order matters."""
 
 
-class Storage:
+class Allocation:
     """The memory of an argument or an allocation, laid out as in generated code, so that calls can be given it."""
 
     def __init__(self, name: str, data: np.ndarray[Any, Any], *, is_set: bool, shared: bool = False) -> None:
@@ -27,7 +27,7 @@ class Storage:
         self.is_set = np.ones(len(data), bool) if is_set else np.zeros(len(data), bool)
         self.unrounded: dict[int, Any] = {}  # The float32 accumulators behind 16-bit elements.
         # For a thread's own memory: each thread that made the same allocation, and its copy.
-        self.peers: list[tuple[Any, Storage]] = []
+        self.peers: list[tuple[Any, Allocation]] = []
 
     def read(self, position: int) -> Any:
         """Return an element, which must be set."""
@@ -63,25 +63,25 @@ class Concurrency:
 
     def __init__(self, agents: str, *, shared: bool | None = None) -> None:
         self._agents, self._shared = agents, shared
-        self._writers: dict[tuple[Storage, int], set[Hashable]] = {}
-        self._readers: dict[tuple[Storage, int], set[Hashable]] = {}
+        self._writers: dict[tuple[Allocation, int], set[Hashable]] = {}
+        self._readers: dict[tuple[Allocation, int], set[Hashable]] = {}
 
     def synchronize(self) -> None:
         """Put all that has happened before all that will."""
         self._writers, self._readers = {}, {}
 
-    def watches(self, storage: Storage) -> bool:
+    def watches(self, storage: Allocation) -> bool:
         """Tell whether some memory is of the kind that it watches."""
         return self._shared in (None, storage.shared)
 
-    def read(self, agent: Hashable, storage: Storage, position: int) -> None:
+    def read(self, agent: Hashable, storage: Allocation, position: int) -> None:
         """Note a read."""
         if self._shared in (None, storage.shared):
             if agent not in self._writers.get((storage, position), (agent,)):
                 raise self.race(storage, position)
             self._readers.setdefault((storage, position), set()).add(agent)
 
-    def write(self, agent: Hashable, storage: Storage, position: int, changes: bool) -> None:
+    def write(self, agent: Hashable, storage: Allocation, position: int, changes: bool) -> None:
         """Note a write. Several agents may write one value to one cell."""
         if self._shared in (None, storage.shared):
             writers = self._writers.setdefault((storage, position), set())
@@ -89,7 +89,7 @@ class Concurrency:
             if changes and (len(writers) > 1 or not self._readers.get((storage, position), writers) <= writers):
                 raise self.race(storage, position)
 
-    def race(self, storage: Storage, position: int) -> RaceError:
+    def race(self, storage: Allocation, position: int) -> RaceError:
         """Return the error for a race on a cell."""
         return RaceError(f"{self._agents} race on element {position} of {storage.name}")
 
@@ -101,7 +101,7 @@ class Cells:
         self,
         name: str,
         shape: Sequence[int],
-        storage: Storage,
+        storage: Allocation,
         strides: Sequence[int],
         window: Sequence[range] = (),
     ) -> None:

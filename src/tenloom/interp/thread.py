@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from tenloom.base.errors import BoundsError, ProgramError, TenloomError
-from tenloom.interp.memory import Cells, Concurrency, Storage
+from tenloom.interp.memory import Allocation, Cells, Concurrency
 from tenloom.ir import semantics
 from tenloom.ir.calls import NATIVE_CALLS, text_of
 from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, Var
@@ -81,7 +81,7 @@ class Thread:
         value = self.value(expr)
         return semantics.convert(value, dtype) if expr.is_index else value
 
-    def _locate(self, load: Load) -> tuple[Storage, int]:
+    def _locate(self, load: Load) -> tuple[Allocation, int]:
         cells = self.memory[load.source]
         position = cells.position([int(self.value(index)) for index in load.indices])
         for watcher, agent in self.roles:
@@ -137,7 +137,7 @@ class Thread:
             raise BoundsError(f"{message}: the index is {value} and the extent is {extent}")
         return value
 
-    def note_write(self, storage: Storage, position: int, changes: bool) -> None:
+    def note_write(self, storage: Allocation, position: int, changes: bool) -> None:
         """Tell those who watch for races of a write."""
         for watcher, agent in self.roles:
             watcher.write(agent, storage, position, changes)

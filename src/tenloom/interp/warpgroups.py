@@ -12,7 +12,7 @@ from tenloom.interp.memory import RaceError
 from tenloom.interp.thread import Thread
 from tenloom.ir.calls import BEGIN_PRODUCTS, COMMIT_PRODUCTS
 from tenloom.ir.expr import Expr
-from tenloom.ir.warpgroups import PANEL, STEPS, Operand, PanelCopy, Product, lines_of_sum
+from tenloom.ir.warpgroups import PANEL, STEPS, MatrixOperand, PanelCopy, Product, lines_of_sum
 
 
 class _Running(NamedTuple):
@@ -46,7 +46,7 @@ class Products:
     def start(self, thread: Thread, product: Product) -> None:
         """Run a product. Outside a group, it is done at once."""
 
-        def lines(operand: Operand, wanted: np.ndarray[tuple[int], np.dtype[np.int64]]) -> Tile:
+        def lines(operand: MatrixOperand, wanted: np.ndarray[tuple[int], np.dtype[np.int64]]) -> Tile:
             return Tile(thread, operand.start, operand.offset(np.unique(wanted)[:, None], np.arange(STEPS)))
 
         numbers = np.arange(product.width // 2)

@@ -42,7 +42,7 @@ _serials = itertools.count()
 axes_being_defined: ContextVar[frozenset[Var]] = ContextVar("axes_being_defined", default=_NO_VARS)
 
 
-class Source(Protocol):
+class Loadable(Protocol):
     """What a load reads: a buffer, or a tensor that has no buffer yet."""
 
     @property
@@ -279,7 +279,7 @@ class Load(Expr):
     __slots__ = ("source",)
     source: Any
 
-    def __new__(cls, source: Source, indices: Sequence[Expr]) -> Load:
+    def __new__(cls, source: Loadable, indices: Sequence[Expr]) -> Load:
         key = ("load", id(source), *map(id, indices))
         found: Load | None = _interned.get(key)
         if found is None:
@@ -297,7 +297,7 @@ class Load(Expr):
     def with_args(self, args: Sequence[Expr]) -> Expr:
         return self.moved(self.source, args)
 
-    def moved(self, source: Source, indices: Sequence[Expr]) -> Load:
+    def moved(self, source: Loadable, indices: Sequence[Expr]) -> Load:
         """Return the same kind of access to another place."""
         return Load(source, indices)
 
@@ -311,14 +311,14 @@ class Pointer(Load):
     __slots__ = ("access",)
     access: str
 
-    def __new__(cls, source: Source, indices: Sequence[Expr], access: str) -> Pointer:
+    def __new__(cls, source: Loadable, indices: Sequence[Expr], access: str) -> Pointer:
         made = object.__new__(cls)
         made._fill("address_of", "handle", tuple(indices))
         made.source, made.reads, made.access = source, True, access
         found: Pointer = _interned.setdefault(("address_of", access, id(source), *map(id, indices)), made)
         return found
 
-    def moved(self, source: Source, indices: Sequence[Expr]) -> Load:
+    def moved(self, source: Loadable, indices: Sequence[Expr]) -> Load:
         return Pointer(source, indices, self.access)
 
 

@@ -25,7 +25,7 @@ K_MAJOR, MN_MAJOR = "k_major", "mn_major"
 OPERAND_DTYPES = ("float16", "bfloat16")
 
 
-class Operand(NamedTuple):
+class MatrixOperand(NamedTuple):
     """Where one thread's lines start."""
 
     start: Address
@@ -40,8 +40,8 @@ class Product(NamedTuple):
     """The operands of `warpgroup_mma`."""
 
     sums: Address
-    a: Operand
-    b: Operand
+    a: MatrixOperand
+    b: MatrixOperand
     width: int
 
     def spans(self) -> list[tuple[Address, int]]:
@@ -80,10 +80,10 @@ def _located(name: str, handle: Expr, scope: str, dtypes: tuple[str, ...]) -> Ad
     return address
 
 
-def _operand(handle: Expr, major: Expr, dtypes: tuple[str, ...]) -> Operand:
+def _operand(handle: Expr, major: Expr, dtypes: tuple[str, ...]) -> MatrixOperand:
     if not isinstance(major, StringImm) or major.value not in (K_MAJOR, MN_MAJOR):
         raise ProgramError.here(f"{WARPGROUP_MMA} is given the layout {major}", f'Use "{K_MAJOR}" or "{MN_MAJOR}".')
-    return Operand(_located(WARPGROUP_MMA, handle, "shared", dtypes), major.value == K_MAJOR)
+    return MatrixOperand(_located(WARPGROUP_MMA, handle, "shared", dtypes), major.value == K_MAJOR)
 
 
 def warpgroup_call(stmt: Stmt) -> Product | PanelCopy | None:

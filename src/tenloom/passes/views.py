@@ -7,7 +7,7 @@ false is refused, one about sizes is checked on entry, and one about data or loo
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tenloom.analysis.layout import Layout, dense_strides, layout_of, unravelled
+from tenloom.analysis.layout import StridedLayout, dense_strides, layout_of, unravelled
 from tenloom.analysis.verify import size_variables
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import form_of
@@ -50,7 +50,7 @@ class _Place:
     """A buffer as a box in memory that is an argument or was allocated."""
 
     root: Buffer
-    layout: Layout
+    layout: StridedLayout
     corner: tuple[Expr, ...]
     shape: tuple[Expr, ...]
 
@@ -216,7 +216,7 @@ class _ViewRemover:
             if part.op != "array" or not isinstance(first := part.args[0], Pointer):
                 return part
             place = self._places[first.source]
-            if Layout([], place.strides, ZERO).is_dense(place.shape):
+            if StridedLayout([], place.strides, ZERO).is_dense(place.shape):
                 return part
             return node("strided_array", "handle", *part.args, *place.strides)
 

@@ -18,18 +18,18 @@ from tenloom.ir.stmt import (
     Stmt,
 )
 from tenloom.script import forms
-from tenloom.script.buffers import Layout, describe
+from tenloom.script.buffers import BufferType, describe
 from tenloom.script.evaluate import Budget, Evaluator, is_symbolic
 from tenloom.script.macros import Expansion
 from tenloom.script.scalars import ScalarType
-from tenloom.script.source import Source, refusal
+from tenloom.script.source import ScriptSource, refusal
 from tenloom.script.suites import Suite
 
 
 class Binder(Evaluator):
     """Keeps the open suites of one function, and adds definitions to them."""
 
-    def __init__(self, source: Source, names: Mapping[str, Any], budget: Budget | None = None) -> None:
+    def __init__(self, source: ScriptSource, names: Mapping[str, Any], budget: Budget | None = None) -> None:
         super().__init__(source, names, budget)
         self._suites: list[Suite] = []
         self._ranges: dict[Var, Range] = {}  # Of the loops and axes so far.
@@ -66,8 +66,8 @@ class Binder(Evaluator):
                 ast.copy_location(part, arg)
             kind = self.value(quoted)
         param: Any
-        if isinstance(kind, Layout | Buffer):
-            param = (kind if isinstance(kind, Layout) else Layout(kind)).named(name)
+        if isinstance(kind, BufferType | Buffer):
+            param = (kind if isinstance(kind, BufferType) else BufferType(kind)).named(name)
         elif kind is forms.handle:
             param = forms.Handle(name)
         elif isinstance(kind, ScalarType | Var):
@@ -134,7 +134,7 @@ class Binder(Evaluator):
                 self._suite.allocate(buffer, value.window, value.hoists)
             case forms.Match():
                 self.names[name] = self._match(value.source, value.layout.named(name))
-            case Layout():
+            case BufferType():
                 self.names[name] = buffer = value.named(name)
                 self._undefined.add(buffer)
             case forms.Thread():

@@ -136,7 +136,7 @@ def describe(value: Any) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class BufferType:
     """A buffer that has no name and no memory yet."""
 
     buffer: Buffer
@@ -159,7 +159,7 @@ def layout(
     offset_factor: int = 0,
     buffer_type: str = "",
     alignments: Sequence[Sequence[int]] = (),
-) -> Layout:
+) -> BufferType:
     """Check and convert the description of a buffer. `align` is a promise that no generated code needs."""
     if isinstance(shape, str) or not isinstance(scope, str):
         raise refusal("a buffer takes its shape, then its dtype, and `scope` as text")
@@ -175,7 +175,7 @@ def layout(
     offset = ZERO if elem_offset is None else position(elem_offset, "an offset")
     scope = scope if scope == REGISTER_SCOPE else checked_scope(scope or "global")
     buffer = Buffer("", extents, dtype_of(dtype), scope, padding, steps, offset, whole(offset_factor) or 1)
-    return Layout(buffer, elem_offset is None and whole(offset_factor) > 0)
+    return BufferType(buffer, elem_offset is None and whole(offset_factor) > 0)
 
 
 def whole(value: Any) -> int:

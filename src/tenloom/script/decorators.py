@@ -16,13 +16,13 @@ from tenloom.ir.expr_text import identifier
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.script.macros import Macro
 from tenloom.script.parser import Parser
-from tenloom.script.source import ScriptError, Source, parsing
+from tenloom.script.source import ScriptError, ScriptSource, parsing
 
 
-def _definition(function: Any, form: str) -> tuple[Source, ast.FunctionDef]:
+def _definition(function: Any, form: str) -> tuple[ScriptSource, ast.FunctionDef]:
     function = function.__func__ if isinstance(function, staticmethod) else function
     if isinstance(function, FunctionType) and function.__name__ != "<lambda>":
-        source = Source.of_function(function)
+        source = ScriptSource.of_function(function)
         node = source.parse()[0]
         if isinstance(node, ast.FunctionDef):
             return source, node

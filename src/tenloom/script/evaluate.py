@@ -19,7 +19,7 @@ from tenloom.ir.expr import Arithmetic, Expr, Var
 from tenloom.ir.stmt import Buffer
 from tenloom.script import buffers, forms
 from tenloom.script.buffers import Alias, describe
-from tenloom.script.source import Source, refusal
+from tenloom.script.source import ScriptSource, refusal
 
 # Steps of evaluation that sealed text may take, beside one for each of its characters.
 MAX_STEPS = 200_000
@@ -97,7 +97,7 @@ def _closest(name: str, known: Any, prefix: str = "") -> list[str]:
 class Budget:
     """What sealed text may still spend on steps, and on the sizes of the lists and strings that it makes."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ScriptSource) -> None:
         self._left = MAX_STEPS + sum(map(len, source.lines))
 
     def spend(self, steps: int) -> None:
@@ -122,10 +122,10 @@ class Budget:
 class Evaluator:
     """Gives each expression its value. Without a `budget`, the text is trusted as Python itself would trust it."""
 
-    def __init__(self, source: Source, names: Mapping[str, Any], budget: Budget | None = None) -> None:
+    def __init__(self, source: ScriptSource, names: Mapping[str, Any], budget: Budget | None = None) -> None:
         self.source, self.budget = source, budget
         self.names: ChainMap[str, Any] = ChainMap({}, dict(names))
-        self.uses: dict[Var | Buffer, tuple[Source, ast.AST]] = {}  # Where each was first mentioned.
+        self.uses: dict[Var | Buffer, tuple[ScriptSource, ast.AST]] = {}  # Where each was first mentioned.
 
     def value(self, node: ast.expr) -> Any:
         """Return an expression's value."""

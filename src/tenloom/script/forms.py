@@ -21,7 +21,7 @@ from tenloom.ir.stmt import (
     Store,
 )
 from tenloom.script import buffers
-from tenloom.script.buffers import Alias, Layout, describe, layout, position, span_between
+from tenloom.script.buffers import Alias, BufferType, describe, layout, position, span_between
 from tenloom.script.source import refusal
 from tenloom.target import Target
 
@@ -68,7 +68,7 @@ class Property:
 class Allocation:
     """A new buffer. One that `hoists` belongs to the whole of the enclosing block or function."""
 
-    layout: Layout
+    layout: BufferType
     hoists: bool = False
     window: tuple[Range, ...] | None = None
     described_as = "an allocation with no name"
@@ -87,7 +87,7 @@ class Match:
     """A buffer that is a parameter, or a view of a region."""
 
     source: Handle | BufferRegion
-    layout: Layout
+    layout: BufferType
     described_as = "a matched buffer with no name"
 
 

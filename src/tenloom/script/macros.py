@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tenloom.script.source import Source
+from tenloom.script.source import ScriptSource
 
 
 @dataclass(frozen=True)
 class Macro:
     """Statements that are parsed afresh wherever they are called."""
 
-    source: Source
+    source: ScriptSource
     definition: ast.FunctionDef
     signature: inspect.Signature
     names: Mapping[str, Any] | None  # Those around its definition, or None to see those around the call.

@@ -37,7 +37,7 @@ def parsing(read: Callable[[], _Parsed]) -> _Parsed:
 
 
 @dataclass(frozen=True)
-class Source:
+class ScriptSource:
     """Lines of script, and the line of `path` at which they start."""
 
     path: str
@@ -45,17 +45,17 @@ class Source:
     first_line: int = 1
 
     @staticmethod
-    def of_text(text: str) -> "Source":
+    def of_text(text: str) -> "ScriptSource":
         """Return the source of a string."""
         if not isinstance(text, str):
             raise ScriptError(explain(f"script is text, not {type(text).__name__}", user_line()))
         if len(text) > MAX_SOURCE_CHARACTERS:
             what = f"the script has {len(text)} characters, and the limit is {MAX_SOURCE_CHARACTERS}"
             raise ScriptError(explain(what, user_line()))
-        return Source("<script>", re.split(r"\r\n?|\n", text.removeprefix("\ufeff")))
+        return ScriptSource("<script>", re.split(r"\r\n?|\n", text.removeprefix("\ufeff")))
 
     @staticmethod
-    def of_function(function: FunctionType) -> "Source":
+    def of_function(function: FunctionType) -> "ScriptSource":
         """Return the source of a function in a file or a notebook."""
         try:
             lines, first_line = inspect.getsourcelines(function.__code__)
@@ -63,7 +63,7 @@ class Source:
             what = f"Python has not kept the source of {function.__name__}, and script is parsed, not run"
             remedy = "Put the function in a file or a notebook, or give its text to script.from_source."
             raise ScriptError(explain(what, user_line(), remedy)) from None
-        return Source(function.__code__.co_filename, [line.rstrip("\r\n") for line in lines], first_line)
+        return ScriptSource(function.__code__.co_filename, [line.rstrip("\r\n") for line in lines], first_line)
 
     def parse(self) -> list[ast.stmt]:
         """Return the statements, which may all be indented. Their line numbers count in `lines`, from 2."""

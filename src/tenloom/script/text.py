@@ -12,7 +12,7 @@ from tenloom.script import decorators, ir, tir
 from tenloom.script.evaluate import SEALED_BUILTINS, Budget, Evaluator
 from tenloom.script.macros import Macro
 from tenloom.script.parser import Parser
-from tenloom.script.source import ScriptError, Source, parsing
+from tenloom.script.source import ScriptError, ScriptSource, parsing
 
 _SCRIPT = SimpleNamespace(tir=tir, ir=ir, ir_module=ir.ir_module)
 _PACKAGE = SimpleNamespace(script=_SCRIPT)
@@ -105,7 +105,7 @@ def from_source(
     program: str, extra_vars: Mapping[str, Any] | None = None, check_well_formed: bool = True
 ) -> PrimFunc | IRModule:
     """Parse text, and return the last function or module in it. `T`, `I` and `extra_vars` need no import."""
-    source = Source.of_text(program)
+    source = ScriptSource.of_text(program)
     nodes = source.parse()
     reader = _Reader(source, {**_GIVEN, **(extra_vars or {})}, Budget(source))
     made = parsing(lambda: reader.definitions(nodes, check_well_formed))

@@ -10,7 +10,7 @@ from tenloom.analysis.threads import is_thread_loop
 from tenloom.arith.linear import form_of
 from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
-from tenloom.ir.expr import ONE, ZERO, Expr, Source, Var, index_const
+from tenloom.ir.expr import ONE, ZERO, Expr, Loadable, Var, index_const
 from tenloom.ir.stmt import Allocate, Buffer, BufferRegion, Evaluate, For, If, LoopKind, Seq, Stmt, View
 from tenloom.ir.visit import expressions, map_children, replace_buffers, statements, substitute, substitute_in
 from tenloom.te.axis import ThreadVar
@@ -31,7 +31,7 @@ def same_shape(a: tuple[Expr, ...], b: tuple[Expr, ...]) -> bool:
     return len(a) == len(b) and all(form_of(x).same_as(form_of(y)) for x, y in zip(a, b, strict=True))
 
 
-def check_fit(buffer: Buffer, tensor: Source) -> None:
+def check_fit(buffer: Buffer, tensor: Loadable) -> None:
     """Raise unless a buffer that a user declared can hold a tensor."""
     if buffer.dtype != tensor.dtype or not same_shape(buffer.shape, tensor.shape):
         sides = [f"{each.name} is {each.dtype} of shape {list(each.shape)}" for each in (buffer, tensor)]

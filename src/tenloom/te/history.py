@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tenloom.te.axis import IterVar
 from tenloom.te.plan import Fuse, Plan, Split
-from tenloom.te.primitive import Step
+from tenloom.te.primitive import AppliedPrimitive
 
 if TYPE_CHECKING:
     from tenloom.te.schedule import Schedule
@@ -35,7 +35,7 @@ class State(NamedTuple):
     stages: dict[Stage, Plan]
     groups: dict[Stage, Plan]
     taken: int
-    partial: tuple[Step, ...] = ()
+    partial: tuple[AppliedPrimitive, ...] = ()
 
     @staticmethod
     def of(schedule: Schedule) -> State:
@@ -51,10 +51,10 @@ class Entry(NamedTuple):
     state: State
 
 
-def _halfway(step: Step, before: Plan, after: State) -> Iterator[Entry]:
+def _halfway(step: AppliedPrimitive, before: Plan, after: State) -> Iterator[Entry]:
     """Yield the states that `tile` and a `fuse` of many loops pass through, when taken two loops at a time."""
     stage, made = step.owner, step.owner._plan.relations[len(before.relations) :]
-    plan, partial = before, tuple[Step, ...]()
+    plan, partial = before, tuple[AppliedPrimitive, ...]()
 
     def entry(name: str) -> Entry:
         return Entry(name, State({**after.stages, stage: plan}, after.groups, after.taken - 1, partial))
@@ -74,7 +74,7 @@ def _halfway(step: Step, before: Plan, after: State) -> Iterator[Entry]:
             yield entry("fuse")
 
 
-def _names(step: Step) -> list[str]:
+def _names(step: AppliedPrimitive) -> list[str]:
     if step.name == "split" and step.owner._plan.relations[-1].nparts is not None:
         return ["split_by_nparts"]
     if step.name == "fuse" and len(step.args) > 1:
@@ -85,7 +85,7 @@ def _names(step: Step) -> list[str]:
     return _RECORDED_AS.get(step.name, [step.name])
 
 
-def entries(schedule: Schedule, step: Step, before: Plan | None) -> list[Entry]:
+def entries(schedule: Schedule, step: AppliedPrimitive, before: Plan | None) -> list[Entry]:
     """Return what the step that was just taken adds to the record. Its stage, if any, had the plan `before`."""
     state = State.of(schedule)
     passed = _halfway(step, before, state) if before is not None and step.name in ("tile", "fuse") else ()

@@ -58,7 +58,7 @@ class LayoutMap(IndexMap):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class StorageLayout:
     """A map from a tensor's indices to those of an array of `shape`, with one of the stage's loops for each."""
 
     index_map: LayoutMap
@@ -66,13 +66,13 @@ class Layout:
     axes: tuple[IterVar, ...]
 
     @staticmethod
-    def plain(op: Operation) -> Layout:
+    def plain(op: Operation) -> StorageLayout:
         """Return the layout that a tensor starts with."""
         axes = op.axis if isinstance(op, ComputeOp) else [IterVar("ax", Range(ZERO, extent)) for extent in op.shape]
         variables = tuple(Var(axis.name) for axis in axes)
-        return Layout(LayoutMap(variables, variables), op.shape, tuple(axes))
+        return StorageLayout(LayoutMap(variables, variables), op.shape, tuple(axes))
 
-    def separated(self, separators: Sequence[Any]) -> Layout:
+    def separated(self, separators: Sequence[Any]) -> StorageLayout:
         """Return this layout with other separators."""
         valid = all(isinstance(each, int | IntImm) and 0 < int(each) < len(self.shape) for each in separators)
         if not valid or [int(each) for each in separators] != sorted(set(map(int, separators))):
@@ -116,7 +116,7 @@ def _digit(expr: Expr) -> _Digit:
 class _Regrouping:
     """Reads an index map as splits and fusions, which shows that no two elements share a place."""
 
-    def __init__(self, layout: Layout, index_map: LayoutMap) -> None:
+    def __init__(self, layout: StorageLayout, index_map: LayoutMap) -> None:
         self.relations: list[Split | Fuse] = []
         self._roots = dict(zip(index_map.initial_indices, zip(layout.axes, layout.shape, strict=True), strict=True))
         self._analyzer = Analyzer().with_sizes(layout.shape)
@@ -195,7 +195,7 @@ class _Regrouping:
         return self._loops[id(base), low, high]
 
 
-def regrouped(layout: Layout, index_map: LayoutMap) -> tuple[Layout, list[Split | Fuse], list[IterVar]]:
+def regrouped(layout: StorageLayout, index_map: LayoutMap) -> tuple[StorageLayout, list[Split | Fuse], list[IterVar]]:
     """Return a layout after a further map, the relations that make its loops, and the loops that it drops."""
     regrouping = _Regrouping(layout, index_map)
     loops = [regrouping.loop(index) for index in index_map.final_indices]
@@ -206,5 +206,5 @@ def regrouped(layout: Layout, index_map: LayoutMap) -> tuple[Layout, list[Split 
                 raise Refusal(f"{var.name} is dropped, so elements would share a place.", _REMEDY)
             idle.append(axis)
     composed = LayoutMap(layout.index_map.initial_indices, tuple(index_map.map_indices(layout.index_map.final_indices)))
-    result = Layout(composed, tuple(extent for _, extent in loops), tuple(axis for axis, _ in loops))
+    result = StorageLayout(composed, tuple(extent for _, extent in loops), tuple(axis for axis, _ in loops))
     return result.separated(index_map.separators), regrouping.relations, idle

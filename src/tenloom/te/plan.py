@@ -15,7 +15,7 @@ from tenloom.te.tensor import ComputeOp, Operation, Tensor
 
 if TYPE_CHECKING:
     from tenloom.te.intrinsic import TensorIntrin
-    from tenloom.te.layouts import Layout
+    from tenloom.te.layouts import StorageLayout
     from tenloom.te.stage import Stage
 
 
@@ -101,7 +101,7 @@ class Plan:
     scope: str = ""
     prefetches: tuple[Prefetch, ...] = ()
     alignments: tuple[tuple[int, int, int], ...] = ()
-    layout: Layout | None = None
+    layout: StorageLayout | None = None
     buffering: Buffering | None = None
     store_predicate: StorePredicate | None = None
     group: Stage | None = None

@@ -14,7 +14,7 @@ from tenloom.te.placement import Placement
 from tenloom.te.plan import Prefetch
 from tenloom.te.primitive import refusal
 from tenloom.te.schedule import Schedule
-from tenloom.te.storage import Storage
+from tenloom.te.storage import TensorStorage
 from tenloom.te.tensor import Tensor
 
 _MOST_UNROLLED_LINES = 8
@@ -25,7 +25,7 @@ def _refuse(nest: Nest, request: Prefetch, why: str) -> ScheduleError:
 
 
 def prefetches(
-    schedule: Schedule, placement: Placement, nest: Nest, storage: Mapping[Tensor, Storage]
+    schedule: Schedule, placement: Placement, nest: Nest, storage: Mapping[Tensor, TensorStorage]
 ) -> dict[Loop, list[Stmt]]:
     """Return the statements that begin each of a nest's loops."""
     hints: dict[Loop, list[Stmt]] = {}

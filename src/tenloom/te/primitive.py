@@ -22,7 +22,7 @@ class Refusal(Exception):
 
 
 @dataclass(frozen=True)
-class Step:
+class AppliedPrimitive:
     """One primitive that was applied, to a stage or to the whole schedule."""
 
     name: str
@@ -80,7 +80,7 @@ def primitive(
             result = method(owner, *args, **kwargs)
         frame = sys._getframe(1)
         caller = frame.f_code.co_filename, frame.f_lineno
-        schedule._took(Step(name, owner, args, kwargs, _frozen(result), user_place(), caller), before)
+        schedule._took(AppliedPrimitive(name, owner, args, kwargs, _frozen(result), user_place(), caller), before)
         return result
 
     return applied

@@ -22,7 +22,7 @@ from tenloom.te.extern import ExternOp
 from tenloom.te.inlining import Inliner
 from tenloom.te.outline import outline
 from tenloom.te.plan import Plan, root_axes
-from tenloom.te.primitive import Refusal, Step, primitive
+from tenloom.te.primitive import AppliedPrimitive, Refusal, primitive
 from tenloom.te.scan import ScanOp, limited_to_steps
 from tenloom.te.stage import Stage
 from tenloom.te.stage_base import listed
@@ -36,7 +36,7 @@ class Schedule:
     def __init__(self, outputs: Sequence[Operation]) -> None:
         self.outputs = list(outputs)
         self.groups: list[Stage] = []
-        self._steps: list[Step] = []
+        self._steps: list[AppliedPrimitive] = []
         # Each time that a stage's operation is replaced: how many steps came before, and the new one.
         self._redefinitions: list[tuple[int, Operation, Operation]] = []
         self._definitions = post_order(outputs)
@@ -99,7 +99,7 @@ class Schedule:
 
     _repr_html_ = repr_as_html
 
-    def _took(self, step: Step, before: Plan | None) -> None:
+    def _took(self, step: AppliedPrimitive, before: Plan | None) -> None:
         self._steps.append(step)
         if self._record:
             self._record += history.entries(self, step, before)

@@ -9,7 +9,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, IntImm
 from tenloom.ir.stmt import checked_scope
 from tenloom.te.axis import IterVar
-from tenloom.te.layouts import Layout, LayoutMap, regrouped
+from tenloom.te.layouts import LayoutMap, StorageLayout, regrouped
 from tenloom.te.plan import Buffering, Prefetch
 from tenloom.te.primitive import Refusal, explained, primitive
 from tenloom.te.stage_base import StageBase, listed, names, positive_size
@@ -97,11 +97,11 @@ class StoragePrimitives(StageBase):
         """Where successive iterations need overlapping regions, keep the overlap and compute only what is new."""
         self._buffer("rolling_buffer")
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> StorageLayout:
         op = self._plan.op
         if not isinstance(op, ComputeOp | PlaceholderOp):
             raise Refusal(f"{self.name} is neither an input nor a compute.")
-        return self._plan.layout or Layout.plain(op)
+        return self._plan.layout or StorageLayout.plain(op)
 
     def transform_layout(self, mapping_function: Callable[..., Any]) -> list[IterVar] | None:
         """Store each element where `mapping_function` sends its indices, which it may split, fuse and permute.

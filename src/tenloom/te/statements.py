@@ -36,7 +36,7 @@ from tenloom.te.placement import Placement
 from tenloom.te.prefetch import prefetches
 from tenloom.te.scan import ScanOp
 from tenloom.te.schedule import Schedule
-from tenloom.te.storage import Storage, box_in
+from tenloom.te.storage import TensorStorage, box_in
 from tenloom.te.tensor import Tensor
 from tenloom.te.tensorize import Tile
 from tenloom.te.threads import thread_values
@@ -58,7 +58,7 @@ def simultaneous_stores(cells: Sequence[Access], values: Sequence[Expr]) -> Stmt
     return body
 
 
-def _allocating(temporaries: Sequence[Storage], body: Stmt) -> Stmt:
+def _allocating(temporaries: Sequence[TensorStorage], body: Stmt) -> Stmt:
     windows = {each.buffer: each.window for each in temporaries if each.window is not None}
     return Allocate(tuple(each.buffer for each in temporaries), body, windows) if temporaries else body
 
@@ -76,12 +76,12 @@ class _Work(NamedTuple):
 class Emitter:
     """Turns a placement into statements."""
 
-    def __init__(self, schedule: Schedule, placement: Placement, storage: Mapping[Tensor, Storage]) -> None:
+    def __init__(self, schedule: Schedule, placement: Placement, storage: Mapping[Tensor, TensorStorage]) -> None:
         self._schedule, self._placement, self._storage = schedule, placement, storage
         self._attached: dict[Level, list[Nest]] = {}
         self._ahead: dict[Level, list[Nest]] = {}
-        self._inside: dict[Level | None, list[Storage]] = {}
-        self._around: dict[Level | None, list[Storage]] = {}
+        self._inside: dict[Level | None, list[TensorStorage]] = {}
+        self._around: dict[Level | None, list[TensorStorage]] = {}
         for stage in schedule.stages:
             if (nest := placement.nests.get(stage)) is not None:
                 (self._ahead if self._outputs(nest)[0].ahead else self._attached).setdefault(nest.level, []).append(
@@ -91,7 +91,7 @@ class Emitter:
                     self._inside.setdefault(each.inside, []).append(each)
                     self._around.setdefault(each.around, []).append(each)
 
-    def _outputs(self, nest: Nest) -> list[Storage]:
+    def _outputs(self, nest: Nest) -> list[TensorStorage]:
         return [self._storage[tensor] for tensor in nest.stage.origin_op._outputs]
 
     def _access(self, tensor: Tensor, indices: Sequence[Expr]) -> Access:

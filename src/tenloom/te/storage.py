@@ -24,7 +24,7 @@ _IN_ORDER = (LoopKind.SERIAL, LoopKind.UNROLLED)
 
 
 @dataclass(frozen=True)
-class Storage:
+class TensorStorage:
     """Where a tensor is kept. A temporary is allocated either inside a level or around a loop."""
 
     buffer: Buffer
@@ -42,7 +42,7 @@ def stored_shape(tensor: Tensor, stage: Stage | None) -> tuple[Expr, ...]:
     return stage._plan.layout.stored_shape if stage and stage._plan.layout else tensor.shape
 
 
-def _laid_out(storage: Storage, stage: Stage, nest: Nest | None) -> Storage:
+def _laid_out(storage: TensorStorage, stage: Stage, nest: Nest | None) -> TensorStorage:
     layout = stage._plan.layout
     assert layout is not None
     storage = replace(storage, locate=layout.locate, keeps_boxes=False)
@@ -64,7 +64,7 @@ def _refuse_buffering(nest: Nest, *details: str) -> ScheduleError:
     return refusal(f"{buffering.primitive}()", nest.stage, buffering.origin, *details)
 
 
-def _doubled(storage: Storage, nest: Nest, loop: Loop, placement: Placement, copies: int) -> Storage:
+def _doubled(storage: TensorStorage, nest: Nest, loop: Loop, placement: Placement, copies: int) -> TensorStorage:
     if loop.marks.kind not in _IN_ORDER:
         why = f"The iterations of {loop.leaf.name} do not run in order, so none has a next."
         raise _refuse_buffering(nest, why, "Attach the stage to a serial loop.")
@@ -87,7 +87,7 @@ def _doubled(storage: Storage, nest: Nest, loop: Loop, placement: Placement, cop
 
     shape = (index_const(copies), *(span.extent for span in nest.window))
     alignments = tuple((dimension + 1, factor, offset) for dimension, factor, offset in storage.buffer.alignments)
-    return Storage(replace(storage.buffer, shape=shape, alignments=alignments), locate, around=loop, ahead=True)
+    return TensorStorage(replace(storage.buffer, shape=shape, alignments=alignments), locate, around=loop, ahead=True)
 
 
 def _sliding(nest: Nest, innermost: Loop) -> tuple[list[Loop], int]:
@@ -116,7 +116,7 @@ def _sliding(nest: Nest, innermost: Loop) -> tuple[list[Loop], int]:
     )
 
 
-def _rolled(storage: Storage, nest: Nest, innermost: Loop) -> Storage:
+def _rolled(storage: TensorStorage, nest: Nest, innermost: Loop) -> TensorStorage:
     loops, rolling = _sliding(nest, innermost)
     size, moving = nest.window[rolling].extent, {loop.var for loop in loops}
     shape = list(storage.buffer.shape)
@@ -133,17 +133,19 @@ def _rolled(storage: Storage, nest: Nest, innermost: Loop) -> Storage:
     before = [substitute(clip, {step: step - 1}) for clip in nest.needed(beyond_window=True) if step in clip.free]
     is_new = negated(ops.all_of([step > 0, *before]))
     buffer = replace(storage.buffer, shape=tuple(shape))
-    return Storage(buffer, locate, around=loops[0], window=window, keeps_boxes=False, is_new=is_new)
+    return TensorStorage(buffer, locate, around=loops[0], window=window, keeps_boxes=False, is_new=is_new)
 
 
-def _temporary(tensor: Tensor, nest: Nest, placement: Placement, bound: Buffer | None) -> Storage:
+def _temporary(tensor: Tensor, nest: Nest, placement: Placement, bound: Buffer | None) -> TensorStorage:
     stage, plan = nest.stage, nest.stage._plan
     buffer = bound or Buffer(
         tensor.name, stored_shape(tensor, stage), tensor.dtype, nest.sharing.scope, plan.alignments
     )
     # Statements that users write see whole, dense buffers.
     exposed = any(isinstance(reader.stage.op, ExternOp) for reader in placement.readers.get(stage, {}))
-    storage = Storage(buffer, inside=nest.level, window=None if exposed or isinstance(nest, WholeNest) else nest.window)
+    storage = TensorStorage(
+        buffer, inside=nest.level, window=None if exposed or isinstance(nest, WholeNest) else nest.window
+    )
     if plan.buffering is None:
         return _laid_out(storage, stage, nest) if plan.layout else storage
     if not isinstance(nest.level, Loop):
@@ -172,15 +174,15 @@ def _check_choices(stage: Stage, placement: Placement, given: Buffer | None, *, 
 
 def plan_storage(
     schedule: Schedule, placement: Placement, arguments: Mapping[Tensor, Buffer], bound: Mapping[Tensor, Buffer]
-) -> dict[Tensor, Storage]:
+) -> dict[Tensor, TensorStorage]:
     """Return the storage of each tensor that has any."""
-    storage: dict[Tensor, Storage] = {}
+    storage: dict[Tensor, TensorStorage] = {}
     for stage in schedule.stages:
         nest = placement.nests.get(stage)
         for tensor in stage.origin_op._outputs:
             if tensor in arguments:
                 _check_choices(stage, placement, arguments[tensor], is_argument=True)
-                plain = Storage(arguments[tensor])
+                plain = TensorStorage(arguments[tensor])
                 storage[tensor] = _laid_out(plain, stage, None) if stage._plan.layout else plain
             elif nest is not None and tensor not in placement.stored_in:
                 _check_choices(stage, placement, bound.get(tensor), is_argument=False)
@@ -189,11 +191,11 @@ def plan_storage(
         if tensor in bound or schedule[tensor]._plan.layout:
             what = f"{tensor.name} is stored in the result of a scan, so its storage cannot be chosen"
             raise ScheduleError.here(what)
-        storage[tensor] = Storage(storage[result].buffer)
+        storage[tensor] = TensorStorage(storage[result].buffer)
     return storage
 
 
-def box_in(storage: Storage, ranges: Sequence[Range]) -> tuple[Range, ...]:
+def box_in(storage: TensorStorage, ranges: Sequence[Range]) -> tuple[Range, ...]:
     """Return the box of a buffer that holds a box of its tensor."""
     start = storage.locate([span.min for span in ranges])
     extents = [ONE] * (len(start) - len(ranges)) + [span.extent for span in ranges]

@@ -16,7 +16,7 @@ from tenloom.te.formula import Formula
 from tenloom.te.matching import Matcher
 from tenloom.te.nests import Loop, Nest, merged
 from tenloom.te.primitive import refusal
-from tenloom.te.storage import Storage
+from tenloom.te.storage import TensorStorage
 from tenloom.te.tensor import Tensor
 
 Operands = dict[Buffer, tuple[Tensor, list[Range]]]
@@ -173,7 +173,7 @@ class Tile:
         results = zip(op._outputs, self.nest.stage.origin_op._outputs, strict=True)
         return inputs, {buffers[theirs]: (tensor, box) for theirs, tensor in results}
 
-    def check_storage(self, declared: Buffer, tensor: Tensor, storage: Storage) -> None:
+    def check_storage(self, declared: Buffer, tensor: Tensor, storage: TensorStorage) -> None:
         """Refuse an operand whose storage the intrinsic cannot use."""
         if not storage.keeps_boxes:
             raise self.refuse(f"A tile of {tensor.name} is not a box in memory, since its storage is rearranged.")

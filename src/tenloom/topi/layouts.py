@@ -10,7 +10,7 @@ from tenloom.topi.sizes import Size, as_size, ceildiv, ravel, refuse, shapes, un
 _PART = r"[A-Z]|[1-9][0-9]*[a-z]"
 
 
-class Layout:
+class DataLayout:
     """A capital letter is an axis. A number and a small letter is a block split off the inside of that axis."""
 
     def __init__(self, name: str, text: str, tensor: Tensor | None = None) -> None:

@@ -7,7 +7,7 @@ from tenloom import te
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, StringImm, node
 from tenloom.te import Tensor
-from tenloom.topi.layouts import Layout
+from tenloom.topi.layouts import DataLayout
 from tenloom.topi.sizes import (
     Size,
     as_size,
@@ -177,7 +177,7 @@ def sliding_window(data: Tensor, axis: Any, window_shape: Any, strides: Any) -> 
 
 def layout_transform(array: Tensor, src_layout: str, dst_layout: str) -> Tensor:
     """Convert between layouts such as NCHW, NHWC and NCHW4c. A block that is not filled ends in zeros."""
-    source, target = Layout("layout_transform", src_layout, array), Layout("layout_transform", dst_layout)
+    source, target = DataLayout("layout_transform", src_layout, array), DataLayout("layout_transform", dst_layout)
     if set(source.axes) != set(target.axes):
         raise refuse("layout_transform", f"the layouts {src_layout} and {dst_layout} have different axes")
     sizes = source.sizes(array.shape)

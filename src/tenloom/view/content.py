@@ -10,7 +10,7 @@ class Line(NamedTuple):
     text: str
 
 
-class Source(NamedTuple):
+class SourceLine(NamedTuple):
     """A line of Python that led to a step."""
 
     place: str
@@ -77,13 +77,13 @@ class Time(NamedTuple):
     obstacle: str = ""
 
 
-class Step(NamedTuple):
+class Snapshot(NamedTuple):
     """A primitive, and the program as it left it."""
 
     primitive: str
     subject: str
     call: str
-    sources: tuple[Source, ...]
+    sources: tuple[SourceLine, ...]
     changes: bool
     problem: str  # Why the schedule cannot be lowered at this point.
     loops: tuple[Line, ...]
@@ -132,7 +132,7 @@ class History(NamedTuple):
 
     name: str
     about: str
-    steps: tuple[Step, ...]
+    steps: tuple[Snapshot, ...]
     code: tuple[Code, ...]
 
 

@@ -13,7 +13,7 @@ from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.runtime import llvm
 from tenloom.runtime.artifact import Artifact
 from tenloom.target.target import Target
-from tenloom.view.content import Code, Graphs, Line, Memory, Source, Step, Time
+from tenloom.view.content import Code, Graphs, Line, Memory, Snapshot, SourceLine, Time
 from tenloom.view.timing import Stopwatch
 from tenloom.view.units import units_of
 
@@ -53,13 +53,13 @@ def _compared(before: Sequence[str], after: Sequence[str]) -> Iterator[Line]:
         yield from (Line(" " if kind == "equal" else "+", text) for text in after[first:last])
 
 
-def _source(path: str, line: int) -> Source:
-    return Source(f"{os.path.basename(path)}:{line}", linecache.getline(path, line).strip())
+def _source(path: str, line: int) -> SourceLine:
+    return SourceLine(f"{os.path.basename(path)}:{line}", linecache.getline(path, line).strip())
 
 
-def steps_of(states: Iterable[tuple[Call, State]], stopwatch: Stopwatch | None) -> tuple[Step, ...]:
+def steps_of(states: Iterable[tuple[Call, State]], stopwatch: Stopwatch | None) -> tuple[Snapshot, ...]:
     """Return a step for each state."""
-    steps, before, lowered = list[Step](), None, None
+    steps, before, lowered = list[Snapshot](), None, None
     times: dict[tuple[str, ...], Time] = {}
     for call, state in states:
         same, base = tuple(state.script), lowered or state
@@ -70,7 +70,7 @@ def steps_of(states: Iterable[tuple[Call, State]], stopwatch: Stopwatch | None) 
         if stopwatch is not None and same not in times:
             times[same] = Time(None, state.problem) if state.timed is None else stopwatch.time(state.timed())
         steps.append(
-            Step(
+            Snapshot(
                 call.primitive,
                 call.subject,
                 call.text,

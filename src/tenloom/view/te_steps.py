@@ -14,7 +14,7 @@ from tenloom.te import history
 from tenloom.te.emit import to_function
 from tenloom.te.outline import outline
 from tenloom.te.plan import Plan
-from tenloom.te.primitive import Step
+from tenloom.te.primitive import AppliedPrimitive
 from tenloom.te.schedule import Schedule
 from tenloom.te.tensor import ComputeOp, PlaceholderOp
 from tenloom.te.trace import python, replay
@@ -66,7 +66,7 @@ def _state(schedule: Schedule, before: history.State, args: Sequence[Any], space
     )
 
 
-def _call(step: Step, text: str, *, of_model: bool) -> Call:
+def _call(step: AppliedPrimitive, text: str, *, of_model: bool) -> Call:
     given = [step.owner, *step.args, *step.kwargs.values()]
     subject = next((each.name for each in given if hasattr(each, "name")), "")
     # An automatic schedule's steps show the line of the rule that took them. In a model, no user's line did.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from tenloom.base.text import counted, duration_text, printable
-from tenloom.view.content import Content, History, Line, Step, Units, Usage
+from tenloom.view.content import Content, History, Line, Snapshot, Units, Usage
 
 _CONTEXT_LINES = 2
 _STYLES = {"+": "green", "-": "red", " ": "dim"}
@@ -25,7 +25,7 @@ def _diff(lines: Sequence[Line]) -> Iterator[Text]:
             yield _text("  ...", "dim")
 
 
-def _step(number: int, step: Step) -> Iterator[Text]:
+def _step(number: int, step: Snapshot) -> Iterator[Text]:
     facts = [source.place for source in step.sources]
     if step.time is not None:
         facts.append("not timed" if step.time.seconds is None else duration_text(step.time.seconds))

@@ -40,7 +40,7 @@ def _elements(buffer: Buffer) -> int:
     return constant_value(buffer.shape[0]) or 0
 
 
-class _Layout(NamedTuple):
+class _Addresses(NamedTuple):
     """The blocks that one iteration of a loop takes, the address of each buffer, and the blocks of each."""
 
     size: int
@@ -112,21 +112,21 @@ class Allocation:
             if isinstance(node, Loop):
                 self._work_in_place(node)
 
-    def _threaded(self, loop: Loop, memory: Memory) -> _Layout:
+    def _threaded(self, loop: Loop, memory: Memory) -> _Addresses:
         size, addresses, shares = self._lay_out(loop, memory)
         if not loop.threads:
-            return _Layout(size, addresses, shares)
+            return _Addresses(size, addresses, shares)
         count, own = constant_value(loop.extent) or 1, Linear.of_atom(loop.var) * size
         addresses = {buffer: address + own for buffer, address in addresses.items()}
-        return _Layout(size * count, addresses, {buffer: blocks * count for buffer, blocks in shares.items()})
+        return _Addresses(size * count, addresses, {buffer: blocks * count for buffer, blocks in shares.items()})
 
-    def _lay_out(self, loop: Loop, memory: Memory) -> _Layout:
-        parts: list[tuple[int, int, _Layout]] = []  # Each with the first and last of the loop's nodes that need it.
+    def _lay_out(self, loop: Loop, memory: Memory) -> _Addresses:
+        parts: list[tuple[int, int, _Addresses]] = []  # Each with the first and last of the loop's nodes that need it.
         for buffer in loop.buffers:
             users = [at for at, node in enumerate(loop.body) if self._uses(node, buffer)]
             if users and self._env._memory_of(buffer) is memory:
                 blocks = -(-_elements(buffer) // memory.block)
-                parts.append((users[0], users[-1], _Layout(blocks, {buffer: Linear()}, {buffer: blocks})))
+                parts.append((users[0], users[-1], _Addresses(blocks, {buffer: Linear()}, {buffer: blocks})))
         parts += [(at, at, self._threaded(node, memory)) for at, node in enumerate(loop.body) if isinstance(node, Loop)]
         taken: list[tuple[int, int, int]] = []  # Blocks from and up to, and the last node that needs them.
         addresses, shares = dict[Buffer, Linear](), dict[Buffer, int]()
@@ -138,4 +138,4 @@ class Allocation:
             taken.append((start, start + part.size, last))
             addresses |= {buffer: address + start for buffer, address in part.addresses.items()}
             shares |= part.shares
-        return _Layout(max((high for _, high, _ in taken), default=0), addresses, shares)
+        return _Addresses(max((high for _, high, _ in taken), default=0), addresses, shares)

@@ -12,7 +12,7 @@ from tenloom.ir.visit import own_expressions, statements
 from tenloom.vta import isa
 from tenloom.vta.allocation import Allocation
 from tenloom.vta.environment import Environment
-from tenloom.vta.isa import Instruction, Operand, Uop
+from tenloom.vta.isa import DramTensor, Instruction, Uop
 from tenloom.vta.nests import Loop, Nest, Node, nests_in, read_nests, stage_of
 from tenloom.vta.points import evaluate
 from tenloom.vta.program import Program
@@ -129,7 +129,7 @@ def assemble(stmt: Stmt, env: Environment) -> tuple[Program, list[Buffer]]:
     _check_is_fixed(stmt)
     root = read_nests(stmt, env)
     unroller = _Unroller(root, env)
-    tensors = tuple(Operand(name, buffer.dtype, _size(buffer)) for buffer, name in unroller.names.items())
+    tensors = tuple(DramTensor(name, buffer.dtype, _size(buffer)) for buffer, name in unroller.names.items())
     table, instructions = _with_micro_ops(unroller.unroll(root, {}), env._memories["uop"].depth)
     if len(instructions) < isa.MAX_INSTRUCTIONS:
         program = with_tokens(Program(env, tensors, tuple(table), tuple(instructions)))

@@ -97,7 +97,7 @@ class Decoder:
         if not copy.rows * copy.width:
             return []
         block = self._memories[buffer].block
-        tensor = isa.Operand(isa.UOPS, allowed[0], len(self._table)) if buffer == "uop" else None
+        tensor = isa.DramTensor(isa.UOPS, allowed[0], len(self._table)) if buffer == "uop" else None
         tensor = tensor or self._tensors.get(copy.tensor)
         if tensor is None or tensor.name != copy.tensor:
             raise _Fault(f"There is no tensor {copy.tensor} for it.")

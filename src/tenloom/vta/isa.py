@@ -131,7 +131,7 @@ class Instruction(NamedTuple):
         return STORE if isinstance(operation, Store) else COMPUTE
 
 
-class Operand(NamedTuple):
+class DramTensor(NamedTuple):
     """A tensor in DRAM, taken as a row of elements."""
 
     name: str

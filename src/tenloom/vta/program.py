@@ -11,7 +11,7 @@ from tenloom.base import dtypes
 from tenloom.base.errors import FormatError, TargetError, explain
 from tenloom.vta import isa
 from tenloom.vta.environment import Environment
-from tenloom.vta.isa import Instruction, Operand, Operation, Uop
+from tenloom.vta.isa import DramTensor, Instruction, Operation, Uop
 
 VERSION = 1
 _HEAD = ".vta"
@@ -88,7 +88,7 @@ class Program:
     """An instruction stream for one design, with its tensors and its table of micro-ops. Printing gives its listing."""
 
     env: Environment
-    tensors: tuple[Operand, ...]
+    tensors: tuple[DramTensor, ...]
     uops: tuple[Uop, ...]
     instructions: tuple[Instruction, ...]
 
@@ -105,7 +105,7 @@ class Program:
         lines = [line for line in lines if line[1].strip()]
         if not lines or lines[0][1].split() != [_HEAD, str(VERSION)]:
             raise FormatError(f"this is not a VTA listing that this release reads, which begins with {_HEAD} {VERSION}")
-        env, tensors, uops, instructions = Environment(), list[Operand](), list[Uop](), list[Instruction]()
+        env, tensors, uops, instructions = Environment(), list[DramTensor](), list[Uop](), list[Instruction]()
         for number, code, comment in lines[1:]:
             try:
                 match code.split():
@@ -118,7 +118,7 @@ class Program:
                             or "-" in size
                         ):
                             raise ValueError("a tensor needs a name of its own, a dtype and a number of elements")
-                        tensors.append(Operand(name, dtype, _number(size)))
+                        tensors.append(DramTensor(name, dtype, _number(size)))
                     case [".uop", dst, src, wgt]:
                         uops.append((_number(dst), _number(src), _number(wgt)))
                     case [mnemonic, *words]:

@@ -98,7 +98,7 @@ class _Loaded:
         with _counting:
             _totals.update({name: self.counts[name] for name in _COUNTERS + _CYCLES * (simulator == "tsim")})
 
-    def _view(self, tensor: isa.Operand, array: Any) -> np.ndarray[Any, Any]:
+    def _view(self, tensor: isa.DramTensor, array: Any) -> np.ndarray[Any, Any]:
         view = np.asarray(array) if isinstance(array, NDArray | np.ndarray) else None
         if view is None or (str(view.dtype), view.size) != (tensor.dtype, tensor.size) or not view.flags.c_contiguous:
             raise ArgumentError.here(f"{tensor.name} must be a contiguous array of {tensor.size} {tensor.dtype}")

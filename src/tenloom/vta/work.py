@@ -22,7 +22,7 @@ def refusal(stage: str, what: str, *details: str) -> ScheduleError:
     return ScheduleError.here(f'VTA cannot run stage "{stage}": {what}', *details)
 
 
-class Step(NamedTuple):
+class AluOperation(NamedTuple):
     """One operation of the ALU. Its operand is a read of the accumulator, or else a number."""
 
     op: str
@@ -44,14 +44,14 @@ class Chain:
 
     dst: Load
     head: Expr
-    steps: tuple[Step, ...] = ()
+    steps: tuple[AluOperation, ...] = ()
 
     def variants(self) -> list["Chain"]:
         """Return this, and the same with its first two operands exchanged if that is allowed."""
         if not self.steps or self.steps[0].op not in _COMMUTATIVE:
             return [self]
         (op, operand), *rest = self.steps
-        return [self, Chain(self.dst, operand, (Step(op, self.head), *rest))]
+        return [self, Chain(self.dst, operand, (AluOperation(op, self.head), *rest))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,19 +76,19 @@ def _is_operand(expr: Expr) -> bool:
     return isinstance(expr, Load) or not expr.reads
 
 
-def unchained(value: Expr) -> tuple[Expr, tuple[Step, ...]] | str:
+def unchained(value: Expr) -> tuple[Expr, tuple[AluOperation, ...]] | str:
     """Return a value as a first operand and the steps that follow, or else why the ALU cannot compute it."""
-    steps: list[Step] = []
+    steps: list[AluOperation] = []
     while not _is_operand(value):
         shown = shortened(repr(value), 100)
         if value.op == "sub" and isinstance(value.args[1], IntImm):
-            value, step = value.args[0], Step("add", ops.fold(-value.args[1]))
+            value, step = value.args[0], AluOperation("add", ops.fold(-value.args[1]))
         elif value.op not in isa.ALU_OPERATORS:
             return f"`{shown}` is not an operation of the ALU"
         elif _is_operand(value.args[1]) and (value.args[0].reads or value.op not in _COMMUTATIVE):
-            value, step = value.args[0], Step(value.op, value.args[1])
+            value, step = value.args[0], AluOperation(value.op, value.args[1])
         elif _is_operand(value.args[0]) and value.op in _COMMUTATIVE:
-            value, step = value.args[1], Step(value.op, value.args[0])
+            value, step = value.args[1], AluOperation(value.op, value.args[0])
         else:
             return f"`{shown}` needs its second operand in a stage of its own"
         if isinstance(step.operand, IntImm) and not isa.fits_immediate(step.operand.value):

@@ -20,7 +20,7 @@ from tenloom.ir.warpgroups import (
     PANEL,
     STEPS,
     THREADS,
-    Operand,
+    MatrixOperand,
     PanelCopy,
     Product,
     first_lines,
@@ -165,7 +165,7 @@ class Warpgroups:
         for left in () if in_group else (None, 0):
             self.finish_copies(left)
 
-    def _common_start(self, operand: Operand, scope: Scope) -> Code:
+    def _common_start(self, operand: MatrixOperand, scope: Scope) -> Code:
         x = self._loops["threadIdx.x"].var
         position = scope.analyzer.simplify(substitute(operand.start.position, {x: x // THREADS * THREADS}))
         return self._start_of(operand.start.buffer, position, (PANEL - STEPS) * operand.along_k, scope)

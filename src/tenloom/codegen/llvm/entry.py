@@ -10,7 +10,7 @@ from tenloom.codegen.llvm import arithmetic, casts
 from tenloom.codegen.llvm.builder import Builder, Index, Unit
 from tenloom.codegen.llvm.expressions import Evaluator
 from tenloom.codegen.llvm.memory import Pointer
-from tenloom.codegen.llvm.scope import Scope, Storage, failing
+from tenloom.codegen.llvm.scope import AlignedPointer, Scope, failing
 from tenloom.codegen.llvm.statements import outline
 from tenloom.codegen.llvm.values import Value, stored_as
 from tenloom.ir import ops
@@ -60,7 +60,7 @@ class _Entry:
             self._expect(
                 self._field(position, 2, "i64"), kind, f"{param.name} must be {param.dtype} with {rank} dimensions"
             )
-            storage = Storage(self._field(position, 0, "ptr"), _ARGUMENT_ALIGNMENT)
+            storage = AlignedPointer(self._field(position, 0, "ptr"), _ARGUMENT_ALIGNMENT)
             if isinstance(param, Buffer):
                 buffers[param] = storage
             else:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from tenloom.base.dtypes import size_of
 from tenloom.codegen.llvm.builder import Builder, Index
-from tenloom.codegen.llvm.scope import Lanes, Storage
+from tenloom.codegen.llvm.scope import AlignedPointer, Lanes
 from tenloom.codegen.llvm.values import Value, constant, constant_vector, element_type, fenced, shuffle, type_of
 
 # Up to this stride, loading whole vectors and picking lanes beats loading lanes one by one.
@@ -39,7 +39,7 @@ def _kept_apart(builder: Builder, loaded: Value) -> Value:
 class Pointer:
     """The address of an element."""
 
-    def __init__(self, builder: Builder, storage: Storage, dtype: str) -> None:
+    def __init__(self, builder: Builder, storage: AlignedPointer, dtype: str) -> None:
         self._builder, self._storage, self._dtype = builder, storage, dtype
         self._typed, self._align = f"ptr {storage.pointer}", storage.align
 

@@ -16,7 +16,7 @@ from tenloom.ir.stmt import Buffer
 from tenloom.runtime.signature import Fault
 
 
-class Storage(NamedTuple):
+class AlignedPointer(NamedTuple):
     """A buffer's address, and the alignment that each of its elements is known to have."""
 
     pointer: str
@@ -57,7 +57,7 @@ class Scope:
 
     analyzer: Analyzer
     variables: Mapping[Var, Index | Value] = field(default_factory=dict)
-    buffers: Mapping[Buffer, Storage] = field(default_factory=dict)
+    buffers: Mapping[Buffer, AlignedPointer] = field(default_factory=dict)
     unwind: str = "failed"  # The block that frees what is allocated and returns a failure.
     lanes: Lanes | None = None
     square: Square | None = None

@@ -16,7 +16,7 @@ from tenloom.codegen.llvm.elementary import POLYNOMIALS
 from tenloom.codegen.llvm.expressions import Evaluator
 from tenloom.codegen.llvm.memory import leading_mask
 from tenloom.codegen.llvm.polling import needs_poll, poll
-from tenloom.codegen.llvm.scope import Lanes, Scope, Service, Square, Storage, failing, service
+from tenloom.codegen.llvm.scope import AlignedPointer, Lanes, Scope, Service, Square, failing, service
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
 from tenloom.ir.calls import identity_of
 from tenloom.ir.expr import Var, constant_value
@@ -128,7 +128,7 @@ class FunctionWriter:
         size = builder.multiply(Evaluator(builder, scope).index(buffer.shape[0]), element)
 
         def holding(pointer: str) -> Scope:
-            return replace(scope, buffers={**scope.buffers, buffer: Storage(pointer, element)})
+            return replace(scope, buffers={**scope.buffers, buffer: AlignedPointer(pointer, element)})
 
         in_registers = buffer.scope == REGISTER_SCOPE
         if isinstance(size, int) and (

@@ -14,7 +14,7 @@ from tenloom.relay import op
 from tenloom.relay.expr import Constant, Expr
 from tenloom.relay.op.defining import from_topi
 from tenloom.relay.qnn.tensors import Array, Quantized, centered, checked
-from tenloom.topi.layouts import Layout
+from tenloom.topi.layouts import DataLayout
 from tenloom.topi.sizes import refuse
 
 integer_conv = from_topi("qnn.conv", topi.qnn.conv)
@@ -95,7 +95,7 @@ def conv(
     sums = checked(
         integer_conv(data.values, filters, zero, strides, padding, dilation, groups, data_layout, kernel_layout, dtype)
     )
-    (channels,) = Layout("conv", data_layout).whole("C")
+    (channels,) = DataLayout("conv", data_layout).whole("C")
     summed = [axis for axis, letter in enumerate(kernel_layout) if letter.upper() not in "OCM"]
     if [letter for letter in kernel_layout if letter.upper() in "OCM"] not in (["O"], ["C", "M"]):
         raise refuse("conv", f"the kernel layout {kernel_layout} has neither a whole O, nor C before M")
@@ -120,7 +120,7 @@ def conv_transpose(
     (scale, _), dtype, filters = data._per_tensor(name), _sum_dtype(name, data, weight), symmetric(weight)
     window = strides, padding, output_padding, dilation
     sums = checked(_conv_transpose(symmetric(data), filters, *window, groups, data_layout, kernel_layout, dtype))
-    (channels,) = Layout(name, data_layout).whole("C")
+    (channels,) = DataLayout(name, data_layout).whole("C")
     summed = [axis for axis, letter in enumerate(kernel_layout) if letter != "O"]
     scales = scale * _by_channel(_kept_scale(name, weight, summed), filters, summed)
     offset = adjusted_bias(filters, summed, 0, bias, dtype)

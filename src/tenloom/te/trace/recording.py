@@ -12,7 +12,7 @@ from tenloom.ir.printer import identifier
 from tenloom.te.axis import IterVar, ThreadVar
 from tenloom.te.intrinsic import TensorIntrin
 from tenloom.te.layouts import AXIS_SEPARATOR, LayoutMap
-from tenloom.te.primitive import Step
+from tenloom.te.primitive import AppliedPrimitive
 from tenloom.te.rewrites import operands_of
 from tenloom.te.stage import GroupOp, Stage
 from tenloom.te.tensor import Operation, Tensor
@@ -165,7 +165,7 @@ class _Recorder:
             else self.name(result.origin_op if isinstance(result, Stage) else result, result.name)
         )
 
-    def step(self, step: Step) -> None:
+    def step(self, step: AppliedPrimitive) -> None:
         given = (*step.args, *step.kwargs.values())
         entry: dict[str, Any] = {"do": step.name}
         subject: Any

@@ -12,7 +12,7 @@ from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
-from tenloom.topi.layouts import Layout
+from tenloom.topi.layouts import DataLayout
 from tenloom.topi.sizes import (
     Size,
     as_size,
@@ -248,7 +248,7 @@ def _in_layout(letters: str) -> Callable[..., Tensor]:
         extrapolation_value: float = 0.0,
         out_dtype: Any = None,
     ) -> Tensor:
-        axes, rules = Layout(name, layout, data).whole(letters), (coordinate_transformation_mode, rounding_method)
+        axes, rules = DataLayout(name, layout, data).whole(letters), (coordinate_transformation_mode, rounding_method)
         cubic = bicubic_alpha, bool(bicubic_exclude)
         return resize(data, size, axes, method, *rules, *cubic, extrapolation_value, roi, out_dtype=out_dtype)
 

@@ -11,7 +11,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
 from tenloom.topi.image.resizing import cubic_weight, interpolation_dtype, rounded_to
-from tenloom.topi.layouts import Layout
+from tenloom.topi.layouts import DataLayout
 from tenloom.topi.sizes import (
     as_sizes,
     greatest,
@@ -142,7 +142,7 @@ def crop_and_resize(
     need_choice(name, "method", method, ("bilinear", "linear", "nearest_neighbor"))
     need_rank(name, box_indices, 1)
     need_shape(name, boxes, [box_indices.shape[0], 4])
-    axes, counts = Layout(name, layout, data).whole("NHW"), per_axis(name, "crop_size", crop_size, 2)
+    axes, counts = DataLayout(name, layout, data).whole("NHW"), per_axis(name, "crop_size", crop_size, 2)
     sizes, wanted = [data.shape[axis] for axis in axes[1:]], result_dtype(out_dtype, data.dtype)
 
     def element(at: Position) -> Expr:

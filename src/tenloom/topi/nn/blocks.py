@@ -4,7 +4,7 @@ from typing import Any
 
 from tenloom import te
 from tenloom.te import Tensor
-from tenloom.topi.layouts import Layout
+from tenloom.topi.layouts import DataLayout
 from tenloom.topi.nn.padding import pad
 from tenloom.topi.sizes import (
     Size,
@@ -36,7 +36,7 @@ def _channels_and_space(
     name: str, data: Tensor, layout: str, block_size: Any, mode: str
 ) -> tuple[list[int], list[int]]:
     need_choice(name, "mode", mode, ("DCR", "CRD"))
-    parsed = Layout(name, layout, data)
+    parsed = DataLayout(name, layout, data)
     return parsed.whole(["C", *parsed.spatial]), [constant(name, "block_size", block_size, 1)] * len(parsed.spatial)
 
 

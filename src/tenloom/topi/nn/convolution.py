@@ -8,7 +8,7 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO
 from tenloom.te import IterVar, Tensor
-from tenloom.topi.layouts import Layout
+from tenloom.topi.layouts import DataLayout
 from tenloom.topi.nn.padding import dilate, pad, window_padding
 from tenloom.topi.sizes import (
     Size,
@@ -41,7 +41,7 @@ class Names(NamedTuple):
     sums: Mapping[str, str]
 
 
-def default_names(name: str, layout: Layout) -> Names:
+def default_names(name: str, layout: DataLayout) -> Names:
     """Return the names of a convolution in a layout."""
     spatial = {axis: "yxz"[n] if n < 3 else f"s{n}" for n, axis in enumerate(layout.spatial)}
     stage = f"{name}_{layout.text.lower()}"
@@ -49,7 +49,7 @@ def default_names(name: str, layout: Layout) -> Names:
     return Names(stage, stage, "pad_temp", axes, {"I": "rc"} | {axis: f"r{letter}" for axis, letter in spatial.items()})
 
 
-def _dimension_names(layout: Layout, names: Mapping[str, str]) -> dict[int, str]:
+def _dimension_names(layout: DataLayout, names: Mapping[str, str]) -> dict[int, str]:
     return {
         dimension: names[axis] + "_block" * depth
         for axis in layout.axes
@@ -58,11 +58,13 @@ def _dimension_names(layout: Layout, names: Mapping[str, str]) -> dict[int, str]
     }
 
 
-def _layouts(name: str, data: Tensor, kernel: Tensor, data_layout: str, kernel_layout: str) -> tuple[Layout, Layout]:
-    layout = Layout(name, data_layout, data)
+def _layouts(
+    name: str, data: Tensor, kernel: Tensor, data_layout: str, kernel_layout: str
+) -> tuple[DataLayout, DataLayout]:
+    layout = DataLayout(name, data_layout, data)
     spatial = "".join(layout.spatial)
     channels_last = layout.axes[-1:] == ["C"]
-    weights = Layout(name, kernel_layout or (f"{spatial}IO" if channels_last else f"OI{spatial}"), kernel)
+    weights = DataLayout(name, kernel_layout or (f"{spatial}IO" if channels_last else f"OI{spatial}"), kernel)
     if not {"N", "C"} <= set(layout.axes) or set(weights.axes) ^ set(spatial) not in ({"O", "I"}, {"C", "M"}):
         what = f"the layouts {data_layout} and {weights.text} do not go together"
         raise refuse(name, what, "The data needs N and C, the kernel O and I, and both the same spatial axes.")
@@ -90,9 +92,9 @@ def convolve(
     pad_value: Any = 0,
 ) -> Tensor:
     """Define a convolution from its (strides, padding, dilation) and its (data, kernel, result) layouts."""
-    name = f"conv{len(Layout('conv', layouts[0]).spatial)}d"
+    name = f"conv{len(DataLayout('conv', layouts[0]).spatial)}d"
     layout, weights = _layouts(name, data, kernel, *layouts[:2])
-    result, spatial = Layout(name, layouts[2] or layouts[0]), layout.spatial
+    result, spatial = DataLayout(name, layouts[2] or layouts[0]), layout.spatial
     sizes, taps = layout.sizes(data.shape), weights.sizes(kernel.shape)
     if "M" in taps:
         groups, per_group = taps["C"], taps["M"]
@@ -184,7 +186,7 @@ def conv_transpose(
 
     The kernel's I is all the input channels and its O the filters of one group. Its layout is by default like IOHW.
     """
-    spatial = Layout("conv_transpose", data_layout).spatial
+    spatial = DataLayout("conv_transpose", data_layout).spatial
     name, rank, letters = f"conv{len(spatial)}d_transpose", len(spatial), "".join(spatial)
     layout, weights = _layouts(name, data, kernel, data_layout, kernel_layout or f"IO{letters}")
     weights.whole(["I", "O"])

@@ -8,7 +8,7 @@ from tenloom import te
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.te import IterVar, Tensor
-from tenloom.topi.layouts import Layout
+from tenloom.topi.layouts import DataLayout
 from tenloom.topi.nn.padding import pad, window_padding
 from tenloom.topi.reduction import arg_reducer, averaging_dtype, divided
 from tenloom.topi.sizes import (
@@ -76,7 +76,7 @@ class _Slide(NamedTuple):
 
 def _dimensions(name: str, data: Tensor, layout: str, rank: int | None = None) -> list[int]:
     """Return the pooled dimensions: the last `rank` of D, H and W, or else all the spatial ones."""
-    parsed = Layout(name, layout, data)
+    parsed = DataLayout(name, layout, data)
     return parsed.whole(parsed.spatial if rank is None else "DHW"[-rank:])
 
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from tenloom.te import Tensor
 from tenloom.topi.image.resizing import fraction, resize
-from tenloom.topi.layouts import Layout
+from tenloom.topi.layouts import DataLayout
 from tenloom.topi.sizes import refuse
 
 __all__ = ["upsampling", "upsampling3d"]
 
 
 def _scaled(data: Tensor, scales: Sequence[float], layout: str, method: str, coordinates: str) -> Tensor:
-    axes = Layout("upsampling", layout, data).whole("DHW"[-len(scales) :])
+    axes = DataLayout("upsampling", layout, data).whole("DHW"[-len(scales) :])
     if not all(scale > 0 for scale in scales):
         raise refuse("upsampling", f"the scales {list(scales)} must be positive")
     ratios = [fraction(scale).as_integer_ratio() for scale in scales]

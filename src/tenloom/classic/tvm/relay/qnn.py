@@ -13,7 +13,7 @@ from tenloom.classic.paths import add_submodules
 from tenloom.relay import Expr, qnn
 from tenloom.relay.qnn import Encoding, Quantized
 from tenloom.relay.qnn.tensors import centered, checked
-from tenloom.topi.layouts import Layout
+from tenloom.topi.layouts import DataLayout
 from tenloom.topi.sizes import need_choice
 
 __all__ = [
@@ -80,8 +80,8 @@ def conv2d(
     # The plain operator checks `channels` and `kernel_size`, or shapes the kernel by them.
     checked(relay.nn.conv2d(data, kernel, *window, channels, kernel_size, data_layout, kernel_layout, "", "int32"))
     filters, layout = Quantized(kernel, 1, kernel_zero_point, kernel_layout.find("O")), kernel_layout
-    inputs = Layout("conv2d", data_layout).sizes(data.checked_type.shape)["C"]
-    taps = Layout("conv2d", layout).sizes(kernel.checked_type.shape)
+    inputs = DataLayout("conv2d", data_layout).sizes(data.checked_type.shape)["C"]
+    taps = DataLayout("conv2d", layout).sizes(kernel.checked_type.shape)
     if groups > 1 and inputs == taps["O"] == groups and taps["I"] != 1:
         layout = layout.translate(str.maketrans("OI", "CM"))  # A depthwise kernel with several filters a channel.
     sums = qnn.conv(Quantized(data, 1, input_zero_point), filters, None, *window, data_layout, layout).values

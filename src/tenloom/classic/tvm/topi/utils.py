@@ -12,7 +12,7 @@ from tenloom.classic.tvm.topi import tag
 from tenloom.ir.expr import Expr, FloatImm
 from tenloom.topi import sizes
 from tenloom.topi.creation import listed
-from tenloom.topi.layouts import Layout
+from tenloom.topi.layouts import DataLayout
 from tenloom.topi.sizes import Size
 
 __all__ = [
@@ -74,7 +74,7 @@ def unravel_index(idx: Any, shape: Any) -> list[Any]:
 
 def get_shape(src_shape: Any, src_layout: str, dst_layout: str) -> tuple[Size, ...]:
     """Return the shape that a tensor has in another layout."""
-    return tuple(Layout("get_shape", dst_layout).shape(Layout("get_shape", src_layout).sizes(src_shape)))
+    return tuple(DataLayout("get_shape", dst_layout).shape(DataLayout("get_shape", src_layout).sizes(src_shape)))
 
 
 def get_max_power2_factor(n: int, max_value: int | None = None) -> int:

@@ -9,7 +9,7 @@ from tenloom.relay.op.defining import from_topi
 from tenloom.relay.operator import Operator, WeightShapes, operator
 from tenloom.relay.types import TensorType
 from tenloom.te import Tensor
-from tenloom.topi.layouts import Layout
+from tenloom.topi.layouts import DataLayout
 from tenloom.topi.sizes import need_same, per_axis, refuse, same_size, shapes
 
 __all__ = [
@@ -20,7 +20,7 @@ __all__ = [
 
 def _kernel_shape(name: str) -> WeightShapes:
     def rule(data: TensorType, attrs: Attributes) -> Mapping[str, Any]:
-        layout = Layout(name, attrs.data_layout)
+        layout = DataLayout(name, attrs.data_layout)
         if attrs.channels is None or attrs.kernel_size is None or len(layout.letters) != len(data.shape):
             return {}
         inputs, outputs, groups = layout.sizes(data.shape).get("C", 0), attrs.channels, max(attrs.groups, 1)
@@ -28,7 +28,7 @@ def _kernel_shape(name: str) -> WeightShapes:
         sizes.update(
             zip(layout.spatial, per_axis(name, "kernel_size", attrs.kernel_size, len(layout.spatial)), strict=True)
         )
-        kernel = Layout(name, attrs.kernel_layout)
+        kernel = DataLayout(name, attrs.kernel_layout)
         return {"weight": kernel.shape(sizes)} if set(kernel.axes) == set(sizes) else {}
 
     return rule
@@ -38,7 +38,7 @@ def _checked(
     name: str, result: Tensor, layout: str, weight: Tensor, kernel_layout: str, channels: Any, kernel_size: Any
 ) -> Tensor:
     """Return a convolution's result, if it has the channels and the kernel size that were declared."""
-    out, taps = Layout(name, layout), Layout(name, kernel_layout).sizes(weight.shape)
+    out, taps = DataLayout(name, layout), DataLayout(name, kernel_layout).sizes(weight.shape)
     found = [taps[axis] for axis in out.spatial]
     if kernel_size is not None and not all(
         map(same_size, found, per_axis(name, "kernel_size", kernel_size, len(found)))
@@ -67,8 +67,8 @@ def _forward(letters: str) -> Operator:
         out_dtype: Any = "",
     ) -> Tensor:
         """Convolve. If there is a group for each channel, the weight's O may be the groups and its I their filters."""
-        inputs = Layout(name, data_layout, data).sizes(data.shape).get("C")
-        taps = Layout(name, kernel_layout, weight).sizes(weight.shape)
+        inputs = DataLayout(name, data_layout, data).sizes(data.shape).get("C")
+        taps = DataLayout(name, kernel_layout, weight).sizes(weight.shape)
         if groups > 1 and inputs == taps.get("O") == groups and taps.get("I") != 1:
             kernel_layout = kernel_layout.translate(str.maketrans("OIoi", "CMcm"))
         window = strides, padding, dilation

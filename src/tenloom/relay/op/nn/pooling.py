@@ -8,7 +8,7 @@ from tenloom.relay.op.defining import from_topi, shaped_by
 from tenloom.relay.op.nn.convolution import in_layout
 from tenloom.relay.operator import Operator, operator
 from tenloom.te import Tensor
-from tenloom.topi.layouts import Layout
+from tenloom.topi.layouts import DataLayout
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d",
@@ -52,7 +52,7 @@ def _adaptive(kind: str, letters: str) -> tuple[Operator, Operator]:
 
     def adaptive(data: Tensor, output_size: Any = None, layout: str = f"NC{letters}", out_layout: str = "") -> Tensor:
         """Pool the spatial axes down to a size, with windows that cover them as evenly as they can."""
-        own = [data.shape[axis] for axis in Layout(name, layout, data).whole(letters)]
+        own = [data.shape[axis] for axis in DataLayout(name, layout, data).whole(letters)]
         size = own if output_size is None or output_size == () else output_size
         return in_layout(topi.nn.adaptive_pool(data, size, kind, layout), layout, out_layout)
 
