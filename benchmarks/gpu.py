@@ -140,7 +140,7 @@ def prepare_model(network, target, generator):
     image = normal(model.inputs[0].shape, "float32", generator)
     [result] = model.run({model.inputs[0].name: image})
     weights, peer = in_torch(network)
-    with model._session([image]) as session:
+    with model._executor.launches([image]) as session:
         return result, session.seconds, peer, [image, *weights]
 
 

@@ -3,7 +3,8 @@
     python benchmarks/onnx_conformance.py [PATTERN] [--inputs declared|symbolic|constant] [--refusals]
 
 A case passes, at its own tolerance, or is refused by name. Any other outcome makes the exit code 1, but for
-"rounding": the result misses that tolerance by less than one step of its dtype at its largest element.
+"rounding": the result misses that tolerance by less than one step of its dtype at its largest element,
+and "random": no other generator gives the expected numbers, so only the dtype and the shape are compared.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import tenloom
 from tenloom.frontend import UnsupportedError
+from tenloom.frontend.onnx.survey import is_random
 
 
 def node_cases():
@@ -34,6 +36,8 @@ def _array(value):
 
 def _agreement(actual, expected, case):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), f"got {actual.dtype}{actual.shape}"
+    if is_random(case.model):
+        return "random"
     if expected.dtype.name.startswith(("bool", "int", "uint")):
         np.testing.assert_array_equal(actual, expected)
         return "passed"
@@ -60,19 +64,19 @@ def _with_symbolic_sizes(model):
 
 
 def check(case, inputs="declared"):
-    """Return "passed" or "rounding". Raise `UnsupportedError` for a refusal and `AssertionError` for a wrong result."""
+    """Return "passed", "rounding" or "random". Raise `UnsupportedError` if refused, and `AssertionError` if wrong."""
     model = tenloom.compile(_with_symbolic_sizes(case.model) if inputs == "symbolic" else case.model)
     outcomes = set()
     for given, outputs in case.data_sets:
         arrays = {spec.name: _array(value) for spec, value in zip(model.inputs, given, strict=True)}
         results = tenloom.compile(case.model, values=arrays).run({}) if inputs == "constant" else model.run(arrays)
         outcomes.update(_agreement(a, _array(b), case) for a, b in zip(results, outputs, strict=True))
-    return "rounding" if "rounding" in outcomes else "passed"
+    return max(outcomes, key=["passed", "rounding", "random"].index)
 
 
 def _outcome(case, inputs):
     try:
-        return check(case, inputs), "it is within one step of the largest element"
+        return check(case, inputs), ""
     except UnsupportedError as error:
         return "refused", error
     except AssertionError as error:
@@ -91,7 +95,7 @@ def main():
     parser.add_argument("--refusals", action="store_true", help="also say why each refused case is refused")
     options = parser.parse_args()
     faulthandler.enable()
-    counts = Counter(passed=0, rounding=0, refused=0, wrong=0, failed=0)
+    counts = Counter(passed=0, rounding=0, random=0, refused=0, wrong=0, failed=0)
     for case in node_cases():
         if re.search(options.pattern, case.name):
             outcome, why = _outcome(case, options.inputs)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from tenloom import relay, script, tir, topi
     from tenloom.api.models import compile
     from tenloom.api.tuning import TuningResult, tune
-    from tenloom.runtime.model import Model, load
+    from tenloom.runtime.model import Model, Session, load
     from tenloom.search.cluster import Cluster
     from tenloom.view import view
 
@@ -34,8 +34,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError", "BoundsError", "Cluster", "FormatError", "MismatchError", "Model", "PassContext", "ProgramError",
-    "Records", "ScheduleError", "Target", "TargetError", "TenloomError", "TuningResult", "auto_schedule", "build",
-    "check", "compile", "cpu", "device", "get_global_func", "kernel", "load", "load_module", "lower", "nd",
+    "Records", "ScheduleError", "Session", "Target", "TargetError", "TenloomError", "TuningResult", "auto_schedule",
+    "build", "check", "compile", "cpu", "device", "get_global_func", "kernel", "load", "load_module", "lower", "nd",
     "register_func", "relay", "script", "te", "tir", "topi", "tune", "view",
 ]  # fmt: skip
 
@@ -43,6 +43,7 @@ _LATER = {
     "compile": "api.models",
     "load": "runtime.model",
     "Model": "runtime.model",
+    "Session": "runtime.model",
     "tune": "api.tuning",
     "TuningResult": "api.tuning",
     "Cluster": "search.cluster",

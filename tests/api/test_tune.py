@@ -12,10 +12,10 @@ from typer.testing import CliRunner
 import tenloom
 from tenloom import ArgumentError, relay, te
 from tenloom.cli.main import app
-from tenloom.relay.compiler import Compilation
+from tenloom.model.definition import Operand
 from tenloom.search import runner
 from tenloom.search.jobs import Fixture, Program
-from tenloom.search.spaces import Operand
+from tenloom.search.models import tasks_of
 from tenloom.target.machine import host
 
 WEIGHTS = [small_integers(48, 48, seed=seed) for seed in range(2)] + [small_integers(21, 48)]
@@ -71,7 +71,7 @@ def test_a_model_is_tuned_and_each_kernel_says_which_record_it_took(tmp_path):
 
 
 def test_a_models_tasks_count_calls_and_take_packed_constants():
-    tasks = Compilation(network(), host()).tasks()
+    tasks = tasks_of(network(), host())
     assert [(task.calls, task.weight_bytes) for task in tasks] == [(n, sum(w.nbytes for w in WEIGHTS)) for n in (2, 1)]
     operands = tasks[0].space.replay(winner_for(tasks[0].space)).operands
     assert [each.packing is not None for each in operands if each.position in tasks[0].constants] == [True]
@@ -91,7 +91,7 @@ def test_records_change_a_models_code_even_when_the_default_is_cached():
         return [kernel.code for kernel in model._program.kernels]
 
     default = relay.build(network())
-    winner = winner_for(Compilation(network(), host()).tasks()[0].space)
+    winner = winner_for(tasks_of(network(), host())[0].space)
     explicit = relay.build(network(), records=[winner])
     with tenloom.Records(winner):
         entered = tenloom.compile(network())

@@ -15,6 +15,7 @@ import tenloom.topi.testing
 from tenloom import relay, te, topi
 from tenloom.auto.scheduler import schedule_for
 from tenloom.interp import interpret
+from tenloom.model.compiler import Compilation
 from tenloom.te.emit import to_function
 
 X86 = "llvm -mtriple=x86_64-linux-gnu -num-cores=2 -mcpu="
@@ -146,7 +147,7 @@ def test_convolutions_with_constant_weights(channels, groups, cpu):
 def test_constant_weights_are_prepared_while_compiling():
     data = relay.var("data", shape=(8, 64), dtype="int8")
     graph = relay.Function([data], relay.nn.dense(data, relay.const(extremes((32, 64), "int8")), out_dtype="int32"))
-    (kernel,) = relay.compiler.Compilation(graph, tenloom.Target(X86 + "cascadelake").machine).kernels
+    (kernel,) = Compilation(graph, tenloom.Target(X86 + "cascadelake").machine).kernels
     function, operands = kernel.function()
     assert sorted(each.dtype for each in function.params) == ["int32", "int32", "int32", "int8"]
     assert any(each.packing for each in operands)

@@ -133,12 +133,12 @@ def test_what_is_no_model_at_all(tmp_path):
 def test_all_unsupported_operators_are_in_one_error():
     model = parsed(
         """g (float[3] x, bool c) => (y) {
-            a = mine.Odd(x) b = mine.Odd(a) d = RandomNormalLike(b) e = mine.Outer(d) n = NonZero(x)
-            y = If (c) <then_branch = t () => (p) { p = Unique(e) }, else_branch = f () => (q) { q = Relu(e) }>
+            a = mine.Odd(x) b = mine.Odd(a) d = StringSplit(b) e = mine.Outer(d)
+            y = If (c) <then_branch = t () => (p) { p = Unseen(e) }, else_branch = f () => (q) { q = Relu(e) }>
         }
         <domain: "mine", opset_import: ["" : 21]> Outer (p) => (q) { q = Unheard(p) }"""
     )
-    listed = r"NonZero \(.*data\), RandomNormalLike \(it is random\), Unheard, Unique .*, mine\.Odd in 2 nodes"
+    listed = r"StringSplit \(it works on text\), Unheard, Unseen, mine\.Odd in 2 nodes"
     with pytest.raises(UnsupportedError, match=listed):
         tenloom.compile(model)
 
@@ -184,16 +184,6 @@ def test_limits_of_size_and_nesting():
         from_onnx(tower(28, "m = {0}(p) q = {0}(m)"))
     with pytest.raises(tenloom.FormatError, match="'F1' calls itself"):
         from_onnx(tower(1, "q = mine.F1(p)"))
-
-
-def test_loops_past_the_limits_are_refused_before_they_are_unrolled():
-    def loop(body):
-        return f"Loop (most, , x) <body = b (int64 i, bool c, float[3] v) => (c, w) {{ w = {body} }}>"
-
-    with pytest.raises(UnsupportedError, match="more than 4096 trips"):
-        from_onnx(parsed(f"g (float[3] x) => (y) {{ y = {loop('Neg(v)')} }}", most=np.int64(2**40)))
-    with pytest.raises(UnsupportedError, match=f"more than {survey.MAX_NODES} nodes"):
-        from_onnx(parsed(f"g (float[3] x) => (y) {{ y = {loop(loop('Neg(v)'))} }}", most=np.int64(600)))
 
 
 def test_a_long_chain_needs_no_deep_stack():

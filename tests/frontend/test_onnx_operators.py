@@ -31,7 +31,7 @@ def test_nan_passes_through_relu_and_max():
 def test_a_product_over_nothing_is_zero(depth):
     model = tenloom.compile(parsed(f"g (float[2, {depth}] a, float[{depth}, 3] b) => (y) {{ y = MatMul(a, b) }}"))
     poisoned = np.full((2, 3), np.nan, "float32")
-    model._run_into([normal(2, 0), normal(0, 3)], [poisoned])
+    model.run(dict(zip((each.name for each in model.inputs), [normal(2, 0), normal(0, 3)], strict=True)), [poisoned])
     np.testing.assert_array_equal(poisoned, np.zeros((2, 3)))
 
 

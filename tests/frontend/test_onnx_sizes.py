@@ -1,18 +1,20 @@
 """Symbolic sizes, the arithmetic that models do on them, and inputs whose value is a shape."""
 
 import numpy as np
+import onnx
 import pytest
-from support.onnx_models import assert_agrees, is_one_build, normal, parsed
+from support.onnx_models import assert_agrees, assert_saved_agrees, is_one_build, normal, parsed
 
 import tenloom
-from tenloom import relay
-from tenloom.api import specializing
+from tenloom.api import models, variants
 from tenloom.frontend import UnsupportedError
 
 NUMBERS = {"zero": [0], "one": [1], "two": [2], "minus": [-1], "end": [2**63 - 1], "start": [-(2**63)]}
 SIZES = "s = Shape(x) b = Gather(s, zero) n = Gather(s, one)"
 PAIR = parsed("g (float[n, 3] a, float[m, 3] b) => (y) { y = Add(a, b) }")
-RESHAPE = parsed("g (float[n, 6] x, int64[2] shape) => (float[p, q] y) { r = Reshape(x, shape) y = Softmax(r) }")
+SUM = parsed(
+    "g (float[n, 6, 4] x, int64[1] axes) => (float[p, q] y) { r = ReduceSum <keepdims=0> (x, axes) y = Exp(r) }"
+)
 
 
 @pytest.mark.parametrize(
@@ -118,51 +120,122 @@ def test_an_input_without_a_shape_must_be_given_one():
 
 @pytest.fixture
 def builds(monkeypatch):
-    made, build = [], relay.build
-    monkeypatch.setattr(
-        relay, "build", lambda *args, **more: made.append(tenloom.PassContext.current()) or build(*args, **more)
-    )
+    made, build = [], models.build_graph
+    monkeypatch.setattr(models, "build_graph", lambda *args: made.append(tenloom.PassContext.current()) or build(*args))
     return made
 
 
-def reshaping(rows, *shape):
-    return {"x": normal(rows, 6), "shape": np.array(shape)}
+def summing(rows, axis):
+    return {"x": normal(rows, 6, 4), "axes": np.array([axis])}
 
 
-def test_a_shape_input_compiles_once_for_each_value(builds):
-    assert_agrees(RESHAPE, reshaping(2, -1, 3), reshaping(2, 2, -1), reshaping(5, -1, 3), reshaping(3, 2, -1))
+def test_an_input_that_decides_the_axes_compiles_once_for_each_value(builds):
+    assert_agrees(SUM, summing(2, 0), summing(2, 1), summing(5, 0), summing(3, 1))
     assert len(builds) == 2
 
 
 def test_only_recent_variants_are_kept(builds, monkeypatch):
-    monkeypatch.setattr(specializing, "MAX_VARIANTS", 2)
-    assert_agrees(RESHAPE, *(reshaping(2, -1, columns) for columns in (1, 2, 1, 3, 1, 2)))
+    monkeypatch.setattr(variants, "MAX_VARIANTS", 2)
+    assert_agrees(SUM, *(summing(2, axis) for axis in (0, 1, 0, 2, 0, 1)))
     assert len(builds) == 4
 
 
 def test_variants_are_compiled_under_the_options_of_the_first_call(builds):
     with tenloom.PassContext(opt_level=1) as options:
-        model = tenloom.compile(RESHAPE)
-    model.run(reshaping(2, -1, 3))
+        model = tenloom.compile(SUM)
+    model.run(summing(2, 1))
     assert builds == [options]
 
 
 def test_a_specialising_model_checks_its_inputs_and_recovers():
-    model = tenloom.compile(RESHAPE)
-    with pytest.raises(tenloom.ArgumentError, match="'shape' is missing"):
-        model.run({"x": normal(2, 6)})
-    with pytest.raises(tenloom.TenloomError, match="Reshape 'r'"):
-        model.run(reshaping(2, 5, 5))
-    assert model.run(reshaping(2, 4, 3))[0].shape == (4, 3)
-    assert [layer.name for layer in model.profile(reshaping(2, 4, 3), runs=1)] == ["y"]
+    model = tenloom.compile(SUM)
+    with pytest.raises(tenloom.ArgumentError, match="'axes' is missing"):
+        model.run({"x": normal(2, 6, 4)})
+    with pytest.raises(tenloom.TenloomError, match="ReduceSum 'r'"):
+        model.run(summing(2, 5))
+    assert model.run(summing(2, 1))[0].shape == (2, 4)
+    assert [layer.name for layer in model.profile(summing(2, 1), runs=1)] == ["r"]
 
 
-def test_a_model_is_saved_once_its_shape_input_is_fixed(tmp_path):
-    with pytest.raises(UnsupportedError, match=r"(?s)cannot be saved.*Reshape 'r'.*'shape'.*values="):
-        tenloom.compile(RESHAPE).save(tmp_path / "net.tlm")
+def test_a_model_is_saved_once_the_input_that_decides_its_axes_is_fixed(tmp_path):
+    with pytest.raises(UnsupportedError, match=r"(?s)cannot be saved.*ReduceSum 'r'.*'axes'.*values="):
+        tenloom.compile(SUM).save(tmp_path / "net.tlm")
     assert list(tmp_path.iterdir()) == []
-    tenloom.compile(RESHAPE, values={"shape": [-1, 3]}).save(tmp_path / "net.tlm")
-    assert tenloom.load(tmp_path / "net.tlm").run({"x": normal(5, 6)})[0].shape == (10, 3)
+    tenloom.compile(SUM, values={"axes": [1]}).save(tmp_path / "net.tlm")
+    assert tenloom.load(tmp_path / "net.tlm").run({"x": normal(5, 6, 4)})[0].shape == (5, 4)
+
+
+def saved_outside(path, text, value):
+    (path.parent / "weights.bin").unlink(missing_ok=True)
+    onnx.save(parsed(text, w=np.full(4096, value, "f")), path, save_as_external_data=True, location="weights.bin")
+
+
+def test_a_later_build_never_has_other_weights_than_the_first(tmp_path):
+    path, x = tmp_path / "net.onnx", np.ones((2, 4096), "f")
+    saved_outside(path, text := "g (float[2, 4096] x, int64[1] a) => (y) { p = Mul(x, w)  y = ReduceMax(p, a) }", 2)
+    on_demand = tenloom.compile(path)
+    saved_outside(path, text, 7)
+    assert (on_demand.run({"x": x, "a": np.array([0])})[0] == 2).all()
+
+    saved_outside(path, text := "g (float[n, 4096] x, float[m, 4096] z) => (y) { p = Mul(x, w)  y = Add(p, z) }", 2)
+    in_memory = onnx.load(path)
+    builds = [tenloom.compile(each) for each in (path, path, in_memory)]  # The second is from the cache.
+    saved_outside(path, text, 7)
+    in_memory.graph.initializer[0].raw_data = np.full(4096, 7, "f").tobytes()
+    for model in builds:
+        assert (model.run({"x": x, "z": x})[0] == 3).all()
+        with pytest.raises(tenloom.FormatError, match=r"need another build, but .* has changed"):
+            model.run({"x": x, "z": x[:1]})
+    assert (tenloom.compile(path).run({"x": x, "z": x})[0] == 8).all()
+
+
+ASSUMING = {
+    "g (float[n, 3] a, float[m, 3] b) => (y) { s = Add(a, b)  y = Mul(s, a) }": [(4, 4), (4, 1), (1, 5), (0, 1)],
+    "g (float[n, 3] a, float[n, 3] b) => (y) { y = Gemm <transB=1> (a, b) }": [(4, 4), (2, 5)],
+    "g (float[n, 3] a, float[m, 3] b) => (y) { l = Slice(a, minus, end)  y = Concat <axis=0> (l, b) }": [
+        (4, 2),
+        (0, 2),
+    ],
+    "g (float[n, 3] a, float[m, 3] b) => (y) { l = Slice(a, two, end)  y = Add(l, b) }": [(6, 4), (3, 4)],
+    "g (float[n, 3] a, float[m, 3] b) => (y) { s = Shape <end=1> (a)  y = Slice(two, zero, s) }": [(1, 1), (3, 1)],
+}
+
+
+@pytest.mark.parametrize("text", ASSUMING)
+def test_inputs_that_break_an_assumption_get_another_build_or_the_option_for_one(text, tmp_path):
+    network = parsed(text, **{name: np.array(value) for name, value in NUMBERS.items() if name in text})
+    inputs = [{"a": normal(n, 3), "b": normal(m, 3)} for n, m in ASSUMING[text]]
+    assert_agrees(network, *inputs, *inputs).save(tmp_path / "net.tlm")
+    with pytest.raises(tenloom.ArgumentError, match="compile it with assumptions=False"):
+        tenloom.load(tmp_path / "net.tlm").run(inputs[1])
+    assert_saved_agrees(network, tmp_path, *inputs, assumptions=False)
+
+
+def test_sizes_that_the_model_forbids_compile_nothing(builds):
+    model = tenloom.compile(PAIR)
+    with pytest.raises(tenloom.ArgumentError, match="Add 'y' needs n == m"):
+        model.run({"a": normal(2, 3), "b": normal(5, 3)})
+    assert len(builds) == 1
+
+
+def test_an_input_that_has_an_initializer_may_be_fed(tmp_path):
+    network = parsed("g (float[n] x, float[1] gain) => (y) { y = Mul(x, gain) }", gain=np.float32([2]))
+    inputs = {"x": normal(4)}, {"x": normal(4), "gain": np.float32([5])}
+    assert_agrees(network, *inputs, *inputs).save(tmp_path / "net.tlm")
+    with pytest.raises(tenloom.ArgumentError, match=r"compile with shapes=\{'gain': \(1,\)\}"):
+        tenloom.load(tmp_path / "net.tlm").run(inputs[1])
+    assert_saved_agrees(network, tmp_path, *inputs, shapes={"gain": (1,)})
+
+
+def test_errors_write_sizes_as_people_do():
+    network = parsed(
+        "g (float[n] a, float[3] b) => (y) { s = Slice(a, one, five)  y = Add(s, b) }",
+        one=np.array([1]),
+        five=np.array([5]),
+    )
+    with pytest.raises(tenloom.ArgumentError, match=r"min\(") as caught:
+        tenloom.compile(network).run({"a": normal(3), "b": normal(3)})
+    assert "T." not in str(caught.value)
 
 
 def test_a_size_that_decides_the_rank_is_specialised_on():
@@ -170,9 +243,9 @@ def test_a_size_that_decides_the_rank_is_specialised_on():
     assert_agrees(model, *({"x": normal(n, m, 3)} for n, m in [(1, 2), (2, 1), (1, 1), (2, 2)]))
 
 
-def test_a_shape_that_depends_on_data_is_refused_by_name():
-    model = parsed("g (float[9, 9] x) => (y) { top = ArgMax <keepdims=0> (x) [maker] y = ConstantOfShape(top) }")
-    with pytest.raises(UnsupportedError, match="ConstantOfShape 'maker': its shape depends on the data in 'x'"):
+def test_axes_that_depend_on_data_are_refused_by_name():
+    model = parsed("g (float[1, 99] x) => (y) { top = ArgMax <axis=1, keepdims=0> (x) [user] y = ReduceSum(x, top) }")
+    with pytest.raises(UnsupportedError, match="ReduceSum 'user': its list of axes depends on the data in 'x'"):
         tenloom.compile(model)
 
 

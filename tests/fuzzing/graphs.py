@@ -42,8 +42,8 @@ def fuzz(seed, most_steps=12):
             for result, value in zip(results, outputs, strict=True):
                 np.testing.assert_allclose(result, value.samples[sample], rtol=1e-4, atol=5e-5 * scale)
                 assert result.shape == value.samples[sample].shape
-            for arena in model._spare_arenas:
-                arena[:] = 0xFF
+            for scratch in model._executor.spare:
+                scratch.arena[:] = 0xFF
     except Exception as error:
         error.add_note(f"seed {seed}, {target}, {context}\n{function}")
         raise

@@ -12,7 +12,7 @@ from support.programs import X86_TARGETS, matmul, runs_here
 
 import tenloom
 from tenloom import relay, te
-from tenloom.relay.compiler import Compilation
+from tenloom.model.compiler import Compilation
 
 OPENCL = "opencl -max_shared_memory_per_block=49152"
 

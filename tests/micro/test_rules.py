@@ -1,6 +1,5 @@
 """The automatic schedules for C, the ranges that they rely on, and the arena's plan."""
 
-import itertools
 import json
 import random
 
@@ -13,7 +12,6 @@ from tenloom import te
 from tenloom.arith.values import ValueRanges
 from tenloom.auto.embedded import intrinsics
 from tenloom.ir import ops, semantics
-from tenloom.micro import arena
 
 pytestmark = pytest.mark.usefixtures("strict_compiler")
 
@@ -104,16 +102,3 @@ def test_ranges_hold_every_value():
     with np.errstate(all="ignore"):
         for _ in range(150):
             grown(3, "int32")
-
-
-def test_blocks_that_are_live_together_never_overlap_and_a_chain_wastes_nothing():
-    for seed in range(60):
-        rng, is_chain = random.Random(seed), seed % 2
-        spans = [(at, min(11, at + (1 if is_chain else rng.choice((0, 1, 1, 2, 5))))) for at in range(12)]
-        blocks = [arena.Block(rng.randrange(500) * 4, 4 if is_chain else rng.choice((4, 8)), *span) for span in spans]
-        offsets, size = arena.plan(blocks)
-        assert all(at % block.alignment == 0 and at + block.size <= size for block, at in offsets.items())
-        for (a, start), (b, other) in itertools.combinations(offsets.items(), 2):
-            if a.first <= b.last and b.first <= a.last:
-                assert min(start + a.size, other + b.size) <= max(start, other)
-        assert size <= max(arena.live_bytes(blocks, 12)) * (1 if is_chain else 1.15)

@@ -16,7 +16,6 @@ from support.programs import NEON, X86_TARGETS, runs_here
 
 import tenloom
 from tenloom import ArgumentError, TenloomError, relay, te
-from tenloom.runtime import library
 
 HERE = Path(__file__).parent
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
@@ -84,7 +83,10 @@ def test_only_its_own_functions_are_exported_and_python_loads_it(model, tmp_path
     model.export_library(path, cc=needs_program("cc"))
     assert sorted(each.name for each in tmp_path.iterdir()) == ["-3 größer.h", "-3 größer.so"]
     listed = subprocess.check_output([needs_program("nm"), "-D", "--defined-only", "-j", path], text=True)
-    assert listed.split() == [f"model__3_gr__er_{each}" for each in ("error", "run", "set_threads", "shapes")]
+    assert listed.split() == [
+        f"model__3_gr__er_{each}"
+        for each in ("close", "error", "open", "reset", "run", "set_threads", "shapes", "step")
+    ]
     assert_outputs(tenloom.load(path).run({"ids": tokens(2, 9)}), text_outputs(tokens(2, 9)))
 
 
@@ -158,9 +160,6 @@ def test_a_failed_export_says_why_and_keeps_the_old_files(model, tmp_path, monke
             model.export_library(path, name=name)
     with pytest.raises(ArgumentError, match=r"End it with \.so"):
         model.export_library(tmp_path / "net.h")
-    monkeypatch.setattr(library, "MAX_CONSTANT_BYTES", 100)
-    with pytest.raises(TenloomError, match="a library holds at most 100"):
-        model.export_library(path)
     assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
 
 

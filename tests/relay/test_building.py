@@ -1,8 +1,5 @@
 """From a graph to a model: the arena, kernels that are compiled once, and graphs that are large or deep."""
 
-import itertools
-import random
-
 import numpy as np
 import pytest
 from fuzzing.graph_steps import convolve
@@ -12,9 +9,6 @@ from support.models import assert_outputs
 from support.programs import runnable_targets
 
 from tenloom import relay, te
-from tenloom.ir.expr import index_const
-from tenloom.ir.visit import substitute
-from tenloom.relay.memory import Life, plan_arena
 from tenloom.runtime import llvm
 
 
@@ -40,24 +34,6 @@ def test_a_symbolic_batch_with_a_height_that_shrinks():
     assert_outputs(run_graph(graph, data, second), [convolve(convolve(data - 1, first), second)], 1e-5)
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_values_that_are_alive_together_never_overlap(seed):
-    choices, n = random.Random(seed), te.size_var("n", "int64")
-    sizes = [index_const(0), index_const(1), index_const(1000), index_const(4096), n * 4, n * n * 3, n * 64 + 7]
-    starts = sorted(choices.randrange(20) for _ in range(25))
-    lives = [Life(choices.choice(sizes), first, first + choices.choice((0, 1, 1, 2, 9))) for first in starts]
-    offsets, total = plan_arena(lives)
-    for size in (0, 1, 37, 100_000):
-
-        def value(expr, size=size):
-            return int(substitute(expr, {n: index_const(size)}))
-
-        spans = {life: (value(offsets[life]), value(offsets[life]) + value(life.size)) for life in lives}
-        assert all(start % 64 == 0 and 0 <= start <= end <= value(total) for start, end in spans.values())
-        for a, b in itertools.combinations(lives, 2):
-            assert a.last < b.first or max(spans[a][0], spans[b][0]) >= min(spans[a][1], spans[b][1])
-
-
 def layers(count, rows=64, seed=0):
     """A chain of equal layers with different weights, and a function that computes it."""
     weights = [normal(24, 24, seed=seed + at) / 4 for at in range(count)]
@@ -77,7 +53,7 @@ def test_a_chain_needs_room_for_only_a_few_of_its_results():
     graph, expected = layers(30, te.size_var("n"))
     model, data = relay.build(graph), normal(1000, 24)
     assert_outputs(model.run({"x": data}), expected(data), 1e-4)
-    assert model._spare_arenas[0].size < 3 * data.nbytes
+    assert model._executor.spare[0].arena.size < 3 * data.nbytes
 
 
 @pytest.fixture

@@ -42,7 +42,8 @@ def test_nan_survives_a_relu_that_is_fused_into_a_layer():
 @pytest.mark.parametrize("depth", [0, "depth"])
 def test_a_product_over_nothing_is_zero(depth):
     model = tenloom.compile(onnx_model([("MatMul", "a b", "c")], {"a": [2, depth], "b": [depth, 3]}, ["c"]))
-    model._run_into([np.empty((2, 0), "float32"), np.empty((0, 3), "float32")], [result := poisoned((2, 3))])
+    arrays = [np.empty((2, 0), "float32"), np.empty((0, 3), "float32")]
+    model.run(dict(zip((each.name for each in model.inputs), arrays, strict=True)), [result := poisoned((2, 3))])
     assert_identical(result, np.zeros((2, 3), "float32"))
 
 

@@ -195,8 +195,8 @@ def test_a_temporary_that_cannot_be_had_is_a_memory_error():
     n = te.size_var("n", "int64")
     ramp, k = te.compute((n,), lambda i: i.astype("float32"), "ramp"), te.reduce_axis((0, n))
     kernel, out = plain([n, te.compute((), lambda: te.sum(ramp[k], axis=k))]), poisoned(())
-    with pytest.raises(MemoryError, match=f"no memory for ramp, which needs {2**60} bytes"):
-        kernel(2**58, out)
+    with pytest.raises(MemoryError, match=f"no memory for ramp, which needs {2**50} bytes"):
+        kernel(2**48, out)
     kernel(5, out)
     assert out == 10
 

@@ -20,8 +20,8 @@ def run_graph(graph, *arrays, **context):
         model = relay.build(graph)
     inputs = {spec.name: np.asarray(array) for spec, array in zip(model.inputs, arrays, strict=True)}
     model.run(inputs)
-    for arena in model._spare_arenas:
-        arena[:] = 0xFF
+    for scratch in model._executor.spare:
+        scratch.arena[:] = 0xFF
     return model.run(inputs)
 
 

@@ -30,7 +30,16 @@ def expected(model, inputs):
 
 def assert_agrees(model, *each_inputs, **options):
     """Compile once, and compare with ONNX Runtime on each set of inputs. Returns the compiled model."""
-    compiled = tenloom.compile(model, **options)
+    return _compared(tenloom.compile(model, **options), model, each_inputs)
+
+
+def assert_saved_agrees(model, folder, *each_inputs, **options):
+    """The same for a build that was saved and loaded, and so cannot compile another."""
+    tenloom.compile(model, **options).save(folder / "net.tlm")
+    return _compared(tenloom.load(folder / "net.tlm"), model, each_inputs)
+
+
+def _compared(compiled, model, each_inputs):
     for inputs in each_inputs:
         for ours, theirs in zip(compiled.run(inputs), expected(model, inputs), strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=2e-5, strict=True)

@@ -4,19 +4,18 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tenloom.base.errors import FormatError
 from tenloom.base.extensions import is_extended
-from tenloom.relay.kernels import settings_key
+from tenloom.frontend.origins import Origin, is_beside, stamp_of
+from tenloom.model.kernels import settings_key
 from tenloom.runtime import cache
 from tenloom.runtime.model import Model
 from tenloom.runtime.program import read_program
 from tenloom.target.target import Target
-
-# A larger model would push everything else out of the cache.
-_LARGEST_FILE_BYTES = cache.MAX_CACHE_BYTES // 2
 
 
 def _is_plain(value: Any) -> bool:
@@ -26,15 +25,19 @@ def _is_plain(value: Any) -> bool:
     return all(map(_is_plain, value)) if type(value) in (list, tuple) else type(value) in (int, str, type(None))
 
 
-def key_of(source: Any, shapes: Any, target: Target) -> str | None:
-    """Return all that a model's code depends on, or None if that cannot be told from its file and the settings."""
+def _digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def key_of(source: Any, choices: Any, target: Target) -> str | None:
+    """Return all that a model's code depends on but its external data, or None if that cannot be told."""
     if not isinstance(source, str | os.PathLike) or target.kind.name != "llvm" or is_extended():
         return None
     path, settings = Path(source), settings_key(target.machine)
-    if settings is None or not _is_plain(shapes) or not path.is_file() or path.stat().st_size > _LARGEST_FILE_BYTES:
+    if settings is None or not _is_plain(choices) or not path.is_file():
         return None
-    with path.open("rb") as stream:
-        return repr((settings, shapes, path.suffix, hashlib.file_digest(stream, "sha256").hexdigest()))
+    return repr((settings, choices, path.suffix, _digest(path)))
 
 
 class _RecalledModel(Model):
@@ -46,15 +49,32 @@ class _RecalledModel(Model):
         return self.compile_again()
 
 
-def recall(key: str, compile_again: Callable[[], Model]) -> Model | None:
-    """Return the model that is stored under a key. A missing or damaged entry is simply not there."""
+def recall(key: str, path: Path, compile_again: Callable[[], Model]) -> tuple[Model, Origin] | None:
+    """Return the model that is stored under a key, if its external data is still the same, and where it came from.
+
+    A missing or damaged entry is simply not there.
+    """
     with contextlib.suppress(OSError, FormatError):
-        model = _RecalledModel(read_program(cache.model_path(key)))
-        model.compile_again = compile_again
-        return model
+        program = read_program(cache.model_path(key))
+        notes = dict(program.notes)
+        others, relaxes = notes.pop("origin")
+        origin = Origin(
+            path, [(each, stamp_of(each)) for each in (path, *(path.parent / name for name in others))], relaxes=relaxes
+        )
+        if all(is_beside(path, name) and _digest(path.parent / name) == digest for name, digest in others.items()):
+            model = _RecalledModel(replace(program, notes=notes))
+            model.compile_again = compile_again
+            return model, origin
     return None
 
 
-def remember(key: str, model: Model) -> None:
-    """Store a model under a key."""
-    cache.store(cache.model_path(key), model._program.write)
+def remember(key: str, model: Model, origin: Origin) -> None:
+    """Store a model under a key, unless its files have changed since they were read."""
+    program, (path, *others) = model._program, origin.files
+    with contextlib.suppress(OSError):
+        digests = {os.path.relpath(each, path.parent): _digest(each) for each in others}
+        if origin.is_unchanged() and program.constants.size < cache.room_for_models():
+            cache.store(
+                cache.model_path(key),
+                replace(program, notes={**program.notes, "origin": [digests, origin.relaxes]}).write,
+            )

@@ -21,6 +21,7 @@ from tenloom.api.references import (
 )
 from tenloom.api.rounded_checking import Stepwise, StepwiseCheck
 from tenloom.api.rounding import Expectation, errors_of, nudges, typical_size
+from tenloom.api.stateful_checking import OneStep
 from tenloom.base import progress
 from tenloom.base.errors import (
     ArgumentError,
@@ -285,6 +286,9 @@ def check_model(
     definition: Definition | None = model._definition
     if definition is None:
         raise _refuse("this model does not know its source", "Check what `tenloom.compile` returns.")
+    if model.states or (model._variants and model._own_session):
+        model = OneStep(model)
+        inputs = inputs and model.completed(inputs)
     graph = graph_of(definition)
     if against is not None and against not in graph.runners:
         raise _refuse(f"this model has no reference {against!r}", f"It has: {', '.join(graph.runners)}.")

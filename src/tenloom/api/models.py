@@ -1,22 +1,88 @@
 """From a model, in any format, to a compiled one."""
 
 import contextvars
+import functools
+import numbers
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from tenloom import relay
 from tenloom.api import model_cache
+from tenloom.api.building import build_graph
 from tenloom.api.references import Definition
-from tenloom.api.specializing import SpecializingModel
+from tenloom.api.variants import Builder, OnDemandModel, Variants
+from tenloom.base.errors import FormatError
 from tenloom.base.limits import collection_paused
-from tenloom.frontend.errors import SpecializationNeeded
+from tenloom.frontend.errors import SpecializationNeeded, bad_argument
+from tenloom.frontend.options import ImportOptions
 from tenloom.frontend.sources import ByName, Source, fixed_inputs, open_source
 from tenloom.runtime.model import Model, load
 from tenloom.search.library import Records
-from tenloom.target.target import resolve
+from tenloom.target.target import Target, resolve
 
 __all__ = ["compile", "load"]
+
+
+def _checked_state(state: Any) -> dict[str, str]:
+    if not isinstance(state, Mapping | None) or not all(
+        isinstance(x, str) for pair in (state or {}).items() for x in pair
+    ):
+        raise bad_argument(f"state is {state!r:.80}", "Give a dict from the names of inputs to those of outputs.")
+    return dict(state or {})
+
+
+def _checked_seed(seed: Any) -> int | None:
+    if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**64):
+        raise bad_argument(f"seed is {seed!r:.80}", "Give an integer that is not negative and fits 64 bits.")
+    return None if seed is None else int(seed)
+
+
+class _Request:
+    """All that `compile` was given but the model. What is compiled later sees the same `with` blocks as that call."""
+
+    def __init__(
+        self, target: Target, records: Any, shapes: ByName, values: ByName, state: Any, options: ImportOptions
+    ) -> None:
+        self.target, self.records, self.options = target, Records._given_or_entered(records), options
+        self.shapes, self.values, self.state = shapes, fixed_inputs(values), _checked_state(state)
+        self._context = contextvars.copy_context()
+
+    def builder(self, source: Callable[[], Source]) -> Builder:
+        @collection_paused()
+        def imported(shapes: ByName, values: ByName, assumes: bool) -> relay.Function:
+            options = self.options._replace(assumptions=assumes and self.options.assumptions)
+            function = source().imported(shapes, {**self.values, **(values or {})}, options)
+            return (
+                function.with_attr("state", {**function.attrs.get("state", {}), **self.state})
+                if self.state
+                else function
+            )
+
+        def built(function: relay.Function) -> Model:
+            return self._context.copy().run(collection_paused()(build_graph), function, self.target, self.records)
+
+        return Builder(imported, built)
+
+    def with_states(self, builder: Builder, model: Model) -> Builder:
+        """Return a builder that keeps the shapes which the caller chose for the states."""
+        chosen = {spec.name: spec.shape for spec in model.states if spec.name in self.state and self.shapes}
+        return builder._replace(imported=lambda shapes, *rest: builder.imported({**chosen, **(shapes or {})}, *rest))
+
+    def compiled(self, source: Source) -> Model:
+        builder = self.builder(lambda: source)
+        try:
+            return builder.built(builder.imported(self.shapes, None, True))
+        except SpecializationNeeded as needs:
+            if self.target.kind.name == "c":  # C that is written out cannot be compiled again for each value.
+                raise
+            for name in needs.values & self.state.keys():
+                raise bad_argument(
+                    f"{name!r} cannot be state, since its value must be known to compile", str(needs)
+                ) from None
+            kept = source.snapshot()
+            return OnDemandModel(self.builder(lambda: kept), needs, self.state, is_for_gpu=self.target.is_gpu)
 
 
 def compile(
@@ -27,6 +93,9 @@ def compile(
     records: Any = None,
     values: ByName = None,
     example_inputs: Any = None,
+    state: Mapping[str, str] | None = None,
+    seed: int | None = None,
+    assumptions: bool = True,
 ) -> Model:
     """Compile an ONNX, TFLite or CoreML model, in memory or at a path, a PyTorch module or a relay graph.
 
@@ -34,38 +103,36 @@ def compile(
     names a symbolic size, and None keeps what the model declares. The result takes any value of a symbolic size.
     `values` makes inputs into constants. `example_inputs` are the arguments that a PyTorch module is traced with.
     Kernels take their schedules from the tuning `records`: a path, a list of them or a `tenloom.Records`.
+
+    `state` maps inputs to the outputs that they take at the next run. `seed` makes random operators repeatable.
+    Without `assumptions`, one build takes all the sizes that the model allows, and may be slower.
     """
-    target, records = resolve(target), Records._given_or_entered(records)
-    values = fixed_inputs(values)
-    # What is compiled later sees the same `with` blocks as this call.
-    context = contextvars.copy_context()
-
-    def compile_source(source: Source) -> Model:
-        @collection_paused()
-        def build(chosen: ByName, fixed: ByName) -> Model:
-            function = source.imported(chosen, {**values, **(fixed or {})})
-            return context.run(relay.build, function, target, records=records)
-
-        try:
-            return build(shapes, None)
-        except SpecializationNeeded as needed:
-            if target.kind.name == "c":  # C that is written out cannot be compiled again for each value.
-                raise
-            return SpecializingModel(build, needed, target.is_gpu)
+    target = resolve(target)
+    options = ImportOptions(not (target.is_gpu or target.machine.is_plain_c), bool(assumptions), _checked_seed(seed))
+    request = _Request(target, records, shapes, values, state, options)
 
     def cache_key() -> str | None:
-        is_plain = not values and records is None and example_inputs is None
-        return model_cache.key_of(model, shapes, target) if is_plain else None
+        is_plain = not request.values and request.records is None and example_inputs is None
+        return model_cache.key_of(model, [shapes, request.state, repr(options)], target) if is_plain else None
+
+    def opened(given: Any) -> Source:
+        return open_source(given, shapes, example_inputs, is_transient=not target.machine.is_plain_c)
 
     key, reference = cache_key(), _kept(model)
-    compiled = model_cache.recall(key, lambda: compile_source(open_source(reference, shapes))) if key else None
-    if compiled is None:
-        source = open_source(model, shapes, example_inputs)
-        compiled, reference = compile_source(source), source.reference
-        # The file may have changed meanwhile.
-        if key and source.is_one_file() and not isinstance(compiled, SpecializingModel) and cache_key() == key:
-            model_cache.remember(key, compiled)
-    compiled._definition = definition_of(reference, shapes, target, values, records)
+    recalled = model_cache.recall(key, reference, lambda: request.compiled(opened(reference))) if key else None
+    if recalled is None:
+        source = opened(model)
+        compiled, reference, origin = request.compiled(source), source.reference, source.origin()
+        if origin and origin.files and not origin.is_unchanged():
+            raise FormatError.here(f"{model} changed while it was being compiled", "Compile it again.")
+        if key and origin and not isinstance(compiled, OnDemandModel):
+            model_cache.remember(key, compiled, origin)
+    else:
+        compiled, origin = recalled
+    if origin and origin.relaxes and compiled._variants is None and not target.machine.is_plain_c:
+        builder = request.builder(functools.partial(origin.reopened, opened))
+        compiled._variants = Variants(compiled, request.with_states(builder, compiled))
+    compiled._definition = definition_of(reference, shapes, target, request.values, request.records)
     return compiled
 
 
@@ -74,13 +141,17 @@ def _kept(source: Any) -> Any:
 
 
 def definition_of(
-    source: Any, shapes: ByName = None, target: Any = "llvm", values: ByName = None, records: Any = None
+    source: Any,
+    shapes: ByName = None,
+    target: Any = "llvm",
+    values: ByName = None,
+    records: Any = None,
 ) -> Definition:
     """Return what `tenloom.check` needs to know of how a model was compiled. A file is not kept in memory."""
     context = contextvars.copy_context()
 
     def compile_part(part: Any) -> Model:
-        importing = {} if isinstance(part, relay.Expr) else {"shapes": shapes, "values": values}
+        importing: dict[str, Any] = {} if isinstance(part, relay.Expr) else {"shapes": shapes, "values": values}
         return context.run(compile, part, target=target, records=records, **importing)
 
     return Definition(_kept(source), shapes, values or {}, compile_part)

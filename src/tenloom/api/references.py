@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tenloom import relay
+from tenloom.api.graph_loops import carry_out
 from tenloom.api.litert import TFLiteGraph, has_litert
 from tenloom.base import dtypes
 from tenloom.base.errors import TenloomError, explain
@@ -23,6 +24,7 @@ from tenloom.ir.expr import Var
 from tenloom.ir.semantics import APPROXIMATE
 from tenloom.ir.stmt import IRModule
 from tenloom.ir.visit import subexpressions
+from tenloom.relay.control import HostOp
 from tenloom.relay.inference import Instance, flattened, instance_of
 from tenloom.relay.types import nested
 from tenloom.relay.visit import post_order, users
@@ -126,7 +128,7 @@ class OnnxGraph:
             return inputs
         from tenloom.frontend.onnx.inputs import fixed_value, inputs_of
 
-        declared = inputs_of(self._proto.graph, None)
+        declared = inputs_of(self._proto.graph, None, values)
         return {**inputs, **{name: fixed_value(declared, name, value) for name, value in values.items()}}
 
     def with_weights(self, change: Change) -> OnnxGraph:
@@ -203,7 +205,7 @@ class RelayGraph:
         first, readers = self._calls[:count], users(self.source)
         inside = set(post_order(relay.Tuple(first)))
         outputs = relay.Tuple(call for call in first if not inside.issuperset(readers[call]))
-        function = relay.Function(self.source.params, outputs, requirements=self.source.requirements)
+        function = self.source._with(self.source.params, [*self.source.definitions, outputs], attrs={})
         return RelayGraph(function, kernel_of=self._kernel_of)
 
     def with_values(self, inputs: Inputs, values: Mapping[str, Any]) -> Inputs:
@@ -218,10 +220,20 @@ class RelayGraph:
         """Return None, since its reductions work in float64 already."""
 
     def _as_loops(self, inputs: Inputs) -> list[Array]:
-        params = self.source.params
-        values: dict[relay.Expr, Any] = {param: inputs[param.name_hint] for param in params}
-        sizes = sizes_from_shapes([param.checked_type.shape for param in params], [values[x].shape for x in params], {})
-        pending = [self.source.body]
+        kinds = {param.name_hint: param.checked_type for param in self.source.params}
+        hidden = {name: kinds[name] for name in self.source.attrs.get("hidden_state", ())}
+        inputs = {
+            **inputs,
+            **{name: np.zeros(x.concrete_shape, dtypes.to_numpy(x.dtype)) for name, x in hidden.items()},
+        }
+        arrays = [inputs[name] for name in kinds]
+        sizes = sizes_from_shapes([kind.shape for kind in kinds.values()], [array.shape for array in arrays], {})
+        results = self._call(self.source, arrays, dict(sizes))
+        return results[: len(results) - len(hidden)]
+
+    def _call(self, function: relay.Function, arguments: Sequence[Any], sizes: dict[Var, int]) -> list[Array]:
+        values: dict[relay.Expr, Any] = dict(zip(function.params, arguments, strict=True))
+        pending = list(reversed(function._operands))
         while pending:
             node = pending[-1]
             needed = node._operands
@@ -229,10 +241,14 @@ class RelayGraph:
                 needed = (needed[1 if values[node.cond] else 2],) if node.cond in values else (node.cond,)
             if missing := [each for each in needed if each not in values]:
                 pending += missing
-            elif pending.pop() not in values:
+            elif pending.pop() in values:
+                continue
+            elif isinstance(node, HostOp):
+                values[node] = carry_out(node, [values[each] for each in needed], sizes, self._call)
+            else:
                 value = _value_of(node, [values[each] for each in needed], sizes, self._kernel_of)
                 values[node] = self._change(value) if isinstance(node, relay.Constant) else value
-        return list(flattened(values[self.source.body]))
+        return list(flattened(values[function.body]))
 
 
 def _value_of(node: relay.Expr, operands: list[Any], sizes: Mapping[Var, int], kernel_of: Any) -> Any:

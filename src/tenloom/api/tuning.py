@@ -14,7 +14,6 @@ from tenloom.search.buffers import Buffers
 from tenloom.search.cluster import Cluster, ClusterPool
 from tenloom.search.display import showing
 from tenloom.search.laboratory import Options
-from tenloom.search.library import Records
 from tenloom.search.pools import Pool
 from tenloom.search.records import Outcome, Record
 from tenloom.search.simulated import SimulatedPool
@@ -60,9 +59,9 @@ def _kernel_task(args: Sequence[Any], target: Target, sizes: Any, buffers: Any, 
 
 def _model_tasks(model: Any, target: Target, sizes: Any, importing: Mapping[str, Any]) -> list[Task]:
     from tenloom.frontend.sources import to_function
-    from tenloom.relay.compiler import Compilation
+    from tenloom.search.models import tasks_of
 
-    return Compilation(to_function(model, **importing), target.machine, target.model, Records()).tasks(sizes)
+    return tasks_of(to_function(model, **importing), target.machine, target.model, sizes)
 
 
 def _pool(target: Target, cluster: str | Cluster | None, board: Any, timeout: float | None) -> Pool | None:

@@ -39,6 +39,10 @@ class ArgumentError(TenloomError, ValueError):
     """A compiled function was called with arguments that do not fit it."""
 
 
+class ShapeError(ArgumentError):
+    """The sizes of a model's inputs do not fit this build of it."""
+
+
 class FormatError(TenloomError, ValueError):
     """A stored file is damaged, foreign or from a newer release."""
 

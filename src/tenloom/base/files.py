@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import mmap
 import os
 import re
 import stat
@@ -103,3 +104,19 @@ def read_arrays(stream: BinaryIO, name: object) -> Any:
     if not all(isinstance(each, np.ndarray) for each in arrays.values()):
         raise FormatError(damaged)
     return loaded if isinstance(loaded, np.ndarray) else arrays
+
+
+def mapped(path: Path) -> np.ndarray[Any, Any]:
+    """Return a file's bytes, which are read from it when they are first touched."""
+    with path.open("rb") as stream:
+        content = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
+    return np.frombuffer(content, np.uint8)
+
+
+def evict(array: np.ndarray[Any, Any]) -> None:
+    """If an array is a view of a `mapped` file, take that file's pages out of this process until they are needed."""
+    base: Any = array
+    while base is not None and not isinstance(base, mmap.mmap):
+        base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
+    if base is not None and memoryview(base).readonly:
+        base.madvise(mmap.MADV_DONTNEED)

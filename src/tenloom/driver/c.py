@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from tenloom.base import dtypes
 from tenloom.base.limits import deep_recursion
+from tenloom.codegen.c.entry import InArena
 from tenloom.codegen.c.functions import passed_as, sizes_of
 from tenloom.codegen.c.plain_dialect import C99
-from tenloom.codegen.c.project import Call, InArena, Project, alignment_of, prefix_from
+from tenloom.codegen.c.project import Project, alignment_of, comment, prefix_from
 from tenloom.driver.backends import Backend, Lowered
 from tenloom.driver.cpu import native_code
 from tenloom.ir import ops
@@ -51,7 +52,9 @@ def _sources(lowered: Lowered, machine: Machine, name: str) -> Sources:
         end = scratch[-1].offset + size
     project.arena_bytes = end = end + -end % max([4, *(dtypes.size_of(dtype) for dtype, _ in made.scratch)])
     results = ", ".join(str(port).rpartition(": ")[2] for port in ports if port.is_output)
-    project.calls.append(Call(made, [*range(len(ports)), *scratch], LayerCost(name, results, 0, end, end, 0)))
+    project.costs.append(LayerCost(name, results, 0, end, end, 0))
+    about = comment(f"{name}: {results}")
+    project.write_entry = lambda writer: writer.layer(0, made, [*range(len(ports)), *scratch], about)
     return project.sources(name)
 
 

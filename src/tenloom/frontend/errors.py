@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tenloom.base.errors import ArgumentError, ProgramError
+from tenloom.ir.expr import Expr
 from tenloom.runtime.program import TensorSpec
 
 
@@ -16,10 +17,18 @@ class SpecializationNeeded(UnsupportedError):
     # What the model declares. The importer fills these in as the error passes.
     inputs: tuple[TensorSpec, ...] = ()
     outputs: tuple[TensorSpec, ...] = ()
+    is_random = False
 
     def __init__(self, message: str, values: Iterable[str] = (), sizes: Iterable[str] = ()) -> None:
         super().__init__(message)
         self.values, self.sizes = frozenset(values), frozenset(sizes)
+
+
+class Undecided(Exception):
+    """The rest of a graph depends on a condition on sizes, which the importer must require to be true or false."""
+
+    def __init__(self, condition: Expr, purpose: str) -> None:
+        self.condition, self.purpose = condition, purpose
 
 
 def bad_argument(what: str, *details: str) -> ArgumentError:

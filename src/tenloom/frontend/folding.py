@@ -4,10 +4,11 @@ Models compute their shapes with ordinary operators. Each operator's own definit
 element, so none needs a second one for shapes.
 """
 
+import contextlib
 import itertools
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -21,6 +22,7 @@ from tenloom.ir import ops, semantics
 from tenloom.ir.expr import CONDITIONALS, INDEX_DTYPES, Expr, FloatImm, IntImm, Load, Var
 from tenloom.ir.expr import node as raw_node
 from tenloom.ir.visit import rebuilt
+from tenloom.relay.control import HostOp
 from tenloom.relay.inference import flattened, instance_of
 from tenloom.relay.visit import post_order
 from tenloom.te.reduction import Reduce
@@ -33,8 +35,16 @@ _MOST_FOLDED = 32  # Elements of a tensor that is evaluated before anything asks
 _EXACT_IN_FLOAT32 = 2**24
 
 
-class _Unknown(Exception):
+class NotEvaluable(Exception):
     """A value cannot be worked out before the model runs."""
+
+
+class InnerVar(relay.Var):
+    """A variable that is no input of the model, so that a caller cannot fix its value."""
+
+
+# Stands for the inputs behind what a branch or a loop makes of weights alone.
+OPAQUE = InnerVar("a branch or a loop")
 
 
 @relay.operator("sizes")
@@ -88,19 +98,19 @@ class _Evaluation:
     def array(self, tensor: te.Tensor) -> Array:
         shape = tuple(map(self._integer, tensor.shape))
         if math.prod(shape) > _MOST_STEPS:
-            raise _Unknown
+            raise NotEvaluable
         values = [self._element(tensor, at) for at in np.ndindex(shape)]
         return _packed([self._sizes.simplify(value) for value in values], shape, tensor.dtype)
 
     def _step(self) -> None:
         self._steps += 1
         if self._steps > _MOST_STEPS:
-            raise _Unknown
+            raise NotEvaluable
 
     def _integer(self, index: Expr) -> int:
         value = self._sizes.simplify(index)
         if not isinstance(value, int):
-            raise _Unknown
+            raise NotEvaluable
         return value
 
     def _element(self, tensor: te.Tensor, at: tuple[int, ...]) -> Expr:
@@ -109,7 +119,7 @@ class _Evaluation:
             return value if isinstance(value, Expr) else ops.const(value, tensor.dtype)
         if (tensor, at) not in self._elements:
             if not isinstance(tensor.op, te.ComputeOp):
-                raise _Unknown
+                raise NotEvaluable
             self._step()
             point = {axis.var: ops.convert(index) for axis, index in zip(tensor.op.axis, at, strict=True)}
             self._elements[tensor, at] = self._value(tensor.op.body[tensor.value_index], point)
@@ -192,7 +202,7 @@ class _Evaluation:
         spans = [(axis.dom.min, axis.dom.min + axis.dom.extent) for axis in expr.axis if axis.dom is not None]
         ranges = [range(*(self._integer(self._value(end, point)) for end in span)) for span in spans]
         if math.prod(map(len, ranges)) > _MOST_STEPS:
-            raise _Unknown
+            raise NotEvaluable
         for at in itertools.product(*ranges):
             self._step()
             inner = {**point, **{axis.var: ops.convert(index) for axis, index in zip(expr.axis, at, strict=True)}}
@@ -209,6 +219,19 @@ class Folder:
         self._inputs: dict[relay.Expr, frozenset[relay.Var]] = {}
         self._values: dict[relay.Expr, Any] = {}  # An array, a list of them for a tuple, or None.
 
+    def _forget_after(self, count: int) -> None:
+        while len(self._values) > count:
+            self._values.popitem()
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Forget afterwards the values that are worked out inside, where more may be known of the sizes."""
+        count = len(self._values)
+        try:
+            yield
+        finally:
+            self._forget_after(count)
+
     def inputs_behind(self, value: relay.Expr) -> frozenset[relay.Var]:
         """Return the inputs whose elements a value depends on."""
         for node in post_order(value, lambda each: each not in self._inputs):
@@ -216,7 +239,7 @@ class Folder:
             for operand in node._operands:
                 behind = self._inputs[operand]
                 found = behind if found <= behind else found | behind
-            self._inputs[node] = found
+            self._inputs[node] = found or frozenset([OPAQUE] * isinstance(node, HostOp))
         return self._inputs[value]
 
     def evaluate(self, value: relay.Expr) -> Array | None:
@@ -228,14 +251,14 @@ class Folder:
         for node in post_order(value, lambda each: each not in self._values):
             try:
                 self._values[node] = self._evaluate(node, [self._values[operand] for operand in node._operands])
-            except _Unknown:
+            except NotEvaluable:
                 self._values[node] = None
         found: Array | None = self._values[value]
         return found
 
     def _evaluate(self, node: relay.Expr, operands: list[Any]) -> Any:
         if any(operand is None for operand in operands):
-            raise _Unknown
+            raise NotEvaluable
         match node:
             case relay.Constant():
                 return node.numpy()
@@ -248,7 +271,7 @@ class Folder:
                 evaluation = _Evaluation(dict(zip(instance.inputs, flattened(operands), strict=True)), self._sizes)
                 arrays = [evaluation.array(tensor) for tensor in instance.outputs]
                 return arrays if isinstance(instance.type, relay.TupleType) else arrays[0]
-        raise _Unknown
+        raise NotEvaluable
 
     def folded(self, value: relay.Expr) -> relay.Expr:
         """Return a tensor as a single node, if it is empty, or is known and is a scalar or a few integers."""

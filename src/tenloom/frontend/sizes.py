@@ -4,15 +4,18 @@ Graph operators take sizes that are written alike. Where a model needs two other
 requirement, which is checked on every run, and one tensor is restated in the other's terms.
 """
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tenloom import relay, te
-from tenloom.arith.analyzer import Analyzer
+from tenloom.arith.analyzer import Analyzer, negated
 from tenloom.base.errors import ProgramError
+from tenloom.frontend.errors import Undecided
+from tenloom.frontend.options import DEFAULT_OPTIONS, ImportOptions
 from tenloom.ir import ops
-from tenloom.ir.expr import FALSE, TRUE, Expr, IntImm
+from tenloom.ir.expr import FALSE, TRUE, Expr, IntImm, Var
 from tenloom.ir.stmt import Requirement
 
 Size = Any  # An int, or an index expression of symbolic sizes.
@@ -55,11 +58,65 @@ def _restate(data: te.Tensor, shape: Shape, may_be_one: tuple[int, ...] = ()) ->
 class Sizes:
     """The requirements that a model has placed on its sizes so far, and arithmetic that uses them."""
 
-    def __init__(self) -> None:
+    def __init__(self, options: ImportOptions = DEFAULT_OPTIONS) -> None:
+        self.options = options
         self.requirements: list[Requirement] = []
+        self.definitions: list[relay.Expr] = []  # The nodes that define sizes, in order.
+        self.counters: list[Var] = []  # Of the loops around what is being imported.
+        self.from_data: dict[Var, frozenset[relay.Var]] = {}  # The inputs behind each size that a node defines.
         self.subject = "the model"  # Who is named when a requirement fails.
+        self.inputs: set[Var] = set()
+        self.has_assumed = False
         self._analyzer = Analyzer()
-        self._granted: set[Expr] = set()
+        self._granted: dict[Expr, None] = {}
+        self._stretched: dict[Size, frozenset[Size]] = {}  # The sizes that were broadcast to each.
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Return what undoes all that is learned from now on."""
+        lists = [(each, len(each)) for each in (self.requirements, self.definitions, self.counters)]
+        analyzer, facts = self._analyzer, [(each, len(each)) for each in (self._granted, self._stretched)]
+
+        def undo() -> None:
+            self._analyzer = analyzer
+            for items, count in lists:
+                del items[count:]
+            for known, count in facts:
+                while len(known) > count:
+                    known.popitem()
+
+        return undo
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Import a branch or a loop's body, which has requirements and definitions of its own."""
+        undo, outer = self.checkpoint(), (self.requirements, self.definitions)
+        self.requirements, self.definitions = [], []
+        try:
+            yield
+        finally:
+            self.requirements, self.definitions = outer
+            undo()
+
+    def is_from_data(self, *sizes: Size) -> bool:
+        """Tell whether any of some sizes depends on one that a node defines."""
+        return any(isinstance(size, Expr) and not self.from_data.keys().isdisjoint(size.free) for size in sizes)
+
+    def inputs_behind(self, size: Expr) -> frozenset[relay.Var]:
+        """Return the inputs whose elements a size depends on."""
+        return frozenset().union(*(self.from_data.get(var, ()) for var in size.free))
+
+    def roots(self, size: Expr) -> set[Var]:
+        """Return the inputs' sizes that may decide one which depends on no input's elements."""
+        return set(size.free - self.from_data.keys()) | (self.inputs if self.is_from_data(size) else set())
+
+    def may_assume(self, *sizes: Size) -> bool:
+        """Tell whether to require more of some sizes than the model does, for faster code.
+
+        Inputs that break that get a build of their own, which cannot be done for sizes from data.
+        """
+        allowed = self.options.assumptions and not self.is_from_data(*sizes)
+        self.has_assumed |= allowed
+        return allowed
 
     def simplify(self, size: Size) -> Size:
         """Return a size in its simplest form."""
@@ -84,6 +141,38 @@ class Sizes:
         """Tell whether a condition on sizes is certainly true."""
         return condition if isinstance(condition, bool) else self._analyzer.holds(condition)
 
+    def are_equal(self, a: Size, b: Size) -> bool:
+        """Tell whether two sizes are certainly equal."""
+        return bool(a == b) or self.holds(a == b)
+
+    def decision(self, condition: Any) -> bool | None:
+        """Return the value of a condition on sizes, if that is certain."""
+        condition = self._analyzer.simplify(ops.cast("bool", condition))
+        opposite = self._analyzer.simplify(negated(condition))
+        return (
+            True
+            if condition is TRUE or condition in self._granted
+            else False
+            if opposite is TRUE or opposite in self._granted
+            else None
+        )
+
+    def guess(self, condition: Any, purpose: str) -> bool | None:
+        """Return the value of a condition that decides a rank, or None if it may not be assumed.
+
+        If it is not certain, `Undecided` has the importer require one value or the other and convert the node again.
+        """
+        known = self.decision(condition)
+        if known is None and (self.is_from_data(condition) or self.may_assume(condition)):
+            raise Undecided(ops.cast("bool", condition), purpose)
+        return known
+
+    def assume(self, condition: Any) -> None:
+        """Learn a condition that is true here by construction."""
+        condition = self._analyzer.simplify(ops.convert(condition))
+        self._granted[condition] = None
+        self._analyzer = self._analyzer.assuming(condition)
+
     def require(self, condition: Any, purpose: str) -> None:
         """Refuse the model if a condition is false, or else check it whenever the model runs."""
         condition = self._analyzer.simplify(ops.convert(condition))
@@ -92,8 +181,7 @@ class Sizes:
         if condition is not TRUE and condition not in self._granted:
             message = f"{self.subject} needs {condition} {purpose}"
             self.requirements.append(Requirement(condition, message))
-            self._granted.add(condition)
-            self._analyzer = self._analyzer.assuming(condition)
+            self.assume(condition)
 
     def common(self, a: Size, b: Size, purpose: str) -> Size:
         """Require two sizes to be equal, and return the simpler."""
@@ -118,8 +206,22 @@ class Sizes:
             self.common(actual, needed, f"for {role}, of the shape {list(own)}, to have the shape {list(shape)}")
         return _restate(value, shape)
 
+    def _may_stretch(self, a: Expr, b: Expr) -> bool:
+        return not self.are_equal(a, b) and not (self.holds(a > 1) and self.holds(b > 1)) and not self.may_assume(a, b)
+
+    def _either(self, a: Expr, b: Expr, purpose: str) -> Size:
+        """Return the size that two broadcast to, when either may be 1."""
+        first, second = (self._stretched.get(size, frozenset([size])) for size in (a, b))
+        for size, members in ((a, first), (b, second), *self._stretched.items()):
+            if members == first | second:
+                return size
+        self.require(te.any(a == b, a == 1, b == 1), purpose)
+        size = self.simplify(ops.conditional("select", a == 1, b, a))
+        self._stretched.setdefault(size, first | second)
+        return size
+
     def broadcast_shape(self, *shapes: Sequence[Size]) -> Shape:
-        """Return the shape that several broadcast to. Two symbolic sizes are required to be equal."""
+        """Return the shape that several broadcast to. Where it may, this assumes that two symbolic sizes are equal."""
         result: list[Size] = [1] * max(map(len, shapes))
         for shape in shapes:
             for axis, size in enumerate(shape, len(result) - len(shape)):
@@ -129,6 +231,8 @@ class Sizes:
                 purpose = f"to broadcast {' with '.join(str(list(each)) for each in shapes)}"
                 if self.simplify(other) == 1:
                     result[axis] = size
+                elif not is_fixed(size) and not is_fixed(other) and self._may_stretch(other, size):
+                    result[axis] = self._either(other, size, purpose)
                 elif is_fixed(size) == is_fixed(other):
                     result[axis] = self.common(other, size, purpose)
                 else:
@@ -144,7 +248,11 @@ class Sizes:
         target = tuple(1 if self.simplify(size) == 1 else goal for size, goal in zip(own, tail, strict=True))
         if target == own:
             return value
-        doubtful = [axis for axis, goal in enumerate(target) if is_fixed(goal) and not self.holds(own[axis] == goal)]
+        doubtful = [
+            axis
+            for axis, goal in enumerate(target)
+            if not self.are_equal(own[axis], goal) and not self.holds(own[axis] > 1)
+        ]
         return _restate(value, target, doubtful)
 
     def aligned(self, *values: relay.Expr) -> list[relay.Expr]:

@@ -1,16 +1,20 @@
 """From anything that stands for a model to a graph function."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tenloom import relay
 from tenloom.frontend import coreml, tflite
 from tenloom.frontend.errors import bad_argument
+from tenloom.frontend.options import DEFAULT_OPTIONS, ImportOptions
+from tenloom.frontend.origins import Origin, stamp_of
 from tenloom.frontend.tensors import given_array
 from tenloom.ir.stmt import IRModule
-from tenloom.relay.compiler import bind_parameters, main_function
+from tenloom.relay.functions import bind_parameters, main_function
 
 ByName = Mapping[str, Any] | None
 
@@ -25,9 +29,15 @@ class Exported(NamedTuple):
 class Source(NamedTuple):
     """A model that has been read or exported once, for any number of imports."""
 
-    imported: Callable[[ByName, ByName], relay.Function]  # Takes the shapes and the fixed values of the inputs.
+    # Takes the shapes, the fixed values of the inputs, and the options.
+    imported: Callable[[ByName, ByName, ImportOptions], relay.Function]
     reference: Any  # What `check` compares with: the source, or an `Exported`.
-    is_one_file: Callable[[], bool] = lambda: False  # Whether the imports so far are known to have read no other.
+    origin: Callable[[], Origin | None] = lambda: None  # All that the imports so far have read, if that is known.
+    loaded: Callable[[], "Source"] | None = None
+
+    def snapshot(self) -> "Source":
+        """Return the same model, which no later change to its files or its objects can reach."""
+        return self.loaded() if self.loaded else self
 
 
 def fixed_inputs(values: Any) -> Mapping[str, Any]:
@@ -47,7 +57,7 @@ def _bound(function: relay.Function, values: ByName) -> relay.Function:
     return bind_parameters(function, arrays)
 
 
-def _from_graph(graph: Any, shapes: ByName, values: ByName) -> relay.Function:
+def _from_graph(graph: Any, shapes: ByName, values: ByName, options: ImportOptions) -> relay.Function:
     if shapes:
         raise bad_argument("shapes= does not apply to a relay graph", "Its variables have their shapes.")
     return _bound(main_function(graph), values)
@@ -58,8 +68,13 @@ def _is_from_torch(source: Any) -> bool:
     return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
 
 
-def open_source(source: Any, shapes: ByName = None, example_inputs: Any = None) -> Source:
-    """Tell what format a model is in, and read it. Each format's library is loaded on first use."""
+def open_source(
+    source: Any, shapes: ByName = None, example_inputs: Any = None, *, is_transient: bool = False
+) -> Source:
+    """Tell what format a model is in, and read it. Each format's library is loaded on first use.
+
+    If its graphs are transient, and so end with compiling, weights may stay in their files meanwhile.
+    """
     if _is_from_torch(source):
         from tenloom.frontend.pytorch.export import Export
 
@@ -71,18 +86,21 @@ def open_source(source: Any, shapes: ByName = None, example_inputs: Any = None) 
         return Source(functools.partial(_from_graph, source), source)
     if coreml.files.is_coreml(source):
         function = coreml.from_coreml(source, shapes)
-        return Source(lambda _, values: _bound(function, values), source)
+        return Source(lambda _, values, options: _bound(function, values), source)
     if tflite.files.is_tflite(source):
+        stamps = [(Path(source).absolute(), stamp_of(Path(source)))] if isinstance(source, str | os.PathLike) else []
         function = tflite.from_tflite(source, shapes)
-        return Source(lambda _, values: _bound(function, values), source, lambda: True)
+        return Source(lambda _, values, options: _bound(function, values), source, lambda: Origin(source, stamps))
     from tenloom.frontend.onnx import files, from_onnx
 
-    file = files.read(source)
-    return Source(functools.partial(from_onnx, file), source, lambda: not file.other_files)
+    def of(file: files.ModelFile) -> Source:
+        return Source(functools.partial(from_onnx, file), source, file.origin, lambda: of(file.snapshot()))
+
+    return of(files.read(source, mapped=is_transient))
 
 
 def to_function(
     source: Any, shapes: ByName = None, values: ByName = None, example_inputs: Any = None
 ) -> relay.Function:
     """Import a model, with its weights as constants. The arguments are those of `tenloom.compile`."""
-    return open_source(source, shapes, example_inputs).imported(shapes, fixed_inputs(values))
+    return open_source(source, shapes, example_inputs).imported(shapes, fixed_inputs(values), DEFAULT_OPTIONS)

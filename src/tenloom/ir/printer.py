@@ -1,6 +1,7 @@
 """IR as script, which parses back to a structurally equal function."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -333,6 +334,11 @@ def format_expr(expr: Expr) -> str:
 
 
 @deep_recursion()
+def plainly(text: str) -> str:
+    """Rewrite the sizes in a message as a person would write them."""
+    return re.sub(r"\bT\.(?:int64|int32|(?=\w+\())", "", re.sub(r"\bT\.int(?:32|64)\((-?\d+)\)", r"\1", text))
+
+
 def format_stmt(stmt: Stmt) -> str:
     """Return a statement as text."""
     printer = _Printer()

@@ -2,9 +2,9 @@
 
 import ctypes
 import functools
+import math
 import os
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,20 +13,20 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, BoundsError, TargetError
-from tenloom.micro.assembly import Assembly
 from tenloom.micro.report import Report, checked_budget, report_of
 from tenloom.micro.selftest import Vector, selftest
-from tenloom.relay.blueprint import Blueprint
-from tenloom.relay.compiler import Compilation, build, operators_of
+from tenloom.model.blueprint import Blueprint
+from tenloom.model.compiler import Compilation
+from tenloom.model.emit_c import Assembly
 from tenloom.relay.expr import Function
 from tenloom.runtime.c import host
 from tenloom.runtime.c.sources import Sources
+from tenloom.runtime.executor import Destination
 from tenloom.runtime.function import ERRORS
-from tenloom.runtime.llvm import LinkedCode
-from tenloom.runtime.model import Array, Model
-from tenloom.runtime.program import Layer, TensorSpec
+from tenloom.runtime.model import Array, Model, Session
+from tenloom.runtime.program import Layer, StateSpec, TensorSpec
 from tenloom.runtime.samples import random_inputs
-from tenloom.search.library import Records
+from tenloom.target.machine import host as this_machine
 from tenloom.te.tensor import PlaceholderOp, post_order
 
 _VECTORS = 2
@@ -40,6 +40,48 @@ def _with_all_codes(inputs: Mapping[str, Array], seed: int) -> dict[str, Array]:
             low, high = dtypes.integer_range(array.dtype.name)
             codes[name] = generator.integers(low, high + 1, array.shape).astype(array.dtype)
     return {**inputs, **codes}
+
+
+class _Linked:
+    """The C, compiled for this machine. It has an arena, and so a state, of its own."""
+
+    def __init__(self, sources: Sources) -> None:
+        symbols = [host.symbol_of(0), *[f"{sources.name}_state"] * sources.has_state]
+        self._code = host.linked([sources], [], symbols)
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * len(sources.ports))
+        self.entry, self._locator = prototype(self._code.addresses[symbols[0]]), self._code.addresses[symbols[-1]]
+
+    def _view(self, spec: StateSpec) -> Array:
+        shape, dtype = tuple(map(int, spec.tensor.shape)), dtypes.to_numpy(spec.tensor.dtype)
+        address = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int32)(self._locator)(spec.position)
+        memory: Any = (ctypes.c_uint8 * (math.prod(shape) * dtype.itemsize)).from_address(address)
+        return np.frombuffer(memory, dtype).reshape(shape)
+
+    def read(self, spec: StateSpec) -> Array:
+        return self._view(spec).copy()
+
+    def write(self, spec: StateSpec, array: Array) -> None:
+        self._view(spec)[...] = array
+
+
+class _HostExecutor:
+    def __init__(self, model: "CModel") -> None:
+        self._model = model
+
+    def new_output(self, position: int, shape: tuple[int, ...]) -> Array:
+        return np.empty(shape, dtypes.to_numpy(self._model.outputs[position].dtype))
+
+    def run(self, arrays: Sequence[Array], destination: Destination, linked: _Linked) -> list[Array]:
+        model, arrays = self._model, [np.require(array, requirements="A") for array in arrays]
+        for spec, array in zip(model.inputs, arrays, strict=True):
+            if array.shape != spec.shape:
+                raise model._refuse(f"input {spec.name!r} has the shape {list(array.shape)}")
+        ports = [port for port in model.sources.ports if port.is_output]
+        outputs = [np.require(destination(at, port.shape or ()), requirements="A") for at, port in enumerate(ports)]
+        if status := linked.entry(*(array.ctypes.data for array in (*arrays, *outputs))):
+            fault = model.sources.faults[status - 1]
+            raise ERRORS[fault.kind](f"the model failed: {fault.parts[0]}")
+        return outputs
 
 
 class CModel(Model):
@@ -56,8 +98,9 @@ class CModel(Model):
         self._function, self._compilation, self._lean = function, compilation, lean
         assembly = Assembly(compilation, lean=lean, scheduled=scheduled)
         self._project, self._kernels = assembly.project, assembly.kernels
-        self._definition, self._is_for_gpu = None, False
-        self._lock = threading.Lock()
+        specs = (TensorSpec(port.name, port.dtype, port.shape or ()) for port, _ in self._project.states)
+        self._states = tuple(StateSpec(spec, at, None, False) for at, spec in enumerate(specs))
+        self._executor, self._own_session = _HostExecutor(self), Session(self)  # type: ignore[assignment]
 
     @functools.cached_property
     def sources(self) -> Sources:
@@ -79,7 +122,7 @@ class CModel(Model):
         while ram is not None and report.ram > ram:
             # The arena can exceed the largest live set, so a layer must be that much further below the budget.
             most = ram - (report.ram - report.largest_live_set)
-            layers = zip(self._compilation._kernel_of, report.layers, strict=True)
+            layers = zip(self._compilation.kernel_of, report.layers, strict=True)
             lean = model._lean | {kernel for kernel, layer in layers if layer.scratch_bytes and layer.live_bytes > most}
             if lean == model._lean:
                 break
@@ -114,7 +157,7 @@ class CModel(Model):
         return replace(sources, files={**sources.files, **extras}).write(folder)
 
     def _vectors(self, given: Sequence[Mapping[str, Any]] | None) -> list[Vector]:
-        reference = build(self._function, "llvm", records=Records())
+        reference = Model(Compilation(self._function, this_machine()).program())
 
         def vector(inputs: Mapping[str, Any]) -> Vector:
             return Vector(self._arrays(inputs), reference.run(inputs))
@@ -125,16 +168,16 @@ class CModel(Model):
         try:
             return [vector(_with_all_codes(inputs, seed)) for seed, inputs in enumerate(plain)]
         except BoundsError:  # The narrow integers are indices.
+            reference.reset()
             return list(map(vector, plain))
 
     @property
     def _layers(self) -> tuple[Layer, ...]:
-        steps = zip(self._compilation._steps.steps, self._compilation._kernel_of, strict=True)
-        return tuple(Layer(step.call.origin, operators_of(step), at, str(step.call.checked_type)) for step, at in steps)
+        return self._compilation.layers(self._compilation.kernel_of)
 
     @property
     def _blueprint(self) -> Blueprint:
-        return Blueprint.of(self._compilation._steps, [self._kernels[at] for at in self._compilation._kernel_of])
+        return Blueprint.of(self._compilation.host, [self._kernels[at] for at in self._compilation.kernel_of])
 
     def _specs(self, *, outputs: bool) -> tuple[TensorSpec, ...]:
         ports = [port for port in self._project.ports if port.is_output == outputs]
@@ -150,26 +193,12 @@ class CModel(Model):
         """The name, dtype and shape of each output, in the order that `run` returns them."""
         return self._specs(outputs=True)
 
-    @functools.cached_property
-    def _entry(self) -> tuple[Callable[..., int], LinkedCode]:
-        code = host.linked([self.sources], [], [host.symbol_of(0)])
-        prototype = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * len(self._project.ports))
-        return prototype(code.addresses[host.symbol_of(0)]), code
+    def _new_state(self) -> _Linked:
+        return _Linked(self.sources)
 
-    def run(self, inputs: Mapping[str, Any]) -> list[Array]:
-        """Return the outputs that the C gives on this machine. Calls take turns, since there is one arena."""
-        arrays = [np.require(array, requirements="A") for array in self._arrays(inputs)]
-        for spec, array in zip(self.inputs, arrays, strict=True):
-            if array.shape != spec.shape:
-                raise self._refuse(f"input {spec.name!r} has the shape {list(array.shape)}")
-        ports = [port for port in self._project.ports if port.is_output]
-        outputs = [np.empty(port.shape or (), dtypes.to_numpy(port.dtype)) for port in ports]
-        with self._lock:
-            status = self._entry[0](*(array.ctypes.data for array in (*arrays, *outputs)))
-        if status:
-            fault = self.sources.faults[status - 1]
-            raise ERRORS[fault.kind](f"the model failed: {fault.parts[0]}")
-        return outputs
+    @property
+    def _notes(self) -> Mapping[str, Any]:
+        return {"state": self._compilation.notes.get("state", {})}
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 10) -> NoReturn:
         """Refuse: this machine's times say little about another's."""

@@ -97,6 +97,8 @@ def selftest(sources: Sources, vectors: Sequence[Vector], *, has_floats: bool) -
     for name, port in zip(results, outputs, strict=True):
         count = max(1, port.bytes // dtypes.size_of(port.dtype))
         definitions.append(f"static {C99.types[stored_as(port.dtype)]} {name}[{count}];")
+    resets = [f"{sources.name}_reset();"] * sources.has_state
+    checks += resets
     for number, vector in enumerate(vectors, 1):
         inputs = [define(f"vector{number}_input{at}", array) for at, array in enumerate(vector.inputs)]
         checks += [f"memset({name}, 0x5a, sizeof {name});" for name in results]
@@ -113,6 +115,6 @@ def selftest(sources: Sources, vectors: Sequence[Vector], *, has_floats: bool) -
             checks.append(f"if ({wrong}) return {number};")
     parts = {
         "definitions": "\n\n".join([*definitions, *map(_comparer, sorted(approximate))]),
-        "checks": "\n".join(f"  {line}" for line in checks),
+        "checks": "\n".join(f"  {line}" for line in (*checks, *resets)),
     }
     return string.Template(_FILE).substitute(name=sources.name, **parts)

@@ -4,7 +4,7 @@ Sums and products may wrap on the way to an address or a stored integer, which c
 index is used, its true value must fit. That is proved, or else checked on entry, or else the function is refused.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tenloom.arith.linear import Linear, form_of, margin
@@ -13,7 +13,7 @@ from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import COMPARISONS, Expr, StringImm, node
-from tenloom.ir.stmt import Allocate, Buffer, For, Let, PrimFunc, Requirement, Stmt
+from tenloom.ir.stmt import Allocate, Buffer, Evaluate, For, Let, PrimFunc, Requirement, Stmt, sequence
 from tenloom.ir.visit import children, map_children, map_own_expressions, own_expressions, rewrite, subexpressions
 from tenloom.passes.simplify import entry_analyzer
 from tenloom.target.machine import Machine
@@ -80,12 +80,7 @@ def _with_data_checked(stmt: Stmt) -> Stmt:
     return map_children(stmt, _with_data_checked)
 
 
-def check_overflow(function: PrimFunc, machine: Machine) -> PrimFunc:
-    """Run the pass."""
-    unproved = list(_unproved(function))
-    if any(bound.at({}, 1) >= _LIMIT for _, bound in unproved):
-        function = replace(function, body=_with_data_checked(function.body))
-        unproved = list(_unproved(function))
+def _guard(unproved: Sequence[tuple[Linear, Polynomial]]) -> Requirement | None:
     total = Polynomial({})
     for form, bound in unproved:
         if bound.terms.get((), 0) >= _LIMIT:
@@ -93,7 +88,24 @@ def check_overflow(function: PrimFunc, machine: Machine) -> PrimFunc:
             raise ProgramError.here(f"the index `{form}` may not fit 64 bits", remedy)
         total |= bound
     if not total.terms:
+        return None
+    return Requirement(total.to_expr() < ops.const(_LIMIT, "float64"), "the sizes are too large for 64-bit indices")
+
+
+def overflow_guard(exprs: Sequence[Expr]) -> Requirement | None:
+    """Return what makes sure that some sizes, and conditions on sizes, come out true in 64 bits, if anything must."""
+    used = sorted(frozenset().union(*(each.free for each in exprs)), key=lambda var: var.serial)
+    body = sequence(Evaluate(each > 0 if each.is_index else each) for each in exprs if each.free)
+    return _guard(list(_unproved(PrimFunc(tuple(used), body)))) if used else None
+
+
+def check_overflow(function: PrimFunc, machine: Machine) -> PrimFunc:
+    """Run the pass."""
+    unproved = list(_unproved(function))
+    if any(bound.at({}, 1) >= _LIMIT for _, bound in unproved):
+        function = replace(function, body=_with_data_checked(function.body))
+        unproved = list(_unproved(function))
+    if (fits := _guard(unproved)) is None:
         return function
-    fits = Requirement(total.to_expr() < ops.const(_LIMIT, "float64"), "the sizes are too large for 64-bit indices")
     others = (each for each in function.requirements if each.message != fits.message)
     return replace(function, requirements=(fits, *others))

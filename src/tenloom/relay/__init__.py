@@ -1,8 +1,13 @@
 """Models as typed graphs of operators."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
 from tenloom.relay import op, qnn
-from tenloom.relay.compiler import build
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, const, layer, var
+from tenloom.relay.functions import bind_parameters, main_function
 from tenloom.relay.op import image as image
 from tenloom.relay.op import nn as nn
 from tenloom.relay.op.creation import *  # noqa: F403
@@ -16,6 +21,9 @@ from tenloom.relay.op.transform import *  # noqa: F403
 from tenloom.relay.operator import Operator, get_operator, operator
 from tenloom.relay.types import Any, FuncType, TensorType, TupleType
 from tenloom.relay.visit import bind, free_vars
+
+if TYPE_CHECKING:
+    from tenloom.runtime.model import Model
 
 __all__ = [
     "Any",
@@ -43,3 +51,15 @@ __all__ = [
     "var",
 ]
 __all__ += op.__all__  # Imported from each of its modules, which is how type checkers come to see them.
+
+
+def build(
+    graph: object, target: object = None, params: Mapping[str, object] | None = None, *, records: object = None
+) -> Model:
+    """Compile a function, or a module's `main`. The inputs that `params` names become constants.
+
+    Kernels take their schedules from the tuning `records`, where those have any.
+    """
+    from tenloom.api.building import build_graph  # The manual has it here, but no module of this package uses it.
+
+    return build_graph(bind_parameters(main_function(graph), params or {}), target, records)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from tenloom.relay.operator import Operator
 
 _layer: ContextVar[str] = ContextVar("layer", default="")
+_serials = itertools.count()
 
 
 @contextlib.contextmanager
@@ -28,6 +30,16 @@ def layer(name: str) -> Iterator[None]:
         yield
     finally:
         _layer.reset(token)
+
+
+def current_layer() -> str:
+    """Return what a node that is made now is known by."""
+    return _layer.get() or user_line()
+
+
+def next_serial() -> int:
+    """Return a number above the serial of every node so far, and below that of every later one."""
+    return next(_serials)
 
 
 class Attributes(Mapping[str, Any]):
@@ -75,6 +87,12 @@ class Expr:
     __array_ufunc__ = None
     _type: Type | None = None
     _operands: tuple[Expr, ...] = ()
+    _serial: int
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Self:
+        node = super().__new__(cls)
+        node._serial = next_serial()
+        return node
 
     @property
     def checked_type(self) -> Any:
@@ -177,7 +195,7 @@ class Call(Expr):
     def __init__(self, op: Operator, args: Iterable[Expr], attrs: Mapping[str, Any] | None = None) -> None:
         self.op, self._operands = op, _checked(args, f"an argument of {op.name}")
         self.attrs = attrs if isinstance(attrs, Attributes) else op._attributes(attrs or {}, len(self._operands))
-        self.origin = _layer.get() or user_line()
+        self.origin = current_layer()
 
     @property
     def args(self) -> tuple[Expr, ...]:
@@ -237,7 +255,10 @@ class If(Expr):
 
 
 class Function(Expr):
-    """A graph with its inputs. `requirements` are conditions on sizes that are checked when it runs."""
+    """A graph with its inputs. `requirements` are conditions on sizes that are checked when it runs.
+
+    `definitions` are the nodes that define sizes as it runs, in order. They come before all that they do not read.
+    """
 
     def __init__(
         self,
@@ -247,17 +268,23 @@ class Function(Expr):
         *,
         attrs: Mapping[str, Any] | None = None,
         requirements: Iterable[Requirement] = (),
+        definitions: Iterable[Expr] = (),
     ) -> None:
         self.params = tuple(params)
         if not all(isinstance(param, Var) for param in self.params) or len(set(self.params)) < len(self.params):
             raise ProgramError.here("a function's parameters must be variables, each once")
-        self._operands, self._declared = _checked([body], "a function's body"), ret_type
+        self._operands, self._declared = _checked([*definitions, body], "a function's body"), ret_type
         self.attrs, self.requirements = Attributes(attrs), tuple(requirements)
 
     @property
     def body(self) -> Expr:
         """The result."""
-        return self._operands[0]
+        return self._operands[-1]
+
+    @property
+    def definitions(self) -> tuple[Any, ...]:
+        """The nodes that define sizes."""
+        return self._operands[:-1]
 
     @property
     def ret_type(self) -> Any:
@@ -265,12 +292,17 @@ class Function(Expr):
         return self.checked_type.ret_type
 
     def _with_operands(self, operands: Sequence[Expr]) -> Function:
-        return Function(self.params, operands[0], self._declared, attrs=self.attrs, requirements=self.requirements)
+        return self._with(self.params, operands, ret_type=self._declared)
+
+    def _with(self, params: Iterable[Var], operands: Sequence[Expr] | None = None, **changes: Any) -> Function:
+        """Return a function like this one. Its operands are its definitions, and then its body."""
+        *definitions, body = operands or self._operands
+        kept: dict[str, Any] = {"attrs": self.attrs, "requirements": self.requirements, "definitions": definitions}
+        return Function(params, body, **(kept | changes))
 
     def with_attr(self, key: str, value: Any) -> Function:
         """Return this function with one attribute set."""
-        attrs = {**self.attrs, key: value}
-        return Function(self.params, self.body, self._declared, attrs=attrs, requirements=self.requirements)
+        return self._with(self.params, ret_type=self._declared, attrs={**self.attrs, key: value})
 
     def __call__(self, *args: Expr) -> Expr:
         """Return a copy of the body, on the given values."""

@@ -146,9 +146,9 @@ def _inferred(node: Expr) -> Type:
                 raise ProgramError(f"the branches of an If have different types: {if_true} and {if_false}")
             return if_true
     assert isinstance(node, Function)
-    if node._declared not in (None, operands[0]):
-        raise ProgramError(f"the function returns {operands[0]}, but is declared to return {node._declared}")
-    return FuncType(map(_known, node.params), operands[0])
+    if node._declared not in (None, operands[-1]):
+        raise ProgramError(f"the function returns {operands[-1]}, but is declared to return {node._declared}")
+    return FuncType(map(_known, node.params), operands[-1])
 
 
 def infer(root: Expr) -> None:

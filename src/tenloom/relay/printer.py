@@ -1,7 +1,9 @@
 """Graphs as text, one line for each value."""
 
 import json
+import textwrap
 
+from tenloom.relay.control import HostOp
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var
 from tenloom.relay.visit import post_order
 
@@ -26,14 +28,18 @@ def _definition(node: Expr, operands: list[str]) -> str:
             return f"{operands[0]}.{node.index}"
         case If():
             return f"{operands[1]} if {operands[0]} else {operands[2]}"
+        case HostOp():
+            sizes = f" defines {', '.join(size.name for size in node.sizes)}" if node.sizes else ""
+            functions = "".join("\n" + textwrap.indent(format_graph(each), "  ") for each in node.functions)
+            return f"{node.name}({', '.join(operands)}){sizes}{functions}"
     assert isinstance(node, Function)
-    return f"fn({', '.join(_variable(param.name_hint) for param in node.params)}) {{ {operands[0]} }}"
+    return f"fn({', '.join(_variable(param.name_hint) for param in node.params)}) {{ {operands[-1]} }}"
 
 
-def _lines(root: Expr) -> list[str]:
+def _lines(*roots: Expr) -> list[str]:
     names: dict[Expr, str] = {}
     lines: list[str] = []
-    for node in post_order(root):
+    for node in post_order(Tuple(roots))[:-1]:
         if isinstance(node, Var):
             names[node] = _variable(node.name_hint)
         elif isinstance(node, Constant):
@@ -42,7 +48,7 @@ def _lines(root: Expr) -> list[str]:
             names[node] = f"%{len(lines)}"
             definition = _definition(node, [names[operand] for operand in node._operands])
             lines.append(_typed(f"{names[node]} = {definition}", node, "  // "))
-    return [*lines, names[root]]
+    return "\n".join([*lines, names[roots[-1]]]).split("\n")
 
 
 def format_graph(root: Expr, name: str = "") -> str:
@@ -50,5 +56,5 @@ def format_graph(root: Expr, name: str = "") -> str:
     if not isinstance(root, Function):
         return "\n".join(_lines(root))
     params = ", ".join(_typed(_variable(param.name_hint), param, ": ") for param in root.params)
-    body = [*(f"require {each.condition}" for each in root.requirements), *_lines(root.body)]
+    body = [*(f"require {each.condition}" for each in root.requirements), *_lines(*root._operands)]
     return "\n  ".join([f"{f'def @{name}' if name else 'fn'}({params}) {{", *body]) + "\n}"

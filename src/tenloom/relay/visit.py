@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tenloom.relay import limits
-from tenloom.relay.expr import Call, Expr, Function, Var, layer
+from tenloom.relay.expr import Call, Expr, Function, Tuple, Var, layer
 
 
 def post_order(root: Expr, enter: Callable[[Expr], bool] = lambda node: True) -> list[Expr]:
@@ -70,5 +70,4 @@ def bind(expr: Any, binds: Mapping[Var, Expr]) -> Any:
         return rewrite(expr, lambda node, _: binds.get(node, node))
     kept = [param for param in expr.params if param not in binds]
     gained = [each for param in expr.params if param in binds for each in free_vars(binds[param])]
-    body = bind(expr.body, binds)
-    return Function(dict.fromkeys([*kept, *gained]), body, attrs=expr.attrs, requirements=expr.requirements)
+    return expr._with(dict.fromkeys([*kept, *gained]), bind(Tuple(expr._operands), binds).fields)

@@ -19,10 +19,7 @@ from tenloom.runtime.gpu.code import GpuCode
 from tenloom.runtime.signature import Fault, Parameter, Signature
 
 # Covers the layout above and the calling convention in `docs/runtime.md`.
-FORMAT_VERSION = 3
-# Code for a CPU alone is stored as it always was, so that older releases read it.
-_WITHOUT_DEVICE, _WITHOUT_C = 1, 2
-
+FORMAT_VERSION = 4
 _MAGIC = b"\x89TENLOOM-KERNELS\n"
 _PREAMBLE = struct.Struct("<IIQ32s")
 
@@ -55,10 +52,9 @@ class Artifact:
             **({"listings": dict(self.listings)} if self.listings else {}),
         }
         header |= {"c": [each.to_json() for each in self.c]} if self.c else {}
-        version = FORMAT_VERSION if self.c else _WITHOUT_C if self.device else _WITHOUT_DEVICE
         text = json.dumps({**header, "device": self.device.to_json()} if self.device else header).encode()
         digest = hashlib.sha256(text + self.code).digest()
-        return _MAGIC + _PREAMBLE.pack(version, len(text), len(self.code), digest) + text + self.code
+        return _MAGIC + _PREAMBLE.pack(FORMAT_VERSION, len(text), len(self.code), digest) + text + self.code
 
 
 def _decoded(text: bytes, code: bytes) -> Artifact:

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import shutil
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,9 @@ from tenloom.runtime.artifact import FORMAT_VERSION, Artifact, find_artifacts
 from tenloom.target.machine import Machine
 
 MAX_CACHE_BYTES = 1 << 30
+# Whole models have room of their own beside that, within a share of the disk that is free or theirs.
+MAX_MODEL_BYTES = 32 << 30
+_SHARE_FOR_MODELS = 0.25
 
 _KERNEL, _MODEL = ".kernel", ".model"
 # Listing the folder takes time, so about one new kernel in this many does it.
@@ -48,6 +52,16 @@ def model_path(key: str) -> Path:
     return _path_of(key).with_suffix(_MODEL)
 
 
+def room_for_models() -> int:
+    """Return how many bytes of whole models may be kept."""
+    folder = cache_folder()
+    try:
+        spare = shutil.disk_usage(folder).free + sum(path.stat().st_size for path in folder.glob(f"*{_MODEL}"))
+    except OSError:
+        return MAX_CACHE_BYTES
+    return min(int(spare * _SHARE_FOR_MODELS), MAX_MODEL_BYTES)
+
+
 def recall(key: str) -> bytes | None:
     """Return what is stored under a key. A missing or damaged entry is simply not there."""
     try:
@@ -68,7 +82,7 @@ def store(path: Path, write: Callable[[BinaryIO], object]) -> None:
         message = f"cannot write the compile cache in {path.parent}: {error.strerror}. Set TENLOOM_CACHE to move it."
         warnings.warn(message, stacklevel=1)
     if path.suffix == _MODEL or int(path.stem, 16) % _ENTRIES_PER_TRIM == 0:
-        trim(path.parent, MAX_CACHE_BYTES)
+        trim(path.parent, room_for_models() if path.suffix == _MODEL else MAX_CACHE_BYTES, path.suffix)
 
 
 def remember(key: str, content: bytes) -> None:
@@ -88,12 +102,12 @@ def compiled(text: str, machine: Machine, *, optimize: bool = True, auto_vectori
     return artifact
 
 
-def trim(folder: Path, most_bytes: int) -> None:
-    """Delete the least recently used entries until the rest fit, and what killed processes left."""
+def trim(folder: Path, most_bytes: int, kind: str = _KERNEL) -> None:
+    """Delete the least recently used entries of a kind until the rest fit, and what killed processes left."""
     for pattern in SCRATCH_PATTERN, *(f".{'[0-9a-f]' * 16}{suffix}" for suffix in (_KERNEL, _MODEL)):  # As it once was.
         remove_stale(folder.glob(pattern))
     entries = []
-    for path in (path for path in folder.glob(f"{'[0-9a-f]' * 64}.*") if path.suffix in (_KERNEL, _MODEL)):
+    for path in folder.glob(f"{'[0-9a-f]' * 64}{kind}"):
         with contextlib.suppress(OSError):  # Another process may be trimming too.
             status = path.stat()
             entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))

@@ -17,6 +17,7 @@ Array = np.ndarray[Any, Any]
 
 ERRORS: dict[str, type[Exception]] = {
     "argument": ArgumentError,
+    "data": ArgumentError,
     "bounds": BoundsError,
     "memory": MemoryError,
     "assertion": TenloomError,

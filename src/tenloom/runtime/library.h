@@ -46,7 +46,7 @@ static inline size_t tenloom_bytes(const tenloom_spec *spec, const tenloom_tenso
 
 #endif
 
-enum { ${NAME}_input_count = ${INPUT_COUNT}, ${NAME}_output_count = ${OUTPUT_COUNT} };
+enum { ${NAME}_input_count = ${INPUT_COUNT}, ${NAME}_output_count = ${OUTPUT_COUNT}, ${NAME}_state_count = ${STATE_COUNT} };
 
 /* In the order that the functions take them. An entry with no name ends each list. */
 static const tenloom_spec ${NAME}_inputs[] = {
@@ -55,12 +55,30 @@ ${INPUTS}
 static const tenloom_spec ${NAME}_outputs[] = {
 ${OUTPUTS}
 };
+static const tenloom_spec ${NAME}_states[] = {
+${STATES}
+};
 
-/* Sets the rank and the shape of each output from those of the inputs. No data is used. */
+/* Sets the rank and the shape of each output from those of the inputs.
+   Data is used only if a shape depends on it. Then the whole model runs, which ${NAME}_step spares. */
 tenloom_status ${NAME}_shapes(const tenloom_tensor *inputs, tenloom_tensor *outputs);
 
-/* Fills the outputs' data. Any number of threads may call it at once. */
+/* Fills the outputs' data. Any number of threads may call it at once. State is the library's own session's. */
 tenloom_status ${NAME}_run(const tenloom_tensor *inputs, const tenloom_tensor *outputs);
+
+/* One stream of runs, with a state of its own. One thread at a time may use it. */
+typedef struct ${NAME}_session ${NAME}_session;
+
+/* Returns a new session, or NULL if there is no memory. */
+${NAME}_session *${NAME}_open(void);
+void ${NAME}_close(${NAME}_session *session);
+
+/* Runs once, and sets each output's rank, shape and data. That data is the session's, until its next use. */
+tenloom_status ${NAME}_step(${NAME}_session *session, const tenloom_tensor *inputs, tenloom_tensor *outputs);
+
+/* Starts the state again, from a copy of each of `states` that has data, and else from zeros. `states` may be NULL.
+   A NULL session is the library's own. */
+tenloom_status ${NAME}_reset(${NAME}_session *session, const tenloom_tensor *states);
 
 /* Says why this thread's last failed call failed. */
 const char *${NAME}_error(void);

@@ -22,17 +22,27 @@ from tenloom.base.limits import MAX_RANK
 from tenloom.runtime import cache, native
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.export import link_library
-from tenloom.runtime.program import Program, TensorSpec
+from tenloom.runtime.program import RESERVE, Program, Tables, TensorSpec
 from tenloom.runtime.signature import Fault
 from tenloom.target import cpus
 from tenloom.target.machine import CACHE_LINE_BYTES, MAX_THREADS, describe
 
-# Code reaches data by 32-bit offsets, and must fit beside the constants.
-MAX_CONSTANT_BYTES = 2_000_000_000
+# Code reaches data by 32-bit offsets, so the weights must come after all else. Only x86's linkers know their section.
+_NEAR_BYTES = 1 << 30
+_WEIGHTS_LAST = "SECTIONS { .lrodata ALIGN(CONSTANT(MAXPAGESIZE)) : { *(.lrodata) } } INSERT AFTER .bss;\n"
 
 _NAME = re.compile(r"(?!tenloom)[a-z][a-z0-9_]*", re.IGNORECASE | re.ASCII)
 _STATUSES = {"bounds": "TENLOOM_OUT_OF_BOUNDS", "memory": "TENLOOM_OUT_OF_MEMORY"}
-_RUNTIME_SYMBOLS = ("parallel_for", "acquire", "release", "reset_pool", "set_threads", "prepare_workspace")
+_RUNTIME_SYMBOLS = (
+    "parallel_for",
+    "acquire",
+    "release",
+    "reset_pool",
+    "set_threads",
+    "prepare_workspace",
+    "reserve",
+    "nanoseconds",
+)
 # How Linux reports each feature beyond the baseline. A version of the architecture is known by one that it added.
 _ARM_CAPABILITIES = {
     "crc": ("AT_HWCAP", 7),
@@ -70,9 +80,33 @@ def _spec_rows(specs: Sequence[TensorSpec]) -> str:
     return _rows([*map(row, specs), ("NULL", "NULL", 0, 0, "{0}")])
 
 
+def _tables(program: Program) -> Tables:
+    return program.tables or Tables(1, (), 0, (), [None] * len(program.outputs), ())
+
+
+def _table_values(program: Program) -> dict[str, Any]:
+    def listed(positions: Iterable[int | None]) -> str:
+        return ", ".join(str(-1 if at is None else at) for at in (*positions, None))
+
+    tables = _tables(program)
+    kept = [(each.position, -1 if each.axis is None else each.axis, int(each.is_entropy)) for each in tables.states]
+    return {
+        "HAS_TABLES": int(program.tables is not None),
+        "RESERVE": RESERVE,
+        "SCRATCH_WORDS": tables.scratch_words,
+        "STATE_WORDS": tables.state_words,
+        "SCRATCH_REGIONS": listed(tables.scratch_regions),
+        "STATE_REGIONS": listed(tables.state_regions),
+        "HELD_OUTPUTS": listed(tables.outputs),
+        "KEPT": _rows([*kept, (-1, -1, 0)]),
+    }
+
+
 def _header(program: Program, name: str) -> str:
     counts = {"INPUT_COUNT": len(program.inputs), "OUTPUT_COUNT": len(program.outputs)}
     specs = {"INPUTS": _spec_rows(program.inputs), "OUTPUTS": _spec_rows(program.outputs)}
+    states = [each.tensor for each in _tables(program).states]
+    counts["STATE_COUNT"], specs["STATES"] = len(states), _spec_rows(states)
     return _filled("library.h", {"NAME": name, "MAX_RANK": MAX_RANK, **counts, **specs})
 
 
@@ -101,7 +135,7 @@ def _assembly(program: Program, saved: str) -> str:
     own = [signature.symbol for each in (program.entry, *program.kernels) for signature in each.signatures]
     lines = [
         *(f".hidden {symbol}" for symbol in (*own, *(f"tenloom_{name}" for name in _RUNTIME_SYMBOLS))),
-        ".pushsection .rodata",
+        f'.pushsection .lrodata,"{"al" if program.entry.triple.startswith("x86") else "a"}",%progbits',
         f".balign {CACHE_LINE_BYTES}",
         ".globl tenloom_saved_model",
         "tenloom_saved_model:",
@@ -115,7 +149,9 @@ def _write_sources(program: Program, name: str, folder: Path, *, movable: bool) 
     """Return the files to compile. If they are `movable`, the compiler must run in their folder."""
     machine = describe(program.entry.triple, None, (), 1)
     baseline = replace(machine, features=frozenset(cpus.BASELINE_FEATURES[machine.arch]))
-    runtime = cache.compiled(native.runtime_source(baseline, ["pool.ll", "workspace.ll"]), baseline, optimize=False)
+    runtime = cache.compiled(
+        native.runtime_source(baseline, ["pool.ll", "workspace.ll", "regions.ll"]), baseline, optimize=False
+    )
     saved = folder / "model.tlm"
     with saved.open("wb") as stream:
         offset = program.write(stream)
@@ -135,7 +171,9 @@ def _write_sources(program: Program, name: str, folder: Path, *, movable: bool) 
     }
     artifacts: list[Artifact] = [runtime, program.entry, *program.kernels]
     files = {folder / f"code{position}.o": each.code for position, each in enumerate(artifacts)}
-    files[folder / "library.c"] = _filled("library.c", values | _fault_tables(program)).encode()
+    files[folder / "library.c"] = _filled(
+        "library.c", values | _fault_tables(program) | _table_values(program)
+    ).encode()
     for path, content in files.items():
         path.write_bytes(content)
     return list(files)
@@ -144,11 +182,6 @@ def _write_sources(program: Program, name: str, folder: Path, *, movable: bool) 
 def _check(program: Program) -> None:
     if "linux" not in program.entry.triple:
         raise TenloomError(f"this model is for {program.entry.triple}, and only Linux libraries can be exported.")
-    if program.constants.size > MAX_CONSTANT_BYTES:
-        raise TenloomError(
-            f"this model has {program.constants.size:,} bytes of constants, and a library holds at most "
-            f"{MAX_CONSTANT_BYTES:,}. Save it instead."
-        )
     for layer in program.layers:
         if any(fault.kind == "python" for fault in program.kernels[layer.kernel].faults):
             raise TenloomError(f"{layer} calls Python, which an exported library cannot do. Save the model instead.")
@@ -198,6 +231,9 @@ def export_model(
     options = {**options, "options": ["-O1", "-pthread", "-Wl,-z,nodelete", *(options.get("options") or ())]}
     with tempfile.TemporaryDirectory() as folder:
         sources = _write_sources(program, name, Path(folder), movable=False)
+        if program.constants.size > _NEAR_BYTES and not program.entry.triple.startswith("x86"):
+            Path(folder, "order.ld").write_text(_WEIGHTS_LAST, encoding="ascii")
+            options["options"] += ["-T", os.fspath(Path(folder, "order.ld"))]
         link_library(path, sources, program.entry.triple, link, options)
     if header:
         with replacing(header_path) as scratch:

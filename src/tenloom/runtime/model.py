@@ -1,33 +1,33 @@
-"""Running a compiled model."""
+"""A compiled model, as users hold it."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import itertools
 import os
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from tenloom.base import dtypes, progress
-from tenloom.base.errors import ArgumentError, InternalError, TargetError, explain, user_line
+from tenloom.base.errors import ArgumentError, ShapeError, TargetError
 from tenloom.base.files import replacing
-from tenloom.runtime import callback, foreign, llvm, native, nd
-from tenloom.runtime.device import device
-from tenloom.runtime.function import ERRORS, checked_view
-from tenloom.runtime.gpu.model import DeviceModel, Layout, Session
+from tenloom.runtime import nd
+from tenloom.runtime.executor import executor_of, refuse_overlaps
+from tenloom.runtime.function import checked_view
 from tenloom.runtime.module import obstacle
-from tenloom.runtime.program import Layer, Program, TensorSpec, aligned_bytes, read_program
+from tenloom.runtime.program import Layer, Program, StateSpec, TensorSpec, read_program
+from tenloom.runtime.tables import State
 
 Array = np.ndarray[Any, Any]
+Inputs = Mapping[str, Any]
+_Result = TypeVar("_Result")
 
 
 class LayerProfile(NamedTuple):
-    """The time of one kernel call in a run."""
+    """The time and the work of one kernel call, over all the trips that a run makes through it."""
 
     name: str
     operators: tuple[str, ...]
@@ -36,28 +36,27 @@ class LayerProfile(NamedTuple):
     operations: int  # A multiply-add counts as two.
 
 
-class _Sizes(NamedTuple):
-    inputs: list[tuple[int, ...]]
-    arena: int
-    outputs: list[tuple[int, ...]]
-    operations: list[int]
+class Variants(Protocol):
+    """Other builds of a model's source, for inputs that break what it assumes."""
 
-
-def _as_stored(array: Array) -> Array:
-    """View an array of a narrow dtype as its bit patterns."""
-    return array.view(np.uint8) if array.dtype.name in dtypes.NARROW_BITS else array
+    def attempt(self, inputs: Inputs, action: Callable[[Model, Inputs], _Result]) -> _Result:
+        """Act on the build that takes some inputs, and on those of the inputs that it has."""
 
 
 class Model:
     """A compiled model. Any number of threads may run it at once."""
 
-    def __init__(self, program: Program, definition: Any = None) -> None:
-        self._program = program
-        self._definition = definition  # What `tenloom.check` compares with.
+    _definition: Any = None  # What `tenloom.check` compares with.
+    _variants: Variants | None = None
+    _is_for_gpu = False
+    _states: tuple[StateSpec, ...] = ()
+    _own_session: Session | None = None
+
+    def __init__(self, program: Program) -> None:
+        self._program, self._executor = program, executor_of(program)
         self._is_for_gpu = program.gpu is not None
-        self._spare_arenas: list[Array] = []
-        self._latest: _Sizes | None = None
-        self._all_layers = np.array(0, np.int64), np.array(len(program.layers), np.int64)
+        self._states = program.tables.states if program.tables else ()
+        self._own_session = Session(self) if self._states else None
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -69,47 +68,38 @@ class Model:
         """The name, dtype and shape of each output, in the order that `run` returns them."""
         return self._program.outputs
 
+    @property
+    def states(self) -> tuple[TensorSpec, ...]:
+        """The name, dtype and shape of each state."""
+        return tuple(spec.tensor for spec in self._states)
+
     def __repr__(self) -> str:
-        return f"<Model ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})>"
+        kept = f", keeping {', '.join(spec.name for spec in self.states)}" if self.states else ""
+        return f"<Model ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))}){kept}>"
 
-    def run(self, inputs: Mapping[str, Any]) -> list[Array]:
-        """Return the outputs, as new NumPy arrays, for NumPy or DLPack inputs given by name."""
-        arrays = self._arrays(inputs)
-        outputs = self._new_outputs(arrays)
-        self._run_into(arrays, outputs)
-        return outputs
+    def run(self, inputs: Inputs, out: Sequence[Any] | None = None) -> list[Any]:
+        """Return the outputs for NumPy or DLPack inputs given by name. They are new NumPy arrays, or those of `out`."""
+        if self._own_session is not None:
+            return self._own_session.run(inputs, out)
+        if self._variants is None:
+            return self._run(inputs, out)
+        return self._variants.attempt(inputs, lambda model, given: model._run(given, out))
 
-    def profile(self, inputs: Mapping[str, Any], runs: int = 10) -> list[LayerProfile]:
-        """Return each layer's median time over some runs. Layers run in order, so caches are as in `run`."""
+    def session(self, state: Inputs | None = None) -> Session:
+        """Return a session, which shares the weights and has a state of its own. `state` gives first values by name."""
+        return Session(self, state)
+
+    def reset(self, state: Inputs | None = None) -> None:
+        """Start the session that `run` uses again."""
+        (self._own_session or Session(self)).reset(state)
+
+    def profile(self, inputs: Inputs, runs: int = 10) -> list[LayerProfile]:
+        """Return each layer's median time over some whole runs. The state does not advance."""
         if runs < 1:
             raise ArgumentError.here(f"runs is {runs}, but must be at least 1")
-        arrays, layers = self._arrays(inputs), self._program.layers
-        seconds = self._profile_on_gpu(arrays, runs) if self._program.gpu else self._profile_on_cpu(arrays, runs)
-        return [
-            LayerProfile(layer.name, layer.operators, layer.result, float(spent), operations)
-            for layer, spent, operations in zip(layers, seconds, self._sizes(arrays).operations, strict=True)
-        ]
-
-    def _profile_on_gpu(self, arrays: Sequence[Array], runs: int) -> Array:
-        with self._session(arrays) as session:
-            medians: Array = np.median([session.layer_seconds() for _ in range(runs + 1)][1:], axis=0)
-        return medians
-
-    def _profile_on_cpu(self, arrays: Sequence[Array], runs: int) -> Array:
-        sizes, layers = self._sizes(arrays), self._program.layers
-        arguments = (*arrays, *self._new_outputs(arrays), self._program.constants, aligned_bytes(sizes.arena))
-        # The first span is empty, and measures what a call costs by itself.
-        bounds = [np.array(number, np.int64) for number in (0, *range(len(layers) + 1))]
-        times = np.zeros((runs + 1, len(layers) + 1))
-        for done, row in enumerate(times):
-            progress.report("profiling", done, len(times))
-            for position, span in enumerate(itertools.pairwise(bounds)):
-                start = time.perf_counter()
-                self._launch(0, (*arguments, *span))
-                row[position] = time.perf_counter() - start
-        progress.report("profiling", len(times), len(times))
-        seconds: Array = np.maximum(np.median(times[1:, 1:], axis=0) - times[1:, 0].min(), 0)
-        return seconds
+        return (self._own_session or Session(self))._attempt(
+            inputs, lambda model, given, state: model._profile(given, runs, state)
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one file that `tenloom.load` reads. If that fails, an old file stays whole."""
@@ -150,113 +140,190 @@ class Model:
         """Return the same model with its blueprint, if that can be had."""
         return self
 
-    @functools.cached_property
-    def _launchers(self) -> list[native.Launcher]:
-        program = self._program
-        if why := obstacle(program.entry):
-            raise TargetError.here(f"this model cannot run here: {why}", "Compile it for this machine.")
-        foreign.require_symbols(fault for each in program.kernels for fault in each.faults)
-        signatures = program.entry.signatures
-        objects = [each.code for each in (program.entry, *(() if program.gpu else program.kernels))]
-        code = llvm.LinkedCode(objects, [each.symbol for each in signatures])
-        return [native.launcher(code, each.symbol, each.parameters) for each in signatures]
-
     def _refuse(self, what: str, *details: str) -> ArgumentError:
         takes = f"The model takes: {', '.join(map(str, self.inputs)) or 'nothing'}."
         return ArgumentError.here(what, *details, takes)
 
-    def _arrays(self, inputs: Mapping[str, Any]) -> list[Array]:
-        if not isinstance(inputs, Mapping):
-            raise self._refuse(f"the inputs are a {type(inputs).__name__}", "Give a dictionary of arrays by name.")
-        names = [spec.name for spec in self.inputs]
-        if inputs.keys() != set(names):
-            unknown, missing = [name for name in inputs if name not in names], [n for n in names if n not in inputs]
-            raise self._refuse(f"there is no input {unknown[0]!r}" if unknown else f"input {missing[0]!r} is missing")
-        return [self._array(spec, inputs[spec.name]) for spec in self.inputs]
-
-    def _array(self, spec: TensorSpec, value: Any) -> Array:
-        if self._is_for_gpu and hasattr(value, "__dlpack_device__"):
-            value = nd.as_numpy(value)  # It may be on a device.
-        array = checked_view(f"input {spec.name!r}", value, spec.dtype, len(spec.shape), self._refuse)
-        return array if array.flags.c_contiguous else array.copy()
-
-    def _sizes(self, arrays: Sequence[Array]) -> _Sizes:
-        latest, shapes = self._latest, [array.shape for array in arrays]
-        if latest is None or latest.inputs != shapes:
-            result = np.empty(self._program.size_count, np.int64)
-            self._launch(1, (*arrays, result))
-            values = iter(result.tolist())
-            arena = next(values)
-            outputs = [tuple(itertools.islice(values, len(spec.shape))) for spec in self.outputs]
-            latest = self._latest = _Sizes(shapes, arena, outputs, list(values))
-        return latest
-
-    def _new_outputs(self, arrays: Sequence[Array]) -> list[Array]:
-        shapes = self._sizes(arrays).outputs
-        return [np.empty(shape, dtypes.to_numpy(spec.dtype)) for spec, shape in zip(self.outputs, shapes, strict=True)]
+    @functools.cached_property
+    def _plain_inputs(self) -> dict[str, tuple[Any, int]]:
+        return {spec.name: (dtypes.to_numpy(spec.dtype), len(spec.shape)) for spec in self.inputs}
 
     @functools.cached_property
-    def _on_device(self) -> DeviceModel:
-        assert self._program.gpu is not None
-        return DeviceModel(self._program, device(self._program.gpu.kind))
+    def _defaults(self) -> dict[str, Array]:
+        """The values of the inputs that may be left out. They lie among the constants."""
+        places = [
+            (name, *place) for name, place in self._notes.get("defaults", {}).items() if name in self._plain_inputs
+        ]
+        return {
+            name: np.ndarray(shape, self._plain_inputs[name][0], self._program.constants, at)
+            for name, at, shape in places
+        }
 
-    @contextlib.contextmanager
-    def _session(self, arrays: Sequence[Array]) -> Iterator[Session]:
-        """Hold the GPU's memory for a model, with some inputs in it."""
+    def _arrays(self, inputs: Inputs) -> list[Array]:
+        if not isinstance(inputs, Mapping):
+            raise self._refuse(f"the inputs are a {type(inputs).__name__}", "Give a dictionary of arrays by name.")
+        if inputs.keys() != self._plain_inputs.keys():
+            inputs = {**self._defaults, **inputs}
+            if inputs.keys() != self._plain_inputs.keys():
+                raise self._wrong_names(inputs)
+        arrays = []
+        for spec, (dtype, rank) in zip(self.inputs, self._plain_inputs.values(), strict=True):
+            value = inputs[spec.name]
+            is_plain = type(value) is np.ndarray and value.dtype is dtype and value.ndim == rank
+            arrays.append(
+                value if is_plain and value.flags.c_contiguous else self._array(f"input {spec.name!r}", spec, value)
+            )
+        return arrays
 
-        def layout() -> Layout:
-            assert self._program.gpu is not None
-            sizes, places = self._sizes(arrays), np.empty(self._program.gpu.place_count, np.int64)
-            self._launch(0, (*arrays, places))
-            return Layout([*sizes.inputs, *sizes.outputs], sizes.arena, places.tolist())
+    def _wrong_names(self, inputs: Inputs) -> ArgumentError:
+        for name in (name for name in inputs if name not in self._plain_inputs):
+            if name in (spec.name for spec in self.states):
+                return self._refuse(f"{name!r} is state, not an input", "Give its first value to session() or reset().")
+            if shape := self._notes.get("initializers", {}).get(name):
+                remedy = f"To feed it, compile with shapes={{{name!r}: {shape}}}."
+                return self._refuse(f"{name!r} has an initializer, which was compiled in as a constant", remedy)
+            return self._refuse(f"there is no input {name!r}")
+        return self._refuse(f"input {next(name for name in self._plain_inputs if name not in inputs)!r} is missing")
 
-        on_device = self._on_device
-        with on_device.lock:
-            yield on_device.session(list(map(_as_stored, arrays)), layout)
+    @property
+    def _notes(self) -> Mapping[str, Any]:
+        return self._program.notes if "_program" in vars(self) else {}
 
-    def _run_into(self, arrays: Sequence[Array], outputs: Sequence[Array]) -> None:
-        if self._program.gpu is not None:
-            with self._session(arrays) as session:
-                session.run()
-                for output, result in zip(outputs, session.outputs, strict=True):
-                    _as_stored(output)[...] = result.numpy()
-            return
-        needed = self._sizes(arrays).arena
+    @property
+    def _state_outputs(self) -> Mapping[str, Sequence[Any]]:
+        """For each state that is an input of the source, the name and the position of its output there."""
+        found: Mapping[str, Sequence[Any]] = self._notes.get("state", {})
+        return found
+
+    def _array(self, role: str, spec: TensorSpec, value: Any) -> Array:
+        if self._is_for_gpu and hasattr(value, "__dlpack_device__"):
+            value = nd.as_numpy(value)  # It may be on a device.
+        array = checked_view(role, value, spec.dtype, len(spec.shape), self._refuse)
+        return array if array.flags.c_contiguous else array.copy()
+
+    def _new_state(self) -> Any:
+        return State(self._program.tables) if self._states and self._program.tables else None
+
+    def _run(self, inputs: Inputs, out: Sequence[Any] | None, state: Any = None) -> list[Any]:
+        arrays, executor = self._arrays(inputs), self._executor
         try:
-            arena = self._spare_arenas.pop()
-        except IndexError:
-            arena = aligned_bytes(needed)
-        arena = arena if arena.size >= needed else aligned_bytes(needed)
-        try:
-            self._launch(0, (*arrays, *outputs, self._program.constants, arena, *self._all_layers))
-        finally:
-            self._spare_arenas.append(arena)
+            return (
+                executor.run(arrays, executor.new_output, state) if out is None else self._run_into(arrays, out, state)
+            )
+        except ShapeError as error:
+            if self._variants is None and (hint := self._notes.get("assumptions")):
+                error.args = (f"{error}\n  {hint}",)
+            raise
 
-    def _launch(self, function: int, arguments: tuple[Array, ...]) -> None:
-        outcome = self._launchers[function](arguments)
-        if outcome is not None and not isinstance(outcome, tuple):  # It declines the narrow dtypes.
-            outcome = self._launchers[function](tuple(map(_as_stored, arguments)))
-        if outcome is None:
-            return
-        if not isinstance(outcome, tuple):
-            raise InternalError("the model declined converted arguments")
-        status, *values = outcome
-        number, status = divmod(status, 1 << 32)
-        given = ", ".join(
-            f"{spec.name}: {list(array.shape)}" for spec, array in zip(self.inputs, arguments, strict=False)
-        )
-        if not number:
-            raise self._refuse(self._program.entry.faults[status - 1].message(values), f"It got: {given}.")
-        layer = self._program.layers[number - 1]
-        fault = self._program.kernels[layer.kernel].faults[status - 1]
-        if fault.kind == "python":
-            raise callback.claim_exception(values[0])
-        raise ERRORS[fault.kind](explain(f"{layer} failed", user_line(), fault.message(values)))
+    def _run_into(self, arrays: Sequence[Array], out: Sequence[Any], state: Any) -> list[Any]:
+        specs = self.outputs
+        if not isinstance(out, list | tuple) or len(out) != len(specs):
+            raise ArgumentError.here(
+                f"out must be a list of {len(specs)} arrays", f"They are: {', '.join(map(str, specs))}."
+            )
+        views = [
+            checked_view(f"output {spec.name!r}", given, spec.dtype, len(spec.shape), ArgumentError.here)
+            for spec, given in zip(specs, out, strict=True)
+        ]
+        for spec, view, given in zip(specs, views, out, strict=True):
+            if not view.flags.writeable or isinstance(given, np.generic):
+                raise ArgumentError.here(f"the array for the output {spec.name!r} is read-only")
+        dense = [(spec.name, view) for spec, view in zip(specs, views, strict=True) if view.flags.c_contiguous]
+        refuse_overlaps([(spec.name, array) for spec, array in zip(self.inputs, arrays, strict=True)], dense)
+
+        def destination(at: int, shape: tuple[int, ...]) -> Array:
+            if views[at].shape != shape:
+                raise ArgumentError.here(
+                    f"the output {specs[at].name!r} has the shape {list(shape)}, and its array {list(views[at].shape)}"
+                )
+            return views[at] if views[at].flags.c_contiguous else np.empty(shape, views[at].dtype)
+
+        for view, result in zip(views, self._executor.run(arrays, destination, state), strict=True):
+            if result is not view:
+                view[...] = result
+        return list(out)
+
+    def _profile(self, inputs: Inputs, runs: int, state: Any) -> list[LayerProfile]:
+        arrays, rows = self._arrays(inputs), []
+        for done in range(runs + 1):  # The first warms the caches.
+            progress.report("profiling", done, runs + 1)
+            rows.append(self._executor.timed(arrays, state))
+        progress.report("profiling", runs + 1, runs + 1)
+        return [
+            LayerProfile(layer.name, layer.operators, layer.result, float(seconds), int(operations))
+            for layer, (seconds, operations) in zip(self._layers, np.median(rows[1:], axis=0), strict=True)
+        ]
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Load a saved model, with no compiling. Its code runs, so it must be trusted."""
-    program = read_program(Path(path))
+class Session:
+    """One stream of runs, each of which starts from the state that the one before left. They take turns."""
+
+    def __init__(self, model: Model, state: Inputs | None = None) -> None:
+        self._model, self._lock = model, threading.Lock()
+        self.reset(state)
+
+    def reset(self, state: Inputs | None = None) -> None:
+        """Start again. State that is not given is zeros, or empty along an axis that grows."""
+        model, specs = self._model, {spec.name: spec for spec in self._model.states}
+        if not isinstance(state, Mapping | None):
+            raise ArgumentError.here(f"the state is a {type(state).__name__}", "Give a dictionary of arrays by name.")
+        given = {}
+        for name, value in (state or {}).items():
+            if name not in specs:
+                raise ArgumentError.here(
+                    f"there is no state {name!r}",
+                    f"The model keeps: {', '.join(map(str, specs.values())) or 'nothing'}.",
+                )
+            array = given[name] = model._array(f"state {name!r}", specs[name], value).copy()
+            if any(
+                isinstance(size, int) and size != actual
+                for size, actual in zip(specs[name].shape, array.shape, strict=True)
+            ):
+                raise ArgumentError.here(f"the state {specs[name]} is given the shape {list(array.shape)}")
+        with self._lock:
+            # The build that ran last holds the state. Until one has, it is only what was given.
+            self._holder: Model | None = None
+            self._table: Any = None
+            self._given = given
+
+    def _values(self) -> dict[str, Array]:
+        if self._holder is None:
+            return {name: array.copy() for name, array in self._given.items()}
+        values = {spec.tensor.name: self._table.read(spec) for spec in self._holder._states}
+        return {name: array for name, array in values.items() if array is not None}
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """A copy of the state, by name. Before the first run it holds only what was given."""
+        with self._lock:
+            return self._values()
+
+    def _attempt(self, inputs: Inputs, action: Callable[[Model, Inputs, Any], _Result]) -> _Result:
+        def with_state(model: Model, given: Inputs) -> _Result:
+            table = self._table
+            if model is not self._holder:
+                table, values = model._new_state(), self._values()
+                for spec in (spec for spec in model._states if spec.tensor.name in values):
+                    table.write(spec, values[spec.tensor.name])
+            result = action(model, given, table)
+            self._holder, self._table, self._given = model, table, {}
+            return result
+
+        with self._lock:
+            variants = self._model._variants
+            return with_state(self._model, inputs) if variants is None else variants.attempt(inputs, with_state)
+
+    def run(self, inputs: Inputs, out: Sequence[Any] | None = None) -> list[Any]:
+        """Like the model's `run`. One that fails leaves the state as it was."""
+        return self._attempt(inputs, lambda model, given, state: model._run(given, out, state))
+
+
+def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Model:
+    """Load a saved model, with no compiling. Its code runs, so it must be trusted.
+
+    With `mmap`, the weights stay in the file, where processes share them. The file must then not be changed in place.
+    """
+    program = read_program(Path(path), mapped=mmap)
     if why := obstacle(program.entry):
         raise TargetError(f"{path} cannot run here: {why}. Compile it again for this machine.")
     return Model(program)

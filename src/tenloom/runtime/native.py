@@ -7,6 +7,7 @@ import os
 import string
 import struct
 import threading
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,9 +25,19 @@ from tenloom.target.machine import MAX_THREADS, Machine, host, thread_count
 Launcher = Callable[[tuple[Any, ...]], bool | tuple[int, int, int] | None]
 
 _CONTIGUOUS, _WRITEABLE = 0x1, 0x400  # NumPy's array flags.
-_EXPORTS = ("reset_pool", "set_threads", "prepare_workspace", "reset_alarm", "connect", "call_method")
+_EXPORTS = (
+    "reset_pool",
+    "set_threads",
+    "prepare_workspace",
+    "reset_alarm",
+    "connect",
+    "call_method",
+    "reserve",
+    "nanoseconds",
+)
 _TAKES_COUNT = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
+_RESERVES = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 # For each architecture: the instruction that marks a spin loop, and its declaration.
 _PAUSES = {
     "x86_64": ("call void @llvm.x86.sse2.pause()", "declare void @llvm.x86.sse2.pause()"),
@@ -48,6 +59,9 @@ def runtime_source(machine: Machine, files: Sequence[str]) -> str:
         ARENA_BYTES=64 << 20,
         HUGE_PAGE=2 << 20,
         HUGE_PAGE_ADVICE=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
+        PHYSICAL_PAGES=os.sysconf_names["SC_PHYS_PAGES"],
+        PAGE_SIZE=os.sysconf_names["SC_PAGE_SIZE"],
+        MONOTONIC_CLOCK=time.CLOCK_MONOTONIC,
         ALARM_MICROSECONDS=200_000,
         INTERRUPTED="call i1 @interrupted()" if "signals.ll" in files else "freeze i1 false",
         OBJECT_HEADER=object.__basicsize__,
@@ -59,7 +73,9 @@ def runtime_source(machine: Machine, files: Sequence[str]) -> str:
 def _load() -> dict[str, int]:
     machine = host()
     artifact = cache.compiled(
-        runtime_source(machine, ["pool.ll", "workspace.ll", "signals.ll", "call.ll"]), machine, optimize=False
+        runtime_source(machine, ["pool.ll", "workspace.ll", "regions.ll", "signals.ll", "call.ll"]),
+        machine,
+        optimize=False,
     )
     code = LinkedCode(artifact.code, [f"tenloom_{name}" for name in _EXPORTS])
     code.keep_forever()  # Workers run this code until the process ends.
@@ -75,14 +91,20 @@ def _load() -> dict[str, int]:
     return addresses
 
 
-def _address(name: str) -> int:
+def address_of(name: str) -> int:
+    """Return where one of the runtime's functions is."""
     with _starting:
         return _load()[name]
 
 
+def reserve(region: np.ndarray[Any, Any], size: int) -> bool:
+    """Make the region at the start of some words hold a number of bytes, or free it for -1. Tell whether it does."""
+    return bool(_RESERVES(_load()["reserve"])(region.ctypes.data, size, 0))
+
+
 def set_thread_count(threads: int) -> None:
     """Change how many threads parallel loops use from now on."""
-    _TAKES_COUNT(_address("set_threads"))(max(1, min(threads, MAX_THREADS)))
+    _TAKES_COUNT(address_of("set_threads"))(max(1, min(threads, MAX_THREADS)))
 
 
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
@@ -96,5 +118,5 @@ def launcher(code: LinkedCode, symbol: str, parameters: Sequence[Parameter]) -> 
     for parameter in parameters:
         needs = _CONTIGUOUS | (_WRITEABLE if parameter.is_output else 0)
         words += [id(dtypes.to_numpy(parameter.dtype)), dtypes.dlpack_code(parameter.dtype), needs]
-    builtin: Launcher = _new_builtin(_address("call_method"), struct.pack(f"{len(words)}Q", *words), code)
+    builtin: Launcher = _new_builtin(address_of("call_method"), struct.pack(f"{len(words)}Q", *words), code)
     return builtin

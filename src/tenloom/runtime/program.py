@@ -3,7 +3,7 @@
     magic | u32 version | u32 CRC-32 of the rest | u64 sizes of the three parts | JSON header | code | constants
 
 The code is a run of artifacts: the entry functions, then each distinct kernel. Spaces after the header bring
-the constants to a multiple of 64 bytes from the magic.
+the constants to a whole number of pages from the magic, so that they can be mapped.
 """
 
 from __future__ import annotations
@@ -12,26 +12,30 @@ import json
 import mmap
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from tenloom.base import files
 from tenloom.base.errors import FormatError
 from tenloom.runtime import nd
 from tenloom.runtime.artifact import Artifact, find_artifacts
-from tenloom.target.machine import CACHE_LINE_BYTES
+from tenloom.runtime.gpu.plan import DevicePlan
 
-FORMAT_VERSION = 2
-# A model for a CPU is stored as it always was, so that older releases read it.
-_WITHOUT_GPU = 1
-
+FORMAT_VERSION = 3
 _MAGIC = b"\x89TENLOOM-MODEL\r\n"
 _PREAMBLE = struct.Struct("<IIQQQ")
 # Read and summed a piece at a time, while the piece is in cache.
 _PIECE_BYTES = 1 << 19
+# The largest page of any common system.
+_PAGE_BYTES = 1 << 14
+
+# The first words of the table of scratch: the addresses of `tenloom_reserve` and `tenloom_nanoseconds`, and that of
+# the rows to which a run adds each layer's nanoseconds and operations, or null. The first row is the run's own.
+RESERVE, CLOCK, TIMES, SCRATCH_HEADER = range(4)
 
 
 class TensorSpec(NamedTuple):
@@ -57,53 +61,50 @@ class Layer(NamedTuple):
         return f"the layer {self.name} ({', '.join(self.operators)})"
 
 
-class Operand(NamedTuple):
-    """A tensor in one of a model's blocks: its inputs, its outputs, its constants and its arena. Or else a size."""
+class StateSpec(NamedTuple):
+    """A state. From `position` on, its words are its region, whether it has a value, its capacity and its shape.
 
-    block: int | None
-    dtype: str
-    rank: int
+    The capacity is the stored extent of `axis`, if it is appended to along one. Entropy starts as random bits.
+    """
 
-
-class DeviceCall(NamedTuple):
-    """A layer's call of its kernel. It is made only if each of the booleans in `guards` has the value beside it."""
-
-    operands: tuple[Operand, ...]
-    guards: tuple[tuple[Operand, bool], ...]
+    tensor: TensorSpec
+    position: int
+    axis: int | None
+    is_entropy: bool
 
 
-class DevicePlan(NamedTuple):
-    """The kind of GPU that a model runs on, and each layer's call."""
+class Tables(NamedTuple):
+    """The two tables of int64, which start as zeros, and the positions of the regions that their owner must free.
 
-    kind: str
-    calls: tuple[DeviceCall, ...]
+    An output whose shape the run decides has a position in the table of scratch: its address, and then its shape.
+    """
+
+    scratch_words: int
+    scratch_regions: Sequence[int]
+    state_words: int
+    state_regions: Sequence[int]
+    outputs: Sequence[int | None]
+    states: tuple[StateSpec, ...]
 
     @staticmethod
-    def from_json(kind: str, calls: Any) -> DevicePlan:
+    def from_json(stored: Sequence[Any]) -> Tables:
         """Read the stored form."""
-        read = (
-            DeviceCall(tuple(Operand(*each) for each in operands), tuple((Operand(*at), side) for at, side in guards))
-            for operands, guards in calls
-        )
-        return DevicePlan(kind, tuple(read))
-
-    @property
-    def place_count(self) -> int:
-        """How many numbers `places` gives."""
-        return sum(1 + each.rank for call in self.calls for each in (*call.operands, *(at for at, _ in call.guards)))
+        states = (StateSpec(TensorSpec(name, dtype, tuple(shape)), *rest) for (name, dtype, shape), *rest in stored[-1])
+        return Tables(*stored[:-1], tuple(states))  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
     """All that running a model takes.
 
-    `entry` defines two functions. `run(*inputs, *outputs, constants, arena, first, last)` runs the layers
-    from `first` up to `last`. `sizes(*inputs, result)` gives the arena's bytes, every dimension of the
-    outputs, and each layer's arithmetic operations. A layer's fault has the layer's number, counted from
-    one, in the upper half of its status.
+    `entry` defines three functions. `sizes(*inputs, result)` checks the inputs' shapes, and gives the arena's bytes and
+    the dimensions of the outputs that follow from them. `run(*inputs, *those outputs, constants, arena, scratch,
+    state)` takes the two `tables`, and `commit(state)` then makes its results the state. A layer's fault has the
+    layer's number, counted from one, in the upper half of its status.
 
-    On a GPU the runtime makes the calls. In the place of `run` is `places(*inputs, result)`, which gives the offset
-    and the shape of each call's operands and guards, or their value if they are sizes.
+    Without tables, `sizes` also gives each layer's arithmetic operations. On a GPU, `places(*inputs, result)` stands
+    for `run`, and gives the numbers of the steps in `gpu`. If those have loops, their counters come before the result.
+    For a CPU, the formats 1 and 2 have no tables: their `run` ends with the first layer to call and the one to stop at.
     """
 
     inputs: tuple[TensorSpec, ...]
@@ -112,6 +113,7 @@ class Program:
     entry: Artifact
     kernels: tuple[Artifact, ...]
     constants: np.ndarray[Any, Any]
+    tables: Tables | None = None
     notes: Mapping[str, Any] = field(default_factory=dict)  # Any JSON, stored for whoever made the program.
     blueprint: Any = None  # How the compiler made it, for `tenloom.view`. It is not stored.
     gpu: DevicePlan | None = None
@@ -119,20 +121,23 @@ class Program:
     @property
     def size_count(self) -> int:
         """How many numbers `sizes` gives."""
-        return 1 + sum(len(spec.shape) for spec in self.outputs) + len(self.layers)
+        if self.tables is None:
+            return 1 + sum(len(spec.shape) for spec in self.outputs) + len(self.layers)
+        return 1 + sum(
+            len(spec.shape) for spec, at in zip(self.outputs, self.tables.outputs, strict=True) if at is None
+        )
 
     def write(self, stream: BinaryIO) -> int:
         """Write the stored form, and return how far into it the constants begin."""
         header: dict[str, Any] = {
             part: [each._asdict() for each in getattr(self, part)] for part in ("inputs", "outputs", "layers")
         }
-        header |= {"gpu": list(self.gpu)} if self.gpu else {}
-        version = FORMAT_VERSION if self.gpu else _WITHOUT_GPU
+        header |= {"tables": self.tables, "gpu": self.gpu and self.gpu.to_json()}
         code = b"".join(replace(each, source="").to_bytes() for each in (self.entry, *self.kernels))
         text, start = json.dumps({**header, "notes": dict(self.notes)}).encode(), len(_MAGIC) + _PREAMBLE.size
-        text += b" " * (-(start + len(text) + len(code)) % CACHE_LINE_BYTES)
+        text += b" " * (-(start + len(text) + len(code)) % _PAGE_BYTES)
         checksum = zlib.crc32(self.constants.data, zlib.crc32(text + code))
-        stream.write(_MAGIC + _PREAMBLE.pack(version, checksum, len(text), len(code), self.constants.size))
+        stream.write(_MAGIC + _PREAMBLE.pack(FORMAT_VERSION, checksum, len(text), len(code), self.constants.size))
         stream.write(text + code)
         stream.write(self.constants.data)
         return start + len(text) + len(code)
@@ -153,8 +158,8 @@ def find_program(path: Path) -> int | None:
     return None if position < 0 else position
 
 
-def read_program(path: Path) -> Program:
-    """Read a stored model."""
+def read_program(path: Path, *, mapped: bool = False) -> Program:
+    """Read a stored model. If it is `mapped`, its constants stay in the file."""
     position = find_program(path)
     if position is None:
         raise FormatError(f"{path} is not a saved Tenloom model. Make one with tenloom.compile(...).save(path).")
@@ -171,11 +176,13 @@ def read_program(path: Path) -> Program:
             )
         if stream.tell() + text_size + code_size + constants_size > path.stat().st_size:
             raise cut_short
-        text, code, constants = stream.read(text_size), stream.read(code_size), aligned_bytes(constants_size)
-        checksum = zlib.crc32(code, zlib.crc32(text))
+        text, code = stream.read(text_size), stream.read(code_size)
+        checksum, first = zlib.crc32(code, zlib.crc32(text)), stream.tell()
+        constants = files.mapped(path)[first:][:constants_size] if mapped else aligned_bytes(constants_size)
         for start in range(0, constants_size, _PIECE_BYTES):
             piece = constants[start : start + _PIECE_BYTES].data
-            stream.readinto(piece)
+            if not mapped:
+                stream.readinto(piece)
             checksum = zlib.crc32(piece, checksum)
     if checksum != expected or version < 1:
         raise FormatError(f"{path} is damaged: its checksum does not match. Copy it again, or save it again.")
@@ -189,5 +196,6 @@ def read_program(path: Path) -> Program:
         Layer(each["name"], tuple(each["operators"]), each["kernel"], each["result"]) for each in header["layers"]
     )
     entry, *kernels = find_artifacts(code, str(path))
-    gpu = DevicePlan.from_json(*header["gpu"]) if "gpu" in header else None
-    return Program(inputs, outputs, layers, entry, tuple(kernels), constants, header["notes"], gpu=gpu)
+    gpu = DevicePlan.from_json(header["gpu"], version) if header.get("gpu") else None
+    tables = Tables.from_json(header["tables"]) if header.get("tables") else None
+    return Program(inputs, outputs, layers, entry, tuple(kernels), constants, tables, header["notes"], gpu=gpu)

@@ -33,7 +33,7 @@ class Signature(NamedTuple):
 class Fault(NamedTuple):
     """A way for a kernel to fail. Up to two run-time values go between the parts of its message."""
 
-    # "argument", "bounds", "memory", "assertion", "python", or "symbol" for one that must exist before any call.
+    # "argument", "data", "bounds", "memory", "assertion", "python", or "symbol" for one that must exist at once.
     kind: str
     parts: tuple[str, ...]
 

@@ -24,18 +24,18 @@ class AcceleratorSpace(AutomaticSpace):
     def target(self) -> str:
         return f"{self._target.kind.name}/{self._accelerator.name(self._target)}"
 
-    def _by_rules(self, choices: Choices) -> Schedule:
-        with self._context:
+    def by_rules(self, choices: Choices) -> Schedule:
+        with self.context:
             return self._accelerator.schedule(self.outputs, self._target, choices)
 
     def _by_trace(self, record: Record) -> Schedule:
         match record.trace:
             case {"choices": dict(wanted)} if all(type(value) is int for value in wanted.values()):
-                return self._by_rules(Choices(wanted))
+                return self.by_rules(Choices(wanted))
         raise FormatError("its choices are damaged")
 
     def program(self, choices: Choices) -> Candidate:
-        candidate = self.emit(self._by_rules(choices))
+        candidate = self.emit(self.by_rules(choices))
         return candidate._replace(trace={"choices": {name: choice.value for name, choice in choices.made.items()}})
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from tenloom.ir.serialize import load_json, save_json
 from tenloom.ir.stmt import HAND_WRITTEN, PROVED_SAFE, Block, PrimFunc, Stmt
 from tenloom.ir.visit import map_children
+from tenloom.model.definition import Operand
 from tenloom.runtime.artifact import Artifact
 from tenloom.search.records import Outcome
-from tenloom.search.spaces import Operand
 from tenloom.target.machine import Machine
 
 Array = np.ndarray[Any, Any]

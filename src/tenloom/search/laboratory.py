@@ -9,12 +9,13 @@ from tenloom.base.context import PassContext
 from tenloom.base.errors import TenloomError
 from tenloom.driver.build import compile_functions
 from tenloom.ir.stmt import PROVED_SAFE
+from tenloom.model.definition import Operand
 from tenloom.runtime.artifact import Artifact
 from tenloom.search.jobs import Build, Failure, Fixture, Program, Result, Run, Timing, as_sent
 from tenloom.search.pools import Pool
 from tenloom.search.records import Outcome
 from tenloom.search.simulated import SimulatedPool
-from tenloom.search.spaces import Candidate, Operand
+from tenloom.search.spaces import Candidate
 from tenloom.target.machine import Machine
 
 # What a function's JSON has that makes no difference to its speed.

@@ -7,15 +7,8 @@ from typing import Any, NamedTuple
 
 from tenloom.auto.choices import Choices
 from tenloom.ir.stmt import PrimFunc
+from tenloom.model.definition import Operand
 from tenloom.search.records import Record
-from tenloom.te.affine import AffineRead
-
-
-class Operand(NamedTuple):
-    """What a kernel takes: one of its definition's arguments, as it is or packed beforehand."""
-
-    position: int
-    packing: AffineRead | None = None
 
 
 class Candidate(NamedTuple):

@@ -13,7 +13,8 @@ from tenloom.base.errors import ArgumentError
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import Buffer, For, PrimFunc, Stmt, Store
 from tenloom.ir.visit import buffers_written, children
-from tenloom.search.automatic import AutomaticSpace, outputs_among
+from tenloom.model.definition import outputs_among
+from tenloom.search.automatic import AutomaticSpace
 from tenloom.search.buffers import Buffers
 from tenloom.search.records import Outcome, Record
 from tenloom.search.spaces import Space

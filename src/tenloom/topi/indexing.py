@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenloom import te
+from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
@@ -34,7 +35,9 @@ __all__ = ["adv_index", "gather", "gather_nd", "reverse_sequence", "sequence_mas
 
 def from_either_end(index: Expr, size: Any) -> Expr:
     """Return an index in which -1 is the last. One out of range stays as it is, so that the error shows it."""
-    place = as_subscript(index)
+    place, size = as_subscript(index), ops.convert(size)
+    if place.reads and dtypes.BITS[index.dtype] == 64:  # As an exact index, the sum could overflow.
+        place, size = ops.as_data(place, "int64"), ops.as_data(size, "int64")
     return as_subscript(ops.conditional("select", (place < 0) & (place >= -size), place + size, place))
 
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tenloom import te
+from tenloom.ir import ops
 from tenloom.te import Tensor
-from tenloom.tir.ir_builder import IRBuilder
+from tenloom.tir.ir_builder import BufferVar, IRBuilder
 from tenloom.topi.sizes import as_sizes, is_below, volume
 from tenloom.topi.stages import Position
 
@@ -38,3 +39,10 @@ def positions(builder: IRBuilder, shape: Sequence[Any], work: Any = 0) -> Iterat
     with contextlib.ExitStack() as stack:
         kinds = ["parallel" if shared and axis == widest else "serial" for axis in range(len(sizes))]
         yield [stack.enter_context(builder.for_range(0, size, f"i{n}", kind=kinds[n])) for n, size in enumerate(sizes)]
+
+
+def counter(builder: IRBuilder, name: str, start: Any) -> BufferVar:
+    """Return a new int64 variable."""
+    cell = builder.allocate("int64", [1], name, "local")
+    cell[0] = ops.cast("int64", start)
+    return cell

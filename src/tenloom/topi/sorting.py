@@ -10,7 +10,7 @@ from tenloom.ir.calls import assertion
 from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
 from tenloom.tir.ir_builder import BufferVar, IRBuilder
-from tenloom.topi.loops import by_loops, positions
+from tenloom.topi.loops import by_loops, counter, positions
 from tenloom.topi.reduction import outranks
 from tenloom.topi.sizes import (
     Size,
@@ -43,24 +43,18 @@ Precedes = Callable[[Expr, Expr], Expr]
 Sorted = Callable[[Any], tuple[Expr, Expr]]
 
 
-def _counter(builder: IRBuilder, name: str, start: Any) -> BufferVar:
-    cell = builder.allocate("int64", [1], name, "local")
-    cell[0] = ops.cast("int64", start)
-    return cell
-
-
-def _merge_sort(builder: IRBuilder, read: Callable[[Any], Expr], size: Size, count: Any, precedes: Precedes) -> Sorted:
+def merge_sort(builder: IRBuilder, read: Callable[[Any], Expr], size: Size, count: Any, precedes: Precedes) -> Sorted:
     """Sort the first `count` of a row's elements, merging runs back and forth between two copies."""
     keys, order = builder.allocate(read(0).dtype, [2, size], "keys"), builder.allocate("int64", [2, size], "order")
     with positions(builder, [2, size]) as at:
         keys[at], order[at] = read(at[1]), at[1].astype("int64")
-    widths, sides = _counter(builder, "width", 1), _counter(builder, "side", 0)
+    widths, sides = counter(builder, "width", 1), counter(builder, "side", 0)
     with builder.while_loop(widths[0] < count):
         width, side = builder.let("width", widths[0]), builder.let("side", sides[0] & 1)
         with builder.for_range(0, ceildiv(count, 2 * width), "pair", "int64") as pair:
             start = builder.let("start", pair * 2 * width)
             middle, stop = (builder.let("end", least(start + runs * width, count)) for runs in (1, 2))
-            left, right = _counter(builder, "left", start), _counter(builder, "right", middle)
+            left, right = counter(builder, "left", start), counter(builder, "right", middle)
             with builder.for_range(start, stop, "place", "int64") as place:
                 overtakes = te.all(
                     right[0] < stop, te.any(left[0] >= middle, precedes(keys[side, right[0]], keys[side, left[0]]))
@@ -77,7 +71,7 @@ def _insertion(builder: IRBuilder, read: Callable[[Any], Expr], size: Size, kept
     """Find the first `kept` of a row in sorted order. One spare place takes the element that drops out."""
     keys, order = builder.allocate(read(0).dtype, [kept + 1], "keys"), builder.allocate("int64", [kept + 1], "order")
     with builder.for_range(0, size, "next", "int64") as index:
-        value, place = builder.let("value", read(index)), _counter(builder, "place", least(index, kept))
+        value, place = builder.let("value", read(index)), counter(builder, "place", least(index, kept))
         with builder.while_loop(te.all(place[0] > 0, precedes(value, keys[place[0] - 1]))):
             keys[place[0]], order[place[0]] = keys[place[0] - 1], order[place[0] - 1]
             place[0] = place[0] - 1
@@ -129,7 +123,7 @@ def _sorted(
                 found = _insertion(builder, read, size, kept, precedes)
             else:
                 count = least(greatest(as_subscript(rest[0][ravel(row, rows)]), 0), size) if counts else size
-                found = _merge_sort(builder, read, size, count, precedes)
+                found = merge_sort(builder, read, size, count, precedes)
             with builder.for_range(0, kept, "place") as place:
                 for out, (field, dtype) in zip(rest[len(counts) :], fields, strict=True):
                     out[[*row[:along], place, *row[along:]]] = found(place)[field].astype(dtype)
@@ -174,7 +168,7 @@ def searchsorted(sorted_sequence: Tensor, values: Tensor, right: bool = False, o
 
     def write(builder: IRBuilder, sequence: BufferVar, sought: BufferVar, out: BufferVar) -> None:
         with positions(builder, values.shape, 1) as at:
-            low, high = _counter(builder, "low", 0), _counter(builder, "high", size)
+            low, high = counter(builder, "low", 0), counter(builder, "high", size)
             with builder.while_loop(low[0] < high[0]):
                 middle = builder.let("middle", (low[0] + high[0]) // 2)
                 met = sequence[[*at[: len(rows)], middle]]

@@ -8,9 +8,9 @@ from tenloom.base import progress
 from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.base.text import counted, duration_text
 from tenloom.driver.c import C_PASSES, sources_of
+from tenloom.model.blueprint import Blueprint, Source
+from tenloom.model.kernels import Kernel
 from tenloom.passes.pipeline import PASSES, lower_function
-from tenloom.relay.blueprint import Blueprint, Source
-from tenloom.relay.kernels import Kernel
 from tenloom.runtime.model import Array, LayerProfile, Model
 from tenloom.runtime.peak import peak_gflops
 from tenloom.runtime.samples import TIMED_SIZES, random_inputs
@@ -54,7 +54,8 @@ def _graph(model: Model, numbers: Sequence[int], usages: Sequence[Usage], profil
             shape = ", ".join(map(str, spec.shape))
             nodes.append(Node((Row(spec.name, role, "heading"), Row(f"{spec.dtype}[{shape}]")), role))
     edges = [Edge(places[source], at) for at, sources in enumerate(blueprint.reads) for source in sources]
-    edges += [Edge(places[source], at) for at, source in enumerate(blueprint.results, len(nodes) - len(model.outputs))]
+    results = enumerate(blueprint.results, len(nodes) - len(model.outputs))
+    edges += [Edge(places[source], at) for at, sources in results for source in sources]
     return Graph("", tuple(nodes), tuple(dict.fromkeys(edges)))
 
 
@@ -66,12 +67,12 @@ def _code_of(model: Model, kernel: Kernel, layer: int) -> Sequence[Code]:
 
 
 def _history(kernel: Kernel, usage: Usage, code: Sequence[Code], stopwatch: Stopwatch | None) -> History:
-    states = te_steps.states_of(kernel.schedule, kernel.space.args, kernel.space)
+    states = te_steps.states_of(kernel.schedule, kernel.definition.args, kernel.definition)
     with kernel._context:
         steps = steps_of(states, stopwatch)
         passes = C_PASSES if kernel._machine.is_plain_c else PASSES
         lowered = Code("Lowered", "python", lower_function(kernel.function()[0], kernel._machine, passes).script())
-    tuned = f", as tuned in {os.path.basename(kernel.record.origin)}" if kernel.record else ""
+    tuned = f", as tuned in {os.path.basename(kernel.tuned.origin)}" if kernel.tuned else ""
     return History(usage.name, f"{usage.layers[0]}: {usage.result}{tuned}", steps, (lowered, *code))
 
 

@@ -9,7 +9,7 @@ from tenloom import auto
 from tenloom.base.errors import TenloomError
 from tenloom.ir.expr import Var
 from tenloom.ir.stmt import Buffer
-from tenloom.search.automatic import AutomaticSpace
+from tenloom.model.definition import KernelDefinition
 from tenloom.te import history
 from tenloom.te.emit import to_function
 from tenloom.te.outline import outline
@@ -47,9 +47,9 @@ def _decisions(state: history.State) -> list[int]:
     return list(map(id, [*others, *(leaf for plan in plans for leaf in plan.leaves)]))
 
 
-def _state(schedule: Schedule, before: history.State, args: Sequence[Any], space: AutomaticSpace | None) -> State:
+def _state(schedule: Schedule, before: history.State, args: Sequence[Any], space: KernelDefinition | None) -> State:
     drawn = graphs.of_stages(structure_of(schedule).stages)
-    tables = list(space._tables(schedule)) if space else []
+    tables = list(space.tables(schedule)) if space else []
     try:
         function = to_function(schedule, [*tables, *args], add_inputs=True)
     except TenloomError as error:
@@ -62,7 +62,7 @@ def _state(schedule: Schedule, before: history.State, args: Sequence[Any], space
         script,
         buffers,
         drawn,
-        lambda: space.emit(schedule).function if space else function,
+        lambda: space.packed_function(schedule)[0] if space else function,
     )
 
 
@@ -75,7 +75,7 @@ def _call(step: AppliedPrimitive, text: str, *, of_model: bool) -> Call:
 
 
 def states_of(
-    schedule: Schedule, args: Sequence[Any], space: AutomaticSpace | None = None
+    schedule: Schedule, args: Sequence[Any], space: KernelDefinition | None = None
 ) -> Iterator[tuple[Call, State]]:
     """Yield each call that a schedule took, with the state that it left, which holds until the next.
 

@@ -8,7 +8,6 @@ from tenloom.auto.choices import Choice, Choices
 from tenloom.base.context import PassContext
 from tenloom.ir.expr import Load, constant_value
 from tenloom.ir.visit import subexpressions
-from tenloom.search.library import Records
 from tenloom.search.tasks import Task
 from tenloom.target.target import Target
 from tenloom.te.tensor import ComputeOp, Operation, post_order
@@ -26,10 +25,11 @@ def at_level(opt_level: int, disabled_pass: Iterable[str] | None = None, **confi
 def model_tasks(mod: Any, params: Mapping[str, Any] | None, target: Target) -> list[Task]:
     """Return a task for each distinct kernel that `relay.build` makes in the current `PassContext`."""
     from tenloom.classic.tvm.relay.build_module import _with_plain_inputs, bind_params_by_name
-    from tenloom.relay.compiler import Compilation, main_function
+    from tenloom.relay.functions import main_function
+    from tenloom.search.models import tasks_of
 
     function = _with_plain_inputs(bind_params_by_name(main_function(mod), params))
-    return Compilation(function, target.machine, records=Records()).tasks()
+    return tasks_of(function, target.machine)
 
 
 def kernel_name(task: Task) -> str:

@@ -16,6 +16,7 @@ from tenloom.codegen.llvm.values import Value, stored_as
 from tenloom.ir import ops
 from tenloom.ir.calls import imported_llvm
 from tenloom.ir.expr import IntImm, Var
+from tenloom.ir.printer import plainly
 from tenloom.ir.stmt import Buffer, PrimFunc
 from tenloom.ir.visit import buffers_written
 from tenloom.passes.multiply_adds import fuse_multiply_adds
@@ -25,11 +26,15 @@ from tenloom.runtime.signature import ARGUMENT_TYPE, Fault, Parameter, Signature
 # The attribute of a function that holds the arguments which a device writes at its request.
 WRITTEN_ELSEWHERE = "tenloom.written_elsewhere"
 
+# The attribute of a function that is given its sizes in 64 bits, whatever their dtype.
+WIDE_SIZES = "tenloom.wide_sizes"
 # Callers' arrays may start at any byte.
 _ARGUMENT_ALIGNMENT = 1
 
 
-class _Entry:
+class Entry:
+    """The start of a function that is called with described arguments."""
+
     def __init__(self, unit: Unit, function: PrimFunc) -> None:
         self.builder, self._function = Builder(unit), function
         self.scope = Scope(Analyzer())
@@ -56,17 +61,15 @@ class _Entry:
         buffers = {}
         for position, param in enumerate(params):
             rank = len(param.shape) if isinstance(param, Buffer) else 0
-            kind = rank | dtypes.dlpack_code(param.dtype) << 32
-            self._expect(
-                self._field(position, 2, "i64"), kind, f"{param.name} must be {param.dtype} with {rank} dimensions"
-            )
+            is_wide = isinstance(param, Var) and param.is_index and WIDE_SIZES in self._function.attrs
+            dtype = "int64" if is_wide else param.dtype
+            kind = rank | dtypes.dlpack_code(dtype) << 32
+            self._expect(self._field(position, 2, "i64"), kind, f"{param.name} must be {dtype} with {rank} dimensions")
             storage = AlignedPointer(self._field(position, 0, "ptr"), _ARGUMENT_ALIGNMENT)
             if isinstance(param, Buffer):
                 buffers[param] = storage
             else:
-                value = casts.from_memory(
-                    builder, Pointer(builder, storage, stored_as(param.dtype)).load(), param.dtype
-                )
+                value = casts.from_memory(builder, Pointer(builder, storage, stored_as(dtype)).load(), dtype)
                 self.scope = self.scope.bind(
                     param, casts.cast(builder, value, "int64").ref if param.is_index else value
                 )
@@ -92,7 +95,7 @@ class _Entry:
                 self._refuse(builder.value(f"icmp ugt i64 {value}, {MAX_SIZE}"), *words, values=(value, 0))
         for position, shape in enumerate(shapes):
             for dimension, extent in enumerate(shape):
-                why = "" if isinstance(extent, IntImm) else f"{extent} = "
+                why = "" if isinstance(extent, IntImm) else f"{plainly(str(extent))} = "
                 parts = f"dimension {dimension} of {params[position].name} is ", f", but must be {why}", ""
                 self._expect(self._extent(position, dimension), evaluator.index(extent), *parts)
         for requirement in self._function.requirements:
@@ -130,7 +133,7 @@ def define_kernel(
 ) -> Signature:
     """Add a lowered function to a module. `in_place` lists the (input, output) that may be one array."""
     entry, written = (
-        _Entry(unit, function),
+        Entry(unit, function),
         buffers_written(function.body) | function.attrs.get(WRITTEN_ELSEWHERE, set()),
     )
     for text in imported_llvm(function):

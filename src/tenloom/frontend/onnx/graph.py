@@ -15,11 +15,14 @@ from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.base.dtypes import HALVES
 from tenloom.base.errors import FormatError, ProgramError
-from tenloom.frontend.errors import UnsupportedError
-from tenloom.frontend.folding import Array, Folder
+from tenloom.frontend.data_sizes import SizeReader
+from tenloom.frontend.errors import SpecializationNeeded, Undecided, UnsupportedError
+from tenloom.frontend.folding import Array
 from tenloom.frontend.onnx import narrow, survey
 from tenloom.frontend.onnx.files import ModelFile
 from tenloom.frontend.onnx.node import CONVERTERS, Converter, Node
+from tenloom.frontend.ragged import Ragged
+from tenloom.frontend.randomness import Randomness
 from tenloom.frontend.sizes import Sizes, dtype_of, is_fixed, shape_of
 from tenloom.relay.limits import MAX_ELEMENTS
 
@@ -39,8 +42,10 @@ class Import:
     file: ModelFile
     functions: survey.Functions
     sizes: Sizes
-    folder: Folder
+    folder: SizeReader
+    randomness: Randomness
     nodes_left: int = survey.MAX_NODES
+    retries_left: int = 32  # Of guesses at a rank that proved wrong.
 
 
 @dataclass(frozen=True)
@@ -70,9 +75,34 @@ class Scope:
             raise survey.too_large()
         if self.depth > survey.MAX_NESTING:
             raise survey.too_deep()
-        for node in nodes:
-            self._run_node(node)
+        for position, node in enumerate(nodes):
+            try:
+                self._run_node(node)
+            except Undecided as undecided:
+                question = undecided.condition, undecided.purpose
+            else:
+                continue
+            return self._guessing(*question, nodes[position:], outputs)
         return [self.look_up(name, "an output") for name in outputs]
+
+    def _guessing(
+        self, condition: Any, purpose: str, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]
+    ) -> list[Any]:
+        """Convert the rest with a condition required to be false or, if the graph does not fit that, true."""
+        shared, subject, errors = self.shared, self.shared.sizes.subject, []
+        for side in (~condition, condition):
+            try:
+                with shared.folder.attempt():
+                    shared.sizes.subject = subject
+                    shared.sizes.require(side, purpose)
+                    shared.nodes_left += len(nodes)
+                    return self.run(nodes, outputs)
+            except ProgramError as error:
+                errors.append(error)
+                shared.retries_left -= 1
+                if shared.retries_left < 0 or isinstance(error, SpecializationNeeded):
+                    raise
+        raise errors[0]
 
     def _run_node(self, node: onnx.NodeProto) -> None:
         name = self.layer or str(node.name or next(iter(node.output), node.op_type))
@@ -106,7 +136,9 @@ class Scope:
         if schema is not None:
             _check_inputs(schema, inputs)
         if key[:2] in CONVERTERS:
-            context = Node(node.op_type, opset, node.output, self.shared.sizes, self.shared.folder)
+            context = Node(
+                node.op_type, opset, node.output, self.shared.sizes, self.shared.folder, self.shared.randomness
+            )
             decoded = {each: scope._decoded(attribute) for each, (attribute, scope) in attributes.items()}
             return [self._settled(value) for value in _apply(CONVERTERS[key[:2]], context, inputs, decoded)]
         if schema is None or not (schema.has_function or schema.has_context_dependent_function):
@@ -160,7 +192,6 @@ class Subgraph:
 
     def __init__(self, proto: onnx.GraphProto, outer: Scope) -> None:
         self.proto, self._outer = proto, outer
-        self._cost = len(proto.node) + 1  # The nodes that it last came to, with its own loops unrolled.
 
     @functools.cached_property
     def _nodes(self) -> list[onnx.NodeProto]:
@@ -173,20 +204,12 @@ class Subgraph:
         weights = {each.name: as_value(read(each)) for each in self.proto.initializer}
         return weights | {each.values.name: as_value(read(each)) for each in self.proto.sparse_initializer}
 
-    def reserve(self, times: int) -> None:
-        """Refuse at once to be unrolled more times than the limit of size allows."""
-        if times * self._cost > self._outer.shared.nodes_left:
-            raise survey.too_large()
-
     def on(self, inputs: Mapping[str, Any]) -> list[Any]:
         """Convert the graph, given its inputs by name."""
         outer, given = self._outer, {**self._weights, **inputs}
         survey.need_distinct([*given, *(name for node in self._nodes for name in node.output)])
         inner = replace(outer, values=outer.values.new_child(given), depth=outer.depth + 1)
-        before = outer.shared.nodes_left
-        results = inner.run(self._nodes, [value.name for value in self.proto.output])
-        self._cost = before - outer.shared.nodes_left
-        return results
+        return inner.run(self._nodes, [value.name for value in self.proto.output])
 
     def __call__(self, *inputs: Any) -> list[Any]:
         names = [value.name for value in self.proto.input if value.name not in self._weights]
@@ -212,10 +235,10 @@ def _check_inputs(schema: Any, inputs: Sequence[Any]) -> None:
 
 def _apply(converter: Converter, node: Node, inputs: list[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
     for value in inputs:
-        if isinstance(value, np.ndarray | list | narrow.Narrow) and not converter.any_value:
+        if isinstance(value, np.ndarray | list | Ragged | narrow.Narrow) and not converter.any_value:
             if narrow.narrow_dtype(inputs[0]) and node.op_type in narrow.MOVING_OPERATORS | narrow.MEASURING_OPERATORS:
                 return narrow.on_bits(node.op_type, inputs, lambda bits: _apply(converter, node, bits, attributes))
-            kind = "sequence" if isinstance(value, list) else f"tensor of the dtype {value.dtype}"
+            kind = "sequence" if isinstance(value, list | Ragged) else f"tensor of the dtype {value.dtype}"
             raise UnsupportedError(f"a {kind} is not supported as its input")
     parameters = converter.signature.parameters
     if all(each.kind != each.VAR_KEYWORD for each in parameters.values()):

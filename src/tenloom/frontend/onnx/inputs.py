@@ -86,10 +86,36 @@ def _renamed(inputs: dict[str, Declared], sizes: Mapping[Any, int | str]) -> dic
     }
 
 
-def inputs_of(graph: onnx.GraphProto, shapes: Mapping[str, Any] | None) -> dict[str, Declared]:
-    """Return the inputs that a graph must be given, with `shapes` applied. Weights are not among them."""
+def _with_own_names(stated: Declared, kept: set[str]) -> Declared:
+    own = [
+        size if isinstance(size, int) or size in kept else f"{stated.name}[{axis}]"
+        for axis, size in enumerate(stated.shape or ())
+    ]
+    return stated if stated.shape is None else replace(stated, shape=tuple(own))
+
+
+def inputs_of(
+    graph: onnx.GraphProto, shapes: Mapping[str, Any] | None, fed: Iterable[str] = (), *, trusts_names: bool = True
+) -> dict[str, Declared]:
+    """Return the inputs that a graph must be given, with `shapes` applied.
+
+    One that has an initializer is among them only if `shapes` or `fed` names it. Unless the model's names are trusted,
+    each dimension that `shapes` does not name is a size of its own.
+    """
     weights = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
+    weights -= {*fed, *(shapes if isinstance(shapes, Mapping) else ())}
     inputs = {value.name: declared(value, "input") for value in graph.input if value.name not in weights}
+    if not trusts_names:
+        named = inputs_of(graph, shapes, fed)
+        asked = {
+            size
+            for each in (shapes or {}).values()
+            for size in (each if np.iterable(each) and not isinstance(each, str) else [each])
+        }
+        return {
+            name: _with_own_names(each, {str(getattr(size, "name", size)) for size in asked})
+            for name, each in named.items()
+        }
     if not isinstance(shapes, Mapping | None):
         raise bad_argument(f"shapes is a {type(shapes).__name__}", f"Give a dict. The inputs are {_listed(inputs)}.")
     whole = {name: given for name, given in (shapes or {}).items() if np.iterable(given) and not isinstance(given, str)}

@@ -11,9 +11,11 @@ from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
 from tenloom.base.extensions import note_registration
+from tenloom.frontend.data_sizes import SizeReader
 from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError
-from tenloom.frontend.folding import Array, Folder
+from tenloom.frontend.folding import Array, InnerVar
 from tenloom.frontend.onnx.files import dtype_named
+from tenloom.frontend.randomness import Randomness
 from tenloom.frontend.sizes import Size, Sizes, dtype_of, is_fixed, rank_of, shape_of
 from tenloom.ir.expr import Expr
 
@@ -57,10 +59,16 @@ def converter(
 
 
 def _can_be_fixed(variable: relay.Var) -> bool:
+    if isinstance(variable, InnerVar):
+        return False
     shape = shape_of(variable)
     if len(shape) == 1 and not is_fixed(*shape):
         return dtype_of(variable) in dtypes.INTEGERS
     return len(shape) <= 1 and sum(shape) <= MAX_SPECIALIZED_ELEMENTS
+
+
+def _is_size(element: Any) -> bool:
+    return not isinstance(element, Expr) or (element.args[0] if element.op == "cast" else element).is_index
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,8 @@ class Node:
     opset: int
     outputs: Sequence[str]
     sizes: Sizes
-    _folder: Folder
+    reader: SizeReader
+    randomness: Randomness
 
     def wants(self, output: int) -> bool:
         """Tell whether the model takes an optional output."""
@@ -79,45 +88,69 @@ class Node:
 
     def known(self, value: Any) -> Array | None:
         """Return the elements of a tensor or an attribute if they are constants, and otherwise None."""
-        array = self._folder.evaluate(value) if isinstance(value, relay.Expr) else np.asarray(value)
+        array = self.reader.evaluate(value) if isinstance(value, relay.Expr) else np.asarray(value)
         return None if array is None or array.dtype == object else array
 
     def symbolic(self, value: Any) -> Array | None:
         """Like `known`, but the elements may also be expressions of sizes."""
-        return self._folder.evaluate(value) if isinstance(value, relay.Expr) else np.asarray(value)
+        return self.reader.evaluate(value) if isinstance(value, relay.Expr) else np.asarray(value)
+
+    def decision(self, condition: relay.Expr) -> bool | None:
+        """Return the one boolean in a tensor, if that is certain."""
+        array = self.symbolic(condition)
+        return None if array is None else self.sizes.decision(array.item())
 
     def is_constant(self, value: relay.Expr) -> bool:
         """Tell whether a tensor depends on nothing but weights and sizes."""
-        return not self._folder.inputs_behind(value)
+        return not self.reader.inputs_behind(value)
 
     def can_be_fixed(self, value: relay.Expr) -> bool:
         """Tell whether a tensor depends only on inputs that are small enough to specialise on."""
-        return all(map(_can_be_fixed, self._folder.inputs_behind(value)))
+        return all(map(_can_be_fixed, self.reader.inputs_behind(value)))
 
     def _needed(self, value: Any, role: str) -> Array:
         array = self.symbolic(value)
         if array is not None:
             return array
-        inputs = self._folder.inputs_behind(value)
-        names = sorted(variable.name_hint for variable in inputs)
+        raise self._needs_value(self.reader.inputs_behind(value), role)
+
+    @staticmethod
+    def _needs_value(inputs: frozenset[relay.Var], role: str) -> UnsupportedError:
+        names = sorted(variable.name_hint for variable in inputs if not isinstance(variable, InnerVar))
         listed = ", ".join(map(repr, names))
-        if not inputs:
-            raise UnsupportedError(f"its {role} cannot be worked out before the model runs")
-        if self.can_be_fixed(value):
-            raise SpecializationNeeded(f"its {role} depends on the value of {listed}. Fix that with values=.", names)
-        raise UnsupportedError(f"its {role} depends on the data in {listed}: data-dependent shapes are not supported")
+        if not names:
+            return UnsupportedError(f"its {role} cannot be worked out before the model runs")
+        if all(map(_can_be_fixed, inputs)):
+            return SpecializationNeeded(f"its {role} depends on the value of {listed}. Fix that with values=.", names)
+        return UnsupportedError(f"its {role} depends on the data in {listed}, but must be known before the model runs")
 
     def fixed(self, size: Size, role: str) -> Any:
         """Return a number that must not be symbolic."""
         if isinstance(size, Expr):
             size = self.sizes.simplify(size)
         if isinstance(size, Expr):
-            names = [symbol.name for symbol in size.free]
+            if behind := self.sizes.inputs_behind(size):
+                raise self._needs_value(behind, role)
+            if not size.free.isdisjoint(self.sizes.counters):
+                raise UnsupportedError(f"its {role} changes from trip to trip, but must be known before the model runs")
+            names = [symbol.name for symbol in self.sizes.roots(size)]
             raise SpecializationNeeded(f"its {role} is {size}, which is symbolic. Fix that with shapes=.", sizes=names)
         return size
 
-    def shape(self, value: Any, role: str) -> list[Size]:
+    def is_read(self, value: Any) -> bool:
+        """Tell whether a tensor's integers are left for the model to read as it runs."""
+        if not isinstance(value, relay.Expr) or not self.sizes.options.allocates:
+            return False
+        known = self.symbolic(value)
+        if known is None:
+            for size in shape_of(value):
+                self.fixed(size, "number of sizes")
+        return known is None or not all(map(_is_size, known.flat))
+
+    def shape(self, value: Any, role: str, *, signed: bool = True) -> list[Size]:
         """Return the integers in a tensor or an attribute, which may be symbolic."""
+        if self.is_read(value):
+            return self.reader.read(value, signed=signed)
         return [self._size(size, role) for size in self._needed(value, role).ravel().tolist()]
 
     def _size(self, size: Any, role: str) -> Size:

@@ -13,17 +13,12 @@ from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.onnx.node import CONVERTERS
 
 NEWEST_OPSET = 29
-MAX_NODES = 500_000  # With functions expanded and loops unrolled.
+MAX_NODES = 500_000  # With functions expanded, and a loop's body once for each time that it is converted.
 MAX_NESTING = 30  # Of subgraphs and function calls together.
 
 Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]
 
-_DEPENDS_ON_DATA = "its result's shape depends on data"
-_DECIDING_INPUT = {"NonZero": 0, "Compress": 1}
-_MAY_READ_ONLY_TYPES = ("Shape", "Size", "EyeLike", "CastLike", "SequenceLength")
 _REASONS = {
-    _DEPENDS_ON_DATA: "NonMaxSuppression Unique",
-    "it is random": "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
     "it works on text": "RegexFullMatch StringConcat StringNormalizer StringSplit",
 }
 
@@ -54,7 +49,7 @@ def schema_of(domain: str, op_type: str, opset: int) -> Any:
 
 def too_large() -> UnsupportedError:
     """Return the error for a model past the limit of size."""
-    return UnsupportedError(f"the model has more than {MAX_NODES} nodes, with functions and loops written out")
+    return UnsupportedError(f"the model has more than {MAX_NODES} nodes, with its functions written out")
 
 
 def too_deep() -> UnsupportedError:
@@ -154,22 +149,20 @@ def _unsupported(domain: str, op_type: str, opset: int) -> str | None:
     return None if schema is not None and (schema.has_function or schema.has_context_dependent_function) else name
 
 
-def _sized_by_data(graph: onnx.GraphProto, constants: Iterable[str]) -> Iterator[str]:
-    """Describe each node that can be converted only for constant data, and is plainly given other data."""
-    varying = {value.name for value in graph.input} - {each.name for each in graph.initializer} - set(constants)
-    for node in graph.node:
-        deciding = None if domain_of(node) else _DECIDING_INPUT.get(node.op_type)
-        if deciding is not None and varying.intersection(node.input[deciding:]):
-            yield f"{node.op_type} ({_DEPENDS_ON_DATA})"
-        if varying.intersection(node.input) and node.op_type not in _MAY_READ_ONLY_TYPES and not any(_subgraphs(node)):
-            varying.update(filter(None, node.output))
+def is_random(model: onnx.ModelProto) -> bool:
+    """Tell whether a model has a random operator."""
+
+    def within(nodes: Iterable[onnx.NodeProto]) -> bool:
+        random = ("Random", "Bernoulli", "Multinomial")
+        return any(
+            node.op_type.startswith(random) or any(within(each.node) for each in _subgraphs(node)) for node in nodes
+        )
+
+    return any(within(each.node) for each in (model.graph, *model.functions))
 
 
-def survey(model: onnx.ModelProto, functions: Functions, constants: Iterable[str]) -> None:
-    """Refuse a model that is past a limit, or that has operators which cannot be converted.
-
-    `constants` are the inputs whose values are fixed.
-    """
+def survey(model: onnx.ModelProto, functions: Functions) -> None:
+    """Refuse a model that is past a limit, or that has operators which cannot be converted."""
     opsets = opsets_of(model)
     newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
     if opsets.get("", 1) > newest:
@@ -180,7 +173,6 @@ def survey(model: onnx.ModelProto, functions: Functions, constants: Iterable[str
     need_distinct(value.name for value in model.graph.input)
     walk = _Survey(functions)
     walk.count(model.graph.node, opsets, 0)
-    walk.unsupported.update(_sized_by_data(model.graph, constants))
     if walk.unsupported:
         listed = [name if uses == 1 else f"{name} in {uses} nodes" for name, uses in sorted(walk.unsupported.items())]
         remedy = "An operator can be added with tenloom.frontend.onnx.converter."

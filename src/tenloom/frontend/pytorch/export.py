@@ -19,6 +19,7 @@ from tenloom import relay
 from tenloom.base.errors import TenloomError
 from tenloom.frontend.errors import UnsupportedError, bad_argument
 from tenloom.frontend.onnx import from_onnx
+from tenloom.frontend.options import DEFAULT_OPTIONS, ImportOptions
 from tenloom.frontend.pytorch.eager import EagerCall
 from tenloom.frontend.pytorch.guards import Guards, watching_branches
 from tenloom.frontend.pytorch.trials import Axis, Trials, state_refusal
@@ -213,14 +214,14 @@ class Export:
             self.proto = onnx.load(path)
         _keep_infinities(self.proto.graph.node)
 
-    def imported(self, shapes: ByName, values: ByName) -> relay.Function:
+    def imported(self, shapes: ByName, values: ByName, options: ImportOptions = DEFAULT_OPTIONS) -> relay.Function:
         """Return the graph, which refuses the sizes that the trace does not hold for."""
-        function = from_onnx(self.proto, shapes, values)
+        function = from_onnx(self.proto, shapes, values, options)
         if self._guards is None:
             return function
         own = {param.name_hint: param.checked_type.shape for param in function.params}
         requirements = [*self._guards.requirements(own), *function.requirements]
-        return relay.Function(function.params, function.body, attrs=function.attrs, requirements=requirements)
+        return function._with(function.params, requirements=requirements)
 
 
 def from_torch(

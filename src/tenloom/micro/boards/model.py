@@ -4,9 +4,13 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from tenloom.base import dtypes
 from tenloom.micro.boards.session import Run
 from tenloom.runtime.c.sources import Sources
-from tenloom.runtime.model import Array, LayerProfile, Model, _Sizes
+from tenloom.runtime.executor import Destination
+from tenloom.runtime.model import Array, LayerProfile, Model
 from tenloom.runtime.program import TensorSpec
 from tenloom.runtime.timing import Timer
 from tenloom.search.records import SECONDS_A_COUNT
@@ -34,6 +38,21 @@ class BoardFunction:
         return seconds
 
 
+class _BoardExecutor:
+    def __init__(self, model: "BoardModel") -> None:
+        self._model = model
+
+    def new_output(self, position: int, shape: tuple[int, ...]) -> Array:
+        return np.empty(shape, dtypes.to_numpy(self._model.outputs[position].dtype))
+
+    def run(self, arrays: Sequence[Array], destination: Destination, state: None) -> list[Array]:
+        self._model.latest_run = done = self._model._running(arrays)
+        outputs = [destination(at, result.shape) for at, result in enumerate(done.outputs)]
+        for output, result in zip(outputs, done.outputs, strict=True):
+            output[...] = result
+        return outputs
+
+
 class BoardModel(Model):
     """Each run is a call of `running`, such as a session's `run`, with the inputs in order."""
 
@@ -41,7 +60,8 @@ class BoardModel(Model):
 
     def __init__(self, sources: Sources, running: Callable[[Sequence[Array]], Run], definition: Any = None) -> None:
         self.sources, self._running = sources, running
-        self._definition, self._is_for_gpu = definition, False
+        self._definition = definition
+        self._executor = _BoardExecutor(self)  # type: ignore[assignment]
 
     def _specs(self, *, outputs: bool) -> tuple[TensorSpec, ...]:
         ports = [port for port in self.sources.ports if port.is_output == outputs]
@@ -54,16 +74,6 @@ class BoardModel(Model):
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
         return self._specs(outputs=True)
-
-    def _sizes(self, arrays: Sequence[Array]) -> _Sizes:
-        outputs = [port.shape or () for port in self.sources.ports if port.is_output]
-        operations = [2 * layer.multiply_adds for layer in self.sources.layers]
-        return _Sizes([array.shape for array in arrays], self.sources.arena_bytes, outputs, operations)
-
-    def _run_into(self, arrays: Sequence[Array], outputs: Sequence[Array]) -> None:
-        self.latest_run = self._running(arrays)
-        for output, result in zip(outputs, self.latest_run.outputs, strict=True):
-            output[...] = result
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 10) -> list[LayerProfile]:
         """Return each layer's median count, as that many nanoseconds."""

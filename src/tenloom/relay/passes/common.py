@@ -10,7 +10,8 @@ from tenloom.relay.visit import rewrite
 _LARGEST_COMPARED_BYTES = 4096
 
 
-def _key(node: Expr) -> Hashable:
+def structure_of(node: Expr) -> Hashable:
+    """Return what is equal for nodes that compute the same from the same operands."""
     match node:
         case Call():
             return node.op, node.args, attribute_key(node.attrs)
@@ -26,5 +27,5 @@ def _key(node: Expr) -> Hashable:
 def eliminate_common_subexpressions(function: Function) -> Function:
     """Run the pass."""
     first: dict[Hashable, Expr] = {}
-    result: Function = rewrite(function, lambda node, original: first.setdefault(_key(node), node))
+    result: Function = rewrite(function, lambda node, original: first.setdefault(structure_of(node), node))
     return result

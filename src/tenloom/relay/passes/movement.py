@@ -51,7 +51,14 @@ def _permute(data: Tensor, axes: Sequence[int]) -> Tensor:
     return result
 
 
+def _prefix(data: Tensor, shape: Sequence[Any]) -> Tensor:
+    result: Tensor = compute(shape, lambda *at: data(*at), "prefix")
+    return result
+
+
 VIEW, PERMUTE = Operator("view", _view), Operator("permute", _permute)
+# The part of a buffer with spare capacity that is in use.
+PREFIX = Operator("prefix", _prefix)
 
 
 def inverse(axes: Sequence[int]) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ from functools import partial
 from tenloom.base.context import PassContext
 from tenloom.ir.passes import Pass, PassInfo
 from tenloom.ir.stmt import IRModule
+from tenloom.relay.control import throughout
 from tenloom.relay.expr import Function
 from tenloom.relay.passes.common import eliminate_common_subexpressions
 from tenloom.relay.passes.constants import fold_constants
@@ -15,6 +16,7 @@ from tenloom.relay.passes.integers import compute_in_integers
 from tenloom.relay.passes.layout import move_channels_last
 from tenloom.relay.passes.scales import fold_scales
 from tenloom.relay.passes.simplify import simplify, simplify_inference
+from tenloom.relay.passes.windows import share_windows
 from tenloom.relay.passes.winograd import use_winograd
 from tenloom.target.machine import Machine
 
@@ -27,7 +29,9 @@ class GraphPass(Pass):
         self._change = change
 
     def transform(self, module: IRModule, context: PassContext) -> IRModule:
-        return IRModule({name: self._change(f) if isinstance(f, Function) else f for name, f in module.items()})
+        return IRModule(
+            {name: throughout(f, self._change) if isinstance(f, Function) else f for name, f in module.items()}
+        )
 
 
 _SIMPLIFY = GraphPass("SimplifyExpr", 0, simplify)
@@ -48,6 +52,8 @@ PASSES = (
     _SIMPLIFY,
     _FOLD,
     GraphPass("EliminateCommonSubexpr", 2, eliminate_common_subexpressions),
+    # After equal values are merged, which would undo it.
+    GraphPass("ShareWindows", 1, share_windows),
     GraphPass("FuseOps", 1, fuse),
 )
 
@@ -61,4 +67,4 @@ def optimize(function: Function, skipped: Collection[str] = (), machine: Machine
     for each in (*early, *own, fusion):
         if each.info.name not in skipped and context._enables(each.info.name, each.info.opt_level):
             module = each(module)
-    return fuse(module["main"], most_calls=1)
+    return throughout(module["main"], partial(fuse, most_calls=1))

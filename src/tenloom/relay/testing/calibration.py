@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.relay.compiler import main_function
 from tenloom.relay.expr import Call, Constant, Expr, Var
+from tenloom.relay.functions import main_function
 from tenloom.relay.passes.constants import folded
 from tenloom.relay.passes.simplify import selected
 from tenloom.relay.visit import rebuilt, users

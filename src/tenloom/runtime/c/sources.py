@@ -64,6 +64,7 @@ class Sources:
     arena_bytes: int
     constant_bytes: int
     faults: tuple[Fault, ...] = ()
+    has_state: bool = False  # Then `void name_reset(void)` starts it again.
 
     @property
     def entry(self) -> str:

@@ -12,7 +12,9 @@ from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
+from tenloom.tir.ir_builder import BufferVar, IRBuilder
 from tenloom.topi.layouts import DataLayout
+from tenloom.topi.loops import by_loops
 from tenloom.topi.sizes import (
     Size,
     as_size,
@@ -58,6 +60,28 @@ def fraction(value: float) -> Fraction:
     return simple if np.float32(simple) == np.float32(value) else Fraction(float(np.float32(value)))
 
 
+def simple_fractions(scale: Tensor) -> Tensor:
+    """Like `fraction`, as the model runs: a scalar's numerator and denominator, or zeros unless it is positive."""
+
+    def write(builder: IRBuilder, given: BufferVar, out: BufferVar) -> None:
+        # The first convergent of its continued fraction that rounds to it.
+        value, (rest, top, bottom) = given[[]], (builder.allocate("float64", [2], name, "local") for name in "rtb")
+        rest[0], top[0], top[1], bottom[0], bottom[1] = value.astype("float64"), 1.0, 0.0, 0.0, 1.0
+        is_usable = te.all(value > 2.0**-30, value < 2.0**30)
+        with builder.while_loop(
+            te.all(is_usable, (top[0] / bottom[0]).astype("float32") != value, bottom[0] < 2.0**34)
+        ):
+            whole = builder.let("whole", te.floor(rest[0]))
+            for pair in (top, bottom):
+                later = builder.let("later", whole * pair[0] + pair[1])
+                pair[1], pair[0] = pair[0], later
+            rest[0] = 1.0 / (rest[0] - whole)
+        for at, pair in enumerate((top, bottom)):
+            out[at] = te.if_then_else(is_usable, pair[0], 0.0).astype("int64")
+
+    return by_loops("simple_fractions", [scale], [([2], "int64")], write)[0]
+
+
 class _Line(NamedTuple):
     """Says that element `i` of a resized axis is at `(i * slope + offset) / bottom` in the source."""
 
@@ -93,7 +117,8 @@ class _Line(NamedTuple):
 
 
 def _line(dimension: int, size: Size, count: Size, scale: Any, mode: str, window: Sequence[float]) -> _Line:
-    p, q = lowest_terms([size], [divisor(count)]) if scale is None else fraction(scale).as_integer_ratio()[::-1]
+    ratio = scale if isinstance(scale, tuple | list | None) else fraction(scale).as_integer_ratio()
+    p, q = lowest_terms([size], [divisor(count)]) if ratio is None else (ratio[1], divisor(ratio[0]))
     several = least(count - 1, 1)  # 0 if the result has one element, and else 1.
     parts: tuple[Any, Any, Any]
     if mode == "asymmetric":
@@ -198,7 +223,8 @@ def resize(
 ) -> Tensor:
     """Resize some axes, by default all, with the methods and the coordinate rules of ONNX's Resize.
 
-    `scales`, if given, place the samples instead of the ratios of the sizes. `roi` holds a start for each axis
+    `scales`, if given, place the samples instead of the ratios of the sizes. Each is a number, or a symbolic numerator
+    and denominator. `roi` holds a start for each axis
     and then an end for each. `cubic_exclude` gives no weight to neighbours outside the data.
     """
     mode, along = coordinate_transformation_mode, axes_of("resize", axes, data)
@@ -209,7 +235,11 @@ def resize(
     counts, rank, crops = per_axis("resize", "size", size, len(along), 0), len(along), mode == "tf_crop_and_resize"
     window = list(roi) if crops and roi is not None else [0.0] * rank + [1.0] * rank
     factors = [None] * rank if scales is None else list(scales)
-    if len(window) != 2 * rank or len(factors) != rank or any(not 0 < f < math.inf for f in factors if f is not None):
+    if (
+        len(window) != 2 * rank
+        or len(factors) != rank
+        or any(not 0 < f < math.inf for f in factors if not isinstance(f, tuple | list | None))
+    ):
         raise refuse("resize", f"the roi {roi} and the scales {scales} do not fit the axes {along} of {shapes(data)}")
     lines = [_line(n, shape_of(data)[n], counts[k], factors[k], mode, window[k::rank]) for k, n in enumerate(along)]
     if any(line.size == 0 and line.resized != 0 for line in lines):

@@ -10,7 +10,7 @@ from tenloom.classic.tuning.logs import refuse, require_among
 from tenloom.classic.tvm.auto_scheduler.layout_rewrite import rewritten
 from tenloom.classic.tvm.auto_scheduler.loop_state import State
 from tenloom.classic.tvm.auto_scheduler.workload_registry import workload_key_to_tensors
-from tenloom.search.automatic import outputs_among
+from tenloom.model.definition import outputs_among
 from tenloom.search.workloads import workload_of
 from tenloom.target.target import Target
 from tenloom.te import Schedule, Tensor, create_schedule

@@ -46,11 +46,11 @@ class PostOrderApply(ScheduleFn):
     """Inlines what is cheap, tiles each reduction, and spreads loops over threads and vector lanes."""
 
     def __init__(self) -> None:
-        super().__init__(_by_rules)
+        super().__init__(by_rules)
         self._label = "rules"
 
     def _generator(self, target: Target) -> Callable[[Schedule], Any]:
-        return functools.partial(_by_rules, on_gpu="gpu" in target.keys)
+        return functools.partial(by_rules, on_gpu="gpu" in target.keys)
 
 
 @contextlib.contextmanager
@@ -131,7 +131,7 @@ def _inlined(sch: Schedule, block: Any) -> bool:
     return False
 
 
-def _by_rules(sch: Schedule, on_gpu: bool = False) -> None:
+def by_rules(sch: Schedule, on_gpu: bool = False) -> None:
     for block in sch.get_child_blocks(sch.get_block("root")):
         if not _inlined(sch, block):
             with _if_legal(sch):

@@ -7,8 +7,8 @@ from typing import Any
 
 from tenloom.classic.tvm.relay.expr_functor import ExprVisitor
 from tenloom.ir.stmt import IRModule
-from tenloom.relay.compiler import main_function
 from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple, Var
+from tenloom.relay.functions import main_function
 from tenloom.relay.inference import instance_of
 from tenloom.relay.passes.constants import leaves
 from tenloom.relay.patterns import Pattern, pattern_of

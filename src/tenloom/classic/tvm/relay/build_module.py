@@ -15,8 +15,8 @@ from tenloom.classic.tvm.relay.backend._options import Executor, Runtime
 from tenloom.classic.tvm.relay.backend.executor_factory import CFactoryModule, ExecutorFactoryModule
 from tenloom.classic.tvm.runtime.vm import VirtualMachine
 from tenloom.ir.stmt import IRModule
-from tenloom.relay.compiler import bind_parameters, main_function
 from tenloom.relay.expr import Expr, Function, Tuple, Var, const
+from tenloom.relay.functions import bind_parameters, main_function
 from tenloom.relay.passes import pipeline
 from tenloom.relay.types import TensorType, TupleType, Type
 from tenloom.relay.visit import bind, free_vars
@@ -82,8 +82,8 @@ def _with_plain_inputs(function: Function) -> Function:
         return inputs.setdefault(name, Var(name, kind))
 
     kinds = zip(function.params, function.checked_type.arg_types, strict=True)
-    body = bind(function.body, {param: plain(param.name_hint, kind) for param, kind in kinds})
-    return Function(inputs.values(), body, attrs=function.attrs, requirements=function.requirements)
+    operands = bind(Tuple(function._operands), {param: plain(param.name_hint, kind) for param, kind in kinds}).fields
+    return function._with(inputs.values(), operands)
 
 
 def _build(

@@ -125,9 +125,7 @@ def _update(module: IRModule, other: Mapping[str, Any]) -> None:
 
 def _with_attr(function: core.Function, key: Any, value: Any = None) -> core.Function:
     attrs = {**function.attrs, **(key if isinstance(key, Mapping) else {key: value})}
-    return core.Function(
-        function.params, function.body, function._declared, attrs=attrs, requirements=function.requirements
-    )
+    return function._with(function.params, ret_type=function._declared, attrs=attrs)
 
 
 def _field_count(value: Expr) -> int:

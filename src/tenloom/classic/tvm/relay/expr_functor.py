@@ -4,6 +4,7 @@ from typing import Any
 
 from tenloom.base.errors import ArgumentError
 from tenloom.base.limits import deep_recursion
+from tenloom.relay.control import HostOp
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, layer
 from tenloom.relay.operator import Operator
 from tenloom.relay.visit import rebuilt
@@ -19,6 +20,7 @@ _METHODS = {
     Tuple: "visit_tuple",
     TupleGetItem: "visit_tuple_getitem",
     If: "visit_if",
+    HostOp: "_visit_host_op",
 }
 
 
@@ -47,7 +49,7 @@ class ExprVisitor(ExprFunctor):
         for operand in node._operands:
             self.visit(operand)
 
-    visit_var = visit_constant = visit_tuple = visit_tuple_getitem = visit_if = _visit_operands
+    visit_var = visit_constant = visit_tuple = visit_tuple_getitem = visit_if = _visit_host_op = _visit_operands
 
     def visit_op(self, op: Operator) -> None:
         """Visit an operator, which has no parts."""
@@ -59,7 +61,7 @@ class ExprVisitor(ExprFunctor):
 
     def visit_function(self, fn: Function) -> None:
         """Visit the parameters, then the body."""
-        for node in (*fn.params, fn.body):
+        for node in (*fn.params, *fn._operands):
             self.visit(node)
 
 
@@ -69,7 +71,7 @@ class ExprMutator(ExprFunctor):
     def _rebuilt(self, node: Expr) -> Expr:
         return rebuilt(node, [self.visit(operand) for operand in node._operands])
 
-    visit_var = visit_constant = visit_tuple = visit_tuple_getitem = visit_if = _rebuilt
+    visit_var = visit_constant = visit_tuple = visit_tuple_getitem = visit_if = _visit_host_op = _rebuilt
 
     def visit_op(self, op: Operator) -> Operator:
         """Return the operator."""
@@ -85,7 +87,5 @@ class ExprMutator(ExprFunctor):
 
     def visit_function(self, fn: Function) -> Expr:
         """Return the function, with the visited parameters and body."""
-        params, body = tuple(self.visit(param) for param in fn.params), self.visit(fn.body)
-        if (params, body) == (fn.params, fn.body):
-            return fn
-        return Function(params, body, attrs=fn.attrs, requirements=fn.requirements)
+        params, operands = tuple(map(self.visit, fn.params)), tuple(map(self.visit, fn._operands))
+        return fn if (params, operands) == (fn.params, fn._operands) else fn._with(params, operands)

@@ -12,7 +12,7 @@ from tenloom.frontend import coreml as _coreml
 from tenloom.frontend import tflite as _tflite
 from tenloom.ir.expr import Var as Symbol
 from tenloom.ir.stmt import IRModule
-from tenloom.relay.expr import Constant, Expr, Function, Var
+from tenloom.relay.expr import Constant, Expr, Function, Tuple, Var
 from tenloom.relay.visit import rewrite
 from tenloom.runtime import NDArray
 
@@ -34,8 +34,8 @@ def _with_parameters(function: Function) -> Imported:
         weights[weight] = node.data
         return weight
 
-    body = rewrite(function.body, lifted)
-    main = Function([*function.params, *weights], body, attrs=function.attrs, requirements=function.requirements)
+    operands = rewrite(Tuple(function._operands), lifted).fields
+    main = function._with([*function.params, *weights], operands)
     return IRModule({"main": main}), {weight.name_hint: value for weight, value in weights.items()}
 
 

@@ -147,7 +147,7 @@ class Executor(NamedFunctions):
                 np.asarray(self._inputs[name])[...] = 0
         self._outputs: dict[int, NDArray] = {}
         self._given_outputs: dict[int, NDArray] = {}
-        self._arguments: tuple[list[Any], list[Any]] | None = None
+        self._state = self.model._new_state()
 
     def get_num_inputs(self) -> int:
         """Return how many inputs there are. Parameters that were compiled in are not among them."""
@@ -194,7 +194,7 @@ class Executor(NamedFunctions):
             raise self.model._refuse(f"input {spec.name!r} is given {source.dtype.name} data, not real numbers")
         held = self._inputs.get(spec.name)
         if held is None or held.shape != source.shape or spec.name in self._borrowed:
-            self._inputs[spec.name], self._arguments = nd.empty(source.shape, spec.dtype), None
+            self._inputs[spec.name] = nd.empty(source.shape, spec.dtype)
             self._borrowed.discard(spec.name)
         self._inputs[spec.name].copyfrom(source)
 
@@ -213,14 +213,14 @@ class Executor(NamedFunctions):
     def set_input_zero_copy(self, key: int | str, value: Any) -> None:
         """Read an input from the given array itself, at every run."""
         name = self.get_input_name(key)
-        self._inputs[name], self._arguments = _shared(value), None
+        self._inputs[name] = _shared(value)
         self._borrowed.add(name)
 
     def set_output_zero_copy(self, key: int | str, value: Any) -> None:
         """Write an output into the given array itself, at every run."""
         if not np.asarray(array := _shared(value)).flags.writeable:
             raise ArgumentError.here(f"the array given for output {key} is read-only")
-        self._given_outputs[self._output_position(key)], self._arguments = array, None
+        self._given_outputs[self._output_position(key)] = array
 
     def _output_position(self, key: int | str) -> int:
         names = [spec.name for spec in self.model.outputs]
@@ -230,26 +230,24 @@ class Executor(NamedFunctions):
             )
         return names.index(key) if isinstance(key, str) else key
 
-    def _prepared(self) -> tuple[list[Any], list[Any]]:
-        if self._arguments is None:
-            inputs = self.model._arrays(self._inputs)
-            for at, (spec, shape) in enumerate(zip(self.model.outputs, self.model._sizes(inputs).outputs, strict=True)):
-                held = self._given_outputs.get(at, self._outputs.get(at))
-                if held is None or (held.shape, held.dtype) != (shape, spec.dtype):
-                    if at in self._given_outputs:
-                        raise ArgumentError.here(f"the array given for output {at} must be {spec.dtype}{list(shape)}")
-                    held = nd.array(np.zeros(shape, dtypes.to_numpy(spec.dtype)))
-                self._outputs[at] = held
-            outputs = [np.asarray(self._outputs[at]) for at in range(len(self._outputs))]
-            for at in self._given_outputs:
-                if sum(np.shares_memory(outputs[at], other) for other in (*inputs, *outputs)) > 1:
-                    raise ArgumentError.here(f"the array given for output {at} overlaps an input or another output")
-            self._arguments = inputs, outputs
-        return self._arguments
-
     def run(self) -> None:
-        """Compute the outputs."""
-        self.model._run_into(*self._prepared())
+        """Compute the outputs. Each keeps its array for as long as it keeps its shape."""
+        model = self.model
+        inputs = model._arrays(self._inputs)
+
+        def destination(at: int, shape: tuple[int, ...]) -> Any:
+            spec, held = model.outputs[at], self._given_outputs.get(at, self._outputs.get(at))
+            if held is None or (held.shape, held.dtype) != (shape, spec.dtype):
+                if at in self._given_outputs:
+                    raise ArgumentError.here(f"the array given for output {at} must be {spec.dtype}{list(shape)}")
+                held = nd.empty(shape, spec.dtype)
+            self._outputs[at], array = held, np.asarray(held)
+            others = (*inputs, *(each for other, each in self._given_outputs.items() if other != at))
+            if at in self._given_outputs and any(np.shares_memory(array, other) for other in others):
+                raise ArgumentError.here(f"the array given for output {at} overlaps an input or another output")
+            return array
+
+        model._executor.run(inputs, destination, self._state)
 
     def get_input(self, index: int | str, out: NDArray | None = None) -> NDArray:
         """Return an input's own array, or copy it into `out`."""
@@ -262,7 +260,11 @@ class Executor(NamedFunctions):
         """Return an output's own array, which the next run overwrites, or copy it into `out`."""
         position = self._output_position(index)
         if position not in self._outputs:
-            self._prepared()
+            _, dtype, shape = self.model.outputs[position]
+            if not all(isinstance(size, int) for size in shape):
+                raise ArgumentError.here(f"output {index!r} has no shape until the model has run")
+            zeros = np.zeros(tuple(map(int, shape)), dtypes.to_numpy(dtype))
+            self._outputs[position] = self._given_outputs.get(position) or nd.array(zeros)
         return self._outputs[position] if out is None else out.copyfrom(self._outputs[position])
 
 

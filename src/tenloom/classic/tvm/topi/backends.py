@@ -42,7 +42,7 @@ def _listed(outs: Any) -> list[Tensor]:
 
 
 def _automatic(outs: Any, choices: Choices) -> Schedule:
-    return AutomaticSpace(_listed(outs), resolve(None).machine)._by_rules(choices)
+    return AutomaticSpace(_listed(outs), resolve(None).machine).by_rules(choices)
 
 
 def schedule(outs: Any) -> Schedule:

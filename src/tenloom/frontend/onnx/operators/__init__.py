@@ -15,10 +15,12 @@ from tenloom.frontend.onnx.operators import (
     optimizers,
     pooling,
     quantization,
+    random,
     recurrent,
     reductions,
     resizing,
     sampling,
+    selection,
     sequences,
     shaping,
     signals,
@@ -27,6 +29,6 @@ from tenloom.frontend.onnx.operators import (
 
 __all__ = [
     "activations", "arithmetic", "control", "convolution", "creation", "features", "gguf", "indexing", "linear",
-    "microsoft", "normalization", "optimizers", "pooling", "quantization", "recurrent", "reductions", "resizing",
-    "sampling", "sequences", "shaping", "signals", "slicing",
+    "microsoft", "normalization", "optimizers", "pooling", "quantization", "random", "recurrent", "reductions",
+    "resizing", "sampling", "selection", "sequences", "shaping", "signals", "slicing",
 ]  # fmt: skip

@@ -1,98 +1,103 @@
-"""Branches and loops. A loop is unrolled, so its number of trips must be known."""
+"""Branches and loops."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tenloom import relay
 from tenloom.base.errors import ProgramError
+from tenloom.frontend import control
+from tenloom.frontend.control import RanksDiffer, Trip, Values
 from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.folding import tensor_of
+from tenloom.frontend.onnx.carried import Form, form_of, packed, unpacked, widened
 from tenloom.frontend.onnx.graph import Subgraph
 from tenloom.frontend.onnx.node import Node, converter
-from tenloom.frontend.sizes import dtype_of, rank_of, shape_of
-from tenloom.frontend.tensors import filled, item, reshaped, stacked
+from tenloom.frontend.sizes import Size, rank_of, shape_of
+from tenloom.frontend.tensors import item, reshaped, transposed
 
-MAX_TRIPS = 4096
-
-
-def _types(values: Sequence[Any]) -> list[Any]:
-    return [value.checked_type if isinstance(value, relay.Expr) else None for value in values]
+_Result = TypeVar("_Result")
 
 
-def _interchangeable(first: Sequence[Any], second: Sequence[Any]) -> bool:
-    return None not in _types(first) and _types(first) == _types(second)
+class _Widened(Exception):
+    """A value needs a wider form than the one that was tried."""
 
 
-def _chosen(condition: relay.Expr, if_true: Sequence[Any], if_false: Sequence[Any]) -> list[relay.Expr]:
-    if not _interchangeable(if_true, if_false):
-        what = f"whether it gives {_types(if_true)} or {_types(if_false)} depends on data"
-        raise UnsupportedError(f"{what}: data-dependent shapes are not supported")
-    if len(if_true) == 1:
-        return [relay.If(reshaped(condition, ()), if_true[0], if_false[0])]
-    return list(relay.If(reshaped(condition, ()), relay.Tuple(if_true), relay.Tuple(if_false)))
+class _Carrier:
+    """Finds the forms that hold some values on every path, by trying again whenever one proves too narrow."""
+
+    def __init__(self, node: Node, values: Sequence[Any] | None = None) -> None:
+        self._node, self._is_set = node, values is not None
+        self.forms: list[Form] = list(map(form_of, values or ()))
+
+    def packed(self, values: Sequence[Any]) -> list[relay.Expr]:
+        if self._is_set and len(values) != len(self.forms):
+            raise UnsupportedError(f"one of its graphs gives {len(values)} values, where {len(self.forms)} are needed")
+        own = list(map(form_of, values))
+        before, self.forms = self.forms, list(map(widened, self.forms, own)) if self._is_set else own
+        if self._is_set and before != self.forms:
+            raise _Widened
+        self._is_set = True
+        return packed(self._node.reader, values, self.forms)
+
+    def settled(self, convert: Callable[[], _Result]) -> _Result:
+        while True:
+            try:
+                return convert()
+            except _Widened:
+                continue
 
 
 @converter("If")
 def branch(node: Node, condition: relay.Expr, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Any, ...]:
-    if node.known(condition) is None:
-        required = len(node.sizes.requirements)
+    taken = node.decision(condition)
+    if taken is None:
+        carrier = _Carrier(node)
+        sides = (lambda: carrier.packed(then_branch())), (lambda: carrier.packed(else_branch()))
         try:
-            results = _chosen(condition, then_branch(), else_branch())
-            # What a branch requires of sizes would bind the other too, and sizes may be what tells them apart.
-            if len(node.sizes.requirements) == required or node.symbolic(condition) is None:
-                return tuple(results)
-        except ProgramError:
+            with node.reader.attempt():
+                known = len(node.sizes.definitions)
+                tensors = carrier.settled(lambda: control.branch(node.reader, condition, *sides))
+                if (
+                    len(node.sizes.definitions) > known
+                    and not node.sizes.options.allocates
+                    and node.can_be_fixed(condition)
+                ):
+                    raise UnsupportedError("its branches differ in shape")
+                return tuple(unpacked(tensors, carrier.forms))
+        except UnsupportedError as error:
+            symbolic = node.symbolic(condition)
+            if isinstance(error, RanksDiffer) and symbolic is not None:
+                node.sizes.guess(symbolic.item(), "to keep the rank of its result")
             if not node.can_be_fixed(condition):
                 raise
-    return tuple((then_branch if node.number(condition, "condition") else else_branch)())
+        taken = node.number(condition, "condition")
+    return tuple((then_branch if taken else else_branch)())
 
 
-def _check_trips(body: Subgraph, trips: int) -> None:
-    if trips > MAX_TRIPS:
-        raise UnsupportedError(f"it makes more than {MAX_TRIPS} trips, the limit for a loop, which is unrolled")
-    body.reserve(trips)
-
-
-def _gathered(node: Node, trips: Sequence[Sequence[Any]], samples: Sequence[Any], axes: Sequence[int]) -> list[Any]:
-    """Stack what each trip gave for each output. `samples` tell the types if there was no trip."""
-    results = []
-    for position, (sample, given) in enumerate(zip(samples, axes, strict=True)):
-        (axis,), shape = node.axes([given], rank_of(sample) + 1), shape_of(sample)
-        if trips:
-            results.append(stacked(node.sizes, [trip[position] for trip in trips], axis))
-        else:
-            results.append(filled((*shape[:axis], 0, *shape[axis:]), dtype_of(sample), 0))
-    return results
+def _trips(node: Node, limit: relay.Expr | None, *, collects: bool) -> Size | relay.Expr | None:
+    if limit is None:
+        return None
+    if node.symbolic(limit) is None and (node.sizes.options.allocates or not collects):
+        return reshaped(limit, ())
+    (trips,) = node.shape(limit, "trip count")
+    return trips
 
 
 @converter("Loop", any_value=True)
 def loop(node: Node, limit: Any = None, condition: Any = None, *initial: Any, body: Subgraph) -> tuple[Any, ...]:
-    most = None if limit is None else max(node.number(limit, "trip count"), 0)
-    if condition is None:
-        _check_trips(body, MAX_TRIPS + 1 if most is None else most)
-    true, state = relay.Constant(np.array(True)), list(initial)
-    going, collects = true if condition is None else condition, len(body.proto.output) > 1 + len(state)
-    # If nothing is collected, trips after an unknown last one can be there, and change nothing.
-    may_idle = not collects and most is not None and most <= MAX_TRIPS
-    trips: list[list[Any]] = []
-    while len(trips) != most:
-        is_unknown = may_idle and node.known(going) is None
-        if not is_unknown and not node.number(going, "condition"):
-            break
-        _check_trips(body, 1 if len(trips) < MAX_TRIPS else MAX_TRIPS + 1)
-        if most is not None and (is_unknown or condition is None):
-            body.reserve(most - len(trips))
-        again, *outputs = body(relay.Constant(np.array(len(trips), np.int64)), true, *state)
-        carried = [true if condition is None else reshaped(again, ()), *outputs[: len(state)]]
-        if is_unknown and not _interchangeable(state, carried[1:]):
-            node.number(going, "condition")  # This asks for it to be fixed, or refuses.
-        going, *state = _chosen(going, carried, [reshaped(going, ()), *state]) if is_unknown else carried
-        trips.append(outputs[len(state) :])
-    if not collects:
-        return tuple(state)
-    samples = trips[0] if trips else body(relay.Constant(np.array(0, np.int64)), true, *state)[1 + len(state) :]
-    return (*state, *_gathered(node, trips, samples, [0] * len(samples)))
+    carrier, true, count = _Carrier(node, initial), relay.Constant(np.array(True)), len(initial)
+    trips = _trips(node, limit, collects=len(body.proto.output) > 1 + count)
+
+    def trip(counter: Size, carried: Values) -> Trip:
+        again, *outputs = body(tensor_of([counter], ()), true, *unpacked(carried, carrier.forms))
+        return Trip(None if condition is None else again, carrier.packed(outputs[:count]), outputs[count:])
+
+    last, collected = carrier.settled(
+        lambda: control.loop(node.reader, trip, carrier.packed(initial), trips, condition)
+    )
+    return (*unpacked(last, carrier.forms), *collected)
 
 
 @converter("Scan")
@@ -107,30 +112,41 @@ def scan(
     scan_output_directions: Sequence[int] = (),
     directions: Sequence[int] = (),
 ) -> tuple[Any, ...]:
-    def scanned(values: Sequence[relay.Expr]) -> list[relay.Expr]:
-        state, sequences = list(values[:-num_scan_inputs]), values[-num_scan_inputs:]
+    def length_of(values: Values, axes: Sequence[int]) -> Size:
+        length, *others = (shape_of(x)[axis] for x, axis in zip(values, axes, strict=True))
+        for other in others:
+            length = node.sizes.common(length, other, f"to scan sequences of the lengths {length} and {other}")
+        return length
+
+    def placed(rows: relay.Expr, axis: int, backwards: int) -> relay.Expr:
+        axis = node.axis(axis, rows)
+        return transposed(
+            relay.reverse(rows, 0) if backwards else rows, [*range(1, axis + 1), 0, *range(axis + 1, rank_of(rows))]
+        )
+
+    def scanned(values: Values) -> list[relay.Expr]:
+        if not 1 <= num_scan_inputs <= len(values):
+            raise ProgramError(f"it scans {num_scan_inputs} of its {len(values)} inputs")
+        state, sequences = values[:-num_scan_inputs], values[-num_scan_inputs:]
         axes = [node.axis(n, x) for n, x in zip(scan_input_axes or [0] * len(sequences), sequences, strict=True)]
-        lengths = {node.fixed(shape_of(x)[axis], "length") for x, axis in zip(sequences, axes, strict=True)}
-        if len(lengths) > 1:
-            raise ProgramError(f"its sequences have different lengths: {sorted(lengths)}")
-        length, trips = lengths.pop(), []
-        _check_trips(body, length)
+        length = length_of(sequences, axes)
         walks = list(zip(sequences, axes, scan_input_directions or directions or [0] * len(axes), strict=True))
-        for step in range(length):
-            body.reserve(length - step)
-            outputs = body(*state, *(item(x, axis, length - 1 - step if back else step) for x, axis, back in walks))
-            state = outputs[: len(state)]
-            trips.append(outputs[len(state) :])
-        blanks = (filled(shape_of(x)[:axis] + shape_of(x)[axis + 1 :], dtype_of(x), 0) for x, axis, _ in walks)
-        samples = trips[0] if trips else body(*state, *blanks)[len(state) :]
-        backwards = scan_output_directions or [0] * len(samples)
-        trips = [[trips[~step if back else step][n] for n, back in enumerate(backwards)] for step in range(length)]
-        return [*state, *_gathered(node, trips, samples, scan_output_axes or [0] * len(samples))]
+
+        def trip(step: Size, carried: Values) -> Trip:
+            outputs = body(*carried, *(item(x, axis, length - 1 - step if back else step) for x, axis, back in walks))
+            return Trip(None, outputs[: len(state)], outputs[len(state) :])
+
+        last, rows = control.loop(node.reader, trip, state, length)
+        ways = scan_output_axes or [0] * len(rows), scan_output_directions or [0] * len(rows)
+        return [*last, *(placed(*each) for each in zip(rows, *ways, strict=True))]
 
     if node.opset >= 9:
         return tuple(scanned(inputs))
     if inputs[0] is not None:  # Opset 8 has a first input of lengths, and a first axis for the batch.
         raise UnsupportedError("its input sequence_lens is not supported")
-    batch = range(node.fixed(shape_of(inputs[1])[0], "batch size"))
-    rows = [scanned([item(x, 0, row) for x in inputs[1:]]) for row in batch]
-    return tuple(stacked(node.sizes, column, 0) for column in zip(*rows, strict=True))
+    batch = length_of(inputs[1:], [0] * len(inputs[1:]))
+    return tuple(
+        control.loop(
+            node.reader, lambda row, _: Trip(None, (), scanned([item(x, 0, row) for x in inputs[1:]])), (), batch
+        )[1]
+    )

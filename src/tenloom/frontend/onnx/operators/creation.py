@@ -1,6 +1,7 @@
 """Operators that make tensors from attributes, shapes and positions."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def constant(node: Node, **attributes: Any) -> Any:
 
 def extents(node: Node, value: Any, role: str) -> list[Size]:
     """Return the sizes that a tensor or an attribute holds, none of which may be negative."""
-    shape = node.shape(value, role)
+    shape = node.shape(value, role, signed=False)
     for size in shape:
         node.sizes.require(size >= 0, f"for its {role} to be {shape}")
     return shape
@@ -63,9 +64,44 @@ def _count(start: Any, step: Any, count: Size, dtype: str) -> Any:
     return te.compute([count], lambda i: (i.astype(exact) * stride + first).astype(dtype), "count")
 
 
+@relay.operator("onnx.range_length")
+def _range_length(start: te.Tensor, limit: te.Tensor, delta: te.Tensor) -> Any:
+    """-1, which no size is, if there is no such range."""
+
+    def length() -> Any:
+        if start.dtype in dtypes.FLOATS:
+            first, last, step = (each().astype("float64") for each in (start, limit, delta))
+            steps = te.ceil((last - first) / step)
+            return te.if_then_else(te.abs(steps) < math.inf, te.min(te.max(steps, 0.0), 2.0**62), -1.0).astype("int64")
+        first, last, step = (each().astype("int64") for each in (start, limit, delta))
+        low, high = (ops.conditional("select", step > 0, *pair) for pair in ((first, last), (last, first)))
+        distance, stride = (high - low).astype("uint64"), te.max(te.abs(step).astype("uint64"), 1)
+        steps = te.min((distance - 1) // stride + 1, 2**62).astype("int64")
+        return ops.conditional("select", step.equal(0), -1, ops.conditional("select", high > low, steps, 0))
+
+    return te.compute((), length, "range_length")
+
+
+@relay.operator("onnx.range")
+def _range(start: te.Tensor, delta: te.Tensor, count: Size) -> Any:
+    exact = "float64" if start.dtype in dtypes.FLOATS else "int64"
+    first, step = start().astype(exact), delta().astype(exact)
+    return te.compute([count], lambda i: (step * i.astype(exact) + first).astype(start.dtype), "range")
+
+
+def _is_counted_as_it_runs(node: Node, ends: Sequence[relay.Expr], delta: relay.Expr) -> bool:
+    step, known = node.known(delta), [node.known(each) for each in ends]
+    is_whole = step is not None and all(each is None or each.item() % 1 == 0 for each in (step, *known))
+    is_constant = all(each is not None for each in (step, *known))
+    return node.sizes.options.allocates and not is_constant and (not is_whole or any(map(node.is_read, ends)))
+
+
 # Every element is rounded once, from float64, which is at least what `stash_type` can ask for.
 @converter("Range")
 def range_(node: Node, start: relay.Expr, limit: relay.Expr, delta: relay.Expr, *, stash_type: int = 1) -> relay.Expr:
+    if _is_counted_as_it_runs(node, (start, limit), delta):
+        start, limit, delta = (reshaped(each, ()) for each in (start, limit, delta))
+        return _range(start, delta, *node.reader.read(_range_length(start, limit, delta)))
     dtype, step = dtype_of(start), node.number(delta, "step")
     if step == 0:
         raise ProgramError("its step is zero")

@@ -2,13 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from tenloom import relay
-from tenloom.base.errors import ProgramError
-from tenloom.frontend.errors import UnsupportedError
-from tenloom.frontend.folding import Array
 from tenloom.frontend.onnx.node import Node, converter
+from tenloom.frontend.onnx.operators.creation import extents
 from tenloom.frontend.sizes import rank_of, replaced, shape_of
 from tenloom.frontend.tensors import filled, part, reshaped, transposed
 
@@ -90,29 +86,8 @@ def top_k(
     node: Node, x: relay.Expr, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[relay.Expr, ...]:
     """The results are always in order, which `sorted=0` allows."""
-    axis, count = node.axis(axis, x), node.number(k, "count")
+    axis, (count,) = node.axis(axis, x), extents(node, k, "count")
     size = shape_of(x)[axis]
-    node.sizes.require(count >= 0 and size >= count, f"to take {count} of {size} elements")
+    node.sizes.require(size >= count, f"to take {count} of {size} elements")
     both = relay.topk(x, count, axis, "both", not largest, "int64")
     return part(both[0], axis, 0, count), part(both[1], axis, 0, count)
-
-
-def _constant(node: Node, value: relay.Expr) -> Array:
-    """Return the elements that decide the size of a node's result."""
-    if not node.is_constant(value):
-        raise UnsupportedError("the shape of its result depends on data, which is not supported")
-    shape = [node.fixed(size, "size") for size in shape_of(value)]
-    return np.reshape(node.numbers(value, "input"), shape)
-
-
-@converter("NonZero")
-def non_zero(node: Node, x: relay.Expr) -> Array:
-    return np.ascontiguousarray(np.argwhere(np.atleast_1d(_constant(node, x))).T, np.int64)
-
-
-@converter("Compress")
-def compress(node: Node, x: relay.Expr, condition: relay.Expr, *, axis: int | None = None) -> relay.Expr:
-    if rank_of(condition) != 1:
-        raise ProgramError(f"its condition has the shape {list(shape_of(condition))}, not one dimension")
-    chosen = relay.Constant(np.flatnonzero(_constant(node, condition)).astype(np.int64))
-    return gather(node, reshaped(x, [node.sizes.product(shape_of(x))]) if axis is None else x, chosen, axis=axis or 0)

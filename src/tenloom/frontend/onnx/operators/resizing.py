@@ -9,9 +9,12 @@ import numpy as np
 
 from tenloom import relay, te
 from tenloom.base.errors import ProgramError
+from tenloom.frontend.folding import tensor_of
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.creation import extents
-from tenloom.frontend.sizes import Size, rank_of, shape_of
+from tenloom.frontend.sizes import Size, is_fixed, rank_of, shape_of
+from tenloom.frontend.tensors import item
+from tenloom.topi.image.resizing import simple_fractions
 
 
 def _scaled_size(node: Node, size: Size, scale: float) -> Size:
@@ -20,13 +23,34 @@ def _scaled_size(node: Node, size: Size, scale: float) -> Size:
     exact = Fraction(scale)
     if exact.denominator <= 256:
         return node.sizes.simplify(size * exact.numerator // exact.denominator)
+    if node.sizes.options.allocates and not is_fixed(size):
+        return node.reader.read(tensor_of([size], (), "float32") * relay.const(scale, "float32"))[0]
     return int(np.float32(node.fixed(size, f"size, scaled by {scale:g},")) * np.float32(scale))
+
+
+_fractions = relay.operator("onnx.scale_fractions")(simple_fractions)
+
+
+def _scaled_by_data(node: Node, old: Sequence[Size], scales: relay.Expr) -> list[tuple[Size, Any]]:
+    targets: list[tuple[Size, Any]] = []
+    for axis, (size, known) in enumerate(zip(old, node.reader.partial(scales), strict=True)):
+        if isinstance(known, float):
+            targets.append((_scaled_size(node, size, known), known))
+            continue
+        scale = item(scales, 0, axis)
+        top, bottom = node.reader.read(_fractions(scale))
+        node.sizes.require(top >= 1, "for its scale to be a positive number")
+        node.sizes.require(bottom >= 1, "for its scale to be a positive number")
+        targets.append((node.reader.read(tensor_of([size], (), "float32") * scale)[0], (top, bottom)))
+    return targets
 
 
 def _targets(node: Node, old: Sequence[Size], scales: Any, sizes: Any, policy: str) -> list[tuple[Size, Any]]:
     """Return the new size of each resized axis, and its scale if that is not simply the ratio of the sizes."""
     if (scales is None) == (sizes is None):
         raise ProgramError("it needs either scales or sizes, and not both")
+    if scales is not None and node.known(scales) is None and node.sizes.options.allocates:
+        return _scaled_by_data(node, old, node.sizes.conform(scales, [len(old)], "its scales"))
     if scales is not None:
         factors = node.numbers(scales, "scales")
         return [(_scaled_size(node, size, scale), scale) for size, scale in zip(old, factors, strict=True)]
@@ -62,6 +86,8 @@ def resize(
     new, factors = zip(*_targets(node, old, scales, sizes, keep_aspect_ratio_policy), strict=True)
     for size, count, factor in zip(old, new, factors, strict=True):
         node.sizes.require(te.any(size > 0, count == 0), f"to resize a size of {size} to {count}")
+        if isinstance(factor, tuple) and (antialias or (node.opset < 11 and mode == "nearest")):
+            node.fixed(factor[0], "scale")
         if antialias and factor is None and size != count:
             node.fixed(count * size, "size, which sets the width of the filter,")
     if node.opset < 11 and mode == "nearest":  # Each axis rounds up if it shrinks, and otherwise down.

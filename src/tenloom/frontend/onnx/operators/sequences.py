@@ -1,4 +1,4 @@
-"""Sequences and optionals. They exist only during the import: a sequence is a list, and an empty optional is None."""
+"""Sequences and optionals. An empty optional is None. A sequence is a list, until data decides what it holds."""
 
 from typing import Any
 
@@ -6,22 +6,37 @@ import numpy as np
 
 from tenloom import relay
 from tenloom.base.errors import ProgramError
-from tenloom.frontend.folding import Array
+from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.folding import Array, tensor_of
+from tenloom.frontend.onnx.carried import form_of
 from tenloom.frontend.onnx.graph import Subgraph
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.creation import extents
 from tenloom.frontend.onnx.operators.slicing import pieces
-from tenloom.frontend.sizes import rank_of, shape_of
+from tenloom.frontend.ragged import Ragged
+from tenloom.frontend.sizes import Size, is_fixed, rank_of, shape_of
 from tenloom.frontend.tensors import item, joined, stacked
+from tenloom.ir import ops
 
 Items = list[relay.Expr]
 
 
-def _position(node: Node, items: Items, position: Any, *, may_be_end: bool = False) -> int:
-    index: int = node.number(position, "position")
-    if not -len(items) <= index < len(items) + may_be_end:
-        raise ProgramError(f"the position {index} is outside a sequence of {len(items)}")
-    return index + len(items) if index < 0 else index
+def _position(node: Node, items: Items | Ragged, position: Any, *, may_be_end: bool = False) -> Size:
+    count = len(items) if isinstance(items, list) else items.length
+    (index,) = node.shape(position, "position")
+    for bound in (index >= -count, index < count + may_be_end):
+        node.sizes.require(bound, f"to take the position {index} in a sequence of {count}")
+    return node.sizes.simplify(ops.conditional("select", index < 0, index + count, index))
+
+
+def _ragged(node: Node, items: Items | Ragged, like: Items | Ragged | None = None) -> Ragged:
+    """Return a sequence in the form that data can index. An empty one takes the type of another."""
+    if isinstance(items, Ragged):
+        return items
+    _, dtype, _, template = form_of(items or like)
+    if dtype is None or template is None:
+        raise UnsupportedError("data decides a position in a sequence whose items differ in rank")
+    return Ragged.of(node.reader, items, dtype, template)
 
 
 # The dtype of a sequence is that of what is put in it.
@@ -31,29 +46,38 @@ def construct(node: Node, *items: relay.Expr, dtype: int = 1) -> Items:
 
 
 @converter("SequenceInsert", any_value=True)
-def insert(node: Node, items: Items, tensor: relay.Expr, position: Any = None) -> Items:
-    index = len(items) if position is None else _position(node, items, position, may_be_end=True)
-    return [*items[:index], tensor, *items[index:]]
+def insert(node: Node, items: Items | Ragged, tensor: relay.Expr, position: Any = None) -> Items | Ragged:
+    end = len(items) if isinstance(items, list) else items.length
+    index = end if position is None else _position(node, items, position, may_be_end=True)
+    if isinstance(items, list) and is_fixed(index):
+        return [*items[:index], tensor, *items[index:]]
+    return _ragged(node, items, [tensor]).spliced(node.reader, index, 0, _ragged(node, [tensor]))
 
 
 @converter("SequenceErase", any_value=True)
-def erase(node: Node, items: Items, position: Any = None) -> Items:
+def erase(node: Node, items: Items | Ragged, position: Any = None) -> Items | Ragged:
     index = _position(node, items, -1 if position is None else position)
-    return items[:index] + items[index + 1 :]
+    if isinstance(items, list) and is_fixed(index):
+        return items[:index] + items[index + 1 :]
+    return _ragged(node, items).spliced(node.reader, index, 1, _ragged(node, [], items))
 
 
 @converter("SequenceAt", any_value=True)
-def at(node: Node, items: Items, position: relay.Expr) -> relay.Expr:
-    return items[_position(node, items, position)]
+def at(node: Node, items: Items | Ragged, position: relay.Expr) -> relay.Expr:
+    index: int = _position(node, items, position)
+    return items[index] if isinstance(items, list) and is_fixed(index) else _ragged(node, items).at(node.reader, index)
 
 
 @converter("SequenceLength", any_value=True)
-def length(node: Node, items: Items) -> Array:
-    return np.array(len(items), np.int64)
+def length(node: Node, items: Items | Ragged) -> relay.Expr:
+    return tensor_of([len(items) if isinstance(items, list) else items.length], ())
 
 
 @converter("ConcatFromSequence", any_value=True)
-def concatenate(node: Node, items: Items, *, axis: int, new_axis: int = 0) -> relay.Expr:
+def concatenate(node: Node, items: Items | Ragged, *, axis: int, new_axis: int = 0) -> relay.Expr:
+    if isinstance(items, Ragged):
+        (axis,) = node.axes([axis], len(items.template) + bool(new_axis))
+        return items.concatenated(node.reader, axis, is_new=bool(new_axis))
     if not items:
         raise ProgramError("its sequence is empty")
     (axis,) = node.axes([axis], rank_of(items[0]) + bool(new_axis))
@@ -74,6 +98,8 @@ def split(node: Node, x: relay.Expr, split: Any = None, *, axis: int = 0, keepdi
 
 @converter("SequenceMap", any_value=True)
 def map_items(node: Node, items: Items, *others: Any, body: Subgraph) -> tuple[Items, ...]:
+    if any(isinstance(each, Ragged) for each in (items, *others)):
+        raise UnsupportedError("the length of its sequence depends on data")
     columns = [each if isinstance(each, list) else [each] * len(items) for each in others]
     rows = [body(*arguments) for arguments in zip(items, *columns, strict=True)]
     return tuple([row[position] for row in rows] for position in range(len(body.proto.output)))

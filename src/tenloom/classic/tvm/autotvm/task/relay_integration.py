@@ -27,7 +27,7 @@ class KernelTask(Task):
         self.flop = kernels.count_flop(each.op for each in self._space.outputs) or 0
 
     def instantiate(self, config: Any) -> Any:
-        return self._space._by_rules(Choices(config._choices())), list(self._space.args)
+        return self._space.by_rules(Choices(config._choices())), list(self._space.args)
 
     def _job(self, config: Any, target: Target) -> Job:
         candidate = self._space.program(Choices(config._choices()))

@@ -7,9 +7,10 @@ from typing import Any
 from tenloom.classic.tvm.relay._rewrites import defused
 from tenloom.classic.tvm.relay.expr import GlobalVar
 from tenloom.ir.expr import IntImm
-from tenloom.relay.compiler import Compilation
+from tenloom.model.compiler import Compilation
+from tenloom.model.host import storages_of, walk
+from tenloom.model.kernels import Kernel
 from tenloom.relay.expr import Call, Constant, Function, Var
-from tenloom.relay.kernels import Kernel
 from tenloom.relay.types import TensorType, tensor_types
 from tenloom.target import Target
 
@@ -56,7 +57,7 @@ class KernelInfo(FunctionInfo):
             "prim_fn_var": self._name,
             "prim_funcs": {self._name: self.tir_primfuncs[self._target]},
         }
-        return {self._target: Function(self._function.params, self._function.body, attrs=attrs)}
+        return {self._target: self._function._with(self._function.params, attrs=attrs)}
 
 
 class Description:
@@ -64,14 +65,14 @@ class Description:
 
     def __init__(self, compilation: Compilation, module_name: str) -> None:
         self._compilation = compilation
-        self._calls = list(zip(compilation._steps.steps, compilation._kernel_of, strict=True))
+        self._calls = list(zip(compilation.host.calls, compilation.kernel_of, strict=True))
         seen: collections.Counter[str] = collections.Counter()
         self._names: list[str] = []
         for kernel in compilation.kernels:
             repeats = f"_{seen[kernel.name]}" if seen[kernel.name] else ""
             self._names.append(f"tvmgen_{module_name}_{kernel.name}{repeats}")
             seen[kernel.name] += 1
-        read = [value.storage.source for step, _ in self._calls for value in step.inputs]
+        read = [each.source for step in walk(compilation.host.body) for each in storages_of(step)]
         constants = dict.fromkeys(source for source in read if isinstance(source, Constant))
         taken = {param.name_hint for param in compilation.function.params}
         free = (name for number in range(len(constants) + len(taken)) if (name := f"p{number}") not in taken)
@@ -86,7 +87,7 @@ class Description:
 
     def graph(self) -> dict[str, Any]:
         """Return the calls as the graph executor's JSON has them. A symbolic size is -1."""
-        steps = self._compilation._steps
+        program = self._compilation.host
         nodes: list[dict[str, Any]] = []
         kinds: list[TensorType] = []
         rows, entries = [0], dict[Any, list[int]]()
@@ -98,9 +99,14 @@ class Description:
             rows.append(len(kinds))
 
         def entry(value: Any) -> list[int]:
-            return entries[value.storage if value.storage.source is None else value.storage.source]
+            # The format has no branches or loops, so a value that several calls may write stands for the first.
+            made = program.makers(value.storage)[0]
+            return entries[made if made.source is None else made.source]
 
-        for name, source in [*((var.name_hint, var) for var in steps.inputs), *self.constants.items()]:
+        for name, source in [
+            *((var.name_hint, var) for var in self._compilation.function.params),
+            *self.constants.items(),
+        ]:
             add({"op": "null", "name": name, "inputs": []}, {source: source.checked_type})
         arguments = list(range(len(nodes)))
         for step, number in self._calls:
@@ -111,7 +117,7 @@ class Description:
         return {
             "nodes": nodes,
             "arg_nodes": arguments,
-            "heads": [entry(value) for value in steps.results],
+            "heads": [entry(port.value) for port in program.outputs],
             "attrs": {"dltype": ["list_str", [kind.dtype for kind in kinds]], "shape": ["list_shape", shapes]},
             "node_row_ptr": rows,
         }

@@ -10,12 +10,13 @@ from tenloom.classic.tvm.runtime._c_library import CLibrary
 from tenloom.classic.tvm.runtime._models import NOTES_VERSION, Library, fingerprint
 from tenloom.codegen.c.project import prefix_from
 from tenloom.ir.stmt import IRModule
-from tenloom.micro.assembly import Assembly
-from tenloom.relay.compiler import Compilation
+from tenloom.model.compiler import Compilation
+from tenloom.model.emit_c import Assembly
 from tenloom.relay.expr import Function
 from tenloom.relay.types import TupleType, Type
 from tenloom.runtime import NDArray, nd
 from tenloom.runtime.model import Model
+from tenloom.search.models import tuned
 from tenloom.target import Target
 
 __all__ = ["AOTExecutorFactoryModule", "ExecutorFactoryModule", "GraphExecutorFactoryModule"]
@@ -31,7 +32,7 @@ class ExecutorFactoryModule(Library):
     def __init__(
         self, function: Function, flat: Function, target: Target, executor: Executor, runtime: Runtime, name: str
     ) -> None:
-        compilation = Compilation(flat, target.machine)
+        compilation = tuned(flat, target.machine)
         self._take(compilation, name)
         self.ir_mod, self.target = IRModule({"main": function}), [target]
         self.executor, self.runtime = executor, runtime

@@ -10,22 +10,21 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import NamedTuple
 
+from tenloom.auto.choices import Choices
 from tenloom.base.context import PassContext
 from tenloom.base.limits import deep_recursion
 from tenloom.codegen.llvm.builder import Unit
-from tenloom.codegen.llvm.entry import define_kernel
+from tenloom.codegen.llvm.entry import WIDE_SIZES, define_kernel
 from tenloom.driver.build import compile_functions
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Load
 from tenloom.ir.stmt import PrimFunc
 from tenloom.ir.visit import subexpressions
+from tenloom.model.definition import KernelDefinition, Operand
 from tenloom.passes.pipeline import lower_function
 from tenloom.relay.inference import Instance
 from tenloom.runtime import cache
 from tenloom.runtime.artifact import Artifact, find_artifacts
-from tenloom.search.automatic import AutomaticSpace
-from tenloom.search.records import Record
-from tenloom.search.spaces import Operand
 from tenloom.target.machine import Machine
 from tenloom.te.affine import AffineRead
 from tenloom.te.define import compute
@@ -46,6 +45,14 @@ class Compiled(NamedTuple):
         return self.artifact if self.artifact.device else self.artifact.signatures[0].symbol
 
 
+class Tuned(NamedTuple):
+    """What a tuner chose for a kernel."""
+
+    schedule: Callable[[], Schedule]
+    trace: object  # Identifies the schedule, for the cache.
+    origin: str
+
+
 def _copy(tensor: Tensor) -> Tensor:
     copy: Tensor = compute(tensor.shape, lambda *at: tensor(*at), "copy")
     return copy
@@ -63,18 +70,16 @@ def settings_key(machine: Machine) -> str | None:
 class Kernel:
     """A computation, of which the inputs at some positions are constants, for one machine."""
 
-    def __init__(
-        self, name: str, instance: Instance, constants: frozenset[int], machine: Machine, model: str = "unknown"
-    ) -> None:
+    def __init__(self, name: str, instance: Instance, constants: frozenset[int], machine: Machine) -> None:
         self.name, self.instance, self._constants, self._machine = name, instance, constants, machine
-        self.record: Record | None = None  # The tuning record that it uses.
+        self.tuned: Tuned | None = None
         self._context, self._settings = PassContext.current(), settings_key(machine)
         self.outputs: list[Tensor] = []
         for tensor in instance.outputs:
             fresh = not isinstance(tensor.op, PlaceholderOp) and tensor not in self.outputs
             self.outputs.append(tensor if fresh else _copy(tensor))
         args = [*instance.inputs, *self.outputs, *instance.sizes]
-        self.space = AutomaticSpace(args, machine, model, [instance.inputs[at] for at in constants])
+        self.definition = KernelDefinition(args, machine, [instance.inputs[at] for at in constants])
 
     @property
     def title(self) -> str:
@@ -83,8 +88,8 @@ class Kernel:
 
     @functools.cached_property
     def schedule(self) -> Schedule:
-        """The schedule of its record, or else the automatic one."""
-        return self.space.schedule(self.record)
+        """The tuned schedule, or else the automatic one."""
+        return self.tuned.schedule() if self.tuned else self.definition.by_rules(Choices())
 
     @functools.cached_property
     def operations(self) -> Expr:
@@ -103,14 +108,14 @@ class Kernel:
 
     def function(self) -> tuple[PrimFunc, list[Operand]]:
         """Return the scheduled function, less what is packed while compiling, and its operands."""
-        function, _, operands = self.space.emit(self.schedule)
-        return function, [each for each in operands or () if each.position < len(self.instance.inputs)]
+        function, operands = self.definition.packed_function(self.schedule)
+        return function, [each for each in operands if each.position < len(self.instance.inputs)]
 
     def _cache_key(self) -> str | None:
         text = describe(self.instance.inputs, self.outputs, self.instance.sizes)
         if text is None or self._settings is None:
             return None
-        return repr((self._settings, sorted(self._constants), text, self.record and self.record.trace))
+        return repr((self._settings, sorted(self._constants), text, self.tuned and self.tuned.trace))
 
     @deep_recursion()
     def start(self, background: Executor) -> Callable[[], Compiled]:
@@ -133,7 +138,9 @@ class Kernel:
             compiled = remembered(compile_functions({self.name: function}, self._machine))
             return lambda: compiled
         unit, symbol = Unit(self._machine), "tenloom_kernel_of_a_model"
-        signature = define_kernel(unit, lower_function(function, self._machine), self.name, symbol, ())
+        signature = define_kernel(
+            unit, lower_function(function, self._machine).with_attr(WIDE_SIZES, True), self.name, symbol, ()
+        )
         # Named by its content, so that kernels compiled at different times link together.
         text = unit.text()
         unique = f"tenloom_kernel_{hashlib.sha256(text.encode()).hexdigest()[:32]}"

@@ -1,0 +1,70 @@
+"""The one block that holds every weight, each in the order that its kernel reads it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from tenloom.base import dtypes
+from tenloom.base.files import evict
+from tenloom.model.host import Kind, Storage, Value
+from tenloom.relay.expr import Constant
+from tenloom.runtime.program import aligned_bytes
+from tenloom.target.machine import thread_count
+from tenloom.te.affine import AffineRead
+
+Array = np.ndarray[Any, Any]
+
+
+def identity_of(value: Value, packing: AffineRead | None) -> Hashable:
+    """Return what is equal for weights that are stored alike."""
+    return value.storage.source, value.type if packing else None, repr(packing)
+
+
+def packed(value: Value, packing: AffineRead | None) -> Array:
+    """Return a weight as its kernel reads it."""
+    constant = value.storage.source
+    assert isinstance(constant, Constant)
+    return packing.view(constant._array.reshape(value.type.concrete_shape)) if packing else constant._array
+
+
+class Weights:
+    """Weights are only given their places at first. They are read once, by `block`."""
+
+    def __init__(self, alignment: int) -> None:
+        self._alignment, self._size = alignment, 0
+        self._placed: dict[Hashable, tuple[int, Value, AffineRead | None]] = {}
+
+    def place(self, value: Value, packing: AffineRead | None = None) -> int:
+        """Return where a weight lies."""
+        key = identity_of(value, packing)
+        if key not in self._placed:
+            self._placed[key] = self._size, value, packing
+            size = math.prod(packing.shape if packing else value.type.concrete_shape) * dtypes.size_of(value.type.dtype)
+            self._size += size + -size % self._alignment
+        return self._placed[key][0]
+
+    def add(self, array: Array) -> int:
+        """Return where an array that no kernel reads lies."""
+        constant = Constant(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        return self.place(Value(Storage(Kind.WEIGHT, constant.checked_type, constant), constant.checked_type))
+
+    def block(self) -> Array:
+        """Return them all."""
+        block = aligned_bytes(self._size)
+
+        def copy(offset: int, value: Value, packing: AffineRead | None) -> None:
+            array = packed(value, packing)
+            end = offset + array.nbytes
+            block[offset:end].view(array.dtype).reshape(array.shape)[...] = array
+            block[end : end + -end % self._alignment] = 0
+            evict(packed(value, None))
+
+        largest_first = sorted(self._placed.values(), key=lambda placed: -math.prod(placed[1].type.concrete_shape))
+        with ThreadPoolExecutor(thread_count()) as threads:  # NumPy copies without the interpreter's lock.
+            list(threads.map(lambda placed: copy(*placed), largest_first))
+        return block

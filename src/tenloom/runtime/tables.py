@@ -1,0 +1,81 @@
+"""The tables in which a model keeps what it allocates: one for a run's scratch, and one for a session's state."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import secrets
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tenloom.base import dtypes
+from tenloom.runtime import native
+from tenloom.runtime.program import CLOCK, RESERVE, StateSpec, Tables, TensorSpec, aligned_bytes
+
+Array = np.ndarray[Any, Any]
+
+# The words of a state, after its address and the capacity in bytes.
+_STARTED, _ROWS, _SHAPE = 2, 3, 4
+
+
+def _free(words: Array, regions: Sequence[int]) -> None:
+    for position in regions:
+        native.reserve(words[position:], -1)
+
+
+class _Table:
+    def __init__(self, count: int, regions: Sequence[int]) -> None:
+        self.words = np.zeros(count, np.int64)
+        if regions:
+            weakref.finalize(self, _free, self.words, regions).atexit = False
+
+    def _view(self, position: int, shape: Sequence[int], dtype: str) -> Array:
+        """Return the array whose address is in a word. It must not outlast the table's next use."""
+        element = dtypes.to_numpy(dtype)
+        size = math.prod(shape) * element.itemsize
+        memory: Any = (ctypes.c_uint8 * size).from_address(int(self.words[position])) if size else bytearray()
+        return np.frombuffer(memory, element).reshape(shape)
+
+
+class Scratch(_Table):
+    """The memory of one run at a time."""
+
+    def __init__(self, tables: Tables | None) -> None:
+        super().__init__(*((tables.scratch_words, tables.scratch_regions) if tables else (0, ())))
+        self.arena = aligned_bytes(0)
+        if tables:
+            self.words[[RESERVE, CLOCK]] = native.address_of("reserve"), native.address_of("nanoseconds")
+
+    def output(self, position: int, spec: TensorSpec) -> Array:
+        """Return an output whose shape the latest run decided."""
+        return self._view(position, self.words[position + 1 :][: len(spec.shape)].tolist(), spec.dtype)
+
+
+class State(_Table):
+    """The state of one session."""
+
+    def __init__(self, tables: Tables) -> None:
+        super().__init__(tables.state_words, tables.state_regions)
+        for spec in tables.states:
+            if spec.is_entropy:
+                self.write(spec, np.array([[secrets.randbits(64)]], np.uint64))
+
+    def read(self, spec: StateSpec) -> Array | None:
+        """Return a copy of one state, or None if it has no value yet."""
+        words = self.words[spec.position :].tolist()
+        if not words[_STARTED]:
+            return None
+        shape = words[_SHAPE:][: len(spec.tensor.shape)]
+        stored = [words[_ROWS] if axis == spec.axis else size for axis, size in enumerate(shape)]
+        return np.array(self._view(spec.position, stored, spec.tensor.dtype)[tuple(map(slice, shape))])
+
+    def write(self, spec: StateSpec, array: Array) -> None:
+        """Give one state a value."""
+        words = self.words[spec.position :]
+        if not native.reserve(words, array.nbytes):
+            raise MemoryError(f"there is no memory for the state {spec.tensor.name}, which needs {array.nbytes} bytes")
+        self._view(spec.position, array.shape, spec.tensor.dtype)[...] = array
+        words[_STARTED : _SHAPE + array.ndim] = 1, 0 if spec.axis is None else array.shape[spec.axis], *array.shape
