@@ -14,7 +14,7 @@ def loops_intrinsic(op, parts):
         each: tir.decl_buffer(each.shape, each.dtype, each.name, [te.var("s") for _ in each.shape], offset_factor=1)
         for each in tensors
     }
-    formula, out = op._formula, binds[op.output(0)]
+    formula, out = op.formula, binds[op.output(0)]
 
     def nest(axes, innermost):
         builder, values = tir.ir_builder.create(), {}
@@ -200,8 +200,8 @@ class Stepper:
                 tile = te.placeholder([factors.get(axis, 1) for axis in used], load.dtype, "p")
                 return tile(*(0 if axis is None else own[axis.var] for axis in used))
 
-            term = substitute(rewrite_loads(op._formula.values[0], local), own)
-            name = op._formula.combiner and op._formula.combiner.name
+            term = substitute(rewrite_loads(op.formula.values[0], local), own)
+            name = op.formula.combiner and op.formula.combiner.name
             return {"sum": te.sum, "max": te.max}[name](term, axis=reducing) if name else term
 
         tile = te.compute([factors[axis] for axis in op.axis[-2:]], element, "tile")

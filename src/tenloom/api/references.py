@@ -268,7 +268,7 @@ def _value_of(node: relay.Expr, operands: list[Any], sizes: Mapping[Var, int], k
 
 
 def _rounds_its_own_way(instance: Instance) -> bool:
-    formulas = [op._formula for op in stages_of(each.op for each in instance.outputs) if isinstance(op, ComputeOp)]
+    formulas = [op.formula for op in stages_of(each.op for each in instance.outputs) if isinstance(op, ComputeOp)]
     return all(tensor.dtype in dtypes.FLOATS for tensor in instance.outputs) and any(
         each.combiner is not None or any(part.op in APPROXIMATE for part in subexpressions(*each.values))
         for each in formulas

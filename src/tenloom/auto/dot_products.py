@@ -75,7 +75,7 @@ def use_dot_products(schedule: Schedule, machine: Machine) -> None:
 
 def is_word_view(op: ComputeOp) -> bool:
     """Tell whether a stage's words already lie whole in the tensor that it reads, so that one load gives each."""
-    reads = joined_reads(op._formula.values[0]) if op._formula.combiner is None else []
+    reads = joined_reads(op.formula.values[0]) if op.formula.combiner is None else []
     if not reads or len(reads) * dtypes.BITS[reads[0].dtype] != WORD_BITS:
         return False
     return all(at is axis.var for read in reads for at, axis in zip(read.indices[:-1], op.axis, strict=False))

@@ -172,13 +172,13 @@ class Graph:
         shifted = self._definition(power.args[0]) if power.op == "exp" else power
         if shifted is power or shifted.op != "sub" or not isinstance(top := self._definition(shifted.args[1]), Load):
             return False
-        combiner = top.source.op._formula.combiner if isinstance(top.source.op, ComputeOp) else None
+        combiner = top.source.op.formula.combiner if isinstance(top.source.op, ComputeOp) else None
         return combiner is not None and combiner.operator == "max"
 
     def _definition(self, value: Expr) -> Expr:
         """Look through reads of elementwise stages."""
         while isinstance(value, Load) and isinstance(value.source.op, ComputeOp) and not value.source.op.reduce_axis:
-            value = value.source.op._formula.values[value.source.value_index]
+            value = value.source.op.formula.values[value.source.value_index]
         return value
 
     def spread(self, stage: Stage) -> list[IterVar]:

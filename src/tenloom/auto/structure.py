@@ -79,7 +79,7 @@ def cost_of(*exprs: Expr) -> int:
 
 def mixing_axes(op: ComputeOp) -> list[IterVar]:
     """Return the short axes that only choose between combinations of several elements of one tensor."""
-    value = op._formula.values[0]
+    value = op.formula.values[0]
     if op.reduce_axis or value.op != "select":
         return []
     reads = loads(value)

@@ -63,9 +63,9 @@ class KernelDefinition:
         for stage in schedule.stages:
             op, plan = stage.op, stage._plan
             placed = plan.inlined or plan.attachment or plan.group or plan.layout or plan.alignments
-            if placed or stage.origin_op in defined or not isinstance(op, ComputeOp) or op._formula.combiner:
+            if placed or stage.origin_op in defined or not isinstance(op, ComputeOp) or op.formula.combiner:
                 continue
-            load, *others = op._formula.values
+            load, *others = op.formula.values
             if isinstance(load, Load) and load.source in self.constants and not others:
                 read = AffineRead.of(load, op)
                 if read is not None:

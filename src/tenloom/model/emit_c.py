@@ -58,7 +58,7 @@ def _multiply_adds(kernel: Kernel) -> int:
     """Count the terms of the sums of products in a definition, those of padding too."""
     total = 0
     for op in post_order(each.op for each in kernel.outputs):
-        formula = op._formula if isinstance(op, ComputeOp) else None
+        formula = op.formula if isinstance(op, ComputeOp) else None
         if formula and formula.combiner and (formula.combiner.operator, formula.values[0].op) == ("add", "mul"):
             extents = [*op.output(0).shape, *(span.extent for span in formula.spans.values())]
             total += math.prod(constant_value(extent) or 0 for extent in extents)

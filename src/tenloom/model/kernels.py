@@ -97,7 +97,7 @@ class Kernel:
         total: Expr = ZERO
         for op in post_order(each.op for each in self.outputs):
             if isinstance(op, ComputeOp):
-                formula = op._formula
+                formula = op.formula
                 parts = [each for each in subexpressions(*formula.values) if each.reads and not each.is_index]
                 count = sum(not isinstance(each, Load) and each.op != "if_then_else" for each in parts)
                 count += sum(each.op == "fma" for each in parts)

@@ -61,7 +61,7 @@ def _operands(expr: Scalar) -> Iterator[tuple[Scalar, bool]]:
 
 
 def _sensitive_reads(op: ComputeOp, is_sensitive: bool) -> Iterator[Tensor]:
-    formula = op._formula
+    formula = op.formula
     if formula.combiner is not None and formula.combiner.operator not in ("min", "max", "mul"):
         is_sensitive = formula.combiner.operator != "add"
     pending = [(expr, is_sensitive) for expr in formula.expressions()]

@@ -66,7 +66,7 @@ class _Grid:
 
 
 def _suits_numpy(op: Any) -> bool:
-    if not isinstance(op, ComputeOp) or op._formula.combiner is not None:
+    if not isinstance(op, ComputeOp) or op.formula.combiner is not None:
         return False
     parts = list(subexpressions(*op._checked.formula.values))
     own = {axis.var for axis in op.axis}

@@ -73,7 +73,7 @@ def _sizes(inputs: Sequence[Tensor], outputs: Sequence[Tensor], attributes: Sequ
     for op in stages_of(tensor.op for tensor in outputs):
         found.update(*(extent.free for extent in op.shape))
         if isinstance(op, ComputeOp):
-            used = frozenset().union(*(expr.free for expr in op._formula.expressions()))
+            used = frozenset().union(*(expr.free for expr in op.formula.expressions()))
             found |= {var for var in used if isinstance(var, SizeVar)}
     return tuple(sorted(found, key=lambda var: var.serial))
 

@@ -52,7 +52,7 @@ def _keeps_bytes(load: Load, op: ComputeOp) -> bool:
 
 def _of_reduction(op: ComputeOp) -> Pattern:
     spatial, reducing = moving(op.axis), moving(op.reduce_axis)
-    reads = [load for load in op._formula.loads() if uses(load, reducing)]
+    reads = [load for load in op.formula.loads() if uses(load, reducing)]
     unshared = [{axis for axis in spatial if not uses(load, [axis])} for load in reads]
     slides = any(uses(index, reducing) and uses(index, spatial) for load in reads for index in load.indices)
     if len(reads) > 1 and any(unshared) and (all(unshared) or not slides):
@@ -65,7 +65,7 @@ def _of_stage(op: Any) -> Pattern:
         return Pattern.OPAQUE
     if op.reduce_axis:
         return _of_reduction(op)
-    return Pattern.ELEMENTWISE if all(_is_aligned(load, op) for load in op._formula.loads()) else Pattern.INJECTIVE
+    return Pattern.ELEMENTWISE if all(_is_aligned(load, op) for load in op.formula.loads()) else Pattern.INJECTIVE
 
 
 def _classify(instance: Instance) -> Pattern:
@@ -74,7 +74,7 @@ def _classify(instance: Instance) -> Pattern:
         if not stages:
             return Pattern.VIEW
         op = stages[0]
-        if isinstance(op, ComputeOp) and not op.reduce_axis and isinstance(load := op._formula.values[0], Load):
+        if isinstance(op, ComputeOp) and not op.reduce_axis and isinstance(load := op.formula.values[0], Load):
             if _keeps_bytes(load, op):
                 return Pattern.VIEW
             own: dict[Scalar, Scalar] = {axis.var: extent for axis, extent in zip(op.axis, op.shape, strict=True)}
@@ -97,5 +97,5 @@ def permutation_of(call: Call) -> tuple[int, ...]:
     """Return, for each dimension of a transposition's result, the dimension of its argument that it is."""
     op = instance_of(call).outputs[0].op
     assert isinstance(op, ComputeOp)
-    indices = op._formula.values[0].args
+    indices = op.formula.values[0].args
     return tuple(next(position for position, at in enumerate(indices) if at is axis.var) for axis in op.axis)

@@ -82,7 +82,7 @@ def workload_of(outputs: Sequence[Tensor], constants: Collection[Tensor] = ()) -
     for op in post_order(tensor.op for tensor in outputs):
         reads = [outline.array(tensor) for tensor in op.input_tensors]
         if isinstance(op, ComputeOp):
-            formula, combiner = op._formula, op._formula.combiner
+            formula, combiner = op.formula, op.formula.combiner
             axes = [outline.listed(axis.var for axis in each) for each in (op.axis, op.reduce_axis)]
             rule = combiner and [*combiner.lhs, *combiner.rhs, *combiner.result, *combiner.identity_element]
             outline.add(op, "compute", axes, outline.listed(rule or ()), outline.listed(formula.expressions()))

@@ -21,7 +21,7 @@ from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor, post_order
 _FIELDS: dict[type, tuple[str, ...]] = {
     Tensor: ("op", "value_index", "dtype"),
     PlaceholderOp: ("shape",),
-    ComputeOp: ("name", "line", "axis", "_formula"),
+    ComputeOp: ("name", "line", "axis", "formula"),
     ExternOp: ("name", "line", "inputs", "input_placeholders", "output_placeholders", "body"),
     ScanOp: ("name", "line", "init", "update", "state_placeholder", "inputs"),
     Formula: ("values", "combiner", "spans", "where", "init", "domain"),

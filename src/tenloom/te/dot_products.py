@@ -46,9 +46,9 @@ class Factor(NamedTuple):
 def _definition(read: Load) -> Expr:
     """Return the value that is read, if an elementwise stage defines it, or else the read."""
     op = read.source.op
-    if not isinstance(op, ComputeOp) or op._formula.combiner is not None or any(at.reads for at in read.indices):
+    if not isinstance(op, ComputeOp) or op.formula.combiner is not None or any(at.reads for at in read.indices):
         return read
-    value = op._formula.values[read.source.value_index]
+    value = op.formula.values[read.source.value_index]
     if value.is_index and value.free:
         return read
     return substitute(value, {axis.var: at for axis, at in zip(op.axis, read.indices, strict=True)})
@@ -75,7 +75,7 @@ def _factor(expr: Expr, reducing: frozenset[Var]) -> Factor | None:
         if not isinstance(inner, Load) or inner.dtype not in _NARROW or any(at.reads for at in inner.indices):
             return None
         inner = _original(inner)
-        whole = not isinstance(inner.source.op, ComputeOp) or inner.source.op._formula.domain is TRUE
+        whole = not isinstance(inner.source.op, ComputeOp) or inner.source.op.formula.domain is TRUE
         return Factor(inner, ZERO) if whole else None
     if isinstance(expr, Load):
         return None if (value := _definition(expr)) is expr else _factor(value, reducing)
@@ -87,7 +87,7 @@ def _factor(expr: Expr, reducing: frozenset[Var]) -> Factor | None:
 
 def factors_of(op: ComputeOp) -> list[Factor]:
     """Return the two factors of a plain int32 sum of products of narrow integers. Any other stage has none."""
-    formula = op._formula
+    formula = op.formula
     term, own = formula.values[0], {axis.var for axis in (*op.axis, *formula.spans)}
     if formula.combiner is None or formula.combiner.operator != "add" or (term.op, term.dtype) != ("mul", "int32"):
         return []
@@ -139,7 +139,7 @@ class _Rewriter:
     def __init__(self, op: ComputeOp, axis: IterVar, taken: tuple[str, str], *, derived: bool) -> None:
         self._op, self._axis, self._taken, self._derived = op, axis, taken, derived
         self._instruction, self._parts = instruction_for(*taken), WORD_BITS // dtypes.BITS[taken[0]]
-        self._length = op._formula.spans[axis].extent
+        self._length = op.formula.spans[axis].extent
         self._words_in_run = ops.ceildiv(self._length, self._parts)
         self._ranges = {**op._ranges(), axis: Range(ZERO, self._words_in_run)}
         self.stages: list[ComputeOp] = []
@@ -198,7 +198,7 @@ class _Rewriter:
         axes, values = _renewed(self._op.reduce_axis, self._ranges)
         spans = {axis: axis.dom for axis in axes if axis.dom is not None}
         return replace(
-            self._op._formula, values=(substitute(ops.binary(self._instruction, *sides), values),), spans=spans
+            self._op.formula, values=(substitute(ops.binary(self._instruction, *sides), values),), spans=spans
         )
 
     def stored(self, name: str, formula: Formula, *, everywhere: bool = False) -> Expr:
@@ -228,7 +228,7 @@ def with_dot_products(
         return rewriter.stages, formula
     total = rewriter.stored(f"{op.name}.dots", formula, everywhere=True)
     if p is not ZERO:
-        terms = ops.as_data(ops.product(span.extent for span in op._formula.spans.values()), "int32")
+        terms = ops.as_data(ops.product(span.extent for span in op.formula.spans.values()), "int32")
         sums = rewriter.stored(f"{factors[1].read.source.name}.sums", rewriter.summed(None, b))
         total -= p * (sums if q is ZERO else sums - terms * q)
     if q is not ZERO:

@@ -112,7 +112,7 @@ def _requirements(schedule: Schedule) -> list[Requirement]:
 def _check_axes_are_own(schedule: Schedule, sizes: frozenset[Var]) -> None:
     for op in schedule._definitions:
         if isinstance(op, ComputeOp):
-            used = frozenset().union(*(expr.free for expr in (*op._formula.expressions(), *op.shape)))
+            used = frozenset().union(*(expr.free for expr in (*op.formula.expressions(), *op.shape)))
             for var in used - sizes - {axis.var for axis in (*op.axis, *op.reduce_axis)}:
                 raise ProgramError(
                     explain(

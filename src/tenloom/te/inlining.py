@@ -68,13 +68,13 @@ def _inline_where(schedule: Schedule, wanted: Callable[[ComputeOp], bool]) -> No
         chosen = plan.relations or plan.marks or plan.attachment or plan.inlined or plan.layout or plan.buffering
         if chosen or stage in hosts or stage.is_output or stage._needs_storage() is not None:
             continue
-        if isinstance(op, ComputeOp) and op._formula.combiner is None and wanted(op):
+        if isinstance(op, ComputeOp) and op.formula.combiner is None and wanted(op):
             stage.compute_inline()
 
 
 def _is_elementwise(op: ComputeOp) -> bool:
     own = [id(axis.var) for axis in op.axis]
-    return all(list(map(id, load.indices)) == own for load in op._formula.loads())
+    return all(list(map(id, load.indices)) == own for load in op.formula.loads())
 
 
 def inline_injective(sch: Schedule) -> None:

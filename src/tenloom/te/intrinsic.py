@@ -73,7 +73,7 @@ def decl_tensor_intrin(
     given = list(result) if isinstance(result, list | tuple) else [result]
     if len(given) == 1:
         given += [None, None]
-    if len(given) != 3 or (given[0] is None and (given[2] is None or op._formula.combiner is None)):
+    if len(given) != 3 or (given[0] is None and (given[2] is None or op.formula.combiner is None)):
         raise ProgramError.here(f"the function of {name} must return a statement, or (body, reset, update)")
 
     # Addresses are taken from a buffer's first element, so one that never asks for its offset may have any.

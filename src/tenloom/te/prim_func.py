@@ -56,7 +56,7 @@ class _Converter:
 
     def _block(self, op: ComputeOp, name: str, loops: Mapping[Var, Var], part: str, value_index: int = 0) -> Block:
         """Return one `part` of a compute: "value", or of a reduction its "init", its "update" or the "whole"."""
-        formula, buffers = op._formula, [self._buffers[tensor] for tensor in op._outputs]
+        formula, buffers = op.formula, [self._buffers[tensor] for tensor in op._outputs]
         spans = {axis: span for axis, span in op._ranges().items() if part != "init" or not axis.reduces}
         own = {axis.var: Var(f"v_{axis.name}", axis.dtype) for axis in spans}
         axes = tuple(
@@ -105,13 +105,13 @@ class _Converter:
     def _compute(self, op: ComputeOp) -> Stmt:
         ranges = op._ranges()
         loops = {axis.var: Var(axis.name, axis.dtype) for axis in ranges}
-        if op._formula.combiner is None:
+        if op.formula.combiner is None:
             blocks = [self._block(op, each.name, loops, "value", each.value_index) for each in op._outputs]
             return self._inside(ranges, loops, sequence(blocks))
         if not self._may_be_empty(op):
             return self._inside(ranges, loops, self._block(op, op.name, loops, "whole"))
         # A block's `init` runs with its first term, which here may not exist.
-        update = self._inside(op._formula.spans, loops, self._block(op, op.name, loops, "update"))
+        update = self._inside(op.formula.spans, loops, self._block(op, op.name, loops, "update"))
         body = sequence([self._block(op, f"{op.name}_init", loops, "init"), update])
         return self._inside({axis: ranges[axis] for axis in op.axis}, loops, body)
 

@@ -50,7 +50,7 @@ def copy_of(tensor: Tensor, name: str) -> ComputeOp:
     formula = Formula((Load(tensor, position),))
     if isinstance(tensor.op, ComputeOp):
         values: dict[Var, Expr] = {axis.var: at for axis, at in zip(tensor.op.axis, position, strict=True)}
-        formula = replace(formula, domain=substitute(tensor.op._formula.domain, values))
+        formula = replace(formula, domain=substitute(tensor.op.formula.domain, values))
     return ComputeOp(name, axes, formula, [tensor.dtype], derived=True)
 
 

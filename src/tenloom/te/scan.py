@@ -87,7 +87,7 @@ class ScanOp(Operation):
             if timing is None or not isinstance(op, ComputeOp):
                 found.update(dict.fromkeys([op, *(tensor.op for tensor in op.input_tensors)]))
                 continue
-            for load in op._formula.loads():
+            for load in op.formula.loads():
                 own = next(_timings_of(load, op, timing), None)
                 found[load.source.op] = _joined(found.get(load.source.op, own), own)
         return {op: timing for op, timing in found.items() if timing is not None}
@@ -110,8 +110,8 @@ class ScanOp(Operation):
         timing, analyzer = self._timings.get(op), Analyzer()
         for axis, span in {**op._ranges(), **self._limits(op)}.items():
             analyzer = analyzer.within(axis.var, span.min, span.extent)
-        analyzer = analyzer.assuming(op._formula.where)
-        for load in op._formula.loads():
+        analyzer = analyzer.assuming(op.formula.where)
+        for load in op.formula.loads():
             if load.source in self.state_placeholder:
                 row: Expr = ops.as_index(load.indices[0])
                 bounds = [self._span.min, *([op.axis[timing.dimension] - timing.latest] if timing else [])]

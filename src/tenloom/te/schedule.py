@@ -279,7 +279,7 @@ class Schedule:
         """
         stage = self._stage(tensor)
         op = stage._compute()
-        if not any(axis is own and own.var in op._formula.domain.free for own in op.axis):
+        if not any(axis is own and own.var in op.formula.domain.free for own in op.axis):
             raise Refusal(
                 f"No tile of {stage.name} overhangs along that axis.", "Split unevenly, then use cache_write."
             )
@@ -289,7 +289,7 @@ class Schedule:
             inside = [(at >= 0) & (at < extent) for at, extent in zip(load.indices, load.source.shape, strict=True)]
             if isinstance(source, ComputeOp):
                 positions = {own.var: at for own, at in zip(source.axis, load.indices, strict=True)}
-                inside.append(substitute(source._formula.domain, positions))
+                inside.append(substitute(source.formula.domain, positions))
             return all(map(analyzer.holds, inside))
 
         self._redefine(stage, rewrites.padded(op, axis, is_safe), keep_loops=True)

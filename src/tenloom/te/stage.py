@@ -93,7 +93,7 @@ class Stage(LoopPrimitives, MarkPrimitives, StoragePrimitives):
     @primitive
     def compute_inline(self) -> None:
         """Substitute this stage's expression wherever it is read."""
-        if self._compute()._formula.combiner is not None:
+        if self._compute().formula.combiner is not None:
             raise Refusal(f"{self.name} is a reduction, which needs loops of its own.", "Use compute_at.")
         if self.is_output:
             raise Refusal(f"{self.name} is an output, so it has to be stored.")

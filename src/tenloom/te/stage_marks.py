@@ -85,7 +85,7 @@ class MarkPrimitives(StageBase):
     def reduce_in_lanes(self, var: IterVar) -> None:
         """Evaluate the innermost reduction loop in vector lanes, and combine the lanes pairwise."""
         self._position(var)
-        combiner = self._compute()._formula.combiner
+        combiner = self._compute().formula.combiner
         if not var.reduces or combiner is None:
             raise Refusal(f"{var.name} is a spatial loop.", "Use vectorize.")
         if combiner.operator not in _LANE_OPERATORS:

@@ -82,7 +82,7 @@ class CheckedFormula:
 
 
 class ComputeOp(Operation):
-    """Defines each element by a formula of its position."""
+    """Defines each element by a `formula` of its position."""
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class ComputeOp(Operation):
     ) -> None:
         shape = tuple(axis.dom.extent for axis in axes if axis.dom is not None)
         super().__init__(name, shape, dtypes, tag, attrs)
-        self._axes, self._formula = tuple(axes), formula
+        self._axes, self.formula = tuple(axes), formula
         if derived:
             # A schedule made this from a formula that was already checked.
             self._checked = CheckedFormula(formula)
@@ -110,21 +110,21 @@ class ComputeOp(Operation):
     @property
     def reduce_axis(self) -> list[IterVar]:
         """The axes that are reduced over."""
-        return list(self._formula.spans)
+        return list(self.formula.spans)
 
     @property
     def body(self) -> list[Expr]:
         """One expression for each output."""
-        return self._formula.body()
+        return self.formula.body()
 
     @property
     def input_tensors(self) -> list[Tensor]:
-        return list(dict.fromkeys(load.source for load in self._formula.loads()))
+        return list(dict.fromkeys(load.source for load in self.formula.loads()))
 
     def _ranges(self) -> dict[IterVar, Range]:
         """Return the range of each axis as it was defined, spatial ones first."""
         spatial = {axis: Range(ZERO, extent) for axis, extent in zip(self._axes, self.shape, strict=True)}
-        return {**spatial, **self._formula.spans}
+        return {**spatial, **self.formula.spans}
 
     @functools.cached_property
     def _checked(self) -> CheckedFormula:
@@ -133,7 +133,7 @@ class ComputeOp(Operation):
     @deep_recursion()
     def _checked_within(self, limits: Mapping[IterVar, Range]) -> CheckedFormula:
         """Check the elements whose axes lie within `limits`."""
-        checker, formula = AccessChecker(self.name, self.line), self._formula
+        checker, formula = AccessChecker(self.name, self.line), self.formula
         sizes = [extent for tensor in self.input_tensors for extent in tensor.shape]
         region = Region(Analyzer().with_sizes(sizes), {})
         for axis, extent in zip(self._axes, self.shape, strict=True):

@@ -155,13 +155,13 @@ class Tile:
         matches = pairs is not None and all(matcher.same(self._box[a].extent, spans[b].extent) for a, b in pairs)
         if pairs is not None and matches:
             placed = {b.var: spans[b].min + points[a] for a, b in pairs}
-            matches = matcher.same_formula(mine, op._formula.map(lambda expr: substitute(expr, placed)))
+            matches = matcher.same_formula(mine, op.formula.map(lambda expr: substitute(expr, placed)))
         if not matches:
             moving = {points[axis]: span.extent for axis, span in self._box.items() if span.extent is not ONE}
             raise self.refuse(
                 "The intrinsic computes something else than the tile.",
                 _describe("The tile", moving, mine),
-                _describe(intrinsic.name, {axis.var: span.extent for axis, span in spans.items()}, op._formula),
+                _describe(intrinsic.name, {axis.var: span.extent for axis, span in spans.items()}, op.formula),
             )
         self.values = matcher.values
         buffers = dict(zip((*intrinsic.inputs, *op._outputs), intrinsic.buffers, strict=True))
@@ -193,7 +193,7 @@ class Tile:
         for axis, span in op._ranges().items():
             swept[axis.var] = Span(form_of(span.min), form_of(span.min + span.extent) - 1)
             analyzer = analyzer.within(axis.var, span.min, span.extent)
-        reads = [load for load in op._formula.loads() if load.source is placeholder]
+        reads = [load for load in op.formula.loads() if load.source is placeholder]
         box = merged([[sweep(analyzer, form_of(at), swept) for at in load.indices] for load in reads], analyzer)
         for read, extent in zip(box, placeholder.shape, strict=True):
             if read is not None and not (

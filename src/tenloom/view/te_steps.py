@@ -34,7 +34,7 @@ def arguments_of(schedule: Schedule) -> list[Any]:
     scalars: set[Var] = set()
     for op in schedule._definitions:
         if isinstance(op, ComputeOp):
-            used = {var for expr in op._formula.expressions() for var in expr.free}
+            used = {var for expr in op.formula.expressions() for var in expr.free}
             scalars |= used - {axis.var for axis in op._ranges()}
     scalars -= {var for tensor in tensors for extent in tensor.shape for var in extent.free}
     return [*tensors, *sorted(scalars, key=lambda var: var.serial)]

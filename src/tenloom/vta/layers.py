@@ -41,7 +41,7 @@ def _own_dimension(var: Var, load: Load) -> bool:
 
 
 def _factors(op: ComputeOp, env: Environment, analyzer: Analyzer) -> list[Load] | None:
-    formula = op._formula
+    formula = op.formula
     if formula.combiner is None or formula.combiner.operator != "add" or formula.where is not TRUE or formula.init:
         return None
     term = analyzer.simplify(formula.values[0])
@@ -110,7 +110,7 @@ def _ending(
             return None
         if not all_same(op.shape, tensor.shape):
             return None
-        own = substitute(op._formula.values[0], dict(zip((axis.var for axis in op.axis), total.indices, strict=True)))
+        own = substitute(op.formula.values[0], dict(zip((axis.var for axis in op.axis), total.indices, strict=True)))
         for read in (each for each in loads(own) if each.source is tensor):
             places = zip(read.indices, total.indices, tensor.shape, strict=True)
             if not all(at is axis or (extent is ONE and at is ZERO) for at, axis, extent in places):

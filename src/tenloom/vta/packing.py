@@ -96,7 +96,7 @@ def _without_padding(
     """Return what a tensor pads by whole blocks, or else itself, and where and whether a position lies in that."""
     op = tensor.op
     if isinstance(op, ComputeOp) and not op.reduce_axis and op.num_outputs == 1:
-        (read, inside), own = unpadded(op._formula.values[0]), [axis.var for axis in op.axis]
+        (read, inside), own = unpadded(op.formula.values[0]), [axis.var for axis in op.axis]
         if isinstance(read, Load) and len(read.indices) == len(own) and not any(at.reads for at in read.indices):
             shifts = [form_of(index - var) for index, var in zip(read.indices, own, strict=True)]
             kept = [at for at, _ in lanes if at is not None]

@@ -43,7 +43,7 @@ def _reading(op: ComputeOp, replaced: dict[Tensor, Tensor]) -> ComputeOp:
     def redirect(load: Load) -> Expr:
         return Load(replaced.get(load.source, load.source), load.indices)
 
-    formula = op._formula.map(lambda expr: rewrite_loads(expr, redirect))
+    formula = op.formula.map(lambda expr: rewrite_loads(expr, redirect))
     return ComputeOp(op.name, op.axis, formula, [each.dtype for each in op._outputs], op.tag, op.attrs)
 
 

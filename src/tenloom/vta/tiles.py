@@ -107,7 +107,7 @@ class _Model:
         tiles, tile = (math.prod((each[var] for var in self._spatial), start=np.array(1)) for each in (counts, sizes))
         steps = math.prod(counts.values()) // tiles
         (inp, inp_cycles), (wgt, wgt_cycles) = (
-            self._loading(read, sizes) for read in loads(*op_of(total)._formula.values)
+            self._loading(read, sizes) for read in loads(*op_of(total).formula.values)
         )
         acc, ending = self._ending(tile)
         copies = _window([*self._spatial, *self._spatial[:1] * 2], total.shape, sizes, False).copies
@@ -138,7 +138,7 @@ def choose_tiling(packed: Packed, env: Environment, choices: Choices) -> Tiling:
     axes = [*op.axis[:-2], *op.reduce_axis[:-1]]
     extents = {axis.var: size_of(axis) for axis in axes}
     # A tile's window is a box only along axes that move it evenly.
-    atoms = [atom for read in loads(*op._formula.values) for at in read.indices for atom in form_of(at).terms]
+    atoms = [atom for read in loads(*op.formula.values) for at in read.indices for atom in form_of(at).terms]
     uneven = {var for atom in atoms if not isinstance(atom, Var) for var in atom.free}
     candidates = [list(_THREADS), *_candidates({v: 1 if v in uneven else n for v, n in extents.items()}).values()]
     threads, *grids = np.ix_(*candidates)

@@ -48,7 +48,7 @@ def count_flop(outputs: Iterable[Operation]) -> int | None:
     total = 0
     for op in post_order(outputs):
         if isinstance(op, ComputeOp):
-            formula = op._formula
+            formula = op.formula
             extents = [constant_value(span.extent) for span in op._ranges().values()]
             if None in extents:
                 return None

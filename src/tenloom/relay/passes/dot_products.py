@@ -43,7 +43,7 @@ def _reading(op: ComputeOp, replaced: Replacements) -> ComputeOp:
 
     axes = [IterVar(axis.name, axis.dom) for axis in op.axis]
     values = {old.var: new.asobject() for old, new in zip(op.axis, axes, strict=True)}
-    formula = op._formula.map(lambda expr: rewrite_loads(substitute(expr, values), redirect))
+    formula = op.formula.map(lambda expr: rewrite_loads(substitute(expr, values), redirect))
     made = ComputeOp(op.name, axes, formula, [each.dtype for each in op._outputs], op.tag, op.attrs)
     replaced.update(zip(op._outputs, made._outputs, strict=True))
     return made
@@ -98,7 +98,7 @@ def _evaluated(op: ComputeOp, arrays: Mapping[Tensor, Array]) -> list[Array]:
     """Evaluate one stage. NumPy adds up a filter's terms sooner than a kernel for them would compile."""
     stand_ins = {each: placeholder(each.shape, each.dtype, each.name) for each in op.input_tensors}
     op, inputs = _reading(op, dict(stand_ins)), {new: arrays[old] for old, new in stand_ins.items()}
-    formula = op._formula
+    formula = op.formula
     if formula.values[0].op not in DOT_PRODUCTS or len(formula.loads()) > 1:
         return evaluate(op._outputs, inputs)
     terms = ComputeOp(op.name, [*op.axis, *op.reduce_axis], Formula(formula.values), ["int32"], derived=True)

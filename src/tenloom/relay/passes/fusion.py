@@ -80,7 +80,7 @@ class _Group:
 def _only_moves(call: Call) -> bool:
     op = instance_of(call).outputs[0].op
     return (
-        pattern_of(call) <= Pattern.INJECTIVE and isinstance(op, ComputeOp) and isinstance(op._formula.values[0], Load)
+        pattern_of(call) <= Pattern.INJECTIVE and isinstance(op, ComputeOp) and isinstance(op.formula.values[0], Load)
     )
 
 

@@ -99,7 +99,7 @@ def _reach(x: Quantized) -> int:
 def _terms_in(call: Call) -> int | None:
     """Return how many terms each of a call's sums has, unless that is symbolic."""
     stages = [each for each in post_order([instance_of(call).outputs[0].op]) if isinstance(each, te.ComputeOp)]
-    return constant_value(ops.product(span.extent for each in stages for span in each._formula.spans.values()))
+    return constant_value(ops.product(span.extent for each in stages for span in each.formula.spans.values()))
 
 
 def _sums_fit(call: Call, *factors: Quantized) -> bool:
@@ -172,7 +172,7 @@ def _moved(call: Call) -> Quantized | None:
     if data is None:
         return None
     stage = instance.outputs[0].op
-    value = stage._formula.values[0] if isinstance(stage, te.ComputeOp) and not stage.reduce_axis else None
+    value = stage.formula.values[0] if isinstance(stage, te.ComputeOp) and not stage.reduce_axis else None
     copies = stage is instance.inputs[0].op or (isinstance(value, Load) and value.source is instance.inputs[0])
     if not copies and call.op.name not in _MAXIMA:
         return None

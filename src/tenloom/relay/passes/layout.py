@@ -74,7 +74,7 @@ class ChannelsLast(Operator):
             if isinstance(op, ComputeOp):
                 follows = len(op.shape) == len(order) and any(stored[each][1] for each in op.input_tensors)
                 moved = self._moves_result if op is result.op else follows
-                formula = _in_memory_order(op._formula.map(lambda expr: rewrite_loads(expr, redirect)))
+                formula = _in_memory_order(op.formula.map(lambda expr: rewrite_loads(expr, redirect)))
                 axes = [op.axis[at] for at in order] if moved else op.axis
                 new = ComputeOp(op.name, axes, formula, [each.dtype for each in op._outputs], op.tag, op.attrs)
                 stored.update({old: (new.output(old.value_index), moved) for old in op._outputs})

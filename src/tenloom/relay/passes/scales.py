@@ -40,7 +40,7 @@ def _weight_dimensions(node: Expr) -> dict[int, int] | None:
     op, weights = instance.outputs[0].op, instance.inputs[-1]
     if not isinstance(result, TensorType) or not isinstance(op, ComputeOp) or weights.dtype != result.dtype:
         return None
-    formula = op._formula
+    formula = op.formula
     reads = [load for load in formula.loads() if load.source is weights]
     if formula.combiner is None or formula.combiner.operator != "add" or formula.init or len(reads) != 1:
         return None

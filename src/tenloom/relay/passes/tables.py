@@ -30,8 +30,8 @@ def _maps_values(node: Expr) -> bool:
     if pattern_of(node) > Pattern.ELEMENTWISE or pattern_of(node) is Pattern.VIEW:
         return False
     stages = [op for op in stages_of([instance_of(node).outputs[0].op]) if isinstance(op, ComputeOp)]
-    gathers = any(at.reads for op in stages for load in op._formula.loads() for at in load.indices)
-    return not gathers and not any(uses_position(op._formula.values[0], op.axis) for op in stages)
+    gathers = any(at.reads for op in stages for load in op.formula.loads() for at in load.indices)
+    return not gathers and not any(uses_position(op.formula.values[0], op.axis) for op in stages)
 
 
 def _only_source(result: Call) -> tuple[Expr, set[Expr]] | None:

@@ -36,11 +36,11 @@ class LayoutRewriteOption(enum.IntEnum):
 def _line(op: Operation) -> str:
     if not isinstance(op, ComputeOp):
         return f"{op.name} = PLACEHOLDER {list(op.shape)}" if isinstance(op, PlaceholderOp) else repr(op)
-    combiner = op._formula.combiner
+    combiner = op.formula.combiner
     sign = (
         "" if combiner is None else {"add": "+", "mul": "*"}.get(combiner.operator or "", combiner.operator or "reduce")
     )
-    return f"{op.name}({', '.join(axis.name for axis in op.axis)}) {sign}= {', '.join(map(str, op._formula.values))}"
+    return f"{op.name}({', '.join(axis.name for axis in op.axis)}) {sign}= {', '.join(map(str, op.formula.values))}"
 
 
 class ComputeDAG:

@@ -52,7 +52,7 @@ def _layouts(replay: Replay) -> dict[Tensor, list[_Digit]]:
     layouts = {}
     for tensor in dict.fromkeys(each for op in ops for each in op.attrs.get("layout_free_placeholders", ())):
         computes = [stage for stage in replay.stages if isinstance(stage.op, ComputeOp)]
-        reads = [(stage, load) for stage in computes for load in stage.op._formula.loads() if load.source is tensor]
+        reads = [(stage, load) for stage in computes for load in stage.op.formula.loads() if load.source is tensor]
         only_computes = all(isinstance(op, ComputeOp) or not op.input_tensors for op in ops)
         if reads and only_computes and not tensor.op.input_tensors and all(map(constant_value, tensor.shape)):
             digits = sorted(digit for digit in _digits(replay, *reads[0]) if digit.extent > 1)

@@ -87,7 +87,7 @@ def get_total_mac_number(expr: Any) -> int:
         if pattern_of(call) in (Pattern.CONTRACTION, Pattern.WINDOW) and len(call.args) > 1:
             for op in stages_of(tensor.op for tensor in instance_of(call).outputs):
                 if isinstance(op, ComputeOp) and op.reduce_axis:
-                    extents = [*op.shape, *(span.extent for span in op._formula.spans.values())]
+                    extents = [*op.shape, *(span.extent for span in op.formula.spans.values())]
                     total += math.prod(TensorType(extents).concrete_shape)
     return total
 
