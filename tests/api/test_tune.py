@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import tenloom
 from tenloom import ArgumentError, relay, te
 from tenloom.cli.main import app
-from tenloom.model.definition import Operand
+from tenloom.model.definition import KernelOperand
 from tenloom.search import runner
 from tenloom.search.jobs import Fixture, Program
 from tenloom.search.models import tasks_of
@@ -81,7 +81,7 @@ def test_weights_are_timed_from_other_memory_at_each_call():
     weights, addresses = np.ones(1000, "f"), []
     bench = runner.Bench(Fixture("", [weights], {}, {}, frozenset([0]), 10 * weights.nbytes))
     bench.loaded["p"] = lambda array: addresses.append(array.ctypes.data), bench.arrays
-    bench.burst(Program("p", None, [Operand(0)]), 18)
+    bench.burst(Program("p", None, [KernelOperand(0)]), 18)
     assert len(set(addresses[:9])) == 9
     assert max(addresses) - min(addresses) < 10 * weights.nbytes
 

@@ -17,7 +17,7 @@ from tenloom.base.errors import FormatError
 from tenloom.base.limits import collection_paused
 from tenloom.frontend.errors import SpecializationNeeded, bad_argument
 from tenloom.frontend.options import ImportOptions
-from tenloom.frontend.sources import ByName, Source, fixed_inputs, open_source
+from tenloom.frontend.sources import ByName, ModelSource, fixed_inputs, open_source
 from tenloom.runtime.model import Model, load
 from tenloom.search.library import Records
 from tenloom.target.target import Target, resolve
@@ -49,7 +49,7 @@ class _Request:
         self.shapes, self.values, self.state = shapes, fixed_inputs(values), _checked_state(state)
         self._context = contextvars.copy_context()
 
-    def builder(self, source: Callable[[], Source]) -> Builder:
+    def builder(self, source: Callable[[], ModelSource]) -> Builder:
         @collection_paused()
         def imported(shapes: ByName, values: ByName, assumes: bool) -> relay.Function:
             options = self.options._replace(assumptions=assumes and self.options.assumptions)
@@ -70,7 +70,7 @@ class _Request:
         chosen = {spec.name: spec.shape for spec in model.states if spec.name in self.state and self.shapes}
         return builder._replace(imported=lambda shapes, *rest: builder.imported({**chosen, **(shapes or {})}, *rest))
 
-    def compiled(self, source: Source) -> Model:
+    def compiled(self, source: ModelSource) -> Model:
         builder = self.builder(lambda: source)
         try:
             return builder.built(builder.imported(self.shapes, None, True))
@@ -115,7 +115,7 @@ def compile(
         is_plain = not request.values and request.records is None and example_inputs is None
         return model_cache.key_of(model, [shapes, request.state, repr(options)], target) if is_plain else None
 
-    def opened(given: Any) -> Source:
+    def opened(given: Any) -> ModelSource:
         return open_source(given, shapes, example_inputs, is_transient=not target.machine.is_plain_c)
 
     key, reference = cache_key(), _kept(model)

@@ -14,7 +14,7 @@ from tenloom.base.errors import ScheduleError, explain, user_line
 from tenloom.codegen.c import textures
 from tenloom.codegen.c.gpu_dialects import DIALECTS
 from tenloom.codegen.c.kernels import KernelWriter, WrittenKernel
-from tenloom.codegen.c.source import Names, Source
+from tenloom.codegen.c.source import Names, SourceFile
 from tenloom.codegen.llvm.entry import WRITTEN_ELSEWHERE
 from tenloom.ir import ops
 from tenloom.ir.calls import call_packed
@@ -34,7 +34,7 @@ class Offloader:
     """Collects the kernels of some functions in one source."""
 
     def __init__(self, gpu: Gpu) -> None:
-        self.source, self.kernels = Source(DIALECTS[gpu.kind]), list[Kernel]()
+        self.source, self.kernels = SourceFile(DIALECTS[gpu.kind]), list[Kernel]()
         self.arch = gpu.arch  # What the source must be compiled for.
         self._gpu, self._names = gpu, Names(self.source.dialect)
 

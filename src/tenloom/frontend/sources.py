@@ -26,16 +26,16 @@ class Exported(NamedTuple):
     eager: Any
 
 
-class Source(NamedTuple):
+class ModelSource(NamedTuple):
     """A model that has been read or exported once, for any number of imports."""
 
     # Takes the shapes, the fixed values of the inputs, and the options.
     imported: Callable[[ByName, ByName, ImportOptions], relay.Function]
     reference: Any  # What `check` compares with: the source, or an `Exported`.
     origin: Callable[[], Origin | None] = lambda: None  # All that the imports so far have read, if that is known.
-    loaded: Callable[[], "Source"] | None = None
+    loaded: Callable[[], "ModelSource"] | None = None
 
-    def snapshot(self) -> "Source":
+    def snapshot(self) -> "ModelSource":
         """Return the same model, which no later change to its files or its objects can reach."""
         return self.loaded() if self.loaded else self
 
@@ -70,7 +70,7 @@ def _is_from_torch(source: Any) -> bool:
 
 def open_source(
     source: Any, shapes: ByName = None, example_inputs: Any = None, *, is_transient: bool = False
-) -> Source:
+) -> ModelSource:
     """Tell what format a model is in, and read it. Each format's library is loaded on first use.
 
     If its graphs are transient, and so end with compiling, weights may stay in their files meanwhile.
@@ -79,22 +79,22 @@ def open_source(
         from tenloom.frontend.pytorch.export import Export
 
         export = Export(source, example_inputs, shapes)
-        return Source(export.imported, Exported(export.proto, export.eager))
+        return ModelSource(export.imported, Exported(export.proto, export.eager))
     if example_inputs is not None:
         raise bad_argument("example_inputs= applies only to a PyTorch module", "Use shapes=.")
     if isinstance(source, relay.Expr | IRModule):
-        return Source(functools.partial(_from_graph, source), source)
+        return ModelSource(functools.partial(_from_graph, source), source)
     if coreml.files.is_coreml(source):
         function = coreml.from_coreml(source, shapes)
-        return Source(lambda _, values, options: _bound(function, values), source)
+        return ModelSource(lambda _, values, options: _bound(function, values), source)
     if tflite.files.is_tflite(source):
         stamps = [(Path(source).absolute(), stamp_of(Path(source)))] if isinstance(source, str | os.PathLike) else []
         function = tflite.from_tflite(source, shapes)
-        return Source(lambda _, values, options: _bound(function, values), source, lambda: Origin(source, stamps))
+        return ModelSource(lambda _, values, options: _bound(function, values), source, lambda: Origin(source, stamps))
     from tenloom.frontend.onnx import files, from_onnx
 
-    def of(file: files.ModelFile) -> Source:
-        return Source(functools.partial(from_onnx, file), source, file.origin, lambda: of(file.snapshot()))
+    def of(file: files.ModelFile) -> ModelSource:
+        return ModelSource(functools.partial(from_onnx, file), source, file.origin, lambda: of(file.snapshot()))
 
     return of(files.read(source, mapped=is_transient))
 

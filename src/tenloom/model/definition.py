@@ -21,7 +21,7 @@ from tenloom.te.schedule import Schedule
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
 
 
-class Operand(NamedTuple):
+class KernelOperand(NamedTuple):
     """What a kernel takes: one of its definition's arguments, as it is or packed beforehand."""
 
     position: int
@@ -57,7 +57,7 @@ class KernelDefinition:
         with self.context:
             return schedule_for(self.outputs, self.machine, self.constants, choices)
 
-    def tables(self, schedule: Schedule) -> dict[Tensor, Operand]:
+    def tables(self, schedule: Schedule) -> dict[Tensor, KernelOperand]:
         """Find the stages that the schedule added only to rearrange a whole constant."""
         tables, defined = {}, set(schedule._definitions)
         for stage in schedule.stages:
@@ -69,15 +69,15 @@ class KernelDefinition:
             if isinstance(load, Load) and load.source in self.constants and not others:
                 read = AffineRead.of(load, op)
                 if read is not None:
-                    tables[stage.origin_op.output(0)] = Operand(self.args.index(load.source), read)
+                    tables[stage.origin_op.output(0)] = KernelOperand(self.args.index(load.source), read)
         return tables
 
     @deep_recursion()
-    def packed_function(self, schedule: Schedule) -> tuple[PrimFunc, list[Operand]]:
+    def packed_function(self, schedule: Schedule) -> tuple[PrimFunc, list[KernelOperand]]:
         """Return a schedule's function and its operands: the tables first, and no constant that only they read."""
         tables = self.tables(schedule)
         function = to_function(schedule, [*tables, *self.args])
-        operands = [*tables.values(), *map(Operand, range(len(self.args)))]
+        operands = [*tables.values(), *map(KernelOperand, range(len(self.args)))]
         if tables:
             packed = {each for each in function.params[: len(tables)] if isinstance(each, Buffer)}
             function = replace(function, body=_without_writes(function.body, packed))

@@ -23,7 +23,7 @@ from tenloom.ir.expr import FALSE, ZERO, Expr, constant_value
 from tenloom.ir.stmt import Buffer
 from tenloom.model import host
 from tenloom.model.compiler import Compilation
-from tenloom.model.definition import Operand
+from tenloom.model.definition import KernelOperand
 from tenloom.model.host import Element, Kind, Statement, Storage, Value
 from tenloom.model.kernels import Kernel
 from tenloom.model.memory import MemoryPlan, Policy
@@ -44,7 +44,7 @@ class _Written(NamedTuple):
     """A kernel's function. `in_place` pairs an input with an output that may overwrite it, by their positions."""
 
     function: WrittenFunction
-    operands: Sequence[Operand]
+    operands: Sequence[KernelOperand]
     in_place: Sequence[tuple[int, int]]
 
 
@@ -65,7 +65,7 @@ def _multiply_adds(kernel: Kernel) -> int:
     return total
 
 
-def _bounds(values: Sequence[Value], operand: Operand) -> Interval | None:
+def _bounds(values: Sequence[Value], operand: KernelOperand) -> Interval | None:
     """Return an interval that holds the elements of some integer constants, and the zeros that packing adds."""
     arrays = [each.storage.source._array for each in values if isinstance(each.storage.source, Constant)]
     if not arrays or arrays[0].dtype.name not in dtypes.INTEGERS or not arrays[0].size:

@@ -20,7 +20,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Load
 from tenloom.ir.stmt import PrimFunc
 from tenloom.ir.visit import subexpressions
-from tenloom.model.definition import KernelDefinition, Operand
+from tenloom.model.definition import KernelDefinition, KernelOperand
 from tenloom.passes.pipeline import lower_function
 from tenloom.relay.inference import Instance
 from tenloom.runtime import cache
@@ -36,7 +36,7 @@ from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor, post_order
 class Compiled(NamedTuple):
     """A kernel's code. It takes its operands, then the call's outputs, then the symbolic sizes."""
 
-    operands: Sequence[Operand]
+    operands: Sequence[KernelOperand]
     artifact: Artifact
 
     @property
@@ -106,7 +106,7 @@ class Kernel:
                 total += ops.product([*op.shape, *fixed]) * (count + (formula.combiner is not None))
         return total
 
-    def function(self) -> tuple[PrimFunc, list[Operand]]:
+    def function(self) -> tuple[PrimFunc, list[KernelOperand]]:
         """Return the scheduled function, less what is packed while compiling, and its operands."""
         function, operands = self.definition.packed_function(self.schedule)
         return function, [each for each in operands if each.position < len(self.instance.inputs)]
@@ -124,7 +124,7 @@ class Kernel:
         stored = None if key is None else cache.recall(key)
         if stored is not None:
             listed = json.loads(stored.partition(b"\n")[0])
-            known = [Operand(position, packing and AffineRead(*packing)) for position, packing in listed]
+            known = [KernelOperand(position, packing and AffineRead(*packing)) for position, packing in listed]
             return lambda: Compiled(known, next(find_artifacts(stored, self.name)))
 
         function, operands = self.function()

@@ -16,7 +16,7 @@ from tenloom.base.errors import ArgumentError, InternalError, ShapeError, Target
 from tenloom.runtime import callback, foreign, llvm, native
 from tenloom.runtime.device import device
 from tenloom.runtime.function import ERRORS
-from tenloom.runtime.gpu.model import DeviceModel, Launches, Layout
+from tenloom.runtime.gpu.model import DeviceModel, Launches, ResolvedSizes
 from tenloom.runtime.module import obstacle
 from tenloom.runtime.program import TIMES, Program, aligned_bytes
 from tenloom.runtime.tables import Scratch, State
@@ -183,9 +183,9 @@ class GpuExecutor(Executor):
             found: list[int] = result.tolist()
             return found
 
-        def layout() -> Layout:
+        def layout() -> ResolvedSizes:
             sizes = self.sizes(arrays)
-            return Layout([*sizes.inputs, *(shape or () for shape in sizes.outputs)], sizes.arena, numbers)
+            return ResolvedSizes([*sizes.inputs, *(shape or () for shape in sizes.outputs)], sizes.arena, numbers)
 
         with self._on_device.lock:
             yield self._on_device.launches(list(map(_as_stored, arrays)), layout)

@@ -9,7 +9,7 @@ import numpy as np
 from tenloom.ir.serialize import load_json, save_json
 from tenloom.ir.stmt import HAND_WRITTEN, PROVED_SAFE, Block, PrimFunc, Stmt
 from tenloom.ir.visit import map_children
-from tenloom.model.definition import Operand
+from tenloom.model.definition import KernelOperand
 from tenloom.runtime.artifact import Artifact
 from tenloom.search.records import Outcome
 from tenloom.target.machine import Machine
@@ -71,7 +71,7 @@ class Program(NamedTuple):
 
     digest: str
     artifact: Artifact
-    operands: Sequence[Operand]
+    operands: Sequence[KernelOperand]
 
 
 class Tolerance(NamedTuple):

@@ -9,7 +9,7 @@ from tenloom.base.context import PassContext
 from tenloom.base.errors import TenloomError
 from tenloom.driver.build import compile_functions
 from tenloom.ir.stmt import PROVED_SAFE
-from tenloom.model.definition import Operand
+from tenloom.model.definition import KernelOperand
 from tenloom.runtime.artifact import Artifact
 from tenloom.search.jobs import Build, Failure, Fixture, Program, Result, Run, Timing, as_sent
 from tenloom.search.pools import Pool
@@ -39,7 +39,7 @@ class Draft:
     def __init__(self, candidate: Candidate, conditions: object = "") -> None:
         self.candidate, self.text = candidate, as_sent(candidate.function)
         given = candidate.operands
-        self.operands = tuple(map(Operand, range(len(candidate.function.params))) if given is None else given)
+        self.operands = tuple(map(KernelOperand, range(len(candidate.function.params))) if given is None else given)
         essence = ascii((_LABELS.sub("", self.text), self.operands, conditions))
         self.digest = hashlib.sha256(essence.encode()).hexdigest()[:24]
 

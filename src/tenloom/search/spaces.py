@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tenloom.auto.choices import Choices
 from tenloom.ir.stmt import PrimFunc
-from tenloom.model.definition import Operand
+from tenloom.model.definition import KernelOperand
 from tenloom.search.records import Record
 
 
@@ -16,7 +16,7 @@ class Candidate(NamedTuple):
 
     function: PrimFunc
     trace: Any = None
-    operands: Sequence[Operand] | None = None  # By default, the arguments of the definition.
+    operands: Sequence[KernelOperand] | None = None  # By default, the arguments of the definition.
 
 
 class Space(abc.ABC):

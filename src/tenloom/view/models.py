@@ -8,7 +8,7 @@ from tenloom.base import progress
 from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.base.text import counted, duration_text
 from tenloom.driver.c import C_PASSES, sources_of
-from tenloom.model.blueprint import Blueprint, Source
+from tenloom.model.blueprint import Blueprint, Producer
 from tenloom.model.kernels import Kernel
 from tenloom.passes.pipeline import PASSES, lower_function
 from tenloom.runtime.model import Array, LayerProfile, Model
@@ -47,7 +47,7 @@ def _graph(model: Model, numbers: Sequence[int], usages: Sequence[Usage], profil
             Row(layer.result, duration_text(profile[at].seconds) if profile else ""),
         )
         nodes.append(Node(rows, "temporary", layer.name, number))
-    places: dict[Source, int] = {at: at for at in range(len(nodes))}
+    places: dict[Producer, int] = {at: at for at in range(len(nodes))}
     places |= {spec.name: at for at, spec in enumerate(model.inputs, len(nodes))}
     for role, specs in (("input", model.inputs), ("output", model.outputs)):
         for spec in specs:

@@ -10,7 +10,7 @@ from tenloom.base import dtypes
 from tenloom.base.errors import InternalError
 from tenloom.codegen.c.expressions import Evaluator, Scope
 from tenloom.codegen.c.functions import WrittenFunction, listing
-from tenloom.codegen.c.source import Code, Lines, Names, Source, stored_as
+from tenloom.codegen.c.source import Code, Lines, Names, SourceFile, stored_as
 from tenloom.codegen.c.statements import FunctionWriter
 from tenloom.ir.expr import Expr
 from tenloom.ir.stmt import NOTHING, Buffer
@@ -31,7 +31,7 @@ Argument = InArena | int | str | Expr
 class EntryWriter(FunctionWriter):
     """`arena` and `params` are what the function calls those."""
 
-    def __init__(self, source: Source, arena: str, params: Sequence[str], taken: frozenset[str]) -> None:
+    def __init__(self, source: SourceFile, arena: str, params: Sequence[str], taken: frozenset[str]) -> None:
         super().__init__(source, NOTHING)
         self.lines = Lines(Names(source.dialect, taken))
         self._arena, self._params = arena, params

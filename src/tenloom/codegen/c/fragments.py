@@ -7,7 +7,7 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.base import dtypes
 from tenloom.base.errors import ScheduleError, explain, user_line
 from tenloom.codegen.c.expressions import Evaluator
-from tenloom.codegen.c.source import Source, call, prefix
+from tenloom.codegen.c.source import SourceFile, call, prefix
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr, Load, Pointer, Var, constant_value, index_const
 from tenloom.ir.matrices import (
@@ -111,7 +111,7 @@ class Fragments:
         rows, columns = map(index_const, self._sides(held.source))
         return For(row, ZERO, rows, For(column, ZERO, columns, body))
 
-    def declaration(self, source: Source, buffer: Buffer, name: str, elements: int) -> str:
+    def declaration(self, source: SourceFile, buffer: Buffer, name: str, elements: int) -> str:
         """Return the line that declares a buffer's fragments in CUDA."""
         if buffer not in self._kinds or buffer.dtype not in _TYPES:
             raise self.misused(buffer)

@@ -13,7 +13,7 @@ from tenloom.base.limits import MAX_SIZE
 from tenloom.codegen.c import selection, tiles
 from tenloom.codegen.c.expressions import Evaluator, Scope
 from tenloom.codegen.c.plain_dialect import MATH, STRING
-from tenloom.codegen.c.source import Code, Source, call, prefix, stored_as
+from tenloom.codegen.c.source import Code, SourceFile, call, prefix, stored_as
 from tenloom.codegen.c.statements import FunctionWriter
 from tenloom.ir.calls import NATIVE_CALLS, imported_llvm, text_of
 from tenloom.ir.expr import Expr, Pointer, SizeVar, Var
@@ -68,7 +68,7 @@ def _bound_temporaries(stmt: Stmt, analyzer: Analyzer, elements: dict[Buffer, in
 class PlainWriter(FunctionWriter):
     """`known` bounds the elements of parameters that are constants."""
 
-    def __init__(self, source: Source, function: PrimFunc, known: Mapping[Buffer, Interval]) -> None:
+    def __init__(self, source: SourceFile, function: PrimFunc, known: Mapping[Buffer, Interval]) -> None:
         if imported_llvm(function):
             raise TargetError.here("C cannot hold the code that import_llvm is given", "Link its C beside this.")
         self._ranges = ValueRanges(known)

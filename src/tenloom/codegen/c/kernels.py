@@ -15,7 +15,7 @@ from tenloom.codegen.c import fragments, hopper, textures, vectors, warpgroups
 from tenloom.codegen.c.crossing import without_allreduces
 from tenloom.codegen.c.expressions import Evaluator, Scope
 from tenloom.codegen.c.gpu_dialects import GpuDialect
-from tenloom.codegen.c.source import Code, Source, call, held_as, stored_as
+from tenloom.codegen.c.source import Code, SourceFile, call, held_as, stored_as
 from tenloom.codegen.c.statements import FunctionWriter
 from tenloom.ir import ops
 from tenloom.ir.calls import BEGIN_COPIES, COPY_MARKS, PRODUCT_MARKS
@@ -77,7 +77,7 @@ def _left_by(mark: Expr) -> int | None:
 class KernelWriter(FunctionWriter):
     """Writes a lowered thread loop as a kernel."""
 
-    def __init__(self, source: Source, kernel: For, gpu: Gpu, image_widths: Mapping[str, int]) -> None:
+    def __init__(self, source: SourceFile, kernel: For, gpu: Gpu, image_widths: Mapping[str, int]) -> None:
         assert isinstance(source.dialect, GpuDialect)
         super().__init__(source, kernel)
         self._dialect, self._gpu, self._image_widths = source.dialect, gpu, image_widths

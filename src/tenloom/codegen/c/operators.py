@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.codegen.c.source import Code, Source, call, held_as, infix, prefix, stored_as
+from tenloom.codegen.c.source import Code, SourceFile, call, held_as, infix, prefix, stored_as
 
 SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 COMPARISON_SYMBOLS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -14,7 +14,7 @@ _FLOAT_FUNCTIONS = {"abs": "fabs", "round": "rint", "mod": "fmod"}
 _FLOAT_HELPERS = {"fma": "fma", "min": "fmin", "max": "fmax", "rsqrt": "rsqrt", "sigmoid": "sigmoid"}
 
 
-def constant(source: Source, value: float, dtype: str) -> Code:
+def constant(source: SourceFile, value: float, dtype: str) -> Code:
     """Return a literal."""
     if dtype == "bool":
         return Code("true" if value else "false")
@@ -27,7 +27,7 @@ def constant(source: Source, value: float, dtype: str) -> Code:
     return prefix("-", magnitude) if value < 0 else magnitude
 
 
-def _float_constant(source: Source, value: float, dtype: str) -> Code:
+def _float_constant(source: SourceFile, value: float, dtype: str) -> Code:
     number, unsigned = np.array(value, dtype), f"uint{dtypes.BITS[dtype]}"
     if not math.isfinite(value):
         bits = f"{int(number.view(unsigned)):#x}u{source.dialect.long_suffix * (dtype == 'float64')}"
@@ -37,22 +37,22 @@ def _float_constant(source: Source, value: float, dtype: str) -> Code:
     return prefix("-", magnitude) if math.copysign(1, value) < 0 else magnitude
 
 
-def _converted(source: Source, value: Code, dtype: str) -> Code:
+def _converted(source: SourceFile, value: Code, dtype: str) -> Code:
     return prefix(f"({source.type_of(dtype)})", value)
 
 
-def _rounded(source: Source, value: Code, dtype: str) -> Code:
+def _rounded(source: SourceFile, value: Code, dtype: str) -> Code:
     return value if held_as(dtype) == dtype else call(source.helper(f"round_{dtype}"), value)
 
 
-def from_memory(source: Source, stored: Code, dtype: str) -> Code:
+def from_memory(source: SourceFile, stored: Code, dtype: str) -> Code:
     """Return the value that some stored bits stand for."""
     if dtype == "bool":
         return infix(stored, "!=", Code("0"))
     return stored if stored_as(dtype) == dtype else call(source.helper(f"from_{dtype}"), stored)
 
 
-def to_memory(source: Source, value: Code, dtype: str) -> Code:
+def to_memory(source: SourceFile, value: Code, dtype: str) -> Code:
     """Return the bits that store a value."""
     if held_as(dtype) == dtype:
         return value
@@ -63,7 +63,7 @@ def to_memory(source: Source, value: Code, dtype: str) -> Code:
     return call(source.helper(f"to_{dtype}"), value if outer is None else outer[2])
 
 
-def cast(source: Source, value: Code, dtype: str, goal: str) -> Code:
+def cast(source: SourceFile, value: Code, dtype: str, goal: str) -> Code:
     """Convert a value."""
     if dtype == goal or held_as(dtype) == goal:
         return value
@@ -83,7 +83,7 @@ def cast(source: Source, value: Code, dtype: str, goal: str) -> Code:
     return _rounded(source, value if held_as(dtype) == held_as(goal) else _converted(source, value, goal), goal)
 
 
-def reinterpret(source: Source, value: Code, dtype: str, goal: str) -> Code:
+def reinterpret(source: SourceFile, value: Code, dtype: str, goal: str) -> Code:
     """Give a value's bits another dtype."""
     bits, origin, stored = to_memory(source, value, dtype), stored_as(dtype), stored_as(goal)
     if origin != stored:
@@ -94,7 +94,7 @@ def reinterpret(source: Source, value: Code, dtype: str, goal: str) -> Code:
     return from_memory(source, bits, goal)
 
 
-def apply(source: Source, op: str, dtype: str, *operands: Code) -> Code:
+def apply(source: SourceFile, op: str, dtype: str, *operands: Code) -> Code:
     """Apply an operator to operands of one dtype. Each is evaluated once."""
     if op in COMPARISON_SYMBOLS:
         return infix(operands[0], COMPARISON_SYMBOLS[op], operands[1])
@@ -106,7 +106,7 @@ def apply(source: Source, op: str, dtype: str, *operands: Code) -> Code:
     return _integer(source, op, dtype, *operands)
 
 
-def _float(source: Source, op: str, dtype: str, a: Code, *rest: Code) -> Code:
+def _float(source: SourceFile, op: str, dtype: str, a: Code, *rest: Code) -> Code:
     if op in SYMBOLS:
         return _rounded(source, infix(a, SYMBOLS[op], rest[0]), dtype)
     if op == "neg":
@@ -119,7 +119,7 @@ def _float(source: Source, op: str, dtype: str, a: Code, *rest: Code) -> Code:
     return result if op in ("min", "max", "abs") else _rounded(source, result, dtype)
 
 
-def _integer(source: Source, op: str, dtype: str, a: Code, *rest: Code) -> Code:
+def _integer(source: SourceFile, op: str, dtype: str, a: Code, *rest: Code) -> Code:
     unsigned, narrow = dtype in dtypes.UNSIGNED, dtypes.BITS[dtype] < 32
     if op == "not":
         return _converted(source, prefix("~", a), dtype) if narrow else prefix("~", a)

@@ -17,7 +17,7 @@ from tenloom.codegen.c import operators
 from tenloom.codegen.c.entry import EntryWriter
 from tenloom.codegen.c.functions import PlainWriter, WrittenFunction, declaration
 from tenloom.codegen.c.plain_dialect import C99, HINTS, MATH
-from tenloom.codegen.c.source import Names, Source, stored_as
+from tenloom.codegen.c.source import Names, SourceFile, stored_as
 from tenloom.ir.stmt import Buffer, PrimFunc
 from tenloom.runtime.c.sources import LayerCost, Port, Sources
 from tenloom.target.machine import Machine
@@ -72,7 +72,7 @@ def initializer(array: Array) -> str:
     elif dtypes.BITS[dtype] < 32:
         items = list(map(str, flat.tolist()))
     else:
-        source = Source(C99)
+        source = SourceFile(C99)
         items = [operators.constant(source, value, dtype).text for value in flat.tolist()]
     count = max(1, 116 // (max(map(len, items)) + 2))
     rows = [", ".join(items[start : start + count]) for start in range(0, len(items), count)]
@@ -91,7 +91,7 @@ class Project:
 
     def __init__(self, machine: Machine) -> None:
         self._cpu = "" if machine.cpu == "generic" else machine.cpu
-        self._source, self._names = Source(C99), Names(C99)
+        self._source, self._names = SourceFile(C99), Names(C99)
         self._source.require(f"#include <stdbool.h>\n\n{HINTS}\n{_AFTER_LAYER}")
         self._constants: list[str] = []
         self.constant_bytes = 0

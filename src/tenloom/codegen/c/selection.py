@@ -5,7 +5,7 @@ from tenloom.base import dtypes
 from tenloom.codegen.c import operators
 from tenloom.codegen.c.expressions import Evaluator
 from tenloom.codegen.c.plain_dialect import SATURATED
-from tenloom.codegen.c.source import Code, Source, call, infix, prefix
+from tenloom.codegen.c.source import Code, SourceFile, call, infix, prefix
 from tenloom.ir import ops
 from tenloom.ir.calls import has_effects
 from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, constant_value
@@ -74,7 +74,7 @@ def narrowed(stmt: Stmt, ranges: ValueRanges) -> Stmt:
     return visit(stmt)
 
 
-def _high_product(source: Source, expr: Expr, evaluator: Evaluator, ranges: ValueRanges) -> Code | None:
+def _high_product(source: SourceFile, expr: Expr, evaluator: Evaluator, ranges: ValueRanges) -> Code | None:
     """Find `int32((x * m + 2**30) >> 31)` of an int32 and a fraction that is not negative."""
     shifted = _with_constant(expr.args[0], "shr") if (expr.op, expr.dtype) == ("cast", "int32") else None
     rounded = shifted and _with_constant(shifted[0], "add")
@@ -89,7 +89,7 @@ def _high_product(source: Source, expr: Expr, evaluator: Evaluator, ranges: Valu
     return call(name, *(evaluator.value(each, "int32") for each in operands))
 
 
-def _saturation(source: Source, expr: Expr, evaluator: Evaluator) -> Code | None:
+def _saturation(source: SourceFile, expr: Expr, evaluator: Evaluator) -> Code | None:
     """Find an int32 that is clamped to the top of a narrow dtype, and to its bottom or to more."""
     upper = _with_constant(expr, "min") if expr.dtype == "int32" else None
     lower = upper and _with_constant(upper[0], "max")
@@ -106,7 +106,7 @@ def _saturation(source: Source, expr: Expr, evaluator: Evaluator) -> Code | None
     return None
 
 
-def _quantization(source: Source, expr: Expr, evaluator: Evaluator) -> Code | None:
+def _quantization(source: SourceFile, expr: Expr, evaluator: Evaluator) -> Code | None:
     """Find `int32(min(max(round(x) + zero, low), high))` of a float32 and small whole constants."""
     if (expr.op, expr.dtype, expr.args[0].dtype) != ("cast", "int32", "float32"):
         return None
@@ -121,7 +121,7 @@ def _quantization(source: Source, expr: Expr, evaluator: Evaluator) -> Code | No
     return call(source.helper("quantize"), evaluator.value(x.args[0]), *map(str, constants))
 
 
-def _accumulation(source: Source, expr: Expr, evaluator: Evaluator) -> Code | None:
+def _accumulation(source: SourceFile, expr: Expr, evaluator: Evaluator) -> Code | None:
     """Find an int32 product that is added to an element."""
     if (expr.op, expr.dtype) != ("add", "int32") or not isinstance(expr.args[0], Load) or expr.args[1].op != "mul":
         return None
@@ -132,7 +132,7 @@ def _accumulation(source: Source, expr: Expr, evaluator: Evaluator) -> Code | No
     )
 
 
-def _own_operator(source: Source, expr: Expr, evaluator: Evaluator, ranges: ValueRanges) -> Code | None:
+def _own_operator(source: SourceFile, expr: Expr, evaluator: Evaluator, ranges: ValueRanges) -> Code | None:
     """Write an operation with C's operator, if that is defined for all its operands and means the same."""
     if expr.dtype not in ("int32", "int64") or expr.op in CONDITIONALS or not ranges.unwrapped(expr):
         return None
@@ -151,7 +151,7 @@ def _own_operator(source: Source, expr: Expr, evaluator: Evaluator, ranges: Valu
     return infix(left, _SYMBOLS[op], evaluator.value(last, dtype))
 
 
-def better_operation(source: Source, expr: Expr, evaluator: Evaluator, ranges: ValueRanges) -> Code | None:
+def better_operation(source: SourceFile, expr: Expr, evaluator: Evaluator, ranges: ValueRanges) -> Code | None:
     """Return a quicker or plainer way than the general one to write an operation, if there is one."""
     if not _is_integer_data(expr) or not expr.args:
         return None

@@ -159,7 +159,7 @@ class Lines:
         self.add("}")
 
 
-class Source:
+class SourceFile:
     """A file of functions in one dialect."""
 
     def __init__(self, dialect: Dialect) -> None:

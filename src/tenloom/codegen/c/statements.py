@@ -6,7 +6,7 @@ from dataclasses import replace
 from tenloom.arith.linear import form_of
 from tenloom.base.errors import InternalError, TargetError, explain, user_line
 from tenloom.codegen.c.expressions import Evaluator, Scope
-from tenloom.codegen.c.source import Code, Lines, Names, Source, infix, prefix
+from tenloom.codegen.c.source import Code, Lines, Names, SourceFile, infix, prefix
 from tenloom.ir.calls import NATIVE_CALLS, has_effects, text_of
 from tenloom.ir.expr import Expr, IntImm, Load, StringImm, Var
 from tenloom.ir.stmt import Allocate, Buffer, Evaluate, For, If, Let, LoopKind, Seq, Stmt, Store, While
@@ -17,7 +17,7 @@ from tenloom.runtime.signature import Fault
 class FunctionWriter(abc.ABC):
     """Writes a lowered function's body into `lines`."""
 
-    def __init__(self, source: Source, body: Stmt) -> None:
+    def __init__(self, source: SourceFile, body: Stmt) -> None:
         called = [text_of(part.args[0]) for part in subexpressions(*expressions(body)) if part.op in NATIVE_CALLS]
         self.source, self.lines = source, Lines(Names(source.dialect, frozenset(called)))
 

@@ -8,7 +8,7 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import ScheduleError, explain, user_line
 from tenloom.codegen.c import operators
 from tenloom.codegen.c.expressions import Evaluator
-from tenloom.codegen.c.source import Code, Source, call
+from tenloom.codegen.c.source import Code, SourceFile, call
 from tenloom.ir.expr import Expr, IntImm, Load, Pointer, constant_value
 from tenloom.ir.stmt import Allocate, Buffer, PrimFunc
 from tenloom.ir.visit import statements
@@ -58,7 +58,7 @@ def plan_textures(function: PrimFunc, machine: Machine) -> PrimFunc:
 class Images(NamedTuple):
     """Writes one statement's accesses to images."""
 
-    source: Source
+    source: SourceFile
     widths: Mapping[str, int]
     evaluator: Evaluator
     analyzer: Analyzer

@@ -13,7 +13,7 @@ from tenloom.micro.boards.protocol import Line
 from tenloom.runtime.c.sources import Sources
 
 Command = Sequence[str | os.PathLike[str]]
-Step = Command | Callable[[Path], object]
+BuildStep = Command | Callable[[Path], object]
 
 _UNITS = ("cycles", "instructions", "nanoseconds")
 _DEFAULT_BAUD = 115200
@@ -41,8 +41,8 @@ class CustomBoard(Board):
         self,
         name: str,
         *,
-        build: Step,
-        flash: Step | None,
+        build: BuildStep,
+        flash: BuildStep | None,
         serial: str | os.PathLike[str] | Command | Callable[[Path], Line],
         files: Sequence[str | os.PathLike[str]] = (),
         baud: int | None = None,

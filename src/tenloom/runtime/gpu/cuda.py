@@ -16,7 +16,7 @@ from tenloom.base.errors import TargetError, explain, user_line
 from tenloom.runtime.device_driver import DeviceError, Memory, Place
 from tenloom.runtime.gpu import nvrtc
 from tenloom.runtime.gpu.code import GpuCode
-from tenloom.runtime.gpu.driver import GpuDriver, Launch, Region, Step, TensorMap, library
+from tenloom.runtime.gpu.driver import GpuDriver, Launch, PreparedWork, Region, TensorMap, library
 from tenloom.runtime.gpu.tensor_maps import ENCODER, ENCODER_VERSION, encoded
 from tenloom.target.gpu import cuda_gpu
 
@@ -183,7 +183,7 @@ class Cuda(GpuDriver):
             self._check(ENCODER, self._api.CUresult(status))
         return described
 
-    def step(self, program: _Program, launch: Launch) -> Step:
+    def step(self, program: _Program, launch: Launch) -> PreparedWork:
         launcher = _Launcher(self, program, launch)
         if launch.shared_bytes > program.dynamic_bytes.get(launch.name, 0):
             limit = self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -191,7 +191,7 @@ class Cuda(GpuDriver):
             program.dynamic_bytes[launch.name] = launch.shared_bytes
         return launcher
 
-    def joined(self, steps: Sequence[Step]) -> Step:
+    def joined(self, steps: Sequence[PreparedWork]) -> PreparedWork:
         """Make a graph node by node. Capturing a stream would be undone by any other thread's call meanwhile."""
         launchers = [step for step in steps if isinstance(step, _Launcher)]
         if not steps or len(launchers) < len(steps):
@@ -217,7 +217,7 @@ class Cuda(GpuDriver):
         self._release_with(joined, "cuGraphExecDestroy", executable)
         return joined
 
-    def seconds(self, work: Step) -> float:
+    def seconds(self, work: PreparedWork) -> float:
         with self.lock, self._event(0) as start, self._event(0) as end:
             self.call("cuEventRecord", start, _STREAM)
             work()

@@ -13,7 +13,7 @@ from tenloom.runtime.gpu.code import GpuCode
 from tenloom.target.gpu import Gpu
 
 # Asks the device for some work, and returns without waiting for it.
-Step = Callable[[], None]
+PreparedWork = Callable[[], None]
 
 
 class Region(NamedTuple):
@@ -53,18 +53,18 @@ class GpuDriver(Driver):
         """Return a program, which is unloaded when it is collected."""
 
     @abc.abstractmethod
-    def step(self, program: Any, launch: Launch) -> Step:
+    def step(self, program: Any, launch: Launch) -> PreparedWork:
         """Prepare a launch. The step keeps its program and its memory alive."""
 
     @abc.abstractmethod
-    def seconds(self, work: Step) -> float:
+    def seconds(self, work: PreparedWork) -> float:
         """Return the time that the device takes for some work, by its own clock."""
 
     def image(self, width: int, height: int, dtype: str) -> Memory:
         """Return an image of four channels, with unset contents."""
         raise DeviceError(f"{self.name} has no images")
 
-    def joined(self, steps: Sequence[Step]) -> Step:
+    def joined(self, steps: Sequence[PreparedWork]) -> PreparedWork:
         """Return one step that does all of these, in the way that is quickest to repeat."""
 
         def in_turn() -> None:

@@ -16,7 +16,7 @@ from tenloom.runtime.device_array import DeviceArray
 from tenloom.runtime.device_driver import Place
 from tenloom.runtime.function import ERRORS, Function
 from tenloom.runtime.gpu.code import ALLOCATE, IMAGE, LAUNCH, RELEASE, GpuCode, Kernel
-from tenloom.runtime.gpu.driver import GpuDriver, Launch, Region, Step, TensorMap
+from tenloom.runtime.gpu.driver import GpuDriver, Launch, PreparedWork, Region, TensorMap
 from tenloom.runtime.gpu.planning import Argument, Refusal, Request, requests_of
 from tenloom.runtime.llvm import LinkedCode
 from tenloom.runtime.nd import NDArray
@@ -66,7 +66,7 @@ class Batch(NamedTuple):
 
     name: str
     loaded: Loaded
-    steps: Sequence[Step]
+    steps: Sequence[PreparedWork]
     can_fail: bool
 
 
@@ -198,10 +198,10 @@ class GpuFunction(Function):
 
     def _realign(
         self, driver: GpuDriver, regions: dict[int, Region], kernels: Iterable[Kernel]
-    ) -> tuple[list[Step], list[Step]]:
+    ) -> tuple[list[PreparedWork], list[PreparedWork]]:
         """Put a copy in the place of each array that starts where a kernel cannot. Return the steps in and out."""
-        before: list[Step] = []
-        after: list[Step] = []
+        before: list[PreparedWork] = []
+        after: list[PreparedWork] = []
         for kernel in kernels:
             for slot, alignment in zip(kernel.slots, kernel.alignments, strict=True):
                 place, size = regions.get(slot) or (None, 0)

@@ -29,7 +29,7 @@ _REMEMBERED_SHAPES = 8
 _REMEMBERED_TRIPS = 1024
 
 
-class Layout(NamedTuple):
+class ResolvedSizes(NamedTuple):
     """What a model's sizes come to for some shapes of its inputs."""
 
     shapes: Sequence[tuple[int, ...]]  # Of the inputs, then the outputs.
@@ -40,7 +40,7 @@ class Layout(NamedTuple):
 class Launches:
     """A model's memory and launches, for inputs of some shapes."""
 
-    def __init__(self, model: DeviceModel, layout: Layout, arena: DeviceArray) -> None:
+    def __init__(self, model: DeviceModel, layout: ResolvedSizes, arena: DeviceArray) -> None:
         self._model, program = model, model.program
         pairs = zip(layout.shapes, (*program.inputs, *program.outputs), strict=True)
         own = [DeviceArray.empty(shape, dtypes.storage(spec.dtype), model.device) for shape, spec in pairs]
@@ -138,7 +138,7 @@ class DeviceModel:
         self._arena = DeviceArray.empty((0,), "uint8", device)
         self._prepared: collections.OrderedDict[Any, Launches] = collections.OrderedDict()
 
-    def launches(self, inputs: Sequence[Array], layout: Callable[[], Layout]) -> Launches:
+    def launches(self, inputs: Sequence[Array], layout: Callable[[], ResolvedSizes]) -> Launches:
         """Return the launches for some inputs' shapes, with those inputs copied in."""
         key = tuple(each.shape for each in inputs)
         if key not in self._prepared:

@@ -11,7 +11,7 @@ import numpy as np
 from tenloom.base.errors import TargetError, explain, user_line
 from tenloom.runtime.device_driver import DeviceError, Memory, Place
 from tenloom.runtime.gpu.code import GpuCode
-from tenloom.runtime.gpu.driver import GpuDriver, Launch, Region, Step, TensorMap, library
+from tenloom.runtime.gpu.driver import GpuDriver, Launch, PreparedWork, Region, TensorMap, library
 from tenloom.target.gpu import Gpu
 
 _PAGE = 4096
@@ -120,7 +120,7 @@ class OpenCL(GpuDriver):
         (memory, offset), size = arg
         return memory.handle.get_sub_region(offset, size) if offset and size else memory.handle
 
-    def step(self, program: Any, launch: Launch) -> Step:
+    def step(self, program: Any, launch: Launch) -> PreparedWork:
         cl, kernel, doing = self._cl, program[launch.name], f"launching {launch.name}"
         threads = tuple(blocks * each for blocks, each in zip(launch.grid, launch.block, strict=True))
         with self._checked(doing):
@@ -136,7 +136,7 @@ class OpenCL(GpuDriver):
 
         return enqueue
 
-    def seconds(self, work: Step) -> float:
+    def seconds(self, work: PreparedWork) -> float:
         with self._checked("timing"), self.lock:
             start = self._cl.enqueue_marker(self._queue)
             work()
