@@ -16,8 +16,8 @@ from tenloom.api.variants import Builder, OnDemandModel, Variants
 from tenloom.base.errors import FormatError
 from tenloom.base.limits import collection_paused
 from tenloom.frontend.errors import SpecializationNeeded, bad_argument
-from tenloom.frontend.options import ImportOptions
-from tenloom.frontend.sources import ByName, ModelSource, fixed_inputs, open_source
+from tenloom.frontend.options import ByName, ImportOptions
+from tenloom.frontend.sources import ModelSource, fixed_inputs, open_source
 from tenloom.runtime.model import Model, load
 from tenloom.search.library import Records
 from tenloom.target.target import Target, resolve

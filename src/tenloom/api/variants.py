@@ -16,7 +16,7 @@ import numpy as np
 
 from tenloom.base.errors import ProgramError, ShapeError
 from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError
-from tenloom.frontend.sources import ByName
+from tenloom.frontend.options import ByName
 from tenloom.relay.expr import Function
 from tenloom.runtime import nd
 from tenloom.runtime.model import Inputs, Model, Session

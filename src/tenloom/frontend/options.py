@@ -1,6 +1,10 @@
 """What an import may rely on."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+# Shapes or values, by the names of inputs and of symbolic dimensions.
+ByName = Mapping[str, Any] | None
 
 
 class ImportOptions(NamedTuple):

@@ -10,13 +10,11 @@ from typing import Any, NamedTuple
 from tenloom import relay
 from tenloom.frontend import coreml, tflite
 from tenloom.frontend.errors import bad_argument
-from tenloom.frontend.options import DEFAULT_OPTIONS, ImportOptions
+from tenloom.frontend.options import DEFAULT_OPTIONS, ByName, ImportOptions
 from tenloom.frontend.origins import Origin, stamp_of
 from tenloom.frontend.tensors import given_array
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.functions import bind_parameters, main_function
-
-ByName = Mapping[str, Any] | None
 
 
 class Exported(NamedTuple):

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tenloom import relay
 from tenloom.ir.expr import ONE, ZERO, Expr, Var
+from tenloom.relay import expr as graph
 from tenloom.relay.passes.fusion import Fused
 from tenloom.relay.types import TensorType
 
@@ -44,7 +44,7 @@ class Storage:
 
     kind: Kind
     type: TensorType
-    source: relay.Var | relay.Constant | None = None
+    source: graph.Var | graph.Constant | None = None
     home: Arena | Region | Storage | None = None
 
     @property
@@ -78,7 +78,7 @@ class Call(NamedTuple):
     """Runs a layer's kernel."""
 
     layer: int
-    call: relay.Call
+    call: graph.Call
     inputs: Sequence[Value]
     outputs: Sequence[Value]
 

@@ -19,11 +19,10 @@ from tenloom import relay
 from tenloom.base.errors import TenloomError
 from tenloom.frontend.errors import UnsupportedError, bad_argument
 from tenloom.frontend.onnx import from_onnx
-from tenloom.frontend.options import DEFAULT_OPTIONS, ImportOptions
+from tenloom.frontend.options import DEFAULT_OPTIONS, ByName, ImportOptions
 from tenloom.frontend.pytorch.eager import EagerCall
 from tenloom.frontend.pytorch.guards import Guards, watching_branches
 from tenloom.frontend.pytorch.trials import Axis, Trials, state_refusal
-from tenloom.frontend.sources import ByName
 from tenloom.ir.expr import Var
 
 # What a symbolic size is in an example that is made up. The exporter takes a size of 0 or 1 to be fixed.

@@ -12,14 +12,13 @@ from tenloom.base import dtypes
 from tenloom.base.errors import explain, user_line
 from tenloom.runtime import dlpack, timing
 from tenloom.runtime.device import Device, device, driver_of
-from tenloom.runtime.device_array import DeviceArray
 from tenloom.runtime.device_driver import Place
 from tenloom.runtime.function import ERRORS, Function
 from tenloom.runtime.gpu.code import ALLOCATE, IMAGE, LAUNCH, RELEASE, GpuCode, Kernel
 from tenloom.runtime.gpu.driver import GpuDriver, Launch, PreparedWork, Region, TensorMap
 from tenloom.runtime.gpu.planning import Argument, Refusal, Request, requests_of
 from tenloom.runtime.llvm import LinkedCode
-from tenloom.runtime.nd import NDArray
+from tenloom.runtime.nd import DeviceArray, NDArray
 from tenloom.runtime.signature import Fault, Parameter, Signature
 
 _TEMPORARY_ALIGNMENT = 512

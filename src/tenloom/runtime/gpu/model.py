@@ -14,10 +14,10 @@ import numpy as np
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError
 from tenloom.runtime.device import Device, require
-from tenloom.runtime.device_array import DeviceArray
 from tenloom.runtime.gpu import plan
 from tenloom.runtime.gpu.function import Batch, GpuFunction, Replay
 from tenloom.runtime.module import Module
+from tenloom.runtime.nd import DeviceArray
 from tenloom.runtime.program import Program
 from tenloom.runtime.signature import Fault
 
