@@ -62,7 +62,7 @@ def _divide_by_constant(facts: Facts, dividend: Linear, divisor: int) -> tuple[L
             return whole + quotient, remainder * step + fine - carry * step
 
     # A position among symbolic extents stays in one piece, so that its digits can recombine later.
-    if whole.terms and any(atom.op == "mul" for atom in rest.terms):
+    if whole.terms and any(atom.op == "mul" for atom in dividend.terms):
         whole, rest = Linear(whole.const), Linear(rest.const, dividend.terms)
     quotient, remainder = _atom("floordiv", rest, Linear(divisor)), _atom("floormod", rest, Linear(divisor))
     for atom, coefficient in rest.terms.items():

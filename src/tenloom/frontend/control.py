@@ -19,8 +19,8 @@ from tenloom.ir import ops
 from tenloom.ir.expr import FALSE, SizeVar
 from tenloom.ir.expr import Expr as Scalar
 from tenloom.ir.stmt import Requirement
-from tenloom.relay.control import Branch, HostOp, Loop, closed_over, results_of
-from tenloom.relay.expr import current_layer, next_serial
+from tenloom.relay.control import Branch, HostOp, Loop, closed_over, results_of, size_name
+from tenloom.relay.expr import next_serial
 
 Values = Sequence[relay.Expr]
 
@@ -127,8 +127,8 @@ def loop(
 
     It makes at most `trips`, which is a size or a tensor, for as long as `going` and then each `again` is true.
     """
-    sizes, name, subject = reader.sizes, current_layer(), reader.sizes.subject
-    counter, shapes, free = SizeVar(f"{name}.trip", "int64"), [shape_of(x) for x in initial], set[Scalar]()
+    sizes, subject = reader.sizes, reader.sizes.subject
+    counter, shapes, free = SizeVar(size_name("trip"), "int64"), [shape_of(x) for x in initial], set[Scalar]()
     limit = cast(trips, "int64") if isinstance(trips, relay.Expr) else None
     is_endless = trips is None or limit is not None or (isinstance(trips, int) and trips >= MAX_SIZE)
     most = None if is_endless else ops.convert(sizes.greatest(trips, 0))
@@ -156,7 +156,7 @@ def loop(
                 function = _function(reader, [*own, *params], [*flags, *carried, *rows])
                 break
         for at, axis in changing:
-            free.add(size := SizeVar(f"{name}.size{len(free)}", "int64"))
+            free.add(size := SizeVar(size_name(f"size{len(free)}"), "int64"))
             shapes[at], sizes.from_data[size] = replaced(shapes[at], axis, size), frozenset([OPAQUE])
     if most is None and not stops:
         raise ProgramError("it never ends, since it has neither a trip count nor a condition that can fail")

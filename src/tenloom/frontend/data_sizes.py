@@ -15,8 +15,7 @@ from tenloom.frontend.folding import Array, Folder, NotEvaluable, tensor_of
 from tenloom.frontend.sizes import Size, Sizes, dtype_of, is_fixed, shape_of
 from tenloom.frontend.tensors import cast
 from tenloom.ir.expr import Expr, SizeVar, Var
-from tenloom.relay.control import ReadSizes
-from tenloom.relay.expr import current_layer
+from tenloom.relay.control import ReadSizes, size_name
 from tenloom.relay.passes.common import structure_of
 from tenloom.relay.visit import post_order, rebuilt
 
@@ -132,7 +131,7 @@ class SizeReader(Folder):
         for element in elements:
             if not self._is_known(element) and (id(element), signed) not in self._read:
                 source, position = self._places[element]
-                size = (Var if signed else SizeVar)(f"{current_layer()}.size{next(self._serials)}", "int64")
+                size = (Var if signed else SizeVar)(size_name(f"size{next(self._serials)}"), "int64")
                 self._read[id(element), signed], wanted.setdefault(source, {})[size] = size, position
                 self.sizes.from_data[size] = self.inputs_behind(source)
         self.sizes.definitions += (ReadSizes(source, places, self.sizes.subject) for source, places in wanted.items())
@@ -150,7 +149,7 @@ class SizeReader(Folder):
         }
         if long:
             new: dict[Var, int] = {
-                SizeVar(f"{current_layer()}.size{next(self._serials)}", "int64"): at for at in range(len(long))
+                SizeVar(size_name(f"size{next(self._serials)}"), "int64"): at for at in range(len(long))
             }
             self.sizes.definitions.append(
                 ReadSizes(tensor_of(list(long.values()), (len(long),)), dict(new), self.sizes.subject)

@@ -11,6 +11,7 @@ from typing import Any
 
 from tenloom import relay, te
 from tenloom.arith.analyzer import Analyzer, negated
+from tenloom.arith.linear import form_of
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.errors import Undecided
 from tenloom.frontend.options import DEFAULT_OPTIONS, ImportOptions
@@ -206,8 +207,13 @@ class Sizes:
             self.common(actual, needed, f"for {role}, of the shape {list(own)}, to have the shape {list(shape)}")
         return _restate(value, shape)
 
+    def _may_be_one(self, size: Size) -> bool:
+        form = form_of(ops.convert(size))
+        step = math.gcd(*form.terms.values())
+        return bool((1 - form.const) % step == 0 if step else form.const == 1) and not self.holds(size > 1)
+
     def _may_stretch(self, a: Expr, b: Expr) -> bool:
-        return not self.are_equal(a, b) and not (self.holds(a > 1) and self.holds(b > 1)) and not self.may_assume(a, b)
+        return not self.are_equal(a, b) and any(map(self._may_be_one, (a, b))) and not self.may_assume(a, b)
 
     def _either(self, a: Expr, b: Expr, purpose: str) -> Size:
         """Return the size that two broadcast to, when either may be 1."""
@@ -215,8 +221,9 @@ class Sizes:
         for size, members in ((a, first), (b, second), *self._stretched.items()):
             if members == first | second:
                 return size
-        self.require(te.any(a == b, a == 1, b == 1), purpose)
-        size = self.simplify(ops.conditional("select", a == 1, b, a))
+        ones = [size for size in (a, b) if self._may_be_one(size)]
+        self.require(te.any(a == b, *(size == 1 for size in ones)), purpose)
+        size = self.simplify(ops.conditional("select", a == 1, b, a)) if len(ones) == 2 else b if ones[0] is a else a
         self._stretched.setdefault(size, first | second)
         return size
 
@@ -251,7 +258,7 @@ class Sizes:
         doubtful = [
             axis
             for axis, goal in enumerate(target)
-            if not self.are_equal(own[axis], goal) and not self.holds(own[axis] > 1)
+            if not self.are_equal(own[axis], goal) and self._may_be_one(own[axis])
         ]
         return _restate(value, target, doubtful)
 

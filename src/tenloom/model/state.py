@@ -102,7 +102,7 @@ def _appending(function: Function, states: Sequence[State]) -> tuple[Function, l
     for state in states:
         axis = _concatenated(state.param, results[state.result], known)
         if axis is not None and results[state.result] not in growing:
-            shape = replaced(state.type.shape, axis, SizeVar(f"{state.name}.capacity", "int64"))
+            shape = replaced(state.type.shape, axis, SizeVar(f"{state.name}_capacity", "int64"))
             buffer = Var(state.name, TensorType(shape, state.type.dtype))
             growing[results[state.result]] = replace(state, param=buffer, axis=axis)
             with layer(state.name):

@@ -14,9 +14,15 @@ from tenloom.base.errors import ProgramError
 from tenloom.ir.expr import Expr as Scalar
 from tenloom.ir.expr import SizeVar
 from tenloom.ir.expr import Var as Size
+from tenloom.ir.expr_text import identifier
 from tenloom.relay.expr import Expr, Function, Tuple, Var, current_layer
 from tenloom.relay.types import TensorType, TupleType, Type, tensor_types
 from tenloom.relay.visit import post_order, rebuilt, rewrite
+
+
+def size_name(role: object) -> str:
+    """Name a size after the layer that defines it, as expressions will print it."""
+    return identifier(f"{identifier(current_layer()).strip('_')[-32:]}_{role}")
 
 
 class HostOp(Expr):
@@ -84,7 +90,7 @@ class Branch(HostOp):
         def merged(options: Sequence[Scalar]) -> Scalar:
             if options[0] is options[-1] and inner.isdisjoint(options[0].free):
                 return options[0]
-            return new.setdefault(tuple(map(id, options)), SizeVar(f"{current_layer()}.size{len(new)}", "int64"))
+            return new.setdefault(tuple(map(id, options)), SizeVar(size_name(f"size{len(new)}"), "int64"))
 
         fields = []
         for kinds in zip(*filter(None, map(results_of, self.functions)), strict=True):
@@ -133,10 +139,10 @@ class Loop(HostOp):
         def outside(size: Scalar) -> Scalar:
             if inner.isdisjoint(size.free):
                 return size
-            self.row_sizes[new := SizeVar(f"{current_layer()}.size{len(self.row_sizes)}", "int64")] = size
+            self.row_sizes[new := SizeVar(size_name(f"size{len(self.row_sizes)}"), "int64")] = size
             return new
 
-        self.count = SizeVar(f"{current_layer()}.trips", "int64") if rows and stops else None
+        self.count = SizeVar(size_name("trips"), "int64") if rows and stops else None
         collected = [
             TensorType([trips if self.count is None else self.count, *map(outside, row.shape)], row.dtype)
             for row in rows
