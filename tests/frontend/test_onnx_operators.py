@@ -233,3 +233,14 @@ def test_a_choice_between_equal_values_after_a_convolution():
     text = "g (float[1, 16, 4, 4] x, bool[1, 16, 4, 4] m) => (y) { c = Conv(x, w, b) y = Where(m, c, c) }"
     x = normal(1, 16, 4, 4)
     assert_agrees(parsed(text, w=normal(16, 16, 1, 1), b=normal(16)), {"x": x, "m": x > 0})
+
+
+def test_the_exported_phase_of_a_real_frequency_is_that_of_arctan2():
+    network = parsed(
+        """g (float[2, 8, 1] x) => (y) { s = DFT <onesided=1> (x)  re = Gather <axis=2> (s, k0)
+            im = Gather <axis=2> (s, k1)  q = Div(im, re)  t = Atan(q)  up = Add(t, pi)  down = Sub(t, pi)
+            above = Greater(im, zero)  left = Less(re, zero)  far = Where(above, up, down)  y = Where(left, far, t) }""",
+        k0=np.int64(0), k1=np.int64(1), pi=np.float32(np.pi), zero=np.float32(0),
+    )  # fmt: skip
+    x = normal(2, 8, 1) - 3
+    np.testing.assert_allclose(*tenloom.compile(network).run({"x": x}), np.angle(np.fft.rfft(x[..., 0])), atol=1e-5)

@@ -1,5 +1,6 @@
 """Operators that models write out in steps, where the whole is more accurate than the steps."""
 
+from tenloom.relay.passes.simplify import single_value
 from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.frontend.sizes import dtype_of
@@ -31,3 +32,21 @@ def as_log_softmax(a: relay.Expr, b: relay.Expr) -> relay.Expr | None:
         return None
     powers = _call_of("exp", total[0])
     return relay.nn.log_softmax(x, top[1][0]) if powers is not None and powers.args[0] is a else None
+
+
+def _is_spectrum(value: relay.Expr) -> bool:
+    while isinstance(value, relay.Call) and value.op.name in ("reshape", "window", "transpose", "restate"):
+        value = value.args[0]
+    return isinstance(value, relay.Call) and value.op.name in ("dft", "stft")
+
+
+def with_upper_half_plane(condition: relay.Expr, chosen: relay.Expr) -> relay.Expr:
+    """Return `y >= 0` for the test `y > 0` in PyTorch's export of a spectrum's phase, and any other condition as it is.
+
+    The imaginary part of a real signal's first and last frequency is exactly zero here, and rounding noise of either
+    sign elsewhere. Both phases are then as right, but only +pi is the one that the model was trained with.
+    """
+    test, total = _call_of("greater", condition), _call_of("add", chosen)
+    if test is None or total is None or _call_of("atan", total.args[0]) is None or not _is_spectrum(test.args[0]):
+        return condition
+    return relay.greater_equal(*test.args) if single_value(test.args[1]) == 0 else condition

@@ -6,7 +6,7 @@ from typing import Any
 
 from tenloom import relay, te
 from tenloom.base import dtypes
-from tenloom.frontend.onnx.idioms import as_log_softmax
+from tenloom.frontend.onnx.idioms import as_log_softmax, with_upper_half_plane
 from tenloom.frontend.onnx.narrow import converted, element_dtype
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import dtype_of, rank_of, shape_of
@@ -121,7 +121,7 @@ def is_infinite(node: Node, x: relay.Expr, *, detect_negative: int = 1, detect_p
 
 @converter("Where")
 def where(node: Node, condition: relay.Expr, x: relay.Expr, y: relay.Expr) -> relay.Expr:
-    return relay.where(*node.sizes.aligned(condition, x, y))
+    return relay.where(*node.sizes.aligned(with_upper_half_plane(condition, x), x, y))
 
 
 @converter("Cast", any_value=True)
