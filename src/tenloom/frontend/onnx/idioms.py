@@ -1,9 +1,9 @@
 """Operators that models write out in steps, where the whole is more accurate than the steps."""
 
-from tenloom.relay.passes.simplify import single_value
 from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.frontend.sizes import dtype_of
+from tenloom.relay.passes.simplify import single_value
 
 
 def _call_of(name: str, value: relay.Expr) -> relay.Call | None:
