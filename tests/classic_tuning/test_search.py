@@ -152,5 +152,6 @@ def test_a_model_is_tuned_into_a_database():
     assert [each.weight for each in ms.relay_integration.extract_tasks(mod, "llvm", checks.WEIGHTS)] == [1, 1]
     database = ms.relay_integration.tune_relay(mod, checks.WEIGHTS, "llvm", "work", 3)
     library = ms.relay_integration.compile_relay(database, mod, "llvm", checks.WEIGHTS)
-    assert [each.winner for each in checks.records_used(library)] == [True, True]
+    winners = [record.trace for record in database._records if record.winner]
+    assert [each.trace in winners for each in checks.records_used(library)] == [True, True]
     checks.assert_runs_two_layers(library)
