@@ -2,9 +2,10 @@
 
     python benchmarks/programs.py [piper] [kokoro] [detr] [yolo] [scaling] [memory]
 
-Needs the `networks` extra. Each model is compiled once, saved and loaded, and compared with ONNX Runtime at three sizes.
+Needs the `networks` extra. Each model is built once, saved and loaded, and compared with ONNX Runtime at three sizes.
 """
 
+import itertools
 import os
 import subprocess
 import sys
@@ -156,7 +157,7 @@ def yolo():
             def __init__(self):
                 super().__init__()
                 widths = 3, 16, 32, 64, 128, 256
-                pairs = zip(widths, widths[1:], strict=False)
+                pairs = itertools.pairwise(widths)
                 self.stages = torch.nn.ModuleList(torch.nn.Conv2d(a, b, 3, 2, 1) for a, b in pairs)
                 self.heads = torch.nn.ModuleList(torch.nn.Conv2d(width, 4 + 20, 1) for width in widths[-3:])
                 for layer in (*self.stages, *self.heads):
@@ -187,8 +188,8 @@ def scaling():
         return f"g (float[8, {count * 4}] x) => ({outputs}) {{ {outputs} = Split <axis=1, num_outputs={count}> (x) }}"
 
     def scan(count):
-        return f"""g (float[16] h, float[{count}, 16] x, float[16, 16] w) => (last, y) {{ last, y = Scan <num_scan_inputs=1,
-            body = b (float[16] s, float[16] e) => (float[16] t, float[16] o) {{
+        return f"""g (float[16] h, float[{count}, 16] x, float[16, 16] w) => (last, y) {{
+            last, y = Scan <num_scan_inputs=1, body = b (float[16] s, float[16] e) => (float[16] t, float[16] o) {{
             p = MatMul(s, w)  q = Add(p, e)  t = Tanh(q)  o = Identity(t) }}> (h, x) }}"""
 
     with tempfile.TemporaryDirectory() as folder:

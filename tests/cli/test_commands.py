@@ -283,13 +283,24 @@ def test_an_input_that_decides_a_shape_is_fixed_with_value():
     text = "fold (float[12] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }"
     onnx.save(onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]>' + text), "fold.onnx")
     np.save("shape.npy", np.int64([2, 6]))
-    assert "Fix that with --value." in command("compile fold.onnx", status=1).stderr
+    np.save("x.npy", np.ones(12, "float32"))
+    assert "Agrees" in command("compile fold.onnx -i x=x.npy -i shape=shape.npy").stdout
     [result] = objects("compile fold.onnx --value shape=[3,-1]")
     assert result["outputs"][0]["shape"] == [3, 4] and result["check"]["passed"]
     assert objects("check fold.tlm --source fold.onnx --value shape=[3,-1]")[0]["passed"]
     command("check fold.tlm --source fold.onnx --value shape=shape.npy", status=3)
     assert objects("run fold.onnx --value shape=shape.npy")[0]["outputs"][0]["shape"] == [2, 6]
     assert objects("bench fold.onnx --value shape=[3,-1] --turns 1 --threads 1")[0]["error"] == 0
+
+
+def test_state_a_seed_and_a_build_without_assumptions():
+    text = "g (float[n] x, float[m] k, float[3] s) => (y, t) { y = Mul(x, k)  m = ReduceMax(y)  t = Add(s, m) }"
+    onnx.save(onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]>' + text), "g.onnx")
+    [result] = objects("compile g.onnx --state s=t --no-assumptions --seed 1")
+    assert [each["name"] for each in result["states"]] == ["s"] and list(result["check"]["errors"]) == ["y", "t"]
+    assert tenloom.load("g.tlm").run({"x": np.ones(4, "f"), "k": np.ones(1, "f")})[0].shape == (4,)
+    assert objects("check g.tlm --source g.onnx")[0]["passed"]
+    assert "compiled already" in command("compile g.tlm -o h.tlm --seed 0", status=2).stderr
 
 
 def test_a_saved_coreml_model_is_checked_at_the_shapes_that_it_was_compiled_for():

@@ -70,7 +70,7 @@ def test_pages_and_records_spare_what_people_wrote():
     assert command("view net.onnx").exit_code == command("view net.onnx").exit_code == 0
     Path("net.html").write_text(MINE)
     assert "did not write it" in command("view net.onnx").output
-    assert "did not write it" in command("tune net.onnx --records net.onnx").output
+    assert "did not write it" in command("tune net.onnx --size batch=2 --records net.onnx").output
     assert Path("net.html").read_text() == MINE and onnx.load("net.onnx") == small_cnn()
 
 

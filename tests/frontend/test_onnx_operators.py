@@ -239,7 +239,8 @@ def test_the_exported_phase_of_a_real_frequency_is_that_of_arctan2():
     network = parsed(
         """g (float[2, 8, 1] x) => (y) { s = DFT <onesided=1> (x)  re = Gather <axis=2> (s, k0)
             im = Gather <axis=2> (s, k1)  q = Div(im, re)  t = Atan(q)  up = Add(t, pi)  down = Sub(t, pi)
-            above = Greater(im, zero)  left = Less(re, zero)  far = Where(above, up, down)  y = Where(left, far, t) }""",
+            above = Greater(im, zero)  left = Less(re, zero)  far = Where(above, up, down)
+            y = Where(left, far, t) }""",
         k0=np.int64(0), k1=np.int64(1), pi=np.float32(np.pi), zero=np.float32(0),
     )  # fmt: skip
     x = normal(2, 8, 1) - 3

@@ -60,6 +60,7 @@ class ModelReport:
     tolerance: float
     beyond_rounding: bool = False
     hard_inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()  # Their names. Those that are state are among them.
 
 
 class ModelMismatchError(MismatchError):
@@ -112,7 +113,8 @@ class _Checker:
         return outputs
 
     def _report(self, inputs: Inputs, errors: tuple[float, ...]) -> ModelReport:
-        return ModelReport(str(self._against), {name: x.shape for name, x in inputs.items()}, errors, self._tolerance)
+        shapes, names = {name: x.shape for name, x in inputs.items()}, tuple(spec.name for spec in self._model.outputs)
+        return ModelReport(str(self._against), shapes, errors, self._tolerance, outputs=names)
 
     def _refused(self, refusal: TenloomError, inputs: Inputs, where: str) -> ModelMismatchError:
         what = f"check: {where}the model refuses inputs that {self._against} runs"

@@ -42,14 +42,14 @@ def given_inputs(model: Model, files: Sequence[str] | None, sizes: Sequence[str]
     return inputs_for(model, files, sizes, 0, timed=False) if files else None
 
 
-def report_as_json(model: Model, report: ModelReport, layer: str | None = None) -> dict[str, Any]:
+def report_as_json(report: ModelReport, layer: str | None = None) -> dict[str, Any]:
     """Describe a check for `--json`."""
     return {
         "passed": all(error <= report.tolerance for error in report.errors),
         "reference": report.reference,
         "tolerance": report.tolerance,
         "shapes": report.shapes,
-        "errors": {spec.name: error for spec, error in zip(model.outputs, report.errors, strict=True)},
+        "errors": dict(zip(report.outputs, report.errors, strict=True)),
         "beyond_rounding": report.beyond_rounding,
         "hard_inputs": report.hard_inputs,
         "first_layer_that_differs": layer,
@@ -68,6 +68,7 @@ def check(
     seed: options.Seed = 0,
     shape: options.Shapes = None,
     value: options.Values = None,
+    state: options.States = None,
     target: options.TargetName = None,
     board: options.BoardName = None,
     records: options.Records = None,
@@ -79,7 +80,9 @@ def check(
 
     with reporting():
         chosen, target = board_and_target(board, target)
-        compiled, own_source, _ = open_model(model, shape, None if source else value, target, records)
+        compiled, own_source, _ = open_model(
+            model, shape, None if source else value, target, records, **options.parse_states(state)
+        )
         if (own_source is None) == (source is None):
             raise typer.BadParameter("it is needed for a saved or exported model, and only then", param_hint="--source")
         if source is not None:
@@ -93,9 +96,9 @@ def check(
             )
         except ModelMismatchError as error:
             if as_json:
-                print_json({"model": model, **report_as_json(compiled, error.report, error.layer)})
+                print_json({"model": model, **report_as_json(error.report, error.layer)})
             raise
         if as_json:
-            print_json({"model": model, **report_as_json(compiled, report)})
+            print_json({"model": model, **report_as_json(report)})
         else:
             say(agreement(report), *([f"It ran on {chosen.name}."] if chosen else []))

@@ -36,6 +36,9 @@ def compile(
     ] = None,
     shape: options.Shapes = None,
     value: options.Values = None,
+    state: options.States = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Makes the model's random operators repeatable.")] = None,
+    assumptions: Annotated[bool, typer.Option(help="Assume the usual of symbolic sizes, for faster code.")] = True,
     target: options.TargetName = None,
     records: options.Records = None,
     check: Annotated[bool, typer.Option(help="Compare the model with a reference before writing it.")] = True,
@@ -75,7 +78,9 @@ def compile(
         if not output.parent.is_dir():
             raise ArgumentError(f"there is no folder {output.parent} to write {output.name} in")
         name = checked_prefix(name) if is_c else name
-        compiled, source, seconds = open_model(model, shape, value, target, records)
+        further = options.parse_states(state) | ({} if seed is None else {"seed": seed})
+        further |= {} if assumptions else {"assumptions": False}
+        compiled, source, seconds = open_model(model, shape, value, target, records, **further)
         if isinstance(compiled, CModel):
             compiled = compiled.within(**budgets)
         report, unchecked = None, "it is compiled already" if check else "--no-check"
@@ -93,8 +98,10 @@ def compile(
             fields, ending = {}, [f"Wrote {' and '.join(map(str, written))} ({size_text(output.stat().st_size)})."]
         layers, kernels = len(compiled._layers), len({layer.kernel for layer in compiled._layers})
         if as_json:
-            specs = {part: [each._asdict() for each in getattr(compiled, part)] for part in ("inputs", "outputs")}
-            checked = {"check": report and report_as_json(compiled, report), "unchecked": None if report else unchecked}
+            specs = {
+                part: [each._asdict() for each in getattr(compiled, part)] for part in ("inputs", "outputs", "states")
+            }
+            checked = {"check": report and report_as_json(report), "unchecked": None if report else unchecked}
             counts = {"seconds": seconds, "layers": layers, "kernels": kernels}
             print_json({"model": model, "files": list(map(str, written)), **counts, **specs, **checked, **fields})
         else:
@@ -104,6 +111,7 @@ def compile(
                 f"{verb} {model} in {duration_text(seconds)}: {parts}.",
                 *(f"  input  {spec}" for spec in compiled.inputs),
                 *(f"  output {spec}" for spec in compiled.outputs),
+                *(f"  state  {spec}" for spec in compiled.states),
                 agreement(report) if report else f"NOT CHECKED: {unchecked}",
                 *ending,
             )

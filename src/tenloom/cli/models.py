@@ -83,8 +83,12 @@ def open_model(
     target: str | None,
     records: Path | None,
     threads: int | None = None,
+    **further: Any,
 ) -> Opened:
-    """Load a saved model, or compile any other. `threads` sizes the pool, and is what schedules plan for."""
+    """Load a saved model, or compile any other. `threads` sizes the pool, and is what schedules plan for.
+
+    `further` are the other arguments of `tenloom.compile` that were given, each by the option of its name.
+    """
     chosen, fixed, source = parse_shapes(shapes), values_of(values), source_of(name)
     if threads:
         native.set_thread_count(threads)
@@ -93,12 +97,14 @@ def open_model(
         for option, given in {"--shape": shapes, "--value": values, "--target": target, "--records": records}.items():
             if given:
                 raise typer.BadParameter(f"{name} is compiled already", param_hint=option)
+        for option in further:
+            raise typer.BadParameter(f"{name} is compiled already", param_hint=f"--{option}")
         return Opened(tenloom.load(source), None, time.perf_counter() - start)
     planned = tenloom.Target(target or "llvm")
     if threads:
         planned = tenloom.Target(f"{planned} -num-cores={threads}")
     tuned = tenloom.Records(records) if records else None
-    model = tenloom.compile(source, chosen, planned, records=tuned, values=fixed)
+    model = tenloom.compile(source, chosen, planned, records=tuned, values=fixed, **further)
     if tuned is not None:
         say(*map(str, tuned.used), stderr=True)
     return Opened(model, source, time.perf_counter() - start)

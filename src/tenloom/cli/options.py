@@ -38,6 +38,12 @@ Values = Annotated[
         help="Make an input a constant: JSON (shape=[3,-1]) or a .npy file. May be repeated.",
     ),
 ]
+States = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--state", metavar="INPUT=OUTPUT", help="Carry an output to an input at the next run. May be repeated."
+    ),
+]
 InputFiles = Annotated[
     list[str] | None,
     typer.Option(
@@ -90,6 +96,11 @@ def parse_shapes(texts: Sequence[str] | None) -> dict[str, int | tuple[int, ...]
 def parse_sizes(texts: Sequence[str] | None) -> dict[str, int]:
     """Return the value of each size that `--size` names."""
     return {name: int(value) for name, value in _named(texts, "--size", _SIZE, "length=128").items()}
+
+
+def parse_states(texts: Sequence[str] | None) -> dict[str, Any]:
+    """Return what `--state` adds to the arguments of `tenloom.compile`."""
+    return {"state": _named(texts, "--state", ".+", "past=present")} if texts else {}
 
 
 def parse_bytes(text: str | None, option: str) -> int | None:
