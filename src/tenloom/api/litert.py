@@ -19,7 +19,8 @@ from tenloom.api.rounding import typical_size
 from tenloom.base.errors import TenloomError
 from tenloom.frontend.tensors import given_array
 from tenloom.frontend.tflite import files
-from tenloom.frontend.tflite.importer import distinct_names, layer_name
+from tenloom.frontend.tflite.graph import layer_name
+from tenloom.frontend.tflite.importer import distinct_names
 from tenloom.runtime.model import Array
 
 Inputs = Mapping[str, Array]

@@ -30,6 +30,11 @@ def _is_followed(node: relay.Expr) -> bool:
     return is_tensor and is_fixed(*shape_of(node)) and math.prod(shape_of(node)) <= _MOST_FOLLOWED
 
 
+def is_size(element: Any) -> bool:
+    """Tell whether an element that has been worked out is a number or a symbolic size, and so need not be read."""
+    return not isinstance(element, Expr) or (element.args[0] if element.op == "cast" else element).is_index
+
+
 class SizeReader(Folder):
     """Gives a symbolic size to each element that cannot be worked out. Equal computations get the same one."""
 

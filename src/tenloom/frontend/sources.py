@@ -61,6 +61,10 @@ def _from_graph(graph: Any, shapes: ByName, values: ByName, options: ImportOptio
     return _bound(main_function(graph), values)
 
 
+def _from_tflite(graph: tflite.files.Graph, shapes: ByName, values: ByName, options: ImportOptions) -> relay.Function:
+    return _bound(tflite.importer.from_graph(graph, shapes, options), values)
+
+
 def _is_from_torch(source: Any) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
@@ -87,8 +91,8 @@ def open_source(
         return ModelSource(lambda _, values, options: _bound(function, values), source)
     if tflite.files.is_tflite(source):
         stamps = [(Path(source).absolute(), stamp_of(Path(source)))] if isinstance(source, str | os.PathLike) else []
-        function = tflite.from_tflite(source, shapes)
-        return ModelSource(lambda _, values, options: _bound(function, values), source, lambda: Origin(source, stamps))
+        graph = tflite.files.read(source)
+        return ModelSource(functools.partial(_from_tflite, graph), source, lambda: Origin(source, stamps))
     from tenloom.frontend.onnx import files, from_onnx
 
     def of(file: files.ModelFile) -> ModelSource:

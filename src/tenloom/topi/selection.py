@@ -14,7 +14,7 @@ from tenloom.topi.sizes import least, need_rank, shape_of
 from tenloom.topi.sorting import merge_sort
 from tenloom.topi.stages import as_subscript
 
-__all__ = ["argwhere", "kept_rows", "lexsort", "suppress_overlaps"]
+__all__ = ["argwhere", "decay_overlaps", "kept_rows", "lexsort", "suppress_overlaps"]
 
 
 def argwhere(mask: Tensor, count: Any) -> Tensor:
@@ -58,26 +58,41 @@ def lexsort(rows: Tensor) -> Tensor:
     return by_loops("T_lexsort", [rows], [([count], "int64")], write)[0]
 
 
-def _overlap(a: Sequence[Expr], b: Sequence[Expr], threshold: Expr) -> Expr:
-    """Tell whether the intersection over union of two boxes, each a low and a high corner, is above a threshold."""
+def _overlap(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
+    """Return the intersection over union of two boxes, each a low and a high corner."""
     height, width = (te.min(a[axis + 2], b[axis + 2]) - te.max(a[axis], b[axis]) for axis in (0, 1))
     areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)]
     shared = height * width
-    result: Expr = te.all(height > 0.0, width > 0.0, shared / (areas[0] + areas[1] - shared) > threshold)
-    return result
+    return te.if_then_else(te.all(height > 0.0, width > 0.0), shared / (areas[0] + areas[1] - shared), 0.0)
+
+
+def _sides(builder: IRBuilder, corners: BufferVar, *box: Any) -> list[Expr]:
+    ends = [[corners[[*box, axis + step]] for step in (0, 2)] for axis in (0, 1)]
+    return [builder.let("side", pick(*pair)) for pick in (te.min, te.max) for pair in ends]
 
 
 def suppress_overlaps(
-    corners: Tensor, scores: Tensor, most: Tensor, overlap: Tensor, least_score: Tensor | None = None
+    corners: Tensor,
+    scores: Tensor,
+    most: Tensor,
+    overlap: Tensor,
+    least_score: Tensor | None = None,
+    room: Any = None,
+    inclusive: bool = False,
 ) -> list[Tensor]:
     """Non-maximum suppression of boxes [batch, box, 4], for each class of scores [batch, class, box].
 
     A box is two opposite corners. Those above `least_score` are taken from the best down, up to `most` of them, unless
-    their intersection over union with one that was taken is above `overlap`. Returns the boxes that were taken, as
-    [batch, class, box] with zeros after the last, and how many they are.
+    their intersection over union with one that was taken is above `overlap` or, if `inclusive`, equal to it.
+    Returns the boxes that were taken, as [batch, class, room] with zeros after the last, and how many they are.
+    By default there is room for all.
     """
     batch, classes, count = shape_of(scores)
+    room = count if room is None else room
     limits = [most, overlap, *([] if least_score is None else [least_score])]
+
+    def suppresses(share: Expr, threshold: Expr) -> Expr:
+        return share >= threshold if inclusive else share > te.max(threshold, 0.0)
 
     def write(builder: IRBuilder, boxes: BufferVar, ratings: BufferVar, *rest: BufferVar) -> None:
         *given, taken, totals = rest
@@ -85,8 +100,10 @@ def suppress_overlaps(
         with positions(builder, [batch * classes], count) as (row,):
             image, kind = row // te.max(classes, 1), row % te.max(classes, 1)
             candidates, found = builder.allocate("int64", [count], "candidates"), counter(builder, "found", 0)
+            with builder.for_range(0, room, "place") as place:
+                taken[image, kind, place] = ops.const(0, "int64")
             with builder.for_range(0, count, "box") as box:
-                taken[image, kind, box], candidates[box] = ops.const(0, "int64"), ops.const(0, "int64")
+                candidates[box] = ops.const(0, "int64")
             with (
                 builder.for_range(0, count, "box") as box,
                 builder.if_scope(te.all(*(ratings[image, kind, box] > x for x in floor), True)),
@@ -96,25 +113,72 @@ def suppress_overlaps(
             ranked = merge_sort(
                 builder, lambda at: ratings[image, kind, candidates[at]], count, total, lambda a, b: a > b
             )
-            kept, place = builder.allocate(corners.dtype, [count, 4], "kept"), counter(builder, "place", 0)
+            kept, rank = builder.allocate(corners.dtype, [room, 4], "kept"), counter(builder, "rank", 0)
             found[0] = ops.const(0, "int64")
-            with builder.while_loop(te.all(place[0] < total, found[0] < wanted)):
-                box, other = builder.let("box", candidates[ranked(place[0])[1]]), counter(builder, "other", 0)
-                ends = [[boxes[image, box, axis + step] for step in (0, 2)] for axis in (0, 1)]
-                own = [builder.let("side", pick(*pair)) for pick in (te.min, te.max) for pair in ends]
+            with builder.while_loop(te.all(rank[0] < total, found[0] < wanted, found[0] < room)):
+                box, other = builder.let("box", candidates[ranked(rank[0])[1]]), counter(builder, "other", 0)
+                own = _sides(builder, boxes, image, box)
                 for side, value in enumerate(own):
                     kept[found[0], side] = value
                 with builder.while_loop(
-                    te.all(other[0] < found[0], ~_overlap(own, [kept[other[0], n] for n in range(4)], threshold))
+                    te.all(
+                        other[0] < found[0],
+                        ~suppresses(_overlap(own, [kept[other[0], n] for n in range(4)]), threshold),
+                    )
                 ):
                     other[0] = other[0] + 1
                 with builder.if_scope(other[0].equal(found[0])):
                     taken[image, kind, found[0]], found[0] = box, found[0] + 1
-                place[0] = place[0] + 1
+                rank[0] = rank[0] + 1
             totals[image, kind] = found[0]
 
-    outputs = [(scores.shape, "int64"), ([batch, classes], "int64")]
+    outputs = [([batch, classes, room], "int64"), ([batch, classes], "int64")]
     return by_loops("T_suppress_overlaps", [corners, scores, *limits], outputs, write)
+
+
+def decay_overlaps(
+    corners: Tensor, scores: Tensor, overlap: Tensor, least_score: Tensor, sigma: Tensor, most: Any
+) -> list[Tensor]:
+    """Soft non-maximum suppression of boxes [box, 4]. Returns up to `most` boxes, their scores, and how many they are.
+
+    The best box above `least_score` is taken. Each other is dropped if its intersection over union with that one is at
+    least `overlap`, and else its score is multiplied by `exp(-iou² / 2 sigma)`, if `sigma` is positive.
+    """
+    (count,) = shape_of(scores)
+
+    def write(builder: IRBuilder, boxes: BufferVar, ratings: BufferVar, *rest: BufferVar) -> None:
+        *given, taken, results, total = rest
+        threshold, floor, spread = (each[[]] for each in given)
+        rate = builder.let("rate", te.if_then_else(spread > 0.0, -0.5 / spread, 0.0))
+        alive, now = builder.allocate("int64", [count], "alive"), builder.allocate(scores.dtype, [count], "now")
+        found, left, best = (counter(builder, name, 0) for name in ("found", "left", "best"))
+
+        def keep(box: Expr, score: Expr) -> None:
+            with builder.if_scope(score > floor):
+                alive[left[0]], now[left[0]] = box, score
+                with builder.if_scope(score > now[best[0]]):
+                    best[0] = left[0]
+                left[0] = left[0] + 1
+
+        with builder.for_range(0, most, "place") as place:
+            taken[place], results[place] = ops.const(0, "int64"), ops.const(0, scores.dtype)
+        with builder.for_range(0, count, "box") as box:
+            keep(box.astype("int64"), ratings[box])
+        with builder.while_loop(te.all(left[0] > 0, found[0] < most)):
+            chosen, before = builder.let("chosen", alive[best[0]]), builder.let("before", left[0])
+            taken[found[0]], results[found[0]], found[0] = chosen, now[best[0]], found[0] + 1
+            own = _sides(builder, boxes, chosen)
+            left[0], best[0] = ops.const(0, "int64"), ops.const(0, "int64")
+            with builder.for_range(0, before, "place", "int64") as place:
+                box = builder.let("box", alive[place])
+                share = builder.let("share", _overlap(own, _sides(builder, boxes, box)))
+                with builder.if_scope(te.all(~box.equal(chosen), ~(share >= threshold))):
+                    decayed = te.if_then_else(share > 0.0, now[place] * te.exp(rate * share * share), now[place])
+                    keep(box, builder.let("score", decayed))
+        total[[]] = found[0]
+
+    outputs = [([most], "int64"), ([most], scores.dtype), ([], "int64")]
+    return by_loops("T_decay_overlaps", [corners, scores, overlap, least_score, sigma], outputs, write)
 
 
 def kept_rows(taken: Tensor, totals: Tensor, count: Any) -> Tensor:

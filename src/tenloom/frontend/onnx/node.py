@@ -11,7 +11,7 @@ from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
 from tenloom.base.extensions import note_registration
-from tenloom.frontend.data_sizes import SizeReader
+from tenloom.frontend.data_sizes import SizeReader, is_size
 from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError
 from tenloom.frontend.folding import Array, InnerVar
 from tenloom.frontend.onnx.files import dtype_named
@@ -65,10 +65,6 @@ def _can_be_fixed(variable: relay.Var) -> bool:
     if len(shape) == 1 and not is_fixed(*shape):
         return dtype_of(variable) in dtypes.INTEGERS
     return len(shape) <= 1 and sum(shape) <= MAX_SPECIALIZED_ELEMENTS
-
-
-def _is_size(element: Any) -> bool:
-    return not isinstance(element, Expr) or (element.args[0] if element.op == "cast" else element).is_index
 
 
 @dataclass(frozen=True)
@@ -145,7 +141,7 @@ class Node:
         if known is None:
             for size in shape_of(value):
                 self.fixed(size, "number of sizes")
-        return known is None or not all(map(_is_size, known.flat))
+        return known is None or not all(map(is_size, known.flat))
 
     def shape(self, value: Any, role: str, *, signed: bool = True) -> list[Size]:
         """Return the integers in a tensor or an attribute, which may be symbolic."""

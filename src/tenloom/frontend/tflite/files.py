@@ -6,7 +6,7 @@ import math
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from tenloom.base.errors import ArgumentError, FormatError, TenloomError
 from tenloom.base.files import extension
 from tenloom.base.limits import MAX_RANK
 from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.tflite.sparse import SparseLayout
 
 Array = np.ndarray[Any, Any]
 
@@ -28,6 +29,7 @@ MAX_OPERANDS = 4096
 MAX_ELEMENTS = 2**31 - 1
 
 IDENTIFIER = b"TFL3"
+DETECTION = "TFLite_Detection_PostProcess"
 _VERSION, _LONGEST_NAME, _MOST_NEWER_FIELDS = 3, 4096, 64
 # The first field of a table that is not understood here, by its number, whether or not the package `tflite` knows it.
 _FIRST_UNREAD = {"Tensor": (10, "external_buffer"), "FullyConnectedOptions": (5, "quant_spec")}
@@ -44,6 +46,7 @@ class Tensor(NamedTuple):
     axis: int
     data: Array | None
     unsupported: str  # What kind of tensor it is, if none that can be computed with.
+    is_variable: bool = False  # Whether an operator keeps its state there.
 
 
 class Operator(NamedTuple):
@@ -55,15 +58,17 @@ class Operator(NamedTuple):
     options_kind: str
     options: Any
     unread_option: str  # One that is set, and is newer than this reader.
+    intermediates: tuple[int, ...] = ()  # They only declare scales.
 
 
 class Graph(NamedTuple):
-    """A model's main subgraph."""
+    """One of a model's `subgraphs`, of which the first is the main one."""
 
     tensors: list[Tensor]
     operators: list[Operator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    subgraphs: Sequence["Graph"]
 
 
 def _schema() -> Any:
@@ -138,6 +143,36 @@ def options_of(kind: str, table: Any = None) -> Any:
     return SimpleNamespace(**fields)
 
 
+def _custom_options(content: bytes) -> dict[str, float]:
+    """Return the numbers in a FlexBuffers map."""
+    from flatbuffers import flexbuffers
+
+    try:
+        entries = flexbuffers.GetRoot(content).AsMap
+        pairs = ((key.AsKey, entries[at]) for at, key in enumerate(entries.Keys))
+        return {key: each.Value for key, each in pairs if each.IsNumeric or each.IsBool}
+    except (ValueError, TypeError, LookupError, struct.error) as error:
+        raise FormatError("the options of a custom operator are not a map of numbers") from error
+
+
+def _positions(dimension: Any, field: str) -> Array:
+    kind = names_of("SparseIndexVector").get(getattr(dimension, f"{field}Type")(), "NONE")
+    if kind == "NONE" or (table := getattr(dimension, field)()) is None:
+        raise FormatError("a compressed axis of a sparse tensor has no indices")
+    reader = getattr(_schema(), kind)()
+    reader.Init(table.Bytes, table.Pos)
+    return _vector(reader, "Values").astype("int64")
+
+
+def _sparse_layout(table: Any, shape: tuple[int, ...]) -> SparseLayout:
+    levels = [
+        (_positions(each, "ArraySegments"), _positions(each, "ArrayIndices")) if each.Format() else each.DenseSize()
+        for each in _tables(table, "DimMetadata", 2 * MAX_RANK)
+    ]
+    order, blocked = (_vector(table, field, 2 * MAX_RANK).tolist() for field in ("TraversalOrder", "BlockMap"))
+    return SparseLayout(shape, order, blocked, levels)
+
+
 class _Reader:
     def __init__(self, content: bytes) -> None:
         self._content, self._model = content, _schema().Model.GetRootAs(content, 0)
@@ -148,9 +183,16 @@ class _Reader:
             raise FormatError(f"its schema has the version {model.Version()}, and only {_VERSION} is read")
         if not model.SubgraphsLength():
             raise FormatError("it has no graph")
-        main = model.Subgraphs(0)
         kinds = [self._kind(each) for each in _tables(model, "OperatorCodes", MAX_OPERATORS)]
-        tensors = [self._tensor(each) for each in _tables(main, "Tensors", MAX_TENSORS)]
+        tables, graphs = list(_tables(model, "Subgraphs", MAX_OPERATORS)), list[Graph]()
+        for field, most in (("Operators", MAX_OPERATORS), ("Tensors", MAX_TENSORS)):
+            if (count := sum(getattr(each, f"{field}Length")() for each in tables)) > most:
+                raise FormatError(f"it has {count} {field.lower()}, and the limit is {most}")
+        graphs += [self._subgraph(each, kinds, graphs) for each in tables]
+        return graphs[0]
+
+    def _subgraph(self, graph: Any, kinds: Sequence[str], subgraphs: Sequence[Graph]) -> Graph:
+        tensors = [self._tensor(each) for each in _tables(graph, "Tensors", MAX_TENSORS)]
 
         def numbers(table: Any, field: str, least: int = 0) -> tuple[int, ...]:
             found = tuple(_vector(table, field, MAX_OPERANDS).tolist())
@@ -160,7 +202,7 @@ class _Reader:
             return found
 
         operators = []
-        for each in _tables(main, "Operators", MAX_OPERATORS):
+        for each in _tables(graph, "Operators", MAX_OPERATORS):
             if each.OpcodeIndex() >= len(kinds):
                 raise FormatError(f"it refers to operator code {each.OpcodeIndex()}, and has {len(kinds)}")
             options = names_of("BuiltinOptions").get(each.BuiltinOptionsType(), "NONE")
@@ -168,8 +210,10 @@ class _Reader:
             fields = None if options == "NONE" else options_of(options, table)
             unread = "" if table is None else _unread_field(options, table)
             operands = numbers(each, "Inputs", -1), numbers(each, "Outputs")
-            operators.append(Operator(kinds[each.OpcodeIndex()], *operands, options, fields, unread))
-        return Graph(tensors, operators, numbers(main, "Inputs"), numbers(main, "Outputs"))
+            if (kind := kinds[each.OpcodeIndex()]) == DETECTION:
+                options, fields = "", _custom_options(_vector(each, "CustomOptions", _LONGEST_NAME).tobytes())
+            operators.append(Operator(kind, *operands, options, fields, unread, numbers(each, "Intermediates")))
+        return Graph(tensors, operators, numbers(graph, "Inputs"), numbers(graph, "Outputs"), subgraphs)
 
     def _kind(self, code: Any) -> str:
         # The package's own accessor would hide the newer field whenever the older one is small.
@@ -177,7 +221,9 @@ class _Reader:
         newer = struct.unpack_from("<i", self._content, code._tab.Pos + field)[0] if field else 0
         number = max(newer, code.DeprecatedBuiltinCode())
         name = names_of("BuiltinOperator").get(number, f"the operator numbered {number}")
-        return f"the custom operator {_text(code.CustomCode())!r}" if name == "CUSTOM" else name
+        if name != "CUSTOM":
+            return name
+        return custom if (custom := _text(code.CustomCode())) == DETECTION else f"the custom operator {custom!r}"
 
     def _bytes(self, number: int) -> Array:
         if number >= max(self._model.BuffersLength(), 1):
@@ -193,8 +239,7 @@ class _Reader:
             raise FormatError(f"the tensor {name!r} has the shape {list(shape)}")
         stored = names_of("TensorType").get(tensor.Type(), f"type {tensor.Type()}").lower()
         dtype = "int8" if stored == "int4" else stored
-        unsupported = "" if dtype in (*dtypes.INTEGERS, *dtypes.FLOATS, "bool") else f"a tensor of {dtype}"
-        unsupported = "a sparse tensor" if tensor.Sparsity() else "a variable" if tensor.IsVariable() else unsupported
+        unsupported = "" if dtype in (*dtypes.INTEGERS, *dtypes.FLOATS, "bool", "resource") else f"a tensor of {dtype}"
         if unread := _unread_field("Tensor", tensor._tab):
             unsupported = f"a tensor that has {unread}"
         scale, zero, axis = None, np.zeros(1, "int64"), 0
@@ -204,7 +249,9 @@ class _Reader:
                 scale, axis = _vector(given, "Scale"), given.QuantizedDimension()
                 zero = _vector(given, "ZeroPoint") if given.ZeroPointLength() else zero
         raw, count, data = self._bytes(tensor.Buffer()), math.prod(shape), None
-        if (raw.size or not count) and not unsupported:
+        if (raw.size or not count or tensor.Sparsity()) and not unsupported and dtype != "resource":
+            layout = tensor.Sparsity() and _sparse_layout(tensor.Sparsity(), shape)
+            count = layout.count if layout else count
             needed = (count + 1) // 2 if stored == "int4" else count * dtypes.size_of(dtype)
             if raw.size < needed:
                 raise FormatError(f"the tensor {name!r} {list(shape)} of {stored} has only {raw.size} bytes")
@@ -212,9 +259,10 @@ class _Reader:
             if stored == "int4":
                 raw = (np.stack([raw << 4, raw], 1).view("int8") >> 4).reshape(-1)[:count]
             data = np.require((raw != 0 if dtype == "bool" else raw).view(dtypes.to_numpy(dtype)), requirements="A")
+            data = layout.dense(data) if layout else data.reshape(shape)
         elif stored == "int4":
             unsupported = "an activation of int4"
-        return Tensor(name, shape, dtype, scale, zero, axis, None if data is None else data.reshape(shape), unsupported)
+        return Tensor(name, shape, dtype, scale, zero, axis, data, unsupported, bool(tensor.IsVariable()))
 
 
 def _is_parsed(source: Any) -> bool:

@@ -1,19 +1,24 @@
 """What a converter is given: an operator's operands, its options and the declarations of its results."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
+from tenloom.frontend.data_sizes import is_size
 from tenloom.frontend.errors import UnsupportedError
-from tenloom.frontend.sizes import Shape, shape_of
+from tenloom.frontend.shaping import reshape
+from tenloom.frontend.sizes import Shape, Size, is_fixed, shape_of
 from tenloom.frontend.tflite.files import Array, Tensor, names_of
 from tenloom.relay import qnn
 from tenloom.relay.qnn.tensors import centered
 from tenloom.topi.qnn.fixed_point import rounded
+
+if TYPE_CHECKING:
+    from tenloom.frontend.tflite.graph import Import
 
 _CLAMPS = {"NONE": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}
 
@@ -51,6 +56,11 @@ class Value(NamedTuple):
         return qnn.Quantized(self.expr, *_parameters(self.declared), self.declared.axis)
 
     @property
+    def real(self) -> relay.Expr:
+        """The numbers that it stands for."""
+        return qnn.dequantize(self.quantized) if self.is_quantized else self.expr
+
+    @property
     def scale(self) -> float:
         """Its one scale."""
         return self.quantized._per_tensor("an operator")[0]
@@ -82,10 +92,54 @@ class Value(NamedTuple):
 
 
 class Node:
-    """An operator that is being converted."""
+    """An operator that is being converted. `model` has what all of them share."""
 
-    def __init__(self, options: Any, outputs: Sequence[Tensor]) -> None:
-        self.options, self.outputs, self.dtype = options, outputs, outputs[0].dtype
+    def __init__(
+        self, options: Any, outputs: Sequence[Tensor], intermediates: Sequence[Tensor], model: "Import"
+    ) -> None:
+        self.options, self.outputs, self.intermediates, self.model = options, outputs, intermediates, model
+        self.reader, self.sizes = model.reader, model.reader.sizes
+
+    @property
+    def dtype(self) -> str:
+        """The first result's."""
+        return self.outputs[0].dtype
+
+    def is_read(self, x: Value) -> bool:
+        """Tell whether a tensor's integers are known only as the model runs."""
+        known = self.reader.evaluate(x.expr)
+        return known is None or (known.dtype == object and not all(map(is_size, known.flat)))
+
+    def counted(self, x: Value, role: str, length: int | None = None) -> Value:
+        """Return a tensor of integers as a vector, whose length must be known while compiling."""
+        if x.dtype not in dtypes.INTEGERS:
+            raise ProgramError(f"it has {role} of {x.dtype}")
+        if length is None and not is_fixed(*x.shape):
+            raise UnsupportedError(f"with {role} whose length is computed while the model runs")
+        count = self.sizes.product(x.shape)
+        if is_fixed(count) and length not in (None, count):
+            raise ProgramError(f"it has {role} of {count} numbers, not {length}")
+        return x._replace(expr=self.reader.folded(reshape(self.sizes, x.expr, [count if length is None else length])))
+
+    def numbers(self, x: Value, role: str, length: int | None = None, *, signed: bool = True) -> list[Size]:
+        """Return the integers in a tensor, which may be symbolic sizes or be read as the model runs."""
+        x = self.counted(x, role, length)
+        found = x.vector(role) if isinstance(x.expr, relay.Constant) else self.reader.read(x.expr, signed=signed)
+        for number in () if signed else found:
+            self.sizes.require(number >= 0, f"for {role} to be {found}")
+        return found
+
+    def fitted(self, x: Value, shape: Sequence[Size]) -> Value:
+        """Return an operand with a shape that it must have. None stands for any size."""
+        if len(shape) != len(x.shape):
+            raise ProgramError(f"{x.declared.name!r} has the shape {list(x.shape)}, not {len(shape)} axes")
+        shape = [own if size is None else size for size, own in zip(shape, x.shape, strict=True)]
+        return x._replace(expr=self.sizes.conform(x.expr, shape, repr(x.declared.name)))
+
+    def aligned(self, *operands: Value) -> list[Value]:
+        """Return operands that are ready to be broadcast together."""
+        exprs = self.sizes.aligned(*(x.expr for x in operands))
+        return [x._replace(expr=expr) for x, expr in zip(operands, exprs, strict=True)]
 
     @property
     def scale(self) -> float:
@@ -138,16 +192,19 @@ class Converter(NamedTuple):
 
     convert: Callable[..., Any]
     options: str
+    broadcasts: bool  # Whether its operands are broadcast together.
 
 
 CONVERTERS: dict[str, Converter] = {}
 
 
-def converter(kind: str, options: str = "") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def converter(
+    kind: str, options: str = "", *, broadcasts: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Register a function that returns an operator's result, quantized or not, or a list of them."""
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        CONVERTERS[kind] = Converter(function, options and f"{options}Options")
+        CONVERTERS[kind] = Converter(function, options and f"{options}Options", broadcasts)
         return function
 
     return register

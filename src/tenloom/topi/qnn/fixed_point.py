@@ -1,5 +1,6 @@
 """Fixed-point arithmetic. Each function takes scalar expressions or NumPy arrays, so tables and kernels agree."""
 
+import functools
 import math
 from typing import Any
 
@@ -107,35 +108,60 @@ def bit_length(x: Any) -> Any:
     return length
 
 
-def _fixed(real: float, integer_bits: int = 0) -> int:
-    return round(math.ldexp(real, 31 - integer_bits))
+def _fixed(real: float, integer_bits: int = 0, bits: int = 31) -> int:
+    return round(math.ldexp(real, bits - integer_bits))
 
 
-def exponential(x: Any, integer_bits: int) -> Any:
-    """Return `exp(x)` with 31 fraction bits, of an x that is not positive and has up to 5 integer bits.
+def _times(a: Any, b: Any, bits: int) -> Any:
+    """Multiply two numbers of 31 bits and a sign, or of 15 in an int32."""
+    return high_product(a, b) if bits == 31 else (a * b + (1 << bits - 1)) >> bits
+
+
+def exponential(x: Any, integer_bits: int, bits: int = 31) -> Any:
+    """Return `exp(x)` with 31 or 15 fraction bits, of an x that is not positive and has as many bits in all.
 
     A polynomial covers a quarter, and each higher bit of x multiplies by a constant.
     """
-    quarter = 1 << (29 - integer_bits)
+    times, fixed = functools.partial(_times, bits=bits), functools.partial(_fixed, bits=bits)
+    quarter, one = 1 << (bits - 2 - integer_bits), 2**bits - 1
     within = (x & (quarter - 1)) - quarter
-    offset = (within << integer_bits) + _fixed(1 / 8)
-    square = high_product(offset, offset)
-    higher = halved(high_product(square, square), 2) + high_product(square, offset)
-    series = offset + halved(high_product(higher, _fixed(1 / 3)) + square, 1)
-    result = high_product(series, _fixed(math.exp(-1 / 8))) + _fixed(math.exp(-1 / 8))
-    for bit in range(integer_bits + 2):
-        factor = _fixed(math.exp(-(2.0 ** (bit - 2))))
-        result = select(((within - x) & (quarter << bit)) > 0, high_product(result, factor), result)
-    return select(x < 0, result, INT32_MAX)
+    offset = (within << integer_bits) + fixed(1 / 8)
+    square = times(offset, offset)
+    higher = halved(times(square, square), 2) + times(square, offset)
+    series = offset + halved(times(higher, fixed(1 / 3)) + square, 1)
+    result = times(series, fixed(math.exp(-1 / 8))) + fixed(math.exp(-1 / 8))
+    result = result if bits == 31 else least(result, one)
+    for bit in range(min(integer_bits, 5) + 2):
+        factor = fixed(math.exp(-(2.0 ** (bit - 2))))
+        result = select(((within - x) & (quarter << bit)) > 0, times(result, factor), result)
+    result = select(x < -128 * quarter, 0, result) if integer_bits > 5 else result
+    return select(x < 0, result, one)
+
+
+def _twice_reciprocal(x: Any, bits: int) -> Any:
+    """Return `2 / (1 + x)` with two integer bits, for x from 0 to 1, by three of Newton's steps."""
+    half = (x >> 1) + 2 ** (bits - 1)
+    estimate = _times(half, _fixed(-32 / 17, 2, bits), bits) + _fixed(48 / 17, 2, bits)
+    for _ in range(3):
+        estimate = estimate + (_times(estimate, _fixed(1, 2, bits) - _times(half, estimate, bits), bits) << 2)
+    return estimate
 
 
 def reciprocal(x: Any) -> Any:
-    """Return `1 / (1 + x)` for x from 0 to 1, both with 31 fraction bits, by three of Newton's steps."""
-    half = (x >> 1) + 2**30
-    estimate = high_product(half, _fixed(-32 / 17, 2)) + _fixed(48 / 17, 2)
-    for _ in range(3):
-        estimate = estimate + (high_product(estimate, _fixed(1, 2) - high_product(half, estimate)) << 2)
-    return doubled(estimate, 1)
+    """Return `1 / (1 + x)` for x from 0 to 1, both with 31 fraction bits."""
+    return doubled(_twice_reciprocal(x, 31), 1)
+
+
+def sigmoid16(x: Any) -> Any:
+    """Return the sigmoid with 15 fraction bits, of an int32 that holds 3 integer bits and 12 fraction bits."""
+    upper = least(_twice_reciprocal(exponential(least(x, -x), 3, 15), 15) << 1, 2**15 - 1)
+    return select(x > 0, upper, select(x < 0, 2**15 - 1 - upper, 2**14))
+
+
+def tanh16(x: Any, integer_bits: int) -> Any:
+    """Return the tanh with 15 fraction bits, of an int32 that holds 15 bits, of which up to 6 are integer bits."""
+    size = least((_twice_reciprocal(exponential(least(x, -x), integer_bits + 1, 15), 15) - 2**13) << 2, 2**15 - 1)
+    return select(x > 0, size, select(x < 0, -size, 0))
 
 
 def inverse_root(x: Any) -> tuple[Any, Any]:

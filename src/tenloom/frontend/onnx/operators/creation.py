@@ -9,6 +9,7 @@ import numpy as np
 from tenloom import relay, te
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
+from tenloom.frontend import shaping
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.folding import Array, tensor_of
 from tenloom.frontend.onnx.node import Node, converter
@@ -64,31 +65,6 @@ def _count(start: Any, step: Any, count: Size, dtype: str) -> Any:
     return te.compute([count], lambda i: (i.astype(exact) * stride + first).astype(dtype), "count")
 
 
-@relay.operator("onnx.range_length")
-def _range_length(start: te.Tensor, limit: te.Tensor, delta: te.Tensor) -> Any:
-    """-1, which no size is, if there is no such range."""
-
-    def length() -> Any:
-        if start.dtype in dtypes.FLOATS:
-            first, last, step = (each().astype("float64") for each in (start, limit, delta))
-            steps = te.ceil((last - first) / step)
-            return te.if_then_else(te.abs(steps) < math.inf, te.min(te.max(steps, 0.0), 2.0**62), -1.0).astype("int64")
-        first, last, step = (each().astype("int64") for each in (start, limit, delta))
-        low, high = (ops.conditional("select", step > 0, *pair) for pair in ((first, last), (last, first)))
-        distance, stride = (high - low).astype("uint64"), te.max(te.abs(step).astype("uint64"), 1)
-        steps = te.min((distance - 1) // stride + 1, 2**62).astype("int64")
-        return ops.conditional("select", step.equal(0), -1, ops.conditional("select", high > low, steps, 0))
-
-    return te.compute((), length, "range_length")
-
-
-@relay.operator("onnx.range")
-def _range(start: te.Tensor, delta: te.Tensor, count: Size) -> Any:
-    exact = "float64" if start.dtype in dtypes.FLOATS else "int64"
-    first, step = start().astype(exact), delta().astype(exact)
-    return te.compute([count], lambda i: (step * i.astype(exact) + first).astype(start.dtype), "range")
-
-
 def _is_counted_as_it_runs(node: Node, ends: Sequence[relay.Expr], delta: relay.Expr) -> bool:
     step, known = node.known(delta), [node.known(each) for each in ends]
     is_whole = step is not None and all(each is None or each.item() % 1 == 0 for each in (step, *known))
@@ -100,8 +76,7 @@ def _is_counted_as_it_runs(node: Node, ends: Sequence[relay.Expr], delta: relay.
 @converter("Range")
 def range_(node: Node, start: relay.Expr, limit: relay.Expr, delta: relay.Expr, *, stash_type: int = 1) -> relay.Expr:
     if _is_counted_as_it_runs(node, (start, limit), delta):
-        start, limit, delta = (reshaped(each, ()) for each in (start, limit, delta))
-        return _range(start, delta, *node.reader.read(_range_length(start, limit, delta)))
+        return shaping.range_from_data(node.reader, start, limit, delta)
     dtype, step = dtype_of(start), node.number(delta, "step")
     if step == 0:
         raise ProgramError("its step is zero")

@@ -1,17 +1,14 @@
 """Operators that give the same elements another shape or order."""
 
-import math
 from typing import Any
 
-from tenloom import relay, te
+from tenloom import relay
 from tenloom.base.errors import ProgramError
+from tenloom.frontend import shaping
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.creation import extents
-from tenloom.frontend.sizes import Shape, Size, rank_of, replaced, shape_of
-from tenloom.frontend.tensors import cast, joined, reshaped, transposed
-from tenloom.ir import ops
-from tenloom.ir.expr import Expr, constant_value
-from tenloom.topi.sizes import lowest_terms
+from tenloom.frontend.sizes import rank_of, shape_of
+from tenloom.frontend.tensors import joined, reshaped, transposed
 
 _BLOCKS = {"DepthToSpace": relay.nn.depth_to_space, "SpaceToDepth": relay.nn.space_to_depth}
 
@@ -21,47 +18,15 @@ def identity(node: Node, x: Any) -> Any:
     return x
 
 
-@relay.operator("onnx.resolve_shape")
-def _resolved(shape: te.Tensor, old: Shape, allowzero: bool) -> Any:
-    """Replace each 0 and -1 in a shape by the size that it stands for."""
-    sizes = [shape(axis) for axis in range(constant_value(shape.shape[0]) or 0)]
-    for axis, size in enumerate([] if allowzero else old[: len(sizes)]):
-        sizes[axis] = ops.conditional("select", sizes[axis].equal(0), ops.cast("int64", size), sizes[axis])
-    others = math.prod(ops.conditional("select", size.equal(-1), 1, size) for size in sizes)
-    rest = ops.cast("int64", math.prod(old)) // te.max(others, 1)
-
-    def element(at: Expr) -> Expr:
-        size = sizes[0]
-        for axis, other in list(enumerate(sizes))[1:]:
-            size = ops.conditional("select", at.equal(axis), other, size)
-        return ops.conditional("select", size.equal(-1), rest, size)
-
-    return te.compute(shape.shape, element, "resolve_shape")
-
-
-def _target(node: Node, old: Shape, shape: Any, allowzero: bool) -> list[Size]:
-    if not node.is_read(shape):
-        return node.shape(shape, "shape")
-    known, read = node.reader.partial(shape), node.reader.read(_resolved(cast(shape, "int64"), old, allowzero))
-    is_plain = [(isinstance(size, int) and size >= 0) or (isinstance(size, Expr) and size.is_index) for size in known]
-    return [size if plain else other for size, plain, other in zip(known, is_plain, read, strict=True)]
-
-
 @converter("Reshape")
 def reshape(node: Node, x: relay.Expr, shape: Any, *, allowzero: int = 0) -> relay.Expr:
-    old, given = shape_of(x), _target(node, shape_of(x), shape, bool(allowzero))
-    purpose = f"to reshape {list(old)} to {given}"
+    old = shape_of(x)
+    if node.is_read(shape):
+        given = shaping.read_shape(node.reader, old, shape, allowzero=bool(allowzero))
+    else:
+        given = node.shape(shape, "shape")
     new = [old[axis] if size == 0 and not allowzero else size for axis, size in enumerate(given)]
-    if -1 in new:
-        free = new.index(-1)
-        others = replaced(new, free, 1)
-        node.sizes.require(0 not in others, purpose)
-        dividend, divisor = lowest_terms(old, others)
-        new[free] = node.sizes.simplify(dividend // divisor)
-    for size in new:
-        node.sizes.require(size >= 0, purpose)
-    node.sizes.common(node.sizes.product(old), node.sizes.product(new), purpose)
-    return reshaped(x, new)
+    return shaping.reshape(node.sizes, x, new)
 
 
 @converter("Flatten")

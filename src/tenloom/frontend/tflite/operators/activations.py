@@ -126,7 +126,7 @@ def leaky_relu(node: Node, x: Value) -> Any:
     return relay.nn.leaky_relu(x.expr, node.options.alpha)
 
 
-@converter("PRELU")
+@converter("PRELU", broadcasts=True)
 def prelu(node: Node, x: Value, alpha: Value) -> Any:
     if x.is_quantized:
         return _two_slopes(node, x, x.centered * alpha.centered, x.scale * alpha.scale)

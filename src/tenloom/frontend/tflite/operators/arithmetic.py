@@ -41,30 +41,30 @@ def _sum(plain: Callable[..., Any], quantized: Callable[..., Any], node: Node, a
     return quantized(a.quantized, b.quantized, node.encoding(), "double")
 
 
-converter("ADD", "Add")(functools.partial(_sum, relay.add, qnn.add))
-converter("SUB", "Sub")(functools.partial(_sum, relay.subtract, qnn.subtract))
+converter("ADD", "Add", broadcasts=True)(functools.partial(_sum, relay.add, qnn.add))
+converter("SUB", "Sub", broadcasts=True)(functools.partial(_sum, relay.subtract, qnn.subtract))
 
 
-@converter("ADD_N")
+@converter("ADD_N", broadcasts=True)
 def add_n(node: Node, first: Value, *rest: Value) -> Any:
     _need_plain(first)
     return sum((each.expr for each in rest), first.expr)
 
 
-@converter("MUL", "Mul")
+@converter("MUL", "Mul", broadcasts=True)
 def multiply(node: Node, a: Value, b: Value) -> Any:
     if not a.is_quantized:
         return node.activated(a.expr * b.expr)
     return qnn.requantize(qnn.multiply(a.quantized, b.quantized), node.encoding(), "double")
 
 
-@converter("DIV", "Div")
+@converter("DIV", "Div", broadcasts=True)
 def divide(node: Node, a: Value, b: Value) -> Any:
     _need_plain(a)
     return node.activated(a.expr / b.expr)
 
 
-@converter("SQUARED_DIFFERENCE")
+@converter("SQUARED_DIFFERENCE", broadcasts=True)
 def squared_difference(node: Node, a: Value, b: Value) -> Any:
     if not a.is_quantized:
         difference = a.expr - b.expr
@@ -93,7 +93,7 @@ def _plain(function: Callable[..., Any], node: Node, a: Value, b: Value) -> Any:
     return function(a.expr, b.expr)
 
 
-@converter("FLOOR_DIV")
+@converter("FLOOR_DIV", broadcasts=True)
 def floor_divide(node: Node, a: Value, b: Value) -> Any:
     if a.dtype not in dtypes.FLOATS:
         return _plain(relay.floor_divide, node, a, b)
@@ -102,9 +102,9 @@ def floor_divide(node: Node, a: Value, b: Value) -> Any:
 
 
 for _kind in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"):
-    converter(_kind)(functools.partial(_compared, relay.get_operator(_kind.lower())))
+    converter(_kind, broadcasts=True)(functools.partial(_compared, relay.get_operator(_kind.lower())))
 for _kind in ("MAXIMUM", "MINIMUM"):
-    converter(_kind)(functools.partial(_as_stored, relay.get_operator(_kind.lower())))
+    converter(_kind, broadcasts=True)(functools.partial(_as_stored, relay.get_operator(_kind.lower())))
 for _kind, _function in {
     "ATAN2": relay.atan2,
     "FLOOR_MOD": relay.floor_mod,
@@ -112,14 +112,15 @@ for _kind, _function in {
     "LOGICAL_OR": relay.logical_or,
     "POW": relay.power,
 }.items():
-    converter(_kind)(functools.partial(_plain, _function))
+    converter(_kind, broadcasts=True)(functools.partial(_plain, _function))
 
 
-@converter("SELECT_V2")
+@converter("SELECT_V2", broadcasts=True)
 def select_v2(node: Node, condition: Value, a: Value, b: Value) -> Any:
     return relay.where(condition.expr, a.expr, b.expr)
 
 
 @converter("SELECT")
 def select(node: Node, condition: Value, a: Value, b: Value) -> Any:
-    return relay.where(along(condition.expr, 0, max(len(a.shape), len(condition.shape))), a.expr, b.expr)
+    chosen = along(condition.expr, 0, max(len(a.shape), len(condition.shape)))
+    return relay.where(*node.sizes.aligned(chosen, a.expr, b.expr))

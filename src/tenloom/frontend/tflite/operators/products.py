@@ -6,7 +6,8 @@ from typing import Any
 from tenloom import relay
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.errors import UnsupportedError
-from tenloom.frontend.sizes import is_fixed
+from tenloom.frontend.shaping import reshape
+from tenloom.frontend.sizes import is_fixed, replaced
 from tenloom.frontend.tensors import cast, reshaped, scalar_like
 from tenloom.frontend.tflite.node import Node, Value, converter, need_dtype
 from tenloom.frontend.tflite.operators.windows import need_rank, padding_of, strides_of
@@ -18,11 +19,7 @@ def _biased(node: Node, sums: relay.Expr, bias: Value | None) -> relay.Expr:
     return node.activated(sums if bias is None else relay.nn.bias_add(sums, bias.expr, -1))
 
 
-def _real(weight: Value) -> relay.Expr:
-    return qnn.dequantize(weight.quantized) if weight.is_quantized else weight.expr
-
-
-def _coarsened(x: Value, weight: Value, axes: list[int], asymmetric: bool) -> relay.Expr:
+def coarsened(x: Value, weight: Value, axes: list[int], asymmetric: bool) -> relay.Expr:
     """Return float data as it meets a weight. For an 8-bit one, LiteRT rounds it to 8 bits of its own range."""
     need_dtype(x, "float32")
     if not weight.is_quantized:
@@ -59,8 +56,8 @@ def _convolved(node: Node, x: Value, weight: Value, bias: Value | None, kernel_l
     if x.is_quantized:
         return _stored(node, qnn.conv(x.quantized, weight.quantized, bias and bias.expr, *window, **layouts), bias)
     scales = weight.declared.scale
-    data = _coarsened(x, weight, [1, 2, 3], is_depthwise or (scales is not None and scales.size > 1))
-    return _biased(node, relay.nn.conv2d(data, _real(weight), *window, **layouts), bias)
+    data = coarsened(x, weight, [1, 2, 3], is_depthwise or (scales is not None and scales.size > 1))
+    return _biased(node, relay.nn.conv2d(data, weight.real, *window, **layouts), bias)
 
 
 @converter("CONV_2D", "Conv2D")
@@ -86,9 +83,9 @@ def transpose_conv(node: Node, shape: Value, weight: Value, x: Value, bias: Valu
     if x.is_quantized:
         sums = qnn.conv_transpose(x.quantized, weight.quantized, bias and bias.expr, *window, **layouts)
         return _stored(node, sums, bias)
-    data = _coarsened(x, weight, [1, 2, 3], asymmetric=True)
+    data = coarsened(x, weight, [1, 2, 3], asymmetric=True)
     return _biased(
-        node, relay.nn.conv2d_transpose(data, _real(weight), *window[:2], output_padding=window[2], **layouts), bias
+        node, relay.nn.conv2d_transpose(data, weight.real, *window[:2], output_padding=window[2], **layouts), bias
     )
 
 
@@ -99,19 +96,28 @@ def fully_connected(node: Node, x: Value, weight: Value, bias: Value | None = No
         raise UnsupportedError("with shuffled weights")
     if not weight.shape[1] or (is_fixed(*x.shape) and math.prod(x.shape) % weight.shape[1]):
         raise ProgramError(f"the shape {list(x.shape)} does not divide into rows of {weight.shape[1]}")
-    rows = x if node.options.keep_num_dims else x._replace(expr=relay.reshape(x.expr, [-1, weight.shape[1]]))
+    if node.options.keep_num_dims:
+        rows = node.fitted(x, [*x.shape[:-1], weight.shape[1]])
+    else:
+        rows = x._replace(expr=reshape(node.sizes, x.expr, [-1, weight.shape[1]]))
     bias = bias and bias._replace(expr=reshaped(bias.expr, [math.prod(bias.shape)]))
     if not x.is_quantized:
-        data = _coarsened(rows, weight, [-1], node.options.asymmetric_quantize_inputs)
-        return _biased(node, relay.nn.dense(data, _real(weight)), bias)
+        data = coarsened(rows, weight, [-1], node.options.asymmetric_quantize_inputs)
+        return _biased(node, relay.nn.dense(data, weight.real), bias)
     return qnn.requantize(qnn.dense(rows.quantized, weight.quantized, bias and bias.expr), node.encoding(), "float64")
 
 
 @converter("BATCH_MATMUL", "BatchMatMul")
 def batch_matmul(node: Node, a: Value, b: Value) -> Any:
     flips = node.options.adj_x, node.options.adj_y
+    if min(len(a.shape), len(b.shape)) >= 2:
+        axes = len(a.shape) - 1 - flips[0], len(b.shape) - 2 + flips[1]
+        inner = node.sizes.common(a.shape[axes[0]], b.shape[axes[1]], f"to multiply {list(a.shape)} by {list(b.shape)}")
+        batch = node.sizes.broadcast_shape(a.shape[:-2], b.shape[:-2])
+        a, b = (node.fitted(x, replaced(x.shape, axis, inner)) for x, axis in zip((a, b), axes, strict=True))
+        a, b = (x._replace(expr=node.sizes.fitted(x.expr, (*batch, *x.shape[-2:]))) for x in (a, b))
     if not a.is_quantized:
-        data = _coarsened(a, b, [-2 if flips[0] else -1], node.options.asymmetric_quantize_inputs)
-        return relay.nn.matmul(data, _real(b), None, "", *flips)
+        data = coarsened(a, b, [-2 if flips[0] else -1], node.options.asymmetric_quantize_inputs)
+        return relay.nn.matmul(data, b.real, None, "", *flips)
     sums = qnn.matmul(a.quantized, b.quantized, *flips)
     return sums if node.dtype == "int32" else _stored(node, sums)

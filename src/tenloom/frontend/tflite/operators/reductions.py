@@ -7,6 +7,7 @@ from typing import Any
 from tenloom import relay
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.sizes import is_fixed
 from tenloom.frontend.tflite.node import Node, Value, converter
 from tenloom.relay import qnn
 
@@ -70,8 +71,8 @@ def arg_min(node: Node, x: Value, axis: Value) -> Any:
 
 @converter("TOPK_V2")
 def top_k(node: Node, x: Value, count: Value) -> Any:
-    (k,) = count.vector("a count", 1)
-    if k < 1:
+    (k,) = node.numbers(count, "a count", 1, signed=False)
+    if is_fixed(k) and k < 1:
         raise UnsupportedError(f"with a count of {k}")
     return list(relay.topk(x.expr, k, dtype=node.outputs[-1].dtype))
 
