@@ -62,15 +62,17 @@ def build(name, dtype, seed):
     return model.finish(*results if isinstance(results, list) else [results])
 
 
-def assert_matches(content, exactly=True, target=None):
-    reference = Reference(content)
-    inputs = reference.random_inputs()
-    model = tenloom.compile(content, target=target)
-    for actual, expected in zip(model.run(inputs), reference.run(inputs), strict=True):
-        if exactly or expected.dtype.kind != "f":
-            np.testing.assert_array_equal(actual, expected, strict=True)
-        else:
-            np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5, strict=True)
+def assert_matches(content, exactly=True, target=None, runs=1, tolerance=1e-5, model=None):
+    """Compare consecutive runs. A model that keeps state gets at least four."""
+    reference, model = Reference(content), model or tenloom.compile(content, target=target)
+    for seed in range(max(runs, 4 * bool(model.states))):
+        inputs = reference.random_inputs(seed)
+        for actual, expected in zip(model.run(inputs), reference.run(inputs), strict=True):
+            if exactly or expected.dtype.kind != "f":
+                np.testing.assert_array_equal(actual, expected, strict=True)
+            else:
+                np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=tolerance, strict=True)
+    return model
 
 
 def layer(dtypes, *kinds):

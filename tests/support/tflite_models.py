@@ -49,6 +49,70 @@ class Builder:
         self.model.buffers.append(buffer)
         return number
 
+    def variable(self, shape, dtype="float32", scale=None, zero=0):
+        number = self.tensor(shape, dtype, scale, zero)
+        self.graph.tensors[number].isVariable = True
+        return number
+
+    def sparse(self, array, compressed, blocks=(), scale=None):
+        """Store an array by blocks, given as (axis, size), with the axes `compressed` listing those that are not zero."""
+        blocks, outer, shape = dict(blocks), [], []
+        for axis, size in enumerate(array.shape):
+            outer.append(len(shape))
+            shape += [size // blocks[axis], blocks[axis]] if axis in blocks else [size]
+        cut = array.reshape(shape).transpose(outer + [outer[axis] + 1 for axis in blocks])
+        parts, levels = [cut], []
+        for axis, size in enumerate(cut.shape):
+            kept = [[at for at in range(size) if axis not in compressed or part[at].any()] for part in parts]
+            parts = [part[at] for part, own in zip(parts, kept, strict=True) for at in own]
+            levels.append(level := schema.DimensionMetadataT())
+            level.denseSize, level.format = size, int(axis in compressed)
+            if level.format:
+                level.arraySegmentsType, level.arraySegments = 1, schema.Int32VectorT()
+                level.arrayIndicesType, level.arrayIndices = 2, schema.Uint16VectorT()
+                level.arraySegments.values = np.cumsum([0, *map(len, kept)]).tolist()
+                level.arrayIndices.values = [at for own in kept for at in own]
+        number = self.constant(np.array(parts, array.dtype), None, scale)
+        tensor = self.graph.tensors[number]
+        tensor.shape, tensor.sparsity = list(array.shape), schema.SparsityParametersT()
+        tensor.sparsity.traversalOrder, tensor.sparsity.blockMap = list(range(cut.ndim)), list(blocks)
+        tensor.sparsity.dimMetadata = levels
+        return number
+
+    def subgraph(self, body, *like):
+        """Add a subgraph whose inputs are like some tensors, and whose outputs `body` returns. Return its number."""
+        outer, kinds = self.graph, [(self.shape(x), self.dtype(x), *self.quantization(x)) for x in like]
+        self.graph, number = schema.SubGraphT(), len(self.model.subgraphs)
+        self.graph.tensors, self.graph.operators, self.graph.inputs = [], [], []
+        self.model.subgraphs.append(self.graph)
+        self.graph.outputs = list(body(*(self.input(*kind) for kind in kinds)))
+        self.graph = outer
+        return number
+
+    def branch(self, condition, if_true, if_false, *operands):
+        """Add an IF whose results are like its operands."""
+        first, second = (self.subgraph(side, *operands) for side in (if_true, if_false))
+        results = [self.like(x) for x in operands]
+        return self.op("IF", [condition, *operands], results, "If", then_subgraph_index=first, else_subgraph_index=second)
+
+    def loop(self, test, body, *operands):
+        first, second = self.subgraph(lambda *xs: [test(*xs)], *operands), self.subgraph(body, *operands)
+        results = [self.like(x) for x in operands]
+        return self.op("WHILE", operands, results, "While", cond_subgraph_index=first, body_subgraph_index=second)
+
+    def handle(self, name):
+        return self.op("VAR_HANDLE", [], self.tensor((), "resource"), "VarHandle", container="", shared_name=name)
+
+    def initialize(self, **values):
+        """Add a CALL_ONCE that gives variables their first values."""
+
+        def body():
+            for name, value in values.items():
+                self.op("ASSIGN_VARIABLE", [self.handle(name), self.constant(value)], [])
+            return []
+
+        self.op("CALL_ONCE", [], [], "CallOnce", init_subgraph_index=self.subgraph(body))
+
     def shape(self, x):
         return tuple(self.graph.tensors[x].shape)
 
