@@ -34,6 +34,7 @@ KINDS = {
     "slices": ("onnx_graphs.slices", 12),
     "recurrences": ("onnx_graphs.recurrences", 7),
     "tflite": ("tflite_layers.run", 56),
+    "tflite-programs": ("tflite_programs.run", 6),
     "vta": ("vta_tilings.by_hand", 4),
     "vta-rule": ("vta_tilings.by_rule", 1),
     "c-layers": ("c_code.layer", 4),

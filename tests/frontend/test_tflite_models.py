@@ -73,18 +73,18 @@ def test_check_needs_no_litert(monkeypatch):
 
 def test_all_that_is_unsupported_is_listed_at_once():
     model = Builder()
-    x = model.op("SVDF", [model.input((1, 4, 4, 2), "int16", 0.1)], model.tensor((1, 4, 4, 2), "int16", 0.1))
-    for kind in ("HARD_SWISH", "Detect<b>", "SVDF"):
+    x = model.op("LSH_PROJECTION", [model.input((1, 4, 4, 2), "int16", 0.1)], model.tensor((1, 4, 4, 2), "int16", 0.1))
+    for kind in ("HARD_SWISH", "Detect<b>", "LSH_PROJECTION"):
         x = model.op(kind, [x], model.like(x))
-    x = model.op("RESHAPE", [model.conv(x, 2, activation="TANH"), model.input((2,), "int32")], model.like(x))
+    x = model.op("TRANSPOSE", [model.conv(x, 2, activation="TANH"), model.input((4,), "int32")], model.like(x))
     with pytest.raises(UnsupportedError) as raised:
         from_tflite(model.finish(model.op("CAST", [x], model.tensor((32,), "string"))))
     assert [line.strip() for line in str(raised.value).splitlines()[1:]] == [
-        "SVDF: 't1', 't4'",
+        "LSH_PROJECTION: 't1', 't4'",
         "HARD_SWISH of int16: 't2'",
         "the custom operator 'Detect<b>': 't3'",
         "CONV_2D with a fused TANH: 't7'",
-        "RESHAPE with a shape computed while the model runs: 't9'",
+        "TRANSPOSE with an order computed while the model runs: 't9'",
         "CAST with a tensor of string: 't10'",
     ]
 

@@ -1,7 +1,10 @@
 """Each TFLite operator by itself, against LiteRT's reference kernel."""
 
+import itertools
+
 import numpy as np
 import pytest
+from fuzzing import tflite_programs
 from fuzzing.tflite_layers import LAYERS, Layer, assert_matches, build
 
 import tenloom
@@ -18,6 +21,9 @@ def test_an_operator_matches(name, dtype):
 
 def test_every_operator_is_tested():
     kinds = {op.kind for name, (dtypes, _) in LAYERS.items() for op in files.read(build(name, dtypes[0], 0)).operators}
+    for (name, (arithmetic, *_)), seed in itertools.product(tflite_programs.PROGRAMS.items(), range(4)):
+        graphs = files.read(tflite_programs.build(name, arithmetic[0], seed)).subgraphs
+        kinds |= {op.kind for graph in graphs for op in graph.operators}
     assert kinds == CONVERTERS.keys()
 
 

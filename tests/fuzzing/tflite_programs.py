@@ -8,7 +8,7 @@ from flatbuffers import flexbuffers
 from fuzzing.tflite_layers import Layer, assert_matches
 from fuzzing.variations import random_target
 
-# By name: the kinds of arithmetic that it is for, whether plain C can do it, and a function that adds it to a `Program`.
+# By name: the kinds of arithmetic that it is for, whether C can do it, and a function that adds it to a `Program`.
 PROGRAMS = {}
 FLOAT, HYBRID, INTEGER = ("float32",), ("float32", "hybrid"), ("float32", "hybrid", "int8")
 
@@ -33,12 +33,18 @@ class Program(Layer):
         return self.constant(self.rng.standard_normal(shape) * spread, "float32")
 
     def bias(self, size):
-        return self.floats(size) if self.kind == "float32" else self.constant(self.rng.integers(-5000, 5000, size), "int32")
+        return (
+            self.floats(size)
+            if self.kind == "float32"
+            else self.constant(self.rng.integers(-5000, 5000, size), "int32")
+        )
 
     def apply(self, kind, *operands, dtype=None, shape=(), **fields):
         """Add an operator, with numbers as constants. Its result has the first operand's dtype, or the one given."""
         dtype = dtype or self.dtype(operands[0])
-        return self.op(kind, operands, self.tensor(shape, dtype), kind.title().replace("_", "") * bool(fields), **fields)
+        return self.op(
+            kind, operands, self.tensor(shape, dtype), kind.title().replace("_", "") * bool(fields), **fields
+        )
 
     def number(self, below):
         """Return an int32 that depends on a new input."""
@@ -88,7 +94,11 @@ def _lstm_weights(m, features, cells, width, cifg, peepholes, projection):
 
 def _recurrent_options(m, *clips):
     fields = {"activation": "TANH" if m.kind == "int8" else m.option("activation", "TANH", "TANH", "RELU6")}
-    return fields | {name: m.option(name, 0, 0.8, 10) for name in clips} | {"asymmetric_quantize_inputs": m.option("asymmetric")}
+    return (
+        fields
+        | {name: m.option(name, 0, 0.8, 10) for name in clips}
+        | {"asymmetric_quantize_inputs": m.option("asymmetric")}
+    )
 
 
 def _lstm(m, kind, options, leading, batch, **fields):
@@ -97,7 +107,9 @@ def _lstm(m, kind, options, leading, batch, **fields):
     # With integers, LiteRT takes the width for the number of peepholes.
     width = m.count(1, 20) if projection and not (peepholes and m.kind == "int8") else cells
     x, y = m.data((*leading, features), span=4), m.tensor((*leading, width), m.kind, *m.encoding(2))
-    memory = m.variable((batch, cells), "int16" if m.kind == "int8" else m.kind, 2.0 ** -m.option("exponent", *range(9, 16)))
+    memory = m.variable(
+        (batch, cells), "int16" if m.kind == "int8" else m.kind, 2.0 ** -m.option("exponent", *range(9, 16))
+    )
     operands = [x, *_lstm_weights(m, features, cells, width, cifg, peepholes, projection)]
     operands += [m.variable((batch, width), m.kind, *m.quantization(y)), memory]
     for gate in range(4):
@@ -106,7 +118,7 @@ def _lstm(m, kind, options, leading, batch, **fields):
     m.op(kind, operands, y, options, **fields, **_recurrent_options(m, "cell_clip", "proj_clip"))
     if m.kind == "int8":
         gates = [m.tensor((0,), "int16", m.rng.uniform(1, 4) * 2**-12) for _ in range(4)]
-        m.graph.operators[-1].intermediates = [*gates, m.like(y, (0,), *m.encoding(2) * projection)]
+        m.graph.operators[-1].intermediates = [*gates, m.like(y, (0,), *m.encoding(m.pick(1, 2)))]
     return y
 
 
@@ -115,8 +127,12 @@ def lstm(m):
     return _lstm(m, "LSTM", "LSTM", [batch := m.count(1, 3)], batch)
 
 
-def _sequence(m):
-    batch, steps, time_major = m.option("batch", 1, 2, 3), m.option("steps", 1, 2, 7, 7), m.option("time_major")
+def _sequence(m, may_be_time_major=True):
+    batch, steps, time_major = (
+        m.option("batch", 1, 2, 3),
+        m.option("steps", 1, 2, 7, 7),
+        may_be_time_major and m.option("time_major"),
+    )
     return (steps, batch) if time_major else (batch, steps), batch, time_major
 
 
@@ -127,7 +143,8 @@ def sequence_lstm(m):
 
 
 def _both_ways(m, kind, options, operands, time_major, *clips):
-    merged = m.option("merged")
+    # LiteRT reads outside the states of a batch-major LSTM whose outputs are merged.
+    merged = m.option("merged") and (time_major or "RNN" in kind or m.shape(operands[0])[0] == 1)
     fields = {"time_major": time_major, "merge_outputs": merged, **_recurrent_options(m, *clips)}
     return m.op(kind, operands, [m.out() for _ in range(2 - merged)], options, **fields)
 
@@ -166,8 +183,9 @@ def sequence_rnn(m):
 
 @program(HYBRID)
 def bidirectional_rnn(m):
-    (leading, batch, time_major), (features, width) = _sequence(m), m.sizes(20, 20)
-    second, operands = m.option("second", "", "backward", "weighted"), [m.data((*leading, features))]
+    # LiteRT repeats a time-major sequence for each step if the weights have 8 bits. Any other ignores a backward input.
+    (leading, batch, time_major), (features, width) = _sequence(m, m.arithmetic == "float32"), m.sizes(20, 20)
+    second, operands = m.option("second", "", "weighted", *["backward"] * time_major), [m.data((*leading, features))]
     operands += [*_rnn_operands(m, batch, features, width), *_rnn_operands(m, batch, features, width)]
     operands.append(m.data((*leading, features)) if second else -1)
     operands += [m.matrix(width, features) if second == "weighted" else -1 for _ in range(2)]
@@ -179,9 +197,15 @@ def svdf(m):
     batch, rank, units = m.option("batch", 1, 2, 3), m.option("rank", 1, 2, 3), m.option("units", 1, 7, 16)
     features, length, is_integer = m.option("features", 1, 9, 40), m.option("length", 1, 3, 10), m.kind == "int8"
     operands = [m.data((batch, features), span=4), m.matrix(units * rank, features)]
-    operands += [m.matrix(units * rank, length, bits=16 if is_integer else 8), m.bias(units) if m.option("bias") else -1]
+    operands += [
+        m.matrix(units * rank, length, bits=16 if is_integer else 8),
+        m.bias(units) if m.option("bias") else -1,
+    ]
     operands.append(m.variable((batch, units * rank * length), "int16" if is_integer else "float32", 0.002))
-    fields = {"activation": "RELU" if is_integer else m.activation(), "asymmetric_quantize_inputs": m.option("asymmetric")}
+    fields = {
+        "activation": "RELU" if is_integer else m.activation(),
+        "asymmetric_quantize_inputs": m.option("asymmetric"),
+    }
     return m.op("SVDF", operands, m.out(), "SVDF", rank=rank, **fields)
 
 
@@ -232,7 +256,9 @@ def loops(m):
     def body(i, trips, h, rows, x, weights):
         begin = m.vector(i, [0])
         row = m.apply("SLICE", x, begin, m.constant([1, 5]), shape=(1, 5))
-        last = m.apply("STRIDED_SLICE", x, m.vector(m.plus(i, -6)), m.constant([0]), m.constant([1]), shrink_axis_mask=1)
+        last = m.apply(
+            "STRIDED_SLICE", x, m.vector(m.plus(i, -6)), m.constant([0]), m.constant([1]), shrink_axis_mask=1
+        )
         mixed = m.apply("ADD", m.op("FULLY_CONNECTED", [h, weights, -1], m.like(h), "FullyConnected"), row)
         h = m.apply("TANH", m.apply("MUL", mixed, last), shape=(1, 5))
         return [m.plus(i, 1), trips, h, m.apply("DYNAMIC_UPDATE_SLICE", rows, h, begin, shape=(6, 5)), x, weights]
@@ -246,7 +272,9 @@ def nested_control(m):
     """A loop whose body branches, and assigns a variable through a handle that it is given."""
 
     def body(i, trips, x, handle):
-        (x,) = m.branch(m.less(i, m.constant(2)), lambda x: [m.plus(x, 1)], lambda x: [m.apply("SIN", x, shape=(3,))], x)
+        (x,) = m.branch(
+            m.less(i, m.constant(2)), lambda x: [m.plus(x, 1)], lambda x: [m.apply("SIN", x, shape=(3,))], x
+        )
         total = m.apply("READ_VARIABLE", handle, dtype="float32", shape=(3,))
         m.op("ASSIGN_VARIABLE", [handle, m.apply("ADD", total, x, shape=(3,))], [])
         return [m.plus(i, 1), trips, x, handle]
@@ -284,13 +312,28 @@ def computed_arguments(m):
         m.apply("FILL", m.vector(n, k), m.constant(2.5, "float32"), dtype="float32"),
         m.apply("RANGE", m.constant(0), n, m.constant(1)),
         m.apply("RANGE", m.constant(7), n, backwards),
-        m.apply("RANGE", m.constant(0, "float32"), m.apply("MUL", real, m.constant(7, "float32")), m.constant(0.7, "float32")),
+        m.apply(
+            "RANGE",
+            m.constant(0, "float32"),
+            m.apply("MUL", real, m.constant(7, "float32")),
+            m.constant(0.7, "float32"),
+        ),
         m.apply("TILE", x, m.vector(k, [2])),
         m.apply("SLICE", x, m.vector([1], n), m.vector(k, [-1])),
         m.apply("STRIDED_SLICE", x, m.vector([0], m.plus(n, -3)), m.vector(n, [0]), m.constant([1, 2]), end_mask=2),
-        m.apply("STRIDED_SLICE", x, m.vector(n, [0]), m.constant([0, 1]), m.vector(backwards, backwards), begin_mask=2, end_mask=1),
+        m.apply(
+            "STRIDED_SLICE",
+            x,
+            m.vector(n, [0]),
+            m.constant([0, 1]),
+            m.vector(backwards, backwards),
+            begin_mask=2,
+            end_mask=1,
+        ),
         m.apply("PAD", x, m.apply("RESHAPE", m.vector(n, [1], [0], k), m.constant([2, 2]), shape=(2, 2))),
-        m.apply("MIRROR_PAD", x, m.apply("RESHAPE", m.vector(k, [1], [0], n), m.constant([2, 2]), shape=(2, 2)), mode=1),
+        m.apply(
+            "MIRROR_PAD", x, m.apply("RESHAPE", m.vector(k, [1], [0], n), m.constant([2, 2]), shape=(2, 2)), mode=1
+        ),
         m.op("BROADCAST_TO", [x, m.vector(k, [4], [6])], m.out(), version=2),
         m.apply("ONE_HOT", m.constant([0, 2, 1]), k, m.constant(1), m.constant(0), axis=-1),
         *m.op("SPLIT_V", [x, m.vector(k, [-1]), m.constant(1)], [m.out(), m.out()], "SplitV", num_splits=2),
@@ -305,7 +348,11 @@ def selections(m):
     chosen, rounded = m.apply("GATHER_ND", x, places), m.apply("ROUND", m.data((23,)))
     distinct = m.op("UNIQUE", [rounded], [m.out(), m.tensor((), "int32")], "Unique", idx_out_type=2)
     sizes = m.apply("SHAPE", chosen, dtype="int32", out_type=2)
-    return [places, m.apply("ADD", chosen, m.apply("FILL", sizes, m.constant(1, "float32"), dtype="float32")), *distinct]
+    return [
+        places,
+        m.apply("ADD", chosen, m.apply("FILL", sizes, m.constant(1, "float32"), dtype="float32")),
+        *distinct,
+    ]
 
 
 @program(FLOAT)
@@ -330,9 +377,16 @@ def detection(m):
     ]
     # LiteRT leaves the order of equal scores within a box open.
     labels = m.option("labels", 1, 1, 2, 4) if dtype == "float32" and not regular else 1
-    options = {"max_detections": m.option("most", 1, 5, 20), "max_classes_per_detection": labels, "num_classes": classes}
+    options = {
+        "max_detections": m.option("most", 1, 5, 20),
+        "max_classes_per_detection": labels,
+        "num_classes": classes,
+    }
     options |= {"use_regular_nms": regular, "detections_per_class": m.option("per_class", 2, 100)}
-    options |= {"nms_score_threshold": m.option("least", 0.0, 0.5, 1.0), "nms_iou_threshold": m.option("overlap", 0.2, 0.6)}
+    options |= {
+        "nms_score_threshold": m.option("least", 0.0, 0.5, 1.0),
+        "nms_iou_threshold": m.option("overlap", 0.2, 0.6),
+    }
     options |= {"y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0}
     results = m.op("TFLite_Detection_PostProcess", operands, [m.out() for _ in range(4)])
     m.graph.operators[-1].customOptions = np.frombuffer(flexbuffers.Dumps(options), "uint8")

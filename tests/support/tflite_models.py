@@ -55,7 +55,7 @@ class Builder:
         return number
 
     def sparse(self, array, compressed, blocks=(), scale=None):
-        """Store an array by blocks, given as (axis, size), with the axes `compressed` listing those that are not zero."""
+        """Store an array in blocks, given as (axis, size). The `compressed` axes leave out what is zero."""
         blocks, outer, shape = dict(blocks), [], []
         for axis, size in enumerate(array.shape):
             outer.append(len(shape))
@@ -93,7 +93,9 @@ class Builder:
         """Add an IF whose results are like its operands."""
         first, second = (self.subgraph(side, *operands) for side in (if_true, if_false))
         results = [self.like(x) for x in operands]
-        return self.op("IF", [condition, *operands], results, "If", then_subgraph_index=first, else_subgraph_index=second)
+        return self.op(
+            "IF", [condition, *operands], results, "If", then_subgraph_index=first, else_subgraph_index=second
+        )
 
     def loop(self, test, body, *operands):
         first, second = self.subgraph(lambda *xs: [test(*xs)], *operands), self.subgraph(body, *operands)
@@ -236,9 +238,14 @@ class Reference:
     """A model in LiteRT's interpreter, with the reference kernels."""
 
     def __init__(self, content):
+        self._detects = b"TFLite_Detection_PostProcess" in content  # It leaves the rows after the last unwritten.
         with warnings.catch_warnings(action="ignore"):
             resolver = OpResolverType.BUILTIN_REF
-            self.interpreter = Interpreter(model_content=content, experimental_op_resolver_type=resolver)
+            self.interpreter = Interpreter(
+                model_content=content,
+                experimental_op_resolver_type=resolver,
+                experimental_preserve_all_tensors=self._detects,
+            )
         self.interpreter.allocate_tensors()
         self.inputs = self.interpreter.get_input_details()
 
@@ -249,8 +256,13 @@ class Reference:
     def run(self, inputs):
         for each in self.inputs:
             self.interpreter.set_tensor(each["index"], inputs[each["name"]])
+        for each in self.interpreter.get_output_details() if self._detects else ():
+            self.interpreter.tensor(each["index"])().fill(0)
         self.interpreter.invoke()
-        return [self.interpreter.get_tensor(each["index"]) for each in self.interpreter.get_output_details()]
+        return [
+            self.interpreter.get_tensor(each["index"]) if all(each["shape"]) else np.empty(each["shape"], each["dtype"])
+            for each in self.interpreter.get_output_details()
+        ]
 
 
 def small_resnet(dtype="int8", seed=0):

@@ -27,7 +27,9 @@ Inputs = Mapping[str, Array]
 
 # Where floats are rounded to 8 bits on the way, their last bit now and then decides a whole step.
 _COARSE_TOLERANCE = 2e-2
-_MULTIPLY = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
+_MULTIPLY = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL", "LSTM", "RNN", "SVDF")
+# A model that keeps state is compared at the last of this many runs, so that what it has kept matters.
+_STATEFUL_RUNS = 4
 # LiteRT adds up the terms of these one by one in float32. Fewer terms than this lose too little to matter.
 _SUMS, _LONG_SUM = ("MEAN", "SUM", "AVERAGE_POOL_2D"), 1 << 10
 
@@ -40,12 +42,13 @@ def has_litert() -> bool:
 class _Process:
     """LiteRT in a process of its own, since it aborts on some data, such as a softmax of 1,000 equal values."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, runs: int, cleared: list[int]) -> None:
         resources = contextlib.ExitStack()
         weakref.finalize(self, resources.close)
         self._folder = Path(resources.enter_context(tempfile.TemporaryDirectory()))
         (self._folder / "model.tflite").write_bytes(content)
         command = [sys.executable, "-P", str(Path(__file__).with_name("litert_process.py")), str(self._folder)]
+        command += map(str, [runs, *cleared])
         log, pipe = resources.enter_context((self._folder / "log").open("wb")), subprocess.PIPE
         self._child = resources.enter_context(subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=log))
         resources.callback(self._child.kill)
@@ -70,18 +73,22 @@ class _Process:
 class TFLiteGraph:
     """A TFLite model. `as_loops` runs the bytes of one as it is imported, with no pass and no automatic schedule."""
 
-    def __init__(self, source: Any, as_loops: Callable[[bytes, Inputs], list[Array]]) -> None:
+    def __init__(self, source: Any, as_loops: Callable[[bytes, Inputs, int], list[Array]]) -> None:
         self.source, self._as_loops = files.content_of(source), as_loops
         self._graph = files.read(self.source)
         self._inputs = dict(
             zip(distinct_names(self._graph, self._graph.inputs, "input"), self._graph.inputs, strict=True)
         )
         self._process: _Process | None = None
+        keeps_state = any(
+            x.is_variable or x.dtype == "resource" for each in self._graph.subgraphs for x in each.tensors
+        )
+        self.runs = _STATEFUL_RUNS if keeps_state else 1
 
     @property
     def runners(self) -> dict[str, Callable[[Inputs], list[Array]]]:
         """The ways to run it, by name."""
-        return {"litert": self._in_litert, "reference": lambda inputs: self._as_loops(self.source, inputs)}
+        return {"litert": self._in_litert, "reference": lambda inputs: self._as_loops(self.source, inputs, self.runs)}
 
     @property
     def layers(self) -> list[str]:
@@ -91,8 +98,10 @@ class TFLiteGraph:
     @property
     def tolerance(self) -> float:
         """How far two correct implementations may be apart, beyond what the dtypes of the results imply."""
-        tensors = self._graph.tensors
-        used = [{tensors[n].dtype for n in op.inputs if n >= 0} for op in self._graph.operators if op.kind in _MULTIPLY]
+        products = [
+            (each, op) for each in self._graph.subgraphs for op in each.operators if op.kind.endswith(_MULTIPLY)
+        ]
+        used = [{graph.tensors[n].dtype for n in op.inputs if n >= 0} for graph, op in products]
         return _COARSE_TOLERANCE if any({"float32", "int8"} <= each for each in used) else 0
 
     def start(self, count: int) -> TFLiteGraph | None:
@@ -102,6 +111,7 @@ class TFLiteGraph:
 
         first, rest = self._graph.operators[:count], self._graph.operators[count:]
         later = {number for op in rest for number in op.inputs}.union(self._graph.outputs)
+        later = {number for number in later if self._graph.tensors[number].dtype != "resource"}
         model, builder = ModelT.InitFromPackedBuf(self.source), flatbuffers.Builder()
         main, model.signatureDefs = model.subgraphs[0], None
         main.operators, main.outputs = main.operators[:count], [n for op in first for n in op.outputs if n in later]
@@ -124,7 +134,7 @@ class TFLiteGraph:
         if terms < _LONG_SUM:
             return None
         moved = []
-        for exact, theirs in zip(self._as_loops(self.source, inputs), rounded, strict=True):
+        for exact, theirs in zip(self._as_loops(self.source, inputs, self.runs), rounded, strict=True):
             if theirs.dtype == np.float32 and exact.shape == theirs.shape:
                 reach = np.float32(terms * 2.0**-24) * (np.abs(theirs) + np.float32(typical_size(theirs)))
                 theirs = np.asarray(np.clip(exact, theirs - reach, theirs + reach))
@@ -133,5 +143,6 @@ class TFLiteGraph:
 
     def _in_litert(self, inputs: Inputs) -> list[Array]:
         if self._process is None or self._process.has_ended:
-            self._process = _Process(self.source)
+            cleared = [number for op in self._graph.operators if op.kind == files.DETECTION for number in op.outputs]
+            self._process = _Process(self.source, self.runs, cleared)
         return self._process.run([inputs[name] for name in self._inputs])

@@ -220,7 +220,7 @@ class _Checker:
             tried, part = tried + 1, self._graph.start(position + 1)
             if part is None:
                 return False
-            model = self._definition.compile(part.source)
+            model = _as_its_source(self._definition.compile(part.source), part)
             checker = _Checker(model, self._definition, part, None if is_eager else self._against, self._tolerance)
             values = checker._reference(inputs)
             usual = [0 if is_hard else None] * len(values)
@@ -237,17 +237,23 @@ class _Checker:
         return None, "No layer differs when the source is compiled afresh."
 
 
+def _as_its_source(model: Model, graph: Graph) -> Model:
+    """Return a model whose runs do not depend on one another."""
+    keeps_state = model.states or (model._variants and model._own_session)
+    return OneStep(model, getattr(graph, "runs", 1)) if keeps_state else model
+
+
 def _on_board(model: Model, board: "Board", sessions: contextlib.ExitStack | None) -> Model:
     """Return a model that runs on a board, as do the parts of it that are compiled to find a wrong layer.
 
     With `sessions`, the board is flashed once for all of the model's runs.
     """
     from tenloom.micro.boards.board import sources_in
-    from tenloom.micro.boards.model import BoardModel
+    from tenloom.micro.boards.model import ModelOnBoard
 
     sources, own = sources_in(model), model._definition
     if sessions is None:
-        return BoardModel(sources, functools.partial(board.run, sources))
+        return ModelOnBoard(model, functools.partial(board.open, sources), None)
     session = functools.cache(lambda: sessions.enter_context(board.open(sources)))
 
     def compile_part(part: Any) -> Model:
@@ -255,7 +261,7 @@ def _on_board(model: Model, board: "Board", sessions: contextlib.ExitStack | Non
         session.cache_clear()
         return _on_board(own.compile(part), board, None)
 
-    return BoardModel(sources, lambda inputs: session().run(inputs), own and own._replace(compile=compile_part))
+    return ModelOnBoard(model, lambda: contextlib.nullcontext(session()), own and own._replace(compile=compile_part))
 
 
 def _tolerance(model: Model, graph: Graph, given: float | None) -> float:
@@ -288,10 +294,9 @@ def check_model(
     definition: Definition | None = model._definition
     if definition is None:
         raise _refuse("this model does not know its source", "Check what `tenloom.compile` returns.")
-    if model.states or (model._variants and model._own_session):
-        model = OneStep(model)
-        inputs = inputs and model.completed(inputs)
     graph = graph_of(definition)
+    if isinstance(model := _as_its_source(model, graph), OneStep):
+        inputs = inputs and model.completed(inputs)
     if against is not None and against not in graph.runners:
         raise _refuse(f"this model has no reference {against!r}", f"It has: {', '.join(graph.runners)}.")
     if isinstance(graph, TorchGraph):  # Its other references share the exporter, so they are never a fallback.

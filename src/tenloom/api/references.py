@@ -219,17 +219,17 @@ class RelayGraph:
     def with_wide_sums(self, inputs: Inputs, rounded: list[Array]) -> None:
         """Return None, since its reductions work in float64 already."""
 
-    def _as_loops(self, inputs: Inputs) -> list[Array]:
+    def _as_loops(self, inputs: Inputs, runs: int = 1) -> list[Array]:
         kinds = {param.name_hint: param.checked_type for param in self.source.params}
         hidden = {name: kinds[name] for name in self.source.attrs.get("hidden_state", ())}
-        inputs = {
-            **inputs,
-            **{name: np.zeros(x.concrete_shape, dtypes.to_numpy(x.dtype)) for name, x in hidden.items()},
-        }
-        arrays = [inputs[name] for name in kinds]
-        sizes = sizes_from_shapes([kind.shape for kind in kinds.values()], [array.shape for array in arrays], {})
-        results = self._call(self.source, arrays, dict(sizes))
-        return results[: len(results) - len(hidden)]
+        state = {name: np.zeros(x.concrete_shape, dtypes.to_numpy(x.dtype)) for name, x in hidden.items()}
+        for _ in range(runs):
+            arrays = [{**inputs, **state}[name] for name in kinds]
+            sizes = sizes_from_shapes([kind.shape for kind in kinds.values()], [array.shape for array in arrays], {})
+            results = self._call(self.source, arrays, dict(sizes))
+            shown = len(results) - len(hidden)
+            state = dict(zip(hidden, results[shown:], strict=True))
+        return results[:shown]
 
     def _call(self, function: relay.Function, arguments: Sequence[Any], sizes: dict[Var, int]) -> list[Array]:
         values: dict[relay.Expr, Any] = dict(zip(function.params, arguments, strict=True))
@@ -306,8 +306,9 @@ def _run_plainly(instance: Instance, inputs: Sequence[Array], sizes: Mapping[Var
     return [arrays[tensor] for tensor in instance.outputs]
 
 
-def _tflite_as_loops(content: bytes, inputs: Inputs) -> list[Array]:
-    return RelayGraph(to_function(content, {name: array.shape for name, array in inputs.items()}))._as_loops(inputs)
+def _tflite_as_loops(content: bytes, inputs: Inputs, runs: int) -> list[Array]:
+    function = to_function(content, {name: array.shape for name, array in inputs.items()})
+    return RelayGraph(function)._as_loops(inputs, runs)
 
 
 Graph = OnnxGraph | RelayGraph | TFLiteGraph

@@ -14,9 +14,13 @@ from tenloom.runtime.program import TensorSpec
 
 
 class OneStep(Model):
-    """Each run is the first of a new session. State that the source keeps to itself starts as it does there."""
+    """Each run is the first of a new session. State that the source keeps to itself starts as it does there.
 
-    def __init__(self, model: Model) -> None:
+    So that such state matters, it is the last of `runs` on the same inputs.
+    """
+
+    def __init__(self, model: Model, runs: int = 1) -> None:
+        self._runs = runs
         self._model, self._definition, self._is_for_gpu = model, model._definition, model._is_for_gpu
         positions = model._state_outputs
         self._shown = sorted(
@@ -52,6 +56,10 @@ class OneStep(Model):
     def run(self, inputs: Inputs, out: Sequence[Any] | None = None) -> list[Array]:
         state = {spec.name: inputs[spec.name] for spec in self._shown}
         session, own = self._model.session(state), {name: x for name, x in inputs.items() if name not in state}
+        for _ in range(self._runs - 1):
+            session.run(own)
+            if state:
+                session.reset(session.state | state)
         outputs, after = session.run(own), session.state
         if random := {name: x for name, x in after.items() if name.startswith("random.")}:
             session.reset(state | random)

@@ -46,7 +46,7 @@ class _Linked:
     """The C, compiled for this machine. It has an arena, and so a state, of its own."""
 
     def __init__(self, sources: Sources) -> None:
-        symbols = [host.symbol_of(0), *[f"{sources.name}_state"] * sources.has_state]
+        symbols = [host.symbol_of(0), *[f"{sources.name}_state"] * bool(sources.states)]
         self._code = host.linked([sources], [], symbols)
         prototype = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * len(sources.ports))
         self.entry, self._locator = prototype(self._code.addresses[symbols[0]]), self._code.addresses[symbols[-1]]

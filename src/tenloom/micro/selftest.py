@@ -97,7 +97,7 @@ def selftest(sources: Sources, vectors: Sequence[Vector], *, has_floats: bool) -
     for name, port in zip(results, outputs, strict=True):
         count = max(1, port.bytes // dtypes.size_of(port.dtype))
         definitions.append(f"static {C99.types[stored_as(port.dtype)]} {name}[{count}];")
-    resets = [f"{sources.name}_reset();"] * sources.has_state
+    resets = [f"{sources.name}_reset();"] * bool(sources.states)
     checks += resets
     for number, vector in enumerate(vectors, 1):
         inputs = [define(f"vector{number}_input{at}", array) for at, array in enumerate(vector.inputs)]

@@ -11,7 +11,9 @@ STRING = "#include <string.h>"
 # Hints that only GCC and Clang take. A layer that is not inlined gives its stack back, and shows in a profile.
 # GCC would turn a loop that copies into a call of the C library, whose small versions go a byte at a time.
 HINTS = """#if defined(__GNUC__) && __GNUC__ >= 12 && defined(__arm__)
-#define TL_LAYER static __attribute__((noinline, optimize("no-tree-loop-distribute-patterns")))
+#define TL_LAYER static __attribute__((noipa, optimize("no-tree-loop-distribute-patterns")))
+#elif defined(__GNUC__) && __GNUC__ >= 8
+#define TL_LAYER static __attribute__((noipa))
 #elif defined(__GNUC__)
 #define TL_LAYER static __attribute__((noinline))
 #else

@@ -145,7 +145,8 @@ class Project:
         header = self._header(name, head, params, bool(writer.arena_dtypes))
         files = {f"{name}.c": "\n\n".join(parts) + "\n", f"{name}.h": f"{banner}\n{header}"}
         sizes, faults = (self.arena_bytes, self.constant_bytes), tuple(self._source.faults)
-        return Sources(name, self._cpu, files, tuple(self.ports), tuple(self.costs), *sizes, faults, bool(self.states))
+        states = tuple(port for port, _ in self.states)
+        return Sources(name, self._cpu, files, tuple(self.ports), tuple(self.costs), *sizes, faults, states)
 
     def _state_functions(self, name: str) -> list[str]:
         offsets = ", ".join(str(offset) for _, offset in self.states)

@@ -2,16 +2,18 @@
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.micro.boards.session import Run
+from tenloom.micro.boards.board import sources_in
+from tenloom.micro.boards.session import Run, Session
 from tenloom.runtime.c.sources import Sources
 from tenloom.runtime.executor import Destination
 from tenloom.runtime.model import Array, LayerProfile, Model
-from tenloom.runtime.program import TensorSpec
+from tenloom.runtime.program import StateSpec, TensorSpec
 from tenloom.runtime.timing import Timer
 from tenloom.search.records import SECONDS_A_COUNT
 
@@ -45,8 +47,8 @@ class _BoardExecutor:
     def new_output(self, position: int, shape: tuple[int, ...]) -> Array:
         return np.empty(shape, dtypes.to_numpy(self._model.outputs[position].dtype))
 
-    def run(self, arrays: Sequence[Array], destination: Destination, state: None) -> list[Array]:
-        self._model.latest_run = done = self._model._running(arrays)
+    def run(self, arrays: Sequence[Array], destination: Destination, state: Any) -> list[Array]:
+        self._model.latest_run = done = self._model._run_from(state, arrays)
         outputs = [destination(at, result.shape) for at, result in enumerate(done.outputs)]
         for output, result in zip(outputs, done.outputs, strict=True):
             output[...] = result
@@ -62,6 +64,9 @@ class BoardModel(Model):
         self.sources, self._running = sources, running
         self._definition = definition
         self._executor = _BoardExecutor(self)  # type: ignore[assignment]
+
+    def _run_from(self, state: Any, arrays: Sequence[Array]) -> Run:
+        return self._running(arrays)
 
     def _specs(self, *, outputs: bool) -> tuple[TensorSpec, ...]:
         ports = [port for port in self.sources.ports if port.is_output == outputs]
@@ -84,3 +89,40 @@ class BoardModel(Model):
             LayerProfile(layer.name, (layer.name,), layer.result, seconds, 2 * layer.multiply_adds)
             for layer, seconds in zip(self.sources.layers, medians, strict=True)
         ]
+
+
+class _Held:
+    """The state of one session, between its runs."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, Array] = {}
+
+    def read(self, spec: StateSpec) -> Array:
+        return self.arrays[spec.tensor.name].copy()
+
+    def write(self, spec: StateSpec, array: Array) -> None:
+        self.arrays[spec.tensor.name] = array
+
+
+class ModelOnBoard(BoardModel):
+    """A compiled model whose runs are on a board. Its sessions share that, so their state travels with each run."""
+
+    def __init__(self, model: Model, opened: Callable[[], AbstractContextManager[Session]], definition: Any) -> None:
+        super().__init__(sources_in(model), lambda arrays: self._run_from(_Held(), arrays), definition)
+        self._model, self._opened, self._states = model, opened, model._states
+        self._own_session = self.session() if self._states else None
+
+    @property
+    def _notes(self) -> Mapping[str, Any]:
+        return self._model._notes
+
+    def _new_state(self) -> _Held:
+        return _Held()
+
+    def _run_from(self, state: Any, arrays: Sequence[Array]) -> Run:
+        with self._opened() as session:
+            if not self._states:
+                return session.run(arrays)
+            session.reset(state.arrays)
+            done, state.arrays = session.run(arrays), session.state
+            return done

@@ -52,6 +52,18 @@ def _program(sources: Sources, guard_bytes: int) -> str:
         *(f"  memcpy(&scalar{at}, port{at} + GUARD_BYTES, sizeof scalar{at});" for at, _ in scalars),
         f"  return {sources.entry}({', '.join(arguments)});",
         "}",
+        "",
+        f"static void reset_model(void) {{ {f'{sources.name}_reset(); ' * bool(sources.states)}}}",
+        "",
+        "static port state_at(uint32_t index) {",
+        "  port found = {NULL, 0, 0};",
+        *(
+            f"  if (index == {at}) found.data = (uint8_t *){sources.name}_state({at}), found.size = {state.bytes};"
+            for at, state in enumerate(sources.states)
+        ),
+        "  (void)index;",
+        "  return found;",
+        "}",
     ]
     return "\n".join(lines) + "\n"
 

@@ -2,8 +2,8 @@
 
     magic | u32 kind | u32 port | u32 length | payload | Adler-32 of all but the magic
 
-Numbers are little-endian, and the magic ends in the protocol's version. Whatever a board prints between frames,
-such as a banner, is skipped and kept for error messages.
+A model's states are numbered after its ports. Numbers are little-endian, and the magic ends in the protocol's
+version. Whatever a board prints between frames, such as a banner, is skipped and kept for error messages.
 """
 
 import enum
@@ -47,6 +47,7 @@ class Kind(enum.IntEnum):
     READ = 5
     REFUSED = 6
     FAULT = 7
+    RESET = 8
 
 
 class Faulted(Exception):

@@ -85,6 +85,10 @@ def as_array(port: Port, value: Any) -> Array:
     return array
 
 
+def _decoded(port: Port, data: bytes) -> Array:
+    return np.frombuffer(data, dtypes.to_numpy(port.dtype)).reshape(port.shape or ()).copy()
+
+
 def arguments_for(sources: Sources, inputs: Mapping[str, Any] | Sequence[Any]) -> dict[int, Array]:
     """Return inputs that are given by name or in order, by the position of their ports."""
     wanted = {at: port for at, port in enumerate(sources.ports) if not port.is_output}
@@ -164,8 +168,32 @@ class Session:
             on_failure.pop_all()
 
     def run(self, inputs: Mapping[str, Any] | Sequence[Any]) -> Run:
-        """Send inputs, by name or in order, run the model, and fetch its outputs and its counts."""
+        """Send inputs, by name or in order, run the model, and fetch its outputs and its counts.
+
+        A model's state stays on the board, so each run continues from the last.
+        """
         return self._run(arguments_for(self.sources, inputs))
+
+    def reset(self, state: Mapping[str, Any] | None = None) -> None:
+        """Start the model's state again. `state` gives first values by name."""
+        places = {port.name: (at, port) for at, port in enumerate(self.sources.states, len(self.sources.ports))}
+        if not isinstance(state, Mapping | None):
+            raise ArgumentError.here(f"the state is a {type(state).__name__}", "Give a dictionary of arrays by name.")
+        for name in (name for name in state or () if name not in places):
+            kept = printable(", ".join(map(str, self.sources.states))) or "nothing"
+            raise ArgumentError.here(f"there is no state {name!r}", f"The model keeps: {kept}.")
+        given = {places[name][0]: as_array(places[name][1], value) for name, value in (state or {}).items()}
+        with self._talking() as link:
+            link.ask(Kind.RESET)
+            for at, array in given.items():
+                link.ask(Kind.WRITE, at, array.tobytes())
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """A copy of the model's state, by name."""
+        with self._talking() as link:
+            places = enumerate(self.sources.states, len(self.sources.ports))
+            return {port.name: _decoded(port, link.ask(Kind.READ, at, size=port.bytes)) for at, port in places}
 
     def _call(self, args: Sequence[Any]) -> Run:
         """Run as a kernel is called: with an argument for each port, of which the outputs are overwritten."""
@@ -204,9 +232,7 @@ class Session:
                 raise BoardError.here(f"{sources.entry} returned {status}")
             fault = sources.faults[status - 1]
             raise ERRORS[fault.kind](explain(f"{sources.entry} failed", user_line(), "?".join(fault.parts)))
-        outputs = [
-            np.frombuffer(data, dtypes.to_numpy(port.dtype)).reshape(port.shape or ()).copy() for port, data in fetched
-        ]
+        outputs = [_decoded(port, data) for port, data in fetched]
         layers = tuple(
             LayerCount(layer.name, layer.result, layer.multiply_adds, count)
             for layer, count in zip(sources.layers, counts, strict=False)

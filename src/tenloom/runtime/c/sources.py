@@ -64,7 +64,7 @@ class Sources:
     arena_bytes: int
     constant_bytes: int
     faults: tuple[Fault, ...] = ()
-    has_state: bool = False  # Then `void name_reset(void)` starts it again.
+    states: tuple[Port, ...] = ()  # With any, `name_reset()` starts them again and `name_state(index)` locates one.
 
     @property
     def entry(self) -> str:
@@ -80,13 +80,16 @@ class Sources:
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "Sources":
         """Read the form that `to_json` gives."""
-        ports = tuple(
-            Port(name, dtype, None if shape is None else tuple(shape), is_output)
-            for name, dtype, shape, is_output in stored["ports"]
+        ports, states = (
+            tuple(
+                Port(name, dtype, None if shape is None else tuple(shape), is_output)
+                for name, dtype, shape, is_output in listed
+            )
+            for listed in (stored["ports"], stored.get("states", ()))
         )
         layers = tuple(LayerCost(*each) for each in stored["layers"])
         faults = tuple(Fault(kind, tuple(parts)) for kind, parts in stored["faults"])
-        return Sources(**{**stored, "ports": ports, "layers": layers, "faults": faults})
+        return Sources(**{**stored, "ports": ports, "layers": layers, "faults": faults, "states": states})
 
     def to_json(self) -> dict[str, Any]:
         """Return the stored form."""

@@ -158,6 +158,11 @@ def _scale_of(tensor: Tensor) -> np.float32:
     return np.float32(tensor.scale[0])
 
 
+def _steps(real: float, tensor: Tensor, most: int) -> int:
+    with np.errstate(over="ignore"):
+        return int(min(float(np.float32(real) / _scale_of(tensor)), most))
+
+
 def _saturated(x: relay.Expr, most: int = 0) -> relay.Expr:
     return relay.clip(x, -most, most) if most > 0 else relay.clip(x, -(2**15), 2**15 - 1)
 
@@ -166,16 +171,16 @@ def _rescaled(x: relay.Expr, factor: Any) -> relay.Expr:
     return qnn.rescale(x, factor, _WIDE, "double").values
 
 
-def integer_product(x: Value, weights: Sequence[Value], bias: relay.Expr | None) -> relay.Expr:
+def integer_product(x: relay.Expr, zero_point: int, weights: Sequence[Value], bias: relay.Expr | None) -> relay.Expr:
     """Return the exact sums of int8 data, less its zero point, times the rows of some int8 weights."""
-    for each in (x, *weights):
+    for each in weights:
         need_dtype(each, "int8")
     if bias is not None and bias.checked_type.dtype != "int32":
         raise UnsupportedError(f"with a bias of {bias.checked_type.dtype}")
     rows = joined_rows([each.expr for each in weights])
     sums, offset = (
-        relay.nn.dense(x.expr, rows, out_dtype="int32"),
-        adjusted_bias(rows, [1], x.zero_point, bias, "int32"),
+        relay.nn.dense(x, rows, out_dtype="int32"),
+        adjusted_bias(rows, [1], zero_point, bias, "int32"),
     )
     return sums if offset is None else sums + offset
 
@@ -187,6 +192,7 @@ class IntegerLstm(Lstm):
         super().__init__(node, weights, sequences, hidden, memory)
         if len(node.intermediates) != 5 or memory.dtype != "int16" or self._is_diagonal:
             raise UnsupportedError("of int8, unless it has full matrices, 5 intermediates and a memory of int16")
+        need_dtype(hidden, "int8")
         for each in (*weights.peepholes.values(), *weights.norms.values()):
             need_dtype(each, "int16")
         exponent = exponent_of(memory.scale)
@@ -197,7 +203,7 @@ class IntegerLstm(Lstm):
 
     def _product(self, x: Value, weights: ByGate, bias: relay.Expr | None) -> relay.Expr:
         factors = [_scale_of(each.declared) * _scale_of(x.declared) / self._scales[at] for at, each in weights.items()]
-        return _rescaled(integer_product(x, list(weights.values()), bias), np.repeat(factors, self.cells))
+        return _rescaled(integer_product(x.expr, x.zero_point, list(weights.values()), bias), np.repeat(factors, self.cells))
 
     def from_inputs(self, sequences: Sequence[Value]) -> relay.Expr:
         weights = self._weights
@@ -224,17 +230,22 @@ class IntegerLstm(Lstm):
         coupled = scalar_like(retained, 2**15 - 1) - retained
         admitted = self._gate(totals, "i", memory, _sigmoid16) if "i" in self._gates else coupled
         fresh = admitted * self._gate(totals, "g", memory, lambda x: _tanh16(x, 3))
-        most = int(min(np.float32(node.options.cell_clip) / _scale_of(self._memory.declared), 2**15 - 1))
+        most = _steps(node.options.cell_clip, self._memory.declared, 2**15 - 1)
         memory = _saturated(_halved(retained * memory, 15) + _halved(fresh, 30 + self._exponent), most)
         output = self._gate(totals, "o", memory, _sigmoid16) * _tanh16(memory, 15 + self._exponent)
-        inner = node.intermediates[4]._replace(dtype="int8")
-        stored = qnn.Encoding(_scale_of(inner), inner.zero_point[0])
-        output = qnn.rescale(output, np.float32(2.0**-30 / float(stored.scale)), stored, "double").values
-        if weights.projection:
-            bias = weights.projection_bias and weights.projection_bias.expr
-            factor = _scale_of(weights.projection.declared) * _scale_of(inner) / _scale_of(self._hidden.declared)
-            most = int(min(np.float32(node.options.proj_clip) / np.float32(node.scale), 127))
-            stored = qnn.Encoding(1, self._hidden.zero_point, limits=(-most, most) if most else None)
-            sums = integer_product(Value(output, inner), [weights.projection], bias)
-            output = qnn.rescale(sums, factor, stored, "double").values
-        return [output, cast(memory, "int16")]
+        return [self._stored(output), cast(memory, "int16")]
+
+    def _stored(self, output: relay.Expr) -> relay.Expr:
+        """Round the output, which has 30 fraction bits, to 8 bits, and project it."""
+        node, weights, inner = self._node, self._weights, self._node.intermediates[4]
+        # Before a projection, LiteRT negates the zero point, and so saturates at other values than the file declares.
+        zero = int(inner.zero_point[0]) * (-1 if weights.projection else 1)
+        factor, stored = np.float32(2.0**-30 / float(_scale_of(inner))), qnn.Encoding(1, zero, "int32", (-128, 127))
+        output = cast(qnn.rescale(output, factor, stored, "double").values, "int8")
+        if not weights.projection:
+            return output
+        factor = _scale_of(weights.projection.declared) * _scale_of(inner) / _scale_of(self._hidden.declared)
+        most = _steps(node.options.proj_clip, node.outputs[0], 127)
+        stored = qnn.Encoding(1, self._hidden.zero_point, limits=(-most, most) if most else None)
+        sums = integer_product(output, zero, [weights.projection], weights.projection_bias and weights.projection_bias.expr)
+        return qnn.rescale(sums, factor, stored, "double").values

@@ -78,7 +78,7 @@ def _run(node: Node, layer: _Layer, *, backwards: bool = False) -> relay.Expr:
 
     if steps == 1:
         last = trip(0, initial).carried
-        outputs = relay.expand_dims(last[0], 0)
+        outputs: relay.Expr = relay.expand_dims(last[0], 0)
     else:
         last, (outputs,) = control.loop(node.reader, trip, initial, steps)
     for (state, _), value in zip(layer.states, last, strict=True):
@@ -181,14 +181,14 @@ def svdf(node: Node, x: Value, features: Value, times: Value, *optional: Value |
         if (x.dtype, times.dtype, state.dtype) != ("int8", "int16", "int16"):
             raise UnsupportedError(f"of {x.dtype}, with time weights of {times.dtype} and a state of {state.dtype}")
         factor = np.float32(x.scale) * np.float32(features.scale) / np.float32(state.scale)
-        newest = qnn.rescale(integer_product(x, [features], None), factor, qnn.Encoding(1, 0, "int16"), "double").values
+        newest = qnn.rescale(integer_product(x.expr, x.zero_point, [features], None), factor, qnn.Encoding(1, 0, "int16"), "double").values
         weights = times.expr
     earlier = part(reshape(node.sizes, state.expr, [batch, filters, length]), 2, 1, length - 1)
     memory = joined(node.sizes, [earlier, relay.expand_dims(newest, 2)], 2)
     _keep(node, state, memory)
     wide = "float32" if x.dtype == "float32" else "int32"
     terms = cast(reshaped(memory, [batch, units, rank * length]), wide)
-    sums = relay.sum(terms * cast(reshaped(weights, shape_of(terms)[1:]), wide), 2)
+    sums: relay.Expr = relay.sum(terms * cast(reshaped(weights, shape_of(terms)[1:]), wide), 2)
     sums = sums + node.fitted(bias, [units]).expr if bias else sums
     if x.dtype == "float32":
         return activation(node, sums)

@@ -15,10 +15,10 @@ typedef struct {
 #define ALIGNED _Alignas(8)
 #endif
 
-/* Defines FIRMWARE_ID, GUARD_BYTES, LAYER_COUNT, PORT_COUNT, ports and call_model. */
+/* Defines FIRMWARE_ID, GUARD_BYTES, LAYER_COUNT, PORT_COUNT, ports, call_model, reset_model and state_at. */
 #include "program.h"
 
-enum { HELLO = 1, WRITE, FILL, RUN, READ, REFUSED, FAULT };
+enum { HELLO = 1, WRITE, FILL, RUN, READ, REFUSED, FAULT, RESET };
 enum { GUARD_VALUE = 0xC3, ADLER_MODULUS = 65521 };
 
 typedef struct {
@@ -139,7 +139,8 @@ static void run(void) {
 }
 
 static void answer(header head) {
-  const port *chosen = head.index < PORT_COUNT ? &ports[head.index] : NULL;
+  const port state = state_at(head.index - PORT_COUNT);
+  const port *chosen = head.index < PORT_COUNT ? &ports[head.index] : state.data ? &state : NULL;
   uint8_t value;
   if (head.kind == HELLO && receive(head, NULL, 0)) {
     send(head, FIRMWARE_ID, sizeof FIRMWARE_ID - 1);
@@ -151,6 +152,9 @@ static void answer(header head) {
   } else if (head.kind == RUN && receive(head, NULL, 0)) {
     run();
     send(head, &report, sizeof report);
+  } else if (head.kind == RESET && receive(head, NULL, 0)) {
+    reset_model();
+    send(head, NULL, 0);
   } else if (head.kind == READ && chosen && receive(head, NULL, 0)) {
     send(head, chosen->data, chosen->size);
   } else {
