@@ -16,6 +16,8 @@ from tenloom.frontend.tflite.files import Array
 from tenloom.relay.visit import post_order
 
 _Result = TypeVar("_Result")
+_RELATIVE = ".xor_initial"
+_ENDINGS = ("", ".next", _RELATIVE, f"{_RELATIVE}.next")
 
 
 class Handle(NamedTuple):
@@ -46,6 +48,7 @@ class _State:
         bits = f"uint{8 * first.itemsize}" if first.dtype.name in dtypes.FLOATS else first.dtype.name
         self._dtype, self._first = first.dtype.name, first.view(bits)
         self._is_relative = bool(self._first.any())
+        name += _RELATIVE * self._is_relative
         self.param = InnerVar(name, relay.TensorType(first.shape, bits if self._is_relative else self._dtype))
         self.at_start = _as(self.stored(self.param), self._dtype)
 
@@ -76,9 +79,9 @@ class Variables:
     def declare(self, handle: Handle, first: Array) -> None:
         """Give a variable the value that it has before the first run."""
         name, count = handle.name or "variable", 1
-        while not self._names.isdisjoint([name, f"{name}.next"]):
+        while not self._names.isdisjoint(name + ending for ending in _ENDINGS):
             name, count = f"{handle.name or 'variable'}_{count}", count + 1
-        self._names |= {name, f"{name}.next"}
+        self._names |= {name + ending for ending in _ENDINGS}
         self._states[handle] = _State(name, first)
 
     def read(self, handle: Handle) -> relay.Expr:

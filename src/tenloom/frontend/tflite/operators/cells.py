@@ -203,7 +203,9 @@ class IntegerLstm(Lstm):
 
     def _product(self, x: Value, weights: ByGate, bias: relay.Expr | None) -> relay.Expr:
         factors = [_scale_of(each.declared) * _scale_of(x.declared) / self._scales[at] for at, each in weights.items()]
-        return _rescaled(integer_product(x.expr, x.zero_point, list(weights.values()), bias), np.repeat(factors, self.cells))
+        return _rescaled(
+            integer_product(x.expr, x.zero_point, list(weights.values()), bias), np.repeat(factors, self.cells)
+        )
 
     def from_inputs(self, sequences: Sequence[Value]) -> relay.Expr:
         weights = self._weights
@@ -247,5 +249,7 @@ class IntegerLstm(Lstm):
         factor = _scale_of(weights.projection.declared) * _scale_of(inner) / _scale_of(self._hidden.declared)
         most = _steps(node.options.proj_clip, node.outputs[0], 127)
         stored = qnn.Encoding(1, self._hidden.zero_point, limits=(-most, most) if most else None)
-        sums = integer_product(output, zero, [weights.projection], weights.projection_bias and weights.projection_bias.expr)
+        sums = integer_product(
+            output, zero, [weights.projection], weights.projection_bias and weights.projection_bias.expr
+        )
         return qnn.rescale(sums, factor, stored, "double").values

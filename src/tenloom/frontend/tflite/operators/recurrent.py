@@ -181,7 +181,9 @@ def svdf(node: Node, x: Value, features: Value, times: Value, *optional: Value |
         if (x.dtype, times.dtype, state.dtype) != ("int8", "int16", "int16"):
             raise UnsupportedError(f"of {x.dtype}, with time weights of {times.dtype} and a state of {state.dtype}")
         factor = np.float32(x.scale) * np.float32(features.scale) / np.float32(state.scale)
-        newest = qnn.rescale(integer_product(x.expr, x.zero_point, [features], None), factor, qnn.Encoding(1, 0, "int16"), "double").values
+        newest = qnn.rescale(
+            integer_product(x.expr, x.zero_point, [features], None), factor, qnn.Encoding(1, 0, "int16"), "double"
+        ).values
         weights = times.expr
     earlier = part(reshape(node.sizes, state.expr, [batch, filters, length]), 2, 1, length - 1)
     memory = joined(node.sizes, [earlier, relay.expand_dims(newest, 2)], 2)

@@ -1,0 +1,87 @@
+"""Models with state, branches and loops as C, on this machine and on boards."""
+
+import subprocess
+
+import numpy as np
+import pytest
+from fuzzing import c_code
+from fuzzing.tflite_programs import assert_program_matches, build
+from support.boards import emulated, host
+from support.needs import needs_program
+from support.tflite_models import Reference
+
+import tenloom
+
+pytestmark = pytest.mark.usefixtures("strict_compiler")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        *((name, "float32") for name in ("bidirectional_lstm", "branches", "loops", "nested_control", "suppression")),
+        ("sequence_rnn", "hybrid"),
+        ("svdf", "int8"),
+        ("detection", "uint8"),
+    ],
+)
+def test_a_program_matches(name, kind):
+    assert_program_matches(name, kind, 3, "cortex-m4")
+
+
+@pytest.fixture(scope="module")
+def lstm():
+    content = build("sequence_lstm", "int8", 0, steps=7, batch=1, features=19, cells=21, cifg=False, projection=False)
+    return content, tenloom.compile(content, target="cortex-m4")
+
+
+@pytest.mark.parametrize("board", [emulated, lambda **options: host(sanitize=True, **options)])
+def test_a_board_keeps_state_until_it_is_reset(lstm, board):
+    content, model = lstm
+    reference = Reference(content)
+    inputs = list(map(reference.random_inputs, range(3)))
+    expected = [reference.run(each)[0] for each in inputs]
+
+    def expect(*runs):
+        for at in runs:
+            np.testing.assert_array_equal(session.run(inputs[at]).outputs[0], expected[at], strict=True)
+
+    with board(flags=c_code.WARNINGS).open(model) as session:
+        expect(0)
+        after_one = session.state
+        expect(1, 2)
+        session.reset()
+        expect(0, 1, 2)
+        session.reset(after_one)
+        with pytest.raises(tenloom.ArgumentError, match="there is no state 'other'"):
+            session.reset({"other": 0})
+        expect(1, 2)
+
+
+def test_a_layer_in_a_loop_is_counted_at_every_trip(lstm):
+    content, model = lstm
+    run = emulated().run(model, Reference(content).random_inputs())
+    assert 0.95 * run.count < sum(layer.count for layer in run.layers) <= run.count
+    assert run.multiply_adds == 7 * 4 * 21 * (19 + 21)
+
+
+def test_check_runs_a_model_with_state_on_a_board(lstm):
+    emulated()
+    assert tenloom.check(lstm[1], board="emulator").errors == (0,)
+
+
+def test_an_integer_lstm_has_no_floating_point(lstm):
+    assert "float" not in lstm[1].sources.text
+
+
+def test_the_self_test_covers_state_and_can_be_repeated(tmp_path):
+    tenloom.compile(build("variables", "float32", 0), target="c").export(tmp_path)
+    main = "int32_t model_selftest(void);\nint main(void) { return model_selftest() || model_selftest(); }\n"
+    (tmp_path / "main.c").write_text(f'#include "model.h"\n{main}')
+    command = [needs_program("cc"), *c_code.WARNINGS, "-DTENLOOM_NO_MAIN", *tmp_path.glob("*.c"), "-o", "test", "-lm"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "test"], capture_output=True, check=False).returncode == 0
+
+
+def test_a_tensor_that_grows_in_a_loop_is_refused():
+    with pytest.raises(tenloom.TenloomError, match="depends on data, which only a CPU allows"):
+        tenloom.compile(build("tensor_list", "float32", 0), target="c")
