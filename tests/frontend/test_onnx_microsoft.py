@@ -235,10 +235,28 @@ def test_group_query_attention(options, rest, packed):
     weights = {"one": np.array([1]), "widths": np.array([64, 32, 32]), "sinks": normal(4)}
     body, tables = decoder_step(options, rest, packed), {"cos": np.cos(angles := normal(70, 8)), "sin": np.sin(angles)}
     model = agrees(declared, body, *feeds, outputs="y, keys, values", **weights, **tables)
-    with pytest.raises(tenloom.BoundsError, match="seqlens_k"):
+    with pytest.raises(tenloom.BoundsError, match="does not fit the cache"):
         model.run(feed(1, 2, 7))
     with pytest.raises(tenloom.BoundsError):
         model.run(feed(1, 6, 7, 0))
+
+
+@pytest.mark.parametrize("room", [0, 90])
+def test_group_query_attention_keeps_its_cache_in_place(room):
+    text = f"""g (float[b, n, 128] qkv, int64[b, t] mask, float[b, 2, p, 16] old_keys, float[b, 2, p, 16] old_values)
+        => (y, keys, values) {{ {decoder_step("", "", True)} }}"""
+    network = parsed(text.replace("ms.", "com.microsoft."), one=np.array([1]), widths=np.array([64, 32, 32]))
+    model = tenloom.compile(network, state={"old_keys": "keys", "old_values": "values"})
+    state = {name: np.zeros((2, 2, room, 16), "f") for name in ("old_keys", "old_values")}
+    session = model.session(state)
+    for count, *lengths in ((5, 5, 2), (1, 6, 3), (1, 7, 4), *((1, 8 + more, 5 + more) for more in range(75))):
+        mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype("int64")
+        inputs = {"qkv": normal(2, count, 128) * np.float32(np.cos(lengths[0])), "mask": mask}
+        y, state["old_keys"], state["old_values"] = expected(network, inputs | state)
+        np.testing.assert_allclose(session.run(inputs)[0][:, :2], y[:, :2], atol=1e-5)
+        for name, array in session.state.items():
+            np.testing.assert_allclose(array, state[name], atol=1e-6, strict=True)
+    assert all("first" in layer.result for layer in model._layers if "nn.extend_cache" in layer.operators)
 
 
 def encoder():

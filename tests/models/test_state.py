@@ -218,3 +218,57 @@ def test_a_library_gives_shapes_that_depend_on_data(tmp_path):
     assert (at.tolist(), y.tolist()) == ([[1, 3, 4]], (-x).tolist())
     x[:] = 1
     assert library.net_run(tensors(x), tensors(at, y)) != 0
+
+
+SCATTERS = {
+    "TensorScatter": ("int64[2] at", "float[2, 3, n, 4] new", "TensorScatter <axis=2> (cache, new, at)"),
+    "circular": ("int64[2] at", "float[2, 3, n, 4] new", 'TensorScatter <axis=2, mode="circular"> (cache, new, at)'),
+    "ScatterND": ("int64[n, 3] at", "float[n, 4] new", "ScatterND(cache, at, new)"),
+    "ScatterElements": ("int64[2, 3, n, 4] at", "float[2, 3, n, 4] new", "ScatterElements <axis=2> (cache, at, new)"),
+}
+
+
+def scattered(kind, cache, count, random):
+    """Return a step's inputs, and the cache after it."""
+    cache, new = cache.copy(), random.standard_normal((2, 3, count, 4), "f")
+    if kind == "ScatterND":
+        at, new = np.stack([random.integers(-size, size, count) for size in (2, 3, 40)], 1), new[0, 0]
+        for place, row in zip(at, new, strict=True):
+            cache[tuple(place)] = row
+    elif kind == "ScatterElements":
+        at = random.integers(-40, 40, new.shape)
+        np.put_along_axis(cache, at, new, 2)
+    else:
+        at = random.integers(0, 90 if kind == "circular" else 41 - count, 2)
+        for row, start in enumerate(at):
+            cache[row][:, (start + np.arange(count)) % 40] = new[row]
+    return {"at": at, "new": new}, cache
+
+
+@pytest.mark.parametrize("kind", SCATTERS)
+def test_rows_are_replaced_in_place_and_put_back_after_a_failure(kind):
+    at, new, update = SCATTERS[kind]
+    text = f"""g ({at}, {new}, int64[1] pick, float[2, 3, 40, 4] cache) => (y, later) {{
+        later = {update}  y = Gather(later, pick) }}"""
+    model = tenloom.compile(parsed(text, 24), state={"cache": "later"})
+    session, cache, random = model.session(), np.zeros((2, 3, 40, 4), "f"), np.random.default_rng(0)
+    addresses = set()
+    for count in (3, 1, 30, 0, 7):
+        for _ in range(2):
+            with pytest.raises(BoundsError):
+                session.run(scattered(kind, cache, 25, random)[0] | {"pick": np.array([2])})
+        if addresses:
+            np.testing.assert_array_equal(session.state["cache"], cache)
+        inputs, cache = scattered(kind, cache, count, random)
+        np.testing.assert_array_equal(*session.run(inputs | {"pick": np.array([1])}), cache[1:])
+        np.testing.assert_array_equal(session.state["cache"], cache)
+        addresses.add(session._table.words[0])
+    assert len(addresses) == 1
+
+
+def test_a_state_that_is_read_as_it_was_is_not_overwritten():
+    text = """g (int64[1, 1] at, float[1] new, float[9] cache) => (y, later) {
+        later = ScatterND(cache, at, new)  y = Sub(later, cache) }"""
+    model = tenloom.compile(parsed(text), state={"cache": "later"})
+    for value, change in ((3, 3), (5, 2)):
+        assert model.run({"at": np.array([[4]]), "new": np.float32([value])})[0][4] == change

@@ -20,6 +20,7 @@ from tenloom.model.kernels import Compiled, Kernel
 from tenloom.model.linking import Linked
 from tenloom.model.lowering import Lowering, output_names
 from tenloom.model.state import State, with_states
+from tenloom.model.writer import allocates
 from tenloom.relay.control import throughout
 from tenloom.relay.expr import Function
 from tenloom.relay.functions import check_buildable
@@ -59,7 +60,7 @@ class Compilation:
     @collection_paused()
     def __init__(self, function: Function, machine: Machine) -> None:
         check_buildable(function)
-        function, self.states = with_states(function, output_names(function))
+        function, self.states = with_states(function, output_names(function), allocates(machine))
         self.function, self.machine = optimize(function, _skipped_passes(machine), machine), machine
         lowering = Lowering(throughout(self.function, outline_branches), self.states, machine)
         self.host, self._lowering = lowering.program, lowering

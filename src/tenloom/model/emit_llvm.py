@@ -13,7 +13,7 @@ from tenloom.codegen.llvm.polling import poll
 from tenloom.codegen.llvm.scope import failing
 from tenloom.ir.expr import Expr, SizeVar, Var, index_const
 from tenloom.ir.stmt import NOTHING, Buffer, PrimFunc
-from tenloom.model import host
+from tenloom.model import host, journal
 from tenloom.model.host import Cell, Element, HostProgram, Kind, Port, Region, Statement, Storage
 from tenloom.model.linking import Linked, Tensor
 from tenloom.model.memory import Policy
@@ -185,6 +185,13 @@ class _Run(_TableFunction):
                 self._call(statement)
             case host.Copy():
                 self._copy(statement)
+            case host.Overwrite(target, positions, rows, count, size, records):
+                places = [f"ptr {self._address(each)}" for each in (target, records, positions, rows)]
+                self._journalled(
+                    "overwrite", journal.OVERWRITE, *places, *(f"i64 {self.index(n)}" for n in (count, size))
+                )
+            case host.RollBack():
+                self._journalled("roll_back", journal.ROLL_BACK, *(f"ptr {self._address(each)}" for each in statement))
             case host.Clear(target):
                 fill = ("ptr", self._address(target)), ("i8", "0"), ("i64", self.index(target.type._bytes()))
                 builder.call("void", "llvm.memset.p0.i64", *fill, ("i1", "false"))
@@ -207,6 +214,11 @@ class _Run(_TableFunction):
                 self._while(statement)
             case _:
                 super().emit(statement)
+
+    def _journalled(self, name: str, definition: str, *arguments: str) -> None:
+        self.builder.unit.declare("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
+        self.builder.unit.declare(definition)
+        self.builder.do(f"call void @tenloom.{name}({', '.join(arguments)})")
 
     def _reserve(self, statement: host.Reserve) -> None:
         builder, size = self.builder, self.index(statement.size)

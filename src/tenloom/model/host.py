@@ -100,6 +100,27 @@ class Copy(NamedTuple):
     stride: Expr = ZERO
 
 
+class Overwrite(NamedTuple):
+    """Copies each of a `number` of rows of `size` bytes to the row of the target that its position numbers.
+
+    The journal, which must have room, keeps what they replace.
+    """
+
+    target: Storage
+    positions: Storage
+    rows: Storage
+    number: Expr
+    size: Expr
+    journal: Storage
+
+
+class RollBack(NamedTuple):
+    """Puts back the rows that a journal holds."""
+
+    target: Storage
+    journal: Storage
+
+
 class Clear(NamedTuple):
     """Fills a tensor with zeros."""
 
@@ -163,7 +184,7 @@ class While(NamedTuple):
     collected: Sequence[Storage]  # What each trip writes a part of.
 
 
-Statement = Arena | Call | Copy | Clear | Bind | Store | Require | Reserve | Swap | If | While
+Statement = Arena | Call | Copy | Overwrite | RollBack | Clear | Bind | Store | Require | Reserve | Swap | If | While
 
 
 def blocks_of(statement: Statement) -> tuple[Sequence[Statement], ...]:

@@ -15,10 +15,11 @@ from tenloom.ir.expr import Expr as Scalar
 from tenloom.ir.expr import Var as Size
 from tenloom.model import host
 from tenloom.model.host import Bind, Cell, Copy, Element, Kind, Port, Region, Require, Storage, Store, Value
-from tenloom.model.state import State, StateWriter
+from tenloom.model.state import State
+from tenloom.model.state_writer import StateWriter
 from tenloom.model.writer import HostWriter, guards, sizes_in
 from tenloom.relay import limits
-from tenloom.relay.control import Append, Branch, HostOp, Loop, ReadSizes
+from tenloom.relay.control import Append, Branch, HostOp, Loop, Overwrite, ReadSizes
 from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var, layer
 from tenloom.relay.inference import instance_of
 from tenloom.relay.operator import Operator
@@ -53,7 +54,7 @@ class Lowering(HostWriter):
         super().__init__(machine, [param.checked_type for param in inputs], function.requirements)
         values = {each: Value(Storage(Kind.INPUT, each.checked_type, each), each.checked_type) for each in inputs}
         self.program.inputs = [Port(param.name_hint, value) for param, value in values.items()]
-        keeper = StateWriter(self, states)
+        self._keeper = keeper = StateWriter(self, states)
         values |= keeper.open()
         results, kept = (
             self._body(function, [values[param] for param in function.params]),
@@ -99,6 +100,8 @@ class Lowering(HostWriter):
                 return self._read_sizes(node, *operands)
             case Append():
                 return self._append(node, *operands)
+            case Overwrite():
+                return self._keeper.overwrite(*operands)
             case Branch():
                 return self._branch(node, operands)
             case Loop():

@@ -36,6 +36,11 @@ def guards(*exprs: Expr) -> list[Statement]:
     return [] if found is None else [Require(found.condition, (found.message,))]
 
 
+def allocates(machine: Machine) -> bool:
+    """Tell whether a model can allocate memory as it runs."""
+    return machine.gpu is None and not machine.is_plain_c
+
+
 def sizes_in(kinds: Iterable[TensorType]) -> frozenset[Var]:
     """Return the symbolic sizes that some types mention."""
     return frozenset().union(*(size.free for kind in kinds for size in kind.shape))
@@ -57,7 +62,7 @@ class HostWriter:
 
     def __init__(self, machine: Machine, inputs: Sequence[TensorType], requirements: Iterable[Requirement]) -> None:
         self.program, self.machine = HostProgram(), machine
-        self.allocates = machine.gpu is None and not machine.is_plain_c
+        self.allocates = allocates(machine)
         self.input_sizes = sizes_in(inputs)
         self.cell_counts = {False: SCRATCH_HEADER, True: 0}
         self.from_data: set[Var] = set()

@@ -61,6 +61,15 @@ class Append(HostOp):
         self.axis, self.start = axis, start
 
 
+class Overwrite(HostOp):
+    """Replaces the rows at some positions of a state's buffer, in place, and gives that buffer."""
+
+    name = "overwrite"
+
+    def __init__(self, buffer: Expr, positions: Expr, rows: Expr) -> None:
+        super().__init__([buffer, positions, rows], buffer.checked_type)
+
+
 def results_of(function: Function) -> list[TensorType]:
     """Return the types of the tensors that a function gives."""
     return list(tensor_types(function.ret_type))

@@ -61,10 +61,15 @@ class Layer(NamedTuple):
         return f"the layer {self.name} ({', '.join(self.operators)})"
 
 
+# In place of 1, for a state that has a value: a run overwrote rows of it, and was not committed.
+UNCOMMITTED = 2
+
+
 class StateSpec(NamedTuple):
     """A state. From `position` on, its words are its region, whether it has a value, its capacity and its shape.
 
     The capacity is the stored extent of `axis`, if it is appended to along one. Entropy starts as random bits.
+    The region after its shape holds the journal of a state that is `UNCOMMITTED`.
     """
 
     tensor: TensorSpec

@@ -13,7 +13,7 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.runtime import native
-from tenloom.runtime.program import CLOCK, RESERVE, StateSpec, Tables, TensorSpec, aligned_bytes
+from tenloom.runtime.program import CLOCK, RESERVE, UNCOMMITTED, StateSpec, Tables, TensorSpec, aligned_bytes
 
 Array = np.ndarray[Any, Any]
 
@@ -70,7 +70,18 @@ class State(_Table):
             return None
         shape = words[_SHAPE:][: len(spec.tensor.shape)]
         stored = [words[_ROWS] if axis == spec.axis else size for axis, size in enumerate(shape)]
-        return np.array(self._view(spec.position, stored, spec.tensor.dtype)[tuple(map(slice, shape))])
+        whole = self._view(spec.position, stored, spec.tensor.dtype)
+        if words[_STARTED] == UNCOMMITTED:
+            whole = self._rolled_back(whole.copy(), spec.position + _SHAPE + len(shape))
+        return np.array(whole[tuple(map(slice, shape))])
+
+    def _rolled_back(self, array: Array, journal: int) -> Array:
+        count, size = self._view(journal, [2], "int64").tolist()
+        if count and size:
+            records = self._view(journal, [16 + count * (8 + size)], "uint8")[16:].reshape(count, -1)
+            positions, first = np.unique(records[:, :8].copy().view(np.int64), return_index=True)
+            array.reshape(-1).view(np.uint8).reshape(-1, size)[positions] = records[first, 8:]
+        return array
 
     def write(self, spec: StateSpec, array: Array) -> None:
         """Give one state a value."""

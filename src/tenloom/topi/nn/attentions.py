@@ -12,6 +12,7 @@ from tenloom.topi.sizes import (
     axis_of,
     broadcast_shape,
     constant,
+    greatest,
     least,
     need_rank,
     need_shape,
@@ -22,7 +23,7 @@ from tenloom.topi.sizes import (
 )
 from tenloom.topi.stages import Position, as_subscript, checked_index, define, need_float, stretched, working_dtype
 
-__all__ = ["attention", "rotary_embedding", "update_cache"]
+__all__ = ["attention", "extend_cache", "rotary_embedding", "update_cache"]
 
 
 def attention(
@@ -131,6 +132,12 @@ def rotary_embedding(data: Tensor, cos: Tensor, sin: Tensor, interleaved: bool =
     return define(data.shape, element, "T_rotary_embedding")
 
 
+def cache_start(start: Expr, size: Any, count: Any, circular: bool) -> Expr:
+    """Return where an update of a cache begins, checked."""
+    start = as_subscript(start)
+    return start if circular else checked_index(start, size - count + 1, "the update overruns the cache")
+
+
 def update_cache(cache: Tensor, update: Tensor, starts: Tensor, axis: Any = -2, circular: bool = False) -> Tensor:
     """Replace consecutive positions along an axis, from a start for each index of the first axis.
 
@@ -143,10 +150,27 @@ def update_cache(cache: Tensor, update: Tensor, starts: Tensor, axis: Any = -2, 
     need_shape("update_cache", starts, cache.shape[:1])
 
     def element(at: Position) -> Expr:
-        start = as_subscript(starts(at[0]))
-        if not circular:
-            start = checked_index(start, size - count + 1, "the update overruns the cache")
-        offset = (at[along] - start) % size
+        offset = (at[along] - cache_start(starts(at[0]), size, count, circular)) % size
         return te.if_then_else(offset < count, update(*replaced(at, along, least(offset, count - 1))), cache(*at))
 
     return cache if count == 0 else define(cache.shape, element, "T_update_cache")
+
+
+def extend_cache(past: Tensor, new: Tensor, starts: Tensor, total: Any, length: Any, first: Any = 0) -> Tensor:
+    """Keep each sequence of the past up to its start, and follow that with the new positions and then zeros.
+
+    Each must end within `total`. The result holds the positions from `first` up to `length`.
+    """
+    need_rank("extend_cache", past, 4)
+    need_rank("extend_cache", new, 4)
+    before, count = past.shape[2], new.shape[2]
+    need_shape("extend_cache", past, replaced(new.shape, 2, before))
+    need_shape("extend_cache", starts, new.shape[:1])
+
+    def element(at: Position) -> Expr:
+        (b, h, _, d), t = at, first + at[2]
+        start = checked_index(starts(b), least(before, total - count) + 1, "a sequence's length does not fit the cache")
+        later = te.if_then_else(t - start < count, new(b, h, t - start, d), ops.const(0, new.dtype))
+        return te.if_then_else(t < start, past(b, h, t, d), later)
+
+    return define(replaced(new.shape, 2, greatest(length - first, 0)), element, "T_extend_cache")

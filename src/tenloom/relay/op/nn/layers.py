@@ -12,11 +12,48 @@ from tenloom.te import Tensor
 from tenloom.topi.sizes import is_sequence, refuse
 
 __all__ = [
-    "attention", "batch_flatten", "batch_norm", "batch_to_space_nd", "bias_add", "col2im", "depth_to_space", "dilate",
-    "dropout", "elu", "gelu", "group_norm", "gru", "hard_sigmoid", "hard_swish", "instance_norm", "l2_normalize",
-    "layer_norm", "leaky_relu", "log_softmax", "lrn", "lstm", "mirror_pad", "mish", "nll_loss", "pad", "prelu", "relu",
-    "rms_norm", "rnn", "rotary_embedding", "selu", "silu", "softmax", "softplus", "softsign", "space_to_batch_nd",
-    "space_to_depth", "update_cache", "upsampling", "upsampling3d",
+    "attention",
+    "batch_flatten",
+    "batch_norm",
+    "batch_to_space_nd",
+    "bias_add",
+    "col2im",
+    "depth_to_space",
+    "dilate",
+    "dropout",
+    "elu",
+    "extend_cache",
+    "gelu",
+    "group_norm",
+    "gru",
+    "hard_sigmoid",
+    "hard_swish",
+    "instance_norm",
+    "l2_normalize",
+    "layer_norm",
+    "leaky_relu",
+    "log_softmax",
+    "lrn",
+    "lstm",
+    "mirror_pad",
+    "mish",
+    "nll_loss",
+    "pad",
+    "prelu",
+    "relu",
+    "rms_norm",
+    "rnn",
+    "rotary_embedding",
+    "selu",
+    "silu",
+    "softmax",
+    "softplus",
+    "softsign",
+    "space_to_batch_nd",
+    "space_to_depth",
+    "update_cache",
+    "upsampling",
+    "upsampling3d",
 ]  # fmt: skip
 
 
@@ -42,6 +79,7 @@ space_to_depth = _plain("space_to_depth")
 nll_loss = from_topi("nn.nll_loss", topi.nn.nll_loss)
 attention = from_topi("nn.attention", topi.nn.attention)
 rotary_embedding = _plain("rotary_embedding")
+extend_cache = from_topi("nn.extend_cache", topi.nn.extend_cache)
 update_cache = from_topi("nn.update_cache", topi.nn.update_cache)
 rnn = from_topi("nn.rnn", topi.nn.rnn)
 gru = from_topi("nn.gru", topi.nn.gru)

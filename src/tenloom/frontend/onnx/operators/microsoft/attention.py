@@ -14,9 +14,6 @@ from tenloom.frontend.onnx.operators.microsoft.fused import added
 from tenloom.frontend.onnx.operators.microsoft.quantized import matmul_to_float
 from tenloom.frontend.sizes import Size, dtype_of, rank_of, replaced, shape_of
 from tenloom.frontend.tensors import cast, filled, item, joined, part, reshaped, scalar_like, stacked, transposed
-from tenloom.ir import ops
-from tenloom.ir.expr import Expr
-from tenloom.topi.stages import checked_index
 
 Results = tuple[Any, ...]
 
@@ -233,19 +230,6 @@ def rotary_embedding(
     return result if heads is x else _merge_heads(result)
 
 
-@relay.operator("onnx.extend_cache")
-def _extend_cache(past: te.Tensor, new: te.Tensor, starts: te.Tensor, total: Size, length: Size) -> Any:
-    """Keep each row of the past up to its start, and follow that with the new positions and then zeros."""
-    before, count = past.shape[2], new.shape[2]
-
-    def element(b: Expr, h: Expr, t: Expr, d: Expr) -> Expr:
-        start = checked_index(starts(b), te.min(before, total - count) + 1, "seqlens_k does not fit the cache")
-        later = te.if_then_else(t - start < count, new(b, h, t - start, d), ops.const(0, new.dtype))
-        return te.if_then_else(t < start, past(b, h, t, d), later)
-
-    return te.compute(replaced(new.shape, 2, length), element, "extend_cache")
-
-
 @converter("GroupQueryAttention", domain=DOMAIN)
 def group_query_attention(
     node: Node,
@@ -314,7 +298,7 @@ def group_query_attention(
         past = node.sizes.conform(past, replaced(shape_of(new), 2, shape_of(past)[2]), "the past")
         if dtype_of(past) != dtype_of(new):
             raise UnsupportedError(f"a cache of {dtype_of(past)} for a query of {dtype_of(new)} is not supported")
-        return _extend_cache(past, new, starts, total, node.sizes.greatest(total, shape_of(past)[2]))
+        return relay.nn.extend_cache(past, new, starts, total, node.sizes.greatest(total, shape_of(past)[2]))
 
     present = extended(past_key, k), extended(past_value, v)
     keys, own = _positions(total), reshaped(own, [batch, 1, length, 1])
