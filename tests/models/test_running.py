@@ -149,3 +149,10 @@ def test_a_profile_counts_each_layers_work_at_the_sizes_given():
 
 def test_the_peak_is_one_that_a_core_can_have():
     assert 0.1 < peak_gflops(1) < 1000
+
+
+def test_a_profile_adds_up_to_the_run_however_many_inputs_there_are():
+    inputs = [relay.var(f"x{at}", shape=(64, 64)) for at in range(63)]
+    model = relay.build(relay.Function(inputs, relay.Tuple([relay.nn.softmax(x) for x in inputs])))
+    layers = model.profile({x.name_hint: np.ones((64, 64), "f") for x in inputs})
+    assert len(layers) == 63 and all(layer.seconds > 0 for layer in layers)

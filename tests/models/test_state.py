@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support.needs import needs_program
 from support.onnx_models import expected, normal, parsed
+from support.programs import X86_TARGETS, runs_here
 
 import tenloom
 from tenloom import ArgumentError, BoundsError, TargetError
@@ -272,3 +273,14 @@ def test_a_state_that_is_read_as_it_was_is_not_overwritten():
     model = tenloom.compile(parsed(text), state={"cache": "later"})
     for value, change in ((3, 3), (5, 2)):
         assert model.run({"at": np.array([[4]]), "new": np.float32([value])})[0][4] == change
+
+
+def test_format_3_still_loads():
+    """The sample is `model` for a baseline x86-64 CPU. Never make it again: it stands for what users keep."""
+    sample = Path(__file__).with_name("format_3.tlm")
+    if not runs_here(X86_TARGETS["sse2"]):
+        with pytest.raises(TargetError, match="built for x86_64"):
+            tenloom.load(sample)
+        return
+    network = parsed(DECODER, table=normal(9, 8), heads=np.array([0, 0, 2, 4]), one=np.array([1]))
+    assert_stream(network, tenloom.load(sample, mmap=True), 2, [3, 90, 1])
