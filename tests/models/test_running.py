@@ -155,4 +155,4 @@ def test_a_profile_adds_up_to_the_run_however_many_inputs_there_are():
     inputs = [relay.var(f"x{at}", shape=(64, 64)) for at in range(63)]
     model = relay.build(relay.Function(inputs, relay.Tuple([relay.nn.softmax(x) for x in inputs])))
     layers = model.profile({x.name_hint: np.ones((64, 64), "f") for x in inputs})
-    assert len(layers) == 63 and all(layer.seconds > 0 for layer in layers)
+    assert len(layers) == 63 and all(layer.seconds > 0 and layer.bytes == 2 * 64 * 64 * 4 for layer in layers)

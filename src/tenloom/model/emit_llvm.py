@@ -25,7 +25,7 @@ from tenloom.target.machine import CACHE_LINE_BYTES
 POLICY = Policy(lambda dtype: CACHE_LINE_BYTES, gap=5 * CACHE_LINE_BYTES, effort=20_000)
 
 # While profiling, all the time since the last lap goes to a layer, so the layers add up to the run.
-_LAP = f"""define internal void @tenloom.lap(ptr %scratch, i64 %slot, i64 %operations) #0 {{
+_LAP = f"""define internal void @tenloom.lap(ptr %scratch, i64 %slot, i64 %operations, i64 %bytes) #0 {{
   %times.cell = getelementptr ptr, ptr %scratch, i64 {TIMES}
   %times = load ptr, ptr %times.cell
   %off = icmp eq ptr %times, null
@@ -36,11 +36,13 @@ record:
   %now = call i64 %clock()
   %before = load i64, ptr %times
   %spent = sub i64 %now, %before
-  %row = getelementptr [2 x i64], ptr %times, i64 %slot
+  %row = getelementptr [3 x i64], ptr %times, i64 %slot
   atomicrmw add ptr %row, i64 %spent monotonic
   store i64 %now, ptr %times
   %count = getelementptr i64, ptr %row, i64 1
   atomicrmw add ptr %count, i64 %operations monotonic
+  %traffic = getelementptr i64, ptr %row, i64 2
+  atomicrmw add ptr %traffic, i64 %bytes monotonic
   br label %done
 done:
   ret void
@@ -139,13 +141,14 @@ class _Run(_TableFunction):
         self._described: ChainMap[Hashable, str] = ChainMap()
         unit.declare(_LAP)
         packing = linked.memory.arenas[program.arena]
-        self._lap(0, "0")
+        self._lap(0)
         self.run([each for each in packing.statements if isinstance(each, host.Bind)])
         self.run([host.Require(self._arena.shape[0] >= packing.size, ("the arena is too small",)), *program.body])
-        self._lap(len(program.calls), "0")
+        self._lap(len(program.calls))
 
-    def _lap(self, slot: int, operations: str) -> None:
-        self.builder.do(f"call void @tenloom.lap(ptr {self.word(self.tables[False], 0)}, i64 {slot}, i64 {operations})")
+    def _lap(self, slot: int, operations: str = "0", traffic: str = "0") -> None:
+        table = self.word(self.tables[False], 0)
+        self.builder.do(f"call void @tenloom.lap(ptr {table}, i64 {slot}, i64 {operations}, i64 {traffic})")
 
     def _address(self, storage: Storage, weight_offset: int | None = None) -> str:
         owner, offset = storage.owner, "0"
@@ -286,7 +289,7 @@ class _Run(_TableFunction):
         status = builder.call("i32", self._linked.symbol(call), *passed, pure=False)
         with failing(builder, self.scope, builder.value(f"icmp ne i32 {status}, 0")):
             builder.do(f"store i32 {call.layer + 1}, ptr {builder.value('getelementptr i32, ptr %context, i64 7')}")
-        self._lap(call.layer + 1, self.index(self._linked.operations(call)))
+        self._lap(call.layer + 1, self.index(self._linked.operations(call)), self.index(self._linked.traffic(call)))
 
 
 def define_numbers(

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tenloom.auto.choices import Choices
+from tenloom.base import dtypes
 from tenloom.base.context import PassContext
 from tenloom.base.limits import deep_recursion
 from tenloom.codegen.llvm.builder import Unit
@@ -105,6 +106,17 @@ class Kernel:
                 fixed = [each for each in extents if not each.reads and each.free <= set(self.instance.sizes)]
                 total += ops.product([*op.shape, *fixed]) * (count + (formula.combiner is not None))
         return total
+
+    @functools.cached_property
+    def traffic(self) -> Expr:
+        """The bytes of the operands and the results. A table of which few rows are gathered counts by those."""
+        counts = {each: ops.product(each.shape) for each in (*self.instance.inputs, *self.outputs)}
+        for op in post_order(each.op for each in self.outputs):
+            if isinstance(op, ComputeOp) and not op.reduce_axis:
+                for load in op.formula.loads():
+                    if load.source in counts and any(index.reads for index in load.indices):
+                        counts[load.source] = ops.binary("min", counts[load.source], ops.product(op.shape))
+        return sum((count * dtypes.size_of(each.dtype) for each, count in counts.items()), ZERO)
 
     def function(self) -> tuple[PrimFunc, list[KernelOperand]]:
         """Return the scheduled function, less what is packed while compiling, and its operands."""

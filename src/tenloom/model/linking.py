@@ -50,6 +50,10 @@ class Linked:
         """Return how much arithmetic one call of a layer does."""
         return self._kernels[call.layer].operations
 
+    def traffic(self, call: Call) -> Expr:
+        """Return how many bytes one call of a layer must read and write."""
+        return self._kernels[call.layer].traffic
+
     def largest_in(self, arena: Arena) -> str:
         """Name an arena after its largest tensor, for the error if it cannot be allocated."""
         storage = self.memory.largest_in(arena)

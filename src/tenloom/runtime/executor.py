@@ -136,10 +136,10 @@ class Executor:
         return outputs
 
     def timed(self, arrays: Sequence[Array], state: State | None) -> Array:
-        """Run once. Return a row for each layer, with its seconds and its operations."""
-        times = np.zeros((1 + len(self.program.layers), 2), np.int64)
+        """Run once. Return a row for each layer, with its seconds, its operations and maybe its bytes."""
+        times = np.zeros((1 + len(self.program.layers), 3), np.int64)
         self.run(arrays, self.new_output, state, times)
-        rows: Array = times[1:] * (1e-9, 1)
+        rows: Array = times[1:] * (1e-9, 1, 1)
         return rows
 
 

@@ -34,6 +34,7 @@ class LayerProfile(NamedTuple):
     result: str
     seconds: float
     operations: int  # A multiply-add counts as two.
+    bytes: int = 0  # Of its operands and results, if the model counts them.
 
 
 class Variants(Protocol):
@@ -250,8 +251,8 @@ class Model:
             rows.append(self._executor.timed(arrays, state))
         progress.report("profiling", runs + 1, runs + 1)
         return [
-            LayerProfile(layer.name, layer.operators, layer.result, float(seconds), int(operations))
-            for layer, (seconds, operations) in zip(self._layers, np.median(rows[1:], axis=0), strict=True)
+            LayerProfile(layer.name, layer.operators, layer.result, float(seconds), *map(int, counts))
+            for layer, (seconds, *counts) in zip(self._layers, np.median(rows[1:], axis=0), strict=True)
         ]
 
 

@@ -34,7 +34,7 @@ _PIECE_BYTES = 1 << 19
 _PAGE_BYTES = 1 << 14
 
 # The first words of the table of scratch: the addresses of `tenloom_reserve` and `tenloom_nanoseconds`, and that of
-# the rows to which a run adds each layer's nanoseconds and operations, or null. The first row is the run's own.
+# the rows to which a run adds each layer's nanoseconds, operations and bytes, or null. The first row is the run's own.
 RESERVE, CLOCK, TIMES, SCRATCH_HEADER = range(4)
 
 
