@@ -16,6 +16,7 @@
 @nothing.format = private constant [1 x i8] c"\00"
 @method.name = private constant [7 x i8] c"kernel\00"
 @tenloom_call_method = global { ptr, ptr, i32, ptr } { ptr @method.name, ptr @call, i32 8, ptr null }  ; METH_O
+@tenloom_address_method = global { ptr, ptr, i32, ptr } { ptr @method.name, ptr @call_addresses, i32 8, ptr null }
 
 declare ptr @PyBytes_AsString(ptr)
 declare i64 @PyTuple_Size(ptr)
@@ -91,7 +92,6 @@ unfit:
 
 define internal ptr @call(ptr %self, ptr %arrays) {
 start:
-  %shared = alloca %context
   %words = call ptr @PyBytes_AsString(ptr %self)
   %kernel = load ptr, ptr %words
   %count.slot = getelementptr i64, ptr %words, i64 1
@@ -116,7 +116,26 @@ unfit:
   %false = call ptr @PyBool_FromLong(i64 0)
   ret ptr %false
 run:
-  store %context { ptr @tenloom_parallel_for, ptr @tenloom_acquire, ptr @tenloom_release, i64 0, i64 0, i64 0, ptr null, ptr null }, ptr %shared
+  %outcome = call ptr @run(ptr %kernel, ptr %arguments, i64 %count, ptr @tenloom_parallel_for)
+  ret ptr %outcome
+}
+
+; The builtin for frameworks. It takes the arguments as bytes, already described, and uses the framework's threads.
+define internal ptr @call_addresses(ptr %self, ptr %described) {
+  %words = call ptr @PyBytes_AsString(ptr %self)
+  %kernel = load ptr, ptr %words
+  %count.slot = getelementptr i64, ptr %words, i64 1
+  %count = load i64, ptr %count.slot
+  %arguments = call ptr @PyBytes_AsString(ptr %described)
+  %outcome = call ptr @run(ptr %kernel, ptr %arguments, i64 %count, ptr @team_for)
+  ret ptr %outcome
+}
+
+define internal ptr @run(ptr %kernel, ptr %arguments, i64 %count, ptr %parallel.for) {
+start:
+  %shared = alloca %context
+  store %context { ptr null, ptr @tenloom_acquire, ptr @tenloom_release, i64 0, i64 0, i64 0, ptr null, ptr null }, ptr %shared
+  store ptr %parallel.for, ptr %shared
   %caller = load ptr, ptr @python.caller
   %caller.slot = getelementptr %context, ptr %shared, i32 0, i32 6
   store ptr %caller, ptr %caller.slot

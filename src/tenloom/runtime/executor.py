@@ -54,15 +54,17 @@ class Executor:
         self._dtypes = [dtypes.to_numpy(spec.dtype) for spec in program.outputs]
 
     @functools.cached_property
-    def _launchers(self) -> list[native.Launcher]:
+    def _code(self) -> llvm.LinkedCode:
         program = self.program
         if why := obstacle(program.entry):
             raise TargetError.here(f"this model cannot run here: {why}", "Compile it for this machine.")
         foreign.require_symbols(fault for each in program.kernels for fault in each.faults)
-        signatures = program.entry.signatures
         objects = [each.code for each in (program.entry, *(() if program.gpu else program.kernels))]
-        code = llvm.LinkedCode(objects, [each.symbol for each in signatures])
-        return [native.launcher(code, each.symbol, each.parameters) for each in signatures]
+        return llvm.LinkedCode(objects, [each.symbol for each in program.entry.signatures])
+
+    @functools.cached_property
+    def _launchers(self) -> list[native.Launcher]:
+        return [native.launcher(self._code, each.symbol, each.parameters) for each in self.program.entry.signatures]
 
     def _launch(self, function: int, arguments: tuple[Array, ...]) -> None:
         outcome = self._launchers[function](arguments)
@@ -72,18 +74,21 @@ class Executor:
             return
         if not isinstance(outcome, tuple):
             raise InternalError("the model declined converted arguments")
+        raise self._failure(outcome, [each.shape for each in arguments])
+
+    def _failure(self, outcome: tuple[int, int, int], shapes: Sequence[tuple[int, ...]]) -> BaseException:
         program, (status, *values) = self.program, outcome
         number, status = divmod(status, 1 << 32)
         layer = program.layers[number - 1] if number else None
         fault = (program.entry if layer is None else program.kernels[layer.kernel]).faults[status - 1]
         if fault.kind == "python":
-            raise callback.claim_exception(values[0])
+            return callback.claim_exception(values[0])
         kind = ShapeError if fault.kind == "argument" else ERRORS[fault.kind]
         if layer is not None:
-            raise kind(explain(f"{layer} failed", user_line(), fault.message(values)))
-        given = ", ".join(f"{spec.name}: {list(x.shape)}" for spec, x in zip(program.inputs, arguments, strict=False))
+            return kind(explain(f"{layer} failed", user_line(), fault.message(values)))
+        given = ", ".join(f"{spec.name}: {list(shape)}" for spec, shape in zip(program.inputs, shapes, strict=False))
         takes = f"The model takes: {', '.join(map(str, program.inputs)) or 'nothing'}."
-        raise kind(explain(fault.message(values), user_line(), f"It got: {given}.", takes))
+        return kind(explain(fault.message(values), user_line(), f"It got: {given}.", takes))
 
     def sizes(self, arrays: Sequence[Array]) -> Sizes:
         """Check the shapes of some inputs, and return what follows from them."""

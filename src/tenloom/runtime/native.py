@@ -1,5 +1,6 @@
 """The native half of the runtime: the one thread pool, the workspace and the call from Python."""
 
+import contextlib
 import ctypes
 import functools
 import mmap
@@ -18,7 +19,7 @@ from tenloom.base import dtypes
 from tenloom.runtime import cache, callback
 from tenloom.runtime.llvm import LinkedCode
 from tenloom.runtime.nd import NDArray
-from tenloom.runtime.signature import Parameter
+from tenloom.runtime.signature import Parameter, Signature
 from tenloom.target.machine import MAX_THREADS, Machine, host, thread_count
 
 # What `call.ll` returns.
@@ -31,7 +32,9 @@ _EXPORTS = (
     "prepare_workspace",
     "reset_alarm",
     "connect",
+    "connect_openmp",
     "call_method",
+    "address_method",
     "reserve",
     "nanoseconds",
 )
@@ -73,7 +76,7 @@ def runtime_source(machine: Machine, files: Sequence[str]) -> str:
 def _load() -> dict[str, int]:
     machine = host()
     artifact = cache.compiled(
-        runtime_source(machine, ["pool.ll", "workspace.ll", "regions.ll", "signals.ll", "call.ll"]),
+        runtime_source(machine, ["pool.ll", "workspace.ll", "regions.ll", "signals.ll", "openmp.ll", "call.ll"]),
         machine,
         optimize=False,
     )
@@ -107,7 +110,16 @@ def set_thread_count(threads: int) -> None:
     _TAKES_COUNT(address_of("set_threads"))(max(1, min(threads, MAX_THREADS)))
 
 
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
+def use_openmp_of(library: Path) -> None:
+    """From now on, run calls by address on the OpenMP threads of a loaded library, if it has any."""
+    with contextlib.suppress(OSError, AttributeError):
+        loaded = ctypes.CDLL(os.fspath(library), os.RTLD_NOLOAD)
+        functions = loaded.GOMP_parallel, loaded.omp_get_max_threads, loaded.omp_get_thread_num
+        ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(address_of("connect_openmp"))(*functions)
+
+
+# Takes the address of a `PyMethodDef`, its `self`, and an object to keep alive.
+new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
 
@@ -118,5 +130,12 @@ def launcher(code: LinkedCode, symbol: str, parameters: Sequence[Parameter]) -> 
     for parameter in parameters:
         needs = _CONTIGUOUS | (_WRITEABLE if parameter.is_output else 0)
         words += [id(dtypes.to_numpy(parameter.dtype)), dtypes.dlpack_code(parameter.dtype), needs]
-    builtin: Launcher = _new_builtin(address_of("call_method"), struct.pack(f"{len(words)}Q", *words), code)
+    builtin: Launcher = new_builtin(address_of("call_method"), struct.pack(f"{len(words)}Q", *words), code)
+    return builtin
+
+
+def address_launcher(code: LinkedCode, signature: Signature) -> Callable[[bytes], tuple[int, int, int] | None]:
+    """Return the builtin that calls a kernel on arguments which are already described."""
+    words = struct.pack("2Q", code.addresses[signature.symbol], len(signature.parameters))
+    builtin: Callable[[bytes], tuple[int, int, int] | None] = new_builtin(address_of("address_method"), words, code)
     return builtin

@@ -205,23 +205,20 @@ done:
   ret void
 }
 
-; Calls `task(closure, begin, end)` until the iterations from 0 to `count` are done. Nonzero if one failed.
-define i32 @tenloom_parallel_for(ptr %task, ptr %closure, i64 %count) {
+; Makes a job the current one, unless it is too small to share or the pool is busy.
+define internal i1 @deal(ptr %task, ptr %closure, i64 %count, i64 %threads) {
 start:
-  %threads = load atomic i64, ptr @threads monotonic, align 8
   %several.threads = icmp sgt i64 %threads, 1
   %several.iterations = icmp sgt i64 %count, 1
   %worthwhile = and i1 %several.threads, %several.iterations
-  br i1 %worthwhile, label %reserve, label %alone
+  br i1 %worthwhile, label %reserve, label %decline
 reserve:
   %attempt = cmpxchg ptr @busy, i32 0, i32 1 acquire monotonic
   %reserved = extractvalue { i32, i1 } %attempt, 1
-  br i1 %reserved, label %describe, label %alone
-alone:
-  %result = call i32 %task(ptr %closure, i64 0, i64 %count)
-  ret i32 %result
+  br i1 %reserved, label %describe, label %decline
+decline:
+  ret i1 false
 describe:
-  call void @start_workers(i64 %threads)
   %claims = mul i64 %threads, $CLAIMS_PER_SHARE
   %whole = udiv i64 %count, %claims
   %none = icmp eq i64 %whole, 0
@@ -243,8 +240,29 @@ deal:
   store i64 %begin, ptr %next.slot
   store i64 %end, ptr %end.slot
   %more = icmp slt i64 %index.next, %threads
-  br i1 %more, label %deal, label %open
+  br i1 %more, label %deal, label %done
+done:
+  ret i1 true
+}
+
+; Frees the pool, and returns the job's status.
+define internal i32 @finish_job() {
+  %status = load i32, ptr getelementptr (%job, ptr @current, i32 0, i32 4)
+  store atomic i32 0, ptr @busy release, align 4
+  ret i32 %status
+}
+
+; Calls `task(closure, begin, end)` until the iterations from 0 to `count` are done. Nonzero if one failed.
+define i32 @tenloom_parallel_for(ptr %task, ptr %closure, i64 %count) {
+start:
+  %threads = load atomic i64, ptr @threads monotonic, align 8
+  %dealt = call i1 @deal(ptr %task, ptr %closure, i64 %count, i64 %threads)
+  br i1 %dealt, label %open, label %alone
+alone:
+  %result = call i32 %task(ptr %closure, i64 0, i64 %count)
+  ret i32 %result
 open:
+  call void @start_workers(i64 %threads)
   atomicrmw add ptr @epoch, i64 1 seq_cst
   %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
   %anyone = icmp ne i64 %asleep, 0
@@ -269,7 +287,6 @@ linger:
   %round.next = add i64 %round, 1
   br label %drain
 finish:
-  %status = load i32, ptr getelementptr (%job, ptr @current, i32 0, i32 4)
-  store atomic i32 0, ptr @busy release, align 4
+  %status = call i32 @finish_job()
   ret i32 %status
 }
