@@ -111,7 +111,8 @@ class Compilation:
         """Compile the kernels and the entry functions, and pack the weights."""
         device, compiled, unit = self.machine.gpu, self._compile_kernels(), Unit(self.machine)
         kernels, code = [self.kernels[at] for at in self.kernel_of], [compiled[at] for at in self.kernel_of]
-        linked = Linked(self.host, kernels, code, emit_gpu.POLICY if device else emit_llvm.POLICY)
+        policy, may_move = emit_gpu.POLICY if device else emit_llvm.POLICY, "movable_weights" in self.function.attrs
+        linked = Linked(self.host, kernels, code, policy, weights_may_move=may_move)
         signatures, steps = (
             emit_gpu.define_device_entry(unit, linked, device.kind)
             if device
@@ -121,6 +122,7 @@ class Compilation:
             name: (linked.weights.add(array), array.shape)
             for name, array in self.function.attrs.get("defaults", {}).items()
         }
+        places = {"defaults": defaults, "movable_weights": list(linked.weights.movable.items())}
         entry = cache.compiled(unit.text(), self.machine, optimize=False)
         entry = replace(entry, signatures=signatures, faults=tuple(unit.faults))
         # Different calls can come to the same code, which must be linked once.
@@ -138,7 +140,7 @@ class Compilation:
             tuple(artifacts.values()),
             linked.weights.block(),
             None if device else self._tables(),
-            notes=self.notes | ({"defaults": defaults} if defaults else {}),
+            notes=self.notes | {name: each for name, each in places.items() if each},
             blueprint=Blueprint.of(self.host, kernels),
             gpu=steps,
         )

@@ -154,9 +154,12 @@ class _Run(_TableFunction):
         owner, offset = storage.owner, "0"
         if owner.kind is Kind.WEIGHT:
             start = self.scope.buffers[self._constants].pointer
-            offset = str(
-                self._linked.weights.place(host.Value(owner, owner.type)) if weight_offset is None else weight_offset
-            )
+            weights = self._linked.weights
+            place = weights.place(host.Value(owner, owner.type)) if weight_offset is None else weight_offset
+            offset = str(place)
+            if place in weights.movable:
+                word = self.builder.pure(f"getelementptr i8, ptr {start}, i64 {place - 8}")
+                offset = self.builder.value(f"add i64 {self.builder.value(f'load i64, ptr {word}')}, {place}")
         elif owner in self._ports:
             start = self.scope.buffers[self._ports[owner]].pointer
         else:

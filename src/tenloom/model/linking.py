@@ -26,10 +26,17 @@ class Linked:
     """`kernels` and `compiled` have an item for each layer."""
 
     def __init__(
-        self, program: HostProgram, kernels: Sequence[Kernel], compiled: Sequence[Compiled], policy: Policy
+        self,
+        program: HostProgram,
+        kernels: Sequence[Kernel],
+        compiled: Sequence[Compiled],
+        policy: Policy,
+        *,
+        weights_may_move: bool = False,
     ) -> None:
         self.program, self._kernels, self._compiled = program, kernels, compiled
-        self.memory, self.weights = MemoryPlan(program, policy), Weights(policy.alignment("uint8"))
+        self.memory = MemoryPlan(program, policy)
+        self.weights = Weights(policy.alignment("uint8"), may_move=weights_may_move)
 
     def tensor(self, value: Value, packing: AffineRead | None = None) -> Tensor:
         """Return a value as an argument."""

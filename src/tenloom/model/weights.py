@@ -19,6 +19,8 @@ from tenloom.te.affine import AffineRead
 
 Array = np.ndarray[Any, Any]
 
+_MOVABLE_BYTES = 1 << 16
+
 
 def identity_of(value: Value, packing: AffineRead | None) -> Hashable:
     """Return what is equal for weights that are stored alike."""
@@ -33,18 +35,25 @@ def packed(value: Value, packing: AffineRead | None) -> Array:
 
 
 class Weights:
-    """Weights are only given their places at first. They are read once, by `block`."""
+    """Weights are only given their places at first. They are read once, by `block`.
 
-    def __init__(self, alignment: int) -> None:
-        self._alignment, self._size = alignment, 0
+    If they may move, the word before each large one says how far from its place it lies. That is 0 in the block.
+    """
+
+    def __init__(self, alignment: int, *, may_move: bool = False) -> None:
+        self._alignment, self._size, self._may_move = alignment, 0, may_move
+        self.movable: dict[int, int] = {}  # The bytes of each, by its place.
         self._placed: dict[Hashable, tuple[int, Value, AffineRead | None]] = {}
 
     def place(self, value: Value, packing: AffineRead | None = None) -> int:
         """Return where a weight lies."""
         key = identity_of(value, packing)
         if key not in self._placed:
-            self._placed[key] = self._size, value, packing
             size = math.prod(packing.shape if packing else value.type.concrete_shape) * dtypes.size_of(value.type.dtype)
+            if self._may_move and size >= _MOVABLE_BYTES:
+                self._size += self._alignment
+                self.movable[self._size] = size
+            self._placed[key] = self._size, value, packing
             self._size += size + -size % self._alignment
         return self._placed[key][0]
 
@@ -62,6 +71,8 @@ class Weights:
             end = offset + array.nbytes
             block[offset:end].view(array.dtype).reshape(array.shape)[...] = array
             block[end : end + -end % self._alignment] = 0
+            if offset in self.movable:
+                block[offset - self._alignment : offset] = 0
             evict(packed(value, None))
 
         largest_first = sorted(self._placed.values(), key=lambda placed: -math.prod(placed[1].type.concrete_shape))
