@@ -10,7 +10,10 @@ from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.errors import bad_argument
 from tenloom.frontend.sizes import Shape, Size, Sizes, dtype_of, rank_of, replaced, shape_of
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr
 from tenloom.runtime.nd import as_numpy
+from tenloom.topi.stages import combined
 
 filled = relay.operator("filled")(topi.full)
 
@@ -20,6 +23,27 @@ def window(data: te.Tensor, starts: Shape, steps: tuple[int, ...], shape: Shape)
     """Take `shape` elements, a step apart, from a start on each axis."""
     runs = list(zip(starts, steps, strict=True))
     return te.compute(shape, lambda *at: data(*(i * step + a for i, (a, step) in zip(at, runs, strict=True))), "window")
+
+
+@relay.operator("count")
+def counted(start: Any, step: Any, count: Size, dtype: str) -> Any:
+    """Return `count` numbers a step apart, each rounded once."""
+    exact = "float64" if dtype in dtypes.FLOATS else "int64"
+    first, stride = ops.cast(exact, start), ops.cast(exact, step)
+    return te.compute([count], lambda i: (i.astype(exact) * stride + first).astype(dtype), "count")
+
+
+@relay.operator("bit_shift")
+def bit_shift(lhs: te.Tensor, rhs: te.Tensor, left: bool) -> te.Tensor:
+    """Shift integers. An amount that is negative, or is their width or more, shifts every bit out."""
+
+    def element(x: Expr, amount: Expr) -> Expr:
+        zero, last = ops.const(0, x.dtype), ops.const(dtypes.BITS[x.dtype] - 1, x.dtype)
+        fill = x >> last if x.dtype in dtypes.SIGNED and not left else zero
+        shifted = ops.binary("shl" if left else "shr", x, amount & last)
+        return ops.conditional("select", (amount >= zero) & (amount <= last), shifted, fill)
+
+    return combined("bit_shift", element, lhs, rhs)
 
 
 def scalar_like(value: relay.Expr, number: float) -> relay.Expr:

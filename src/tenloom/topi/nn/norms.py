@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenloom import te
+from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
@@ -109,6 +110,15 @@ def softmax(x: Tensor, axis: Any = -1) -> Tensor:
     return define(
         x.shape, lambda at: (powers(*at) / total(at)).astype(x.dtype), "T_softmax_norm", "softmax_output", names
     )
+
+
+def safe_softmax(x: Tensor, axis: Any = -1) -> Tensor:
+    """Like `softmax`, but a row that is all minus infinity gives zeros."""
+    rows = _Rows("softmax", x, axis)
+    top, lowest = rows.reduce(te.max, rows.read, "maxelem"), -dtypes.largest_float(rows.dtype)
+    powers = define(x.shape, lambda at: te.exp(rows.read(at) - te.max(top(at), lowest)), "T_softmax_exp", "")
+    total = rows.reduce(te.sum, lambda at: powers(*at), "expsum")  # In any other row it is at least 1.
+    return define(x.shape, lambda at: (powers(*at) / te.max(total(at), 1.0)).astype(x.dtype), "T_softmax_norm")
 
 
 def log_softmax(x: Tensor, axis: Any = -1) -> Tensor:

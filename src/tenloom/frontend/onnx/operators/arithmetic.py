@@ -4,16 +4,13 @@ import functools
 import math
 from typing import Any
 
-from tenloom import relay, te
+from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.frontend.onnx.idioms import as_log_softmax, with_upper_half_plane
 from tenloom.frontend.onnx.narrow import converted, element_dtype
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import dtype_of, rank_of, shape_of
-from tenloom.frontend.tensors import along, cast, filled, scalar_like
-from tenloom.ir import ops
-from tenloom.ir.expr import Expr
-from tenloom.topi.stages import combined
+from tenloom.frontend.tensors import along, bit_shift, cast, filled, scalar_like
 
 _NAMED_ALIKE = [
     "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "IsNaN",
@@ -95,21 +92,10 @@ def modulo(node: Node, a: relay.Expr, b: relay.Expr, *, fmod: int = 0) -> relay.
     return (relay.mod if fmod else relay.floor_mod)(*node.sizes.aligned(a, b))
 
 
-@relay.operator("onnx.bit_shift")
-def _bit_shift(lhs: te.Tensor, rhs: te.Tensor, left: bool) -> te.Tensor:
-    def element(x: Expr, amount: Expr) -> Expr:
-        zero, last = ops.const(0, x.dtype), ops.const(dtypes.BITS[x.dtype] - 1, x.dtype)
-        fill = x >> last if x.dtype in dtypes.SIGNED and not left else zero
-        shifted = ops.binary("shl" if left else "shr", x, amount & last)
-        return ops.conditional("select", (amount >= zero) & (amount <= last), shifted, fill)
-
-    return combined("bit_shift", element, lhs, rhs)
-
-
 @converter("BitShift")
-def bit_shift(node: Node, x: relay.Expr, amount: relay.Expr, *, direction: str) -> relay.Expr:
+def shift(node: Node, x: relay.Expr, amount: relay.Expr, *, direction: str) -> relay.Expr:
     node.choice("direction", direction, "LEFT", "RIGHT")
-    return _bit_shift(*node.sizes.aligned(x, amount), direction == "LEFT")
+    return bit_shift(*node.sizes.aligned(x, amount), direction == "LEFT")
 
 
 @converter("IsInf")

@@ -4,14 +4,10 @@ import math
 from typing import Any
 
 from tenloom import relay
+from tenloom.frontend.layers import with_bias
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.windows import window_of
 from tenloom.frontend.sizes import replaced, shape_of
-
-
-def with_bias(node: Node, x: relay.Expr, bias: relay.Expr | None) -> relay.Expr:
-    """Add a number to each channel."""
-    return x if bias is None else relay.nn.bias_add(x, node.sizes.conform(bias, shape_of(x)[1:2], "the bias"))
 
 
 @converter("Conv", widened=True)
@@ -23,7 +19,7 @@ def conv(
     pads, operator = window.padding_of(node, x), relay.get_operator(f"nn.conv{len(window.layout) - 2}d")
     x = node.sizes.conform(x, replaced(shape_of(x), 1, channels * group), "its input")
     result = operator(x, w, window.strides, pads, window.dilations, group, filters, window.kernel)
-    return with_bias(node, result, bias)
+    return with_bias(node.sizes, result, bias)
 
 
 @converter("ConvTranspose", widened=True)
@@ -53,7 +49,7 @@ def conv_transpose(
     result = operator(
         x, w, window.strides, pads, window.dilations, group, data_layout=window.layout, output_padding=extra
     )
-    return with_bias(node, result, bias)
+    return with_bias(node.sizes, result, bias)
 
 
 @converter("Col2Im", widened=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom import relay, te
+from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
 from tenloom.frontend import shaping
@@ -14,8 +14,7 @@ from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.folding import Array, tensor_of
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import Size, dtype_of, is_fixed, rank_of, shape_of
-from tenloom.frontend.tensors import cast, filled, item, reshaped, scalar_like
-from tenloom.ir import ops
+from tenloom.frontend.tensors import cast, counted, filled, item, reshaped, scalar_like
 
 
 @converter("Constant")
@@ -58,13 +57,6 @@ def size(node: Node, x: relay.Expr) -> relay.Expr:
     return tensor_of([node.sizes.product(shape_of(x))], ())
 
 
-@relay.operator("onnx.count")
-def _count(start: Any, step: Any, count: Size, dtype: str) -> Any:
-    exact = "float64" if dtype in dtypes.FLOATS else "int64"
-    first, stride = ops.cast(exact, start), ops.cast(exact, step)
-    return te.compute([count], lambda i: (i.astype(exact) * stride + first).astype(dtype), "count")
-
-
 def _is_counted_as_it_runs(node: Node, ends: Sequence[relay.Expr], delta: relay.Expr) -> bool:
     step, known = node.known(delta), [node.known(each) for each in ends]
     is_whole = step is not None and all(each is None or each.item() % 1 == 0 for each in (step, *known))
@@ -87,10 +79,10 @@ def range_(node: Node, start: relay.Expr, limit: relay.Expr, delta: relay.Expr, 
         length = (last - first) / step  # In float64, as ONNX Runtime has it: 7 / float32(0.7) is above 10.
         if not math.isfinite(length):
             raise ProgramError(f"there is no range from {first} to {last} by {step}")
-        return _count(first, step, max(math.ceil(length), 0), dtype)
+        return counted(first, step, max(math.ceil(length), 0), dtype)
     (first,), (last,), step = node.shape(start, "start"), node.shape(limit, "limit"), int(step)
     distance = last - first if step > 0 else first - last
-    return _count(first, step, node.sizes.greatest((distance + abs(step) - 1) // abs(step), 0), dtype)
+    return counted(first, step, node.sizes.greatest((distance + abs(step) - 1) // abs(step), 0), dtype)
 
 
 @converter("EyeLike")
@@ -110,7 +102,7 @@ def one_hot(node: Node, indices: relay.Expr, depth: relay.Expr, values: relay.Ex
     (count,), (axis,) = extents(node, depth, "depth"), node.axes([axis], rank_of(indices) + 1)
     shape, values = shape_of(indices), node.sizes.conform(values, [2], "values")
     index = reshaped(cast(indices, "int64"), [*shape[:axis], 1, *shape[axis:]])
-    places = reshaped(_count(0, 1, count, "int64"), [count, *[1] * (len(shape) - axis)])
+    places = reshaped(counted(0, 1, count, "int64"), [count, *[1] * (len(shape) - axis)])
     from_end = places - (scalar_like(places, count) if is_fixed(count) else tensor_of([count], ()))
     chosen = relay.logical_or(relay.equal(index, places), relay.equal(index, from_end))
     return relay.where(chosen, item(values, 0, 1), item(values, 0, 0))

@@ -5,27 +5,15 @@ from typing import Any
 from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
+from tenloom.frontend.layers import multiplicable, with_depth
 from tenloom.frontend.onnx.node import Node, converter
-from tenloom.frontend.sizes import Size, dtype_of, rank_of, replaced, shape_of
+from tenloom.frontend.sizes import Size, dtype_of, rank_of, shape_of
 from tenloom.frontend.tensors import cast, scalar_like
-
-
-def _with_depth(node: Node, a: relay.Expr, a_axis: int, b: relay.Expr, b_axis: int) -> list[relay.Expr]:
-    purpose = f"to multiply the matrices {list(shape_of(a))} and {list(shape_of(b))}"
-    depth = node.sizes.common(shape_of(a)[a_axis], shape_of(b)[b_axis], purpose)
-    return [node.sizes.conform(x, replaced(shape_of(x), n, depth), "a matrix") for x, n in ((a, a_axis), (b, b_axis))]
-
-
-def multiplicable(node: Node, a: relay.Expr, b: relay.Expr) -> list[relay.Expr]:
-    """Return two stacks of matrices with sizes that agree."""
-    a, b = _with_depth(node, a, rank_of(a) - 1, b, max(rank_of(b) - 2, 0))
-    batch = node.sizes.broadcast_shape(shape_of(a)[:-2], shape_of(b)[:-2])
-    return [node.sizes.fitted(x, batch + shape_of(x)[-2:]) for x in (a, b)]
 
 
 @converter("MatMul", widened=True)
 def matmul(node: Node, a: relay.Expr, b: relay.Expr) -> relay.Expr:
-    return relay.nn.matmul(*multiplicable(node, a, b))
+    return relay.nn.matmul(*multiplicable(node.sizes, a, b))
 
 
 @converter("Gemm", widened=True)
@@ -44,7 +32,7 @@ def gemm(
     if rank_of(b) != 2 or not rank_of(a) or (rank_of(a) != 2 and node.opset < 29):
         raise ProgramError(f"it multiplies matrices, not {list(shape_of(a))} and {list(shape_of(b))}")
     dtype, turned = dtype_of(a), bool(transA) and rank_of(a) > 1
-    a, b = _with_depth(node, a, rank_of(a) - 1 - turned, b, 1 if transB else 0)
+    a, b = with_depth(node.sizes, a, rank_of(a) - 1 - turned, b, 1 if transB else 0)
     if transB and not turned:
         result = relay.nn.dense(a, b)
     else:

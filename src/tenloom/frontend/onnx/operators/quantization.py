@@ -7,10 +7,9 @@ import numpy as np
 from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.layers import multiplicable, with_bias
 from tenloom.frontend.onnx.narrow import as_computable, converted, element_dtype
 from tenloom.frontend.onnx.node import Node, converter
-from tenloom.frontend.onnx.operators.convolution import with_bias
-from tenloom.frontend.onnx.operators.linear import multiplicable
 from tenloom.frontend.onnx.operators.windows import window_of
 from tenloom.frontend.sizes import dtype_of, is_fixed, rank_of, replaced, shape_of
 from tenloom.frontend.tensors import along, cast, part, reshaped, scalar_like
@@ -123,7 +122,7 @@ def _zero_point(node: Node, x: relay.Expr, zero: relay.Expr | None, axis: int) -
 
 @converter("MatMulInteger")
 def matmul_integer(node: Node, a: relay.Expr, b: relay.Expr, a_zero: Any = None, b_zero: Any = None) -> relay.Expr:
-    a, b = multiplicable(node, a, b)
+    a, b = multiplicable(node.sizes, a, b)
     return products.integer_matmul(a, b, _zero_point(node, a, a_zero, -2), _zero_point(node, b, b_zero, -1))
 
 
@@ -150,7 +149,7 @@ def _convolved(node: Node, data: Any, weights: Any, bias: relay.Expr | None, att
     point = zero if known is None else known.item()
     sums = products.integer_conv(x, filters, point, *geometry)
     bias = None if bias is None else node.sizes.conform(bias, shape_of(w)[:1], "the bias")
-    return with_bias(node, sums, products.adjusted_bias(filters, range(1, rank_of(w)), point, bias, "int32"))
+    return with_bias(node.sizes, sums, products.adjusted_bias(filters, range(1, rank_of(w)), point, bias, "int32"))
 
 
 @converter("ConvInteger")

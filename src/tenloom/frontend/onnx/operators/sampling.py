@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from tenloom import relay
+from tenloom.frontend.layers import layout_of, with_bias
 from tenloom.frontend.onnx.node import Node, converter
-from tenloom.frontend.onnx.operators.convolution import with_bias
 from tenloom.frontend.onnx.operators.creation import extents
-from tenloom.frontend.onnx.operators.windows import layout_of, window_of
+from tenloom.frontend.onnx.operators.windows import window_of
 from tenloom.frontend.sizes import rank_of, shape_of
 from tenloom.frontend.tensors import transposed
 
@@ -79,4 +79,4 @@ def deform_conv(
     offsets = node.sizes.conform(offsets, [batch, offset_group * count * window.rank, *places], "the offsets")
     mask = None if mask is None else node.sizes.conform(mask, [batch, offset_group * count, *places], "the mask")
     geometry = window.strides, window.pads, window.dilations, offset_group, group
-    return with_bias(node, relay.nn.deformable_conv(x, offsets, w, *geometry, mask=mask), bias)
+    return with_bias(node.sizes, relay.nn.deformable_conv(x, offsets, w, *geometry, mask=mask), bias)

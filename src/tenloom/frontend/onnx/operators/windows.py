@@ -7,15 +7,9 @@ from typing import Any
 from tenloom import relay
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.layers import layout_of
 from tenloom.frontend.onnx.node import Node
 from tenloom.frontend.sizes import Size, shape_of
-
-
-def layout_of(rank: int) -> str:
-    """Return the layout of data with some spatial dimensions."""
-    if not 1 <= rank <= 3:
-        raise UnsupportedError(f"it has {rank} spatial dimensions, and 1 to 3 are supported")
-    return "NC" + "DHW"[-rank:]
 
 
 @dataclass(frozen=True)
