@@ -21,6 +21,7 @@ ARCHITECTURES = {
     "mobilenet_v2": ("mobilenet_v2", {"tf_padding": False}),
     "regnet": ("regnet", {"hidden_sizes": [48, 104, 208, 440], "depths": [1, 3, 6, 6], "groups_width": 8}),
     "convnext": ("convnext", {"layer_scale_init_value": 0.5}),
+    "efficientnet": ("efficientnet", {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280}),
     "vit_small": ("vit", {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}),
     "vit_base": ("vit", {}),
 }
@@ -44,7 +45,7 @@ def _export(module, example, path, name, **options):
     scratch.replace(path)
 
 
-def _random_vision_network(name):
+def random_vision_network(name):
     """Real batch statistics keep the activations from vanishing, which would make any result compare equal."""
     import torch
     import transformers
@@ -52,7 +53,7 @@ def _random_vision_network(name):
     torch.manual_seed(0)
     kind, changes = ARCHITECTURES[name]
     config = transformers.AutoConfig.for_model(kind, num_labels=1000, **changes)
-    network = _first_output(transformers.AutoModelForImageClassification.from_config(config)).eval()
+    network = first_output(transformers.AutoModelForImageClassification.from_config(config)).eval()
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.train().momentum = 1.0
@@ -61,7 +62,7 @@ def _random_vision_network(name):
     return network
 
 
-def _first_output(network):
+def first_output(network):
     import torch
 
     class FirstOutput(torch.nn.Module):
@@ -80,7 +81,7 @@ def _whisper_encoder():
     import transformers
 
     torch.manual_seed(0)
-    return _first_output(transformers.WhisperModel(transformers.WhisperConfig()).encoder)
+    return first_output(transformers.WhisperModel(transformers.WhisperConfig()).encoder)
 
 
 def network_path(name, batch=1):
@@ -104,7 +105,7 @@ def network_path(name, batch=1):
         _export(_whisper_encoder(), example, path, key, **options)
         return path
     if name not in PRETRAINED:
-        _export(_random_vision_network(name), example, path, key, **options)
+        _export(random_vision_network(name), example, path, key, **options)
         return path
 
     import transformers
@@ -113,10 +114,10 @@ def network_path(name, batch=1):
         network = transformers.AutoModelForCausalLM.from_pretrained(PRETRAINED[name], use_cache=False)
         tokens = torch.zeros(2, 16, dtype=torch.int64)
         sizes = [{0: "batch", 1: "length"}]
-        _export(_first_output(network), tokens, path, "input_ids", dynamic_shapes=sizes, external_data=False)
+        _export(first_output(network), tokens, path, "input_ids", dynamic_shapes=sizes, external_data=False)
     else:
         network = transformers.AutoModelForImageClassification.from_pretrained(PRETRAINED[name])
-        _export(_first_output(network), example, path, key, **options)
+        _export(first_output(network), example, path, key, **options)
     return path
 
 

@@ -31,7 +31,7 @@ def downloaded(repository, name):
     return hf_hub_download(repository, name)
 
 
-def exported(name, make):
+def exported(name, make, dynamo=False):
     """Return the path of what `make` gives: a module, its example inputs by name, and their symbolic axes."""
     import torch
 
@@ -42,7 +42,10 @@ def exported(name, make):
         FOLDER.mkdir(parents=True, exist_ok=True)
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
-            options = {"input_names": list(examples), "dynamic_axes": axes, "dynamo": False, "opset_version": 17}
+            options = {"input_names": list(examples), "dynamo": dynamo, "external_data": False, "verbose": False}
+            options |= (
+                {"dynamic_shapes": list(axes.values())} if dynamo else {"dynamic_axes": axes, "opset_version": 17}
+            )
             torch.onnx.export(module.eval(), tuple(examples.values()), path.with_suffix(".part"), **options)
         path.with_suffix(".part").replace(path)
     return path
@@ -117,7 +120,7 @@ def images(*sizes):
 IMAGE_AXES = {"image": {0: "batch", 2: "height", 3: "width"}}
 
 
-def detr():
+def detr_path():
     def make():
         import torch
         import transformers
@@ -136,10 +139,14 @@ def detr():
 
         return Detector(), {"image": torch.randn(1, 3, 224, 256)}, IMAGE_AXES
 
-    compare("DETR", exported("detr", make), images((1, 224, 256), (2, 131, 97), (1, 480, 640)))
+    return exported("detr", make)
 
 
-def yolo():
+def detr():
+    compare("DETR", detr_path(), images((1, 224, 256), (2, 131, 97), (1, 480, 640)))
+
+
+def yolo_path():
     def make():
         import torch
 
@@ -179,7 +186,11 @@ def yolo():
 
         return Detector(), {"image": torch.randn(1, 3, 256, 256)}, IMAGE_AXES
 
-    compare("A detector with suppression", exported("yolo", make), images((1, 256, 256), (2, 131, 97), (1, 640, 640)))
+    return exported("yolo", make)
+
+
+def yolo():
+    compare("A detector with suppression", yolo_path(), images((1, 256, 256), (2, 131, 97), (1, 640, 640)))
 
 
 def scaling():
