@@ -5,7 +5,8 @@ import subprocess
 import numpy as np
 import pytest
 from fuzzing import c_code
-from fuzzing.tflite_programs import assert_program_matches, build
+from fuzzing.tflite_layers import assert_matches
+from fuzzing.tflite_programs import Program, assert_program_matches, build
 from support.boards import emulated, host
 from support.needs import needs_program
 from support.tflite_models import Reference
@@ -85,3 +86,17 @@ def test_the_self_test_covers_state_and_can_be_repeated(tmp_path):
 def test_a_tensor_that_grows_in_a_loop_is_refused():
     with pytest.raises(tenloom.TenloomError, match="depends on data, which only a CPU allows"):
         tenloom.compile(build("tensor_list", "float32", 0), target="c")
+
+
+def test_a_layer_that_only_touches_the_arena_is_not_optimized_away():
+    """GCC 12 took one of this model's layers for a pure function."""
+    assert_program_matches("detection", "uint8", 0, "c")
+
+
+def test_equal_layers_in_different_loops():
+    m = Program("float32", 0)
+    x = m.data((1, 5, 6))
+    for _ in range(3):
+        operands = [x, m.matrix(6, 6), m.matrix(6, 6), m.bias(6), m.variable((1, 6))]
+        x = m.op("UNIDIRECTIONAL_SEQUENCE_RNN", operands, m.like(x), "SequenceRNN", activation="TANH")
+    assert assert_matches(m.finish(x), False, "c").sources.faults == ()

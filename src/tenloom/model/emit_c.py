@@ -105,6 +105,8 @@ class Assembly:
         self.project = Project(compilation.machine)
         self._ports = self._declare_ports()
         self._constants: dict[Hashable, str] = {}
+        loops = (each for each in host.walk(compilation.host.body) if isinstance(each, host.While))
+        self._trips = {loop.counter: loop.trips for loop in loops if loop.trips is not None and not loop.trips.free}
         written = []
         for number in range(len(compilation.kernels)):
             progress.report("writing kernels", number, len(compilation.kernels))
@@ -170,6 +172,7 @@ class Assembly:
             {each for pair in pairs for each in pair},
             known,
             f"{', '.join(names)}: {kernel.instance.type}",
+            self._trips,
         )
         in_place = sorted((operands[a].position, operands[b].position - count) for a, b in pairs)
         return _Written(made, [each for each in operands.values() if each.position < count], in_place)

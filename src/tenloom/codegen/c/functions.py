@@ -16,7 +16,7 @@ from tenloom.codegen.c.plain_dialect import MATH, STRING
 from tenloom.codegen.c.source import Code, SourceFile, call, prefix, stored_as
 from tenloom.codegen.c.statements import FunctionWriter
 from tenloom.ir.calls import NATIVE_CALLS, imported_llvm, text_of
-from tenloom.ir.expr import Expr, Pointer, SizeVar, Var
+from tenloom.ir.expr import ZERO, Expr, Pointer, SizeVar, Var
 from tenloom.ir.stmt import Allocate, Buffer, For, Let, PrimFunc, Stmt
 from tenloom.ir.visit import buffers_read, buffers_written, children, expressions
 from tenloom.passes.multiply_adds import fuse_multiply_adds
@@ -80,8 +80,11 @@ class PlainWriter(FunctionWriter):
         self._near: set[Buffer] = set()  # On the stack, or already counted from a tile's corner.
         self._can_fail = False
 
-    def write(self, name: str, aliased: Collection[Buffer], comment: str = "") -> WrittenFunction:
-        """Add the function to the source. `aliased` are the parameters that may be one array."""
+    def write(self, name: str, aliased: Collection[Buffer], comment: str, trips: Mapping[Var, Expr]) -> WrittenFunction:
+        """Add the function to the source. `aliased` are the parameters that may be one array.
+
+        `trips` bounds the sizes that are counters of the caller's loops.
+        """
         function, names = self._function, self.lines.names
         narrow = [var for var in (*function.params, *sizes_of(function)) if isinstance(var, Var) and var.is_index]
         fits = [bound for var in narrow if passed_as(var) == "int32" for bound in (var > -(2**31), var < 2**31)]
@@ -93,7 +96,8 @@ class PlainWriter(FunctionWriter):
                 params[own] = f"{const}{self._element(param.dtype)}*{' restrict' * (param not in aliased)}"
             else:
                 scope, params[own] = scope.bind(param, own, passed_as(param)), self.source.type_of(passed_as(param))
-        self._check_sizes(scope)
+        self.lines.add("TL_BARRIER();")
+        self._check_sizes(scope, trips)
         self.emit(function.body, scope)
         params |= {own: f"{self._element(buffer.dtype)}* restrict" for buffer, (own, _) in self._scratch.items()}
         self.lines.mention_unused(params)
@@ -107,13 +111,18 @@ class PlainWriter(FunctionWriter):
     def _element(self, dtype: str) -> str:
         return self.source.type_of(stored_as(dtype))
 
-    def _check_sizes(self, scope: Scope) -> None:
-        sizes = [var for var in scope.variables if isinstance(var, SizeVar) and var.is_index]
+    def _check_sizes(self, scope: Scope, trips: Mapping[Var, Expr]) -> None:
+        unknown, given = [var for var in scope.variables if var not in trips], Analyzer()
+        for counter in (var for var in scope.variables if var in trips):
+            given = given.within(counter, ZERO, trips[counter])
+        sizes = [var for var in unknown if isinstance(var, SizeVar) and var.is_index]
         checks = [(Code(f"{scope.variables[var].code} < 0"), f"the size {var.name} is negative") for var in sizes]
-        for var in (var for var in scope.variables if scope.analyzer.is_size(var) and passed_as(var) == "int64"):
+        for var in (var for var in unknown if scope.analyzer.is_size(var) and passed_as(var) == "int64"):
             checks.append((Code(f"{scope.variables[var].code} > {MAX_SIZE}"), f"the size {var.name} is too large"))
         unproved = replace(scope, analyzer=Analyzer())
         for each in self._function.requirements:
+            if each.condition.free <= trips.keys() and given.holds(each.condition):
+                continue
             holds = Evaluator(self, unproved, each.condition).value(each.condition, "bool")
             checks.append((prefix("!", holds), each.message))
         for wrong, message in checks:

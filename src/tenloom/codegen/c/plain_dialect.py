@@ -10,10 +10,10 @@ STRING = "#include <string.h>"
 
 # Hints that only GCC and Clang take. A layer that is not inlined gives its stack back, and shows in a profile.
 # GCC would turn a loop that copies into a call of the C library, whose small versions go a byte at a time.
+# GCC 12 can mistake an address that its loop optimizer made for a null pointer, conclude that the layer writes nothing,
+# and drop its call. A compiler barrier, which takes no instruction, prevents that.
 HINTS = """#if defined(__GNUC__) && __GNUC__ >= 12 && defined(__arm__)
-#define TL_LAYER static __attribute__((noipa, optimize("no-tree-loop-distribute-patterns")))
-#elif defined(__GNUC__) && __GNUC__ >= 8
-#define TL_LAYER static __attribute__((noipa))
+#define TL_LAYER static __attribute__((noinline, optimize("no-tree-loop-distribute-patterns")))
 #elif defined(__GNUC__)
 #define TL_LAYER static __attribute__((noinline))
 #else
@@ -22,9 +22,11 @@ HINTS = """#if defined(__GNUC__) && __GNUC__ >= 12 && defined(__arm__)
 #if defined(__GNUC__)
 #define TL_INLINE static inline __attribute__((always_inline, unused))
 #define TL_ALIGNED __attribute__((aligned(4)))
+#define TL_BARRIER() __asm__ __volatile__("" ::: "memory")
 #else
 #define TL_INLINE static inline
 #define TL_ALIGNED
+#define TL_BARRIER() ((void)0)
 #endif
 #if defined(__clang__)
 #define TL_UNROLL _Pragma("unroll")

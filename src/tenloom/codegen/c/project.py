@@ -18,6 +18,7 @@ from tenloom.codegen.c.entry import EntryWriter
 from tenloom.codegen.c.functions import PlainWriter, WrittenFunction, declaration
 from tenloom.codegen.c.plain_dialect import C99, HINTS, MATH
 from tenloom.codegen.c.source import Names, SourceFile, stored_as
+from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import Buffer, PrimFunc
 from tenloom.runtime.c.sources import LayerCost, Port, Sources
 from tenloom.target.machine import Machine
@@ -109,10 +110,11 @@ class Project:
         aliased: Collection[Buffer] = (),
         known: Mapping[Buffer, Interval] | None = None,
         about: str = "",
+        trips: Mapping[Var, Expr] | None = None,
     ) -> WrittenFunction:
-        """Write a lowered function. `known` bounds the elements of its constants."""
+        """Write a lowered function. `known` bounds the elements of its constants, and `trips` its loop counters."""
         writer = PlainWriter(self._source, function, known or {})
-        return writer.write(self._names.fresh(name), aliased, about and comment(about))
+        return writer.write(self._names.fresh(name), aliased, about and comment(about), trips or {})
 
     def add_constant(self, name: str, array: Array) -> str:
         """Define an array, and return its name."""
