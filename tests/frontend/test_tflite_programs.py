@@ -95,3 +95,10 @@ def test_a_variable_that_is_never_assigned_is_refused():
     m = Program("float32", 0)
     with pytest.raises(ProgramError, match="'total' is read before it is assigned"):
         from_tflite(m.finish(m.apply("READ_VARIABLE", m.handle("total"), dtype="float32")))
+
+
+def test_a_sequence_can_have_any_length_but_its_state_fixes_the_batch():
+    content = build("sequence_lstm", "int8", 0, steps=7, batch=2, time_major=False)
+    assert tenloom.check(tenloom.compile(content, {"t0": (None, "steps", None)}), sizes={"steps": 11}).errors == (0,)
+    with pytest.raises(UnsupportedError, match="with a batch of 3, since the file gives its state a batch of 2"):
+        from_tflite(content, {"t0": (3, None, None)})

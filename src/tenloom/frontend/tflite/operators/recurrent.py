@@ -66,6 +66,11 @@ def _run(node: Node, layer: _Layer, *, backwards: bool = False) -> relay.Expr:
         x._replace(expr=_time_major(node, x.expr) if len(shape) == 3 else relay.expand_dims(x.expr, 0)) for x in fitted
     ]
     steps, batch, _ = sequences[0].shape
+    for state, _ in layer.states:
+        if len(state.shape) == 2 and is_fixed(batch, state.shape[0]) and state.shape[0] != batch:
+            raise UnsupportedError(
+                f"with a batch of {batch}, since the file gives its state a batch of {state.shape[0]}"
+            )
     initial = [reshape(node.sizes, state.expr, [batch, width]) for state, width in layer.states]
     # One product for all steps is faster, but a microcontroller has no room for its result.
     ahead = layer.from_inputs(sequences) if node.sizes.options.allocates else None
