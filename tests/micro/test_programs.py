@@ -100,3 +100,11 @@ def test_equal_layers_in_different_loops():
         operands = [x, m.matrix(6, 6), m.matrix(6, 6), m.bias(6), m.variable((1, 6))]
         x = m.op("UNIDIRECTIONAL_SEQUENCE_RNN", operands, m.like(x), "SequenceRNN", activation="TANH")
     assert assert_matches(m.finish(x), False, "c").sources.faults == ()
+
+
+def test_the_kernels_of_a_loop_are_tuned_as_they_are_compiled(lstm):
+    content, _ = lstm
+    result = tenloom.tune(content, trials=2, target="cortex-m4", board=emulated())
+    model = assert_matches(content, model=tenloom.compile(content, target="cortex-m4", records=result))
+    assert all(trial.outcome == "ok" for trial in result.trials)
+    assert {each.name for each in result.winners} <= {kernel.title for kernel in model._compilation.kernels}

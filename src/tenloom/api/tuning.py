@@ -58,10 +58,13 @@ def _kernel_task(args: Sequence[Any], target: Target, sizes: Any, buffers: Any, 
 
 
 def _model_tasks(model: Any, target: Target, sizes: Any, importing: Mapping[str, Any]) -> list[Task]:
+    from tenloom.frontend.options import ImportOptions
     from tenloom.frontend.sources import to_function
+    from tenloom.model.writer import allocates
     from tenloom.search.models import tasks_of
 
-    return tasks_of(to_function(model, **importing), target.machine, target.model, sizes)
+    function = to_function(model, **importing, options=ImportOptions(allocates(target.machine)))
+    return tasks_of(function, target.machine, target.model, sizes)
 
 
 def _pool(target: Target, cluster: str | Cluster | None, board: Any, timeout: float | None) -> Pool | None:

@@ -102,7 +102,11 @@ def open_source(
 
 
 def to_function(
-    source: Any, shapes: ByName = None, values: ByName = None, example_inputs: Any = None
+    source: Any,
+    shapes: ByName = None,
+    values: ByName = None,
+    example_inputs: Any = None,
+    options: ImportOptions = DEFAULT_OPTIONS,
 ) -> relay.Function:
     """Import a model, with its weights as constants. The arguments are those of `tenloom.compile`."""
-    return open_source(source, shapes, example_inputs).imported(shapes, fixed_inputs(values), DEFAULT_OPTIONS)
+    return open_source(source, shapes, example_inputs).imported(shapes, fixed_inputs(values), options)

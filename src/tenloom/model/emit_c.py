@@ -65,16 +65,6 @@ def _multiply_adds(kernel: Kernel) -> int:
     return total
 
 
-def _repeats(body: Sequence[Statement]) -> dict[int, int]:
-    """Return how often each layer runs. A loop that data ends counts as one trip, and each branch as taken."""
-    counts = {each.layer: 1 for each in host.walk(body) if isinstance(each, host.Call)}
-    for loop in host.walk(body):
-        if isinstance(loop, host.While) and loop.flag is None and loop.trips is not None:
-            for call in (each for each in host.walk(loop.body) if isinstance(each, host.Call)):
-                counts[call.layer] *= constant_value(loop.trips) or 1
-    return counts
-
-
 def _bounds(values: Sequence[Value], operand: KernelOperand) -> Interval | None:
     """Return an interval that holds the elements of some integer constants, and the zeros that packing adds."""
     arrays = [each.storage.source._array for each in values if isinstance(each.storage.source, Constant)]
@@ -105,7 +95,7 @@ class Assembly:
         self.project = Project(compilation.machine)
         self._ports = self._declare_ports()
         self._constants: dict[Hashable, str] = {}
-        loops = (each for each in host.walk(compilation.host.body) if isinstance(each, host.While))
+        loops = compilation.host.loops()
         self._trips = {loop.counter: loop.trips for loop in loops if loop.trips is not None and not loop.trips.free}
         written = []
         for number in range(len(compilation.kernels)):
@@ -125,7 +115,7 @@ class Assembly:
         for name, (storage, kind), _ in compilation.host.states:
             port = Port(name, kind.dtype, kind.concrete_shape, True)
             self.project.states.append((port, _fixed(self._memory.offset(storage))))
-        self._repeats = _repeats(compilation.host.body)
+        self._repeats = compilation.host.repeats()
         self._arguments = list(map(self._layer, self._steps))
         self.project.write_entry = lambda writer: self._emit(writer, compilation.host.body)
         # What is only copied or tested is defined before anything is written.

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tenloom.ir.expr import ONE, ZERO, Expr, Var
+from tenloom.ir.expr import ONE, ZERO, Expr, Var, constant_value
 from tenloom.relay import expr as graph
 from tenloom.relay.passes.fusion import Fused
 from tenloom.relay.types import TensorType
@@ -232,6 +232,19 @@ class HostProgram:
     states: list[Port] = field(default_factory=list)
     # For each storage that no kernel writes, those whose contents it is given.
     feeds: dict[Storage, list[Storage]] = field(default_factory=dict)
+
+    def loops(self) -> list[While]:
+        """Return every loop, nested ones too."""
+        return [each for each in walk(self.body) if isinstance(each, While)]
+
+    def repeats(self) -> list[int]:
+        """Return how often each layer runs. A loop whose trips are not fixed counts once, as does each branch."""
+        counts = [1] * len(self.calls)
+        for loop in self.loops():
+            if loop.flag is None and loop.trips is not None:
+                for call in (each for each in walk(loop.body) if isinstance(each, Call)):
+                    counts[call.layer] *= constant_value(loop.trips) or 1
+        return counts
 
     def makers(self, storage: Storage) -> list[Storage]:
         """Return the inputs, constants, states and results of kernels whose contents a storage may hold."""

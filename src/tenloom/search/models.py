@@ -6,6 +6,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from tenloom.ir.expr import constant_value
 from tenloom.model.compiler import Compilation
 from tenloom.model.kernels import Kernel, Tuned
 from tenloom.relay.expr import Constant, Function
@@ -35,13 +36,17 @@ def tuned(function: Function, machine: Machine, model: str = "unknown", records:
 def tasks_of(
     function: Function, machine: Machine, model: str = "unknown", sizes: Mapping[Any, Any] | None = None
 ) -> list[Task]:
-    """Return a task for each distinct workload of a graph, with how many layers have it."""
+    """Return a task for each distinct workload of a graph, with how many times a run calls it."""
     compilation = Compilation(function, machine)
     sources = {value.storage.source for call in compilation.host.calls for value in call.inputs}
     weights = sum(each._array.nbytes for each in sources if isinstance(each, Constant))
     spaces, tasks = [space_of(kernel, model) for kernel in compilation.kernels], dict[str, Task]()
-    for number in compilation.kernel_of:
+    typical = dict(sizes or {})
+    for loop in compilation.host.loops():  # A kernel that takes a loop's counter is timed at the middle trip.
+        if loop.counter.name not in typical:
+            typical.setdefault(loop.counter, 0 if loop.trips is None else (constant_value(loop.trips) or 0) // 2)
+    for number, repeats in zip(compilation.kernel_of, compilation.host.repeats(), strict=True):
         title = compilation.kernels[number].title
-        task = Task.automatic(title, spaces[number], sizes=sizes or {}, calls=0, weight_bytes=weights)
-        tasks.setdefault(spaces[number].workload.key, task).calls += 1
+        task = Task.automatic(title, spaces[number], sizes=typical, calls=0, weight_bytes=weights)
+        tasks.setdefault(spaces[number].workload.key, task).calls += repeats
     return list(tasks.values())
