@@ -140,7 +140,7 @@ def measure(name, mode, size, options):
             raise SystemExit(f"{name} differs from ONNX Runtime by {error:.1e}, through {way}")
         ratios[way] = min(statistics.median(map(operator.truediv, peer, own)) for peer in theirs)
         cells = [f"{statistics.median(each) * 1e3:.3g}" for each in (own, *theirs)] + ["-"] * (2 - len(peers))
-        row = name, mode, "×".join(map(str, size)), way, *cells, f"{ratios[way]:.2f}", f"{compiling:.1f}"
+        row = name, mode, "x".join(map(str, size)), way, *cells, f"{ratios[way]:.2f}", f"{compiling:.1f}"
         print("|", " | ".join(row), "|", flush=True)
     if options.kernels:
         roofline.print_losses(model.profile(inputs, 5), threads, options.kernels)

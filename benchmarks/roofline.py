@@ -47,5 +47,5 @@ def print_losses(layers, threads, count):
     for kind in sorted(kinds, key=lambda kind: kinds[kind][1] - kinds[kind][0])[:count]:
         seconds, least, calls, operations, size = kinds[kind]
         rates = f"{operations / max(seconds, 1e-9) / 1e9:4.0f} GFLOP/s {size / max(seconds, 1e-9) / 1e9:4.0f} GB/s"
-        what = f"{calls:.0f} × {','.join(kind[0])[:90]} {kind[1][:70]}"
+        what = f"{calls:.0f} of {','.join(kind[0])[:90]} {kind[1][:70]}"
         print(f"    loses {(seconds - least) / total:4.0%} of {seconds / total:4.0%} {rates}  {what}")

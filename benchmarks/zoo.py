@@ -136,9 +136,13 @@ ZOO = {
         {"x": ("batch", "length"), **dict.fromkeys(CACHE, ("batch", None, "past"))},
     ),
     "whisper": signal(transformer("whisper", "encoder"), (1,), (2,), ("batch",), lambda n: (n, 80, 3000)),
-    "wav2vec2": signal(transformer("wav2vec2", num_hidden_layers=3), (1, 8000), (1, 64_000), ("batch", "samples"), lambda *x: x),
+    "wav2vec2": signal(
+        transformer("wav2vec2", num_hidden_layers=3), (1, 8000), (1, 64_000), ("batch", "samples"), lambda *x: x
+    ),
     "piper": Entry(speech, (11,), (101,), path=functools.partial(programs.downloaded, *programs.PIPER)),
-    "dilated": signal(layers("dilated_network"), (1, 800), (1, 32_000), ("batch", None, "samples"), lambda n, t: (n, 1, t)),
+    "dilated": signal(
+        layers("dilated_network"), (1, 800), (1, 32_000), ("batch", None, "samples"), lambda n, t: (n, 1, t)
+    ),
     "bilstm": recurrent("LSTM", 128, 256, bidirectional=True),
     "gru": recurrent("GRU", 40, 64),
     "ranker": Entry(lambda n: {"ids": tokens(n, 16)}, (1,), (500,), layers("Ranker"), {"ids": ("batch",)}),

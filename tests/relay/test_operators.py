@@ -119,6 +119,11 @@ def updated(cache, new, starts):
     return [np.stack(rows)]
 
 
+def extended(past, new, starts):
+    rows = [np.hstack([old[:, :at], own, 0 * old]) for old, own, at in zip(past, new, starts, strict=True)]
+    return [np.stack([each[:, 1:6] for each in rows])]
+
+
 def recurrences(x, w, start):
     """Gates are in PyTorch's order. The simpler layers take the first gates, and the RNN runs backwards."""
     plain, gated, (hidden, memory) = [start], [start], ([start], start)
@@ -181,6 +186,13 @@ CASES = {
         X,
         noise(3, 2, 7),
         np.array([0, 3, 2]),
+    ),
+    "extended caches": (
+        lambda past, new, starts: [nn.extend_cache(past, new, starts, 5, 6, 1)],
+        extended,
+        noise(2, 3, 4, 5),
+        noise(2, 3, 2, 5),
+        np.array([3, 0]),
     ),
     "narrow floats": (
         lambda x: [relay.decode_narrow(relay.encode_narrow(x, "float8_e5m2"), "float8_e5m2")],

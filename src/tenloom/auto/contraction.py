@@ -12,7 +12,7 @@ Matrix products, einsums and dense convolutions all take this shape:
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tenloom.auto import packing
 from tenloom.auto.choices import Choices
@@ -26,6 +26,7 @@ from tenloom.auto.structure import (
     cost_of,
     extent_of,
     is_fixed,
+    may_be_few,
     moving,
     size_of,
     stride_of,
@@ -41,6 +42,8 @@ from tenloom.te.tensor import PlaceholderOp
 
 # An operand of the rows that costs more than this is computed once, not once for each block of columns.
 _CHEAP_TO_REPEAT = 4
+# A symbolic number of row tiles fetches all the next weights if there are at least this many.
+_FEWEST_TILES_TO_PREFETCH = 2
 
 
 def _cut(stage: Stage, found: Contraction, tiling: Tiling, own: Mapping[IterVar, IterVar]) -> list[IterVar]:
@@ -111,7 +114,7 @@ class _Rule:
         blocks, steps = _split_reduction(sums, plan.block)
         loops = self._tile_output(output, own, plan)
         step = self._tile_accumulators(blocks, steps, plan)
-        for table in constants if plan.prefetch_weights else ():
+        for table in constants if plan.prefetch_tiles else ():
             self._prefetch_next_block(table, step, plan)
         sums.compute_at(output, loops.accumulated)
         self._place_column_tables(tables, (sums, blocks[-1]) if blocks else (output, loops.task))
@@ -194,15 +197,24 @@ class _Rule:
             return
         width, position = size_of(table.op.axis[-1]), _flat_step(reducing)
         tasks, block, start = plan.tasks, plan.block, _block_start(reducing, plan.block)
-        elapsed = (row_tile % tasks.row_tiles) * block.steps + position - start
+        sweep: Any = plan.prefetch_tiles
+        fewest, tile = sweep, row_tile % sweep
+        if not is_fixed([row_tile]):
+            fewest = min(
+                sweep, _FEWEST_TILES_TO_PREFETCH if may_be_few(self._found.rows) else 2 * _FEWEST_TILES_TO_PREFETCH
+            )
+            sweep = ops.binary("max", ops.binary("min", extent_of(row_tile), sweep), fewest)
         ahead = size_of(*reducing) * tasks.strips if block.axis is None else start + block.steps
         leading = [index for index in read.indices[:-1] if not uses(index, reducing)]
-        zeros, stride = [0] * (len(read.indices) - len(leading) - 1), ceildiv(width, tasks.row_tiles)
-        for line in range(0, stride, CACHE_LINE_BYTES // self._element):
-            self._sums.prefetch(read.source, step, [*leading, *zeros, ahead * width + elapsed * stride + line])
+        zeros = [0] * (len(read.indices) - len(leading) - 1)
+        lines = ceildiv(ceildiv(width, fewest), CACHE_LINE_BYTES // self._element)
+        stride = (width + lines * sweep - 1) // (lines * sweep)
+        for line in range(lines):
+            elapsed = (tile * block.steps + position - start) * lines + line
+            self._sums.prefetch(read.source, step, [*leading, *zeros, ahead * width + elapsed * stride])
 
     def _pad_symbolic_edges(self, column_tables: Sequence[Stage], row_tables: Sequence[Stage]) -> None:
-        """An edge tile of unknown size is no quicker than a whole one, and its code is slow to compile."""
+        """Edge tiles of unknown size are slow to compile. Only rows that may be few are worth their own code."""
         graph, found, sums = self._graph, self._found, self._sums
         *_, row, column = sums.op.axis
         reads = formula_of(sums).loads()
@@ -218,7 +230,7 @@ class _Rule:
             for table in column_tables:
                 pad(table, table.op.axis[-1])
             pad(sums, column)
-        if not is_fixed(found.rows) and not row_tables and found.block_rows is None:
+        if not is_fixed(found.rows) and not may_be_few(found.rows) and not row_tables and found.block_rows is None:
             pad(sums, row)
 
     def _pack_columns(self) -> tuple[list[Stage], list[Stage]]:

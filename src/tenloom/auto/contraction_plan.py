@@ -7,7 +7,16 @@ from typing import NamedTuple
 from tenloom.auto import tiles
 from tenloom.auto.choices import Choices
 from tenloom.auto.matching import Contraction
-from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, collapses, even_block, fewest_of, is_fixed, size_of
+from tenloom.auto.structure import (
+    TYPICAL_EXTENT,
+    ceildiv,
+    collapses,
+    even_block,
+    fewest_of,
+    is_fixed,
+    may_be_few,
+    size_of,
+)
 from tenloom.base import dtypes
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
@@ -59,7 +68,7 @@ class Plan(NamedTuple):
     unroll_epilogue: bool
     prefetch_results: bool
     unroll_steps: int
-    prefetch_weights: bool
+    prefetch_tiles: int  # Over how many row tiles the next weights are fetched. Zero if they are not.
 
 
 def _choose_tiling(machine: Machine, found: Contraction, rows: int, lanes: int, choices: Choices) -> Tiling:
@@ -116,19 +125,28 @@ class Planner:
         machine, found, choices = self._machine, self._found, self._choices
         block = self._block(reducing, prepacked=prepacked)
         tasks = self._tasks(reducing, block, packs=packs, prepacked=prepacked)
-        parallel = tasks.parallel or (machine.cores > 1 and not is_fixed(found.stage.op.axis))
+        parallel = tasks.parallel or (machine.threads > 1 and not is_fixed(found.stage.op.axis))
 
         accumulation = self._accumulation(block)
         by_tile, all_rows = accumulation is Accumulation.TILE, found.block_rows is None
         unroll_epilogue = by_tile and choices.flag("unroll_epilogue", epilogue_cost < _LONG_EPILOGUE)
-        leaves_cache = self._rows * size_of(*found.columns) * self.element_bytes > machine.l2_bytes * machine.cores
+        leaves_cache = self._rows * size_of(*found.columns) * self.element_bytes > 2 * machine.l2_bytes
         prefetch_results = by_tile and bool(found.rows) and all_rows and choices.flag("prefetch_results", leaves_cache)
 
         unroll_steps = self._unroll_steps()
-        worthwhile = all_rows and 1 < tasks.row_tiles <= _MOST_ROW_TILES_TO_PREFETCH
+        # Tasks with the same columns follow one another, so a whole reduction's weights serve all the rows.
+        sweep = ceildiv(self._rows, self.tiling.tile_rows) if block.axis is None else tasks.row_tiles
+        worthwhile = all_rows and 1 < sweep <= _MOST_ROW_TILES_TO_PREFETCH
         prefetch_weights = prepacked and is_fixed(reducing) and choices.flag("prefetch", worthwhile)
         return Plan(
-            block, tasks, parallel, accumulation, unroll_epilogue, prefetch_results, unroll_steps, prefetch_weights
+            block,
+            tasks,
+            parallel,
+            accumulation,
+            unroll_epilogue,
+            prefetch_results,
+            unroll_steps,
+            sweep * prefetch_weights,
         )
 
     def _block(self, reducing: Sequence[IterVar], *, prepacked: bool) -> ReductionBlock:
@@ -142,7 +160,7 @@ class Planner:
     ) -> tiles.Tasks:
         machine, found, tiling = self._machine, self._found, self.tiling
         if found.block_rows is not None:
-            return tiles.Tasks(ceildiv(found.block_rows, tiling.tile_rows), tiling.strips, machine.cores > 1)
+            return tiles.Tasks(ceildiv(found.block_rows, tiling.tile_rows), tiling.strips, machine.threads > 1)
         problem = tiles.Problem(
             batch=size_of(*(axis for axis in found.batch if is_fixed([axis]))),
             row_tiles=ceildiv(self._rows, tiling.tile_rows),
@@ -153,6 +171,7 @@ class Planner:
             strip_vectors=ceildiv(tiling.strip_columns, self.lanes),
             packs=packs,
             prepacked=prepacked,
+            may_have_few_rows=may_be_few(found.rows),
         )
         most = problem.row_tiles if block.axis is None else _MOST_BLOCK_ROWS // tiling.tile_rows
         return tiles.divide_work(machine, problem, self._choices, most_row_tiles=most)

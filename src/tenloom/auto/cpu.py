@@ -13,17 +13,15 @@ from tenloom.auto.matching import Contraction, match_contraction
 from tenloom.auto.pipelines import Pipeline, find_pipeline
 from tenloom.auto.reduction import Direction, Strategy, can_reorder, choose_strategy
 from tenloom.auto.steps import fuse
-from tenloom.auto.structure import ceildiv, cost_of, is_fixed, moving, size_of
+from tenloom.auto.structure import ceildiv, cost_of, is_fixed, moving, size_of, useful_threads
 from tenloom.auto.transforms import fallbacks, match_transform, schedule_transform, tile_axis
 from tenloom.ir.expr import TRUE
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
 
-# Less work than this, in additions of single elements, stays on one thread.
-_PARALLEL_WORK = 1 << 16
 # A reduction with too few results to share among threads is cut into this many parts for each.
-_PARTS_PER_CORE = 4
+_PARTS_PER_THREAD = 2
 _LONGEST_LINE = 2048
 
 
@@ -45,8 +43,11 @@ class _Scheduler:
     def _work(self, stage: Stage) -> int:
         return size_of(*self._graph.spread(stage), *stage.op.reduce_axis) * (1 + cost_of(*self._graph.terms(stage)))
 
+    def _threads(self, *stages: Stage) -> int:
+        return useful_threads(self._machine, sum(map(self._work, stages)))
+
     def _deserves_threads(self, *stages: Stage) -> bool:
-        return self._machine.cores > 1 and sum(map(self._work, stages)) >= _PARALLEL_WORK
+        return self._threads(*stages) > 1
 
     def _pipeline(self, reader: Stage, axes: Sequence[IterVar], choices: Choices) -> Pipeline | None:
         if self._around is not None:
@@ -56,12 +57,12 @@ class _Scheduler:
     def _fill(self, pipeline: Pipeline, anchor: Stage, task: IterVar) -> None:
         """Schedule a pipeline's stages, each for one thread, inside the anchor's loop over blocks."""
         graph, before = self._graph, set(self._graph.schedule.stages) - set(pipeline.stages)
-        _Scheduler(graph, replace(self._machine, cores=1), self._choices, self._done, pipeline).run(pipeline.stages)
+        _Scheduler(graph, replace(self._machine, threads=1), self._choices, self._done, pipeline).run(pipeline.stages)
         for stage in graph.schedule.stages:
             placed = stage.attach_stage is not None or stage._plan.inlined
             if stage in graph.shared_tables:
                 loop = graph.shared_tables.pop(stage)
-                if self._machine.cores > 1:
+                if self._machine.threads > 1:
                     stage.parallel(loop)
             elif stage not in before and not placed and stage.op.output(0) not in graph.constant_tables:
                 stage.compute_at(anchor, task)
@@ -126,11 +127,11 @@ class _Scheduler:
             return False
         block = choose_strategy(self._graph, self._machine, stage, {}, Choices()).block
         blocks = math.prod(ceildiv(size_of(axis), block.get(axis, 1)) for axis in self._graph.spread(stage))
-        return blocks < self._machine.cores
+        return 2 * blocks <= self._threads(stage)
 
     def _share_reduction(self, stage: Stage) -> None:
         longest = max(stage.op.reduce_axis, key=size_of)
-        part, _ = stage.split(longest, nparts=min(size_of(longest), _PARTS_PER_CORE * self._machine.cores))
+        part, _ = stage.split(longest, nparts=min(size_of(longest), _PARTS_PER_THREAD * self._threads(stage)))
         partials = self._graph.schedule[self._graph.schedule.rfactor(stage.op.output(0), part)]
         strategy = choose_strategy(self._graph, self._machine, partials, {partials.op.axis[0]: 1}, Choices())
         levels, lanes = loops.lay_out_reduction(self._graph, partials, strategy, {partials.op.axis[0]: 1})
@@ -143,7 +144,7 @@ class _Scheduler:
     ) -> None:
         graph, machine = self._graph, self._machine
         parallel = self._deserves_threads(*dict.fromkeys([stage, core, *group.members]))
-        parallel = machine.cores > 1 and choices.flag("parallel", parallel)
+        parallel = machine.threads > 1 and choices.flag("parallel", parallel)
         if not core.op.reduce_axis and not group.members:
             loops.lay_out_elementwise(graph, machine, stage, parallel)
             return

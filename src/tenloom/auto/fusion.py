@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from tenloom.arith.linear import form_of
 from tenloom.auto.graph import Graph
 from tenloom.auto.matching import match_contraction
-from tenloom.auto.structure import cost_of, moving, size_of, stride_of, uses
+from tenloom.auto.structure import cost_of, moving, size_of, stride_of, useful_threads, uses
 from tenloom.base import dtypes
 from tenloom.ir.expr import Expr
 from tenloom.ir.visit import loads, substitute
@@ -95,7 +95,8 @@ def gather(
             for axis in own
         ]
         if (
-            math.prod(max(1, count) for count in blocks) < max(2, machine.cores)
+            math.prod(max(1, count) for count in blocks)
+            < max(2, useful_threads(machine, size_of(*anchor.op.axis)) // 2)
             or overlapping + bool(overlapped) > _MOST_OVERLAPPING
         ):
             continue

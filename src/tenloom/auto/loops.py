@@ -23,8 +23,8 @@ from tenloom.te.stage import Stage
 
 # Elements in one piece of a long elementwise loop.
 _ELEMENTWISE_BLOCK = 4096
-# Outer loops are fused until there are this many tasks for each core.
-_TASKS_PER_CORE = 16
+# Outer loops are fused until there are this many tasks for each thread.
+_TASKS_PER_THREAD = 4
 # Tiles of a transposition, in squares along each side.
 _TRANSPOSED_SQUARES = 4
 
@@ -66,7 +66,7 @@ def leading_loops(machine: Machine, axes: Sequence[IterVar], block: Mapping[Iter
     tasks = 1
     for count, axis in enumerate(axes, 1):
         tasks *= ceildiv(size_of(axis), block[axis]) if is_fixed([axis]) else 1
-        if tasks >= _TASKS_PER_CORE * machine.cores:
+        if tasks >= _TASKS_PER_THREAD * machine.threads:
             return count
     return len(axes)
 
@@ -129,7 +129,7 @@ def lay_out_elementwise(graph: Graph, machine: Machine, stage: Stage, parallel: 
     outer, inner = axes[: -len(run)], fuse(stage, *run)
     if parallel:
         count = leading_loops(machine, outer, dict.fromkeys(outer, 1))
-        enough = size_of(*(axis for axis in outer if is_fixed([axis]))) >= _TASKS_PER_CORE * machine.cores
+        enough = size_of(*(axis for axis in outer if is_fixed([axis]))) >= _TASKS_PER_THREAD * machine.threads
         outer = outer[:count]
         if not enough:
             piece, inner = stage.split(inner, max(lanes, _ELEMENTWISE_BLOCK >> (cost_of(*terms) // 8).bit_length()))

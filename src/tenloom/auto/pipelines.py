@@ -22,6 +22,7 @@ _LEAST_CACHE_BYTES = 1 << 20
 # The fewest rows that repay reading a constant operand again, and packing any other again.
 _FEWEST_ROWS, _FEWEST_ROWS_TO_PACK = 12, 48
 _MOST_ROWS = 256
+_FEWEST_BLOCKS = 4
 _MOST_REPACKINGS = 3
 # The times of those for each vector, in multiply-adds.
 _REREADING, _REPACKING = 1.0, 6.0
@@ -91,7 +92,7 @@ def find_pipeline(
     many_blocks = rows > _MOST_REPACKINGS * max(fitting, _FEWEST_ROWS_TO_PACK)
     packs_first = not constant and is_fixed(axes[-1:]) and choices.flag("pack_first", many_blocks)
     fewest = min(rows, _FEWEST_ROWS if constant or packs_first else _FEWEST_ROWS_TO_PACK)
-    enough = batch * (rows // fewest) >= 2 * machine.cores
+    enough = batch * (rows // fewest) >= _FEWEST_BLOCKS
     if not choices.flag("pipeline", enough and operand_bytes <= (cache * 2 // 3 if constant else 2 * cache)):
         return None
 
@@ -102,14 +103,14 @@ def find_pipeline(
             tile = tiles.register_tile(machine, block, vectors, divides=block < rows)
             again = (_REREADING if step.constant or packs_first else _REPACKING) * vectors
             total += step.repeats * step.steps * (tiles.tile_time(tile, block, vectors) + again)
-        return total * ceildiv(batch * ceildiv(rows, block), machine.cores)
+        return total * tiles.typical_rounds(machine, batch * ceildiv(rows, block))
 
     most = min(rows, _MOST_ROWS, max(fewest * 3 // 2, fitting))
     if is_fixed(axes[-1:]):
         blocks = [block for block in range(fewest, most + 1) if block % 2 == 0 or block == rows]
         best = min(blocks, key=time)
     else:
-        best = 4 * fewest if batch >= 2 * machine.cores and not constant else fewest
+        best = 4 * fewest if batch >= _FEWEST_BLOCKS and not constant else fewest
     others = [block for block in (6, 12, 24, 48, 96, 192) if block < rows]
     stages = [stage for stage in followers if stage is not reader]
     return Pipeline(stages, choices.pick("block_rows", best, others), packs_first)

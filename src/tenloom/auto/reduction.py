@@ -144,7 +144,7 @@ def choose_strategy(
     height = tile[axes[-2]] if len(axes) > 1 else 1
     tiles_in_cache = machine.l1_bytes // 2 // (height * tile[last] * dtypes.size_of(dtype))
     tile_count = ceildiv(sizes[last], tile[last])
-    shared = ceildiv(tile_count, machine.cores) if size_of(*op.axis) <= height * size_of(last) else tile_count
+    shared = ceildiv(tile_count, min(2, machine.threads)) if size_of(*op.axis) <= height * size_of(last) else tile_count
     return Strategy(Direction.STREAMING, tile, {**tile, last: even_block(shared, tiles_in_cache) * tile[last]})
 
 

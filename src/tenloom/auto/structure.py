@@ -10,12 +10,15 @@ from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Var
 from tenloom.ir.semantics import APPROXIMATE
 from tenloom.ir.visit import loads, subexpressions, substitute
+from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.tensor import ComputeOp
 
 # What a symbolic extent is taken to be, when a rule has to weigh it.
 TYPICAL_EXTENT = 1024
 _FEWEST_TO_PLAN_FOR = 16
+
+_WORK_PER_THREAD = 1 << 15
 
 MOST_UNROLLED_TAPS = 16
 _LONGEST_MIXED_AXIS = 8
@@ -47,6 +50,18 @@ def fewest_of(axes: Sequence[IterVar], otherwise: int) -> int:
         return max(1, total.value)
     least = Analyzer().simplify(substitute(total, dict.fromkeys(total.free, ONE)))
     return least.value if isinstance(least, IntImm) and least.value >= _FEWEST_TO_PLAN_FOR else otherwise
+
+
+def may_be_few(axes: Sequence[IterVar]) -> bool:
+    """Tell whether some axes count tokens or a batch, of which there is often one, and not an image's pixels."""
+    extents = [extent_of(axis) for axis in axes if not is_fixed([axis])]
+    is_image = len(extents) > 2 or sum(extent.op != "var" for extent in extents) > 1
+    return bool(extents) and not is_image and fewest_of(axes, 0) == 0
+
+
+def useful_threads(machine: Machine, work: int) -> int:
+    """Return how many threads some work, in additions of single elements, is worth waking."""
+    return max(1, min(machine.threads, work // _WORK_PER_THREAD))
 
 
 def moving(axes: Iterable[IterVar]) -> list[IterVar]:

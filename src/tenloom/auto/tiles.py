@@ -1,10 +1,13 @@
-"""The sizes of a contraction's tiles, from a model of registers, caches and cores.
+"""The sizes of a contraction's tiles, from a model of registers, caches and threads.
 
 Times are in multiply-adds of one vector. The model needs only to rank the choices.
 """
 
 import functools
+import math
 from typing import NamedTuple
+
+import numpy as np
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.structure import ceildiv, even_block
@@ -21,6 +24,10 @@ _RAGGED = 0.02
 _TASK_OVERHEAD = 100.0
 # Below this much work for each, a second thread does not pay for its waking.
 _WORK_PER_THREAD = 4096
+# A build serves any number of threads. Each number counts this much in its plan.
+_THREADS = {1: 0.15, 2: 0.3, 4: 0.15, 8: 0.15, 16: 0.2, 64: 0.05}
+# Threads never run quite evenly, and smaller tasks let the quicker ones take up the slack.
+_SLACK = 0.1
 
 
 class RegisterTile(NamedTuple):
@@ -103,6 +110,12 @@ class Problem(NamedTuple):
     strip_vectors: int
     packs: bool
     prepacked: bool
+    may_have_few_rows: bool
+
+    @property
+    def keeps_columns(self) -> bool:
+        """Whether a thread's next task finds the columns' operand in its cache, if it has the same ones."""
+        return self.block_steps >= self.steps and (self.prepacked or not self.packs)
 
 
 class Tasks(NamedTuple):
@@ -113,32 +126,50 @@ class Tasks(NamedTuple):
     parallel: bool
 
 
-def divide_work(machine: Machine, problem: Problem, choices: Choices, *, most_row_tiles: int) -> Tasks:
-    """Choose the tasks that keep the block in cache and finish soonest on all cores."""
-    batch, row_tiles, strips, steps, block_steps, tile_rows, strip_vectors, packs, prepacked = problem
+def _thread_counts(machine: Machine) -> dict[int, float]:
+    return _THREADS if machine.threads > 1 else {1: 1.0}
+
+
+def typical_rounds(machine: Machine, tasks: int) -> float:
+    """Return how many of some equal tasks the busiest thread runs, as a geometric mean over the numbers of threads."""
+    return math.prod((ceildiv(tasks, count) + _SLACK) ** weight for count, weight in _thread_counts(machine).items())
+
+
+@functools.lru_cache(1024)
+def _best_task(machine: Machine, problem: Problem, most_row_tiles: int, most_strips: int) -> tuple[int, int]:
     lanes = machine.vector_bytes // 4
-    work = batch * row_tiles * tile_rows * strips * strip_vectors * steps
-    threads = max(1, min(machine.cores, work // _WORK_PER_THREAD))
-    strip_bytes = block_steps * strip_vectors * machine.vector_bytes
-    most_strips = max(1, packed_bytes(machine, prepacked=prepacked) // strip_bytes)
+    heights = np.array(sorted(_even_shares(problem.row_tiles, most_row_tiles), reverse=True))[:, None]
+    widths = np.array(sorted(_even_shares(problem.strips, most_strips), reverse=True))
+    vectors, column_blocks = widths * problem.strip_vectors, -(-problem.strips // widths)
+    fetching = problem.steps * _PACKING * problem.packs * vectors
+    score = np.zeros((len(heights), len(widths)))
+    for row_tiles, share in (
+        {1: 0.3, problem.row_tiles: 1.0}.items() if problem.may_have_few_rows else [(problem.row_tiles, 1.0)]
+    ):
+        rows, row_blocks = np.minimum(heights, row_tiles) * problem.tile_rows, -(-row_tiles // heights)
+        one = problem.steps * rows * (vectors + _REREADING / lanes) + _TASK_OVERHEAD
+        for threads, weight in _thread_counts(machine).items():
+            rounds = -(-problem.batch * row_blocks * column_blocks // threads)
+            fetches = -(-rounds // row_blocks) if problem.keeps_columns else rounds
+            score += share * weight * np.log((rounds + _SLACK) * one + fetches * fetching + _WORK_PER_THREAD)
+    row, column = np.unravel_index(np.argmin(score.round(6)), score.shape)
+    return int(heights[row, 0]), int(widths[column])
 
-    def time(task: tuple[int, int]) -> float:
-        rows, vectors = task[0] * tile_rows, task[1] * strip_vectors
-        one = steps * (rows * vectors + _PACKING * packs * vectors + _REREADING * rows / lanes) + _TASK_OVERHEAD
-        count = batch * ceildiv(row_tiles, task[0]) * ceildiv(strips, task[1])
-        # Cores never run quite evenly, and smaller tasks let the quicker ones take up the slack.
-        return (ceildiv(count, threads) + 0.1) * one
 
-    heights = {
-        even_block(row_tiles, min(most_row_tiles, ceildiv(row_tiles, parts))) for parts in range(1, 4 * threads + 1)
-    }
-    widths = {even_block(strips, most) for most in range(1, min(strips, most_strips, 256) + 1)}
-    height, width = max(heights), max(widths)
-    if threads > 1:
-        height, width = min(((height, width) for height in sorted(heights) for width in sorted(widths)), key=time)
+def divide_work(machine: Machine, problem: Problem, choices: Choices, *, most_row_tiles: int) -> Tasks:
+    """Choose the tasks that keep the block in cache and finish soonest, however many threads there are."""
+    row_tiles, strips = problem.row_tiles, problem.strips
+    work = problem.batch * row_tiles * problem.tile_rows * strips * problem.strip_vectors * problem.steps
+    strip_bytes = problem.block_steps * problem.strip_vectors * machine.vector_bytes
+    most_strips = max(1, packed_bytes(machine, prepacked=problem.prepacked) // strip_bytes)
+    height, width = _best_task(machine, problem, most_row_tiles, most_strips)
     height = choices.pick("task_row_tiles", height, _shares(row_tiles, most_row_tiles))
     width = choices.pick("task_strips", width, _shares(strips, 2 * most_strips))
-    return Tasks(height, width, machine.cores > 1 and choices.flag("parallel", threads > 1))
+    return Tasks(height, width, machine.threads > 1 and choices.flag("parallel", work >= 2 * _WORK_PER_THREAD))
+
+
+def _even_shares(total: int, most: int) -> set[int]:
+    return {even_block(total, size) for size in (*range(1, min(most, 16) + 1), most, *_shares(total, most))}
 
 
 def _shares(total: int, most: int) -> set[int]:

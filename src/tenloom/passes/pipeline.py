@@ -26,6 +26,7 @@ from tenloom.passes.overlap import overlap_fetches
 from tenloom.passes.pieces import cut_into_pieces
 from tenloom.passes.pragmas import read_pragmas
 from tenloom.passes.products import overlap_products
+from tenloom.passes.short_tiles import specialize_short_tiles
 from tenloom.passes.simplify import simplify
 from tenloom.passes.storage import share_storage
 from tenloom.passes.tails import separate_tails
@@ -75,7 +76,8 @@ PASSES = (
     Pass("overlap_products", 2, overlap_products, for_threads=True),
     # Needs guards in normal form.
     Pass("tighten_loops", 1, tighten_loops),
-    # Needs tails as loop extents.
+    # These need tails as loop extents.
+    Pass("specialize_short_tiles", 1, specialize_short_tiles),
     Pass("separate_tails", 1, separate_tails),
     # Needs constant extents, which full tiles have by now.
     Pass("cut_into_pieces", 1, cut_into_pieces),

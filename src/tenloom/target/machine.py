@@ -5,7 +5,7 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tenloom.base import dtypes
@@ -14,6 +14,7 @@ from tenloom.target import cpus, embedded
 from tenloom.target.gpu import Gpu
 
 MAX_THREADS = 256
+PLANNED_THREADS = 16
 CACHE_LINE_BYTES = 64
 
 _ARCH_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -34,8 +35,9 @@ class Machine:
     features: frozenset[str]
     l1_bytes: int
     l2_bytes: int
-    cores: int
+    cores: int = field(compare=False, repr=False)  # Those that tuning measures on. No code depends on them.
     gpu: Gpu | None = None  # The one that it launches kernels on, if they do not run on itself.
+    threads: int = PLANNED_THREADS  # What the automatic rules cut work for. It is 1 within a task.
 
     @property
     def arch(self) -> str:

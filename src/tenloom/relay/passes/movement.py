@@ -34,11 +34,13 @@ def _view(data: Tensor, shape: Sequence[Any]) -> Tensor:
         indices: list[Size] = []
         for (old_start, new_start), (old_end, new_end) in itertools.pairwise(cuts):
             rest, run = ops.row_major(at[new_start:new_end], sizes[new_start:new_end]), list[Size]()
-            for size in reversed(data.shape[old_start + 1 : old_end]):
+            # The first dimension that moves needs no remainder, which would hide that a read follows an axis.
+            first = next((at for at in range(old_start, old_end - 1) if data.shape[at] is not ONE), old_end - 1)
+            for size in reversed(data.shape[first + 1 : old_end]):
                 divisor = ONE if size is ZERO else size
                 run.insert(0, ZERO if divisor is ONE else rest % divisor)
                 rest = rest // divisor
-            indices += [rest, *run][: old_end - old_start]
+            indices += [*[ZERO] * (first - old_start), rest, *run][: old_end - old_start]
         return data(*indices)
 
     result: Tensor = compute(sizes, element, "view")
