@@ -46,7 +46,7 @@ class _Memory:
 
 
 class PreparedExecutor(Executor):
-    """Runs a program that has no state, and whose inputs' shapes decide those of its outputs."""
+    """Runs a program that has no state."""
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
@@ -74,17 +74,22 @@ class PreparedCall:
         # Only their shapes are read, so their pages are never touched.
         blanks = [np.empty(shape, dtypes.to_numpy(x.dtype)) for x, shape in zip(program.inputs, shapes, strict=True)]
         self._executor, self._sizes = executor, executor.sizes(blanks)
-        self.output_shapes = [shape for shape in self._sizes.outputs if shape is not None]
+        self.output_shapes = self._sizes.outputs  # None where the run decides.
         specs = zip((*program.inputs, *program.outputs), (*shapes, *self.output_shapes), strict=True)
-        self._arguments = _Arguments([(spec.dtype, shape) for spec, shape in specs])
+        self._arguments = _Arguments([(spec.dtype, shape) for spec, shape in specs if shape is not None])
+        self._held = [(at, position) for at, position in enumerate(executor._held) if position is not None]
 
-    def __call__(self, addresses: Iterable[int]) -> None:
-        """Run on the inputs and then the outputs at some addresses."""
+    def __call__(self, addresses: Iterable[int]) -> Sequence[tuple[int, Array]]:
+        """Run on the inputs and then the outputs of known shapes. Return the other outputs, with their positions."""
         executor = self._executor
         memory = executor._memory(self._sizes.arena)
         try:
             outcome = executor._enter(self._arguments.at(addresses) + memory.described)
+            if outcome is not None:
+                raise executor._failure(outcome, self._sizes.inputs)
+            if not self._held:
+                return ()
+            specs = executor.program.outputs
+            return [(at, memory.scratch.output(position, specs[at]).copy()) for at, position in self._held]
         finally:
             executor._idle.append(memory)
-        if outcome is not None:
-            raise executor._failure(outcome, self._sizes.inputs)

@@ -1,0 +1,45 @@
+"""What `torch.compile` was asked for, and how the backend says what it leaves to PyTorch."""
+
+from __future__ import annotations
+
+import contextvars
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from tenloom.frontend.errors import UnsupportedError, bad_argument
+from tenloom.search.library import Records
+from tenloom.target.target import resolve
+
+_OPTIONS = ("fallback", "records", "target")
+
+# What has been named in a warning.
+reported: set[str] = set()
+
+
+class Settings:
+    """The options. What is compiled later sees the `with` blocks that were entered while the graph was traced."""
+
+    def __init__(self, options: Mapping[str, Any] | None, mode: str | None) -> None:
+        options, known = options or {}, f"Its options are {', '.join(_OPTIONS)}."
+        if mode is not None:
+            raise bad_argument(f"the backend tenloom has no mode {mode!r}", known)
+        for name in (name for name in options if name not in _OPTIONS):
+            raise bad_argument(f"the backend tenloom has no option {name!r}", known)
+        self._falls_back = options.get("fallback", True)
+        if not isinstance(self._falls_back, bool):
+            raise bad_argument(f"the option fallback is {self._falls_back!r:.80}", "Give True or False.")
+        self.target = resolve(options.get("target"))
+        if self.target.kind.name != "llvm":
+            raise bad_argument(f"the backend tenloom runs on this CPU, not on {self.target}", 'Give an "llvm" target.')
+        self.records = Records._given_or_entered(options.get("records"))
+        self.context = contextvars.copy_context()
+
+    def fall_back(self, reasons: Mapping[str, str]) -> None:
+        """Say that some things will run in PyTorch, given why for each, or refuse if they may not."""
+        if reasons and not self._falls_back:
+            details = (f"{name}: {why}" for name, why in reasons.items())
+            raise UnsupportedError.here("Tenloom cannot compile all of this graph, and fallback is off", *details)
+        if fresh := [f"{name} ({why})" for name, why in reasons.items() if name not in reported]:
+            reported.update(reasons)
+            warnings.warn(f"Tenloom leaves to PyTorch: {'; '.join(fresh)}.", stacklevel=1)

@@ -1,0 +1,99 @@
+"""From the graph that Dynamo captured to a functional ATen graph, by AOTAutograd, which also writes back mutations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch._guards import TracingContext, detect_fake_mode
+from torch.fx import GraphModule, Node
+
+from tenloom.dynamo.builds import Builds
+from tenloom.dynamo.layouts import give_eager_strides
+from tenloom.dynamo.settings import Settings
+from tenloom.frontend.pytorch.aten import decompositions, unsupported
+
+
+class NeedsAutograd(Exception):
+    """A graph's effects include some on PyTorch's record for the backward pass."""
+
+
+def example_of(node: Any) -> Any:
+    """Return the fake value that Dynamo gave a node."""
+    return node.meta.get("example_value") if isinstance(node, Node) else node
+
+
+def _is_random(operator: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
+
+
+def _is_compiled(node: Node) -> bool:
+    return node.op == "call_function" and unsupported(node) is None
+
+
+def _refuse_joint_graph(*args: Any, **keywords: Any) -> Any:
+    raise NeedsAutograd
+
+
+class Traced:
+    """`run` gives a graph's outputs with no gradients. If the inputs are `detached`, none is thought to need any."""
+
+    def __init__(self, module: GraphModule, inputs: Sequence[Any], settings: Settings, *, detached: bool) -> None:
+        self._settings, self._examples = settings, [example_of(each) for each in module.graph.output_node().args[0]]
+        if detached:
+            mode = detect_fake_mode(inputs)
+            inputs = [mode.from_tensor(x).detach() if isinstance(x, torch.Tensor) else x for x in inputs]
+        # A decomposition need not draw the numbers that the operator would.
+        table = {operator: function for operator, function in decompositions().items() if not _is_random(operator)}
+        wrapped = aot_module_simplified(
+            module,
+            inputs,
+            _refuse_joint_graph,
+            partition_fn=_refuse_joint_graph,
+            decompositions=table,
+            inference_compiler=self._compile,
+        )
+        self.run: Callable[..., Any] = self._builds.run if self._is_bare(len(inputs)) else wrapped
+
+    def _compile(self, graph: GraphModule, inputs: Sequence[Any]) -> Callable[[list[Any]], Any]:
+        facts = self._facts = TracingContext.get().fw_metadata
+        self._argument_count, tokens = len(inputs), len(facts.tokens)
+        self._mutates = any(each.mutates_data or each.mutates_metadata for each in facts.input_info)
+        marked = (at for at in facts.static_input_indices if not facts.input_info[at].mutates_data)
+        self.weights = {at + tokens for at in marked if isinstance(inputs[at + tokens], torch.Tensor)}
+        for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
+            graph.graph.erase_node(node)  # It held while tracing, and Dynamo guards what it follows from.
+        if not facts.num_intermediate_bases:
+            give_eager_strides(graph, self._examples, _is_compiled)
+        builds = self._builds = Builds(graph, self.weights, self._settings)
+
+        def boxed(args: list[Any]) -> Any:
+            return builds.run(*args)
+
+        boxed._boxed_call = True  # type: ignore[attr-defined]
+        return boxed
+
+    def _has_effects(self) -> bool:
+        return bool(self._mutates or self._facts.tokens or self._facts.grad_enabled_mutation is not None)
+
+    def _is_bare(self, argument_count: int) -> bool:
+        """Tell whether AOTAutograd's wrapper has nothing to do."""
+        partition = self._builds.partition
+        in_pytorch = partition.eager or partition.read_outside or self._facts.num_outputs_aliased
+        return not (in_pytorch or self._has_effects()) and argument_count == self._argument_count
+
+    @property
+    def reasons(self) -> dict[str, str]:
+        """Why some operators run in PyTorch."""
+        return self._builds.partition.reasons
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a second run would give the same, and change nothing."""
+        operators = (node.target for node in self._builds.partition.eager if node.target.__module__ != "_operator")
+        is_pure = all(
+            getattr(each, "namespace", None) in ("aten", "prims") and not _is_random(each) for each in operators
+        )
+        return is_pure and not self._has_effects()
