@@ -70,9 +70,9 @@ def test_a_c_program_is_told_what_went_wrong(run_in_c):
     assert (done.returncode, done.stderr) == (BAD_ARGUMENT, b"ids has the rank 1, but must have 2\n")
 
 
-def test_two_models_share_a_process_its_threads_and_a_fork(model, tmp_path):
+def test_two_models_share_a_process_its_threads_and_a_fork(tmp_path):
     needs_program("cc")
-    model.export_library(tmp_path / "first.so")
+    text_model("llvm -num-cores=3").export_library(tmp_path / "first.so")
     text_model(scale=2).export_library(tmp_path / "libother.so", name="second")
     (tmp_path / "libother.h").rename(tmp_path / "second.h")
     subprocess.run([link(tmp_path, HERE / "two_models.c", "first.so", "libother.so")], check=True, timeout=120)
@@ -85,7 +85,7 @@ def test_only_its_own_functions_are_exported_and_python_loads_it(model, tmp_path
     listed = subprocess.check_output([needs_program("nm"), "-D", "--defined-only", "-j", path], text=True)
     assert listed.split() == [
         f"model__3_gr__er_{each}"
-        for each in ("close", "error", "open", "reset", "run", "set_threads", "shapes", "step")
+        for each in ("close", "error", "limit_threads", "open", "reset", "run", "set_threads", "shapes", "step")
     ]
     assert_outputs(tenloom.load(path).run({"ids": tokens(2, 9)}), text_outputs(tokens(2, 9)))
 

@@ -1,5 +1,6 @@
 /* Runs two exported models from eight threads at once, and then in a forked child. `second` is twice `first`. */
 #include <assert.h>
+#include <dirent.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,9 +35,30 @@ static void *compare(void *argument) {
     return NULL;
 }
 
+/* Runs a long input in a session, and returns the process's threads. Workers start when they are first needed. */
+static int threads_after_step(first_session *session) {
+    static int64_t ids[1 << 16];
+    tenloom_tensor input = {ids, 2, {1, 1 << 16}}, outputs[2];
+    assert(first_step(session, &input, outputs) == TENLOOM_OK);
+    DIR *tasks = opendir("/proc/self/task");
+    int count = -2;
+    while (readdir(tasks)) count++;
+    closedir(tasks);
+    return count;
+}
+
 int main(void) {
     pthread_t threads[THREADS];
     first_set_threads(3);
+    first_session *session = first_open();
+    first_limit_threads(NULL, 1);
+    assert(threads_after_step(session) == 1);
+    first_limit_threads(session, 2);
+    assert(threads_after_step(session) == 2);
+    first_limit_threads(NULL, 0), first_limit_threads(session, 0);
+    assert(threads_after_step(session) == 3);
+    first_close(session);
+
     for (intptr_t at = 0; at < THREADS; at++) assert(!pthread_create(&threads[at], NULL, compare, (void *)at));
     for (int at = 0; at < THREADS; at++) pthread_join(threads[at], NULL);
     assert(!*first_error());

@@ -18,7 +18,7 @@ from tenloom.base.limits import collection_paused
 from tenloom.frontend.errors import SpecializationNeeded, bad_argument
 from tenloom.frontend.options import ByName, ImportOptions
 from tenloom.frontend.sources import ModelSource, fixed_inputs, open_source
-from tenloom.runtime.model import Model, load
+from tenloom.runtime.model import Model, checked_threads, load
 from tenloom.search.library import Records
 from tenloom.target.target import Target, resolve
 
@@ -96,6 +96,7 @@ def compile(
     state: Mapping[str, str] | None = None,
     seed: int | None = None,
     assumptions: bool = True,
+    threads: int | None = None,
 ) -> Model:
     """Compile an ONNX, TFLite or CoreML model, in memory or at a path, a PyTorch module or a relay graph.
 
@@ -106,8 +107,10 @@ def compile(
 
     `state` maps inputs to the outputs that they take at the next run. `seed` makes random operators repeatable.
     Without `assumptions`, one build takes all the sizes that the model allows, and may be slower.
+    Each run uses at most `threads` of the pool's threads.
     """
     target = resolve(target)
+    threads = checked_threads(threads, is_for_cpu=target.kind.name == "llvm")
     options = ImportOptions(not (target.is_gpu or target.machine.is_plain_c), bool(assumptions), _checked_seed(seed))
     request = _Request(target, records, shapes, values, state, options)
 
@@ -133,6 +136,7 @@ def compile(
         builder = request.builder(functools.partial(origin.reopened, opened))
         compiled._variants = Variants(compiled, request.with_states(builder, compiled))
     compiled._definition = definition_of(reference, shapes, target, request.values, request.records)
+    compiled._threads = threads
     return compiled
 
 

@@ -62,7 +62,7 @@ BoardName = Annotated[
         help="Where C runs: emulator, host, sanitizers, or FILE.py:NAME. Default: the emulator for a Cortex-M target.",
     ),
 ]
-Threads = Annotated[int | None, typer.Option(min=1, max=MAX_THREADS, help="Default: one for each core.")]
+Threads = Annotated[int | None, typer.Option(min=1, max=MAX_THREADS, help="Default: one for each physical core.")]
 Records = Annotated[Path | None, typer.Option(help="A file of tuning records to compile with.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one line of JSON for each result.")]
 

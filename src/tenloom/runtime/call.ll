@@ -12,6 +12,7 @@
 @ndarray.type = internal global ptr null
 @wrapper.type = internal global ptr null
 @python.caller = internal global ptr null
+@limit.variable = internal global ptr null
 @fault.format = private constant [6 x i8] c"(LLL)\00"
 @nothing.format = private constant [1 x i8] c"\00"
 @method.name = private constant [7 x i8] c"kernel\00"
@@ -23,14 +24,29 @@ declare i64 @PyTuple_Size(ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyBool_FromLong(i64)
 declare ptr @Py_BuildValue(ptr, ...)
+declare i32 @PyContextVar_Get(ptr, ptr, ptr)
+declare i64 @PyLong_AsLongLong(ptr)
+declare void @Py_DecRef(ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 
-define void @tenloom_connect(ptr %ndarray, ptr %wrapper, ptr %caller) {
+define void @tenloom_connect(ptr %ndarray, ptr %wrapper, ptr %caller, ptr %limit) {
+  store ptr %limit, ptr @limit.variable
   store ptr %caller, ptr @python.caller
   store ptr %ndarray, ptr @ndarray.type
   store ptr %wrapper, ptr @wrapper.type
   ret void
+}
+
+; Returns the value of `native.thread_limit`.
+define internal i64 @thread_limit() {
+  %slot = alloca ptr
+  %variable = load ptr, ptr @limit.variable
+  call i32 @PyContextVar_Get(ptr %variable, ptr null, ptr %slot)
+  %value = load ptr, ptr %slot
+  %limit = call i64 @PyLong_AsLongLong(ptr %value)
+  call void @Py_DecRef(ptr %value)
+  ret i64 %limit
 }
 
 define internal i1 @has_type(ptr %object, ptr %known) {
@@ -127,7 +143,7 @@ define internal ptr @call_addresses(ptr %self, ptr %described) {
   %count.slot = getelementptr i64, ptr %words, i64 1
   %count = load i64, ptr %count.slot
   %arguments = call ptr @PyBytes_AsString(ptr %described)
-  %outcome = call ptr @run(ptr %kernel, ptr %arguments, i64 %count, ptr @team_for)
+  %outcome = call ptr @run(ptr %kernel, ptr %arguments, i64 %count, ptr @openmp_for)
   ret ptr %outcome
 }
 
@@ -143,8 +159,9 @@ start:
   %alarm = select i1 %main, ptr @alarm, ptr null
   %alarm.slot = getelementptr %context, ptr %shared, i32 0, i32 7
   store ptr %alarm, ptr %alarm.slot
+  %limit = call i64 @thread_limit()
   %thread = call ptr @PyEval_SaveThread()
-  %failure = call i32 %kernel(ptr %arguments, i64 %count, ptr %shared)
+  %failure = call i32 @tenloom_call(ptr %kernel, ptr %arguments, i64 %count, ptr %shared, i64 %limit)
   call void @PyEval_RestoreThread(ptr %thread)
   %failed = icmp ne i32 %failure, 0
   br i1 %failed, label %explain, label %done

@@ -2,7 +2,6 @@
 #define _GNU_SOURCE
 #include <inttypes.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +10,7 @@
 #include <sys/random.h>
 
 ${HEADER}
+${SYSTEM}
 
 /* The calling convention of kernels. */
 typedef struct {
@@ -42,7 +42,9 @@ int64_t tenloom_nanoseconds(void);
 int32_t tenloom_parallel_for(Task *task, void *closure, int64_t count);
 void *tenloom_acquire(int64_t bytes);
 void tenloom_release(void *memory);
-void tenloom_reset_pool(int64_t threads), tenloom_set_threads(int64_t threads), tenloom_prepare_workspace(void);
+int32_t tenloom_call(Entry *entry, const Argument *arguments, int64_t count, Context *context, int64_t limit);
+void tenloom_reset_pool(int64_t threads, const cpu_set_t *cpus, int64_t bytes), tenloom_set_threads(int64_t threads);
+void tenloom_prepare_pool(void), tenloom_prepare_workspace(void);
 #pragma GCC visibility pop
 
 /* The entry functions' faults, and then each kernel's. Run-time values go between the parts. */
@@ -83,6 +85,7 @@ ${KEPT}
 struct ${NAME}_session {
     int64_t scratch[${SCRATCH_WORDS}], state[${STATE_WORDS} + 1];
     int64_t arena[2], results[OUTPUTS + 1][2]; /* Regions. */
+    int thread_limit;                          /* 0 is none. */
 };
 typedef ${NAME}_session Session;
 
@@ -90,7 +93,8 @@ static Session own_session;
 static pthread_mutex_t own_turn = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t started = PTHREAD_ONCE_INIT;
 static char missing_features[512];
-static _Atomic int threads;
+static _Atomic int threads, thread_limit;
+static cpu_set_t cpus;
 static _Thread_local char message[2048];
 
 __attribute__((format(printf, 2, 3))) static tenloom_status fail(tenloom_status status, const char *format, ...) {
@@ -103,12 +107,7 @@ __attribute__((format(printf, 2, 3))) static tenloom_status fail(tenloom_status 
 
 static int within_limits(long count) { return count < 1 ? 1 : count > ${MAX_THREADS} ? ${MAX_THREADS} : (int)count; }
 
-static long usable_cores(void) {
-    cpu_set_t usable;
-    return sched_getaffinity(0, sizeof usable, &usable) ? 1 : CPU_COUNT(&usable);
-}
-
-static void reset_pool(void) { tenloom_reset_pool(threads); }
+static void reset_pool(void) { tenloom_reset_pool(threads, usable_cpus(&cpus) ? &cpus : NULL, sizeof cpus); }
 
 static void take_turn(void) { pthread_mutex_lock(&own_turn); }
 
@@ -158,7 +157,9 @@ static void start(void) {
 ${FEATURE_TESTS}
     const char *text = getenv("TENLOOM_NUM_THREADS");
     long wanted = text ? strtol(text, NULL, 10) : 0;
-    threads = within_limits(wanted > 0 ? wanted : usable_cores());
+    usable_cpus(&cpus);
+    threads = within_limits(wanted > 0 ? wanted : cores_among(&cpus, ""));
+    tenloom_prepare_pool();
     reset_pool();
     pthread_atfork(NULL, NULL, reset_pool);
     if (STATES) pthread_atfork(take_turn, end_turn, end_turn);
@@ -166,9 +167,9 @@ ${FEATURE_TESTS}
     restart(&own_session, NULL);
 }
 
-static tenloom_status call(Entry *entry, const Argument *arguments, int64_t count) {
+static tenloom_status call(Entry *entry, const Argument *arguments, int64_t count, int limit) {
     Context context = {tenloom_parallel_for, tenloom_acquire, tenloom_release, 0, 0, {0, 0}, NULL};
-    if (!entry(arguments, count, &context)) return TENLOOM_OK;
+    if (!tenloom_call(entry, arguments, count, &context, limit ? limit : ${MAX_THREADS})) return TENLOOM_OK;
     int fault = layers[context.layer].first_fault + (int)context.fault - 1;
     const char *const *parts = faults[fault].parts;
     char values[2][24] = {"", ""};
@@ -200,7 +201,7 @@ static tenloom_status measure(const tenloom_tensor *inputs, int64_t *arena_bytes
     int64_t count = ${SIZE_COUNT}, *sizes = tenloom_acquire(count * (int64_t)sizeof *sizes);
     if (!sizes) return fail(TENLOOM_OUT_OF_MEMORY, "there is no memory for the model's sizes");
     arguments[INPUTS] = (Argument){sizes, &count, 1, ${INT64}};
-    status = call(tenloom_model_sizes, arguments, INPUTS + 1);
+    status = call(tenloom_model_sizes, arguments, INPUTS + 1, 1);
     if (!status) {
         const int64_t *next = sizes;
         *arena_bytes = *next++;
@@ -232,11 +233,10 @@ static tenloom_status launch(Session *session, const tenloom_tensor *inputs, con
     *next++ = (Argument){session->state, &words[1], 1, ${INT64}};
 #else
     static const int64_t range[] = {0, LAYERS};
-    (void)session;
     *next++ = (Argument){&range[0], NULL, 0, ${INT64}};
     *next++ = (Argument){&range[1], NULL, 0, ${INT64}};
 #endif
-    return call(tenloom_model_run, arguments, next - arguments);
+    return call(tenloom_model_run, arguments, next - arguments, session->thread_limit ? session->thread_limit : thread_limit);
 }
 
 static tenloom_tensor held_output(const Session *session, int at) {
@@ -249,7 +249,7 @@ static tenloom_tensor held_output(const Session *session, int at) {
 static tenloom_status commit(Session *session) {
 #if ${STATE_WORDS}
     static const int64_t words = ${STATE_WORDS};
-    return call(tenloom_model_commit, &(Argument){session->state, &words, 1, ${INT64}}, 1);
+    return call(tenloom_model_commit, &(Argument){session->state, &words, 1, ${INT64}}, 1, 1);
 #else
     (void)session;
     return TENLOOM_OK;
@@ -373,4 +373,9 @@ const char *${NAME}_error(void) { return message; }
 void ${NAME}_set_threads(int count) {
     pthread_once(&started, start);
     tenloom_set_threads(threads = within_limits(count));
+}
+
+void ${NAME}_limit_threads(${NAME}_session *session, int count) {
+    if (session) session->thread_limit = count < 1 ? 0 : count;
+    else thread_limit = count < 1 ? 0 : count;
 }

@@ -83,8 +83,12 @@ tenloom_status ${NAME}_reset(${NAME}_session *session, const tenloom_tensor *sta
 /* Says why this thread's last failed call failed. */
 const char *${NAME}_error(void);
 
-/* Sets the threads of later runs. The default is TENLOOM_NUM_THREADS, or else one for each usable core. */
+/* Sets the threads that later runs share. The default is TENLOOM_NUM_THREADS, or else one for each usable core. */
 void ${NAME}_set_threads(int count);
+
+/* Lets each of a session's runs use at most `count` of those threads. 0 removes the limit.
+   With NULL, it limits ${NAME}_run and the sessions that have no limit of their own. */
+void ${NAME}_limit_threads(${NAME}_session *session, int count);
 
 #ifdef __cplusplus
 }

@@ -35,6 +35,8 @@ _NAME = re.compile(r"(?!tenloom)[a-z][a-z0-9_]*", re.IGNORECASE | re.ASCII)
 _STATUSES = {"bounds": "TENLOOM_OUT_OF_BOUNDS", "memory": "TENLOOM_OUT_OF_MEMORY"}
 _RUNTIME_SYMBOLS = (
     "parallel_for",
+    "call",
+    "prepare_pool",
     "acquire",
     "release",
     "reset_pool",
@@ -149,9 +151,7 @@ def _write_sources(program: Program, name: str, folder: Path, *, movable: bool) 
     """Return the files to compile. If they are `movable`, the compiler must run in their folder."""
     machine = describe(program.entry.triple, None, (), 1)
     baseline = replace(machine, features=frozenset(cpus.BASELINE_FEATURES[machine.arch]))
-    runtime = cache.compiled(
-        native.runtime_source(baseline, ["pool.ll", "workspace.ll", "regions.ll"]), baseline, optimize=False
-    )
+    runtime = cache.compiled(native.runtime_source(baseline, native.STANDALONE), baseline, optimize=False)
     saved = folder / "model.tlm"
     with saved.open("wb") as stream:
         offset = program.write(stream)
@@ -159,6 +159,7 @@ def _write_sources(program: Program, name: str, folder: Path, *, movable: bool) 
     values = {
         "NAME": name,
         "HEADER": _header(program, name),
+        "SYSTEM": _filled("system.c", {}),
         "ASSEMBLY": _assembly(program, saved.name if movable else os.fspath(saved)),
         "DTYPES": ", ".join(str(dtypes.dlpack_code(dtype)) for dtype in stored) or 0,
         "FEATURE_TESTS": _feature_tests(machine.arch, program.entry.features),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -14,12 +15,13 @@ import numpy as np
 from tenloom.base import dtypes, progress
 from tenloom.base.errors import ArgumentError, ShapeError, TargetError
 from tenloom.base.files import replacing
-from tenloom.runtime import nd
+from tenloom.runtime import native, nd
 from tenloom.runtime.executor import executor_of, refuse_overlaps
 from tenloom.runtime.function import checked_view
 from tenloom.runtime.module import obstacle
 from tenloom.runtime.program import Layer, Program, StateSpec, TensorSpec, read_program
 from tenloom.runtime.tables import State
+from tenloom.target.machine import MAX_THREADS
 
 Array = np.ndarray[Any, Any]
 Inputs = Mapping[str, Any]
@@ -44,12 +46,34 @@ class Variants(Protocol):
         """Act on the build that takes some inputs, and on those of the inputs that it has."""
 
 
+def checked_threads(threads: Any, *, is_for_cpu: bool) -> int | None:
+    """Return a `threads=` argument as a limit of the pool."""
+    if threads is None:
+        return None
+    if isinstance(threads, bool) or not isinstance(threads, numbers.Integral) or int(threads) < 1:
+        raise ArgumentError.here(f"threads is {threads!r:.80}", "Give a whole number of at least 1, or None.")
+    if not is_for_cpu:
+        raise ArgumentError.here("this model does not run on the thread pool", "Leave threads= out.")
+    return min(int(threads), MAX_THREADS)
+
+
+def _limited(threads: int | None, function: Callable[..., _Result], *arguments: Any) -> _Result:
+    if threads is None:
+        return function(*arguments)
+    token = native.thread_limit.set(threads)
+    try:
+        return function(*arguments)
+    finally:
+        native.thread_limit.reset(token)
+
+
 class Model:
     """A compiled model. Any number of threads may run it at once."""
 
     _definition: Any = None  # What `tenloom.check` compares with.
     _variants: Variants | None = None
     _is_for_gpu = False
+    _threads: int | None = None  # The most that one run uses, in any variant.
     _states: tuple[StateSpec, ...] = ()
     _own_session: Session | None = None
 
@@ -83,12 +107,15 @@ class Model:
         if self._own_session is not None:
             return self._own_session.run(inputs, out)
         if self._variants is None:
-            return self._run(inputs, out)
-        return self._variants.attempt(inputs, lambda model, given: model._run(given, out))
+            return _limited(self._threads, self._run, inputs, out)
+        return _limited(self._threads, self._variants.attempt, inputs, lambda model, given: model._run(given, out))
 
-    def session(self, state: Inputs | None = None) -> Session:
-        """Return a session, which shares the weights and has a state of its own. `state` gives first values by name."""
-        return Session(self, state)
+    def session(self, state: Inputs | None = None, *, threads: int | None = None) -> Session:
+        """Return a session, which shares the weights and has a state of its own. `state` gives first values by name.
+
+        Each of its runs uses at most `threads` of the pool's threads. The default is the model's limit.
+        """
+        return Session(self, state, threads=threads)
 
     def reset(self, state: Inputs | None = None) -> None:
         """Start the session that `run` uses again."""
@@ -259,8 +286,9 @@ class Model:
 class Session:
     """One stream of runs, each of which starts from the state that the one before left. They take turns."""
 
-    def __init__(self, model: Model, state: Inputs | None = None) -> None:
+    def __init__(self, model: Model, state: Inputs | None = None, *, threads: int | None = None) -> None:
         self._model, self._lock = model, threading.Lock()
+        self._threads = checked_threads(threads, is_for_cpu=not model._is_for_gpu)
         self.reset(state)
 
     def reset(self, state: Inputs | None = None) -> None:
@@ -306,7 +334,7 @@ class Session:
                 table, values = model._new_state(), self._values()
                 for spec in (spec for spec in model._states if spec.tensor.name in values):
                     table.write(spec, values[spec.tensor.name])
-            result = action(model, given, table)
+            result = _limited(self._threads or self._model._threads, action, model, given, table)
             self._holder, self._table, self._given = model, table, {}
             return result
 
@@ -319,12 +347,15 @@ class Session:
         return self._attempt(inputs, lambda model, given, state: model._run(given, out, state))
 
 
-def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Model:
+def load(path: str | os.PathLike[str], *, mmap: bool = False, threads: int | None = None) -> Model:
     """Load a saved model, with no compiling. Its code runs, so it must be trusted.
 
     With `mmap`, the weights stay in the file, where processes share them. The file must then not be changed in place.
+    Each run uses at most `threads` of the pool's threads.
     """
     program = read_program(Path(path), mapped=mmap)
     if why := obstacle(program.entry):
         raise TargetError(f"{path} cannot run here: {why}. Compile it again for this machine.")
-    return Model(program)
+    model = Model(program)
+    model._threads = checked_threads(threads, is_for_cpu=program.gpu is None)
+    return model

@@ -10,12 +10,13 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tenloom.base import dtypes
+from tenloom.base import dtypes, system
 from tenloom.runtime import cache, callback
 from tenloom.runtime.llvm import LinkedCode
 from tenloom.runtime.nd import NDArray
@@ -27,6 +28,7 @@ Launcher = Callable[[tuple[Any, ...]], bool | tuple[int, int, int] | None]
 
 _CONTIGUOUS, _WRITEABLE = 0x1, 0x400  # NumPy's array flags.
 _EXPORTS = (
+    "prepare_pool",
     "reset_pool",
     "set_threads",
     "prepare_workspace",
@@ -37,6 +39,10 @@ _EXPORTS = (
     "address_method",
     "reserve",
     "nanoseconds",
+    "parallel_for",
+    "call",
+    "acquire",
+    "release",
 )
 _TAKES_COUNT = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
@@ -47,7 +53,14 @@ _PAUSES = {
     "aarch64": ("call void @llvm.aarch64.isb(i32 15)", "declare void @llvm.aarch64.isb(i32)"),
 }
 
+# The files that need no Python.
+STANDALONE = ("system.ll", "pool.ll", "teams.ll", "workspace.ll", "regions.ll")
+
+# The most threads that a call made in this context may use.
+thread_limit = ContextVar("thread_limit", default=MAX_THREADS)
+
 _starting = threading.Lock()
+_masks: list[bytes] = []  # The pool keeps their addresses.
 
 
 def runtime_source(machine: Machine, files: Sequence[str]) -> str:
@@ -57,8 +70,7 @@ def runtime_source(machine: Machine, files: Sequence[str]) -> str:
     filled = string.Template(text).substitute(
         MAX_THREADS=MAX_THREADS,
         PAUSE=pause,
-        SPIN_ROUNDS=1 << 15,  # About a millisecond.
-        CLAIMS_PER_SHARE=8,
+        SPIN_NANOSECONDS=1_000_000,
         ARENA_BYTES=64 << 20,
         HUGE_PAGE=2 << 20,
         HUGE_PAGE_ADVICE=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
@@ -72,25 +84,30 @@ def runtime_source(machine: Machine, files: Sequence[str]) -> str:
     return f'target triple = "{machine.triple}"\n{declaration}\n{filled}'
 
 
+def _reset_pool(address: int) -> None:
+    bits = sum(1 << cpu for cpu in system.worker_cpus() or ())
+    _masks.append(mask := bits.to_bytes(-(-bits.bit_length() // 64) * 8, "little"))
+    reset = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64)(address)
+    reset(thread_count(), mask or None, len(mask))
+
+
 @functools.cache
 def _load() -> dict[str, int]:
     machine = host()
-    artifact = cache.compiled(
-        runtime_source(machine, ["pool.ll", "workspace.ll", "regions.ll", "signals.ll", "openmp.ll", "call.ll"]),
-        machine,
-        optimize=False,
-    )
+    source = runtime_source(machine, [*STANDALONE, "signals.ll", "openmp.ll", "call.ll"])
+    artifact = cache.compiled(source, machine, optimize=False)
     code = LinkedCode(artifact.code, [f"tenloom_{name}" for name in _EXPORTS])
     code.keep_forever()  # Workers run this code until the process ends.
     addresses = dict(zip(_EXPORTS, code.addresses.values(), strict=True))
-    reset_pool = _TAKES_COUNT(addresses["reset_pool"])
-    reset_pool(machine.cores)
-    os.register_at_fork(after_in_child=lambda: reset_pool(thread_count()))
+    ctypes.CFUNCTYPE(None)(addresses["prepare_pool"])()
+    _reset_pool(addresses["reset_pool"])
+    os.register_at_fork(after_in_child=lambda: _reset_pool(addresses["reset_pool"]))
     reset_alarm = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(addresses["reset_alarm"])
     reset_alarm(threading.main_thread().ident)
     os.register_at_fork(after_in_child=lambda: reset_alarm(threading.get_ident()))
     ctypes.CFUNCTYPE(None)(addresses["prepare_workspace"])()
-    ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(addresses["connect"])(id(np.ndarray), id(NDArray), callback.ADDRESS)
+    connect = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(addresses["connect"])
+    connect(id(np.ndarray), id(NDArray), callback.ADDRESS, id(thread_limit))
     return addresses
 
 
@@ -106,7 +123,7 @@ def reserve(region: np.ndarray[Any, Any], size: int) -> bool:
 
 
 def set_thread_count(threads: int) -> None:
-    """Change how many threads parallel loops use from now on."""
+    """Change how many threads the pool has from now on."""
     _TAKES_COUNT(address_of("set_threads"))(max(1, min(threads, MAX_THREADS)))
 
 

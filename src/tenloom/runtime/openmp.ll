@@ -13,36 +13,64 @@ define void @tenloom_connect_openmp(ptr %parallel, ptr %threads, ptr %thread) {
   ret void
 }
 
-define internal void @team_member(ptr %unused) {
+define internal void @openmp_member(ptr %job) {
   %ask = load ptr, ptr @openmp.thread
   %number = call i32 %ask()
-  %thread = zext i32 %number to i64
-  call void @work(i64 %thread)
+  %rank = zext i32 %number to i64
+  %leads = icmp eq i64 %rank, 0
+  br i1 %leads, label %lead, label %consider
+lead:
+  call void @sweep(ptr %job)
+  br label %done
+consider:
+  %shares.slot = getelementptr %job, ptr %job, i32 0, i32 4
+  %shares = load i64, ptr %shares.slot
+  %needed = icmp slt i64 %rank, %shares
+  br i1 %needed, label %help, label %done
+help:
+  call void @roam(ptr %job, i64 %rank)
+  br label %done
+done:
   ret void
 }
 
 ; Like `tenloom_parallel_for`, which it is until an OpenMP runtime is connected.
-define internal i32 @team_for(ptr %task, ptr %closure, i64 %count) {
+; The team has none of the pool's workers, and OpenMP waits for its own, so the team can be on the stack.
+define internal i32 @openmp_for(ptr %task, ptr %closure, i64 %count) {
 start:
+  %team = alloca %team, align 128
+  %job = alloca %job
   %parallel = load atomic ptr, ptr @openmp.parallel acquire, align 8
   %absent = icmp eq ptr %parallel, null
-  br i1 %absent, label %pool, label %team
+  %call = call ptr @get_local(ptr @call.key)
+  %on.worker = icmp eq ptr %call, null
+  %declines = or i1 %absent, %on.worker
+  br i1 %declines, label %pool, label %measure
 pool:
   %pooled = call i32 @tenloom_parallel_for(ptr %task, ptr %closure, i64 %count)
   ret i32 %pooled
-team:
+measure:
   %ask = load ptr, ptr @openmp.threads
   %size = call i32 %ask()
   %members = zext i32 %size to i64
-  %too.many = icmp ugt i64 %members, $MAX_THREADS
-  %threads = select i1 %too.many, i64 $MAX_THREADS, i64 %members
-  %dealt = call i1 @deal(ptr %task, ptr %closure, i64 %count, i64 %threads)
-  br i1 %dealt, label %together, label %alone
+  %limit = load i64, ptr %call
+  %threads = call i64 @llvm.smin.i64(i64 %members, i64 %limit)
+  %shares = call i64 @llvm.smin.i64(i64 %threads, i64 %count)
+  %worthwhile = icmp sgt i64 %shares, 1
+  br i1 %worthwhile, label %together, label %alone
 alone:
   %result = call i32 %task(ptr %closure, i64 0, i64 %count)
   ret i32 %result
 together:
-  call void %parallel(ptr @team_member, ptr null, i32 0, i32 0)
-  %status = call i32 @finish_job()
+  %end = getelementptr %team, ptr null, i32 0, i32 8, i64 %shares
+  %bytes = ptrtoint ptr %end to i64
+  call void @llvm.memset.p0.i64(ptr %team, i8 0, i64 %bytes, i1 false)
+  call void @publish(ptr %team, ptr %task, ptr %closure, i64 %count, i64 %shares)
+  call i1 @read_job(ptr %job, ptr %team, i64 0, i16 0)
+  store i64 1, ptr %call
+  call void %parallel(ptr @openmp_member, ptr %job, i32 0, i32 0)
+  store i64 %limit, ptr %call
+  %status.slot = getelementptr %team, ptr %team, i32 0, i32 5
+  %status = load i32, ptr %status.slot
   ret i32 %status
 }

@@ -1,16 +1,13 @@
-; Memory that a model allocates as it runs, and the clock that it is profiled by.
+; Memory that a model allocates as it runs.
 ;
 ; A region is two words: an address and a capacity. It outlasts the run, so a repeated run allocates nothing.
 
-declare i64 @sysconf(i32)
-declare i32 @clock_gettime(i32, ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare i64 @llvm.umin.i64(i64, i64)
 
 ; Makes a region hold `bytes`, keeping the first `kept`, and tells whether it could. A size of -1 frees it.
 define i32 @tenloom_reserve(ptr %region, i64 %bytes, i64 %kept) {
 start:
-  %slot = alloca ptr
   %capacity.slot = getelementptr i64, ptr %region, i64 1
   %old = load ptr, ptr %region
   %capacity = load i64, ptr %capacity.slot
@@ -21,9 +18,7 @@ compare:
   br i1 %fits, label %done, label %limit
 limit:
   ; The system would promise more than it has, and end the process when that is touched.
-  %pages = call i64 @sysconf(i32 $PHYSICAL_PAGES)
-  %page = call i64 @sysconf(i32 $PAGE_SIZE)
-  %physical = mul i64 %pages, %page
+  %physical = call i64 @physical_bytes()
   %possible = icmp ult i64 %bytes, %physical
   br i1 %possible, label %allocate, label %refuse
 allocate:
@@ -35,12 +30,10 @@ allocate:
   %is.large = icmp uge i64 %size, $HUGE_PAGE
   br i1 %is.large, label %large, label %small
 large:
-  %pages.address = call ptr @from_heap(i64 %size)
+  %pages.address = call ptr @allocate_huge_pages(i64 %size)
   br label %check
 small:
-  store ptr null, ptr %slot
-  call i32 @posix_memalign(ptr %slot, i64 64, i64 %size)
-  %lines.address = load ptr, ptr %slot
+  %lines.address = call ptr @allocate(i64 %size, i64 64)
   br label %check
 check:
   %new = phi ptr [%pages.address, %large], [%lines.address, %small]
@@ -52,7 +45,7 @@ move:
 adopt:
   %address = phi ptr [null, %start], [%new, %move]
   %room = phi i64 [0, %start], [%size, %move]
-  call void @free(ptr %old)
+  call void @deallocate(ptr %old)
   store ptr %address, ptr %region
   store i64 %room, ptr %capacity.slot
   br label %done
@@ -60,15 +53,4 @@ done:
   ret i32 1
 refuse:
   ret i32 0
-}
-
-define i64 @tenloom_nanoseconds() {
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 $MONOTONIC_CLOCK, ptr %time)
-  %parts = load [2 x i64], ptr %time
-  %seconds = extractvalue [2 x i64] %parts, 0
-  %fraction = extractvalue [2 x i64] %parts, 1
-  %whole = mul i64 %seconds, 1000000000
-  %now = add i64 %whole, %fraction
-  ret i64 %now
 }

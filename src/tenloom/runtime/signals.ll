@@ -9,8 +9,6 @@
 @alarm = internal global %alarm { i32 1, ptr @must_stop }, align 128
 @main.thread = internal global ptr null
 
-declare ptr @pthread_self()
-declare i32 @usleep(i32)
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
@@ -23,14 +21,14 @@ define void @tenloom_reset_alarm(ptr %main) {
 }
 
 define internal i1 @on_main_thread() {
-  %self = call ptr @pthread_self()
+  %self = call ptr @this_thread()
   %main = load ptr, ptr @main.thread
   %same = icmp eq ptr %self, %main
   ret i1 %same
 }
 
 define internal ptr @timer(ptr %unused) {
-  call i32 @usleep(i32 $ALARM_MICROSECONDS)
+  call void @sleep_for(i32 $ALARM_MICROSECONDS)
   store atomic i32 1, ptr @alarm monotonic, align 4
   ret ptr null
 }

@@ -6,45 +6,24 @@
 
 @arena.key = internal global i64 0
 
-declare i32 @pthread_key_create(ptr, ptr)
-declare ptr @pthread_getspecific(i64)
-declare i32 @pthread_setspecific(i64, ptr)
-declare i32 @posix_memalign(ptr, i64, i64)
-declare i32 @madvise(ptr, i64, i32)
-declare void @free(ptr)
-
 define void @tenloom_prepare_workspace() {
-  call i32 @pthread_key_create(ptr @arena.key, ptr @free)
+  call void @create_local(ptr @arena.key, ptr @deallocate)
   ret void
-}
-
-define internal ptr @from_heap(i64 %bytes) {
-  %slot = alloca ptr
-  %error = call i32 @posix_memalign(ptr %slot, i64 $HUGE_PAGE, i64 %bytes)
-  %fine = icmp eq i32 %error, 0
-  br i1 %fine, label %advise, label %exhausted
-advise:
-  %memory = load ptr, ptr %slot
-  call i32 @madvise(ptr %memory, i64 %bytes, i32 $HUGE_PAGE_ADVICE)
-  ret ptr %memory
-exhausted:
-  ret ptr null
 }
 
 ; Returns memory aligned to a cache line, or null.
 define ptr @tenloom_acquire(i64 %bytes) {
 start:
-  %key = load i64, ptr @arena.key
-  %existing = call ptr @pthread_getspecific(i64 %key)
+  %existing = call ptr @get_local(ptr @arena.key)
   %missing = icmp eq ptr %existing, null
   br i1 %missing, label %create, label %measure
 create:
-  %created = call ptr @from_heap(i64 $ARENA_BYTES)
+  %created = call ptr @allocate_huge_pages(i64 $ARENA_BYTES)
   %refused = icmp eq ptr %created, null
   br i1 %refused, label %heap, label %adopt
 adopt:
   store i64 64, ptr %created
-  call i32 @pthread_setspecific(i64 %key, ptr %created)
+  call void @set_local(ptr @arena.key, ptr %created)
   br label %measure
 measure:
   %arena = phi ptr [%existing, %start], [%created, %adopt]
@@ -61,13 +40,12 @@ bump:
   %memory = getelementptr i8, ptr %arena, i64 %top
   ret ptr %memory
 heap:
-  %large = call ptr @from_heap(i64 %bytes)
+  %large = call ptr @allocate_huge_pages(i64 %bytes)
   ret ptr %large
 }
 
 define void @tenloom_release(ptr %memory) {
-  %key = load i64, ptr @arena.key
-  %arena = call ptr @pthread_getspecific(i64 %key)
+  %arena = call ptr @get_local(ptr @arena.key)
   %base = ptrtoint ptr %arena to i64
   %address = ptrtoint ptr %memory to i64
   %offset = sub i64 %address, %base
@@ -79,6 +57,6 @@ rewind:
   store i64 %offset, ptr %arena
   ret void
 heap:
-  call void @free(ptr %memory)
+  call void @deallocate(ptr %memory)
   ret void
 }

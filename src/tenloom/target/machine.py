@@ -6,9 +6,8 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-from tenloom.base import dtypes
+from tenloom.base import dtypes, system
 from tenloom.base.errors import TargetError, TenloomError, explain, user_line
 from tenloom.target import cpus, embedded
 from tenloom.target.gpu import Gpu
@@ -23,7 +22,6 @@ _PLATFORM = re.compile(
     r"(-(unknown|pc|apple|none|redhat|suse|alpine|conda|poky|w64))?"
     r"-(linux|darwin|macosx?|ios|freebsd|windows|none)[0-9.]*(-(gnu|musl|android[0-9]*|msvc|elf))?"
 )
-_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 @dataclass(frozen=True)
@@ -102,26 +100,14 @@ def arch_of(triple: str) -> str:
 
 
 def thread_count() -> int:
-    """Return the threads that kernels use: as the environment says, or one for each usable core."""
+    """Return the threads that kernels use: as the environment says, or one for each usable physical core."""
     for variable in ("TENLOOM_NUM_THREADS", "TVM_NUM_THREADS"):
         text = os.environ.get(variable, "").strip()
         if text:
             if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
                 raise TenloomError(f"{variable} is {text!r}. It must be a whole number from 1 to {MAX_THREADS}.")
             return int(text)
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(usable, MAX_THREADS)
-
-
-def _data_cache_bytes(level: int, default: int) -> int:
-    for folder in sorted(_CACHES.glob("index*")):
-        try:
-            found, kind, size = ((folder / name).read_text().strip() for name in ("level", "type", "size"))
-        except OSError:
-            continue  # Some kernels and containers leave these files out.
-        if found == str(level) and kind != "Instruction" and size.endswith("K"):
-            return int(size[:-1]) * 1024
-    return default
+    return min(system.usable_cores(), MAX_THREADS)
 
 
 @functools.cache
@@ -135,7 +121,9 @@ def _detected() -> Machine:
     reported = llvm.get_host_cpu_features()
     present = [feature for feature in cpus.FEATURES[arch] if reported.get(feature)] or typical_features
     features = cpus.with_implied(arch, [*cpus.BASELINE_FEATURES[arch], *present])
-    return Machine(triple, name, features, _data_cache_bytes(1, 32768), _data_cache_bytes(2, typical_cache), 1)
+    return Machine(
+        triple, name, features, system.data_cache_bytes(1) or 32768, system.data_cache_bytes(2) or typical_cache, 1
+    )
 
 
 def host() -> Machine:

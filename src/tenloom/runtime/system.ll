@@ -1,0 +1,158 @@
+; All that the native runtime asks of the operating system, here for POSIX. The other files call only these functions.
+
+%monitor = type { [128 x i8], [128 x i8] }  ; a mutex, and a condition that threads wait for under it
+
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_detach(ptr)
+declare ptr @pthread_self()
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_signal(ptr)
+declare i32 @pthread_key_create(ptr, ptr)
+declare ptr @pthread_getspecific(i64)
+declare i32 @pthread_setspecific(i64, ptr)
+declare i32 @sched_yield()
+declare extern_weak i32 @sched_setaffinity(i32, i64, ptr)
+declare i32 @usleep(i32)
+declare i32 @clock_gettime(i32, ptr)
+declare i64 @sysconf(i32)
+declare i32 @posix_memalign(ptr, i64, i64)
+declare i32 @madvise(ptr, i64, i32)
+declare void @free(ptr)
+
+; The system may refuse, and then the function is never called.
+define internal void @start_thread(ptr %function, ptr %argument) {
+  %handle = alloca ptr
+  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr %function, ptr %argument)
+  %created = icmp eq i32 %error, 0
+  br i1 %created, label %detach, label %done
+detach:
+  %thread = load ptr, ptr %handle
+  call i32 @pthread_detach(ptr %thread)
+  br label %done
+done:
+  ret void
+}
+
+define internal ptr @this_thread() {
+  %self = call ptr @pthread_self()
+  ret ptr %self
+}
+
+; Lets this thread run on the CPUs of a bit mask, if there is one and the system has such masks.
+define internal void @set_affinity(ptr %mask, i64 %bytes) {
+  %function = freeze ptr @sched_setaffinity
+  %possible = icmp ne ptr %function, null
+  %given = icmp ne ptr %mask, null
+  %both = and i1 %possible, %given
+  br i1 %both, label %set, label %done
+set:
+  call i32 %function(i32 0, i64 %bytes, ptr %mask)
+  br label %done
+done:
+  ret void
+}
+
+define internal void @yield() {
+  call i32 @sched_yield()
+  ret void
+}
+
+define internal void @sleep_for(i32 %microseconds) {
+  call i32 @usleep(i32 %microseconds)
+  ret void
+}
+
+define internal void @reset_monitor(ptr %monitor) {
+  %condition = getelementptr %monitor, ptr %monitor, i32 0, i32 1
+  call i32 @pthread_mutex_init(ptr %monitor, ptr null)
+  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  ret void
+}
+
+define internal void @lock(ptr %monitor) {
+  call i32 @pthread_mutex_lock(ptr %monitor)
+  ret void
+}
+
+define internal void @unlock(ptr %monitor) {
+  call i32 @pthread_mutex_unlock(ptr %monitor)
+  ret void
+}
+
+define internal void @await(ptr %monitor) {
+  %condition = getelementptr %monitor, ptr %monitor, i32 0, i32 1
+  call i32 @pthread_cond_wait(ptr %condition, ptr %monitor)
+  ret void
+}
+
+define internal void @notify(ptr %monitor) {
+  %condition = getelementptr %monitor, ptr %monitor, i32 0, i32 1
+  call i32 @pthread_cond_signal(ptr %condition)
+  ret void
+}
+
+; Makes a zeroed word the key of a pointer that each thread has of its own. `destructor` may be null.
+define internal void @create_local(ptr %key.slot, ptr %destructor) {
+  call i32 @pthread_key_create(ptr %key.slot, ptr %destructor)
+  ret void
+}
+
+define internal ptr @get_local(ptr %key.slot) {
+  %key = load i64, ptr %key.slot
+  %value = call ptr @pthread_getspecific(i64 %key)
+  ret ptr %value
+}
+
+define internal void @set_local(ptr %key.slot, ptr %value) {
+  %key = load i64, ptr %key.slot
+  call i32 @pthread_setspecific(i64 %key, ptr %value)
+  ret void
+}
+
+define i64 @tenloom_nanoseconds() {
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 $MONOTONIC_CLOCK, ptr %time)
+  %parts = load [2 x i64], ptr %time
+  %seconds = extractvalue [2 x i64] %parts, 0
+  %fraction = extractvalue [2 x i64] %parts, 1
+  %whole = mul i64 %seconds, 1000000000
+  %now = add i64 %whole, %fraction
+  ret i64 %now
+}
+
+define internal i64 @physical_bytes() {
+  %pages = call i64 @sysconf(i32 $PHYSICAL_PAGES)
+  %page = call i64 @sysconf(i32 $PAGE_SIZE)
+  %bytes = mul i64 %pages, %page
+  ret i64 %bytes
+}
+
+; Returns null if there is no memory.
+define internal ptr @allocate(i64 %bytes, i64 %alignment) {
+  %slot = alloca ptr
+  %error = call i32 @posix_memalign(ptr %slot, i64 %alignment, i64 %bytes)
+  %fine = icmp eq i32 %error, 0
+  %memory = load ptr, ptr %slot
+  %result = select i1 %fine, ptr %memory, ptr null
+  ret ptr %result
+}
+
+define internal ptr @allocate_huge_pages(i64 %bytes) {
+  %memory = call ptr @allocate(i64 %bytes, i64 $HUGE_PAGE)
+  %missing = icmp eq ptr %memory, null
+  br i1 %missing, label %done, label %advise
+advise:
+  call i32 @madvise(ptr %memory, i64 %bytes, i32 $HUGE_PAGE_ADVICE)
+  br label %done
+done:
+  ret ptr %memory
+}
+
+define internal void @deallocate(ptr %memory) {
+  call void @free(ptr %memory)
+  ret void
+}
