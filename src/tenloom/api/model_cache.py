@@ -8,14 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tenloom.base.errors import FormatError
+from tenloom.base.errors import FormatError, user_line
 from tenloom.base.extensions import is_extended
 from tenloom.frontend.origins import Origin, is_beside, stamp_of
 from tenloom.model.kernels import settings_key
 from tenloom.runtime import cache
 from tenloom.runtime.model import Model
-from tenloom.runtime.program import read_program
+from tenloom.runtime.program import Program, read_program
 from tenloom.target.target import Target
+
+# Stands, in the stored messages of faults, for the line that compiles the model.
+_CALLER = "<caller>"
 
 
 def _is_plain(value: Any) -> bool:
@@ -40,6 +43,10 @@ def key_of(source: Any, choices: Any, target: Target) -> str | None:
     return repr((settings, choices, path.suffix, _digest(path)))
 
 
+def _naming(program: Program, old: str, line: str) -> Program:
+    return replace(program, kernels=tuple(each.with_lines({old: line}) for each in program.kernels))
+
+
 class _RecalledModel(Model):
     """The cache holds no schedules, so this is compiled again if it is to be shown."""
 
@@ -62,7 +69,7 @@ def recall(key: str, path: Path, compile_again: Callable[[], Model]) -> tuple[Mo
             path, [(each, stamp_of(each)) for each in (path, *(path.parent / name for name in others))], relaxes=relaxes
         )
         if all(is_beside(path, name) and _digest(path.parent / name) == digest for name, digest in others.items()):
-            model = _RecalledModel(replace(program, notes=notes))
+            model = _RecalledModel(replace(_naming(program, _CALLER, user_line()), notes=notes))
             model.compile_again = compile_again
             return model, origin
     return None
@@ -70,7 +77,7 @@ def recall(key: str, path: Path, compile_again: Callable[[], Model]) -> tuple[Mo
 
 def remember(key: str, model: Model, origin: Origin) -> None:
     """Store a model under a key, unless its files have changed since they were read."""
-    program, (path, *others) = model._program, origin.files
+    program, (path, *others) = _naming(model._program, user_line(), _CALLER), origin.files
     with contextlib.suppress(OSError):
         digests = {os.path.relpath(each, path.parent): _digest(each) for each in others}
         if origin.is_unchanged() and program.constants.size < cache.room_for_models():

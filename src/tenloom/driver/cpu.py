@@ -22,7 +22,7 @@ def native_code(functions: Mapping[str, Lowered], machine: Machine, *, optimize:
             symbol += "_"
         symbols.add(symbol)
         signatures.append(define_kernel(unit, function, key, symbol, in_place))
-    artifact = cache.compiled(unit.text(), machine, optimize=optimize, auto_vectorize=not unit.has_vectors)
+    artifact = cache.compiled(unit.text(), machine, optimize=optimize, passes=unit.passes)
     return replace(artifact, signatures=tuple(signatures), faults=tuple(unit.faults))
 
 

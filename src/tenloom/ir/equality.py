@@ -13,6 +13,7 @@ from tenloom.base.errors import TenloomError, explain, user_line
 from tenloom.base.limits import deep_recursion
 from tenloom.ir.expr import Expr, FloatImm, IntImm, Load, Pointer, StringImm, Var
 from tenloom.ir.stmt import (
+    BY_RULES,
     HAND_WRITTEN,
     PROVED_SAFE,
     Allocate,
@@ -35,7 +36,7 @@ __all__ = ["StructureError", "assert_structural_equal", "structural_equal"]
 Redundant = Callable[[Block, str], bool]
 
 # `lower` keeps the function that it started from as "unlowered".
-IGNORED_ATTRIBUTES = frozenset({"global_symbol", "unlowered", PROVED_SAFE, HAND_WRITTEN})
+IGNORED_ATTRIBUTES = frozenset({"global_symbol", "unlowered", PROVED_SAFE, HAND_WRITTEN, BY_RULES})
 _SHOWN_LINES = 12
 
 

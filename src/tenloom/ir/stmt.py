@@ -284,6 +284,8 @@ class Requirement:
 PROVED_SAFE = "tenloom.proved_safe"
 # The attribute of a block that such a proof does not cover, since a user wrote its statements.
 HAND_WRITTEN = "tenloom.hand_written"
+# The attribute of a function whose schedule comes from the automatic rules, or from tuning them.
+BY_RULES = "tenloom.by_rules"
 # The attribute of a function that holds the attributes of its implicit root block.
 ROOT_ATTRS = "root_attrs"
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
-from tenloom.base import progress
 from tenloom.base.context import PassContext
 from tenloom.base.limits import collection_paused, deep_recursion
 from tenloom.codegen.llvm.builder import Unit
@@ -16,7 +14,7 @@ from tenloom.ir.printer import plainly
 from tenloom.model import emit_gpu, emit_llvm
 from tenloom.model.blueprint import Blueprint
 from tenloom.model.host import Kind, Port
-from tenloom.model.kernels import Compiled, Kernel
+from tenloom.model.kernels import Kernel, compile_kernels
 from tenloom.model.linking import Linked
 from tenloom.model.lowering import Lowering, output_names
 from tenloom.model.state import State, with_states
@@ -88,16 +86,6 @@ class Compilation:
             for step, number in zip(self.host.calls, kernel_of, strict=True)
         )
 
-    def _compile_kernels(self) -> list[Compiled]:
-        with ThreadPoolExecutor(1) as background:
-            waiting: list[Callable[[], Compiled]] = []
-            for kernel in self.kernels:
-                progress.report("compiling kernels", len(waiting), len(self.kernels))
-                waiting.append(kernel.start(background))
-            compiled = [wait() for wait in waiting]
-        progress.report("compiling kernels", len(compiled), len(compiled))
-        return compiled
-
     def _tables(self) -> Tables:
         counts, regions = self._lowering.cell_counts, self._lowering.regions
         scratch, state = (tuple(each.position for each in regions if each.is_state == side) for side in (False, True))
@@ -109,10 +97,13 @@ class Compilation:
     @deep_recursion()
     def program(self) -> Program:
         """Compile the kernels and the entry functions, and pack the weights."""
-        device, compiled, unit = self.machine.gpu, self._compile_kernels(), Unit(self.machine)
+        general = [each.generalized() for each in self.kernels]
+        device, compiled, unit = self.machine.gpu, compile_kernels([each for each, _ in general]), Unit(self.machine)
         kernels, code = [self.kernels[at] for at in self.kernel_of], [compiled[at] for at in self.kernel_of]
         policy, may_move = emit_gpu.POLICY if device else emit_llvm.POLICY, "movable_weights" in self.function.attrs
-        linked = Linked(self.host, kernels, code, policy, weights_may_move=may_move)
+        linked = Linked(
+            self.host, kernels, code, [general[at][1] for at in self.kernel_of], policy, weights_may_move=may_move
+        )
         signatures, steps = (
             emit_gpu.define_device_entry(unit, linked, device.kind)
             if device

@@ -12,7 +12,7 @@ from tenloom.base.context import PassContext
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.base.limits import deep_recursion
 from tenloom.ir.expr import Load
-from tenloom.ir.stmt import Allocate, Buffer, PrimFunc, Seq, Stmt, sequence
+from tenloom.ir.stmt import BY_RULES, Allocate, Buffer, PrimFunc, Seq, Stmt, sequence
 from tenloom.ir.visit import buffers_read, buffers_written
 from tenloom.target.machine import Machine
 from tenloom.te.affine import AffineRead
@@ -76,7 +76,7 @@ class KernelDefinition:
     def packed_function(self, schedule: Schedule) -> tuple[PrimFunc, list[KernelOperand]]:
         """Return a schedule's function and its operands: the tables first, and no constant that only they read."""
         tables = self.tables(schedule)
-        function = to_function(schedule, [*tables, *self.args])
+        function = to_function(schedule, [*tables, *self.args]).with_attr(BY_RULES, True)
         operands = [*tables.values(), *map(KernelOperand, range(len(self.args)))]
         if tables:
             packed = {each for each in function.params[: len(tables)] if isinstance(each, Buffer)}

@@ -59,7 +59,7 @@ class _Planner:
             case host.Call():
                 given = self._linked.arguments(statement)
                 return plan.Launch(
-                    statement.layer, [self._size(x) if isinstance(x, Var) else self._tensor(x) for x in given]
+                    statement.layer, [self._size(x) if isinstance(x, Expr) else self._tensor(x) for x in given]
                 )
             case host.Copy(target, source, size, offset):
                 return plan.Copy(self._bytes(target, size, offset), self._bytes(source, size))

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
-from tenloom.base import dtypes
 from tenloom.codegen.llvm.builder import Index, Unit, spelled
 from tenloom.codegen.llvm.entry import Entry
 from tenloom.codegen.llvm.expressions import Evaluator
@@ -138,7 +137,7 @@ class _Run(_TableFunction):
         super().__init__(unit, "run", [*self._ports.values(), self._constants, *written], [*outputs, *written])
         most = max((len(linked.arguments(call)) for call in program.calls), default=1)
         self._arguments = self.builder.alloca(f"[{most} x {ARGUMENT_TYPE}]", "arguments")
-        self._described: ChainMap[Hashable, str] = ChainMap()
+        self._sizes: ChainMap[Expr, str] = ChainMap()
         unit.declare(_LAP)
         packing = linked.memory.arenas[program.arena]
         self._lap(0)
@@ -180,9 +179,9 @@ class _Run(_TableFunction):
         return Evaluator(self.builder, self.scope).value(condition).ref
 
     def _nested(self, statements: Sequence[Statement]) -> None:
-        scope, self._described = self.scope, self._described.new_child()
+        scope, self._sizes = self.scope, self._sizes.new_child()
         self.run(statements)
-        self.scope, self._described = scope, self._described.parents
+        self.scope, self._sizes = scope, self._sizes.parents
 
     def emit(self, statement: Statement) -> None:
         builder = self.builder
@@ -265,29 +264,20 @@ class _Run(_TableFunction):
         builder.start(stop)
         self.scope = scope
 
-    def _describe(self, sizes: Sequence[Expr]) -> str:
-        """Return an array that holds some sizes. Equal ones are stored once."""
-        builder, key = self.builder, tuple(map(id, sizes))
-        if key not in self._described:
-            array = self._described[key] = builder.alloca(f"[{max(1, len(sizes))} x i64]", "sizes")
-            for position, size in enumerate(sizes):
-                slot = builder.value(f"getelementptr i64, ptr {array}, i64 {position}")
-                builder.do(f"store i64 {self.index(size)}, ptr {slot}")
-        return self._described[key]
+    def _held(self, size: Expr) -> str:
+        """Return the address of a size. Each is stored once."""
+        if size not in self._sizes:
+            self._sizes[size] = self.builder.alloca("i64", "size")
+            self.builder.do(f"store i64 {self.index(size)}, ptr {self._sizes[size]}")
+        return self._sizes[size]
 
     def _call(self, call: host.Call) -> None:
         builder, arguments = self.builder, self._linked.arguments(call)
         poll(builder, self.scope)
-        for position, argument in enumerate(arguments):
-            if isinstance(argument, Tensor):
-                data, shape = self._address(argument.storage, argument.weight_offset), self._describe(argument.shape)
-                kind = len(argument.shape) | dtypes.dlpack_code(argument.dtype) << 32
-            else:
-                data = shape = self._describe([argument])
-                kind = dtypes.dlpack_code("int64") << 32
-            for index, field in enumerate((f"ptr {data}", f"ptr {shape}", f"i64 {kind}")):
-                slot = f"getelementptr {ARGUMENT_TYPE}, ptr {self._arguments}, i64 {position}, i32 {index}"
-                builder.do(f"store {field}, ptr {builder.value(slot)}")
+        for position, each in enumerate(arguments):  # A model's kernel reads no shapes and no dtypes.
+            data = self._address(each.storage, each.weight_offset) if isinstance(each, Tensor) else self._held(each)
+            slot = builder.pure(f"getelementptr {ARGUMENT_TYPE}, ptr {self._arguments}, i64 {position}")
+            builder.do(f"store ptr {data}, ptr {slot}")
         passed = ("ptr", self._arguments), ("i64", str(len(arguments))), ("ptr", "%context")
         status = builder.call("i32", self._linked.symbol(call), *passed, pure=False)
         with failing(builder, self.scope, builder.value(f"icmp ne i32 {status}, 0")):

@@ -1,37 +1,42 @@
-"""Compiles one fused call. The cache is asked first, by what the call computes, so a hit schedules nothing."""
+"""Compiles fused calls. The cache is asked first, by what a call computes, so a hit schedules nothing."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
 import json
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Collection, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
 from tenloom.auto.choices import Choices
-from tenloom.base import dtypes
+from tenloom.base import dtypes, progress
 from tenloom.base.context import PassContext
 from tenloom.base.limits import deep_recursion
 from tenloom.codegen.llvm.builder import Unit
-from tenloom.codegen.llvm.entry import WIDE_SIZES, define_kernel
+from tenloom.codegen.llvm.entry import CALLED_BY_A_MODEL, define_kernel
 from tenloom.driver.build import compile_functions
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Load
 from tenloom.ir.stmt import PrimFunc
 from tenloom.ir.visit import subexpressions
+from tenloom.model import workers
 from tenloom.model.definition import KernelDefinition, KernelOperand
+from tenloom.model.scaled_sizes import with_scaled_sizes
 from tenloom.passes.pipeline import lower_function
 from tenloom.relay.inference import Instance
 from tenloom.runtime import cache
 from tenloom.runtime.artifact import Artifact, find_artifacts
-from tenloom.target.machine import Machine
+from tenloom.target.machine import Machine, thread_count
 from tenloom.te.affine import AffineRead
 from tenloom.te.define import compute
-from tenloom.te.describe import describe
+from tenloom.te.describe import Description, describe
 from tenloom.te.schedule import Schedule
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor, post_order
+
+# With fewer, starting a process costs about what it saves.
+_KERNELS_PER_PROCESS = 2
 
 
 class Compiled(NamedTuple):
@@ -123,42 +128,88 @@ class Kernel:
         function, operands = self.definition.packed_function(self.schedule)
         return function, [each for each in operands if each.position < len(self.instance.inputs)]
 
-    def _cache_key(self) -> str | None:
-        text = describe(self.instance.inputs, self.outputs, self.instance.sizes)
-        if text is None or self._settings is None:
+    def generalized(self) -> tuple[Kernel, Sequence[Expr]]:
+        """Return the kernel to compile for this one, which may serve others too, and the values of its sizes."""
+        found = None if self.tuned or self._machine.gpu else with_scaled_sizes(self.instance)
+        if found is None:
+            return self, self.instance.sizes
+        with self._context:
+            return Kernel(self.name, found[0], self._constants, self._machine), found[1]
+
+    @functools.cached_property
+    def _description(self) -> Description | None:
+        return None if self._settings is None else describe(self.instance.inputs, self.outputs, self.instance.sizes)
+
+    @functools.cached_property
+    def key(self) -> str | None:
+        """All that the code depends on. None if that includes Python objects, whose effects must be seen."""
+        text = self._description and self._description.text
+        return text and repr((self._settings, sorted(self._constants), text, self.tuned and self.tuned.trace))
+
+    def recalled(self) -> Compiled | None:
+        """Return the code if it is in the cache."""
+        stored = None if self.key is None else cache.recall(self.key)
+        if stored is None or self._description is None:
             return None
-        return repr((self._settings, sorted(self._constants), text, self.tuned and self.tuned.trace))
+        listed, lines = json.loads(stored.partition(b"\n")[0])
+        operands = [KernelOperand(position, packing and AffineRead(*packing)) for position, packing in listed]
+        artifact = next(find_artifacts(stored, self.name))
+        return Compiled(operands, artifact.with_lines(dict(zip(lines, self._description.lines, strict=True))))
 
     @deep_recursion()
-    def start(self, background: Executor) -> Callable[[], Compiled]:
-        """Begin compiling, and return what waits for the result. LLVM runs in the background."""
-        key = self._cache_key()
-        stored = None if key is None else cache.recall(key)
-        if stored is not None:
-            listed = json.loads(stored.partition(b"\n")[0])
-            known = [KernelOperand(position, packing and AffineRead(*packing)) for position, packing in listed]
-            return lambda: Compiled(known, next(find_artifacts(stored, self.name)))
-
+    def start(self) -> Callable[[], Compiled]:
+        """Do the part of compiling that is Python. Return the rest, which another thread can run beside the next."""
         function, operands = self.function()
 
         def remembered(artifact: Artifact) -> Compiled:
-            if key is not None:
-                cache.remember(key, json.dumps(operands).encode() + b"\n" + artifact.to_bytes())
+            if self.key is not None and self._description is not None:
+                header = json.dumps([operands, self._description.lines]).encode()
+                cache.remember(self.key, header + b"\n" + artifact.to_bytes())
             return Compiled(operands, artifact)
 
         if self._machine.gpu is not None:
             compiled = remembered(compile_functions({self.name: function}, self._machine))
             return lambda: compiled
         unit, symbol = Unit(self._machine), "tenloom_kernel_of_a_model"
-        signature = define_kernel(
-            unit, lower_function(function, self._machine).with_attr(WIDE_SIZES, True), self.name, symbol, ()
-        )
+        lowered = lower_function(function, self._machine).with_attr(CALLED_BY_A_MODEL, True)
+        signature = define_kernel(unit, lowered, self.name, symbol, ())
         # Named by its content, so that kernels compiled at different times link together.
         text = unit.text()
         unique = f"tenloom_kernel_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
 
         def finish() -> Compiled:
-            code = cache.compiled(text.replace(symbol, unique), self._machine, auto_vectorize=not unit.has_vectors)
+            code = cache.compiled(text.replace(symbol, unique), self._machine, passes=unit.passes)
             return remembered(replace(code, signatures=(signature._replace(symbol=unique),), faults=tuple(unit.faults)))
 
-        return background.submit(finish).result
+        return finish
+
+
+def _compile_on_processes(kernels: Collection[Kernel], report: Callable[[int], None]) -> dict[Kernel, Compiled]:
+    """Compile what other processes can help with, if that is worth their start."""
+    # A GPU's compiler may use the driver, which a forked process cannot.
+    shared = sorted((each for each in kernels if each.key and not each._machine.gpu), key=lambda k: -len(k.key or ""))
+    processes = min(thread_count(), len(shared) // _KERNELS_PER_PROCESS)
+    if processes < 2 or not workers.can_fork():
+        return {}
+    tasks = [functools.partial(lambda kernel: kernel.start()(), each) for each in shared]
+    return {shared[at]: code for at, code in workers.share(tasks, processes, report).items()}
+
+
+def compile_kernels(kernels: Sequence[Kernel]) -> list[Compiled]:
+    """Return the code of each kernel."""
+
+    def report(started: int) -> None:
+        progress.report("compiling kernels", len(done) + started, len(first))
+
+    first: dict[Hashable, Kernel] = {}
+    distinct = [first.setdefault(each.key or each, each) for each in kernels]
+    done = {each: code for each in first.values() if (code := each.recalled()) is not None}
+    done |= _compile_on_processes([each for each in first.values() if each not in done], report)
+    with ThreadPoolExecutor(1) as background:
+        waiting: dict[Kernel, Future[Compiled]] = {}
+        for kernel in (each for each in first.values() if each not in done):
+            report(len(waiting))
+            waiting[kernel] = background.submit(kernel.start())
+        done |= {kernel: future.result() for kernel, future in waiting.items()}
+    report(0)
+    return [done[each] for each in distinct]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tenloom.ir.expr import Expr, Var, index_const
+from tenloom.ir.expr import Expr, index_const
 from tenloom.model.host import Arena, Call, HostProgram, Kind, Storage, Value
 from tenloom.model.kernels import Compiled, Kernel
 from tenloom.model.memory import MemoryPlan, Policy
@@ -23,18 +23,19 @@ class Tensor(NamedTuple):
 
 
 class Linked:
-    """`kernels` and `compiled` have an item for each layer."""
+    """`kernels`, `compiled` and `sizes`, which are the values that the code takes, have an item for each layer."""
 
     def __init__(
         self,
         program: HostProgram,
         kernels: Sequence[Kernel],
         compiled: Sequence[Compiled],
+        sizes: Sequence[Sequence[Expr]],
         policy: Policy,
         *,
         weights_may_move: bool = False,
     ) -> None:
-        self.program, self._kernels, self._compiled = program, kernels, compiled
+        self.program, self._kernels, self._compiled, self._sizes = program, kernels, compiled, sizes
         self.memory = MemoryPlan(program, policy)
         self.weights = Weights(policy.alignment("uint8"), may_move=weights_may_move)
 
@@ -44,10 +45,10 @@ class Linked:
         offset = self.weights.place(value, packing) if value.storage.kind is Kind.WEIGHT else None
         return Tensor(value.storage, shape, value.type.dtype, offset)
 
-    def arguments(self, call: Call) -> list[Tensor | Var]:
+    def arguments(self, call: Call) -> list[Tensor | Expr]:
         """Return what a layer's kernel is called with."""
         operands = [self.tensor(call.inputs[at], packing) for at, packing in self._compiled[call.layer].operands]
-        return [*operands, *map(self.tensor, call.outputs), *self._kernels[call.layer].instance.sizes]
+        return [*operands, *map(self.tensor, call.outputs), *self._sizes[call.layer]]
 
     def symbol(self, call: Call) -> str:
         """Return the name of a layer's kernel."""

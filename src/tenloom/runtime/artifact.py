@@ -7,11 +7,13 @@ The same bytes are a file of the compile cache, and are embedded in every export
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
+import re
 import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from tenloom.base.errors import FormatError
 from tenloom.runtime.c.sources import Sources
@@ -37,6 +39,19 @@ class Artifact:
     device: GpuCode | None = None  # The kernels that the object code launches.
     listings: tuple[tuple[str, str], ...] = ()  # Other code that it holds, as text to read, by the name of its format.
     c: tuple[Sources, ...] = ()  # The C that the object code calls, for each function.
+
+    def with_lines(self, new: Mapping[str, str]) -> Artifact:
+        """Return this with faults that name other lines of the user's, each given as `file:line` by the old one."""
+        moved = {f"({old})": f"({line})" for old, line in new.items() if line != old}
+        if not moved:
+            return self
+        rewritten = functools.partial(re.compile("|".join(map(re.escape, moved))).sub, lambda found: moved[found[0]])
+
+        def relocated(faults: tuple[Fault, ...]) -> tuple[Fault, ...]:
+            return tuple(fault._replace(parts=tuple(map(rewritten, fault.parts))) for fault in faults)
+
+        device = self.device and replace(self.device, faults=relocated(self.device.faults))
+        return replace(self, faults=relocated(self.faults), device=device)
 
     def to_bytes(self) -> bytes:
         """Return the stored form."""

@@ -90,13 +90,13 @@ def remember(key: str, content: bytes) -> None:
     store(_path_of(key), lambda stream: stream.write(hashlib.sha256(content).digest() + content))
 
 
-def compiled(text: str, machine: Machine, *, optimize: bool = True, auto_vectorize: bool = False) -> Artifact:
+def compiled(text: str, machine: Machine, *, optimize: bool = True, passes: llvm.Passes = "all") -> Artifact:
     """Compile LLVM IR, unless the same IR has been compiled in the same way before."""
     features = tuple(sorted(machine.features))
-    key = repr((FORMAT_VERSION, llvm.binding().llvm_version_info, features, optimize, auto_vectorize, text))
+    key = repr((FORMAT_VERSION, llvm.binding().llvm_version_info, features, optimize, passes, text))
     for artifact in find_artifacts(recall(key) or b"", "the compile cache"):
         return artifact
-    code, source = llvm.compile_ir(text, machine, optimize=optimize, auto_vectorize=auto_vectorize)
+    code, source = llvm.compile_ir(text, machine, optimize=optimize, passes=passes)
     artifact = Artifact(code, machine.triple, features, source)
     remember(key, artifact.to_bytes())
     return artifact

@@ -4,10 +4,14 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from tenloom.target import cpus
 from tenloom.target.machine import Machine, arch_of
+
+# "few" only tidies, "all" is LLVM's O2 without its vectorizers and unrolling, and "vectorizing" is the whole of it.
+Passes = Literal["few", "all", "vectorizing"]
+_FEW_PASSES = ("always_inliner", "sroa", "simplify_cfg", "instruction_combine")
 
 
 @functools.cache
@@ -40,25 +44,26 @@ def _parsed(text: str, triple: str, features: Sequence[str], level: int = 2) -> 
         yield module, backend
 
 
-def _optimize(module: Any, backend: Any, auto_vectorize: bool) -> None:
+def _optimize(module: Any, backend: Any, passes: Passes) -> None:
     llvm = binding()
     options = llvm.create_pipeline_tuning_options(2)
-    # A schedule that uses vectors has said how its loops run. Plain loops get LLVM's best guess.
-    options.loop_vectorization = options.slp_vectorization = auto_vectorize
-    options.loop_unrolling = options.loop_interleaving = auto_vectorize
+    options.loop_vectorization = options.slp_vectorization = passes == "vectorizing"
+    options.loop_unrolling = options.loop_interleaving = passes == "vectorizing"
     builder = llvm.create_pass_builder(backend, options)
-    manager = builder.getModulePassManager()
+    manager = llvm.create_new_module_pass_manager() if passes == "few" else builder.getModulePassManager()
+    for name in _FEW_PASSES if passes == "few" else ():
+        getattr(manager, f"add_{name}_pass")()
     manager.run(module, builder)
     # llvmlite never frees a module pass manager. The function's name is spelled as it is there.
     llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)
     manager.detach()
 
 
-def compile_ir(text: str, machine: Machine, *, optimize: bool, auto_vectorize: bool = False) -> tuple[bytes, str]:
+def compile_ir(text: str, machine: Machine, *, optimize: bool, passes: Passes = "all") -> tuple[bytes, str]:
     """Return the object code for some IR, and the IR that it was made from after optimisation."""
     with _parsed(text, machine.triple, sorted(machine.features), 2 if optimize else 0) as (module, backend):
         if optimize:
-            _optimize(module, backend, auto_vectorize)
+            _optimize(module, backend, passes)
         source = str(module)
         return backend.emit_object(module), source
 

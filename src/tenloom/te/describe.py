@@ -1,12 +1,12 @@
-"""A text that identifies a program: two with the same text compute the same, and report errors alike.
+"""A text that identifies a program: two with the same text compute the same, and report errors alike but for lines.
 
 It is for caches, and may change. `search/workloads.py` has the keys of stored records, which ignore names.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from tenloom.base.errors import ProgramError
+from tenloom.base.errors import ProgramError, user_line
 from tenloom.base.limits import deep_recursion
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.serialize import NodeTable
@@ -32,27 +32,43 @@ _FIELDS: dict[type, tuple[str, ...]] = {
 }
 
 
-class _Description(NodeTable):
+_HOLD_LINES = frozenset({"line", "origin"})
+
+
+class Description(NamedTuple):
+    """A program's text, which has only numbers for the user's `lines`. The first is the one that is running."""
+
+    text: str
+    lines: list[str]
+
+
+class _Table(NodeTable):
     """The nodes of the IR, and those of tensor expressions."""
 
-    calls_out = False
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls_out, self.lines = False, {user_line(): 0}
 
     def _parts(self, value: Any) -> tuple[str, dict[str, Any]]:
         kind = type(value)
-        if kind in _FIELDS:
-            return kind.__name__, {name: getattr(value, name) for name in _FIELDS[kind]}
         if kind is Expr and value.op.startswith("call"):
             self.calls_out = True
-        return super()._parts(value)
+        if kind in _FIELDS:
+            name, parts = kind.__name__, {field: getattr(value, field) for field in _FIELDS[kind]}
+        else:
+            name, parts = super()._parts(value)
+        for field in _HOLD_LINES.intersection(parts):
+            parts[field] = parts[field] and self.lines.setdefault(parts[field], len(self.lines))
+        return name, parts
 
 
 @deep_recursion()
-def describe(inputs: Sequence[Tensor], outputs: Sequence[Tensor], sizes: Sequence[Var]) -> str | None:
+def describe(inputs: Sequence[Tensor], outputs: Sequence[Tensor], sizes: Sequence[Var]) -> Description | None:
     """Return the text of a program, or None if it calls other code or holds a Python object."""
-    table = _Description()
+    table = _Table()
     try:
         # Each operation comes after those that it reads, which keeps the recursion shallow.
         roots = table.value([sizes, inputs, post_order(tensor.op for tensor in outputs), outputs])
     except ProgramError:
         return None
-    return None if table.calls_out else repr((table.nodes, roots))
+    return None if table.calls_out else Description(repr((table.nodes, roots)), list(table.lines))

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from tenloom.ir.expr import Expr, Load, Var, node
+from tenloom.arith.analyzer import Analyzer
+from tenloom.ir.expr import ZERO, Expr, Load, Var, node
 from tenloom.ir.ops import as_index, cast, conditional, const, fold
-from tenloom.ir.visit import rewrite_loads, substitute
+from tenloom.ir.visit import rewrite_loads, subexpressions, substitute
 from tenloom.te.formula import Formula
 from tenloom.te.rewrites import unconditional_parts
 from tenloom.te.stage import Stage
@@ -26,7 +27,18 @@ class Inliner:
     def formula(self, stage: Stage) -> Formula:
         """Return a stage's formula, expanded."""
         formula: Formula = stage.op._checked.formula
-        return formula.map(self.expand)
+        formula = formula.map(self.expand)
+        if not any(_divides_by_a_size(index) for load in formula.loads() for index in load.indices):
+            return formula
+        # Reshapes that undo each other cancel only where the axes are known to be in range, which loops may not show.
+        inside = Analyzer()
+        for axis, extent in zip(stage.op.axis, stage.op.shape, strict=True):
+            inside = inside.within(axis.var, ZERO, extent)
+
+        def simplified(load: Load) -> Expr:
+            return load.with_args([inside.simplify(at) if _divides_by_a_size(at) else at for at in load.indices])
+
+        return formula.map(lambda expr: rewrite_loads(expr, simplified))
 
     def expand(self, root: Expr) -> Expr:
         """Return an expression, expanded."""
@@ -48,6 +60,11 @@ class Inliner:
             return expanded[load]
 
         return rewrite_loads(root, expand_load)
+
+
+def _divides_by_a_size(index: Expr) -> bool:
+    parts = subexpressions(index) if index.is_index and not index.reads else ()
+    return any(part.op in ("floordiv", "floormod") and part.args[1].free for part in parts)
 
 
 def _still_checked(inlined: Expr, formula: Expr, positions: Mapping[Var, Expr]) -> Expr:

@@ -7,7 +7,7 @@ from tenloom.base import dtypes
 from tenloom.codegen.llvm import elementary
 from tenloom.codegen.llvm.builder import Builder
 from tenloom.codegen.llvm.casts import rounded
-from tenloom.codegen.llvm.values import Value, constant, conversion, instruction, intrinsic, select, shuffle
+from tenloom.codegen.llvm.values import Value, constant, conversion, instruction, intrinsic, is_nan, select, shuffle
 from tenloom.ir.expr import COMPARISONS
 from tenloom.ir.semantics import APPROXIMATE
 
@@ -46,7 +46,7 @@ def _float_extremum(builder: Builder, op: str, a: Value, b: Value) -> Value:
     if not a.ref.startswith("%"):
         a, b = b, a
     winner = select(builder, instruction(builder, "fcmp ogt" if op == "max" else "fcmp olt", b, a, "bool"), b, a)
-    return select(builder, instruction(builder, "fcmp uno", b, b, "bool"), constant(math.nan, a.dtype), winner)
+    return select(builder, is_nan(builder, b), constant(math.nan, a.dtype), winner)
 
 
 def _integer(builder: Builder, op: str, a: Value, *rest: Value) -> Value:

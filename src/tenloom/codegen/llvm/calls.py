@@ -35,6 +35,7 @@ class Caller:
             with failing(builder, self._scope, self._evaluator.value(~call.args[0]).ref) as report:
                 report(Fault("assertion", (text_of(call.args[1]),)), 0, 0)
             return Value("", "void")
+        builder.unit.needs_all_passes = True  # To inline what is imported.
         result = self._packed(call, discarded) if call.op == "call_packed" else self._native(call, discarded)
         builder.calls += call.op != "call_pure_extern"
         return Value(result, call.dtype)

@@ -17,7 +17,7 @@ from tenloom.ir import ops
 from tenloom.ir.calls import imported_llvm
 from tenloom.ir.expr import IntImm, Var
 from tenloom.ir.printer import plainly
-from tenloom.ir.stmt import Buffer, PrimFunc
+from tenloom.ir.stmt import BY_RULES, Buffer, PrimFunc
 from tenloom.ir.visit import buffers_written
 from tenloom.passes.multiply_adds import fuse_multiply_adds
 from tenloom.passes.simplify import entry_analyzer
@@ -26,8 +26,9 @@ from tenloom.runtime.signature import ARGUMENT_TYPE, Fault, Parameter, Signature
 # The attribute of a function that holds the arguments which a device writes at its request.
 WRITTEN_ELSEWHERE = "tenloom.written_elsewhere"
 
-# The attribute of a function that is given its sizes in 64 bits, whatever their dtype.
-WIDE_SIZES = "tenloom.wide_sizes"
+# The attribute of a function that only a model's generated code calls. That passes sizes in 64 bits, whatever their
+# dtype, and arrays that fit them.
+CALLED_BY_A_MODEL = "tenloom.called_by_a_model"
 # Callers' arrays may start at any byte.
 _ARGUMENT_ALIGNMENT = 1
 
@@ -37,7 +38,7 @@ class Entry:
 
     def __init__(self, unit: Unit, function: PrimFunc) -> None:
         self.builder, self._function = Builder(unit), function
-        self.scope = Scope(Analyzer())
+        self.scope, self._trusts = Scope(Analyzer()), CALLED_BY_A_MODEL in function.attrs
 
     def _refuse(self, condition: str, *parts: str, values: tuple[Index, Index] = (0, 0)) -> None:
         with failing(self.builder, self.scope, condition) as report:
@@ -57,14 +58,17 @@ class Entry:
 
     def read_arguments(self) -> None:
         builder, params = self.builder, self._function.params
-        self._expect("%count", len(params), "got ", " arguments, but takes ", "")
+        if not self._trusts:
+            self._expect("%count", len(params), "got ", " arguments, but takes ", "")
         buffers = {}
         for position, param in enumerate(params):
             rank = len(param.shape) if isinstance(param, Buffer) else 0
-            is_wide = isinstance(param, Var) and param.is_index and WIDE_SIZES in self._function.attrs
+            is_wide = isinstance(param, Var) and param.is_index and self._trusts
             dtype = "int64" if is_wide else param.dtype
             kind = rank | dtypes.dlpack_code(dtype) << 32
-            self._expect(self._field(position, 2, "i64"), kind, f"{param.name} must be {dtype} with {rank} dimensions")
+            if not self._trusts:
+                rule = f"{param.name} must be {dtype} with {rank} dimensions"
+                self._expect(self._field(position, 2, "i64"), kind, rule)
             storage = AlignedPointer(self._field(position, 0, "ptr"), _ARGUMENT_ALIGNMENT)
             if isinstance(param, Buffer):
                 buffers[param] = storage
@@ -93,7 +97,7 @@ class Entry:
                 value = evaluator.index(var)
                 words = f"the size {var.name} is ", f", but must be from 0 to {MAX_SIZE}"
                 self._refuse(builder.value(f"icmp ugt i64 {value}, {MAX_SIZE}"), *words, values=(value, 0))
-        for position, shape in enumerate(shapes):
+        for position, shape in enumerate(() if self._trusts else shapes):
             for dimension, extent in enumerate(shape):
                 why = "" if isinstance(extent, IntImm) else f"{plainly(str(extent))} = "
                 parts = f"dimension {dimension} of {params[position].name} is ", f", but must be {why}", ""
@@ -136,6 +140,7 @@ def define_kernel(
         Entry(unit, function),
         buffers_written(function.body) | function.attrs.get(WRITTEN_ELSEWHERE, set()),
     )
+    unit.needs_all_passes |= BY_RULES not in function.attrs
     for text in imported_llvm(function):
         unit.foreign.add_import(text)
     entry.read_arguments()

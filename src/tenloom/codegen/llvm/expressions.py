@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from tenloom.arith.linear import Linear, form_of, margin
+from tenloom.arith.linear import Linear, factors, form_of, margin
 from tenloom.base.dtypes import size_of
 from tenloom.codegen.floor_division import expand_floor_division, is_float_floor_division
 from tenloom.codegen.llvm import arithmetic, casts, values, words
@@ -20,6 +20,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, StringImm, Var, constant_value
 from tenloom.ir.semantics import INDEX_OPERATORS
 from tenloom.ir.stmt import REGISTER_SCOPE, Buffer
+from tenloom.ir.visit import subexpressions
 from tenloom.runtime.signature import Fault
 
 # Further than any lane can reach from the first, and safely inside 32 bits.
@@ -46,30 +47,59 @@ class Evaluator:
         return self._sum(form_of(expr))
 
     def _sum(self, form: Linear) -> Index:
-        builder, const = self._builder, form.const
-        total: Index = 0
-        for atom, coefficient in form.terms.items():
-            term = builder.multiply(self._atom(atom), coefficient)
-            if isinstance(term, int):
-                const += term
-            else:
-                total = builder.add(total, term)
-        # Constants go last, so that unrolled copies share the rest.
-        return builder.add(total, const)
+        return self._builder.add(*self._parts(form))
+
+    def _parts(self, form: Linear) -> tuple[Index, int]:
+        """Evaluate an index but for its constant, so that unrolled copies share the rest."""
+        builder, const, terms = self._builder, form.const, dict[str, int]()
+        for atom, times in form.terms.items():
+            names = []
+            for value in map(self._atom, factors(atom) if atom.op == "mul" else (atom,)):
+                if isinstance(value, int):
+                    times *= value
+                else:
+                    names.append(value)
+            if not names:
+                const += times
+            elif times:
+                name = builder.product(names) if len(names) > 1 else names[0]
+                terms[name] = terms.get(name, 0) + times
+        return builder.weighted_sum(tuple(terms.items())) if terms else 0, const
+
+    def assume(self, form: Linear, *, holds: bool = True) -> None:
+        """Note whether `form >= 0` for the rest of the builder's region."""
+        if not any(atom.reads or self._scope.varies(atom) for atom in form.terms):
+            variable, const = self._parts(form)
+            low, high = self._builder.bounds_of(variable)
+            self._builder.bound(variable, *((max(low, -const), high) if holds else (low, min(high, -const - 1))))
 
     def _atom(self, atom: Expr) -> Index:
         if isinstance(atom, Var):
             value = self._scope.variables[atom]
             assert not isinstance(value, Value)
             return value
-        if atom.op == "mul":
-            return self._builder.multiply(self.index(atom.args[0]), self.index(atom.args[1]))
-        if atom.op in INDEX_OPERATORS:
-            a, b = self.index(atom.args[0]), self.index(atom.args[1])
-            if isinstance(a, int) and isinstance(b, int):
-                return int(INDEX_OPERATORS[atom.op](a, b))
-            return self._index_operation(atom, _scalar(a), _scalar(b)).ref
-        return self._once(atom, lambda: self._opaque_atom(atom)).ref
+        if not atom.args:
+            return self.index(atom)
+        if atom.op not in INDEX_OPERATORS:
+            return self._once(atom, self._opaque_atom).ref
+        if atom.reads or self._scope.varies(atom):
+            return self._compound(atom)
+        key = atom, *map(self._scope.variables.__getitem__, atom.free)
+        index: Index | None = self._builder.recall(key)
+        if index is None:
+            index = self._compound(atom)
+            # A condition may have been decided by a branch around this place.
+            if not any(part.op in CONDITIONALS for part in subexpressions(atom)):
+                self._builder.remember(key, index)
+        return index
+
+    def _compound(self, atom: Expr) -> Index:
+        if atom.op in ("add", "sub"):  # A factor of a product that was too large to multiply out.
+            return self.index(atom)
+        a, b = self.index(atom.args[0]), self.index(atom.args[1])
+        if isinstance(a, int) and isinstance(b, int):
+            return int(INDEX_OPERATORS[atom.op](a, b))
+        return self._index_operation(atom, _scalar(a), _scalar(b)).ref
 
     def _index_operation(self, atom: Expr, a: Value, b: Value) -> Value:
         if atom.op in ("mul", "min", "max"):
@@ -124,7 +154,7 @@ class Evaluator:
 
     def _varying_atom(self, atom: Expr) -> Value:
         if not isinstance(atom, Var):
-            return self._once(atom, lambda: self._opaque_atom(atom))
+            return self._once(atom, self._opaque_atom)
         value = self._scope.variables[atom]
         assert isinstance(value, Value)
         return value
@@ -151,16 +181,16 @@ class Evaluator:
             return casts.cast(builder, exact, dtype)
         if isinstance(expr, Var):
             return casts.cast(builder, self._varying_atom(expr), dtype)
-        return casts.cast(builder, self._once(expr, lambda: self._compute(expr)), dtype)
+        return casts.cast(builder, self._once(expr, self._compute), dtype)
 
-    def _once(self, expr: Expr, compute: Callable[[], Value]) -> Value:
+    def _once(self, expr: Expr, compute: Callable[[Expr], Value]) -> Value:
         calls = self._forget_stale()
-        if expr not in self._known:
-            value = compute()
-            if self._builder.calls != calls:
-                return value  # A call is made each time that it is written.
-            self._known[expr] = value
-        return self._known[expr]
+        value = self._known.get(expr)
+        if value is None:
+            value = compute(expr)
+            if self._builder.calls == calls:  # A call is made each time that it is written.
+                self._known[expr] = value
+        return value
 
     def _forget_stale(self) -> int:
         if self._calls != self._builder.calls:
@@ -211,13 +241,15 @@ class Evaluator:
         form = form_of(comparison.args[0]) - form_of(comparison.args[1]) if form is None else form
         lanes = self._scope.lanes
         if lanes is None or not self._scope.varies(comparison):
-            gap = self._sum(form)
-            if isinstance(gap, int):
-                return constant(INDEX_OPERATORS[op](gap, 0), "bool")
+            variable, const = self._parts(form)
+            if isinstance(variable, int):
+                return constant(INDEX_OPERATORS[op](variable + const, 0), "bool")
+            least, greatest = builder.bounds_of(variable)
             low, high = self._scope.analyzer.interval(self._in_this_copy(form))
+            low, high = max(low, least + const), min(high, greatest + const)
             if op == "ge" and (low >= 0 or high < 0):
                 return constant(low >= 0, "bool")
-            return arithmetic.apply(builder, op, _scalar(gap), _scalar(0))
+            return arithmetic.apply(builder, op, _scalar(builder.add(variable, const)), _scalar(0))
         stride = self._stride(form)
         if isinstance(stride, int) and abs(stride) * lanes.count < _FAR:
             first = builder.extremum("max", builder.extremum("min", self._sum(form), _FAR), -_FAR)
@@ -292,7 +324,8 @@ class Evaluator:
 
     def _pointer(self, buffer: Buffer, form: Linear) -> Pointer:
         base = Pointer(self._builder, self._scope.buffers[buffer], values.stored_as(buffer.dtype))
-        return base.plus(self._sum(form))
+        variable, const = self._parts(form)
+        return base.plus(variable).plus(const)
 
     def address(self, element: Load) -> str:
         """Return the address of an element."""

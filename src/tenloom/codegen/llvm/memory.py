@@ -6,7 +6,7 @@ A lane that is not running never touches memory.
 from collections.abc import Iterator, Sequence
 
 from tenloom.base.dtypes import size_of
-from tenloom.codegen.llvm.builder import Builder, Index
+from tenloom.codegen.llvm.builder import Builder, Index, spelled
 from tenloom.codegen.llvm.scope import AlignedPointer, Lanes
 from tenloom.codegen.llvm.values import Value, constant, constant_vector, element_type, fenced, shuffle, type_of
 
@@ -32,6 +32,8 @@ def _kept_apart(builder: Builder, loaded: Value) -> Value:
     """Keep a masked load out of the instruction that uses it. LLVM 22 can split those again, and lose the mask."""
     size = size_of(loaded.dtype)
     lanes = -(-loaded.lanes * size // 4) * 4 // size  # Only floats can be fenced, so fill whole ones.
+    if lanes == loaded.lanes:
+        return fenced(builder, loaded)
     padded = shuffle(builder, loaded, None, [min(lane, loaded.lanes - 1) for lane in range(lanes)])
     return shuffle(builder, fenced(builder, padded), None, range(loaded.lanes))
 
@@ -52,13 +54,13 @@ class Pointer:
         """Return the address some elements further on. It need not be valid."""
         if offset == 0:
             return self
-        moved = self._builder.pure(f"getelementptr {element_type(self._dtype)}, {self._typed}, i64 {offset}")
-        return Pointer(self._builder, self._storage._replace(pointer=moved), self._dtype)
+        moved = self._builder.pure(f"getelementptr {element_type(self._dtype)}, {self._typed}, i64 {spelled(offset)}")
+        return Pointer(self._builder, AlignedPointer(moved, self._align, self._storage.unchanged), self._dtype)
 
     def load(self, count: int = 1) -> Value:
         """Load consecutive elements."""
         text = f"load {type_of(self._dtype, count)}, {self._typed}, align {self._align}"
-        return Value(self._builder.value(text), self._dtype, count)
+        return Value(self._builder.read(text, self._storage.unchanged), self._dtype, count)
 
     def store(self, value: Value) -> None:
         """Store consecutive elements."""
@@ -79,7 +81,8 @@ class Pointer:
         if stored is not None:
             self._builder.call("void", function, stored.argument, *common)
             return stored
-        return zeros._replace(ref=self._builder.call(zeros.type, function, *common, zeros.argument, pure=False))
+        text = self._builder.invocation(zeros.type, function, *common, zeros.argument)
+        return Value(self._builder.read(text, self._storage.unchanged), self._dtype, mask.lanes)
 
     def _load_consecutive(self, count: int, mask: Value | None, leading: int | None) -> Value:
         builder = self._builder

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tenloom.arith.analyzer import Analyzer
-from tenloom.codegen.llvm.builder import Builder, Index
+from tenloom.codegen.llvm.builder import Builder, Index, Unchanged
 from tenloom.codegen.llvm.values import Value, instruction
 from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import Buffer
@@ -21,9 +21,10 @@ class AlignedPointer(NamedTuple):
 
     pointer: str
     align: int
+    unchanged: Unchanged | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Lanes:
     """One vector's worth of a vector loop's iterations."""
 
@@ -51,9 +52,9 @@ class Square:
     transposed: dict[tuple[Expr, Index], list[Value]]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Scope:
-    """Everything that a statement's code depends on."""
+    """Everything that a statement's code depends on. Never changed once made."""
 
     analyzer: Analyzer
     variables: Mapping[Var, Index | Value] = field(default_factory=dict)
@@ -68,6 +69,10 @@ class Scope:
         if lanes is not None and isinstance(value, Value) and value.lanes > 1:
             lanes = replace(lanes, varying=lanes.varying | {var})
         return Scope(self.analyzer, {**self.variables, var: value}, self.buffers, self.unwind, lanes, self.square)
+
+    def on(self, lanes: Lanes | None) -> Scope:
+        """Return this scope with other lanes running."""
+        return Scope(self.analyzer, self.variables, self.buffers, self.unwind, lanes, self.square)
 
     def varies(self, expr: Expr) -> bool:
         """Tell whether an expression can differ between lanes."""

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tenloom.arith.analyzer import Analyzer
+from tenloom.arith.linear import form_of, margin
 from tenloom.base import dtypes
 from tenloom.base.errors import InternalError, TargetError, explain
 from tenloom.codegen.llvm import arithmetic, casts
-from tenloom.codegen.llvm.builder import Builder, Index, Unit
+from tenloom.codegen.llvm.builder import Builder, Index, Unchanged, Unit
+from tenloom.codegen.llvm.calls import CALLS
 from tenloom.codegen.llvm.elementary import POLYNOMIALS
 from tenloom.codegen.llvm.expressions import Evaluator
 from tenloom.codegen.llvm.memory import leading_mask
@@ -19,10 +22,11 @@ from tenloom.codegen.llvm.polling import needs_poll, poll
 from tenloom.codegen.llvm.scope import AlignedPointer, Lanes, Scope, Service, Square, failing, service
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
 from tenloom.ir.calls import identity_of
-from tenloom.ir.expr import Var, constant_value
+from tenloom.ir.expr import Expr, Var, constant_value
+from tenloom.ir.ops import conjuncts
 from tenloom.ir.printer import identifier
 from tenloom.ir.stmt import REGISTER_SCOPE, Allocate, Buffer, Evaluate, For, If, Let, LoopKind, Seq, Stmt, Store, While
-from tenloom.ir.visit import buffers_read, buffers_written, expressions, subexpressions
+from tenloom.ir.visit import buffers_read, buffers_written, expressions, statements, subexpressions
 from tenloom.runtime.signature import Fault
 
 _LARGEST_STACK_BUFFER = 32 * 1024
@@ -31,6 +35,7 @@ _STACK_BUDGET = 96 * 1024
 _MOST_UNROLLED_VECTORS = 8
 # Lanes are combined once for this many vectors.
 _VECTORS_PER_REDUCTION = 4
+_LONGEST_SHORT_LOOP = 32
 
 
 def _power_of_two_from(count: int) -> int:
@@ -41,13 +46,28 @@ def _stem(name: str) -> str:
     return identifier(name)[:40]
 
 
+class _Uses(NamedTuple):
+    """What a loop's body touches and evaluates."""
+
+    read: set[Buffer]
+    written: set[Buffer]
+    operations: set[str]
+    only_read: list[Buffer]  # Memory that certainly keeps its contents.
+
+    @staticmethod
+    def of(body: Stmt) -> _Uses:
+        read, written = buffers_read(body), buffers_written(body)
+        operations = {part.op for part in subexpressions(*expressions(body))}
+        return _Uses(read, written, operations, [] if operations & CALLS - {"assert"} else list(read - written))
+
+
 class FunctionWriter:
     """Writes the statements of one function."""
 
     def __init__(self, unit: Unit) -> None:
         self.builder = Builder(unit)
         self._analyzers: dict[tuple[For, Analyzer], Analyzer] = {}
-        self._lane_counts: dict[For, int] = {}
+        self._uses: dict[For, _Uses] = {}
 
     def emit(self, stmt: Stmt, scope: Scope) -> None:
         match stmt:
@@ -96,8 +116,17 @@ class FunctionWriter:
         if condition.ref in ("true", "false"):
             self.emit(stmt.body if condition.ref == "true" else otherwise, scope)
         elif condition.lanes == 1:
+
+            def side(body: Stmt, conditions: Iterable[Expr], *, holds: bool) -> None:
+                for form in filter(None, map(margin, conditions)):
+                    Evaluator(builder, scope).assume(form, holds=holds)
+                self.emit(body, scope)
+
             builder.either(
-                condition.ref, "void", lambda: self.emit(stmt.body, scope), lambda: self.emit(otherwise, scope)
+                condition.ref,
+                "void",
+                lambda: side(stmt.body, conjuncts(stmt.condition), holds=True),
+                lambda: side(otherwise, [stmt.condition], holds=False),
             )
         else:
             self._in_lanes(condition, stmt.body, scope)
@@ -106,6 +135,7 @@ class FunctionWriter:
 
     def _while(self, stmt: While, scope: Scope) -> None:
         builder, head = self.builder, self.builder.fresh("while")
+        builder.unit.needs_all_passes = True
         builder.do(f"br label %{head}")
         builder.start(head)
         _, after = builder.branch(Evaluator(builder, scope).value(stmt.condition, "bool").ref)
@@ -120,7 +150,7 @@ class FunctionWriter:
         lanes = scope.lanes.only(self.builder, condition, maybe_idle=False)
         assert lanes.mask is not None
         with self.builder.when(any_lane(self.builder, lanes.mask)):
-            self.emit(body, replace(scope, lanes=lanes))
+            self.emit(body, scope.on(lanes))
 
     @contextlib.contextmanager
     def _allocated(self, buffer: Buffer, scope: Scope) -> Iterator[Scope]:
@@ -157,7 +187,17 @@ class FunctionWriter:
         key = loop, scope.analyzer
         if key not in self._analyzers:
             self._analyzers[key] = scope.analyzer.with_range(loop.var, loop.min, loop.extent, loop.limit)
-        return replace(scope, analyzer=self._analyzers[key])
+        buffers = scope.buffers
+        steady = [each for each in self._uses_of(loop).only_read if each in buffers and not buffers[each].unchanged]
+        if steady:
+            stretch = Unchanged(self.builder.fresh(), self.builder.depth)
+            buffers = {**buffers, **{each: AlignedPointer(*buffers[each][:2], stretch) for each in steady}}
+        return Scope(self._analyzers[key], scope.variables, buffers, scope.unwind, scope.lanes, scope.square)
+
+    def _uses_of(self, loop: For) -> _Uses:
+        if loop not in self._uses:
+            self._uses[loop] = _Uses.of(loop.body)
+        return self._uses[loop]
 
     def _for(self, loop: For, scope: Scope) -> None:
         if loop.kind is LoopKind.THREAD:
@@ -183,6 +223,7 @@ class FunctionWriter:
                 self._vector(loop, start, extent, inside)
 
     def serial(self, loop: For, begin: Index, end: Index, inside: Scope) -> None:
+        self.builder.unit.needs_all_passes |= inside.lanes is None and _is_long_and_scalar(loop)
         with self.builder.loop(begin, end, _stem(loop.var.name)) as counter:
             if needs_poll(loop):
                 poll(self.builder, inside)
@@ -209,23 +250,23 @@ class FunctionWriter:
             for step in range(count):
                 if not isinstance(extent, int):
                     tests.enter_context(builder.when(builder.pure(f"icmp sgt i64 {extent}, {step}")))
+                    Evaluator(builder, inside).assume(form_of(loop.extent) - (step + 1))
                 scope = inside if square is None else replace(inside, square=replace(square, step=step))
                 self.emit(loop.body, scope.bind(loop.var, builder.add(start, step)))
 
     def _lane_count(self, loop: For) -> int:
         """Return how many lanes fill a register with the widest data that the loop moves."""
-        if loop not in self._lane_counts:
-            moved = buffers_written(loop.body) | buffers_read(loop.body)
-            tiles = {buffer for buffer in moved if buffer.scope == REGISTER_SCOPE}
-            lanes = min([self.builder.machine.lanes(buffer.dtype) for buffer in tiles or moved], default=1)
-            self._lane_counts[loop] = lanes * (_VECTORS_PER_REDUCTION if loop.kind is LoopKind.LANE_REDUCED else 1)
-        return self._lane_counts[loop]
+        uses = self._uses_of(loop)
+        moved = uses.written | uses.read
+        tiles = [buffer for buffer in moved if buffer.scope == REGISTER_SCOPE]
+        lanes = min([self.builder.machine.lanes(buffer.dtype) for buffer in tiles or moved], default=1)
+        return lanes * (_VECTORS_PER_REDUCTION if loop.kind is LoopKind.LANE_REDUCED else 1)
 
     def _vector(self, loop: For, start: Index, extent: Index, inside: Scope) -> None:
         builder, width = self.builder, self._lane_count(loop)
         builder.unit.has_vectors = True
         most = extent if isinstance(extent, int) else loop.limit
-        if any(part.op in POLYNOMIALS for part in subexpressions(*expressions(loop.body))):
+        if not self._uses_of(loop).operations.isdisjoint(POLYNOMIALS):
             # Several vectors at once overlap a polynomial's long chain of dependent steps.
             several = width * (2 if isinstance(extent, int) and extent < 4 * width else 4)
             if most is None or (most >= several and isinstance(extent, int)):
@@ -268,15 +309,13 @@ class FunctionWriter:
             ):
                 self.emit(loop.body, scope)
             return
-        lanes = Lanes(loop.var, count, frozenset([loop.var]), reduces=loop.kind is LoopKind.LANE_REDUCED)
         if isinstance(left, int):
-            lanes = replace(lanes, mask=leading_mask(left, count), leading=min(left, count))
+            mask, leading = leading_mask(left, count), min(left, count)
         else:
-            remaining = casts.cast(builder, Value(left, "int64"), "int32")
-            lanes = replace(
-                lanes, mask=instruction(builder, "icmp slt", constant_vector(range(count), "int32"), remaining, "bool")
-            )
-        self.emit(loop.body, replace(scope, lanes=lanes))
+            remaining, leading = casts.cast(builder, Value(left, "int64"), "int32"), None
+            mask = instruction(builder, "icmp slt", constant_vector(range(count), "int32"), remaining, "bool")
+        reduces = loop.kind is LoopKind.LANE_REDUCED
+        self.emit(loop.body, scope.on(Lanes(loop.var, count, frozenset([loop.var]), mask, leading, reduces=reduces)))
 
     def _parallel(self, loop: For, start: Index, extent: Index, inside: Scope) -> None:
         builder, first = self.builder, Var("first", "int64")
@@ -328,7 +367,11 @@ def outline(
         return local
 
     buffers = {
-        buffer: storage._replace(pointer=parameter("ptr", storage.pointer, buffer.name, " noalias"))
+        buffer: AlignedPointer(
+            parameter("ptr", storage.pointer, buffer.name, " noalias"),
+            storage.align,
+            storage.unchanged and Unchanged("always", 0),
+        )
         for buffer, storage in scope.buffers.items()
     }
     variables = dict(scope.variables)
@@ -345,6 +388,11 @@ def outline(
     name = unit.function_name(role)
     function.builder.finish(f"internal i32 {name}({', '.join([*params, *extra])})", "noinline")
     return name, args
+
+
+def _is_long_and_scalar(loop: For) -> bool:
+    is_long = (constant_value(loop.extent) or loop.limit or math.inf) > _LONGEST_SHORT_LOOP
+    return is_long and not any(isinstance(each, For) and each.kind.fills_lanes for each in statements(loop.body))
 
 
 def _frames_a_square(loop: For, count: int) -> bool:

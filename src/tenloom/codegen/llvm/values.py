@@ -3,6 +3,8 @@
 In registers a 16-bit float is a float32 that holds a value of the narrower type, and a bool is an i1.
 """
 
+import functools
+import math
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,6 +27,7 @@ def vector_type(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@functools.cache
 def type_of(dtype: str, lanes: int) -> str:
     """Return the LLVM type of a value."""
     return vector_type(element_type(dtype), lanes)
@@ -50,18 +53,30 @@ class Value(NamedTuple):
     @property
     def typed(self) -> str:
         """The type and the operand, as instructions take them."""
-        return f"{self.type} {self.ref}"
+        return f"{type_of(self.dtype, self.lanes)} {self.ref}"
 
     @property
     def argument(self) -> tuple[str, str]:
         """The type and the operand, as `Builder.call` takes them."""
-        return self.type, self.ref
+        return type_of(self.dtype, self.lanes), self.ref
 
     @property
     def suffix(self) -> str:
         """The type as the names of intrinsics spell it."""
-        element = element_type(self.dtype)
-        return (f"v{self.lanes}" if self.lanes > 1 else "") + {"float": "f32", "double": "f64"}.get(element, element)
+        return _suffix(self.dtype, self.lanes)
+
+
+@functools.cache
+def _suffix(dtype: str, lanes: int) -> str:
+    element = element_type(dtype)
+    return (f"v{lanes}" if lanes > 1 else "") + {"float": "f32", "double": "f64"}.get(element, element)
+
+
+def is_nan(builder: Builder, value: Value) -> Value:
+    """Test each lane of a float."""
+    if value.ref.startswith("0x"):
+        return constant(math.isnan(struct.unpack(">d", bytes.fromhex(value.ref[2:]))[0]), "bool")
+    return instruction(builder, "fcmp uno", value, value, "bool")
 
 
 def _literal(value: float, dtype: str) -> str:
@@ -78,6 +93,11 @@ def constant(value: float, dtype: str, lanes: int = 1) -> Value:
 
 def constant_vector(values: Sequence[int], dtype: str) -> Value:
     """Return a constant with a value for each lane."""
+    return _constant_vector(tuple(values), dtype)
+
+
+@functools.lru_cache(1024)
+def _constant_vector(values: tuple[int, ...], dtype: str) -> Value:
     element = element_type(dtype)
     return Value(f"<{', '.join(f'{element} {_literal(value, dtype)}' for value in values)}>", dtype, len(values))
 
@@ -110,6 +130,8 @@ def select(builder: Builder, condition: Value, a: Value, b: Value) -> Value:
     """Choose, lane by lane."""
     lanes = max(condition.lanes, a.lanes, b.lanes)
     a, b = splat(builder, a, lanes), splat(builder, b, lanes)
+    if condition.ref in ("true", "false"):
+        return a if condition.ref == "true" else b._replace(dtype=a.dtype)
     return Value(builder.pure(f"select {condition.typed}, {a.typed}, {b.typed}"), a.dtype, lanes)
 
 
@@ -121,6 +143,8 @@ def any_lane(builder: Builder, mask: Value) -> str:
 def instruction(builder: Builder, name: str, a: Value, b: Value | float, dtype: str | None = None) -> Value:
     """Apply a two-operand LLVM instruction."""
     b = b if isinstance(b, Value) else constant(b, a.dtype)
+    if name == "and" and "true" in (a.ref, b.ref):
+        return b if a.ref == "true" else a
     lanes = max(a.lanes, b.lanes)
     a, b = splat(builder, a, lanes), splat(builder, b, lanes)
     return Value(builder.pure(f"{name} {a.typed}, {b.ref}"), dtype or a.dtype, lanes)
@@ -143,9 +167,11 @@ def fenced(builder: Builder, vector: Value) -> Value:
     """Return a vector, of a whole number of 32-bit words, that LLVM cannot see the origin of. It costs nothing."""
     count = vector.lanes * dtypes.size_of(vector.dtype) // 4
     floats = f"<{count} x float>"
-    bits = builder.value(f"bitcast {vector.typed} to {floats}")
+    kind = vector.type
+    bits = vector.ref if kind == floats else builder.pure(f"bitcast {vector.typed} to {floats}")
     hidden = builder.call(floats, f"llvm.arithmetic.fence.v{count}f32", (floats, bits))
-    return vector._replace(ref=builder.value(f"bitcast {floats} {hidden} to {vector.type}"))
+    ref = hidden if kind == floats else builder.pure(f"bitcast {floats} {hidden} to {kind}")
+    return Value(ref, vector.dtype, vector.lanes)
 
 
 def transpose(builder: Builder, rows: Sequence[Value]) -> list[Value]:

@@ -12,6 +12,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tenloom.base import dtypes
 from tenloom.base.context import PassContext
 from tenloom.ir import ops
 from tenloom.ir.expr import Load
@@ -191,6 +192,16 @@ class _Grouping:
         return True
 
 
+def _is_single(value: Expr) -> bool:
+    return isinstance(value, Constant) and value._array.size == 1
+
+
+def _biases(members: Sequence[Call], anchor: Call | None) -> list[Expr]:
+    """Return what is added to each channel. As a literal, that of a lone channel would make alike layers differ."""
+    added = [arg for each in members if each.op.name == "add" and anchor in each.args for arg in each.args]
+    return [each for each in added if each.checked_type.shape and each.checked_type.dtype in dtypes.FLOATS]
+
+
 class _Fuser:
     def __init__(self) -> None:
         self._operators: dict[Hashable, Fused] = {}
@@ -204,7 +215,8 @@ class _Fuser:
             restored = VIEW(last, anchor.checked_type.shape)
             members = [*members, restored]
         outside = [leaf for each in members for arg in each.args for leaf in leaves(arg) if leaf not in members]
-        inputs = [each for each in dict.fromkeys(outside) if not (isinstance(each, Constant) and each._array.size == 1)]
+        biases = _biases(members, anchor)
+        inputs = [each for each in dict.fromkeys(outside) if not _is_single(each) or each in biases]
         numbers = {node: number for number, node in enumerate([*inputs, *members])}
 
         def operand(node: Expr) -> Any:
