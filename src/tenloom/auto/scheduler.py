@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from tenloom.auto.attention import use_online_softmax
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_loops
 from tenloom.auto.dot_products import use_dot_products
@@ -27,6 +28,8 @@ def schedule_for(
         schedule_embedded(schedule, outputs, machine, constants, choices or Choices())
         return schedule
     if machine.gpu is None:
+        if len(outputs) == 1 and PassContext.current()._enables("use_online_softmax", 2):
+            use_online_softmax(schedule, outputs[0], machine, choices or Choices())
         use_dot_products(schedule, machine)
     graph = (GpuGraph if machine.gpu else Graph)(schedule, machine, {schedule[tensor] for tensor in outputs}, constants)
     if PassContext.current()._enables("use_reciprocal", 2):

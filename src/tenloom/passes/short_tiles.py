@@ -45,7 +45,7 @@ def specialize_short_tiles(function: PrimFunc, machine: Machine) -> PrimFunc:
     def visit(stmt: Stmt) -> Stmt:
         is_tile = isinstance(stmt, Allocate) and all(each.scope == REGISTER_SCOPE for each in stmt.buffers)
         loop = _ragged_loop(stmt) if isinstance(stmt, Allocate) and is_tile else None
-        if loop is None or loop.limit is None or sizes.isdisjoint(loop.extent.free):
+        if loop is None or loop.limit is None:
             return map_children(stmt, visit)
         shorter = None
         for height in range(1, loop.limit + 1):

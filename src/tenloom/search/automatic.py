@@ -43,9 +43,9 @@ class AutomaticSpace(KernelDefinition, Space):
 
     def _by_trace(self, record: Record) -> Schedule:
         trace = Trace.from_json(record.trace)
-        rewrites = any(step["do"] == "use_reciprocal" for step in record.trace["steps"])
-        if rewrites and not self.context._enables("use_reciprocal", 2):
-            raise ScheduleError("it uses the rewrite use_reciprocal, which is turned off")
+        for name in {"use_online_softmax", "use_reciprocal"} & {step["do"] for step in record.trace["steps"]}:
+            if not self.context._enables(name, 2):
+                raise ScheduleError(f"it uses the rewrite {name}, which is turned off")
         scalars = {arg.name: arg for arg in self.args if not isinstance(arg, Tensor)}
         if self.machine.gpu is not None and record.trace["given"]:
             scalars = intrinsics.by_name() | scalars

@@ -18,6 +18,8 @@ from tenloom.te.tensor import Operation, Tensor
 class ExternOp(Operation):
     """Fills its outputs by running `body`, in which placeholder buffers stand for the tensors."""
 
+    is_trusted = False  # Whether Tenloom wrote the body, which then needs no more checks than a compute's loops.
+
     def __init__(
         self,
         name: str,

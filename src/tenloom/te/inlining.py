@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 class Inliner:
     """Expands expressions so that they read only stages that have storage."""
 
-    def __init__(self, schedule: Schedule) -> None:
-        self._schedule = schedule
+    def __init__(
+        self, schedule: Schedule, is_inlined: Callable[[Stage], bool] = lambda stage: stage._plan.inlined
+    ) -> None:
+        self._schedule, self._is_inlined = schedule, is_inlined
 
     def formula(self, stage: Stage) -> Formula:
         """Return a stage's formula, expanded."""
@@ -47,7 +49,7 @@ class Inliner:
         def expand_load(load: Load) -> Expr:
             if load not in expanded:
                 stage = self._schedule[load.source]
-                if not stage._plan.inlined:
+                if not self._is_inlined(stage):
                     # One name for the tensor, whichever version of its operation was read.
                     return Load(stage.origin_op.output(load.source.value_index), load.indices)
                 value = stage.op._checked.formula.values[load.source.value_index]

@@ -16,6 +16,8 @@ from tenloom.ir.expr import Expr, Load
 from tenloom.ir.stmt import checked_scope
 from tenloom.ir.visit import loads, rewrite_loads, substitute
 from tenloom.te import groups, history, rewrites
+from tenloom.te.attention.kernel import KEY_BLOCK, Blocking, blocked
+from tenloom.te.attention.matching import Attention, match_attention
 from tenloom.te.axis import IterVar
 from tenloom.te.dot_products import with_dot_products
 from tenloom.te.extern import ExternOp
@@ -26,7 +28,7 @@ from tenloom.te.primitive import AppliedPrimitive, Refusal, primitive
 from tenloom.te.scan import ScanOp, limited_to_steps
 from tenloom.te.stage import Stage
 from tenloom.te.stage_base import listed
-from tenloom.te.tensor import ComputeOp, Operation, Tensor, post_order
+from tenloom.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, post_order
 from tenloom.te.trace import Trace
 
 
@@ -304,6 +306,28 @@ class Schedule:
         """
         stage = self._stage(tensor)
         self._redefine(stage, rewrites.with_reciprocal(stage._compute()), keep_loops=True)
+
+    def _attention(self, tensor: Tensor) -> Attention:
+        inliner = Inliner(self, lambda stage: isinstance(stage.op, ComputeOp) and stage.op.formula.combiner is None)
+        return match_attention(self._stage(tensor)._compute(), inliner.expand)
+
+    @primitive
+    def use_online_softmax(self, tensor: Tensor, lanes: int, rows: int, vectors: int, tiles: int) -> None:
+        """Compute the only output, which must be attention, a block of keys at a time. Its scores are never stored.
+
+        A register tile has `rows` queries by `vectors` of `lanes` floats, and a task has `tiles` of those.
+        This changes the arithmetic: sums are rescaled as the maximum grows, and are divided last.
+        """
+        stage, blocking = self._stage(tensor), Blocking(lanes, rows, vectors, tiles)
+        if self._steps or self.outputs != [stage.origin_op]:
+            raise Refusal("This must be the first step of a schedule that has no other output.")
+        if not all(isinstance(size, int) and 1 <= size <= KEY_BLOCK for size in blocking) or KEY_BLOCK % (
+            lanes * vectors
+        ):
+            raise Refusal(f"Sizes must be from 1 to {KEY_BLOCK}, which a tile's width must divide.")
+        self._redefine(stage, blocked(stage._compute(), self._attention(tensor), blocking), keep_loops=False)
+        self.stages = [each for each in self.stages if each is stage or isinstance(each.op, PlaceholderOp)]
+        self._opaque = [stage]
 
     @primitive
     def use_dot_products(self, tensor: Tensor, axis: IterVar, first: str, second: str) -> list[Tensor]:

@@ -124,9 +124,9 @@ class Emitter:
     def _nest(self, nest: Nest) -> Stmt:
         op = nest.stage.op
         if isinstance(op, ExternOp):
-            body = over_tensors(op, lambda tensor: self._storage[tensor].buffer)
+            body = over_tensors(op, lambda tensor: self._storage[self._schedule._standing_in(tensor)].buffer)
             body = on_threads(body, nest.stage._plan.threads) if nest.stage._plan.threads else body
-            return self._hand_written(nest, op.name, body, nest.level, TRUE)
+            return body if op.is_trusted else self._hand_written(nest, op.name, body, nest.level, TRUE)
         return self._scan(nest, op) if isinstance(op, ScanOp) else self._compute(nest)
 
     def _hand_written(self, nest: Nest, name: str, body: Stmt, level: Level, predicate: Expr) -> Stmt:

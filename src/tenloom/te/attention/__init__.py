@@ -1,0 +1,1 @@
+"""Attention with an online softmax: recognising it, and the loops that compute it."""
