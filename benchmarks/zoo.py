@@ -121,6 +121,7 @@ ZOO = {
     "detr": vision(None, (1, 224, 256), (1, 480, 640))._replace(path=programs.detr_path),
     "yolo": vision(None, (1, 256, 256), (1, 640, 640))._replace(path=programs.yolo_path),
     "minilm": Entry(sentence, (1, 7), (4, 128), path=functools.partial(networks.network_path, "minilm")),
+    "bert": text(transformer("bert")),
     "distilbert": text(transformer("distilbert")),
     "gpt2": text(transformer("gpt2", head="AutoModelForCausalLM", n_layer=4, use_cache=False), (1, 3), (1, 400)),
     "t5_encoder": text(transformer("t5", "encoder")),
