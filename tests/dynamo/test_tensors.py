@@ -93,7 +93,9 @@ def test_outputs_alias_as_in_eager_mode():
     torch.testing.assert_close(*results, check_stride=True)
 
 
-def test_mutated_inputs_and_buffers():
+@pytest.mark.filterwarnings("ignore:Tenloom leaves to PyTorch. aten.as_strided")  # For inputs that overlap.
+@pytest.mark.parametrize("aliasing", [(False, False, True), (True, False)])
+def test_mutated_inputs_and_buffers(aliasing):
     class Counter(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -105,9 +107,8 @@ def test_mutated_inputs_and_buffers():
             return self.norm(x) + self.total + other
 
     net = Counter()
-    twin = copy.deepcopy(net)
-    fast = compiled(net)
-    for is_aliased in (False, False, True):
+    twin, fast = copy.deepcopy(net), compiled(net, fallback=aliasing[0])
+    for is_aliased in aliasing:
         x = torch.randn(3, 4)
         y = x.clone()
         torch.testing.assert_close(*(f(a, a[1] if is_aliased else torch.ones(4)) for f, a in ((fast, x), (twin, y))))

@@ -33,12 +33,11 @@ _LARGE_TABLE_BYTES = 1 << 20
 Run = Callable[[Values], Sequence[Any]]
 
 
-def _is_worth_packing(node: Node) -> bool:
-    """Tell whether to compile a weight in. A large table that is only looked up is as fast where it lies."""
+def _is_worth_packing(node: Node, constants: Collection[Node]) -> bool:
+    """Tell whether to compile a weight in. A large table in which data is only looked up is as fast where it lies."""
     size = span_bytes(value_of(node))
-    return size > 0 and (
-        size < _LARGE_TABLE_BYTES or any(x.target is not torch.ops.aten.embedding.default for x in node.users)
-    )
+    is_table = all(user.target is torch.ops.aten.embedding.default and user not in constants for user in node.users)
+    return size > 0 and not (is_table and size >= _LARGE_TABLE_BYTES)
 
 
 def _no_signature(args: Values) -> int:
@@ -74,7 +73,8 @@ class Builds:
         self.partition, self._arguments = Partition(module, static), Arguments(len(nodes), static)
         read = static.intersection(source for region in self.partition.regions for source in region.sources)
         # What PyTorch reads itself may lower its barrier at every call.
-        packed = (at for at in sorted(read - self.partition.read_outside) if _is_worth_packing(nodes[at]))
+        inside = sorted(read - self.partition.read_outside)
+        packed = (at for at in inside if _is_worth_packing(nodes[at], self.partition.constants))
         self._packed = {at: value_of(nodes[at]) for at in packed}
         self._settings, self._lock, self._changes = settings, threading.RLock(), 0
         self._watch: Watch | None = None

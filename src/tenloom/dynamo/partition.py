@@ -89,7 +89,9 @@ class Partition:
         self.reasons: dict[str, str] = {}
         self._kinds: dict[Node, _Kind] = {}
         self._stages: dict[Node, int] = {}
-        self._classify({node for node, position in self._positions.items() if position in weights})
+        # The nodes that follow from weights and sizes alone.
+        self.constants = {x for x, at in self._positions.items() if at in weights or isinstance(value_of(x), SYMBOLIC)}
+        self._classify()
         self._needed: dict[Node, set[int]] = defaultdict(set)  # Where each node's value is read.
         self._homes: dict[Node, set[int]] = {}  # Where it is computed.
         self._place()
@@ -99,7 +101,7 @@ class Partition:
         self.regions: list[Region] = []
         self.run = self._outer().forward
 
-    def _kind(self, node: Node, constants: Collection[Node]) -> _Kind:
+    def _kind(self, node: Node) -> _Kind:
         if node.op != "call_function":
             return {"placeholder": _Kind.INPUT, "get_attr": _Kind.FREE, "output": _Kind.EAGER}[node.op]
         operands = node.all_input_nodes
@@ -121,13 +123,12 @@ class Partition:
             return _Kind.EAGER
         if value_of(node) is None and all(isinstance(value_of(each), SYMBOLIC) for each in operands):
             return _Kind.EAGER  # An assertion on sizes.
-        return _Kind.CONSTANT if all(each in constants for each in operands) else _Kind.COMPILED
+        return _Kind.CONSTANT if self.constants.issuperset(operands) else _Kind.COMPILED
 
-    def _classify(self, constants: set[Node]) -> None:
-        constants |= {node for node in self._positions if isinstance(value_of(node), SYMBOLIC)}
+    def _classify(self) -> None:
         latest_effect = 0
         for node in self._nodes:
-            kind = self._kinds[node] = self._kind(node, constants)
+            kind = self._kinds[node] = self._kind(node)
             stage = max((self._stages[each] for each in node.all_input_nodes), default=0)
             if kind is _Kind.EAGER:
                 stage += stage % 2
@@ -135,8 +136,8 @@ class Partition:
                     stage = latest_effect = max(stage, latest_effect)
             elif kind in (_Kind.COMPILED, _Kind.CONSTANT):
                 stage |= 1
-            if kind in (_Kind.FREE, _Kind.CONSTANT) and all(each in constants for each in node.all_input_nodes):
-                constants.add(node)
+            if kind in (_Kind.FREE, _Kind.CONSTANT) and self.constants.issuperset(node.all_input_nodes):
+                self.constants.add(node)
             self._stages[node] = stage
 
     def _place(self) -> None:

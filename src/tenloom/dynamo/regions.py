@@ -53,7 +53,8 @@ class _Plan(NamedTuple):
     outputs: Sequence[Callable[[], torch.Tensor]]
 
 
-def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Return what takes some items out of a sequence, with no loop in Python."""
     if len(positions) > 1:
         return operator.itemgetter(*positions)
     return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
@@ -110,7 +111,7 @@ class CompiledRegion:
         self._shared, self._executor = share_weights(program), PreparedExecutor(program)
         self._inputs = [inputs[spec.name] for spec in program.inputs if spec.name in inputs]
         varying = (x.source.position if isinstance(x.source, Size) else x.layout and x.source for x in self._inputs)
-        self._varying = _picker(sorted({at for at in varying if at is not None} - arguments.weights))
+        self._varying = picker(sorted({at for at in varying if at is not None} - arguments.weights))
         self._plans: dict[Values, _Plan] = {}
 
     def _plan(self, values: Values) -> _Plan:
@@ -142,7 +143,7 @@ class CompiledRegion:
             for (layout, dtype), shape in zip(self._outputs, call.output_shapes, strict=True)
             if shape is not None
         ]
-        return _Plan(call, conversions, _picker(positions), outputs)
+        return _Plan(call, conversions, picker(positions), outputs)
 
     def __call__(self, args: Values, *passed: Any) -> Sequence[torch.Tensor]:
         values: Any = args + passed

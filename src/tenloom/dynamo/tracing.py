@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 from tenloom.dynamo.builds import Builds
 from tenloom.dynamo.layouts import give_eager_strides
+from tenloom.dynamo.regions import picker
 from tenloom.dynamo.settings import Settings
 from tenloom.frontend.pytorch.aten import decompositions, unsupported
 
@@ -42,27 +43,47 @@ class Traced:
 
     def __init__(self, module: GraphModule, inputs: Sequence[Any], settings: Settings, *, detached: bool) -> None:
         self._settings, self._examples = settings, [example_of(each) for each in module.graph.output_node().args[0]]
+        self._tensors = [at for at, each in enumerate(inputs) if isinstance(each, torch.Tensor)]
+        self._argument_count, given = len(inputs), inputs
         if detached:
             mode = detect_fake_mode(inputs)
-            inputs = [mode.from_tensor(x).detach() if isinstance(x, torch.Tensor) else x for x in inputs]
+            given = [mode.from_tensor(x).detach() if isinstance(x, torch.Tensor) else x for x in inputs]
         # A decomposition need not draw the numbers that the operator would.
         table = {operator: function for operator, function in decompositions().items() if not _is_random(operator)}
         wrapped = aot_module_simplified(
             module,
-            inputs,
+            given,
             _refuse_joint_graph,
             partition_fn=_refuse_joint_graph,
             decompositions=table,
             inference_compiler=self._compile,
         )
-        self.run: Callable[..., Any] = self._builds.run if self._is_bare(len(inputs)) else wrapped
+        self.run: Callable[..., Any] = self._builds.run if self._is_bare() else wrapped
+        if self._mutated:
+            self.run = self._unless_aliased(wrapped, module.forward, inputs)
+
+    def _unless_aliased(
+        self, compiled: Callable[..., Any], eager: Callable[..., Any], inputs: Sequence[Any]
+    ) -> Callable[..., Any]:
+        """The graph was traced for the way that mutated inputs shared memory with others, and Dynamo has no guard."""
+        storage, mutated = torch._C._storage_address, picker(self._mutated)
+        written = set(map(storage, mutated(inputs)))
+        others, count = picker([at for at in self._tensors if storage(inputs[at]) not in written]), len(written)
+
+        def run(*args: Any) -> Any:
+            written = set(map(storage, mutated(args)))
+            is_as_traced = len(written) == count and written.isdisjoint(map(storage, others(args)))
+            return (compiled if is_as_traced else eager)(*args)
+
+        return run
 
     def _compile(self, graph: GraphModule, inputs: Sequence[Any]) -> Callable[[list[Any]], Any]:
         facts = self._facts = TracingContext.get().fw_metadata
-        self._argument_count, tokens = len(inputs), len(facts.tokens)
-        self._mutates = any(each.mutates_data or each.mutates_metadata for each in facts.input_info)
-        marked = (at for at in facts.static_input_indices if not facts.input_info[at].mutates_data)
-        self.weights = {at + tokens for at in marked if isinstance(inputs[at + tokens], torch.Tensor)}
+        self._mutated = [at for at, each in enumerate(facts.input_info) if each.mutates_data or each.mutates_metadata]
+        if len(facts.input_info) != self._argument_count:  # Aliased inputs were merged, so positions tell nothing.
+            self._mutated = self._tensors
+        read_only = set(self._tensors).difference(self._mutated)
+        self.weights = {at + len(facts.tokens) for at in read_only.intersection(facts.static_input_indices)}
         for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
             graph.graph.erase_node(node)  # It held while tracing, and Dynamo guards what it follows from.
         if not facts.num_intermediate_bases:
@@ -76,13 +97,13 @@ class Traced:
         return boxed
 
     def _has_effects(self) -> bool:
-        return bool(self._mutates or self._facts.tokens or self._facts.grad_enabled_mutation is not None)
+        return bool(self._mutated or self._facts.tokens or self._facts.grad_enabled_mutation is not None)
 
-    def _is_bare(self, argument_count: int) -> bool:
+    def _is_bare(self) -> bool:
         """Tell whether AOTAutograd's wrapper has nothing to do."""
         partition = self._builds.partition
         in_pytorch = partition.eager or partition.read_outside or self._facts.num_outputs_aliased
-        return not (in_pytorch or self._has_effects()) and argument_count == self._argument_count
+        return not (in_pytorch or self._has_effects())
 
     @property
     def reasons(self) -> dict[str, str]:
