@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 from tenloom.target import cpus
@@ -95,7 +96,9 @@ class LinkedCode:
         self._tracker.detach()
         self._engine.detach()
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # llvmlite may be gone already.
+            return
         # The tracker points into the engine, so it must go first.
         for part in ("_tracker", "_engine"):
             if hasattr(self, part):
