@@ -132,3 +132,19 @@ def test_it_needs_no_import_and_no_compiler_and_runs_on_the_threads_of_pytorch(m
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     done = subprocess.run([sys.executable, "-c", _SCRIPT], capture_output=True, text=True, check=True)
     assert int(done.stdout) < 20
+
+
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_the_fused_layers_of_pytorch_are_compiled(is_plain):
+    options = {} if is_plain else {"norm_first": True, "activation": "gelu"}
+    layer = torch.nn.TransformerEncoderLayer(12, 2, 20, batch_first=True, **options).eval()
+    for each in layer.parameters():
+        each.normal_(std=0.3)
+    padding, causal = torch.arange(5) >= torch.tensor([[5], [3]]), torch.ones(5, 5).triu(1).bool()
+
+    def function(x):
+        if is_plain:
+            return layer(x), layer(x, None, padding), layer.self_attn(x, x, x, padding)
+        return layer(x, causal, padding), layer.self_attn(x, x, x, need_weights=False, attn_mask=causal)
+
+    agrees(compiled(function), function, torch.randn(2, 5, 12))

@@ -10,6 +10,7 @@ from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext, detect_fake_mode
 from torch.fx import GraphModule, Node
 
+from tenloom.dynamo import fast_paths
 from tenloom.dynamo.builds import Builds
 from tenloom.dynamo.layouts import give_eager_strides
 from tenloom.dynamo.regions import picker
@@ -55,7 +56,7 @@ class Traced:
             given,
             _refuse_joint_graph,
             partition_fn=_refuse_joint_graph,
-            decompositions=table,
+            decompositions=fast_paths.DECOMPOSITIONS | table,
             inference_compiler=self._compile,
         )
         self.run: Callable[..., Any] = self._builds.run if self._is_bare() else wrapped
