@@ -4,7 +4,7 @@
 
 A model is a file, or a name in `zoo.py`, which needs the `networks` extra. The default is ResNet-50 and BERT-base.
 
-Every task of every parallel loop is timed alone, and so is the serial code between loops. The pool's shares and stealing
+Each task of each parallel loop is timed alone, and so is the serial code between loops. The pool's shares and stealing
 are then simulated. A launch costs what it does here on two threads, times log2 of its threads. Memory bandwidth, shared
 caches, data that moves between cores and falling clock rates are not modelled, so real speed-ups will be lower.
 """

@@ -78,6 +78,14 @@ def test_compile_exports_a_library_for_one_shape():
     assert objects("check libnet.so --source net.onnx")[0]["shapes"] == {"image": [3, 3, 9, 11]}
 
 
+def test_compile_takes_several_targets():
+    targets = ["--target", "llvm -mcpu=generic", "--target", "llvm", "--target", NEON]
+    [result] = objects("compile net.onnx -i image.npy", *targets)
+    assert result["cpus"][0] == tenloom.Target("llvm").machine.cpu and result["check"]["passed"]
+    command("run net.tlm -i image.npy -o logits.npy")
+    assert_outputs([np.load("logits.npy")], logits(), 1e-5)
+
+
 def test_compile_says_when_it_has_not_checked():
     foreign = X86_TARGETS["sse2"] if runs_here(NEON) else NEON
     assert "NOT CHECKED: this model cannot run here" in command("compile net.onnx --target", foreign).stdout

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import needs_program
+from support.libraries import assert_wrote, c_runner, link
 from support.models import assert_outputs, text_model, text_outputs, tokens
 from support.programs import NEON, X86_TARGETS, runs_here
 
@@ -18,33 +19,7 @@ import tenloom
 from tenloom import ArgumentError, TenloomError, relay, te
 
 HERE = Path(__file__).parent
-STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 BAD_ARGUMENT, OUT_OF_BOUNDS, WRONG_CPU = 1, 2, 4
-
-
-def link(folder, source, *libraries, compiler="gcc"):
-    program = folder / "program"
-    command = [needs_program(compiler), *STRICT, source, f"-I{folder}", *(folder / each for each in libraries)]
-    subprocess.run([*command, "-pthread", "-o", program], check=True)
-    return program
-
-
-def c_runner(model, folder, compiler="gcc", emulator=()):
-    """Returns a function that runs `run_model.c` on some arrays, with an empty environment."""
-    model.export_library(folder / "net.so", cc=needs_program(compiler), options=[*STRICT[:3], "-Wl,-z,defs"])
-    program = link(folder, HERE / "run_model.c", "net.so", compiler=compiler)
-
-    def run(*arrays, emulator=emulator):
-        shapes = [str(number) for array in arrays for number in (array.ndim, *array.shape)]
-        data = b"".join(array.tobytes() for array in arrays)
-        return subprocess.run([*emulator, program, *shapes], input=data, capture_output=True, env={}, timeout=120)
-
-    return run
-
-
-def assert_wrote(done, arrays):
-    assert (done.returncode, done.stderr) == (0, b"")
-    assert done.stdout == b"".join((array + 0).tobytes() for array in arrays)
 
 
 @pytest.fixture(scope="module")

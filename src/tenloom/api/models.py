@@ -10,7 +10,7 @@ from typing import Any
 
 from tenloom import relay
 from tenloom.api import model_cache
-from tenloom.api.building import build_graph
+from tenloom.api.building import best_target, build_graph, targets_of
 from tenloom.api.references import Definition
 from tenloom.api.variants import Builder, OnDemandModel, Variants
 from tenloom.base.errors import FormatError
@@ -20,7 +20,7 @@ from tenloom.frontend.options import ByName, ImportOptions
 from tenloom.frontend.sources import ModelSource, fixed_inputs, open_source
 from tenloom.runtime.model import Model, checked_threads, load
 from tenloom.search.library import Records
-from tenloom.target.target import Target, resolve
+from tenloom.target.target import Target
 
 __all__ = ["compile", "load"]
 
@@ -49,7 +49,9 @@ class _Request:
         self.shapes, self.values, self.state = shapes, fixed_inputs(values), _checked_state(state)
         self._context = contextvars.copy_context()
 
-    def builder(self, source: Callable[[], ModelSource]) -> Builder:
+    def builder(self, source: Callable[[], ModelSource], targets: list[Target] | None = None) -> Builder:
+        """Return what builds for some targets. Later builds are never saved, so they need only the one in use."""
+
         @collection_paused()
         def imported(shapes: ByName, values: ByName, assumes: bool) -> relay.Function:
             options = self.options._replace(assumptions=assumes and self.options.assumptions)
@@ -61,7 +63,8 @@ class _Request:
             )
 
         def built(function: relay.Function) -> Model:
-            return self._context.copy().run(collection_paused()(build_graph), function, self.target, self.records)
+            target = targets or self.target
+            return self._context.copy().run(collection_paused()(build_graph), function, target, self.records)
 
         return Builder(imported, built)
 
@@ -70,8 +73,8 @@ class _Request:
         chosen = {spec.name: spec.shape for spec in model.states if spec.name in self.state and self.shapes}
         return builder._replace(imported=lambda shapes, *rest: builder.imported({**chosen, **(shapes or {})}, *rest))
 
-    def compiled(self, source: ModelSource) -> Model:
-        builder = self.builder(lambda: source)
+    def compiled(self, source: ModelSource, targets: list[Target] | None = None) -> Model:
+        builder = self.builder(lambda: source, targets)
         try:
             return builder.built(builder.imported(self.shapes, None, True))
         except SpecializationNeeded as needs:
@@ -102,6 +105,7 @@ def compile(
 
     `shapes` maps an input to its shape, or the name of a symbolic size to a number. Within a shape, a string
     names a symbolic size, and None keeps what the model declares. The result takes any value of a symbolic size.
+    `target` may be a list of CPUs: the model then has a build for each, and runs the best that it can.
     `values` makes inputs into constants. `example_inputs` are the arguments that a PyTorch module is traced with.
     Kernels take their schedules from the tuning `records`: a path, a list of them or a `tenloom.Records`.
 
@@ -109,13 +113,13 @@ def compile(
     Without `assumptions`, one build takes all the sizes that the model allows, and may be slower.
     Each run uses at most `threads` of the pool's threads.
     """
-    target = resolve(target)
+    target = best_target(targets := targets_of(target))
     threads = checked_threads(threads, is_for_cpu=target.kind.name == "llvm")
     options = ImportOptions(not (target.is_gpu or target.machine.is_plain_c), bool(assumptions), _checked_seed(seed))
     request = _Request(target, records, shapes, values, state, options)
 
     def cache_key() -> str | None:
-        is_plain = not request.values and request.records is None and example_inputs is None
+        is_plain = not request.values and request.records is None and example_inputs is None and len(targets) == 1
         return model_cache.key_of(model, [shapes, request.state, repr(options)], target) if is_plain else None
 
     def opened(given: Any) -> ModelSource:
@@ -125,7 +129,7 @@ def compile(
     recalled = model_cache.recall(key, reference, lambda: request.compiled(opened(reference))) if key else None
     if recalled is None:
         source = opened(model)
-        compiled, reference, origin = request.compiled(source), source.reference, source.origin()
+        compiled, reference, origin = request.compiled(source, targets), source.reference, source.origin()
         if origin and origin.files and not origin.is_unchanged():
             raise FormatError.here(f"{model} changed while it was being compiled", "Compile it again.")
         if key and origin and not isinstance(compiled, OnDemandModel):

@@ -7,7 +7,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,6 +17,7 @@ from tenloom.base.errors import ArgumentError, FormatError
 
 SCRATCH_PATTERN = f".tenloom-{'[0-9a-f]' * 16}*"
 _STALE_SECONDS = 3600
+_HUGE_PAGE_BYTES = 2 << 20
 
 # Files that people write, by the end of their names, and how those that Tenloom wrote can be told. It writes no models.
 _SOURCES = {
@@ -120,3 +121,19 @@ def evict(array: np.ndarray[Any, Any]) -> None:
         base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
     if base is not None and memoryview(base).readonly:
         base.madvise(mmap.MADV_DONTNEED)
+
+
+def sparse_copy(array: np.ndarray[Any, Any], spans: Sequence[Sequence[int]]) -> np.ndarray[Any, Any]:
+    """Return a copy of some spans, each a start and a stop, of `mapped` bytes. The gaps take no memory."""
+    memory = mmap.mmap(-1, array.size + 1, access=mmap.ACCESS_COPY)
+    with contextlib.suppress(OSError, AttributeError):  # Huge pages, where the system has them, must not cover gaps.
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+        for start, stop in (span for span in spans if span[1] - span[0] >= _HUGE_PAGE_BYTES):
+            memory.madvise(mmap.MADV_HUGEPAGE, first := start - start % mmap.PAGESIZE, stop - first)
+    copy = np.frombuffer(memory, np.uint8, array.size)
+    for start, stop in spans:
+        for first in range(start, stop, _HUGE_PAGE_BYTES):
+            piece = slice(first, min(stop, first + _HUGE_PAGE_BYTES))
+            copy[piece] = array[piece]
+            evict(array)
+    return copy

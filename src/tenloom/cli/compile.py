@@ -39,7 +39,12 @@ def compile(
     state: options.States = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Makes the model's random operators repeatable.")] = None,
     assumptions: Annotated[bool, typer.Option(help="Assume the usual of symbolic sizes, for faster code.")] = True,
-    target: options.TargetName = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="The target to compile for. Repeat it for one file with several CPUs. Default: this machine."
+        ),
+    ] = None,
     records: options.Records = None,
     check: Annotated[bool, typer.Option(help="Compare the model with a reference before writing it.")] = True,
     files: options.InputFiles = None,
@@ -55,7 +60,7 @@ def compile(
     from tenloom.micro import CModel
 
     with reporting():
-        is_c = target is not None and Target(target).kind.name == "c"
+        is_c = any(Target(each).kind.name == "c" for each in target or ())
     budgets = {"ram": options.parse_bytes(ram, "--ram"), "flash": options.parse_bytes(flash, "--flash")}
     if is_c:
         name = name or prefix_from(Path(model).stem)
@@ -102,7 +107,7 @@ def compile(
                 part: [each._asdict() for each in getattr(compiled, part)] for part in ("inputs", "outputs", "states")
             }
             checked = {"check": report and report_as_json(report), "unchecked": None if report else unchecked}
-            counts = {"seconds": seconds, "layers": layers, "kernels": kernels}
+            counts = {"seconds": seconds, "layers": layers, "kernels": kernels, "cpus": compiled.cpus}
             print_json({"model": model, "files": list(map(str, written)), **counts, **specs, **checked, **fields})
         else:
             verb = "Loaded" if source is None else "Compiled"
@@ -112,7 +117,9 @@ def compile(
                 *(f"  input  {spec}" for spec in compiled.inputs),
                 *(f"  output {spec}" for spec in compiled.outputs),
                 *(f"  state  {spec}" for spec in compiled.states),
+                *([f"  builds {', '.join(compiled.cpus)}"] if compiled.cpus else []),
                 agreement(report) if report else f"NOT CHECKED: {unchecked}",
+                *([f"The check ran the build for {compiled.cpus[0]}."] if report and compiled.cpus else []),
                 *ending,
             )
 

@@ -80,12 +80,12 @@ def open_model(
     name: str,
     shapes: Sequence[str] | None,
     values: Sequence[str] | None,
-    target: str | None,
+    target: str | Sequence[str] | None,
     records: Path | None,
     threads: int | None = None,
     **further: Any,
 ) -> Opened:
-    """Load a saved model, or compile any other. `threads` sizes the pool, and is what schedules plan for.
+    """Load a saved model, or compile any other. `threads` sizes the pool, and chooses among tuning records.
 
     `further` are the other arguments of `tenloom.compile` that were given, each by the option of its name.
     """
@@ -100,9 +100,9 @@ def open_model(
         for option in further:
             raise typer.BadParameter(f"{name} is compiled already", param_hint=f"--{option}")
         return Opened(tenloom.load(source), None, time.perf_counter() - start)
-    planned = tenloom.Target(target or "llvm")
+    planned = [tenloom.Target(each) for each in ([target] if isinstance(target, str) else target or ["llvm"])]
     if threads:
-        planned = tenloom.Target(f"{planned} -num-cores={threads}")
+        planned = [tenloom.Target(f"{each} -num-cores={threads}") for each in planned]
     tuned = tenloom.Records(records) if records else None
     model = tenloom.compile(source, chosen, planned, records=tuned, values=fixed, **further)
     if tuned is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from tenloom.model.kernels import Kernel, compile_kernels
 from tenloom.model.linking import Linked
 from tenloom.model.lowering import Lowering, output_names
 from tenloom.model.state import State, with_states
+from tenloom.model.weights import SharedWeights, Weights
 from tenloom.model.writer import allocates
 from tenloom.relay.control import throughout
 from tenloom.relay.expr import Function
@@ -27,7 +28,7 @@ from tenloom.relay.passes.branches import outline_branches
 from tenloom.relay.passes.pipeline import optimize
 from tenloom.relay.types import TensorType
 from tenloom.runtime import cache
-from tenloom.runtime.program import Layer, Program, StateSpec, Tables, TensorSpec
+from tenloom.runtime.program import Layer, Program, StateSpec, Tables, TensorSpec, aligned_bytes
 from tenloom.target.machine import Machine
 
 # Winograd's transforms would be launches of their own, each a trip through memory. No rule fuses them on a GPU.
@@ -95,15 +96,14 @@ class Compilation:
 
     @collection_paused()
     @deep_recursion()
-    def program(self) -> Program:
-        """Compile the kernels and the entry functions, and pack the weights."""
+    def program(self, shared: SharedWeights | None = None) -> Program:
+        """Compile the kernels and the entry functions, and pack the weights, or only place them among `shared` ones."""
         general = [each.generalized() for each in self.kernels]
         device, compiled, unit = self.machine.gpu, compile_kernels([each for each, _ in general]), Unit(self.machine)
         kernels, code = [self.kernels[at] for at in self.kernel_of], [compiled[at] for at in self.kernel_of]
         policy, may_move = emit_gpu.POLICY if device else emit_llvm.POLICY, "movable_weights" in self.function.attrs
-        linked = Linked(
-            self.host, kernels, code, [general[at][1] for at in self.kernel_of], policy, weights_may_move=may_move
-        )
+        weights = shared or Weights(policy.alignment("uint8"), may_move=may_move)
+        linked = Linked(self.host, kernels, code, [general[at][1] for at in self.kernel_of], policy, weights)
         signatures, steps = (
             emit_gpu.define_device_entry(unit, linked, device.kind)
             if device
@@ -129,9 +129,19 @@ class Compilation:
             self.layers([numbers[each.identity] for each in code]),
             entry,
             tuple(artifacts.values()),
-            linked.weights.block(),
+            aligned_bytes(0) if shared else weights.block(),
             None if device else self._tables(),
             notes=self.notes | {name: each for name, each in places.items() if each},
             blueprint=Blueprint.of(self.host, kernels),
             gpu=steps,
+            cpu=self.machine.cpu,
+            spans=shared.take_spans() if shared else (),
         )
+
+
+def fleet_of(compilations: Iterable[Compilation]) -> list[Program]:
+    """Return a graph's builds for several CPUs, with one block of weights."""
+    weights = SharedWeights(emit_llvm.POLICY.alignment("uint8"))
+    builds = [each.program(weights) for each in compilations]
+    block = weights.block()
+    return [replace(each, constants=block) for each in builds]

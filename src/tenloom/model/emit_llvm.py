@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import ChainMap
 from collections.abc import Sequence
 
@@ -67,7 +68,8 @@ class _Function:
         parameters = (
             Parameter(each.name, each.dtype, tuple(map(str, each.shape)), each in written) for each in buffers
         )
-        self._signature = Signature(name, f"tenloom_model_{name}", tuple(parameters))
+        suffix = zlib.crc32(repr(sorted(unit.machine.features)).encode())  # Builds for several CPUs link together.
+        self._signature = Signature(name, f"tenloom_model_{name}_{suffix:08x}", tuple(parameters))
 
     def index(self, expr: Expr) -> str:
         return spelled(Evaluator(self.builder, self.scope).index(expr))

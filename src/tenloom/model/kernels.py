@@ -175,7 +175,8 @@ class Kernel:
         signature = define_kernel(unit, lowered, self.name, symbol, ())
         # Named by its content, so that kernels compiled at different times link together.
         text = unit.text()
-        unique = f"tenloom_kernel_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+        content = f"{sorted(self._machine.features)}{text}"
+        unique = f"tenloom_kernel_{hashlib.sha256(content.encode()).hexdigest()[:32]}"
 
         def finish() -> Compiled:
             code = cache.compiled(text.replace(symbol, unique), self._machine, passes=unit.passes)

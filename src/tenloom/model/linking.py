@@ -32,12 +32,10 @@ class Linked:
         compiled: Sequence[Compiled],
         sizes: Sequence[Sequence[Expr]],
         policy: Policy,
-        *,
-        weights_may_move: bool = False,
+        weights: Weights,
     ) -> None:
         self.program, self._kernels, self._compiled, self._sizes = program, kernels, compiled, sizes
-        self.memory = MemoryPlan(program, policy)
-        self.weights = Weights(policy.alignment("uint8"), may_move=weights_may_move)
+        self.memory, self.weights = MemoryPlan(program, policy), weights
 
     def tensor(self, value: Value, packing: AffineRead | None = None) -> Tensor:
         """Return a value as an argument."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import math
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +36,10 @@ def packed(value: Value, packing: AffineRead | None) -> Array:
     return packing.view(constant._array.reshape(value.type.concrete_shape)) if packing else constant._array
 
 
+def _packed_bytes(value: Value, packing: AffineRead | None) -> int:
+    return math.prod(packing.shape if packing else value.type.concrete_shape) * dtypes.size_of(value.type.dtype)
+
+
 class Weights:
     """Weights are only given their places at first. They are read once, by `block`.
 
@@ -45,11 +51,14 @@ class Weights:
         self.movable: dict[int, int] = {}  # The bytes of each, by its place.
         self._placed: dict[Hashable, tuple[int, Value, AffineRead | None]] = {}
 
+    def _identity(self, value: Value, packing: AffineRead | None) -> Hashable:
+        return identity_of(value, packing)
+
     def place(self, value: Value, packing: AffineRead | None = None) -> int:
         """Return where a weight lies."""
-        key = identity_of(value, packing)
+        key = self._identity(value, packing)
         if key not in self._placed:
-            size = math.prod(packing.shape if packing else value.type.concrete_shape) * dtypes.size_of(value.type.dtype)
+            size = _packed_bytes(value, packing)
             if self._may_move and size >= _MOVABLE_BYTES:
                 self._size += self._alignment
                 self.movable[self._size] = size
@@ -79,3 +88,34 @@ class Weights:
         with ThreadPoolExecutor(thread_count()) as threads:  # NumPy copies without the interpreter's lock.
             list(threads.map(lambda placed: copy(*placed), largest_first))
         return block
+
+
+class SharedWeights(Weights):
+    """The weights of several builds. Each folds constants of its own, so equal ones are known by their content."""
+
+    def __init__(self, alignment: int) -> None:
+        super().__init__(alignment)
+        self._digests: dict[object, bytes] = {}
+        self._read: set[tuple[int, int]] = set()
+
+    def _identity(self, value: Value, packing: AffineRead | None) -> Hashable:
+        if (source := value.storage.source) not in self._digests:
+            content = np.ascontiguousarray(packed(value, None)).reshape(-1).view(np.uint8)
+            self._digests[source] = hashlib.sha256(content.data).digest()
+        return self._digests[source], value.type if packing else None, json.dumps(packing)
+
+    def place(self, value: Value, packing: AffineRead | None = None) -> int:
+        start, size = super().place(value, packing), _packed_bytes(value, packing)
+        self._read.add((start, start + size + -size % self._alignment))
+        return start
+
+    def take_spans(self) -> list[list[int]]:
+        """Return the ranges of the block that have been asked for since this was last called."""
+        spans: list[list[int]] = []
+        for start, stop in sorted(self._read):
+            if spans and spans[-1][1] == start:
+                spans[-1][1] = stop
+            else:
+                spans.append([start, stop])
+        self._read.clear()
+        return spans

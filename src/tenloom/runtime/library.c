@@ -36,7 +36,7 @@ typedef int32_t Entry(const Argument *arguments, int64_t count, Context *context
 __asm__(${ASSEMBLY});
 #pragma GCC visibility push(hidden)
 extern const unsigned char tenloom_saved_model[];
-Entry tenloom_model_run, tenloom_model_sizes, tenloom_model_commit;
+Entry tenloom_model_run${SUFFIX}, tenloom_model_sizes${SUFFIX}, tenloom_model_commit${SUFFIX};
 int32_t tenloom_reserve(int64_t *region, int64_t bytes, int64_t kept);
 int64_t tenloom_nanoseconds(void);
 int32_t tenloom_parallel_for(Task *task, void *closure, int64_t count);
@@ -201,7 +201,7 @@ static tenloom_status measure(const tenloom_tensor *inputs, int64_t *arena_bytes
     int64_t count = ${SIZE_COUNT}, *sizes = tenloom_acquire(count * (int64_t)sizeof *sizes);
     if (!sizes) return fail(TENLOOM_OUT_OF_MEMORY, "there is no memory for the model's sizes");
     arguments[INPUTS] = (Argument){sizes, &count, 1, ${INT64}};
-    status = call(tenloom_model_sizes, arguments, INPUTS + 1, 1);
+    status = call(tenloom_model_sizes${SUFFIX}, arguments, INPUTS + 1, 1);
     if (!status) {
         const int64_t *next = sizes;
         *arena_bytes = *next++;
@@ -236,7 +236,7 @@ static tenloom_status launch(Session *session, const tenloom_tensor *inputs, con
     *next++ = (Argument){&range[0], NULL, 0, ${INT64}};
     *next++ = (Argument){&range[1], NULL, 0, ${INT64}};
 #endif
-    return call(tenloom_model_run, arguments, next - arguments, session->thread_limit ? session->thread_limit : thread_limit);
+    return call(tenloom_model_run${SUFFIX}, arguments, next - arguments, session->thread_limit ? session->thread_limit : thread_limit);
 }
 
 static tenloom_tensor held_output(const Session *session, int at) {
@@ -249,7 +249,7 @@ static tenloom_tensor held_output(const Session *session, int at) {
 static tenloom_status commit(Session *session) {
 #if ${STATE_WORDS}
     static const int64_t words = ${STATE_WORDS};
-    return call(tenloom_model_commit, &(Argument){session->state, &words, 1, ${INT64}}, 1, 1);
+    return call(tenloom_model_commit${SUFFIX}, &(Argument){session->state, &words, 1, ${INT64}}, 1, 1);
 #else
     (void)session;
     return TENLOOM_OK;

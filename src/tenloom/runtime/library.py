@@ -2,6 +2,7 @@
 
 The library is the model's object code, the thread pool, `library.c`, and the whole saved model. So the
 constants are used where they lie, and `tenloom.load` opens a library as it does a saved model.
+With builds for several CPUs, each has its code and a `library.c`, and `fleet.c` chooses among them.
 """
 
 import itertools
@@ -20,12 +21,12 @@ from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
 from tenloom.base.files import extension, refuse_foreign_source, replacing
 from tenloom.base.limits import MAX_RANK
 from tenloom.runtime import cache, native
-from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.export import link_library
+from tenloom.runtime.fleet import merit
 from tenloom.runtime.program import RESERVE, Program, Tables, TensorSpec
 from tenloom.runtime.signature import Fault
 from tenloom.target import cpus
-from tenloom.target.machine import CACHE_LINE_BYTES, MAX_THREADS, describe
+from tenloom.target.machine import CACHE_LINE_BYTES, MAX_THREADS, arch_of, describe
 
 # Code reaches data by 32-bit offsets, so the weights must come after all else. Only x86's linkers know their section.
 _NEAR_BYTES = 1 << 30
@@ -133,59 +134,95 @@ def _feature_tests(arch: str, features: Sequence[str]) -> str:
     return "\n".join(f'    require({tests[each]}, "{each}");' for each in features if each in tests)
 
 
-def _assembly(program: Program, saved: str) -> str:
-    own = [signature.symbol for each in (program.entry, *program.kernels) for signature in each.signatures]
-    lines = [
-        *(f".hidden {symbol}" for symbol in (*own, *(f"tenloom_{name}" for name in _RUNTIME_SYMBOLS))),
-        f'.pushsection .lrodata,"{"al" if program.entry.triple.startswith("x86") else "a"}",%progbits',
+def _assembly(lines: Iterable[str]) -> str:
+    return "\n".join(_quoted(line + "\n") for line in lines)
+
+
+def _embedding(triple: str, saved: str) -> list[str]:
+    return [
+        f'.pushsection .lrodata,"{"al" if triple.startswith("x86") else "a"}",%progbits',
         f".balign {CACHE_LINE_BYTES}",
         ".globl tenloom_saved_model",
+        ".hidden tenloom_saved_model",
         "tenloom_saved_model:",
         f".incbin {_quoted(saved)}",
         ".popsection",
     ]
-    return "\n".join(_quoted(line + "\n") for line in lines)
 
 
-def _write_sources(program: Program, name: str, folder: Path, *, movable: bool) -> list[Path]:
-    """Return the files to compile. If they are `movable`, the compiler must run in their folder."""
-    machine = describe(program.entry.triple, None, (), 1)
-    baseline = replace(machine, features=frozenset(cpus.BASELINE_FEATURES[machine.arch]))
-    runtime = cache.compiled(native.runtime_source(baseline, native.STANDALONE), baseline, optimize=False)
-    saved = folder / "model.tlm"
-    with saved.open("wb") as stream:
-        offset = program.write(stream)
+def _library_source(program: Program, name: str, constants_offset: int, assembly: Sequence[str]) -> str:
+    own = [signature.symbol for each in (program.entry, *program.kernels) for signature in each.signatures]
+    hidden = [f".hidden {symbol}" for symbol in (*own, *(f"tenloom_{each}" for each in _RUNTIME_SYMBOLS))]
     stored = [dtypes.storage(spec.dtype) for spec in (*program.inputs, *program.outputs)]
     values = {
         "NAME": name,
+        "SUFFIX": own[0].removeprefix("tenloom_model_run"),
         "HEADER": _header(program, name),
         "SYSTEM": _filled("system.c", {}),
-        "ASSEMBLY": _assembly(program, saved.name if movable else os.fspath(saved)),
+        "ASSEMBLY": _assembly([*hidden, *assembly]),
         "DTYPES": ", ".join(str(dtypes.dlpack_code(dtype)) for dtype in stored) or 0,
-        "FEATURE_TESTS": _feature_tests(machine.arch, program.entry.features),
+        "FEATURE_TESTS": _feature_tests(arch_of(program.entry.triple), program.entry.features),
         "SIZE_COUNT": program.size_count,
-        "CONSTANTS_OFFSET": offset,
+        "CONSTANTS_OFFSET": constants_offset,
         "CONSTANT_BYTES": program.constants.size,
         "MAX_THREADS": MAX_THREADS,
         "INT64": dtypes.dlpack_code("int64"),
         "UINT8": dtypes.dlpack_code("uint8"),
     }
-    artifacts: list[Artifact] = [runtime, program.entry, *program.kernels]
+    return _filled("library.c", values | _fault_tables(program) | _table_values(program))
+
+
+def _fleet_source(builds: Mapping[str, Program], name: str, embedding: Sequence[str]) -> str:
+    choices = (
+        f"{_feature_tests(arch_of(build.entry.triple), build.entry.features)}\n    CONSIDER({own})"
+        for own, build in builds.items()
+    )
+    values = {
+        "NAME": name,
+        "HEADER": _header(next(iter(builds.values())), name),
+        "ASSEMBLY": _assembly(embedding),
+        "DECLARATIONS": "\n".join(f"FUNCTIONS(DECLARE, {own})" for own in builds),
+        "CHOICES": "\n".join(choices),
+    }
+    return _filled("fleet.c", values)
+
+
+def _write_sources(builds: Sequence[Program], name: str, folder: Path, *, movable: bool) -> list[Path]:
+    """Return the files to compile. If they are `movable`, the compiler must run in their folder."""
+    machine = describe(builds[0].entry.triple, None, (), 1)
+    baseline = replace(machine, features=frozenset(cpus.BASELINE_FEATURES[machine.arch]))
+    runtime = cache.compiled(native.runtime_source(baseline, native.STANDALONE), baseline, optimize=False)
+    saved = folder / "model.tlm"
+    with saved.open("wb") as stream:
+        offset = builds[0].write(stream, *builds[1:])
+    embedding = _embedding(machine.triple, saved.name if movable else os.fspath(saved))
+    # C tells CPUs apart only by their features.
+    distinct = {build.entry.features: build for build in reversed(builds)}.values()
+    linked = sorted(distinct, key=lambda build: (merit(build.entry.features), -builds.index(build)), reverse=True)
+    if len(linked) == 1:
+        sources = {"library.c": _library_source(linked[0], name, offset, embedding)}
+    else:
+        named = {f"tenloom_build{number}": build for number, build in enumerate(linked)}
+        sources = {f"{own}.c": _library_source(build, own, offset, ()) for own, build in named.items()}
+        sources["library.c"] = _fleet_source(named, name, embedding)
+    artifacts = [runtime, *(each for build in linked for each in (build.entry, *build.kernels))]
     files = {folder / f"code{position}.o": each.code for position, each in enumerate(artifacts)}
-    files[folder / "library.c"] = _filled(
-        "library.c", values | _fault_tables(program) | _table_values(program)
-    ).encode()
+    files |= {folder / file: text.encode() for file, text in sources.items()}
     for path, content in files.items():
         path.write_bytes(content)
     return list(files)
 
 
-def _check(program: Program) -> None:
-    if "linux" not in program.entry.triple:
-        raise TenloomError(f"this model is for {program.entry.triple}, and only Linux libraries can be exported.")
-    for layer in program.layers:
-        if any(fault.kind == "python" for fault in program.kernels[layer.kernel].faults):
-            raise TenloomError(f"{layer} calls Python, which an exported library cannot do. Save the model instead.")
+def _check(builds: Sequence[Program]) -> None:
+    for program in builds:
+        if "linux" not in program.entry.triple:
+            raise TenloomError(f"this model is for {program.entry.triple}, and only Linux libraries can be exported.")
+        if arch_of(program.entry.triple) != arch_of(builds[0].entry.triple):
+            raise TenloomError("a library is for one architecture, and this model has builds for several. Save it.")
+        for layer in program.layers:
+            if any(fault.kind == "python" for fault in program.kernels[layer.kernel].faults):
+                what = f"{layer} calls Python, which an exported library cannot do"
+                raise TenloomError(f"{what}. Save the model instead.")
 
 
 def _function_prefix(path: Path, name: str | None) -> str:
@@ -198,17 +235,17 @@ def _function_prefix(path: Path, name: str | None) -> str:
     return name
 
 
-def _write_archive(program: Program, path: Path, name: str, header: bool) -> None:
+def _write_archive(builds: Sequence[Program], path: Path, name: str, header: bool) -> None:
     with tempfile.TemporaryDirectory() as folder, replacing(path) as scratch, tarfile.open(scratch, "w") as archive:
-        _write_sources(program, name, Path(folder), movable=True)
+        _write_sources(builds, name, Path(folder), movable=True)
         if header:
-            Path(folder, f"{name}.h").write_text(_header(program, name), encoding="ascii")
+            Path(folder, f"{name}.h").write_text(_header(builds[0], name), encoding="ascii")
         for member in sorted(Path(folder).iterdir()):
             archive.add(member, member.name)
 
 
 def export_model(
-    program: Program,
+    builds: Sequence[Program],
     path: Path,
     link: Callable[..., Any] | None,
     name: str | None,
@@ -216,22 +253,22 @@ def export_model(
     options: dict[str, Any],
 ) -> None:
     """Write a library and, if `header`, the `.h` beside it. If that fails, old files stay whole."""
-    _check(program)
-    name, header_path = _function_prefix(path, name), path.with_suffix(".h")
+    _check(builds)
+    program, name, header_path = builds[0], _function_prefix(path, name), path.with_suffix(".h")
     if extension(path) in (".h", ".o", ".tlm"):
         what = f"a model cannot be exported as {path.name}"
         raise ArgumentError(explain(what, user_line(), "End it with .so, or with .tar for the files to link."))
     if link is None and extension(path) == ".tar":
         if options:
             raise ArgumentError(explain(f"{path.name} is not linked, so it takes no {min(options)}=", user_line()))
-        _write_archive(program, path, name, header)
+        _write_archive(builds, path, name, header)
         return
     if header:
         refuse_foreign_source(header_path)
     # The pool's threads run the library's code until the process ends, so it is never unloaded.
     options = {**options, "options": ["-O1", "-pthread", "-Wl,-z,nodelete", *(options.get("options") or ())]}
     with tempfile.TemporaryDirectory() as folder:
-        sources = _write_sources(program, name, Path(folder), movable=False)
+        sources = _write_sources(builds, name, Path(folder), movable=False)
         if program.constants.size > _NEAR_BYTES and not program.entry.triple.startswith("x86"):
             Path(folder, "order.ld").write_text(_WEIGHTS_LAST, encoding="ascii")
             options["options"] += ["-T", os.fspath(Path(folder, "order.ld"))]

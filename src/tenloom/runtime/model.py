@@ -17,9 +17,9 @@ from tenloom.base.errors import ArgumentError, ShapeError, TargetError
 from tenloom.base.files import replacing
 from tenloom.runtime import native, nd
 from tenloom.runtime.executor import executor_of, refuse_overlaps
+from tenloom.runtime.fleet import Fleet, loaded
 from tenloom.runtime.function import checked_view
-from tenloom.runtime.module import obstacle
-from tenloom.runtime.program import Layer, Program, StateSpec, TensorSpec, read_program
+from tenloom.runtime.program import Layer, Program, StateSpec, TensorSpec
 from tenloom.runtime.tables import State
 from tenloom.target.machine import MAX_THREADS
 
@@ -72,13 +72,14 @@ class Model:
 
     _definition: Any = None  # What `tenloom.check` compares with.
     _variants: Variants | None = None
+    _fleet: Fleet | None = None
     _is_for_gpu = False
     _threads: int | None = None  # The most that one run uses, in any variant.
     _states: tuple[StateSpec, ...] = ()
     _own_session: Session | None = None
 
-    def __init__(self, program: Program) -> None:
-        self._program, self._executor = program, executor_of(program)
+    def __init__(self, program: Program, fleet: Fleet | None = None) -> None:
+        self._program, self._executor, self._fleet = program, executor_of(program), fleet
         self._is_for_gpu = program.gpu is not None
         self._states = program.tables.states if program.tables else ()
         self._own_session = Session(self) if self._states else None
@@ -97,6 +98,11 @@ class Model:
     def states(self) -> tuple[TensorSpec, ...]:
         """The name, dtype and shape of each state."""
         return tuple(spec.tensor for spec in self._states)
+
+    @property
+    def cpus(self) -> tuple[str, ...]:
+        """If it was compiled for several CPUs, their names, beginning with the one whose build runs here."""
+        return self._fleet.cpus if self._fleet else ()
 
     def __repr__(self) -> str:
         kept = f", keeping {', '.join(spec.name for spec in self.states)}" if self.states else ""
@@ -131,8 +137,9 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one file that `tenloom.load` reads. If that fails, an old file stays whole."""
+        first, *others = self._builds()
         with replacing(Path(path)) as scratch, scratch.open("wb") as stream:
-            self._program.write(stream)
+            first.write(stream, *others)
 
     def export_library(
         self,
@@ -154,7 +161,10 @@ class Model:
         if self._program.gpu is not None:
             what = f"a model for {self._program.gpu.kind} needs Tenloom's runtime, so it cannot be a C library"
             raise TargetError.here(what, "Use save, and tenloom.load.")
-        export_model(self._program, Path(file_name), fcompile, name, header, options)
+        export_model(self._builds(), Path(file_name), fcompile, name, header, options)
+
+    def _builds(self) -> Sequence[Program]:
+        return self._fleet.builds() if self._fleet else [self._program]
 
     @property
     def _layers(self) -> tuple[Layer, ...]:
@@ -350,12 +360,10 @@ class Session:
 def load(path: str | os.PathLike[str], *, mmap: bool = False, threads: int | None = None) -> Model:
     """Load a saved model, with no compiling. Its code runs, so it must be trusted.
 
+    Of builds for several CPUs, it takes the best that runs here.
     With `mmap`, the weights stay in the file, where processes share them. The file must then not be changed in place.
     Each run uses at most `threads` of the pool's threads.
     """
-    program = read_program(Path(path), mapped=mmap)
-    if why := obstacle(program.entry):
-        raise TargetError(f"{path} cannot run here: {why}. Compile it again for this machine.")
-    model = Model(program)
-    model._threads = checked_threads(threads, is_for_cpu=program.gpu is None)
+    model = Model(*loaded(Path(path), mapped=mmap))
+    model._threads = checked_threads(threads, is_for_cpu=not model._is_for_gpu)
     return model

@@ -17,10 +17,10 @@ from tenloom.runtime.function import Function
 from tenloom.runtime.gpu.function import GpuFunction, Loaded
 from tenloom.runtime.gpu.sources import DeviceModule
 from tenloom.runtime.signature import Signature
-from tenloom.target.machine import arch_of, host
+from tenloom.target.machine import Machine, arch_of, host
 
 
-def obstacle(artifact: Artifact) -> str | None:
+def obstacle(artifact: Artifact | Machine) -> str | None:
     """Say why this machine cannot run some code, if it cannot."""
     machine = host()
     systems = [

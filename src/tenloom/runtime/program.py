@@ -4,15 +4,17 @@
 
 The code is a run of artifacts: the entry functions, then each distinct kernel. Spaces after the header bring
 the constants to a whole number of pages from the magic, so that they can be mapped.
+Builds for several CPUs have a list of headers, their code one after the other, and one block of constants.
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 import mmap
 import struct
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -122,6 +124,8 @@ class Program:
     notes: Mapping[str, Any] = field(default_factory=dict)  # Any JSON, stored for whoever made the program.
     blueprint: Any = None  # How the compiler made it, for `tenloom.view`. It is not stored.
     gpu: DevicePlan | None = None
+    cpu: str = ""  # What its code is tuned for.
+    spans: Sequence[Sequence[int]] = ()  # If it shares the constants with other builds, the ranges that it reads.
 
     @property
     def size_count(self) -> int:
@@ -132,14 +136,19 @@ class Program:
             len(spec.shape) for spec, at in zip(self.outputs, self.tables.outputs, strict=True) if at is None
         )
 
-    def write(self, stream: BinaryIO) -> int:
-        """Write the stored form, and return how far into it the constants begin."""
+    def _header(self) -> dict[str, Any]:
         header: dict[str, Any] = {
             part: [each._asdict() for each in getattr(self, part)] for part in ("inputs", "outputs", "layers")
         }
-        header |= {"tables": self.tables, "gpu": self.gpu and self.gpu.to_json()}
-        code = b"".join(replace(each, source="").to_bytes() for each in (self.entry, *self.kernels))
-        text, start = json.dumps({**header, "notes": dict(self.notes)}).encode(), len(_MAGIC) + _PREAMBLE.size
+        header |= {"tables": self.tables, "gpu": self.gpu and self.gpu.to_json(), "notes": dict(self.notes)}
+        return header | {"cpu": self.cpu, "spans": self.spans, "kernels": len(self.kernels)}
+
+    def write(self, stream: BinaryIO, *others: Program) -> int:
+        """Write the stored form, with any builds that share the constants. Return how far into it those begin."""
+        headers = [build._header() for build in (self, *others)]
+        artifacts = (each for build in (self, *others) for each in (build.entry, *build.kernels))
+        code = b"".join(replace(each, source="").to_bytes() for each in artifacts)
+        text, start = json.dumps(headers if others else headers[0]).encode(), len(_MAGIC) + _PREAMBLE.size
         text += b" " * (-(start + len(text) + len(code)) % _PAGE_BYTES)
         checksum = zlib.crc32(self.constants.data, zlib.crc32(text + code))
         stream.write(_MAGIC + _PREAMBLE.pack(FORMAT_VERSION, checksum, len(text), len(code), self.constants.size))
@@ -163,8 +172,14 @@ def find_program(path: Path) -> int | None:
     return None if position < 0 else position
 
 
-def read_program(path: Path, *, mapped: bool = False) -> Program:
-    """Read a stored model. If it is `mapped`, its constants stay in the file."""
+def read_program(path: Path) -> Program:
+    """Read a stored model that has one build."""
+    [program] = read_builds(path)
+    return program
+
+
+def read_builds(path: Path, *, mapped: bool = False) -> list[Program]:
+    """Read a stored model. If it is `mapped`, or has several builds, its constants stay in the file."""
     position = find_program(path)
     if position is None:
         raise FormatError(f"{path} is not a saved Tenloom model. Make one with tenloom.compile(...).save(path).")
@@ -183,16 +198,23 @@ def read_program(path: Path, *, mapped: bool = False) -> Program:
             raise cut_short
         text, code = stream.read(text_size), stream.read(code_size)
         checksum, first = zlib.crc32(code, zlib.crc32(text)), stream.tell()
+        mapped |= (is_fleet := text.startswith(b"["))
         constants = files.mapped(path)[first:][:constants_size] if mapped else aligned_bytes(constants_size)
         for start in range(0, constants_size, _PIECE_BYTES):
             piece = constants[start : start + _PIECE_BYTES].data
             if not mapped:
                 stream.readinto(piece)
             checksum = zlib.crc32(piece, checksum)
+            if is_fleet:
+                files.evict(constants)  # Most belong to other builds.
     if checksum != expected or version < 1:
         raise FormatError(f"{path} is damaged: its checksum does not match. Copy it again, or save it again.")
 
-    header = json.loads(text)
+    artifacts, headers = find_artifacts(code, str(path)), json.loads(text) if is_fleet else [json.loads(text)]
+    return [_decoded(header, artifacts, constants, version) for header in headers]
+
+
+def _decoded(header: Any, artifacts: Iterator[Artifact], constants: np.ndarray[Any, Any], version: int) -> Program:
     inputs, outputs = (
         tuple(TensorSpec(each["name"], each["dtype"], tuple(each["shape"])) for each in header[part])
         for part in ("inputs", "outputs")
@@ -200,7 +222,8 @@ def read_program(path: Path, *, mapped: bool = False) -> Program:
     layers = tuple(
         Layer(each["name"], tuple(each["operators"]), each["kernel"], each["result"]) for each in header["layers"]
     )
-    entry, *kernels = find_artifacts(code, str(path))
+    entry, kernels = next(artifacts), tuple(itertools.islice(artifacts, header.get("kernels")))
     gpu = DevicePlan.from_json(header["gpu"], version) if header.get("gpu") else None
     tables = Tables.from_json(header["tables"]) if header.get("tables") else None
-    return Program(inputs, outputs, layers, entry, tuple(kernels), constants, tables, header["notes"], gpu=gpu)
+    further = {name: header[name] for name in ("notes", "cpu", "spans") if name in header}
+    return Program(inputs, outputs, layers, entry, kernels, constants, tables, gpu=gpu, **further)
