@@ -123,6 +123,10 @@ run = tenloom.compile(network).run
 started = workers(run)
 while any(os.sched_getaffinity(each) != cpus for each in started):  # A new one may not have run yet.
     assert not workers(run)
+from tenloom.search.processes import Worker
+(tuner := Worker()).start()
+assert os.sched_getaffinity(tuner._process.pid) == cpus
+tuner.close()
 print(len(started))
 """
     assert run_python(WORKERS + script, OMP_PROC_BIND="true", TENLOOM_NUM_THREADS="", **PATH) == "2\n"

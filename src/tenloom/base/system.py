@@ -56,6 +56,13 @@ def worker_cpus() -> frozenset[int] | None:
     return cpus if _openmp_binds() or cpus != _affinity(0) else None
 
 
+def unpin(process: int = 0) -> None:
+    """Give a new process, or else this new thread, the CPUs that workers should have."""
+    if hasattr(os, "sched_setaffinity") and (cpus := worker_cpus()):
+        with contextlib.suppress(OSError):  # It may have ended already.
+            os.sched_setaffinity(process, cpus)
+
+
 def _quotas(root: Path) -> Iterator[int]:
     """Yield the whole CPUs that the process's control groups, of version 1 and 2, and their ancestors allow."""
     for line in _text(root / "proc/self/cgroup").splitlines():

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.base import dtypes
+from tenloom.base import dtypes, system
 from tenloom.base.files import evict
 from tenloom.model.host import Kind, Storage, Value
 from tenloom.relay.expr import Constant
@@ -85,7 +85,8 @@ class Weights:
             evict(packed(value, None))
 
         largest_first = sorted(self._placed.values(), key=lambda placed: -math.prod(placed[1].type.concrete_shape))
-        with ThreadPoolExecutor(thread_count()) as threads:  # NumPy copies without the interpreter's lock.
+        # NumPy copies without the interpreter's lock.
+        with ThreadPoolExecutor(thread_count(), initializer=system.unpin) as threads:
             list(threads.map(lambda placed: copy(*placed), largest_first))
         return block
 

@@ -21,6 +21,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn, TypeVar
 
+from tenloom.base import system
+
 Result = TypeVar("Result")
 
 _NUMBER = struct.Struct("I")
@@ -69,6 +71,7 @@ def _queue_of(count: int) -> Iterator[Iterator[int]]:
 def _serve(tasks: Sequence[Callable[[], Any]], queue: Iterator[int], results: BinaryIO, parent: int) -> NoReturn:
     try:
         gc.disable()  # The parent's garbage is not this process's to finalize.
+        system.unpin()
         ctypes.CDLL(None).prctl(_KILL_WITH_PARENT, ctypes.c_ulong(signal.SIGKILL))
         for number in queue if os.getppid() == parent else ():
             with warnings.catch_warnings(record=True) as caught:

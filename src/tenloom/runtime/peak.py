@@ -5,6 +5,7 @@ import functools
 import timeit
 from concurrent.futures import ThreadPoolExecutor
 
+from tenloom.base import system
 from tenloom.runtime import cache
 from tenloom.runtime.llvm import LinkedCode
 from tenloom.target.machine import Machine, host
@@ -57,5 +58,5 @@ def peak_gflops(threads: int) -> float:
         return sorted(timeit.repeat(lambda: loop(_ROUNDS), number=1, repeat=_TRIALS))[_TRIALS // 10]
 
     operations = 2 * _ROUNDS * _chains(machine) * machine.lanes("float32")
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads, initializer=system.unpin) as pool:
         return sum(operations / seconds / 1e9 for seconds in pool.map(quick_trial, range(threads)))

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import IO, Any
 
+from tenloom.base import system
 from tenloom.base.errors import TenloomError
 
 # Ctrl-C reaches every process of the terminal, and is the tuner's to handle.
@@ -98,6 +99,7 @@ class Worker:
                         pass_fds=[theirs.fileno()],
                         env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # Its threads would spin beside ours.
                     )
+                system.unpin(self._process.pid)
 
     def _answer(self, timeout: float) -> Any:
         # Ticks are counted, not the clock, so that time spent suspended is not held against a candidate.
