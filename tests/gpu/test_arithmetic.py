@@ -49,7 +49,7 @@ def test_a_half_that_is_only_moved_is_not_converted(kind):
 
 
 def test_elementary_functions(kind):
-    names = ["exp", "log", "tanh", "sin", "atan", "log1p", "sqrt"]
+    names = ["exp", "log", "tanh", "sin", "atan", "log1p", "sqrt", "expm1", "cbrt"]
     table = {name: (getattr(te, name), getattr(np, name)) for name in names}
     table |= {"sigmoid": (te.sigmoid, lambda a: 1 / (1 + np.exp(-a))), "rsqrt": (te.rsqrt, lambda a: a**-0.5)}
     table |= {"cube": (lambda a: a**3,) * 2, "power": (lambda a: a**1.5,) * 2, "floormod": (lambda a: a % 0.75,) * 2}

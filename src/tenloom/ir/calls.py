@@ -121,7 +121,7 @@ def call_intrin(dtype: Any, func_name: str, *args: Any) -> Expr:
     if op == "if_then_else" and len(args) == 3:
         return ops.cast(dtype, ops.conditional(op, *args))
     functions = {*semantics.APPROXIMATE, "abs", "sqrt", "floor", "ceil", "trunc", "round", "popcount", "mod"}
-    if op not in functions or len(args) != (2 if op in ("pow", "atan2", "mod") else 1):
+    if op not in functions or len(args) != (2 if op in (*semantics.BINARY_FUNCTIONS, "mod") else 1):
         raise ProgramError.here(
             f"there is no built-in {func_name} of {len(args)} arguments", "For a C function, use call_extern."
         )

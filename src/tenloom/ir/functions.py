@@ -27,11 +27,13 @@ def _binary(op: str, meaning: str) -> Callable[[Any, Any], Expr]:
 
 exp = _unary("exp", "e to the power x")
 exp2 = _unary("exp2", "2 to the power x")
+expm1 = _unary("expm1", "exp(x) - 1, accurately for small x")
 log = _unary("log", "the natural logarithm")
 log2 = _unary("log2", "the base-2 logarithm")
 log10 = _unary("log10", "the base-10 logarithm")
 log1p = _unary("log1p", "log(1 + x), accurately for small x")
 sqrt = _unary("sqrt", "the square root")
+cbrt = _unary("cbrt", "the cube root")
 rsqrt = _unary("rsqrt", "1 / sqrt(x)")
 tanh = _unary("tanh", "the hyperbolic tangent")
 sigmoid = _unary("sigmoid", "1 / (1 + exp(-x))")
@@ -59,6 +61,7 @@ truncdiv = _binary("div", "the quotient, for integers rounded towards zero")
 truncmod = _binary("mod", "the remainder of `truncdiv`, with the sign of a")
 power = _binary("pow", "a to the power b")
 atan2 = _binary("atan2", "the angle of the point (b, a)")
+hypot = _binary("hypot", "sqrt(a * a + b * b), without overflow")
 
 nearbyint = round
 div, fmod, indexdiv, indexmod = truncdiv, truncmod, floordiv, floormod
@@ -119,6 +122,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "cbrt",
     "ceil",
     "ceildiv",
     "cos",
@@ -127,11 +131,13 @@ __all__ = [
     "erf",
     "exp",
     "exp2",
+    "expm1",
     "floor",
     "floordiv",
     "floormod",
     "fma",
     "fmod",
+    "hypot",
     "if_then_else",
     "indexdiv",
     "indexmod",

@@ -50,6 +50,7 @@ def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
 APPROXIMATE: dict[str, Callable[..., Any]] = {
     "exp": np.exp,
     "exp2": np.exp2,
+    "expm1": np.expm1,
     "log": np.log,
     "log2": np.log2,
     "log10": np.log10,
@@ -69,9 +70,12 @@ APPROXIMATE: dict[str, Callable[..., Any]] = {
     "asinh": np.arcsinh,
     "acosh": np.arccosh,
     "atanh": np.arctanh,
+    "cbrt": np.cbrt,
     "atan2": np.arctan2,
+    "hypot": np.hypot,
     "pow": np.power,
 }
+BINARY_FUNCTIONS = ("atan2", "hypot", "pow")
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "add": np.add,

@@ -24,7 +24,7 @@ LOWERED = {
     "commit_products": ("void", 0),
     "wait_products": ("void", 1),
 }
-_BINARY = frozenset({*semantics.INDEX_OPERATORS, "and", "or", "xor", "shl", "shr", "pow", "atan2"})
+_BINARY = frozenset({*semantics.INDEX_OPERATORS, "and", "or", "xor", "shl", "shr", *semantics.BINARY_FUNCTIONS})
 _BINARY |= semantics.DOT_PRODUCTS.keys()
 _CONVERSIONS = frozenset({"cast", "reinterpret", "argument"})
 

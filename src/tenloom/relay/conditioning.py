@@ -19,7 +19,7 @@ from tenloom.relay.visit import post_order
 from tenloom.te.tensor import ComputeOp, Tensor
 from tenloom.te.tensor import post_order as stages_of
 
-_ZERO_AT_ZERO = frozenset({"neg", "abs", "tanh", "erf", "sin", "atan", "asinh", "sinh"})
+_ZERO_AT_ZERO = frozenset({"neg", "abs", "tanh", "erf", "sin", "atan", "asinh", "sinh", "expm1"})
 _WELL_CONDITIONED = _ZERO_AT_ZERO | {"add", "sub", "mul", "fma", "min", "max", "exp", "exp2", "sigmoid", "cos", "cosh"}
 
 

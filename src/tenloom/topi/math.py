@@ -33,18 +33,6 @@ def _sign(x: Expr) -> Expr:
     return ops.conditional("select", x > zero, ops.const(1, x.dtype), below)
 
 
-def expm1_by_tanh(x: Expr) -> Expr:
-    """Return exp(x) - 1 for x below 1, without the cancellation near zero."""
-    half = te.tanh(x * 0.5)
-    return 2.0 * half / (1.0 - half)
-
-
-def _expm1(x: Expr) -> Expr:
-    wide = x.astype(dtypes.promote(x.dtype, "float32"))
-    result = ops.conditional("select", te.abs(wide) < 0.5, expm1_by_tanh(wide), te.exp(wide) - 1.0)
-    return result.astype(x.dtype) if x.dtype in dtypes.FLOATS else result
-
-
 abs = _unary("abs", te.abs)
 acos = _unary("acos", te.acos)
 acosh = _unary("acosh", te.acosh)
@@ -57,7 +45,7 @@ cos = _unary("cos", te.cos)
 cosh = _unary("cosh", te.cosh)
 erf = _unary("erf", te.erf)
 exp = _unary("exp", te.exp)
-expm1 = _unary("expm1", _expm1, "exp(x) - 1, accurately near zero")
+expm1 = _unary("expm1", te.expm1)
 floor = _unary("floor", te.floor)
 isfinite = _unary("isfinite", te.isfinite)
 isinf = _unary("isinf", te.isinf)

@@ -11,7 +11,7 @@ from tenloom.codegen.llvm.values import Value, constant, conversion, instruction
 from tenloom.ir.expr import COMPARISONS
 from tenloom.ir.semantics import APPROXIMATE
 
-_FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "mod": "frem"}
+_FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "rint"}
 _INTEGER_INSTRUCTIONS = ("add", "sub", "mul", "and", "or", "xor")
 
@@ -30,7 +30,7 @@ def _float(builder: Builder, op: str, a: Value, *rest: Value) -> Value:
         return rounded(builder, instruction(builder, _FLOAT_INSTRUCTIONS[op], a, rest[0]))
     if op in _FLOAT_INTRINSICS:
         return rounded(builder, intrinsic(builder, _FLOAT_INTRINSICS[op], a))
-    if op in APPROXIMATE:
+    if op in APPROXIMATE or op == "mod":
         return rounded(builder, elementary.apply(builder, op, a, *rest))
     if op == "fma":
         return intrinsic(builder, "fmuladd", a, *rest)

@@ -42,7 +42,7 @@ class Unit:
         self.needs_all_passes = False  # Whether any loop's speed is left to LLVM.
         self.foreign = Foreign(machine)
         self.aliases: dict[tuple[Buffer, int], Buffer] = {}  # Buffers that are read some elements at a time.
-        self._texts: dict[str, str] = {}
+        self._constants: dict[str, str] = {}
         self._declarations: dict[str, None] = {}
         self._functions = 0
 
@@ -60,14 +60,21 @@ class Unit:
         self._functions += 1
         return f"@tenloom.{role}.{self._functions}"
 
+    def constant(self, typed: str) -> str:
+        """Return the address of a constant, given as its type and its value."""
+        if typed not in self._constants:
+            name = self._constants[typed] = self.function_name("constant")
+            self.declare(f"{name} = private constant {typed}")
+        return self._constants[typed]
+
+    def bytes_constant(self, data: bytes) -> str:
+        """Return the address of some bytes."""
+        escaped = "\\" + data.hex("\\")
+        return self.constant(f'[{len(data)} x i8] c"{escaped}"')
+
     def text_constant(self, text: str) -> str:
         """Return the address of some text, in UTF-8 and ended by a zero."""
-        if text not in self._texts:
-            name = self._texts[text] = self.function_name("text")
-            data = text.encode(errors="surrogatepass") + b"\0"
-            escaped = "\\" + data.hex("\\")
-            self.declare(f'{name} = private constant [{len(data)} x i8] c"{escaped}"')
-        return self._texts[text]
+        return self.bytes_constant(text.encode(errors="surrogatepass") + b"\0")
 
     def status_of(self, fault: Fault) -> int:
         """Return the status by which the kernel reports a fault."""
@@ -240,10 +247,16 @@ class Builder:
         self.start(after)
 
     def either(
-        self, condition: str, kind: str, if_true: Callable[[], str | None], if_false: Callable[[], str | None]
+        self,
+        condition: str,
+        kind: str,
+        if_true: Callable[[], str | None],
+        if_false: Callable[[], str | None],
+        *,
+        unlikely: bool = False,
     ) -> str:
         """Run one of two pieces of code, and return its result unless `kind` is void."""
-        _, other = self.branch(condition)
+        _, other = self.branch(condition, unlikely=unlikely)
         after, incoming = self.fresh("join"), []
         for side, following in ((if_true, other), (if_false, after)):
             with self.region():

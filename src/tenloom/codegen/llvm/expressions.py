@@ -8,7 +8,7 @@ from dataclasses import replace
 from tenloom.arith.linear import Linear, factors, form_of, margin
 from tenloom.base.dtypes import size_of
 from tenloom.codegen.floor_division import expand_floor_division, is_float_floor_division
-from tenloom.codegen.llvm import arithmetic, casts, values, words
+from tenloom.codegen.llvm import arithmetic, casts, elementary, values, words
 from tenloom.codegen.llvm.builder import Builder, Index, spelled
 from tenloom.codegen.llvm.calls import CALLS, Caller
 from tenloom.codegen.llvm.memory import Pointer
@@ -25,7 +25,6 @@ from tenloom.runtime.signature import Fault
 
 # Further than any lane can reach from the first, and safely inside 32 bits.
 _FAR = 1 << 30
-_LARGEST_MULTIPLIED_POWER = 4
 # Elements that are reached from one address by constant offsets.
 _NEARBY = 4096
 
@@ -221,11 +220,10 @@ class Evaluator:
         if (word := words.evaluate(builder, self._scope, self, expr)) is not None:
             return word
         operands = [self.value(arg, ops.operand_dtype(expr)) for arg in args]
-        if op == "pow" and isinstance(args[1], FloatImm) and args[1].value in range(1, _LARGEST_MULTIPLIED_POWER + 1):
-            power = operands[0]
-            for _ in range(int(args[1].value) - 1):
-                power = instruction(builder, "fmul", power, operands[0])
-            return casts.rounded(builder, power)
+        if op == "pow" and isinstance(args[1], FloatImm):
+            power = elementary.constant_power(builder, operands[0], args[1].value)
+            if power is not None:
+                return casts.rounded(builder, power)
         return arithmetic.apply(builder, op, *operands)
 
     def _in_this_copy(self, form: Linear) -> Linear:

@@ -91,7 +91,7 @@ def constant(value: float, dtype: str, lanes: int = 1) -> Value:
     return Value(literal if lanes == 1 else f"splat ({element_type(dtype)} {literal})", dtype, lanes)
 
 
-def constant_vector(values: Sequence[int], dtype: str) -> Value:
+def constant_vector(values: Sequence[float], dtype: str) -> Value:
     """Return a constant with a value for each lane."""
     return _constant_vector(tuple(values), dtype)
 

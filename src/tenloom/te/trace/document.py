@@ -30,7 +30,20 @@ LOOKUPS = (*AXIS_LOOKUPS, "shape")
 # The names that the Python form uses for itself.
 RESERVED = frozenset({"s", "te", "tir", "as_index", "float", "_"})
 
-_BINARY = {"add", "sub", "mul", "div", "mod", "floordiv", "floormod", "min", "max", "pow", "atan2", "shl", "shr"}
+_BINARY = {
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "mod",
+    "floordiv",
+    "floormod",
+    "min",
+    "max",
+    *semantics.BINARY_FUNCTIONS,
+    "shl",
+    "shr",
+}
 _BINARY |= {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", *semantics.DOT_PRODUCTS}
 OPERAND_COUNTS = {
     **{op: 2 if op in _BINARY else 1 for op in semantics.OPERATORS},

@@ -8,7 +8,6 @@ from tenloom import te
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
-from tenloom.topi.math import expm1_by_tanh
 from tenloom.topi.sizes import axis_of, need_rank, need_same
 from tenloom.topi.stages import BROADCAST, Position, define, mapped, need_float, scalar, working_dtype
 
@@ -59,12 +58,12 @@ def prelu(x: Tensor, slope: Tensor, axis: Any = 1) -> Tensor:
 
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     """Replace each negative element by alpha * (exp(x) - 1)."""
-    return _of_reals("elu", x, lambda value: _below_zero(value, alpha * expm1_by_tanh(value)))
+    return _of_reals("elu", x, lambda value: _below_zero(value, alpha * te.expm1(value)))
 
 
 def selu(x: Tensor, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Tensor:
     """Return gamma * elu(x, alpha)."""
-    return _of_reals("selu", x, lambda value: gamma * _below_zero(value, alpha * expm1_by_tanh(value)))
+    return _of_reals("selu", x, lambda value: gamma * _below_zero(value, alpha * te.expm1(value)))
 
 
 def gelu(x: Tensor, approximate: bool = False) -> Tensor:

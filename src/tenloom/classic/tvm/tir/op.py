@@ -24,14 +24,12 @@ add, subtract, multiply, shift_left, shift_right, bitwise_and, bitwise_or, bitwi
 bitwise_not = functools.partial(ops.unary, "not")
 
 
-def _from_c_library(name: str, x1: Any, x2: Any) -> Expr:
+def copysign(x1: Any, x2: Any) -> Expr:
+    """Return the magnitude of x1 with the sign of x2."""
     dtype = dtypes.promote(ops.convert(x1).dtype, ops.convert(x2).dtype)
-    wide, symbol = ("float64", name) if dtype == "float64" else ("float32", f"{name}f")
+    wide, symbol = ("float64", "copysign") if dtype == "float64" else ("float32", "copysignf")
     result = call_pure_extern(wide, symbol, ops.cast(wide, x1), ops.cast(wide, x2))
     return ops.cast(dtype, result) if dtype in dtypes.FLOATS else result
-
-
-hypot, copysign = (functools.partial(_from_c_library, name) for name in ("hypot", "copysign"))
 
 
 def exp10(x: Any) -> Expr:
@@ -57,7 +55,7 @@ def likely(cond: Any) -> Expr:
 
 __all__ = [
     "add", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "call_extern", "call_intrin", "call_llvm_intrin",
-    "call_llvm_pure_intrin", "call_packed", "call_pure_extern", "clz", "comm_reducer", "copysign", "exp10", "hypot",
+    "call_llvm_pure_intrin", "call_packed", "call_pure_extern", "clz", "comm_reducer", "copysign", "exp10",
     "infinity", "likely", "max", "min", "multiply", "shift_left", "shift_right", "subtract", "sum",
 ]  # fmt: skip
 __all__ += _functions.__all__
