@@ -83,7 +83,7 @@ def sorts():
     yield Case("sort of columns", lambda x: topi.sort(x, 0), lambda x: np.sort(x, 0), [rows_of(500)])
     yield Case(
         "median, rows of 1001",
-        lambda x: topi.min(topi.topk(x, 501, ret_type="values"), 1),
+        lambda x: te.compute(x.shape[:1], lambda i: topi.sort(x)[i, 500]),
         lambda x: np.partition(x, 500)[:, 500],
         [rows_of(1001)],
     )
@@ -135,6 +135,11 @@ def sum_by_comparison(ids, bins, term, shape=()):
     return te.compute((bins, *shape), lambda b, *at: te.sum(te.if_then_else(ids[k] == b, term(k, *at), 0), axis=k))
 
 
+def histogram_between(x, edges):
+    k = te.reduce_axis((0, x.shape[0]))
+    return te.compute((256,), lambda b: te.sum(te.all(edges[b] <= x[k], x[k] < edges[b + 1]).astype("int32"), axis=k))
+
+
 def histogram_by_scatter(ids, bins):
     return topi.scatter_elements(topi.full([bins], "int32", 0), ids, topi.full(ids.shape, "int32", 1), 0, "add")
 
@@ -161,6 +166,8 @@ def scatters():
         lambda x: np.bincount((x * 256).astype("int64")),
         [uniform(ELEMENTS, low=0, high=0.999)],
     )
+    inputs = [uniform(ELEMENTS), lambda random: np.linspace(-4, 4.01, 257, dtype="float32")]
+    yield Case("histogram between edges", histogram_between, lambda x, e: np.histogram(x, 256, (-4, 4.01))[0], inputs)
     inputs, peer = [uniform((4096, 64)), uniform(4096, "int64", 0, 100)], lambda x, i: numpy_segment_sum(x, i, 100)
     yield Case("segment sum by scatter", lambda x, i: topi.segment_sum(x, i, 100), peer, inputs)
     define = lambda x, i: sum_by_comparison(i, 100, lambda k, d: x[k, d], x.shape[1:])  # noqa: E731

@@ -11,7 +11,7 @@ from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.groups import separate_groups
 from tenloom.auto.matching import Contraction, match_contraction
 from tenloom.auto.pipelines import Pipeline, find_pipeline
-from tenloom.auto.reduction import Direction, Strategy, can_reorder, choose_strategy
+from tenloom.auto.reduction import Direction, Strategy, can_factor, choose_strategy, factored
 from tenloom.auto.steps import fuse
 from tenloom.auto.structure import ceildiv, cost_of, is_fixed, moving, size_of, useful_threads
 from tenloom.auto.transforms import fallbacks, match_transform, schedule_transform, tile_axis
@@ -123,7 +123,7 @@ class _Scheduler:
 
     def _is_narrow(self, stage: Stage) -> bool:
         """Tell whether a reduction is worth threads, but has too few results to share among them."""
-        if not self._deserves_threads(stage) or not can_reorder(stage) or not moving(stage.op.reduce_axis):
+        if not self._deserves_threads(stage) or not can_factor(stage) or not moving(stage.op.reduce_axis):
             return False
         block = choose_strategy(self._graph, self._machine, stage, {}, Choices()).block
         blocks = math.prod(ceildiv(size_of(axis), block.get(axis, 1)) for axis in self._graph.spread(stage))
@@ -132,7 +132,7 @@ class _Scheduler:
     def _share_reduction(self, stage: Stage) -> None:
         longest = max(stage.op.reduce_axis, key=size_of)
         part, _ = stage.split(longest, nparts=min(size_of(longest), _PARTS_PER_THREAD * self._threads(stage)))
-        partials = self._graph.schedule[self._graph.schedule.rfactor(stage.op.output(0), part)]
+        partials = factored(self._graph, stage, part)
         strategy = choose_strategy(self._graph, self._machine, partials, {partials.op.axis[0]: 1}, Choices())
         levels, lanes = loops.lay_out_reduction(self._graph, partials, strategy, {partials.op.axis[0]: 1})
         partials.parallel(levels.blocks[0])

@@ -102,6 +102,8 @@ class Graph:
 
     def _should_inline(self, stage: Stage) -> bool:
         formula, reads = formula_of(stage), self.uses[stage]
+        if stage._plan.inlined:
+            return True
         if formula.combiner is not None or any(use.depth > DEEPEST_CHAIN for use in reads):
             return False
         if mixing_axes(stage.op) or any(use.reader in self.views for use in reads):

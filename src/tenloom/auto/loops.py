@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tenloom.auto.graph import Graph
-from tenloom.auto.reduction import STREAMS, Direction, Strategy, factor_into_lanes, unroll_taps
+from tenloom.auto.reduction import STREAMS, Direction, Strategy, factor_into_lanes, search_in_lanes, unroll_taps
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import (
     ceildiv,
@@ -96,7 +96,9 @@ def lay_out_reduction(
     """Lay out a reduction. Also return its stage of partial results, if any, which needs placing in its tile."""
     partials = factor_into_lanes(graph, stage, strategy) if strategy.direction is Direction.ALONG else None
     levels = cut(stage, block, strategy.tile)
-    if partials is None:
+    if strategy.direction is Direction.SEARCHING:
+        search_in_lanes(stage, strategy)
+    elif partials is None:
         accumulate(stage, strategy, levels)
     return levels, partials
 

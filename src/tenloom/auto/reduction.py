@@ -22,22 +22,28 @@ from tenloom.auto.structure import (
     uses,
 )
 from tenloom.base import dtypes
-from tenloom.ir.expr import Load
-from tenloom.ir.visit import loads
+from tenloom.ir.calls import identity_of
+from tenloom.ir.combiners import FOLDS, selection_of, separate_folds
+from tenloom.ir.expr import TRUE, Load, Var
+from tenloom.ir.visit import loads, substitute
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
+from tenloom.te.stage_base import listed
 
 # Independent vectors of accumulators that hide the latency of an addition.
 _ACCUMULATORS = 8
 # Rows that are read side by side when streaming: few enough for the prefetcher and the cache's ways.
 STREAMS = 8
+# With fewer vectors than this in a row, it is quicker to search several rows side by side.
+_SHORTEST_SEARCH = 3
 
 
 class Direction(enum.Enum):
     """Which way a reduction's vectors lie."""
 
     ALONG = enum.auto()  # Along the reduction. Lanes are combined at the end.
+    SEARCHING = enum.auto()  # Along the reduction, for the one term that a choice such as argmax's would keep.
     ACROSS = enum.auto()  # Across neighbouring results, each tile of which is finished in turn.
     STREAMING = enum.auto()  # Across results, a few steps at a time, so that memory is read in order.
 
@@ -54,12 +60,38 @@ class Strategy:
     last_tap: IterVar | None = None  # The reduction axis that goes innermost, if not the last.
 
 
+def _has_plain_range(stage: Stage) -> bool:
+    ends, op = [end for span in formula_of(stage).spans.values() for end in (span.min, span.extent)], stage.op
+    return bool(ends) and not any(end.reads or uses(end, [*op.axis, *op.reduce_axis]) for end in ends)
+
+
 def can_reorder(stage: Stage) -> bool:
-    """Tell whether a reduction can be factored without, say, changing which of two equal values wins."""
-    formula, op = formula_of(stage), stage.op
-    ends = [end for span in formula.spans.values() for end in (span.min, span.extent)]
-    plain = formula.combiner is not None and formula.combiner.operator in ("add", "mul", "min", "max", "and", "or")
-    return plain and bool(ends) and not any(end.reads or uses(end, [*op.axis, *op.reduce_axis]) for end in ends)
+    """Tell whether a reduction is by one operator, and can be factored."""
+    combiner = formula_of(stage).combiner
+    return combiner is not None and combiner.operator in FOLDS and _has_plain_range(stage)
+
+
+def can_factor(stage: Stage) -> bool:
+    """Tell whether each of a reduction's values can be factored without, say, changing which of two ties wins."""
+    combiner = formula_of(stage).combiner
+    if combiner is None or (folds := separate_folds(combiner.updates)) is None:
+        return False
+    # Every partial result starts at the identity, which a user's reducer may have made a first term.
+    return _has_plain_range(stage) and all(
+        isinstance(term, Var) and (op not in ("add", "mul") or start is identity_of(op, start.dtype))
+        for (op, term), start in zip(folds.values(), combiner.identity_element, strict=True)
+    )
+
+
+def _can_search(graph: Graph, stage: Stage, run: Sequence[IterVar]) -> bool:
+    """Tell whether a reduction chooses one term, by a key that lies along memory."""
+    formula = formula_of(stage)
+    assert formula.combiner is not None
+    found = selection_of(formula.combiner.updates)
+    if found is None or formula.where is not TRUE or not _has_plain_range(stage):
+        return False
+    key = graph.expand(substitute(found.key, dict(zip(formula.combiner.rhs, formula.values, strict=True))))
+    return all(stride_of(load, run[-1]) in (0, 1) for load in loads(key))
 
 
 def _up_to(most: int, *candidates: int) -> list[int]:
@@ -90,7 +122,9 @@ def choose_strategy(
     run = reducing[-1:]
     while 0 < len(run) < len(reducing) and all(collapses(load, reducing[-len(run) - 1 :]) for load in reads):
         run = reducing[-len(run) - 1 :]
-    if run and can_reorder(stage):
+    if run and size_of(*run) >= _SHORTEST_SEARCH * machine.lanes("float32") and _can_search(graph, stage, run):
+        return Strategy(Direction.SEARCHING, {}, {}, run=run)
+    if run and can_factor(stage):
         along = sum(stride_of(load, run[-1]) in (0, 1, *_parts_of_a_lane(load, dtype)) for load in reads)
         across = sum(stride_of(load, axes[-1]) in (0, 1) for load in reads) if axes else -1
         narrow = not axes or sizes[axes[-1]] < lanes // 2
@@ -133,7 +167,7 @@ def choose_strategy(
     footprint = sizes[last] * size_of(*reducing) * dtypes.size_of(dtype)
     if (
         slides
-        or not can_reorder(stage)
+        or not can_factor(stage)
         or footprint <= machine.l2_bytes // 4
         or sizes[last] <= tile[last]
         or not reducing
@@ -148,10 +182,15 @@ def choose_strategy(
     return Strategy(Direction.STREAMING, tile, {**tile, last: even_block(shared, tiles_in_cache) * tile[last]})
 
 
+def factored(graph: Graph, stage: Stage, loop: IterVar, factor_axis: int = 0) -> Stage:
+    """Apply `rfactor`, and return the stage of partial results."""
+    return graph.schedule[listed(graph.schedule.rfactor(stage.op.output(0), loop, factor_axis))[0]]
+
+
 def factor_into_lanes(graph: Graph, stage: Stage, strategy: Strategy) -> Stage:
     """Split off a stage of partial results, one for each lane, to be computed one register tile at a time."""
     _, lane = stage.split(fuse(stage, *_adjacent(stage, strategy.run)), strategy.lanes)
-    partials = graph.schedule[graph.schedule.rfactor(stage.op.output(0), lane, -1)]
+    partials = factored(graph, stage, lane, -1)
     *axes, lane = partials.op.axis
     reorder(partials, *partials.op.reduce_axis, *axes, lane)
     for axis in strategy.tile:
@@ -159,6 +198,11 @@ def factor_into_lanes(graph: Graph, stage: Stage, strategy: Strategy) -> Stage:
     partials.vectorize(lane)
     stage.reduce_in_lanes(stage.op.reduce_axis[0])
     return partials
+
+
+def search_in_lanes(stage: Stage, strategy: Strategy) -> None:
+    """Put the run of a reduction that chooses a term into vectors."""
+    stage.reduce_in_lanes(fuse(stage, *_adjacent(stage, strategy.run)))
 
 
 def _adjacent(stage: Stage, run: list[IterVar]) -> list[IterVar]:

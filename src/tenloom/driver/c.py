@@ -18,6 +18,7 @@ from tenloom.ir.stmt import Buffer, Evaluate, Let, PrimFunc, Requirement, sequen
 from tenloom.ir.visit import buffers_written, expressions, subexpressions
 from tenloom.passes.peeling import peel_last_iterations
 from tenloom.passes.pipeline import PASSES, Pass, lower_function
+from tenloom.passes.sorts import expand_sorts
 from tenloom.passes.unswitch import unswitch_loops
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.c.host import symbol_of
@@ -28,6 +29,7 @@ from tenloom.target.machine import Machine, host
 # These lay out vector registers.
 _FOR_VECTORS = ("promote_accumulators", "privatize_lanes")
 C_PASSES = (
+    Pass("expand_sorts", 0, expand_sorts),
     *(step for step in PASSES if step.name not in _FOR_VECTORS),
     Pass("peel_last_iterations", 1, peel_last_iterations),
     Pass("unswitch_loops", 1, unswitch_loops),

@@ -9,6 +9,7 @@ from tenloom.codegen.offload import Offloader
 from tenloom.driver.backends import Backend, Lowered
 from tenloom.driver.cpu import native_code
 from tenloom.passes.pipeline import PASSES, Pass
+from tenloom.passes.sorts import expand_sorts
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.gpu import nvrtc
 from tenloom.runtime.gpu.code import GpuCode
@@ -34,6 +35,10 @@ def device_code(functions: Mapping[str, Lowered], machine: Machine) -> Artifact:
 
 
 BACKEND = Backend(
-    [Pass("plan_textures", 0, plan_textures), *(step for step in PASSES if step.name not in _FOR_CPUS)],
+    [
+        Pass("expand_sorts", 0, expand_sorts),
+        Pass("plan_textures", 0, plan_textures),
+        *(step for step in PASSES if step.name not in _FOR_CPUS),
+    ],
     lambda functions, target: device_code(functions, target.machine),
 )

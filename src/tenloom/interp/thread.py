@@ -12,6 +12,7 @@ from tenloom.ir import semantics
 from tenloom.ir.calls import NATIVE_CALLS, text_of
 from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, Var
 from tenloom.ir.ops import operand_dtype
+from tenloom.ir.sorts import Sort, room_to_sort, sort_of
 from tenloom.ir.stmt import Buffer, Range
 
 _CALLS = NATIVE_CALLS | {"call_packed"}
@@ -96,6 +97,15 @@ class Thread:
         storage, position = self._locate(value)
         return not storage.is_set[position]
 
+    def _sort(self, sort: Sort) -> None:
+        cells, count = self.memory[sort.keys], int(self.value(sort.total))
+        places = [cells.position([at]) for at in range(int(self.value(room_to_sort(count))))]
+        cells.storage.data[places[:count]] = sorted(map(cells.storage.read, places[:count]))
+        cells.storage.is_set[places[count:]] = False
+        for place in places if self.roles else ():
+            self.note_write(cells.storage, place, True)
+        self._values = {}
+
     def _compute(self, expr: Expr) -> Any:
         op, args = expr.op, expr.args
         if op in ("prefetch", "barrier"):
@@ -114,6 +124,8 @@ class Thread:
         if expr.dtype == "bool" and op in ("and", "or"):
             left = self.value(args[0])
             return self.value(args[1]) if bool(left) == (op == "and") else left
+        if op == "sort":
+            return self._sort(sort_of(expr))
         if op in ("checked", "assert"):
             return self._check(expr)
         if op in _CALLS:

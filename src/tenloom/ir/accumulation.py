@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from tenloom.base.dtypes import HALVES
 from tenloom.ir import ops
-from tenloom.ir.expr import CONDITIONALS, Expr, Load, Var, node
-from tenloom.ir.stmt import Block, If, Let, Seq, Stmt, Store
+from tenloom.ir.calls import identity_of
+from tenloom.ir.expr import CONDITIONALS, ZERO, Expr, Load, Var, node
+from tenloom.ir.stmt import Block, BlockAxis, For, If, Let, LoopKind, Range, Seq, Stmt, Store
 from tenloom.ir.visit import loads, map_children, map_own_expressions, subexpressions, substitute
 
 _NEVER_ROUND = frozenset({"min", "max", *CONDITIONALS})
@@ -15,6 +17,16 @@ _NEVER_ROUND = frozenset({"min", "max", *CONDITIONALS})
 def store_to(cell: Load, value: Expr) -> Stmt:
     """Return the statement that writes a value to an element, in that element's dtype."""
     return Store(cell.source, cell.indices, ops.cast(cell.dtype, value))
+
+
+def folded_in_lanes(cell: Load, op: str, var: Var, count: Any, term: Expr) -> Stmt:
+    """Return what sets an element to `term` combined by an operator over `var in range(count)`, in vectors."""
+    step, span = Var("step", var.dtype), Range(ZERO, ops.as_index(ops.convert(count)))
+    update = store_to(cell, ops.binary(op, cell, substitute(term, {var: step})))
+    loop = For(
+        var, span.min, span.extent, Block(op, (BlockAxis(step, span, var, True),), update), LoopKind.LANE_REDUCED
+    )
+    return Seq((store_to(cell, identity_of(op, cell.dtype)), loop))
 
 
 def added_term(cell: Load, value: Expr) -> Expr | None:

@@ -30,7 +30,7 @@ COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 CONDITIONALS = frozenset({"select", "if_then_else"})
 # Operations that can fail or have effects, so they are never moved, dropped or evaluated needlessly.
 EFFECTS = frozenset(
-    {"checked", "assert", "call_extern", "call_packed", "barrier", "allreduce"}
+    {"checked", "assert", "call_extern", "call_packed", "barrier", "allreduce", "sort"}
     | {"begin_copies", "commit_copies", "wait_copies", "begin_products", "commit_products", "wait_products"}
 )
 _INDEX_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "mod", "floordiv", "floormod", "min", "max"})

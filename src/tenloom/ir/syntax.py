@@ -16,6 +16,7 @@ LOWERED = {
     "offset_pointer": ("handle", 2),
     "array": ("handle", 1),
     "prefetch": ("void", 1),
+    "sort": ("void", 4),
     "barrier": ("void", 0),
     "begin_copies": ("void", 0),
     "commit_copies": ("void", 0),

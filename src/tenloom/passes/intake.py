@@ -6,18 +6,18 @@ from dataclasses import replace
 from tenloom.analysis.accesses import Place, accesses, places
 from tenloom.analysis.dependence import is_one_to_one
 from tenloom.analysis.kernels import kernel_races
-from tenloom.analysis.labels import is_reduction, reduction_variables
+from tenloom.analysis.labels import reduction_variables
 from tenloom.analysis.races import INDEPENDENT, Race, RaceWarning, race_at
 from tenloom.analysis.threads import is_thread_loop, is_virtual, is_within_block, launch_extents
 from tenloom.analysis.verify import map_unproved, size_variables, verify
-from tenloom.analysis.witnesses import variables_of
 from tenloom.base.errors import ScheduleError
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Load
-from tenloom.ir.stmt import Block, For, LoopKind, PrimFunc, Stmt, Store
+from tenloom.ir.expr import ZERO
+from tenloom.ir.stmt import Block, For, LoopKind, PrimFunc, Stmt
 from tenloom.passes.allocations import sink_allocations
 from tenloom.passes.checks import BoundsGuard
 from tenloom.passes.inits import lower_inits
+from tenloom.passes.lane_reductions import folds_lanes, lane_updates
 from tenloom.passes.launch import with_single_updaters
 from tenloom.passes.shadows import shadow_fused_reductions
 
@@ -39,17 +39,10 @@ def admit(function: PrimFunc) -> PrimFunc:
     return replace(function, requirements=(*function.requirements, *bounds.requirements.values()))
 
 
-def _folds_lanes(loop: For) -> bool:
-    """Tell whether a loop is the one update `cell = op(cell, term)` that code generation can spread over lanes."""
-    block = loop.body
-    if not isinstance(block, Block) or not isinstance(store := block.body, Store) or not is_reduction(block):
-        return False
-    plain = store.value.op != "sub" and store.value.args[0] is Load(store.buffer, store.indices)
-    return plain and loop.var in reduction_variables(block) and loop.var not in variables_of(store.indices)
-
-
 def _settle_races(stmt: Stmt, place: Place) -> Stmt:
-    if isinstance(stmt, For) and stmt.kind is LoopKind.LANE_REDUCED and not _folds_lanes(stmt):
+    if isinstance(stmt, For) and stmt.kind is LoopKind.LANE_REDUCED and not folds_lanes(stmt):
+        if lane_updates(stmt):
+            return stmt  # It will be rewritten, or run in order.
         stmt = replace(stmt, kind=LoopKind.SERIAL)
     if isinstance(stmt, For) and stmt.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
         for race in _races(stmt, place):

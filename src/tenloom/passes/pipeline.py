@@ -18,6 +18,7 @@ from tenloom.passes.effects import isolate_effects
 from tenloom.passes.flatten import flatten_buffers
 from tenloom.passes.guards import tighten_loops
 from tenloom.passes.intake import admit
+from tenloom.passes.lane_reductions import expand_lane_reductions
 from tenloom.passes.lanes import privatize_lanes, resolve_vector_loops
 from tenloom.passes.launch import launch_threads
 from tenloom.passes.long_sums import block_long_sums
@@ -58,6 +59,7 @@ PASSES = (
     Pass("launch_threads", 0, launch_threads, for_threads=True),
     # Loop kinds are settled early, since every later pass reads them.
     Pass("resolve_vector_loops", 0, resolve_vector_loops),
+    Pass("expand_lane_reductions", 0, expand_lane_reductions),
     Pass("apply_unroll_pragmas", 0, apply_unroll_pragmas),
     # These need blocks, which say what reduces. They follow the threads, so that each has its own accumulators.
     Pass("widen_accumulators", 0, widen_accumulators),

@@ -42,6 +42,11 @@ class Combiner:
         return Combiner(self.name, lhs, rhs, result, tuple(map(ops.cast, types, self.identity_element))), terms
 
     @property
+    def updates(self) -> dict[Expr, Expr]:
+        """Each accumulator, with its next value."""
+        return dict(zip(self.lhs, self.result, strict=True))
+
+    @property
     def operator(self) -> str | None:
         """The one operator that this is, if it is that simple."""
         result = self.result[0]

@@ -26,6 +26,7 @@ from tenloom.te.outline import outline
 from tenloom.te.plan import Plan, root_axes
 from tenloom.te.primitive import AppliedPrimitive, Refusal, primitive
 from tenloom.te.scan import ScanOp, limited_to_steps
+from tenloom.te.scatters import as_scatter
 from tenloom.te.stage import Stage
 from tenloom.te.stage_base import listed
 from tenloom.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, post_order
@@ -152,7 +153,8 @@ class Schedule:
             at = at and replace(at, stage=twins[at.stage.origin_op])
             twin._schedule, twin._plan = other, replace(plan, attachment=at, group=group and twins[group.origin_op])
         other.stages, other.groups, other._opaque = (
-            [twins[stage.origin_op] for stage in stages] for stages in (state.stages, state.groups, self._opaque)
+            [twins[stage.origin_op] for stage in stages if stage.origin_op in twins]
+            for stages in (state.stages, state.groups, self._opaque)
         )
         other._stage_of = {op: twins[each.origin_op] for op, each in self._stage_of.items() if each.origin_op in twins}
         other._steps = [*self._steps[: state.taken], *state.partial]
@@ -343,6 +345,25 @@ class Schedule:
         added, formula = with_dot_products(op, axis, (first, second), derived=True)
         self._redefine(stage, op._with_formula(formula), keep_loops=False)
         return [self._add_stage(each, self.stages.index(stage), None) for each in added]
+
+    @primitive
+    def use_scatter(self, tensor: Tensor) -> list[Tensor]:
+        """Send each term of a reduction straight to the one element that takes it, as a histogram's are.
+
+        A term must count only where some data equals an axis, or lies between two edges that depend on the axis.
+        Return the stages that are added. The last is an extern, which the stage is left copying.
+        """
+        stage = self._stage(tensor)
+        op = stage._compute()
+        if stage.group is not None:
+            raise Refusal(f"{stage.name} is in a group or a scan.", "Take this step before making a group.")
+        added, formula = as_scatter(op, Inliner(self).formula(stage))
+        self._redefine(stage, op._with_formula(formula), keep_loops=False)
+        for each in added:
+            self._stage_of[each] = Stage(each, self)
+            self.stages.insert(self.stages.index(stage), self._stage_of[each])
+        self._opaque = [*self._opaque, self._stage_of[added[-1]]]
+        return [each.output(0) for each in added]
 
     @primitive
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:

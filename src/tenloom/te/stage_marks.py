@@ -7,6 +7,7 @@ from typing import Any
 from tenloom.analysis.threads import is_virtual, is_within_block
 from tenloom.base.errors import user_line
 from tenloom.ir import ops
+from tenloom.ir.combiners import FOLDS, selection_of, separate_folds
 from tenloom.ir.expr import IntImm, StringImm
 from tenloom.ir.stmt import BACKEND_PRAGMAS, PRAGMAS, LoopKind
 from tenloom.te.axis import IterVar, ThreadVar
@@ -18,7 +19,6 @@ from tenloom.te.scan import ScanOp
 from tenloom.te.stage_base import StageBase, listed, names, positive_size
 
 _KIND_PRAGMAS = {"unroll": LoopKind.UNROLLED, "vectorize": LoopKind.VECTORIZED}
-_LANE_OPERATORS = ("add", "mul", "min", "max", "and", "or")
 
 
 def _thread_tag(thread: Any) -> str:
@@ -88,8 +88,9 @@ class MarkPrimitives(StageBase):
         combiner = self._compute().formula.combiner
         if not var.reduces or combiner is None:
             raise Refusal(f"{var.name} is a spatial loop.", "Use vectorize.")
-        if combiner.operator not in _LANE_OPERATORS:
-            raise Refusal(f"Lanes can be combined with one of: {', '.join(_LANE_OPERATORS)}.", "Use unroll.")
+        if separate_folds(combiner.updates) is None and selection_of(combiner.updates) is None:
+            why = f"Lanes can be combined with one of: {', '.join(FOLDS)}, or by a choice such as argmax's."
+            raise Refusal(why, "Use unroll.")
         self._mark(var, LoopKind.LANE_REDUCED)
 
     @primitive

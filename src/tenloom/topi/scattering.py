@@ -1,5 +1,6 @@
 """Operators that write at positions held in another tensor, in row-major order. One out of range stops the kernel."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from tenloom.topi.sizes import (
     replaced,
     volume,
 )
-from tenloom.topi.stages import Position, combined, define, stretched
+from tenloom.topi.stages import Position, checked_index, combined, define, stretched
 from tenloom.topi.transform import reshape, transpose
 
 __all__ = ["invert_permutation", "scatter_elements", "scatter_nd", "segment_sum", "sparse_to_dense"]
@@ -28,22 +29,38 @@ _REDUCTIONS = ("update", "add", "mul", "min", "max", "mean")
 
 
 def _scattered(
-    name: str, tensors: Sequence[Tensor], reduction: str, target: Callable[[BufferVar, Position], Position]
+    name: str,
+    tensors: Sequence[Tensor],
+    reduction: str,
+    target: Callable[[BufferVar, Position], Position],
+    slice_rank: int = 0,
 ) -> Tensor:
-    """Copy the data, then combine each update with the element at `target(indices, the update's position)`."""
+    """Copy the data, then combine each update with the element at `target(indices, the update's position)`.
+
+    The last `slice_rank` axes of that position are the element's own.
+    """
     need_choice(name, "reduction", reduction, _REDUCTIONS)
     data, indices, updates = tensors
     if reduction == "mean":
         ones = [full(data.shape, "int64", 1), indices, full(updates.shape, "int64", 1)]
-        totals = [_scattered(name, each, "add", target) for each in (tensors, ones)]
+        totals = [_scattered(name, each, "add", target, slice_rank) for each in (tensors, ones)]
         op = "div" if data.dtype in dtypes.FLOATS else "floordiv"
         return combined(f"{name}_mean", lambda total, count: ops.binary(op, total, count).astype(data.dtype), *totals)
 
     def write(builder: IRBuilder, old: BufferVar, places: BufferVar, new: BufferVar, out: BufferVar) -> None:
-        with positions(builder, data.shape, 1) as at:
+        with positions(builder, data.shape, 1, in_vectors=True) as at:
             out[at] = old[at]
-        with positions(builder, updates.shape) as at:
-            place, value = target(places, at), new[at].astype(data.dtype)
+        leading = updates.ndim - slice_rank
+        with positions(builder, updates.shape[:leading]) as at, contextlib.ExitStack() as loops:
+            starts = zip(target(places, at), data.shape, strict=False)
+            place = [
+                builder.let("place", checked_index(start, size, f"T_{name} writes outside {data.name}"))
+                if ops.convert(start).reads
+                else start
+                for start, size in starts
+            ]
+            within = loops.enter_context(positions(builder, updates.shape[leading:], in_vectors=True))
+            place, value = [*place, *within], new[[*at, *within]].astype(data.dtype)
             out[place] = value if reduction == "update" else ops.binary(reduction, out[place], value).astype(data.dtype)
 
     return by_loops(f"T_{name}", tensors, [(data.shape, data.dtype)], write)[0]
@@ -71,13 +88,13 @@ def scatter_elements(
 def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str = "update") -> Tensor:
     """Write slices at the coordinates that run along the first axis of `indices`. See `scatter_elements` for modes."""
     need_rank("scatter_nd", indices, 1, or_more=True)
-    count, rank = coordinate_count("scatter_nd", data, indices), indices.ndim - 1
+    count = coordinate_count("scatter_nd", data, indices)
     need_shape("scatter_nd", updates, [*indices.shape[1:], *data.shape[count:]])
 
     def target(places: BufferVar, at: Position) -> Position:
-        return [*(from_either_end(places[[n, *at[:rank]]], data.shape[n]) for n in range(count)), *at[rank:]]
+        return [from_either_end(places[[n, *at]], data.shape[n]) for n in range(count)]
 
-    return _scattered("scatter_nd", [data, indices, updates], mode, target)
+    return _scattered("scatter_nd", [data, indices, updates], mode, target, data.ndim - count)
 
 
 def segment_sum(data: Tensor, segment_ids: Tensor, num_segments: Any) -> Tensor:

@@ -8,11 +8,9 @@ from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
 from tenloom.tir.ir_builder import BufferVar, IRBuilder
-from tenloom.topi.loops import by_loops, counter, positions
-from tenloom.topi.reduction import outranks
+from tenloom.topi.keys import Row, sorted_indices
+from tenloom.topi.loops import any_in_blocks, by_loops, clamped, counter, positions
 from tenloom.topi.sizes import least, need_rank, shape_of
-from tenloom.topi.sorting import merge_sort
-from tenloom.topi.stages import as_subscript
 
 __all__ = ["argwhere", "decay_overlaps", "kept_rows", "lexsort", "suppress_overlaps"]
 
@@ -45,15 +43,11 @@ def lexsort(rows: Tensor) -> Tensor:
         with builder.for_range(0, width, "column") as column:
             with builder.for_range(0, count, "row") as row:
                 earlier[row] = order[row]
-            found = merge_sort(
-                builder,
-                lambda at: source[earlier[at], width - 1 - column],
-                count,
-                count,
-                lambda a, b: outranks(b, a, greatest=True),
+            found = sorted_indices(
+                builder, Row(lambda at: source[earlier[at], width - 1 - column], count, count, count)
             )
             with builder.for_range(0, count, "row") as row:
-                order[row] = earlier[found(row)[1]]
+                order[row] = earlier[found(row)]
 
     return by_loops("T_lexsort", [rows], [([count], "int64")], write)[0]
 
@@ -63,7 +57,7 @@ def _overlap(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
     height, width = (te.min(a[axis + 2], b[axis + 2]) - te.max(a[axis], b[axis]) for axis in (0, 1))
     areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)]
     shared = height * width
-    return te.if_then_else(te.all(height > 0.0, width > 0.0), shared / (areas[0] + areas[1] - shared), 0.0)
+    return te.if_then_else(te.min(height, width) > 0.0, shared / (areas[0] + areas[1] - shared), 0.0)
 
 
 def _sides(builder: IRBuilder, corners: BufferVar, *box: Any) -> list[Expr]:
@@ -109,25 +103,22 @@ def suppress_overlaps(
                 builder.if_scope(te.all(*(ratings[image, kind, box] > x for x in floor), True)),
             ):
                 candidates[found[0]], found[0] = box.astype("int64"), found[0] + 1
-            total = builder.let("total", least(as_subscript(found[0]), count))
-            ranked = merge_sort(
-                builder, lambda at: ratings[image, kind, candidates[at]], count, total, lambda a, b: a > b
+            total = clamped(builder, "total", found[0], count)
+            ranked = sorted_indices(
+                builder, Row(lambda at: ratings[image, kind, candidates[at]], count, total, total, False)
             )
-            kept, rank = builder.allocate(corners.dtype, [room, 4], "kept"), counter(builder, "rank", 0)
+            kept, rank = builder.allocate(corners.dtype, [4, room], "kept"), counter(builder, "rank", 0)
             found[0] = ops.const(0, "int64")
             with builder.while_loop(te.all(rank[0] < total, found[0] < wanted, found[0] < room)):
-                box, other = builder.let("box", candidates[ranked(rank[0])[1]]), counter(builder, "other", 0)
-                own = _sides(builder, boxes, image, box)
-                for side, value in enumerate(own):
-                    kept[found[0], side] = value
-                with builder.while_loop(
-                    te.all(
-                        other[0] < found[0],
-                        ~suppresses(_overlap(own, [kept[other[0], n] for n in range(4)]), threshold),
-                    )
-                ):
-                    other[0] = other[0] + 1
-                with builder.if_scope(other[0].equal(found[0])):
+                box = builder.let("box", candidates[ranked(rank[0])])
+                own, before = _sides(builder, boxes, image, box), clamped(builder, "before", found[0], room)
+
+                def hides(other: Expr) -> Expr:
+                    return suppresses(_overlap(own, [kept[side, other] for side in range(4)]), threshold)
+
+                with builder.if_scope(~any_in_blocks(builder, before, hides)):
+                    for side, value in enumerate(own):
+                        kept[side, found[0]] = value
                     taken[image, kind, found[0]], found[0] = box, found[0] + 1
                 rank[0] = rank[0] + 1
             totals[image, kind] = found[0]

@@ -1,6 +1,5 @@
 """Sorting and searching. Sorts are stable, and NaN is above every number."""
 
-from collections.abc import Callable
 from typing import Any
 
 from tenloom import te
@@ -10,8 +9,8 @@ from tenloom.ir.calls import assertion
 from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
 from tenloom.tir.ir_builder import BufferVar, IRBuilder
-from tenloom.topi.loops import by_loops, counter, positions
-from tenloom.topi.reduction import outranks
+from tenloom.topi.keys import Row, ordinal, sorted_indices, sorted_values
+from tenloom.topi.loops import by_loops, clamped, counter, in_lanes, positions
 from tenloom.topi.sizes import (
     Size,
     as_size,
@@ -29,54 +28,15 @@ from tenloom.topi.sizes import (
     same_shape,
     shape_of,
     shapes,
+    unravel,
     volume,
 )
 from tenloom.topi.stages import as_subscript
 
 __all__ = ["argsort", "searchsorted", "sort", "topk"]
 
-# Up to this many of the first elements are found by insertion, which passes over most others with one test.
-_FEW = 32
-
-Precedes = Callable[[Expr, Expr], Expr]
-# From a place in sorted order, to the value there and its original index.
-Sorted = Callable[[Any], tuple[Expr, Expr]]
-
-
-def merge_sort(builder: IRBuilder, read: Callable[[Any], Expr], size: Size, count: Any, precedes: Precedes) -> Sorted:
-    """Sort the first `count` of a row's elements, merging runs back and forth between two copies."""
-    keys, order = builder.allocate(read(0).dtype, [2, size], "keys"), builder.allocate("int64", [2, size], "order")
-    with positions(builder, [2, size]) as at:
-        keys[at], order[at] = read(at[1]), at[1].astype("int64")
-    widths, sides = counter(builder, "width", 1), counter(builder, "side", 0)
-    with builder.while_loop(widths[0] < count):
-        width, side = builder.let("width", widths[0]), builder.let("side", sides[0] & 1)
-        with builder.for_range(0, ceildiv(count, 2 * width), "pair", "int64") as pair:
-            start = builder.let("start", pair * 2 * width)
-            middle, stop = (builder.let("end", least(start + runs * width, count)) for runs in (1, 2))
-            left, right = counter(builder, "left", start), counter(builder, "right", middle)
-            with builder.for_range(start, stop, "place", "int64") as place:
-                overtakes = te.all(
-                    right[0] < stop, te.any(left[0] >= middle, precedes(keys[side, right[0]], keys[side, left[0]]))
-                )
-                step = builder.let("step", overtakes.astype("int64"))
-                taken = builder.let("taken", ops.conditional("select", step, right[0], left[0]))
-                keys[1 - side, place], order[1 - side, place] = keys[side, taken], order[side, taken]
-                left[0], right[0] = left[0] + (1 - step), right[0] + step
-        widths[0], sides[0] = 2 * width, 1 - side
-    return lambda place: (keys[sides[0], place], order[sides[0], place])
-
-
-def _insertion(builder: IRBuilder, read: Callable[[Any], Expr], size: Size, kept: int, precedes: Precedes) -> Sorted:
-    """Find the first `kept` of a row in sorted order. One spare place takes the element that drops out."""
-    keys, order = builder.allocate(read(0).dtype, [kept + 1], "keys"), builder.allocate("int64", [kept + 1], "order")
-    with builder.for_range(0, size, "next", "int64") as index:
-        value, place = builder.let("value", read(index)), counter(builder, "place", least(index, kept))
-        with builder.while_loop(te.all(place[0] > 0, precedes(value, keys[place[0] - 1]))):
-            keys[place[0]], order[place[0]] = keys[place[0] - 1], order[place[0] - 1]
-            place[0] = place[0] - 1
-        keys[place[0]], order[place[0]] = value, index
-    return lambda place: (keys[place], order[place])
+# Binary searches that run side by side, so that they wait for memory together.
+_SEARCHES = 64
 
 
 def _need_room(name: str, dtype: str, size: Size) -> None:
@@ -101,34 +61,32 @@ def _sorted(
     kept = size if kept is None else kept
     if is_below(size, kept):
         raise refuse(name, f"k is {kept}, more than axis {along} of {shapes(data)}")
-    fields = [(0, data.dtype)] * values + ([] if index_dtype is None else [(1, dtypes.canonical(index_dtype))])
+    dtypes_out = [data.dtype] * values + ([] if index_dtype is None else [dtypes.canonical(index_dtype)])
     if index_dtype is not None:
-        _need_room(name, fields[-1][1], size - 1)
+        _need_room(name, dtypes_out[-1], size - 1)
     counts = [] if valid_count is None else [valid_count]
     for each in counts:
         need_same(name, "the number of rows", volume(each.shape), volume(rows), each, data)
 
-    def precedes(a: Expr, b: Expr) -> Expr:
-        return outranks(b, a, greatest=True) if ascending else outranks(a, b, greatest=True)
-
     def write(builder: IRBuilder, source: BufferVar, *rest: BufferVar) -> None:
         if not isinstance(as_size(size - kept), int):
             builder.emit(assertion(kept <= size, f"{name}: k is {kept}, more than axis {along} of {shapes(data)}"))
-        with positions(builder, rows, size) as row:
+        with positions(builder, [volume(rows)], size) as (number,), builder.if_scope(ops.convert(kept) > 0):
+            row = unravel(number, rows)
 
             def read(index: Any) -> Expr:
                 return source[[*row[:along], index, *row[along:]]]
 
-            if isinstance(kept, int) and kept <= _FEW and not counts:
-                found = _insertion(builder, read, size, kept, precedes)
-            else:
-                count = least(greatest(as_subscript(rest[0][ravel(row, rows)]), 0), size) if counts else size
-                found = merge_sort(builder, read, size, count, precedes)
-            with builder.for_range(0, kept, "place") as place:
-                for out, (field, dtype) in zip(rest[len(counts) :], fields, strict=True):
-                    out[[*row[:along], place, *row[along:]]] = found(place)[field].astype(dtype)
+            length = clamped(builder, "length", rest[0][number], size) if counts else size
+            wanted = Row(read, size, length, length if counts else kept, bool(ascending))
+            found = sorted_values(builder, wanted) if index_dtype is None else sorted_indices(builder, wanted)
+            with in_lanes(builder, kept) as place:
+                entry = te.if_then_else(place < length, found(place), place) if counts else found(place)
+                results = [read(entry), entry] if len(dtypes_out) > 1 else [entry]
+                for out, result in zip(rest[len(counts) :], results, strict=True):
+                    out[[*row[:along], place, *row[along:]]] = result.astype(out.dtype)
 
-    outputs = [(replaced(data.shape, along, kept), dtype) for _, dtype in fields]
+    outputs = [(replaced(data.shape, along, kept), dtype) for dtype in dtypes_out]
     return by_loops(f"T_{name}", [data, *counts], outputs, write)
 
 
@@ -163,22 +121,29 @@ def searchsorted(sorted_sequence: Tensor, values: Tensor, right: bool = False, o
     *rows, size = shape_of(sorted_sequence)
     if rows and not same_shape(rows, values.shape[:-1]):
         raise refuse("searchsorted", f"{shapes(sorted_sequence, values)} must differ only in their last size")
-    dtype = dtypes.canonical(out_dtype)
+    dtype, common = dtypes.canonical(out_dtype), dtypes.promote(sorted_sequence.dtype, values.dtype)
     _need_room("searchsorted", dtype, size)
 
+    total = values.shape[-1] if rows else volume(values.shape)
+
     def write(builder: IRBuilder, sequence: BufferVar, sought: BufferVar, out: BufferVar) -> None:
-        with positions(builder, values.shape, 1) as at:
-            low, high = counter(builder, "low", 0), counter(builder, "high", size)
-            with builder.while_loop(low[0] < high[0]):
-                middle = builder.let("middle", (low[0] + high[0]) // 2)
-                met = sequence[[*at[: len(rows)], middle]]
-                beyond = (
-                    ~outranks(met, sought[at], greatest=True) if right else outranks(sought[at], met, greatest=True)
-                )
-                with builder.if_scope(beyond):
-                    low[0] = middle + 1
-                with builder.else_scope():
-                    high[0] = middle
-            out[at] = low[0].astype(dtype)
+        blocks = ceildiv(total, _SEARCHES)
+        with positions(builder, [volume(rows) * blocks], _SEARCHES) as (task,):
+            *row, block = unravel(task, [*rows, blocks])
+            count, first = least(total - block * _SEARCHES, _SEARCHES), ravel(row, rows) * total + block * _SEARCHES
+            low, span = builder.allocate("int64", [_SEARCHES], "low"), counter(builder, "span", size + 1)
+            with in_lanes(builder, count) as at:
+                low[at] = ops.const(0, "int64")
+            # Each answer is among the `span` places from its `low`. The searches take their steps together.
+            with builder.while_loop(te.all(size > 0, span[0] > 1)):
+                half = builder.let("half", span[0] >> 1)
+                with in_lanes(builder, count) as at:
+                    place = least(greatest(as_subscript(low[at] + half - 1), 0), size - 1)
+                    met, own = sequence[[*row, place]].astype(common), sought[first + at].astype(common)
+                    is_beyond = ordinal(met) <= ordinal(own) if right else ordinal(met) < ordinal(own)
+                    low[at] = low[at] + is_beyond.astype("int64") * half
+                span[0] = span[0] - half
+            with in_lanes(builder, count) as at:
+                out[first + at] = low[at].astype(dtype)
 
     return by_loops("T_searchsorted", [sorted_sequence, values], [(values.shape, dtype)], write)[0]

@@ -89,6 +89,21 @@ def _truncating(builder: Builder, op: str, a: Value, b: Value, *, natural: bool)
     return quotient if op == "div" else instruction(builder, "sub", a, instruction(builder, "mul", quotient, b))
 
 
+def _natural_quotient(builder: Builder, a: Value, divisor: int) -> Value:
+    """Divide a vector whose top bits are clear. LLVM would take 64-bit lanes one by one, so multiply their halves."""
+    emit = functools.partial(instruction, builder)
+    if a.dtype != "int64" or builder.machine.lanes(a.dtype) < 4:
+        return emit("udiv", a, divisor)
+    shift, mask = (divisor - 1).bit_length(), 2**32 - 1
+    factor_high, factor_low = divmod(2 ** (63 + shift) // divisor + 1, 2**32)
+    high, low = emit("lshr", a, 32), emit("and", a, mask)
+    middle = emit("add", emit("mul", high, factor_low), emit("lshr", emit("mul", low, factor_low), 32))
+    carry = emit("lshr", emit("add", emit("mul", low, factor_high), emit("and", middle, mask)), 32)
+    return emit(
+        "lshr", emit("add", emit("add", emit("mul", high, factor_high), emit("lshr", middle, 32)), carry), shift - 1
+    )
+
+
 def divide(builder: Builder, op: str, a: Value, b: Value, *, natural: bool) -> Value:
     """Divide integers without trapping: a zero divisor gives zero. `natural` says neither is negative."""
     emit = functools.partial(instruction, builder)
@@ -101,6 +116,17 @@ def divide(builder: Builder, op: str, a: Value, b: Value, *, natural: bool) -> V
             if wants_quotient
             else emit("and", a, known - 1)
         )
+    if (
+        known
+        and a.lanes > 1
+        and op.startswith("floor")
+        and a.dtype in dtypes.SIGNED
+        and (a.dtype == "int64" or not natural)
+    ):
+        # Inverting a negative number and its quotient rounds down.
+        sign = emit("ashr", a, dtypes.BITS[a.dtype] - 1)
+        quotient = emit("xor", _natural_quotient(builder, emit("xor", a, sign), known), sign)
+        return quotient if wants_quotient else emit("sub", a, emit("mul", quotient, known))
 
     # Dividing the least integer by -1 traps too. Both cases divide by one, and multiply instead.
     special = (

@@ -40,6 +40,7 @@ class Unit:
         self.faults: list[Fault] = []
         self.has_vectors = False
         self.needs_all_passes = False  # Whether any loop's speed is left to LLVM.
+        self.routines: set[str] = set()  # The names of the functions that any kernel may call, once defined.
         self.foreign = Foreign(machine)
         self.aliases: dict[tuple[Buffer, int], Buffer] = {}  # Buffers that are read some elements at a time.
         self._constants: dict[str, str] = {}
@@ -290,6 +291,18 @@ class Builder:
         never_wraps = "nuw nsw" if isinstance(begin, int) and begin >= 0 else "nsw"
         self.do(f"%{latch}.i = add {never_wraps} i64 {counter}, {step}")
         self.do(f"br i1 {self.value(f'icmp ne i64 %{latch}.i, {end}')}, label %{head}, label %{after}")
+        self.start(after)
+
+    @contextlib.contextmanager
+    def repeat(self, condition: Callable[[], str]) -> Iterator[None]:
+        """Repeat the code written inside while an i1 is true."""
+        head, self.unit.needs_all_passes = self.fresh("while"), True
+        self.do(f"br label %{head}")
+        self.start(head)
+        _, after = self.branch(condition())
+        with self.region():
+            yield
+        self.do(f"br label %{head}")
         self.start(after)
 
     def add(self, a: Index, b: Index) -> Index:

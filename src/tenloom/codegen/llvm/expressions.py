@@ -14,11 +14,13 @@ from tenloom.codegen.llvm.calls import CALLS, Caller
 from tenloom.codegen.llvm.memory import Pointer
 from tenloom.codegen.llvm.rounding import match_rounding, rounded_within
 from tenloom.codegen.llvm.scope import Scope, failing
+from tenloom.codegen.llvm.sorting import emit_sort
 from tenloom.codegen.llvm.tables import fits_registers, looked_up
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
 from tenloom.ir import ops
 from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, StringImm, Var, constant_value
 from tenloom.ir.semantics import INDEX_OPERATORS
+from tenloom.ir.sorts import sort_of
 from tenloom.ir.stmt import REGISTER_SCOPE, Buffer
 from tenloom.ir.visit import subexpressions
 from tenloom.runtime.signature import Fault
@@ -391,6 +393,9 @@ class Evaluator:
         """Evaluate an expression for its effect."""
         if expr.op in CALLS:
             Caller(self._builder, self._scope, self).emit(expr, discarded=True)
+        elif expr.op == "sort":
+            keys, *numbers = sort_of(expr)
+            emit_sort(self._builder, self._scope.buffers[keys].pointer, keys.dtype, *map(self.index, numbers))
         elif expr.op == "prefetch":
             self._prefetch(expr.args[0])
         elif expr.dtype not in ("void", "handle"):  # A barrier has only one thread to wait for.

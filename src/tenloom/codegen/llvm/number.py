@@ -97,3 +97,20 @@ class Number:
 
     def __invert__(self) -> Number:
         return self ^ -1
+
+
+class Variable:
+    """A number that changes. LLVM keeps it in a register."""
+
+    def __init__(self, start: Number) -> None:
+        self._start, self._address = start, start.builder.alloca(start.value.type, "variable", 64)
+        self.set(start)
+
+    def get(self) -> Number:
+        """Return the present value."""
+        builder, value = self._start.builder, self._start.value
+        return Number(builder, value._replace(ref=builder.value(f"load {value.type}, ptr {self._address}")))
+
+    def set(self, number: Number) -> None:
+        """Give it another value."""
+        number.builder.do(f"store {number.value.typed}, ptr {self._address}")

@@ -134,16 +134,9 @@ class FunctionWriter:
                 self._in_lanes(arithmetic.apply(builder, "not", condition), stmt.otherwise, scope)
 
     def _while(self, stmt: While, scope: Scope) -> None:
-        builder, head = self.builder, self.builder.fresh("while")
-        builder.unit.needs_all_passes = True
-        builder.do(f"br label %{head}")
-        builder.start(head)
-        _, after = builder.branch(Evaluator(builder, scope).value(stmt.condition, "bool").ref)
-        with builder.region():
-            poll(builder, scope)
+        with self.builder.repeat(lambda: Evaluator(self.builder, scope).value(stmt.condition, "bool").ref):
+            poll(self.builder, scope)
             self.emit(stmt.body, scope)
-        builder.do(f"br label %{head}")
-        builder.start(after)
 
     def _in_lanes(self, condition: Value, body: Stmt, scope: Scope) -> None:
         assert scope.lanes is not None
