@@ -164,3 +164,16 @@ def test_a_lowered_search_can_be_interpreted():
     args = [x, topi.argmax(x, 1)]
     interpret(tenloom.lower(tenloom.auto_schedule(args), args)["main"], rows, result := poisoned(10, "int32"))
     np.testing.assert_array_equal(result, rows.argmax(1))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_matmul_of_halves_is_packed_in_float32_and_rounds_once(dtype):
+    a, b, k = te.placeholder((te.var("m"), 1100), dtype), te.placeholder((1100, 70), dtype), te.reduce_axis((0, 1100))
+    args = [a, b, te.compute((a.shape[0], 70), lambda i, j: te.sum(a[i, k] * b[k, j], axis=k))]
+    schedule = tenloom.auto_schedule(args)
+    assert {stage.op.output(0).dtype for stage in schedule.stages if "packed" in stage.name} == {"float32"}
+    x, y = (np.random.default_rng(0).integers(-60, 60, shape) for shape in ((19, 1100), (1100, 70)))
+    tenloom.build(schedule, args)(
+        x.astype(dtype) / np.array(64, dtype), y.astype(dtype), result := poisoned((19, 70), dtype)
+    )
+    assert_identical(result, (x @ y / 64).astype("float32").astype(dtype))

@@ -34,8 +34,8 @@ def operands(stage: Stage, varying: Sequence[IterVar], constant: Sequence[IterVa
 
 
 def as_stored(graph: Graph, operand: Expr) -> Expr:
-    """Return constant integers without their conversion, so that they can be packed while compiling."""
-    converts = operand.op == "cast" and operand.args[0].dtype in dtypes.INTEGERS
+    """Return constant integers or 16-bit floats without their conversion, to be packed while compiling."""
+    converts = operand.op == "cast" and operand.args[0].dtype in (*dtypes.INTEGERS, *dtypes.HALVES)
     return operand.args[0] if converts and graph.is_constant(operand.args[0]) else operand
 
 

@@ -9,6 +9,7 @@ from tenloom.auto.dot_products import use_dot_products
 from tenloom.auto.gpu.graph import GpuGraph
 from tenloom.auto.gpu.scheduler import schedule_launches
 from tenloom.auto.graph import Graph
+from tenloom.auto.halves import widen_contractions
 from tenloom.auto.scatters import use_scatters
 from tenloom.base.context import PassContext
 from tenloom.base.limits import deep_recursion
@@ -32,6 +33,7 @@ def schedule_for(
         if len(outputs) == 1 and PassContext.current()._enables("use_online_softmax", 2):
             use_online_softmax(schedule, outputs[0], machine, choices or Choices())
         use_scatters(schedule)
+        widen_contractions(schedule)
         use_dot_products(schedule, machine)
     graph = (GpuGraph if machine.gpu else Graph)(schedule, machine, {schedule[tensor] for tensor in outputs}, constants)
     if PassContext.current()._enables("use_reciprocal", 2):

@@ -112,6 +112,28 @@ def factored(op: ComputeOp, plan: Plan, loop: IterVar, factor_axis: int) -> tupl
     return partials, op._with_formula(Formula(terms, formula.combiner, spans, init=formula.init, domain=formula.domain))
 
 
+def widened(op: ComputeOp) -> tuple[ComputeOp, ComputeOp]:
+    """Return a reduction of 16-bit floats in float32, and the compute that rounds it."""
+    formula = op._checked.formula
+    combiner, terms = formula.combiner.widened(formula.values) if formula.combiner else (None, ())
+    if combiner is formula.combiner or len(terms) > 1:
+        raise Refusal(f"{op.name} is not a reduction of one 16-bit float that accumulates in float32.")
+    axes = [_axis(axis.name, extent) for axis, extent in zip(op.axis, op.shape, strict=True)]
+    values: dict[Var, Expr] = {old.var: new.var for old, new in zip(op.axis, axes, strict=True)}
+    changed = replace(
+        formula, values=terms, combiner=combiner, init=tuple(each.astype("float32") for each in formula.init)
+    )
+    if any(
+        not values.keys().isdisjoint(end.free) for span in formula.spans.values() for end in (span.min, span.extent)
+    ):
+        raise Refusal("The range of this reduction depends on its position.")
+    wide = ComputeOp(
+        f"{op.name}.wide", axes, changed.map(lambda expr: substitute(expr, values)), ["float32"], op.tag, derived=True
+    )
+    rounded = ops.cast(op.output(0).dtype, Load(wide.output(0), [axis.var for axis in op.axis]))
+    return wide, op._with_formula(Formula((rounded,), domain=formula.domain))
+
+
 def unconditional_parts(roots: Sequence[Expr]) -> Iterator[Expr]:
     """Yield each part of the expressions that is evaluated whenever they are, parents first."""
     seen: set[int] = set()

@@ -275,6 +275,18 @@ class Schedule:
         return table.output(0)
 
     @primitive
+    def cache_accumulators(self, tensor: Tensor) -> Tensor:
+        """Move a reduction of 16-bit floats to a new stage of its float32 accumulators, which the stage then rounds.
+
+        The result is the same, but the operands' conversions can now be cached.
+        """
+        stage = self._stage(tensor)
+        wide, rounding = rewrites.widened(stage._compute())
+        self._redefine(stage, rounding, keep_loops=False)
+        result: Tensor = self._add_stage(wide, self.stages.index(stage), stage.group)
+        return result
+
+    @primitive
     def pad_tiles(self, tensor: Tensor, axis: IterVar) -> None:
         """Compute whole tiles along an axis of a tiled cache, even where they overhang the original tensor.
 
