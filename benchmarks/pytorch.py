@@ -8,7 +8,9 @@ the backend. PyTorch's own tracing is the first call of its backend `aot_eager`.
 """
 
 import argparse
+import compileall
 import functools
+import importlib.util
 import operator
 import os
 import statistics
@@ -68,6 +70,8 @@ def first_call_elsewhere(name, backend):
 
 
 def first_calls(names, has_inductor):
+    # pip compiles a package to bytecode as it installs it, unless the installation is editable.
+    compileall.compile_dir(importlib.util.find_spec("tenloom").submodule_search_locations[0], quiet=1)
     print("| First call, s | Tenloom | Inductor | Share | Later process | Tracing | Beyond it |")
     for name in names:
         with tempfile.TemporaryDirectory() as os.environ["TENLOOM_CACHE"]:

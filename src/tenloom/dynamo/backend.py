@@ -13,6 +13,7 @@ from torch._dynamo.source import GlobalStateSource
 from torch.fx import GraphModule
 from torch.utils import _pytree as pytree
 
+from tenloom.base.limits import collection_paused
 from tenloom.dynamo.barrier import LIBRARIES
 from tenloom.dynamo.gradients import Differentiable
 from tenloom.dynamo.settings import Settings, reported
@@ -55,6 +56,7 @@ class Backend:
 
     __name__ = "tenloom"
 
+    @collection_paused()
     def __call__(
         self,
         module: GraphModule,
