@@ -8,6 +8,7 @@ import torch
 from support.dynamo import agrees, compiled, perceptron
 from torch._dynamo.exc import BackendCompilerFailed
 
+import tenloom
 from tenloom.dynamo import programs
 from tenloom.frontend.errors import UnsupportedError
 
@@ -112,6 +113,16 @@ def test_complex_numbers_and_other_devices():
 def test_bad_options(given, message):
     with pytest.raises(BackendCompilerFailed, match=message):
         torch.compile(torch.cos, backend="tenloom", **given)(torch.ones(2))
+
+
+def test_the_target_and_the_records_are_used(monkeypatch):
+    asked, build = [], programs.build_graph
+    monkeypatch.setattr(programs, "build_graph", lambda *args: asked.append(args[1:]) or build(*args))
+    net, records, target = perceptron(), tenloom.Records(), tenloom.Target("llvm -num-cores=5")
+    for _ in range(2):  # What is tuned never comes from the cache of whole models.
+        torch.compiler.reset()
+        agrees(compiled(net, target=target, records=records), net, torch.randn(2, 5))
+    assert asked == [(target, records)] * 2
 
 
 _SCRIPT = """

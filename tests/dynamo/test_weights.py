@@ -129,18 +129,18 @@ def test_inference_tensors_and_running_statistics(built):
     assert built[:2] == [6, 6]
 
 
-@pytest.mark.parametrize("sharing", ["from numpy", "to numpy", "to numpy later", "processes"])
+@pytest.mark.parametrize("sharing", ["from numpy", "to numpy", "to numpy later", "to dlpack later", "processes"])
 def test_memory_that_others_can_write_is_read_at_every_call(sharing, built):
     net = perceptron()
     fast, array = compiled(net), np.ones((7, 5), "float32")
-    if sharing == "to numpy later":
+    if sharing.endswith("later"):
         fast(X)
     if sharing == "from numpy":
         net[0].weight = torch.nn.Parameter(torch.from_numpy(array))
     elif sharing == "processes":
         net[0].weight.share_memory_()
     else:
-        array = net[0].weight.detach().numpy()
+        array = (np.from_dlpack if "dlpack" in sharing else torch.Tensor.numpy)(net[0].weight.detach())
     for _ in range(3):
         agrees(fast, net, X)
         array[0, 0] -= 1

@@ -6,9 +6,8 @@ import math
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
-
-Tensor = torch.Tensor
 
 _MASKS_KEYS = 1  # The `mask_type` of a mask by batch and key. The others broadcast against the scores as they are.
 

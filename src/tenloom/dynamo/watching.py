@@ -19,6 +19,8 @@ from tenloom.dynamo.layouts import span_bytes
 _lock = threading.RLock()
 # For each storage whose barrier we raised, by the start and the size of a tensor in it: its signature and its digest.
 _digests: weakref.WeakKeyDictionary[Any, dict[tuple[int, int], tuple[int, bytes]]] = weakref.WeakKeyDictionary()
+# How many holders each had when we raised it.
+_holders: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
 def _memory(address: int, size: int) -> Any:
@@ -43,9 +45,14 @@ def _private_files() -> list[range]:
 
 def _has_no_other_writer(barrier: Barrier, storage: torch.UntypedStorage, files: Callable[[], list[range]]) -> bool:
     """Tell whether every write to a storage must pass its barrier. NumPy's do not, nor another process's."""
+    holders = torch._C._storage_Use_Count(storage._cdata)
     # PyTorch forbids resizing once NumPy has seen a storage. That array would be a holder beside the tensor and us.
-    if not storage.resizable() and torch._C._storage_Use_Count(storage._cdata) > 2:
+    if not storage.resizable() and holders > 2:
         return False
+    if not barrier.is_up(storage):
+        if holders > _holders.get(storage, holders):  # The new one may have kept the pointer, as DLPack does.
+            return False
+        _holders[storage] = holders
     return barrier.owns_memory(storage) or any(barrier.address(storage) in each for each in files())
 
 
