@@ -1,6 +1,6 @@
 """Everyday kernels beside NumPy's quickest spelling of each, untuned and on one thread.
 
-python benchmarks/kernels.py [--symbolic] [--model] [--target TARGET] [PATTERN ...]
+python benchmarks/kernel_speeds.py [--symbolic] [--model] [--target TARGET] [PATTERN ...]
 
 A pattern is a regular expression for the names to run. `--model` builds each kernel as a model's operator.
 To compare on AVX2 where there is AVX-512, add `--target "llvm -mcpu=haswell"` and set
