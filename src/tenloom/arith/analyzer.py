@@ -17,6 +17,7 @@ from tenloom.ir.expr import COMPARISONS, CONDITIONALS, FALSE, INDEX_DTYPES, TRUE
 from tenloom.ir.visit import rebuilt
 
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "le": "gt", "gt": "le"}
+_LONGEST_CHOSEN_LOOP = 2**31 - 1  # Beyond this, a bound is only that of the dtype.
 
 
 def negated(condition: Expr) -> Expr:
@@ -50,6 +51,10 @@ class Analyzer(Facts):
         inner._learn(count - 1)
         inner._learn(offset)
         inner._learn(count - 1 - offset)
+        # Nothing is learned of memory, but a choice between constants has a bound wherever it is evaluated.
+        is_chosen = extent.reads and all(atom.op == "index" and atom.args[0].op in CONDITIONALS for atom in count.terms)
+        if is_chosen and (most := self.interval(count)[1]) < _LONGEST_CHOSEN_LOOP:
+            inner._learn(-offset + (most - 1))
         return inner
 
     def with_range(self, var: Var, start: Expr, extent: Expr, limit: int | None) -> Analyzer:
@@ -99,7 +104,7 @@ class Analyzer(Facts):
     def form(self, index: Expr) -> Linear:
         """Return the normal form of an index."""
         if isinstance(index, IntImm):
-            return Linear(index.value)
+            return form_of(index)
         result = self._forms.get(index)
         if result is None:
             result = self._forms[index] = self._pinned(self._normalize(index))
@@ -116,7 +121,7 @@ class Analyzer(Facts):
     def _normalize(self, index: Expr) -> Linear:
         op = index.op
         if op == "var":
-            return Linear.of_atom(index)
+            return form_of(index)
         if op == "cast":
             return self.form(index.args[0])
         if op in CONDITIONALS:

@@ -13,7 +13,7 @@ from typing import Any, Self
 from tenloom.arith.linear import Linear, factors, form_of, monomial, order
 from tenloom.base import dtypes
 from tenloom.base.limits import MAX_SIZE
-from tenloom.ir.expr import CONDITIONALS, Expr, SizeVar, Var
+from tenloom.ir.expr import CONDITIONALS, Expr, IntImm, SizeVar, Var
 
 # Bounds are Python integers, or infinite floats.
 Bound = Any
@@ -140,6 +140,9 @@ class Facts:
         if op == "var":
             return (0, math.inf) if isinstance(atom, SizeVar) else _EVERYTHING
         if op == "index":
+            sides = atom.args[0].args[1:] if atom.args[0].op in CONDITIONALS else ()
+            if len(values := [side.value for side in sides if isinstance(side, IntImm)]) == 2:
+                return min(values), max(values)
             narrow = dtypes.BITS[atom.args[0].dtype] < 64 and not atom.args[0].is_index
             return dtypes.integer_range(atom.args[0].dtype) if narrow else _EVERYTHING
         if op == "checked":

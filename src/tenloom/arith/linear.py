@@ -33,7 +33,9 @@ class Linear:
 
     def plus(self, other: Linear, times: int = 1) -> Linear:
         """Return `self + times * other`."""
-        terms = dict(self.terms)
+        if not other.terms:
+            return Linear(self.const + times * other.const, self.terms)
+        terms = self.terms.copy()
         for atom, coefficient in other.terms.items():
             total = terms.get(atom, 0) + times * coefficient
             if total:
@@ -86,7 +88,9 @@ class Linear:
         """Return how much the value grows with `var`, or None if it does not grow evenly."""
         total = Linear()
         for atom, coefficient in self.terms.items():
-            if var in atom.free:
+            if atom is var:
+                total += coefficient
+            elif var in atom.free:
                 others = [factor for factor in factors(atom) if factor is not var]
                 if len(others) != len(factors(atom)) - 1 or any(var in other.free for other in others):
                     return None

@@ -129,12 +129,15 @@ def choose_strategy(
         across = sum(stride_of(load, axes[-1]) in (0, 1) for load in reads) if axes else -1
         narrow = not axes or sizes[axes[-1]] < lanes // 2
         if size_of(*run) >= lanes // 2 and (along > across or (along == across and narrow)):
+            # A second axis that shares only the same reads would save few loads, and double the edge tiles.
+            alike = len(axes) > 1 and all(uses(load, axes[-2:-1]) == uses(load, axes[-1:]) for load in reads)
+            most = (1 if alike else FEW_ROWS), FEW_ROWS
             tile = {
-                axis: choices.pick(f"results{at}", min(sizes[axis], FEW_ROWS), _up_to(sizes[axis], 1, 2, 4, 8))
+                axis: choices.pick(f"results{at}", min(sizes[axis], most[at]), _up_to(sizes[axis], 1, 2, 4, 8))
                 for at, axis in enumerate(axes[-2:])
                 if share_reads(axis)
             }
-            if len(tile) == 2 and machine.vector_registers < 32:
+            if len(tile) == 2 and not alike and machine.vector_registers < 32:
                 tile[axes[-1]] = min(tile[axes[-1]], 2)
             spare = max(1, min(4, _ACCUMULATORS // math.prod(tile.values())))
             vectors = min(spare, 1 << max(0, (size_of(*run) // lanes).bit_length() - 2))

@@ -9,6 +9,7 @@ wraps, whatever its nominal dtype, until it meets data or is stored. `is_index` 
 from __future__ import annotations
 
 import dis
+import functools
 import itertools
 import operator
 import struct
@@ -37,6 +38,7 @@ _INDEX_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "mod", "floordiv", "f
 
 _NO_VARS: frozenset[Var] = frozenset()
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+_reference_to = _interned.data.get  # type: ignore[attr-defined]  # Twice as quick as its own `get`.
 _serials = itertools.count()
 # The axes of the compute whose function is running. Classic programs rely on `n == 1` being false for a size.
 axes_being_defined: ContextVar[frozenset[Var]] = ContextVar("axes_being_defined", default=_NO_VARS)
@@ -144,7 +146,7 @@ class Expr(Arithmetic):
         for arg in args:
             free = free | arg.free if free and not arg.free <= free else free or arg.free
             reads = reads or arg.reads
-            depth = max(depth, arg.depth)
+            depth = depth if depth > arg.depth else arg.depth
         if depth >= MAX_EXPRESSION_DEPTH:
             raise ProgramError.here(
                 f"an expression is nested more than {MAX_EXPRESSION_DEPTH} deep",
@@ -216,7 +218,7 @@ class IntImm(Expr):
     value: int
 
     def __new__(cls, dtype: str, value: int) -> IntImm:
-        found: IntImm | None = _interned.get((dtype, value))
+        found: IntImm | None = (known := _reference_to((dtype, value))) and known()
         if found is None:
             found = object.__new__(cls)
             found._fill("const", dtype)
@@ -281,7 +283,7 @@ class Load(Expr):
 
     def __new__(cls, source: Loadable, indices: Sequence[Expr]) -> Load:
         key = ("load", id(source), *map(id, indices))
-        found: Load | None = _interned.get(key)
+        found: Load | None = (known := _reference_to(key)) and known()
         if found is None:
             found = object.__new__(cls)
             found._fill("load", source.dtype, tuple(indices))
@@ -329,8 +331,8 @@ def node(op: str, dtype: str, *args: Expr) -> Expr:
     `checked(value, extent, message)`, which stops the kernel unless 0 <= value < extent.
     `calls` builds the operations that have effects.
     """
-    key = (op, dtype, *map(id, args))
-    found: Expr | None = _interned.get(key)
+    key = (op, dtype, id(args[0]), id(args[1])) if len(args) == 2 else (op, dtype, *map(id, args))
+    found: Expr | None = (known := _reference_to(key)) and known()
     if found is None:
         found = object.__new__(Expr)
         found._fill(op, dtype, args)
@@ -352,6 +354,7 @@ def all_same(first: Sequence[Expr], second: Sequence[Expr]) -> bool:
     return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
+@functools.lru_cache(4096)
 def index_const(value: int) -> IntImm:
     """Return a constant index, of the narrowest index dtype that holds it."""
     return IntImm("int32" if -(2**31) <= value < 2**31 else "int64", value)

@@ -34,6 +34,7 @@ FUSED_DTYPES = ("float32", "float64")
 _BITWISE = frozenset({"and", "or", "xor", "not", "shl", "shr", "popcount"})
 _ROUNDING = frozenset({"floor", "ceil", "trunc", "round"})
 _DIVISIONS = frozenset({"div", "mod", "floordiv", "floormod"})
+_RING = frozenset({"add", "sub", "mul"})
 _CONSTANTS = (IntImm, FloatImm)
 _KEEPS_BOOL = COMPARISONS | {"and", "or", "xor", "min", "max"}
 
@@ -227,6 +228,15 @@ def _unify(left: Any, right: Any) -> tuple[Expr, Expr]:
 def binary(op: str, left: Any, right: Any) -> Expr:
     """Build an operation on two values, promoting them to one type."""
     a, b = _unify(left, right)
+    if op in _RING and a.is_index and b.is_index:  # Most of all calls. Folding first saves making a node.
+        if isinstance(b, IntImm):
+            if isinstance(a, IntImm):
+                return IntImm(a.dtype, semantics.INDEX_OPERATORS[op](a.value, b.value))
+            if b.value == (op == "mul"):
+                return a
+        elif isinstance(a, IntImm) and op != "sub" and a.value == (op == "mul"):
+            return b
+        return node(op, a.dtype, a, b)
     is_float = a.dtype in dtypes.FLOATS
     if op == "truediv":
         if not is_float:

@@ -29,13 +29,13 @@ _WITH_BODY = (For, Block, If, Allocate, Let, While, View)
 def subexpressions(*roots: Expr, reading: bool = False) -> Iterator[Expr]:
     """Yield each distinct node once, parents first and from left to right. With `reading`, only those that read."""
     seen: set[int] = set()
-    pending = list(reversed(roots))
+    pending = list(roots[::-1])
     while pending:
         expr = pending.pop()
         if (expr.reads or not reading) and id(expr) not in seen:
             seen.add(id(expr))
             yield expr
-            pending.extend(reversed(expr.args))
+            pending += expr.args[::-1]
 
 
 def loads(*roots: Expr) -> list[Load]:
@@ -118,7 +118,7 @@ def statements(root: Stmt) -> Iterator[Stmt]:
     while pending:
         stmt = pending.pop()
         yield stmt
-        pending.extend(reversed(children(stmt)))
+        pending += (stmt.body,) if type(stmt) is For else children(stmt)[::-1]
 
 
 def map_children(stmt: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:

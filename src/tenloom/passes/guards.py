@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+from tenloom.analysis.threads import is_thread_loop
+from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear, form_of, inequality, margin
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, Var, constant_value
 from tenloom.ir.stmt import Allocate, Evaluate, For, If, LoopKind, PrimFunc, Seq, Stmt, guarded, sequence
 from tenloom.ir.visit import map_children, substitute
-from tenloom.passes.simplify import simplify
+from tenloom.passes.simplify import Simplifier, in_each_nest
 from tenloom.target.machine import Machine
 
 
@@ -96,4 +98,9 @@ def _lift_from_loop(loop: For) -> tuple[list[Expr], Stmt]:
 
 def tighten_loops(function: PrimFunc, machine: Machine) -> PrimFunc:
     """Run the pass."""
-    return simplify(replace(function, body=_wrapped(*_lift(function.body))), machine)
+
+    def tightened(nest: Stmt, analyzer: Analyzer) -> Stmt:
+        return Simplifier().visit(_wrapped(*_lift(nest)), analyzer)
+
+    # The passes for threads leave indices to simplify.
+    return in_each_nest(function, lambda stmt: isinstance(stmt, If) or is_thread_loop(stmt), tightened)

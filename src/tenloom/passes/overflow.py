@@ -62,6 +62,8 @@ def _unproved(function: PrimFunc) -> Iterator[tuple[Linear, Polynomial]]:
     extents = [extent for each in function.params if isinstance(each, Buffer) for extent in each.shape]
     first = *map(form_of, extents), *_exact_operands(*extents, *(each.condition for each in function.requirements))
     for form, bounds in (*((form, entry) for form in first), *_exact_indices(function.body, entry)):
+        if not form.terms and _LEAST < form.const <= _GREATEST:
+            continue
         for side, room in ((form, _GREATEST), (-form, -_LEAST)):
             bound = bounds.above(side)
             if bound.at(bounds.largest_sizes(bound), room) > room:

@@ -1,12 +1,13 @@
 """Simplifies every expression with what its loops and conditions imply, and drops dead code."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from tenloom.arith.analyzer import Analyzer, negated
 from tenloom.arith.linear import form_of
 from tenloom.ir.expr import ONE, Expr, IntImm, index_const
-from tenloom.ir.stmt import NOTHING, Allocate, Buffer, For, If, LoopKind, PrimFunc, Stmt, guarded
-from tenloom.ir.visit import map_children, map_own_expressions, substitute_in
+from tenloom.ir.stmt import NOTHING, Allocate, Buffer, For, If, LoopKind, PrimFunc, Seq, Stmt, guarded
+from tenloom.ir.visit import map_children, map_own_expressions, statements, substitute_in
 from tenloom.target.machine import Machine
 
 
@@ -64,6 +65,20 @@ def _bounded_extent(loop: For, extent: Expr, analyzer: Analyzer) -> tuple[Expr, 
     if highest <= 0 or (loop.kind is not LoopKind.PARALLEL and analyzer.proves(form_of(extent) - highest)):
         return index_const(highest), None
     return extent, highest
+
+
+def in_each_nest(
+    function: PrimFunc, needs: Callable[[Stmt], bool], change: Callable[[Stmt, Analyzer], Stmt]
+) -> PrimFunc:
+    """Change only those of the outermost nests that hold a statement which `needs` it."""
+    analyzer = entry_analyzer(function)
+
+    def visit(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Seq | Allocate):
+            return map_children(stmt, visit)
+        return change(stmt, analyzer) if any(map(needs, statements(stmt))) else stmt
+
+    return replace(function, body=visit(function.body))
 
 
 def simplify(function: PrimFunc, machine: Machine) -> PrimFunc:

@@ -19,7 +19,7 @@ from tenloom.ir.expr import Expr, IntImm, Var
 from tenloom.ir.stmt import For, If, LoopKind, PrimFunc, Stmt, sequence
 from tenloom.ir.visit import children
 from tenloom.passes.guards import solve
-from tenloom.passes.simplify import Simplifier, entry_analyzer
+from tenloom.passes.simplify import Simplifier, in_each_nest
 from tenloom.target.machine import Machine
 
 # Each level doubles the code.
@@ -92,7 +92,11 @@ class _TailSeparator(Simplifier):
         return result
 
 
+def _may_be_partial(stmt: Stmt) -> bool:
+    return isinstance(stmt, If) or (isinstance(stmt, For) and stmt.limit is not None)
+
+
 def separate_tails(function: PrimFunc, machine: Machine) -> PrimFunc:
     """Run the pass."""
     separator = _TailSeparator(size_variables(function))
-    return replace(function, body=separator.visit(function.body, entry_analyzer(function)))
+    return in_each_nest(function, _may_be_partial, separator.visit)

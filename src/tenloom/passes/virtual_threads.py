@@ -29,6 +29,7 @@ from tenloom.ir.visit import (
     statements,
     substitute_in,
 )
+from tenloom.passes.simplify import Simplifier, in_each_nest
 from tenloom.target.machine import Machine
 
 _MOST_UNROLLED = 16
@@ -102,11 +103,15 @@ class _Interleaver:
         return guarded(loop.extent > 0, widen(body))
 
 
+def _is_virtual_loop(stmt: Stmt) -> bool:
+    return is_thread_loop(stmt) and is_virtual(stmt.thread)
+
+
 def interleave_virtual_threads(function: PrimFunc, machine: Machine) -> PrimFunc:
     """Run the pass."""
 
     def visit(stmt: Stmt) -> Stmt:
         stmt = map_children(stmt, visit)
-        return _Interleaver(stmt).run() if is_thread_loop(stmt) and is_virtual(stmt.thread) else stmt
+        return _Interleaver(stmt).run() if isinstance(stmt, For) and _is_virtual_loop(stmt) else stmt
 
-    return replace(function, body=visit(function.body))
+    return in_each_nest(function, _is_virtual_loop, lambda nest, analyzer: Simplifier().visit(visit(nest), analyzer))

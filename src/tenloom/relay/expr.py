@@ -47,6 +47,7 @@ class Attributes(Mapping[str, Any]):
 
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
         self._values = dict(values or {})
+        self._key: Any = None  # Cached here by `attribute_key`.
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
@@ -64,6 +65,9 @@ class Attributes(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(self._values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Attributes, (self._values,)  # Without the key, which holds addresses.
 
 
 def _binary(name: str, *, reflected: bool = False) -> Callable[[Expr, Any], Expr]:

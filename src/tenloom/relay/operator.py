@@ -52,7 +52,9 @@ def _frozen(value: Any) -> Any:
 def attribute_key(value: Any) -> Hashable:
     """Return what identifies an attribute for as long as it is alive. 1, 1.0 and True differ, as do 0.0 and -0.0."""
     if isinstance(value, Attributes):
-        return tuple((name, attribute_key(item)) for name, item in value.items())
+        key: Hashable = value._key or tuple((name, attribute_key(item)) for name, item in value._values.items())
+        value._key = key
+        return key
     if isinstance(value, tuple):
         return tuple(map(attribute_key, value))
     return repr(value) if isinstance(value, int | float | str | None) else id(value)

@@ -52,8 +52,13 @@ class Evaluator:
 
     def _parts(self, form: Linear) -> tuple[Index, int]:
         """Evaluate an index but for its constant, so that unrolled copies share the rest."""
-        builder, const, terms = self._builder, form.const, dict[str, int]()
+        builder, const, variables = self._builder, form.const, self._scope.variables
+        terms: dict[str, int] = {}
         for atom, times in form.terms.items():
+            bound = isinstance(atom, Var) and variables[atom]
+            if type(bound) is int:
+                const += bound * times
+                continue
             names = []
             for value in map(self._atom, factors(atom) if atom.op == "mul" else (atom,)):
                 if isinstance(value, int):

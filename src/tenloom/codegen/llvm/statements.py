@@ -22,11 +22,19 @@ from tenloom.codegen.llvm.polling import needs_poll, poll
 from tenloom.codegen.llvm.scope import AlignedPointer, Lanes, Scope, Service, Square, failing, service
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
 from tenloom.ir.calls import identity_of
-from tenloom.ir.expr import Expr, Var, constant_value
+from tenloom.ir.expr import Expr, Load, Var, constant_value
 from tenloom.ir.ops import conjuncts
 from tenloom.ir.printer import identifier
 from tenloom.ir.stmt import REGISTER_SCOPE, Allocate, Buffer, Evaluate, For, If, Let, LoopKind, Seq, Stmt, Store, While
-from tenloom.ir.visit import buffers_read, buffers_written, expressions, statements, subexpressions
+from tenloom.ir.visit import (
+    buffers_read,
+    buffers_written,
+    children,
+    expressions,
+    own_expressions,
+    statements,
+    subexpressions,
+)
 from tenloom.runtime.signature import Fault
 
 _LARGEST_STACK_BUFFER = 32 * 1024
@@ -36,6 +44,7 @@ _MOST_UNROLLED_VECTORS = 8
 # Lanes are combined once for this many vectors.
 _VECTORS_PER_REDUCTION = 4
 _LONGEST_SHORT_LOOP = 32
+_MAY_WRITE = CALLS - {"assert"}
 
 
 def _power_of_two_from(count: int) -> int:
@@ -47,18 +56,16 @@ def _stem(name: str) -> str:
 
 
 class _Uses(NamedTuple):
-    """What a loop's body touches and evaluates."""
+    """What a statement touches and evaluates."""
 
     read: set[Buffer]
     written: set[Buffer]
     operations: set[str]
-    only_read: list[Buffer]  # Memory that certainly keeps its contents.
 
-    @staticmethod
-    def of(body: Stmt) -> _Uses:
-        read, written = buffers_read(body), buffers_written(body)
-        operations = {part.op for part in subexpressions(*expressions(body))}
-        return _Uses(read, written, operations, [] if operations & CALLS - {"assert"} else list(read - written))
+    @property
+    def only_read(self) -> set[Buffer]:
+        """The memory that certainly keeps its contents."""
+        return self.read - self.written if self.operations.isdisjoint(_MAY_WRITE) else set()
 
 
 class FunctionWriter:
@@ -67,7 +74,7 @@ class FunctionWriter:
     def __init__(self, unit: Unit) -> None:
         self.builder = Builder(unit)
         self._analyzers: dict[tuple[For, Analyzer], Analyzer] = {}
-        self._uses: dict[For, _Uses] = {}
+        self._uses: dict[Stmt, _Uses] = {}
 
     def emit(self, stmt: Stmt, scope: Scope) -> None:
         match stmt:
@@ -181,16 +188,26 @@ class FunctionWriter:
         if key not in self._analyzers:
             self._analyzers[key] = scope.analyzer.with_range(loop.var, loop.min, loop.extent, loop.limit)
         buffers = scope.buffers
-        steady = [each for each in self._uses_of(loop).only_read if each in buffers and not buffers[each].unchanged]
+        steady = [
+            each for each in self._uses_of(loop.body).only_read if each in buffers and not buffers[each].unchanged
+        ]
         if steady:
             stretch = Unchanged(self.builder.fresh(), self.builder.depth)
             buffers = {**buffers, **{each: AlignedPointer(*buffers[each][:2], stretch) for each in steady}}
         return Scope(self._analyzers[key], scope.variables, buffers, scope.unwind, scope.lanes, scope.square)
 
-    def _uses_of(self, loop: For) -> _Uses:
-        if loop not in self._uses:
-            self._uses[loop] = _Uses.of(loop.body)
-        return self._uses[loop]
+    def _uses_of(self, stmt: Stmt) -> _Uses:
+        if stmt not in self._uses:
+            if inner := children(stmt):
+                uses = _Uses(*(set().union(*each) for each in zip(*map(self._uses_of, inner), strict=True)))
+            else:
+                uses = _Uses(set(), buffers_written(stmt), set())
+            for part in subexpressions(*own_expressions(stmt)):
+                uses.operations.add(part.op)
+                if isinstance(part, Load):
+                    uses.read.add(part.source)
+            self._uses[stmt] = uses
+        return self._uses[stmt]
 
     def _for(self, loop: For, scope: Scope) -> None:
         if loop.kind is LoopKind.THREAD:
@@ -216,11 +233,19 @@ class FunctionWriter:
                 self._vector(loop, start, extent, inside)
 
     def serial(self, loop: For, begin: Index, end: Index, inside: Scope) -> None:
-        self.builder.unit.needs_all_passes |= inside.lanes is None and _is_long_and_scalar(loop)
+        self.builder.unit.needs_all_passes |= inside.lanes is None and self._is_long_and_scalar(loop)
         with self.builder.loop(begin, end, _stem(loop.var.name)) as counter:
             if needs_poll(loop):
                 poll(self.builder, inside)
             self.emit(loop.body, inside.bind(loop.var, counter))
+
+    def _is_long_and_scalar(self, loop: For) -> bool:
+        """Tell whether a loop fills an array one element at a time."""
+        is_long = (constant_value(loop.extent) or loop.limit or math.inf) > _LONGEST_SHORT_LOOP
+        fills = is_long and any(
+            constant_value(each.shape[0]) != 1 for each in self._uses_of(loop.body).written if each.shape
+        )
+        return fills and not any(isinstance(each, For) and each.kind.fills_lanes for each in statements(loop.body))
 
     def _ragged(self, loop: For, scope: Scope, inside: Scope) -> None:
         """Run a loop whose range differs between lanes, until the longest is done."""
@@ -249,7 +274,7 @@ class FunctionWriter:
 
     def _lane_count(self, loop: For) -> int:
         """Return how many lanes fill a register with the widest data that the loop moves."""
-        uses = self._uses_of(loop)
+        uses = self._uses_of(loop.body)
         moved = uses.written | uses.read
         tiles = [buffer for buffer in moved if buffer.scope == REGISTER_SCOPE]
         lanes = min([self.builder.machine.lanes(buffer.dtype) for buffer in tiles or moved], default=1)
@@ -259,7 +284,7 @@ class FunctionWriter:
         builder, width = self.builder, self._lane_count(loop)
         builder.unit.has_vectors = True
         most = extent if isinstance(extent, int) else loop.limit
-        if not self._uses_of(loop).operations.isdisjoint(POLYNOMIALS):
+        if not self._uses_of(loop.body).operations.isdisjoint(POLYNOMIALS):
             # Several vectors at once overlap a polynomial's long chain of dependent steps.
             several = width * (2 if isinstance(extent, int) and extent < 4 * width else 4)
             if most is None or (most >= several and isinstance(extent, int)):
@@ -381,11 +406,6 @@ def outline(
     name = unit.function_name(role)
     function.builder.finish(f"internal i32 {name}({', '.join([*params, *extra])})", "noinline")
     return name, args
-
-
-def _is_long_and_scalar(loop: For) -> bool:
-    is_long = (constant_value(loop.extent) or loop.limit or math.inf) > _LONGEST_SHORT_LOOP
-    return is_long and not any(isinstance(each, For) and each.kind.fills_lanes for each in statements(loop.body))
 
 
 def _frames_a_square(loop: For, count: int) -> bool:
