@@ -41,9 +41,9 @@ def causal(queries, keys, hidden):
     return np.broadcast_to(mask.astype("float32"), (2, 1, queries, keys)).copy()
 
 
-def program(queries, keys, features=20, channels=24):
-    shapes = (2, 6, queries, features), (2, 2, keys, features), (2, 2, keys, channels), (2, 1, queries, keys)
-    inputs = [te.placeholder(shape, name=name) for shape, name in zip(shapes, "qkvm", strict=True)]
+def program(queries, keys, features=20, channels=24, batch=2, heads=6, shared=2):
+    shapes = (heads, queries, features), (shared, keys, features), (shared, keys, channels), (1, queries, keys)
+    inputs = [te.placeholder((batch, *shape), name=name) for shape, name in zip(shapes, "qkvm", strict=True)]
     return [*inputs, topi.nn.attention(*inputs)]
 
 
@@ -94,13 +94,13 @@ def test_sinks_a_cap_and_a_boolean_mask_at_fixed_sizes(features, channels):
 
 
 def test_the_loops_pass_the_verifier_and_the_interpreter_and_replay():
-    args = program(5, 262, 3, 5)
+    args = program(3, 259, 2, 3, 1, 2, 1)
     schedule = te.create_schedule(args[-1].op)
     schedule.use_online_softmax(args[-1], 4, 4, 2, 8)
     replayed = schedule.trace.apply(te.create_schedule(args[-1].op))
     function = to_function(replayed, args).with_attr(PROVED_SAFE, False)
     verify(function)
-    inputs = [*operands(5, 262, features=3, channels=5), causal(5, 262, -np.inf)]
+    inputs = [*operands(3, 259, 2, 1, 2, 3, 1), causal(3, 259, -np.inf)[:1]]
     np.testing.assert_allclose(run(lambda *arrays: interpret(function, *arrays), *inputs), expected(*inputs), atol=1e-5)
 
 

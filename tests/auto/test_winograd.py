@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from support import onnx_models
 from support.gpu_rules import LARGE_OPENCL
 from support.programs import runnable_targets
 
@@ -238,3 +239,16 @@ def test_readers_that_magnify_errors_need_the_direct_sum(reader):
 )
 def test_ordinary_readers_do_not(reader):
     assert is_rewritten(normal(32, 32, 3, 3), reader)
+
+
+@pytest.mark.parametrize("shape", ["n, 16, d, h, w", "2, 16, 5, 21, 18"])
+def test_volumes_in_blocks_of_tiles_with_zeros_and_outliers(shape):
+    text = f"g (float[{shape}] x) => (y) {{ y = Conv <pads=[1, 1, 0, 0, 2, 1]> (x, filters) }}"
+    network = onnx_models.parsed(text, filters=onnx_models.normal(19, 16, 2, 3, 3))
+    model = tenloom.compile(network)
+    assert any("conv3d_winograd" in layer.operators for layer in model._layers)
+    x = onnx_models.normal(2, 16, 5, 21, 18)
+    x[0, :, :2, 8:], x[1, 3, 2, 9, 9], x[1, 0, 4, 0, 0] = 0, 1e12, np.inf
+    [actual], [expected] = model.run({"x": x}), onnx_models.expected(network, {"x": x})
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=3e-4)
+    assert not actual[0, :, :2, 9:].any()

@@ -6,14 +6,26 @@ Only indices and conditions are rearranged. Arithmetic on data keeps its order a
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from tenloom.arith.division import divide, recombine
 from tenloom.arith.facts import Facts
 from tenloom.arith.linear import Linear, alternatives, form_of, inequality, margin, operation, order
 from tenloom.base import dtypes
 from tenloom.ir import ops
-from tenloom.ir.expr import COMPARISONS, CONDITIONALS, FALSE, INDEX_DTYPES, TRUE, Expr, IntImm, Load, Var, node
+from tenloom.ir.expr import (
+    COMPARISONS,
+    CONDITIONALS,
+    FALSE,
+    INDEX_DTYPES,
+    TRUE,
+    Expr,
+    IntImm,
+    Load,
+    Var,
+    constant_value,
+    node,
+)
 from tenloom.ir.visit import rebuilt
 
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "le": "gt", "gt": "le"}
@@ -90,6 +102,12 @@ class Analyzer(Facts):
     def holds(self, condition: Expr) -> bool:
         """Tell whether a condition is certainly true."""
         return self.simplify(condition) is TRUE
+
+    def _rounded_bounds(self, atom: Expr, from_below: bool) -> Iterator[Linear]:
+        if atom.op == "floordiv" and not from_below and (divisor := constant_value(atom.args[1]) or 0) > 0:
+            for fact in self._relations.get(dividend := atom.args[0], ()):
+                if fact.terms[dividend] == -1:
+                    yield divide(self, fact.without(dividend), Linear(divisor))[0] - Linear.of_atom(atom)
 
     def simplify(self, expr: Expr) -> Expr:
         """Return an expression with the same value here."""

@@ -246,6 +246,10 @@ class Facts:
         if isinstance(low if from_below else high, int):
             yield Linear(-low, {atom: 1}) if from_below else Linear(high, {atom: -1})
 
+    def _rounded_bounds(self, atom: Expr, from_below: bool) -> Iterator[Linear]:
+        """Yield bounds on a factor that keep its rounding, which its cofactor would magnify."""
+        return iter(())
+
     def _definition(self, atom: Expr, from_below: bool) -> Iterator[Linear]:
         """Yield what holds of a compound atom by the meaning of its operator."""
         itself = Linear.of_atom(atom)
@@ -271,5 +275,5 @@ class Facts:
                 position = [part is inner for part in parts].index(True)
                 cofactor = form_of(monomial(parts[:position] + parts[position + 1 :]))
                 if self.interval(cofactor)[0] >= 0:
-                    for fact in self._bounding(inner, from_below):
+                    for fact in (*self._rounded_bounds(inner, from_below), *self._bounding(inner, from_below)):
                         yield fact * cofactor

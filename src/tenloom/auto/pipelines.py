@@ -93,8 +93,12 @@ def find_pipeline(
     packs_first = not constant and is_fixed(axes[-1:]) and choices.flag("pack_first", many_blocks)
     fewest = min(rows, _FEWEST_ROWS if constant or packs_first else _FEWEST_ROWS_TO_PACK)
     enough = batch * (rows // fewest) >= _FEWEST_BLOCKS
-    if not choices.flag("pipeline", enough and operand_bytes <= (cache * 2 // 3 if constant else 2 * cache)):
+    fits = operand_bytes <= (cache * 2 // 3 if constant else 2 * cache)
+    # Weights that come from the shared cache for each block still cost less than results that go through memory.
+    is_huge = constant and is_fixed(axes[-1:]) and rows >= _FEWEST_BLOCKS * _FEWEST_ROWS_TO_PACK
+    if not choices.flag("pipeline", enough and (fits or is_huge)):
         return None
+    fewest = fewest if fits else _FEWEST_ROWS_TO_PACK
 
     def time(block: int) -> float:
         total = 0.0

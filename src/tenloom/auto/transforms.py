@@ -14,15 +14,19 @@ from tenloom.auto.graph import Graph
 from tenloom.auto.matching import FEW_ROWS
 from tenloom.auto.reduction import Direction, Strategy
 from tenloom.auto.steps import fuse, reorder
-from tenloom.auto.structure import even_block, extent_of, is_fixed, mixing_axes, moving, size_of, uses
-from tenloom.ir.expr import all_same, constant_value
-from tenloom.ir.visit import subexpressions
-from tenloom.target.machine import Machine
+from tenloom.auto.structure import even_block, extent_of, mixing_axes, moving, size_of, stride_of, uses
+from tenloom.base import dtypes
+from tenloom.ir import ops
+from tenloom.ir.expr import Load, all_same, constant_value
+from tenloom.ir.visit import loads, subexpressions
+from tenloom.target.machine import CACHE_LINE_BYTES, Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
+from tenloom.te.tensor import PlaceholderOp
 
 # Vectors for each position of a tile. More would push the chain's tiles out of the level-1 cache.
 _VECTORS = 4
+_PIXELS_AHEAD = 12
 
 
 def match_transform(graph: Graph, stage: Stage, done: Collection[Stage]) -> list[Stage] | None:
@@ -75,7 +79,7 @@ def tile_axis(stage: Stage, members: list[Stage]) -> IterVar | None:
     """If the first stage of a chain numbers its tiles along one axis, as `stage` visits them, return that axis."""
     mixed = _mixed_dimensions(members)
     rest = moving(axis for at, axis in enumerate(members[-1].op.axis[:-1]) if at not in mixed) if members else []
-    return rest[0] if len(rest) == 1 and is_fixed(stage.op.axis[1:]) and len(stage.op.axis) > 1 else None
+    return rest[0] if rest and len(stage.op.axis) > 1 else None
 
 
 def schedule_transform(
@@ -101,11 +105,51 @@ def schedule_transform(
     _inside(machine, stage, levels.tiles)
     for member in members:
         member.compute_at(stage, per_tile)
-        _inside(machine, member, member.op.axis)
+        if mixing_axes(member.op):
+            _inside(machine, member, member.op.axis)
+        else:
+            _gather(graph, member, _mixed_dimensions([stage, *members]))
+    if not mixing_axes(stage.op) and len(levels.tiles) > 1:
+        _prefetch_ahead(graph, stage, levels.tiles[-2], stage.op.output(0)(*stage.op.axis))
+    for each in graph.sources[members[-1]] if members and mixing_axes(members[-1].op) else [stage] * bool(whole):
+        if each not in graph.visible:
+            # An odd number of cache lines lies between positions, so that those of a tile do not evict each other.
+            line = CACHE_LINE_BYTES // dtypes.size_of(each.op.output(0).dtype)
+            each.storage_align(each.op.axis[max(_mixed_dimensions([stage, *members]))], 2 * line, line)
     for fallback in fallbacks(graph, stage, members):
         fallback.compute_at(stage, per_tile)
         _in_register_tiles(graph, machine, fallback, _mixed_dimensions(members))
     return task
+
+
+def _gather(graph: Graph, stage: Stage, mixed: Collection[int]) -> None:
+    """Lay out the copy of a tile from an image, a line at a time."""
+    *outer, channel = axes = stage.op.axis
+    across = axes[max(mixed)]
+    if across is channel:
+        stage.vectorize(channel)
+        return
+    reorder(stage, *(axis for axis in outer if axis is not across), across, channel)
+    if size_of(channel) <= 2 * graph.machine.lanes(stage.op.output(0).dtype):
+        stage.unroll(across)
+    stage.vectorize(channel)
+    _prefetch_ahead(graph, stage, across)
+
+
+def _prefetch_ahead(graph: Graph, stage: Stage, loop: IterVar, *written: Load) -> None:
+    """A tile lies in several lines of an image, which is too many streams for the hardware to follow."""
+    reads = [load for load in loads(*graph.terms(stage)) if isinstance(load.source.op, PlaceholderOp)]
+    for load in (*reads, *written):
+        size = constant_value(ops.product(load.source.shape))
+        is_large = size is None or size * dtypes.size_of(load.dtype) > graph.machine.l2_bytes
+        if (
+            is_large
+            and len(load.indices) > 2
+            and stride_of(load, stage.op.axis[-1]) == 1
+            and uses(load.indices[-2], stage.op.axis)
+        ):
+            *leading, across, channel = load.indices
+            stage.prefetch(load.source, loop, [*leading, across + _PIXELS_AHEAD, channel])
 
 
 def _in_register_tiles(graph: Graph, machine: Machine, stage: Stage, mixed: Collection[int]) -> None:

@@ -1,4 +1,4 @@
-"""Computes 3x3 convolutions by Winograd's minimal filtering, where only their rounding can tell.
+"""Computes 3x3 convolutions, of volumes too, by Winograd's minimal filtering, where only their rounding can tell.
 
 A layer's error is a few times that of the direct sum, about 1e-6 in relative norm. The direct sum stays wherever
 it is better than that: for weights that make it exact or keep a sign or a mask, and for results whose readers
@@ -11,7 +11,10 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from tenloom.ir.expr import IntImm
+from tenloom.arith.analyzer import Analyzer
+from tenloom.ir.expr import Expr as Scalar
+from tenloom.ir.expr import IntImm, index_const
+from tenloom.ir.visit import substitute
 from tenloom.relay.conditioning import sensitive_values
 from tenloom.relay.expr import Call, Constant, Expr, Function
 from tenloom.relay.operator import Operator
@@ -24,8 +27,8 @@ from tenloom.topi.sizes import per_axis
 # Costs in multiply-adds: fetching a weight from memory, and moving an element of a tile to or from the basis.
 _FETCH, _MOVE = 18, 18
 _FEWEST_CHANNELS = 16
-# What a symbolic height or width is taken to be.
-_TYPICAL_SIDE = 56
+# What the symbolic height or width of a model's input is taken to be.
+_TYPICAL_SIDE = 320
 # Weights this far from 1 could overflow or underflow in the basis.
 _EXTREME = 2.0**60
 # A weight this much smaller than the others is lost in their rounding.
@@ -37,7 +40,12 @@ _MOST_IN_A_FILTER, _LARGEST_SHARE = 4, 1e-4
 # Sums of fixed-point weights of this many bits can be exact.
 _FIXED_POINT_BITS = 15
 
-_WINOGRAD = Operator("conv2d_winograd", convolve)
+_WINOGRAD = {f"nn.conv{rank}d": Operator(f"conv{rank}d_winograd", convolve) for rank in (2, 3)}
+
+
+def _typical(side: Scalar) -> int:
+    guess = Analyzer().simplify(substitute(side, dict.fromkeys(side.free, index_const(_TYPICAL_SIDE))))
+    return max(1, guess.value) if isinstance(guess, IntImm) else _TYPICAL_SIDE
 
 
 def _best_tile(batch: int, size: Sequence[int], channels: int, filters: int) -> int | None:
@@ -49,7 +57,7 @@ def _best_tile(batch: int, size: Sequence[int], channels: int, filters: int) -> 
         return positions * (channels * filters * math.hypot(count, _FETCH) + moving)
 
     best = min([1, *POINTS], key=time)
-    return best if best > 1 and min(channels, filters) >= _FEWEST_CHANNELS else None
+    return best if best > 1 and filters >= _FEWEST_CHANNELS else None
 
 
 def _are_fixed_point(filters: Array, peaks: Array) -> Array:
@@ -59,8 +67,8 @@ def _are_fixed_point(filters: Array, peaks: Array) -> Array:
 
 
 def _channel_gains(weight: Array) -> Array | None:
-    """Return how much each channel counts, or None if some filter needs the direct sum. The layout is HWIO."""
-    weight = weight.reshape(TAPS**2, *weight.shape[2:])
+    """Return how much each channel counts, or None if some filter needs the direct sum. The layout ends in IO."""
+    weight = weight.reshape(-1, *weight.shape[-2:])
     lows, highs = weight.min((0, 1)), weight.max((0, 1))
     peaks = np.maximum(-lows, highs)
     used = peaks > 1 / _EXTREME
@@ -84,31 +92,39 @@ def _channel_gains(weight: Array) -> Array | None:
 
 
 def _rule(sensitive: Collection[Expr], node: Expr, original: Expr) -> Expr:
-    if not isinstance(node, Call) or node.op.name != "nn.conv2d" or not isinstance(node.args[1], Constant):
+    if not isinstance(node, Call) or node.op.name not in _WINOGRAD or not isinstance(node.args[1], Constant):
         return node
-    attrs, (data, weight) = node.attrs, node.args
+    attrs, (data, weight), rank = node.attrs, node.args, len(node.checked_type.shape) - 2
     assert isinstance(weight, Constant)
-    plain = sorted(attrs.data_layout) == sorted("NHWC") and sorted(attrs.kernel_layout) == sorted("HWIO")
+    image, kernel = f"N{'DHW'[-rank:]}C", f"{'HWD'[:rank]}IO"
+    plain = sorted(attrs.data_layout) == sorted(image) and sorted(attrs.kernel_layout) == sorted(kernel)
     if not plain or attrs.out_layout not in ("", attrs.data_layout) or attrs.groups != 1 or original in sensitive:
         return node
-    steps = [step for each in (attrs.strides, attrs.dilation) for step in per_axis("conv2d", "strides", each, 2)]
-    taps = weight._array.transpose([attrs.kernel_layout.index(letter) for letter in "HWIO"])
+    steps = {step for each in (attrs.strides, attrs.dilation) for step in per_axis("conv", "strides", each, rank)}
+    taps = weight._array.transpose([attrs.kernel_layout.index(letter) for letter in kernel])
     dtypes = {each.checked_type.dtype for each in (node, data, weight)}
-    if steps != [1] * 4 or taps.shape[:2] != (TAPS, TAPS) or dtypes != {"float32"}:
+    if steps != {1} or taps.shape[:2] != (TAPS, TAPS) or dtypes != {"float32"}:
         return node
-    order = [attrs.data_layout.index(letter) for letter in "NHWC"]
+    order = [attrs.data_layout.index(letter) for letter in image]
     batch, *size, _ = (node.checked_type.shape[at] for at in order)
-    guesses = [side.value if isinstance(side, IntImm) else _TYPICAL_SIDE for side in size]
-    tile = _best_tile(batch.value if isinstance(batch, IntImm) else 1, guesses, *taps.shape[2:])
-    before, after = window_padding("conv2d", attrs.padding, [TAPS] * 2)
+    *planes, height, width = map(_typical, size)
+    images = math.prod(planes, start=batch.value if isinstance(batch, IntImm) else 1)
+    tile = _best_tile(images, (height, width), math.prod(taps.shape[2:-1]), taps.shape[-1])
+    window = [*taps.shape[2:-2], TAPS, TAPS]
+    before, after = window_padding("conv", attrs.padding, window)
     # A window of nothing but padding has to give exactly zero.
-    if tile is None or not all(isinstance(each, int) and 0 <= each < TAPS for each in (*before, *after)):
+    pads = zip((*before, *after), window * 2, strict=True)
+    if (
+        tile is None
+        or taps.shape[-2] < _FEWEST_CHANNELS
+        or not all(isinstance(n, int) and 0 <= n < most for n, most in pads)
+    ):
         return node
     taps = np.ascontiguousarray(taps)
     if (gains := _channel_gains(taps)) is None:
         return node
     constants = map(Constant, (taps, move_weights(taps, tile), gains))
-    return permute(_WINOGRAD(permute(data, order), *constants, tile, before, size), inverse(order))
+    return permute(_WINOGRAD[node.op.name](permute(data, order), *constants, tile, before, size), inverse(order))
 
 
 def use_winograd(function: Function) -> Function:

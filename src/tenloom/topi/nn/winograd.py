@@ -1,13 +1,14 @@
 """A 3x3 convolution with fewer multiplications, by Winograd's minimal filtering.
 
 Each tile of the image is moved to a basis in which convolving is multiplying element by element. Summed over
-channels, that is one matrix product for each position in a tile.
+channels, that is one matrix product for each position in a tile. A volume's taps in depth are summed like channels.
 
 Every output of a tile then has the rounding error of the tile's largest pixel, even one outside its window. So a
 tile whose pixels differ much in magnitude, or could overflow, is computed by the direct sum instead.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from numpy.polynomial import polynomial
 
 from tenloom import te
 from tenloom.ir import ops
-from tenloom.ir.expr import Expr
+from tenloom.ir.expr import Expr, constant_value
 from tenloom.te.tensor import Tensor
 from tenloom.topi.sizes import unravel
 
@@ -92,7 +93,7 @@ def _mixed(source: Tensor, dimension: int, matrix: Array, combine: Callable[...,
 
 
 def move_weights(weight: Array, tile: int) -> Array:
-    """Move weights of the layout HWIO to the basis."""
+    """Move weights of the layout HWIO or HWDIO to the basis."""
     matrix = _matrices(tile)[1]
     moved: Array = np.kron(matrix, matrix).astype("float32") @ weight.reshape(TAPS**2, -1)
     return moved.reshape(len(matrix), len(matrix), *weight.shape[2:])
@@ -103,28 +104,34 @@ class _Tiling(NamedTuple):
 
     tile: int  # Outputs along each side.
     before: Sequence[int]
-    grid: Sequence[Expr]  # Images, and tiles down and across.
+    grid: Sequence[Expr]  # Images, the planes of a volume, and tiles down and across.
 
-    def read(self, image: Tensor, padding: Any, t: Expr, i: Expr, j: Expr, *channel: Any) -> Expr:
-        """Return a pixel of the tile of some number."""
-        n, *corner = unravel(t, self.grid)
-        at = [start * self.tile + step - pad for start, step, pad in zip(corner, (i, j), self.before, strict=True)]
+    def read(self, image: Tensor, padding: Any, t: Expr, taps: Sequence[Any], *channel: Any) -> Expr:
+        """Return a pixel of the tile of some number. Its taps are down, across and then in depth."""
+        (n, *planes, down, across), (i, j, *depth) = unravel(t, self.grid), taps
+        corner = zip([*planes, down * self.tile, across * self.tile], [*depth, i, j], self.before, strict=True)
+        at = [start + step - pad for start, step, pad in corner]
         sides = zip(at, image.shape[1:], strict=False)
         inside = ops.all_of(part for index, side in sides for part in (index >= 0, index < side))
         return ops.conditional("if_then_else", inside, image(n, *at, *channel), padding)
 
 
-def _uneven_tiles(data: Tensor, gains: Tensor, tiling: _Tiling) -> Tensor:
+def _uneven_tiles(data: Tensor, gains: Tensor, depth: Sequence[Expr], tiling: _Tiling) -> Tensor:
     """Mark the tiles that need the direct sum. Magnitudes are ordered by their bits, which puts NaN above all."""
     count, side = ops.product(tiling.grid), tiling.tile + TAPS - 1
     c, i, j = te.reduce_axis((0, gains.shape[0]), "c"), te.reduce_axis((0, side), "i"), te.reduce_axis((0, side), "j")
     magnitudes = te.compute(
         data.shape[:-1],
-        lambda n, y, x: te.max(ops.reinterpret("int32", abs(data[n, y, x, c] * gains[c])), axis=c),
+        lambda *at: te.max(ops.reinterpret("int32", abs(data(*at, c) * gains[c])), axis=c),
         "magnitudes",
     )
-    # Padding counts for neither extreme: -1 is the least as a signed number, and the greatest as an unsigned one.
-    pixels = te.compute((count, side, side), lambda t, i, j: tiling.read(magnitudes, -1, t, i, j), "pixels")
+
+    def pixel(t: Expr, i: Expr, j: Expr) -> Expr:
+        # Padding counts for neither extreme: -1 is the least as a signed number, and the greatest as an unsigned one.
+        planes = itertools.product(*(range(constant_value(size) or 0) for size in depth))
+        return functools.reduce(te.max, [tiling.read(magnitudes, -1, t, (i, j, *plane)) for plane in planes])
+
+    pixels = te.compute((count, side, side), pixel, "pixels")
     greatest = te.compute((count,), lambda t: te.max(pixels[t, i, j], axis=[i, j]), "greatest")
     least = te.compute((count,), lambda t: te.min(pixels[t, i, j].astype("uint32"), axis=[i, j]), "least")
 
@@ -138,13 +145,17 @@ def _uneven_tiles(data: Tensor, gains: Tensor, tiling: _Tiling) -> Tensor:
 
 def _winograd_sums(data: Tensor, moved: Tensor, tiling: _Tiling) -> Tensor:
     to_basis, _, from_basis = _matrices(tiling.tile)
-    (*positions, channels, filters), count = moved.shape, ops.product(tiling.grid)
-    tiles = te.compute((*positions, count, channels), lambda i, j, t, c: tiling.read(data, 0.0, t, i, j, c), "tiles")
+    positions, summed, filters, count = moved.shape[:2], moved.shape[2:-1], moved.shape[-1], ops.product(tiling.grid)
+    tiles = te.compute(
+        (*positions, count, *summed),
+        lambda *at: tiling.read(data, 0.0, at[2], (*at[:2], *at[3:-1]), at[-1]),
+        "tiles",
+    )
     basis = _mixed(_mixed(tiles, 0, to_basis, _to_basis, "columns"), 1, to_basis, _to_basis, "basis")
-    c = te.reduce_axis((0, channels), "c")
+    axes = [te.reduce_axis((0, size), name) for size, name in zip(summed, "zc"[-len(summed) :], strict=True)]
     product = te.compute(
         (*positions, count, filters),
-        lambda i, j, t, f: te.sum(basis[i, j, t, c] * moved[i, j, c, f], axis=c),
+        lambda i, j, t, f: te.sum(basis(i, j, t, *axes) * moved(i, j, *axes, f), axis=axes),
         "product",
     )
     return _mixed(_mixed(product, 0, from_basis, _from_basis, "lines"), 1, from_basis, _from_basis, "sums")
@@ -154,11 +165,12 @@ def _direct_sums(data: Tensor, weight: Tensor, tiling: _Tiling, wanted: Tensor) 
     """A tile that is not wanted has no terms."""
 
     def element(i: Expr, j: Expr, t: Expr, f: Expr) -> Any:
-        dy, dx, c = axes = [
+        names = ("dy", "dx", *["dz"] * (weight.ndim - 4), "c")
+        dy, dx, *depth, c = axes = [
             te.reduce_axis((0, ops.conditional("select", wanted(t), extent, 0)), name)
-            for extent, name in zip(weight.shape, ("dy", "dx", "c"), strict=False)
+            for extent, name in zip(weight.shape, names, strict=False)
         ]
-        return te.sum(tiling.read(data, 0.0, t, i + dy, j + dx, c) * weight[dy, dx, c, f], axis=axes)
+        return te.sum(tiling.read(data, 0.0, t, (i + dy, j + dx, *depth), c) * weight(*axes, f), axis=axes)
 
     shape = tiling.tile, tiling.tile, ops.product(tiling.grid), weight.shape[-1]
     result: Tensor = te.compute(shape, element, "direct")
@@ -173,13 +185,14 @@ def convolve(
     `moved` is `weight` in the basis. A pixel's magnitude is the greatest of its channels, each times its gain.
     Gains are at least 1, and at least the sum of any filter's absolute weights.
     """
-    grid = [data.shape[0], *(ops.ceildiv(ops.convert(side), tile) for side in size)]
+    grid = [data.shape[0], *map(ops.convert, size[:-2]), *(ops.ceildiv(ops.convert(side), tile) for side in size[-2:])]
     tiling = _Tiling(tile, before, grid)
-    uneven = _uneven_tiles(data, gains, tiling)
+    uneven = _uneven_tiles(data, gains, weight.shape[2:-2], tiling)
     sums, direct = _winograd_sums(data, moved, tiling), _direct_sums(data, weight, tiling, uneven)
 
-    def element(n: Expr, y: Expr, x: Expr, f: Expr) -> Expr:
-        t = ops.row_major([n, y // tile, x // tile], grid)
+    def element(*position: Expr) -> Expr:
+        *leading, y, x, f = position
+        t = ops.row_major([*leading, y // tile, x // tile], grid)
         at = y % tile, x % tile, t, f
         return ops.conditional("select", uneven(t), direct(*at), sums(*at))
 
