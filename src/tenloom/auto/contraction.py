@@ -12,6 +12,7 @@ Matrix products, einsums and dense convolutions all take this shape:
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tenloom.auto import packing
@@ -27,6 +28,7 @@ from tenloom.auto.structure import (
     extent_of,
     is_fixed,
     may_be_few,
+    moves_evenly,
     moving,
     size_of,
     stride_of,
@@ -42,6 +44,8 @@ from tenloom.te.tensor import PlaceholderOp
 
 # An operand of the rows that costs more than this is computed once, not once for each block of columns.
 _CHEAP_TO_REPEAT = 4
+# Multiply-adds of vectors for one row, and the rows in a line.
+_LIGHT_ROW, _LONG_LINE = 300, 64
 # A symbolic number of row tiles fetches all the next weights if there are at least this many.
 _FEWEST_TILES_TO_PREFETCH = 2
 
@@ -193,7 +197,8 @@ class _Rule:
         """Weights come from memory. Fetch the next block evenly, over all the time that this one is in use."""
         reducing, row_tile = self._sums.op.reduce_axis, self._sums.op.axis[-4]
         (read,) = [load for load in formula_of(self._sums).loads() if load.source.op is table.origin_op]
-        if not all(uses(read, [axis]) for axis in moving(reducing)):
+        is_small = size_of(*table.op.axis) * self._element <= self._machine.l1_bytes // 2
+        if is_small or not all(uses(read, [axis]) for axis in moving(reducing)):
             return
         width, position = size_of(table.op.axis[-1]), _flat_step(reducing)
         tasks, block, start = plan.tasks, plan.block, _block_start(reducing, plan.block)
@@ -278,7 +283,7 @@ class _Rule:
         for operand in packing.operands(sums, [row_tile, row], [strip, column]):
             expanded, used = graph.expand(operand), [axis for axis in moving(reducing) if uses(operand, [axis])]
             along = any(stride_of(load, axis) == 1 for load in loads(expanded) for axis in used[-1:])
-            even = isinstance(expanded, Load) and all(stride_of(expanded, axis) is not None for axis in used)
+            even = isinstance(expanded, Load) and all(moves_evenly(expanded, axis) for axis in used)
             if even and (along or small or not used):
                 continue
             order = [*batch, row_tile, row, *reducing] if along else [*batch, row_tile, *reducing, row]
@@ -288,6 +293,19 @@ class _Rule:
         return tables
 
 
+def _within_lines(graph: Graph, machine: Machine, found: Contraction) -> Contraction:
+    """Keep the tiles of a light layer within the lines of an image, since finding each row's line takes a division."""
+    stage, lanes = found.stage, machine.lanes(found.stage.op.output(0).dtype)
+    is_light = size_of(*stage.op.reduce_axis) * ceildiv(size_of(*found.columns), lanes) <= _LIGHT_ROW
+    if len(found.rows) < 2 or not is_light or size_of(found.rows[-1]) < _LONG_LINE or found.member is not None:
+        return found
+    if is_fixed(found.rows[1:]) or not all(map(graph.is_constant, found.column_reads)):
+        return found
+    if all(collapses(load, found.rows) for load in loads(*graph.terms(stage)) if uses(load, found.rows)):
+        return found
+    return replace(found, batch=[*found.batch, *found.rows[:-1]], rows=found.rows[-1:])
+
+
 def schedule_contraction(
     graph: Graph, machine: Machine, found: Contraction, output: Stage, own: Mapping[IterVar, IterVar], choices: Choices
 ) -> IterVar:
@@ -295,4 +313,4 @@ def schedule_contraction(
 
     `own` maps the contraction's axes to `output`'s.
     """
-    return _Rule(graph, machine, found, choices).apply(output, own)
+    return _Rule(graph, machine, _within_lines(graph, machine, found), choices).apply(output, own)

@@ -125,6 +125,11 @@ def stride_of(load: Load, *axes: IterVar) -> int | None:
     return None if stride is None or stride.terms else stride.const
 
 
+def moves_evenly(load: Load, axis: IterVar) -> bool:
+    """Tell whether each step along an axis moves a read by the same amount, which may be symbolic."""
+    return form_of(_position(load)).stride(axis.var) is not None or stride_of(load, axis) is not None
+
+
 def collapses(load: Load, axes: Sequence[IterVar]) -> bool:
     """Tell whether a read moves evenly through the axes, taken as one fused axis."""
     position = form_of(_position(load))
