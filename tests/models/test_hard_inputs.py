@@ -180,19 +180,18 @@ def test_a_nudge_keeps_zeros_signs_and_equalities():
 
 @pytest.fixture
 def torch():
-    needs_package("onnxscript")
     with warnings.catch_warnings(action="ignore"):
         return needs_package("torch")
 
 
-def test_a_module_is_compared_with_itself_not_with_its_export(torch):
+def test_a_module_is_compared_with_itself_not_with_its_trace(torch):
     class Net(torch.nn.Module):
         def forward(self, x, pair):
-            return {"sum": x + pair[0] * pair[1], "odd": x * (2 if torch.onnx.is_in_onnx_export() else 3)}
+            return {"sum": x + pair[0] * pair[1], "odd": x * (2 if torch.compiler.is_exporting() else 3)}
 
     model = tenloom.compile(Net(), example_inputs=(torch.ones(12), [torch.ones(12), torch.ones(1)]))
-    assert tenloom.check(model, against="onnxruntime").reference == "onnxruntime"
-    with pytest.raises(MismatchError, match=r"(?s)differs from pytorch.*No layer differs from the module's export"):
+    assert tenloom.check(model, against="reference").reference == "reference"
+    with pytest.raises(MismatchError, match=r"(?s)differs from pytorch.*No layer differs from the module's import"):
         tenloom.check(model)
 
 

@@ -33,14 +33,19 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def key_of_content(digest: Callable[[], str], choices: Any, target: Target) -> str | None:
+    """Return all that the code of a model with some digest depends on, or None if that cannot be told."""
+    if target.kind.name != "llvm" or is_extended():
+        return None
+    settings = settings_key(target.machine)
+    return None if settings is None or not _is_plain(choices) else repr((settings, choices, digest()))
+
+
 def key_of(source: Any, choices: Any, target: Target) -> str | None:
-    """Return all that a model's code depends on but its external data, or None if that cannot be told."""
-    if not isinstance(source, str | os.PathLike) or target.kind.name != "llvm" or is_extended():
+    """Return the key of a model's file, which leaves out its external data."""
+    if not isinstance(source, str | os.PathLike) or not (path := Path(source)).is_file():
         return None
-    path, settings = Path(source), settings_key(target.machine)
-    if settings is None or not _is_plain(choices) or not path.is_file():
-        return None
-    return repr((settings, choices, path.suffix, _digest(path)))
+    return key_of_content(lambda: f"{path.suffix} {_digest(path)}", choices, target)
 
 
 def _naming(program: Program, old: str, line: str) -> Program:
@@ -85,3 +90,17 @@ def remember(key: str, model: Model, origin: Origin) -> None:
                 cache.model_path(key),
                 replace(program, notes={**program.notes, "origin": [digests, origin.relaxes]}).write,
             )
+
+
+def recalled_or_built(key: str | None, build: Callable[[], Model]) -> Model:
+    """Return the model that is stored under a key which says all about it, or else build it and store it."""
+    with contextlib.suppress(OSError, FormatError):
+        if key:
+            recalled = _RecalledModel(_naming(read_program(cache.model_path(key)), _CALLER, user_line()))
+            recalled.compile_again = build
+            return recalled
+    model = build()
+    with contextlib.suppress(OSError):
+        if key and model._program.constants.size < cache.room_for_models():
+            cache.store(cache.model_path(key), _naming(model._program, user_line(), _CALLER).write)
+    return model

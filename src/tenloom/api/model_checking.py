@@ -103,7 +103,7 @@ class _Checker:
 
     @functools.cached_property
     def _stepwise(self) -> StepwiseCheck | None:
-        if not isinstance(self._graph, OnnxGraph) or isinstance(self._graph, TorchGraph):
+        if not isinstance(self._graph, OnnxGraph):
             return None
         return StepwiseCheck(self._definition, self._graph)
 
@@ -233,7 +233,7 @@ class _Checker:
         if position < len(layers):
             return layers[position], f"The first layer that differs is {layers[position]}."
         if is_eager:
-            return None, "No layer differs from the module's export: that is wrong, or the module has changed since."
+            return None, "No layer differs from the module's import: that is wrong, or the module has changed since."
         return None, "No layer differs when the source is compiled afresh."
 
 
@@ -299,8 +299,8 @@ def check_model(
         inputs = inputs and model.completed(inputs)
     if against is not None and against not in graph.runners:
         raise _refuse(f"this model has no reference {against!r}", f"It has: {', '.join(graph.runners)}.")
-    if isinstance(graph, TorchGraph):  # Its other references share the exporter, so they are never a fallback.
-        graph, against = (graph, "pytorch") if against in (None, "pytorch") else (OnnxGraph(graph.source), against)
+    if isinstance(graph, TorchGraph):  # Its other reference shares the trace, so that is never a fallback.
+        against = against or "pytorch"
     if inputs is not None and sizes:
         raise _refuse("got both inputs and sizes=", "The inputs decide the sizes, so give one or the other.")
     checker = _Checker(model, definition, graph, against, _tolerance(model, graph, tolerance))

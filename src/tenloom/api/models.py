@@ -17,7 +17,7 @@ from tenloom.base.errors import FormatError
 from tenloom.base.limits import collection_paused
 from tenloom.frontend.errors import SpecializationNeeded, bad_argument
 from tenloom.frontend.options import ByName, ImportOptions
-from tenloom.frontend.sources import ModelSource, fixed_inputs, open_source
+from tenloom.frontend.sources import ModelSource, fixed_inputs, is_from_torch, open_source
 from tenloom.runtime.model import Model, checked_threads, load
 from tenloom.search.library import Records
 from tenloom.target.target import Target
@@ -53,8 +53,8 @@ class _Request:
         """Return what builds for some targets. Later builds are never saved, so they need only the one in use."""
 
         @collection_paused()
-        def imported(shapes: ByName, values: ByName, assumes: bool) -> relay.Function:
-            options = self.options._replace(assumptions=assumes and self.options.assumptions)
+        def imported(shapes: ByName, values: ByName, assumes: bool, actual: ByName) -> relay.Function:
+            options = self.options._replace(assumptions=assumes and self.options.assumptions, actual_shapes=actual)
             function = source().imported(shapes, {**self.values, **(values or {})}, options)
             return (
                 function.with_attr("state", {**function.attrs.get("state", {}), **self.state})
@@ -64,7 +64,9 @@ class _Request:
 
         def built(function: relay.Function) -> Model:
             target = targets or self.target
-            return self._context.copy().run(collection_paused()(build_graph), function, target, self.records)
+            model = self._context.copy().run(collection_paused()(build_graph), function, target, self.records)
+            model._module_results = function.attrs.get("module_results")
+            return model
 
         return Builder(imported, built)
 
@@ -76,7 +78,7 @@ class _Request:
     def compiled(self, source: ModelSource, targets: list[Target] | None = None) -> Model:
         builder = self.builder(lambda: source, targets)
         try:
-            return builder.built(builder.imported(self.shapes, None, True))
+            return builder.built(builder.imported(self.shapes, None, True, None))
         except SpecializationNeeded as needs:
             if self.target.kind.name == "c":  # C that is written out cannot be compiled again for each value.
                 raise
@@ -86,6 +88,31 @@ class _Request:
                 ) from None
             kept = source.snapshot()
             return OnDemandModel(self.builder(lambda: kept), needs, self.state, is_for_gpu=self.target.is_gpu)
+
+
+def _from_module(request: _Request, source: ModelSource, targets: list[Target]) -> Model:
+    """Compile a PyTorch module. The cache knows it by its trace, since nothing less tells what its code computes."""
+    from tenloom.frontend.pytorch.calling import Caller  # It imports PyTorch.
+
+    export = source.reference.export
+    origin, is_plain = export.origin(), not request.values and request.records is None
+
+    def compiled(targets: list[Target] | None, *, writes_back: bool) -> Model:
+        own = source._replace(imported=functools.partial(export.imported, writes_back=writes_back))
+        first, later = (request.builder(lambda: origin.reopened(lambda _: own), each) for each in (targets, None))
+        choices, key = [request.state, repr(request.options), int(writes_back)], None
+        if is_plain and len(targets or ()) < 2:
+            key = model_cache.key_of_content(export.first.digest, choices, request.target)
+        model = model_cache.recalled_or_built(key, lambda: first.built(first.imported(None, None, True, None)))
+        model._module_results = export.first.results
+        if origin.relaxes and not request.target.machine.is_plain_c:
+            model._variants = Variants(model, request.with_states(later._replace(retraces=True), model))
+        return model
+
+    model = compiled(targets, writes_back=False)
+    model._caller = Caller(export, functools.partial(compiled, None, writes_back=True), request.values)
+    model._definition = definition_of(source.reference, request.shapes, request.target, request.values, request.records)
+    return model
 
 
 def compile(
@@ -125,6 +152,10 @@ def compile(
     def opened(given: Any) -> ModelSource:
         return open_source(given, shapes, example_inputs, is_transient=not target.machine.is_plain_c)
 
+    if is_from_torch(model):
+        compiled = _from_module(request, opened(model), targets)
+        compiled._threads = threads
+        return compiled
     key, reference = cache_key(), _kept(model)
     recalled = model_cache.recall(key, reference, lambda: request.compiled(opened(reference))) if key else None
     if recalled is None:

@@ -159,26 +159,6 @@ class OnnxGraph:
         return list(outputs)
 
 
-class TorchGraph(OnnxGraph):
-    """A PyTorch module, which is run in eager mode. Its layers are those of its export."""
-
-    def __init__(self, exported: Exported, change: Change | None = None) -> None:
-        super().__init__(exported.proto)
-        self._exported, self._change = exported, change
-
-    @property
-    def runners(self) -> dict[str, Runner]:
-        """The ways to run it, by name. All but the first share the exporter."""
-        return {"pytorch": lambda inputs: self._exported.eager.run(inputs, self._change), **super().runners}
-
-    def with_weights(self, change: Change) -> OnnxGraph:
-        """Return the module with each of its parameters changed."""
-        return TorchGraph(self._exported, change)
-
-    def with_wide_sums(self, inputs: Inputs, rounded: list[Array]) -> None:
-        """Return None, since PyTorch sums pairwise, and the export must not be its own judge."""
-
-
 class RelayGraph:
     """A relay graph, run one operator at a time as plain loops, with no graph pass and no automatic schedule.
 
@@ -251,6 +231,27 @@ class RelayGraph:
         return list(flattened(values[function.body]))
 
 
+class TorchGraph(RelayGraph):
+    """A PyTorch module, which is run in eager mode. Its layers are those of its import."""
+
+    def __init__(self, export: Any, function: relay.Function, change: Change | None = None) -> None:
+        super().__init__(function, change or np.asarray)
+        self._export, self._change_weights = export, change
+
+    @property
+    def runners(self) -> dict[str, Runner]:
+        """The ways to run it, by name. The second shares the trace and the import with the model."""
+        return {"pytorch": lambda inputs: self._export.run_eagerly(inputs, self._change_weights), **super().runners}
+
+    def with_values(self, inputs: Inputs, values: Mapping[str, Any]) -> Inputs:
+        """Add the inputs that were made constants."""
+        return {**inputs, **self._export.first.arrays(values)}
+
+    def with_weights(self, change: Change) -> RelayGraph:
+        """Return the module with each of its parameters changed."""
+        return TorchGraph(self._export, self.source, change)
+
+
 def _value_of(node: relay.Expr, operands: list[Any], sizes: Mapping[Var, int], kernel_of: Any) -> Any:
     match node:
         case relay.Constant():
@@ -318,7 +319,7 @@ def graph_of(definition: Definition) -> Graph:
     """Return the graph that a model was compiled from. Only Apple's systems run CoreML, so it counts as imported."""
     source = definition.source
     if isinstance(source, Exported):
-        return TorchGraph(source)
+        return TorchGraph(source.export, source.export.imported(None, definition.values))
     if is_tflite(source) and has_litert():
         return TFLiteGraph(source, _tflite_as_loops)
     if isinstance(source, relay.Expr | IRModule) or is_coreml(source) or is_tflite(source):

@@ -30,15 +30,20 @@ _Result = TypeVar("_Result")
 
 
 class Builder(NamedTuple):
-    """`imported` takes the shapes, the fixed values, and whether to assume. `built` compiles what that gives."""
+    """`imported` takes the shapes, the fixed values, whether to assume, and the inputs' actual shapes.
 
-    imported: Callable[[ByName, ByName, bool], Function]
+    `built` compiles what that gives. A source that `retraces` gives other graphs for other actual shapes.
+    """
+
+    imported: Callable[[ByName, ByName, bool, ByName], Function]
     built: Callable[[Function], Model]
+    retraces: bool = False
 
 
 class _Recipe(NamedTuple):
     shapes: tuple[tuple[str, Shape], ...]
     assumes: bool = True
+    example: tuple[tuple[str, Shape], ...] | None = None
 
 
 def _remember(recent: OrderedDict[Any, Any], key: Hashable, value: Any, most: int) -> None:
@@ -126,7 +131,7 @@ class Variants:
             raise error
         for recipe in self._recipes(key, declared, actual, has_failed=error is not None):
             try:
-                if error is not None and key not in self._worked:
+                if error is not None and key not in self._worked and not self._builder.retraces:
                     self._require_valid(actual, arrays)
                 variant = self._variant(recipe, arrays)
             except ProgramError:
@@ -149,13 +154,17 @@ class Variants:
     ) -> Iterator[_Recipe]:
         """Yield ever narrower builds. The last assumes nothing, so only inputs that the model forbids fail in it."""
         usual, apart, exact = (_Recipe(tuple(each.items())) for each in (declared, _apart(declared, actual), actual))
-        recipes = dict.fromkeys([self._worked.get(key, usual), usual, apart, exact, exact._replace(assumes=False)])
+        others = [apart, exact, exact._replace(assumes=False)]
+        if self._builder.retraces:  # A trace for some inputs holds for all that take the same path.
+            earlier = [*dict.fromkeys(reversed(list(self._worked.values())))][:MAX_VARIANTS]
+            others = [*earlier, *(each._replace(example=exact.shapes) for each in (apart, exact))]
+        recipes = dict.fromkeys([self._worked.get(key, usual), usual, *others])
         return (each for each in recipes if each != usual or not has_failed)
 
     def _require_valid(self, shapes: Mapping[str, Shape], arrays: Mapping[str, Any]) -> None:
         """Import at fixed sizes, which refuses those that the model forbids before anything is compiled for them."""
         try:
-            self._builder.imported(shapes, {name: arrays[name] for name in self._fixed_values}, True)
+            self._builder.imported(shapes, {name: arrays[name] for name in self._fixed_values}, True, None)
         except SpecializationNeeded:
             return
 
@@ -170,10 +179,10 @@ class Variants:
                     for name, shape in recipe.shapes
                 }
                 values = {name: arrays[name] for name in sorted(self._fixed_values)}
-                key = recipe.assumes, *shapes.items(), *((x.shape, np.asarray(x).tobytes()) for x in values.values())
+                key = recipe[1:], *shapes.items(), *((x.shape, np.asarray(x).tobytes()) for x in values.values())
                 try:
                     variant = self._built.get(key) or self._builder.built(
-                        self._builder.imported(shapes, values, recipe.assumes)
+                        self._builder.imported(shapes, values, recipe.assumes, dict(recipe.example or ()) or None)
                     )
                 except SpecializationNeeded as more:
                     if not self._fix(more):

@@ -8,11 +8,15 @@ ByName = Mapping[str, Any] | None
 
 
 class ImportOptions(NamedTuple):
-    """`allocates` says that the target can take sizes from data as it runs, which only a CPU does."""
+    """`allocates` says that the target can take sizes from data as it runs, which only a CPU does.
+
+    `actual_shapes` are those of the inputs that a variant is for, which a source that is traced takes as its example.
+    """
 
     allocates: bool = True
     assumptions: bool = True
     seed: int | None = None
+    actual_shapes: ByName = None
 
 
 DEFAULT_OPTIONS = ImportOptions()

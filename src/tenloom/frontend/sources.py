@@ -1,6 +1,7 @@
 """From anything that stands for a model to a graph function."""
 
 import functools
+import importlib.util
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tenloom import relay
+from tenloom.base.errors import TenloomError
 from tenloom.frontend import coreml, tflite
 from tenloom.frontend.errors import bad_argument
 from tenloom.frontend.options import DEFAULT_OPTIONS, ByName, ImportOptions
@@ -18,10 +20,9 @@ from tenloom.relay.functions import bind_parameters, main_function
 
 
 class Exported(NamedTuple):
-    """The ONNX model that a PyTorch module was exported to, and the call of the module that it stands for."""
+    """A PyTorch module with its traces, as a `frontend.pytorch.export.Export`."""
 
-    proto: Any
-    eager: Any
+    export: Any
 
 
 class ModelSource(NamedTuple):
@@ -65,9 +66,15 @@ def _from_tflite(graph: tflite.files.Graph, shapes: ByName, values: ByName, opti
     return _bound(tflite.importer.from_graph(graph, shapes, options), values)
 
 
-def _is_from_torch(source: Any) -> bool:
+def _is_program_file(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix == ".pt2"
+
+
+def is_from_torch(source: Any) -> bool:
+    """Tell whether a model is a PyTorch module, an exported program or the file of one."""
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
+    is_module = torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
+    return is_module or _is_program_file(source)
 
 
 def open_source(
@@ -77,11 +84,14 @@ def open_source(
 
     If its graphs are transient, and so end with compiling, weights may stay in their files meanwhile.
     """
-    if _is_from_torch(source):
+    if is_from_torch(source):
+        if importlib.util.find_spec("torch") is None:
+            raise TenloomError(f'{source} needs PyTorch. Run: pip install "tenloom[torch]"')
         from tenloom.frontend.pytorch.export import Export
+        from tenloom.frontend.pytorch.programs import load_program
 
-        export = Export(source, example_inputs, shapes)
-        return ModelSource(export.imported, Exported(export.proto, export.eager))
+        export = Export(load_program(Path(source)) if _is_program_file(source) else source, example_inputs, shapes)
+        return ModelSource(export.imported, Exported(export), export.origin)
     if example_inputs is not None:
         raise bad_argument("example_inputs= applies only to a PyTorch module", "Use shapes=.")
     if isinstance(source, relay.Expr | IRModule):

@@ -19,7 +19,7 @@ from tenloom.ir.visit import subexpressions, substitute
 from tenloom.model.updates import growing_axis, replaced_rows, replaces_few_rows
 from tenloom.model.writer import sizes_in
 from tenloom.relay.control import Append, Overwrite, all_functions, flat_tuple
-from tenloom.relay.expr import Call, Expr, Function, Tuple, Var, layer
+from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple, Var, layer
 from tenloom.relay.operator import get_operator
 from tenloom.relay.passes.movement import PREFIX
 from tenloom.relay.types import TensorType
@@ -39,6 +39,7 @@ class State:
     initial: tuple[Scalar, ...] | None  # Its shape at the first run, if that follows from the inputs.
     axis: int | None = None
     is_overwritten: bool = False
+    first_value: Constant | None = None  # Unless that is zeros.
 
     @property
     def is_in_place(self) -> bool:
@@ -163,6 +164,8 @@ def with_states(function: Function, names: Sequence[str], overwrites: bool) -> t
     def state(name: str) -> State:
         old, new = types[name]
         initial = tuple(substitute(size, sizes) for size in old.shape) if sizes_in([old]) <= sizes.keys() else None
-        return State(name, params[name], names.index(pairs[name]), old, new, initial)
+        first = function.attrs.get("initial_state", {}).get(name)
+        value = Constant(first) if first is not None and any(first.tobytes()) else None
+        return State(name, params[name], names.index(pairs[name]), old, new, initial, first_value=value)
 
     return _with_writes(function, list(map(state, pairs)), overwrites) if pairs else (function, [])

@@ -66,6 +66,8 @@ class StateWriter:
         for state in () if writer.allocates else self._states:
             if not state.type.is_static or state.type != state.next_type:
                 writer.need_allocation(f"the input {state.name!r}", "state of a symbolic size")
+            if state.first_value is not None:
+                writer.need_allocation(f"the input {state.name!r}", "state that does not start as zeros")
             storage = Storage(Kind.STATE, state.type, state.param, writer.program.arena)
             writer.program.states.append(Port(state.name, Value(storage, state.type)))
         if self._slots:
@@ -93,10 +95,13 @@ class StateWriter:
                     Require(FALSE, (f"the size of the state {state.name}, {state.type}, is not known. {remedy}",))
                 )
             else:
-                zeros = Storage(Kind.STATE, TensorType(state.initial, state.type.dtype), home=slot.region)
-                writer.reserve(slot.region, zeros.type._bytes(), f"the state {state.name}")
+                start = Storage(Kind.STATE, TensorType(state.initial, state.type.dtype), home=slot.region)
+                writer.reserve(slot.region, start.type._bytes(), f"the state {state.name}")
                 capacity = ZERO if state.axis is None else state.initial[state.axis]
-                writer.emit(Clear(zeros), Store(slot.capacity, capacity), *map(Store, slot.dimensions, state.initial))
+                fill: Statement = Clear(start)
+                if state.first_value is not None:
+                    fill = Copy(start, Storage(Kind.WEIGHT, start.type, state.first_value), start.type._bytes())
+                writer.emit(fill, Store(slot.capacity, capacity), *map(Store, slot.dimensions, state.initial))
         writer.emit(Bind(started, slot.started), If(started.equal(ZERO), first))
         if state.is_overwritten:
             writer.emit(If(started.equal(UNCOMMITTED), [RollBack(slot.storage, slot.next), Store(slot.started, ONE)]))

@@ -77,6 +77,8 @@ class Model:
     _threads: int | None = None  # The most that one run uses, in any variant.
     _states: tuple[StateSpec, ...] = ()
     _own_session: Session | None = None
+    _caller: Callable[[Model, Session | None, Any, Any], Any] | None = None  # Of one compiled from a PyTorch module.
+    _module_results: Any = None  # How its outputs make up what that module gives.
 
     def __init__(self, program: Program, fleet: Fleet | None = None) -> None:
         self._program, self._executor, self._fleet = program, executor_of(program), fleet
@@ -115,6 +117,15 @@ class Model:
         if self._variants is None:
             return _limited(self._threads, self._run, inputs, out)
         return _limited(self._threads, self._variants.attempt, inputs, lambda model, given: model._run(given, out))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call a model as the PyTorch module is called that it was compiled from."""
+        return self._call(self._own_session, args, kwargs)
+
+    def _call(self, session: Session | None, args: Any, kwargs: Any) -> Any:
+        if self._caller is None:
+            raise self._refuse("only what `compile` makes of a PyTorch module is called like one", "Use run.")
+        return self._caller(self, session, args, kwargs)
 
     def session(self, state: Inputs | None = None, *, threads: int | None = None) -> Session:
         """Return a session, which shares the weights and has a state of its own. `state` gives first values by name.
@@ -302,7 +313,7 @@ class Session:
         self.reset(state)
 
     def reset(self, state: Inputs | None = None) -> None:
-        """Start again. State that is not given is zeros, or empty along an axis that grows."""
+        """Start again. State that is not given is zeros, empty along an axis that grows, or a module's own value."""
         model, specs = self._model, {spec.name: spec for spec in self._model.states}
         if not isinstance(state, Mapping | None):
             raise ArgumentError.here(f"the state is a {type(state).__name__}", "Give a dictionary of arrays by name.")
@@ -337,7 +348,9 @@ class Session:
         with self._lock:
             return self._values()
 
-    def _attempt(self, inputs: Inputs, action: Callable[[Model, Inputs, Any], _Result]) -> _Result:
+    def _attempt(
+        self, inputs: Inputs, action: Callable[[Model, Inputs, Any], _Result], build: Model | None = None
+    ) -> _Result:
         def with_state(model: Model, given: Inputs) -> _Result:
             table = self._table
             if model is not self._holder:
@@ -349,8 +362,12 @@ class Session:
             return result
 
         with self._lock:
-            variants = self._model._variants
-            return with_state(self._model, inputs) if variants is None else variants.attempt(inputs, with_state)
+            build = build or self._model
+            return with_state(build, inputs) if build._variants is None else build._variants.attempt(inputs, with_state)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Like calling the model."""
+        return self._model._call(self, args, kwargs)
 
     def run(self, inputs: Inputs, out: Sequence[Any] | None = None) -> list[Any]:
         """Like the model's `run`. One that fails leaves the state as it was."""

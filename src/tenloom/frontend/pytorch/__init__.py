@@ -1,5 +1,6 @@
-"""Imports PyTorch modules, through PyTorch's own ONNX exporter."""
+"""Imports PyTorch modules, through `torch.export`."""
 
+from tenloom.frontend.pytorch.aten.node import converter
 from tenloom.frontend.pytorch.export import from_torch
 
-__all__ = ["from_torch"]
+__all__ = ["converter", "from_torch"]

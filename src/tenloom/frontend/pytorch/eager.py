@@ -1,71 +1,66 @@
-"""Runs a module as PyTorch does, with no exporter, for `tenloom.check` to compare with."""
+"""Runs a module as PyTorch does, and leaves it as it was."""
 
+import contextlib
 import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
 import torch
-from torch.utils import _pytree as pytree
-
-from tenloom.base import dtypes
-
-Array = np.ndarray[Any, Any]
 
 
-def _to_torch(array: Array) -> torch.Tensor:
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.astype(np.float32)).bfloat16()
-    return torch.from_numpy(array.copy())  # A module may write to its inputs.
+def weights_of(module: Any) -> dict[str, torch.Tensor]:
+    """Return the parameters and the buffers, under each of their names."""
+    return dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers(remove_duplicate=False))
 
 
-def _to_numpy(value: Any) -> Array:
-    tensor = torch.as_tensor(value).detach().cpu()
-    if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.float().numpy(), dtypes.to_numpy("bfloat16"))
-    return np.array(tensor.numpy())
+@contextlib.contextmanager
+def evaluating(module: Any) -> Iterator[None]:
+    """Put a module in evaluation mode for a while, and undo what is assigned to its attributes meanwhile."""
+    training = [each for each in module.modules() if getattr(each, "training", False)]
+    attributes: list[tuple[Any, dict[str, Any]]] = [
+        (
+            vars(each),
+            {name: (x, copy.copy(x) if isinstance(x, list | dict) else None) for name, x in vars(each).items()},
+        )
+        for each in module.modules()
+        if not isinstance(each, torch.jit.ScriptModule)
+    ]
+    buffers = [(each, *pair) for each in module.modules() for pair in each.named_buffers(recurse=False)]
+    try:
+        if training:
+            with contextlib.suppress(NotImplementedError):  # An exported program keeps the mode that it had.
+                module.eval()
+        yield
+    finally:
+        for own, saved in attributes:
+            for name in own.keys() - saved.keys():
+                del own[name]
+            for name, (value, contents) in saved.items():
+                own[name] = value
+                if isinstance(value, list):
+                    value[:] = contents
+                elif isinstance(value, dict) and list(map(id, value.values())) != list(map(id, contents.values())):
+                    value.clear()
+                    value.update(contents)
+        for owner, name, buffer in buffers:
+            if getattr(owner, name) is not buffer:
+                setattr(owner, name, buffer)
+        for each in training:
+            each.training = True
 
 
-class EagerCall(NamedTuple):
-    """A module, and the arguments that it was traced with. `names` has the model's input for each tensor in them."""
-
-    module: Any
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
-    names: Sequence[str]
-
-    def run(self, inputs: Mapping[str, Array], change_weights: Callable[[Array], Array] | None = None) -> list[Array]:
-        """Return the outputs in evaluation mode. The module is left as it was."""
-        is_exported = isinstance(self.module, torch.export.ExportedProgram)
-        module = self.module.module() if is_exported else self.module
-        leaves, structure = pytree.tree_flatten((self.args, dict(self.kwargs)))
-        places = [at for at, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
-        for at, name in zip(places, self.names, strict=True):
-            if name in inputs:  # An exporter may drop one that nothing reads.
-                leaves[at] = _to_torch(inputs[name]).to(leaves[at].device)
-        args, kwargs = pytree.tree_unflatten(leaves, structure)
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            if change_weights is not None:
-                module = copy.deepcopy(module)
-                for weight in module.parameters():
-                    weight.copy_(_to_torch(change_weights(_to_numpy(weight))))
-            training = [each for each in module.modules() if getattr(each, "training", False)]
-            buffers = [(each, *pair, pair[1].clone()) for each in module.modules() for pair in _own_buffers(each)]
-            try:
-                if not is_exported:  # That keeps the mode that it was exported in.
-                    module.eval()
-                results = pytree.tree_leaves(module(*args, **kwargs))
-                return [_to_numpy(each) for each in results if each is not None]
-            finally:
-                for each in training:
-                    each.training = True
-                for owner, name, buffer, saved in buffers:
-                    if getattr(owner, name) is not buffer:
-                        setattr(owner, name, buffer)
-                    if not torch.equal(buffer, saved):
-                        buffer.copy_(saved)
-
-
-def _own_buffers(module: Any) -> list[tuple[str, torch.Tensor]]:
-    return list(module.named_buffers(recurse=False))
+@contextlib.contextmanager
+def undoing(module: Any, parameters: Any = ()) -> Iterator[None]:
+    """Run a module in evaluation mode, and undo its updates of its buffers, its attributes and some `parameters`."""
+    weights = weights_of(module)
+    attributes = (x for each in module.modules() for x in vars(each).values() if isinstance(x, torch.Tensor))
+    tensors = [*module.buffers(), *attributes, *(weights[name] for name in parameters)]
+    saved = [(each, each._version, each.clone()) for each in tensors if not each.is_inference()]
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"), evaluating(module):
+        try:
+            yield
+        finally:
+            for tensor, version, value in saved:
+                if tensor._version != version:
+                    tensor.data.copy_(value)

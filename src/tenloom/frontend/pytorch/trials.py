@@ -1,20 +1,17 @@
 """Runs a module beside its trace, to find what the tracer keeps no record of: state, and what small sizes change."""
 
-import copy
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.pytorch.eager import undoing, weights_of
+from tenloom.frontend.pytorch.examples import Example, resized
+from tenloom.frontend.pytorch.structures import Flattening
+from tenloom.frontend.pytorch.tracing import Axis, Trace, groups_of, take_apart
 
-Axis = tuple[str, int]  # An input's name, and one of its axes.
-
-
-def _tensors(value: Any) -> list[torch.Tensor]:
-    return [each for each in pytree.tree_leaves(value) if isinstance(each, torch.Tensor)]
+Tensors = Mapping[str, torch.Tensor]
 
 
 def _agree(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
@@ -26,76 +23,76 @@ def _agree(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
     return bool(torch.allclose(ours, theirs, 0, share * largest, equal_nan=True))
 
 
-def _differ(ours: Sequence[torch.Tensor] | None, theirs: Sequence[torch.Tensor] | None) -> bool:
-    if ours is None or theirs is None:
-        return False
-    return len(ours) != len(theirs) or not all(map(_agree, ours, theirs))
+def _differ(ours: Sequence[torch.Tensor] | None, theirs: Sequence[torch.Tensor]) -> bool:
+    return ours is None or len(ours) != len(theirs) or not all(map(_agree, ours, theirs))
 
 
-def state_refusal(what: str) -> UnsupportedError:
-    """Return the error for a module that keeps something from one call to the next."""
-    return UnsupportedError.here(
-        f"the module {what}, and a compiled model keeps nothing between runs",
-        "Take the state as an input, and return its new value as an output.",
-    )
+def _results(function: Callable[[Tensors], Sequence[Any]], examples: Tensors) -> list[torch.Tensor] | None:
+    """Return the tensors that a function gives for random inputs that are like some, or None if it raises."""
+    try:
+        with torch.no_grad(), torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            inputs = {name: torch.randn_like(x) if x.is_floating_point() else x.clone() for name, x in examples.items()}
+            return [each.clone() for each in function(inputs) if isinstance(each, torch.Tensor)]
+    except Exception:
+        return None
+
+
+def changing_integers(module: Any, example: Example) -> set[str]:
+    """Return the paths of the integers in its arguments that a module changes, such as the length of a cache."""
+    after, objects = Flattening(), dict[str, Any]()
+
+    def call(tensors: Tensors) -> list[Any]:
+        example.call(module, example.arguments(tensors, objects))
+        after.knowing(objects)
+        return [after.add(each, path) for path, each in objects.items()]
+
+    if any("." in path for path in example.integers):
+        with undoing(module):
+            _results(call, example.tensors)
+    return {path for path, value in example.integers.items() if value >= 0 and after.integers.get(path, value) != value}
 
 
 class Trials:
-    """Calls on random inputs that are like a module's examples. A call that raises shows nothing."""
+    """Calls of a module on random inputs that are like those of its trace."""
 
-    def __init__(self, module: Any, arguments: Mapping[str, Any], by_name: bool) -> None:
-        self._module, self._arguments, self._by_name = module, arguments, by_name
+    def __init__(self, module: Any, example: Example, trace: Trace) -> None:
+        self._module, self._example, self._trace = module, example, trace
+        self._state = [name for name in weights_of(module) if name in trace.state or f"self.{name}" in trace.state]
 
-    def _copy(self) -> Any:
-        """Return a module with buffers and attributes of its own, or None if it cannot be copied."""
-        # Only a TorchScript module can still be one that updates its parameters, and it copies them anyway.
-        shared = {id(each): each for each in self._module.parameters()}
-        try:
-            return copy.deepcopy(self._module, shared)
-        except Exception:
-            return None
+    def _call(self, tensors: Tensors) -> list[Any]:
+        example, objects = self._example, dict[str, Any]()
+        result = example.call(self._module, example.arguments(tensors, objects))
+        outcome, leaves = take_apart(result, objects, tensors, example)
+        return list(leaves.values())[: outcome.returned]
 
-    def _results(self, function: Callable[..., Any], sizes: Mapping[Axis, int]) -> list[torch.Tensor] | None:
-        def fresh(x: torch.Tensor) -> torch.Tensor:
-            return torch.randn_like(x) if x.is_floating_point() else x.clone()
+    def refuse_hidden_state(self) -> None:
+        """Raise if a call changes what the next returns, other than through the buffers that the trace updates."""
+        with undoing(self._module, self._state):
+            saved = {name: weights_of(self._module)[name].clone() for name in self._state}
+            first = _results(self._call, self._trace.tensors)
+            for name, value in saved.items():
+                weights_of(self._module)[name].copy_(value)
+            second = None if first is None else _results(self._call, self._trace.tensors)
+        if second is not None and _differ(first, second):
+            raise UnsupportedError.here(
+                "the module gives another result when it is called again, because of something that is not a buffer",
+                "Keep what it updates in a buffer, with register_buffer.",
+            )
 
-        try:
-            with torch.no_grad(), torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
-                torch.default_generator.manual_seed(0)
-                inputs = dict(self._arguments)
-                for (name, axis), size in sizes.items():
-                    inputs[name] = inputs[name].index_select(axis, torch.arange(size) % inputs[name].shape[axis])
-                inputs = pytree.tree_map_only(torch.Tensor, fresh, inputs)
-                results = function(**inputs) if self._by_name else function(*inputs.values())
-                return [each.clone() for each in _tensors(results)]
-        except Exception:
-            return None
+    def _differs(self, sizes: Mapping[Axis, int]) -> bool:
+        tensors = {
+            name: resized(x, [sizes.get((name, axis), size) for axis, size in enumerate(x.shape)])
+            for name, x in self._trace.tensors.items()
+        }
+        with undoing(self._module, self._state):
+            expected = _results(self._call, tensors)
+        return expected is not None and _differ(_results(self._trace.run, tensors), expected)
 
-    def refuse_state(self) -> None:
-        """Raise if a call changes a buffer, or what the next call returns."""
-        module = self._copy()
-        if module is None or (first := self._results(module, {})) is None:
-            return
-        if _differ(first, self._results(module, {})):
-            raise state_refusal("gives another result when it is called again")
-        after = dict(module.named_buffers())
-        for name, buffer in self._module.named_buffers():
-            if name in after and not buffer.is_sparse and not _agree(after[name], buffer):
-                raise state_refusal(f"updates {name}")
-
-    def excluded_sizes(self, traced: Any, groups: Sequence[Sequence[Axis]]) -> Iterator[tuple[Axis, int]]:
-        """Yield the small sizes at which the module and its trace differ. The axes of a group have one size."""
-        if not groups:
-            return
-        module, graph = self._copy() or self._module, traced.module(check_guards=False)
-
-        def differs(sizes: Mapping[Axis, int]) -> bool:
-            return _differ(self._results(graph, sizes), self._results(module, sizes))
-
-        for group in groups:
+    def excluded_sizes(self) -> Iterator[tuple[Axis, int]]:
+        """Yield the small sizes at which the module and its trace differ."""
+        for group in groups_of(self._trace.shapes):
             name, axis = group[0]
-            example = self._arguments[name].shape[axis]
-            # The tracer treats 0 and 1 apart, whichever side of them the example is on.
-            for size in {0, 1, *[2] * (example < 2)} - {example}:
-                if differs(dict.fromkeys(group, size)) and not differs({}):
+            for size in (0, 1) if self._trace.tensors[name].shape[axis] > 1 else ():
+                if self._differs(dict.fromkeys(group, size)):
                     yield group[0], size

@@ -123,8 +123,8 @@ def from_pytorch(
     from tenloom.frontend.pytorch import from_torch
 
     if custom_convert_map:
-        remedy = "Export the operator to ONNX, and define it with tenloom.frontend.onnx.converter."
-        raise ArgumentError.here("custom_convert_map does not apply: modules are imported through ONNX", remedy)
+        remedy = "Define the operator with tenloom.frontend.pytorch.converter."
+        raise ArgumentError.here("custom_convert_map does not apply: modules are imported as ATen graphs", remedy)
     if not isinstance(input_infos, list | tuple) or not all(
         isinstance(info, list | tuple) and len(info) == 2 for info in input_infos
     ):

@@ -16,6 +16,7 @@ from tenloom.frontend.data_sizes import SizeReader
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.folding import tensor_of
 from tenloom.frontend.options import ImportOptions
+from tenloom.frontend.pytorch.aten.expansion import Expansions
 from tenloom.frontend.pytorch.aten.node import Node, converter_of, traced
 from tenloom.frontend.pytorch.aten.support import is_symbolic_arithmetic, obstacle
 from tenloom.frontend.pytorch.aten.symbols import SYMBOLIC, Symbols
@@ -23,6 +24,7 @@ from tenloom.frontend.pytorch.aten.tensors import dtype_name, to_numpy
 from tenloom.frontend.randomness import Randomness
 from tenloom.frontend.sizes import Sizes, dtype_of, is_fixed, shape_of
 from tenloom.frontend.tensors import cast
+from tenloom.relay.expr import current_layer
 
 
 def _layer_name(fx: torch.fx.Node) -> str:
@@ -41,13 +43,20 @@ def _widened(value: Any) -> Any:
     return value.astype("float32") if isinstance(value, relay.Expr) and dtype_of(value) in HALVES else value
 
 
+def refuse_inputs(module: torch.fx.GraphModule) -> None:
+    """Raise if a graph reads a tensor of a kind that is not supported."""
+    for fx in module.graph.find_nodes(op="placeholder"):
+        if fx.users and (why := obstacle(fx)):
+            raise UnsupportedError(f"the input {fx.name!r}: {why}")
+
+
 class Import:
     """What the graphs of one model share."""
 
     def __init__(self, options: ImportOptions) -> None:
         self.sizes = Sizes(options)
         self.reader, self.randomness = SizeReader(self.sizes), Randomness(self.sizes)
-        self.symbols = Symbols(self.reader)
+        self.symbols, self._expansions = Symbols(self.reader), Expansions()
         self._weights: dict[Hashable, tuple[torch.Tensor, relay.Expr]] = {}
 
     def constant(self, tensor: torch.Tensor) -> relay.Expr:
@@ -72,11 +81,17 @@ class Import:
             self.symbols.define(example.node.expr, value)
         return value
 
+    def bind(self, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> dict[torch.fx.Node, Any]:
+        """Give each placeholder a value, whose sizes define PyTorch's symbols. One for a number may be None."""
+        given = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
+        for fx, value in given.items():
+            if isinstance(example := traced(fx), torch.Tensor) and value is not None:
+                self.symbols.define_shape(example, shape_of(value))
+        return {fx: self.settled(value, traced(fx)) for fx, value in given.items()}
+
     def run(self, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> Any:
-        """Convert a graph, given a value for each placeholder. One for a symbolic number may be None."""
-        placeholders = module.graph.find_nodes(op="placeholder")
-        pairs = zip(placeholders, arguments, strict=True)
-        values = {fx: self.settled(value, traced(fx)) for fx, value in pairs}
+        """Convert a graph, given a value for each placeholder."""
+        values = self.bind(module, arguments)
         for fx in module.graph.nodes:
             if fx.op == "output":
                 return torch.fx.node.map_arg(fx.args[0], values.__getitem__)
@@ -100,7 +115,7 @@ class Import:
     def _named(self, fx: torch.fx.Node, values: dict[torch.fx.Node, Any]) -> Any:
         if fx.target is operator.getitem:
             return values[fx.args[0]][fx.args[1]]
-        name = _layer_name(fx)
+        name = current_layer() if "is_expanded" in fx.meta else _layer_name(fx)
         subject = self.sizes.subject = f"{getattr(fx.target, 'overloadpacket', fx.target)} {name!r}"
         try:
             with relay.layer(name):
@@ -110,9 +125,11 @@ class Import:
             raise
 
     def _converted(self, fx: torch.fx.Node, values: dict[torch.fx.Node, Any]) -> Any:
-        if why := obstacle(fx):
-            raise UnsupportedError(why)
         example = traced(fx)
+        if why := obstacle(fx):
+            if (expansion := self._expansions.of(fx)) is None:
+                raise UnsupportedError(why)
+            return self.settled(self._run_body(expansion, *(values[each] for each in fx.all_input_nodes)), example)
         if is_symbolic_arithmetic(fx):
             return self.symbols.value(example)
         if _is_empty(example):

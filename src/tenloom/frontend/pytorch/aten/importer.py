@@ -7,11 +7,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from tenloom import relay
-from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.options import DEFAULT_OPTIONS, ImportOptions
-from tenloom.frontend.pytorch.aten.graph import Import
+from tenloom.frontend.pytorch.aten.graph import Import, refuse_inputs
 from tenloom.frontend.pytorch.aten.node import traced
-from tenloom.frontend.pytorch.aten.support import obstacle
 from tenloom.frontend.pytorch.aten.symbols import SYMBOLIC, as_tensor
 from tenloom.frontend.pytorch.aten.tensors import dtype_name
 from tenloom.ir.expr import Expr, SizeVar
@@ -76,9 +74,8 @@ def from_aten(
     sizes: dict[Any, SizeVar] = {}
     values: dict[str, Any] = {}
     variables: dict[str, relay.Var] = {}
+    refuse_inputs(module)
     for fx in placeholders:
-        if why := obstacle(fx):
-            raise UnsupportedError(f"the input {fx.name!r}: {why}")
         if fx.name in constants:
             values[fx.name] = made.constant(constants[fx.name])
         elif isinstance(example := traced(fx), torch.Tensor):

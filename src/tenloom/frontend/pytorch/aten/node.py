@@ -10,6 +10,7 @@ import torch
 
 from tenloom import relay
 from tenloom.base.dtypes import HALVES
+from tenloom.base.extensions import note_registration
 from tenloom.frontend.data_sizes import SizeReader
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.pytorch.aten.symbols import Symbols, as_tensor
@@ -96,6 +97,7 @@ def converter(
     """
 
     def register(function: _Function) -> _Function:
+        note_registration()
         for name in names:
             key = name.replace("::", ".") if "::" in name else f"aten.{name}"
             CONVERTERS[key] = Converter(function, widened, is_random, refuses)

@@ -75,6 +75,12 @@ class Symbols:
         """Say what a symbol or an expression stands for, unless that is known."""
         self._known.setdefault(expr, value)
 
+    def define_shape(self, example: torch.Tensor, shape: Shape) -> None:
+        """Define each symbol that is one of a traced tensor's sizes."""
+        for traced, size in zip(example.shape, shape, strict=True):
+            if isinstance(traced, torch.SymInt) and traced.node.expr.is_Symbol:
+                self.define(traced.node.expr, size)
+
     def value(self, number: Any) -> Any:
         """Translate a number, symbolic or not."""
         return self.translated(number.node.expr) if isinstance(number, SYMBOLIC) else number

@@ -4,7 +4,7 @@ from typing import Any
 
 from tenloom import relay
 from tenloom.frontend.layers import safe_softmax
-from tenloom.frontend.pytorch.aten.node import Node, axis_of, converter
+from tenloom.frontend.pytorch.aten.node import Call, Node, axis_of, converter
 from tenloom.frontend.sizes import rank_of
 from tenloom.frontend.tensors import cast, reshaped, scalar_like
 
@@ -51,3 +51,12 @@ def prelu(node: Node, x: relay.Expr, slope: relay.Expr) -> relay.Expr:
 def softmax(node: Node, x: relay.Expr, dim: int) -> relay.Expr:
     operator, x = _SOFTMAX[node.name.lstrip("_")], cast(x, node.dtype)
     return operator(x, axis_of(dim, x)) if rank_of(x) else reshaped(operator(reshaped(x, [1]), 0), ())
+
+
+def _drops(call: Call) -> str | None:
+    return "in training mode it is random, which is not supported" if call["train"] and call["p"] else None
+
+
+@converter("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", refuses=_drops)
+def dropout(node: Node, x: relay.Expr, *_: Any) -> relay.Expr:
+    return x

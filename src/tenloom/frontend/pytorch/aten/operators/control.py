@@ -5,7 +5,7 @@ from typing import Any
 
 from tenloom import relay
 from tenloom.frontend import control
-from tenloom.frontend.pytorch.aten.node import Node, converter
+from tenloom.frontend.pytorch.aten.node import Call, Node, converter
 from tenloom.frontend.pytorch.aten.symbols import as_tensor
 from tenloom.frontend.sizes import dtype_of
 
@@ -43,3 +43,19 @@ def while_loop(node: Node, test: Body, body: Body, initial: Sequence[Any], other
 
     last, _ = control.loop(node.reader, trip, _tensors(initial), None, _flag(test(*initial, *others)))
     return _like(node, last, node.result)
+
+
+@converter("higher_order::wrap_with_set_grad_enabled")
+def with_gradients(node: Node, is_enabled: bool, body: Body, *operands: Any) -> Any:
+    return body(*operands)
+
+
+def _autocasts(call: Call) -> str | None:
+    return "autocast is not supported" if call.fx.args[2] else None
+
+
+@converter("higher_order::wrap_with_autocast", refuses=_autocasts)
+def without_autocast(
+    node: Node, device: str, dtype: Any, is_enabled: bool, caches: Any, body: Body, *operands: Any
+) -> Any:
+    return body(*operands)

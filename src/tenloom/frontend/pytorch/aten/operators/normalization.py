@@ -73,3 +73,22 @@ def batch_norm_of_batch(
     scale = inverse if weight is None else inverse * node.sizes.conform(weight, channels, "its weight")
     result = (x - reshaped(mean, spread)) * reshaped(scale, spread)
     return [result if bias is None else result + reshaped(bias, spread), mean, inverse]
+
+
+def _learns(call: Call) -> str | None:
+    return "training mode is not supported" if call["training"] else None
+
+
+@converter("batch_norm", widened=True, refuses=_learns)
+def batch_norm_layer(node: Node, x: relay.Expr, *arguments: Any) -> relay.Expr:
+    weight, bias, mean, variance, _, momentum, epsilon, _ = arguments
+    return batch_norm(node, x, weight, bias, mean, variance, momentum, epsilon)[0]
+
+
+def _keeps_statistics(call: Call) -> str | None:
+    return None if call["running_mean"] is None else "running statistics are not supported"
+
+
+@converter("instance_norm", widened=True, refuses=_keeps_statistics)
+def instance_norm(node: Node, x: relay.Expr, weight: Any, bias: Any, *arguments: Any) -> relay.Expr:
+    return relay.nn.instance_norm(x, weight, bias, 1, arguments[-2])

@@ -29,7 +29,8 @@ def recurrent(
         outputs = []
         for way in range(ways):
             at = layer * ways + way
-            w, r, own_bias, bias = [*parameters[at * each :][:each], None, None][:4]
+            w, r, *biases = parameters[at * each :][:each]
+            own_bias, bias = biases or (None, None)
             projected: relay.Expr = relay.nn.dense(
                 node.sizes.conform(x, [*shape_of(x)[:2], shape_of(w)[1]], "its input"), w
             )
