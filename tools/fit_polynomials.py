@@ -124,7 +124,7 @@ def main():
         polynomial("LOG", "log(1 + f) = f + f² p(f)", log, (1 / root2 - 1, root2 - 1), abs, 9, None),
         polynomial("ATANH", "atanh(s) = s + s³ p(s²)", atanh, ratio, abs, None, 7),
         polynomial("FINE_ATANH", "The same, with the further digits that a power needs", atanh, ratio, abs, 4, 8),
-        polynomial("CBRT", "A first guess at a cube root", mp.cbrt, (1 / root2, root2), lambda m: 1, 3, 6),
+        polynomial("CBRT", "A first guess at a cube root", mp.cbrt, (1, 2), lambda m: 1, 3, 6),
         polynomial("SIN", "sin(r) = r + r³ p(r²)", of_root(mp.sin), octant, abs, 3, 6),
         polynomial("COS", "cos(r) = 1 + r² p(r²)", cos, octant, abs, 4, 7),
         polynomial("ASIN", "asin(x) = x + x³ p(x²)", of_root(mp.asin), (0, 0.25), abs, 5, 12),

@@ -131,7 +131,7 @@ def test_reductions_over_comparisons_are_scattered(name, length):
     inputs = te.placeholder((2, length), "int32"), te.placeholder((2, length))
     args = [*inputs, SCATTERS[name](*inputs)]
     schedule = tenloom.auto_schedule(args)
-    assert "use_scatter" in str(schedule.trace) or (name == "unsorted edges" and length is not TERMS)
+    assert "use_scatter" in str(schedule.trace)
     replayed = schedule.trace.apply(te.create_schedule(args[-1].op))
     kernels = tenloom.build(replayed, args), tenloom.build(te.create_schedule(args[-1].op), args)
     random = np.random.default_rng(0)

@@ -146,6 +146,19 @@ def test_operators_that_are_written_as_loops(assert_runs):
     assert_runs(topi.cumsum(tensor(700, 30), 1), lambda x: x.cumsum(1), interpreted=False)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_top_k_is_stable(assert_runs, dtype):
+    def expect(x):
+        order = np.argsort(-x, kind="stable")[:, :4]
+        return [np.take_along_axis(x, order, 1), order]
+
+    assert_runs(topi.topk(te.placeholder((40, 700), dtype), 4), expect, interpreted=False)
+
+
+def test_one_long_row_is_sorted_in_global_memory(assert_runs):
+    assert_runs(topi.sort(tensor(140_000)), np.sort, interpreted=False)
+
+
 def test_a_scan_launches_each_step():
     x, w, state, k = tensor(4, 6, 7), tensor(7, 7), tensor(4, 6, 7), te.reduce_axis((0, 7), "k")
     product = te.compute(x.shape, lambda t, i, j: te.sum(state[t - 1, i, k] * w[k, j], axis=k))

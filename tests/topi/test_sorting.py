@@ -113,3 +113,10 @@ def test_the_interpreter_finds_no_unset_read(dtype, length, k):
     args = program(dtype, length, k, False)
     function = tenloom.lower(tenloom.auto_schedule(args), args)["main"]
     assert_sorts(natively(lambda *arrays: interpret(function, *arrays)), dtype, length, k, False)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int64"])
+def test_the_first_few_wide_keys_of_any_length(dtype):
+    run = natively(tenloom.kernel(program(dtype, te.var("n"), 3, False)))
+    for length in LENGTHS[2:]:
+        assert_sorts(run, dtype, length, 3, False)

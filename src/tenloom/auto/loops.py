@@ -25,6 +25,8 @@ from tenloom.te.stage import Stage
 _ELEMENTWISE_BLOCK = 4096
 # Outer loops are fused until there are this many tasks for each thread.
 _TASKS_PER_THREAD = 4
+# Rows of a symbolic length, which may be short, share the division that finds a task's place.
+_ROWS_PER_TASK = 4
 # Tiles of a transposition, in squares along each side.
 _TRANSPOSED_SQUARES = 4
 
@@ -135,6 +137,10 @@ def lay_out_elementwise(graph: Graph, machine: Machine, stage: Stage, parallel: 
         outer = outer[:count]
         if not enough:
             piece, inner = stage.split(inner, max(lanes, _ELEMENTWISE_BLOCK >> (cost_of(*terms) // 8).bit_length()))
+            if outer and not is_fixed(outer[-1:]) and not is_fixed(run):
+                rows, row = stage.split(outer[-1], _ROWS_PER_TASK)
+                reorder(stage, piece, row)
+                outer = [*outer[:-1], rows]
             outer = [*outer, piece]
         stage.parallel(fuse(stage, *outer))
     stage.vectorize(inner)

@@ -17,7 +17,7 @@ from tenloom.ir.stmt import Block, For, LoopKind, PrimFunc, Stmt
 from tenloom.passes.allocations import sink_allocations
 from tenloom.passes.checks import BoundsGuard
 from tenloom.passes.inits import lower_inits
-from tenloom.passes.lane_reductions import folds_lanes, lane_updates
+from tenloom.passes.lane_reductions import folds_lanes, is_rewritten
 from tenloom.passes.launch import with_single_updaters
 from tenloom.passes.shadows import shadow_fused_reductions
 
@@ -41,8 +41,8 @@ def admit(function: PrimFunc) -> PrimFunc:
 
 def _settle_races(stmt: Stmt, place: Place) -> Stmt:
     if isinstance(stmt, For) and stmt.kind is LoopKind.LANE_REDUCED and not folds_lanes(stmt):
-        if lane_updates(stmt):
-            return stmt  # It will be rewritten, or run in order.
+        if is_rewritten(stmt):
+            return stmt
         stmt = replace(stmt, kind=LoopKind.SERIAL)
     if isinstance(stmt, For) and stmt.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
         for race in _races(stmt, place):

@@ -9,7 +9,7 @@ Several such updates get a loop each. A choice such as argmax's becomes a search
 from dataclasses import replace
 
 from tenloom.analysis.accesses import without_blocks
-from tenloom.analysis.labels import is_reduction, reduction_variables
+from tenloom.analysis.labels import COMMUTATIVE, is_reduction, reduction_variables
 from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import form_of
@@ -38,18 +38,28 @@ from tenloom.target.machine import Machine
 
 # Vectors that are searched side by side, to hide the latency of a comparison.
 _VECTORS = 4
+_NARROWEST = 4
+
+
+def _is_one_update(block: Stmt) -> bool:
+    store = block.body if isinstance(block, Block) else block
+    return (
+        isinstance(store, Store)
+        and store.value.op in COMMUTATIVE
+        and store.value.args[0] is Load(store.buffer, store.indices)
+    )
 
 
 def folds_lanes(loop: For) -> bool:
     """Tell whether a loop is the one update `cell = op(cell, term)` that code generation can spread over lanes."""
     block = loop.body
-    if not isinstance(block, Block) or not isinstance(store := block.body, Store) or not is_reduction(block):
+    if not isinstance(block, Block) or not _is_one_update(block) or not is_reduction(block):
         return False
-    plain = store.value.op != "sub" and store.value.args[0] is Load(store.buffer, store.indices)
-    return plain and loop.var in reduction_variables(block) and loop.var not in variables_of(store.indices)
+    assert isinstance(block.body, Store)
+    return loop.var in reduction_variables(block) and loop.var not in variables_of(block.body.indices)
 
 
-def lane_updates(loop: For) -> dict[Expr, Expr]:
+def _lane_updates(loop: For) -> dict[Expr, Expr]:
     """Return the accumulators of a loop that is one unconditional step of a reduction, with their next values."""
     block = loop.body
     if not isinstance(block, Block) or block.init is not None or block.predicate is not TRUE:
@@ -58,6 +68,11 @@ def lane_updates(loop: For) -> dict[Expr, Expr]:
         return {}
     updates = dict[Expr, Expr](updates_of(block).items())
     return {} if any(map(has_effects, updates.values())) else updates
+
+
+def is_rewritten(loop: For) -> bool:
+    """Tell whether this pass takes over a loop in lanes. It keeps the order of the steps wherever that matters."""
+    return not _is_one_update(loop.body) and bool(_lane_updates(loop))
 
 
 def _ascends(term: Expr, var: Var) -> bool:
@@ -131,7 +146,8 @@ def _as_search(loop: For, updates: dict[Expr, Expr], machine: Machine) -> Stmt |
     found = found._replace(key=key, best=substitute(found.best, values))
     lanes, length, in_order = machine.lanes(key.dtype), constant_value(loop.extent), replace(loop, kind=LoopKind.SERIAL)
     result: Stmt = in_order
-    for width, shortest in ((lanes, lanes), (_VECTORS * lanes, 2 * _VECTORS * lanes)):
+    for width in sorted({min(_NARROWEST, lanes), lanes, _VECTORS * lanes}):
+        shortest = width if width <= lanes else 2 * width
         if length is None or shortest <= length < 2**31:
             search = _search(loop, found, width, in_order)
             result = search if length else If((loop.extent >= shortest) & (loop.extent < 2**31), search, result)
@@ -139,7 +155,7 @@ def _as_search(loop: For, updates: dict[Expr, Expr], machine: Machine) -> Stmt |
 
 
 def _expanded(loop: For, machine: Machine) -> Stmt:
-    block, updates = loop.body, lane_updates(loop)
+    block, updates = loop.body, _lane_updates(loop)
     if updates and not machine.is_plain_c and machine.gpu is None:
         assert isinstance(block, Block)
         if folds := separate_folds(updates):
@@ -159,7 +175,7 @@ def expand_lane_reductions(function: PrimFunc, machine: Machine) -> PrimFunc:
 
     def visit(stmt: Stmt) -> Stmt:
         if isinstance(stmt, For) and stmt.kind is LoopKind.LANE_REDUCED:
-            return stmt if folds_lanes(stmt) else _expanded(stmt, machine)
+            return stmt if _is_one_update(stmt.body) else _expanded(stmt, machine)
         return map_children(stmt, visit)
 
     return replace(function, body=visit(function.body))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from tenloom.analysis.races import INDEPENDENT
 from tenloom.analysis.threads import is_thread_loop
 from tenloom.arith.linear import form_of
 from tenloom.base.errors import ProgramError
@@ -55,7 +57,7 @@ def on_threads(body: Stmt, threads: int) -> Stmt:
     """Return a statement as kernels. Those that it has already stay as they are."""
     if any(map(is_thread_loop, statements(body))):
         return body
-    once = isinstance(body, For) and body.extent is ONE
+    once = (isinstance(body, For) and body.extent is ONE) or (isinstance(body, If) and not body.condition.reads)
     if once or isinstance(body, Seq) or (isinstance(body, Allocate) and all(b.scope == "global" for b in body.buffers)):
         return map_children(body, lambda part: on_threads(part, threads))
     block, thread = Var("block"), Var("thread")
@@ -63,8 +65,11 @@ def on_threads(body: Stmt, threads: int) -> Stmt:
         return For(block, ZERO, ONE, body, LoopKind.THREAD, thread="blockIdx.x")
     position = block * threads + thread
     work = If(position < body.extent, substitute_in(body.body, {body.var: body.min + position}))
-    inner = For(thread, ZERO, index_const(threads), work, LoopKind.THREAD, thread="threadIdx.x")
-    return For(block, ZERO, ops.ceildiv(body.extent, threads), inner, LoopKind.THREAD, thread="blockIdx.x")
+    bound = functools.partial(
+        For, kind=LoopKind.THREAD, pragmas={INDEPENDENT: 1} if body.pragmas.get(INDEPENDENT) else {}
+    )
+    inner = bound(thread, ZERO, index_const(threads), work, thread="threadIdx.x")
+    return bound(block, ZERO, ops.ceildiv(body.extent, threads), inner, thread="blockIdx.x")
 
 
 def free_threads(body: Stmt) -> set[ThreadVar]:

@@ -13,12 +13,13 @@ from tenloom.ir.calls import identity_of
 from tenloom.ir.combiners import FOLDS
 from tenloom.ir.expr import CONDITIONALS, ONE, TRUE, ZERO, Expr, Load, Var, constant_value
 from tenloom.ir.stmt import Buffer, Range
-from tenloom.ir.visit import loads, rewrite_loads, substitute
+from tenloom.ir.visit import loads, rewrite, rewrite_loads, substitute
 from tenloom.te.axis import IterVar
 from tenloom.te.extern import ExternOp
 from tenloom.te.formula import Formula
 from tenloom.te.primitive import Refusal
 from tenloom.te.reduction import max as greatest
+from tenloom.te.rewrites import unconditional_parts
 from tenloom.te.tensor import ComputeOp, Operation
 from tenloom.tir.ir_builder import IRBuilder
 
@@ -86,6 +87,13 @@ def _stays_inside(load: Load, op: ComputeOp) -> bool:
     return all(not at.reads and analyzer.holds(at >= 0) and analyzer.holds(at < size) for at, size in sides)
 
 
+def _is_next_edge(axis: IterVar, lower: Expr, upper: Expr) -> bool:
+    def unchecked(edge: Expr) -> Expr:
+        return Analyzer().simplify(rewrite(edge, lambda part: part.args[0] if part.op == "checked" else part))
+
+    return unchecked(substitute(lower.args[0], {axis.var: axis.var + 1})) is unchecked(upper.args[1])
+
+
 def find_scatter(op: ComputeOp, formula: Formula) -> Scatter | None:
     """Return how a reduction, whose formula is given with inlined stages expanded, can be scattered."""
     combiner, own = formula.combiner, {axis.var for axis in (*op.axis, *formula.spans)}
@@ -97,9 +105,12 @@ def find_scatter(op: ComputeOp, formula: Formula) -> Scatter | None:
         formula.values[0], identity_of(combiner.operator, formula.values[0].dtype), combiner.operator == "add"
     )
     found.conditions = list(map(_as_ascending, [*ops.conjuncts(formula.where), *found.conditions]))
-    # Positions are evaluated for every term, so no read in them may rely on a condition to stay in range.
-    if not all(_stays_inside(load, op) for load in loads(*found.conditions, *found.factors)):
-        return None
+    always = set(unconditional_parts(found.conditions[:1]))
+
+    def is_safe(expr: Expr) -> bool:
+        """Tell whether something can be evaluated for every term, and not only under the conditions before it."""
+        return expr in always or all(load in always or _stays_inside(load, op) for load in loads(expr))
+
     for axis in op.axis:
         taken = {each.var for each in (axis, *found.equal, *found.between)}
         relevant = [each for each in found.conditions if axis.var in each.free]
@@ -111,13 +122,18 @@ def find_scatter(op: ComputeOp, formula: Formula) -> Scatter | None:
                 found.equal[axis] = position, first
         bounds = [each for each in relevant if each.op in ("lt", "le")]
         for lower, upper in (bounds, bounds[::-1]) if len(bounds) == 2 and axis not in found.equal else ():
-            data, edges = lower.args[1], lower.args[0].free | upper.args[1].free
-            is_apart = data.reads and taken.isdisjoint(data.free) and edges & own == {axis.var}
+            data, moving = lower.args[1], (lower.args[0].free | upper.args[1].free) & own
+            is_apart = data.reads and taken.isdisjoint(data.free) and moving == {axis.var}
             if data is upper.args[0] and is_apart and axis.dom and constant_value(axis.dom.extent):
                 found.between[axis] = lower, upper
     picked = {axis.var for axis in (*found.equal, *found.between)}
     deciding = [*(at for at, _ in found.equal.values()), *(lower.args[1] for lower, _ in found.between.values())]
-    return found if picked and all(picked.isdisjoint(each.free) for each in (*deciding, *found.factors)) else None
+    deciding += found.factors
+    edges = [lower.args[0] for lower, _ in found.between.values()]
+    for axis, (lower, upper) in found.between.items():  # An upper edge is safe if it is the next lower one.
+        edges += [] if _is_next_edge(axis, lower, upper) else [upper.args[1]]
+    is_apart = all(picked.isdisjoint(each.free) for each in deciding)
+    return found if picked and is_apart and all(map(is_safe, (*deciding, *edges))) else None
 
 
 def _copies(axes: Sequence[IterVar], *, reduces: bool) -> tuple[list[IterVar], dict[Var, Expr]]:

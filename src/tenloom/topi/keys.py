@@ -11,7 +11,7 @@ from tenloom.ir.calls import assertion
 from tenloom.ir.expr import Expr
 from tenloom.ir.sorts import room_to_sort, sort_keys
 from tenloom.tir.ir_builder import BufferVar, IRBuilder
-from tenloom.topi.loops import clamped, counter, in_lanes, reduced_in_lanes
+from tenloom.topi.loops import any_in_lanes, clamped, counter, in_lanes, reduced_in_lanes
 from tenloom.topi.sizes import as_size, ceildiv, greatest, is_below, least, same_size
 from tenloom.topi.stages import as_subscript
 
@@ -58,15 +58,21 @@ def _sort_all(builder: IRBuilder, key_at: Read, row: Row, keys: BufferVar) -> Bu
     return keys
 
 
+def _capacity(row: Row) -> Any:
+    """Return how many keys are held at a time."""
+    enough = as_size(4 * row.kept + _SPARE)
+    return row.room if same_size(row.kept, row.length) or is_below(as_size(row.room), enough) else enough
+
+
 def _least_keys(builder: IRBuilder, key_at: Read, row: Row) -> BufferVar:
     """Return a buffer that starts with the least keys in order.
 
     A block is passed over unless it holds a key below a limit. Whenever the buffer is full, only the least stay.
     """
     kept, dtype = row.kept, key_at(0).dtype
-    capacity = row.room if same_size(kept, row.length) else least(row.room, 4 * kept + _SPARE)
+    capacity = _capacity(row)
     keys = builder.allocate(dtype, [room_to_sort(capacity)], "keys")
-    if same_size(capacity, row.room):
+    if capacity is row.room:
         return _sort_all(builder, key_at, row, keys)
     blocks = builder.let("blocks", ceildiv(greatest(row.length - capacity, 0), _BLOCK))
     start = clamped(builder, "start", row.length - blocks * _BLOCK, capacity)
@@ -79,10 +85,10 @@ def _least_keys(builder: IRBuilder, key_at: Read, row: Row) -> BufferVar:
             filled[0] = ops.cast("int64", kept)
         limit, end = builder.let("limit", keys[kept - 1]), clamped(builder, "end", filled[0], capacity - _BLOCK)
         first = clamped(builder, "first", start + block * _BLOCK, row.length - _BLOCK)
-        with builder.if_scope(te.all(capacity >= _BLOCK, row.length >= _BLOCK)):
+        with builder.if_scope(ops.convert(row.length) >= _BLOCK):
             with in_lanes(builder, _BLOCK) as at:
                 keys[end + at] = key_at(first + at)
-            counts = reduced_in_lanes(builder, "or", _BLOCK, lambda at: keys[end + at] < limit)
+            counts = any_in_lanes(builder, _BLOCK, lambda at: keys[end + at] < limit)
             filled[0] = filled[0] + counts.astype("int64") * _BLOCK
     builder.emit(sort_keys(keys.buffer, filled[0], 0, kept))
     return keys
@@ -120,7 +126,7 @@ def _restore_ties(builder: IRBuilder, row: Row, keys: BufferVar, signed: Callabl
         return value.equal(math.inf) | (is_negative_zero if same_size(row.kept, row.length) else value.equal(0))
 
     with (
-        builder.if_scope(reduced_in_lanes(builder, "or", row.kept, is_doubtful)),
+        builder.if_scope(any_in_lanes(builder, row.kept, is_doubtful)),
         builder.for_range(0, 2, "tie") as tie,
     ):
         tied = ops.conditional("select", tie > 0, *(ordinal(ops.const(n, dtype), row.ascending) for n in (math.nan, 0)))
@@ -157,7 +163,35 @@ def sorted_indices(builder: IRBuilder, row: Row) -> Read:
     if bits <= 32:
         keys = _least_keys(builder, lambda at: _with_index(number(at), at), row)
         return lambda place: _index_in(keys[place])
-    return _order_by_halves(builder, number, row)
+    is_few = isinstance(row.kept, int) and row.kept <= _SPARE and _capacity(row) is not row.room
+    return (_few_by_halves if is_few else _order_by_halves)(builder, number, row)
+
+
+def _few_by_halves(builder: IRBuilder, number: Read, row: Row) -> Read:
+    """Find the least 64-bit numbers in little memory: as in `_least_keys`, but with the indices beside them."""
+    kept, capacity = row.kept, _capacity(row)
+    numbers, indices = (builder.allocate("int64", [capacity], name) for name in ("numbers", "indices"))
+    done, filled, rounds, limit = (counter(builder, name, 0) for name in ("done", "filled", "rounds", "limit"))
+    with builder.while_loop(done[0] < row.length):
+        with builder.while_loop(te.all(done[0] < row.length, filled[0] <= capacity - _BLOCK)):
+            first, end = (
+                clamped(builder, "first", done[0], row.length),
+                clamped(builder, "end", filled[0], capacity - _BLOCK),
+            )
+            count = least(row.length - first, _BLOCK)
+            with in_lanes(builder, count) as at:
+                numbers[end + at], indices[end + at] = number(first + at), first + at
+            counts = any_in_lanes(builder, count, lambda at: numbers[end + at] < limit[0]) | rounds[0].equal(0)
+            filled[0], done[0] = filled[0] + counts.astype("int64") * count, done[0] + _BLOCK
+        held = row._replace(room=capacity, length=clamped(builder, "held", filled[0], capacity))
+        order, best = _order_by_halves(builder, lambda at: numbers[at], held), builder.allocate("int64", [kept], "best")
+        for buffer in (numbers, indices):
+            with builder.for_range(0, kept, "place") as place:
+                best[place] = buffer[order(place)]
+            with in_lanes(builder, kept) as place:
+                buffer[place] = best[place]
+        filled[0], rounds[0], limit[0] = ops.const(kept, "int64"), rounds[0] + 1, numbers[kept - 1]
+    return lambda place: indices[place]
 
 
 def _order_by_halves(builder: IRBuilder, number: Read, row: Row) -> Read:
@@ -165,7 +199,7 @@ def _order_by_halves(builder: IRBuilder, number: Read, row: Row) -> Read:
     keys, run = (builder.allocate("int64", [room_to_sort(row.room)], name) for name in ("keys", "run"))
     is_wide = ops.convert(True)
     if row.read(0).dtype not in dtypes.FLOATS:
-        is_wide = reduced_in_lanes(builder, "or", row.length, lambda at: ~number(at).equal(number(at).astype("int32")))
+        is_wide = any_in_lanes(builder, row.length, lambda at: ~number(at).equal(number(at).astype("int32")))
     _sort_all(builder, lambda at: _with_index(number(at) >> is_wide.astype("int64") * _INDEX_BITS, at), row, keys)
 
     def ties(a: Expr, b: Expr) -> Expr:
@@ -174,13 +208,13 @@ def _order_by_halves(builder: IRBuilder, number: Read, row: Row) -> Read:
     with builder.if_scope(te.all(row.kept > 0, is_wide)):
         end, last = counter(builder, "end", row.kept), builder.let("last", keys[row.kept - 1])
         if not same_size(row.kept, row.length):  # The last run may have more members among the rest.
-            is_cut = reduced_in_lanes(builder, "or", row.length - row.kept, lambda at: ties(keys[row.kept + at], last))
+            is_cut = any_in_lanes(builder, row.length - row.kept, lambda at: ties(keys[row.kept + at], last))
             with builder.if_scope(is_cut), builder.for_range(row.kept, row.length, "i", "int64") as at:
                 key = builder.let("key", keys[at])
                 keys[end[0]], end[0] = key, end[0] + ties(key, last).astype("int64")
         count, start = clamped(builder, "count", end[0], row.length), counter(builder, "start", 0)
         with (
-            builder.if_scope(reduced_in_lanes(builder, "or", count - 1, lambda at: ties(keys[at], keys[at + 1]))),
+            builder.if_scope(any_in_lanes(builder, count - 1, lambda at: ties(keys[at], keys[at + 1]))),
             builder.for_range(0, count, "place", "int64") as place,
             builder.if_scope(te.any(place >= count - 1, ~ties(keys[place], keys[place + 1]))),
         ):

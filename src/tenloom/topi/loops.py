@@ -2,12 +2,16 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tenloom import te
+from tenloom.analysis.races import INDEPENDENT
 from tenloom.ir import ops
 from tenloom.ir.accumulation import folded_in_lanes
 from tenloom.ir.expr import ZERO, Expr, Load, Var
+from tenloom.ir.stmt import For, LoopKind, Stmt
+from tenloom.ir.visit import map_children
 from tenloom.te import Tensor
 from tenloom.tir.ir_builder import BufferVar, IRBuilder
 from tenloom.topi.sizes import as_sizes, greatest, is_below, least, volume
@@ -18,6 +22,13 @@ _WORTH_THREADS = 1 << 14
 _BLOCK = 64
 
 
+def _vouched_for(stmt: Stmt) -> Stmt:
+    """Say that the parallel loops are independent, which cannot be proved where scratch is indexed by data."""
+    if isinstance(stmt, For) and stmt.kind is LoopKind.PARALLEL:
+        return replace(stmt, pragmas={INDEPENDENT: 1})
+    return map_children(stmt, _vouched_for)
+
+
 def by_loops(
     name: str, inputs: Sequence[Tensor], outputs: Sequence[tuple[Sequence[Any], str]], write: Callable[..., None]
 ) -> list[Tensor]:
@@ -26,7 +37,7 @@ def by_loops(
     def body(ins: Sequence[Any], outs: Sequence[Any]) -> Any:
         builder = IRBuilder()
         write(builder, *map(builder.buffer_ptr, [*ins, *outs]))
-        return builder.get()
+        return _vouched_for(builder.get())
 
     each_shape, types = [list(shape) for shape, _ in outputs], [dtype for _, dtype in outputs]
     result = te.extern(each_shape, list(inputs), body, name, types, tag=name)
@@ -76,13 +87,16 @@ def reduced_in_lanes(builder: IRBuilder, op: str, count: Any, term: Callable[[Va
     return builder.let(op, total)
 
 
+def any_in_lanes(builder: IRBuilder, count: Any, holds: Callable[[Var], Expr]) -> Expr:
+    """Tell whether a condition holds for any index below `count`."""
+    return reduced_in_lanes(builder, "or", count, lambda at: holds(at).astype("int32")) > 0
+
+
 def any_in_blocks(builder: IRBuilder, count: Any, holds: Callable[[Expr], Expr]) -> Expr:
-    """Tell whether a condition holds for any index below `count`. The search stops after the block where it does."""
+    """Like `any_in_lanes`, but stops after the first block in which the condition holds."""
     start, found = counter(builder, "start", 0), counter(builder, "found", 0)
     with builder.while_loop((start[0] < count) & found[0].equal(0)):
         first = clamped(builder, "first", start[0], count)
-        found[0] = reduced_in_lanes(builder, "or", least(count - first, _BLOCK), lambda at: holds(first + at)).astype(
-            "int64"
-        )
+        found[0] = any_in_lanes(builder, least(count - first, _BLOCK), lambda at: holds(first + at)).astype("int64")
         start[0] = start[0] + _BLOCK
     return found[0] > 0

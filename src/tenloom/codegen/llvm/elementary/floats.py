@@ -166,18 +166,20 @@ def scaled(fraction: Number, exponent: Number, doubly_biased: Number) -> Number:
     return fraction * power_of_two(half) * power_of_two(doubly_biased - half)
 
 
-def split(x: Number) -> tuple[Number, Number]:
-    """Return a mantissa from √½ to √2, and its exponent. That is infinite for zero and infinity.
+def split(x: Number, limit: float = math.sqrt(2)) -> tuple[Number, Number]:
+    """Return a mantissa from half a limit up to it, and its exponent. That is infinite for zero and infinity.
 
     One of the two is NaN if x is NaN or negative.
     """
-    digits, root = fraction_bits(x), np.array(math.sqrt(2), x.dtype)
+    digits, top = fraction_bits(x), np.array(limit, x.dtype)
     if fills_avx512(x):
         mantissa, exponent = avx512("getmant", x, control=0b1100), avx512("getexp", x)
-        large = mantissa >= float(root)
+        if limit == 2:
+            return mantissa, exponent
+        large = mantissa >= float(top)
         return mantissa.unless(large, mantissa * 0.5), exponent.unless(large, exponent + 1)
     subnormal, one = x < 2.0 ** (1 - bias(x)), bias(x) << digits
-    lowest = int((root / 2).view(f"i{root.itemsize}"))
+    lowest = int((top / 2).view(f"i{top.itemsize}"))
     bits = x.unless(subnormal, x * 2.0**digits).reinterpreted() + (one - lowest)
     mantissa = ((bits & (1 << digits) - 1) + lowest).reinterpreted()
     # The exponent's bits go to the low end of a float whose last place is 1.

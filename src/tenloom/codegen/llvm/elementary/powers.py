@@ -110,7 +110,7 @@ def rsqrt(x: Number) -> Number:
 
 def cbrt(x: Number) -> Number:
     """Return the cube root, by one step of Halley's method."""
-    mantissa, exponent = split(abs(x))
+    mantissa, exponent = split(abs(x), 2)
     third, bits = nearest_exponent(exponent, bias(x), 1 / 3)
     left = third.times_plus(-3, exponent)
 
