@@ -4,25 +4,27 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tenloom.auto import fusion, loops, packing
+from tenloom.auto import fusion, loops, moves, packing
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import schedule_contraction
+from tenloom.auto.few_filters import few_filters_strategy
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.groups import separate_groups
 from tenloom.auto.matching import Contraction, match_contraction
 from tenloom.auto.pipelines import Pipeline, find_pipeline
+from tenloom.auto.prefetching import prefetch_pixels
 from tenloom.auto.reduction import Direction, Strategy, can_factor, choose_strategy, factored
 from tenloom.auto.steps import fuse
-from tenloom.auto.structure import ceildiv, cost_of, is_fixed, moving, size_of, useful_threads
+from tenloom.auto.structure import ceildiv, collapses, cost_of, is_fixed, moving, size_of, useful_threads
 from tenloom.auto.transforms import fallbacks, match_transform, schedule_transform, tile_axis
 from tenloom.ir.expr import TRUE
+from tenloom.ir.visit import loads
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
 
 # A reduction with too few results to share among threads is cut into this many parts for each.
 _PARTS_PER_THREAD = 2
-_LONGEST_LINE = 2048
 
 
 class _Scheduler:
@@ -88,6 +90,9 @@ class _Scheduler:
     def _anchor(self, stage: Stage, choices: Choices) -> None:
         graph, machine = self._graph, self._machine
         core, own = graph.pointwise_reduction(stage) or (stage, {axis: axis for axis in moving(stage.op.axis)})
+        if self._around is None and (strategy := few_filters_strategy(graph, machine, core, choices)):
+            self._lay_out(stage, core, own, choices, strategy)
+            return
         grouped = separate_groups(graph, core, stage, own, machine.lanes(core.op.output(0).dtype))
         contraction, own = grouped or (match_contraction(graph, machine, core), own)
         if contraction is not None:
@@ -106,10 +111,8 @@ class _Scheduler:
             for each in dict.fromkeys([stage, core]):
                 self._inside(each, {})
             return
-        inside = {stage: {axis: axis for axis in own.values()}, core: {theirs: its for its, theirs in own.items()}}
-        group = fusion.gather(graph, machine, inside, stage, self._done)
-        self._done |= {stage, core, *group.members}
-        self._lay_out(stage, core, own, group, choices)
+        strategy = choose_strategy(graph, machine, core, {}, choices) if core.op.reduce_axis else None
+        self._lay_out(stage, core, own, choices, strategy)
 
     def _pack_constant_taps(self, stage: Stage) -> None:
         """Turn a window's weights, such as a depthwise convolution's, to lie along the vectors."""
@@ -130,8 +133,11 @@ class _Scheduler:
         return 2 * blocks <= self._threads(stage)
 
     def _share_reduction(self, stage: Stage) -> None:
-        longest = max(stage.op.reduce_axis, key=size_of)
-        part, _ = stage.split(longest, nparts=min(size_of(longest), _PARTS_PER_THREAD * self._threads(stage)))
+        axes, reads = stage.op.reduce_axis, loads(*self._graph.terms(stage))
+        # A part of an outer axis would leave a test inside the run of memory that the rest are.
+        longest = axes if all(collapses(load, axes) for load in reads) else [max(axes, key=size_of)]
+        parts = min(size_of(*longest), _PARTS_PER_THREAD * self._threads(stage))
+        part, _ = stage.split(fuse(stage, *longest), nparts=parts)
         partials = factored(self._graph, stage, part)
         strategy = choose_strategy(self._graph, self._machine, partials, {partials.op.axis[0]: 1}, Choices())
         levels, lanes = loops.lay_out_reduction(self._graph, partials, strategy, {partials.op.axis[0]: 1})
@@ -140,23 +146,35 @@ class _Scheduler:
             lanes.compute_at(partials, [*levels.blocks, *levels.tiles][-1])
 
     def _lay_out(
-        self, stage: Stage, core: Stage, own: Mapping[IterVar, IterVar], group: fusion.Group, choices: Choices
+        self, stage: Stage, core: Stage, own: Mapping[IterVar, IterVar], choices: Choices, strategy: Strategy | None
     ) -> None:
         graph, machine = self._graph, self._machine
+        inside = {stage: {axis: axis for axis in own.values()}, core: {theirs: its for its, theirs in own.items()}}
+        group = fusion.gather(graph, machine, inside, stage, self._done)
+        self._done |= {stage, core, *group.members}
         parallel = self._deserves_threads(*dict.fromkeys([stage, core, *group.members]))
         parallel = machine.threads > 1 and choices.flag("parallel", parallel)
-        if not core.op.reduce_axis and not group.members:
-            loops.lay_out_elementwise(graph, machine, stage, parallel)
+        move = None if strategy else moves.match_move(graph, machine, stage)
+        if strategy is None and not group.members:
+            if move is None:
+                loops.lay_out_elementwise(graph, machine, stage, parallel)
+            else:
+                moves.lay_out_move(graph, machine, stage, move, parallel)
             return
-        strategy = choose_strategy(graph, machine, core, {}, choices) if core.op.reduce_axis else None
         axes = moving(stage.op.axis)
         tile = {own[axis]: size for axis, size in strategy.block.items()} if strategy else {}
         block = self._blocks(stage, group, tile)
+        if move is not None:
+            block = moves.widened(machine, stage, move, block)
         if strategy is not None and strategy.direction is Direction.ACROSS:
             tile = {own[axis]: size for axis, size in strategy.tile.items()}
         partials = None
         if core is stage and strategy is not None:
             levels, partials = loops.lay_out_reduction(graph, stage, strategy, block)
+        elif move is not None:
+            levels = loops.cut(stage, block, tile)
+            within = [axis for axis in stage.op.axis if block.get(axis) != 1]
+            moves.vectorize(machine, stage, move, dict(zip(within, levels.tiles, strict=True)))
         else:
             levels = loops.cut(stage, block, tile)
             vector = levels.points[-1:] if strategy else levels.tiles[-1:] if axes else []
@@ -173,6 +191,8 @@ class _Scheduler:
         per_tile = [task, *levels.blocks[count:], *levels.tiles][-1]
         if partials is not None:
             partials.compute_at(stage, per_tile)
+        if strategy is not None and strategy.direction is Direction.ACROSS and strategy.block != strategy.tile:
+            prefetch_pixels(graph, core, stage, own, strategy.tile, per_tile, choices)
         if core is not stage and strategy is not None:
             core.compute_at(stage, per_tile)
             if strategy.direction is Direction.ACROSS:
@@ -187,6 +207,7 @@ class _Scheduler:
     def _blocks(self, stage: Stage, group: fusion.Group, tile: Mapping[IterVar, int]) -> dict[IterVar, int]:
         """Return the size of a block along each axis that is cut into blocks."""
         axes, block = moving(stage.op.axis), {}
+        lines, pixels = fusion.overlapped_block(self._machine, group, axes[-1:])
         for axis in stage.op.axis:
             size = tile.get(axis, 1)
             if not moving([axis]) or not group.members:
@@ -196,18 +217,28 @@ class _Scheduler:
             elif axis is axes[-1] and (axis in group.overlapped or not tile):
                 lanes = self._machine.lanes(stage.op.output(0).dtype)
                 # A line across unshared axes, as in a softmax over channels, is kept short to stay in cache.
-                length = _LONGEST_LINE if axis in group.overlapped or len(group.shared) == len(axes) else 4 * lanes
+                length = (
+                    pixels
+                    if axis in group.overlapped
+                    else fusion.LONGEST_LINE
+                    if len(group.shared) == len(axes)
+                    else 4 * lanes
+                )
                 if size_of(axis) > length or len(group.shared) == 1:
                     block[axis] = ceildiv(length, size) * size
             else:
-                block[axis] = ceildiv(fusion.OVERLAPPED_BLOCK, size) * size if axis in group.overlapped else size
+                block[axis] = ceildiv(lines, size) * size if axis in group.overlapped else size
         return block
 
     def _inside(self, stage: Stage, local: Mapping[IterVar, int], strategy: Strategy | None = None) -> None:
         """Lay out a stage that runs on one thread, `local` values at a time along some axes."""
         if not stage.op.reduce_axis:
-            for axis in [axis for axis in moving(stage.op.axis) if local.get(axis) != 1][-1:]:
-                stage.vectorize(axis)
+            within = {axis: axis for axis in moving(stage.op.axis) if local.get(axis) != 1}
+            move = moves.match_move(self._graph, self._machine, stage, local)
+            if move is not None and move.along in within:
+                moves.vectorize(self._machine, stage, move, within)
+            elif within:
+                stage.vectorize(list(within)[-1])
             return
         strategy = strategy or choose_strategy(self._graph, self._machine, stage, local, self._choices_for(stage))
         block = {axis: strategy.block.get(axis, 1) for axis in stage.op.axis}

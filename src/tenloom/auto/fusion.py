@@ -20,7 +20,8 @@ from tenloom.te.stage import Stage
 from tenloom.te.tensor import PlaceholderOp
 
 # Lines in a block along an axis where neighbouring blocks recompute an overlap.
-OVERLAPPED_BLOCK = 32
+OVERLAPPED_BLOCK, _FEWEST_LINES = 32, 8
+LONGEST_LINE, _SHORTEST_LINE = 2048, 64
 # Overlaps grow with each stage, so only this many stages with one go in a group.
 _MOST_OVERLAPPING = 4
 _MOST_MEMBERS = 16
@@ -105,6 +106,22 @@ def gather(
         group.shared, group.overlapped = list(own), every_overlap
         pending += graph.sources[stage]
     return group
+
+
+def overlapped_block(machine: Machine, group: Group, last: Collection[IterVar]) -> tuple[int, int]:
+    """Return the size of an overlapped block along outer axes, and along the anchor's last, that stays in cache."""
+    depths = [
+        size_of(*(axis for axis in member.op.axis if axis not in {own[each] for each in group.shared}))
+        * dtypes.size_of(member.op.output(0).dtype)
+        for member, own in group.members.items()
+    ]
+    room, outer = machine.l2_bytes // 2 // max(depths, default=1), group.overlapped - set(last)
+    lines = OVERLAPPED_BLOCK
+    shortest = min(_SHORTEST_LINE, size_of(*last)) if group.overlapped & set(last) else 1
+    while lines > _FEWEST_LINES and math.prod(min(lines, size_of(axis)) for axis in outer) * shortest > room:
+        lines //= 2
+    room //= math.prod(min(lines, size_of(axis)) for axis in outer)
+    return lines, max(_SHORTEST_LINE, min(LONGEST_LINE, 1 << max(room, 1).bit_length() - 1))
 
 
 def overlap_with_memory(

@@ -4,8 +4,22 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tenloom.arith.analyzer import Analyzer
+from tenloom.arith.linear import form_of
 from tenloom.auto.dot_products import is_word_view
-from tenloom.auto.structure import MOST_UNROLLED_TAPS, cost_of, mixing_axes, moving, size_of, stride_of, uses
+from tenloom.auto.structure import (
+    DENSE_STRIDE,
+    FEW_FILTERS,
+    MOST_UNROLLED_TAPS,
+    cost_of,
+    extent_of,
+    is_short_row,
+    mixing_axes,
+    moving,
+    size_of,
+    slides,
+    stride_of,
+    uses,
+)
 from tenloom.base import dtypes
 from tenloom.ir.expr import ZERO, Expr, Load, Var
 from tenloom.ir.ops import as_index
@@ -111,6 +125,8 @@ class Graph:
         if is_word_view(stage.op):
             self.views.add(stage)
             return False
+        if any(self._would_gather(stage, use) for use in reads):
+            return False
         cost = cost_of(*formula.values)
         if cost == 0:
             return not any(self._would_scatter(stage, use) for use in reads)
@@ -132,6 +148,35 @@ class Graph:
         if not inner or not is_contraction_operand(use) or stride_of(use.load, *inner) != 1:
             return False
         return any(stride_of(load, *inner) is None for load in loads(_value_at(stage, use.load)))
+
+    def _would_gather(self, stage: Stage, use: Use) -> bool:
+        """Tell whether a reader loads whole vectors of a stage, and could not load those of its sources."""
+        op, own = use.reader.op, moving(stage.op.axis)
+        if not own or not (axes := moving(op.axis)) or self.machine.gpu or self.machine.is_plain_c:
+            return False
+        if is_window_read(use):
+            value = _value_at(stage, use.load)
+            if _feeds_few_filters(use):
+                along = moving([*op.axis, *op.reduce_axis])
+                return not isinstance(value, Load) or any(_is_uneven(value, axis) for axis in along)
+            if not isinstance(value, Load) or not value.indices or not uses(use.load.indices[-1], axes[-1:]):
+                return False
+            return not uses(value.indices[-1], axes[-1:]) or (
+                stride_of(use.load, axes[-1]) == 1 and _is_uneven(value, axes[-1])
+            )
+        if op.reduce_axis and use.load.indices[-1] is axes[-1].var and not is_contraction_operand(use):
+            # Rows that are too short for vectors are transposed once, for all their reductions.
+            value, row = _value_at(stage, use.load), moving(op.reduce_axis)
+            is_short = len(row) == 1 and is_short_row(extent_of(row[0]))
+            return is_short and isinstance(value, Load) and stride_of(value, *row) == 1
+        # A transposition loads squares.
+        if op.reduce_axis or size_of(own[-1]) <= DENSE_STRIDE or not uses(use.load, axes[-1:]):
+            return False
+        if not any(use.load.indices[-1] is axis.var for axis in axes[:-1]):
+            return False
+        value = _value_at(stage, use.load)
+        chooses = any(part.op == "if_then_else" for part in subexpressions(value))
+        return chooses or any(_is_uneven(load, axes[-1]) for load in loads(value))
 
     def _has_short_runs(self, use: Use) -> bool:
         """Tell whether a window is read a scalar at a time, in runs too short to copy as vectors."""
@@ -241,9 +286,20 @@ def analyzer_inside(stage: Stage) -> Analyzer:
 
 
 def is_window_read(use: Use) -> bool:
-    """Tell whether a read is a window: one of its indices adds a reduction axis to a spatial one."""
+    """Tell whether a read is a window."""
+    return slides(use.load, use.reader.op)
+
+
+def _feeds_few_filters(use: Use) -> bool:
+    """Tell whether a read is the window of a convolution with few filters, which packs nothing."""
     op = use.reader.op
-    return any(uses(index, moving(op.reduce_axis)) and uses(index, moving(op.axis)) for index in use.load.indices)
+    sums_channels = any(index is axis.var for index in use.load.indices for axis in moving(op.reduce_axis))
+    filters = size_of(*(axis for axis in op.axis if not uses(use.load, [axis])))
+    return is_window_read(use) and sums_channels and filters < FEW_FILTERS and use.load.dtype in dtypes.FLOATS
+
+
+def _is_uneven(load: Load, axis: IterVar) -> bool:
+    return any(index.reads or form_of(index).stride(axis.var) is None for index in load.indices if uses(index, [axis]))
 
 
 def _repeats(use: Use) -> bool:

@@ -13,7 +13,6 @@ from tenloom.auto.structure import (
     is_fixed,
     moving,
     size_of,
-    stride_of,
     uses_position,
 )
 from tenloom.ir.visit import loads
@@ -27,8 +26,6 @@ _ELEMENTWISE_BLOCK = 4096
 _TASKS_PER_THREAD = 4
 # Rows of a symbolic length, which may be short, share the division that finds a task's place.
 _ROWS_PER_TASK = 4
-# Tiles of a transposition, in squares along each side.
-_TRANSPOSED_SQUARES = 4
 
 
 class Levels(NamedTuple):
@@ -112,18 +109,6 @@ def lay_out_elementwise(graph: Graph, machine: Machine, stage: Stage, parallel: 
         return
     reorder(stage, *(axis for axis in stage.op.axis if not moving([axis])), *axes)
     reads, lanes = loads(*terms), machine.lanes(stage.op.output(0).dtype)
-    against = [load for load in reads if stride_of(load, axes[-1]) not in (-1, 0, 1, 2)]
-    across = next((axis for axis in axes[:-1] for load in against if stride_of(load, axis) == 1), None)
-    if across is not None and min(size_of(across), size_of(axes[-1])) >= lanes:
-        pair = across, axes[-1]
-        block = dict.fromkeys(stage.op.axis, 1) | dict.fromkeys(pair, lanes * _TRANSPOSED_SQUARES)
-        levels = cut(stage, block, dict.fromkeys(pair, lanes))
-        stage.unroll(levels.points[0])
-        stage.vectorize(levels.points[1])
-        if parallel:
-            stage.parallel(fuse(stage, *levels.blocks))
-        return
-
     run = axes[-1:]
     while len(run) < len(axes):
         longer = axes[-len(run) - 1 :]

@@ -21,6 +21,10 @@ _FEWEST_TO_PLAN_FOR = 16
 _WORK_PER_THREAD = 1 << 15
 
 MOST_UNROLLED_TAPS = 16
+# With fewer filters or channels than this, vectors are better filled some other way.
+FEW_FILTERS = 8
+# Up to this stride, whole vectors are loaded and their lanes picked.
+DENSE_STRIDE = 4
 _LONGEST_MIXED_AXIS = 8
 
 _COSTS = {"load": 0, "var": 0, "const": 0, "div": 4, "sqrt": 4, "if_then_else": 2} | dict.fromkeys(APPROXIMATE, 16)
@@ -64,6 +68,11 @@ def useful_threads(machine: Machine, work: int) -> int:
     return max(1, min(machine.threads, work // _WORK_PER_THREAD))
 
 
+def is_short_row(size: Expr) -> bool:
+    """Tell whether rows of some length fill vectors so badly that several are better reduced side by side."""
+    return isinstance(size, IntImm) and 1 < size.value < 4 * FEW_FILTERS and size.value % (2 * FEW_FILTERS) > 0
+
+
 def moving(axes: Iterable[IterVar]) -> list[IterVar]:
     """Return the axes that have more than one value."""
     return [axis for axis in axes if extent_of(axis) is not ONE]
@@ -72,6 +81,11 @@ def moving(axes: Iterable[IterVar]) -> list[IterVar]:
 def uses(expr: Expr, axes: Iterable[IterVar]) -> bool:
     """Tell whether an expression depends on any of the axes."""
     return any(axis.var in expr.free for axis in axes)
+
+
+def slides(load: Load, op: ComputeOp) -> bool:
+    """Tell whether a read is a window: one of its indices adds a reduction axis to a spatial one."""
+    return any(uses(index, moving(op.reduce_axis)) and uses(index, moving(op.axis)) for index in load.indices)
 
 
 def uses_position(expr: Expr, axes: Sequence[IterVar]) -> bool:

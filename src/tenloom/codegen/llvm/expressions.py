@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tenloom.arith.linear import Linear, factors, form_of, margin
@@ -11,7 +11,7 @@ from tenloom.codegen.floor_division import expand_floor_division, is_float_floor
 from tenloom.codegen.llvm import arithmetic, casts, elementary, values, words
 from tenloom.codegen.llvm.builder import Builder, Index, spelled
 from tenloom.codegen.llvm.calls import CALLS, Caller
-from tenloom.codegen.llvm.memory import Pointer
+from tenloom.codegen.llvm.memory import DENSE_STRIDE, Pointer
 from tenloom.codegen.llvm.rounding import match_rounding, rounded_within
 from tenloom.codegen.llvm.scope import Scope, failing
 from tenloom.codegen.llvm.sorting import emit_sort
@@ -33,6 +33,20 @@ _NEARBY = 4096
 
 def _scalar(index: Index) -> Value:
     return Value(spelled(index), "int64")
+
+
+def _steepest_step(form: Linear, var: Var) -> int | None:
+    """Return the most that an index of minima and maxima can grow for each step of a variable."""
+    total = 0
+    for atom, factor in form.terms.items():
+        if var in atom.free:
+            if atom is not var and atom.op not in ("min", "max"):
+                return None
+            steps = [factor] if atom is var else [_steepest_step(form_of(arg) * factor, var) for arg in atom.args]
+            if None in steps:
+                return None
+            total += max(step or 0 for step in steps)
+    return total
 
 
 class Evaluator:
@@ -361,7 +375,31 @@ class Evaluator:
         offsets = self._quotient_offsets(form - shared)
         if offsets and max(offsets) - min(offsets) < lanes.count:
             return self._pointer(buffer, shared).load_picked(offsets, lanes.count)
-        return self._pointer(buffer, shared).gather(self._offsets(form - shared), lanes.mask)
+
+        def gathered() -> Value:
+            return self._pointer(buffer, shared).gather(self._offsets(form - shared), lanes.mask)
+
+        checks = {
+            atom: factor for atom, factor in form.terms.items() if atom.op == "checked" and self._scope.varies(atom)
+        }
+        unchecked = sum((form_of(atom.args[0]) * factor for atom, factor in checks.items()), form - Linear(0, checks))
+        step = _steepest_step(unchecked, lanes.var) if len(lanes.varying) == 1 and stride is None else None
+        if step is None or not 0 < step <= min(DENSE_STRIDE, lanes.count // 2):
+            return gathered()
+        # An index that is clamped or reflected moves evenly, except in the vectors at the edges.
+        for check in checks:
+            self._varying_atom(check)
+        last = self._scope.bind(lanes.var, builder.add(self._atom(lanes.var), lanes.count - 1))
+        reach = builder.add(self._sum(unchecked), step * (lanes.count - 1))
+        is_even = builder.pure(f"icmp eq i64 {Evaluator(builder, last)._sum(unchecked)}, {reach}")
+
+        def even() -> str:
+            loaded = self._pointer(buffer, unchecked).load_strided(step, lanes)
+            assert loaded is not None
+            return loaded.ref
+
+        zeros = constant(0, values.stored_as(buffer.dtype), lanes.count)
+        return zeros._replace(ref=builder.either(is_even, zeros.type, even, lambda: gathered().ref))
 
     def _quotient_offsets(self, form: Linear) -> list[int] | None:
         """Return each running lane's value of an index such as `lane // 8 * 8`, if all are constants."""
@@ -381,7 +419,9 @@ class Evaluator:
     def _load_from_square(self, load: Load, stride: Index) -> Value | None:
         """If the unrolled loop runs along memory and the lanes across it, load rows and transpose them."""
         builder, square, lanes, form = self._builder, self._scope.square, self._scope.lanes, form_of(load.args[0])
-        if square is None or lanes is None or lanes.leading is None or lanes.count != square.count or stride == 1:
+        if square is None or lanes is None or lanes.left is None or lanes.count > builder.machine.lanes(load.dtype):
+            return None
+        if stride in (0, 1) or (stride in range(DENSE_STRIDE + 1) and lanes.count != square.count):
             return None
         along = form.stride(square.var)
         if along is None or not along.same_as(Linear(1)):
@@ -389,9 +429,7 @@ class Evaluator:
         key = load, self._atom(lanes.var)
         if key not in square.transposed:
             corner = self._pointer(load.source, form - square.step)
-            rows = [corner.plus(builder.multiply(stride, lane)).load(lanes.count) for lane in range(lanes.leading)]
-            rows += [constant(0, rows[0].dtype, lanes.count)] * (lanes.count - lanes.leading)
-            square.transposed[key] = values.transpose(builder, rows)
+            square.transposed[key] = corner.load_columns(stride, square.count, lanes)
         return square.transposed[key][square.step]
 
     def perform(self, expr: Expr) -> None:
@@ -426,3 +464,10 @@ class Evaluator:
         elif stride is None or not self._pointer(buffer, form).store_strided(bits, stride, lanes):
             shared = self._shared_part(form)
             self._pointer(buffer, shared).scatter(bits, self._offsets(form - shared), lanes.mask)
+
+    def store_interleaved(self, buffer: Buffer, index: Expr, vectors: Sequence[Value]) -> None:
+        """Store the running lanes of several vectors in turn, from the first lane's index on."""
+        builder, lanes = self._builder, self._scope.lanes
+        assert lanes is not None
+        bits = [splat(builder, casts.to_memory(builder, each), lanes.count) for each in vectors]
+        self._pointer(buffer, form_of(index)).store_interleaved(bits, lanes)

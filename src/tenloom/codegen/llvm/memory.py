@@ -4,14 +4,24 @@ A lane that is not running never touches memory.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tenloom.base.dtypes import size_of
 from tenloom.codegen.llvm.builder import Builder, Index, spelled
 from tenloom.codegen.llvm.scope import AlignedPointer, Lanes
-from tenloom.codegen.llvm.values import Value, constant, constant_vector, element_type, fenced, shuffle, type_of
+from tenloom.codegen.llvm.values import (
+    Value,
+    constant,
+    constant_vector,
+    element_type,
+    fenced,
+    shuffle,
+    transpose,
+    type_of,
+)
 
 # Up to this stride, loading whole vectors and picking lanes beats loading lanes one by one.
-_DENSE_STRIDE = 4
+DENSE_STRIDE = 4
 
 
 def leading_mask(active: int, count: int) -> Value | None:
@@ -112,7 +122,7 @@ class Pointer:
             return self._load_consecutive(count, lanes.mask, lanes.leading)
         if stride == -1 and lanes.mask is None:
             return shuffle(builder, self.plus(1 - count).load(count), None, range(count - 1, -1, -1))
-        if isinstance(stride, int) and 1 < stride <= min(_DENSE_STRIDE, count // 2):
+        if isinstance(stride, int) and 1 < stride <= min(DENSE_STRIDE, count // 2):
             return self._load_dense(stride, lanes)
         if lanes.leading is None:
             return None
@@ -164,6 +174,35 @@ class Pointer:
                     shuffle(builder, value, None, range(start, start + length))
                 )
         return True
+
+    def load_columns(self, stride: Index, count: int, lanes: Lanes) -> list[Value]:
+        """Load a row of some elements for each of the first few lanes, and return a vector for each column."""
+        builder, size = self._builder, max(lanes.count, 1 << (count - 1).bit_length())
+        assert lanes.left is not None
+        # A lane that is not running repeats the last that is.
+        last, running = builder.add(lanes.left, -1), range(lanes.leading or lanes.count)
+        starts = [
+            builder.multiply(stride, lane if lanes.leading else builder.extremum("min", lane, last)) for lane in running
+        ]
+        rows = [self.plus(start)._load_consecutive(size, leading_mask(count, size), count) for start in starts]
+        columns = transpose(builder, rows + [constant(0, self._dtype, size)] * (size - len(rows)))[:count]
+        return [each if size == lanes.count else shuffle(builder, each, None, range(lanes.count)) for each in columns]
+
+    def store_interleaved(self, vectors: Sequence[Value], lanes: Lanes) -> None:
+        """Store the first lane of each vector, then the second of each, and so on."""
+        builder, count, ways = self._builder, lanes.count, len(vectors)
+        for start in range(0, (lanes.leading or count) * ways, count):
+            sources, result = [divmod(at, ways) for at in range(start, start + count)], vectors[0]
+            kept = [lane for lane, _ in sources]
+            for number, vector in enumerate(vectors[1:], 1):
+                picks = [count + lane if way == number else at for at, (lane, way) in zip(kept, sources, strict=True)]
+                result, kept = shuffle(builder, result, vector, picks), list(range(count))
+            leading = lanes.leading and min(count, lanes.leading * ways - start)
+            if leading is not None:
+                mask = leading_mask(leading, count)
+            else:
+                mask = lanes.mask and shuffle(builder, lanes.mask, None, [lane for lane, _ in sources])
+            self.plus(start).store_strided(result, 1, replace(lanes, mask=mask, leading=leading))
 
     def _each(self, offsets: Value) -> tuple[str, str]:
         text = f"getelementptr {element_type(self._dtype)}, {self._typed}, {offsets.typed}"

@@ -35,11 +35,12 @@ class Lanes:
     leading: int | None = None  # How many run, if those are known to be exactly the first few.
     maybe_idle: bool = False  # Whether to doubt that even what all lanes share may be evaluated.
     reduces: bool = False
+    left: Index | None = None  # If those that run are the first few, how many iterations remain from the first.
 
     def only(self, builder: Builder, condition: Value, *, maybe_idle: bool) -> Lanes:
         """Return these lanes, less those where a condition fails."""
         mask = condition if self.mask is None else instruction(builder, "and", self.mask, condition)
-        return replace(self, mask=mask, leading=None, maybe_idle=maybe_idle)
+        return replace(self, mask=mask, leading=None, left=None, maybe_idle=maybe_idle)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tenloom.arith.analyzer import Analyzer
-from tenloom.arith.linear import form_of, margin
+from tenloom.arith.linear import Linear, form_of, margin
 from tenloom.base import dtypes
 from tenloom.base.errors import InternalError, TargetError, explain
 from tenloom.codegen.llvm import arithmetic, casts
@@ -41,6 +41,7 @@ _LARGEST_STACK_BUFFER = 32 * 1024
 _STACK_BUDGET = 96 * 1024
 # A vector loop of at most this many vectors is written out. A longer one loops over vectors.
 _MOST_UNROLLED_VECTORS = 8
+_SMALLEST_SQUARE = 4
 # Lanes are combined once for this many vectors.
 _VECTORS_PER_REDUCTION = 4
 _LONGEST_SHORT_LOOP = 32
@@ -263,14 +264,62 @@ class FunctionWriter:
 
     def _unrolled(self, loop: For, start: Index, extent: Index, inside: Scope) -> None:
         builder, count = self.builder, extent if isinstance(extent, int) else loop.limit or 0
-        square = Square(loop.var, count, 0, {}) if isinstance(extent, int) and _frames_a_square(loop, count) else None
+        if isinstance(extent, int) and (
+            self._interleaved(loop, start, count, inside) or self._square(loop, start, count, inside)
+        ):
+            return
         with contextlib.ExitStack() as tests:
             for step in range(count):
                 if not isinstance(extent, int):
                     tests.enter_context(builder.when(builder.pure(f"icmp sgt i64 {extent}, {step}")))
                     Evaluator(builder, inside).assume(form_of(loop.extent) - (step + 1))
-                scope = inside if square is None else replace(inside, square=replace(square, step=step))
-                self.emit(loop.body, scope.bind(loop.var, builder.add(start, step)))
+                self.emit(loop.body, inside.bind(loop.var, builder.add(start, step)))
+
+    def _interleaved(self, loop: For, start: Index, count: int, inside: Scope) -> bool:
+        """If the copies of an unrolled store fill the gaps between one another's lanes, store whole vectors."""
+        builder, store, lanes = self.builder, loop.body, inside.lanes
+        if (
+            lanes is None
+            or lanes.left is None
+            or lanes.reduces
+            or len(lanes.varying) > 1
+            or not isinstance(store, Store)
+        ):
+            return False
+        place = form_of(store.indices[0])
+        steps = [(place.stride(var), Linear(step)) for var, step in ((loop.var, 1), (lanes.var, count))]
+        if count < 2 or store.indices[0].reads or not all(found and found.same_as(step) for found, step in steps):
+            return False
+        if store.buffer.scope == REGISTER_SCOPE or store.buffer in buffers_read(store):
+            return False
+        copies = [Evaluator(builder, inside.bind(loop.var, builder.add(start, step))) for step in range(count)]
+        vectors = [each.value(store.value, store.buffer.dtype) for each in copies]
+        copies[0].store_interleaved(store.buffer, store.indices[0], vectors)
+        return True
+
+    def _square(self, loop: For, start: Index, count: int, inside: Scope) -> bool:
+        """If every copy runs the same lanes of one store that reads other buffers, let them share transposed loads."""
+        builder, inner = self.builder, loop.body
+        if not isinstance(inner, For) or inner.kind is not LoopKind.VECTORIZED or not isinstance(inner.body, Store):
+            return False
+        width, fixed = self._lane_count(inner), constant_value(inner.extent)
+        # A loop over vectors, or a test, would hide one copy's loads from the next.
+        written_out = (inner.limit or math.inf) <= width if fixed is None else fixed <= width * _MOST_UNROLLED_VECTORS
+        if not written_out or not _SMALLEST_SQUARE <= count <= width or loop.var in inner.min.free | inner.extent.free:
+            return False
+        if inside.lanes is not None or inner.body.buffer in buffers_read(inner):
+            return False
+        evaluator, square = Evaluator(builder, inside), Square(loop.var, count, 0, {})
+        first, extent = evaluator.index(inner.min), evaluator.index(inner.extent)
+        with (
+            contextlib.nullcontext()
+            if isinstance(extent, int)
+            else builder.when(builder.pure(f"icmp sgt i64 {extent}, 0"))
+        ):
+            for step in range(count):
+                scope = replace(self._inside(inner, inside), square=replace(square, step=step))
+                self._vector(inner, first, extent, scope.bind(loop.var, builder.add(start, step)))
+        return True
 
     def _lane_count(self, loop: For) -> int:
         """Return how many lanes fill a register with the widest data that the loop moves."""
@@ -333,7 +382,9 @@ class FunctionWriter:
             remaining, leading = casts.cast(builder, Value(left, "int64"), "int32"), None
             mask = instruction(builder, "icmp slt", constant_vector(range(count), "int32"), remaining, "bool")
         reduces = loop.kind is LoopKind.LANE_REDUCED
-        self.emit(loop.body, scope.on(Lanes(loop.var, count, frozenset([loop.var]), mask, leading, reduces=reduces)))
+        self.emit(
+            loop.body, scope.on(Lanes(loop.var, count, frozenset([loop.var]), mask, leading, False, reduces, left))
+        )
 
     def _parallel(self, loop: For, start: Index, extent: Index, inside: Scope) -> None:
         builder, first = self.builder, Var("first", "int64")
@@ -406,12 +457,3 @@ def outline(
     name = unit.function_name(role)
     function.builder.finish(f"internal i32 {name}({', '.join([*params, *extra])})", "noinline")
     return name, args
-
-
-def _frames_a_square(loop: For, count: int) -> bool:
-    """Tell whether every copy of an unrolled loop runs the same lanes of one store that reads other buffers."""
-    inner = loop.body
-    if not isinstance(inner, For) or inner.kind is not LoopKind.VECTORIZED or not isinstance(inner.body, Store):
-        return False
-    written_out = (constant_value(inner.extent) or math.inf) <= count * _MOST_UNROLLED_VECTORS
-    return written_out and loop.var not in inner.min.free and inner.body.buffer not in buffers_read(inner)

@@ -1,87 +1,48 @@
 """Moves channels innermost, where vectors want them, from the first convolution to the last.
 
-No operator needs a second definition for this. Its tensor expressions are rewritten with their dimensions
-in the new order, so a user's own operator follows the layout too. Transpositions remain only at the edges.
+A value in another layout is a transposition of what is stored. Each reader takes the stored tensor if it can, and
+passes the transposition on. So does a reshape, whichever dimensions it splits or merges. They remain only at the edges.
 """
 
-import functools
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
-from tenloom.auto.structure import uses
-from tenloom.ir.expr import Expr as Scalar
-from tenloom.ir.expr import IntImm, Load
-from tenloom.ir.visit import rewrite_loads
-from tenloom.relay.expr import Attributes, Call, Expr, Function, Tuple
+from tenloom.auto.structure import FEW_FILTERS, is_short_row, uses
+from tenloom.ir.expr import ONE, IntImm
+from tenloom.ir.expr import Expr as Size
+from tenloom.relay.expr import Call, Constant, Expr, Function
+from tenloom.relay.inference import instance_of
 from tenloom.relay.operator import Operator
 from tenloom.relay.passes.constants import leaves
-from tenloom.relay.passes.movement import PERMUTE, inverse, permute
+from tenloom.relay.passes.movement import PERMUTE, VIEW, inverse, is_call, order_of_view, permute, view_in_order
+from tenloom.relay.passes.permuted import Order, in_orders
 from tenloom.relay.patterns import Pattern, pattern_of
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite
-from tenloom.te.define import placeholder
-from tenloom.te.formula import Formula
-from tenloom.te.tensor import ComputeOp, Tensor, post_order
+from tenloom.te.tensor import ComputeOp, post_order
+from tenloom.topi.nn.norms import group_norm_channels_last
 
-# With fewer channels than this, vectors are better filled along the image's lines.
-_FEW_CHANNELS = 8
 _FOLLOWERS = (Pattern.ELEMENTWISE, Pattern.INJECTIVE, Pattern.REDUCTION, Pattern.WINDOW)
+_NORMS = {name: Operator(name, group_norm_channels_last) for name in ("nn.group_norm", "nn.instance_norm")}
 
 
-def channels_last(rank: int) -> tuple[int, ...]:
+def channels_last(rank: int) -> Order:
     """Return the permutation that moves the second dimension to the end."""
     return (0, *range(2, rank), 1)
 
 
-def _in_memory_order(formula: Formula) -> Formula:
-    """Order a reduction's axes as they lie in the first tensor that it reads."""
-    axes = list(formula.spans)
-    ends = [end for span in formula.spans.values() for end in (span.min, span.extent)]
-    if formula.combiner is None or formula.combiner.operator is None or any(uses(end, axes) for end in ends):
-        return formula
-    indices = next((load.indices for load in formula.loads() if uses(load, axes)), ())
-    axes.sort(key=lambda axis: max((at for at, index in enumerate(indices) if uses(index, [axis])), default=-1))
-    return replace(formula, spans={axis: formula.spans[axis] for axis in axes})
+def _shape(value: Expr) -> Sequence[Size]:
+    shape: Sequence[Size] = value.checked_type.shape
+    return shape
 
 
-class ChannelsLast(Operator):
-    """Another operator, giving its result with channels last. So are the tensors that `moved` marks."""
-
-    def __init__(self, inner: Operator, rank: int, moved: tuple[bool, ...], moves_result: bool) -> None:
-        super().__init__(inner.name, inner._compute)
-        self._inner, self._order, self._moved, self._moves_result = inner, channels_last(rank), moved, moves_result
-
-    def _apply(self, tensors: Sequence[Any], attrs: Attributes) -> Any:
-        flags, order = iter(self._moved), self._order
-        stored: dict[Tensor, tuple[Tensor, bool]] = {}
-
-        def logical(tensor: Any) -> Any:
-            if isinstance(tensor, list):
-                return [logical(each) for each in tensor]
-            moved = next(flags)
-            shape = [tensor.shape[at] for at in inverse(order)] if moved else tensor.shape
-            stand_in = placeholder(shape, tensor.dtype, tensor.name)
-            stored[stand_in] = tensor, moved
-            return stand_in
-
-        def redirect(load: Load) -> Scalar:
-            source, moved = stored[load.source]
-            return Load(source, [load.indices[at] for at in order] if moved else load.indices)
-
-        result = self._inner._apply([logical(tensor) for tensor in tensors], attrs)
-        for op in post_order([result.op]):
-            if isinstance(op, ComputeOp):
-                follows = len(op.shape) == len(order) and any(stored[each][1] for each in op.input_tensors)
-                moved = self._moves_result if op is result.op else follows
-                formula = _in_memory_order(op.formula.map(lambda expr: rewrite_loads(expr, redirect)))
-                axes = [op.axis[at] for at in order] if moved else op.axis
-                new = ComputeOp(op.name, axes, formula, [each.dtype for each in op._outputs], op.tag, op.attrs)
-                stored.update({old: (new.output(old.value_index), moved) for old in op._outputs})
-        return stored[result][0]
+def _is_few(size: Size) -> bool:
+    return isinstance(size, IntImm) and size.value < FEW_FILTERS
 
 
-_channels_last_operator = functools.cache(ChannelsLast)
+def _matters(order: Order, value: Expr) -> bool:
+    """Tell whether an order puts any element of a value elsewhere."""
+    moving = [at for at in order if _shape(value)[at] is not ONE]
+    return moving != sorted(moving)
 
 
 def _is_channels_last(value: Expr) -> bool:
@@ -91,9 +52,14 @@ def _is_channels_last(value: Expr) -> bool:
     return bool(value.attrs.axes == inverse(channels_last(len(value.attrs.axes))))
 
 
-def _has_many_channels(value: Expr) -> bool:
-    channels = value.checked_type.shape[1]
-    return not isinstance(channels, IntImm) or channels.value >= _FEW_CHANNELS
+def _sums_short_rows(call: Call, dimension: int) -> bool:
+    """Tell whether a call reduces its first operand along one dimension alone, and that is short."""
+    instance = instance_of(call)
+    data, stages = instance.inputs[0], [op for op in post_order([instance.outputs[0].op]) if isinstance(op, ComputeOp)]
+    if dimension >= data.ndim or not is_short_row(data.shape[dimension]):
+        return False
+    reads = [(op, load) for op in stages for load in op.formula.loads() if load.source is data]
+    return any(len(op.reduce_axis) == 1 and uses(load.indices[dimension], op.reduce_axis) for op, load in reads)
 
 
 def _is_convolution(call: Call) -> bool:
@@ -102,37 +68,94 @@ def _is_convolution(call: Call) -> bool:
     return "conv" in call.op.name and plain and pattern_of(call) is not Pattern.OPAQUE
 
 
-def _converted(call: Call, rank: int, moving: set[Expr], moves_result: bool) -> Expr:
-    def converted(value: Expr) -> Expr:
-        if isinstance(value, Tuple):
-            return Tuple(map(converted, value.fields))
-        return permute(value, channels_last(rank)) if value in moving else value
-
-    flags = tuple(leaf in moving for arg in call.args for leaf in leaves(arg))
-    result = Call(_channels_last_operator(call.op, rank, flags, moves_result), map(converted, call.args), call.attrs)
-    return permute(result, inverse(channels_last(rank))) if moves_result else result
+def _convolution(call: Call) -> Expr:
+    data, order = call.args[0], channels_last(len(_shape(call)))
+    if _is_few(_shape(call)[1]):
+        return in_orders(call, {data: order}, ()) if _is_channels_last(data) else call
+    return in_orders(call, {data: order} if _is_channels_last(data) or not _is_few(_shape(data)[1]) else {}, order)
 
 
-def _rule(node: Expr, original: Expr) -> Expr:
-    if not isinstance(node, Call) or not isinstance(node.checked_type, TensorType):
-        return node
-    if node.op is PERMUTE:
-        return permute(node.args[0], node.attrs.axes)
-    operands = [leaf for arg in node.args for leaf in leaves(arg)]
-    if not all(isinstance(each.checked_type, TensorType) for each in operands):
-        return node
-    rank = len(node.checked_type.shape)
-    if _is_convolution(node):
-        data = node.args[0]
-        moving = {data} if _is_channels_last(data) or _has_many_channels(data) else set()
-        return _converted(node, rank, moving, True) if _has_many_channels(node) else node
-    ranks = {len(each.checked_type.shape) for each in operands if _is_channels_last(each)}
-    if ranks == {rank} and pattern_of(node) in _FOLLOWERS:
-        return _converted(node, rank, {each for each in operands if len(each.checked_type.shape) == rank}, True)
-    return node
+def _norm(call: Call) -> Expr | None:
+    data, attrs, rank = call.args[0], call.attrs, len(_shape(call))
+    if not _is_channels_last(data) or attrs.axis % rank != 1 or not isinstance(channels := _shape(data)[1], IntImm):
+        return None
+    given = dict(zip(call.op._inputs(attrs), call.args, strict=True))
+    gamma, beta = given.get("gamma") if attrs.scale else None, given.get("beta") if attrs.center else None
+    stored, groups = permute(data, channels_last(rank)), attrs.get("num_groups", channels.value or 1)
+    return permute(_NORMS[call.op.name](stored, gamma, beta, groups, attrs.epsilon), inverse(channels_last(rank)))
+
+
+class _Layouts:
+    def __init__(self) -> None:
+        # The transpositions that stand for a layout. A model's own, as in attention, stay where they are.
+        self._carried: set[Expr] = set()
+
+    def rule(self, node: Expr, original: Expr) -> Expr:
+        if not isinstance(node, Call) or not isinstance(node.checked_type, TensorType):
+            return node
+        operands = [leaf for arg in node.args for leaf in leaves(arg)]
+        if not all(isinstance(each.checked_type, TensorType) for each in operands):
+            return node
+        if node.op is PERMUTE:
+            result = permute(operands[0], node.attrs.axes)
+            is_layout = operands[0] in self._carried or (
+                isinstance(operands[0], Call) and "conv" in operands[0].op.name
+            )
+        else:
+            result = self._in_layout(node, operands)
+            is_layout = result is not node
+        if is_layout and is_call(result, PERMUTE):
+            self._carried.add(result)
+        return result
+
+    def _order(self, value: Expr) -> Order:
+        is_layout = value in self._carried or _is_channels_last(value)
+        return inverse(value.attrs.axes) if is_layout and isinstance(value, Call) else ()
+
+    def _in_layout(self, call: Call, operands: Sequence[Expr]) -> Expr:
+        if call.op is VIEW:
+            return self._view(call)
+        if _is_convolution(call):
+            return _convolution(call)
+        if call.op.name in _NORMS and (norm := _norm(call)) is not None:
+            return norm
+        return self._follower(call, operands) if any(map(self._order, operands)) else call
+
+    def _view(self, call: Call) -> Expr:
+        (data,), shape = call.args, _shape(call)
+        if not is_call(data, PERMUTE) or len(shape) < 3:
+            return call
+        order, moves = order_of_view(data, shape)
+        if data not in self._carried:
+            is_wanted = not moves and order == channels_last(len(shape))  # Tokens become an image.
+        else:
+            is_wanted = not moves or not _is_few(shape[order[-1]])
+        return view_in_order(data, shape) if is_wanted else call
+
+    def _follower(self, call: Call, operands: Sequence[Expr]) -> Expr:
+        rank, pattern = len(_shape(call)), pattern_of(call)
+        alike = [each for each in operands if len(_shape(each)) == rank]
+        # Something as small as a gate for each channel does not decide the layout of a whole image.
+        leader = max(alike, key=lambda each: (_matters(self._order(each), each), bool(self._order(each))), default=call)
+        order = self._order(leader)
+        images = [each for each in alike if not isinstance(each, Constant) and _matters(order, each)]
+        if pattern not in _FOLLOWERS or not order or (images and leader not in images):
+            return call
+        if pattern is Pattern.REDUCTION and _sums_short_rows(call, order[-1]):
+            return call
+        orders = dict.fromkeys(alike, order)
+        if pattern is Pattern.ELEMENTWISE:
+            for each in operands:
+                skipped = rank - len(_shape(each))
+                if skipped > 0 and _matters(own := tuple(at - skipped for at in order if at >= skipped), each):
+                    orders[each] = own
+        channels = _shape(call)[order[-1]]
+        if channels is not ONE and _is_few(channels) and channels is not _shape(leader)[order[-1]]:
+            return call
+        return in_orders(call, orders, order)
 
 
 def move_channels_last(function: Function) -> Function:
     """Run the pass."""
-    result: Function = rewrite(function, _rule)
+    result: Function = rewrite(function, _Layouts().rule)
     return result

@@ -81,18 +81,36 @@ def view(value: Expr, shape: Sequence[Any]) -> Expr:
     return value if value.checked_type == wanted else VIEW(value, wanted.shape)
 
 
-def _viewed_first(value: Expr) -> Expr:
-    """Write a view of a transposition as a transposition of a view, if each run of dimensions was moved as one."""
-    moved = value._operands[0] if is_call(value, VIEW) else None
-    if not isinstance(moved, Call) or moved.op is not PERMUTE:
-        return value
-    axes, shape = list(moved.attrs.axes), value.checked_type.shape
+def _stored_runs(moved: Expr, shape: Sequence[Size]) -> list[tuple[list[int], range]]:
+    """For each run of a view of a transposition, return the stored dimensions and the new ones, in stored order."""
+    assert isinstance(moved, Call)
+    axes, stored = list(moved.attrs.axes), moved.args[0].checked_type.shape
     cuts = itertools.pairwise(_runs(moved.checked_type.shape, shape))
-    runs = sorted((axes[old:old_end], range(new, new_end)) for (old, new), (old_end, new_end) in cuts)
-    if [axis for sources, _ in runs for axis in sources] != sorted(axes):
+    runs = [(axes[old:old_end], range(new, new_end)) for (old, new), (old_end, new_end) in cuts]
+    return sorted(runs, key=lambda run: min([at for at in run[0] if stored[at] is not ONE] or run[0], default=0))
+
+
+def order_of_view(moved: Expr, shape: Sequence[Size]) -> tuple[tuple[int, ...], bool]:
+    """Return the order that keeps a view of a transposition nearest to what is stored, and whether elements move."""
+    runs, stored = _stored_runs(moved, shape), moved._operands[0].checked_type.shape
+    sources = [at for axes, _ in runs for at in axes if stored[at] is not ONE]
+    return tuple(at for _, dimensions in runs for at in dimensions), sources != sorted(sources)
+
+
+def view_in_order(moved: Expr, shape: Sequence[Size]) -> Expr:
+    """Write a view of a transposition as a transposition of a view, in the order that `order_of_view` gives."""
+    (order, moves), stored = order_of_view(moved, shape), moved._operands[0]
+    if moves:
+        stored = PERMUTE(stored, [at for axes, _ in _stored_runs(moved, shape) for at in axes])
+    viewed = view(stored, [shape[at] for at in order])
+    return viewed if list(order) == sorted(order) else PERMUTE(viewed, inverse(order))
+
+
+def _viewed_first(value: Expr) -> Expr:
+    if not is_call(value, VIEW) or not is_call(moved := value._operands[0], PERMUTE):
         return value
-    order = [dimension for _, dimensions in runs for dimension in dimensions]
-    return permute(view(moved.args[0], [shape[dimension] for dimension in order]), inverse(order))
+    shape = value.checked_type.shape
+    return value if order_of_view(moved, shape)[1] else view_in_order(moved, shape)
 
 
 def permute(value: Expr, axes: Sequence[int]) -> Expr:

@@ -14,6 +14,7 @@ from tenloom.relay.passes.dot_products import prepare_dot_products
 from tenloom.relay.passes.fusion import fuse
 from tenloom.relay.passes.integers import compute_in_integers
 from tenloom.relay.passes.layout import move_channels_last
+from tenloom.relay.passes.precompute import precompute_stages
 from tenloom.relay.passes.scales import fold_scales
 from tenloom.relay.passes.simplify import simplify, simplify_inference
 from tenloom.relay.passes.windows import share_windows
@@ -52,6 +53,8 @@ PASSES = (
     _SIMPLIFY,
     _FOLD,
     GraphPass("EliminateCommonSubexpr", 2, eliminate_common_subexpressions),
+    # After the layout, which needs each operator's own definition.
+    GraphPass("FoldConstant", 1, precompute_stages),
     # After equal values are merged, which would undo it.
     GraphPass("ShareWindows", 1, share_windows),
     GraphPass("FuseOps", 1, fuse),

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.ir.expr import ONE
+from tenloom.ir.expr import ONE, IntImm
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem
 from tenloom.relay.operator import get_operator
-from tenloom.relay.passes.movement import permute, view
+from tenloom.relay.passes.movement import VIEW, is_call, permute, view
 from tenloom.relay.patterns import Pattern, pattern_of, permutation_of
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite, users
@@ -74,6 +74,22 @@ def _power(call: Call) -> Expr:
     return base if exponent == 1 else base * base if exponent == 2 else base * base * base
 
 
+def _as_group_norm(call: Call) -> Expr:
+    """Match an instance norm of channels that a reshape has gathered into groups, as PyTorch exports a group norm."""
+    (rows, *parameters), attrs = call.args, call.attrs
+    if not is_call(rows, VIEW) or attrs.axis != 1:
+        return call
+    data, (batch, groups, *_) = rows._operands[0], rows.checked_type.shape
+    shape = data.checked_type.shape
+    if len(shape) < 3 or shape[0] is not batch or not isinstance(groups, IntImm) or not isinstance(shape[1], IntImm):
+        return call
+    if not 0 < groups.value <= shape[1].value or shape[1].value % groups.value:
+        return call
+    gamma, beta = (get_operator("repeat")(each, shape[1].value // groups.value, 0) for each in parameters)
+    norm = get_operator("nn.group_norm")(data, gamma, beta, groups, 1, attrs.epsilon, attrs.center, attrs.scale)
+    return view(norm, rows.checked_type.shape)
+
+
 def _one_dtype(call: Call) -> bool:
     return len({arg.checked_type.dtype for arg in call.args}) == 1
 
@@ -95,6 +111,8 @@ def simplified(node: Expr, original: Expr) -> Expr:
         return node.args[0] + _along(node.args[1], node.attrs.axis, node.args[0])
     if node.op.name == "power" and len(node.args) == 2:
         return _power(node)
+    if node.op is get_operator("nn.instance_norm") and len(node.args) == 3:
+        return _as_group_norm(node)
     if len(node.args) == 1 and all(isinstance(each.checked_type, TensorType) for each in (node, *node.args)):
         pattern = pattern_of(node)
         if pattern is Pattern.VIEW:

@@ -12,6 +12,7 @@ from tenloom.topi.nn import norms as _norms
 from tenloom.topi.nn import padding as _padding
 from tenloom.topi.nn import pooling as _pooling
 from tenloom.topi.nn import recurrences as _recurrences
+from tenloom.topi.nn import transposed as _transposed
 from tenloom.topi.nn import upsample as _upsample
 from tenloom.topi.nn.activations import *  # noqa: F403
 from tenloom.topi.nn.attentions import *  # noqa: F403
@@ -25,6 +26,7 @@ from tenloom.topi.nn.norms import *  # noqa: F403
 from tenloom.topi.nn.padding import *  # noqa: F403
 from tenloom.topi.nn.pooling import *  # noqa: F403
 from tenloom.topi.nn.recurrences import *  # noqa: F403
+from tenloom.topi.nn.transposed import *  # noqa: F403
 from tenloom.topi.nn.upsample import *  # noqa: F403
 
 __all__ = []
@@ -40,4 +42,5 @@ __all__ += _norms.__all__
 __all__ += _padding.__all__
 __all__ += _pooling.__all__
 __all__ += _recurrences.__all__
+__all__ += _transposed.__all__
 __all__ += _upsample.__all__

@@ -9,7 +9,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import ZERO
 from tenloom.te import IterVar, Tensor
 from tenloom.topi.layouts import DataLayout
-from tenloom.topi.nn.padding import dilate, pad, window_padding
+from tenloom.topi.nn.padding import pad, window_padding
 from tenloom.topi.sizes import (
     Size,
     as_size,
@@ -18,17 +18,14 @@ from tenloom.topi.sizes import (
     is_below,
     need_same,
     per_axis,
-    ravel,
     refuse,
     same_size,
     shapes,
-    unravel,
     updated,
-    volume,
 )
 from tenloom.topi.stages import Position, define, result_dtype
 
-__all__ = ["conv", "conv_transpose"]
+__all__ = ["conv"]
 
 
 class Names(NamedTuple):
@@ -58,9 +55,10 @@ def _dimension_names(layout: DataLayout, names: Mapping[str, str]) -> dict[int, 
     }
 
 
-def _layouts(
+def parse_layouts(
     name: str, data: Tensor, kernel: Tensor, data_layout: str, kernel_layout: str
 ) -> tuple[DataLayout, DataLayout]:
+    """Return the layouts of the data and of the kernel, which must go together."""
     layout = DataLayout(name, data_layout, data)
     spatial = "".join(layout.spatial)
     channels_last = layout.axes[-1:] == ["C"]
@@ -93,7 +91,7 @@ def convolve(
 ) -> Tensor:
     """Define a convolution from its (strides, padding, dilation) and its (data, kernel, result) layouts."""
     name = f"conv{len(DataLayout('conv', layouts[0]).spatial)}d"
-    layout, weights = _layouts(name, data, kernel, *layouts[:2])
+    layout, weights = parse_layouts(name, data, kernel, *layouts[:2])
     result, spatial = DataLayout(name, layouts[2] or layouts[0]), layout.spatial
     sizes, taps = layout.sizes(data.shape), weights.sizes(kernel.shape)
     if "M" in taps:
@@ -168,75 +166,3 @@ def conv(
     """
     layouts = data_layout, kernel_layout, out_layout
     return convolve(data, kernel, (strides, padding, dilation), groups, layouts, out_dtype)
-
-
-def conv_transpose(
-    data: Tensor,
-    kernel: Tensor,
-    strides: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    data_layout: str = "NCHW",
-    kernel_layout: str = "",
-    out_dtype: Any = None,
-) -> Tensor:
-    """Add a copy of the kernel, scaled by each input, at each stride, and trim `padding` from the result.
-
-    The kernel's I is all the input channels and its O the filters of one group. Its layout is by default like IOHW.
-    """
-    spatial = DataLayout("conv_transpose", data_layout).spatial
-    name, rank, letters = f"conv{len(spatial)}d_transpose", len(spatial), "".join(spatial)
-    layout, weights = _layouts(name, data, kernel, data_layout, kernel_layout or f"IO{letters}")
-    weights.whole(["I", "O"])
-    sizes, taps, groups = layout.sizes(data.shape), weights.sizes(kernel.shape), constant(name, "groups", groups, 1)
-    need_same(name, "the input channels", sizes["C"], taps["I"], data, kernel)
-    inputs = as_size(taps["I"] // groups)
-    if not same_size(inputs * groups, taps["I"]):
-        raise refuse(name, f"the {taps['I']} channels of {shapes(data)} do not divide into {groups} groups")
-    steps = [constant(name, "a stride", step) for step in per_axis(name, "strides", strides, rank)]
-    gaps, extra = per_axis(name, "dilation", dilation, rank), per_axis(name, "output_padding", output_padding, rank, 0)
-    reach = [(taps[axis] - 1) * gap + 1 for axis, gap in zip(spatial, gaps, strict=True)]
-    trimmed, trimmed_after = window_padding(name, padding, reach)
-
-    # Where the stride divides the kernel, outputs a stride apart use the same taps. Each such phase is then
-    # a filter of an ordinary convolution. Elsewhere there is one phase, and zeros go between the inputs.
-    phases = [s if g == 1 and as_size(taps[a] % s) == 0 else 1 for a, s, g in zip(spatial, steps, gaps, strict=True)]
-    dimensions, phase_count = layout.whole(spatial), volume(phases)
-    spacing = [step // count for step, count in zip(steps, phases, strict=True)]
-    spread = dilate(data, updated([1] * data.ndim, dimensions, spacing)) if max(spacing, default=1) > 1 else data
-    out: dict[str, Size] = {"N": sizes["N"], "C": taps["O"] * groups}
-    widths, before, after = [], [], []
-    for n, axis in enumerate(spatial):
-        out[axis] = as_size((sizes[axis] - 1) * steps[n] + reach[n] + extra[n] - trimmed[n] - trimmed_after[n])
-        if is_below(out[axis], 1):
-            raise refuse(name, f"the padding {padding} leaves nothing of axis {axis} for {shapes(data, kernel)}")
-        widths.append(as_size(taps[axis] // phases[n]))
-        before.append((widths[n] - 1) * gaps[n] - trimmed[n] // phases[n])
-        after.append((trimmed[n] + out[axis] - 1) // phases[n] + 1 - spread.shape[dimensions[n]])
-
-    def tap(at: Position) -> Any:
-        channel, *phase = unravel(at[0], [0, *phases])
-        group, member = (0, channel) if groups == 1 else unravel(channel, [groups, taps["O"]])
-        flipped = {axis: (widths[n] - 1 - at[2 + n]) * phases[n] + phase[n] for n, axis in enumerate(spatial)}
-        return kernel(*weights.position({"I": group * inputs + at[1], "O": member} | flipped))
-
-    filters = define([out["C"] * phase_count, inputs, *widths], tap, "kernel_transform")
-    layouts = data_layout, f"OI{letters}", ""
-    summed = convolve(
-        spread, filters, (1, before + after, gaps), groups, layouts, out_dtype, default_names(name, layout)
-    )
-    if phase_count == 1:
-        return summed
-
-    def interleaved(at: Position) -> Any:
-        place = layout.joined(at)
-        full = [place[axis] + amount for axis, amount in zip(spatial, trimmed, strict=True)]
-        place["C"] = ravel(
-            [place["C"], *(index % count for index, count in zip(full, phases, strict=True))], [0, *phases]
-        )
-        place |= {axis: full[n] // phases[n] - trimmed[n] // phases[n] for n, axis in enumerate(spatial)}
-        return summed(*layout.position(place))
-
-    return define(layout.shape(out), interleaved, f"{name}_interleave")

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tenloom.te import Tensor
-from tenloom.topi.nn.convolution import Names, conv, conv_transpose, convolve
+from tenloom.topi.nn.convolution import Names, conv, convolve
+from tenloom.topi.nn.transposed import conv_transpose
 
 __all__ = [
     "conv1d", "conv1d_ncw", "conv1d_nwc", "conv1d_transpose_ncw", "conv2d", "conv2d_hwcn", "conv2d_nchw",

@@ -15,16 +15,29 @@ from tenloom.topi.reduction import divided, reduce_over
 from tenloom.topi.sizes import (
     axes_of,
     axis_of,
+    ceildiv,
     constant,
     divisor,
+    least,
     refuse,
     replaced,
     same_shape,
+    shape_of,
     shapes,
     share,
     volume,
 )
-from tenloom.topi.stages import BROADCAST, Position, define, mapped, need_float, scalar, working_dtype
+from tenloom.topi.stages import (
+    BROADCAST,
+    Position,
+    define,
+    define_all,
+    mapped,
+    need_float,
+    scalar,
+    spans,
+    working_dtype,
+)
 from tenloom.topi.transform import reshape
 
 __all__ = [
@@ -33,6 +46,12 @@ __all__ = [
 ]  # fmt: skip
 
 Element = Callable[[Position], Expr]
+
+# A line of pixels that is longer than the first is cut into lengths of the second, which stay in cache.
+_LONGEST_LINE, _CUT_LINE = 1024, 128
+_PAIR_OF_SUMS = te.comm_reducer(
+    lambda a, b: (a[0] + b[0], a[1] + b[1]), lambda *types: [ops.const(0, each) for each in types], "sums"
+)
 
 
 class _Rows:
@@ -189,6 +208,62 @@ def group_norm(
     return _Rows("group_norm", data, ()).finish(
         lambda at: value(replaced(at, channel, at[channel] // size, at[channel] % size)), gamma, beta, [channel]
     )
+
+
+def _line_moments(rows: _Rows) -> tuple[Tensor, Tensor, Callable[[Position], Any]]:
+    """Return the sum of each short line of each channel, its sum of squared deviations, and its length."""
+    *outer, width, channels = shape_of(rows.data)
+    is_cut = width > _LONGEST_LINE if isinstance(width, int) else len(outer) == 1
+    shape = [*outer, ceildiv(width, _CUT_LINE) if is_cut else 1, channels]
+
+    def length(at: Position) -> Any:
+        return least(width - at[-2] * _CUT_LINE, _CUT_LINE) if is_cut else width
+
+    def along(at: Position) -> tuple[Expr, Any]:
+        k = te.reduce_axis((0, length(at)), "k")
+        return rows.read([*at[:-2], at[-2] * _CUT_LINE + k if is_cut else k, at[-1]]), k
+
+    sums = define(shape, lambda at: te.sum(*along(at)), f"T_{rows.name}_line_sum", "")
+
+    def moments(at: Position) -> Any:
+        value, k = along(at)
+        deviation = value - sums(*at) * (1.0 / scalar(length(at), rows.dtype))
+        return _PAIR_OF_SUMS((value, deviation * deviation), axis=k)
+
+    totals, squares = define_all(shape, moments, f"T_{rows.name}_line_moments", "")
+    return totals, squares, length
+
+
+def group_norm_channels_last(
+    data: Tensor, gamma: Tensor | None, beta: Tensor | None, num_groups: int, epsilon: float
+) -> Tensor:
+    """Like `group_norm`, for channels that lie innermost. Vectors run along them, however few a group has.
+
+    The statistics take one trip through memory: each line's are found while it is in cache, and then merged.
+    """
+    rows, last = _Rows("group_norm", data, range(1, data.ndim - 1)), data.ndim - 1
+    members, (sums, squares, length) = divisor(share("group_norm", data, last, num_groups)), _line_moments(rows)
+    count, table = volume(data.shape[1:-1]) * members, [data.shape[0], data.shape[last]]
+
+    def averaged(term: Element, stage: str, then: Callable[[Expr], Expr]) -> Element:
+        """Return a function that reads, at any position, what follows from the mean of a term over its group."""
+        ks, k = spans(sums.shape[1:-1]), te.reduce_axis((0, members), "member")
+        own = total = define(table, lambda at: te.sum(term([at[0], *ks, at[1]]), axis=ks), f"{stage}_sum", "")
+        if members != 1:
+            shape = [table[0], num_groups]
+            total = define(shape, lambda at: te.sum(own(at[0], at[1] * members + k), axis=k), f"{stage}_group", "")
+        found = define(table, lambda at: then(divided(total(at[0], at[1] // members), count, rows.dtype)), stage)
+        return lambda at: found(at[0], at[-1])
+
+    mean = averaged(lambda at: sums(*at), "T_group_norm_mean", lambda value: value)
+
+    def spread(at: Position) -> Expr:
+        size = scalar(length(at), rows.dtype)
+        gap = sums(*at) * (1.0 / size) - mean(at)
+        return squares(*at) + gap * gap * size
+
+    scale = averaged(spread, "T_group_norm_scale", lambda variance: 1.0 / te.sqrt(variance + epsilon))
+    return rows.finish(lambda at: (rows.read(at) - mean(at)) * scale(at), gamma, beta, [last])
 
 
 def batch_norm(

@@ -47,6 +47,8 @@ __all__ = [
     "pool1d", "pool2d", "pool3d",
 ]  # fmt: skip
 
+_MOST_PADDING = 16
+
 
 class _Slide(NamedTuple):
     """How a window moves along one dimension."""
@@ -63,6 +65,23 @@ class _Slide(NamedTuple):
 
     def start(self, at: Position) -> Any:
         return at[self.dimension] * self.step - self.before
+
+    @property
+    def is_mostly_padding(self) -> bool:
+        """Whether padding could cost far more than the data, as it does under a window that is larger than that."""
+        padding = as_size(self.before + self.overhang)
+        return isinstance(padding, int) and padding > max(_MOST_PADDING, self.size if isinstance(self.size, int) else 0)
+
+    def tap(self, at: Position, name: str) -> tuple[IterVar, Any]:
+        """Return an axis over a window's taps, and where each lies. If the data is not padded, all lie inside it."""
+        if not self.is_mostly_padding:
+            k = te.reduce_axis((0, self.taps), name)
+            return k, at[self.dimension] * self.step + k * self.gap
+        start = as_size(-self.before if self.places == 1 else self.start(at))
+        first = greatest(start, 0 if self.gap == 1 else start % self.gap)
+        end = least(start + (self.taps - 1) * self.gap + 1, self.size)
+        k = te.reduce_axis((0, as_size(greatest(ceildiv(end - first, self.gap), 0))), name)
+        return k, first + k * self.gap
 
     def counted(self, at: Position, include_pad: bool) -> Any:
         """Return how many taps of a window count towards its average."""
@@ -103,22 +122,17 @@ def _slides(name: str, data: Tensor, dimensions: Sequence[int], window: Sequence
     return slides
 
 
-def _taps(slides: Sequence[_Slide]) -> list[IterVar]:
-    return spans([slide.taps for slide in slides], [f"rv{n}" for n in range(len(slides))])
-
-
 def _slid(data: Tensor, slides: Sequence[_Slide], fill: Any, reduce: Callable[..., Any], name: str) -> Tensor:
     """Reduce each window of the data, padded with `fill`."""
-    dimensions, ks = [slide.dimension for slide in slides], _taps(slides)
-    before, after = [slide.before for slide in slides], [greatest(slide.overhang, 0) for slide in slides]
-    padded = data
-    if any(amount != 0 for amount in before + after):
-        before, after = (updated([0] * data.ndim, dimensions, side) for side in (before, after))
+    dimensions, padded = [slide.dimension for slide in slides], data
+    margins = [(0, 0) if each.is_mostly_padding else (each.before, greatest(each.overhang, 0)) for each in slides]
+    if any(amount != 0 for margin in margins for amount in margin):
+        before, after = (updated([0] * data.ndim, dimensions, side) for side in zip(*margins, strict=True))
         padded = pad(data, before, after, fill, "pad_temp")
 
     def element(at: Position) -> Any:
-        window = [at[slide.dimension] * slide.step + k * slide.gap for slide, k in zip(slides, ks, strict=True)]
-        return reduce(padded(*updated(at, dimensions, window)), axis=ks)
+        taps = [slide.tap(at, f"rv{n}") for n, slide in enumerate(slides)]
+        return reduce(padded(*updated(at, dimensions, [place for _, place in taps])), axis=[k for k, _ in taps])
 
     return define(updated(data.shape, dimensions, [slide.places for slide in slides]), element, name, name)
 
@@ -219,10 +233,12 @@ def max_pool_with_indices(
     """
     dimensions = _dimensions("max_pool", data, layout)
     slides = _slides("max_pool", data, dimensions, (kernel, stride, dilation, padding), ceil_mode)
-    ks, reducer = _taps(slides), arg_reducer(greatest=True, last=False)
+    reducer = arg_reducer(greatest=True, last=False)
 
     def element(at: Position) -> Any:
-        window = [slide.start(at) + k * slide.gap for slide, k in zip(slides, ks, strict=True)]
+        taps = [slide.tap(at, f"rv{n}") for n, slide in enumerate(slides)]
+        ks = [k for k, _ in taps]
+        window = [place - (0 if s.is_mostly_padding else s.before) for s, (_, place) in zip(slides, taps, strict=True)]
         inside = ops.all_of((index >= 0) & (index < slide.size) for index, slide in zip(window, slides, strict=True))
         source = updated(at, dimensions, window)
         return reducer((ravel(source, data.shape).astype("int64"), data(*source)), axis=ks, where=inside)
