@@ -72,6 +72,21 @@ def take_apart(
     return Outcome(structure, after, kept, returned, same, numbers), {name: flat.leaves[name] for name in kept}
 
 
+@contextlib.contextmanager
+def _assigning_in_place(module: Any) -> Iterator[None]:
+    """Turn each assignment to a buffer into a write, since the exporter sees only those."""
+    buffers = [(each, name, x) for each in module.modules() for name, x in each._buffers.items() if x is not None]
+    yield
+    assigned = [(each, name, old, each._buffers[name]) for each, name, old in buffers if each._buffers[name] is not old]
+    for _, name, old, new in assigned:
+        if new is None or new.dtype != old.dtype or new.shape != old.shape:
+            what = f"the module changes the shape or the dtype of its buffer {name!r}"
+            raise UnsupportedError.here(what, "Take it as an argument, and return its new value.")
+    # Copied first, since one may take what another held.
+    for (owner, name, old, _), new in zip(assigned, [each[-1].clone() for each in assigned], strict=True):
+        owner._buffers[name] = old.copy_(new)
+
+
 class _Flat(torch.nn.Module):  # type: ignore[misc]
     """A module as a function from tensors to tensors. The axes of each of the `groups` have one size."""
 
@@ -89,7 +104,8 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         for (name, axis), *others in self._groups:
             for other, its_axis in others:
                 torch._check(inputs[other].shape[its_axis] == inputs[name].shape[axis])
-        result = example.call(self.module, example.arguments(inputs, objects))
+        with _assigning_in_place(self.module):
+            result = example.call(self.module, example.arguments(inputs, objects))
         outcome, leaves = take_apart(result, objects, inputs, example)
         self.outcomes().append(outcome)
         return tuple(leaves.values())
