@@ -28,6 +28,7 @@ KINDS = {
     "tir": ("tir_schedules.run", 105),
     "tangles": ("tir_tangles.run", 1),
     "layers": ("automatic.run", 32),
+    "onnx-layers": ("layers.run", 8),
     "integers": ("integers.run", 5),
     "graphs": ("graphs.fuzz", 4),
     "checked-graphs": ("graphs.checked", 5),

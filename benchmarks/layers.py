@@ -2,21 +2,25 @@
 
     python benchmarks/layers.py [KIND...] [--first SEED] [--cases N] [--threads N]
 
-Each model of `random_layers.py` is checked against ONNX Runtime, and timed beside it. A ratio is its time over ours.
+Each model of `tests/fuzzing/layers.py` is checked against ONNX Runtime, and timed beside it. A ratio is its time over ours.
 """
 
 import argparse
 import functools
 import statistics
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import roofline
-from random_layers import KINDS, random_case
 
 import tenloom
 from tenloom.cli.measure import race
 from tenloom.runtime import native
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+from fuzzing.layers import KINDS, random_case
 
 TOLERANCE = 1e-4
 LEAST_SHARE = 1 / 3

@@ -1,8 +1,14 @@
 """Keeps the test run apart from the user's own files and settings."""
 
 import os
+import signal
+import threading
 
 import pytest
+
+from tenloom.base import extensions
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -15,3 +21,9 @@ def private_cache(tmp_path_factory):
         # OpenCL on a CPU would spend far longer optimizing a test's kernel than running it.
         patch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_extensions(monkeypatch):
+    """An operator that one test registers would turn off the cache of whole models for all later tests."""
+    monkeypatch.setattr(extensions, "_extended", threading.Event())

@@ -157,7 +157,7 @@ def test_no_guard_is_left_inside_the_sum_of_a_symbolic_product(columns):
     sums = [
         each
         for each in statements(lower_function(function, machine).body)
-        if isinstance(each, For) and each.var.name == "k"
+        if isinstance(each, For) and each.var.name.partition(".")[0] == "k"
     ]
     assert sums
     assert not any(isinstance(inner, If) for each in sums for inner in statements(each))

@@ -51,12 +51,11 @@ IMAGES = {"x": normal(2, 3, 13, 11)}
 
 
 def in_onnx_runtime(model, inputs):
-    """With no fusion, so QDQ means what the standard says. Without VNNI, its products saturate unless asked not to."""
+    """With no fusion, so QDQ means what the standard says."""
     runtime = needs_package("onnxruntime")
     options = runtime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.x64quantprecision", "1")
     return runtime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
 
 
@@ -64,8 +63,10 @@ def quantized(model, folder, form, activations="QUInt8", weights="QInt8", per_ch
     tool = needs_package("onnxruntime.quantization")
     model, path = onnx.ModelProto.FromString(model.SerializeToString()), folder / "quantized.onnx"
     del model.opset_import[1:]
+    # Without VNNI, ONNX Runtime's integer products saturate on signed weights of more than seven bits.
+    options = {"per_channel": per_channel, "reduce_range": form != "QDQ" and weights == "QInt8"}
     if form == "dynamic":
-        tool.quantize_dynamic(model, path, per_channel=per_channel, weight_type=tool.QuantType[weights])
+        tool.quantize_dynamic(model, path, weight_type=tool.QuantType[weights], **options)
         return onnx.load(path)
 
     class Reader(tool.CalibrationDataReader):
@@ -75,7 +76,7 @@ def quantized(model, folder, form, activations="QUInt8", weights="QInt8", per_ch
             return next(self.batches, None)
 
     types = {"activation_type": tool.QuantType[activations], "weight_type": tool.QuantType[weights]}
-    tool.quantize_static(model, path, Reader(), tool.QuantFormat[form], per_channel=per_channel, **types)
+    tool.quantize_static(model, path, Reader(), tool.QuantFormat[form], **options, **types)
     return onnx.load(path)
 
 

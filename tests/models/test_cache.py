@@ -1,7 +1,6 @@
 """Whole models in the compile cache: a hit reads no ONNX, and anything that matters misses."""
 
 import os
-import threading
 
 import numpy as np
 import onnx
@@ -10,7 +9,6 @@ from support.onnx_models import normal, parsed
 
 import tenloom
 from tenloom import PassContext
-from tenloom.base import extensions
 from tenloom.frontend.onnx import converter, files, node
 
 WEIGHT = normal(5, 3)
@@ -19,7 +17,6 @@ WEIGHT = normal(5, 3)
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("TENLOOM_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(extensions, "_extended", threading.Event())
     return tmp_path / "cache"
 
 

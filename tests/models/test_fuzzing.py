@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from fuzzing import graphs, onnx_graphs
+from fuzzing import graphs, layers, onnx_graphs
 from fuzzing.variations import verifying_everything
 from support import needs_package
 from support.programs import vector_add
@@ -24,6 +24,12 @@ def test_random_models_pass_their_check(run, seed):
     needs_package("onnxruntime")
     with verifying_everything():
         run(seed)
+
+
+@pytest.mark.parametrize("seed", range(len(layers.KINDS)), ids=layers.KINDS)
+def test_each_kind_of_layer_agrees_with_onnx_runtime(seed):
+    with verifying_everything():
+        layers.run(seed)
 
 
 def test_the_fuzzers_verify_what_lowering_trusts():

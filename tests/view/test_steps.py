@@ -185,7 +185,10 @@ def test_a_saved_model_has_its_table(tmp_path):
         (lambda s: tenloom.view(te.Trace.from_json(s.trace.as_json())), "does not know its program"),
         (lambda s: tenloom.view(tir.schedule.Trace()), "does not know its program"),
         (lambda s: tenloom.view(tenloom.kernel(matmul())), "keeps no schedule"),
-        (lambda s: tenloom.view(relay.build(network()), target="llvm -num-cores=77"), "not compiled for"),
+        (
+            lambda s: tenloom.view(relay.build(network()), target="llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a53"),
+            "not compiled for",
+        ),
         (lambda s: tenloom.view(np.zeros(3)), "cannot view a ndarray"),
     ],
 )

@@ -70,7 +70,7 @@ class Unlifted(torch.nn.Module):  # type: ignore[misc]
     def shapes(self, given: Mapping[str, Any]) -> dict[str, Shape]:
         """Return the declared shapes, with what a caller says of inputs and of symbolic sizes."""
         symbols = {size for shape in self._declared.values() for size in shape if isinstance(size, str)}
-        fixed = {name: size for name, size in given.items() if name in symbols and name not in self._declared}
+        fixed: dict[Any, Any] = {x: size for x, size in given.items() if x in symbols and x not in self._declared}
         found: dict[str, Any] = {name: [fixed.get(x, x) for x in shape] for name, shape in self._declared.items()}
         for name, shape in given.items():
             fits = isinstance(shape, list | tuple) and name in found and len(shape) == len(found[name])

@@ -5,6 +5,9 @@ import random
 
 import numpy as np
 import onnx
+from support.onnx_models import expected
+
+import tenloom
 
 WIDTHS = 16, 24, 32, 40, 64, 96, 116, 128, 256
 FEW = 1, 2, 3, 4, 6
@@ -280,12 +283,12 @@ class Layers(Builder):
         return self.node("Einsum", self.normal(self.channels, whole, terms=whole), x, equation="qc,bchw->bqhw")
 
 
-def random_case(seed, kinds=tuple(KINDS)):
+def random_case(seed, kinds=tuple(KINDS), most=MOST_ELEMENTS):
     """Return a model, its input, and what it is."""
     rng, name = random.Random(seed), kinds[seed % len(kinds)]
     rank, mode = rng.choice(KINDS[name]), rng.choice(("fixed", "mixed", "symbolic"))
-    shape = [MOST_ELEMENTS + 1]
-    while not MOST_ELEMENTS // 16 <= math.prod(shape) <= MOST_ELEMENTS:
+    shape = [most + 1]
+    while not most // 16 <= math.prod(shape) <= most:
         shape = [rng.choice((1, 1, 2)), rng.choice(WIDTHS), *(rng.choice(SIDES[rank]) for _ in range(rank))]
     layers, activations = Layers(seed, shape), ("", "", "Relu", "PRelu", "silu", "gelu", "affine")
     before, after = rng.random() < 0.75, rng.random() < 0.6
@@ -295,3 +298,11 @@ def random_case(seed, kinds=tuple(KINDS)):
     x = layers.conv(x, 32) if after else x
     title = f"{'conv, ' * before}{name}{tuple(layers.notes)}{', conv' * after} {shape} {mode}"
     return layers.model(x, mode), layers.normal(*shape).astype("float32"), title
+
+
+def run(seed):
+    """Compare a small case with ONNX Runtime."""
+    network, x, title = random_case(seed, most=MOST_ELEMENTS // 16)
+    [actual], [wanted] = tenloom.compile(network).run({"x": x}), expected(network, {"x": x})
+    scale = max(1, np.abs(wanted).max())
+    np.testing.assert_allclose(actual, wanted, rtol=0, atol=1e-4 * scale, strict=True, err_msg=title)
