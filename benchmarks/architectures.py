@@ -80,7 +80,7 @@ ARCHITECTURES = {
     "beit": ("patches", {"use_relative_position_bias": True}),
     "swin": ("patches", {"patch_size": 2, "embed_dim": 16, "depths": [2, 2], "num_heads": [2, 4], "window_size": 4}),
     "resnet": ("vision", STAGES),
-    "convnext": ("vision", STAGES | {"patch_size": 4}),
+    "convnext": ("vision", STAGES | {"patch_size": 4, "num_stages": 4}),
     "mobilenet_v2": ("vision", {"depth_multiplier": 0.25, "initializer_range": 0.3}),
     "segformer": ("vision", STAGES | {"num_attention_heads": [1, 2, 2, 4]}),
     "clip": ("pairs", {}),

@@ -2,7 +2,8 @@
 
     python benchmarks/layers.py [KIND...] [--first SEED] [--cases N] [--threads N]
 
-Each model of `tests/fuzzing/layers.py` is checked against ONNX Runtime, and timed beside it. A ratio is its time over ours.
+Each model of `tests/fuzzing/layers.py` is checked against ONNX Runtime, and timed beside it.
+A ratio is its time over ours.
 """
 
 import argparse

@@ -188,3 +188,7 @@ def test_what_is_not_supported_is_named():
     assert any("complex64" in why for why in reasons.values())
     with pytest.raises(tenloom.frontend.UnsupportedError, match=r"aten\.lgamma"):
         from_aten(graph)
+
+
+def test_a_histogram_leaves_out_what_is_beyond_its_range():
+    assert_agrees(lambda x: [torch.histc(x, 7, -1, 1), torch.histc(x, 3, 0, 7)], torch.cat([HARD, normal(99)]))

@@ -260,3 +260,30 @@ def test_what_pytorch_assumes_of_sizes_does_not_rule_out_a_batch_of_one():
     module = module_of(lambda self, x: self.lstm(x)[0].transpose(0, 1).reshape(-1))
     module.lstm = torch.nn.LSTM(4, 3, batch_first=True)
     assert_same(tenloom.compile(module, {"x": ("n", 2, 4)}), module, x=normal(1, 2, 4))
+
+
+@pytest.mark.parametrize("axis", [1, 2, 3])
+def test_many_slices_of_a_convolution_follow_its_layout(axis):
+    module = module_of(lambda self, x: tuple(each * n for n, each in enumerate(self.conv(x).unbind(axis))))
+    module.conv = torch.nn.Conv2d(8, 18, 1)
+    assert_same(tenloom.compile(module, {"x": (1, 8, 18, 18)}), module, x=normal(1, 8, 18, 18))
+
+
+def test_a_slice_whose_start_comes_from_data():
+    module = module_of(lambda self, x, n: x[4 - n.item() : 4 + n.item()] * 2)
+    model = tenloom.compile(module, example_inputs=(torch.ones(9, 3), torch.tensor(2)))
+    assert_same(model, module, x=normal(9, 3), n=np.array(3))
+
+
+def test_a_mixture_of_experts():
+    from transformers import MixtralConfig, MixtralModel
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 24, "num_attention_heads": 2, "num_key_value_heads": 1}
+    module = MixtralModel(
+        MixtralConfig(vocab_size=50, num_hidden_layers=1, num_local_experts=5, use_cache=False, **sizes)
+    )
+    model = tenloom.compile(module, {"input_ids": (1, "n")}, example_inputs=torch.arange(6)[None])
+    for count in (2, 23):  # Two tokens leave some expert with none.
+        ids = torch.randint(50, (1, count))
+        torch.testing.assert_close(model(ids).last_hidden_state, module.eval()(ids).last_hidden_state)

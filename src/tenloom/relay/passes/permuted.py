@@ -35,6 +35,11 @@ def _in_memory_order(formula: Formula) -> Formula:
     return replace(formula, spans={axis: formula.spans[axis] for axis in axes})
 
 
+def is_permuted(call: Call) -> bool:
+    """Tell whether a call's attributes name axes in another order than its operands have them."""
+    return isinstance(call.op, _Permuted)
+
+
 def _arranged(items: Sequence[Any], order: Order) -> Sequence[Any]:
     return [items[at] for at in order] if order else items
 
@@ -85,5 +90,8 @@ def in_orders(call: Call, operands: Mapping[Expr, Order], result: Order) -> Expr
         return permute(value, operands[value]) if value in operands else value
 
     orders = tuple(operands.get(leaf, ()) for arg in call.args for leaf in leaves(arg))
-    stored = Call(_operator(call.op, orders, result), map(moved, call.args), call.attrs)
+    if call.op.name == "window" and orders == (result,):  # It stays a window, whose starts a later pass reads.
+        stored = Call(call.op, map(moved, call.args), {k: tuple(_arranged(x, result)) for k, x in call.attrs.items()})
+    else:
+        stored = Call(_operator(call.op, orders, result), map(moved, call.args), call.attrs)
     return permute(stored, inverse(result)) if result else stored

@@ -13,6 +13,7 @@ from tenloom.ir.expr import Expr as Scalar
 from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple
 from tenloom.relay.operator import Operator, attribute_key
 from tenloom.relay.passes.movement import PREFIX, is_call
+from tenloom.relay.passes.permuted import is_permuted
 from tenloom.relay.visit import post_order, rebuilt, rewrite
 from tenloom.te.define import compute
 from tenloom.te.tensor import Tensor
@@ -44,7 +45,7 @@ _SHIFTED = Operator("shifted_window", _shifted)
 
 def _families(node: Expr) -> list[tuple[int, Hashable]]:
     """For each axis of a window, return what is equal for the windows that differ from it only in that start."""
-    if not isinstance(node, Call) or node.op.name != "window":
+    if not isinstance(node, Call) or node.op.name != "window" or is_permuted(node):
         return []
     starts, steps, shape = node.attrs.starts, node.attrs.steps, node.attrs.shape
     return [

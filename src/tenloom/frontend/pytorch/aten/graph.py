@@ -37,6 +37,22 @@ def _is_empty(example: Any) -> bool:
     return isinstance(example, torch.Tensor) and is_fixed(*example.shape) and 0 in example.shape
 
 
+def _is_only_asserted(fx: torch.fx.Node) -> bool:
+    """Tell whether a number goes into nothing but assertions."""
+    is_assertion = fx.target is torch.ops.aten._assert_scalar.default
+    return is_assertion or (isinstance(traced(fx), SYMBOLIC) and all(map(_is_only_asserted, fx.users)))
+
+
+def _about_storage(module: torch.fx.GraphModule) -> set[torch.fx.Node]:
+    """Return the nodes that only assert where a view begins in its storage. A graph's tensors have none."""
+    found: set[torch.fx.Node] = set()
+    for fx in module.graph.nodes:
+        is_offset = fx.target is torch.ops.aten.sym_storage_offset.default and _is_only_asserted(fx)
+        if is_offset or not found.isdisjoint(fx.all_input_nodes):
+            found.add(fx)
+    return found
+
+
 def _widened(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_widened, value))
@@ -91,8 +107,8 @@ class Import:
 
     def run(self, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> Any:
         """Convert a graph, given a value for each placeholder."""
-        values = self.bind(module, arguments)
-        for fx in module.graph.nodes:
+        values, skipped = self.bind(module, arguments), _about_storage(module)
+        for fx in (each for each in module.graph.nodes if each not in skipped):
             if fx.op == "output":
                 return torch.fx.node.map_arg(fx.args[0], values.__getitem__)
             if fx.op == "get_attr":

@@ -7,6 +7,7 @@ from tenloom.frontend.pytorch.aten.operators import (
     control,
     convolution,
     creation,
+    experts,
     indexing,
     linear,
     normalization,
@@ -22,7 +23,23 @@ from tenloom.frontend.pytorch.aten.operators import (
 )
 
 __all__ = [
-    "activations", "arithmetic", "attention", "control", "convolution", "creation", "indexing", "linear",
-    "normalization", "ordering", "pooling", "random", "recurrent", "reductions", "resizing", "scalars", "shaping",
+    "activations",
+    "arithmetic",
+    "attention",
+    "control",
+    "convolution",
+    "creation",
+    "experts",
+    "indexing",
+    "linear",
+    "normalization",
+    "ordering",
+    "pooling",
+    "random",
+    "recurrent",
+    "reductions",
+    "resizing",
+    "scalars",
+    "shaping",
     "slicing",
 ]  # fmt: skip

@@ -81,7 +81,7 @@ def divide(node: Node, a: Any, b: Any, *, rounding_mode: str | None = None) -> r
     a, b = _with_factor(node, a, b)
     if rounding_mode == "floor" or node.name == "floor_divide":
         return relay.floor_divide(a, b)
-    return relay.trunc(a / b) if rounding_mode and dtype_of(a) in dtypes.FLOATS else a / b
+    return relay.trunc(cast(a / b, node.dtype)) if rounding_mode and dtype_of(a) in dtypes.FLOATS else a / b
 
 
 @converter("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
