@@ -23,8 +23,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import tenloom
 
-FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
-DTYPES = *FLOATS, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool
+HALVES = torch.float16, torch.bfloat16
+DTYPES = (
+    torch.float32,
+    torch.float64,
+    *HALVES,
+    torch.int64,
+    torch.int32,
+    torch.int16,
+    torch.int8,
+    torch.uint8,
+    torch.bool,
+)
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 ENTRIES_FOR_AN_OPERATOR = 3
 SAMPLES_IN_A_BUILD = 12
@@ -107,13 +117,31 @@ def compare(entry, ours, theirs, dtype):
             torch.testing.assert_close(a, b, rtol=share, atol=share * max(scale, 1), equal_nan=True)
 
 
+def judge(entry, sample, ours, theirs, dtype):
+    """Raise unless a sample's results agree, as far as PyTorch defines them."""
+    if entry.name == "topk" and ours[0].ndim:  # Any of equal elements may be taken.
+        (x, _, *rest), _ = sample
+        ours, theirs = [ours[0], x.gather(rest[0] if rest else -1, ours[1])], [theirs[0]] * 2
+    try:
+        compare(entry, ours, theirs, dtype)
+    except AssertionError:
+        if dtype not in HALVES and (dtype != torch.uint8 or "bilinear" not in entry.full_name):
+            raise
+        # Some of PyTorch's kernels round each partial sum to the narrow dtype, so its own float32 decides.
+        wide = Calls(
+            entry, [pytree.tree_map_only(torch.Tensor, lambda x: x.float() if x.dtype == dtype else x, sample)]
+        )
+        exact = [x if dtype in HALVES else x.round() for x in wide(*wide.tensors())[0]]
+        compare(entry, ours, [a.to(b.dtype) for a, b in zip(exact, theirs, strict=True)], dtype)
+
+
 def outcomes(entry, samples, dtype):
     """Yield each sample's outcome, and why. Samples share a build until one of them fails."""
     module = Calls(entry, samples)
     try:
         model = tenloom.compile(module, example_inputs=module.tensors())
-        for ours, theirs in zip(model(*module.tensors()), module(*module.tensors()), strict=True):
-            compare(entry, ours, theirs, dtype)
+        for sample, ours, theirs in zip(samples, model(*module.tensors()), module(*module.tensors()), strict=True):
+            judge(entry, sample, ours, theirs, dtype)
     except Exception as error:
         if len(samples) > 1:
             for sample in samples:

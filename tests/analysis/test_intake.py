@@ -211,6 +211,16 @@ def test_reading_what_nothing_wrote_is_refused(body):
         tenloom.build(function(f'S = T.alloc_buffer((8,), "int32")\n{body}', A=4, B=4))
 
 
+def test_a_read_in_a_loop_that_never_runs_is_no_fault():
+    body = """
+    for i in range(4): B[i] = A[i]
+    for i in range(0):
+        S = T.alloc_buffer((8,), "int32")
+        B[0] = S[0]
+    """
+    assert_runs_as_interpreted(function(body, A=4, B=4))
+
+
 @pytest.mark.parametrize("size", [2**26, "n"])
 def test_a_long_temporary_that_is_half_written_is_refused(size):
     body = f"""

@@ -37,7 +37,6 @@ def steps(task):
     ("call", "option"),
     [
         (lambda: auto_scheduler.TaskScheduler([product()], alpha=0.5, beta=2), "TaskScheduler: alpha=0.5"),
-        (lambda: product(hardware_params=auto_scheduler.HardwareParams(num_cores=77, target="llvm")), "num_cores=77"),
         (lambda: auto_scheduler.XGBModel(0, 7), "num_warmup_sample=7"),
         (lambda: auto_scheduler.SketchPolicy(product(), params={"eps_greedy": 0.5}), "eps_greedy=0.5"),
         (lambda: auto_scheduler.LocalRPCMeasureContext(n_parallel=4), "n_parallel=4"),
@@ -58,6 +57,9 @@ def test_a_search_plans_for_its_hardware_params():
     target = "llvm -mtriple=x86_64-linux-gnu -mcpu=sandybridge"
     planned = steps(product(target, hardware_params=auto_scheduler.HardwareParams(target=target, vector_unit_bytes=16)))
     assert planned == steps(product(f"{target} -mattr=-avx")) != steps(product(target))
+    serial = auto_scheduler.HardwareParams(target=f"{target} -num-cores=8", num_cores=1)
+    assert "parallel" in str(steps(product(target)))
+    assert "parallel" not in str(steps(product(f"{target} -num-cores=8", hardware_params=serial)))
 
 
 def test_a_gpus_block_is_limited_by_hardware_params():

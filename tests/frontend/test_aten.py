@@ -192,3 +192,11 @@ def test_what_is_not_supported_is_named():
 
 def test_a_histogram_leaves_out_what_is_beyond_its_range():
     assert_agrees(lambda x: [torch.histc(x, 7, -1, 1), torch.histc(x, 3, 0, 7)], torch.cat([HARD, normal(99)]))
+
+
+def test_distances_decimals_and_divisors():
+    def function(a, b):
+        yield from (torch.cdist(a, b, p) for p in (0, 0.5, 1, 2, math.inf))
+        yield from (a.round(decimals=2), (a * 1000).round(decimals=-2), F.avg_pool2d(a, 3, 2, 1, divisor_override=2))
+
+    assert_agrees(function, normal(2, 7, 5), normal(3, 5))

@@ -173,7 +173,7 @@ def _is_never_set(read: Access, moves: Sequence[Access], depth: int, changing: s
     runs_at_once = (
         ends.isdisjoint(loop.var for loop in loops)
         and not place.conditions[len(place.at_depth(depth).conditions) :]
-        and not any(loop.extent.reads or loop.extent is ZERO for loop in loops)
+        and not any(loop.extent.reads for loop in loops)
     )
     same, earlier = variables_outside(place, depth), [each for each in moves[: moves.index(read)] if each.writes]
     return not any(access.writes for access in moves) or (
@@ -194,6 +194,7 @@ def doubtful_reads(
     `moves` are its accesses in program order, `covers` their `cover_depths`, and `home` is where it is allocated.
     """
     reads = [read for read, cover in covers.items() if cover == UNCOVERED and not read.by_address]
+    reads = [read for read in reads if not any(loop.extent is ZERO for loop in read.place.loops)]
     if not reads:
         return set()
     # Threads may share a temporary that is allocated among them, so all of their writes count.

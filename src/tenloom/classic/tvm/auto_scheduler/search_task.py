@@ -23,7 +23,7 @@ from tenloom.classic.tvm.auto_scheduler.workload_registry import (
 )
 from tenloom.search.automatic import AutomaticSpace
 from tenloom.search.tasks import Task
-from tenloom.target.machine import CACHE_LINE_BYTES, Machine, host
+from tenloom.target.machine import CACHE_LINE_BYTES, MAX_THREADS, Machine, host
 from tenloom.target.target import Target
 from tenloom.te import Schedule, Tensor
 
@@ -67,8 +67,10 @@ class HardwareParams(tuple[int, ...]):
             met |= {name: given.get(name, 0) for name in ("num_cores", "vector_unit_bytes")}  # Those of its host.
         else:
             wider = {name for name, size in _VECTORS.items() if size > given.get("vector_unit_bytes", size)}
-            machine = replace(machine, features=machine.features - wider)
-            met = {"num_cores": machine.cores, "vector_unit_bytes": machine.vector_bytes}
+            cores = given.get("num_cores", machine.cores)
+            threads = machine.threads if cores == machine.cores else min(MAX_THREADS, cores)
+            machine = replace(machine, threads=threads, features=machine.features - wider)
+            met = {"num_cores": cores, "vector_unit_bytes": machine.vector_bytes}
         for name, value in given.items():
             if value != {**met, "cache_line_bytes": CACHE_LINE_BYTES}.get(name):
                 say_unused("HardwareParams", name, value)

@@ -33,6 +33,12 @@ def rounding(node: Node, x: relay.Expr) -> relay.Expr:
     return relay.get_operator(node.name)(x) if dtype_of(x) in dtypes.FLOATS else x
 
 
+@converter("round.decimals", widened=True)
+def round_decimals(node: Node, x: relay.Expr, *, decimals: int) -> relay.Expr:
+    scale = scalar_like(x, 10.0 ** abs(decimals))
+    return relay.round(x * scale) / scale if decimals >= 0 else relay.round(x / scale) * scale
+
+
 @converter("reciprocal")
 def reciprocal(node: Node, x: relay.Expr) -> relay.Expr:
     return relay.divide(*node.operands(1, x))

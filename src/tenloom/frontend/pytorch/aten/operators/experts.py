@@ -1,4 +1,4 @@
-"""What a mixture of experts needs: counts of the tokens that go to each expert, and a product for each group of rows."""
+"""What a mixture of experts needs: a count of each expert's tokens, and a product for each group of rows."""
 
 import itertools
 from typing import Any

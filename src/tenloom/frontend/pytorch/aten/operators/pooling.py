@@ -1,5 +1,6 @@
 """Pooling."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ from tenloom.frontend.folding import tensor_of
 from tenloom.frontend.layers import layout_of
 from tenloom.frontend.pytorch.aten.node import Call, Node, converter, per_axis
 from tenloom.frontend.sizes import rank_of, shape_of
-from tenloom.frontend.tensors import reshaped
+from tenloom.frontend.tensors import reshaped, scalar_like
 
 
 def _rank(call: Call) -> int:
@@ -52,7 +53,8 @@ def max_pool(node: Node, x: relay.Expr, *arguments: Any) -> Any:
 
 
 def _has_divisor(call: Call) -> str | None:
-    return None if call["divisor_override"] is None else "divisor_override is not supported"
+    is_plain = call["divisor_override"] is None or (call.result.is_floating_point() and not call["ceil_mode"])
+    return None if is_plain else "divisor_override is not supported for integers, or with ceil_mode"
 
 
 @converter("avg_pool1d", "avg_pool2d", "avg_pool3d", refuses=_has_divisor)
@@ -60,8 +62,10 @@ def average_pool(
     node: Node, x: relay.Expr, kernel: Any, strides: Any, padding: Any, ceil_mode: bool, with_padding: bool, *_: Any
 ) -> relay.Expr:
     rank, window = _rank(node), _window(node, x, kernel, strides, padding, 1, ceil_mode)
-    operator = relay.get_operator(f"nn.avg_pool{rank}d")
-    return _batched(node, x, lambda x: operator(x, *window, layout_of(rank), "", ceil_mode, with_padding))[0]
+    operator, divisor = relay.get_operator(f"nn.avg_pool{rank}d"), node["divisor_override"]
+    options = layout_of(rank), "", ceil_mode, with_padding or divisor is not None
+    (mean,) = _batched(node, x, lambda x: operator(x, *window, *options))
+    return mean if divisor is None else mean * scalar_like(mean, math.prod(window[0]) / divisor)
 
 
 def _wants_indices(call: Call) -> str | None:

@@ -1,5 +1,6 @@
 """Reductions."""
 
+import math
 from typing import Any
 
 from tenloom import relay
@@ -56,3 +57,17 @@ def variance(node: Node, x: relay.Expr, dim: Any, *, correction: Any, keepdim: b
     centered = x - middle
     result = reshaped(relay.sum(centered * centered, axes, keepdim) / freedom, node.shape)
     return result if node.name == "var" else [result, reshaped(middle, node.shape)]
+
+
+@converter("_cdist_forward")
+def distances(node: Node, a: relay.Expr, b: relay.Expr, p: float, *_: Any) -> relay.Expr:
+    gaps = relay.abs(relay.subtract(*node.sizes.aligned(relay.expand_dims(a, -2), relay.expand_dims(b, -3))))
+    if shape_of(gaps)[-1] == 0:
+        return filled(node.shape, node.dtype, 0)
+    if p == math.inf:
+        return relay.max(gaps, -1)
+    if p in (0, 1):
+        return relay.sum(gaps if p else cast(relay.not_equal(gaps, scalar_like(gaps, 0)), node.dtype), -1)
+    if p == 2:
+        return relay.sqrt(relay.sum(gaps * gaps, -1))
+    return relay.power(relay.sum(relay.power(gaps, scalar_like(gaps, p)), -1), scalar_like(gaps, 1 / p))
