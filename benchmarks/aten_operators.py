@@ -71,14 +71,20 @@ def samples_of(entry, dtype):
     return [((x.input, *x.args), x.kwargs) for x in entry.sample_inputs("cpu", dtype)]
 
 
+def names_of(entry):
+    last = entry.name.rpartition(".")[2]
+    return {entry.aten_name, last, f"_{last}"}
+
+
 def chosen_entries():
     """Return the places of the entries to try, and the core operators that none of them calls."""
     core = core_operators()
-    chosen = {at for at, entry in enumerate(op_db) if {entry.name, entry.aten_name} & core}
-    callers = {name: [] for name in core - {name for at in chosen for name in (op_db[at].name, op_db[at].aten_name)}}
+    chosen = {at for at, entry in enumerate(op_db) if names_of(entry) & core}
+    callers = {name: [] for name in core - {name for at in chosen for name in names_of(op_db[at])}}
     for at, entry in enumerate(op_db):
         if entry.supports_dtype(torch.float32, "cpu"):
-            samples = samples_of(entry, torch.float32)[:8]
+            samples = samples_of(entry, torch.float32)
+            samples = samples[:: len(samples) // 24 + 1]
             with Recording() as called, contextlib.suppress(Exception):
                 for args, kwargs in samples:
                     entry(*args, **kwargs)

@@ -192,3 +192,8 @@ def test_a_seed_repeats_a_session_and_each_run_and_trip_differs(tmp_path):
     unseeded = tenloom.compile(network)
     others = [two_runs(each) for each in (tenloom.compile(network, seed=8), unseeded, unseeded.session())]
     assert len(np.unique(np.concatenate([first, *others]), axis=0)) == 24
+
+
+def test_an_empty_tensor_is_split_by_lengths_from_data():
+    model = parsed("net (float[0] x, int64[2] lengths) => (float[m] a, float[n] b) { a, b = Split(x, lengths) }")
+    assert_agrees(model, {"x": np.float32([]), "lengths": np.int64([0, 0])})

@@ -11,7 +11,7 @@ from tenloom.base.errors import ProgramError
 from tenloom.frontend.errors import bad_argument
 from tenloom.frontend.sizes import Shape, Size, Sizes, dtype_of, rank_of, replaced, shape_of
 from tenloom.ir import ops
-from tenloom.ir.expr import Expr
+from tenloom.ir.expr import ZERO, Expr
 from tenloom.runtime.nd import as_numpy
 from tenloom.topi.stages import combined
 
@@ -21,6 +21,8 @@ filled = relay.operator("filled")(topi.full)
 @relay.operator("window")
 def window(data: te.Tensor, starts: Shape, steps: tuple[int, ...], shape: Shape) -> Any:
     """Take `shape` elements, a step apart, from a start on each axis."""
+    if any(size is ZERO for size in data.shape):  # Then a shape from data can only be empty.
+        return topi.full(shape, data.dtype, 0)
     runs = list(zip(starts, steps, strict=True))
     return te.compute(shape, lambda *at: data(*(i * step + a for i, (a, step) in zip(at, runs, strict=True))), "window")
 
