@@ -72,7 +72,7 @@ def samples_of(entry, dtype):
 
 
 def names_of(entry):
-    last = entry.name.rpartition(".")[2]
+    last = entry.name.removeprefix("nn.functional.")
     return {entry.aten_name, last, f"_{last}"}
 
 
