@@ -11,3 +11,8 @@ def test_random_schedules_keep_the_meaning_and_replay(first):
         counts = [te_schedules.run(seed) for seed in range(first, first + 20)]
     accepted, refused = map(sum, zip(*counts, strict=True))
     assert accepted > refused
+
+
+def test_a_schedule_that_llvm_vectorizes_into_invalid_ir():
+    accepted, _ = te_schedules.run(401743)
+    assert accepted

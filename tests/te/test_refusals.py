@@ -134,3 +134,23 @@ def test_an_unrolled_loop_needs_a_bound():
     s[b].unroll(b.op.axis[0])
     with refused("unroll(i0)", "has no constant bound", "Split it by a constant"):
         tenloom.lower(s, [a, b])
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_threads_cannot_share_a_copy_inside_a_loop_that_some_have_left(is_bound):
+    a = te.placeholder((8, 8), name="A")
+
+    def before(i):
+        j, k = te.reduce_axis((0, i), "j"), te.reduce_axis((0, 8), "k")
+        return te.sum(a[j, k], axis=[j, k])
+
+    s = start(b := te.compute((8,), before))
+    s[b].bind(b.op.axis[0], thread())
+    copy = s[s.cache_read(a, "shared", [b])]
+    copy.compute_at(s[b], b.op.reduce_axis[0])
+    if is_bound:
+        copy.bind(copy.op.axis[1], thread())
+    else:
+        copy.set_store_predicate(thread().var.equal(0))
+    with refused("Threads differ in how often they run j"):
+        tenloom.lower(s, [a, b])

@@ -60,11 +60,22 @@ def _optimize(module: Any, backend: Any, passes: Passes) -> None:
     manager.detach()
 
 
+def _is_valid(module: Any) -> bool:
+    try:
+        module.verify()
+    except RuntimeError:
+        return False
+    return True
+
+
 def compile_ir(text: str, machine: Machine, *, optimize: bool, passes: Passes = "all") -> tuple[bytes, str]:
     """Return the object code for some IR, and the IR that it was made from after optimisation."""
     with _parsed(text, machine.triple, sorted(machine.features), 2 if optimize else 0) as (module, backend):
         if optimize:
             _optimize(module, backend, passes)
+        if optimize and passes == "vectorizing" and not _is_valid(module):
+            # LLVM's SLP vectorizer can put a use before its definition, which would abort the process.
+            return compile_ir(text, machine, optimize=True, passes="all")
         source = str(module)
         return backend.emit_object(module), source
 
