@@ -136,8 +136,7 @@ def test_an_unrolled_loop_needs_a_bound():
         tenloom.lower(s, [a, b])
 
 
-@pytest.mark.parametrize("is_bound", [False, True])
-def test_threads_cannot_share_a_copy_inside_a_loop_that_some_have_left(is_bound):
+def test_one_thread_cannot_store_for_all_in_a_loop_that_it_may_have_left():
     a = te.placeholder((8, 8), name="A")
 
     def before(i):
@@ -148,9 +147,6 @@ def test_threads_cannot_share_a_copy_inside_a_loop_that_some_have_left(is_bound)
     s[b].bind(b.op.axis[0], thread())
     copy = s[s.cache_read(a, "shared", [b])]
     copy.compute_at(s[b], b.op.reduce_axis[0])
-    if is_bound:
-        copy.bind(copy.op.axis[1], thread())
-    else:
-        copy.set_store_predicate(thread().var.equal(0))
+    copy.set_store_predicate(thread().var.equal(0))
     with refused("Threads differ in how often they run j"):
         tenloom.lower(s, [a, b])

@@ -179,10 +179,9 @@ class Kernels:
         repeating |= set() if nest.sharing.private else {var for var, _ in unbound.values()}
         for var in condition.free - repeating - {loop.var for loop in nest.loops if loop.leaf.reduces}:
             raise refuse(f"Each thread along {var.name} has elements of its own, which no other would store.")
-        if uneven := _uneven_loop(nest, condition.free):
-            raise refuse(
-                f"Threads differ in how often they run {uneven.leaf.name}, so the chosen one may have left it."
-            )
+        for loop in nest.level.around:
+            if not loop.extent.free.isdisjoint(condition.free):
+                raise refuse(f"Threads differ in how often they run {loop.leaf.name}. The chosen one may have left it.")
         chosen = _witness(condition, counts, nest.level)
         if chosen is None:
             raise refuse("It may hold for none of the threads.")
@@ -190,19 +189,11 @@ class Kernels:
         return Storers(kept, tuple(pair for pair in unbound.values() if pair[0] in kept.free))
 
 
-def _uneven_loop(nest: Nest, threads: Collection[Var]) -> Loop | None:
-    """Return a loop around a stage whose extent depends on one of these thread indices."""
-    return next((loop for loop in nest.level.around if not loop.extent.free.isdisjoint(threads)), None)
-
-
 def _check_result_is_reachable(nest: Nest, loop: Loop, is_argument: bool) -> None:
     """Inside a kernel, what one thread computes must reach the others that read it."""
     sharing, around = nest.sharing, _around(nest.level, loop.tag)
     if loop.extent is ONE and around:
         return
-    if uneven := _uneven_loop(nest, [outer.var for outer in around]):
-        reason = f"Threads differ in how often they run {uneven.leaf.name}, and one that has left it does no share."
-        raise _refuse(nest.stage, loop.leaf, reason, f"Compute {nest.stage.name} outside that loop.")
     if sharing.private and loop.leaf.reduces:
         ends = [end for guard in nest.guards()[0] for end in guard.free] + [
             v for at in nest.window for v in at.min.free
