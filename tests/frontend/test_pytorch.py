@@ -287,3 +287,12 @@ def test_a_mixture_of_experts():
     for count in (2, 23):  # Two tokens leave some expert with none.
         ids = torch.randint(50, (1, count))
         torch.testing.assert_close(model(ids).last_hidden_state, module.eval()(ids).last_hidden_state)
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Dropout(), torch.nn.BatchNorm1d(4)], ids=["dropout", "batch norm"])
+def test_layers_after_an_exported_part_are_in_evaluation_mode(layer):
+    x, linear = torch.tensor(normal(6, 4)), torch.nn.Linear(4, 4)
+    net = torch.nn.Sequential(torch.export.export(linear, (x,)).module(), layer)
+    model = tenloom.compile(net, example_inputs=x)
+    assert net.training and layer.training
+    torch.testing.assert_close(model(x), layer.eval()(linear(x)).detach())

@@ -14,6 +14,16 @@ def weights_of(module: Any) -> dict[str, torch.Tensor]:
     return dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers(remove_duplicate=False))
 
 
+def _stop_training(module: Any) -> None:
+    try:
+        module.eval()
+    except NotImplementedError:
+        # An exported part has its mode built in, and refuses. That must not leave the parts after it training.
+        module.training = False
+        for child in module.children():
+            _stop_training(child)
+
+
 @contextlib.contextmanager
 def evaluating(module: Any) -> Iterator[None]:
     """Put a module in evaluation mode for a while, and undo what is assigned to its attributes meanwhile."""
@@ -29,8 +39,7 @@ def evaluating(module: Any) -> Iterator[None]:
     buffers = [(each, *pair) for each in module.modules() for pair in each.named_buffers(recurse=False)]
     try:
         if training:
-            with contextlib.suppress(NotImplementedError):  # An exported program keeps the mode that it had.
-                module.eval()
+            _stop_training(module)
         yield
     finally:
         for own, saved in attributes:
