@@ -84,18 +84,10 @@ def first_calls(names, has_inductor):
     print(f"targets: a share of at most {COLD_SHARE}, and at most {LATER_SECONDS} s beyond tracing\n")
 
 
-def take_turns(calls, turns, number):
-    """Return each call's least seconds in each turn."""
-    return list(
-        zip(
-            *([min(timeit.repeat(x, number=number, repeat=3)) / number for x in calls] for _ in range(turns)),
-            strict=True,
-        )
-    )
-
-
 def speed(name, has_inductor, turns):
     """Return the faster peer's time over ours."""
+    from tenloom.cli.measure import take_turns  # Not at the top, since a first call's time includes this import.
+
     torch.compiler.reset()
     module, x = network(name)
     engines = [compiled(module, "tenloom"), module, *([compiled(module, "inductor")] if has_inductor else [])]
@@ -104,7 +96,7 @@ def speed(name, has_inductor, turns):
     error = float((ours - expected).norm() / expected.norm())
     if not error <= TOLERANCE:
         raise SystemExit(f"{name} differs from eager PyTorch by {error:.1e}")
-    own, *peers = times = take_turns(calls, turns, 1)
+    own, *peers = times = take_turns(calls, torch.get_num_threads(), turns)
     ratio = min(statistics.median(map(operator.truediv, peer, own)) for peer in peers)
     cells = [f"{statistics.median(each) * 1e3:.3g}" for each in times] + ["-"] * (not has_inductor)
     print("|", " | ".join([NETWORKS[name], *cells, f"{ratio:.2f}", f"{error:.0e}"]), "|", flush=True)
@@ -118,7 +110,8 @@ def cost_of_a_call(turns):
     engines = compiled(module, "tenloom"), torch.compile(module, backend=lambda graph, inputs: lambda *args: (x,))
     calls = [functools.partial(each, x) for each in engines]
     torch.testing.assert_close(calls[0](), module(x))
-    ours, guards = (min(each) * 1e6 for each in take_turns(calls, turns, 200))
+    times = [[min(timeit.repeat(call, number=200, repeat=3)) / 200 for call in calls] for _ in range(turns)]
+    ours, guards = (min(each) * 1e6 for each in zip(*times, strict=True))
     print(f"a call with {CALL_WEIGHTS} weights: {ours:.1f} us, which is {ours - guards:.1f} beyond PyTorch's guards")
     print(f"target: at most {CALL_MICROSECONDS} us")
 
