@@ -149,7 +149,7 @@ def test_a_statement_outside_the_threads_loops_is_run_by_them_all():
 def test_blocks_cannot_pass_values_through_shared_memory():
     fill, use = 'for b in T.thread_binding(8, thread="blockIdx.x"): S[b] = A[b]', "B[0] = S[3]"
     before = 'S = T.alloc_buffer((8,), "int32", scope="shared")'
-    with pytest.warns(RaceWarning, match="each blockIdx.x has its own S"):
+    with pytest.raises(ScheduleError, match="each blockIdx.x has its own S"):
         admit(nest('T.thread_binding(1, thread="threadIdx.x")', fill, use, before=before))
 
 
@@ -158,7 +158,7 @@ def test_threads_pass_values_through_shared_memory_only():
     for scope in ("shared", "global"):
         a, _, m = simulate(kernel(*lines, scope=scope))
         np.testing.assert_array_equal(m, a.reshape(8, 8)[:, ::-1])
-    with pytest.warns(RaceWarning, match="has its own S"):
+    with pytest.raises(ScheduleError, match="has its own S"):
         admit(kernel(*lines, scope="local"))
     with pytest.raises(ScheduleError, match="has a race on B"):
         admit(kernel(*(line.replace("S[", "B[") for line in lines)))
@@ -212,6 +212,19 @@ def test_a_sum_across_threads(scope):
     np.testing.assert_array_equal(b, a.sum(1))
 
 
-def test_one_tag_for_two_sides_of_a_grid_is_warned_about():
-    with pytest.warns(RaceWarning, match="both bound to threadIdx"):
+def test_one_tag_for_two_sides_of_a_grid_is_refused():
+    with pytest.raises(ScheduleError, match="both bound to threadIdx"):
         admit(nest(THREADS, f"for j in {THREADS}: M[i, j] = 1"))
+
+
+@pytest.mark.parametrize("inner", [THREADS, 'T.thread_binding(8, thread="vthread")'])
+def test_a_histogram_over_threads_runs_on_one(inner):
+    func = kernel(f"for t in {inner}: B[A[i * 8 + t] % 4] += 1")
+    with pytest.warns(RaceWarning, match="serial loop"):
+        a, b, _ = simulate(func)
+    np.testing.assert_array_equal(b, numbers(64, seed=1) + np.bincount(a % 4, minlength=64))
+
+
+def test_a_doubtful_kernel_whose_threads_cooperate_is_refused():
+    with pytest.raises(ScheduleError, match=r"may have a race on B(.|\n)*independent"):
+        admit(kernel("for t in THREADS: S[t] = A[i * 8 + t]", "for t in THREADS: B[S[7 - t] % 4] += 1"))

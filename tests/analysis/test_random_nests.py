@@ -38,17 +38,14 @@ def judge(seed, compiled):
     expected = outcome(
         lambda *arrays: interpret(replace(function, body=serial(function.body)), *arrays), function, seed
     )
-    with warnings.catch_warnings(record=True) as doubts:
-        warnings.simplefilter("always", RaceWarning)
+    with warnings.catch_warnings(action="ignore", category=RaceWarning):
         try:
             admitted = admit(function)
         except TenloomError as error:
             assert not isinstance(error, InternalError)
             # A function that runs well serially can only have a race, or be wrong for another size.
-            assert isinstance(expected, TenloomError) or re.search("race| n = ", str(error)), (seed, error)
+            assert isinstance(expected, TenloomError) or re.search("race|independent| n = ", str(error)), (seed, error)
             return "refused"
-        if any("serial loop" not in str(each.message) for each in doubts):
-            return "warned"
         if isinstance(expected, TenloomError) and (not isinstance(expected, BoundsError) or "domain" in str(expected)):
             return "undefined"
         runs = [lambda *arrays: interpret(admitted, *arrays)] + ([tenloom.build(function)] if compiled else [])

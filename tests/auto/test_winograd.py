@@ -252,3 +252,13 @@ def test_volumes_in_blocks_of_tiles_with_zeros_and_outliers(shape):
     [actual], [expected] = model.run({"x": x}), onnx_models.expected(network, {"x": x})
     np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=3e-4)
     assert not actual[0, :, :2, 9:].any()
+
+
+@pytest.mark.parametrize("size", [1e9, 1e18, 3e38])
+def test_a_huge_channel_without_weights_hides_no_outlier(size):
+    image, weights = normal(1, 32, 20, 20), normal(32, 32, 3, 3)
+    image[..., 9, 10] *= 5e3
+    image[:, 3], weights[:, 3] = size, 0
+    model = layer(image.shape, weights, (1, 1))
+    assert is_winograd(model)
+    assert_as_right_as_the_direct_sum(model, image, weights)

@@ -125,3 +125,17 @@ def test_a_quantized_sum_of_zeros_is_zero_at_any_scale():
         f = DequantizeLinear(a, s, z) g = DequantizeLinear(b, r, z) m = Add(f, g) y = QuantizeLinear(m, t, z) }"""
     a = np.full(4, 201, "uint8")
     assert run_onnx(text, a, a, s=F(0.37), r=F(0.91), t=F(1e-6), z=np.uint8(201))[0].tolist() == [201] * 4
+
+
+@pytest.mark.parametrize("width", [3, 37, 1500])
+@pytest.mark.parametrize("after_convolution", [False, True])
+def test_norms_of_values_that_differ_in_their_last_bits(width, after_convolution):
+    data = F(7e6) + np.random.default_rng(0).integers(0, 3, (2, 4, width)).astype(F) / 2
+    x = relay.var("x", shape=data.shape)
+    if after_convolution:  # Which moves the channels last.
+        x = relay.nn.conv1d(x, const(np.eye(4, dtype=F)[..., None]))
+    by_channel, by_column = ([const(np.full(n, value, F)) for value in (1, 0)] for n in (4, width))
+    wide = data.astype("float64")
+    expected = (wide - wide.mean(-1, keepdims=True)) / np.sqrt(wide.var(-1, keepdims=True) + 1e-5)
+    for norm in (relay.nn.instance_norm(x, *by_channel), relay.nn.layer_norm(x, *by_column)):
+        np.testing.assert_allclose(run_graph(norm, data)[0], expected, atol=1e-4)

@@ -30,7 +30,9 @@ def kernel_races(kernel: For, place: Place) -> Iterator[Race]:
         if outer.extent is not ONE:
             what = f"the loops {outer.var} and {inner.var} are both bound to {inner.thread}"
             why = "The inner one runs only where the two are equal."
-            yield Race(False, explain(what, inner.origin or user_line(), why, "Bind one to another tag."))
+            yield Race(
+                False, explain(what, inner.origin or user_line(), why, "Bind one to another tag."), of_order=False
+            )
     stmt = _as_launched(kernel, extents)
     for _ in extents:
         assert isinstance(stmt, For)
@@ -105,5 +107,6 @@ def _private_exchange(loop: For, place: Place) -> Race | None:
             if cover <= depth and not all(Meeting(write, read, same, groups).fixes(loop.var) for write in rivals):
                 remedy = 'use the scope "shared"' if in_block else "bind a loop around both to the blocks"
                 what = f"each {loop.thread} has its own {buffer.name}, but {read!r} may be another's to write"
-                return Race(False, explain(what, loop.origin or user_line(), f"To pass values on, {remedy}."))
+                message = explain(what, loop.origin or user_line(), f"To pass values on, {remedy}.")
+                return Race(False, message, of_order=False)
     return None

@@ -29,6 +29,7 @@ class Race(NamedTuple):
 
     certain: bool
     message: str
+    of_order: bool = True  # It cannot happen if the iterations run one after another.
 
 
 def _shares_memory(loop: For) -> bool:
@@ -161,7 +162,4 @@ def _doubtful(loop: For, write: Access, other: Access) -> str:
         f"{_title(loop)} may have a race on {write.buffer.name}",
         loop.origin or user_line(),
         f"{_roles(write, other)}, and those may be one element.",
-        "The result is right only if they never are."
-        if loop.kind is LoopKind.THREAD
-        else f"It will run as a serial loop. If they never are, say so with the annotation {{{INDEPENDENT!r}: 1}}.",
     )

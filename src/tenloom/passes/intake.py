@@ -1,13 +1,12 @@
 """What every function goes through before lowering begins."""
 
-import warnings
 from dataclasses import replace
 
 from tenloom.analysis.accesses import Place, accesses, places
 from tenloom.analysis.dependence import is_one_to_one
 from tenloom.analysis.kernels import kernel_races
 from tenloom.analysis.labels import reduction_variables
-from tenloom.analysis.races import INDEPENDENT, Race, RaceWarning, race_at
+from tenloom.analysis.races import INDEPENDENT, Race, race_at
 from tenloom.analysis.threads import is_thread_loop, is_virtual, is_within_block, launch_extents
 from tenloom.analysis.verify import map_unproved, size_variables, verify
 from tenloom.base.errors import ScheduleError
@@ -16,6 +15,7 @@ from tenloom.ir.expr import ZERO
 from tenloom.ir.stmt import Block, For, LoopKind, PrimFunc, Stmt
 from tenloom.passes.allocations import sink_allocations
 from tenloom.passes.checks import BoundsGuard
+from tenloom.passes.doubtful_races import serial_form
 from tenloom.passes.inits import lower_inits
 from tenloom.passes.lane_reductions import folds_lanes, is_rewritten
 from tenloom.passes.launch import with_single_updaters
@@ -45,12 +45,12 @@ def _settle_races(stmt: Stmt, place: Place) -> Stmt:
             return stmt
         stmt = replace(stmt, kind=LoopKind.SERIAL)
     if isinstance(stmt, For) and stmt.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
-        for race in _races(stmt, place):
-            if race.certain:
-                raise ScheduleError(race.message)
+        if races := _races(stmt, place):
+            worst = max(races, key=lambda race: (race.certain, not race.of_order))
+            if worst.certain:
+                raise ScheduleError(worst.message)
             if not stmt.pragmas.get(INDEPENDENT):
-                warnings.warn(race.message, RaceWarning, stacklevel=1)
-                stmt = stmt if stmt.kind is LoopKind.THREAD else replace(stmt, kind=LoopKind.SERIAL)
+                stmt = serial_form(stmt, place, worst)
     return place.map_inside(stmt, _settle_races)
 
 

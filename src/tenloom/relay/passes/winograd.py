@@ -33,6 +33,8 @@ _TYPICAL_SIDE = 320
 _EXTREME = 2.0**60
 # A weight this much smaller than the others is lost in their rounding.
 _NEGLIGIBLE = 2.0**-20
+# A channel with no weights counts this much, so that its overflow is seen but its size hides no other's range.
+_LEAST_GAIN = 2.0**-70
 # A filter this much smaller than the typical one is dead.
 _DEAD = 2.0**-10
 # Dense weights have a few negligible ones by chance: at most so many in a filter, and such a share of all.
@@ -87,7 +89,7 @@ def _channel_gains(weight: Array) -> Array | None:
     masked = (relative < gains[:, None] * _NEGLIGIBLE).sum((0, 1))[used]
     if masked.max() > _MOST_IN_A_FILTER or masked.sum() > _LARGEST_SHARE * relative.size:
         return None
-    scaled: Array = np.maximum(gains / _NEGLIGIBLE, 1) * max(1, largest_sum)
+    scaled: Array = np.maximum(gains / _LEAST_GAIN, 1) * max(1, largest_sum)
     return scaled
 
 

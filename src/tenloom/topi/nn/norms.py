@@ -1,5 +1,6 @@
 """Softmax and the normalisations. 16-bit floats are worked on in float32."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -49,8 +50,11 @@ Element = Callable[[Position], Expr]
 
 # A line of pixels that is longer than the first is cut into lengths of the second, which stay in cache.
 _LONGEST_LINE, _CUT_LINE = 1024, 128
-_PAIR_OF_SUMS = te.comm_reducer(
-    lambda a, b: (a[0] + b[0], a[1] + b[1]), lambda *types: [ops.const(0, each) for each in types], "sums"
+# The third value is the same in every term, and is carried along.
+_SUMS_AND_PIVOT = te.comm_reducer(
+    lambda a, b: (a[0] + b[0], a[1] + b[1], te.max(a[2], b[2])),
+    lambda *types: [ops.const(0, types[0]), ops.const(0, types[1]), ops.const(-math.inf, types[2])],
+    "sums",
 )
 
 
@@ -97,9 +101,14 @@ class _Rows:
         return lambda at: value(at) * scale(at)
 
     def standardized(self, epsilon: float) -> Element:
-        # Two passes, since the mean square less the squared mean cancels when the mean is large.
+        """The corrected two-pass method: what the deviations add up to is the rounding error of the mean."""
         mean = self.reduce(te.sum, self.read, "mean", self.average)
-        return self.scaled_to_unit(lambda at: self.read(at) - mean(at), epsilon)
+
+        def deviation(at: Position) -> Expr:
+            return self.read(at) - mean(at)
+
+        error = self.reduce(te.sum, deviation, "error", self.average)
+        return self.scaled_to_unit(lambda at: deviation(at) - error(at), epsilon)
 
     def parameter(self, tensor: Tensor, axes: Sequence[int]) -> Element:
         """Return a function that reads, at any position, a tensor that lies along some axes."""
@@ -210,8 +219,11 @@ def group_norm(
     )
 
 
-def _line_moments(rows: _Rows) -> tuple[Tensor, Tensor, Callable[[Position], Any]]:
-    """Return the sum of each short line of each channel, its sum of squared deviations, and its length."""
+def _line_moments(rows: _Rows) -> tuple[Sequence[Tensor], Callable[[Position], Any]]:
+    """Return, for each short line of each channel, the sums of its deviations and their squares, and its rounded mean.
+
+    Also return its length.
+    """
     *outer, width, channels = shape_of(rows.data)
     is_cut = width > _LONGEST_LINE if isinstance(width, int) else len(outer) == 1
     shape = [*outer, ceildiv(width, _CUT_LINE) if is_cut else 1, channels]
@@ -227,11 +239,10 @@ def _line_moments(rows: _Rows) -> tuple[Tensor, Tensor, Callable[[Position], Any
 
     def moments(at: Position) -> Any:
         value, k = along(at)
-        deviation = value - sums(*at) * (1.0 / scalar(length(at), rows.dtype))
-        return _PAIR_OF_SUMS((value, deviation * deviation), axis=k)
+        pivot = sums(*at) * (1.0 / scalar(length(at), rows.dtype))
+        return _SUMS_AND_PIVOT((value - pivot, (value - pivot) * (value - pivot), pivot), axis=k)
 
-    totals, squares = define_all(shape, moments, f"T_{rows.name}_line_moments", "")
-    return totals, squares, length
+    return define_all(shape, moments, f"T_{rows.name}_line_moments", ""), length
 
 
 def group_norm_channels_last(
@@ -242,7 +253,8 @@ def group_norm_channels_last(
     The statistics take one trip through memory: each line's are found while it is in cache, and then merged.
     """
     rows, last = _Rows("group_norm", data, range(1, data.ndim - 1)), data.ndim - 1
-    members, (sums, squares, length) = divisor(share("group_norm", data, last, num_groups)), _line_moments(rows)
+    members = divisor(share("group_norm", data, last, num_groups))
+    (sums, squares, pivots), length = _line_moments(rows)
     count, table = volume(data.shape[1:-1]) * members, [data.shape[0], data.shape[last]]
 
     def averaged(term: Element, stage: str, then: Callable[[Expr], Expr]) -> Element:
@@ -255,15 +267,18 @@ def group_norm_channels_last(
         found = define(table, lambda at: then(divided(total(at[0], at[1] // members), count, rows.dtype)), stage)
         return lambda at: found(at[0], at[-1])
 
-    mean = averaged(lambda at: sums(*at), "T_group_norm_mean", lambda value: value)
+    def size(at: Position) -> Expr:
+        return scalar(length(at), rows.dtype)
+
+    mean = averaged(lambda at: pivots(*at) * size(at), "T_group_norm_mean", lambda value: value)
+    error = averaged(lambda at: (pivots(*at) - mean(at)) * size(at) + sums(*at), "T_group_norm_error", lambda x: x)
 
     def spread(at: Position) -> Expr:
-        size = scalar(length(at), rows.dtype)
-        gap = sums(*at) * (1.0 / size) - mean(at)
-        return squares(*at) + gap * gap * size
+        gap = pivots(*at) - mean(at) - error(at)
+        return te.max(squares(*at) + gap * (sums(*at) * 2.0 + gap * size(at)), 0.0)
 
     scale = averaged(spread, "T_group_norm_scale", lambda variance: 1.0 / te.sqrt(variance + epsilon))
-    return rows.finish(lambda at: (rows.read(at) - mean(at)) * scale(at), gamma, beta, [last])
+    return rows.finish(lambda at: (rows.read(at) - mean(at) - error(at)) * scale(at), gamma, beta, [last])
 
 
 def batch_norm(
