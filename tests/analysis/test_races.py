@@ -149,7 +149,7 @@ def test_a_statement_outside_the_threads_loops_is_run_by_them_all():
 def test_blocks_cannot_pass_values_through_shared_memory():
     fill, use = 'for b in T.thread_binding(8, thread="blockIdx.x"): S[b] = A[b]', "B[0] = S[3]"
     before = 'S = T.alloc_buffer((8,), "int32", scope="shared")'
-    with pytest.raises(ScheduleError, match="each blockIdx.x has its own S"):
+    with pytest.raises(ScheduleError, match=r"each blockIdx\.x has its own S"):
         admit(nest('T.thread_binding(1, thread="threadIdx.x")', fill, use, before=before))
 
 

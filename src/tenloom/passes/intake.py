@@ -44,13 +44,13 @@ def _settle_races(stmt: Stmt, place: Place) -> Stmt:
         if is_rewritten(stmt):
             return stmt
         stmt = replace(stmt, kind=LoopKind.SERIAL)
-    if isinstance(stmt, For) and stmt.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
-        if races := _races(stmt, place):
-            worst = max(races, key=lambda race: (race.certain, not race.of_order))
-            if worst.certain:
-                raise ScheduleError(worst.message)
-            if not stmt.pragmas.get(INDEPENDENT):
-                stmt = serial_form(stmt, place, worst)
+    at_once = isinstance(stmt, For) and stmt.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED)
+    if isinstance(stmt, For) and at_once and (races := _races(stmt, place)):
+        worst = max(races, key=lambda race: (race.certain, not race.of_order))
+        if worst.certain:
+            raise ScheduleError(worst.message)
+        if not stmt.pragmas.get(INDEPENDENT):
+            stmt = serial_form(stmt, place, worst)
     return place.map_inside(stmt, _settle_races)
 
 
