@@ -20,7 +20,7 @@ from tenloom.auto.choices import Choices
 from tenloom.auto.contraction_plan import Accumulation, Plan, Planner, ReductionBlock, Tiling
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.matching import Contraction
-from tenloom.auto.steps import fuse, reorder
+from tenloom.auto.steps import fuse, prefetch, reorder
 from tenloom.auto.structure import (
     ceildiv,
     collapses,
@@ -191,7 +191,7 @@ class _Rule:
         reads = [load for load in loads(*graph.terms(output)) if isinstance(load.source.op, PlaceholderOp)]
         for load in [output.op.output(0)(*output.op.axis), *reads]:
             if uses(load, [axis]) and stride_of(load, output.op.axis[-1]) == 1:
-                output.prefetch(load.source, row, [substitute(index, below) for index in load.indices])
+                prefetch(output, load.source, row, [substitute(index, below) for index in load.indices])
 
     def _prefetch_next_block(self, table: Stage, step: IterVar, plan: Plan) -> None:
         """Weights come from memory. Fetch the next block evenly, over all the time that this one is in use."""

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from tenloom.arith.linear import form_of
 from tenloom.auto.graph import Graph
 from tenloom.auto.matching import match_contraction
-from tenloom.auto.structure import cost_of, moving, size_of, stride_of, useful_threads, uses
+from tenloom.auto.steps import prefetch
+from tenloom.auto.structure import cost_of, is_fixed, moving, size_of, stride_of, useful_threads, uses
 from tenloom.base import dtypes
 from tenloom.ir.expr import Expr
 from tenloom.ir.visit import loads, substitute
@@ -64,6 +65,18 @@ def _following(
     return own, overlapped
 
 
+def _leaves_enough_tasks(
+    machine: Machine, anchor: Stage, shared: Collection[IterVar], overlapped: Collection[IterVar]
+) -> bool:
+    axes = moving(anchor.op.axis)
+    # A symbolic batch is often 1, which matters if one sample alone deserves threads.
+    if axes and not is_fixed(axes[:1]) and useful_threads(machine, size_of(*axes[1:])) > 2:
+        axes = axes[1:]
+    cut = {*overlapped, *axes[-1:]}
+    blocks = [size_of(axis) // (OVERLAPPED_BLOCK if axis in cut else 1) for axis in set(shared) & set(axes)]
+    return math.prod(max(1, count) for count in blocks) >= max(2, useful_threads(machine, size_of(*axes)) // 2)
+
+
 def gather(
     graph: Graph,
     machine: Machine,
@@ -89,17 +102,8 @@ def gather(
             continue
         own, overlapped = _following(graph, stage, readers, group.shared)
         every_overlap = (group.overlapped | overlapped) & own.keys()
-        blocks = [
-            size_of(axis) // OVERLAPPED_BLOCK
-            if axis in every_overlap or axis is moving(anchor.op.axis)[-1]
-            else size_of(axis)
-            for axis in own
-        ]
-        if (
-            math.prod(max(1, count) for count in blocks)
-            < max(2, useful_threads(machine, size_of(*anchor.op.axis)) // 2)
-            or overlapping + bool(overlapped) > _MOST_OVERLAPPING
-        ):
+        too_deep = overlapping + bool(overlapped) > _MOST_OVERLAPPING
+        if too_deep or not _leaves_enough_tasks(machine, anchor, own, every_overlap):
             continue
         overlapping += bool(overlapped)
         readers[stage] = group.members[stage] = own
@@ -141,8 +145,8 @@ def overlap_with_memory(
     member.vectorize(lane)
     for load in loads(*terms):
         if isinstance(load.source.op, PlaceholderOp) and stride_of(load, axes[-1]) == 1 and uses(load, axes[-2:-1]):
-            member.prefetch(
-                load.source, piece, [substitute(index, {axes[-2].var: axes[-2] + 1}) for index in load.indices]
+            prefetch(
+                member, load.source, piece, [substitute(index, {axes[-2].var: axes[-2] + 1}) for index in load.indices]
             )
     if all(a is b for a, b in zip(member.op.shape, anchor.op.shape, strict=False)) and len(member.op.shape) == len(
         anchor.op.shape

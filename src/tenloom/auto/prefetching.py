@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tenloom.arith.linear import form_of
 from tenloom.auto.choices import Choices
 from tenloom.auto.graph import Graph
+from tenloom.auto.steps import prefetch
 from tenloom.auto.structure import is_fixed, moving, size_of, slides, stride_of, uses
 from tenloom.base import dtypes
 from tenloom.ir.expr import ZERO, Expr, Load, Var, index_const
@@ -56,4 +57,4 @@ def prefetch_pixels(
         leaves_cache = size_of(*axes) * len(lines) ** 2 * element > 2 * graph.machine.l2_bytes
         if size_of(channel) * element > CACHE_LINE_BYTES and choices.flag("prefetch", leaves_cache):
             for first in lines:
-                stage.prefetch(source, loop, [substitute(index, ahead | first) for index in load.indices])
+                prefetch(stage, source, loop, [substitute(index, ahead | first) for index in load.indices])

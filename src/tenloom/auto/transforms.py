@@ -13,7 +13,7 @@ from tenloom.auto import loops
 from tenloom.auto.graph import Graph
 from tenloom.auto.matching import FEW_ROWS
 from tenloom.auto.reduction import Direction, Strategy
-from tenloom.auto.steps import fuse, reorder
+from tenloom.auto.steps import fuse, prefetch, reorder
 from tenloom.auto.structure import even_block, extent_of, mixing_axes, moving, size_of, stride_of, uses
 from tenloom.base import dtypes
 from tenloom.ir import ops
@@ -149,7 +149,7 @@ def _prefetch_ahead(graph: Graph, stage: Stage, loop: IterVar, *written: Load) -
             and uses(load.indices[-2], stage.op.axis)
         ):
             *leading, across, channel = load.indices
-            stage.prefetch(load.source, loop, [*leading, across + _PIXELS_AHEAD, channel])
+            prefetch(stage, load.source, loop, [*leading, across + _PIXELS_AHEAD, channel])
 
 
 def _in_register_tiles(graph: Graph, machine: Machine, stage: Stage, mixed: Collection[int]) -> None:

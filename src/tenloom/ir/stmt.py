@@ -286,6 +286,8 @@ PROVED_SAFE = "tenloom.proved_safe"
 HAND_WRITTEN = "tenloom.hand_written"
 # The attribute of a function whose schedule comes from the automatic rules, or from tuning them.
 BY_RULES = "tenloom.by_rules"
+# The pragma of a parallel loop that uses one thread unless a condition on sizes holds.
+PARALLEL_IF = "parallel_if"
 # The attribute of a function that holds the attributes of its implicit root block.
 ROOT_ATTRS = "root_attrs"
 

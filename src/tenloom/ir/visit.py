@@ -99,6 +99,13 @@ def rewrite_loads(expr: Expr, rule: Callable[[Load], Expr]) -> Expr:
     return rewrite(expr, lambda part: rule(part) if isinstance(part, Load) else part, lambda part: part.reads)
 
 
+def unchecked(index: Expr) -> Expr:
+    """Return an index without its bounds checks, which change no value. Those of data stay, since they bound it."""
+    if not index.reads:
+        return index
+    return rewrite(index, lambda part: part.args[0] if part.op == "checked" and not part.args[0].reads else part)
+
+
 def children(stmt: Stmt) -> tuple[Stmt, ...]:
     """Return the statements directly inside `stmt`."""
     if isinstance(stmt, Seq):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import form_of
-from tenloom.ir.expr import Expr, IntImm, Load, SizeVar, Var
+from tenloom.ir.expr import Expr, IntImm, Load, SizeVar, Var, constant_value
 from tenloom.ir.stmt import Range
 from tenloom.ir.visit import rewrite
 from tenloom.relay.inference import Instance
@@ -28,16 +28,28 @@ def _quotients(instance: Instance) -> dict[Var, Expr]:
     return found
 
 
+def _in_terms_of(coarse: Expr, quotient: Expr, var: Var) -> Expr | None:
+    """Write `(n + 7) // 8` as `(var + 1) // 2`, where `var` is the quotient `(n + 3) // 4`."""
+    offset, divisor = form_of(coarse.args[0]) - form_of(quotient.args[0]), constant_value(quotient.args[1]) or 1
+    ratio, rest = divmod(constant_value(coarse.args[1]) or 0, divisor)
+    if offset.terms or offset.const % divisor or rest or ratio < 1:
+        return None
+    return (var + offset.const // divisor) // ratio
+
+
 class _Renaming:
     def __init__(self, new: Mapping[Expr, Var]) -> None:
-        self._new: dict[Expr, Var] = dict(new)
+        self._quotients, self._new = new, dict[Expr, Var](new)
         self.tensors: dict[Tensor, Tensor] = {}
         self.used: set[Var] = set()
 
     def _rule(self, part: Expr) -> Expr:
         if isinstance(part, Load):
             return part.moved(self.tensors[part.source], part.indices)
-        return self._new.get(part, part) if part.free else part
+        if part in self._new or not part.free:
+            return self._new.get(part, part)
+        coarser = (_in_terms_of(part, *pair) for pair in self._quotients.items() if part.op == "floordiv")
+        return next((each for each in coarser if each is not None), part)
 
     def _expression(self, expr: Expr) -> Expr:
         result = rewrite(expr, self._rule)

@@ -21,6 +21,7 @@ from tenloom.passes.intake import admit
 from tenloom.passes.lane_reductions import expand_lane_reductions
 from tenloom.passes.lanes import privatize_lanes, resolve_vector_loops
 from tenloom.passes.launch import launch_threads
+from tenloom.passes.light_loops import mark_light_loops
 from tenloom.passes.long_sums import block_long_sums
 from tenloom.passes.overflow import check_overflow
 from tenloom.passes.overlap import overlap_fetches
@@ -79,6 +80,7 @@ PASSES = (
     # Needs guards in normal form.
     Pass("tighten_loops", 1, tighten_loops),
     # These need tails as loop extents.
+    Pass("mark_light_loops", 2, mark_light_loops),
     Pass("specialize_short_tiles", 1, specialize_short_tiles),
     Pass("separate_tails", 1, separate_tails),
     # Needs constant extents, which full tiles have by now.

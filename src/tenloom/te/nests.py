@@ -17,7 +17,7 @@ from tenloom.arith.spans import Span, sweep, union
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr, Load, Var, index_const
 from tenloom.ir.stmt import Range
-from tenloom.ir.visit import substitute
+from tenloom.ir.visit import substitute, unchecked
 from tenloom.te.axis import IterVar
 from tenloom.te.formula import Formula
 from tenloom.te.plan import Marks, Tiling
@@ -184,7 +184,8 @@ class Nest:
         footprint = self._footprints[level]
         boxes = []
         for load in loads:
-            forms = [footprint.analyzer.form(substitute(index, footprint.axes)) for index in load.indices]
+            indices = (substitute(unchecked(index), footprint.axes) for index in load.indices)
+            forms = list(map(footprint.analyzer.form, indices))
             boxes.append([sweep(footprint.analyzer, form, footprint.swept) for form in forms])
         return merged(boxes, footprint.analyzer)
 

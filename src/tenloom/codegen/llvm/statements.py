@@ -25,7 +25,21 @@ from tenloom.ir.calls import identity_of
 from tenloom.ir.expr import Expr, Load, Var, constant_value
 from tenloom.ir.ops import conjuncts
 from tenloom.ir.printer import identifier
-from tenloom.ir.stmt import REGISTER_SCOPE, Allocate, Buffer, Evaluate, For, If, Let, LoopKind, Seq, Stmt, Store, While
+from tenloom.ir.stmt import (
+    PARALLEL_IF,
+    REGISTER_SCOPE,
+    Allocate,
+    Buffer,
+    Evaluate,
+    For,
+    If,
+    Let,
+    LoopKind,
+    Seq,
+    Stmt,
+    Store,
+    While,
+)
 from tenloom.ir.visit import (
     buffers_read,
     buffers_written,
@@ -413,8 +427,19 @@ class FunctionWriter:
         result = task.value(f"call i32 {chunk}({', '.join(unpacked)}, i64 %begin, i64 %end)")
         task.do(f"ret i32 {result}")
         task.finish(f"internal i32 {name}(ptr %closure, i64 %begin, i64 %end)")
-        parallel_for = service(builder, Service.PARALLEL_FOR)
-        status = builder.value(f"call i32 {parallel_for}(ptr {name}, ptr {closure}, i64 {extent})")
+
+        def launch() -> str:
+            parallel_for = service(builder, Service.PARALLEL_FOR)
+            return builder.value(f"call i32 {parallel_for}(ptr {name}, ptr {closure}, i64 {extent})")
+
+        def alone() -> str:
+            return builder.value(f"call i32 {name}(ptr {closure}, i64 0, i64 {extent}) noinline")
+
+        if PARALLEL_IF in loop.pragmas:
+            is_heavy = Evaluator(builder, inside).value(loop.pragmas[PARALLEL_IF], "bool")
+            status = builder.either(is_heavy.ref, "i32", launch, alone)
+        else:
+            status = launch()
         with failing(builder, inside, builder.value(f"icmp ne i32 {status}, 0")):
             pass  # The task has reported why.
 
