@@ -23,7 +23,8 @@ from tenloom.runtime import native
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 from fuzzing.layers import KINDS, random_case
 
-TOLERANCE = 1e-4
+# ONNX Runtime rounds the coordinates of a long resize to float32.
+TOLERANCE = 2e-3
 LEAST_SHARE = 1 / 3
 # A kernel that loses less of its model's time than this is no cliff.
 NEGLIGIBLE = 0.05

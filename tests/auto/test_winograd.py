@@ -10,6 +10,9 @@ from support.programs import runnable_targets
 import tenloom
 import tenloom.topi.testing
 from tenloom import relay, te, topi
+from tenloom.ir.stmt import For, LoopKind
+from tenloom.ir.visit import statements
+from tenloom.passes.pipeline import lower_function
 from tenloom.relay.passes.winograd import use_winograd
 from tenloom.topi.nn import winograd
 
@@ -262,3 +265,20 @@ def test_a_huge_channel_without_weights_hides_no_outlier(size):
     model = layer(image.shape, weights, (1, 1))
     assert is_winograd(model)
     assert_as_right_as_the_direct_sum(model, image, weights)
+
+
+def test_a_tile_stays_small_after_derived_sizes():
+    """Indices that keep a bounds check must not make a block compute or prefetch the whole image."""
+    weights, x = normal(16, 16, 3, 3), relay.var("x", shape=(1, 16, te.size_var("h"), te.size_var("w")))
+    larger = relay.nn.upsampling(relay.nn.max_pool2d(x, (1, 1), (4, 4)), 2, 2)
+    padded = relay.nn.pad(larger, [(0, 0), (0, 0), (1, 1), (1, 1)], pad_mode="reflect")
+    model = relay.build(relay.Function([x], relay.nn.conv2d(padded, relay.const(weights))), "llvm")
+    kernel = next(each for each in model._program.blueprint.kernels if "winograd" in each.name)
+    for each in (kernel, kernel.generalized()[0]):
+        lowered = lower_function(each.function()[0], each.definition.machine)
+        *_, blocks = (loop for loop in statements(lowered.body) if getattr(loop, "kind", None) is LoopKind.PARALLEL)
+        inner = [loop for loop in statements(blocks.body) if isinstance(loop, For)]
+        assert all(loop.limit or not loop.extent.free for loop in inner)
+    image = normal(1, 16, 30, 21)
+    expected = np.pad(image[..., ::4, ::4].repeat(2, 2).repeat(2, 3), [(0, 0), (0, 0), (1, 1), (1, 1)], "reflect")
+    np.testing.assert_allclose(model.run({"x": image})[0], direct(expected, weights, 0), atol=1e-4)

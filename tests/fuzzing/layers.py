@@ -290,12 +290,15 @@ def random_case(seed, kinds=tuple(KINDS), most=MOST_ELEMENTS):
     shape = [most + 1]
     while not most // 16 <= math.prod(shape) <= most:
         shape = [rng.choice((1, 1, 2)), rng.choice(WIDTHS), *(rng.choice(SIDES[rank]) for _ in range(rank))]
-    layers, activations = Layers(seed, shape), ("", "", "Relu", "PRelu", "silu", "gelu", "affine")
+    layers, activations = Layers(seed, shape), ("", "", "", "", "Relu", "PRelu", "silu", "gelu", "affine")
     before, after = rng.random() < 0.75, rng.random() < 0.6
-    x = layers.conv("x", shape[1]) if before else "x"
+    # A stride makes each later size a quotient.
+    stride = layers.pick(1, 2) if before and rank < 3 else 1
+    x = layers.conv("x", shape[1], stride=stride) if before else "x"
     x = getattr(layers, name)(layers.activation(x, layers.pick(*activations)))
     x = layers.activation(x, layers.pick(*activations))
-    x = layers.conv(x, 32) if after else x
+    x = layers.conv(x, 32, layers.pick(1, 3)) if after else x
+    layers.shape = shape = [*shape[:2], *(side * stride for side in shape[2:])]
     title = f"{'conv, ' * before}{name}{tuple(layers.notes)}{', conv' * after} {shape} {mode}"
     return layers.model(x, mode), layers.normal(*shape).astype("float32"), title
 

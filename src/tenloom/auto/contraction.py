@@ -17,7 +17,14 @@ from typing import Any, NamedTuple
 
 from tenloom.auto import packing
 from tenloom.auto.choices import Choices
-from tenloom.auto.contraction_plan import Accumulation, Plan, Planner, ReductionBlock, Tiling
+from tenloom.auto.contraction_plan import (
+    FEWEST_ROW_TILES_TO_PREFETCH,
+    Accumulation,
+    Plan,
+    Planner,
+    ReductionBlock,
+    Tiling,
+)
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.matching import Contraction
 from tenloom.auto.steps import fuse, prefetch, reorder
@@ -46,8 +53,6 @@ from tenloom.te.tensor import PlaceholderOp
 _CHEAP_TO_REPEAT = 4
 # Multiply-adds of vectors for one row, and the rows in a line.
 _LIGHT_ROW, _LONG_LINE = 300, 64
-# A symbolic number of row tiles fetches all the next weights if there are at least this many.
-_FEWEST_TILES_TO_PREFETCH = 2
 
 
 def _cut(stage: Stage, found: Contraction, tiling: Tiling, own: Mapping[IterVar, IterVar]) -> list[IterVar]:
@@ -140,7 +145,8 @@ class _Rule:
         column_block, strip = output.split(strip, plan.tasks.strips)
         column_tile, column = output.split(column, self._tiling.tile_columns)
         reorder(output, column_block, row_block, row_tile, strip, column_tile, row, column)
-        task = fuse(output, *batch, column_block, row_block)
+        # Within another stage's task, fusing would only add divisions.
+        task = fuse(output, *batch, column_block, row_block) if self._machine.threads > 1 else row_block
         if plan.parallel:
             output.parallel(task)
         output.vectorize(column)
@@ -202,21 +208,18 @@ class _Rule:
             return
         width, position = size_of(table.op.axis[-1]), _flat_step(reducing)
         tasks, block, start = plan.tasks, plan.block, _block_start(reducing, plan.block)
-        sweep: Any = plan.prefetch_tiles
-        fewest, tile = sweep, row_tile % sweep
+        # More than a line a step would get in the way of the hardware, which streams in whatever is left.
+        fewest = ceildiv(width, CACHE_LINE_BYTES // self._element)
+        sweep: Any = max(plan.prefetch_tiles, fewest)
+        tile, count = row_tile % sweep, extent_of(row_tile)
         if not is_fixed([row_tile]):
-            fewest = min(
-                sweep, _FEWEST_TILES_TO_PREFETCH if may_be_few(self._found.rows) else 2 * _FEWEST_TILES_TO_PREFETCH
-            )
-            sweep = ops.binary("max", ops.binary("min", extent_of(row_tile), sweep), fewest)
+            sweep = ops.binary("max", ops.binary("min", count, sweep), fewest)
         ahead = size_of(*reducing) * tasks.strips if block.axis is None else start + block.steps
         leading = [index for index in read.indices[:-1] if not uses(index, reducing)]
         zeros = [0] * (len(read.indices) - len(leading) - 1)
-        lines = ceildiv(ceildiv(width, fewest), CACHE_LINE_BYTES // self._element)
-        stride = (width + lines * sweep - 1) // (lines * sweep)
-        for line in range(lines):
-            elapsed = (tile * block.steps + position - start) * lines + line
-            self._sums.prefetch(read.source, step, [*leading, *zeros, ahead * width + elapsed * stride])
+        elapsed, stride = tile * block.steps + position - start, (width + sweep - 1) // sweep
+        is_wanted = ops.binary("min", count // FEWEST_ROW_TILES_TO_PREFETCH, 1)
+        self._sums.prefetch(read.source, step, [*leading, *zeros, (ahead * width + elapsed * stride) * is_wanted])
 
     def _pad_symbolic_edges(self, column_tables: Sequence[Stage], row_tables: Sequence[Stage]) -> None:
         """Edge tiles of unknown size are slow to compile. Only rows that may be few are worth their own code."""

@@ -28,8 +28,8 @@ _FEW_TAPS = 7
 _TYPICAL_TOKENS = 128
 # Copying an epilogue this long for each row would only slow compiling.
 _LONG_EPILOGUE = 16
-# With more, waiting for the weights once is a small part of the time.
-_MOST_ROW_TILES_TO_PREFETCH = 64
+# With fewer, the hardware's own prefetching does better. With more, waiting once is a small part of the time.
+FEWEST_ROW_TILES_TO_PREFETCH, _MOST_ROW_TILES_TO_PREFETCH = 3, 64
 
 
 class Tiling(NamedTuple):
@@ -136,7 +136,9 @@ class Planner:
         unroll_steps = self._unroll_steps()
         # Tasks with the same columns follow one another, so a whole reduction's weights serve all the rows.
         sweep = ceildiv(self._rows, self.tiling.tile_rows) if block.axis is None else tasks.row_tiles
-        worthwhile = all_rows and 1 < sweep <= _MOST_ROW_TILES_TO_PREFETCH
+        # The step of a scan before this one, or the line of a band, has left the weights in cache.
+        are_warm = found.stage.group is not None or machine.threads == 1
+        worthwhile = all_rows and not are_warm and FEWEST_ROW_TILES_TO_PREFETCH <= sweep <= _MOST_ROW_TILES_TO_PREFETCH
         prefetch_weights = prepacked and is_fixed(reducing) and choices.flag("prefetch", worthwhile)
         return Plan(
             block,

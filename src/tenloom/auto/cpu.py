@@ -1,10 +1,10 @@
 """Chooses a CPU rule for each group of stages, from the outputs back."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from tenloom.auto import fusion, loops, moves, packing
+from tenloom.auto import bands, fusion, loops, moves, packing
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction import schedule_contraction
 from tenloom.auto.few_filters import few_filters_strategy
@@ -25,6 +25,8 @@ from tenloom.te.stage import Stage
 
 # A reduction with too few results to share among threads is cut into this many parts for each.
 _PARTS_PER_THREAD = 2
+# With fewer terms, storing the parts costs more than threads gain.
+_SHORTEST_SHARED = 256
 
 
 class _Scheduler:
@@ -60,6 +62,11 @@ class _Scheduler:
         """Schedule a pipeline's stages, each for one thread, inside the anchor's loop over blocks."""
         graph, before = self._graph, set(self._graph.schedule.stages) - set(pipeline.stages)
         _Scheduler(graph, replace(self._machine, threads=1), self._choices, self._done, pipeline).run(pipeline.stages)
+        self._place_inside(anchor, task, before)
+
+    def _place_inside(self, anchor: Stage, task: IterVar, before: Collection[Stage]) -> None:
+        """Compute in the anchor's task every stage that has no place yet, but for those from `before`."""
+        graph = self._graph
         for stage in graph.schedule.stages:
             placed = stage.attach_stage is not None or stage._plan.inlined
             if stage in graph.shared_tables:
@@ -111,8 +118,37 @@ class _Scheduler:
             for each in dict.fromkeys([stage, core]):
                 self._inside(each, {})
             return
+        if self._around is None and (producer := bands.match_producer(graph, machine, core, self._done)):
+            self._done |= {stage, core, producer.stage, producer.contraction.stage}
+            self._in_bands(producer, stage, core, own, choices)
+            return
         strategy = choose_strategy(graph, machine, core, {}, choices) if core.op.reduce_axis else None
         self._lay_out(stage, core, own, choices, strategy)
+
+    def _in_bands(
+        self, producer: bands.Producer, stage: Stage, core: Stage, own: Mapping[IterVar, IterVar], choices: Choices
+    ) -> None:
+        graph, machine, before = self._graph, replace(self._machine, threads=1), set(self._graph.schedule.stages)
+        its_choices = self._choices_for(producer.stage)
+        local = bands.band_of(machine, producer, core, choices, its_choices)
+        strategy = choose_strategy(graph, machine, core, local, choices)
+        block = {own.get(axis, stage.op.axis[at]): local[axis] for at, axis in enumerate(core.op.axis) if axis in local}
+        if core is stage:
+            levels, _ = loops.lay_out_reduction(graph, stage, strategy, block)
+        else:
+            levels = loops.cut(stage, block, {own[axis]: size for axis, size in strategy.tile.items()})
+            for axis in levels.points[:-1]:
+                stage.unroll(axis)
+            stage.vectorize(levels.points[-1])
+            core.compute_at(stage, levels.tiles[-1])
+            self._inside(
+                core, dict.fromkeys(core.op.axis, 1) | dict(strategy.tile), replace(strategy, block=strategy.tile)
+            )
+        task = fuse(stage, *levels.blocks)
+        if self._deserves_threads(core, producer.contraction.stage):
+            stage.parallel(task)
+        schedule_contraction(graph, machine, producer.contraction, producer.stage, producer.own, its_choices)
+        self._place_inside(stage, task, before - {producer.stage})
 
     def _pack_constant_taps(self, stage: Stage) -> None:
         """Turn a window's weights, such as a depthwise convolution's, to lie along the vectors."""
@@ -126,7 +162,11 @@ class _Scheduler:
 
     def _is_narrow(self, stage: Stage) -> bool:
         """Tell whether a reduction is worth threads, but has too few results to share among them."""
-        if not self._deserves_threads(stage) or not can_factor(stage) or not moving(stage.op.reduce_axis):
+        if (
+            not self._deserves_threads(stage)
+            or not can_factor(stage)
+            or size_of(*stage.op.reduce_axis) < _SHORTEST_SHARED
+        ):
             return False
         block = choose_strategy(self._graph, self._machine, stage, {}, Choices()).block
         blocks = math.prod(ceildiv(size_of(axis), block.get(axis, 1)) for axis in self._graph.spread(stage))

@@ -268,7 +268,7 @@ class Builder:
         return "" if kind == "void" else self.value(f"phi {kind} {', '.join(incoming)}")
 
     @contextlib.contextmanager
-    def loop(self, begin: Index, end: Index, stem: str, step: int = 1) -> Iterator[str]:
+    def loop(self, begin: Index, end: Index, stem: str, step: int = 1, most: int | None = None) -> Iterator[str]:
         """Repeat the code written inside for `range(begin, end, step)`, a whole number of steps. Yield the counter."""
         if isinstance(begin, int) and isinstance(end, int) and begin < end:
             after = self.fresh("done")
@@ -290,7 +290,10 @@ class Builder:
         self.start(latch)
         never_wraps = "nuw nsw" if isinstance(begin, int) and begin >= 0 else "nsw"
         self.do(f"%{latch}.i = add {never_wraps} i64 {counter}, {step}")
-        self.do(f"br i1 {self.value(f'icmp ne i64 %{latch}.i, {end}')}, label %{head}, label %{after}")
+        # Without these weights every loop seems as hot as any other, and a microkernel may lose its registers.
+        trips = (end - begin) // step if isinstance(begin, int) and isinstance(end, int) else most
+        weights = f', !prof !{{!"branch_weights", i32 {min(max(trips - 1, 1), 4096)}, i32 1}}' if trips else ""
+        self.do(f"br i1 {self.value(f'icmp ne i64 %{latch}.i, {end}')}, label %{head}, label %{after}{weights}")
         self.start(after)
 
     @contextlib.contextmanager

@@ -249,7 +249,7 @@ class FunctionWriter:
 
     def serial(self, loop: For, begin: Index, end: Index, inside: Scope) -> None:
         self.builder.unit.needs_all_passes |= inside.lanes is None and self._is_long_and_scalar(loop)
-        with self.builder.loop(begin, end, _stem(loop.var.name)) as counter:
+        with self.builder.loop(begin, end, _stem(loop.var.name), most=loop.limit) as counter:
             if needs_poll(loop):
                 poll(self.builder, inside)
             self.emit(loop.body, inside.bind(loop.var, counter))

@@ -2,7 +2,7 @@
 
 First each contraction or window takes the elementwise work that follows it, which it can do while its
 results are in registers. Then, from the outputs back, every other call joins the one group that reads it.
-Last, the three groups of an attention become one.
+Last, the three groups of an attention become one, and so may a pointwise convolution and the window after it.
 A group is all that its automatic schedule sees; what is stored inside it is the schedule's choice.
 """
 
@@ -12,6 +12,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tenloom.auto.structure import moving, size_of
 from tenloom.base import dtypes
 from tenloom.base.context import PassContext
 from tenloom.ir import ops
@@ -26,11 +27,13 @@ from tenloom.relay.patterns import Pattern, pattern_of, permutation_of
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rebuilt, users
 from tenloom.te.define import compute
-from tenloom.te.tensor import ComputeOp
+from tenloom.te.tensor import ComputeOp, post_order
 
 _ANCHORS = (Pattern.WINDOW, Pattern.CONTRACTION)
 # Enough for a normalisation or a softmax. More would only make kernels rarely alike and slow to compile.
 _MOST_REDUCTIONS = 3
+# With less, recomputing the lines where bands overlap costs more than storing the result.
+_LEAST_EXPANSION = 3
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,18 @@ def _multiplies_activations(call: Call) -> bool:
     return pattern_of(call) is Pattern.CONTRACTION and not any(isinstance(arg, Constant) for arg in call.args)
 
 
+def _is_expansion(call: Call) -> bool:
+    """Tell whether a call gives each pixel of float32 images several times its channels, by constant weights."""
+    stages = post_order([instance_of(call).outputs[0].op])
+    sums = [op for op in stages if isinstance(op, ComputeOp) and op.reduce_axis]
+    if pattern_of(call) is not Pattern.CONTRACTION or _multiplies_activations(call) or len(sums) != 1:
+        return False
+    if len(sums[0].shape) < 4 or sums[0].output(0).dtype != "float32" or call.attrs.get("groups", 1) != 1:
+        return False
+    summed = moving(sums[0].reduce_axis)
+    return len(summed) == 1 and size_of(sums[0].axis[-1]) >= _LEAST_EXPANSION * size_of(*summed)
+
+
 def _can_feed(anchor: Call, call: Call) -> bool:
     """Tell whether a call costs nothing while an anchor packs its operands: a move, or the scale of attention."""
     scales = call.op.name == "multiply" and any(single_value(arg) is not None for arg in call.args)
@@ -96,7 +111,7 @@ def _can_feed(anchor: Call, call: Call) -> bool:
 
 
 class _Grouping:
-    def __init__(self, function: Function, most_calls: int) -> None:
+    def __init__(self, function: Function, most_calls: int, *, joins_windows: bool) -> None:
         self._most_calls = most_calls
         self.readers: dict[Expr, list[Expr]] = {}
         direct = users(function)
@@ -118,6 +133,8 @@ class _Grouping:
         for call in calls:
             if _multiplies_activations(call):
                 self._join_attention(self.group_of[call])
+            elif joins_windows and pattern_of(call) is Pattern.WINDOW:
+                self._join_window(call)
         for call in calls:
             group = self.group_of.get(call)
             if call.op is VIEW and group is not None and self.group_of.get(call.args[0]) is not group:
@@ -139,6 +156,17 @@ class _Grouping:
                     last.members = members
                     self.group_of.update(dict.fromkeys(members, last))
                     return
+
+    def _join_window(self, window: Call) -> None:
+        """Make one group of an expansion and the window that alone reads it, so that its result stays in cache."""
+        last, image = self.group_of[window], window.args[0]
+        first = self.group_of.get(image)
+        if first is None or first is last or first.anchor is None or self.readers[image] != [window]:
+            return
+        members, kind = [*first.members, *last.members], image.checked_type
+        if _is_expansion(first.anchor) and kind == first.anchor.checked_type and len(members) <= self._most_calls:
+            last.members = members
+            self.group_of.update(dict.fromkeys(members, last))
 
     def _start(self, members: list[Call], anchor: Call | None) -> None:
         group = _Group(members, anchor, sum(pattern_of(each) is Pattern.REDUCTION for each in members))
@@ -234,9 +262,10 @@ class _Fuser:
         return result if members[-1] is last else view(result, last.checked_type.shape)
 
 
-def fuse(function: Function, most_calls: int | None = None) -> Function:
+def fuse(function: Function, most_calls: int | None = None, *, joins_windows: bool = False) -> Function:
     """Run the pass. Afterwards every call is of a `Fused` operator, or is a view."""
-    grouping = _Grouping(function, most_calls or PassContext.current()._option("relay.FuseOps.max_depth"))
+    most_calls = most_calls or PassContext.current()._option("relay.FuseOps.max_depth")
+    grouping = _Grouping(function, most_calls, joins_windows=joins_windows)
     fuser = _Fuser()
     for group in set(grouping.group_of.values()):
         group.members.sort(key=grouping.position.__getitem__)

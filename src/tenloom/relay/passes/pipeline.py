@@ -67,6 +67,8 @@ def optimize(function: Function, skipped: Collection[str] = (), machine: Machine
     *early, fusion = PASSES
     # After the layout, which decides the axis that words are joined along.
     own = [GraphPass("DotProducts", 2, partial(prepare_dot_products, machine=machine))] if machine else []
+    if machine and machine.gpu is None and not machine.is_plain_c and context._enables("FuseWindows", 2):
+        fusion = GraphPass(fusion.info.name, fusion.info.opt_level, partial(fuse, joins_windows=True))
     for each in (*early, *own, fusion):
         if each.info.name not in skipped and context._enables(each.info.name, each.info.opt_level):
             module = each(module)

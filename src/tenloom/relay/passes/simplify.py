@@ -6,15 +6,17 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.ir.expr import ONE, IntImm
-from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem
+from tenloom.relay.expr import Attributes, Call, Constant, Expr, Function, If, Tuple, TupleGetItem
 from tenloom.relay.operator import get_operator
 from tenloom.relay.passes.movement import VIEW, is_call, permute, view
 from tenloom.relay.patterns import Pattern, pattern_of, permutation_of
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite, users
+from tenloom.topi.nn.padding import window_padding
 from tenloom.topi.stages import working_dtype
 
 _MOST_DEVIATIONS = 32
+_CONVOLUTIONS = "nn.conv1d", "nn.conv2d", "nn.conv3d"
 
 
 def single_value(node: Expr) -> Any:
@@ -90,6 +92,24 @@ def _as_group_norm(call: Call) -> Expr:
     return view(norm, rows.checked_type.shape)
 
 
+def _with_own_padding(call: Call) -> Expr:
+    """Let a convolution add the zeros that a `pad` before it does, as TensorFlow's exports have them."""
+    (padded, weight), attrs = call.args, call.attrs
+    if not isinstance(padded, Call) or padded.op.name != "nn.pad" or isinstance(attrs.padding, str):
+        return call
+    value = single_value(padded.args[1]) if len(padded.args) > 1 else padded.attrs.pad_value
+    widths, layout = padded.attrs.get("pad_width", ()), attrs.data_layout
+    if padded.attrs.pad_mode != "constant" or repr(value) not in ("0", "0.0") or len(widths) != len(layout):
+        return call
+    spatial = [widths[layout.index(letter)] for letter in "DHW" if letter in layout]
+    amounts = [amount for pair in widths for amount in pair]
+    if not all(isinstance(each, int) and each >= 0 for each in amounts) or sum(map(sum, spatial)) < sum(amounts):
+        return call
+    own = window_padding("conv", attrs.padding, [1] * len(spatial))
+    padding = tuple(amount + pair[side] for side in (0, 1) for amount, pair in zip(own[side], spatial, strict=True))
+    return Call(call.op, [padded.args[0], weight], Attributes({**attrs, "padding": padding}))
+
+
 def _one_dtype(call: Call) -> bool:
     return len({arg.checked_type.dtype for arg in call.args}) == 1
 
@@ -111,6 +131,8 @@ def simplified(node: Expr, original: Expr) -> Expr:
         return node.args[0] + _along(node.args[1], node.attrs.axis, node.args[0])
     if node.op.name == "power" and len(node.args) == 2:
         return _power(node)
+    if node.op in map(get_operator, _CONVOLUTIONS) and len(node.args) == 2:
+        return _with_own_padding(node)
     if node.op is get_operator("nn.instance_norm") and len(node.args) == 3:
         return _as_group_norm(node)
     if len(node.args) == 1 and all(isinstance(each.checked_type, TensorType) for each in (node, *node.args)):

@@ -275,7 +275,7 @@ def group_norm_channels_last(
 
     def spread(at: Position) -> Expr:
         gap = pivots(*at) - mean(at) - error(at)
-        return te.max(squares(*at) + gap * (sums(*at) * 2.0 + gap * size(at)), 0.0)
+        return ops.binary("max", squares(*at) + gap * (sums(*at) * 2.0 + gap * size(at)), 0.0)
 
     scale = averaged(spread, "T_group_norm_scale", lambda variance: 1.0 / te.sqrt(variance + epsilon))
     return rows.finish(lambda at: (rows.read(at) - mean(at) - error(at)) * scale(at), gamma, beta, [last])

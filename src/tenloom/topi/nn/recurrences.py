@@ -1,5 +1,6 @@
-"""Recurrent layers, one direction at a time. Each is a scan over inputs that a GEMM has projected for all steps."""
+"""Recurrent layers. Each is a scan over inputs that a GEMM has projected for all steps."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,10 @@ from tenloom.topi.sizes import need_choice, need_rank, need_shape, refuse
 from tenloom.topi.stages import need_float
 
 __all__ = ["gru", "lstm", "rnn"]
+
+# A position in the batch, after the direction if there are two.
+_Row = Sequence[Expr]
+_Element = Callable[[Expr, _Row, Expr], Any]
 
 
 def _select(condition: Expr, a: Any, b: Any) -> Expr:
@@ -34,7 +39,7 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {
 
 
 class _Cell:
-    """What the steps of one direction share. Row t of a state is its value after t steps."""
+    """What the steps share. Row t of a state is its value after t steps."""
 
     def __init__(
         self,
@@ -51,47 +56,60 @@ class _Cell:
         self.activations = [(each,) if isinstance(each, str) else each for each in activations]
         need_float(name, self.projected)
         need_rank(name, self.projected, 3)
-        need_rank(name, self.weights, 2)
+        self.ways = ways = [2] if self.weights.ndim == 3 else []
+        need_rank(name, self.weights, len(ways) + 2)
+        if ways and backwards:
+            raise refuse(name, "backwards does not apply to weights for two directions")
         self.steps, self.batch, _ = self.projected.shape
-        self.width = self.weights.shape[1]
-        rows = len(gates) * self.width
-        needed = [self.steps, self.batch, rows], [rows, self.width], [rows], [self.batch]
+        self.width = self.weights.shape[-1]
+        self.rows = rows = len(gates) * self.width
+        needed = (
+            [self.steps, self.batch, rows * math.prod(ways)],
+            [*ways, rows, self.width],
+            [*ways, rows],
+            [self.batch],
+        )
         for tensor, shape in [
             *zip(tensors, needed, strict=True),
-            *((each, [self.batch, self.width]) for each in initial),
+            *((each, [*ways, self.batch, self.width]) for each in initial),
         ]:
             if tensor is not None:
                 need_shape(name, tensor, shape)
         for function, *_ in self.activations:
             need_choice(name, "activation", function, ACTIVATIONS)
-        self.shape = (self.steps + 1, self.batch, self.width)
+        self.shape = (self.steps + 1, *ways, self.batch, self.width)
         self.states = [te.placeholder(self.shape, self.projected.dtype, "state") for _ in initial]
 
-    def time(self, t: Expr) -> Expr:
-        return self.steps - t if self.backwards else t - 1
+    def directed(self, b: _Row, forwards: Expr, backwards: Expr) -> Expr:
+        return _select(b[0].equal(0), forwards, backwards) if self.ways else backwards if self.backwards else forwards
 
-    def product(self, vector: Callable[[Expr, Expr, Expr], Expr], first: int, gates: int) -> Tensor:
+    def time(self, t: Expr, b: _Row) -> Expr:
+        return self.directed(b, t - 1, self.steps - t)
+
+    def product(self, vector: _Element, first: int, gates: int) -> Tensor:
         """Multiply a vector by the recurrent weights of some gates."""
         k = te.reduce_axis((0, self.width), "k")
         return self.define(
-            lambda t, b, j: te.sum(vector(t, b, k.var) * self.weights(first * self.width + j, k), k), gates
+            lambda t, b, j: te.sum(vector(t, b, k.var) * self.weights(*b[:-1], first * self.width + j, k), k), gates
         )
 
-    def previous(self, t: Expr, b: Expr, j: Expr) -> Expr:
-        return self.states[0](t - 1, b, j)
+    def previous(self, t: Expr, b: _Row, j: Expr) -> Expr:
+        return self.states[0](t - 1, *b, j)
 
-    def define(self, element: Callable[[Expr, Expr, Expr], Any], gates: int = 1) -> Tensor:
-        tensor: Tensor = te.compute((*self.shape[:2], self.width * gates), element, "gates")
+    def define(self, element: _Element, gates: int = 1) -> Tensor:
+        shape = *self.shape[:-1], self.width * gates
+        tensor: Tensor = te.compute(shape, lambda *at: element(at[0], at[1:-1], at[-1]), "gates")
         return tensor
 
     def column(self, gate: str, j: Expr) -> Expr:
         return ops.convert(self.gates.index(gate) * self.width + j)
 
-    def input(self, gate: str, t: Expr, b: Expr, j: Expr) -> Expr:
-        return ops.convert(self.projected(self.time(t), b, self.column(gate, j)))
+    def input(self, gate: str, t: Expr, b: _Row, j: Expr) -> Expr:
+        first = b[0] * self.rows if self.ways else 0
+        return ops.convert(self.projected(self.time(t, b), b[-1], first + self.column(gate, j)))
 
-    def biased(self, value: Expr, gate: str, j: Expr) -> Expr:
-        return value if self.bias is None else value + self.bias(self.column(gate, j))
+    def biased(self, value: Expr, gate: str, b: _Row, j: Expr) -> Expr:
+        return value if self.bias is None else value + self.bias(*b[:-1], self.column(gate, j))
 
     def activate(self, which: int, x: Expr, *, clipped: bool = True) -> Expr:
         name, *parameters = self.activations[which]
@@ -100,31 +118,35 @@ class _Cell:
             x = te.min(te.max(x, -self.clip), self.clip)
         return function(x, *parameters, *usual[len(parameters) :])
 
-    def gate(self, gate: str, recurrent: Tensor, t: Expr, b: Expr, j: Expr) -> Expr:
-        return self.biased(self.input(gate, t, b, j) + recurrent(t, b, self.column(gate, j)), gate, j)
+    def gate(self, gate: str, recurrent: Tensor, t: Expr, b: _Row, j: Expr) -> Expr:
+        return self.biased(self.input(gate, t, b, j) + recurrent(t, *b, self.column(gate, j)), gate, b, j)
 
-    def if_running(self, time: Expr, b: Expr, value: Expr, otherwise: Any) -> Expr:
-        return value if self.lengths is None else _select(time < self.lengths(b), value, otherwise)
+    def if_running(self, time: Expr, b: _Row, value: Expr, otherwise: Any) -> Expr:
+        return value if self.lengths is None else _select(time < self.lengths(b[-1]), value, otherwise)
 
-    def run(self, *updates: Callable[[Expr, Expr, Expr], Expr]) -> list[Tensor]:
+    def run(self, *updates: _Element) -> list[Tensor]:
         """Return the output of every step, and each state after the last. Steps beyond a length do nothing."""
 
-        def masked(update: Callable[[Expr, Expr, Expr], Expr], state: Tensor) -> Tensor:
-            return self.define(lambda t, b, j: self.if_running(self.time(t), b, update(t, b, j), state(t - 1, b, j)))
+        def masked(update: _Element, state: Tensor) -> Tensor:
+            return self.define(
+                lambda t, b, j: self.if_running(self.time(t, b), b, update(t, b, j), state(t - 1, *b, j))
+            )
 
         def first_row(start: Tensor) -> Any:
-            return te.compute((1, *self.shape[1:]), lambda _, b, j: start(b, j), "start")
+            return te.compute((1, *self.shape[1:]), lambda *at: start(*at[1:]), "start")
 
         def last_row(rows: Tensor) -> Any:
-            return te.compute(self.shape[1:], lambda b, j: rows(self.steps, b, j), "last")
+            return te.compute(self.shape[1:], lambda *at: rows(self.steps, *at), "last")
 
         scanned = te.scan(list(map(first_row, self.initial)), list(map(masked, updates, self.states)), self.states)
         scanned = scanned if isinstance(scanned, list) else [scanned]
 
-        def output(t: Expr, b: Expr, j: Expr) -> Expr:
-            return self.if_running(t, b, scanned[0](self.steps - t if self.backwards else t + 1, b, j), 0.0)
+        def output(*at: Expr) -> Expr:
+            t, sample, *way, j = at
+            b = *way, sample
+            return self.if_running(t, b, scanned[0](self.directed(b, t + 1, self.steps - t), *b, j), 0.0)
 
-        return [te.compute((self.steps, *self.shape[1:]), output, "output"), *map(last_row, scanned)]
+        return [te.compute((self.steps, self.batch, *self.ways, self.width), output, "output"), *map(last_row, scanned)]
 
 
 def rnn(
@@ -141,6 +163,9 @@ def rnn(
 
     `projected` is [steps, batch, width], and `hidden` is the first h. Beyond its length, a row keeps its state and
     gives zeros. An activation is a name, or a name and its parameters, and `clip` bounds what it is given.
+
+    A `weight` with a leading axis of 2 runs forwards and backwards at once, which keeps more threads busy. `hidden` and
+    `bias` then have that axis too, `projected` holds both side by side, and the steps are [steps, batch, 2, width].
     """
     cell = _Cell("rnn", [projected, weight, bias, lengths], [hidden], "h", activations, clip, backwards)
     recurrent = cell.product(cell.previous, 0, 1)
@@ -167,18 +192,18 @@ def gru(
     cell = _Cell("gru", [projected, weight, bias, lengths], [hidden], gates, activations, clip, backwards)
     recurrent = cell.product(cell.previous, 0, 3 if linear_before_reset else 2)
 
-    def reset(t: Expr, b: Expr, j: Expr) -> Expr:
+    def reset(t: Expr, b: _Row, j: Expr) -> Expr:
         return cell.activate(0, cell.gate("r", recurrent, t, b, j))
 
     if not linear_before_reset:
         kept = cell.define(lambda t, b, j: reset(t, b, j) * cell.previous(t, b, j))
-        reset_product = cell.product(kept, 2, 1)
+        reset_product = cell.product(lambda t, b, j: kept(t, *b, j), 2, 1)
 
-    def step(t: Expr, b: Expr, j: Expr) -> Expr:
+    def step(t: Expr, b: _Row, j: Expr) -> Expr:
         if linear_before_reset:
-            past = reset(t, b, j) * cell.biased(recurrent(t, b, cell.column("n", j)), "n", j)
+            past = reset(t, b, j) * cell.biased(recurrent(t, *b, cell.column("n", j)), "n", b, j)
         else:
-            past = cell.biased(reset_product(t, b, j), "n", j)
+            past = cell.biased(reset_product(t, *b, j), "n", b, j)
         update = cell.activate(0, cell.gate("z", recurrent, t, b, j))
         return (1.0 - update) * cell.activate(1, cell.input("n", t, b, j) + past) + update * cell.previous(t, b, j)
 
@@ -208,17 +233,21 @@ def lstm(
     cell = _Cell("lstm", [projected, weight, bias, lengths], [hidden, memory], gates, activations, clip, backwards)
     recurrent = cell.product(cell.previous, 0, 4)
     if peepholes is not None:
-        need_shape("lstm", peepholes, [3 * cell.width])
+        need_shape("lstm", peepholes, [*cell.ways, 3 * cell.width])
 
-    def gate(name: str, seen: Expr, t: Expr, b: Expr, j: Expr) -> Expr:
+    def gate(name: str, seen: Expr, t: Expr, b: _Row, j: Expr) -> Expr:
         total, first = cell.gate(name, recurrent, t, b, j), gates.replace("g", "").index(name) * cell.width
-        return cell.activate(0, total if peepholes is None else total + peepholes(first + j) * seen)
+        return cell.activate(0, total if peepholes is None else total + peepholes(*b[:-1], first + j) * seen)
 
-    def remembered(t: Expr, b: Expr, j: Expr) -> Expr:
-        old = cell.states[1](t - 1, b, j)
+    def remembered(t: Expr, b: _Row, j: Expr) -> Expr:
+        old = cell.states[1](t - 1, *b, j)
         admitted = gate("i", old, t, b, j)
         retained = 1.0 - admitted if input_forget else gate("f", old, t, b, j)
         return retained * old + admitted * cell.activate(1, cell.gate("g", recurrent, t, b, j))
 
-    new = cell.define(remembered)
+    memories = cell.define(remembered)
+
+    def new(t: Expr, b: _Row, j: Expr) -> Expr:
+        return memories(t, *b, j)
+
     return cell.run(lambda *at: gate("o", new(*at), *at) * cell.activate(2, new(*at), clipped=False), new)

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM. The input is projected for all steps at once, and then one scan runs each direction."""
+"""RNN, GRU and LSTM. The input is projected for all steps at once, and then a scan runs the steps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from tenloom import relay
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.sizes import dtype_of, shape_of
-from tenloom.frontend.tensors import filled, item, part, stacked, transposed
+from tenloom.frontend.tensors import filled, item, joined, part, reshaped, transposed
 from tenloom.topi.nn.recurrences import ACTIVATIONS
 
 _USUAL = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
@@ -66,19 +66,33 @@ def recurrent_layer(
     starts = [None if given is None else transposed(given, swapped) for given in (initial_h, initial_c)]
     states = [by_way(start, "an initial state", batch, width) for start in starts[: 1 + (kind == "LSTM")]]
     lengths = None if lengths is None else sizes.conform(lengths, [batch], "the lengths")
-    results = []
-    for way, backwards in enumerate(ways):
-        own_bias = item(bias, 0, way)
-        projected = relay.nn.dense(x, item(w, 0, way)) + part(own_bias, 0, 0, rows)
-        tensors = [projected, item(r, 0, way), *(item(state, 0, way) for state in states)]
-        arguments = *tensors, part(own_bias, 0, rows, rows), lengths, functions[way * each :][:each], clip, backwards
+    peepholes = None if peepholes is None else by_way(peepholes, "P", 3 * width)
+
+    def run(way: int | None) -> list[relay.Expr]:
+        """Run one direction, or both. Return each step's output as [steps, batch, ways, width], and the last states."""
+
+        def own(value: Any) -> Any:
+            return value if way is None or value is None else item(value, 0, way)
+
+        count, backwards = (2, False) if way is None else (1, ways[way])
+        matrix, shift = (
+            reshaped(own(w), [count * rows, features]),
+            reshaped(own(part(bias, 1, 0, rows)), [count * rows]),
+        )
+        tensors = relay.nn.dense(x, matrix) + shift, *map(own, (r, *states, part(bias, 1, rows, rows))), lengths
+        arguments = *tensors, functions[(way or 0) * each :][:each], clip, backwards
         if kind == "LSTM":
-            seen = None if peepholes is None else item(by_way(peepholes, "P", 3 * width), 0, way)
-            results.append(relay.nn.lstm(*arguments, "iofg", seen, bool(input_forget)))
+            output, *lasts = relay.nn.lstm(*arguments, "iofg", own(peepholes), bool(input_forget))
         elif kind == "GRU":
-            results.append(relay.nn.gru(*arguments, "zrn", bool(linear_before_reset)))
+            output, *lasts = relay.nn.gru(*arguments, "zrn", bool(linear_before_reset))
         else:
-            results.append(relay.nn.rnn(*arguments))
-    output, *lasts = zip(*results, strict=True)
-    every_step = transposed(stacked(sizes, output, 1), (2, 0, 1, 3) if layout else range(4))
-    return (every_step, *(transposed(stacked(sizes, last, 0), swapped) for last in lasts))
+            output, *lasts = relay.nn.rnn(*arguments)
+        return [
+            reshaped(output, [steps, batch, count, width]),
+            *(reshaped(last, [count, batch, width]) for last in lasts),
+        ]
+
+    are_alike = len(ways) == 2 and functions[:each] == functions[each : 2 * each]
+    output, *lasts = zip(*map(run, [None] if are_alike else range(len(ways))), strict=True)
+    every_step = transposed(joined(sizes, output, 2), (1, 0, 2, 3) if layout else (0, 2, 1, 3))
+    return (every_step, *(transposed(joined(sizes, last, 0), swapped) for last in lasts))
