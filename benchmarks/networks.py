@@ -21,7 +21,10 @@ ARCHITECTURES = {
     "mobilenet_v2": ("mobilenet_v2", {"tf_padding": False}),
     "regnet": ("regnet", {"hidden_sizes": [48, 104, 208, 440], "depths": [1, 3, 6, 6], "groups_width": 8}),
     "convnext": ("convnext", {"layer_scale_init_value": 0.5}),
-    "efficientnet": ("efficientnet", {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "initializer_range": 0.3}),
+    "efficientnet": (
+        "efficientnet",
+        {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "initializer_range": 0.3},
+    ),
     "vit_small": ("vit", {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}),
     "vit_base": ("vit", {}),
 }

@@ -15,6 +15,7 @@ from tenloom.api.references import Definition
 from tenloom.api.variants import Builder, OnDemandModel, Variants
 from tenloom.base.errors import FormatError
 from tenloom.base.limits import collection_paused
+from tenloom.base.precision import FULL_PRECISION, Precision
 from tenloom.frontend.errors import SpecializationNeeded, bad_argument
 from tenloom.frontend.options import ByName, ImportOptions
 from tenloom.frontend.sources import ModelSource, fixed_inputs, is_from_torch, open_source
@@ -43,8 +44,10 @@ class _Request:
     """All that `compile` was given but the model. What is compiled later sees the same `with` blocks as that call."""
 
     def __init__(
-        self, target: Target, records: Any, shapes: ByName, values: ByName, state: Any, options: ImportOptions
-    ) -> None:
+        self, target: Target, records: Any, shapes: ByName, values: ByName, state: Any, options: ImportOptions,
+        precision: Precision,
+    ) -> None:  # fmt: skip
+        self.precision = precision
         self.target, self.records, self.options = target, Records._given_or_entered(records), options
         self.shapes, self.values, self.state = shapes, fixed_inputs(values), _checked_state(state)
         self._context = contextvars.copy_context()
@@ -56,6 +59,7 @@ class _Request:
         def imported(shapes: ByName, values: ByName, assumes: bool, actual: ByName) -> relay.Function:
             options = self.options._replace(assumptions=assumes and self.options.assumptions, actual_shapes=actual)
             function = source().imported(shapes, {**self.values, **(values or {})}, options)
+            function = function if self.precision == FULL_PRECISION else function.with_attr("precision", self.precision)
             return (
                 function.with_attr("state", {**function.attrs.get("state", {}), **self.state})
                 if self.state
@@ -100,7 +104,7 @@ def _from_module(request: _Request, source: ModelSource, targets: list[Target]) 
     def compiled(targets: list[Target] | None, *, writes_back: bool) -> Model:
         own = source._replace(imported=functools.partial(export.imported, writes_back=writes_back))
         first, later = (request.builder(lambda: origin.reopened(lambda _: own), each) for each in (targets, None))
-        choices, key = [request.state, repr(request.options), int(writes_back)], None
+        choices, key = [request.state, repr(request.options), repr(request.precision), int(writes_back)], None
         if is_plain and len(targets or ()) < 2:
             key = model_cache.key_of_content(export.first.digest, choices, request.target)
         model = model_cache.recalled_or_built(key, lambda: first.built(first.imported(None, None, True, None)))
@@ -127,6 +131,8 @@ def compile(
     seed: int | None = None,
     assumptions: bool = True,
     threads: int | None = None,
+    precision: str | None = None,
+    weights: str | None = None,
 ) -> Model:
     """Compile an ONNX, TFLite or CoreML model, in memory or at a path, a PyTorch module or a relay graph.
 
@@ -143,11 +149,15 @@ def compile(
     target = best_target(targets := targets_of(target))
     threads = checked_threads(threads, is_for_cpu=target.kind.name == "llvm")
     options = ImportOptions(not (target.is_gpu or target.machine.is_plain_c), bool(assumptions), _checked_seed(seed))
-    request = _Request(target, records, shapes, values, state, options)
+    request = _Request(target, records, shapes, values, state, options, Precision.checked(precision, weights))
 
     def cache_key() -> str | None:
         is_plain = not request.values and request.records is None and example_inputs is None and len(targets) == 1
-        return model_cache.key_of(model, [shapes, request.state, repr(options)], target) if is_plain else None
+        return (
+            model_cache.key_of(model, [shapes, request.state, repr(options), repr(request.precision)], target)
+            if is_plain
+            else None
+        )
 
     def opened(given: Any) -> ModelSource:
         return open_source(given, shapes, example_inputs, is_transient=not target.machine.is_plain_c)

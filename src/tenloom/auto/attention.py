@@ -6,7 +6,7 @@ from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv
 from tenloom.ir import ops
 from tenloom.ir.expr import constant_value
 from tenloom.target.machine import Machine
-from tenloom.te.attention.matching import Axes
+from tenloom.te.attention.matching import Attention, Axes
 from tenloom.te.primitive import Refusal
 from tenloom.te.schedule import Schedule
 from tenloom.te.tensor import ComputeOp, Tensor
@@ -16,6 +16,8 @@ _PACKING = 6
 # More rows than these would push the packed keys and values out of the level-2 cache.
 _MOST_TILES = 48
 _TYPICAL_TILES = 36
+# The scores, their maximum, the total and the weighted values.
+_REDUCTIONS = 4
 
 
 def _tiles_in_a_task(machine: Machine, heads: Axes, queries: Axes, rows: int) -> int:
@@ -31,16 +33,19 @@ def _tiles_in_a_task(machine: Machine, heads: Axes, queries: Axes, rows: int) ->
     )
 
 
+def attention_in(schedule: Schedule, output: Tensor) -> Attention | None:
+    """Describe a schedule's output as attention, if it is."""
+    reductions = sum(isinstance(stage.op, ComputeOp) and bool(stage.op.reduce_axis) for stage in schedule.stages)
+    try:
+        return schedule._attention(output) if reductions >= _REDUCTIONS else None
+    except Refusal:
+        return None
+
+
 def use_online_softmax(schedule: Schedule, output: Tensor, machine: Machine, choices: Choices) -> None:
     """If a schedule's only output is attention, compute it so."""
-    reductions = sum(isinstance(stage.op, ComputeOp) and bool(stage.op.reduce_axis) for stage in schedule.stages)
-    if reductions < 4:
-        return
-    try:
-        found = schedule._attention(output)
-    except Refusal:
-        return
-    if choices.flag("online_softmax", True):
+    found = attention_in(schedule, output)
+    if found is not None and choices.flag("online_softmax", True):
         rows, vectors = 6 if machine.has_fma else 4, machine.vector_registers // 8
         best = _tiles_in_a_task(machine, found.heads, found.queries, rows)
         count = choices.pick("query_tiles", best, (4, 8, 16, 32, 64))

@@ -286,8 +286,10 @@ class _Rule:
         for operand in packing.operands(sums, [row_tile, row], [strip, column]):
             expanded, used = graph.expand(operand), [axis for axis in moving(reducing) if uses(operand, [axis])]
             along = any(stride_of(load, axis) == 1 for load in loads(expanded) for axis in used[-1:])
+            expanded = expanded.args[0] if expanded.op == "reinterpret" else expanded
             even = isinstance(expanded, Load) and all(moves_evenly(expanded, axis) for axis in used)
-            if even and (along or small or not used):
+            # A block's scale is read seldom.
+            if even and (along or small or not uses(operand, moving(reducing)[-1:])):
                 continue
             order = [*batch, row_tile, row, *reducing] if along else [*batch, row_tile, *reducing, row]
             table, _ = packing.pack(graph, sums, operand, order)

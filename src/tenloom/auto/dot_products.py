@@ -51,7 +51,7 @@ def plan_dot_products(op: ComputeOp, machine: Machine, is_constant: Callable[[Te
         summed = sum(size(other) for each, dtype, other in sides if each.offset_in(dtype) is not ZERO)
         return summed, sum(size(each) for each, dtype, _ in sides if each.shift(dtype))
 
-    for instruction in machine.dot_products if factors else ():
+    for instruction in filter(semantics.DOT_PRODUCTS.__contains__, machine.dot_products if factors else ()):
         first, second = semantics.DOT_PRODUCTS[instruction]
         orders = [
             taken

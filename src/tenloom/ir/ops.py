@@ -253,6 +253,8 @@ def binary(op: str, left: Any, right: Any) -> Expr:
         raise ProgramError.here(f"bitwise `{op}` needs integers or booleans, but its operands are {a.dtype}")
     if op in semantics.DOT_PRODUCTS and a.dtype != "int32":
         raise ProgramError.here(f"`{op}` takes int32 words, but its operands are {a.dtype}")
+    if op in semantics.FLOAT32_OPERATORS and a.dtype != "float32":
+        raise ProgramError.here(f"`{op}` takes float32, but its operands are {a.dtype}")
     constant = constant_value(b)
     if op in _DIVISIONS and constant == 0:
         raise ProgramError.here(f"`{a}` is divided by zero")

@@ -28,6 +28,18 @@ def _population_count(a: Any) -> Any:
 
 # Operators on two int32 words, by the dtypes of their parts. See `words`.
 DOT_PRODUCTS = {"dot_u8s8": ("uint8", "int8"), "dot_s8s8": ("int8", "int8"), "dot_s16s16": ("int16", "int16")}
+# Products that a compiler may treat more freely. `scale(term, factor)` lets a sum add terms first and scale them once.
+# `loose_mul` lets it round both operands to 16 bits.
+MARKED_PRODUCTS = ("scale", "loose_mul")
+# These take and give float32. `dot_bf16` reads each operand's bits as two bfloat16.
+FLOAT32_OPERATORS = (*MARKED_PRODUCTS, "dot_bf16")
+
+
+def _dot_bfloat16(a: Any, b: Any) -> Any:
+    words = [np.asarray(each, np.float32).view(np.uint32) for each in (a, b)]
+    lows = [(each << np.uint32(16)).view(np.float32) for each in words]
+    highs = [(each & np.uint32(0xFFFF0000)).view(np.float32) for each in words]
+    return np.asarray(np.multiply(*lows) + np.multiply(*highs))
 
 
 def _dot_product(first: str, second: str) -> Callable[..., Any]:
@@ -80,7 +92,8 @@ BINARY_FUNCTIONS = ("atan2", "hypot", "pow")
 OPERATORS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
-    "mul": np.multiply,
+    **dict.fromkeys(("mul", *MARKED_PRODUCTS), np.multiply),
+    "dot_bf16": _dot_bfloat16,
     "fma": lambda a, b, c: np.add(np.multiply(a, b), c),  # Generated code may skip the first rounding.
     "div": _divide,
     "mod": np.fmod,

@@ -26,7 +26,7 @@ LOWERED = {
     "wait_products": ("void", 1),
 }
 _BINARY = frozenset({*semantics.INDEX_OPERATORS, "and", "or", "xor", "shl", "shr", *semantics.BINARY_FUNCTIONS})
-_BINARY |= semantics.DOT_PRODUCTS.keys()
+_BINARY |= {*semantics.DOT_PRODUCTS, *semantics.FLOAT32_OPERATORS}
 _CONVERSIONS = frozenset({"cast", "reinterpret", "argument"})
 
 
@@ -80,6 +80,7 @@ def exact_node(op: str, dtype: str, *operands: Any) -> Expr:
         fits = len(args) == arity(op) and len(types if op in COMPARISONS else types | {dtype}) <= 1
         fits = fits and types | {dtype} <= dtypes.BITS.keys() and (dtype == "bool" or op not in COMPARISONS)
         fits = fits and (dtype == "int32" or op not in semantics.DOT_PRODUCTS)
+        fits = fits and (dtype == "float32" or op not in semantics.FLOAT32_OPERATORS)
         fits = fits and (dtype in ops.FUSED_DTYPES or op != "fma")
     else:
         text = args[op == "assert" :][:1]  # A callee's name, or an assertion's message.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tenloom.ir.expr import ONE, ZERO, Expr, Var, constant_value
 from tenloom.relay import expr as graph
-from tenloom.relay.passes.fusion import Fused
+from tenloom.relay.passes.fusion import members_of
 from tenloom.relay.types import TensorType
 
 
@@ -85,8 +85,7 @@ class Call(NamedTuple):
     @property
     def operators(self) -> tuple[str, ...]:
         """The names of the operators that the kernel computes."""
-        op = self.call.op
-        return op.members if isinstance(op, Fused) else (op.name,)
+        return members_of(self.call.op)
 
 
 class Copy(NamedTuple):

@@ -28,6 +28,7 @@ from tenloom.passes.overlap import overlap_fetches
 from tenloom.passes.pieces import cut_into_pieces
 from tenloom.passes.pragmas import read_pragmas
 from tenloom.passes.products import overlap_products
+from tenloom.passes.scaled_sums import factor_scales
 from tenloom.passes.short_tiles import specialize_short_tiles
 from tenloom.passes.simplify import simplify
 from tenloom.passes.storage import share_storage
@@ -64,6 +65,7 @@ PASSES = (
     Pass("apply_unroll_pragmas", 0, apply_unroll_pragmas),
     # These need blocks, which say what reduces. They follow the threads, so that each has its own accumulators.
     Pass("widen_accumulators", 0, widen_accumulators),
+    Pass("factor_scales", 0, factor_scales),
     Pass("block_long_sums", 0, block_long_sums),
     # Needs blocks, which say which loops reduce and that other loops write distinct cells.
     Pass("promote_accumulators", 1, promote_accumulators),

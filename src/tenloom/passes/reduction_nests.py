@@ -51,27 +51,35 @@ class ReductionNest:
     sizes: frozenset[Var]
     in_kernel: bool
 
-    def temporary(self, cell: Load, suffix: str) -> Load:
-        """Return an element of a new float32 buffer that has one for each of an accumulator's in the tile."""
+    def temporary(self, cell: Load, suffix: str, dtype: str = "float32") -> Load:
+        """Return an element of a new buffer that has one for each of an accumulator's in the tile."""
         name, scope = f"{cell.source.name}.{suffix}", "local" if self.in_kernel else "global"
         moving = [loop for loop in self.tile if loop.var in self.cells[cell].free]
         if all(loop.extent.free <= self.sizes and not loop.extent.reads for loop in moving):
             shape = tuple(ops.binary("max", loop.extent, 0) for loop in moving)
-            return Load(Buffer(name, shape, "float32", scope), [loop.var - loop.min for loop in moving])
-        return Load(Buffer(name, cell.source.shape, "float32", scope), self.cells[cell].indices)
+            return Load(Buffer(name, shape, dtype, scope), [loop.var - loop.min for loop in moving])
+        return Load(Buffer(name, cell.source.shape, dtype, scope), self.cells[cell].indices)
 
-    def accumulating_in(self, temporaries: Mapping[Load, Load]) -> Stmt:
-        """Return the nest's loop with its block reducing into temporaries, and over the nest's steps alone."""
+    def reducing_into(self, temporaries: Sequence[Load], update: Callable[[Sequence[Load]], Stmt]) -> Stmt:
+        """Return the nest's loop with another update, of some temporaries, that reduces over the nest's steps alone."""
         # `promote_accumulators` wants the block's spatial axes to be the indices of its accumulator.
         axes: dict[Expr, BlockAxis] = {}
-        for each in temporaries.values():
+        for each in temporaries:
             for index, extent in zip(each.indices, each.source.shape, strict=True):
                 axes.setdefault(index, BlockAxis(Var(f"v{len(axes)}"), Range(ZERO, extent), index))
         steps = [BlockAxis(Var(f"v{k.var.name}"), Range(k.min, k.extent), k.var, reduces=True) for k in self.steps]
-        inside = {cell: Load(each.source, [axes[at].var for at in each.indices]) for cell, each in temporaries.items()}
-        update = update_in_float32(self.block.body, inside, lambda cell, value: store_to(inside[cell], value))
-        update = substitute_in(update, {axis.var: axis.value for axis in self.block.axes})
-        return exchanged(self.steps[0], self.block, replace(self.block, axes=(*axes.values(), *steps), body=update))
+        body = update([Load(each.source, [axes[at].var for at in each.indices]) for each in temporaries])
+        body = substitute_in(body, {axis.var: axis.value for axis in self.block.axes})
+        return exchanged(self.steps[0], self.block, replace(self.block, axes=(*axes.values(), *steps), body=body))
+
+    def accumulating_in(self, temporaries: Mapping[Load, Load]) -> Stmt:
+        """Return the nest's loop with its block reducing into a float32 temporary for each accumulator."""
+
+        def update(own: Sequence[Load]) -> Stmt:
+            inside = dict(zip(temporaries, own, strict=True))
+            return update_in_float32(self.block.body, inside, lambda cell, value: store_to(inside[cell], value))
+
+        return self.reducing_into(list(temporaries.values()), update)
 
     def over_tile(self, body: Stmt, suffix: str, within: For | None = None) -> Stmt:
         """Return loops that run a statement once for each element of the tile, or of its part within a step."""

@@ -1,6 +1,6 @@
 """Computes tensors from constants while compiling: with NumPy where that is simple, else with a kernel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,8 +87,19 @@ def evaluate(outputs: Sequence[Tensor], inputs: Mapping[Tensor, Array]) -> list[
                 with np.errstate(all="ignore"):
                     arrays[tensor] = np.broadcast_to(grid.value(value, tensor.dtype), _sizes(op.shape))
     else:
-        for tensor in outputs:
-            arrays.setdefault(tensor, np.empty(_sizes(tensor.shape), dtypes.to_numpy(tensor.dtype)))
-        computed = [tensor for tensor in arrays if not isinstance(tensor.op, PlaceholderOp)]
-        build(schedule_for(computed, host()), list(arrays), "llvm")(*arrays.values())
+        computed = [tensor for tensor in dict.fromkeys(outputs) if tensor not in arrays]
+        arrays.update(zip(computed, compiled(computed, list(inputs))(list(inputs.values())), strict=True))
     return [arrays[tensor] for tensor in outputs]
+
+
+@deep_recursion()
+def compiled(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Callable[[Sequence[Array]], list[Array]]:
+    """Return a function from the values of some inputs to those of distinct tensors of fixed shapes."""
+    kernel = build(schedule_for(outputs, host()), [*inputs, *outputs], "llvm")
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        results = [np.empty(_sizes(tensor.shape), dtypes.to_numpy(tensor.dtype)) for tensor in outputs]
+        kernel(*arrays, *results)
+        return results
+
+    return run

@@ -4,7 +4,7 @@ Code is built for an architecture's baseline plus an exact list of features, and
 tunes it. So what code needs is always known, and no unchecked name reaches LLVM, which would abort.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 # Each feature, with those that it implies.
 FEATURES: dict[str, dict[str, tuple[str, ...]]] = {
@@ -28,6 +28,7 @@ FEATURES: dict[str, dict[str, tuple[str, ...]]] = {
         "avx512bw": ("avx512f",),
         "avx512vl": ("avx512f",),
         "avx512vnni": ("avx512f",),
+        "avx512bf16": ("avx512bw", "avx512vl"),
     },
     "aarch64": {
         "neon": (),
@@ -41,6 +42,7 @@ FEATURES: dict[str, dict[str, tuple[str, ...]]] = {
         "fullfp16": ("neon",),
         "dotprod": ("neon",),
         "i8mm": ("neon",),
+        "bf16": ("neon",),
     },
 }
 
@@ -65,14 +67,15 @@ _FAMILIES: dict[str, list[tuple[str, tuple[str, ...], int]]] = {
         ("alderlake raptorlake meteorlake arrowlake lunarlake sierraforest", (*_V3, "avxvnni"), 1024 * _KIB),
         ("x86-64-v4 skylake-avx512 skx", _V4, 1024 * _KIB),
         ("icelake-client rocketlake", (*_V4, "avx512vnni"), 512 * _KIB),
-        ("cascadelake cooperlake icelake-server tigerlake znver4 znver5", (*_V4, "avx512vnni"), 1024 * _KIB),
+        ("cascadelake cooperlake icelake-server tigerlake", (*_V4, "avx512vnni"), 1024 * _KIB),
+        ("znver4 znver5", (*_V4, "avx512vnni", "avx512bf16"), 1024 * _KIB),
         ("sapphirerapids emeraldrapids graniterapids", (*_V4, "avx512vnni", "avxvnni"), 2048 * _KIB),
     ],
     "aarch64": [
         ("generic cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73", (), 256 * _KIB),
         ("cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78", ("dotprod", "fullfp16"), 256 * _KIB),
         ("cortex-x1 neoverse-n1 apple-m1 apple-m2 apple-m3 apple-m4", ("dotprod", "fullfp16"), 1024 * _KIB),
-        ("neoverse-n2 neoverse-v1 neoverse-v2", ("dotprod", "fullfp16", "i8mm"), 1024 * _KIB),
+        ("neoverse-n2 neoverse-v1 neoverse-v2", ("dotprod", "fullfp16", "i8mm", "bf16"), 1024 * _KIB),
     ],
 }
 
@@ -80,6 +83,20 @@ CPUS = {
     arch: {name: (features, cache) for names, features, cache in families for name in names.split()}
     for arch, families in _FAMILIES.items()
 }
+
+
+def rate_of(instruction: str, cpu: str, features: Collection[str]) -> float:
+    """Return the peak rate of a dot product that a CPU has, in products, as a multiple of float32's."""
+    is_amd = cpu.startswith("znver")
+    if instruction == "dot_bf16":
+        # Intel's and Apple's are slower than float32. Arm's own cores have `bfmmla`.
+        return 1.85 if is_amd else 3.0 if cpu.startswith("neoverse") else 0.5
+    if instruction != "dot_s16s16":
+        return 4.0
+    if "avx512vnni" in features or "avxvnni" in features or "fma" not in features:
+        return 2.0
+    # The addition is an instruction of its own, for which only some CPUs have other ports.
+    return 1.75 if is_amd or cpu.startswith("x86-64-v3") else 1.0 if "avx512f" in features else 1.5
 
 
 def with_implied(arch: str, features: Iterable[str]) -> frozenset[str]:

@@ -69,16 +69,27 @@ class Machine:
 
     @property
     def dot_products(self) -> dict[str, tuple[int, ...]]:
-        """The integer dot products that are one instruction, quickest first, with the lanes that each can have."""
+        """The dot products that are one instruction, quickest first, with the lanes that each can have."""
         has = self.features.issuperset
         short_vnni = has({"avxvnni"}) or has({"avx512vnni", "avx512vl"})
         available = {
             "dot_u8s8": {4: short_vnni, 8: short_vnni, 16: has({"avx512vnni", "avx512bw"})},
             "dot_s8s8": dict.fromkeys((2, 4), has({"dotprod"})),
             "dot_s16s16": {4: has({"sse2"}), 8: has({"avx2"}), 16: has({"avx512bw"})},
+            "dot_bf16": dict.fromkeys((4, 8, 16), has({"avx512bf16"})) | ({4: True} if has({"bf16"}) else {}),
         }
         found = {name: tuple(lanes for lanes in widths if widths[lanes]) for name, widths in available.items()}
         return {name: widths for name, widths in found.items() if widths}
+
+    def accumulates_int16(self, lanes: int) -> bool:
+        """Whether one instruction also adds a dot product of int16 to a total."""
+        return lanes in self.dot_products.get("dot_u8s8", ())
+
+    def dot_product_rate(self, instruction: str) -> float:
+        """Return how many times as many products it sums in some time as float32 does. It is 0 if it is missing."""
+        if self.lanes("float32") not in self.dot_products.get(instruction, ()):
+            return 0.0
+        return cpus.rate_of(instruction, self.cpu, self.features)
 
     def masks_loads(self, element_bytes: int) -> bool:
         """Whether loading only some lanes is quick."""

@@ -16,7 +16,8 @@ from tenloom.ir.expr import Expr, Load
 from tenloom.ir.stmt import checked_scope
 from tenloom.ir.visit import loads, rewrite_loads, substitute
 from tenloom.te import groups, history, rewrites
-from tenloom.te.attention.kernel import KEY_BLOCK, Blocking, blocked
+from tenloom.te.attention.int16 import Int16Writer
+from tenloom.te.attention.kernel import KEY_BLOCK, Blocking, Writer, blocked
 from tenloom.te.attention.matching import Attention, match_attention
 from tenloom.te.axis import IterVar
 from tenloom.te.dot_products import with_dot_products
@@ -339,7 +340,9 @@ class Schedule:
             lanes * vectors
         ):
             raise Refusal(f"Sizes must be from 1 to {KEY_BLOCK}, which a tile's width must divide.")
-        self._redefine(stage, blocked(stage._compute(), self._attention(tensor), blocking), keep_loops=False)
+        found = self._attention(tensor)
+        op = blocked(stage._compute(), found, blocking, Int16Writer if found.is_loose else Writer)
+        self._redefine(stage, op, keep_loops=False)
         self.stages = [each for each in self.stages if each is stage or isinstance(each.op, PlaceholderOp)]
         self._opaque = [stage]
 

@@ -19,6 +19,7 @@ from tenloom.ir.words import WORD_BITS, joined_reads
 if TYPE_CHECKING:
     from tenloom.codegen.llvm.expressions import Evaluator
 
+_DOT_PRODUCTS = (*semantics.DOT_PRODUCTS, "dot_bf16")
 _PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
 
@@ -31,6 +32,16 @@ def _native(builder: Builder, op: str, total: Value, a: Value, b: Value) -> Valu
     if op == "dot_u8s8":
         name = f"llvm.x86.avx512.vpdpbusd.{total.lanes * WORD_BITS}"
         return total._replace(ref=builder.call(total.type, name, total.argument, a.argument, b.argument))
+    if op == "dot_s16s16" and builder.machine.accumulates_int16(total.lanes):
+        a, b = (_as_parts(builder, each, "int16") for each in (a, b))
+        name = f"llvm.x86.avx512.vpdpwssd.{total.lanes * WORD_BITS}"
+        return total._replace(ref=builder.call(total.type, name, total.argument, a.argument, b.argument))
+    if op == "dot_bf16":
+        kind = f"<{2 * total.lanes} x bfloat>"
+        pairs = [(kind, builder.pure(f"bitcast {each.typed} to {kind}")) for each in (a, b)]
+        is_arm = builder.machine.arch == "aarch64"
+        name = "aarch64.neon.bfdot.v4f32.v8bf16" if is_arm else f"x86.avx512bf16.dpbf16ps.{total.lanes * WORD_BITS}"
+        return total._replace(ref=builder.call(total.type, f"llvm.{name}", total.argument, *pairs))
     a, b = (_as_parts(builder, each, semantics.DOT_PRODUCTS[op][0]) for each in (a, b))
     if op == "dot_s8s8":
         name = f"llvm.aarch64.neon.sdot.{total.suffix}.{a.suffix}"
@@ -40,7 +51,17 @@ def _native(builder: Builder, op: str, total: Value, a: Value, b: Value) -> Valu
     return fenced(builder, instruction(builder, "add", total, total._replace(ref=products)))
 
 
+def _half_by_half(builder: Builder, total: Value, a: Value, b: Value) -> Value:
+    words = [_as_parts(builder, each, "int32") for each in (a, b)]
+    for op, operand in (("shl", 16), ("and", -1 << 16)):
+        x, y = (_as_parts(builder, instruction(builder, op, word, operand), "float32") for word in words)
+        total = instruction(builder, "fadd", total, instruction(builder, "fmul", x, y))
+    return total
+
+
 def _part_by_part(builder: Builder, op: str, total: Value, a: Value, b: Value) -> Value:
+    if op == "dot_bf16":
+        return _half_by_half(builder, total, a, b)
     emit, taken = functools.partial(instruction, builder), semantics.DOT_PRODUCTS[op]
     rest = WORD_BITS - dtypes.BITS[taken[0]]
     for above in range(0, WORD_BITS, dtypes.BITS[taken[0]]):
@@ -54,7 +75,7 @@ def _part_by_part(builder: Builder, op: str, total: Value, a: Value, b: Value) -
 
 def _add_dot_product(builder: Builder, op: str, a: Value, b: Value, total: Value | None = None) -> Value:
     """Return the dot product of two words in each lane, plus any total."""
-    total = total or constant(0, "int32")
+    total = total or constant(0, a.dtype)
     lanes, widths = max(each.lanes for each in (total, a, b)), builder.machine.dot_products.get(op, ())
     operands = [splat(builder, each, lanes) for each in (total, a, b)]
     if lanes in widths:
@@ -89,9 +110,9 @@ def _widened_pairs(builder: Builder, pairs: Value, dtype: str) -> Value:
 
 def evaluate(builder: Builder, scope: Scope, evaluator: Evaluator, expr: Expr) -> Value | None:
     """Evaluate a dot product, a sum with one, or a word that one load gives. None for any other expression."""
-    if expr.op in semantics.DOT_PRODUCTS:
+    if expr.op in _DOT_PRODUCTS:
         return _add_dot_product(builder, expr.op, *map(evaluator.value, expr.args))
-    if expr.op == "add" and expr.args[1].op in semantics.DOT_PRODUCTS:
+    if expr.op == "add" and expr.args[1].op in _DOT_PRODUCTS:
         total, product = expr.args
         return _add_dot_product(builder, product.op, *map(evaluator.value, (*product.args, total)))
     parts = joined_reads(expr)

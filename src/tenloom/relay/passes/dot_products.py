@@ -11,12 +11,13 @@ from tenloom.ir import ops
 from tenloom.relay.expr import Call, Constant, Expr, Function
 from tenloom.relay.inference import Instance, instance_of, key_of
 from tenloom.relay.passes.constants import leaves
-from tenloom.relay.passes.precompute import Precomputed, Replacements, redirected, stages_between
+from tenloom.relay.passes.precompute import Precomputed, stages_between
 from tenloom.relay.patterns import Pattern, pattern_of
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite
 from tenloom.target.machine import Machine
 from tenloom.te.dot_products import factors_of, with_dot_products
+from tenloom.te.replacing import Replacements, redirected
 from tenloom.te.tensor import ComputeOp, Tensor
 
 

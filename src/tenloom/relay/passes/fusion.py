@@ -74,6 +74,11 @@ class Fused(Operator):
         return values[-1]
 
 
+def members_of(op: Operator) -> tuple[str, ...]:
+    """Return the names of the operators that one stands for."""
+    return getattr(op, "members", (op.name,))
+
+
 @dataclass(eq=False)
 class _Group:
     members: list[Call]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from tenloom.base.context import PassContext
+from tenloom.base.precision import FULL_PRECISION
 from tenloom.ir.passes import Pass, PassInfo
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.control import throughout
@@ -14,6 +15,7 @@ from tenloom.relay.passes.dot_products import prepare_dot_products
 from tenloom.relay.passes.fusion import fuse
 from tenloom.relay.passes.integers import compute_in_integers
 from tenloom.relay.passes.layout import move_channels_last
+from tenloom.relay.passes.precision import apply_precision
 from tenloom.relay.passes.precompute import precompute_stages
 from tenloom.relay.passes.scales import fold_scales
 from tenloom.relay.passes.simplify import simplify, simplify_inference
@@ -72,4 +74,7 @@ def optimize(function: Function, skipped: Collection[str] = (), machine: Machine
     for each in (*early, *own, fusion):
         if each.info.name not in skipped and context._enables(each.info.name, each.info.opt_level):
             module = each(module)
-    return throughout(module["main"], partial(fuse, most_calls=1))
+    fused = throughout(module["main"], partial(fuse, most_calls=1))
+    precision = function.attrs.get("precision", FULL_PRECISION)
+    # Last, since it goes by whole kernels.
+    return throughout(fused, partial(apply_precision, precision=precision, machine=machine)) if machine else fused

@@ -2,43 +2,24 @@
 
 import inspect
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tenloom.ir.expr import Expr as Scalar
-from tenloom.ir.expr import IntImm, Load
+from tenloom.ir.expr import IntImm
 from tenloom.ir.semantics import DOT_PRODUCTS
-from tenloom.ir.visit import rewrite_loads, substitute
-from tenloom.relay.evaluate import Array, evaluate
+from tenloom.relay.evaluate import Array, compiled, evaluate
 from tenloom.relay.expr import Attributes, Call, Constant, Expr, Function
 from tenloom.relay.inference import instance_of, key_of
 from tenloom.relay.operator import Operator
 from tenloom.relay.patterns import Pattern, pattern_of
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite
-from tenloom.te.axis import IterVar
 from tenloom.te.define import placeholder
 from tenloom.te.formula import Formula
+from tenloom.te.replacing import Replacements, redirected
 from tenloom.te.tensor import ComputeOp, Operation, Tensor, post_order
-
-Replacements = dict[Tensor, Tensor | Scalar]
-
-
-def redirected(op: ComputeOp, replaced: Replacements) -> ComputeOp:
-    """Return a stage anew, reading other tensors or numbers, and note that it replaces the old."""
-
-    def redirect(load: Load) -> Scalar:
-        source = replaced.get(load.source, load.source)
-        return Load(source, load.indices) if isinstance(source, Tensor) else source
-
-    axes = [IterVar(axis.name, axis.dom) for axis in op.axis]
-    values = {old.var: new.asobject() for old, new in zip(op.axis, axes, strict=True)}
-    formula = op.formula.map(lambda expr: rewrite_loads(substitute(expr, values), redirect))
-    made = ComputeOp(op.name, axes, formula, [each.dtype for each in op._outputs], op.tag, op.attrs)
-    replaced.update(zip(op._outputs, made._outputs, strict=True))
-    return made
 
 
 def stages_between(result: Tensor, inputs: Sequence[Tensor]) -> list[ComputeOp]:
@@ -54,7 +35,10 @@ def stages_between(result: Tensor, inputs: Sequence[Tensor]) -> list[ComputeOp]:
 class Precomputed(Operator):
     """The stages of a call. Its operands are some of the call's own, and then tables that follow from its constants."""
 
-    def __init__(self, name: str, result: Tensor, given: Sequence[Tensor], constants: set[Tensor]) -> None:
+    def __init__(
+        self, name: str, result: Tensor, given: Sequence[Tensor], constants: set[Tensor], members: Sequence[str] = ()
+    ) -> None:
+        self.members = tuple(members) or (name,)
         self.name, self._weight_shapes, self._signature = name, None, inspect.Signature()
         known = set(constants)
         for op in stages_between(result, given):
@@ -65,15 +49,19 @@ class Precomputed(Operator):
         self.kept = [at for at, each in enumerate(given) if each in read]
         self.tables = [each for each in dict.fromkeys(read) if each in known - constants]
         self._given, self._result = given, result
+        self._kernel: Callable[[Sequence[Array]], list[Array]] | None = None
         self._operands = [*(given[at] for at in self.kept), *self.tables]
 
     def call(self, operands: Sequence[Expr], attrs: Attributes) -> Call:
         """Evaluate the stages that read only constants, and return the call that does the rest."""
         pairs = zip(self._given, operands, strict=True)
         arrays = {tensor: value._array for tensor, value in pairs if isinstance(value, Constant)}
-        for op in post_order(each.op for each in self.tables):
-            if isinstance(op, ComputeOp):
-                arrays.update(zip(op._outputs, _evaluated(op, arrays), strict=True))
+        stages = [op for op in post_order(each.op for each in self.tables) if isinstance(op, ComputeOp)]
+        if any(op.reduce_axis and op.formula.values[0].op not in DOT_PRODUCTS for op in stages):
+            self._kernel = self._kernel or compiled(self.tables, list(arrays))
+            arrays.update(zip(self.tables, self._kernel(list(arrays.values())), strict=True))
+        for op in () if self._kernel else stages:
+            arrays.update(zip(op._outputs, _evaluated(op, arrays), strict=True))
         return Call(
             self, [*(operands[at] for at in self.kept), *(Constant(arrays[each]) for each in self.tables)], attrs
         )

@@ -51,7 +51,7 @@ def _least(a: Any, b: Any) -> Expr:
     return ops.binary("min", a, b)
 
 
-def _larger(new: Expr, old: Expr) -> Expr:
+def larger(new: Expr, old: Expr) -> Expr:
     """One instruction. It ignores a NaN, which still reaches the total."""
     return ops.conditional("select", new > old, new, old)
 
@@ -68,7 +68,9 @@ def _walks(term: Expr, var: Var) -> bool:
     return any(stride is not None and not stride.terms and stride.const == 1 for stride in strides)
 
 
-class _Writer(IRBuilder):
+class Writer(IRBuilder):
+    """Writes the loops, in float32."""
+
     def __init__(self, found: Attention, blocking: Blocking, buffers: Mapping[Any, Buffer], output: Buffer) -> None:
         super().__init__()
         self._found, self._buffers, self._output = found, buffers, output
@@ -109,7 +111,7 @@ class _Writer(IRBuilder):
         self.emit(For(lane, ZERO, count, Block("fold", axes, update), LoopKind.LANE_REDUCED))
 
     @contextlib.contextmanager
-    def _register_tile(self, rows: Expr, columns: int) -> Iterator[Any]:
+    def _register_tile(self, rows: Expr, columns: int, dtype: str = _FLOAT) -> Iterator[Any]:
         """Yield accumulators that start as zeros, and what loops over them."""
 
         @contextlib.contextmanager
@@ -118,9 +120,9 @@ class _Writer(IRBuilder):
                 yield row, column
 
         with self.new_scope():
-            sums = self._array("sums", self._rows, columns, scope=REGISTER_SCOPE)
+            sums = self._array("sums", self._rows, columns, dtype=dtype, scope=REGISTER_SCOPE)
             with each() as at:
-                sums[at] = 0.0
+                sums[at] = ops.const(0, dtype)
             yield sums, each
 
     def _find_ends(self) -> tuple[BufferVar, Axes]:
@@ -178,9 +180,8 @@ class _Writer(IRBuilder):
             most[0] = ops.binary("max", most[0], ends[ops.row_major([place[var] for var in axes], axes.values())])
         return _least(self.let(name, ops.as_index(most[0])), self._found.keys)
 
-    def _task(self, block: int, count: Expr) -> None:
-        found, lanes, width = self._found, self._lanes, self._chunks * self._chunk
-        depth = -(-found.features // lanes) * lanes
+    def _allocate(self, block: int, depth: int, width: int) -> None:
+        found, lanes = self._found, self._lanes
         self._queries, self._mixed = self._array("queries", block, found.features), self._array("mixed", block, width)
         self._tops, self._totals = self._array("tops", block), self._array("totals", block, lanes)
         # A row is longer by a vector, so that rows do not share cache sets.
@@ -188,6 +189,14 @@ class _Writer(IRBuilder):
             self._array("keys", depth, KEY_BLOCK + lanes),
             self._array("values", KEY_BLOCK, width),
         )
+
+    def _prepare_query(self, row: Expr) -> None:
+        """Finish a query that has been copied."""
+
+    def _task(self, block: int, count: Expr) -> None:
+        found, lanes, width = self._found, self._lanes, self._chunks * self._chunk
+        depth = -(-found.features // lanes) * lanes
+        self._allocate(block, depth, width)
         with self._loop(count, "row") as row:
             with self._lane(found.features) as feature:
                 self._queries[row, feature] = self._at(found.query_term, self._query(row), {found.feature: feature})
@@ -196,6 +205,7 @@ class _Writer(IRBuilder):
             with self._lane() as lane:
                 self._totals[row, lane] = 0.0
             self._tops[row] = -dtypes.largest_float(_FLOAT)
+            self._prepare_query(row)
         end = self._end(0, count, "end")
         with self._loop(ops.ceildiv(end, KEY_BLOCK), "keys") as number:
             start = number * KEY_BLOCK
@@ -296,10 +306,13 @@ class _Writer(IRBuilder):
                 total[lane] += power
             with self._lane() as lane:
                 self._totals[first + row, lane] = ops.fma(self._totals[first + row, lane], scales[row], total[lane])
+        self._mix(scores, scales, first, rows, count)
 
+    def _mix(self, powers: BufferVar, scales: BufferVar, first: Expr, rows: Expr, count: Expr) -> None:
+        """Add a tile's weighted values to its rescaled earlier ones."""
         with self._loop(self._chunks, "chunk") as chunk, self._register_tile(rows, self._chunk) as (sums, each):
             with self._loop(count, "key") as key, each() as (row, at):
-                sums[row, at] += scores[row, key] * self._values[key, chunk * self._chunk + at]
+                sums[row, at] += powers[row, key] * self._values[key, chunk * self._chunk + at]
             with each() as (row, at):
                 cell = first + row, chunk * self._chunk + at
                 self._mixed[cell] = ops.fma(self._mixed[cell], scales[row], sums[row, at])
@@ -317,7 +330,7 @@ class _Writer(IRBuilder):
                 score = self._at(found.score, query, {found.key: start + key, PRODUCT: scores[row, key]})
                 score = score if is_whole else ops.conditional("if_then_else", key < count, score, -math.inf)
                 scores[row, key] = score = self.let("score", score)
-                most[lane] = _larger(score, most[lane])
+                most[lane] = larger(score, most[lane])
         self._fold("max", tops, row, most)
 
     def _finish(self, count: Expr) -> None:
@@ -335,13 +348,13 @@ class _Writer(IRBuilder):
                 self.emit(self._output.vstore(position, self._at(found.result, place, {MIXED: mixed})))
 
 
-def blocked(op: ComputeOp, found: Attention, blocking: Blocking) -> ExternOp:
+def blocked(op: ComputeOp, found: Attention, blocking: Blocking, writer: type[Writer]) -> ExternOp:
     """Return what computes an operation's attention from its inputs."""
     terms = found.query_term, found.key_term, found.value_term, found.score, found.divisor, found.result
     inputs: list[Any] = list(dict.fromkeys(load.source for load in loads(*terms)))
 
     def write(ins: list[Buffer], outs: list[Buffer]) -> Stmt:
-        return _Writer(found, blocking, dict(zip(inputs, ins, strict=True)), outs[0]).write()
+        return writer(found, blocking, dict(zip(inputs, ins, strict=True)), outs[0]).write()
 
     result: ExternOp = extern(list(op.shape), inputs, write, op.name, op.output(0).dtype).op
     result.is_trusted = True

@@ -38,6 +38,7 @@ class Attention(NamedTuple):
     clears_nan: bool  # Whether weights that are NaN become zeros.
     result: Expr
     position: Sequence[Expr]
+    is_loose: bool  # Whether its products may be of 16 bits.
 
 
 PRODUCT, TOP, TOTAL, MIXED = (Var(name, "float32", holds_data=True) for name in ("product", "top", "total", "mixed"))
@@ -57,7 +58,7 @@ def _replaced(expr: Expr, names: dict[Expr, Var]) -> Expr:
 
 
 def _factors(term: Expr, is_first: Callable[[Expr], bool], name: str) -> tuple[Expr, Expr]:
-    _need(term.op == "mul" and sum(map(is_first, term.args)) == 1, f"{name} is no sum of products")
+    _need(term.op in ("mul", "loose_mul") and sum(map(is_first, term.args)) == 1, f"{name} is no sum of products")
     first, second = term.args
     return (first, second) if is_first(first) else (second, first)
 
@@ -159,6 +160,7 @@ class _Matcher:
         return Attention(
             heads, queries, key, keys, feature, sizes[0], channel, sizes[1], query_term, key_term, value, score,
             _hidden(score), divisor, clears_nan, _replaced(element, {mixed: MIXED}), self.position,
+            term.op == "loose_mul",
         )  # fmt: skip
 
 

@@ -45,6 +45,7 @@ _BINARY = {
     "shr",
 }
 _BINARY |= {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", *semantics.DOT_PRODUCTS}
+_BINARY |= set(semantics.FLOAT32_OPERATORS)
 OPERAND_COUNTS = {
     **{op: 2 if op in _BINARY else 1 for op in semantics.OPERATORS},
     "fma": 3,

@@ -1,0 +1,121 @@
+"""Chooses the quickest arithmetic that a precision allows for each sum of products, by the machine's dot products.
+
+Times are in float32 multiply-adds of one vector.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tenloom.auto.attention import attention_in
+from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, extent_of, moving, size_of, uses
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr, constant_value
+from tenloom.target.machine import Machine
+from tenloom.te.attention.matching import Attention
+from tenloom.te.axis import IterVar
+from tenloom.te.narrow import bfloat16, int16
+from tenloom.te.narrow.products import Product
+from tenloom.te.replacing import replace_stages
+from tenloom.te.schedule import create_schedule
+from tenloom.te.tensor import ComputeOp, Tensor
+
+
+class _Costs(NamedTuple):
+    """Of an arithmetic: converting a vector, preparing a block, and scaling a vector of a block's sums."""
+
+    instruction: str
+    vector: float
+    block: float
+    sums: float
+
+
+_ALLOWED = {
+    "highest": {},
+    "high": {"int16": _Costs("dot_s16s16", 7, 45, 2.5)},
+    "medium": {"int16": _Costs("dot_s16s16", 7, 45, 2.5), "bfloat16": _Costs("dot_bf16", 7, 0, 0)},
+}
+# Bringing a vector of weights from memory.
+_FETCH = 18
+# The model is rough, so a smaller gain than this is not taken.
+_LEAST_GAIN = 1.12
+_TYPICAL_ROWS = 128
+_FEWEST_QUERIES = 40
+
+
+def _count(shape: Sequence[Expr]) -> int:
+    fixed = [constant_value(extent) for extent in shape]
+    return math.prod(max(1, size or 1) for size in fixed) * (_TYPICAL_ROWS if None in fixed else 1)
+
+
+def longest_axis(product: Product) -> IterVar | None:
+    """Return the reduction axis to cut into blocks, if rows share one factor and columns the other."""
+    op, spatial = product.op, moving(product.op.axis)
+    shared = [[axis for axis in spatial if not uses(factor, [axis])] for factor in product.factors]
+    along = [axis for axis in moving(op.reduce_axis) if all(uses(factor, [axis]) for factor in product.factors)]
+    is_window = any(axis in set(spatial[-1:]) for axes in shared for axis in axes)
+    return max(along, key=size_of) if along and is_window else None
+
+
+def gains(product: Product, machine: Machine, level: str, *, is_constant: bool) -> dict[str, float]:
+    """Estimate how many times as fast as float32 each allowed arithmetic is. The second factor may be constant."""
+    if (axis := longest_axis(product)) is None:
+        return {}
+    op, lanes = product.op, machine.lanes("float32")
+    blocks = int16.blocks_for(extent_of(axis))
+    length = constant_value(blocks.length) or TYPICAL_EXTENT
+    outer = [extent_of(each) for each in op.reduce_axis if each is not axis]
+    results = _count(op.shape[:-1]) * ceildiv(size_of(op.axis[-1]), lanes) * _count(outer)
+    rows = [_count(product.rows_of(factor, axis).shape) for factor in product.factors]
+    fetching = rows.pop() * length / lanes * _FETCH if is_constant else 0
+
+    def gain(costs: _Costs) -> float:
+        count, rate = ceildiv(length, blocks.size), machine.dot_product_rate(costs.instruction)
+        summing = results * count * (blocks.size / rate + costs.sums)
+        converting = sum(rows) * count * (ceildiv(blocks.size, lanes) * costs.vector + costs.block)
+        return math.hypot(results * length, fetching) / (math.hypot(summing, fetching / 2) + converting)
+
+    allowed = _ALLOWED[level].items()
+    return {name: gain(costs) for name, costs in allowed if machine.dot_product_rate(costs.instruction) > 1}
+
+
+def fastest(product: Product, machine: Machine, level: str, *, is_constant: bool) -> Tensor | None:
+    """Return a product in narrower arithmetic, if that is faster. The second factor may be constant, and finite."""
+    found, axis = gains(product, machine, level, is_constant=is_constant), longest_axis(product)
+    if axis is None or max(found.values(), default=0) < _LEAST_GAIN:
+        return None
+    if found.get("bfloat16", 0) > found.get("int16", 0) * _LEAST_GAIN or "int16" not in found:
+        return bfloat16.in_bfloat16(product, axis)
+    return int16.in_int16(product, axis, *product.factors, is_constant=is_constant)
+
+
+def _has_many_queries(found: Attention) -> bool:
+    """A step of decoding has too few to repay quantizing the keys and the values."""
+    extents = found.queries.values()
+    fewest = math.prod(constant_value(extent) or 1 for extent in extents)
+    return fewest >= _FEWEST_QUERIES or any(extent.free and extent is found.keys for extent in extents)
+
+
+def with_precision(
+    outputs: Sequence[Tensor],
+    machine: Machine,
+    level: str,
+    rewrite: Callable[[Product], Tensor | None] | None = None,
+) -> list[Tensor]:
+    """Return some tensors, computed as quickly as a level of precision allows. `rewrite` may know their constants."""
+    if machine.gpu is not None or machine.is_plain_c:
+        return list(outputs)
+    is_fast = level != "highest" and machine.dot_product_rate("dot_s16s16") > 1
+    attention = attention_in(create_schedule(outputs), outputs[0]) if len(outputs) == 1 else None
+
+    def stage(op: ComputeOp) -> Tensor | None:
+        if (product := Product.of(op)) is None:
+            return None
+        if attention is None:
+            return rewrite(product) if rewrite else fastest(product, machine, level, is_constant=False)
+        formula = replace(op.formula, values=(ops.binary("loose_mul", *product.factors),))
+        marked = ComputeOp(op.name, op.axis, formula, ["float32"], op.tag, op.attrs)
+        return marked.output(0) if is_fast and _has_many_queries(attention) else None
+
+    return replace_stages(outputs, stage)

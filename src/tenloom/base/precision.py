@@ -1,0 +1,32 @@
+"""What a caller allows in the place of float32 arithmetic and of the weights as they are stored."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tenloom.base.errors import ArgumentError
+
+LEVELS = ("highest", "high", "medium")
+WEIGHTS = ("float32", "int8", "int4")
+
+
+class Precision(NamedTuple):
+    """`layers` gives some of a model's layers, by name, a level of their own."""
+
+    level: str = "highest"
+    weights: str | None = None
+    layers: Mapping[str, str] | None = None
+
+    @staticmethod
+    def checked(level: Any = None, weights: Any = None) -> "Precision":
+        """Return the precision that the arguments `precision=` and `weights=` name."""
+        for name, value, known in (("precision", level, LEVELS), ("weights", weights, WEIGHTS)):
+            if value is not None and not (isinstance(value, str) and value in known):
+                raise ArgumentError.here(f"{name} is {value!r:.80}", f"Give one of: {', '.join(map(repr, known))}.")
+        return Precision(level or "highest", weights)
+
+    def of_layer(self, name: str) -> str:
+        """Return a layer's level."""
+        return (self.layers or {}).get(name, self.level)
+
+
+FULL_PRECISION = Precision()

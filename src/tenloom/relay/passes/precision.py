@@ -1,0 +1,58 @@
+"""Gives each fused call the arithmetic that the precision allows, and prepares its weights while compiling."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from tenloom.auto.arithmetic import fastest, with_precision
+from tenloom.base.precision import Precision
+from tenloom.ir.visit import loads
+from tenloom.relay.expr import Call, Constant, Expr, Function
+from tenloom.relay.inference import Instance, instance_of, key_of
+from tenloom.relay.passes.fusion import members_of
+from tenloom.relay.passes.precompute import Precomputed
+from tenloom.relay.types import TensorType
+from tenloom.relay.visit import rewrite
+from tenloom.target.machine import Machine
+from tenloom.te.narrow.products import Product
+from tenloom.te.tensor import PlaceholderOp, Tensor, post_order
+
+
+def _is_finite(constant: Constant) -> bool:
+    array = constant._array
+    return array.dtype.kind in "iub" or not array.size or bool(np.isfinite([array.min(), array.max()]).all())
+
+
+def _prepared(call: Call, instance: Instance, known: Sequence[int], level: str, machine: Machine) -> Precomputed | None:
+    constants = {instance.inputs[at] for at in known}
+
+    def rewritten(product: Product) -> Tensor | None:
+        sources = [post_order(load.source.op for load in loads(factor)) for factor in product.factors]
+        fixed = [all(op.output(0) in constants for op in ops if isinstance(op, PlaceholderOp)) for ops in sources]
+        product = Product(product.op, product.factors[::-1]) if fixed[0] else product
+        return fastest(product, machine, level, is_constant=any(fixed))
+
+    (result,) = with_precision(instance.outputs, machine, level, rewritten)
+    if result is instance.outputs[0]:
+        return None
+    return Precomputed(call.op.name, result, instance.inputs, constants, members_of(call.op))
+
+
+def apply_precision(function: Function, precision: Precision, machine: Machine) -> Function:
+    """Run the pass."""
+    operators: dict[Hashable, Precomputed | None] = {}
+
+    def rule(node: Expr, original: Expr) -> Expr:
+        if not isinstance(node, Call) or not isinstance(node.checked_type, TensorType):
+            return node
+        level, constants = precision.of_layer(node.origin), [isinstance(each, Constant) for each in node.args]
+        if level == "highest" or not all(_is_finite(each) for each in node.args if isinstance(each, Constant)):
+            return node
+        known = tuple(at for at, is_known in enumerate(constants) if is_known)
+        if (key := (key_of(node), known, level)) not in operators:
+            operators[key] = _prepared(node, instance_of(node), known, level, machine)
+        operator = operators[key]
+        return node if operator is None else operator.call(node.args, node.attrs)
+
+    result: Function = rewrite(function, rule)
+    return result

@@ -1,0 +1,181 @@
+"""Sums of products in int16, with a float32 scale for each block of each row.
+
+A block is scaled until its Euclidean norm is just under 2^15.5. By Cauchy-Schwarz, no int32 sum then overflows.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr, constant_value
+from tenloom.ir.words import joined
+from tenloom.te.axis import IterVar, reduce_axis
+from tenloom.te.define import compute
+from tenloom.te.narrow.products import Blocks, Product, Row, Rows
+from tenloom.te.reduction import comm_reducer
+from tenloom.te.reduction import sum as reduce_sum
+from tenloom.te.tensor import Tensor
+
+# The error grows with the root of this, and the cost of scaling falls.
+_LONGEST_BLOCK = 256
+# Below 2^15.5 by more than rounding can add.
+_NORM, LARGEST = 46_000, 32_767
+# Where the largest element lies between these, a sum of squares neither overflows nor vanishes.
+_SAFE_RANGE = 2.0**-50, 2.0**55
+SMALLEST_NORMAL = 2.0**-126
+# An input's largest weight may be this far from the typical. Closer balance costs real models accuracy.
+_BALANCED = 1 / 16, 64
+# Adding this leaves a small number, rounded to an integer, in a float's low bits.
+_ROUNDER = 1.5 * 2**23
+
+# Magnitudes are ordered by their bits, which puts NaN above all.
+_SQUARES_AND_PEAK = comm_reducer(
+    lambda a, b: (a[0] + b[0], ops.binary("max", a[1], b[1])),
+    lambda *types: [ops.const(0, each) for each in types],
+    "squares_and_peak",
+)
+_PEAK = comm_reducer(lambda a, b: ops.binary("max", a, b), lambda dtype: ops.const(0, dtype), "peak")
+
+
+class Quantized(NamedTuple):
+    """The row that a sum reads. Word j of a block holds element j of each of its halves."""
+
+    word: Callable[[Expr, Expr], Expr]
+    scale: Callable[[Expr], Expr]
+
+
+def blocks_for(length: Expr) -> Blocks:
+    """Cut a row into the fewest blocks, all of one even size."""
+    fixed = constant_value(length) or _LONGEST_BLOCK
+    return Blocks(length, 2 * math.ceil(fixed / math.ceil(fixed / _LONGEST_BLOCK) / 2))
+
+
+def magnitude_bits(value: Expr) -> Expr:
+    """Return an integer that orders floats by magnitude."""
+    return ops.reinterpret("int32", abs(value))
+
+
+def _clamped(value: Expr, low: Any, high: Any) -> Expr:
+    """One instruction for each end. What a NaN gives does not matter."""
+    value = ops.conditional("select", value > low, value, low)
+    return ops.conditional("select", value < high, value, high)
+
+
+def scale_for(squares: Expr, peak_bits: Expr, size: int, norm: float = _NORM) -> Expr:
+    """NaN and infinity stay in the scale, which carries them to every sum that reads the block."""
+    peak = ops.reinterpret("float32", peak_bits)
+    is_safe = (peak > _SAFE_RANGE[0]) & (peak < _SAFE_RANGE[1])
+    by_norm = ops.conditional("select", is_safe, ops.unary("sqrt", squares) * (1 / norm), peak * (size**0.5 / norm))
+    return ops.binary("max", ops.binary("max", by_norm, peak * (1 / LARGEST)), SMALLEST_NORMAL)
+
+
+def inverse_of(scale: Expr) -> Expr:
+    """That of an infinite scale is not 0, so that an infinity keeps its sign."""
+    return ops.binary("div", 1.0, ops.conditional("select", scale < 1 / SMALLEST_NORMAL, scale, 1 / SMALLEST_NORMAL))
+
+
+def rounded_word(pair: Iterable[Expr], inverse: Expr, *, is_bounded: bool = False) -> Expr:
+    """Return the word of two floats times the inverse of their scale. Unless they are bounded, they saturate."""
+    rounded = [ops.fma(value, inverse, _ROUNDER) for value in pair]
+    clamped = rounded if is_bounded else [_clamped(each, _ROUNDER - LARGEST, _ROUNDER + LARGEST) for each in rounded]
+    return joined([ops.reinterpret("int32", each) for each in clamped])
+
+
+def quantized(rows: Rows, blocks: Blocks, *, is_constant: bool = False, norm: float = _NORM) -> Quantized:
+    """Define the words and the scales of some rows."""
+    half, k = blocks.size // 2, reduce_axis((0, blocks.size), "k")
+    values = rows.define(
+        "blocks", [blocks.number, blocks.size], lambda row, b, j: blocks.padded(lambda k: rows.element(row, k), b, j)
+    )
+
+    def statistics(row: Row, b: Expr) -> Any:
+        value = rows.read(values, row, b, k)
+        return _SQUARES_AND_PEAK((value * value, magnitude_bits(value)), axis=k)
+
+    squares, peaks = rows.define("statistics", [blocks.number], statistics)
+
+    def scale_of(row: Row, b: Expr) -> Expr:
+        return scale_for(rows.read(squares, row, b), rows.read(peaks, row, b), blocks.size, norm)
+
+    scales = rows.define("scales", [blocks.number], scale_of)
+
+    def word(row: Row, b: Expr, j: Expr) -> Expr:
+        return rounded_word(
+            (rows.read(values, row, b, at) for at in (j, j + half)), inverse_of(rows.read(scales, row, b))
+        )
+
+    if is_constant or rows.position < len(rows.shape):
+        words = rows.define("words", [blocks.number, half], word)
+        return Quantized(lambda b, j: rows.read(words, rows.own, b, j), lambda b: rows.read(scales, rows.own, b))
+
+    # With its scale after its words, a block is one row of one stage, which is made in one pass.
+    def word_or_scale(row: Row, b: Expr, j: Expr) -> Expr:
+        scale = ops.reinterpret("int32", rows.read(scales, row, b))
+        return ops.conditional("if_then_else", j < half, word(row, b, j), scale)
+
+    both = rows.define("words", [blocks.number, half + 1], word_or_scale)
+    return Quantized(
+        lambda b, j: rows.read(both, rows.own, b, j),
+        lambda b: ops.reinterpret("float32", rows.read(both, rows.own, b, half)),
+    )
+
+
+def _balanced(data: Rows, weights: Rows, length: Expr) -> tuple[Rows, Rows]:
+    """Where one input's weights are far from the typical size, move the difference over to that input.
+
+    Otherwise a huge input with tiny weights would leave no bits for the others, and so would the reverse.
+    """
+    shared = {at: place for at, own in enumerate(weights.own) for place, index in enumerate(data.own) if index is own}
+    others = {at: reduce_axis((0, size), "row") for at, size in enumerate(weights.shape) if at not in shared}
+    shape, k = [weights.shape[at] for at in shared], reduce_axis((0, length), "k")
+
+    def peak(*at: Expr) -> Any:
+        row = dict(zip(shared, at, strict=False)) | {place: axis.var for place, axis in others.items()}
+        bits = magnitude_bits(weights.element([row[place] for place in sorted(row)], at[-1]))
+        return _PEAK(bits, axis=list(others.values())) if others else bits
+
+    peaks = compute([*shape, length], peak, "peaks")
+    # A float's bits are nearly its logarithm, so their mean is a geometric one.
+    total = compute(shape, lambda *at: reduce_sum(peaks(*at, k).astype("int64"), axis=k), "total")
+    count = compute(shape, lambda *at: reduce_sum((peaks(*at, k) > 0).astype("int64"), axis=k), "count")
+
+    def gain(*at: Expr) -> Expr:
+        mean = (total(*at[:-1]) // ops.binary("max", count(*at[:-1]), 1)).astype("int32")
+        own, typical = ops.reinterpret("float32", peaks(*at)), ops.reinterpret("float32", mean)
+        wanted = _clamped(own, typical * _BALANCED[0], typical * _BALANCED[1])
+        return ops.conditional("select", wanted > 0, own / wanted, 1.0)
+
+    gains = compute(peaks.shape, gain, "gains")
+
+    def weight(row: Row, k: Expr) -> Expr:
+        gain = gains(*(row[at] for at in shared), k)
+        return ops.conditional("select", gain > 0, weights.element(row, k) / gain, 0.0)
+
+    def datum(row: Row, k: Expr) -> Expr:
+        return ops.binary("mul", data.element(row, k), gains(*(row[at] for at in shared.values()), k))
+
+    return replace(data, element=datum), replace(weights, element=weight)
+
+
+def scaled_dot(first: Expr, second: Expr, *scales: Expr) -> Expr:
+    """Return the term of a sum that multiplies two words of int16."""
+    term = ops.cast("float32", ops.binary("dot_s16s16", first, second))
+    for scale in scales:
+        term = ops.binary("scale", term, scale)
+    return term
+
+
+def in_int16(product: Product, axis: IterVar, data: Expr, other: Expr, *, is_constant: bool) -> Tensor:
+    """Rewrite a product of `data` and another factor, whose values are finite if it is constant."""
+    blocks = blocks_for(product.op.formula.spans[axis].extent)
+    rows, others = product.rows_of(data, axis), product.rows_of(other, axis)
+    if is_constant:
+        rows, others = _balanced(rows, others, blocks.length)
+    a, b = quantized(rows, blocks), quantized(others, blocks, is_constant=is_constant)
+    return product.summing(
+        axis,
+        [blocks.number, blocks.size // 2],
+        lambda block, j: scaled_dot(a.word(block, j), b.word(block, j), b.scale(block), a.scale(block)),
+    )
