@@ -13,6 +13,7 @@ from tenloom.auto.groups import separate_groups
 from tenloom.auto.matching import Contraction, match_contraction
 from tenloom.auto.pipelines import Pipeline, find_pipeline
 from tenloom.auto.prefetching import prefetch_pixels
+from tenloom.auto.quantizing import match_quantizer, schedule_quantizer
 from tenloom.auto.reduction import Direction, Strategy, can_factor, choose_strategy, factored
 from tenloom.auto.steps import fuse
 from tenloom.auto.structure import ceildiv, collapses, cost_of, is_fixed, moving, size_of, useful_threads
@@ -105,6 +106,10 @@ class _Scheduler:
         if contraction is not None:
             self._done |= {stage, core}
             self._contraction(contraction, stage, own, choices)
+            return
+        if (quantizer := match_quantizer(graph, stage, self._done)) is not None:
+            self._done |= set(quantizer.stages)
+            schedule_quantizer(graph, machine, quantizer, self._deserves_threads(*quantizer.stages))
             return
         chain = match_transform(graph, stage, self._done)
         if chain is not None and core in (taken := {stage, *chain, *fallbacks(graph, stage, chain)}):

@@ -59,14 +59,14 @@ def fallbacks(graph: Graph, stage: Stage, members: list[Stage]) -> list[Stage]:
     ]
 
 
-def _mixed_dimensions(members: list[Stage]) -> set[int]:
+def mixed_dimensions(members: list[Stage]) -> set[int]:
     return {member.op.axis.index(axis) for member in members for axis in mixing_axes(member.op)}
 
 
 def _periods(graph: Graph, stage: Stage, members: list[Stage]) -> dict[IterVar, int]:
     """Return how much of each axis a tile takes, if that is more than one value."""
     periods = {axis: size_of(axis) for axis in mixing_axes(stage.op)}
-    mixed = _mixed_dimensions(members)
+    mixed = mixed_dimensions(members)
     for use in graph.uses[members[0]] if members else ():
         for index in (use.load.indices[at] for at in mixed if at < len(use.load.indices)):
             divisors = [constant_value(part.args[1]) for part in subexpressions(index) if part.op == "floormod"]
@@ -77,7 +77,7 @@ def _periods(graph: Graph, stage: Stage, members: list[Stage]) -> dict[IterVar, 
 
 def tile_axis(stage: Stage, members: list[Stage]) -> IterVar | None:
     """If the first stage of a chain numbers its tiles along one axis, as `stage` visits them, return that axis."""
-    mixed = _mixed_dimensions(members)
+    mixed = mixed_dimensions(members)
     rest = moving(axis for at, axis in enumerate(members[-1].op.axis[:-1]) if at not in mixed) if members else []
     return rest[0] if rest and len(stage.op.axis) > 1 else None
 
@@ -103,23 +103,28 @@ def schedule_transform(
     if parallel:
         stage.parallel(task)
     _inside(machine, stage, levels.tiles)
-    for member in members:
-        member.compute_at(stage, per_tile)
-        if mixing_axes(member.op):
-            _inside(machine, member, member.op.axis)
-        else:
-            _gather(graph, member, _mixed_dimensions([stage, *members]))
+    place_chain(graph, machine, members, stage, per_tile)
     if not mixing_axes(stage.op) and len(levels.tiles) > 1:
         _prefetch_ahead(graph, stage, levels.tiles[-2], stage.op.output(0)(*stage.op.axis))
     for each in graph.sources[members[-1]] if members and mixing_axes(members[-1].op) else [stage] * bool(whole):
         if each not in graph.visible:
             # An odd number of cache lines lies between positions, so that those of a tile do not evict each other.
             line = CACHE_LINE_BYTES // dtypes.size_of(each.op.output(0).dtype)
-            each.storage_align(each.op.axis[max(_mixed_dimensions([stage, *members]))], 2 * line, line)
+            each.storage_align(each.op.axis[max(mixed_dimensions([stage, *members]))], 2 * line, line)
     for fallback in fallbacks(graph, stage, members):
         fallback.compute_at(stage, per_tile)
-        _in_register_tiles(graph, machine, fallback, _mixed_dimensions(members))
+        _in_register_tiles(graph, machine, fallback, mixed_dimensions(members))
     return task
+
+
+def place_chain(graph: Graph, machine: Machine, members: list[Stage], stage: Stage, per_tile: IterVar) -> None:
+    """Compute a chain inside a stage's loop over tiles."""
+    for member in members:
+        member.compute_at(stage, per_tile)
+        if mixing_axes(member.op):
+            _inside(machine, member, member.op.axis)
+        else:
+            _gather(graph, member, mixed_dimensions([stage, *members]))
 
 
 def _gather(graph: Graph, stage: Stage, mixed: Collection[int]) -> None:

@@ -1,11 +1,13 @@
 """Sums of products in int16, with a float32 scale for each block of each row.
 
-A block is scaled until its Euclidean norm is just under 2^15.5. By Cauchy-Schwarz, no int32 sum then overflows.
+Two blocks are scaled until the product of their Euclidean norms is just under 2^31. By Cauchy-Schwarz, no int32 sum
+then overflows.
 """
 
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from tenloom.ir import ops
@@ -20,8 +22,9 @@ from tenloom.te.tensor import Tensor
 
 # The error grows with the root of this, and the cost of scaling falls.
 _LONGEST_BLOCK = 256
-# Below 2^15.5 by more than rounding can add.
-_NORM, LARGEST = 46_000, 32_767
+LARGEST = 32_767
+# The product of two blocks' norms is below 2^31 by more than rounding can add.
+DATA_NORM, _WEIGHTS_NORM, _EQUAL_NORM = 32_700, 65_000, 46_000
 # Where the largest element lies between these, a sum of squares neither overflows nor vanishes.
 _SAFE_RANGE = 2.0**-50, 2.0**55
 SMALLEST_NORMAL = 2.0**-126
@@ -63,7 +66,7 @@ def _clamped(value: Expr, low: Any, high: Any) -> Expr:
     return ops.conditional("select", value < high, value, high)
 
 
-def scale_for(squares: Expr, peak_bits: Expr, size: int, norm: float = _NORM) -> Expr:
+def scale_for(squares: Expr, peak_bits: Expr, size: int, norm: float = _EQUAL_NORM) -> Expr:
     """NaN and infinity stay in the scale, which carries them to every sum that reads the block."""
     peak = ops.reinterpret("float32", peak_bits)
     is_safe = (peak > _SAFE_RANGE[0]) & (peak < _SAFE_RANGE[1])
@@ -83,42 +86,72 @@ def rounded_word(pair: Iterable[Expr], inverse: Expr, *, is_bounded: bool = Fals
     return joined([ops.reinterpret("int32", each) for each in clamped])
 
 
-def quantized(rows: Rows, blocks: Blocks, *, is_constant: bool = False, norm: float = _NORM) -> Quantized:
-    """Define the words and the scales of some rows."""
-    half, k = blocks.size // 2, reduce_axis((0, blocks.size), "k")
-    values = rows.define(
-        "blocks", [blocks.number, blocks.size], lambda row, b, j: blocks.padded(lambda k: rows.element(row, k), b, j)
-    )
+def _in_blocks(rows: Rows, blocks: Blocks) -> Callable[[Row, Expr, Any], Expr]:
+    def element(row: Row, b: Expr, j: Expr) -> Expr:
+        return blocks.padded(lambda k: rows.element(row, k), b, j)
+
+    return partial(rows.read, rows.define("blocks", [blocks.number, blocks.size], element))
+
+
+def quantized_weights(rows: Rows, blocks: Blocks) -> Quantized:
+    """Define the words and the scales of the factor that takes the greater norm."""
+    half, k, value = blocks.size // 2, reduce_axis((0, blocks.size), "k"), _in_blocks(rows, blocks)
 
     def statistics(row: Row, b: Expr) -> Any:
-        value = rows.read(values, row, b, k)
-        return _SQUARES_AND_PEAK((value * value, magnitude_bits(value)), axis=k)
+        return _SQUARES_AND_PEAK((value(row, b, k) * value(row, b, k), magnitude_bits(value(row, b, k))), axis=k)
 
     squares, peaks = rows.define("statistics", [blocks.number], statistics)
 
-    def scale_of(row: Row, b: Expr) -> Expr:
-        return scale_for(rows.read(squares, row, b), rows.read(peaks, row, b), blocks.size, norm)
-
-    scales = rows.define("scales", [blocks.number], scale_of)
+    def scale(row: Row, b: Expr) -> Expr:
+        return scale_for(rows.read(squares, row, b), rows.read(peaks, row, b), blocks.size, _WEIGHTS_NORM)
 
     def word(row: Row, b: Expr, j: Expr) -> Expr:
-        return rounded_word(
-            (rows.read(values, row, b, at) for at in (j, j + half)), inverse_of(rows.read(scales, row, b))
-        )
+        return rounded_word((value(row, b, j), value(row, b, j + half)), inverse_of(rows.read(scales, row, b)))
 
-    if is_constant or rows.position < len(rows.shape):
-        words = rows.define("words", [blocks.number, half], word)
-        return Quantized(lambda b, j: rows.read(words, rows.own, b, j), lambda b: rows.read(scales, rows.own, b))
+    scales = rows.define("scales", [blocks.number], scale)
+    words = rows.define("words", [blocks.number, half], word)
+    return Quantized(partial(rows.read, words, rows.own), partial(rows.read, scales, rows.own))
 
-    # With its scale after its words, a block is one row of one stage, which is made in one pass.
+
+def quantized_data(rows: Rows, blocks: Blocks, norm: float = DATA_NORM) -> Quantized:
+    """Define the words and the scales of the factor whose norm fits int16, so that its peak seldom matters."""
+    half, value = blocks.size // 2, _in_blocks(rows, blocks)
+
+    def sum_of_squares(row: Row, b: Expr) -> Any:
+        k = reduce_axis((0, blocks.size), "k")
+        return reduce_sum(value(row, b, k) * value(row, b, k), axis=k)
+
+    def is_safe(row: Row, b: Expr) -> Expr:
+        total = rows.read(squares, row, b)
+        return ops.all_of([total > _SAFE_RANGE[0] ** 2, total < _SAFE_RANGE[1] ** 2])
+
+    def peak(row: Row, b: Expr) -> Any:
+        k = reduce_axis((0, ops.conditional("select", is_safe(row, b), 0, blocks.size)), "k")
+        return _PEAK(magnitude_bits(value(row, b, k)), axis=k)
+
+    def scale(row: Row, b: Expr) -> Expr:
+        by_peak = ops.reinterpret("float32", rows.read(peaks, row, b)) * (blocks.size**0.5 / norm)
+        by_norm = ops.unary("sqrt", rows.read(squares, row, b)) * (1 / norm)
+        return ops.conditional("select", is_safe(row, b), by_norm, ops.binary("max", by_peak, SMALLEST_NORMAL))
+
+    def word(row: Row, b: Expr, j: Expr) -> Expr:
+        return rounded_word((value(row, b, j), value(row, b, j + half)), rows.read(inverses, row, b))
+
     def word_or_scale(row: Row, b: Expr, j: Expr) -> Expr:
         scale = ops.reinterpret("int32", rows.read(scales, row, b))
         return ops.conditional("if_then_else", j < half, word(row, b, j), scale)
 
+    squares = rows.define("squares", [blocks.number], sum_of_squares)
+    peaks = rows.define("peaks", [blocks.number], peak)
+    scales = rows.define("scales", [blocks.number], scale)
+    inverses = rows.define("inverses", [blocks.number], lambda row, b: inverse_of(rows.read(scales, row, b)))
+    if rows.position < len(rows.shape):
+        words = rows.define("words", [blocks.number, half], word)
+        return Quantized(partial(rows.read, words, rows.own), partial(rows.read, scales, rows.own))
+    # With its scale after its words, a block is one row of one stage, which is made in one pass.
     both = rows.define("words", [blocks.number, half + 1], word_or_scale)
     return Quantized(
-        lambda b, j: rows.read(both, rows.own, b, j),
-        lambda b: ops.reinterpret("float32", rows.read(both, rows.own, b, half)),
+        partial(rows.read, both, rows.own), lambda b: ops.reinterpret("float32", rows.read(both, rows.own, b, half))
     )
 
 
@@ -173,7 +206,7 @@ def in_int16(product: Product, axis: IterVar, data: Expr, other: Expr, *, is_con
     rows, others = product.rows_of(data, axis), product.rows_of(other, axis)
     if is_constant:
         rows, others = _balanced(rows, others, blocks.length)
-    a, b = quantized(rows, blocks), quantized(others, blocks, is_constant=is_constant)
+    a, b = quantized_data(rows, blocks), quantized_weights(others, blocks)
     return product.summing(
         axis,
         [blocks.number, blocks.size // 2],

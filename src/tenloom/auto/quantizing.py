@@ -1,0 +1,107 @@
+"""The rule for a stage that scales short rows by their own statistics, and stores each scale after its row.
+
+A scale takes a root and a division, so those of a vector of rows are found side by side. If the rows are the result
+of a transform, such as Winograd's, one tile's positions are that vector, and the floats never leave the cache.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from tenloom.auto import loops, transforms
+from tenloom.auto.choices import Choices
+from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.reduction import choose_strategy
+from tenloom.auto.steps import fuse
+from tenloom.auto.structure import ceildiv, extent_of, is_fixed, mixing_axes, moving, size_of, uses
+from tenloom.ir.expr import Load, all_same
+from tenloom.target.machine import Machine
+from tenloom.te.stage import Stage
+
+
+class Quantizer(NamedTuple):
+    """The stage, those that have one value for each of its rows, and those that make the rows."""
+
+    stage: Stage
+    statistics: list[Stage]
+    sources: list[Stage]
+
+    @property
+    def stages(self) -> list[Stage]:
+        """All of them."""
+        return [self.stage, *self.statistics, *self.sources]
+
+
+def match_quantizer(graph: Graph, stage: Stage, done: Collection[Stage]) -> Quantizer | None:
+    """Describe a stage whose rows end in a value of another kind, if only it reads their statistics."""
+    value, axes = formula_of(stage).values[0], stage.op.axis
+    if stage.op.reduce_axis or value.op != "if_then_else" or len(axes) < 2 or not is_fixed(axes[-1:]):
+        return None
+    if value.args[0] is not (axes[-1].var < size_of(axes[-1]) - 1) or uses(value.args[2], axes[-1:]):
+        return None
+    found = Quantizer(stage, [], [])
+    for each in graph.stored:
+        reads = graph.uses[each]
+        if each in graph.visible or each in done or not reads or any(use.reader not in found.stages for use in reads):
+            continue
+        if all(_is_own_row(use.load, use.reader, len(axes) - 1) for use in reads):
+            found.statistics.append(each)
+        elif not each.op.reduce_axis and graph.pointwise_reduction(each) is None:
+            found.sources.append(each)
+    if not any(each.op.reduce_axis for each in found.statistics):
+        return None
+    if not any(mixing_axes(each.op) for each in found.sources):
+        return found._replace(sources=[each for each in found.sources if _has_same_rows(graph, each, found)])
+    return found
+
+
+def _is_own_row(load: Load, reader: Stage, rank: int) -> bool:
+    return all_same(load.indices, [axis.var for axis in reader.op.axis[:rank]])
+
+
+def _has_same_rows(graph: Graph, source: Stage, found: Quantizer) -> bool:
+    rank, readers = len(found.stage.op.axis) - 2, {found.stage, *found.statistics}
+    return all(
+        use.reader in readers and all_same(use.load.indices[:rank], [axis.var for axis in use.reader.op.axis[:rank]])
+        for use in graph.uses[source]
+    )
+
+
+def schedule_quantizer(graph: Graph, machine: Machine, found: Quantizer, parallel: bool) -> None:
+    """Schedule all of a quantizer's stages."""
+    stage, mixed = found.stage, transforms.mixed_dimensions(found.sources)
+    *rows, last = stage.op.axis
+    block, room = dict.fromkeys(rows, 1), 1 if mixed else machine.lanes("float32")
+    for axis in reversed(moving(rows)):
+        if is_fixed([axis]) and (size_of(axis) <= room or axis is rows[-1] or rows.index(axis) in mixed):
+            del block[axis]
+        else:
+            block[axis] = room
+        room = ceildiv(room, size_of(axis)) if axis not in block else 1
+    levels = loops.cut(stage, block, {})
+    task = fuse(stage, *levels.blocks)
+    if parallel:
+        stage.parallel(task)
+    part, word = stage.split(last, size_of(last) - 1)
+    stage.unroll(part)
+    stage.vectorize(word)
+    if mixed:
+        transforms.place_chain(graph, machine, found.sources, stage, task)
+    for each in () if mixed else found.sources:
+        each.compute_at(stage, task)
+        each.vectorize(each.op.axis[-1])
+    for each in found.statistics:
+        each.compute_at(stage, task)
+        _lay_out_statistic(graph, machine, each)
+
+
+def _lay_out_statistic(graph: Graph, machine: Machine, stage: Stage) -> None:
+    if not stage.op.reduce_axis:
+        stage.vectorize(fuse(stage, *stage.op.axis))
+    elif any(extent_of(axis).reads for axis in stage.op.reduce_axis):
+        stage.reduce_in_lanes(stage.op.reduce_axis[-1])
+    else:
+        singly = dict.fromkeys(stage.op.axis, 1)
+        strategy = choose_strategy(graph, machine, stage, singly, Choices())
+        levels, partials = loops.lay_out_reduction(graph, stage, strategy, singly)
+        if partials is not None:
+            partials.compute_at(stage, levels.blocks[-1])
