@@ -31,11 +31,8 @@ class _Costs(NamedTuple):
     sums: float
 
 
-_ALLOWED = {
-    "highest": {},
-    "high": {"int16": _Costs("dot_s16s16", 7, 45, 2.5)},
-    "medium": {"int16": _Costs("dot_s16s16", 7, 45, 2.5), "bfloat16": _Costs("dot_bf16", 7, 0, 0)},
-}
+_INT16, _BFLOAT16 = _Costs("dot_s16s16", 5, 14, 3), _Costs("dot_bf16", 5, 0, 0)
+_ALLOWED = {"highest": {}, "high": {"int16": _INT16}, "medium": {"int16": _INT16, "bfloat16": _BFLOAT16}}
 # Bringing a vector of weights from memory.
 _FETCH = 18
 # The model is rough, so a smaller gain than this is not taken.

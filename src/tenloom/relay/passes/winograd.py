@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from tenloom.arith.analyzer import Analyzer
+from tenloom.base.precision import FULL_PRECISION
 from tenloom.ir.expr import Expr as Scalar
 from tenloom.ir.expr import IntImm, index_const
 from tenloom.ir.visit import substitute
@@ -131,5 +132,7 @@ def _rule(sensitive: Collection[Expr], node: Expr, original: Expr) -> Expr:
 
 def use_winograd(function: Function) -> Function:
     """Run the pass."""
-    result: Function = rewrite(function, functools.partial(_rule, sensitive_values(function)))
+    is_strict = function.attrs.get("precision", FULL_PRECISION).level == "highest"
+    sensitive = sensitive_values(function) if is_strict else ()
+    result: Function = rewrite(function, functools.partial(_rule, sensitive))
     return result
