@@ -186,7 +186,7 @@ def _check_kernel(
             results = results or [output.copy() for _, output in outputs]
     for tensor, original in originals.items():
         _expect_same_bits(tensor, arrays[tensor], original, "It is an input, and the kernel has changed it.")
-    reference = Reference(originals, scalars)
+    reference = Reference(originals, scalars, getattr(module, "_rounding", 0.0), is_random=not inputs)
     compared, worst = 0, 0.0
     for (tensor, output), first in zip(outputs, results, strict=True):
         _expect_same_bits(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tenloom.base.precision import Precision
 from tenloom.driver import build
 from tenloom.runtime import Module
 from tenloom.search.accelerators import space_for
@@ -11,23 +12,34 @@ from tenloom.target.target import resolve
 from tenloom.te.schedule import Schedule
 
 
-def _schedule(args: Sequence[Any], target: Any, records: Any, name: str) -> Schedule:
+def _schedule(args: Sequence[Any], target: Any, records: Any, name: str, precision: str | None) -> Schedule:
     records, target = Records._given_or_entered(records), resolve(target)
-    space = space_for(args if isinstance(args, Sequence) else [args], target)
-    return space.schedule(space.choose(records, name))
+    args = args if isinstance(args, Sequence) else [args]
+    space = space_for(args, target, Precision.checked(precision).level)
+    schedule = space.schedule(space.choose(records, name))
+    for rewritten, original in zip(space.args, args, strict=True):
+        if rewritten is not original:
+            schedule._stand_in(rewritten, original)
+    return schedule
 
 
-def auto_schedule(args: Sequence[Any], target: Any = None, *, records: Any = None) -> Schedule:
+def auto_schedule(
+    args: Sequence[Any], target: Any = None, *, records: Any = None, precision: str | None = None
+) -> Schedule:
     """Return a fast schedule for the computed tensors among `args`: from tuning `records`, or from their structure.
 
     It is an ordinary schedule: lower it to read it, change it, and build it with the same `args`.
+    A `precision` of "high" or "medium" allows narrower arithmetic in sums of products of float32.
     """
-    return _schedule(args, target, records, "schedule")
+    return _schedule(args, target, records, "schedule", precision)
 
 
-def kernel(args: Sequence[Any], target: Any = None, *, name: str = "kernel", records: Any = None) -> Module:
+def kernel(
+    args: Sequence[Any], target: Any = None, *, name: str = "kernel", records: Any = None, precision: str | None = None
+) -> Module:
     """Compile the computed tensors among `args`, with the schedule from tuning `records` or an automatic one.
 
-    The result takes one array for each tensor and one number for each variable, in order.
+    The result takes one array for each tensor and one number for each variable, in order. `precision` is as for
+    `auto_schedule`.
     """
-    return build(_schedule(args, target, records, name), args, target, name=name)
+    return build(_schedule(args, target, records, name, precision), args, target, name=name)

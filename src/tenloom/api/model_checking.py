@@ -22,6 +22,7 @@ from tenloom.api.references import (
 from tenloom.api.rounded_checking import Stepwise, StepwiseCheck
 from tenloom.api.rounding import Expectation, errors_of, nudges, typical_size
 from tenloom.api.stateful_checking import OneStep
+from tenloom.api.tolerances import Allowance, allowance_for
 from tenloom.base import progress
 from tenloom.base.errors import (
     ArgumentError,
@@ -38,9 +39,6 @@ from tenloom.runtime.samples import random_inputs
 if TYPE_CHECKING:
     from tenloom.micro.boards import Board
 
-# In relative norm. The coarsest dtype that a model takes or gives decides.
-_TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2}
-_USUAL_TOLERANCE = 1e-4
 # What a model raises for inputs that it does not take, as opposed to a machine or a board that cannot run it.
 _REFUSALS = (ArgumentError, BoundsError, ProgramError)
 
@@ -97,9 +95,9 @@ class _Comparison(NamedTuple):
 class _Checker:
     """A model beside its source. The first comparison settles which reference is used."""
 
-    def __init__(self, model: Model, definition: Definition, graph: Graph, against: str | None, tolerance: float):
+    def __init__(self, model: Model, definition: Definition, graph: Graph, against: str | None, allowance: Allowance):
         self._model, self._definition, self._graph = model, definition, graph
-        self._against, self._tolerance = against, tolerance
+        self._against, self._allowance = against, allowance
 
     @functools.cached_property
     def _stepwise(self) -> StepwiseCheck | None:
@@ -114,7 +112,7 @@ class _Checker:
 
     def _report(self, inputs: Inputs, errors: tuple[float, ...]) -> ModelReport:
         shapes, names = {name: x.shape for name, x in inputs.items()}, tuple(spec.name for spec in self._model.outputs)
-        return ModelReport(str(self._against), shapes, errors, self._tolerance, outputs=names)
+        return ModelReport(str(self._against), shapes, errors, self._allowance.tolerance, outputs=names)
 
     def _refused(self, refusal: TenloomError, inputs: Inputs, where: str) -> ModelMismatchError:
         what = f"check: {where}the model refuses inputs that {self._against} runs"
@@ -123,7 +121,7 @@ class _Checker:
 
     def _nudged_runs(self, inputs: Inputs) -> Iterator[list[Array]]:
         """Yield the reference's outputs on nudged data. The first pair keeps the weights, which is quicker."""
-        for nudge in nudges():
+        for nudge in nudges(self._allowance):
             nudged = {name: nudge.data(array) for name, array in inputs.items()}
             given = self._graph.with_values(nudged, self._definition.values)
             with contextlib.suppress(NoReferenceError):
@@ -149,7 +147,8 @@ class _Checker:
     def _compare(self, inputs: Inputs, actual: list[Array], values: list[Array], usual: Sequence[Any]) -> _Comparison:
         if len(actual) != len(values):
             raise _refuse(f"the model has {len(actual)} outputs, and its source has {len(values)}")
-        expected = list(map(Expectation, values, usual))
+        expect = functools.partial(Expectation, is_narrow=self._allowance.is_narrow)
+        expected = list(map(expect, values, usual))
         found = _Comparison(actual, expected, self._report(inputs, errors_of(actual, expected)))
         if found.agrees:
             return found
@@ -158,7 +157,7 @@ class _Checker:
             return self._judged(found, inputs)
         found = found._replace(stepwise=stepwise)
         if stepwise.layer is None:
-            given_ours = found.expecting(list(map(Expectation, stepwise.outputs, usual)), beyond_rounding=False)
+            given_ours = found.expecting(list(map(expect, stepwise.outputs, usual)), beyond_rounding=False)
             found = given_ours if given_ours.agrees or usual[0] is None else found
         # Nudged runs would excuse a wrong way of rounding. But in a constant region, all values tie if one does.
         return found if found.agrees or usual[0] is None else self._judged(found, inputs)
@@ -221,7 +220,7 @@ class _Checker:
             if part is None:
                 return False
             model = _as_its_source(self._definition.compile(part.source), part)
-            checker = _Checker(model, self._definition, part, None if is_eager else self._against, self._tolerance)
+            checker = _Checker(model, self._definition, part, None if is_eager else self._against, self._allowance)
             values = checker._reference(inputs)
             usual = [0 if is_hard else None] * len(values)
             return not checker._compare(inputs, model.run(inputs), values, usual).agrees
@@ -264,13 +263,13 @@ def _on_board(model: Model, board: "Board", sessions: contextlib.ExitStack | Non
     return ModelOnBoard(model, lambda: contextlib.nullcontext(session()), own and own._replace(compile=compile_part))
 
 
-def _tolerance(model: Model, graph: Graph, given: float | None) -> float:
-    if given is None:
-        used = {"float32", *(spec.dtype for spec in (*model.inputs, *model.outputs))}
-        return max(getattr(graph, "tolerance", 0.0), *(_TOLERANCES.get(dtype, _USUAL_TOLERANCE) for dtype in used))
-    if not 0 <= given < math.inf:
-        raise _refuse(f"the tolerance is {given}", "Give zero or a finite, positive number.")
-    return given
+def _allowance(model: Model, graph: Graph, tolerance: float | None) -> Allowance:
+    usual = allowance_for((spec.dtype for spec in (*model.inputs, *model.outputs)), model._precision)
+    if tolerance is None:
+        tolerance = max(getattr(graph, "tolerance", 0.0), usual.tolerance)
+    if not 0 <= tolerance < math.inf:
+        raise _refuse(f"the tolerance is {tolerance}", "Give zero or a finite, positive number.")
+    return usual._replace(tolerance=tolerance)
 
 
 def check_model(
@@ -303,7 +302,7 @@ def check_model(
         against = against or "pytorch"
     if inputs is not None and sizes:
         raise _refuse("got both inputs and sizes=", "The inputs decide the sizes, so give one or the other.")
-    checker = _Checker(model, definition, graph, against, _tolerance(model, graph, tolerance))
+    checker = _Checker(model, definition, graph, against, _allowance(model, graph, tolerance))
     given = random_inputs(model.inputs, sizes or {}, seed) if inputs is None else inputs
     arrays = dict(zip((spec.name for spec in model.inputs), model._arrays(given), strict=True))
 

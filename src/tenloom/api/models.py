@@ -91,7 +91,11 @@ class _Request:
                     f"{name!r} cannot be state, since its value must be known to compile", str(needs)
                 ) from None
             kept = source.snapshot()
-            return OnDemandModel(self.builder(lambda: kept), needs, self.state, is_for_gpu=self.target.is_gpu)
+            later = self.builder(lambda: kept)
+            return OnDemandModel(later, needs, self.state, self.precision, is_for_gpu=self.target.is_gpu)
+
+    def definition(self, source: Any) -> Definition:
+        return definition_of(source, self.shapes, self.target, self.values, self.records, self.precision)
 
 
 def _from_module(request: _Request, source: ModelSource, targets: list[Target]) -> Model:
@@ -115,7 +119,7 @@ def _from_module(request: _Request, source: ModelSource, targets: list[Target]) 
 
     model = compiled(targets, writes_back=False)
     model._caller = Caller(export, functools.partial(compiled, None, writes_back=True), request.values)
-    model._definition = definition_of(source.reference, request.shapes, request.target, request.values, request.records)
+    model._definition = request.definition(source.reference)
     return model
 
 
@@ -145,6 +149,9 @@ def compile(
     `state` maps inputs to the outputs that they take at the next run. `seed` makes random operators repeatable.
     Without `assumptions`, one build takes all the sizes that the model allows, and may be slower.
     Each run uses at most `threads` of the pool's threads.
+
+    `precision` may be "high" or "medium", which allow narrower arithmetic than float32 in products, convolutions and
+    attention. `weights` may be "int8" or "int4". docs/precision.md describes both.
     """
     target = best_target(targets := targets_of(target))
     threads = checked_threads(threads, is_for_cpu=target.kind.name == "llvm")
@@ -180,7 +187,7 @@ def compile(
     if origin and origin.relaxes and compiled._variants is None and not target.machine.is_plain_c:
         builder = request.builder(functools.partial(origin.reopened, opened))
         compiled._variants = Variants(compiled, request.with_states(builder, compiled))
-    compiled._definition = definition_of(reference, shapes, target, request.values, request.records)
+    compiled._definition = request.definition(reference)
     compiled._threads = threads
     return compiled
 
@@ -195,12 +202,14 @@ def definition_of(
     target: Any = "llvm",
     values: ByName = None,
     records: Any = None,
+    precision: Precision = FULL_PRECISION,
 ) -> Definition:
     """Return what `tenloom.check` needs to know of how a model was compiled. A file is not kept in memory."""
     context = contextvars.copy_context()
 
     def compile_part(part: Any) -> Model:
         importing: dict[str, Any] = {} if isinstance(part, relay.Expr) else {"shapes": shapes, "values": values}
+        importing |= {"precision": precision.level, "weights": precision.weights}
         return context.run(compile, part, target=target, records=records, **importing)
 
     return Definition(_kept(source), shapes, values or {}, compile_part)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tenloom.api.tolerances import USUAL, Allowance
 from tenloom.base import dtypes
 from tenloom.runtime.model import Array
 from tenloom.te.reference import gaps
@@ -27,33 +28,42 @@ _PIECE = 1 << 14
 
 
 class Nudge(NamedTuple):
-    """Changes floats in their last bits. Zeros and signs stay, and equal values stay equal."""
+    """Changes floats in their last bits. Zeros stay, and equal values stay equal."""
 
     seed: int
     sign: int
+    allowance: Allowance
 
-    def data(self, array: Array) -> Array:
-        """Return a changed copy of an input."""
-        if array.dtype.name not in _NUDGES:
-            return array
+    def _changed(self, array: Array, narrowing: float, least: float = 0) -> Array:
+        """Narrow arithmetic moves each element by a share of its size, or of the `least` size."""
         wide = array.astype(np.float64)
         multiplier = np.random.default_rng(self.seed).integers(1 << 63, dtype=np.uint64) | np.uint64(1)
         with np.errstate(all="ignore"):
             bits = np.abs(wide).view(np.uint64)
             hashed = (bits ^ (bits >> np.uint64(29))) * multiplier
-            share = (hashed >> np.uint64(40)) * 2.0**-23 - 1
-            return np.asarray(wide * (1 + self.sign * _NUDGES[array.dtype.name] * share)).astype(array.dtype)
+            share = self.sign * ((hashed >> np.uint64(40)) * 2.0**-23 - 1)
+            changed = wide * (1 + max(_NUDGES[array.dtype.name], narrowing) * share)
+            if narrowing and least:
+                changed += np.sign(wide) * np.fmax(least - np.abs(wide), 0) * narrowing * share
+            return np.asarray(changed).astype(array.dtype)
+
+    def data(self, array: Array) -> Array:
+        """Return a changed copy of an input."""
+        return self._changed(array, self.allowance.data) if array.dtype.name in _NUDGES else array
 
     def weights(self, array: Array) -> Array:
         """Return a changed copy of a constant. Whole numbers were never rounded, and stay."""
         if array.dtype.name not in _NUDGES or array.size < _LEAST_WEIGHTS:
             return array
-        return np.where(array == np.round(array), array, self.data(array))
+        # A matrix is rounded in blocks that share a scale. A bias or a variance is not rounded so.
+        narrowing = self.allowance.weights if sum(size > 1 for size in array.shape) > 1 else 0
+        changed = self._changed(array, narrowing, typical_size(array) if narrowing else 0)
+        return np.where(array == np.round(array), array, changed)
 
 
-def nudges() -> Iterator[Nudge]:
+def nudges(allowance: Allowance = USUAL) -> Iterator[Nudge]:
     """Yield opposite pairs, so that a value on the edge of a decision crosses it in one of the two."""
-    return (Nudge(seed, sign) for seed in range(_NUDGED_PAIRS) for sign in (1, -1))
+    return (Nudge(seed, sign, allowance) for seed in range(_NUDGED_PAIRS) for sign in (1, -1))
 
 
 def _gaps(actual: Array, expected: Array) -> Array:
@@ -98,10 +108,11 @@ class Expectation:
 
     `usual` is given for hard inputs, and is the output's typical size on ordinary ones. Each element is then
     judged by its own size or the usual one, so that a few huge elements do not hide the errors of the rest.
+    In narrow arithmetic, a small element among huge ones can be wholly off, so none counts for more than that.
     """
 
-    def __init__(self, value: Array, usual: float | None = None) -> None:
-        self.value, self._usual = value, usual
+    def __init__(self, value: Array, usual: float | None = None, *, is_narrow: bool = False) -> None:
+        self.value, self._usual, self._is_narrow = value, usual, is_narrow
         if usual is not None and value.size:
             sample = value.reshape(-1)[np.random.default_rng(0).integers(value.size, size=_PIECE)]
             self._usual = max(usual, float(np.median(_magnitudes(value if value.size <= _PIECE else sample))))
@@ -137,6 +148,8 @@ class Expectation:
         difference = _norm(self._unexplained(actual))
         if difference in (0, math.inf):
             return difference
+        if self._is_narrow and self._usual is not None:
+            return sum(float(np.minimum(each, 1).sum()) for each in self._unexplained(actual)) / actual.size
         size = math.sqrt(actual.size) * (typical_size(self.value) if self._usual is None else 1)
         return difference / size if size else math.inf
 
@@ -154,7 +167,7 @@ class Expectation:
         """Return the same allowances around a more precise value."""
         if not _is_alike(value, self.value):
             return self
-        moved = Expectation(value, self._usual)
+        moved = Expectation(value, self._usual, is_narrow=self._is_narrow)
         moved._slack = self._slack
         return moved
 

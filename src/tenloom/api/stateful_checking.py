@@ -9,6 +9,7 @@ import numpy as np
 
 from tenloom.api.references import NoReferenceError
 from tenloom.base import dtypes
+from tenloom.base.precision import Precision
 from tenloom.runtime.model import Array, Inputs, Model
 from tenloom.runtime.program import TensorSpec
 
@@ -38,6 +39,10 @@ class OneStep(Model):
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
         return tuple(self._outputs)
+
+    @property
+    def _precision(self) -> Precision:
+        return self._model._precision
 
     def completed(self, inputs: Inputs) -> Inputs:
         """Add the state that some inputs leave out, as it is at the first run."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, MismatchError, TenloomError
+from tenloom.base.precision import Precision
 from tenloom.driver.backends import accelerator_of
 from tenloom.search.accelerators import space_for
 from tenloom.search.buffers import Buffers
@@ -49,22 +50,24 @@ def _refuse(what: str, *details: str) -> ArgumentError:
     return ArgumentError.here(f"tune: {what}", *details)
 
 
-def _kernel_task(args: Sequence[Any], target: Target, sizes: Any, buffers: Any, working_dir: Any) -> Task:
-    space, registered = space_for(args, target), Buffers(working_dir)
+def _kernel_task(args: Sequence[Any], target: Target, level: str, sizes: Any, buffers: Any, working_dir: Any) -> Task:
+    space, registered = space_for(args, target, level), Buffers(working_dir)
     for key, array in (buffers or {}).items():
         registered.register(next((at for at, arg in enumerate(args) if arg is key), key), array)
     name = f"{space.outputs[-1].name} {space.outputs[-1].dtype}{list(space.outputs[-1].shape)}"
     return Task.automatic(name, space, sizes=sizes, buffers=registered)
 
 
-def _model_tasks(model: Any, target: Target, sizes: Any, importing: Mapping[str, Any]) -> list[Task]:
+def _model_tasks(
+    model: Any, target: Target, precision: Precision, sizes: Any, importing: Mapping[str, Any]
+) -> list[Task]:
     from tenloom.frontend.options import ImportOptions
     from tenloom.frontend.sources import to_function
     from tenloom.model.writer import allocates
     from tenloom.search.models import tasks_of
 
     function = to_function(model, **importing, options=ImportOptions(allocates(target.machine)))
-    return tasks_of(function, target.machine, target.model, sizes)
+    return tasks_of(function.with_attr("precision", precision), target.machine, target.model, sizes)
 
 
 def _pool(target: Target, cluster: str | Cluster | None, board: Any, timeout: float | None) -> Pool | None:
@@ -92,6 +95,8 @@ def tune(
     shapes: Mapping[str, Any] | None = None,
     values: Mapping[str, Any] | None = None,
     example_inputs: Any = None,
+    precision: str | None = None,
+    weights: str | None = None,
     strategy: str = "auto",
     check_correctness: bool = True,
     buffers: Mapping[Any, Any] | None = None,
@@ -105,8 +110,9 @@ def tune(
 ) -> TuningResult:
     """Tune a kernel, given as its arguments, or a model, for some `seconds` or `trials`.
 
-    Each trial is appended to the file `records`, from which a later call resumes. `shapes`, `values` and
-    `example_inputs` are as for `compile`. A `c` target is measured on a `board`. docs/tuning.md describes the rest.
+    Each trial is appended to the file `records`, from which a later call resumes. `shapes`, `values`,
+    `example_inputs`, `precision` and `weights` are as for `compile`. A `c` target is measured on a `board`.
+    docs/tuning.md describes the rest.
     """
     check_positive(seconds=seconds, trials=trials, timeout=timeout)
     if not isinstance(seed, numbers.Integral) or seed < 0:
@@ -117,16 +123,17 @@ def tune(
         raise _refuse(f"records is {records!r:.80}", "Give the path of the file to append to.")
     if not check_correctness and (buffers or working_dir):
         raise _refuse("buffers and working_dir are for checking, and check_correctness is off")
-    target, sizes = resolve(target), dict(sizes or {})
+    target, sizes, allowed = resolve(target), dict(sizes or {}), Precision.checked(precision, weights)
     importing = {"shapes": shapes, "values": values, "example_inputs": example_inputs}
     if isinstance(source, list | tuple | Tensor):
-        for name in [name for name, value in importing.items() if value is not None]:
+        for name in [name for name, value in {**importing, "weights": weights}.items() if value is not None]:
             raise _refuse(f"{name}= does not apply to a kernel")
-        tasks = [_kernel_task([source] if isinstance(source, Tensor) else source, target, sizes, buffers, working_dir)]
+        args = [source] if isinstance(source, Tensor) else source
+        tasks = [_kernel_task(args, target, allowed.level, sizes, buffers, working_dir)]
     elif buffers or working_dir:
         raise _refuse("buffers and working_dir apply to a kernel, not to a model")
     else:
-        tasks = _model_tasks(source, target, sizes, importing)
+        tasks = _model_tasks(source, target, allowed, sizes, importing)
     variables = {var for task in tasks for var in task.scalars}
     for key in sizes.keys() - variables - {var.name for var in variables}:
         names = ", ".join(sorted({var.name for var in variables})) or "none"

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tenloom.base.errors import ProgramError, ShapeError
+from tenloom.base.precision import Precision
 from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError
 from tenloom.frontend.options import ByName
 from tenloom.relay.expr import Function
@@ -196,9 +197,10 @@ class OnDemandModel(Model):
     """A model that has no build until the values and the sizes that decide its ranks are known."""
 
     def __init__(
-        self, builder: Builder, needs: SpecializationNeeded, state: Mapping[str, str], *, is_for_gpu: bool
-    ) -> None:
-        self._needs, self._state, self._is_for_gpu = needs, state, is_for_gpu
+        self, builder: Builder, needs: SpecializationNeeded, state: Mapping[str, str], precision: Precision,
+        *, is_for_gpu: bool,
+    ) -> None:  # fmt: skip
+        self._needs, self._state, self._is_for_gpu, self._asked = needs, state, is_for_gpu, precision
         self._variants, self._own_session = (
             Variants(self, builder, needs),
             Session(self) if state or needs.is_random else None,
@@ -221,6 +223,10 @@ class OnDemandModel(Model):
     def states(self) -> tuple[TensorSpec, ...]:
         """The name, dtype and shape of each state."""
         return self._among(self._needs.inputs, self._state, wanted=True)
+
+    @property
+    def _precision(self) -> Precision:
+        return self._asked
 
     @property
     def _state_outputs(self) -> Mapping[str, Sequence[Any]]:

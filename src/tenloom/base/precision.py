@@ -28,5 +28,16 @@ class Precision(NamedTuple):
         """Return a layer's level."""
         return (self.layers or {}).get(name, self.level)
 
+    def as_notes(self) -> dict[str, Any]:
+        """Return what a saved model stores of it, which for the default is nothing."""
+        stored = {"level": self.level, "weights": self.weights, "layers": dict(self.layers or {}) or None}
+        return {} if self == FULL_PRECISION else {"precision": stored}
+
+    @staticmethod
+    def from_notes(notes: Mapping[str, Any]) -> "Precision":
+        """Read what `as_notes` gave."""
+        stored = notes.get("precision", {})
+        return Precision(stored.get("level", "highest"), stored.get("weights"), stored.get("layers"))
+
 
 FULL_PRECISION = Precision()

@@ -14,7 +14,7 @@ from tenloom.base.errors import TenloomError
 from tenloom.base.text import duration_text
 from tenloom.cli import options
 from tenloom.cli.measure import Measurement, measure_kernel, measure_model
-from tenloom.cli.models import inputs_for, open_model
+from tenloom.cli.models import inputs_for, open_model, precision_text
 from tenloom.cli.networks import NETWORKS
 from tenloom.cli.output import print_json, print_table, reporting, say
 from tenloom.cli.workloads import FAMILIES
@@ -77,21 +77,25 @@ def bench(
     value: options.Values = None,
     target: options.TargetName = None,
     records: options.Records = None,
+    precision: options.Level = None,
+    weights: options.Weights = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Build, check and time models and kernels, beside ONNX Runtime or NumPy."""
 
     def model_job(name: str, count: int) -> Measurement:
-        opened = open_model(name, shape, value, target, records, None if parsed.is_gpu else count)
+        opened = open_model(name, shape, value, target, records, None if parsed.is_gpu else count, **further)
         return measure_model(name, opened, inputs_for(opened.model, files, size, 0, timed=True), count, turns)
 
     def jobs_of(name: str) -> list[Job]:
         if name in FAMILIES:
-            if files or size or value:
-                raise typer.BadParameter(f"--input, --size and --value are for models, and {name} is a kernel")
+            if files or size or value or weights:
+                raise typer.BadParameter(
+                    f"--input, --size, --value and --weights are for models, and {name} is a kernel"
+                )
             cases = {text: FAMILIES[name].case(text) for text in shape or FAMILIES[name].standard}
             return [
-                functools.partial(measure_kernel, name, text, case, parsed, records, count, turns)
+                functools.partial(measure_kernel, name, text, case, parsed, records, count, turns, precision)
                 for count in dict.fromkeys(threads or [machine.cores if parsed.is_gpu else 1, machine.cores])
                 for text, case in cases.items()
             ]
@@ -100,6 +104,7 @@ def bench(
             raise TenloomError(f"there is no file or workload {name!r}. The workloads are: {known}.")
         return [functools.partial(model_job, name, count) for count in dict.fromkeys(threads or [machine.cores])]
 
+    further = options.parse_precision(precision, weights)
     with reporting():
         parsed = Target(target or "llvm")
         machine = parsed.machine
@@ -119,7 +124,7 @@ def bench(
                 tuning = f", with {records}" if records else ", untuned" if built_here else ""
                 where = f"{machine.cpu} ({machine.vector_bytes * 8}-bit vectors)"
                 where = f"{parsed.kind.name}, with any peer on {where}" if parsed.is_gpu else where
-                _print(f"{name}{tuning}, on {where}", results)
+                _print(f"{name}{precision_text(**further)}{tuning}, on {where}", results)
         if not as_json:
             say("The error is the distance from the peer's result, or a reference's, in relative norm.")
             say("The ratio is the peer's time over Tenloom's, so above 1 is faster.")

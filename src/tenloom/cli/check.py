@@ -61,7 +61,7 @@ def check(
     source: Annotated[str | None, typer.Option(help="What a saved or exported model was compiled from.")] = None,
     against: Annotated[Against | None, typer.Option(help="Default: ONNX Runtime or LiteRT, if it can run.")] = None,
     tolerance: Annotated[
-        float | None, typer.Option(min=0, help="In relative norm. Default: 1e-4, and more for 16-bit floats.")
+        float | None, typer.Option(min=0, help="In relative norm. Default: 1e-4, and more for narrower types.")
     ] = None,
     files: options.InputFiles = None,
     size: options.Sizes = None,
@@ -72,6 +72,8 @@ def check(
     target: options.TargetName = None,
     board: options.BoardName = None,
     records: options.Records = None,
+    precision: options.Level = None,
+    weights: options.Weights = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Compare a compiled model with a reference, and name the first layer that differs."""
@@ -80,14 +82,15 @@ def check(
 
     with reporting():
         chosen, target = board_and_target(board, target)
-        compiled, own_source, _ = open_model(
-            model, shape, None if source else value, target, records, **options.parse_states(state)
-        )
+        further = options.parse_states(state) | options.parse_precision(precision, weights)
+        compiled, own_source, _ = open_model(model, shape, None if source else value, target, records, **further)
         if (own_source is None) == (source is None):
             raise typer.BadParameter("it is needed for a saved or exported model, and only then", param_hint="--source")
         if source is not None:
             shapes = {spec.name: spec.shape for spec in compiled.inputs}
-            compiled._definition = definition_of(source_of(source), shapes, values=values_of(value))
+            compiled._definition = definition_of(
+                source_of(source), shapes, values=values_of(value), precision=compiled._precision
+            )
         inputs, sizes = given_inputs(compiled, files, size), options.parse_sizes(size)
         try:
             reference = against and against.value

@@ -11,7 +11,7 @@ from tenloom.base.files import extension
 from tenloom.base.text import counted, duration_text, size_text
 from tenloom.cli import options
 from tenloom.cli.check import agreement, given_inputs, report_as_json
-from tenloom.cli.models import open_model
+from tenloom.cli.models import open_model, precision_of, precision_text
 from tenloom.cli.output import print_json, reporting, say
 from tenloom.runtime.model import Model
 from tenloom.target import Target
@@ -46,6 +46,8 @@ def compile(
         ),
     ] = None,
     records: options.Records = None,
+    precision: options.Level = None,
+    weights: options.Weights = None,
     check: Annotated[bool, typer.Option(help="Compare the model with a reference before writing it.")] = True,
     files: options.InputFiles = None,
     size: options.Sizes = None,
@@ -85,6 +87,7 @@ def compile(
         name = checked_prefix(name) if is_c else name
         further = options.parse_states(state) | ({} if seed is None else {"seed": seed})
         further |= {} if assumptions else {"assumptions": False}
+        further |= options.parse_precision(precision, weights)
         compiled, source, seconds = open_model(model, shape, value, target, records, **further)
         if isinstance(compiled, CModel):
             compiled = compiled.within(**budgets)
@@ -108,12 +111,13 @@ def compile(
             }
             checked = {"check": report and report_as_json(report), "unchecked": None if report else unchecked}
             counts = {"seconds": seconds, "layers": layers, "kernels": kernels, "cpus": compiled.cpus}
+            counts |= precision_of(compiled)
             print_json({"model": model, "files": list(map(str, written)), **counts, **specs, **checked, **fields})
         else:
             verb = "Loaded" if source is None else "Compiled"
             parts = f"{counted(layers, 'layer')}, {counted(kernels, 'distinct kernel')}"
             say(
-                f"{verb} {model} in {duration_text(seconds)}: {parts}.",
+                f"{verb} {model} in {duration_text(seconds)}: {parts}{precision_text(**precision_of(compiled))}.",
                 *(f"  input  {spec}" for spec in compiled.inputs),
                 *(f"  output {spec}" for spec in compiled.outputs),
                 *(f"  state  {spec}" for spec in compiled.states),

@@ -27,7 +27,7 @@ from tenloom.target import Target
 
 _BURST_SECONDS = 0.04
 _PAUSE_SECONDS = 0.15
-# The most that the two results may differ by, in relative norm.
+# The most that the two results may differ by, in relative norm, beyond what narrow arithmetic rounds.
 _AGREEMENT = 1e-5
 
 
@@ -116,8 +116,9 @@ def _prepared(module: Module, target: Target, arrays: Sequence[Array]) -> tuple[
 
 
 def measure_kernel(
-    workload: str, shape: str, case: Case, target: Target, records: Path | None, threads: int, turns: int
-) -> Measurement:
+    workload: str, shape: str, case: Case, target: Target, records: Path | None, threads: int, turns: int,
+    precision: str | None = None,
+) -> Measurement:  # fmt: skip
     """Measure a case at a number of threads."""
     target = target if target.is_gpu else Target(f"{target} -num-cores={threads}")
     native.set_thread_count(threads)
@@ -126,14 +127,15 @@ def measure_kernel(
     theirs = np.empty_like(ours)
 
     start = time.perf_counter()
-    module = kernel(case.program(), target, records=records)
+    module = kernel(case.program(), target, records=records, precision=precision)
     build_seconds = time.perf_counter() - start
     check(module, *inputs, samples=512)
 
+    modules = [module]
     with contextlib.ExitStack() as stack:
         peer_call: Callable[[], Any]
         if case.peer is None:
-            fixed = kernel(case.fixed(), target)
+            modules.append(fixed := kernel(case.fixed(), target, precision=precision))
             peer_name, (peer_call, result) = "fixed sizes", _prepared(fixed, target, [*inputs, theirs])
             peer_call()
             theirs[...] = np.asarray(result)
@@ -143,7 +145,7 @@ def measure_kernel(
         call()
         peer_call()
         difference = np.linalg.norm(np.asarray(result) - theirs) / max(float(np.linalg.norm(theirs)), 1e-30)
-        if not difference <= _AGREEMENT:
+        if not difference <= _AGREEMENT + max(each._rounding for each in modules):
             raise MismatchError(f"{workload} {shape} differs from {peer_name} by {difference:.1e} in relative norm")
         times = race(call, peer_call, threads, turns)
 

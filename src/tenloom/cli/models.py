@@ -152,6 +152,17 @@ def inputs_for(
     return random_inputs(model.inputs, parse_sizes(sizes), seed, TIMED_SIZES if timed else CHECKED_SIZES)
 
 
+def precision_of(model: Model) -> dict[str, Any]:
+    """Return a model's precision, for `--json`."""
+    return {"precision": model.precision, "weights": model.weights}
+
+
+def precision_text(precision: str | None = None, weights: str | None = None) -> str:
+    """Describe a precision, after a comma. The default needs no words."""
+    level = f", {precision} precision" if precision not in (None, "highest") else ""
+    return level + (f", {weights} weights" if weights else "")
+
+
 def shapes_text(shapes: Mapping[str, Sequence[int]]) -> str:
     """Describe the shapes of some inputs."""
     return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items()) or "no inputs"

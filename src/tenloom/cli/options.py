@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from tenloom.base.files import extension
+from tenloom.base.precision import LEVELS, WEIGHTS
 from tenloom.cli.networks import NETWORKS
 from tenloom.target.machine import MAX_THREADS
 
@@ -64,6 +65,18 @@ BoardName = Annotated[
 ]
 Threads = Annotated[int | None, typer.Option(min=1, max=MAX_THREADS, help="Default: one for each physical core.")]
 Records = Annotated[Path | None, typer.Option(help="A file of tuning records to compile with.")]
+Level = Annotated[
+    str | None,
+    typer.Option(
+        "--precision", metavar="|".join(LEVELS), help="The arithmetic that may stand for float32. Default: highest."
+    ),
+]
+Weights = Annotated[
+    str | None,
+    typer.Option(
+        "--weights", metavar="|".join(WEIGHTS), help="How a model's weights are stored. Default: as they are."
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one line of JSON for each result.")]
 
 _SIZE = "[0-9]{1,18}"
@@ -101,6 +114,14 @@ def parse_sizes(texts: Sequence[str] | None) -> dict[str, int]:
 def parse_states(texts: Sequence[str] | None) -> dict[str, Any]:
     """Return what `--state` adds to the arguments of `tenloom.compile`."""
     return {"state": _named(texts, "--state", ".+", "past=present")} if texts else {}
+
+
+def parse_precision(level: str | None, weights: str | None) -> dict[str, Any]:
+    """Return what `--precision` and `--weights` add to the arguments of `tenloom.compile`."""
+    for option, given, known in (("--precision", level, LEVELS), ("--weights", weights, WEIGHTS)):
+        if given is not None and given not in known:
+            raise typer.BadParameter(f"it may be: {', '.join(known)}", param_hint=option)
+    return {name: given for name, given in (("precision", level), ("weights", weights)) if given is not None}
 
 
 def parse_bytes(text: str | None, option: str) -> int | None:

@@ -11,7 +11,7 @@ from tenloom.base import progress
 from tenloom.base.text import counted, duration_text, shortened
 from tenloom.cli import options
 from tenloom.cli.boards import board_and_target, cost_as_json, cost_text
-from tenloom.cli.models import inputs_for, open_model, shapes_text
+from tenloom.cli.models import inputs_for, open_model, precision_of, precision_text, shapes_text
 from tenloom.cli.output import print_json, print_table, reporting, say
 from tenloom.runtime.model import Array, Model
 from tenloom.runtime.peak import peak_gflops
@@ -76,12 +76,15 @@ def profile(
     target: options.TargetName = None,
     board: options.BoardName = None,
     records: options.Records = None,
+    precision: options.Level = None,
+    weights: options.Weights = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Time each kernel of a model, and set its rate against this machine's measured peak, or count on a board."""
     with reporting():
         chosen, target = board_and_target(board, target, threads)
-        compiled = open_model(model, shape, value, target, records, threads).model
+        further = options.parse_precision(precision, weights)
+        compiled = open_model(model, shape, value, target, records, threads, **further).model
         inputs, threads = inputs_for(compiled, files, size, 0, timed=True), threads or thread_count()
         if chosen is not None:
             _profile_on_board(model, chosen, _median_run(chosen, compiled, inputs, runs), top, as_json)
@@ -97,13 +100,20 @@ def profile(
 
         if as_json:
             setting = {"model": model, "shapes": shapes, "threads": threads, "peak_gflops": peak}
-            print_json({**setting, **total, "layers": entries})
+            print_json({**setting, **precision_of(compiled), **total, "layers": entries})
             return
         rows = [
-            [each["name"], ", ".join(each["operators"]), each["result"], *_cells(each, total["seconds"])]
+            [
+                each["name"],
+                ", ".join(each["operators"]),
+                each["result"],
+                each["arithmetic"],
+                *_cells(each, total["seconds"]),
+            ]
             for each in entries
         ]
-        rows.append([f"all {len(layers)} layers", "", "", *_cells(total, total["seconds"])])
-        headings = "layer", "operators", "result", "time", "of all", "GFLOP/s", "of peak"
-        print_table(f"{model} on {shapes_text(shapes)}", headings, rows, words=3)
+        rows.append([f"all {len(layers)} layers", "", "", "", *_cells(total, total["seconds"])])
+        headings = "layer", "operators", "result", "arithmetic", "time", "of all", "GFLOP/s", "of peak"
+        title = f"{model} on {shapes_text(shapes)}{precision_text(**precision_of(compiled))}"
+        print_table(title, headings, rows, words=4)
         say(f"The peak is {peak:.0f} GFLOP/s of float32 on {counted(threads, 'thread')}, measured just now.")

@@ -57,6 +57,8 @@ def run(
     target: options.TargetName = None,
     board: options.BoardName = None,
     records: options.Records = None,
+    precision: options.Level = None,
+    weights: options.Weights = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Run a model once, and summarise or write its outputs."""
@@ -64,7 +66,8 @@ def run(
         raise typer.BadParameter("it must end in .npz or .npy", param_hint="--output")
     with reporting():
         chosen, target = board_and_target(board, target, threads)
-        compiled = open_model(model, shape, value, target, records, threads).model
+        further = options.parse_precision(precision, weights)
+        compiled = open_model(model, shape, value, target, records, threads, **further).model
         names = [spec.name for spec in compiled.outputs]
         if output and extension(output) == ".npy" and len(names) != 1:
             raise ArgumentError(f"the model has {len(names)} outputs, and a .npy holds one. Write a .npz.")

@@ -60,6 +60,8 @@ def tune(
     target: options.TargetName = None,
     board: options.BoardName = None,
     threads: options.Threads = None,
+    precision: options.Level = None,
+    weights: options.Weights = None,
     strategy: Annotated[str, typer.Option(help=f"One of: {', '.join(STRATEGIES)}.")] = "auto",
     check: Annotated[bool, typer.Option(help="Check every candidate's results.")] = True,
     timeout: Annotated[
@@ -81,6 +83,7 @@ def tune(
     for option, amount in {"--seconds": seconds, "--timeout": timeout}.items():
         if amount is not None and not 0 < amount < math.inf:
             raise typer.BadParameter("it must be a positive number", param_hint=option)
+    further = options.parse_precision(precision, weights)
     with reporting():
         program, importing = _source(source, shape or ())
         chosen, target = board_and_target(board, target, threads)
@@ -102,6 +105,7 @@ def tune(
                 seed=seed,
                 progress=True,
                 **importing,
+                **further,
             )
         except KeyboardInterrupt:
             say(f"Stopped. Every finished trial is in {records}.", stderr=True)
@@ -126,4 +130,6 @@ def tune(
             for each in result.winners
         ]
         print_table(f"{source}: {result}", ["kernel", "default", "tuned", "speedup"], rows)
-        say(f"Build with --records {records}, or records={str(records)!r}.")
+        flags = "".join(f" --{name} {given}" for name, given in further.items())
+        keywords = "".join(f", {name}={given!r}" for name, given in further.items())
+        say(f"Build with --records {records}{flags}, or records={str(records)!r}{keywords}.")

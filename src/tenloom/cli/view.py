@@ -54,6 +54,8 @@ def view(
     value: options.Values = None,
     target: options.TargetName = None,
     records: options.Records = None,
+    precision: options.Level = None,
+    weights: options.Weights = None,
 ) -> None:
     """Write a page that steps through a schedule, or through each kernel of a model."""
     from tenloom.view import view as page_of  # Slow to import.
@@ -62,10 +64,11 @@ def view(
         script, _, variable = subject.rpartition(":") if ".py:" in subject.lower() else (subject, "", "")
         path, sizes = Path(script), options.parse_sizes(size)
         shown: Any = path
+        further = options.parse_precision(precision, weights)
         if extension(path) not in (".py", ".jsonl"):
-            shown = open_model(subject, shape, value, target, records).model
-        elif shape or value or records:
-            raise typer.BadParameter("--shape, --value and --records apply only to a model")
+            shown = open_model(subject, shape, value, target, records, **further).model
+        elif shape or value or records or further:
+            raise typer.BadParameter("--shape, --value, --records, --precision and --weights apply only to a model")
         elif extension(path) == ".py":
             shown = _from_script(path, variable)
         output = output or (None if diff else Path(f"{path.stem}.html"))

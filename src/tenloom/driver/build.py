@@ -16,6 +16,7 @@ from tenloom.runtime.module import Module
 from tenloom.target.machine import Machine
 from tenloom.target.target import Target, resolve
 from tenloom.te.emit import to_function
+from tenloom.te.narrow.arithmetic import rounding_of
 from tenloom.te.schedule import Schedule
 
 # The attribute of a lowered function that holds its `_LoweredFunction`.
@@ -126,7 +127,9 @@ def build(
     binds: Any = None,
 ) -> Module:
     """Compile a schedule with its arguments, or functions, to native code."""
-    artifact = compile_for(_functions(inputs, args, name, binds, add_inputs=False), resolve(target))
+    functions, target = _functions(inputs, args, name, binds, add_inputs=False), resolve(target)
+    artifact = compile_for(functions, target)
     tensors = {buffer: tensor for tensor, buffer in (binds or {}).items()}
     definition = tuple(tensors.get(arg, arg) for arg in args) if args is not None else None
-    return Module([artifact], definition)
+    rounding = rounding_of(inputs.tensors, target.host_machine) if isinstance(inputs, Schedule) else 0.0
+    return Module([artifact], definition, rounding)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import threading
 import time
@@ -76,7 +77,11 @@ class Builds:
         inside = sorted(read - self.partition.read_outside)
         packed = (at for at in inside if _is_worth_packing(nodes[at], self.partition.constants))
         self._packed = {at: value_of(nodes[at]) for at in packed}
+        self._start(settings)
+
+    def _start(self, settings: Settings) -> None:
         self._settings, self._lock, self._changes = settings, threading.RLock(), 0
+        self._other_levels: dict[str, Builds] = {}
         self._watch: Watch | None = None
         self._by_content: dict[tuple[bytes, ...], _Build] = {}
         # One pair, so that another thread never sees half of a change.
@@ -84,8 +89,18 @@ class Builds:
 
     def run(self, *args: Any) -> Sequence[Any]:
         """Return the graph's outputs."""
-        signature, runs = self._known
-        return (runs.get(signature(args)) or self._find(args))(args)
+        level = self._settings.level()
+        builds = self if level == self._settings.precision.level else self._at(level)
+        signature, runs = builds._known
+        return (runs.get(signature(args)) or builds._find(args))(args)
+
+    def _at(self, level: str) -> Builds:
+        """Dynamo's guards do not tell all the levels of precision apart, so one graph may be called at several."""
+        with self._lock:
+            if level not in self._other_levels:
+                other = self._other_levels[level] = copy.copy(self)
+                other._start(self._settings.at(level))
+            return self._other_levels[level]
 
     def _demote(self, positions: Collection[int]) -> None:
         """Make some weights plain inputs from now on."""

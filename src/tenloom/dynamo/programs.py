@@ -71,7 +71,8 @@ def _key(request: Request, settings: Settings) -> str | None:
         return None
     digests = {name: weight.digest for name, weight in request.weights.items()}
     framework = str(torch.__version__), torch.get_default_dtype()
-    return repr((compiler, framework, _description(request.module), digests, request.inputs, request.outputs))
+    layouts = request.inputs, request.outputs
+    return repr((compiler, framework, settings.precision, _description(request.module), digests, layouts))
 
 
 def _imported(request: Request) -> relay.Function:
@@ -98,7 +99,8 @@ def program_of(request: Request, settings: Settings, is_worth_keeping: Callable[
         if key is not None:
             with contextlib.suppress(OSError, FormatError):  # A missing or damaged entry is simply not there.
                 return read_program(cache.model_path(key))
-        program = build_graph(_imported(request), settings.target, settings.records)._program
+        function = _imported(request).with_attr("precision", settings.precision)
+        program = build_graph(function, settings.target, settings.records)._program
         if key is not None and program.constants.size < cache.room_for_models() and is_worth_keeping():
             cache.store(cache.model_path(key), program.write)
         return program

@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import contextvars
+import copy
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
+from tenloom.base.precision import Precision
 from tenloom.frontend.errors import UnsupportedError, bad_argument
 from tenloom.search.library import Records
 from tenloom.target.target import resolve
 
-_OPTIONS = ("fallback", "records", "target")
+_OPTIONS = ("fallback", "precision", "records", "target", "weights")
+# PyTorch's newer setting for CPUs, in the words of the older one.
+_LEVELS = {"tf32": "high", "bf16": "medium"}
 
 # What has been named in a warning.
 reported: set[str] = set()
+
+
+def _level_of_torch() -> str:
+    try:
+        return str(torch.get_float32_matmul_precision())
+    except RuntimeError:  # It refuses once the newer settings contradict it.
+        return _LEVELS.get(torch.backends.mkldnn.matmul.fp32_precision, "highest")
 
 
 class Settings:
@@ -34,6 +47,18 @@ class Settings:
             raise bad_argument(f"the backend tenloom runs on this CPU, not on {self.target}", 'Give an "llvm" target.')
         self.records = Records._given_or_entered(options.get("records"))
         self.context = contextvars.copy_context()
+        self._level: str | None = options.get("precision")
+        self.precision = Precision.checked(self._level, options.get("weights"))._replace(level=self.level())
+
+    def level(self) -> str:
+        """Return the level of precision that a call must have now."""
+        return self._level or _level_of_torch()
+
+    def at(self, level: str) -> Settings:
+        """Return the settings that compile at another level."""
+        other = copy.copy(self)
+        other.precision = self.precision._replace(level=level)
+        return other
 
     def fall_back(self, reasons: Mapping[str, str]) -> None:
         """Say that some things will run in PyTorch, given why for each, or refuse if they may not."""

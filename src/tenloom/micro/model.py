@@ -198,7 +198,7 @@ class CModel(Model):
 
     @property
     def _notes(self) -> Mapping[str, Any]:
-        return {"state": self._compilation.notes.get("state", {})}
+        return {name: self._compilation.notes.get(name, {}) for name in ("state", "precision")}
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 10) -> NoReturn:
         """Refuse: this machine's times say little about another's."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from tenloom.base.context import PassContext
 from tenloom.base.limits import collection_paused, deep_recursion
+from tenloom.base.precision import FULL_PRECISION
 from tenloom.codegen.llvm.builder import Unit
 from tenloom.ir.expr import IntImm
 from tenloom.ir.printer import plainly
@@ -71,20 +72,23 @@ class Compilation:
             self.kernel_of.append(numbers.setdefault((key_of(step.call), constants), len(numbers)))
             if len(numbers) > len(self.kernels):
                 name = "_".join(["fused", *step.operators[:8]]).replace(".", "_")
-                self.kernels.append(Kernel(name, instance_of(step.call), constants, machine))
+                original = getattr(step.call.op, "original", None)
+                self.kernels.append(Kernel(name, instance_of(step.call), constants, machine, original))
 
     @property
     def notes(self) -> dict[str, Any]:
-        """What the model remembers of its source: what the importer noted, and where the caller's state stood."""
+        """What the model remembers: what the importer noted, where the caller's state stood, and its precision."""
         names, hidden = output_names(self.function), self.function.attrs.get("hidden_state", ())
         shown = {each.name: (names[each.result], each.result) for each in self.states if each.name not in hidden}
-        return {**self.function.attrs.get("notes", {}), **({"state": shown} if shown else {})}
+        notes = {**self.function.attrs.get("notes", {}), **({"state": shown} if shown else {})}
+        return {**notes, **self.function.attrs.get("precision", FULL_PRECISION).as_notes()}
 
     def layers(self, kernel_of: list[int]) -> tuple[Layer, ...]:
         """Describe each layer, given the number of its kernel."""
+        kernels = (self.kernels[at] for at in self.kernel_of)
         return tuple(
-            Layer(step.call.origin, step.operators, number, plainly(str(step.call.checked_type)))
-            for step, number in zip(self.host.calls, kernel_of, strict=True)
+            Layer(step.call.origin, step.operators, number, plainly(str(step.call.checked_type)), kernel.arithmetic)
+            for step, number, kernel in zip(self.host.calls, kernel_of, kernels, strict=True)
         )
 
     def _tables(self) -> Tables:
@@ -115,7 +119,9 @@ class Compilation:
         }
         places = {"defaults": defaults, "movable_weights": list(linked.weights.movable.items())}
         entry = cache.compiled(unit.text(), self.machine, optimize=False)
-        entry = replace(entry, signatures=signatures, faults=tuple(unit.faults))
+        # It stands for the whole model when a CPU is tested.
+        features = tuple(sorted({*entry.features, *(name for each in compiled for name in each.artifact.features)}))
+        entry = replace(entry, signatures=signatures, faults=tuple(unit.faults), features=features)
         # Different calls can come to the same code, which must be linked once.
         artifacts = {each.identity: each.artifact for each in compiled}
         numbers = {identity: number for number, identity in enumerate(artifacts)}

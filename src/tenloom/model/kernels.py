@@ -18,11 +18,11 @@ from tenloom.codegen.llvm.builder import Unit
 from tenloom.codegen.llvm.entry import CALLED_BY_A_MODEL, define_kernel
 from tenloom.driver.build import compile_functions
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Expr, Load
+from tenloom.ir.expr import ZERO, Expr
 from tenloom.ir.stmt import PrimFunc
-from tenloom.ir.visit import subexpressions
 from tenloom.model import workers
 from tenloom.model.definition import KernelDefinition, KernelOperand
+from tenloom.model.operations import operations_of
 from tenloom.model.scaled_sizes import with_scaled_sizes
 from tenloom.passes.pipeline import lower_function
 from tenloom.relay.inference import Instance
@@ -32,6 +32,7 @@ from tenloom.target.machine import Machine, thread_count
 from tenloom.te.affine import AffineRead
 from tenloom.te.define import compute
 from tenloom.te.describe import Description, describe
+from tenloom.te.narrow.arithmetic import arithmetic_of
 from tenloom.te.schedule import Schedule
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor, post_order
 
@@ -74,9 +75,16 @@ def settings_key(machine: Machine) -> str | None:
 
 
 class Kernel:
-    """A computation, of which the inputs at some positions are constants, for one machine."""
+    """A computation, of which the inputs at some positions are constants, for one machine.
 
-    def __init__(self, name: str, instance: Instance, constants: frozenset[int], machine: Machine) -> None:
+    `original` is what it was before it was rewritten in narrower arithmetic.
+    """
+
+    def __init__(
+        self, name: str, instance: Instance, constants: frozenset[int], machine: Machine,
+        original: Instance | None = None,
+    ) -> None:  # fmt: skip
+        self._original = original or instance
         self.name, self.instance, self._constants, self._machine = name, instance, constants, machine
         self.tuned: Tuned | None = None
         self._context, self._settings = PassContext.current(), settings_key(machine)
@@ -100,17 +108,12 @@ class Kernel:
     @functools.cached_property
     def operations(self) -> Expr:
         """How many arithmetic operations on data the definition asks for."""
-        total: Expr = ZERO
-        for op in post_order(each.op for each in self.outputs):
-            if isinstance(op, ComputeOp):
-                formula = op.formula
-                parts = [each for each in subexpressions(*formula.values) if each.reads and not each.is_index]
-                count = sum(not isinstance(each, Load) and each.op != "if_then_else" for each in parts)
-                count += sum(each.op == "fma" for each in parts)
-                extents = [span.extent for span in formula.spans.values()]
-                fixed = [each for each in extents if not each.reads and each.free <= set(self.instance.sizes)]
-                total += ops.product([*op.shape, *fixed]) * (count + (formula.combiner is not None))
-        return total
+        return operations_of(self._original)
+
+    @functools.cached_property
+    def arithmetic(self) -> str:
+        """The type that its products are taken in, or else that it computes in."""
+        return arithmetic_of(self.outputs, self._machine)
 
     @functools.cached_property
     def traffic(self) -> Expr:

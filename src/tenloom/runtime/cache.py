@@ -10,12 +10,14 @@ import os
 import shutil
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 from tenloom.base.files import SCRATCH_PATTERN, remove_stale, swapping
 from tenloom.runtime import llvm
 from tenloom.runtime.artifact import FORMAT_VERSION, Artifact, find_artifacts
+from tenloom.target import cpus
 from tenloom.target.machine import Machine
 
 MAX_CACHE_BYTES = 1 << 30
@@ -92,6 +94,7 @@ def remember(key: str, content: bytes) -> None:
 
 def compiled(text: str, machine: Machine, *, optimize: bool = True, passes: llvm.Passes = "all") -> Artifact:
     """Compile LLVM IR, unless the same IR has been compiled in the same way before."""
+    machine = replace(machine, features=cpus.needed_by(text, machine.features))
     features = tuple(sorted(machine.features))
     key = repr((FORMAT_VERSION, llvm.binding().llvm_version_info, features, optimize, passes, text))
     for artifact in find_artifacts(recall(key) or b"", "the compile cache"):

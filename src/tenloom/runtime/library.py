@@ -56,6 +56,7 @@ _ARM_CAPABILITIES = {
     "fullfp16": ("AT_HWCAP", 10),
     "dotprod": ("AT_HWCAP", 20),
     "i8mm": ("AT_HWCAP2", 13),
+    "bf16": ("AT_HWCAP2", 14),
 }
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from tenloom.base import dtypes, progress
 from tenloom.base.errors import ArgumentError, ShapeError, TargetError
 from tenloom.base.files import replacing
+from tenloom.base.precision import Precision
 from tenloom.runtime import native, nd
 from tenloom.runtime.executor import executor_of, refuse_overlaps
 from tenloom.runtime.fleet import Fleet, loaded
@@ -37,6 +38,7 @@ class LayerProfile(NamedTuple):
     seconds: float
     operations: int  # A multiply-add counts as two.
     bytes: int = 0  # Of its operands and results, if the model counts them.
+    arithmetic: str = ""  # The type that it multiplies in, such as float32, int16, bfloat16 or int8.
 
 
 class Variants(Protocol):
@@ -106,8 +108,24 @@ class Model:
         """If it was compiled for several CPUs, their names, beginning with the one whose build runs here."""
         return self._fleet.cpus if self._fleet else ()
 
+    @property
+    def precision(self) -> str:
+        """The `precision=` that it was compiled with, or "mixed" if its layers have their own."""
+        return "mixed" if self._precision.layers else self._precision.level
+
+    @property
+    def weights(self) -> str | None:
+        """The `weights=` that it was compiled with, if any."""
+        return self._precision.weights
+
+    @property
+    def _precision(self) -> Precision:
+        return Precision.from_notes(self._notes)
+
     def __repr__(self) -> str:
         kept = f", keeping {', '.join(spec.name for spec in self.states)}" if self.states else ""
+        kept += f", {self.precision} precision" if self.precision != "highest" else ""
+        kept += f", {self.weights} weights" if self.weights else ""
         return f"<Model ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))}){kept}>"
 
     def run(self, inputs: Inputs, out: Sequence[Any] | None = None) -> list[Any]:
@@ -299,8 +317,8 @@ class Model:
             rows.append(self._executor.timed(arrays, state))
         progress.report("profiling", runs + 1, runs + 1)
         return [
-            LayerProfile(layer.name, layer.operators, layer.result, float(seconds), *map(int, counts))
-            for layer, (seconds, *counts) in zip(self._layers, np.median(rows[1:], axis=0), strict=True)
+            LayerProfile(x.name, x.operators, x.result, float(seconds), int(operations), int(sum(moved)), x.arithmetic)
+            for x, (seconds, operations, *moved) in zip(self._layers, np.median(rows[1:], axis=0), strict=True)
         ]
 
 

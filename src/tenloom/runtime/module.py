@@ -79,9 +79,10 @@ def _functions(artifact: Artifact) -> dict[str, Function]:
 class Module:
     """Compiled functions. Calling the module calls the first."""
 
-    def __init__(self, artifacts: Sequence[Artifact], definition: Any = None) -> None:
+    def __init__(self, artifacts: Sequence[Artifact], definition: Any = None, rounding: float = 0.0) -> None:
         self._artifacts = tuple(artifacts)
         self._definition = definition  # What `tenloom.check` compares with.
+        self._rounding = rounding  # That of any narrower arithmetic in the place of the definition's float32.
         self._functions = {name: function for artifact in artifacts for name, function in _functions(artifact).items()}
         self.entry_name, self.entry_func = next(iter(self._functions.items()))
 

@@ -58,6 +58,7 @@ class Layer(NamedTuple):
     operators: tuple[str, ...]
     kernel: int
     result: str  # The type of what it makes.
+    arithmetic: str = ""  # The type that it multiplies in. Older files do not say.
 
     def __str__(self) -> str:
         return f"the layer {self.name} ({', '.join(self.operators)})"
@@ -220,7 +221,8 @@ def _decoded(header: Any, artifacts: Iterator[Artifact], constants: np.ndarray[A
         for part in ("inputs", "outputs")
     )
     layers = tuple(
-        Layer(each["name"], tuple(each["operators"]), each["kernel"], each["result"]) for each in header["layers"]
+        Layer(each["name"], tuple(each["operators"]), each["kernel"], each["result"], each.get("arithmetic", ""))
+        for each in header["layers"]
     )
     entry, kernels = next(artifacts), tuple(itertools.islice(artifacts, header.get("kernels")))
     gpu = DevicePlan.from_json(header["gpu"], version) if header.get("gpu") else None

@@ -15,6 +15,7 @@ from tenloom.search import remote
 from tenloom.search.jobs import Build, Failure, Fixture, Result, Run
 from tenloom.search.records import Outcome
 from tenloom.search.remote import Hardware
+from tenloom.target.cpus import ON_DEMAND
 from tenloom.target.machine import Machine
 
 # How long Dask gets to bring back a worker that died.
@@ -100,7 +101,8 @@ class ClusterPool:
         device, hosts = self._cluster.device, dict[str, str]()
         for address, hardware in self._workers.items():
             own = hardware.machine
-            can_run = own.arch == machine.arch and own.features >= machine.features and own.cores >= machine.cores
+            has_features = own.features >= machine.features - ON_DEMAND
+            can_run = own.arch == machine.arch and has_features and own.cores >= machine.cores
             if can_run and (own.cpu == machine.cpu if device is None else device in hardware.tags):
                 hosts.setdefault(hardware.host, address)
         return list(hosts.values())

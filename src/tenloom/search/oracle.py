@@ -18,6 +18,7 @@ from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, BoundsError, MismatchError, TenloomError
 from tenloom.base.limits import deep_recursion
 from tenloom.ir.stmt import Buffer, PrimFunc
+from tenloom.model.definition import outputs_among
 from tenloom.search.automatic import AutomaticSpace
 from tenloom.search.jobs import Array, Failure, Fixture, Program, Result, Run, Tolerance
 from tenloom.search.laboratory import Draft, Laboratory
@@ -25,6 +26,7 @@ from tenloom.search.records import Outcome
 from tenloom.search.spaces import Candidate
 from tenloom.search.tasks import Task
 from tenloom.target.machine import host
+from tenloom.te.narrow.arithmetic import is_quantized, rounding_of
 from tenloom.te.reference import Estimate, Reference
 from tenloom.te.samples import index_limits, judge, nonnegative, random_array, sample_positions
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, post_order
@@ -48,6 +50,8 @@ class Oracle:
         self._task, self._laboratory = task, laboratory
         self._generator = np.random.default_rng(laboratory.options.seed)
         self._given = task.buffers.of(task) if task.buffers else {}
+        self._outputs = [] if isinstance(task.definition, PrimFunc) else outputs_among(task.definition)
+        self._rounding = rounding_of(self._outputs, task.machine)
         self._limits = index_limits(task.plain, task.shape_of)
         self._reference: Reference | None = None
         self._baseline: Program | None = None
@@ -102,15 +106,16 @@ class Oracle:
         )
 
     def _has_formulas(self) -> bool:
-        definition = self._task.definition
-        if isinstance(definition, PrimFunc):
+        if isinstance(self._task.definition, PrimFunc):
             return False
-        stages = post_order(definition[at].op for at in self._task.outputs)
-        return all(isinstance(op, ComputeOp | PlaceholderOp) for op in stages)
+        stages = post_order(each.op for each in self._outputs)
+        # A formula says nothing of a word whose bits hang on a rounding. The baseline rounds nearly alike.
+        return all(isinstance(op, ComputeOp | PlaceholderOp) for op in stages) and not is_quantized(self._outputs)
 
     def _reference_for(self, arrays: Sequence[Array]) -> Reference:
         assert not isinstance(self._task.definition, PrimFunc)
-        return Reference(dict(zip(self._task.definition, arrays, strict=True)), self._task.scalars)
+        inputs = dict(zip(self._task.definition, arrays, strict=True))
+        return Reference(inputs, self._task.scalars, self._rounding, is_random=not self._given)
 
     def _run_baseline(self, fixture: Fixture) -> dict[int, Array]:
         task, laboratory = self._task, self._laboratory
@@ -173,7 +178,7 @@ class Oracle:
         return Tolerance(float(np.median(slack[typical])), float(np.median(slack[typical] / np.abs(value[typical]))))
 
     def _by_rule_of_thumb(self, result: Array) -> Tolerance:
-        """Allow for the coarsest float that is stored, and for the longest reduction."""
+        """Allow for the coarsest float that is stored, for the longest reduction, and for narrow arithmetic."""
         task = self._task
         finite = result[np.isfinite(result)].astype(np.float64)
         if result.dtype.name not in dtypes.FLOATS or not finite.size:
@@ -184,7 +189,7 @@ class Oracle:
             (each, count) for each, count in floats if all(size.free <= task.scalars.keys() for size in each.shape)
         ]
         terms = max((count / max(1, math.prod(task.shape_of(each.shape))) for each, count in sized), default=1)
-        relative = 2.0**-precision * (16 + 8 * math.sqrt(terms))
+        relative = 2.0**-precision * (16 + 8 * math.sqrt(terms)) + 4 * self._rounding
         return Tolerance(relative * math.sqrt(np.mean(np.square(finite))), relative)
 
     def _mismatch(self, output: int, positions: Array, values: Array, expected: Estimate) -> str | None:

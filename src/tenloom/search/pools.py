@@ -13,6 +13,7 @@ from tenloom.search import runner
 from tenloom.search.jobs import Build, Failure, Fixture, Result, Run
 from tenloom.search.processes import Worker, WorkerError, WorkerTimeout
 from tenloom.search.records import Outcome
+from tenloom.target.cpus import ON_DEMAND
 from tenloom.target.machine import Machine, host
 
 _MOST_BUILDERS = 16
@@ -112,7 +113,7 @@ class LocalPool:
         self._stragglers: list[Future[Artifact | Failure]] = []  # Builds that Ctrl-C left running.
 
     def require(self, machine: Machine) -> None:
-        if why := obstacle(Artifact(b"", machine.triple, tuple(machine.features), "")):
+        if why := obstacle(Artifact(b"", machine.triple, tuple(machine.features - ON_DEMAND), "")):
             remedy = "Tune on that machine, or on a cluster that has one."
             raise TargetError.here(f"the target's code cannot be timed here: {why}", remedy)
         if machine.gpu is not None:

@@ -4,6 +4,7 @@ Code is built for an architecture's baseline plus an exact list of features, and
 tunes it. So what code needs is always known, and no unchecked name reaches LLVM, which would abort.
 """
 
+import re
 from collections.abc import Collection, Iterable
 
 # Each feature, with those that it implies.
@@ -45,6 +46,10 @@ FEATURES: dict[str, dict[str, tuple[str, ...]]] = {
         "bf16": ("neon",),
     },
 }
+
+# Code needs these only if it names one of their instructions, so that it still runs on the CPUs just before them.
+ON_DEMAND = frozenset({"avx512bf16", "bf16"})
+_BFLOAT16_INSTRUCTION = re.compile(r"(@llvm\.| asm )[^(\n]*bf(16|cvt|dot|m)")
 
 BASELINE_CPU = {"x86_64": "x86-64", "aarch64": "generic"}
 BASELINE_FEATURES = {"x86_64": ("sse2",), "aarch64": ("neon",)}
@@ -97,6 +102,11 @@ def rate_of(instruction: str, cpu: str, features: Collection[str]) -> float:
         return 2.0
     # The addition is an instruction of its own, for which only some CPUs have other ports.
     return 1.75 if is_amd or cpu.startswith("x86-64-v3") else 1.0 if "avx512f" in features else 1.5
+
+
+def needed_by(text: str, features: frozenset[str]) -> frozenset[str]:
+    """Return those of a machine's features that some LLVM IR is compiled with."""
+    return features if features.isdisjoint(ON_DEMAND) or _BFLOAT16_INSTRUCTION.search(text) else features - ON_DEMAND
 
 
 def with_implied(arch: str, features: Iterable[str]) -> frozenset[str]:

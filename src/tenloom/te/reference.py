@@ -188,10 +188,17 @@ class _Points:
 
 
 class Reference:
-    """The values of a program's tensors, each element computed when it is first wanted."""
+    """The values of a program's tensors, each element computed when it is first wanted.
 
-    def __init__(self, inputs: Mapping[Tensor, Array], scalars: Mapping[Var, Any]) -> None:
-        self._inputs = inputs
+    A sum of products of float32 may be off by `rounding` times the norms of its factors. If the inputs are known to
+    be random, most of that cancels.
+    """
+
+    def __init__(
+        self, inputs: Mapping[Tensor, Array], scalars: Mapping[Var, Any], rounding: float = 0.0,
+        *, is_random: bool = False,
+    ) -> None:  # fmt: skip
+        self._inputs, self._rounding, self._is_random = inputs, rounding, is_random
         self._scalars = {var: _exact(value, "int64" if var.is_index else var.dtype) for var, value in scalars.items()}
         self._tables: dict[Operation, tuple[Array, list[Estimate]]] = {}
 
@@ -254,8 +261,21 @@ class Reference:
             parts = [Estimate(value[chosen], slack[chosen]) for value, slack in totals]
             for total, part in zip(totals, self._fold(formula, parts, owners, values, types), strict=True):
                 total.value[chosen], total.slack[chosen] = part
+            if self._rounding and combiner.operator == "add":
+                totals[0].slack[chosen] += self._narrowing(formula.values[0], terms, owners, totals[0].value[chosen])
             first, step = first + len(chosen), max(1, _BATCH * len(chosen) // max(len(chosen), terms.count))
         return totals
+
+    def _narrowing(self, term: Expr, terms: _Points, owners: Array, sums: Array) -> Array:
+        """Bound what narrower arithmetic adds to the error of some sums."""
+        if term.op not in ("mul", "loose_mul") or term.dtype != "float32" or term.args[0] is term.args[1]:
+            return np.zeros(())
+        a, b = (np.bincount(owners, np.square(terms.full(each, "float32").value), len(sums)) for each in term.args)
+        bound = np.sqrt(a * b)
+        if self._is_random:
+            bound = np.fmin(bound, np.abs(sums) + 4 * bound / np.sqrt(np.bincount(owners, minlength=len(sums))))
+        allowed: Array = np.where(np.isfinite(bound), self._rounding * bound, 0)
+        return allowed
 
     def _terms(self, formula: Formula, points: _Points) -> tuple[Array, _Points]:
         """Return a point for each term of the reductions, in order, and which result each belongs to."""

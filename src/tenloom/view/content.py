@@ -145,6 +145,7 @@ class Usage(NamedTuple):
     seconds: float | None
     gflops: float | None
     of_peak: float | None
+    arithmetic: str = ""
 
 
 class Overview(NamedTuple):

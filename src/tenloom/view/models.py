@@ -35,7 +35,8 @@ def _usage(model: Model, layers: Sequence[int], profile: Sequence[LayerProfile],
     operations = sum(profile[at].operations for at in layers) if profile else 0
     gflops = operations / seconds / 1e9 if operations and seconds else None
     name = " + ".join(each.removeprefix("nn.") for each in own[0].operators)
-    return Usage(name, tuple(layer.name for layer in own), own[0].result, seconds, gflops, gflops and gflops / peak)
+    names, share = tuple(layer.name for layer in own), gflops and gflops / peak
+    return Usage(name, names, own[0].result, seconds, gflops, share, own[0].arithmetic)
 
 
 def _graph(model: Model, numbers: Sequence[int], usages: Sequence[Usage], profile: Sequence[LayerProfile]) -> Graph:
@@ -96,6 +97,8 @@ def content_of(model: Model, title: str, sizes: Mapping[str, int], measured_for:
 
     inputs, sizes = _inputs(model, sizes)
     facts, notes = [counted(len(model._layers), "layer"), counted(len(calls), "kernel")], []
+    facts += [f"{model.precision} precision"] * (model.precision != "highest")
+    facts += [f"{model.weights} weights"] * bool(model.weights)
     try:
         profile, threads = model.profile(inputs), thread_count()
     except TenloomError as error:

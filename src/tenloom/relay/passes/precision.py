@@ -35,7 +35,9 @@ def _prepared(call: Call, instance: Instance, known: Sequence[int], level: str, 
     (result,) = with_precision(instance.outputs, machine, level, rewritten)
     if result is instance.outputs[0]:
         return None
-    return Precomputed(call.op.name, result, instance.inputs, constants, members_of(call.op))
+    operator = Precomputed(call.op.name, result, instance.inputs, constants, members_of(call.op))
+    operator.original = instance
+    return operator
 
 
 def apply_precision(function: Function, precision: Precision, machine: Machine) -> Function:

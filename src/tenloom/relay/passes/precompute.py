@@ -11,7 +11,7 @@ from tenloom.ir.expr import IntImm
 from tenloom.ir.semantics import DOT_PRODUCTS
 from tenloom.relay.evaluate import Array, compiled, evaluate
 from tenloom.relay.expr import Attributes, Call, Constant, Expr, Function
-from tenloom.relay.inference import instance_of, key_of
+from tenloom.relay.inference import Instance, instance_of, key_of
 from tenloom.relay.operator import Operator
 from tenloom.relay.patterns import Pattern, pattern_of
 from tenloom.relay.types import TensorType
@@ -34,6 +34,8 @@ def stages_between(result: Tensor, inputs: Sequence[Tensor]) -> list[ComputeOp]:
 
 class Precomputed(Operator):
     """The stages of a call. Its operands are some of the call's own, and then tables that follow from its constants."""
+
+    original: Instance | None = None  # The call before it was rewritten, whose operations a profile counts.
 
     def __init__(
         self, name: str, result: Tensor, given: Sequence[Tensor], constants: set[Tensor], members: Sequence[str] = ()
