@@ -3,21 +3,23 @@
 Times are in float32 multiply-adds of one vector.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from tenloom.auto.attention import attention_in
-from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, extent_of, moving, size_of, uses
+from tenloom.auto.structure import FEW_FILTERS, TYPICAL_EXTENT, ceildiv, extent_of, moving, size_of, slides, uses
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, constant_value
+from tenloom.ir.visit import loads
 from tenloom.target.machine import Machine
 from tenloom.te.attention.matching import Attention
 from tenloom.te.axis import IterVar
 from tenloom.te.narrow import bfloat16, int16
 from tenloom.te.narrow.products import Product
-from tenloom.te.replacing import replace_stages
+from tenloom.te.replacing import replace_stages, with_formula
 from tenloom.te.schedule import create_schedule
 from tenloom.te.tensor import ComputeOp, Tensor
 
@@ -38,7 +40,8 @@ _FETCH = 18
 # The model is rough, so a smaller gain than this is not taken.
 _LEAST_GAIN = 1.12
 _TYPICAL_ROWS = 128
-_FEWEST_QUERIES = 40
+# With fewer queries, or fewer of them times their features and channels, quantizing costs what it saves.
+_FEWEST_QUERIES, _LEAST_ATTENTION = 40, 8192
 
 
 def _count(shape: Sequence[Expr]) -> int:
@@ -51,8 +54,10 @@ def longest_axis(product: Product) -> IterVar | None:
     op, spatial = product.op, moving(product.op.axis)
     shared = [[axis for axis in spatial if not uses(factor, [axis])] for factor in product.factors]
     along = [axis for axis in moving(op.reduce_axis) if all(uses(factor, [axis]) for factor in product.factors)]
-    is_window = any(axis in set(spatial[-1:]) for axes in shared for axis in axes)
-    return max(along, key=size_of) if along and is_window else None
+    is_contraction = any(axis in set(spatial[-1:]) for axes in shared for axis in axes)
+    windows = [any(slides(load, op) for load in loads(factor)) for factor in product.factors]
+    has_few_filters = any(size_of(*axes) < FEW_FILTERS for axes in itertools.compress(shared, windows))
+    return max(along, key=size_of) if along and is_contraction and not has_few_filters else None
 
 
 def gains(product: Product, machine: Machine, level: str, *, is_constant: bool) -> dict[str, float]:
@@ -87,11 +92,18 @@ def fastest(product: Product, machine: Machine, level: str, *, is_constant: bool
     return int16.in_int16(product, axis, *product.factors, is_constant=is_constant)
 
 
+def suits_int16(product: Product, machine: Machine, level: str) -> bool:
+    """Tell whether a product whose second factor is constant is allowed, and faster, in int16."""
+    is_cpu = machine.gpu is None and not machine.is_plain_c
+    return is_cpu and gains(product, machine, level, is_constant=True).get("int16", 0) >= _LEAST_GAIN
+
+
 def _has_many_queries(found: Attention) -> bool:
     """A step of decoding has too few to repay quantizing the keys and the values."""
     extents = found.queries.values()
     fewest = math.prod(constant_value(extent) or 1 for extent in extents)
-    return fewest >= _FEWEST_QUERIES or any(extent.free and extent is found.keys for extent in extents)
+    is_large = fewest >= _FEWEST_QUERIES and fewest * (found.features + found.channels) >= _LEAST_ATTENTION
+    return is_large or any(extent.free and extent is found.keys for extent in extents)
 
 
 def with_precision(
@@ -111,8 +123,7 @@ def with_precision(
             return None
         if attention is None:
             return rewrite(product) if rewrite else fastest(product, machine, level, is_constant=False)
-        formula = replace(op.formula, values=(ops.binary("loose_mul", *product.factors),))
-        marked = ComputeOp(op.name, op.axis, formula, ["float32"], op.tag, op.attrs)
-        return marked.output(0) if is_fast and _has_many_queries(attention) else None
+        marked = with_formula(op, replace(op.formula, values=(ops.binary("loose_mul", *product.factors),)))
+        return marked if is_fast and _has_many_queries(attention) else None
 
     return replace_stages(outputs, stage)

@@ -163,7 +163,11 @@ class _Rule:
         *batch, row_tile, strip, row, column = sums.op.axis
         column_tile, column = sums.split(column, self._tiling.tile_columns)
         reorder(sums, *batch, *blocks, row_tile, strip, column_tile, *steps, row, column)
-        in_one_run = all(collapses(load, moving(sums.op.reduce_axis)) for load in loads(*self._graph.terms(sums)))
+        reducing = moving(sums.op.reduce_axis)
+        if self._found.fields > 1:
+            sums.unroll(steps[-1])
+            steps, reducing = steps[:-1], reducing[:-1]
+        in_one_run = all(collapses(load, reducing) for load in loads(*self._graph.terms(sums)))
         step = fuse(sums, *steps) if in_one_run else steps[-1]
         if plan.unroll_steps > 1:
             step, repeat = sums.split(step, plan.unroll_steps)
@@ -252,10 +256,12 @@ class _Rule:
         )
         read_once = is_fixed(found.rows) and size_of(*found.rows) <= tiling.tile_rows
         tables, constants = [], []
-        for part in packing.operands(sums, [strip, column], [row_tile, row]):
-            operand = packing.as_stored(graph, part)
-            if graph.is_constant(operand):
-                constants.append(packing.pack_constant(graph, sums, operand, [*batch, strip, *reducing, column]))
+        for operand in packing.operands(sums, [strip, column], [row_tile, row]):
+            if stored := packing.as_stored(graph, operand):
+                order = [*batch, strip, *reducing, column]
+                constants += [
+                    packing.pack_constant(graph, sums, read, order) for read in stored if uses(read, [column])
+                ]
                 continue
             if (small or read_once) and packing.is_plain(graph, operand, column):
                 continue

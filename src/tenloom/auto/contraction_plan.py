@@ -154,6 +154,7 @@ class Planner:
     def _block(self, reducing: Sequence[IterVar], *, prepacked: bool) -> ReductionBlock:
         strip_bytes, whole = self.tiling.strip_columns * self.element_bytes, size_of(*reducing)
         most = tiles.reduction_block(self._machine, strip_bytes, self.tiling.strips, prepacked=prepacked)
+        most *= self._found.fields
         lengths = [max(1, min(whole, most * quarters // 4)) for quarters in (1, 2, 3, 6, 8, 16)]
         return _reduction_block(reducing, self._choices.pick("block_steps", min(whole, most), lengths))
 
@@ -174,6 +175,7 @@ class Planner:
             packs=packs,
             prepacked=prepacked,
             may_have_few_rows=may_be_few(found.rows),
+            fields=found.fields,
         )
         most = problem.row_tiles if block.axis is None else _MOST_BLOCK_ROWS // tiling.tile_rows
         return tiles.divide_work(machine, problem, self._choices, most_row_tiles=most)
@@ -187,4 +189,5 @@ class Planner:
 
     def _unroll_steps(self) -> int:
         repeats = _SHORTEST_LOOP // (self.tiling.tile_rows * ceildiv(self.tiling.tile_columns, self.lanes))
+        repeats //= self._found.fields
         return self._choices.pick("unroll", min(4, 1 << repeats.bit_length()) if repeats > 1 else 1, (1, 2, 4))

@@ -16,7 +16,7 @@ from tenloom.auto.prefetching import prefetch_pixels
 from tenloom.auto.quantizing import match_quantizer, schedule_quantizer
 from tenloom.auto.reduction import Direction, Strategy, can_factor, choose_strategy, factored
 from tenloom.auto.steps import fuse
-from tenloom.auto.structure import ceildiv, collapses, cost_of, is_fixed, moving, size_of, useful_threads
+from tenloom.auto.structure import ceildiv, collapses, cost_of, is_fixed, moving, size_of, useful_threads, uses
 from tenloom.auto.transforms import fallbacks, match_transform, schedule_transform, tile_axis
 from tenloom.ir.expr import TRUE
 from tenloom.ir.visit import loads
@@ -161,9 +161,9 @@ class _Scheduler:
         if len(axes) < 2 or not is_fixed(reducing) or formula_of(stage).where is not TRUE:
             return
         for part in packing.operands(stage, axes[-1:], axes[:-1]):
-            operand = packing.as_stored(graph, part)
-            if graph.is_constant(operand) and not packing.is_plain(graph, operand, axes[-1]):
-                packing.pack_constant(graph, stage, operand, [*reducing, axes[-1]])
+            for read in packing.as_stored(graph, part):
+                if uses(read, axes[-1:]) and not packing.is_plain(graph, read, axes[-1]):
+                    packing.pack_constant(graph, stage, read, [*reducing, axes[-1]])
 
     def _is_narrow(self, stage: Stage) -> bool:
         """Tell whether a reduction is worth threads, but has too few results to share among them."""

@@ -19,6 +19,7 @@ from tenloom.te.stage import Stage
 
 # With no more rows than this, the work is in reading the other operand, so packing it would not pay.
 FEW_ROWS = 4
+_MOST_FIELDS = 16
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Contraction:
     block_rows: int | None = None  # In a pipeline, the rows that are computed at a time.
     packs_first: bool = False  # In a pipeline, whether the columns' operand is packed once for all blocks.
     member: IterVar | None = None  # The axis within a group. A tile that overhung it would reach the next group.
+    fields: int = 1  # The extent of the last reduction axis, if that only picks fields from the columns' words.
 
 
 def classify(stage: Stage, reads: Sequence[Load], order: Sequence[IterVar]) -> Contraction | None:
@@ -50,7 +52,10 @@ def classify(stage: Stage, reads: Sequence[Load], order: Sequence[IterVar]) -> C
     if not all(collapses(load, columns) for load in column_reads):
         columns = columns[-2:]
     taken = {*rows, *columns}
-    return Contraction(stage, [axis for axis in order if axis not in taken], rows, columns, column_reads)
+    *outer, last = stage.op.reduce_axis
+    has_fields = outer and size_of(last) <= _MOST_FIELDS and not any(uses(load, [last]) for load in column_reads)
+    batch = [axis for axis in order if axis not in taken]
+    return Contraction(stage, batch, rows, columns, column_reads, fields=size_of(last) if has_fields else 1)
 
 
 def match_contraction(graph: Graph, machine: Machine, stage: Stage) -> Contraction | None:
@@ -74,6 +79,6 @@ def match_contraction(graph: Graph, machine: Machine, stage: Stage) -> Contracti
     if found is None or size_of(*found.rows) > FEW_ROWS:
         return found
     operands = packing.operands(stage, found.columns, found.rows)
-    if not found.rows and not all(map(graph.is_constant, operands)):
-        return None
+    if not found.rows:  # Dot products read plain weights as quickly where they lie.
+        return found if found.fields > 1 and all(packing.as_stored(graph, each) for each in operands) else None
     return None if all(packing.is_plain(graph, each) and not graph.is_constant(each) for each in operands) else found

@@ -7,11 +7,14 @@ from tenloom.auto.steps import reorder
 from tenloom.auto.structure import moving, stride_of, uses
 from tenloom.base import dtypes
 from tenloom.ir.expr import Expr, Load
-from tenloom.ir.visit import loads
+from tenloom.ir.visit import loads, subexpressions
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.rewrites import unconditional_parts
 from tenloom.te.stage import Stage
+
+# What takes a narrow weight out of its word, in registers.
+_WIDENING = ("load", "cast", "reinterpret", "shr", "and", "or", "sub", "sub_s16", "mul")
 
 
 def operands(stage: Stage, varying: Sequence[IterVar], constant: Sequence[IterVar]) -> list[Expr]:
@@ -26,6 +29,7 @@ def operands(stage: Stage, varying: Sequence[IterVar], constant: Sequence[IterVa
             and uses(part, varying)
             and uses(part, reducing)
             and not uses(part, constant)
+            and (moving(constant) or all(uses(load, varying) for load in loads(part)))
         ):
             if id(part) not in inside:
                 found.append(part)
@@ -33,10 +37,14 @@ def operands(stage: Stage, varying: Sequence[IterVar], constant: Sequence[IterVa
     return found
 
 
-def as_stored(graph: Graph, operand: Expr) -> Expr:
-    """Return constant integers or 16-bit floats without their conversion, to be packed while compiling."""
-    converts = operand.op == "cast" and operand.args[0].dtype in (*dtypes.INTEGERS, *dtypes.HALVES)
-    return operand.args[0] if converts and graph.is_constant(operand.args[0]) else operand
+def as_stored(graph: Graph, operand: Expr) -> list[Expr]:
+    """Return the constants that an operand is or only widens, to be packed while compiling. It may have none."""
+    if graph.is_constant(operand):
+        return [operand]
+    parts = [part for part in subexpressions(operand) if part.reads and not part.is_index]
+    reads: list[Expr] = [part for part in parts if isinstance(part, Load)]
+    is_narrow = all(read.dtype in (*dtypes.INTEGERS, *dtypes.HALVES) and graph.is_constant(read) for read in reads)
+    return reads if is_narrow and all(part.op in _WIDENING for part in parts) else []
 
 
 def is_plain(graph: Graph, operand: Expr, *axes: IterVar) -> bool:

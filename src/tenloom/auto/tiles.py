@@ -111,6 +111,7 @@ class Problem(NamedTuple):
     packs: bool
     prepacked: bool
     may_have_few_rows: bool
+    fields: int  # Steps that share one word of the columns' operand.
 
     @property
     def keeps_columns(self) -> bool:
@@ -141,7 +142,7 @@ def _best_task(machine: Machine, problem: Problem, most_row_tiles: int, most_str
     heights = np.array(sorted(_even_shares(problem.row_tiles, most_row_tiles), reverse=True))[:, None]
     widths = np.array(sorted(_even_shares(problem.strips, most_strips), reverse=True))
     vectors, column_blocks = widths * problem.strip_vectors, -(-problem.strips // widths)
-    fetching = problem.steps * _PACKING * problem.packs * vectors
+    fetching = problem.steps * _PACKING * problem.packs * vectors / problem.fields
     score = np.zeros((len(heights), len(widths)))
     for row_tiles, share in (
         {1: 0.3, problem.row_tiles: 1.0}.items() if problem.may_have_few_rows else [(problem.row_tiles, 1.0)]
@@ -160,7 +161,7 @@ def divide_work(machine: Machine, problem: Problem, choices: Choices, *, most_ro
     """Choose the tasks that keep the block in cache and finish soonest, however many threads there are."""
     row_tiles, strips = problem.row_tiles, problem.strips
     work = problem.batch * row_tiles * problem.tile_rows * strips * problem.strip_vectors * problem.steps
-    strip_bytes = problem.block_steps * problem.strip_vectors * machine.vector_bytes
+    strip_bytes = ceildiv(problem.block_steps, problem.fields) * problem.strip_vectors * machine.vector_bytes
     most_strips = max(1, packed_bytes(machine, prepacked=problem.prepacked) // strip_bytes)
     height, width = _best_task(machine, problem, most_row_tiles, most_strips)
     height = choices.pick("task_row_tiles", height, _shares(row_tiles, most_row_tiles))

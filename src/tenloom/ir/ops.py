@@ -251,7 +251,7 @@ def binary(op: str, left: Any, right: Any) -> Expr:
         a, b = cast("int32", a), cast("int32", b)
     if op in _BITWISE and is_float:
         raise ProgramError.here(f"bitwise `{op}` needs integers or booleans, but its operands are {a.dtype}")
-    if op in semantics.DOT_PRODUCTS and a.dtype != "int32":
+    if op in semantics.WORD_OPERATORS and a.dtype != "int32":
         raise ProgramError.here(f"`{op}` takes int32 words, but its operands are {a.dtype}")
     if op in semantics.FLOAT32_OPERATORS and a.dtype != "float32":
         raise ProgramError.here(f"`{op}` takes float32, but its operands are {a.dtype}")

@@ -28,11 +28,18 @@ def _population_count(a: Any) -> Any:
 
 # Operators on two int32 words, by the dtypes of their parts. See `words`.
 DOT_PRODUCTS = {"dot_u8s8": ("uint8", "int8"), "dot_s8s8": ("int8", "int8"), "dot_s16s16": ("int16", "int16")}
+# `sub_s16` subtracts each half of a word from that of another.
+WORD_OPERATORS = (*DOT_PRODUCTS, "sub_s16")
 # Products that a compiler may treat more freely. `scale(term, factor)` lets a sum add terms first and scale them once.
 # `loose_mul` lets it round both operands to 16 bits.
 MARKED_PRODUCTS = ("scale", "loose_mul")
 # These take and give float32. `dot_bf16` reads each operand's bits as two bfloat16.
 FLOAT32_OPERATORS = (*MARKED_PRODUCTS, "dot_bf16")
+
+
+def _subtract_halves(a: Any, b: Any) -> Any:
+    high = np.subtract(np.right_shift(a, 16), np.right_shift(b, 16))
+    return np.left_shift(high, 16) | np.subtract(a, b) & 0xFFFF
 
 
 def _dot_bfloat16(a: Any, b: Any) -> Any:
@@ -94,6 +101,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "sub": np.subtract,
     **dict.fromkeys(("mul", *MARKED_PRODUCTS), np.multiply),
     "dot_bf16": _dot_bfloat16,
+    "sub_s16": _subtract_halves,
     "fma": lambda a, b, c: np.add(np.multiply(a, b), c),  # Generated code may skip the first rounding.
     "div": _divide,
     "mod": np.fmod,

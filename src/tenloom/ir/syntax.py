@@ -26,7 +26,7 @@ LOWERED = {
     "wait_products": ("void", 1),
 }
 _BINARY = frozenset({*semantics.INDEX_OPERATORS, "and", "or", "xor", "shl", "shr", *semantics.BINARY_FUNCTIONS})
-_BINARY |= {*semantics.DOT_PRODUCTS, *semantics.FLOAT32_OPERATORS}
+_BINARY |= {*semantics.WORD_OPERATORS, *semantics.FLOAT32_OPERATORS}
 _CONVERSIONS = frozenset({"cast", "reinterpret", "argument"})
 
 
@@ -79,7 +79,7 @@ def exact_node(op: str, dtype: str, *operands: Any) -> Expr:
         types = {arg.dtype for arg in args[op in CONDITIONALS :] if not arg.is_index}
         fits = len(args) == arity(op) and len(types if op in COMPARISONS else types | {dtype}) <= 1
         fits = fits and types | {dtype} <= dtypes.BITS.keys() and (dtype == "bool" or op not in COMPARISONS)
-        fits = fits and (dtype == "int32" or op not in semantics.DOT_PRODUCTS)
+        fits = fits and (dtype == "int32" or op not in semantics.WORD_OPERATORS)
         fits = fits and (dtype == "float32" or op not in semantics.FLOAT32_OPERATORS)
         fits = fits and (dtype in ops.FUSED_DTYPES or op != "fma")
     else:

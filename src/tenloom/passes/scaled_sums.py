@@ -39,9 +39,11 @@ def _factored(nest: ReductionNest) -> Stmt | None:
     term, scales = added_term(own, updates_of(block)[own]), list[Expr]()
     assert term is not None
     while term.op == "scale":
-        term, scale = term.args
-        scales.insert(0, substitute(scale, {axis.var: axis.value for axis in block.axes}))
-    if any(loop.var in scale.free for loop in nest.steps for scale in scales):
+        scale = substitute(term.args[1], {axis.var: axis.value for axis in block.axes})
+        if any(loop.var in scale.free for loop in nest.steps):
+            break
+        term, scales = term.args[0], [scale, *scales]
+    if not scales:
         return None  # An inner nest is tried next.
     term = term.args[0] if term.op == "cast" and term.args[0].dtype == "int32" else term
     part = nest.temporary(own, "part", term.dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
@@ -180,6 +181,10 @@ class Constant(Expr):
         self._type = TensorType(array.shape, array.dtype)
         self._array = array.view()
         self._array.flags.writeable = False
+
+    @property
+    def _size(self) -> int:
+        return math.prod(self.checked_type.concrete_shape)
 
     @property
     def data(self) -> Any:

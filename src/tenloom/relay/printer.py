@@ -43,7 +43,7 @@ def _lines(*roots: Expr) -> list[str]:
         if isinstance(node, Var):
             names[node] = _variable(node.name_hint)
         elif isinstance(node, Constant):
-            names[node] = f"const({node._type})" if node._array.ndim else f"{node._array.dtype}({node._array})"
+            names[node] = f"const({node._type})" if node.checked_type.shape else f"{node._array.dtype}({node._array})"
         else:
             names[node] = f"%{len(lines)}"
             definition = _definition(node, [names[operand] for operand in node._operands])

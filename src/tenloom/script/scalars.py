@@ -157,7 +157,7 @@ _BINARY = {
     "floordiv": "floordiv", "floormod": "floormod", "truncdiv": "div", "truncmod": "mod", "div": "div", "fmod": "mod",
     "indexdiv": "floordiv", "indexmod": "floormod", "power": "pow",
     "shift_left": "shl", "shift_right": "shr", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor",
-    **{name: name for name in (*semantics.DOT_PRODUCTS, *semantics.FLOAT32_OPERATORS, *semantics.BINARY_FUNCTIONS)},
+    **{name: name for name in (*semantics.WORD_OPERATORS, *semantics.FLOAT32_OPERATORS, *semantics.BINARY_FUNCTIONS)},
     **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "Min", "Max")},
     **{name: name.lower() for name in ("EQ", "NE", "LT", "LE", "GT", "GE", "And", "Or")},
 }  # fmt: skip

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from tenloom.ir.expr import Expr, Load
 from tenloom.ir.visit import rewrite_loads, substitute
 from tenloom.te.axis import IterVar
+from tenloom.te.formula import Formula
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor, post_order
 
 Replacements = dict[Tensor, Tensor | Expr]
@@ -24,6 +25,11 @@ def redirected(op: ComputeOp, replaced: Replacements) -> ComputeOp:
     made.line = op.line
     replaced.update(zip(op._outputs, made._outputs, strict=True))
     return made
+
+
+def with_formula(op: ComputeOp, formula: Formula) -> Tensor:
+    """Return the result of a stage like another, but for its formula."""
+    return ComputeOp(op.name, op.axis, formula, [op.output(0).dtype], op.tag, op.attrs).output(0)
 
 
 def replace_stages(outputs: Sequence[Tensor], change: Callable[[ComputeOp], Tensor | None]) -> list[Tensor]:

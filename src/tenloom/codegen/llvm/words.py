@@ -115,6 +115,10 @@ def evaluate(builder: Builder, scope: Scope, evaluator: Evaluator, expr: Expr) -
     if expr.op == "add" and expr.args[1].op in _DOT_PRODUCTS:
         total, product = expr.args
         return _add_dot_product(builder, product.op, *map(evaluator.value, (*product.args, total)))
+    if expr.op == "sub_s16":
+        a, b = map(evaluator.value, expr.args)
+        a, b = (_as_parts(builder, splat(builder, each, max(a.lanes, b.lanes)), "int16") for each in (a, b))
+        return _as_parts(builder, instruction(builder, "sub", a, b), "int32")
     parts = joined_reads(expr)
     whole = _as_one_read(builder, parts) if parts else None
     if whole is None:

@@ -3,11 +3,9 @@
 from collections.abc import Hashable
 
 from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem
+from tenloom.relay.narrow import FEWEST_NARROW
 from tenloom.relay.operator import attribute_key
 from tenloom.relay.visit import rewrite
-
-# Larger constants are rarely repeated, and are slow to compare.
-_LARGEST_COMPARED_BYTES = 4096
 
 
 def structure_of(node: Expr) -> Hashable:
@@ -19,7 +17,8 @@ def structure_of(node: Expr) -> Hashable:
             return node.fields
         case TupleGetItem():
             return node.tuple_value, node.index
-        case Constant() if node._array.nbytes <= _LARGEST_COMPARED_BYTES:
+        # Larger constants are rarely repeated, and are slow to compare.
+        case Constant() if node._size < FEWEST_NARROW:
             return node.checked_type, node._array.tobytes()
     return node
 

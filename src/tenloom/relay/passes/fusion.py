@@ -226,7 +226,7 @@ class _Grouping:
 
 
 def _is_single(value: Expr) -> bool:
-    return isinstance(value, Constant) and value._array.size == 1
+    return isinstance(value, Constant) and value._size == 1
 
 
 def _biases(members: Sequence[Call], anchor: Call | None) -> list[Expr]:

@@ -15,6 +15,7 @@ from tenloom.relay.passes.dot_products import prepare_dot_products
 from tenloom.relay.passes.fusion import fuse
 from tenloom.relay.passes.integers import compute_in_integers
 from tenloom.relay.passes.layout import move_channels_last
+from tenloom.relay.passes.narrow_weights import BITS, read_narrow_weights, widen_weights
 from tenloom.relay.passes.precision import apply_precision
 from tenloom.relay.passes.precompute import precompute_stages
 from tenloom.relay.passes.scales import fold_scales
@@ -61,6 +62,11 @@ PASSES = (
     GraphPass("ShareWindows", 1, share_windows),
     GraphPass("FuseOps", 1, fuse),
 )
+_NARROWING: tuple[Callable[..., Function], ...] = (
+    partial(read_narrow_weights, in_sums=True),
+    apply_precision,
+    partial(read_narrow_weights, in_sums=False),
+)
 
 
 def optimize(function: Function, skipped: Collection[str] = (), machine: Machine | None = None) -> Function:
@@ -71,10 +77,16 @@ def optimize(function: Function, skipped: Collection[str] = (), machine: Machine
     own = [GraphPass("DotProducts", 2, partial(prepare_dot_products, machine=machine))] if machine else []
     if machine and machine.gpu is None and not machine.is_plain_c and context._enables("FuseWindows", 2):
         fusion = GraphPass(fusion.info.name, fusion.info.opt_level, partial(fuse, joins_windows=True))
+    precision = function.attrs.get("precision", FULL_PRECISION)
+    # Winograd's weights are float32, and there are more of them.
+    skipped = {*skipped, "Winograd"} if precision.weights in BITS else skipped
     for each in (*early, *own, fusion):
         if each.info.name not in skipped and context._enables(each.info.name, each.info.opt_level):
             module = each(module)
+        if each is _FOLD and precision.weights == "float32":
+            module = GraphPass("WidenWeights", 0, widen_weights).transform(module, context)
     fused = throughout(module["main"], partial(fuse, most_calls=1))
-    precision = function.attrs.get("precision", FULL_PRECISION)
-    # Last, since it goes by whole kernels.
-    return throughout(fused, partial(apply_precision, precision=precision, machine=machine)) if machine else fused
+    # Last, since they go by whole kernels.
+    for change in _NARROWING if machine else ():
+        fused = throughout(fused, partial(change, precision=precision, machine=machine))
+    return fused

@@ -2,25 +2,18 @@
 
 from collections.abc import Hashable, Sequence
 
-import numpy as np
-
 from tenloom.auto.arithmetic import fastest, with_precision
 from tenloom.base.precision import Precision
 from tenloom.ir.visit import loads
 from tenloom.relay.expr import Call, Constant, Expr, Function
 from tenloom.relay.inference import Instance, instance_of, key_of
-from tenloom.relay.passes.fusion import members_of
+from tenloom.relay.passes.narrow_weights import is_finite
 from tenloom.relay.passes.precompute import Precomputed
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite
 from tenloom.target.machine import Machine
 from tenloom.te.narrow.products import Product
 from tenloom.te.tensor import PlaceholderOp, Tensor, post_order
-
-
-def _is_finite(constant: Constant) -> bool:
-    array = constant._array
-    return array.dtype.kind in "iub" or not array.size or bool(np.isfinite([array.min(), array.max()]).all())
 
 
 def _prepared(call: Call, instance: Instance, known: Sequence[int], level: str, machine: Machine) -> Precomputed | None:
@@ -33,11 +26,7 @@ def _prepared(call: Call, instance: Instance, known: Sequence[int], level: str, 
         return fastest(product, machine, level, is_constant=any(fixed))
 
     (result,) = with_precision(instance.outputs, machine, level, rewritten)
-    if result is instance.outputs[0]:
-        return None
-    operator = Precomputed(call.op.name, result, instance.inputs, constants, members_of(call.op))
-    operator.original = instance
-    return operator
+    return None if result is instance.outputs[0] else Precomputed.replacing(call, result, instance.inputs, constants)
 
 
 def apply_precision(function: Function, precision: Precision, machine: Machine) -> Function:
@@ -48,7 +37,7 @@ def apply_precision(function: Function, precision: Precision, machine: Machine) 
         if not isinstance(node, Call) or not isinstance(node.checked_type, TensorType):
             return node
         level, constants = precision.of_layer(node.origin), [isinstance(each, Constant) for each in node.args]
-        if level == "highest" or not all(_is_finite(each) for each in node.args if isinstance(each, Constant)):
+        if level == "highest" or not all(is_finite(each) for each in node.args if isinstance(each, Constant)):
             return node
         known = tuple(at for at, is_known in enumerate(constants) if is_known)
         if (key := (key_of(node), known, level)) not in operators:

@@ -13,6 +13,7 @@ from tenloom.relay.evaluate import Array, compiled, evaluate
 from tenloom.relay.expr import Attributes, Call, Constant, Expr, Function
 from tenloom.relay.inference import Instance, instance_of, key_of
 from tenloom.relay.operator import Operator
+from tenloom.relay.passes.fusion import members_of
 from tenloom.relay.patterns import Pattern, pattern_of
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite
@@ -54,11 +55,18 @@ class Precomputed(Operator):
         self._kernel: Callable[[Sequence[Array]], list[Array]] | None = None
         self._operands = [*(given[at] for at in self.kept), *self.tables]
 
+    @staticmethod
+    def replacing(call: Call, result: Tensor, given: Sequence[Tensor], constants: set[Tensor]) -> "Precomputed":
+        """Return the operator that computes a call's result in another way, and is still known by that call."""
+        operator = Precomputed(call.op.name, result, given, constants, members_of(call.op))
+        operator.original = getattr(call.op, "original", None) or instance_of(call)
+        return operator
+
     def call(self, operands: Sequence[Expr], attrs: Attributes) -> Call:
         """Evaluate the stages that read only constants, and return the call that does the rest."""
-        pairs = zip(self._given, operands, strict=True)
-        arrays = {tensor: value._array for tensor, value in pairs if isinstance(value, Constant)}
-        stages = [op for op in post_order(each.op for each in self.tables) if isinstance(op, ComputeOp)]
+        pairs, needed = zip(self._given, operands, strict=True), post_order(each.op for each in self.tables)
+        arrays = {own: value._array for own, value in pairs if isinstance(value, Constant) and own.op in needed}
+        stages = [op for op in needed if isinstance(op, ComputeOp)]
         if any(op.reduce_axis and op.formula.values[0].op not in DOT_PRODUCTS for op in stages):
             self._kernel = self._kernel or compiled(self.tables, list(arrays))
             arrays.update(zip(self.tables, self._kernel(list(arrays.values())), strict=True))

@@ -11,6 +11,7 @@ import numpy as np
 from tenloom.ir.expr import Load
 from tenloom.relay.expr import Call, Constant, Expr, Function
 from tenloom.relay.inference import instance_of
+from tenloom.relay.narrow import NarrowConstant
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite, users
 from tenloom.te.tensor import ComputeOp
@@ -76,7 +77,8 @@ def _scaled(layer: Expr, scale: Array) -> Expr | None:
     if dimensions is None or layer.checked_type.dtype not in ("float32", "float64"):
         return None
     data, weights = layer._operands
-    assert isinstance(weights, Constant)
+    if not isinstance(weights, Constant) or isinstance(weights, NarrowConstant):
+        return None
     varying = [at for at, size in enumerate(scale.shape, len(layer.checked_type.shape) - scale.ndim) if size != 1]
     if len(varying) > 1 or not dimensions.keys() >= set(varying) or not np.all(np.abs(scale) <= _LARGEST_SCALE):
         return None

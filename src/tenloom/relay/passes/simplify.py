@@ -21,7 +21,7 @@ _CONVOLUTIONS = "nn.conv1d", "nn.conv2d", "nn.conv3d"
 
 def single_value(node: Expr) -> Any:
     """Return the element of a constant that has just one, or else None."""
-    return node._array.item() if isinstance(node, Constant) and node._array.size == 1 else None
+    return node._array.item() if isinstance(node, Constant) and node._size == 1 else None
 
 
 def _along(vector: Expr, axis: int, data: Expr) -> Expr:

@@ -40,7 +40,7 @@ def _only_source(result: Call) -> tuple[Expr, set[Expr]] | None:
     between, pending = {result}, list(result.args)
     while pending and len(between) <= _MOST_CALLS:
         node = pending.pop()
-        if node in between or (isinstance(node, Constant) and node._array.size == 1):
+        if node in between or (isinstance(node, Constant) and node._size == 1):
             continue
         if _is_lookup(node) or (_maps_values(node) and node.checked_type.dtype not in _BYTES):
             assert isinstance(node, Call)
@@ -67,6 +67,6 @@ def as_lookup(result: Call) -> Expr | None:
         if node in between:
             values[node] = folded(rebuilt(node, [values.get(each, each) for each in node._operands]))
     table = values[result]
-    if not isinstance(table, Constant) or table._array.size != len(all_values(dtype)):
+    if not isinstance(table, Constant) or table._size != len(all_values(dtype)):
         return None
     return get_operator("qnn.lookup")(source, Constant(np.ravel(table._array)))

@@ -18,6 +18,7 @@ from tenloom.ir.expr import IntImm, index_const
 from tenloom.ir.visit import substitute
 from tenloom.relay.conditioning import sensitive_values
 from tenloom.relay.expr import Call, Constant, Expr, Function
+from tenloom.relay.narrow import NarrowConstant
 from tenloom.relay.operator import Operator
 from tenloom.relay.passes.movement import inverse, permute
 from tenloom.relay.visit import rewrite
@@ -95,10 +96,11 @@ def _channel_gains(weight: Array) -> Array | None:
 
 
 def _rule(sensitive: Collection[Expr], node: Expr, original: Expr) -> Expr:
-    if not isinstance(node, Call) or node.op.name not in _WINOGRAD or not isinstance(node.args[1], Constant):
+    if not isinstance(node, Call) or node.op.name not in _WINOGRAD:
         return node
     attrs, (data, weight), rank = node.attrs, node.args, len(node.checked_type.shape) - 2
-    assert isinstance(weight, Constant)
+    if not isinstance(weight, Constant) or isinstance(weight, NarrowConstant):
+        return node
     image, kernel = f"N{'DHW'[-rank:]}C", f"{'HWD'[:rank]}IO"
     plain = sorted(attrs.data_layout) == sorted(image) and sorted(attrs.kernel_layout) == sorted(kernel)
     if not plain or attrs.out_layout not in ("", attrs.data_layout) or attrs.groups != 1 or original in sensitive:

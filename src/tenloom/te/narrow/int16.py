@@ -21,10 +21,10 @@ from tenloom.te.reduction import sum as reduce_sum
 from tenloom.te.tensor import Tensor
 
 # The error grows with the root of this, and the cost of scaling falls.
-_LONGEST_BLOCK = 256
+LONGEST_BLOCK = 256
 LARGEST = 32_767
 # The product of two blocks' norms is below 2^31 by more than rounding can add.
-DATA_NORM, _WEIGHTS_NORM, _EQUAL_NORM = 32_700, 65_000, 46_000
+_DATA_NORM, _WEIGHTS_NORM, _EQUAL_NORM = 32_700, 65_000, 46_000
 # Where the largest element lies between these, a sum of squares neither overflows nor vanishes.
 _SAFE_RANGE = 2.0**-50, 2.0**55
 SMALLEST_NORMAL = 2.0**-126
@@ -43,7 +43,7 @@ _PEAK = comm_reducer(lambda a, b: ops.binary("max", a, b), lambda dtype: ops.con
 
 
 class Quantized(NamedTuple):
-    """The row that a sum reads. Word j of a block holds element j of each of its halves."""
+    """The row that a sum reads. Word j of a block holds element j of each of its halves, or two neighbours."""
 
     word: Callable[[Expr, Expr], Expr]
     scale: Callable[[Expr], Expr]
@@ -51,8 +51,8 @@ class Quantized(NamedTuple):
 
 def blocks_for(length: Expr) -> Blocks:
     """Cut a row into the fewest blocks, all of one even size."""
-    fixed = constant_value(length) or _LONGEST_BLOCK
-    return Blocks(length, 2 * math.ceil(fixed / math.ceil(fixed / _LONGEST_BLOCK) / 2))
+    fixed = constant_value(length) or LONGEST_BLOCK
+    return Blocks(length, 2 * math.ceil(fixed / math.ceil(fixed / LONGEST_BLOCK) / 2))
 
 
 def magnitude_bits(value: Expr) -> Expr:
@@ -113,7 +113,7 @@ def quantized_weights(rows: Rows, blocks: Blocks) -> Quantized:
     return Quantized(partial(rows.read, words, rows.own), partial(rows.read, scales, rows.own))
 
 
-def quantized_data(rows: Rows, blocks: Blocks, norm: float = DATA_NORM) -> Quantized:
+def quantized_data(rows: Rows, blocks: Blocks, *, pairs_neighbours: bool = False) -> Quantized:
     """Define the words and the scales of the factor whose norm fits int16, so that its peak seldom matters."""
     half, value = blocks.size // 2, _in_blocks(rows, blocks)
 
@@ -130,12 +130,13 @@ def quantized_data(rows: Rows, blocks: Blocks, norm: float = DATA_NORM) -> Quant
         return _PEAK(magnitude_bits(value(row, b, k)), axis=k)
 
     def scale(row: Row, b: Expr) -> Expr:
-        by_peak = ops.reinterpret("float32", rows.read(peaks, row, b)) * (blocks.size**0.5 / norm)
-        by_norm = ops.unary("sqrt", rows.read(squares, row, b)) * (1 / norm)
+        by_peak = ops.reinterpret("float32", rows.read(peaks, row, b)) * (blocks.size**0.5 / _DATA_NORM)
+        by_norm = ops.unary("sqrt", rows.read(squares, row, b)) * (1 / _DATA_NORM)
         return ops.conditional("select", is_safe(row, b), by_norm, ops.binary("max", by_peak, SMALLEST_NORMAL))
 
     def word(row: Row, b: Expr, j: Expr) -> Expr:
-        return rounded_word((value(row, b, j), value(row, b, j + half)), rows.read(inverses, row, b))
+        places = (2 * j, 2 * j + 1) if pairs_neighbours else (j, j + half)
+        return rounded_word((value(row, b, at) for at in places), rows.read(inverses, row, b))
 
     def word_or_scale(row: Row, b: Expr, j: Expr) -> Expr:
         scale = ops.reinterpret("int32", rows.read(scales, row, b))

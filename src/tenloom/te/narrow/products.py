@@ -13,6 +13,7 @@ from tenloom.ir.stmt import Range
 from tenloom.ir.visit import loads, substitute
 from tenloom.te.axis import IterVar
 from tenloom.te.define import compute
+from tenloom.te.replacing import with_formula
 from tenloom.te.tensor import ComputeOp, Tensor
 
 Row = Sequence[Expr]
@@ -133,5 +134,4 @@ class Product:
         value = term(*(ZERO if span.extent is ONE else each.var for each, span in new.items()))
         kept = {each: span for each, span in op.formula.spans.items() if each is not axis}
         kept |= {each: span for each, span in new.items() if span.extent is not ONE}
-        formula = replace(op.formula, values=(value,), spans=kept or new)
-        return ComputeOp(op.name, op.axis, formula, ["float32"], op.tag, op.attrs).output(0)
+        return with_formula(op, replace(op.formula, values=(value,), spans=kept or new))

@@ -44,7 +44,7 @@ _BINARY = {
     "shl",
     "shr",
 }
-_BINARY |= {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", *semantics.DOT_PRODUCTS}
+_BINARY |= {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", *semantics.WORD_OPERATORS}
 _BINARY |= set(semantics.FLOAT32_OPERATORS)
 OPERAND_COUNTS = {
     **{op: 2 if op in _BINARY else 1 for op in semantics.OPERATORS},

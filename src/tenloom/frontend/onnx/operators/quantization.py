@@ -13,10 +13,12 @@ from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.windows import window_of
 from tenloom.frontend.sizes import dtype_of, is_fixed, rank_of, replaced, shape_of
 from tenloom.frontend.tensors import along, cast, part, reshaped, scalar_like
+from tenloom.relay.narrow import Blocks, NarrowConstant
 from tenloom.relay.qnn import products, scaling
 
 _BYTES = ("int8", "uint8")
 _STORED = (*_BYTES, "int16", "uint16")
+_INTEGER_BITS = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (2, 4, 8)}
 
 
 def _fixed_encoding(node: Node, x: relay.Expr, scale: Any, zero: Any, axis: int) -> tuple[Any, Any] | None:
@@ -87,17 +89,38 @@ def quantize(
 def dequantize(
     node: Node, x: Any, scale: Any, zero: Any = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> relay.Expr:
-    x, scale = as_computable(x), as_computable(scale)
-    zero = None if zero is None else as_computable(zero)
+    bits, x, scale = _INTEGER_BITS.get(element_dtype(x), 0), _as_stored(x), as_computable(scale)
+    zero, dtype = None if zero is None else _as_stored(zero), node.dtype(output_dtype) if output_dtype else None
     fixed = None if block_size else _fixed_encoding(node, x, scale, zero, axis)
-    if fixed is not None and dtype_of(x) in (*_STORED, "int32"):
-        real = relay.qnn.dequantize(relay.qnn.Quantized(x, *fixed))
-        return cast(real, node.dtype(output_dtype) if output_dtype else "float32")
-    if zero is not None:
-        wide = "float32" if dtype_of(x) in dtypes.FLOATS else "int32"
-        x = cast(x, wide) - cast(_spread(node, zero, x, axis, block_size), wide)
-    result = cast(x, "float32") * cast(_spread(node, scale, x, axis, block_size), "float32")
-    return cast(result, node.dtype(output_dtype) if output_dtype else dtype_of(scale))
+    is_packed = 0 < bits < 8 and isinstance(x, relay.Constant)
+    if fixed is not None and dtype_of(x) in (*_STORED, "int32") and not is_packed:
+        return cast(relay.qnn.dequantize(relay.qnn.Quantized(x, *fixed)), dtype or "float32")
+    return cast(dequantized(node, x, bits, scale, zero, axis, block_size), dtype or dtype_of(scale))
+
+
+def _as_stored(value: Any) -> relay.Expr:
+    """Return a tensor, with a constant of unsigned narrow integers still unsigned."""
+    computable = as_computable(value)
+    if isinstance(computable, relay.Constant) and element_dtype(value) in ("uint2", "uint4"):
+        return relay.Constant(computable.numpy().view("uint8"))
+    return computable
+
+
+def dequantized(node: Node, x: Any, bits: int, scale: Any, zero: Any, axis: int, block_size: int) -> relay.Expr:
+    """Return (x - zero) * scale in float32. Constant integers of some `bits` stay so narrow."""
+    scales = _spread(node, scale, x, axis, block_size)
+    zeros = None if zero is None else _spread(node, zero, x, axis, block_size)
+    if bits and all(isinstance(each, relay.Constant | None) for each in (x, scale, zero)):
+        values, arrays = x.numpy(), [scale.numpy(), np.zeros((), "uint8") if zero is None else zero.numpy()]
+        at, size = (node.axis(axis, x), block_size) if max(each.size for each in arrays) > 1 else (0, 0)
+        if Blocks.hold(values, arrays[1]):
+            along_axis = (-1, *[1] * (values.ndim - 1 - at))
+            first, second = (each if size and each.size > 1 else each.reshape(along_axis) for each in arrays)
+            return NarrowConstant(Blocks.of(values, bits, first, second, at, size))
+    if zeros is not None:
+        wide = "float32" if {dtype_of(x), dtype_of(zeros)} & set(dtypes.FLOATS) else "int32"
+        x = cast(x, wide) - cast(zeros, wide)
+    return cast(x, "float32") * cast(scales, "float32")
 
 
 @converter("DynamicQuantizeLinear")

@@ -11,6 +11,7 @@ from tenloom.frontend.onnx.narrow import as_computable, bits_of, element_dtype
 from tenloom.frontend.onnx.node import Node, converter
 from tenloom.frontend.onnx.operators.microsoft.domain import DOMAIN, refuse_inputs
 from tenloom.frontend.onnx.operators.microsoft.fused import added
+from tenloom.frontend.onnx.operators.quantization import dequantized
 from tenloom.frontend.sizes import dtype_of, rank_of, replaced, shape_of
 from tenloom.frontend.tensors import along, cast, filled, part, reshaped, scalar_like
 
@@ -19,7 +20,7 @@ def _as_shape(node: Node, value: relay.Expr, shape: list[int], role: str) -> rel
     """Older files hold flat vectors."""
     count = node.sizes.product(shape)
     node.sizes.common(node.sizes.product(shape_of(value)), count, f"for {role} {list(shape_of(value))} to be {shape}")
-    return reshaped(value, shape)
+    return relay.Constant(value.numpy().reshape(shape)) if isinstance(value, relay.Constant) else reshaped(value, shape)
 
 
 @converter("MatMulNBits", domain=DOMAIN)
@@ -45,17 +46,22 @@ def matmul(
     blocks, x = -(-K // block_size), node.sizes.conform(x, [*shape_of(x)[:-1], K], "its input")
     if 0 in shape_of(weights):
         return added(node, filled([*shape_of(x)[:-1], N], dtype_of(x), 0), bias)
-    if zeros is not None and dtype_of(zeros) == "uint8":
-        packed = _as_shape(node, zeros, [N, -(-blocks * bits // 8)], "the zero points")
-        zeros = relay.qnn.unpack_bits(packed, bits, blocks)
-    result = relay.qnn.block_dense(
-        x,
-        _as_shape(node, weights, [N, blocks, block_size * bits // 8], "the weights"),
-        _as_shape(node, scales, [N, blocks], "the scales"),
-        1 << bits - 1 if zeros is None else _as_shape(node, zeros, [N, blocks], "the zero points"),
-        bits,
-    )
-    return added(node, result, bias)
+    if zeros is None:
+        zeros = relay.const(1 << bits - 1, "uint8")
+    elif dtype_of(zeros) == "uint8":
+        zeros = _unpacked(_as_shape(node, zeros, [N, -(-blocks * bits // 8)], "the zero points"), bits, blocks)
+    else:
+        zeros = _as_shape(node, zeros, [N, blocks], "the zero points")
+    values = _unpacked(_as_shape(node, weights, [N, blocks * block_size * bits // 8], "the weights"), bits, K)
+    real = dequantized(node, values, bits, _as_shape(node, scales, [N, blocks], "the scales"), zeros, 1, block_size)
+    return added(node, cast(relay.nn.dense(cast(x, "float32"), real), dtype_of(x)), bias)
+
+
+def _unpacked(packed: relay.Expr, bits: int, count: int) -> relay.Expr:
+    if not isinstance(packed, relay.Constant):
+        return relay.qnn.unpack_bits(packed, bits, count)
+    fields = [packed.numpy() >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
+    return relay.Constant(np.stack(fields, -1).reshape(len(fields[0]), -1)[:, :count])
 
 
 def _gathered_nibbles(data: Any, indices: relay.Expr, axis: int) -> relay.Expr:

@@ -1,0 +1,246 @@
+"""Makes kernels read weights in the width in which they are stored, or to which `weights=` rounds them."""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenloom.auto.arithmetic import longest_axis, suits_int16
+from tenloom.base.precision import Precision
+from tenloom.ir.expr import Expr as Scalar
+from tenloom.ir.expr import Load
+from tenloom.ir.visit import rewrite_loads
+from tenloom.ir.words import WORD_BITS
+from tenloom.relay.block_rounding import in_blocks
+from tenloom.relay.expr import Call, Constant, Expr, Function
+from tenloom.relay.inference import Instance, instance_of, key_of
+from tenloom.relay.narrow import FEWEST_NARROW, Array, Blocks, NarrowConstant
+from tenloom.relay.passes.precompute import Precomputed
+from tenloom.relay.types import TensorType
+from tenloom.relay.visit import rewrite
+from tenloom.target.machine import Machine
+from tenloom.te.axis import IterVar
+from tenloom.te.define import placeholder
+from tenloom.te.narrow import fields
+from tenloom.te.narrow.int16 import LONGEST_BLOCK
+from tenloom.te.narrow.products import Product
+from tenloom.te.replacing import replace_stages, with_formula
+from tenloom.te.tensor import ComputeOp, Tensor, post_order
+
+BITS = {"int8": 8, "int4": 4}
+# In shorter rows, the scales and the padding would take what is saved.
+_SHORTEST_ROW = 16
+
+Tables = Callable[[Constant], Sequence[Array]]
+
+
+def is_finite(constant: Constant) -> bool:
+    """Tell whether a constant has no NaN and no infinity."""
+    stored = constant.stored if isinstance(constant, NarrowConstant) else constant._array
+    array = stored.scales if isinstance(stored, Blocks) else stored
+    if array.dtype.kind in "iub" or not array.size:
+        return True
+    if array.itemsize == 2:  # NumPy is slow at these. By their bits, NaN and infinity are above all.
+        return bool(np.isfinite((array.view("uint16") & 0x7FFF).max(keepdims=True).view(array.dtype)).all())
+    return bool(np.isfinite([array.min(), array.max()]).all())
+
+
+def _format_of(constant: Constant) -> Hashable:
+    stored = constant.stored if isinstance(constant, NarrowConstant) else None
+    if not isinstance(stored, Blocks):
+        return None if stored is None else stored.dtype
+    return stored.bits, tuple(stored.sizes), stored.scales.dtype, stored.zeros is None
+
+
+def _packed(values: Array, bits: int, places: Sequence[int]) -> Array:
+    """Join the fields along the last axis into bytes, in some order."""
+    per_byte = 8 // bits
+    packed = np.empty((*values.shape[:-1], len(places) // per_byte), "uint8")
+    for at in range(packed.shape[-1]):
+        own = places[at * per_byte : (at + 1) * per_byte]
+        packed[..., at] = functools.reduce(np.bitwise_or, (values[..., n] << k * bits for k, n in enumerate(own)))
+    return packed
+
+
+def _padded(values: Array, multiple: int, filler: int = 0) -> Array:
+    missing = -values.shape[-1] % multiple
+    return np.pad(values, [*[(0, 0)] * (values.ndim - 1), (0, missing)], constant_values=filler) if missing else values
+
+
+def _block_size(blocks: Blocks, axis: int) -> int | None:
+    """Return how many weights along an axis a sum can scale at once, if they fill whole words."""
+    length, own, per_word = int(blocks.values.shape[axis]), blocks.sizes[axis], WORD_BITS // blocks.bits
+    if own >= length:
+        return math.ceil(length / math.ceil(length / LONGEST_BLOCK) / per_word) * per_word
+    return max((size for size in range(per_word, LONGEST_BLOCK + 1, per_word) if own % size == 0), default=None)
+
+
+def _word_tables(blocks: Blocks, axis: int, size: int) -> list[Array]:
+    """Return the words, the scales and any zero points. Their blocks are the last axes."""
+    bits, sizes = blocks.bits, [size if at == axis else 1 for at in range(blocks.values.ndim)]
+    places = fields.places_in_word(bits)
+    values = _padded(np.moveaxis(blocks.values, axis, -1), size, 1 << bits - 1)
+    words = _packed(values.reshape(*values.shape[:-1], -1, size // len(places), len(places)), bits, places)
+    parameters = [blocks.spread(each, sizes) for each in (blocks.scales, blocks.zeros) if each is not None]
+    return [words.view("<i4")[..., 0], *(np.moveaxis(each, axis, -1) for each in parameters)]
+
+
+def _byte_tables(blocks: Blocks) -> list[Array]:
+    """Return bytes that hold neighbours along the first axis, so that vectors along the others need one shift."""
+    per_byte = 8 // blocks.bits
+    values = _padded(np.moveaxis(blocks.values, 0, -1), per_byte)
+    packed = _packed(values.reshape(*values.shape[:-1], -1, per_byte), blocks.bits, range(per_byte))
+    return [np.moveaxis(packed[..., 0], -1, 0), *(each for each in (blocks.scales, blocks.zeros) if each is not None)]
+
+
+def _element(bits: int, sizes: Sequence[int], tables: Sequence[Tensor], at: Sequence[Scalar]) -> Scalar:
+    """Widen one element of what `_byte_tables` gave."""
+    (values, scales, *zeros), per_byte = tables, 8 // bits
+    block = [index // size for index, size in zip(at, sizes, strict=True)]
+    byte = values(at[0] // per_byte, *at[1:]).astype("int32")
+    field = byte >> (at[0] % per_byte * bits).astype("int32") & (1 << bits) - 1
+    centred = field - (zeros[0](*block).astype("int32") if zeros else 1 << bits - 1)
+    result: Scalar = centred.astype("float32") * scales(*block).astype("float32")
+    return result
+
+
+class _Plan(NamedTuple):
+    """An operator whose last operands are tables, with the position of each one's constant and what makes them."""
+
+    operator: Precomputed
+    makers: list[tuple[int, Hashable, Tables]]
+
+
+class _Pass:
+    def __init__(self, precision: Precision, machine: Machine, *, in_sums: bool) -> None:
+        self._precision, self._machine, self._in_sums = precision, machine, in_sums
+        self._bits = BITS.get(precision.weights or "")
+        self._plans: dict[Hashable, _Plan | None] = {}
+        self._made: dict[Hashable, list[Constant]] = {}
+
+    def rule(self, node: Expr, original: Expr) -> Expr:
+        if not isinstance(node, Call) or not isinstance(node.checked_type, TensorType):
+            return node
+        constants = {at: each for at, each in enumerate(node.args) if isinstance(each, Constant) and self._suits(each)}
+        if not constants or len(instance_of(node).inputs) != len(node.args):
+            return node
+        level = self._precision.of_layer(node.origin)
+        formats = tuple((at, _format_of(each), is_finite(each)) for at, each in constants.items())
+        if (key := (key_of(node), formats, level)) not in self._plans:
+            self._plans[key] = self._planned(node, instance_of(node), constants, level)
+        if (plan := self._plans[key]) is None:
+            return node
+        tables = [table for at, kind, make in plan.makers for table in self._tables(constants[at], kind, make)]
+        return plan.operator.call([*node.args, *tables], node.attrs)
+
+    def _suits(self, constant: Constant) -> bool:
+        is_large = constant._size >= FEWEST_NARROW and constant.checked_type.dtype == "float32"
+        return isinstance(constant, NarrowConstant) or (self._bits is not None and is_large)
+
+    def _tables(self, constant: Constant, kind: Hashable, make: Tables) -> list[Constant]:
+        if (constant, kind) not in self._made:
+            self._made[constant, kind] = list(map(Constant, make(constant)))
+        return self._made[constant, kind]
+
+    def _rounds(self, constant: Constant, axis: int) -> bool:
+        stored = constant.stored if isinstance(constant, NarrowConstant) else None
+        if self._bits is None or (isinstance(stored, Blocks) and stored.bits <= self._bits):
+            return False
+        return constant.checked_type.concrete_shape[axis] >= _SHORTEST_ROW and is_finite(constant)
+
+    def _stored(self, constant: Constant, axis: int | None) -> Any:
+        """Return a constant's narrow form, if it has one. It may be rounded in blocks along an axis."""
+        stored = constant.stored if isinstance(constant, NarrowConstant) else None
+        if axis is None or self._bits is None or not self._rounds(constant, axis):
+            return stored
+        return in_blocks(stored if isinstance(stored, np.ndarray) else constant._array, axis, self._bits)
+
+    def _planned(self, call: Call, instance: Instance, constants: dict[int, Constant], level: str) -> _Plan | None:
+        makers, inputs = list[tuple[int, Hashable, Tables]](), list(instance.inputs)
+        places = {instance.inputs[at]: at for at in constants}
+
+        def declared(source: Tensor, stored: Any, axis: int | None, layout: Callable[[Any], Any], *kind: Any) -> Any:
+            tables = self._tables(constants[places[source]], (axis, *kind), lambda _: layout(stored))
+            makers.append((places[source], (axis, *kind), lambda constant: layout(self._stored(constant, axis))))
+            inputs.extend(placeholder(each._array.shape, each.checked_type.dtype, source.name) for each in tables)
+            return inputs[-len(tables) :]
+
+        def summed(op: ComputeOp) -> Tensor | None:
+            product = Product.of(op)
+            axis = None if product is None else longest_axis(product)
+            if product is None or axis is None:
+                return None
+            for data, read in (product.factors, product.factors[::-1]):
+                if isinstance(read, Load) and read.source in places and (at := _dimension(read, axis)) is not None:
+                    return from_words(Product(op, (data, read)), axis, read, at)
+            return None
+
+        def from_words(product: Product, axis: IterVar, read: Load, at: int) -> Tensor | None:
+            constant = constants[places[read.source]]
+            blocks = self._stored(constant, at)
+            if not isinstance(blocks, Blocks) or (size := _block_size(blocks, at)) is None or not is_finite(constant):
+                return None
+            is_int16 = suits_int16(product, self._machine, level)
+            layout = functools.partial(_word_tables, axis=at, size=size)
+            tables = declared(read.source, blocks, at, layout, size)
+            row = [*read.indices[:at], *read.indices[at + 1 :]]
+            word, scale, *zero = (functools.partial(table, *row) for table in tables)
+            weights = fields.Fields(blocks.bits, size, word, scale, zero[0] if zero else None)
+            return (fields.in_int16 if is_int16 else fields.in_float32)(product, axis, product.factors[0], weights)
+
+        @functools.cache
+        def widening(source: Tensor) -> Callable[[Sequence[Scalar]], Scalar] | None:
+            axis = source.ndim - 1 if _is_embedding(instance, source) else None
+            stored = self._stored(constants[places[source]], axis)
+            if isinstance(stored, Blocks):
+                tables = declared(source, stored, axis, _byte_tables)
+                return functools.partial(_element, stored.bits, stored.sizes, tables)
+            if stored is None:
+                return None
+            (halves,) = declared(source, stored, axis, lambda array: [array])
+            return lambda at: halves(*at).astype("float32")
+
+        def widened(load: Load) -> Scalar:
+            element = widening(load.source) if load.source in places else None
+            return load if element is None else element(load.indices)
+
+        def elementwise(op: ComputeOp) -> Tensor | None:
+            if len(op._outputs) > 1 or not any(each in places and widening(each) for each in op.input_tensors):
+                return None
+            return with_formula(op, op.formula.map(lambda expr: rewrite_loads(expr, widened)))
+
+        (result,) = replace_stages(instance.outputs, summed if self._in_sums else elementwise)
+        return _Plan(Precomputed.replacing(call, result, inputs, set()), makers) if makers else None
+
+
+def _dimension(read: Load, axis: IterVar) -> int | None:
+    """Return the dimension of a tensor that a reduction axis covers, if it uses no other."""
+    places = [at for at, index in enumerate(read.indices) if axis.var in index.free]
+    if len(places) != 1 or read.indices[places[0]] is not axis.var or axis.dom is None:
+        return None
+    return places[0] if read.source.shape[places[0]] is axis.dom.extent else None
+
+
+def _is_embedding(instance: Instance, source: Tensor) -> bool:
+    """Tell whether the rows of a matrix are chosen by data."""
+    stages = [op for op in post_order(each.op for each in instance.outputs) if isinstance(op, ComputeOp)]
+    reads = [load for op in stages for load in op.formula.loads() if load.source is source]
+    return source.ndim == 2 and all(load.indices[0].reads and not load.indices[1].reads for load in reads)
+
+
+def widen_weights(function: Function) -> Function:
+    """Make every narrow constant a plain one."""
+
+    def rule(node: Expr, original: Expr) -> Expr:
+        return Constant(node._array) if isinstance(node, NarrowConstant) else node
+
+    result: Function = rewrite(function, rule)
+    return result
+
+
+def read_narrow_weights(function: Function, precision: Precision, machine: Machine, *, in_sums: bool) -> Function:
+    """Run the pass: for sums that can scale a block at once, or else for any reader, an element at a time."""
+    result: Function = rewrite(function, _Pass(precision, machine, in_sums=in_sums).rule)
+    return result
