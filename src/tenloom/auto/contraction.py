@@ -27,6 +27,7 @@ from tenloom.auto.contraction_plan import (
 )
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.matching import Contraction
+from tenloom.auto.matrix_products import is_paired, multiplies_matrices, pair_words, repays_pairing
 from tenloom.auto.steps import fuse, prefetch, reorder
 from tenloom.auto.structure import (
     ceildiv,
@@ -164,7 +165,7 @@ class _Rule:
         column_tile, column = sums.split(column, self._tiling.tile_columns)
         reorder(sums, *batch, *blocks, row_tile, strip, column_tile, *steps, row, column)
         in_one_run = all(collapses(load, moving(sums.op.reduce_axis)) for load in loads(*self._graph.terms(sums)))
-        step = fuse(sums, *steps) if in_one_run else steps[-1]
+        step = fuse(sums, *steps) if in_one_run and not multiplies_matrices(self._machine, sums) else steps[-1]
         if plan.unroll_steps > 1:
             step, repeat = sums.split(step, plan.unroll_steps)
             sums.unroll(repeat)
@@ -219,7 +220,8 @@ class _Rule:
         zeros = [0] * (len(read.indices) - len(leading) - 1)
         elapsed, stride = tile * block.steps + position - start, (width + sweep - 1) // sweep
         is_wanted = ops.binary("min", count // FEWEST_ROW_TILES_TO_PREFETCH, 1)
-        self._sums.prefetch(read.source, step, [*leading, *zeros, (ahead * width + elapsed * stride) * is_wanted])
+        distance = (ahead * width + elapsed * stride) * is_wanted
+        self._sums.prefetch(read.source, step, [*leading, *zeros, distance // 2 if is_paired(table) else distance])
 
     def _pad_symbolic_edges(self, column_tables: Sequence[Stage], row_tables: Sequence[Stage]) -> None:
         """Edge tiles of unknown size are slow to compile. Only rows that may be few are worth their own code."""
@@ -256,11 +258,19 @@ class _Rule:
             operand = packing.as_stored(graph, part)
             if graph.is_constant(operand):
                 constants.append(packing.pack_constant(graph, sums, operand, [*batch, strip, *reducing, column]))
+                pair_words(self._machine, sums, constants[-1])
                 continue
             if (small or read_once) and packing.is_plain(graph, operand, column):
                 continue
             table, own = packing.pack(graph, sums, operand, [*batch, strip, *reducing, column])
             outer, steps = [own[axis] for axis in batch], [own[axis] for axis in reducing if axis in own]
+            if repays_pairing(found, tiling.strip_columns % self._lanes == 0) and (
+                paired := pair_words(self._machine, sums, table)
+            ):
+                table.vectorize(paired[-2])
+                table.unroll(paired[-1])
+                tables.append(table)
+                continue
             if tiling.strip_columns % self._lanes:
                 table.storage_align(table.op.axis[-2], self._lanes, 0)
             if tiling.strip_lines is not None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tenloom.auto import tiles
 from tenloom.auto.choices import Choices
 from tenloom.auto.matching import Contraction
+from tenloom.auto.matrix_products import multiplies_matrices
 from tenloom.auto.structure import (
     TYPICAL_EXTENT,
     ceildiv,
@@ -75,8 +76,12 @@ def _choose_tiling(machine: Machine, found: Contraction, rows: int, lanes: int, 
     divides = found.block_rows is not None and (found.block_rows < rows or not is_fixed(found.rows))
     divides = divides or (found.member in set(found.rows) and len(found.rows) == 1)
     rows, columns = found.block_rows or rows, size_of(*found.columns)
+    in_pairs = multiplies_matrices(machine, found.stage) and not divides
+    rows += rows % 2 if in_pairs and rows > 1 else 0
     if len(found.columns) == 1 or all(collapses(load, found.columns) for load in found.column_reads):
-        tile = tiles.choose_register_tile(machine, rows, ceildiv(columns, lanes), choices, divides=divides)
+        tile = tiles.choose_register_tile(
+            machine, rows, ceildiv(columns, lanes), choices, divides=divides, in_pairs=in_pairs
+        )
         width = min(tile.vectors * lanes, columns) if is_fixed(found.columns) else tile.vectors * lanes
         strip = columns if found.member in set(found.columns) and columns % width else width
         return Tiling(tile.rows, width, None, strip, ceildiv(columns, strip))
@@ -90,7 +95,9 @@ def _choose_tiling(machine: Machine, found: Contraction, rows: int, lanes: int, 
     most = max(1, 16 * lanes // line) if is_fixed(found.columns[1:]) else 1
     counts = range(1, min(height, most) + 1)
     lines = choices.pick("strip_lines", min(counts, key=timed), counts)
-    tile = tiles.choose_register_tile(machine, rows, ceildiv(lines * line, lanes), choices, divides=divides)
+    tile = tiles.choose_register_tile(
+        machine, rows, ceildiv(lines * line, lanes), choices, divides=divides, in_pairs=in_pairs
+    )
     return Tiling(tile.rows, tile.vectors * lanes, lines, lines * line, ceildiv(height, lines))
 
 

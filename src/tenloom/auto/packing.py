@@ -36,7 +36,9 @@ def operands(stage: Stage, varying: Sequence[IterVar], constant: Sequence[IterVa
 def as_stored(graph: Graph, operand: Expr) -> Expr:
     """Return constant integers or 16-bit floats without their conversion, to be packed while compiling."""
     converts = operand.op == "cast" and operand.args[0].dtype in (*dtypes.INTEGERS, *dtypes.HALVES)
-    return operand.args[0] if converts and graph.is_constant(operand.args[0]) else operand
+    return (
+        operand.args[0] if (converts or operand.op == "reinterpret") and graph.is_constant(operand.args[0]) else operand
+    )
 
 
 def is_plain(graph: Graph, operand: Expr, *axes: IterVar) -> bool:

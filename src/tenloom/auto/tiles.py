@@ -17,6 +17,8 @@ from tenloom.target.machine import Machine
 _IN_FLIGHT = 8
 # More rows than this run out of address registers, and of ways in the level-1 cache.
 _MOST_ROWS = 8
+# Where an instruction takes two rows, joining their words takes registers too.
+_PAIRED_ROWS = (1, 2, 4, 6)
 # Bringing one vector from the shared cache: to pack it, or to read the other operand once more.
 _PACKING, _REREADING = 8.0, 3.0
 # A narrower last strip doubles the code, and leaves holes in what is packed.
@@ -55,28 +57,36 @@ def tile_time(tile: RegisterTile, rows: int, vectors: int) -> float:
     )
 
 
-def _fitting(machine: Machine, rows: int, vectors: int, most_rows: int, divides: bool) -> list[RegisterTile]:
-    """Registers also hold one row and one scalar."""
+def _fitting(
+    machine: Machine, rows: int, vectors: int, most_rows: int, divides: bool, in_pairs: bool
+) -> list[RegisterTile]:
+    """Registers also hold one row and one scalar. A product of small matrices takes rows `in_pairs`."""
     return [
         RegisterTile(height, width)
         for width in range(1, min(vectors, 8) + 1)
         for height in range(1, min(rows, most_rows) + 1)
         if (height + 1) * width + 1 + (not machine.has_fma) <= machine.vector_registers
         if not divides or rows % height == 0
+        if not in_pairs or height in _PAIRED_ROWS
     ]
 
 
 @functools.lru_cache(4096)
-def register_tile(machine: Machine, rows: int, vectors: int, *, divides: bool = False) -> RegisterTile:
+def register_tile(
+    machine: Machine, rows: int, vectors: int, *, divides: bool = False, in_pairs: bool = False
+) -> RegisterTile:
     """Return the quickest tile for a result of some rows and vectors. Its height can be made to divide the rows."""
-    return min(_fitting(machine, rows, vectors, _MOST_ROWS, divides), key=lambda tile: tile_time(tile, rows, vectors))
+    fitting = _fitting(machine, rows, vectors, _MOST_ROWS, divides, in_pairs)
+    return min(fitting, key=lambda tile: tile_time(tile, rows, vectors))
 
 
-def choose_register_tile(machine: Machine, rows: int, vectors: int, choices: Choices, *, divides: bool) -> RegisterTile:
+def choose_register_tile(
+    machine: Machine, rows: int, vectors: int, choices: Choices, *, divides: bool, in_pairs: bool = False
+) -> RegisterTile:
     """Choose the width, and then a height that fits it."""
     fitting, best = (
-        _fitting(machine, rows, vectors, 2 * _MOST_ROWS, divides),
-        register_tile(machine, rows, vectors, divides=divides),
+        _fitting(machine, rows, vectors, 2 * _MOST_ROWS, divides, in_pairs),
+        register_tile(machine, rows, vectors, divides=divides, in_pairs=in_pairs),
     )
     width = choices.pick("tile_vectors", best.vectors, (tile.vectors for tile in fitting))
     column = [tile for tile in fitting if tile.vectors == width]

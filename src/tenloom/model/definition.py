@@ -62,12 +62,13 @@ class KernelDefinition:
         tables, defined = {}, set(schedule._definitions)
         for stage in schedule.stages:
             op, plan = stage.op, stage._plan
-            placed = plan.inlined or plan.attachment or plan.group or plan.layout or plan.alignments
+            placed = plan.inlined or plan.attachment or plan.group or plan.alignments
             if placed or stage.origin_op in defined or not isinstance(op, ComputeOp) or op.formula.combiner:
                 continue
             load, *others = op.formula.values
             if isinstance(load, Load) and load.source in self.constants and not others:
                 read = AffineRead.of(load, op)
+                read = read.laid_out(plan.layout) if read and plan.layout else read
                 if read is not None:
                     tables[stage.origin_op.output(0)] = KernelOperand(self.args.index(load.source), read)
         return tables

@@ -25,6 +25,7 @@ from tenloom.passes.light_loops import mark_light_loops
 from tenloom.passes.long_sums import block_long_sums
 from tenloom.passes.overflow import check_overflow
 from tenloom.passes.overlap import overlap_fetches
+from tenloom.passes.paired_steps import pair_steps
 from tenloom.passes.pieces import cut_into_pieces
 from tenloom.passes.pragmas import read_pragmas
 from tenloom.passes.products import overlap_products
@@ -85,8 +86,9 @@ PASSES = (
     Pass("mark_light_loops", 2, mark_light_loops),
     Pass("specialize_short_tiles", 1, specialize_short_tiles),
     Pass("separate_tails", 1, separate_tails),
-    # Needs constant extents, which full tiles have by now.
+    # These need constant extents, which full tiles have by now.
     Pass("cut_into_pieces", 1, cut_into_pieces),
+    Pass("pair_steps", 1, pair_steps),
     # After every pass that changes a vector loop's extent.
     Pass("privatize_lanes", 0, privatize_lanes),
     Pass("finish_unrolling", 0, finish_unrolling, ends_phase=2),

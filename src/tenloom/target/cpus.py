@@ -90,14 +90,18 @@ CPUS = {
 }
 
 
+# Of a microkernel's vector instructions, the share that is `smmla` or `bfmmla`. The rest join two rows' words.
+_MATRIX_SHARE = 24 / 27
+
+
 def rate_of(instruction: str, cpu: str, features: Collection[str]) -> float:
     """Return the peak rate of a dot product that a CPU has, in products, as a multiple of float32's."""
     is_amd = cpu.startswith("znver")
     if instruction == "dot_bf16":
         # Intel's and Apple's are slower than float32. Arm's own cores have `bfmmla`.
-        return 1.85 if is_amd else 3.0 if cpu.startswith("neoverse") else 0.5
+        return 1.85 if is_amd else 4 * _MATRIX_SHARE if cpu.startswith("neoverse") else 0.5
     if instruction != "dot_s16s16":
-        return 4.0
+        return 8 * _MATRIX_SHARE if "i8mm" in features and cpu.startswith("neoverse") else 4.0
     if "avx512vnni" in features or "avxvnni" in features or "fma" not in features:
         return 2.0
     # The addition is an instruction of its own, for which only some CPUs have other ports.

@@ -81,6 +81,11 @@ class Machine:
         found = {name: tuple(lanes for lanes in widths if widths[lanes]) for name, widths in available.items()}
         return {name: widths for name, widths in found.items() if widths}
 
+    @functools.cached_property
+    def matrix_products(self) -> tuple[str, ...]:
+        """The dot products of which one instruction takes two steps, for two rows and two columns."""
+        return tuple(name for name, needs in (("dot_s8s8", "i8mm"), ("dot_bf16", "bf16")) if needs in self.features)
+
     def accumulates_int16(self, lanes: int) -> bool:
         """Whether one instruction also adds a dot product of int16 to a total."""
         return lanes in self.dot_products.get("dot_u8s8", ())

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenloom.arith.linear import form_of
-from tenloom.ir.expr import IntImm, Load
+from tenloom.ir.expr import ONE, IntImm, Load, constant_value
+from tenloom.te.layouts import StorageLayout
 from tenloom.te.tensor import ComputeOp
 
 Array = np.ndarray[Any, Any]
@@ -33,6 +34,18 @@ class AffineRead(NamedTuple):
             return None
         steps = [[form.terms.get(var, 0) for var in axes] for form in forms]
         return AffineRead(shape, steps, [form.const for form in forms])
+
+    def laid_out(self, layout: StorageLayout) -> "AffineRead | None":
+        """Return the read that fills another layout of the same elements, if that only splits and orders the axes."""
+        places, sources = {id(axis): at for at, axis in enumerate(layout.index_map.initial_indices)}, []
+        for index in layout.index_map.final_indices:
+            axis, size = index.args if index.op in ("floordiv", "floormod") else (index, ONE)
+            if id(axis) not in places or not isinstance(size, IntImm):
+                return None
+            sources.append((places[id(axis)], size.value if index.op == "floordiv" else 1))
+        shape = tuple(constant_value(size) or 0 for size in layout.shape)
+        steps = [[row[at] * times for at, times in sources] for row in self.steps]
+        return None if layout.index_map.separators else AffineRead(shape, steps, self.starts)
 
     def view(self, array: Array) -> Array:
         """Return what is read, with zeros past the array's end. Unless there are such, nothing is copied."""

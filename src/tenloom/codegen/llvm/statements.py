@@ -17,6 +17,7 @@ from tenloom.codegen.llvm.builder import Builder, Index, Unchanged, Unit
 from tenloom.codegen.llvm.calls import CALLS
 from tenloom.codegen.llvm.elementary import POLYNOMIALS
 from tenloom.codegen.llvm.expressions import Evaluator
+from tenloom.codegen.llvm.matrices import BlockedTile, tile_of
 from tenloom.codegen.llvm.memory import leading_mask
 from tenloom.codegen.llvm.polling import needs_poll, poll
 from tenloom.codegen.llvm.scope import AlignedPointer, Lanes, Scope, Service, Square, failing, service
@@ -25,6 +26,7 @@ from tenloom.ir.calls import identity_of
 from tenloom.ir.expr import Expr, Load, Var, constant_value
 from tenloom.ir.ops import conjuncts
 from tenloom.ir.printer import identifier
+from tenloom.ir.register_tiles import tile_update
 from tenloom.ir.stmt import (
     PARALLEL_IF,
     REGISTER_SCOPE,
@@ -90,6 +92,7 @@ class FunctionWriter:
         self.builder = Builder(unit)
         self._analyzers: dict[tuple[For, Analyzer], Analyzer] = {}
         self._uses: dict[Stmt, _Uses] = {}
+        self._blocked: BlockedTile | None = None
 
     def emit(self, stmt: Stmt, scope: Scope) -> None:
         match stmt:
@@ -112,6 +115,8 @@ class FunctionWriter:
                     for buffer in stmt.buffers:
                         scope = allocations.enter_context(self._allocated(buffer, scope))
                     self.emit(stmt.body, scope)
+            case For() if self.builder.machine.matrix_products and scope.lanes is None:
+                self._for_in_blocks(stmt, scope)
             case For():
                 self._for(stmt, scope)
             case While():
@@ -223,6 +228,19 @@ class FunctionWriter:
                     uses.read.add(part.source)
             self._uses[stmt] = uses
         return self._uses[stmt]
+
+    def _for_in_blocks(self, loop: For, scope: Scope) -> None:
+        """Emit a loop, with the machine's products of small matrices if it only updates a register tile."""
+        instructions = self.builder.machine.matrix_products
+        if self._blocked is None and (tile := tile_of(loop, instructions)):
+            self._blocked = BlockedTile(self.builder, tile)
+            with self._blocked.held(scope):
+                self._for_in_blocks(loop, scope)
+            self._blocked = None
+        elif self._blocked is not None and (update := tile_update(loop, instructions)):
+            self._blocked.add(update, scope)
+        else:
+            self._for(loop, scope)
 
     def _for(self, loop: For, scope: Scope) -> None:
         if loop.kind is LoopKind.THREAD:
