@@ -124,6 +124,8 @@ class _Rule:
         blocks, steps = _split_reduction(sums, plan.block)
         loops = self._tile_output(output, own, plan)
         step = self._tile_accumulators(blocks, steps, plan)
+        for table in constants if self._found.fields > 1 else ():
+            self._prefetch_words(table, step)
         for table in constants if plan.prefetch_tiles else ():
             self._prefetch_next_block(table, step, plan)
         sums.compute_at(output, loops.accumulated)
@@ -226,6 +228,13 @@ class _Rule:
         is_wanted = ops.binary("min", count // FEWEST_ROW_TILES_TO_PREFETCH, 1)
         distance = (ahead * width + elapsed * stride) * is_wanted
         self._sums.prefetch(read.source, step, [*leading, *zeros, distance // 2 if is_paired(table) else distance])
+
+    def _prefetch_words(self, table: Stage, step: IterVar) -> None:
+        """Widening fills the processor's window, so it would not reach the next words until it needed them."""
+        (read,) = [load for load in formula_of(self._sums).loads() if load.source.op is table.origin_op]
+        if uses(read, self._sums.op.reduce_axis[-2:-1]):
+            *leading, column = read.indices
+            prefetch(self._sums, read.source, step, [*leading, column + self._machine.l1_bytes // 3 // self._element])
 
     def _pad_symbolic_edges(self, column_tables: Sequence[Stage], row_tables: Sequence[Stage]) -> None:
         """Edge tiles of unknown size are slow to compile. Only rows that may be few are worth their own code."""

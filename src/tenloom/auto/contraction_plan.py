@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tenloom.auto import tiles
 from tenloom.auto.choices import Choices
 from tenloom.auto.matching import Contraction
-from tenloom.auto.matrix_products import multiplies_matrices
+from tenloom.auto.matrix_products import dot_product_of, multiplies_matrices
 from tenloom.auto.structure import (
     TYPICAL_EXTENT,
     ceildiv,
@@ -78,26 +78,24 @@ def _choose_tiling(machine: Machine, found: Contraction, rows: int, lanes: int, 
     rows, columns = found.block_rows or rows, size_of(*found.columns)
     in_pairs = multiplies_matrices(machine, found.stage) and not divides
     rows += rows % 2 if in_pairs and rows > 1 else 0
+    adds_apart = dot_product_of(found.stage) == "dot_s16s16" and not machine.accumulates_int16(lanes)
+    needs = tiles.Needs(divides, in_pairs, adds_apart and found.fields == 1, widens=found.fields > 1)
     if len(found.columns) == 1 or all(collapses(load, found.columns) for load in found.column_reads):
-        tile = tiles.choose_register_tile(
-            machine, rows, ceildiv(columns, lanes), choices, divides=divides, in_pairs=in_pairs
-        )
+        tile = tiles.choose_register_tile(machine, rows, ceildiv(columns, lanes), needs, choices)
         width = min(tile.vectors * lanes, columns) if is_fixed(found.columns) else tile.vectors * lanes
         strip = columns if found.member in set(found.columns) and columns % width else width
         return Tiling(tile.rows, width, None, strip, ceildiv(columns, strip))
     height, line = map(size_of, found.columns)
 
     def timed(lines: int) -> float:
-        tile = tiles.register_tile(machine, rows, ceildiv(lines * line, lanes))
+        tile = tiles.register_tile(machine, rows, ceildiv(lines * line, lanes), needs)
         whole, rest = (tiles.tile_time(tile, rows, ceildiv(count * line, lanes)) for count in (lines, height % lines))
         return whole * (height // lines) + rest
 
     most = max(1, 16 * lanes // line) if is_fixed(found.columns[1:]) else 1
     counts = range(1, min(height, most) + 1)
     lines = choices.pick("strip_lines", min(counts, key=timed), counts)
-    tile = tiles.choose_register_tile(
-        machine, rows, ceildiv(lines * line, lanes), choices, divides=divides, in_pairs=in_pairs
-    )
+    tile = tiles.choose_register_tile(machine, rows, ceildiv(lines * line, lanes), needs, choices)
     return Tiling(tile.rows, tile.vectors * lanes, lines, lines * line, ceildiv(height, lines))
 
 

@@ -14,12 +14,17 @@ from tenloom.te.stage import Stage
 _FEWEST_ROWS = 48
 
 
-def multiplies_matrices(machine: Machine, sums: Stage) -> bool:
-    """Tell whether the machine has such an instruction for a stage's terms."""
+def dot_product_of(sums: Stage) -> str:
+    """Return the operator of a stage's terms, apart from their scales."""
     term = formula_of(sums).values[0]
     while term.op in ("scale", "cast"):
         term = term.args[0]
-    return term.op in machine.matrix_products
+    return term.op
+
+
+def multiplies_matrices(machine: Machine, sums: Stage) -> bool:
+    """Tell whether the machine has such an instruction for a stage's terms."""
+    return dot_product_of(sums) in machine.matrix_products
 
 
 def pair_words(machine: Machine, sums: Stage, table: Stage) -> list[IterVar] | None:

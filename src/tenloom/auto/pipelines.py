@@ -104,7 +104,7 @@ def find_pipeline(
         total = 0.0
         for step in steps:
             vectors = ceildiv(step.columns, machine.lanes(dtype))
-            tile = tiles.register_tile(machine, block, vectors, divides=block < rows)
+            tile = tiles.register_tile(machine, block, vectors, tiles.Needs(divides=block < rows))
             again = (_REREADING if step.constant or packs_first else _REPACKING) * vectors
             total += step.repeats * step.steps * (tiles.tile_time(tile, block, vectors) + again)
         return total * tiles.typical_rounds(machine, batch * ceildiv(rows, block))

@@ -39,6 +39,15 @@ class RegisterTile(NamedTuple):
     vectors: int
 
 
+class Needs(NamedTuple):
+    """What a microkernel asks of its tile."""
+
+    divides: bool = False  # The height divides the rows.
+    in_pairs: bool = False  # One instruction takes two rows.
+    adds_apart: bool = False  # A product passes through a register on its way to the accumulator.
+    widens: bool = False  # The columns' operand is taken out of words.
+
+
 def _step_time(rows: int, vectors: int) -> float:
     """The time of one reduction step: its arithmetic, its latency or its loads, and a little for each load."""
     return max(rows * vectors, _IN_FLIGHT, 1.2 * (rows + vectors)) + 0.2 * vectors + 0.1 * rows + 0.5
@@ -57,37 +66,31 @@ def tile_time(tile: RegisterTile, rows: int, vectors: int) -> float:
     )
 
 
-def _fitting(
-    machine: Machine, rows: int, vectors: int, most_rows: int, divides: bool, in_pairs: bool
-) -> list[RegisterTile]:
-    """Registers also hold one row and one scalar. A product of small matrices takes rows `in_pairs`."""
+def _fitting(machine: Machine, rows: int, vectors: int, most_rows: int, needs: Needs) -> list[RegisterTile]:
+    """Registers also hold one row and one scalar."""
+    # Widening keeps its words and masks in registers too, as far as there are many.
+    for_words, for_masks = (machine.vector_registers // each * needs.widens for each in (16, 8))
+    room = machine.vector_registers - 1 - for_masks - (needs.adds_apart or not machine.has_fma)
     return [
         RegisterTile(height, width)
         for width in range(1, min(vectors, 8) + 1)
         for height in range(1, min(rows, most_rows) + 1)
-        if (height + 1) * width + 1 + (not machine.has_fma) <= machine.vector_registers
-        if not divides or rows % height == 0
-        if not in_pairs or height in _PAIRED_ROWS
+        if (height + 1 + for_words) * width <= room
+        if not needs.divides or rows % height == 0
+        if not needs.in_pairs or height in _PAIRED_ROWS
     ]
 
 
 @functools.lru_cache(4096)
-def register_tile(
-    machine: Machine, rows: int, vectors: int, *, divides: bool = False, in_pairs: bool = False
-) -> RegisterTile:
-    """Return the quickest tile for a result of some rows and vectors. Its height can be made to divide the rows."""
-    fitting = _fitting(machine, rows, vectors, _MOST_ROWS, divides, in_pairs)
-    return min(fitting, key=lambda tile: tile_time(tile, rows, vectors))
+def register_tile(machine: Machine, rows: int, vectors: int, needs: Needs) -> RegisterTile:
+    """Return the quickest tile for a result of some rows and vectors."""
+    return min(_fitting(machine, rows, vectors, _MOST_ROWS, needs), key=lambda tile: tile_time(tile, rows, vectors))
 
 
-def choose_register_tile(
-    machine: Machine, rows: int, vectors: int, choices: Choices, *, divides: bool, in_pairs: bool = False
-) -> RegisterTile:
+def choose_register_tile(machine: Machine, rows: int, vectors: int, needs: Needs, choices: Choices) -> RegisterTile:
     """Choose the width, and then a height that fits it."""
-    fitting, best = (
-        _fitting(machine, rows, vectors, 2 * _MOST_ROWS, divides, in_pairs),
-        register_tile(machine, rows, vectors, divides=divides, in_pairs=in_pairs),
-    )
+    fitting = _fitting(machine, rows, vectors, 2 * _MOST_ROWS, needs)
+    best = register_tile(machine, rows, vectors, needs)
     width = choices.pick("tile_vectors", best.vectors, (tile.vectors for tile in fitting))
     column = [tile for tile in fitting if tile.vectors == width]
     best = min((tile for tile in column if tile.rows <= _MOST_ROWS), key=lambda tile: tile_time(tile, rows, vectors))

@@ -48,7 +48,7 @@ def _kernel(bits: int, size: int) -> Callable[[Sequence[Array]], list[Array]]:
         step = scales[b, c] * inverses[b, 0]
         return ops.reinterpret("int32", errors[b, c] * step * step) & -_CANDIDATES | c.astype("int32")
 
-    def value(b: Expr, k: Expr) -> Expr:
+    def value(b: Expr, k: Expr) -> Any:
         return (rounded(weights[b, k] * chosen[1][b]).astype("int32") + middle).astype("uint8")
 
     lows, highs = (te.compute(rows, lambda b, f=f: over_block(f, lambda k: weights[b, k])) for f in (te.min, te.max))
