@@ -109,3 +109,14 @@ def narrow_constant(stored: Array | Blocks) -> Constant:
     """Return the float32 constant that some narrow weights stand for."""
     constant = NarrowConstant(stored)
     return constant if constant._size >= FEWEST_NARROW else Constant(constant._array)
+
+
+def is_finite(constant: Constant) -> bool:
+    """Tell whether a constant has no NaN and no infinity."""
+    stored = constant.stored if isinstance(constant, NarrowConstant) else constant._array
+    array = stored.scales if isinstance(stored, Blocks) else stored
+    if array.dtype.kind in "iub" or not array.size:
+        return True
+    if array.itemsize == 2:  # NumPy is slow at these. By their bits, NaN and infinity are above all.
+        return bool(np.isfinite((array.view("uint16") & 0x7FFF).max(keepdims=True).view(array.dtype)).all())
+    return bool(np.isfinite([array.min(), array.max()]).all())

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from tenloom.base.dtypes import HALVES
 from tenloom.base.errors import BoundsError
 from tenloom.ir.expr import IntImm
@@ -45,8 +47,9 @@ def _kept_narrow(call: Call) -> Constant | None:
         return None
     if call.op.name == "cast" and first.checked_type.dtype in HALVES:
         return narrow_constant(first._array)
-    if call.op.name == "qnn.dequantize" and first.checked_type.dtype in ("int8", "uint8") and len(rest) == 2:
-        scales, zeros = (each._array for each in rest)
+    if call.op.name == "qnn.dequantize" and first.checked_type.dtype in ("int8", "uint8"):
+        given = {**call.attrs, **dict(zip(call.op._inputs(call.attrs)[1:], (x._array for x in rest), strict=True))}
+        scales, zeros = np.asarray(given["scale"], "float32"), np.asarray(given["zero_point"])
         return narrow_constant(Blocks.of(first._array, 8, scales, zeros)) if Blocks.hold(first._array, zeros) else None
     return None
 

@@ -1,7 +1,6 @@
 """Makes kernels read weights in the width in which they are stored, or to which `weights=` rounds them."""
 
 import functools
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,19 +11,18 @@ from tenloom.base.precision import Precision
 from tenloom.ir.expr import Expr as Scalar
 from tenloom.ir.expr import Load
 from tenloom.ir.visit import rewrite_loads
-from tenloom.ir.words import WORD_BITS
 from tenloom.relay.block_rounding import in_blocks
 from tenloom.relay.expr import Call, Constant, Expr, Function
 from tenloom.relay.inference import Instance, instance_of, key_of
-from tenloom.relay.narrow import FEWEST_NARROW, Array, Blocks, NarrowConstant
+from tenloom.relay.narrow import FEWEST_NARROW, Array, Blocks, NarrowConstant, is_finite
 from tenloom.relay.passes.precompute import Precomputed
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite
+from tenloom.relay.weight_tables import block_size, byte_tables, widened_element, word_tables
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.define import placeholder
 from tenloom.te.narrow import fields
-from tenloom.te.narrow.int16 import LONGEST_BLOCK
 from tenloom.te.narrow.products import Product
 from tenloom.te.replacing import replace_stages, with_formula
 from tenloom.te.tensor import ComputeOp, Tensor, post_order
@@ -36,74 +34,11 @@ _SHORTEST_ROW = 16
 Tables = Callable[[Constant], Sequence[Array]]
 
 
-def is_finite(constant: Constant) -> bool:
-    """Tell whether a constant has no NaN and no infinity."""
-    stored = constant.stored if isinstance(constant, NarrowConstant) else constant._array
-    array = stored.scales if isinstance(stored, Blocks) else stored
-    if array.dtype.kind in "iub" or not array.size:
-        return True
-    if array.itemsize == 2:  # NumPy is slow at these. By their bits, NaN and infinity are above all.
-        return bool(np.isfinite((array.view("uint16") & 0x7FFF).max(keepdims=True).view(array.dtype)).all())
-    return bool(np.isfinite([array.min(), array.max()]).all())
-
-
 def _format_of(constant: Constant) -> Hashable:
     stored = constant.stored if isinstance(constant, NarrowConstant) else None
     if not isinstance(stored, Blocks):
         return None if stored is None else stored.dtype
     return stored.bits, tuple(stored.sizes), stored.scales.dtype, stored.zeros is None
-
-
-def _packed(values: Array, bits: int, places: Sequence[int]) -> Array:
-    """Join the fields along the last axis into bytes, in some order."""
-    per_byte = 8 // bits
-    packed = np.empty((*values.shape[:-1], len(places) // per_byte), "uint8")
-    for at in range(packed.shape[-1]):
-        own = places[at * per_byte : (at + 1) * per_byte]
-        packed[..., at] = functools.reduce(np.bitwise_or, (values[..., n] << k * bits for k, n in enumerate(own)))
-    return packed
-
-
-def _padded(values: Array, multiple: int, filler: int = 0) -> Array:
-    missing = -values.shape[-1] % multiple
-    return np.pad(values, [*[(0, 0)] * (values.ndim - 1), (0, missing)], constant_values=filler) if missing else values
-
-
-def _block_size(blocks: Blocks, axis: int) -> int | None:
-    """Return how many weights along an axis a sum can scale at once, if they fill whole words."""
-    length, own, per_word = int(blocks.values.shape[axis]), blocks.sizes[axis], WORD_BITS // blocks.bits
-    if own >= length:
-        return math.ceil(length / math.ceil(length / LONGEST_BLOCK) / per_word) * per_word
-    return max((size for size in range(per_word, LONGEST_BLOCK + 1, per_word) if own % size == 0), default=None)
-
-
-def _word_tables(blocks: Blocks, axis: int, size: int) -> list[Array]:
-    """Return the words, the scales and any zero points. Their blocks are the last axes."""
-    bits, sizes = blocks.bits, [size if at == axis else 1 for at in range(blocks.values.ndim)]
-    places = fields.places_in_word(bits)
-    values = _padded(np.moveaxis(blocks.values, axis, -1), size, 1 << bits - 1)
-    words = _packed(values.reshape(*values.shape[:-1], -1, size // len(places), len(places)), bits, places)
-    parameters = [blocks.spread(each, sizes) for each in (blocks.scales, blocks.zeros) if each is not None]
-    return [words.view("<i4")[..., 0], *(np.moveaxis(each, axis, -1) for each in parameters)]
-
-
-def _byte_tables(blocks: Blocks) -> list[Array]:
-    """Return bytes that hold neighbours along the first axis, so that vectors along the others need one shift."""
-    per_byte = 8 // blocks.bits
-    values = _padded(np.moveaxis(blocks.values, 0, -1), per_byte)
-    packed = _packed(values.reshape(*values.shape[:-1], -1, per_byte), blocks.bits, range(per_byte))
-    return [np.moveaxis(packed[..., 0], -1, 0), *(each for each in (blocks.scales, blocks.zeros) if each is not None)]
-
-
-def _element(bits: int, sizes: Sequence[int], tables: Sequence[Tensor], at: Sequence[Scalar]) -> Scalar:
-    """Widen one element of what `_byte_tables` gave."""
-    (values, scales, *zeros), per_byte = tables, 8 // bits
-    block = [index // size for index, size in zip(at, sizes, strict=True)]
-    byte = values(at[0] // per_byte, *at[1:]).astype("int32")
-    field = byte >> (at[0] % per_byte * bits).astype("int32") & (1 << bits) - 1
-    centred = field - (zeros[0](*block).astype("int32") if zeros else 1 << bits - 1)
-    result: Scalar = centred.astype("float32") * scales(*block).astype("float32")
-    return result
 
 
 class _Plan(NamedTuple):
@@ -180,10 +115,10 @@ class _Pass:
         def from_words(product: Product, axis: IterVar, read: Load, at: int) -> Tensor | None:
             constant = constants[places[read.source]]
             blocks = self._stored(constant, at)
-            if not isinstance(blocks, Blocks) or (size := _block_size(blocks, at)) is None or not is_finite(constant):
+            if not isinstance(blocks, Blocks) or (size := block_size(blocks, at)) is None or not is_finite(constant):
                 return None
             is_int16 = suits_int16(product, self._machine, level)
-            layout = functools.partial(_word_tables, axis=at, size=size)
+            layout = functools.partial(word_tables, axis=at, size=size)
             tables = declared(read.source, blocks, at, layout, size)
             row = [*read.indices[:at], *read.indices[at + 1 :]]
             word, scale, *zero = (functools.partial(table, *row) for table in tables)
@@ -195,8 +130,8 @@ class _Pass:
             axis = source.ndim - 1 if _is_embedding(instance, source) else None
             stored = self._stored(constants[places[source]], axis)
             if isinstance(stored, Blocks):
-                tables = declared(source, stored, axis, _byte_tables)
-                return functools.partial(_element, stored.bits, stored.sizes, tables)
+                tables = declared(source, stored, axis, byte_tables)
+                return functools.partial(widened_element, stored.bits, stored.sizes, tables)
             if stored is None:
                 return None
             (halves,) = declared(source, stored, axis, lambda array: [array])

@@ -7,7 +7,7 @@ from tenloom.base.precision import Precision
 from tenloom.ir.visit import loads
 from tenloom.relay.expr import Call, Constant, Expr, Function
 from tenloom.relay.inference import Instance, instance_of, key_of
-from tenloom.relay.passes.narrow_weights import is_finite
+from tenloom.relay.narrow import is_finite
 from tenloom.relay.passes.precompute import Precomputed
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite

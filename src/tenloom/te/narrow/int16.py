@@ -29,7 +29,7 @@ _DATA_NORM, _WEIGHTS_NORM, _EQUAL_NORM = 32_700, 65_000, 46_000
 _SAFE_RANGE = 2.0**-50, 2.0**55
 SMALLEST_NORMAL = 2.0**-126
 # An input's largest weight may be this far from the typical. Closer balance costs real models accuracy.
-_BALANCED = 1 / 16, 64
+_BALANCED = 1 / 16, 16
 # Adding this leaves a small number, rounded to an integer, in a float's low bits.
 _ROUNDER = 1.5 * 2**23
 
