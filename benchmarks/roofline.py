@@ -15,7 +15,8 @@ LAUNCH_SECONDS = 2e-7
 
 
 @functools.cache
-def _summing():
+def summing():
+    """Return a kernel that only reads: it sums rows of 4,096 floats."""
     data = te.placeholder((te.size_var("rows"), 4096), name="data")
     k = te.reduce_axis((0, 4096), "k")
     return tenloom.kernel([data, te.compute(data.shape[:1], lambda row: te.sum(data[row, k], axis=k))])
@@ -25,7 +26,7 @@ def _summing():
 def bandwidth(doublings):
     """Return the bytes a second at which a working set of 2 to some power is read."""
     data = np.ones((max(1, 2**doublings >> 14), 4096), "float32")
-    call = functools.partial(_summing(), data, np.empty(len(data), "float32"))
+    call = functools.partial(summing(), data, np.empty(len(data), "float32"))
     number = max(1, (4 << 20) // data.nbytes)
     return data.nbytes * number / min(timeit.repeat(call, number=number, repeat=7))
 
