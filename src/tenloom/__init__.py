@@ -26,22 +26,28 @@ if TYPE_CHECKING:
     from tenloom import relay, script, tir, topi
     from tenloom.api.models import compile
     from tenloom.api.tuning import TuningResult, tune
-    from tenloom.runtime.model import Model, Session, load
+    from tenloom.language.model import LanguageModel, LanguageSession
+    from tenloom.language.sources import language_model, load
+    from tenloom.runtime.model import Model, Session
     from tenloom.search.cluster import Cluster
     from tenloom.view import view
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "ArgumentError", "BoundsError", "Cluster", "FormatError", "MismatchError", "Model", "PassContext", "ProgramError",
-    "Records", "ScheduleError", "Session", "Target", "TargetError", "TenloomError", "TuningResult", "auto_schedule",
-    "build", "check", "compile", "cpu", "device", "get_global_func", "kernel", "load", "load_module", "lower", "nd",
-    "register_func", "relay", "script", "te", "tir", "topi", "tune", "view",
+    "ArgumentError", "BoundsError", "Cluster", "FormatError", "LanguageModel", "LanguageSession", "MismatchError",
+    "Model", "PassContext", "ProgramError", "Records", "ScheduleError", "Session", "Target", "TargetError",
+    "TenloomError", "TuningResult", "auto_schedule", "build", "check", "compile", "cpu", "device", "get_global_func",
+    "kernel", "language_model", "load", "load_module", "lower", "nd", "register_func", "relay", "script", "te", "tir",
+    "topi", "tune", "view",
 ]  # fmt: skip
 
 _LATER = {
     "compile": "api.models",
-    "load": "runtime.model",
+    "load": "language.sources",
+    "language_model": "language.sources",
+    "LanguageModel": "language.model",
+    "LanguageSession": "language.model",
     "Model": "runtime.model",
     "Session": "runtime.model",
     "tune": "api.tuning",

@@ -8,12 +8,13 @@ import tenloom
 from tenloom.cli.bench import EPILOG, bench
 from tenloom.cli.check import check
 from tenloom.cli.compile import compile
+from tenloom.cli.generate import generate
 from tenloom.cli.profile import profile
 from tenloom.cli.run import run
 from tenloom.cli.tune import tune
 from tenloom.cli.view import view
 
-COMMANDS = (compile, run, check, bench, profile, view, tune)
+COMMANDS = (compile, run, generate, check, bench, profile, view, tune)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in COMMANDS:

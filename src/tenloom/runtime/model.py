@@ -14,13 +14,12 @@ import numpy as np
 
 from tenloom.base import dtypes, progress
 from tenloom.base.errors import ArgumentError, ShapeError, TargetError
-from tenloom.base.files import replacing
 from tenloom.base.precision import Precision
 from tenloom.runtime import native, nd
 from tenloom.runtime.executor import executor_of, refuse_overlaps
 from tenloom.runtime.fleet import Fleet, loaded
 from tenloom.runtime.function import checked_view
-from tenloom.runtime.program import Layer, Program, StateSpec, TensorSpec
+from tenloom.runtime.program import Layer, Program, StateSpec, TensorSpec, save_builds
 from tenloom.runtime.tables import State
 from tenloom.target.machine import MAX_THREADS
 
@@ -166,9 +165,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one file that `tenloom.load` reads. If that fails, an old file stays whole."""
-        first, *others = self._builds()
-        with replacing(Path(path)) as scratch, scratch.open("wb") as stream:
-            first.write(stream, *others)
+        save_builds(self._builds(), Path(path))
 
     def export_library(
         self,
@@ -366,6 +363,11 @@ class Session:
         with self._lock:
             return self._values()
 
+    def _shorten(self, old: int, new: int) -> bool:
+        """If every state has been appended to in place, up to one length, drop its last rows."""
+        with self._lock:
+            return self._holder is not None and bool(self._table.shorten(self._holder._states, old, new))
+
     def _attempt(
         self, inputs: Inputs, action: Callable[[Model, Inputs, Any], _Result], build: Model | None = None
     ) -> _Result:
@@ -393,12 +395,7 @@ class Session:
 
 
 def load(path: str | os.PathLike[str], *, mmap: bool = False, threads: int | None = None) -> Model:
-    """Load a saved model, with no compiling. Its code runs, so it must be trusted.
-
-    Of builds for several CPUs, it takes the best that runs here.
-    With `mmap`, the weights stay in the file, where processes share them. The file must then not be changed in place.
-    Each run uses at most `threads` of the pool's threads.
-    """
+    """Load a saved model. `tenloom.load` describes the arguments."""
     model = Model(*loaded(Path(path), mapped=mmap))
     model._threads = checked_threads(threads, is_for_cpu=not model._is_for_gpu)
     return model

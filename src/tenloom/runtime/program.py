@@ -158,6 +158,12 @@ class Program:
         return start + len(text) + len(code)
 
 
+def save_builds(builds: Sequence[Program], path: Path) -> None:
+    """Write a model's builds as one file. If that fails, an old file stays whole."""
+    with files.replacing(path) as scratch, scratch.open("wb") as stream:
+        builds[0].write(stream, *builds[1:])
+
+
 def aligned_bytes(count: int) -> np.ndarray[Any, Any]:
     """Return unset memory that begins a cache line."""
     return np.asarray(nd.empty([count], "uint8"))

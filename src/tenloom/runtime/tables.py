@@ -75,6 +75,15 @@ class State(_Table):
             whole = self._rolled_back(whole.copy(), spec.position + _SHAPE + len(shape))
         return np.array(whole[tuple(map(slice, shape))])
 
+    def shorten(self, specs: Sequence[StateSpec], old: int, new: int) -> bool:
+        """Give some states another length along the axes on which they grow, if they all have the `old` one."""
+        cells = [spec.position + _SHAPE + spec.axis for spec in specs if spec.axis is not None]
+        are_committed = all(self.words[spec.position + _STARTED] == 1 for spec in specs)
+        if len(cells) < len(specs) or not are_committed or (self.words[cells] != old).any():
+            return False
+        self.words[cells] = new
+        return True
+
     def _rolled_back(self, array: Array, journal: int) -> Array:
         count, size = self._view(journal, [2], "int64").tolist()
         if count and size:
