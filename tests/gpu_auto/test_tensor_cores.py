@@ -1,21 +1,27 @@
 """The tensor-core rule and pipelines. OpenCL and the interpreter run each instruction's definition."""
 
+import functools
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.gpu_rules import HOPPER, half_product, inputs_of, ptx_of, scheduled
+from support.gpu_rules import HOPPER, built_as_by_the_tuner, half_product, inputs_of, ptx_of, scheduled
+from support.gpus import on_gpu
 from support.programs import small_integers
 from support.schedules import refused
+from support.values import poisoned
 
 import tenloom
-from tenloom import te, topi
+from tenloom import relay, te, topi
+from tenloom.auto.arithmetic import with_precision
 from tenloom.auto.choices import Choices
 from tenloom.interp import interpret
 from tenloom.interp.memory import UnsetReadError
 from tenloom.ir.expr import index_const
 from tenloom.ir.stmt import Evaluate
 from tenloom.ir.visit import map_children
+from tenloom.search.accelerators import space_for
 from tenloom.search.automatic import AutomaticSpace
 from tenloom.search.records import Outcome
 from tenloom.search.tasks import Task
@@ -117,3 +123,66 @@ def test_pipelines_that_cannot_be():
         te.create_schedule(topi.exp(te.placeholder((4,))).op).stages[-1].pipeline(3, 3)
     with refused("pipeline()", "has a pipeline of 2 copies", "Give both the same"):
         pipelined_sums(2, 3)
+
+
+def as_tf32(array):
+    """Eleven significant bits, with ties away from zero."""
+    fraction, exponent = np.frexp(array.astype("float64"))
+    return np.ldexp(np.trunc(fraction * 2048 + np.copysign(0.5, fraction)), exponent - 11)
+
+
+@pytest.mark.parametrize("flips", [(False, False), (True, True)])
+def test_a_precision_asks_for_tf32(flips):
+    random = np.random.default_rng(0)
+    a, b = (random.standard_normal(shape, "float32") for shape in [(19, 24), (24, 20)])
+    given = [np.ascontiguousarray(each.T if flip else each) for each, flip in zip((a, b), flips, strict=True)]
+    output = topi.nn.relu(half_product(19, 20, 24, "float32", flips))
+    args = [*inputs_of(output), output]
+    schedule = tenloom.auto_schedule(args, HOPPER, precision="high")
+    with tenloom.Target("opencl"):
+        loops = tenloom.lower(schedule, args)["main"]
+    for run in (on_gpu(schedule, args, "opencl", also_cuda=False), functools.partial(interpret, loops)):
+        run(*given, result := poisoned((19, 20), "float32"))
+        np.testing.assert_allclose(result, np.maximum(as_tf32(a) @ as_tf32(b), 0), atol=1e-5)
+    tenloom.check(tenloom.build(schedule, args, "opencl"))
+    ptx = ptx_of(built_as_by_the_tuner(schedule, args))
+    assert "cvt.rna.tf32.f32" in ptx and re.search(r"mma\.sync.*tf32", ptx)
+
+
+def test_a_pipelined_convolution_in_tf32(assert_runs):
+    x, w = te.placeholder((1, 5, 5, 24)), te.placeholder((3, 3, 24, 20))
+    outputs = with_precision([topi.nn.conv(x, w, 1, 1, 1, 1, "NHWC", "HWIO")], tenloom.Target(HOPPER).machine, "high")
+    _, chosen, _ = assert_runs(
+        outputs,
+        lambda x, w: conv2d_nhwc_python(x, w, 1, 1),
+        wanted={"tensor.parts": 1},
+        planned_for=HOPPER,
+        interpreted=False,
+    )
+    assert chosen["tensor_cores"] == 1 and chosen["tensor.stages"] > 1
+
+
+def test_only_what_suits_is_in_tf32():
+    def arithmetic(target, precision, depth=64):
+        x = relay.var("x", shape=(1, depth, 9, 9))
+        graph = relay.Function([x], relay.nn.conv2d(x, relay.const(small_integers(40, depth, 3, 3)), 2))
+        model = tenloom.compile(graph, target=target, precision=precision)
+        found = {layer.arithmetic for layer in model._layers}
+        assert any("precision::tf32" in each.device.source for each in model._program.kernels) == ("tf32" in found)
+        return found
+
+    assert "tf32" in arithmetic(HOPPER, "medium")
+    for case in [(HOPPER, "highest"), (HOPPER, "high", 12), ("cuda -arch=sm_75", "high")]:
+        assert arithmetic(*case) == {"float32"}
+
+
+def test_a_record_of_tf32_is_replayed():
+    output = half_product(2048, 2048, 2048, "float32")
+    args = [*inputs_of(output), output]
+    space = space_for(args, tenloom.Target(HOPPER), "high")
+    trace = space.program(Choices({"0.tensor.stages": 2})).trace
+    record = replace(Task.automatic("product", space).record(Outcome.OK, {}), trace=trace, seconds=1, winner=True)
+    for precision in ("high", "highest"):
+        ptx = ptx_of(tenloom.kernel(args, HOPPER, records=(records := tenloom.Records(record)), precision=precision))
+        assert ("tf32" in ptx) == (records.used[0].record is record) == (precision == "high")
+        assert ".local" not in ptx

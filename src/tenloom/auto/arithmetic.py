@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tenloom.auto.attention import attention_in
+from tenloom.auto.gpu.precision import with_tf32
 from tenloom.auto.structure import FEW_FILTERS, TYPICAL_EXTENT, ceildiv, extent_of, moving, size_of, slides, uses
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, constant_value
@@ -113,6 +114,8 @@ def with_precision(
     rewrite: Callable[[Product], Tensor | None] | None = None,
 ) -> list[Tensor]:
     """Return some tensors, computed as quickly as a level of precision allows. `rewrite` may know their constants."""
+    if machine.gpu is not None and level != "highest":
+        return with_tf32(outputs, machine)
     if machine.gpu is not None or machine.is_plain_c:
         return list(outputs)
     is_fast = level != "highest" and machine.dot_product_rate("dot_s16s16") > 1

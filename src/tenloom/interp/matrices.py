@@ -8,7 +8,7 @@ from tenloom.base.errors import BoundsError, ProgramError
 from tenloom.interp.memory import Allocation, UnsetReadError
 from tenloom.interp.thread import Thread
 from tenloom.ir import semantics
-from tenloom.ir.matrices import FILL, LOAD, MULTIPLY, Address, Fragment, MatrixCall, tile_of
+from tenloom.ir.matrices import FILL, LOAD, MULTIPLY, TF32_DROPPED, Address, Fragment, MatrixCall, holds_tf32, tile_of
 
 _Array = np.ndarray[Any, Any]
 
@@ -50,6 +50,11 @@ def _grid(sides: tuple[int, int], steps: tuple[int, int]) -> _Array:
     return np.add.outer(np.arange(sides[0]) * steps[0], np.arange(sides[1]) * steps[1])
 
 
+def _as_tf32(values: _Array) -> _Array:
+    bits = (values.view(np.int32) + (TF32_DROPPED + 1) // 2) & ~TF32_DROPPED
+    return np.where(np.isnan(values), values, bits.view(np.float32))
+
+
 class MatrixUnit:
     """Runs the instructions of one function."""
 
@@ -84,4 +89,4 @@ class MatrixUnit:
         sides = tile_of(buffers[0].scope, call.shape)
         kept = Tile(thread, call.memory, _grid(sides, (steps[1], steps[0]) if call.by_columns else steps))
         origin, goal = (kept, held) if call.name == LOAD else (held, kept)
-        goal.write(origin.read(), dtype)
+        goal.write(_as_tf32(origin.read()) if holds_tf32(buffers[0]) else origin.read(), dtype)

@@ -6,6 +6,7 @@
     tvm_mma_sync(d, index, a, index, b, index, c, index)                                  d = a @ b + c
 
 They mean that each thread has the whole tile, row by row, from element `index * rows * columns` of its own buffer.
+A factor of float32 is rounded to TF32 as it is loaded.
 """
 
 from typing import NamedTuple
@@ -18,6 +19,9 @@ from tenloom.ir.stmt import Buffer
 
 FILL, LOAD, MULTIPLY, STORE = MATRIX_INSTRUCTIONS
 SHAPES = ((16, 16, 16), (32, 8, 16), (8, 32, 16))
+TF32_SHAPE = 16, 16, 8
+# The bits of a float32 that TF32 rounds off, to the nearest and away from zero.
+TF32_DROPPED = (1 << 13) - 1
 ACCUMULATOR = "wmma.accumulator"
 # Which of m, n and k are the rows and the columns.
 _SIDES = {"wmma.matrix_a": (0, 2), "wmma.matrix_b": (2, 1), ACCUMULATOR: (0, 1)}
@@ -65,6 +69,11 @@ def holds_fragments(scope: str) -> bool:
     return scope in _SIDES
 
 
+def holds_tf32(buffer: Buffer) -> bool:
+    """Tell whether some fragments are factors of float32."""
+    return buffer.dtype == "float32" and buffer.scope != ACCUMULATOR
+
+
 def tile_of(scope: str, shape: tuple[int, ...]) -> tuple[int, int]:
     """Return the rows and columns of a fragment."""
     return shape[_SIDES[scope][0]], shape[_SIDES[scope][1]]
@@ -108,14 +117,16 @@ def matrix_call(expr: Expr) -> MatrixCall | None:
     if name == MULTIPLY:
         return MatrixCall(name, fragments)
     shape = tuple(size.value for size in args[1:4] if isinstance(size, IntImm))
-    if shape not in SHAPES:
-        raise refuse(f"is given the shape {args[1:4]}", f"The shapes are: {', '.join(map(str, SHAPES))}.")
+    held = fragments[0].first.pointer.source
+    shapes = (*SHAPES, TF32_SHAPE) if held.dtype == "float32" else SHAPES
+    if shape not in shapes:
+        raise refuse(f"is given the shape {args[1:4]}", f"The shapes are: {', '.join(map(str, shapes))}.")
     if name == FILL:
         return MatrixCall(name, fragments, shape, args[5])
     layout, memory = args[7].value if isinstance(args[7], StringImm) else None, address_in(name, args[5])
     if layout not in ("row_major", "col_major"):
         raise refuse(f"is given the layout {args[7]}", 'Use "row_major" or "col_major".')
-    held, kept = fragments[0].first.pointer.source, memory.pointer.source
+    kept = memory.pointer.source
     if held.dtype != kept.dtype:
         raise refuse(f"cannot convert between {held.name}, of {held.dtype}, and {kept.name}, of {kept.dtype}")
     return MatrixCall(name, fragments, shape, ops.as_index(args[6]), memory, layout == "col_major")

@@ -31,7 +31,7 @@ DOT_PRODUCTS = {"dot_u8s8": ("uint8", "int8"), "dot_s8s8": ("int8", "int8"), "do
 # `sub_s16` subtracts each half of a word from that of another.
 WORD_OPERATORS = (*DOT_PRODUCTS, "sub_s16")
 # Products that a compiler may treat more freely. `scale(term, factor)` lets a sum add terms first and scale them once.
-# `loose_mul` lets it round both operands to 16 bits.
+# `loose_mul` lets it round both operands to 16 bits, or on a GPU to TF32.
 MARKED_PRODUCTS = ("scale", "loose_mul")
 # These take and give float32. `dot_bf16` reads each operand's bits as two bfloat16.
 FLOAT32_OPERATORS = (*MARKED_PRODUCTS, "dot_bf16")

@@ -91,10 +91,16 @@ struct matrix_a; struct matrix_b; struct accumulator;
 struct row_major { enum { by_columns = 0 }; };
 struct col_major { enum { by_columns = 1 }; };
 enum { mem_row_major, mem_col_major };
+namespace precision { using tf32 = float; }
 template <typename Use, int m, int n, int k, typename T, typename Layout = row_major> struct fragment : Layout {
   enum { rows = __is_same(Use, matrix_b) ? k : m, columns = __is_same(Use, matrix_a) ? k : n };
-  T tile[rows][columns];
+  enum { num_elements = rows * columns };
+  union { T tile[rows][columns]; T x[num_elements]; };
+  fragment() {}
 };
+static float __float_to_tf32(float value) {
+  return __builtin_bit_cast(float, (__builtin_bit_cast(unsigned, value) + 0x1000) & ~0x1fffu);
+}
 #define EACH(held) for (int i = 0; i < held.rows; ++i) for (int j = 0; j < held.columns; ++j)
 static auto& element(auto* memory, int i, int j, unsigned stride, int by_columns) {
   if ((size_t)memory % 32 || stride * sizeof *memory % 16) abort();

@@ -9,7 +9,7 @@ from tenloom import te
 from tenloom.ir import ops
 from tenloom.ir.calls import call_intrin
 from tenloom.ir.expr import ZERO, Expr, Var
-from tenloom.ir.matrices import ACCUMULATOR, FILL, LOAD, MULTIPLY, STORE
+from tenloom.ir.matrices import ACCUMULATOR, FILL, LOAD, MULTIPLY, STORE, TF32_SHAPE, tile_of
 from tenloom.ir.stmt import Buffer, For, LoopKind, Stmt, Store
 from tenloom.ir.warpgroups import COPY_PANEL, K_MAJOR, MN_MAJOR, OPERAND_DTYPES, PANEL, STEPS, WARPGROUP_MMA, WIDTHS
 from tenloom.te.intrinsic import TensorIntrin
@@ -18,7 +18,12 @@ from tenloom.tir.buffers import decl_buffer
 SIDE = 16
 ROWS, COLUMNS = "wmma.matrix_a", "wmma.matrix_b"
 
-_SQUARE, _SHAPE = (SIDE, SIDE), (SIDE, SIDE, SIDE)
+_SQUARE = SIDE, SIDE
+
+
+def depth_of(dtype: str) -> int:
+    """Return how many steps of a reduction one instruction takes, on factors of a dtype."""
+    return TF32_SHAPE[2] if dtype == "float32" else SIDE
 
 
 def _placed(tensor: te.Tensor, scope: str, strides: Sequence[Any] | None) -> Buffer:
@@ -38,45 +43,51 @@ def _declared(name: str, result: te.Tensor, scopes: Sequence[str], calls: Callab
 
 
 def _fragment(buffer: Buffer) -> tuple[Any, Any]:
-    return buffer.data, buffer.elem_offset // SIDE**2
+    return buffer.data, buffer.elem_offset // ops.product(buffer.shape)
 
 
-def _transfer(instruction: str, held: Buffer, kept: Buffer, transposed: bool) -> list[Any]:
+def _transfer(instruction: str, held: Buffer, kept: Buffer, depth: int, transposed: bool) -> list[Any]:
     data, number = _fragment(held)
     address = kept.access_ptr("r" if instruction == LOAD else "w")
-    return [(instruction, data, *_SHAPE, number, address, kept.strides[0], "col_major" if transposed else "row_major")]
+    layout = "col_major" if transposed else "row_major"
+    return [(instruction, data, *_SQUARE, depth, number, address, kept.strides[0], layout)]
 
 
 @functools.cache
 def load(dtype: str, scope: str, transposed: bool) -> TensorIntrin:
     """Return what loads an operand's fragment from shared memory."""
-    tile = te.placeholder(_SQUARE, dtype, "tile")
-    held = te.compute(_SQUARE, lambda i, j: tile[j, i] if transposed else tile[i, j], "fragment")
+    shape = tile_of(scope, (*_SQUARE, depth := depth_of(dtype)))
+    tile = te.placeholder(shape[::-1] if transposed else shape, dtype, "tile")
+    held = te.compute(shape, lambda i, j: tile[j, i] if transposed else tile[i, j], "fragment")
     name = f"load_{dtype}_{scope[-1]}{'_transposed' * transposed}"
-    return _declared(name, held, ("shared", scope), lambda kept, held: _transfer(LOAD, held, kept, transposed))
+    return _declared(name, held, ("shared", scope), lambda kept, held: _transfer(LOAD, held, kept, depth, transposed))
 
 
 @functools.cache
 def multiply(dtype: str) -> TensorIntrin:
     """Return what adds the product of two fragments to float32 sums."""
-    a, b = (te.placeholder(_SQUARE, dtype, name) for name in "ab")
-    k = te.reduce_axis((0, SIDE), "k")
-    sums = te.compute(_SQUARE, lambda i, j: te.sum(a[i, k].astype("float32") * b[k, j].astype("float32"), k), "sums")
+    depth = depth_of(dtype)
+    a, b = te.placeholder((SIDE, depth), dtype, "a"), te.placeholder((depth, SIDE), dtype, "b")
+    k, op = te.reduce_axis((0, depth), "k"), "loose_mul" if dtype == "float32" else "mul"
+    sums = te.compute(
+        _SQUARE, lambda i, j: te.sum(ops.binary(op, a[i, k].astype("float32"), b[k, j].astype("float32")), k), "sums"
+    )
 
     def calls(a: Buffer, b: Buffer, sums: Buffer) -> list[Any]:
         data, number = _fragment(sums)
         update = MULTIPLY, data, number, *_fragment(a), *_fragment(b), data, number
-        return [None, (FILL, data, *_SHAPE, number, 0.0), update]
+        return [None, (FILL, data, *_SQUARE, depth, number, 0.0), update]
 
     return _declared(f"multiply_{dtype}", sums, (ROWS, COLUMNS, ACCUMULATOR), calls)
 
 
 @functools.cache
-def store() -> TensorIntrin:
+def store(depth: int) -> TensorIntrin:
     """Return what stores a fragment of sums where all of its warp can read it."""
     sums = te.placeholder(_SQUARE, "float32", "sums")
     kept = te.compute(_SQUARE, lambda i, j: sums[i, j], "tile")
-    return _declared("store_sums", kept, (ACCUMULATOR, "warp"), lambda held, kept: _transfer(STORE, held, kept, False))
+    name = "store_sums" if depth == SIDE else f"store_sums_of_{depth}"
+    return _declared(name, kept, (ACCUMULATOR, "warp"), lambda held, kept: _transfer(STORE, held, kept, depth, False))
 
 
 @functools.cache
@@ -123,11 +134,12 @@ def warpgroup_multiply(dtype: str, width: int, a_along_k: bool, b_along_k: bool)
 
 def by_name() -> dict[str, TensorIntrin]:
     """Return them all."""
-    flags = False, True
+    flags, factors = (False, True), (*OPERAND_DTYPES, "float32")
     every = [
-        *itertools.starmap(load, itertools.product(OPERAND_DTYPES, (ROWS, COLUMNS), flags)),
+        *itertools.starmap(load, itertools.product(factors, (ROWS, COLUMNS), flags)),
         *itertools.starmap(warpgroup_multiply, itertools.product(OPERAND_DTYPES, WIDTHS, flags, flags)),
-        *(make(dtype) for make in (multiply, copy_panel) for dtype in OPERAND_DTYPES),
-        store(),
+        *map(multiply, factors),
+        *map(copy_panel, OPERAND_DTYPES),
+        *(store(depth_of(dtype)) for dtype in factors),
     ]
     return {each.name: each for each in every}

@@ -1,9 +1,9 @@
-"""The rule for contractions of 16-bit floats into float32, on tensor cores. Only tuning chooses it.
+"""The rule for contractions of 16-bit floats into float32, or of float32 that may be rounded to TF32, on tensor cores.
 
 for each block, for each of its warps:
     for each block of the reduction:
         wait for this block's tiles, and start copying those that are some blocks ahead
-        for each 16 steps: load the warp's fragments, and multiply every pair
+        for each 16 steps, or 8: load the warp's fragments, and multiply every pair
     for each fragment of sums: pass it through shared memory to the threads, which apply the epilogue
 """
 
@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 from tenloom.auto.choices import Choices
 from tenloom.auto.gpu import intrinsics, threads, tiling
-from tenloom.auto.gpu.intrinsics import SIDE
+from tenloom.auto.gpu.intrinsics import SIDE, depth_of
 from tenloom.auto.gpu.threads import Block, bind, covering, powers_of_two
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.matching import Contraction
 from tenloom.auto.steps import fuse, reorder
 from tenloom.auto.structure import TYPICAL_EXTENT, ceildiv, fewest_of, is_fixed, size_of, uses
+from tenloom.base import dtypes
 from tenloom.ir.expr import Expr
 from tenloom.ir.matrices import ACCUMULATOR
 from tenloom.ir.warpgroups import OPERAND_DTYPES
@@ -28,20 +29,27 @@ from tenloom.te.stage import Stage
 
 _WARP = 32
 # A row of a tile is longer by one vector, which puts the rows of a fragment in different banks.
-_VECTOR = 8
+_VECTOR_BYTES = 16
 _MOST_WARPS, _MOST_PARTS = 8, 32
 
 
 def factors(stage: Stage) -> list[Expr]:
-    """Return the two 16-bit values whose product a stage sums in float32, or nothing."""
+    """Return the two 16-bit values, or those for TF32, whose product a stage sums in float32, or nothing."""
     formula = formula_of(stage)
     term = formula.values[0]
     if formula.combiner is None or formula.combiner.operator != "add" or formula.init:
         return []
+    if term.op == "loose_mul":
+        return list(term.args)
     if (term.op, term.dtype) != ("mul", "float32") or any(side.op != "cast" for side in term.args):
         return []
     a, b = (side.args[0] for side in term.args)
     return [a, b] if a.dtype == b.dtype and a.dtype in OPERAND_DTYPES else []
+
+
+def is_tf32(stage: Stage) -> bool:
+    """Tell whether a stage may round its factors of float32."""
+    return formula_of(stage).values[0].op == "loose_mul"
 
 
 def suits(gpu: Gpu, found: Contraction) -> bool:
@@ -52,7 +60,7 @@ def suits(gpu: Gpu, found: Contraction) -> bool:
     sides = sorted((uses(each, found.rows), uses(each, found.columns)) for each in terms)
     if sides != [(False, True), (True, False)] or not all(uses(each, reducing[-1:]) for each in terms):
         return False
-    whole = is_fixed(reducing) and size_of(reducing[-1]) % SIDE == 0 and found.member is None
+    whole = is_fixed(reducing) and size_of(reducing[-1]) % depth_of(terms[0].dtype) == 0 and found.member is None
     return whole and min(size_of(*found.rows), size_of(*found.columns)) >= SIDE
 
 
@@ -75,7 +83,8 @@ def _choose_sizes(gpu: Gpu, found: Contraction, choices: Choices) -> _Sizes:
     extents = [fewest_of(axes, TYPICAL_EXTENT) for axes in (found.rows, found.columns)]
     batch, reducing = size_of(*(axis for axis in found.batch if is_fixed([axis]))), found.stage.op.reduce_axis
     usual = 128 if batch * math.prod(extents) >= 128**2 * gpu.multiprocessors // 2 else 64
-    block, warp, warps = [], [], 1
+    block, warp, warps, dtype = [], [], 1, factors(found.stage)[0].dtype
+    element, least = dtypes.size_of(dtype), depth_of(dtype)
     for name, extent in zip(("rows", "columns"), extents, strict=True):
         longest = max(SIDE, min(covering(extent), 256 if gpu.shared_bytes > 96 * 1024 else 128))
         longest = min(longest, 64 * _MOST_WARPS // warps)
@@ -86,11 +95,12 @@ def _choose_sizes(gpu: Gpu, found: Contraction, choices: Choices) -> _Sizes:
 
     def room(steps: int) -> int:
         """Return how many stages fit, beside each warp's fragment of sums."""
-        stage = sum(2 * (side + _VECTOR) * (steps + _VECTOR) for side in block)
+        vector = _VECTOR_BYTES // element
+        stage = sum(element * (side + vector) * (steps + vector) for side in block)
         return (gpu.shared_bytes - warps * 4 * SIDE**2) // stage
 
     last = size_of(reducing[-1])
-    lengths = [SIDE, *(steps for steps in (32, 64) if last % steps == 0 and room(steps) >= 2)]
+    lengths = [least, *(steps for steps in (2 * least, 4 * least) if last % steps == 0 and room(steps) >= 2)]
     steps = choices.pick("steps", lengths[:2][-1], lengths)
     depth = tiling.Depth(len(reducing) - 1, steps, steps, size_of(*reducing) // steps)
     parts = choose_parts(gpu, batch * math.prod(map(ceildiv, extents, block)), depth, choices)
@@ -102,6 +112,7 @@ def _choose_sizes(gpu: Gpu, found: Contraction, choices: Choices) -> _Sizes:
 class _Rule:
     def __init__(self, graph: Graph, found: Contraction, sizes: _Sizes) -> None:
         self._graph, self._found, self._sizes = graph, found, sizes
+        self._dtype = factors(found.stage)[0].dtype
         self._block = Block(sizes.block[0] // sizes.warp[0], _WARP, sizes.block[1] // sizes.warp[1])
 
     def _among_warps(self, stage: Stage, row: IterVar, column: IterVar) -> list[IterVar]:
@@ -137,7 +148,7 @@ class _Rule:
             output.unroll(loop)
         output.vectorize(vector)
         passed.compute_at(output, fragment[-1])
-        passed.tensorize(passed.op.axis[-2], intrinsics.store())
+        passed.tensorize(passed.op.axis[-2], intrinsics.store(depth_of(self._dtype)))
 
         sums.compute_at(output, warp_column)
         block = self._accumulate(sums, tables)
@@ -163,7 +174,7 @@ class _Rule:
             )
             fragments.append(fragment)
         block, steps = tiling.reduction_loops(sums, self._sizes.depth, self._sizes.parts)
-        step, within = sums.split(steps[-1], SIDE)
+        step, within = sums.split(steps[-1], depth_of(self._dtype))
         reorder(sums, *outer, warp_row, warp_column, block, step, down, across, row, column, within)
         for loop in (step, down, across):
             sums.unroll(loop)
@@ -182,8 +193,9 @@ class _Rule:
         order = [*outer, *leading, *((side, k) if runs_along_k else (k, side))]
         table = graph.schedule[graph.schedule.cache_operand(tile, operand, order, "shared")]
         tiling.pad(graph, table, table.op.axis[-2 if runs_along_k else -1])
-        table.storage_align(table.op.axis[-2], 2 * _VECTOR, _VECTOR)
-        width = _VECTOR if runs_along_k else math.gcd(_VECTOR, threads.even_run(axes[-1]))
+        vector = _VECTOR_BYTES // dtypes.size_of(self._dtype)
+        table.storage_align(table.op.axis[-2], 2 * vector, vector)
+        width = vector if runs_along_k else math.gcd(vector, threads.even_run(axes[-1]))
         threads.fetch_together(table, table.op.axis, self._block, width)
         return table, runs_along_k
 

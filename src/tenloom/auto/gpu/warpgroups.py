@@ -37,7 +37,13 @@ def suits(gpu: Gpu, found: Contraction) -> bool:
     """Tell whether warpgroups can do a contraction. Its last reduction axis must be whole panels long."""
     whole = size_of(found.stage.op.reduce_axis[-1]) % PANEL == 0
     roomy = gpu.max_threads >= 4 * THREADS and gpu.shared_bytes >= 6 * _PANEL_BYTES + _SPARE_BYTES
-    return gpu.has_warpgroups and roomy and whole and tensor_cores.suits(gpu, found)
+    return (
+        gpu.has_warpgroups
+        and roomy
+        and whole
+        and tensor_cores.suits(gpu, found)
+        and not tensor_cores.is_tf32(found.stage)
+    )
 
 
 class _Sizes(NamedTuple):

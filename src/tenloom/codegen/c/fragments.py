@@ -15,8 +15,11 @@ from tenloom.ir.matrices import (
     FILL,
     LOAD,
     MULTIPLY,
+    TF32_DROPPED,
+    TF32_SHAPE,
     Fragment,
     MatrixCall,
+    holds_tf32,
     matrix_call,
     tile_of,
 )
@@ -29,6 +32,12 @@ _WARP = 32
 _TYPES = {"float16": "half", "bfloat16": "__nv_bfloat16", "int8": "signed char", "uint8": "unsigned char"}
 _TYPES |= {"float32": "float", "int32": "int"}
 _PRODUCTS = {"float16": ("float32", "float16"), "bfloat16": ("float32",), "int8": ("int32",), "uint8": ("int32",)}
+_PRODUCTS |= {"float32": ("float32",)}
+# The instruction would cut the low bits off, which biases a sum.
+_ROUND_TO_TF32 = """template <typename Fragment> __device__ __forceinline__ void round_to_tf32(Fragment &fragment) {
+    #pragma unroll
+    for (int at = 0; at < fragment.num_elements; at++) fragment.x[at] = wmma::__float_to_tf32(fragment.x[at]);
+}"""
 
 
 def _refuse(what: str, *details: str) -> ScheduleError:
@@ -37,6 +46,11 @@ def _refuse(what: str, *details: str) -> ScheduleError:
 
 def _call_in(stmt: Stmt) -> MatrixCall | None:
     return matrix_call(stmt.value) if isinstance(stmt, Evaluate) else None
+
+
+def _as_tf32(value: Expr) -> Expr:
+    bits = (ops.reinterpret("int32", value) + (TF32_DROPPED + 1) // 2) & ~TF32_DROPPED
+    return ops.conditional("select", ops.unary("isnan", value), value, ops.reinterpret("float32", bits))
 
 
 @dataclass
@@ -75,6 +89,8 @@ class Fragments:
             if a != b or c != d or d not in _PRODUCTS.get(a, ()):
                 known = "; ".join(f"{inputs} into {' or '.join(totals)}" for inputs, totals in _PRODUCTS.items())
                 raise _refuse(f"tensor cores cannot multiply {a} by {b} into {d}", f"They take: {known}.")
+            if a == "float32" and shape != TF32_SHAPE:
+                raise _refuse(f"tensor cores cannot multiply {a} by {b} in the shape {shape}", f"Use {TF32_SHAPE}.")
 
     def _sides(self, buffer: Buffer) -> tuple[int, int]:
         return tile_of(buffer.scope, self._kinds[buffer].shape)
@@ -107,7 +123,8 @@ class Fragments:
         else:
             outer, inner = (column, row) if each.by_columns else (row, column)
             kept = Load(each.memory.buffer, [each.memory.position + outer * each.value + inner])
-            body = assign(held, kept) if each.name == LOAD else assign(kept, held)
+            loaded = _as_tf32(kept) if holds_tf32(held.source) else kept
+            body = assign(held, loaded) if each.name == LOAD else assign(kept, held)
         rows, columns = map(index_const, self._sides(held.source))
         return For(row, ZERO, rows, For(column, ZERO, columns, body))
 
@@ -116,9 +133,12 @@ class Fragments:
         if buffer not in self._kinds or buffer.dtype not in _TYPES:
             raise self.misused(buffer)
         source.require("#include <mma.h>\nnamespace wmma = nvcuda::wmma;")
+        if holds_tf32(buffer):
+            source.require(_ROUND_TO_TF32)
         kind, (rows, columns) = self._kinds[buffer], self._sides(buffer)
         layout = [] if buffer.scope == ACCUMULATOR else [f"wmma::{'col' if kind.by_columns else 'row'}_major"]
-        fields = [buffer.scope.replace(".", "::"), *map(str, kind.shape), _TYPES[buffer.dtype], *layout]
+        element = "wmma::precision::tf32" if holds_tf32(buffer) else _TYPES[buffer.dtype]
+        fields = [buffer.scope.replace(".", "::"), *map(str, kind.shape), element, *layout]
         return f"wmma::fragment<{', '.join(fields)}> {name}[{-(-elements // (rows * columns))}];"
 
     @staticmethod
@@ -154,9 +174,8 @@ class Fragments:
         )
         operands = [fragments[0], address] if each.name == LOAD else [address, fragments[0]]
         layout = [f"wmma::mem_{'col' if each.by_columns else 'row'}_major"] * (buffer.scope == ACCUMULATOR)
-        return (
-            f"{call('wmma::' + each.name.removeprefix('tvm_'), *operands, evaluator.index(each.value).code, *layout)};"
-        )
+        moving = call(f"wmma::{each.name.removeprefix('tvm_')}", *operands, evaluator.index(each.value).code, *layout)
+        return f"{moving}; round_to_tf32({fragments[0]});" if holds_tf32(buffer) else f"{moving};"
 
 
 def require_whole_warps(body: Stmt, threads: Mapping[str, For]) -> None:
