@@ -109,12 +109,13 @@ def test_the_tuner_tells_wrong_candidates_from_rounded_ones():
     assert outcomes(tuner) == {"fast": Outcome.OK, "one_element_off": Outcome.WRONG}
 
 
-def test_tuning_a_model():
-    options = {"target": AVX2, "shapes": {"rows": ROWS}, "precision": "high"}
+@pytest.mark.parametrize(("chosen", "limit"), [({"precision": "high"}, 1e-3), ({"weights": "int8"}, 2e-2)])
+def test_tuning_a_model(chosen, limit):
+    options = {"target": AVX2, "shapes": {"rows": ROWS}, **chosen}
     result = tenloom.tune(perceptron(), trials=4, **options)
     assert {each.outcome for each in result.trials} == {Outcome.OK}
     tuned = tenloom.compile(perceptron(), records=(records := tenloom.Records(result)), **options)
-    assert any(use.record for use in records.used) and error(tuned.run({"x": X})[0], EXPECTED) < 1e-3
+    assert any(use.record for use in records.used) and error(tuned.run({"x": X})[0], EXPECTED) < limit
     with pytest.raises(ArgumentError, match="weights= does not apply to a kernel"):
         tenloom.tune(matmul(3, 3, 3), weights="int8")
 
@@ -156,6 +157,19 @@ def test_checking_a_model(model, monkeypatch):
     assert "Relu" in caught.value.layer
 
 
+@pytest.mark.parametrize(("weights", "tolerance"), [("int8", 5e-2), ("int4", 0.3)])
+def test_checking_narrow_weights(weights, tolerance, tmp_path, monkeypatch):
+    narrow = tenloom.compile(perceptron(), target=AVX2, weights=weights)
+    report = tenloom.check(narrow)
+    assert report.tolerance == tolerance and "outliers" in report.hard_inputs
+    narrow.save(tmp_path / "net.tlm")
+    assert repr(tenloom.load(tmp_path / "net.tlm")).endswith(f", {weights} weights>")
+    miscompile(monkeypatch, "Tanh", relay.sigmoid)
+    with pytest.raises(ModelMismatchError) as caught:
+        tenloom.check(tenloom.compile(perceptron(), target=AVX2, weights=weights))
+    assert "Tanh" in caught.value.layer
+
+
 def test_bfloat16_is_required_only_where_it_is_used(tmp_path, monkeypatch):
     target = "llvm -mtriple=x86_64-linux-gnu -mcpu=znver4"
     tenloom.compile(perceptron(), target=target).save(tmp_path / "plain.tlm")
@@ -189,6 +203,8 @@ def test_the_command(tmp_path, monkeypatch):
     assert "int16" in command("profile net.onnx --precision high -i x.npy --runs 1")
     command("run net.onnx --precision high -i x.npy -o y.npy")
     assert 1e-5 < error(np.load("y.npy"), EXPECTED) < 1e-3
+    command("run net.onnx --weights int8 -i x.npy -o y.npy")
+    assert 1e-3 < error(np.load("y.npy"), EXPECTED) < 2e-2
     timed = json.loads(command("bench matmul --shape 131x259x300 --precision high --turns 1 --threads 1 --json"))
     assert 1e-5 < timed["error"] < 3e-4
     assert "compiled already" in command("run net.tlm --weights int8", status=2)

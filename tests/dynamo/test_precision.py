@@ -16,11 +16,15 @@ def usual_precision():
     torch.set_float32_matmul_precision("highest")
 
 
-def is_rounded(fast, layer):
+def error_of(fast, layer):
     x = torch.randn(131, 300)
     with torch.no_grad():
         expected = x.double() @ layer.weight.double().T + layer.bias
-        error = (fast(x) - expected).norm() / expected.norm()
+        return (fast(x) - expected).norm() / expected.norm()
+
+
+def is_rounded(fast, layer):
+    error = error_of(fast, layer)
     assert error < 3e-4
     return error > 1e-5
 
@@ -47,5 +51,6 @@ def test_the_option_overrides_the_setting():
     assert is_rounded(compiled(layer, target=AVX2, precision="high"), layer)
     torch.set_float32_matmul_precision("high")
     assert not is_rounded(compiled(layer, target=AVX2, precision="highest"), layer)
+    assert 1e-3 < error_of(compiled(layer, target=AVX2, weights="int8"), layer) < 2e-2
     with pytest.raises((TenloomError, torch._dynamo.exc.BackendCompilerFailed), match="weights is 'int3'"):
         is_rounded(compiled(layer, weights="int3"), layer)

@@ -9,7 +9,7 @@ from tenloom.auto.gpu.graph import GpuGraph
 from tenloom.ir import ops
 from tenloom.target.machine import Machine
 from tenloom.te.narrow.products import Product
-from tenloom.te.replacing import replace_stages
+from tenloom.te.replacing import replace_stages, with_formula
 from tenloom.te.schedule import create_schedule
 from tenloom.te.tensor import ComputeOp, Tensor
 
@@ -20,10 +20,9 @@ def with_tf32(outputs: Sequence[Tensor], machine: Machine) -> list[Tensor]:
     def stage(op: ComputeOp) -> Tensor | None:
         if machine.gpu is None or (product := Product.of(op)) is None:
             return None
-        formula = replace(op.formula, values=(ops.binary("loose_mul", *product.factors),))
-        marked = ComputeOp(op.name, op.axis, formula, ["float32"], op.tag, op.attrs)
+        marked = with_formula(op, replace(op.formula, values=(ops.binary("loose_mul", *product.factors),)))
         trial = create_schedule(marked)
         found = match_tiled(GpuGraph(trial, machine, {trial[marked]}, ()), trial[marked])
-        return marked.output(0) if found is not None and tensor_cores.suits(machine.gpu, found) else None
+        return marked if found is not None and tensor_cores.suits(machine.gpu, found) else None
 
     return replace_stages(outputs, stage)
