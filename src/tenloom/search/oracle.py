@@ -4,6 +4,7 @@ A baseline program runs once, and is compared with the definition at sampled poi
 is then compared with the baseline's whole output. Where they are not close, the definition decides.
 """
 
+import contextlib
 import hashlib
 import math
 import os
@@ -27,7 +28,7 @@ from tenloom.search.spaces import Candidate
 from tenloom.search.tasks import Task
 from tenloom.target.machine import host
 from tenloom.te.narrow.arithmetic import is_quantized, rounding_of
-from tenloom.te.reference import Estimate, Reference
+from tenloom.te.reference import Estimate, Reference, gaps
 from tenloom.te.samples import index_limits, judge, nonnegative, random_array, sample_positions
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, post_order
 
@@ -37,6 +38,8 @@ _MOST_PLAIN_STEPS = 1 << 25
 # Steps a second that plain loops reach on any machine.
 _SLOWEST_RATE = 2e6
 _EXACT = Tolerance(0, 0)
+# A few runs on nudged inputs give only a sample of how far an element can move.
+_NUDGED_RUNS, _MARGIN, _LEAST_NUDGE = 6, 8, 2.0**-20
 
 
 class UnsuitableInputs(ArgumentError):
@@ -56,6 +59,7 @@ class Oracle:
         self._reference: Reference | None = None
         self._baseline: Program | None = None
         self.fixture = self._first_suitable()
+        self._movements = self._nudged_movements() if laboratory.options.check and is_quantized(self._outputs) else {}
 
     @cached_property
     def conditions(self) -> object:
@@ -198,6 +202,19 @@ class Oracle:
         verdict = judge(param.name, self._task.shape_of(param.shape), positions, values, expected)
         return f"{verdict.element} {verdict.problem}" if verdict.wrong else None
 
+    def _nudged_movements(self) -> dict[int, Array]:
+        """Return how far each result moves when the inputs are nudged, since an epilogue can magnify a rounding."""
+        task, found = self._task, dict[int, Array]()
+        for _ in range(_NUDGED_RUNS):
+            arrays = list(self.fixture.arguments)
+            for at in (at for at, each in enumerate(arrays) if each.dtype == np.float32 and at not in task.outputs):
+                shares = self._generator.uniform(-1, 1, arrays[at].shape) * max(self._rounding / 2, _LEAST_NUDGE)
+                arrays[at] = np.asarray(arrays[at] * (1 + shares), np.float32)
+            with contextlib.suppress(BoundsError):
+                for at, result in self._run_baseline(self._fixture(arrays)).items():
+                    found[at] = np.maximum(found.get(at, 0), gaps(result, self.fixture.arguments[at]))
+        return found
+
     def judged(self, result: Result | Failure) -> Result | Failure:
         """Return a failure if any of the elements that a worker found not to be close is really wrong."""
         for output, positions, values, total in result.suspects if isinstance(result, Result) else ():
@@ -206,7 +223,8 @@ class Oracle:
             stored = stored.astype(np.float64) if stored.dtype.name in dtypes.FLOATS else stored
             expected = self._defined(output, positions)
             if expected is None:
-                expected = Estimate(stored, np.full(len(stored), self.fixture.outputs[output].absolute))
+                moved = self._movements[output].reshape(-1)[positions] if self._movements else np.zeros(len(stored))
+                expected = Estimate(stored, self.fixture.outputs[output].absolute + _MARGIN * moved)
             elif output in self._given:
                 expected = Estimate(stored, 2 * expected.slack)  # The user's values were rounded too.
             if problem := self._mismatch(output, positions, values, expected):

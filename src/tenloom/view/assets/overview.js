@@ -13,8 +13,7 @@ function columnsOf(usages) {
   return [
     { name: "#", width: 46, key: (usage) => usages.indexOf(usage), cell: (usage) => String(usages.indexOf(usage) + 1) },
     { name: "Kernel", key: (usage) => usage.name, cell: (usage) => [html("b", {}, usage.name), html("span.aside", {}, [...new Set(usage.layers)].join(", "))] },
-    { name: "Result", width: 204, key: (usage) => usage.result, cell: (usage) => html("code", {}, usage.result) },
-    { name: "Arithmetic", width: 92, key: (usage) => usage.arithmetic, cell: (usage) => html("code", {}, usage.arithmetic) },
+    { name: "Result", width: 204, key: (usage) => usage.result, cell: (usage) => [html("code", {}, usage.result), usage.arithmetic && html("span.aside", {}, `computed in ${usage.arithmetic}`)] },
     { name: "Calls", width: 60, figure: true, key: (usage) => usage.layers.length, cell: (usage) => String(usage.layers.length) },
     measured("Time", 78, "seconds", duration),
     measured("Share of run", 116, "seconds", (seconds) => meter(seconds / longest, `${((100 * seconds) / (total || 1)).toFixed(1)}%`)),
