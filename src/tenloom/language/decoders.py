@@ -120,7 +120,7 @@ class PooledDecoder(Decoder[_Slot]):
 
     def step(self, caches: Sequence[_Slot], tokens: Array, kept: int) -> Array:
         count = tokens.shape[1]
-        numbers, starts = np.array([(each.number, each.length) for each in caches]).T
+        numbers, starts = np.array([(each.number, each.length) for each in caches], "int32").T.copy()
         self._reserve(int(numbers.max()) + 1, end := int(starts.max()) + count)
         inputs = {"tokens": tokens, "starts": starts, "slots": numbers, "kept": np.arange(count - kept, count)}
         inputs |= {"positions": np.empty(end, "bool"), **self._pools}

@@ -215,5 +215,5 @@ class LanguageSession:
     def _become(self, tokens: Sequence[int]) -> None:
         """Hold other tokens, and keep the cache of those that begin both."""
         with self._owner._lock:
-            self._forget_from(len(os.path.commonprefix([self._tokens, list(tokens)])))  # type: ignore[list-item]
+            self._forget_from(len(os.path.commonprefix([self._tokens, list(tokens)])))
             self._tokens[:] = tokens

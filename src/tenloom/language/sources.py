@@ -82,7 +82,9 @@ def _steps_as_a_batch(lm: LanguageModel) -> bool:
         return False
 
 
-def _from_module(module: Any, options: dict[str, Any], cache: str | None, context: int | None, text: Any) -> Any:
+def _from_module(
+    module: Any, options: dict[str, Any], cache: str | None, context: int | None, text: Any
+) -> LanguageModel:
     from tenloom.api.models import compile
     from tenloom.language.transformers_step import traced_step
 
@@ -122,7 +124,9 @@ def _folder_of(path: Path) -> Path | None:
     return next((each for each in list(path.absolute().parents)[:2] if (each / "config.json").is_file()), None)
 
 
-def _from_onnx(source: Any, folder: Path | None, options: dict[str, Any], context: int | None, text: Any) -> Any:
+def _from_onnx(
+    source: Any, folder: Path | None, options: dict[str, Any], context: int | None, text: Any
+) -> LanguageModel:
     model, settings = _compiled_onnx(source, options), dict[str, Any]()
     for file in (folder / name for name in ("config.json", "generation_config.json")) if folder else ():
         settings |= json.loads(file.read_bytes()) if file.is_file() else {}

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -30,27 +30,27 @@ _RECURRENT = ("conv_states", "recurrent_states")
 # Different, so that the tracer takes no two of them for one.
 _EXAMPLE_SIZES = {"batch": 2, "count": 5, "kept": 3, "end": 11, "slots": 7, "room": 13}
 
+
+def _fake_cached(pool: Any, place: int, slots: Any, starts: Any, rows: Any, positions: Any) -> Any:
+    return rows.new_empty((*rows.shape[:2], positions.shape[0], rows.shape[3]), dtype=torch.float32)
+
+
 _library = torch.library.Library("tenloom", "FRAGMENT")
 _library.define("cached(Tensor pool, int place, Tensor slots, Tensor starts, Tensor rows, Tensor positions) -> Tensor")
-
-
-@torch.library.register_fake("tenloom::cached", lib=_library)
-def _(pool: Any, place: int, slots: Any, starts: Any, rows: Any, positions: Any) -> Any:
-    return rows.new_empty((*rows.shape[:2], positions.shape[0], rows.shape[3]), dtype=torch.float32)
+torch.library.register_fake("tenloom::cached", _fake_cached, lib=_library)
 
 
 @relay.operator("cached")
 def _cached(pool: te.Tensor, place: te.Tensor, slots: te.Tensor, starts: te.Tensor, rows: te.Tensor, end: Any) -> Any:
     """Return each sequence's past and then its new rows. The last is repeated up to the longest sequence's end."""
 
-    def within(index: Any, extent: Any) -> Any:
-        return te.max(te.min(ops.as_index(index), extent - 1), 0)
-
     def element(b: Any, head: Any, key: Any, channel: Any) -> Any:
-        start = ops.as_index(starts[b])
-        old = pool[within(slots[b], pool.shape[0]), within(place[0], pool.shape[1]), head, key, channel]
-        new = rows[b, head, within(key - start, rows.shape[2]), channel]
-        return te.if_then_else(key < te.min(start, pool.shape[3]), old, new).astype("float32")
+        start, slot, tensor = map(ops.as_index, (starts[b], slots[b], place[0]))
+        inside = [(at >= 0) & (at < size) for at, size in zip((slot, tensor, head, key), pool.shape, strict=False)]
+        new = rows[b, head, te.max(te.min(key - start, rows.shape[2] - 1), 0), channel]
+        return te.if_then_else(te.all(key < start, *inside), pool[slot, tensor, head, key, channel], new).astype(
+            "float32"
+        )
 
     return te.compute((*rows.shape[:2], end, rows.shape[3]), element, "cached")
 
@@ -58,7 +58,7 @@ def _cached(pool: te.Tensor, place: te.Tensor, slots: te.Tensor, starts: te.Tens
 @converter("tenloom::cached")
 def _convert(node: Node, pool: Any, place: int, slots: Any, starts: Any, rows: Any, positions: Any) -> Any:
     # As an operand, and not an attribute, the place lets all layers share one kernel.
-    number = relay.const([place, place], "int64")
+    number = relay.const([place, place], "int32")
     return _cached(pool, number, slots, starts, rows, positions.checked_type.shape[0])
 
 
@@ -70,7 +70,7 @@ def _masks_from(starts: torch.Tensor) -> Iterator[None]:
 
     def mask(*args: Any, mask_function: Any = masking_utils.causal_mask_function, **options: Any) -> Any:
         def shifted(b: Any, head: Any, query: Any, key: Any) -> Any:
-            return mask_function(b, head, query + starts[b], key)
+            return mask_function(b, head, query + starts.long()[b], key)
 
         return usual(*args, mask_function=shifted, **{**options, "q_offset": 0})
 
@@ -86,7 +86,8 @@ class _Step(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, model: Any, cache_name: str, example: Any, dtype: str) -> None:
         super().__init__()
-        self.model, self._cache_name, self._example, self._dtype = model, cache_name, lambda: example, dtype
+        self.model, self._cache_name, self._dtype = model, cache_name, dtype
+        self._example: Callable[[], Any] = lambda: example  # The exporter would copy a plain attribute.
         self.places: dict[tuple[int, int], list[tuple[int, str]]] = {}  # The tensors of each pool, by its shape.
         self.recurrent: dict[tuple[int, str, int], Sequence[int]] = {}
         for at, layer in enumerate(example.layers):
@@ -111,6 +112,7 @@ class _Step(torch.nn.Module):  # type: ignore[misc]
     def example_inputs(self) -> dict[str, torch.Tensor]:
         """Return a tensor for each input."""
         kinds = {"pool": getattr(torch, self._dtype), "recurrent": torch.float32, "positions": torch.bool}
+        kinds |= {"starts": torch.int32, "slots": torch.int32}
         return {
             name: torch.zeros(
                 [_EXAMPLE_SIZES.get(x, x) for x in shape], dtype=kinds.get(name.rstrip("0123456789"), int)
@@ -135,7 +137,7 @@ class _Step(torch.nn.Module):  # type: ignore[misc]
                 layer.update = lambda k, v, *_, **__: (joined((at, "keys"), k), joined((at, "values"), v))
                 layer.get_mask_sizes, layer.get_seq_length = lambda *_: (end, 0), lambda: end - count
             if hasattr(layer, "cumulative_length_linear"):
-                layer.cumulative_length_linear = inputs["starts"][0].clone()
+                layer.cumulative_length_linear = inputs["starts"][0].long()
             return layer
 
         cache.layers = [pooled(*each) for each in enumerate(cache.layers)]
@@ -146,7 +148,10 @@ class _Step(torch.nn.Module):  # type: ignore[misc]
     def forward(self, **inputs: Any) -> Any:
         tokens, starts, rows = inputs["tokens"], inputs["starts"], dict[tuple[int, str], Any]()
         cache, taken = self._cache(inputs, rows), inspect.signature(self.model.forward).parameters
-        optional = {"position_ids": starts[:, None] + torch.arange(tokens.shape[1]), "logits_to_keep": inputs["kept"]}
+        optional = {
+            "position_ids": starts[:, None].long() + torch.arange(tokens.shape[1]),
+            "logits_to_keep": inputs["kept"],
+        }
         given = {"input_ids": tokens, self._cache_name: cache, "use_cache": True, "return_dict": True}
         given |= {name: value for name, value in optional.items() if name in taken}
         stored = dict(self.model.named_parameters()) | dict(self.model.named_buffers())

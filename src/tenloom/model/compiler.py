@@ -19,6 +19,7 @@ from tenloom.model.kernels import Kernel, compile_kernels
 from tenloom.model.linking import Linked
 from tenloom.model.lowering import Lowering, output_names
 from tenloom.model.state import State, with_states
+from tenloom.model.tied_weights import with_tied_lookups
 from tenloom.model.weights import SharedWeights, Weights
 from tenloom.model.writer import allocates
 from tenloom.relay.control import throughout
@@ -102,9 +103,10 @@ class Compilation:
     @deep_recursion()
     def program(self, shared: SharedWeights | None = None) -> Program:
         """Compile the kernels and the entry functions, and pack the weights, or only place them among `shared` ones."""
-        general = [each.generalized() for each in self.kernels]
+        own = self.kernels if self.machine.gpu else with_tied_lookups(self.host.calls, self.kernels, self.kernel_of)
+        general = [each.generalized() for each in own]
         device, compiled, unit = self.machine.gpu, compile_kernels([each for each, _ in general]), Unit(self.machine)
-        kernels, code = [self.kernels[at] for at in self.kernel_of], [compiled[at] for at in self.kernel_of]
+        kernels, code = [own[at] for at in self.kernel_of], [compiled[at] for at in self.kernel_of]
         policy, may_move = emit_gpu.POLICY if device else emit_llvm.POLICY, "movable_weights" in self.function.attrs
         weights = shared or Weights(policy.alignment("uint8"), may_move=may_move)
         linked = Linked(self.host, kernels, code, [general[at][1] for at in self.kernel_of], policy, weights)

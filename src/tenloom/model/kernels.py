@@ -87,6 +87,7 @@ class Kernel:
         self._original = original or instance
         self.name, self.instance, self._constants, self._machine = name, instance, constants, machine
         self.tuned: Tuned | None = None
+        self.packed_inputs: dict[int, AffineRead] = {}  # The constants that its definition takes packed.
         self._context, self._settings = PassContext.current(), settings_key(machine)
         self.outputs: list[Tensor] = []
         for tensor in instance.outputs:
@@ -130,6 +131,13 @@ class Kernel:
         """Return the scheduled function, less what is packed while compiling, and its operands."""
         function, operands = self.definition.packed_function(self.schedule)
         return function, [each for each in operands if each.position < len(self.instance.inputs)]
+
+    def taking_packed(self, instance: Instance, at: int, packing: AffineRead) -> Kernel:
+        """Return the kernel of a definition that differs only in taking one constant packed."""
+        with self._context:
+            kernel = Kernel(self.name, instance, self._constants - {at}, self._machine, self._original)
+        kernel.packed_inputs = {**self.packed_inputs, at: packing}
+        return kernel
 
     def generalized(self) -> tuple[Kernel, Sequence[Expr]]:
         """Return the kernel to compile for this one, which may serve others too, and the values of its sizes."""

@@ -45,7 +45,8 @@ class Linked:
 
     def arguments(self, call: Call) -> list[Tensor | Expr]:
         """Return what a layer's kernel is called with."""
-        operands = [self.tensor(call.inputs[at], packing) for at, packing in self._compiled[call.layer].operands]
+        taken, packed = self._compiled[call.layer].operands, self._kernels[call.layer].packed_inputs
+        operands = [self.tensor(call.inputs[at], packing or packed.get(at)) for at, packing in taken]
         return [*operands, *map(self.tensor, call.outputs), *self._sizes[call.layer]]
 
     def symbol(self, call: Call) -> str:

@@ -157,3 +157,13 @@ def infer(root: Expr) -> None:
         if not isinstance(node, Var):
             node._type = _inferred(node)
     _known(root)
+
+
+def is_looked_up(instance: Instance, at: int) -> bool:
+    """Tell whether a computation only takes rows of one of its inputs, and chooses them by data."""
+    source = instance.inputs[at]
+    readers = [op for op in stages_of(each.op for each in instance.outputs) if source in op.input_tensors]
+    if not readers or not all(isinstance(op, ComputeOp) and op.num_outputs == 1 for op in readers):
+        return False
+    reads = [x.indices for op in readers if isinstance(op, ComputeOp) for x in op.formula.loads() if x.source is source]
+    return all([bool(index.reads) for index in indices] == [True, *[False] * (len(indices) - 1)] for indices in reads)

@@ -111,12 +111,16 @@ def narrow_constant(stored: Array | Blocks) -> Constant:
     return constant if constant._size >= FEWEST_NARROW else Constant(constant._array)
 
 
+def _are_finite(array: Array) -> bool:
+    if array.dtype.kind in "iub" or not array.size:
+        return True
+    if array.itemsize == 2:  # NumPy is slow at these. By their bits, NaN and infinity are above all of their sign.
+        ends = [array.view(kind).max(keepdims=True).view(array.dtype) for kind in ("int16", "uint16")]
+        return bool(np.isfinite(ends).all())
+    return bool(np.isfinite([array.min(), array.max()]).all())
+
+
 def is_finite(constant: Constant) -> bool:
     """Tell whether a constant has no NaN and no infinity."""
     stored = constant.stored if isinstance(constant, NarrowConstant) else constant._array
-    array = stored.scales if isinstance(stored, Blocks) else stored
-    if array.dtype.kind in "iub" or not array.size:
-        return True
-    if array.itemsize == 2:  # NumPy is slow at these. By their bits, NaN and infinity are above all.
-        return bool(np.isfinite((array.view("uint16") & 0x7FFF).max(keepdims=True).view(array.dtype)).all())
-    return bool(np.isfinite([array.min(), array.max()]).all())
+    return _are_finite(stored.scales if isinstance(stored, Blocks) else stored)

@@ -55,12 +55,22 @@ def byte_tables(blocks: Blocks) -> list[Array]:
     return [np.moveaxis(packed[..., 0], -1, 0), *(each for each in (blocks.scales, blocks.zeros) if each is not None)]
 
 
-def widened_element(bits: int, sizes: Sequence[int], tables: Sequence[Tensor], at: Sequence[Expr]) -> Expr:
-    """Widen one element of what `byte_tables` gave."""
-    (values, scales, *zeros), per_byte = tables, 8 // bits
-    block = [index // size for index, size in zip(at, sizes, strict=True)]
-    byte = values(at[0] // per_byte, *at[1:]).astype("int32")
-    field = byte >> (at[0] % per_byte * bits).astype("int32") & (1 << bits) - 1
+def _widened(word: Expr, place: Expr, bits: int, parameters: Sequence[Tensor], block: Sequence[Expr]) -> Expr:
+    scales, *zeros = parameters
+    field = word.astype("int32") >> (place * bits).astype("int32") & (1 << bits) - 1
     centred = field - (zeros[0](*block).astype("int32") if zeros else 1 << bits - 1)
     result: Expr = centred.astype("float32") * scales(*block).astype("float32")
     return result
+
+
+def element_of_bytes(bits: int, sizes: Sequence[int], tables: Sequence[Tensor], at: Sequence[Expr]) -> Expr:
+    """Widen one element of what `byte_tables` gave."""
+    per_byte, block = 8 // bits, [index // size for index, size in zip(at, sizes, strict=True)]
+    return _widened(tables[0](at[0] // per_byte, *at[1:]), at[0] % per_byte, bits, tables[1:], block)
+
+
+def element_of_words(bits: int, size: int, tables: Sequence[Tensor], at: Sequence[Expr]) -> Expr:
+    """Widen one element of what `word_tables` gave for the last axis."""
+    (*row, k), per_word = at, WORD_BITS // bits
+    place = k % per_word // 2 + k % 2 * (per_word // 2)
+    return _widened(tables[0](*row, k // size, k % size // per_word), place, bits, tables[1:], [*row, k // size])

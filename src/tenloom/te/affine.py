@@ -1,12 +1,13 @@
 """Reads that only rearrange an array, which NumPy can do with strides."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenloom.arith.linear import form_of
-from tenloom.ir.expr import ONE, IntImm, Load, constant_value
+from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, constant_value
 from tenloom.te.layouts import StorageLayout
 from tenloom.te.tensor import ComputeOp
 
@@ -46,6 +47,28 @@ class AffineRead(NamedTuple):
         shape = tuple(constant_value(size) or 0 for size in layout.shape)
         steps = [[row[at] * times for at, times in sources] for row in self.steps]
         return None if layout.index_map.separators else AffineRead(shape, steps, self.starts)
+
+    def _digits(self, dimension: int) -> list[tuple[int, int]]:
+        """Return the axes that move along one of the array's dimensions, each after its step, from the least."""
+        return sorted((step, axis) for axis, step in enumerate(self.steps[dimension]) if step and self.shape[axis] > 1)
+
+    @property
+    def is_invertible(self) -> bool:
+        """Whether it only splits and orders the array's dimensions."""
+        digits = list(map(self._digits, range(len(self.steps))))
+        axes = [axis for own in digits for _, axis in own]
+        nested = (
+            step == math.prod(self.shape[x] for _, x in own[:n]) for own in digits for n, (step, _) in enumerate(own)
+        )
+        return not any(self.starts) and len(set(axes)) == len(axes) and all(nested)
+
+    def position_of(self, indices: Sequence[Expr]) -> list[Expr]:
+        """Return where an invertible read has one of the array's elements."""
+        position: list[Expr] = [ZERO] * len(self.shape)
+        for dimension, index in enumerate(indices):
+            for step, axis in self._digits(dimension):
+                position[axis] = index // step % self.shape[axis]
+        return position
 
     def view(self, array: Array) -> Array:
         """Return what is read, with zeros past the array's end. Unless there are such, nothing is copied."""

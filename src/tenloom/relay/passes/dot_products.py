@@ -7,6 +7,7 @@ beforehand, and evaluates every stage of it that reads only constants.
 from collections.abc import Hashable, Mapping
 
 from tenloom.auto.dot_products import plan_dot_products
+from tenloom.base.dtypes import INTEGERS
 from tenloom.ir import ops
 from tenloom.relay.expr import Call, Constant, Expr, Function
 from tenloom.relay.inference import Instance, instance_of, key_of
@@ -44,9 +45,10 @@ def _prepared(name: str, instance: Instance, known: Mapping[int, int | None], ma
 
 def _offset_in(constant: Constant) -> int | None:
     """Return the integer that fills a constant which is small enough to be a zero point."""
-    array = constant._array
-    if array.dtype.kind not in "iu" or not array.size or array.size > max(array.shape, default=1):
+    kind = constant.checked_type
+    if kind.dtype not in INTEGERS or not 0 < constant._size <= max(kind.concrete_shape, default=1):
         return None
+    array = constant._array
     return int(array.flat[0]) if (array == array.flat[0]).all() else None
 
 

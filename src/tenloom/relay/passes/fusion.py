@@ -12,10 +12,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tenloom.auto.structure import moving, size_of
+from tenloom.auto.structure import moving, size_of, uses
 from tenloom.base import dtypes
 from tenloom.base.context import PassContext
 from tenloom.ir import ops
+from tenloom.ir.expr import Expr as Scalar
 from tenloom.ir.expr import Load
 from tenloom.relay.expr import Attributes, Call, Constant, Expr, Function, Tuple, layer
 from tenloom.relay.inference import CallKey, instance_of, key_of
@@ -109,10 +110,26 @@ def _is_expansion(call: Call) -> bool:
     return len(summed) == 1 and size_of(sums[0].axis[-1]) >= _LEAST_EXPANSION * size_of(*summed)
 
 
+def _only_picks_rows(call: Call) -> bool:
+    """Tell whether a call takes each row whole from one of some tensors, and at most widens it, as from a cache."""
+
+    def picks(value: Scalar) -> bool:
+        if value.op == "if_then_else":
+            return not uses(value.args[0], last) and all(map(picks, value.args[1:]))
+        is_widened = value.op == "cast" and value.args[0].dtype in dtypes.HALVES
+        return picks(value.args[0]) if is_widened else isinstance(value, Load)
+
+    op = instance_of(call).outputs[0].op
+    if pattern_of(call) > Pattern.INJECTIVE or not isinstance(op, ComputeOp):
+        return False
+    last = op.axis[-1:]
+    return picks(op.formula.values[0])
+
+
 def _can_feed(anchor: Call, call: Call) -> bool:
-    """Tell whether a call costs nothing while an anchor packs its operands: a move, or the scale of attention."""
+    """Tell whether a call costs nothing while an anchor packs its operands: a move, or attention's scale or cache."""
     scales = call.op.name == "multiply" and any(single_value(arg) is not None for arg in call.args)
-    return _only_moves(call) or (scales and _multiplies_activations(anchor))
+    return _only_moves(call) or (_multiplies_activations(anchor) and (scales or _only_picks_rows(call)))
 
 
 class _Grouping:

@@ -13,19 +13,20 @@ from tenloom.ir.expr import Load
 from tenloom.ir.visit import rewrite_loads
 from tenloom.relay.block_rounding import in_blocks
 from tenloom.relay.expr import Call, Constant, Expr, Function
-from tenloom.relay.inference import Instance, instance_of, key_of
+from tenloom.relay.inference import Instance, instance_of, is_looked_up, key_of
 from tenloom.relay.narrow import FEWEST_NARROW, Array, Blocks, NarrowConstant, is_finite
+from tenloom.relay.passes.precision import apply_precision
 from tenloom.relay.passes.precompute import Precomputed
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite
-from tenloom.relay.weight_tables import block_size, byte_tables, widened_element, word_tables
+from tenloom.relay.weight_tables import block_size, byte_tables, element_of_bytes, element_of_words, word_tables
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.define import placeholder
 from tenloom.te.narrow import fields
 from tenloom.te.narrow.products import Product
 from tenloom.te.replacing import replace_stages, with_formula
-from tenloom.te.tensor import ComputeOp, Tensor, post_order
+from tenloom.te.tensor import ComputeOp, Tensor
 
 BITS = {"int8": 8, "int4": 4}
 # In shorter rows, the scales and the padding would take what is saved.
@@ -49,11 +50,13 @@ class _Plan(NamedTuple):
 
 
 class _Pass:
-    def __init__(self, precision: Precision, machine: Machine, *, in_sums: bool) -> None:
+    def __init__(
+        self, precision: Precision, machine: Machine, made: dict[Hashable, list[Constant]], *, in_sums: bool
+    ) -> None:
         self._precision, self._machine, self._in_sums = precision, machine, in_sums
         self._bits = BITS.get(precision.weights or "")
         self._plans: dict[Hashable, _Plan | None] = {}
-        self._made: dict[Hashable, list[Constant]] = {}
+        self._made = made
 
     def rule(self, node: Expr, original: Expr) -> Expr:
         if not isinstance(node, Call) or not isinstance(node.checked_type, TensorType):
@@ -127,14 +130,18 @@ class _Pass:
 
         @functools.cache
         def widening(source: Tensor) -> Callable[[Sequence[Scalar]], Scalar] | None:
-            axis = source.ndim - 1 if _is_embedding(instance, source) else None
+            axis = 1 if source.ndim == 2 and is_looked_up(instance, places[source]) else None
             stored = self._stored(constants[places[source]], axis)
+            if isinstance(stored, Blocks) and axis and (size := block_size(stored, axis)):
+                # These are the tables that a product with the same weights reads.
+                tables = declared(source, stored, axis, functools.partial(word_tables, axis=axis, size=size), size)
+                return functools.partial(element_of_words, stored.bits, size, tables)
             if isinstance(stored, Blocks):
                 tables = declared(source, stored, axis, byte_tables)
-                return functools.partial(widened_element, stored.bits, stored.sizes, tables)
+                return functools.partial(element_of_bytes, stored.bits, stored.sizes, tables)
             if stored is None:
                 return None
-            (halves,) = declared(source, stored, axis, lambda array: [array])
+            (halves,) = declared(source, stored, None, lambda array: [array])
             return lambda at: halves(*at).astype("float32")
 
         def widened(load: Load) -> Scalar:
@@ -158,13 +165,6 @@ def _dimension(read: Load, axis: IterVar) -> int | None:
     return places[0] if read.source.shape[places[0]] is axis.dom.extent else None
 
 
-def _is_embedding(instance: Instance, source: Tensor) -> bool:
-    """Tell whether the rows of a matrix are chosen by data."""
-    stages = [op for op in post_order(each.op for each in instance.outputs) if isinstance(op, ComputeOp)]
-    reads = [load for op in stages for load in op.formula.loads() if load.source is source]
-    return source.ndim == 2 and all(load.indices[0].reads and not load.indices[1].reads for load in reads)
-
-
 def widen_weights(function: Function) -> Function:
     """Make every narrow constant a plain one."""
 
@@ -175,7 +175,11 @@ def widen_weights(function: Function) -> Function:
     return result
 
 
-def read_narrow_weights(function: Function, precision: Precision, machine: Machine, *, in_sums: bool) -> Function:
-    """Run the pass: for sums that can scale a block at once, or else for any reader, an element at a time."""
-    result: Function = rewrite(function, _Pass(precision, machine, in_sums=in_sums).rule)
+def narrow(function: Function, precision: Precision, machine: Machine) -> Function:
+    """Give each kernel its arithmetic, and its weights in their width."""
+    tables: dict[Hashable, list[Constant]] = {}
+    function = rewrite(function, _Pass(precision, machine, tables, in_sums=True).rule)
+    function = apply_precision(function, precision, machine)
+    # What is left widens an element at a time.
+    result: Function = rewrite(function, _Pass(precision, machine, tables, in_sums=False).rule)
     return result

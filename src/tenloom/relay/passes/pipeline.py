@@ -15,8 +15,7 @@ from tenloom.relay.passes.dot_products import prepare_dot_products
 from tenloom.relay.passes.fusion import fuse
 from tenloom.relay.passes.integers import compute_in_integers
 from tenloom.relay.passes.layout import move_channels_last
-from tenloom.relay.passes.narrow_weights import BITS, read_narrow_weights, widen_weights
-from tenloom.relay.passes.precision import apply_precision
+from tenloom.relay.passes.narrow_weights import BITS, narrow, widen_weights
 from tenloom.relay.passes.precompute import precompute_stages
 from tenloom.relay.passes.scales import fold_scales
 from tenloom.relay.passes.simplify import simplify, simplify_inference
@@ -62,11 +61,6 @@ PASSES = (
     GraphPass("ShareWindows", 1, share_windows),
     GraphPass("FuseOps", 1, fuse),
 )
-_NARROWING: tuple[Callable[..., Function], ...] = (
-    partial(read_narrow_weights, in_sums=True),
-    apply_precision,
-    partial(read_narrow_weights, in_sums=False),
-)
 
 
 def optimize(function: Function, skipped: Collection[str] = (), machine: Machine | None = None) -> Function:
@@ -86,7 +80,5 @@ def optimize(function: Function, skipped: Collection[str] = (), machine: Machine
         if each is _FOLD and precision.weights == "float32":
             module = GraphPass("WidenWeights", 0, widen_weights).transform(module, context)
     fused = throughout(module["main"], partial(fuse, most_calls=1))
-    # Last, since they go by whole kernels.
-    for change in _NARROWING if machine else ():
-        fused = throughout(fused, partial(change, precision=precision, machine=machine))
-    return fused
+    # Last, since it goes by whole kernels.
+    return throughout(fused, partial(narrow, precision=precision, machine=machine)) if machine else fused

@@ -6,10 +6,11 @@ from tenloom.auto.arithmetic import fastest, with_precision
 from tenloom.base.precision import Precision
 from tenloom.ir.visit import loads
 from tenloom.relay.expr import Call, Constant, Expr, Function
-from tenloom.relay.inference import Instance, instance_of, key_of
-from tenloom.relay.narrow import is_finite
+from tenloom.relay.inference import Instance, instance_of, is_looked_up, key_of
+from tenloom.relay.narrow import NarrowConstant, is_finite
 from tenloom.relay.passes.precompute import Precomputed
 from tenloom.relay.types import TensorType
+from tenloom.relay.visit import post_order as nodes_of
 from tenloom.relay.visit import rewrite
 from tenloom.target.machine import Machine
 from tenloom.te.narrow.products import Product
@@ -32,12 +33,17 @@ def _prepared(call: Call, instance: Instance, known: Sequence[int], level: str, 
 def apply_precision(function: Function, precision: Precision, machine: Machine) -> Function:
     """Run the pass."""
     operators: dict[Hashable, Precomputed | None] = {}
+    # A narrow embedding stays as it is stored, so a product that is tied to it must not make a second copy.
+    reads = ((call, at, x) for call in nodes_of(function) if isinstance(call, Call) for at, x in enumerate(call.args))
+    tied = {x for call, at, x in reads if isinstance(x, NarrowConstant) and is_looked_up(instance_of(call), at)}
 
     def rule(node: Expr, original: Expr) -> Expr:
         if not isinstance(node, Call) or not isinstance(node.checked_type, TensorType):
             return node
         level, constants = precision.of_layer(node.origin), [isinstance(each, Constant) for each in node.args]
-        if level == "highest" or not all(is_finite(each) for each in node.args if isinstance(each, Constant)):
+        if level == "highest" or not tied.isdisjoint(node.args):
+            return node
+        if not all(is_finite(each) for each in node.args if isinstance(each, Constant)):
             return node
         known = tuple(at for at, is_known in enumerate(constants) if is_known)
         if (key := (key_of(node), known, level)) not in operators:

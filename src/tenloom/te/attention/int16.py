@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tenloom.ir import ops
-from tenloom.ir.expr import Expr
+from tenloom.ir.expr import FALSE, Expr
 from tenloom.ir.stmt import REGISTER_SCOPE
 from tenloom.te.attention.kernel import KEY_BLOCK, Writer, larger
 from tenloom.te.narrow.int16 import LARGEST, SMALLEST_NORMAL, inverse_of, magnitude_bits, rounded_word, scale_for
@@ -29,6 +29,9 @@ class Int16Writer(Writer):
         self._key_words = self._words("keys", half, KEY_BLOCK + self._lanes)
         self._value_words = self._words("values", KEY_BLOCK // 2, width)
         self._key_scales, self._value_scales = self._array("key_scales", KEY_BLOCK), self._array("sizes", KEY_BLOCK)
+
+    def _has_few(self, queries: Expr) -> Expr:
+        return FALSE
 
     def _words(self, name: str, *shape: int) -> BufferVar:
         return self._array(f"{name}_words", *shape, dtype="int32")

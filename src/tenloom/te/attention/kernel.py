@@ -15,15 +15,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tenloom.arith.linear import form_of
 from tenloom.base import dtypes
 from tenloom.ir import ops
-from tenloom.ir.expr import FALSE, ZERO, Expr, Load, Pointer, Var, index_const, node
+from tenloom.ir.expr import FALSE, ZERO, Expr, Load, Pointer, Var, constant_value, index_const, node
 from tenloom.ir.stmt import REGISTER_SCOPE, Allocate, Block, BlockAxis, Buffer, For, LoopKind, Range, Stmt, Store
-from tenloom.ir.visit import loads, rewrite_loads, substitute
+from tenloom.ir.visit import loads, rewrite_loads, substitute, unchecked
 from tenloom.target.machine import CACHE_LINE_BYTES
 from tenloom.te.attention.matching import MIXED, PRODUCT, TOP, TOTAL, Attention, Axes
 from tenloom.te.extern import ExternOp, extern
@@ -33,6 +33,8 @@ from tenloom.tir.ir_builder import BufferVar, IRBuilder
 # Short enough that a block's sum needs no second accumulator, and that its keys and values stay in cache.
 KEY_BLOCK = 256
 _FEWEST_TILES_TO_PREFETCH = 8
+# So many do not repay packing a block, which would leave the level-1 cache.
+_FEW_TILES = 2
 _FLOAT = "float32"
 
 Place = dict[Var, Expr]
@@ -75,13 +77,14 @@ class Writer(IRBuilder):
         super().__init__()
         self._found, self._buffers, self._output = found, buffers, output
         self._lanes, self._rows, self._vectors, self._tiles = blocking
+        self._kept: dict[Expr, Expr] = {}
         vectors = -(-found.channels // self._lanes)
         self._chunks = -(-vectors // self._vectors)
         self._chunk = -(-vectors // self._chunks) * self._lanes  # The channels in one register tile.
 
     def _at(self, expr: Expr, *places: Mapping[Var, Any]) -> Expr:
         values = {var: ops.convert(value) for place in places for var, value in place.items()}
-        read = rewrite_loads(expr, lambda load: Load(self._buffers[load.source], load.indices))
+        read = rewrite_loads(expr, lambda x: self._kept.get(x, Load(self._buffers[x.source], x.indices)))
         return substitute(read, values)
 
     def _loop(self, end: Any, name: str, kind: str = "serial", begin: Any = 0) -> Any:
@@ -163,8 +166,22 @@ class Writer(IRBuilder):
             share = _least(share, block) if share.free else share
             self._first = self._named("first", self._head.pop(number) * share)
             self._head = {var: self._named(var.name, at) for var, at in self._head.items()}
+            self._keep_places()
             self._task(block, _least(block, self._named("count", _least(share, total - self._first))))
         return self.get()
+
+    def _keep_places(self) -> None:
+        """Read once the integers that say where a head's keys and values lie."""
+        heads = self._found.heads
+
+        def is_inside(index: Expr, extent: Expr) -> bool:
+            return (
+                heads.get(index) is extent if isinstance(index, Var) else index is ZERO and bool(constant_value(extent))
+            )
+
+        for load in loads(self._found.key_term, self._found.value_term):
+            if load.dtype in dtypes.INTEGERS and all(map(is_inside, load.indices, load.source.shape)):
+                self._kept[load] = self.let("place", self._at(load, self._head))
 
     def _query(self, row: Expr) -> Place:
         return self._head | _unravelled(self._first + row, self._found.queries)
@@ -193,10 +210,16 @@ class Writer(IRBuilder):
     def _prepare_query(self, row: Expr) -> None:
         """Finish a query that has been copied."""
 
+    def _has_few(self, queries: Expr) -> Expr:
+        """Whether to read keys and values as each tile needs them, as a step of decoding does best."""
+        is_square = any(extent is self._found.keys for extent in self._found.queries.values() if extent.free)
+        return FALSE if is_square else ops.convert(queries <= _FEW_TILES * self._rows)
+
     def _task(self, block: int, count: Expr) -> None:
         found, lanes, width = self._found, self._lanes, self._chunks * self._chunk
         depth = -(-found.features // lanes) * lanes
         self._allocate(block, depth, width)
+        self._depth, self._are_few = depth, self._has_few(ops.product(found.queries.values()))
         with self._loop(count, "row") as row:
             with self._lane(found.features) as feature:
                 self._queries[row, feature] = self._at(found.query_term, self._query(row), {found.feature: feature})
@@ -208,8 +231,9 @@ class Writer(IRBuilder):
             self._prepare_query(row)
         end = self._end(0, count, "end")
         with self._loop(ops.ceildiv(end, KEY_BLOCK), "keys") as number:
-            start = number * KEY_BLOCK
-            self._pack(start, _least(KEY_BLOCK, end - start), depth, width)
+            start = self._start = number * KEY_BLOCK
+            with self.if_scope(ops.unary("not", self._are_few)):
+                self._pack(start, _least(KEY_BLOCK, end - start), depth, width)
             with self._loop(ops.ceildiv(count, self._rows), "tile") as tile:
                 first, rows = tile * self._rows, _least(self._rows, count - tile * self._rows)
                 seen = _least(KEY_BLOCK, self._end(first, rows, "own_end") - start)
@@ -224,55 +248,77 @@ class Writer(IRBuilder):
         if self._tiles < _FEWEST_TILES_TO_PREFETCH:
             return
         with self._loop(_least(share, end - start - tile * share), "ahead") as number:
-            key = {found.key: start + tile * share + number}
-            for term, var, size in (
-                (found.key_term, found.feature, found.features),
-                (found.value_term, found.channel, found.channels),
-            ):
-                plain = [load for load in loads(term) if _walks(load, var) and not any(at.reads for at in load.args)]
-                for load in plain[:1]:
-                    for first in range(0, size, CACHE_LINE_BYTES // dtypes.size_of(load.dtype)):
-                        place = self._at(load, self._head, key, {var: first})
-                        assert isinstance(place, Load)
-                        self.emit(node("prefetch", "void", Pointer(place.source, place.indices, "")))
+            self._fetch(found.key_term, found.feature, found.features, start + tile * share + number)
+            self._fetch(found.value_term, found.channel, found.channels, start + tile * share + number)
+
+    def _fetch(self, term: Expr, var: Var, size: int, key: Expr) -> None:
+        """Prefetch the row of one key or value."""
+        own = self._found.key
+        plain = [x for x in loads(term) if _walks(x, var) and not any(at.reads and own in at.free for at in x.args)]
+        for load in plain[:1]:
+            for first in range(0, size, CACHE_LINE_BYTES // dtypes.size_of(load.dtype)):
+                place = self._at(load, self._head, {own: key, var: first})
+                assert isinstance(place, Load)
+                self.emit(node("prefetch", "void", Pointer(place.source, list(map(unchecked, place.indices)), "")))
+
+    def _for_each_source(self, term: Expr, var: Var, write: Callable[[Expr], None]) -> None:
+        """If a whole row comes from one place or another, as in a cache, branch once and not for each vector."""
+        choice = term.args[0] if term.op == "cast" else term
+        if choice.op != "if_then_else" or var in choice.args[0].free:
+            write(term)
+            return
+        with self.if_scope(choice.args[0]):
+            self._for_each_source(ops.cast(term.dtype, choice.args[1]), var, write)
+        with self.else_scope():
+            self._for_each_source(ops.cast(term.dtype, choice.args[2]), var, write)
 
     def _padded(self, target: BufferVar, row: Any, term: Expr, var: Var, size: int, width: int) -> None:
-        with self._lane(size) as at:
-            target[row, at] = substitute(term, {var: at})
+        def copy(source: Expr) -> None:
+            with self._lane(size) as at:
+                target[row, at] = substitute(source, {var: at})
+
+        self._for_each_source(term, var, copy)
         if width > size:
             with self._lane(width - size) as at:
                 target[row, size + at] = 0.0
 
     def _pack(self, start: Expr, count: Expr, depth: int, width: int) -> None:
-        found, lanes = self._found, self._lanes
+        found = self._found
+        self._pack_keys(start, ops.ceildiv(count, self._lanes))
+        with self._loop(count, "key") as key:
+            term = self._at(found.value_term, self._head, {found.key: start + key})
+            self._padded(self._values, key, term, found.channel, found.channels, width)
 
-        def key_term(key: Expr) -> Expr:
-            return self._at(found.key_term, self._head, {found.key: _least(start + key, found.keys - 1)})
-
-        with self._loop(ops.ceildiv(count, lanes), "vector") as vector:
+    def _pack_keys(self, start: Expr, vectors: Expr, *, fetches_values: bool = False) -> None:
+        found, lanes, depth = self._found, self._lanes, self._depth
+        with self._loop(vectors, "vector") as vector:
             if _walks(found.key_term, found.key):
                 with self._loop(found.features, "feature") as feature, self._lane() as lane:
                     key = vector * lanes + lane
                     term = self._at(found.key_term, self._head, {found.key: start + key, found.feature: feature})
                     self._keys[feature, key] = ops.conditional("if_then_else", start + key < found.keys, term, 0.0)
-            else:
-                rows = self._array("rows", lanes, depth)
-                with self._loop(lanes, "key") as key:
-                    self._padded(rows, key, key_term(vector * lanes + key), found.feature, found.features, depth)
-                with (
-                    self._loop(depth // lanes, "square") as square,
-                    self._loop(lanes, "feature", "unroll") as row,
-                    self._lane() as lane,
-                ):
-                    self._keys[square * lanes + row, vector * lanes + lane] = rows[lane, square * lanes + row]
-        with self._loop(count, "key") as key:
-            term = self._at(found.value_term, self._head, {found.key: start + key})
-            self._padded(self._values, key, term, found.channel, found.channels, width)
+                return
+            rows = self._array("rows", lanes, depth)
+            with self._loop(lanes, "key") as key:
+                own = _least(start + vector * lanes + key, found.keys - 1)
+                term = self._at(found.key_term, self._head, {found.key: own})
+                self._padded(rows, key, term, found.feature, found.features, depth)
+                if fetches_values:
+                    self._fetch(found.value_term, found.channel, found.channels, own)
+            with (
+                self._loop(depth // lanes, "square") as square,
+                self._loop(lanes, "feature", "unroll") as row,
+                self._lane() as lane,
+            ):
+                self._keys[square * lanes + row, vector * lanes + lane] = rows[lane, square * lanes + row]
 
     def _products(self, scores: BufferVar, first: Expr, rows: Expr, column: Expr, columns: int) -> None:
+        packed = ops.conditional("select", self._are_few, 0, column)
+        with self.if_scope(self._are_few):
+            self._pack_keys(self._start + column, index_const(columns // self._lanes), fetches_values=True)
         with self._register_tile(rows, columns) as (sums, each):
             with self._loop(self._found.features, "feature") as feature, each() as (row, at):
-                sums[row, at] += self._queries[first + row, feature] * self._keys[feature, column + at]
+                sums[row, at] += self._queries[first + row, feature] * self._keys[feature, packed + at]
             with each() as (row, at):
                 scores[row, column + at] = sums[row, at]
 
@@ -310,9 +356,22 @@ class Writer(IRBuilder):
 
     def _mix(self, powers: BufferVar, scales: BufferVar, first: Expr, rows: Expr, count: Expr) -> None:
         """Add a tile's weighted values to its rescaled earlier ones."""
+        found = self._found
         with self._loop(self._chunks, "chunk") as chunk, self._register_tile(rows, self._chunk) as (sums, each):
-            with self._loop(count, "key") as key, each() as (row, at):
-                sums[row, at] += powers[row, key] * self._values[key, chunk * self._chunk + at]
+
+            def add(value: Expr) -> None:
+                with each() as (row, at):
+                    sums[row, at] += powers[row, key] * substitute(value, {found.channel: chunk * self._chunk + at})
+
+            with self.if_scope(self._are_few), self._loop(count, "key") as key:
+                self._fetch(found.key_term, found.feature, found.features, self._start + KEY_BLOCK + key)
+                self._for_each_source(
+                    self._at(found.value_term, self._head, {found.key: self._start + key}),
+                    found.channel,
+                    lambda value: add(ops.conditional("if_then_else", found.channel < found.channels, value, 0.0)),
+                )
+            with self.if_scope(ops.unary("not", self._are_few)), self._loop(count, "key") as key:
+                add(self._values[key, found.channel])
             with each() as (row, at):
                 cell = first + row, chunk * self._chunk + at
                 self._mixed[cell] = ops.fma(self._mixed[cell], scales[row], sums[row, at])
