@@ -41,7 +41,8 @@ class GraphPass(Pass):
 _SIMPLIFY = GraphPass("SimplifyExpr", 0, simplify)
 _FOLD = GraphPass("FoldConstant", 1, fold_constants)
 
-PASSES = (
+# These leave each layer the operator that the model gave it.
+_GENERAL = (
     # Before constants are folded, which would turn quantized weights into floats.
     GraphPass("FakeQuantizationToInteger", 2, compute_in_integers),
     GraphPass("SimplifyInference", 0, simplify_inference),
@@ -50,6 +51,9 @@ PASSES = (
     # Before scales are folded, which depends on what is shared.
     GraphPass("EliminateCommonSubexpr", 2, eliminate_common_subexpressions),
     GraphPass("FoldScaleAxis", 2, fold_scales),
+)
+PASSES = (
+    *_GENERAL,
     GraphPass("Winograd", 2, use_winograd),
     GraphPass("AlterOpLayout", 2, move_channels_last),
     # The layout leaves transpositions of constants, and ones that are repeated or move nothing.
@@ -67,6 +71,16 @@ _NARROWING: tuple[Callable[..., Function], ...] = (
     apply_precision,
     partial(read_narrow_weights, in_sums=False),
 )
+
+
+def simplified_graph(function: Function) -> Function:
+    """Return a graph with its constants, norms and scales folded, before anything is chosen for a machine."""
+    context, module = PassContext.current(), IRModule({"main": function})
+    for each in _GENERAL:
+        if context._enables(each.info.name, each.info.opt_level):
+            module = each(module)
+    result: Function = module["main"]
+    return result
 
 
 def optimize(function: Function, skipped: Collection[str] = (), machine: Machine | None = None) -> Function:
