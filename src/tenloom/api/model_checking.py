@@ -33,6 +33,7 @@ from tenloom.base.errors import (
     explain,
     user_line,
 )
+from tenloom.base.precision import FULL_PRECISION
 from tenloom.runtime.model import Array, Model
 from tenloom.runtime.samples import random_inputs
 
@@ -265,8 +266,12 @@ def _on_board(model: Model, board: "Board", sessions: contextlib.ExitStack | Non
 
 def _allowance(model: Model, graph: Graph, tolerance: float | None) -> Allowance:
     usual = allowance_for((spec.dtype for spec in (*model.inputs, *model.outputs)), model._precision)
+    own, budget = getattr(graph, "tolerance", 0.0), model.error_report
+    if budget is not None:
+        # The budget is all the allowance that narrow arithmetic gets.
+        usual = allowance_for((spec.dtype for spec in (*model.inputs, *model.outputs)), FULL_PRECISION)
     if tolerance is None:
-        tolerance = max(getattr(graph, "tolerance", 0.0), usual.tolerance)
+        tolerance = max(own, usual.tolerance, budget.max_error if budget else 0)
     if not 0 <= tolerance < math.inf:
         raise _refuse(f"the tolerance is {tolerance}", "Give zero or a finite, positive number.")
     return usual._replace(tolerance=tolerance)
@@ -294,6 +299,10 @@ def check_model(
     if definition is None:
         raise _refuse("this model does not know its source", "Check what `tenloom.compile` returns.")
     graph = graph_of(definition)
+    if inputs is None and model.error_report is not None:
+        if sizes or definition.held_out is None:
+            raise _refuse("an error budget holds for inputs like its samples, and not for random ones", "Give inputs.")
+        inputs = definition.held_out
     if isinstance(model := _as_its_source(model, graph), OneStep):
         inputs = inputs and model.completed(inputs)
     if against is not None and against not in graph.runners:

@@ -4,7 +4,7 @@ import contextvars
 import functools
 import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,11 @@ from tenloom.api.variants import Builder, OnDemandModel, Variants
 from tenloom.base.errors import FormatError
 from tenloom.base.limits import collection_paused
 from tenloom.base.precision import FULL_PRECISION, Precision
+from tenloom.budget.samples import Budget
 from tenloom.frontend.errors import SpecializationNeeded, bad_argument
 from tenloom.frontend.options import ByName, ImportOptions
 from tenloom.frontend.sources import ModelSource, fixed_inputs, is_from_torch, open_source
-from tenloom.runtime.model import Model, checked_threads, load
+from tenloom.runtime.model import Inputs, Model, checked_threads, load
 from tenloom.search.library import Records
 from tenloom.target.target import Target
 
@@ -45,9 +46,10 @@ class _Request:
 
     def __init__(
         self, target: Target, records: Any, shapes: ByName, values: ByName, state: Any, options: ImportOptions,
-        precision: Precision,
+        precision: Precision, budget: Budget | None = None,
     ) -> None:  # fmt: skip
-        self.precision = precision
+        self.precision, self.budget = precision, budget
+        self._held_out: Inputs | None = None
         self.target, self.records, self.options = target, Records._given_or_entered(records), options
         self.shapes, self.values, self.state = shapes, fixed_inputs(values), _checked_state(state)
         self._context = contextvars.copy_context()
@@ -79,13 +81,25 @@ class _Request:
         chosen = {spec.name: spec.shape for spec in model.states if spec.name in self.state and self.shapes}
         return builder._replace(imported=lambda shapes, *rest: builder.imported({**chosen, **(shapes or {})}, *rest))
 
+    def first_build(self, builder: Builder, shapes: ByName) -> Model:
+        """Return the model's own build. Only that has an error budget: later ones are unverified, and so float32."""
+        function = builder.imported(shapes, None, True, None)
+        if self.budget is not None:
+            from tenloom.budget.choosing import within_budget  # Slow to import, and rarely needed.
+
+            build = functools.partial(collection_paused()(build_graph), records=self.records)
+            function, self._held_out = within_budget(function, self.budget, self.target, build)
+        return builder.built(function)
+
     def compiled(self, source: ModelSource, targets: list[Target] | None = None) -> Model:
         builder = self.builder(lambda: source, targets)
         try:
-            return builder.built(builder.imported(self.shapes, None, True, None))
+            return self.first_build(builder, self.shapes)
         except SpecializationNeeded as needs:
             if self.target.kind.name == "c":  # C that is written out cannot be compiled again for each value.
                 raise
+            if self.budget is not None:
+                raise bad_argument("max_error= needs a model that has one build for all inputs", str(needs)) from None
             for name in needs.values & self.state.keys():
                 raise bad_argument(
                     f"{name!r} cannot be state, since its value must be known to compile", str(needs)
@@ -95,7 +109,8 @@ class _Request:
             return OnDemandModel(later, needs, self.state, self.precision, is_for_gpu=self.target.is_gpu)
 
     def definition(self, source: Any) -> Definition:
-        return definition_of(source, self.shapes, self.target, self.values, self.records, self.precision)
+        made = definition_of(source, self.shapes, self.target, self.values, self.records, self.precision)
+        return made._replace(held_out=self._held_out)
 
 
 def _from_module(request: _Request, source: ModelSource, targets: list[Target]) -> Model:
@@ -103,7 +118,7 @@ def _from_module(request: _Request, source: ModelSource, targets: list[Target]) 
     from tenloom.frontend.pytorch.calling import Caller  # It imports PyTorch.
 
     export = source.reference.export
-    origin, is_plain = export.origin(), not request.values and request.records is None
+    origin, is_plain = export.origin(), not (request.values or request.budget) and request.records is None
 
     def compiled(targets: list[Target] | None, *, writes_back: bool) -> Model:
         own = source._replace(imported=functools.partial(export.imported, writes_back=writes_back))
@@ -111,7 +126,7 @@ def _from_module(request: _Request, source: ModelSource, targets: list[Target]) 
         choices, key = [request.state, repr(request.options), repr(request.precision), int(writes_back)], None
         if is_plain and len(targets or ()) < 2:
             key = model_cache.key_of_content(export.first.digest, choices, request.target)
-        model = model_cache.recalled_or_built(key, lambda: first.built(first.imported(None, None, True, None)))
+        model = model_cache.recalled_or_built(key, lambda: request.first_build(first, None))
         model._module_results = export.first.results
         if origin.relaxes and not request.target.machine.is_plain_c:
             model._variants = Variants(model, request.with_states(later._replace(retraces=True), model))
@@ -137,6 +152,8 @@ def compile(
     threads: int | None = None,
     precision: str | None = None,
     weights: str | None = None,
+    max_error: float | None = None,
+    samples: Iterable[Any] | None = None,
 ) -> Model:
     """Compile an ONNX, TFLite or CoreML model, in memory or at a path, a PyTorch module or a relay graph.
 
@@ -152,17 +169,21 @@ def compile(
 
     `precision` may be "high" or "medium", which allow narrower arithmetic than float32 in products, convolutions and
     attention. `weights` may be "int8" or "int4". docs/precision.md describes both.
+
+    With `max_error` and a list of real inputs as `samples`, each layer takes the fastest of float32, int16 and int8
+    that keeps the outputs within that relative error of float32's. The model's `error_report` has the choices.
     """
     target = best_target(targets := targets_of(target))
     threads = checked_threads(threads, is_for_cpu=target.kind.name == "llvm")
     options = ImportOptions(not (target.is_gpu or target.machine.is_plain_c), bool(assumptions), _checked_seed(seed))
-    request = _Request(target, records, shapes, values, state, options, Precision.checked(precision, weights))
+    budget = Budget.checked(max_error, samples, precision=precision, weights=weights)
+    request = _Request(target, records, shapes, values, state, options, Precision.checked(precision, weights), budget)
 
     def cache_key() -> str | None:
         is_plain = not request.values and request.records is None and example_inputs is None and len(targets) == 1
         return (
             model_cache.key_of(model, [shapes, request.state, repr(options), repr(request.precision)], target)
-            if is_plain
+            if is_plain and budget is None
             else None
         )
 

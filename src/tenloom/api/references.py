@@ -49,6 +49,7 @@ class Definition(NamedTuple):
     shapes: Mapping[str, Any] | None
     values: Mapping[str, Any]  # The inputs that were made constants.
     compile: Callable[[Any], Model]
+    held_out: Mapping[str, Any] | None = None  # A sample that its error budget was verified on.
 
 
 class NoReferenceError(TenloomError):

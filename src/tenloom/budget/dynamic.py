@@ -8,38 +8,51 @@ import numpy as np
 from tenloom import te
 from tenloom.base import dtypes
 from tenloom.budget.calibration import Statistics
+from tenloom.budget.graphs import with_results
 from tenloom.budget.layers import Array, Layer, along
 from tenloom.budget.rounding import Rounded, rounded
 from tenloom.budget.smoothing import smoothing_gains
 from tenloom.ir import ops
 from tenloom.relay import qnn
-from tenloom.relay.expr import Constant, Expr
+from tenloom.relay.expr import Constant, Expr, Function
 from tenloom.relay.operator import operator
 from tenloom.topi.stages import combined, define, mapped, spans, stretched
 
 _LEVELS = 255
 # How many of the levels lie below zero. With few choices, alike layers share their kernels.
 _ZERO_POINTS = 1, 16, 32, 64, 128, 192, 240
-_SMALLEST_NORMAL = 2.0**-126
+_LEAST_BITS = 1 << 23  # Those of the smallest normal float.
 # Adding this leaves a small number, rounded to an integer, in a float's low bits.
 _ROUNDER = 1.5 * 2**23
 
 
-@operator("int8.scale")
-def _scale(data: te.Tensor, gains: te.Tensor, axes: tuple[int, ...], zero_point: int) -> te.Tensor:
-    """Return the finest scale that holds the data times its gains, along some axes. A NaN or an infinity stays in it."""
-    inner = dict(zip(axes, spans([data.shape[axis] for axis in axes]), strict=True))
+def _largest(shape: Sequence[Any], axes: Sequence[int], bits: Callable[[Any], Any]) -> te.Tensor:
+    """Return the largest of some magnitudes along some axes. They are ordered by their bits, with NaN above all."""
+    inner = dict(zip(axes, spans([shape[axis] for axis in axes]), strict=True))
 
     def peak(at: Any) -> Any:
-        place = [inner.get(axis, index) for axis, index in enumerate(at)]
-        value = data(*place) * stretched(gains, place)
-        step = value * ops.conditional("select", value > 0, 1 / (_LEVELS - zero_point), -1 / zero_point)
-        # Magnitudes are ordered by their bits, which puts NaN above all.
-        return te.max(ops.reinterpret("int32", abs(step)), axis=list(inner.values()))
+        return te.max(bits([inner.get(axis, index) for axis, index in enumerate(at)]), axis=list(inner.values()))
 
-    peaks = define([1 if axis in inner else size for axis, size in enumerate(data.shape)], peak, "peak", "comm_reduce")
-    least = int(np.float32(_SMALLEST_NORMAL).view("int32"))
-    return mapped(peaks, lambda bits: ops.reinterpret("float32", ops.binary("max", bits, least)), "scale")
+    peaks = define([1 if axis in inner else size for axis, size in enumerate(shape)], peak, "peak", "comm_reduce")
+    return mapped(peaks, lambda each: ops.reinterpret("float32", ops.binary("max", each, _LEAST_BITS)), "scale")
+
+
+@operator("int8.row_scale")
+def _row_scale(data: te.Tensor, gains: te.Tensor, axis: int, zero_point: int) -> te.Tensor:
+    """Return the finest scale that holds each row times its gains. A NaN or an infinity stays in it."""
+
+    def bits(at: Any) -> Any:
+        value = data(*at) * stretched(gains, at)
+        step = value * ops.conditional("select", value > 0, 1 / (_LEVELS - zero_point), -1 / zero_point)
+        return ops.reinterpret("int32", abs(step))
+
+    return _largest(data.shape, [axis % data.ndim], bits)
+
+
+@operator("int8.common_scale")
+def _common_scale(scales: te.Tensor, axes: tuple[int, ...]) -> te.Tensor:
+    """Return the coarsest of some scales."""
+    return _largest(scales.shape, axes, lambda at: ops.reinterpret("int32", scales(*at)))
 
 
 @operator("int8.quantize")
@@ -94,7 +107,8 @@ class DynamicInt8:
         if layer.reading not in shared:
             (gains, zero), rows = self._readings[layer.reading], layer.rows(source)
             factors = Constant(along(gains, layer.channel_axis, rows))
-            scale = _scale(rows, factors, layer.scale_axes(), zero)
+            scale = _row_scale(rows, factors, layer.channel_axis, zero)
+            scale = _common_scale(scale, layer.window_axes) if layer.window_axes else scale
             zero += dtypes.integer_range(self._dtype)[0]
             values = _quantize(rows, factors, Constant(np.float32(1)) / scale, zero, self._dtype)
             shared[layer.reading] = qnn.Quantized(values, 1, zero), scale
@@ -102,3 +116,8 @@ class DynamicInt8:
         sums = qnn.dequantize(layer.sums(data, weights.values, weights.scales))
         bias = along((layer.bias + weights.correction).astype("float32"), layer.channel_axis, sums)
         return layer.finished(sums * scale + Constant(bias))
+
+    def applied(self, function: Function, layers: Sequence[Layer]) -> Function:
+        """Return a graph with some of its layers in int8."""
+        shared: dict[Hashable, Any] = {}
+        return with_results(function, layers, lambda each, source, _: self.result(each, source, shared))

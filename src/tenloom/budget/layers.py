@@ -47,7 +47,8 @@ class Layer(ABC):
 
     def __init__(self, call: Call, source: Expr, axis: int, weights: Array) -> None:
         self.name, self.source, self.axis, self.weights = call.origin, source, axis, weights
-        self.result, self.bias = call, np.zeros(weights.shape[0] * weights.shape[-1], "float32")
+        self.call, self.result = call, call
+        self.bias = np.zeros(weights.shape[0] * weights.shape[-1], "float32")
 
     @property
     def is_pointwise(self) -> bool:
@@ -67,9 +68,10 @@ class Layer(ABC):
     def sums(self, rows: qnn.Quantized, weights: Array, scales: Array, bias: Array | None = None) -> qnn.Quantized:
         """Return the exact sums of some rows by integer weights, which have a scale for each filter."""
 
-    def scale_axes(self) -> list[int]:
-        """Return the axes of the rows along which a sum reads, and which therefore share a scale."""
-        return [len(self.source.checked_type.shape) - 1]
+    @property
+    def window_axes(self) -> Sequence[int]:
+        """The axes along which one sum reads several rows, which must therefore share a scale."""
+        return ()
 
     def finished(self, value: Expr) -> Expr:
         """Arrange the sums as the result is."""
@@ -132,8 +134,9 @@ class _Convolution(Layer):
         ends = [source.checked_type.shape[at] for at in self._spatial]
         return op.strided_slice(source, [0] * len(ends), ends, self._strides, self._spatial)
 
-    def scale_axes(self) -> list[int]:
-        return sorted([self.axis, *(() if self.is_pointwise else self._spatial)])
+    @property
+    def window_axes(self) -> Sequence[int]:
+        return () if self.is_pointwise else self._spatial
 
     def sums(self, rows: qnn.Quantized, weights: Array, scales: Array, bias: Array | None = None) -> qnn.Quantized:
         attrs, layout = self._attrs, self._attrs.kernel_layout

@@ -198,7 +198,7 @@ class CModel(Model):
 
     @property
     def _notes(self) -> Mapping[str, Any]:
-        return {name: self._compilation.notes.get(name, {}) for name in ("state", "precision")}
+        return {name: self._compilation.notes.get(name, {}) for name in ("state", "precision", "error_report")}
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 10) -> NoReturn:
         """Refuse: this machine's times say little about another's."""

@@ -16,6 +16,7 @@ from tenloom.base import dtypes, progress
 from tenloom.base.errors import ArgumentError, ShapeError, TargetError
 from tenloom.base.precision import Precision
 from tenloom.runtime import native, nd
+from tenloom.runtime.error_report import ErrorReport
 from tenloom.runtime.executor import executor_of, refuse_overlaps
 from tenloom.runtime.fleet import Fleet, loaded
 from tenloom.runtime.function import checked_view
@@ -110,12 +111,20 @@ class Model:
     @property
     def precision(self) -> str:
         """The `precision=` that it was compiled with, or "mixed" if its layers have their own."""
-        return "mixed" if self._precision.layers else self._precision.level
+        is_mixed = self._precision.layers or (
+            self.error_report and any(each.arithmetic != "float32" for each in self.error_report.layers)
+        )
+        return "mixed" if is_mixed else self._precision.level
 
     @property
     def weights(self) -> str | None:
         """The `weights=` that it was compiled with, if any."""
         return self._precision.weights
+
+    @functools.cached_property
+    def error_report(self) -> ErrorReport | None:
+        """If it was compiled with `max_error=`: each layer's arithmetic, the error and the gain. It prints as a table."""
+        return ErrorReport.from_notes(self._notes)
 
     @property
     def _precision(self) -> Precision:
