@@ -10,6 +10,12 @@ Array = np.ndarray[Any, Any]
 _MOST_ROWS, _MOST_ELEMENTS = 4096, 1 << 22
 
 
+def leveled(rows: Array) -> Array:
+    """Shrink the rows that are larger than the typical one. A few huge ones would otherwise decide everything."""
+    sizes = np.sqrt(np.square(rows).sum(1, keepdims=True))
+    return np.asarray(rows / np.maximum(sizes / np.median(sizes[sizes > 0]), 1)) if sizes.any() else rows
+
+
 class Statistics:
     """Of a tensor whose channels lie along `axis`: some of its rows, and each channel's range in each of `count` runs."""
 

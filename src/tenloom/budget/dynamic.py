@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenloom import te
-from tenloom.base import dtypes
+from tenloom.base import dtypes, progress
 from tenloom.budget.calibration import Statistics
 from tenloom.budget.graphs import with_results
 from tenloom.budget.layers import Array, Layer, along
-from tenloom.budget.rounding import Rounded, rounded
-from tenloom.budget.smoothing import smoothing_gains
+from tenloom.budget.rotation import parts_for, rotated, rotated_array
+from tenloom.budget.rounding import LARGEST, Rounded, rounded
+from tenloom.budget.smoothing import WEIGHTS_SHARE, balancing_gains, smoothing_gains
 from tenloom.ir import ops
 from tenloom.relay import qnn
 from tenloom.relay.expr import Constant, Expr, Function
@@ -24,6 +25,9 @@ _ZERO_POINTS = 1, 16, 32, 64, 128, 192, 240
 _LEAST_BITS = 1 << 23  # Those of the smallest normal float.
 # Adding this leaves a small number, rounded to an integer, in a float's low bits.
 _ROUNDER = 1.5 * 2**23
+_MOST_ROWS = 1024
+# Rotating is a pass over the data, so it must serve so many filters, and cut the squared error by so much.
+_FEWEST_FILTERS, _LEAST_BENEFIT = 128, 1.25
 
 
 def _largest(shape: Sequence[Any], axes: Sequence[int], bits: Callable[[Any], Any]) -> te.Tensor:
@@ -66,25 +70,56 @@ def _quantize(data: te.Tensor, gains: te.Tensor, inverse: te.Tensor, zero_point:
 
 
 class _Reading(NamedTuple):
+    """How data is quantized: times `gains`, and rotated if it has several `parts`."""
+
     gains: Array
     zero_point: int
+    parts: int = 1
+
+    def of_data(self, rows: Array) -> Array:
+        return rotated_array(rows * self.gains, self.parts)
+
+    def of_weights(self, weights: Array) -> Array:
+        scaled = weights / (self.gains.astype("float64") * self.parts).reshape(*weights.shape[:2], 1, 1)
+        return np.moveaxis(rotated_array(np.moveaxis(scaled, 1, -1), self.parts), -1, 1)
+
+
+def _squared_steps(low: Array, high: Array, zero_point: int) -> float:
+    return float(np.square(np.maximum(high.max(1) / (_LEVELS - zero_point), low.min(1) / -zero_point)).mean())
+
+
+def _best_zero_point(low: Array, high: Array) -> int:
+    ends = low.min(1, keepdims=True), high.max(1, keepdims=True)
+    return min(_ZERO_POINTS, key=lambda each: _squared_steps(*ends, each))
+
+
+def _smoothed(low: Array, high: Array, deviations: Array, weights: Sequence[Array]) -> _Reading:
+    zero = _best_zero_point(low, high)
+    # The data's steps, were they as many as the weights' are.
+    peaks = np.maximum(high / (_LEVELS - zero), low / -zero) * LARGEST
+    gains = smoothing_gains(peaks, deviations, weights).astype("float32")
+    return _Reading(gains, _best_zero_point(low * gains, high * gains))
+
+
+def _noise(reading: _Reading, rows: Array, weights: Sequence[Array]) -> float:
+    """Estimate the squared error of the sums."""
+    data, matrices = reading.of_data(rows), [reading.of_weights(each) for each in weights]
+    of_data = _squared_steps(data, data, reading.zero_point) * sum(np.square(each).sum() for each in matrices)
+    steps = sum(np.square(np.abs(each).max(1) / LARGEST).sum() for each in matrices)
+    return float(of_data + WEIGHTS_SHARE * steps * data.var(0).sum())
 
 
 def _reading(statistics: Statistics, layers: Sequence[Layer]) -> _Reading:
-    rows = statistics.rows
-    low, high = (rows, rows) if layers[0].is_pointwise else statistics.ends
-
-    def steps(gains: Any, zero_point: int) -> Array:
-        return np.asarray(np.maximum(high * (gains / (_LEVELS - zero_point)), low * (-gains / zero_point)))
-
-    def best_zero_point(gains: Any) -> int:
-        above, below = (high * gains).max(1), (low * -gains).max(1)
-        return min(_ZERO_POINTS, key=lambda zero: np.square(np.maximum(above / (_LEVELS - zero), below / zero)).sum())
-
-    weights = [each.weights for each in layers]
-    # In steps of the data, and of weights that reach 127.
-    gains = smoothing_gains(steps(127.0, best_zero_point(1.0)), rows.std(0), weights).astype("float32")
-    return _Reading(gains, best_zero_point(gains))
+    rows, weights = statistics.rows, [each.weights for each in layers]
+    few = rows[:: -(-len(rows) // _MOST_ROWS)]
+    plain = _smoothed(*((few, few) if layers[0].is_pointwise else statistics.ends), rows.std(0), weights)
+    parts = parts_for(rows.shape[1])
+    if layers[0].channel_axis != -1 or parts == 1 or sum(each.shape[-1] for each in weights) < _FEWEST_FILTERS:
+        return plain
+    # Random signs keep the channels' means from adding up.
+    gains = balancing_gains(rows, weights) * np.random.default_rng(0).choice([-1, 1], rows.shape[1])
+    turned = _Reading(gains.astype("float32"), (_LEVELS + 1) // 2, parts)
+    return turned if _noise(turned, few, weights) * _LEAST_BENEFIT < _noise(plain, few, weights) else plain
 
 
 class DynamicInt8:
@@ -94,18 +129,20 @@ class DynamicInt8:
         self._dtype = dtype
         self._readings: dict[Hashable, _Reading] = {}
         self._weights: dict[Layer, Rounded] = {}
-        for each in layers:
+        for done, each in enumerate(layers):
+            progress.report("quantizing weights", done, len(layers))
             seen = statistics(each)
             if each.reading not in self._readings:
                 self._readings[each.reading] = _reading(seen, [x for x in layers if x.reading == each.reading])
-            gains = self._readings[each.reading].gains.astype("float64")
-            weights = each.weights / gains.reshape(*each.weights.shape[:2], 1, 1)
-            self._weights[each] = rounded(weights, seen.rows * gains, seen.mean * gains)
+            own = self._readings[each.reading]
+            self._weights[each] = rounded(own.of_weights(each.weights), own.of_data(seen.rows), own.of_data(seen.mean))
 
     def result(self, layer: Layer, source: Expr, shared: dict[Hashable, Any]) -> Expr:
         """Return a layer's result. `shared` keeps the quantized data for the other layers of the graph."""
         if layer.reading not in shared:
-            (gains, zero), rows = self._readings[layer.reading], layer.rows(source)
+            (gains, zero, parts), rows = self._readings[layer.reading], layer.rows(source)
+            if parts > 1:
+                rows, gains = rotated(rows, gains, parts), np.ones(1, "float32")
             factors = Constant(along(gains, layer.channel_axis, rows))
             scale = _row_scale(rows, factors, layer.channel_axis, zero)
             scale = _common_scale(scale, layer.window_axes) if layer.window_axes else scale

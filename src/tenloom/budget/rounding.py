@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenloom.budget.calibration import leveled
+
 Array = np.ndarray[Any, Any]
 
 LARGEST = 127
@@ -54,6 +56,6 @@ def rounded(weights: Array, rows: Array, mean: Array, least_scale: Any = 0.0) ->
     for start in range(0, channels, _MOST_CHANNELS) if groups == 1 else ():
         part = slice(start, start + _MOST_CHANNELS)
         matrix = steps[0, part].reshape(-1, taps * filters)
-        values[0, part] = _compensated(matrix, rows[:, part] - mean[part]).reshape(-1, taps, filters)
+        values[0, part] = _compensated(matrix, leveled(rows[:, part] - mean[part])).reshape(-1, taps, filters)
     correction = (mean.reshape(groups, 1, channels) @ (steps - values).sum(2)).reshape(-1) * scales
     return Rounded(values.astype("int8"), scales, correction)

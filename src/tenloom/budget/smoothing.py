@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from tenloom.budget.calibration import leveled
+
 Array = np.ndarray[Any, Any]
 
 _POWER, _STEPS = 8, 40
@@ -19,12 +21,20 @@ _POWER, _STEPS = 8, 40
 _QUIETEST = 0.25
 _WIDEST_GAIN = 2.0**20
 # How much of the weights' error is left once their rounding has compensated for it.
-_WEIGHTS_SHARE = 0.5
+WEIGHTS_SHARE = 0.5
 
 
 def _floored(sizes: Array) -> Array:
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
     return np.asarray(np.maximum(sizes, typical * _QUIETEST))
+
+
+def balancing_gains(rows: Array, weights: Sequence[Array]) -> Array:
+    """Return the best gains where steps go by Euclidean norms, as they do after a rotation."""
+    sizes = _floored(np.sqrt(np.square(leveled(rows)).mean(0)))
+    norms = _floored(np.sqrt(sum(np.square(each, dtype="float64").sum((2, 3)).reshape(-1) for each in weights)))
+    gains = np.sqrt(norms / sizes)
+    return np.asarray((gains / np.median(gains)).clip(1 / _WIDEST_GAIN, _WIDEST_GAIN))
 
 
 def smoothing_gains(peaks: Array, deviations: Array, weights: Sequence[Array]) -> Array:
@@ -50,7 +60,7 @@ def smoothing_gains(peaks: Array, deviations: Array, weights: Sequence[Array]) -
         rising = noise.sum() * (norms ** (2 / _POWER - 1) @ data) * gains**_POWER / len(data)
         falling = steps * noise
         for each, own in zip(powers, weights, strict=True):
-            groups, share = own.shape[:2], _WEIGHTS_SHARE * own.shape[2]
+            groups, share = own.shape[:2], WEIGHTS_SHARE * own.shape[2]
             inverse, spread = (gains**-_POWER).reshape(groups), (variances * gains**2).reshape(groups) * share
             norms = (inverse[:, None] @ each)[:, 0] + tiny
             rising += (spread * (norms ** (2 / _POWER)).sum(1, keepdims=True)).reshape(-1)
