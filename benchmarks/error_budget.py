@@ -47,7 +47,9 @@ def measure(name, options):
     for title, inputs in fresh.items():
         found = errors(model, wide, inputs)
         over = (found > options.max_error).sum()
-        print(f"{FRESH} fresh inputs, {title}: mean {found.mean():.1e}, worst {found.max():.1e}, {over} over the budget")
+        print(
+            f"{FRESH} fresh inputs, {title}: mean {found.mean():.1e}, worst {found.max():.1e}, {over} over the budget"
+        )
     slow, quick = fastest([wide, model], samples[0]) * 1e3
     print(f"{quick:.2f} ms against {slow:.2f} ms: {slow / quick:.2f} times\n", flush=True)
 

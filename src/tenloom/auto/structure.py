@@ -25,7 +25,7 @@ MOST_UNROLLED_TAPS = 16
 FEW_FILTERS = 8
 # Up to this stride, whole vectors are loaded and their lanes picked.
 DENSE_STRIDE = 4
-_LONGEST_MIXED_AXIS = 8
+_LONGEST_MIXED_AXIS = 16
 
 _COSTS = {"load": 0, "var": 0, "const": 0, "div": 4, "sqrt": 4, "if_then_else": 2} | dict.fromkeys(APPROXIMATE, 16)
 

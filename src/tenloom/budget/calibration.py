@@ -31,7 +31,9 @@ class Statistics:
         """Take in the tensor of one run."""
         if not value.size:
             return
-        rows = np.moveaxis(value, self._axis, -1).reshape(-1, value.shape[self._axis]) if value.ndim else value[None, None]
+        rows = (
+            np.moveaxis(value, self._axis, -1).reshape(-1, value.shape[self._axis]) if value.ndim else value[None, None]
+        )
         self._ends.append(np.stack([rows.min(0), rows.max(0)]))
         self.is_finite &= bool(np.isfinite(self._ends[-1]).all())
         if self.is_finite:

@@ -227,7 +227,9 @@ class _Chooser:
         graph = self._planned(self._plain, plan)
 
         def choice(name: str, own: Option) -> LayerChoice:
-            gain = options[name][0].time / own.time if self._is_timed and own.arithmetic != FLOAT32 and own.time else None
+            gain = (
+                options[name][0].time / own.time if self._is_timed and own.arithmetic != FLOAT32 and own.time else None
+            )
             return LayerChoice(name, own.arithmetic, float(np.sqrt(own.variances.max())), gain)
 
         worst = np.where(self._floats, errors.max(0), errors.mean(0))

@@ -43,4 +43,6 @@ def with_margin(errors: Array) -> Array:
     mean, deviation = errors.mean(0), errors.std(0, ddof=int(len(errors) > 1))
     # One run shows nothing of the spread, and few show little.
     doubt = 1 + 0.5 / len(errors) ** 2
-    return np.asarray(np.max([errors.max(0) * _OVER_WORST, mean * _OVER_MEAN, mean + deviation * _DEVIATIONS], 0) * doubt)
+    return np.asarray(
+        np.max([errors.max(0) * _OVER_WORST, mean * _OVER_MEAN, mean + deviation * _DEVIATIONS], 0) * doubt
+    )

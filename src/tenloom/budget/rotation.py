@@ -43,16 +43,17 @@ def rotated_array(rows: Array, parts: int) -> Array:
 @operator("int8.rotate")
 def _rotate(data: te.Tensor, gains: te.Tensor, parts: int) -> te.Tensor:
     length = int(gains.shape[0]) // parts
+    shape = [*data.shape[:-1], parts, length]
+    scaled = define(shape, lambda at: data(*at[:-2], k := at[-2] * length + at[-1]) * gains(k), "scaled")
 
     def element(at: Any) -> Any:
         *row, part, offset = at
-        channels = [number * length + offset for number in range(parts)]
-        *others, result = _butterflies([data(*row, each) * gains(each) for each in channels])
+        *others, result = _butterflies([scaled(*row, each, offset) for each in range(parts)])
         for number, value in reversed(list(enumerate(others))):
             result = ops.conditional("select", part.equal(number), value, result)
         return result
 
-    return define([*data.shape[:-1], parts, length], element, "rotated")
+    return define(shape, element, "rotated")
 
 
 def rotated(rows: Expr, gains: Array, parts: int) -> Expr:

@@ -101,7 +101,9 @@ def _in_integers(function: Function, layers: Sequence[Layer], can_store: Callabl
 def tensors_to_calibrate(function: Function, layers: Sequence[Layer]) -> list[Expr]:
     """Return the tensors that may be stored in int8."""
     between = _in_integers(function, layers, lambda value: True)
-    return list(dict.fromkeys([*(x.source for x in layers), *(x for node in between for x in (node, *_operands(node)))]))
+    return list(
+        dict.fromkeys([*(x.source for x in layers), *(x for node in between for x in (node, *_operands(node)))])
+    )
 
 
 def _encoding(ends: Array) -> Encoding:
@@ -121,7 +123,9 @@ def _clipped(to: Encoding, ends: tuple[float, float]) -> Encoding:
 class StaticInt8:
     """The int8 forms of some layers. `seen` has the statistics of tensors, by the axis that their channels lie along."""
 
-    def __init__(self, function: Function, layers: Sequence[Layer], seen: Mapping[tuple[Expr, int], Statistics]) -> None:
+    def __init__(
+        self, function: Function, layers: Sequence[Layer], seen: Mapping[tuple[Expr, int], Statistics]
+    ) -> None:
         self._encodings = {x: _encoding(own.ends) for (x, axis), own in seen.items() if axis == -1 and own.is_usable}
         self._gains: dict[Expr, Array] = {}
         self._weights: dict[Layer, Rounded] = {}
@@ -247,6 +251,9 @@ def float_operators(function: Function) -> tuple[str, ...]:
     for node in (node for each in all_functions(function) for node in post_order(each)):
         if isinstance(node, Call) and node.op.name not in ("qnn.quantize", "qnn.dequantize"):
             values = _operands(node) if not all(isinstance(x, Constant) for x in _operands(node)) else []
-            if any(getattr(x.checked_type, "dtype", "") in dtypes.FLOATS for x in values) and pattern_of(node) is not Pattern.VIEW:
+            if (
+                any(getattr(x.checked_type, "dtype", "") in dtypes.FLOATS for x in values)
+                and pattern_of(node) is not Pattern.VIEW
+            ):
                 found.setdefault(node.origin, {})[node.op.name] = None
     return tuple(f"{origin} ({', '.join(names)})" for origin, names in found.items())
