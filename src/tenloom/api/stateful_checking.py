@@ -10,6 +10,7 @@ import numpy as np
 from tenloom.api.references import NoReferenceError
 from tenloom.base import dtypes
 from tenloom.base.precision import Precision
+from tenloom.runtime.error_report import ErrorReport
 from tenloom.runtime.model import Array, Inputs, Model
 from tenloom.runtime.program import TensorSpec
 
@@ -43,6 +44,10 @@ class OneStep(Model):
     @property
     def _precision(self) -> Precision:
         return self._model._precision
+
+    @property
+    def error_report(self) -> ErrorReport | None:
+        return self._model.error_report
 
     def completed(self, inputs: Inputs) -> Inputs:
         """Add the state that some inputs leave out, as it is at the first run."""

@@ -17,7 +17,7 @@ def leveled(rows: Array) -> Array:
 
 
 class Statistics:
-    """Of a tensor whose channels lie along `axis`: some of its rows, and each channel's range in each of `count` runs."""
+    """Of a tensor whose channels lie along `axis`: some rows, and each channel's range in each of `count` runs."""
 
     def __init__(self, axis: int, count: int) -> None:
         self._axis, self._count, self._random = axis, count, np.random.default_rng(0)

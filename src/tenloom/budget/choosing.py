@@ -60,7 +60,7 @@ def _int8_dtype(machine: Machine) -> str | None:
 
 
 class _Chooser:
-    """Code that cannot run here is measured by a build of the same graph for this machine. Its integers are the same."""
+    """Code that cannot run here is measured by a build of the same graph for this machine."""
 
     def __init__(self, function: Function, budget: Budget, target: Target, build: Callable[..., Model]) -> None:
         check_buildable(function)
@@ -75,7 +75,7 @@ class _Chooser:
         self._floats = np.array([is_float(each) for each in self._expected[self.samples.held_out[0]]], bool)
         self._operations = timing.layer_operations(self._plain)
         self._layers, self._int8 = self._calibrated()
-        self._latest: tuple[Plan, Model] | None = None
+        self._latest: tuple[Plan, Function, Model] | None = None
 
     def _reference(self) -> dict[int, list[Array]]:
         model = self._float32 if self._judged is self._plain else self._build(self._judged)
@@ -119,7 +119,8 @@ class _Chooser:
         return self._graph(function, plan.named(INT8), others)
 
     def _errors(self, model: Model, which: Sequence[int]) -> Array:
-        return distances(list(self.samples.run(model, which)), [self._expected[at] for at in which])
+        runs = list(self.samples.run(model, which))
+        return distances(runs, [self._expected[at][: len(runs[0])] for at in which])
 
     def _int8_variances(self) -> dict[str, Array]:
         if not self._layers:
@@ -153,7 +154,13 @@ class _Chooser:
             compilation = Compilation(graph, self._machine)
             kernels = compilation.layers(compilation.kernel_of)
         usual = {(each.name, each.arithmetic) for each in self._float32._layers}
-        narrow = {x.name: x.arithmetic for x in kernels if x.arithmetic in ("int16", "tf32") and x[::4] not in usual}
+        narrow = {
+            each.name: each.arithmetic
+            for each in kernels
+            if each.arithmetic not in (FLOAT32, INT8)
+            and (each.name, each.arithmetic) not in usual
+            and each.name in names
+        }
         total = exact
         if narrow:
             high, total = built, np.square(self._errors(built, self.samples.choosing)).mean(0) * self._floats
@@ -172,10 +179,10 @@ class _Chooser:
                 options[name].append(Option(INT8, int8_times.get(name, 0), variances[name]))
         return options
 
-    def _built(self, plan: Plan) -> Model:
-        if self._latest is None or self._latest[0] is not plan:
-            self._latest = plan, self._build(self._planned(self._judged, plan))
-        return self._latest[1]
+    def _built(self, function: Function, plan: Plan) -> Model:
+        if self._latest is None or self._latest[0] is not plan or self._latest[1] is not function:
+            self._latest = plan, function, self._build(self._planned(function, plan))
+        return self._latest[2]
 
     def _bound(self, errors: Array) -> float:
         """Integers count over all the samples at once, since one may be a single label."""
@@ -195,7 +202,7 @@ class _Chooser:
             if at >= high:
                 break
             progress.report("trying builds", done, _MOST_TRIALS)
-            bound = self._bound(self._errors(self._built(plans[at]), self.samples.choosing))
+            bound = self._bound(self._errors(self._built(self._judged, plans[at]), self.samples.choosing))
             low, high = (low, at) if bound <= self._max_error else (at + 1, high)
             following = self._next(plans, at, bound, range(low, high))
             # Estimates that keep failing give way to halving.
@@ -207,7 +214,10 @@ class _Chooser:
         """Return the first plan from one on that holds on the held-out samples, and its errors there."""
         last, step = len(plans) - 1, 1
         while at < last:
-            errors = self._errors(self._built(plans[at]), self.samples.held_out)
+            errors = self._errors(self._built(self._judged, plans[at]), self.samples.held_out)
+            if self._judged is not self._plain:  # The model's own outputs are those of the very build that is kept.
+                own = self._errors(self._built(self._plain, plans[at]), self.samples.held_out)
+                errors[:, : own.shape[1]] = own
             if (bound := self._bound(errors)) <= self._max_error:
                 return plans[at], errors
             at, step = self._next(plans, at, bound, range(min(at + step, last), last)), step * 2
@@ -220,7 +230,7 @@ class _Chooser:
         plan, errors = self.verified(plans, self.first_that_holds(plans))
         seconds: Sequence[float | None] = None, None
         if self._is_timed:
-            models = [self._float32] if plan is plans[-1] else [self._float32, self._built(plan)]
+            models = [self._float32] if plan is plans[-1] else [self._float32, self._built(self._plain, plan)]
             seconds = times = timing.run_times(models, self.samples.typical)
             if times[-1] * LEAST_GAIN > times[0]:
                 plan, errors, seconds = plans[-1], errors * 0, times[:1]

@@ -1,6 +1,6 @@
 """Layers in int8 between float32 tensors. Each row or image is scaled as the model runs, so no input saturates."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,7 +112,8 @@ def _noise(reading: _Reading, rows: Array, weights: Sequence[Array]) -> float:
 def _reading(statistics: Statistics, layers: Sequence[Layer]) -> _Reading:
     rows, weights = statistics.rows, [each.weights for each in layers]
     few = rows[:: -(-len(rows) // _MOST_ROWS)]
-    plain = _smoothed(*((few, few) if layers[0].is_pointwise else statistics.ends), rows.std(0), weights)
+    low, high = (few, few) if layers[0].is_pointwise else statistics.ends
+    plain = _smoothed(low, high, rows.std(0), weights)
     parts = parts_for(rows.shape[1])
     if layers[0].channel_axis != -1 or parts == 1 or sum(each.shape[-1] for each in weights) < _FEWEST_FILTERS:
         return plain

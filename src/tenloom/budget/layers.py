@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.ir.expr import ONE, ZERO, Load
+from tenloom.ir.expr import ONE, ZERO, Load, constant_value
 from tenloom.relay import op, qnn
 from tenloom.relay.expr import Call, Constant, Expr, Function, layer
 from tenloom.relay.inference import instance_of
@@ -53,7 +53,7 @@ class Layer(ABC):
     @property
     def is_pointwise(self) -> bool:
         """Whether each sum reads one row of channels, so that each row can have a scale of its own."""
-        return self.weights.shape[2] == 1
+        return bool(self.weights.shape[2] == 1)
 
     @property
     def reading(self) -> Hashable:
@@ -162,8 +162,10 @@ def _convolution(call: Call) -> Layer | None:
     if sorted(attrs.kernel_layout) != sorted(["I", "O", *spatial]):
         return None
     taps = kernel._array.transpose(_kernel_axes(attrs))
-    channels = call.args[0].checked_type.shape[attrs.data_layout.index("C")]
-    return _Convolution(call, taps) if channels.value == len(taps) * attrs.groups else None
+    channels = constant_value(call.args[0].checked_type.shape[attrs.data_layout.index("C")])
+    if attrs.groups > 1 and channels == taps.shape[-1] == attrs.groups:  # Its O is the groups, and its I their filters.
+        taps = np.moveaxis(taps, 0, -1).reshape(1, *taps.shape[1:-1], -1)
+    return _Convolution(call, taps) if channels == len(taps) * attrs.groups else None
 
 
 def _matmul(call: Call) -> Layer | None:
@@ -177,7 +179,8 @@ def _matmul(call: Call) -> Layer | None:
     reads.sort(key=lambda read: isinstance(given[read.source], Constant))
     if len(reads) < 2 or not isinstance(weight := given[reads[1].source], Constant):
         return None
-    summed, extents = product.op.reduce_axis[0].var, {a.var: span.extent for a, span in product.op._ranges().items()}
+    summed = product.op.reduce_axis[0].var
+    extents: dict[Any, Any] = {axis.var: span.extent for axis, span in product.op._ranges().items()}
     # Each dimension is run through by an axis of its own, or else has one element.
     indices = [[ZERO if size is ONE else at for at, size in zip(x.indices, x.source.shape, strict=True)] for x in reads]
     pairs = (pair for own, x in zip(indices, reads, strict=True) for pair in zip(own, x.source.shape, strict=True))

@@ -42,7 +42,7 @@ def rotated_array(rows: Array, parts: int) -> Array:
 
 @operator("int8.rotate")
 def _rotate(data: te.Tensor, gains: te.Tensor, parts: int) -> te.Tensor:
-    length = int(gains.shape[0]) // parts
+    length = gains.shape[0] // parts
     shape = [*data.shape[:-1], parts, length]
     scaled = define(shape, lambda at: data(*at[:-2], k := at[-2] * length + at[-1]) * gains(k), "scaled")
 

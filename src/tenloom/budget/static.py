@@ -121,7 +121,7 @@ def _clipped(to: Encoding, ends: tuple[float, float]) -> Encoding:
 
 
 class StaticInt8:
-    """The int8 forms of some layers. `seen` has the statistics of tensors, by the axis that their channels lie along."""
+    """The int8 forms of some layers. `seen` has the statistics of tensors, by the axis of their channels."""
 
     def __init__(
         self, function: Function, layers: Sequence[Layer], seen: Mapping[tuple[Expr, int], Statistics]
@@ -129,17 +129,15 @@ class StaticInt8:
         self._encodings = {x: _encoding(own.ends) for (x, axis), own in seen.items() if axis == -1 and own.is_usable}
         self._gains: dict[Expr, Array] = {}
         self._weights: dict[Layer, Rounded] = {}
-        readers, by_call = _readers(function), {each.call: each for each in layers}
-        results = {each.result: each for each in layers}
+        readers, results = _readers(function), {each.result for each in layers}
         for each in layers:
             source, statistics = each.source, seen[each.source, each.axis]
-            others = [by_call.get(reader) for reader in readers[source]]  # type: ignore[call-overload]
+            alike = [x for x in layers if x.source is source and x.axis == each.axis]
             is_relu = isinstance(source, Call) and source.op.name == "nn.relu"
-            producer = results.get(source._operands[0] if is_relu else source)
+            is_result = (source._operands[0] if is_relu else source) in results
             # A layer rescales each of its filters anyway, so gains on what it alone passes to others cost nothing.
-            is_free = producer is not None and all(x is not None and x.axis == each.axis for x in others)
-            if is_free and source not in self._gains:
-                self._smooth(source, each.axis, statistics, [x.weights for x in others])
+            if is_result and len(alike) == len(readers[source]) and source not in self._gains:
+                self._smooth(source, each.axis, statistics, [x.weights for x in alike])
             gains = self._gains.get(source, np.ones_like(statistics.mean))
             scale = (self._encodings[source].scale * gains).max()
             weights = each.weights / gains.reshape(*each.weights.shape[:2], 1, 1)
@@ -181,7 +179,7 @@ class _Writer:
         self,
         encodings: Mapping[Expr, Encoding],
         between: Mapping[Expr, None],
-        layers: Mapping[Call, Layer],
+        layers: Mapping[Expr, Layer],
         sums: Callable[[Layer, Quantized], Quantized],
     ) -> None:
         self._encodings, self._between, self._layers, self._sums = encodings, between, layers, sums
@@ -198,7 +196,7 @@ class _Writer:
     def _rounded(self, node: Expr, to: Encoding) -> Quantized:
         if node not in self._rounders:
             return qnn.quantize(self._floats[node], to, "even")
-        with layer(node.origin if isinstance(node, Call) and node not in self._layers else self._layers[node].name):  # type: ignore[index]
+        with layer(self._layers[node].name if node in self._layers else getattr(node, "origin", "")):
             return self._rounders[node](to)
 
     def _layer(self, own: Layer) -> Expr:
@@ -236,7 +234,7 @@ class _Writer:
             self._stored[call] = data._like(Call(call.op, [data.values], attrs))
 
     def rule(self, node: Expr, original: Expr) -> Expr:
-        if isinstance(original, Call) and original in self._layers:
+        if original in self._layers:
             with layer(self._layers[original].name):
                 node = self._layer(self._layers[original])
         self._floats[original] = node

@@ -17,12 +17,12 @@ from tenloom.relay.visit import post_order
 from tenloom.runtime.model import Inputs, Model
 
 # Builds take turns, and each time is the least seen, so that other work on the machine matters little.
-_TURNS, _RUNS = 5, 3
+_TURNS, _RUNS = 12, 2
 
 
 def layer_times(models: Sequence[Model], inputs: Inputs) -> list[Mapping[str, float]]:
     """Return each model's seconds, by the names of its layers."""
-    turns = [[each.profile(inputs, _RUNS) for each in models] for _ in range(_TURNS)]
+    turns = [[each.profile(inputs, 1) for each in models] for _ in range(_TURNS)]
     times = [collections.defaultdict[str, float](float) for _ in models]
     for own, profiles in zip(times, zip(*turns, strict=True), strict=True):
         for kernel in zip(*profiles, strict=True):

@@ -11,7 +11,7 @@ from tenloom.base.files import extension
 from tenloom.base.text import counted, duration_text, size_text
 from tenloom.cli import options
 from tenloom.cli.check import agreement, given_inputs, report_as_json
-from tenloom.cli.models import open_model, precision_of, precision_text
+from tenloom.cli.models import open_model, precision_of, precision_text, read_samples
 from tenloom.cli.output import print_json, reporting, say
 from tenloom.runtime.model import Model
 from tenloom.target import Target
@@ -48,6 +48,13 @@ def compile(
     records: options.Records = None,
     precision: options.Level = None,
     weights: options.Weights = None,
+    max_error: Annotated[
+        float | None, typer.Option(help="Take the fastest arithmetic that stays within this relative error of float32.")
+    ] = None,
+    samples: Annotated[
+        list[Path] | None,
+        typer.Option(help="For --max-error: a real input as .npy or .npz, or a folder of such. May be repeated."),
+    ] = None,
     check: Annotated[bool, typer.Option(help="Compare the model with a reference before writing it.")] = True,
     files: options.InputFiles = None,
     size: options.Sizes = None,
@@ -81,6 +88,10 @@ def compile(
             raise typer.BadParameter("--ram and --flash are for a target like cortex-m4")
     if (files or size) and not check:
         raise typer.BadParameter("--input and --size are for the check, so they do not go with --no-check")
+    if (max_error is None) == bool(samples):
+        raise typer.BadParameter("--max-error and --samples go together")
+    if samples and (precision or weights or size):
+        raise typer.BadParameter("--max-error does not go with --precision, --weights or --size")
     with reporting():
         if not output.parent.is_dir():
             raise ArgumentError(f"there is no folder {output.parent} to write {output.name} in")
@@ -88,6 +99,7 @@ def compile(
         further = options.parse_states(state) | ({} if seed is None else {"seed": seed})
         further |= {} if assumptions else {"assumptions": False}
         further |= options.parse_precision(precision, weights)
+        further |= {"max_error": max_error, "samples": read_samples(samples)} if samples else {}
         compiled, source, seconds = open_model(model, shape, value, target, records, **further)
         if isinstance(compiled, CModel):
             compiled = compiled.within(**budgets)
@@ -98,12 +110,17 @@ def compile(
             report, unchecked = _checked(compiled, inputs, options.parse_sizes(size))
 
         if isinstance(compiled, CModel):
-            written = compiled.export(output, str(name), vectors=[inputs] if inputs else None)
+            vector = inputs or (compiled._definition and compiled._definition.held_out)
+            written = compiled.export(output, str(name), vectors=[vector] if vector else None)
             memory = dataclasses.replace(compiled.report, name=str(name))
             fields, ending = _memory_as_json(memory), ["", str(memory), "", f"Wrote {', '.join(map(str, written))}."]
         else:
             written = _write(compiled, output, name, cc)
             fields, ending = {}, [f"Wrote {' and '.join(map(str, written))} ({size_text(output.stat().st_size)})."]
+        budget = compiled.error_report
+        fields |= {
+            "error_report": budget and {**dataclasses.asdict(budget), "error": budget.error, "gain": budget.gain}
+        }
         layers, kernels = len(compiled._layers), len({layer.kernel for layer in compiled._layers})
         if as_json:
             specs = {
@@ -122,6 +139,7 @@ def compile(
                 *(f"  output {spec}" for spec in compiled.outputs),
                 *(f"  state  {spec}" for spec in compiled.states),
                 *([f"  builds {', '.join(compiled.cpus)}"] if compiled.cpus else []),
+                *(["", str(budget), ""] if budget else []),
                 agreement(report) if report else f"NOT CHECKED: {unchecked}",
                 *([f"The check ran the build for {compiled.cpus[0]}."] if report and compiled.cpus else []),
                 *ending,

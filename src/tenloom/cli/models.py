@@ -98,7 +98,7 @@ def open_model(
             if given:
                 raise typer.BadParameter(f"{name} is compiled already", param_hint=option)
         for option in further:
-            raise typer.BadParameter(f"{name} is compiled already", param_hint=f"--{option}")
+            raise typer.BadParameter(f"{name} is compiled already", param_hint=f"--{option.replace('_', '-')}")
         return Opened(tenloom.load(source), None, time.perf_counter() - start)
     planned = [tenloom.Target(each) for each in ([target] if isinstance(target, str) else target or ["llvm"])]
     if threads:
@@ -139,6 +139,17 @@ def read_inputs(model: Model, files: Sequence[str]) -> dict[str, Array]:
             is_bfloat16 = kinds.get(key) == "bfloat16" and array.dtype == "V2"  # As NumPy saves it.
             inputs[key] = array.view(dtypes.to_numpy("bfloat16")) if is_bfloat16 else array
     return inputs
+
+
+def read_samples(paths: Sequence[Path]) -> list[Array | dict[str, Array]]:
+    """Return the samples that `--samples` names. Each file is one."""
+    files = []
+    for path in paths:
+        found = sorted(x for x in path.iterdir() if extension(x) in (".npy", ".npz")) if path.is_dir() else [path]
+        if not found:
+            raise ArgumentError(f"the folder {path} has no .npy or .npz file")
+        files += found
+    return list(map(_load, files))
 
 
 def inputs_for(

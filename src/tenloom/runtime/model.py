@@ -121,9 +121,9 @@ class Model:
         """The `weights=` that it was compiled with, if any."""
         return self._precision.weights
 
-    @functools.cached_property
+    @property
     def error_report(self) -> ErrorReport | None:
-        """If it was compiled with `max_error=`: each layer's arithmetic, the error and the gain. It prints as a table."""
+        """If it was compiled with `max_error=`: each layer's arithmetic, the error and the gain."""
         return ErrorReport.from_notes(self._notes)
 
     @property
