@@ -14,6 +14,7 @@ from tenloom.ir.expr import ONE, ZERO, Load, constant_value
 from tenloom.relay import op, qnn
 from tenloom.relay.expr import Call, Constant, Expr, Function, layer
 from tenloom.relay.inference import instance_of
+from tenloom.relay.passes.constants import leaves
 from tenloom.relay.passes.movement import permute, view
 from tenloom.relay.patterns import Pattern, pattern_of
 from tenloom.relay.types import TensorType
@@ -34,6 +35,11 @@ def along(vector: Array, axis: int, value: Expr) -> Array:
     """Shape a vector to run along one axis of a value."""
     rank = len(value.checked_type.shape)
     return vector.reshape([-1 if at == axis % rank else 1 for at in range(rank)])
+
+
+def operands_of(node: Expr) -> list[Expr]:
+    """Return the tensors that a node takes, also within tuples."""
+    return [leaf for each in node._operands for leaf in leaves(each)]
 
 
 class Layer(ABC):
@@ -174,7 +180,7 @@ def _matmul(call: Call) -> Layer | None:
     product = Product.of(stage) if isinstance(stage, ComputeOp) and len(stage.reduce_axis) == 1 else None
     if product is None or not all(isinstance(each, Load) for each in product.factors):
         return None
-    given = dict(zip(instance.inputs, call.args, strict=True))
+    given = dict(zip(instance.inputs, operands_of(call), strict=True))
     reads = [each for each in product.factors if isinstance(each, Load) and each.source in given]
     reads.sort(key=lambda read: isinstance(given[read.source], Constant))
     if len(reads) < 2 or not isinstance(weight := given[reads[1].source], Constant):
@@ -205,11 +211,13 @@ def is_weighty(node: Expr) -> bool:
     """Tell whether a node is a float32 contraction or convolution: the work that narrower arithmetic speeds up."""
     if not isinstance(node, Call) or not isinstance(node.checked_type, TensorType):
         return False
-    return node.checked_type.dtype == "float32" and ("conv" in node.op.name or pattern_of(node) is Pattern.CONTRACTION)
+    # A depthwise convolution is only a window, and a product of one row and one column only a reduction.
+    is_named = any(word in node.op.name for word in ("conv", "dense", "matmul"))
+    return node.checked_type.dtype == "float32" and (is_named or pattern_of(node) is Pattern.CONTRACTION)
 
 
 def _layer(call: Call) -> Layer | None:
-    kinds = [each.checked_type for each in call.args]
+    kinds = [each.checked_type for each in operands_of(call)]
     if len(kinds) != 2 or not all(isinstance(each, TensorType) and each.dtype == "float32" for each in kinds):
         return None
     if any(size is ZERO for each in kinds for size in each.shape):

@@ -7,7 +7,7 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.budget.calibration import Statistics
-from tenloom.budget.layers import Array, Layer, layers_of
+from tenloom.budget.layers import Array, Layer, layers_of, operands_of
 from tenloom.budget.rounding import Rounded, rounded
 from tenloom.budget.smoothing import smoothing_gains
 from tenloom.ir.expr import Load
@@ -15,7 +15,6 @@ from tenloom.relay import qnn
 from tenloom.relay.control import all_functions
 from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple, layer
 from tenloom.relay.inference import instance_of
-from tenloom.relay.passes.constants import leaves
 from tenloom.relay.patterns import Pattern, pattern_of
 from tenloom.relay.qnn import Encoding, Quantized
 from tenloom.relay.types import TensorType
@@ -26,6 +25,7 @@ from tenloom.te.tensor import ComputeOp
 _ROUNDING = "double"
 _LOW, _HIGH = dtypes.integer_range("int8")
 _LARGEST_BIAS = 2**29
+_DEVIATIONS = 4
 _SMALLEST_SCALE = 2.0**-100
 _LAYOUTS = ("NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC")
 
@@ -54,7 +54,7 @@ def _kind(node: Expr) -> str | None:
     """Say how a call can work on int8, if it can."""
     if not isinstance(node, Call) or not node.args or not _is_float32(node) or node.attrs.get("out_layout"):
         return None
-    name, operands, attrs = node.op.name, [leaf for arg in node.args for leaf in leaves(arg)], node.attrs
+    name, operands, attrs = node.op.name, operands_of(node), node.attrs
     if not all(map(_is_float32, operands)):
         return None
     if name == "add" or (name == "concatenate" and isinstance(node.args[0], Tuple)):
@@ -75,10 +75,6 @@ def _ends(clip: Call) -> tuple[float, float]:
     return -np.inf if low is None else low, np.inf if high is None else high
 
 
-def _operands(node: Expr) -> list[Expr]:
-    return [leaf for arg in node._operands for leaf in leaves(arg)]
-
-
 def _readers(function: Function) -> dict[Expr, list[Expr]]:
     """Return the nodes from the last, with their readers. A tuple only passes values on."""
     readers: dict[Expr, list[Expr]] = {}
@@ -93,7 +89,7 @@ def _in_integers(function: Function, layers: Sequence[Layer], can_store: Callabl
     found: dict[Expr, None] = {}
     for node, readers in _readers(function).items():
         is_wanted = readers and all(each in calls or each in found for each in readers)
-        if is_wanted and node not in results and _kind(node) and all(map(can_store, [node, *_operands(node)])):
+        if is_wanted and node not in results and _kind(node) and all(map(can_store, [node, *operands_of(node)])):
             found[node] = None
     return found
 
@@ -102,14 +98,18 @@ def tensors_to_calibrate(function: Function, layers: Sequence[Layer]) -> list[Ex
     """Return the tensors that may be stored in int8."""
     between = _in_integers(function, layers, lambda value: True)
     return list(
-        dict.fromkeys([*(x.source for x in layers), *(x for node in between for x in (node, *_operands(node)))])
+        dict.fromkeys([*(x.source for x in layers), *(x for node in between for x in (node, *operands_of(node)))])
     )
 
 
+def _reach(peaks: Array) -> float:
+    return float(max(peaks.max(), peaks.mean() + _DEVIATIONS * peaks.std(ddof=int(len(peaks) > 1))))
+
+
 def _encoding(ends: Array) -> Encoding:
-    """`ends` has the axes (end, run, channel). Other inputs get as much more room as the runs' own extremes vary."""
+    """`ends` has the axes (end, run, channel). Other inputs get room by how much the runs' own extremes vary."""
     lows, highs = np.minimum(ends[0].min(1), 0), np.maximum(ends[1].max(1), 0)
-    low, high = lows.min() - lows.std(), highs.max() + highs.std()
+    low, high = -_reach(-lows), _reach(highs)
     scale = float(np.float32(max((high - low) / (_HIGH - _LOW), _SMALLEST_SCALE)))
     return Encoding(scale, int(np.clip(np.rint(_LOW - low / scale), _LOW, _HIGH)))
 
@@ -212,11 +212,11 @@ class _Writer:
         return own.finished(qnn.dequantize(sums))
 
     def _between_layers(self, call: Call) -> None:
-        kind, attrs, first = _kind(call), call.attrs, _operands(call)[0]
+        kind, attrs, first = _kind(call), call.attrs, operands_of(call)[0]
         if kind == "clip" and first not in self._stored:
             self._rounders[call] = lambda to: self._rounded(first, _clipped(to, _ends(call)))
             return
-        parts = list(map(self._int8, _operands(call)))
+        parts = list(map(self._int8, operands_of(call)))
         data = parts[0]
         if kind == "clip":
             self._rounders[call] = lambda to: qnn.requantize(data, _clipped(to, _ends(call)), _ROUNDING)
@@ -248,7 +248,7 @@ def float_operators(function: Function) -> tuple[str, ...]:
     found: dict[str, dict[str, None]] = {}
     for node in (node for each in all_functions(function) for node in post_order(each)):
         if isinstance(node, Call) and node.op.name not in ("qnn.quantize", "qnn.dequantize"):
-            values = _operands(node) if not all(isinstance(x, Constant) for x in _operands(node)) else []
+            values = operands_of(node) if not all(isinstance(x, Constant) for x in operands_of(node)) else []
             if (
                 any(getattr(x.checked_type, "dtype", "") in dtypes.FLOATS for x in values)
                 and pattern_of(node) is not Pattern.VIEW
