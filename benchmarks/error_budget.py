@@ -2,7 +2,7 @@
 
     python benchmarks/error_budget.py [--max-error 3e-2] [--samples 32] [--threads 1] [--layers] [NAME...]
 
-Needs the `networks` extra, scikit-learn, scikit-image and matplotlib, and downloads the networks.
+Needs the `networks` extra, and downloads the networks.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Photos and prose for the pretrained networks, from files that Python, scikit-learn and scikit-image come with."""
+"""Photos and prose for the pretrained networks, from files that Python and the `networks` extra come with."""
 
 import importlib.util
 import pydoc_data.topics

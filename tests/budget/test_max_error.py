@@ -5,8 +5,8 @@ import json
 import numpy as np
 import onnx
 import pytest
-from support import needs_package, needs_program
 from support.models import onnx_model
+from support.needs import needs_opencl, needs_package, needs_program
 from support.tflite_models import Reference, small_keyword_spotter, small_resnet
 from typer.testing import CliRunner
 
@@ -114,7 +114,7 @@ def test_check_uses_the_budget_and_a_held_out_sample(untimed):
     report = tenloom.check(model, against="onnxruntime")
     assert report.tolerance == 5e-2
     assert 1e-3 < max(report.errors) <= model.error_report.error * 1.001
-    with pytest.raises(MismatchError):
+    with pytest.raises(MismatchError, match="exceed the budget"):
         tenloom.check(model, rows()[0], tolerance=1e-4)
     with pytest.raises(ArgumentError, match="not for random ones"):
         tenloom.check(model, sizes={"rows": 3})
@@ -128,6 +128,25 @@ def test_labels_are_judged_by_their_scores_too(untimed, budget, is_int8):
     assert [spec.dtype for spec in model.outputs] == ["int32"]
     assert model.error_report.error == 0
     assert ("int8" in choices(model).values()) == is_int8
+
+
+def test_integers_count_by_the_share_that_differ_also_in_a_check(untimed):
+    x = relay.var("x", shape=(500, 200))
+    samples = [normal(500, 200, seed=seed) for seed in range(4)]
+    model = tenloom.compile(relay.argmax(relay.matmul(x, relay.const(W1)), axis=1), max_error=0.1, samples=samples)
+    held_out = samples[model.error_report.held_out[0]]
+    share = np.mean(model.run({"x": held_out})[0] != (held_out @ W1).argmax(1))
+    assert 0 < share == model.error_report.error == tenloom.check(model).errors[0]
+
+
+def test_a_gpu_and_a_list_of_cpus_take_a_budget():
+    needs_opencl()
+    for target in ("opencl", ["llvm", ARM]):
+        model = tenloom.compile(
+            perceptron(), {"rows": 90}, target, max_error=5e-2, samples=[normal(90, 200, seed=x) for x in (1, 2)]
+        )
+        assert model.error_report.gain >= 1
+        assert error(model.run(rows()[0])[0], perceptron_outputs(rows()[0]["x"])[0]) < 5e-2
 
 
 def test_layers_made_by_one_line_are_told_apart_and_infinite_outputs_are_kept(untimed):
@@ -210,6 +229,24 @@ def test_joins_pools_and_channels_of_many_sizes_stay_in_int8():
     assert model.error_report.in_float32 == ()
     fresh = {"x": normal(1, 3, 10, 10, seed=99)}
     assert error(model.run(fresh)[0], tenloom.compile(graph).run(fresh)[0]) < 0.1
+
+
+@pytest.mark.parametrize("target", ["llvm", "cortex-m4"])
+@pytest.mark.parametrize("case", ["no layer", "no weights", "no data", "dead", "huge", "tiny", "infinite"])
+def test_degenerate_models_hold_the_budget(untimed, case, target):
+    needs_program("cc")
+    x, weights = relay.var("x", shape=(8, 64)), normal(64, 128) * {"no weights": 0, "tiny": 1e-20}.get(case, 1)
+    samples = [normal(8, 64, seed=seed) * {"no data": 0, "huge": 1e25, "tiny": 1e-10}.get(case, 1) for seed in range(8)]
+    if case == "dead":
+        weights[:40], weights[:, :70] = 0, 0
+        samples = [each * (np.arange(64) % 3 == 0) for each in samples]
+    data = x + relay.const(np.where(np.arange(64), 0, np.inf)) if case == "infinite" else x
+    graph = relay.tanh(x) if case == "no layer" else relay.nn.relu(relay.matmul(data, relay.const(weights)))
+    graph = graph if case == "no layer" else relay.matmul(relay.clip(graph, -1e30, 1e30), relay.const(normal(128, 5)))
+    model = tenloom.compile(graph, target=target, max_error=0.1, samples=samples)
+    inputs = {"x": samples[model.error_report.held_out[0]]}
+    (actual,), (expected,) = model.run(inputs), tenloom.compile(graph).run(inputs)
+    assert np.linalg.norm((actual - expected).astype("float64")) <= 0.1 * np.linalg.norm(expected.astype("float64"))
 
 
 NAN = {"x": np.full((2, 200), np.nan, "float32")}

@@ -148,7 +148,9 @@ class _Checker:
     def _compare(self, inputs: Inputs, actual: list[Array], values: list[Array], usual: Sequence[Any]) -> _Comparison:
         if len(actual) != len(values):
             raise _refuse(f"the model has {len(actual)} outputs, and its source has {len(values)}")
-        expect = functools.partial(Expectation, is_narrow=self._allowance.is_narrow)
+        expect = functools.partial(
+            Expectation, is_narrow=self._allowance.is_narrow, counts=self._allowance.counts_integers
+        )
         expected = list(map(expect, values, usual))
         found = _Comparison(actual, expected, self._report(inputs, errors_of(actual, expected)))
         if found.agrees:
@@ -232,6 +234,8 @@ class _Checker:
             return None, f"The search for the first layer that differs stopped: {error}"
         if position < len(layers):
             return layers[position], f"The first layer that differs is {layers[position]}."
+        if self._model.error_report is not None:
+            return None, "No layer differs in float32, so these inputs exceed the budget. Add such ones to the samples."
         if is_eager:
             return None, "No layer differs from the module's import: that is wrong, or the module has changed since."
         return None, "No layer differs when the source is compiled afresh."
@@ -274,7 +278,7 @@ def _allowance(model: Model, graph: Graph, tolerance: float | None) -> Allowance
         tolerance = max(own, usual.tolerance, budget.max_error if budget else 0)
     if not 0 <= tolerance < math.inf:
         raise _refuse(f"the tolerance is {tolerance}", "Give zero or a finite, positive number.")
-    return usual._replace(tolerance=tolerance)
+    return usual._replace(tolerance=tolerance, counts_integers=budget is not None)
 
 
 def check_model(

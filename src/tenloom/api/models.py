@@ -46,9 +46,9 @@ class _Request:
 
     def __init__(
         self, target: Target, records: Any, shapes: ByName, values: ByName, state: Any, options: ImportOptions,
-        precision: Precision, budget: Budget | None = None,
+        precision: Precision, budget: Budget | None = None, threads: int | None = None,
     ) -> None:  # fmt: skip
-        self.precision, self.budget = precision, budget
+        self.precision, self.budget, self.threads = precision, budget, threads
         self._held_out: Inputs | None = None
         self.target, self.records, self.options = target, Records._given_or_entered(records), options
         self.shapes, self.values, self.state = shapes, fixed_inputs(values), _checked_state(state)
@@ -87,7 +87,12 @@ class _Request:
         if self.budget is not None:
             from tenloom.budget.choosing import within_budget  # Slow to import, and rarely needed.
 
-            build = functools.partial(collection_paused()(build_graph), records=self.records)
+            @collection_paused()
+            def build(graph: relay.Function, target: Target) -> Model:
+                model = build_graph(graph, target, self.records)
+                model._threads = self.threads
+                return model
+
             function, self._held_out = within_budget(function, self.budget, self.target, build)
         return builder.built(function)
 
@@ -177,7 +182,8 @@ def compile(
     threads = checked_threads(threads, is_for_cpu=target.kind.name == "llvm")
     options = ImportOptions(not (target.is_gpu or target.machine.is_plain_c), bool(assumptions), _checked_seed(seed))
     budget = Budget.checked(max_error, samples, precision=precision, weights=weights)
-    request = _Request(target, records, shapes, values, state, options, Precision.checked(precision, weights), budget)
+    allowed = Precision.checked(precision, weights)
+    request = _Request(target, records, shapes, values, state, options, allowed, budget, threads)
 
     def cache_key() -> str | None:
         is_plain = not request.values and request.records is None and example_inputs is None and len(targets) == 1

@@ -109,10 +109,14 @@ class Expectation:
     `usual` is given for hard inputs, and is the output's typical size on ordinary ones. Each element is then
     judged by its own size or the usual one, so that a few huge elements do not hide the errors of the rest.
     In narrow arithmetic, a small element among huge ones can be wholly off, so none counts for more than that.
+    With `counts`, the error of integers is the share of them that differ.
     """
 
-    def __init__(self, value: Array, usual: float | None = None, *, is_narrow: bool = False) -> None:
+    def __init__(
+        self, value: Array, usual: float | None = None, *, is_narrow: bool = False, counts: bool = False
+    ) -> None:
         self.value, self._usual, self._is_narrow = value, usual, is_narrow
+        self._counts = counts and value.dtype.name not in dtypes.FLOATS
         if usual is not None and value.size:
             sample = value.reshape(-1)[np.random.default_rng(0).integers(value.size, size=_PIECE)]
             self._usual = max(usual, float(np.median(_magnitudes(value if value.size <= _PIECE else sample))))
@@ -145,6 +149,8 @@ class Expectation:
         if not _is_alike(actual, self.value):
             same_kind = (actual.dtype, actual.ndim) == (self.value.dtype, self.value.ndim)
             return 0.0 if same_kind and self._other_shapes else math.inf  # A count of elements may hang on a tie.
+        if self._counts:
+            return sum(np.count_nonzero(each) for each in self._unexplained(actual)) / max(actual.size, 1)
         difference = _norm(self._unexplained(actual))
         if difference in (0, math.inf):
             return difference
@@ -167,7 +173,7 @@ class Expectation:
         """Return the same allowances around a more precise value."""
         if not _is_alike(value, self.value):
             return self
-        moved = Expectation(value, self._usual, is_narrow=self._is_narrow)
+        moved = Expectation(value, self._usual, is_narrow=self._is_narrow, counts=self._counts)
         moved._slack = self._slack
         return moved
 

@@ -12,6 +12,7 @@ class Allowance(NamedTuple):
     tolerance: float
     data: float = 0.0
     weights: float = 0.0
+    counts_integers: bool = False  # Whether integers are judged by the share of them that differ.
 
     @property
     def is_narrow(self) -> bool:

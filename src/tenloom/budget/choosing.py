@@ -223,7 +223,7 @@ class _Chooser:
             at, step = self._next(plans, at, bound, range(min(at + step, last), last)), step * 2
         return plans[last], np.zeros((1, len(self._floats)))
 
-    def chosen(self) -> Function:
+    def chosen(self) -> Chosen:
         """Return the graph to build, with its report."""
         options = self.options()
         plans = plans_for(options)
@@ -231,7 +231,7 @@ class _Chooser:
         seconds: Sequence[float | None] = None, None
         if self._is_timed:
             models = [self._float32] if plan is plans[-1] else [self._float32, self._built(self._plain, plan)]
-            seconds = times = timing.run_times(models, self.samples.typical)
+            seconds = times = [sum(each.values()) for each in timing.layer_times(models, self.samples.typical)]
             if times[-1] * LEAST_GAIN > times[0]:
                 plan, errors, seconds = plans[-1], errors * 0, times[:1]
         graph = self._planned(self._plain, plan)
@@ -253,10 +253,12 @@ class _Chooser:
             tuple(choice(*pair) for pair in plan.options.items()),
             float_operators(graph) if self._machine.is_plain_c else (),
         )
-        return graph.with_attr("notes", {**graph.attrs.get("notes", {}), **report.as_notes()})
+        # The hardest sample, among those whose integers are within the budget by themselves.
+        hardness = np.where(errors.max(1) <= self._max_error, errors.max(1), -1)
+        held_out = self.samples.inputs[self.samples.held_out[int(hardness.argmax())]]
+        return Chosen(graph.with_attr("notes", {**graph.attrs.get("notes", {}), **report.as_notes()}), held_out)
 
 
 def within_budget(function: Function, budget: Budget, target: Target, build: Callable[..., Model]) -> Chosen:
     """Choose each layer's arithmetic. `build(function, target=...)` compiles a graph."""
-    chooser = _Chooser(function, budget, target, build)
-    return Chosen(chooser.chosen(), chooser.samples.inputs[chooser.samples.held_out[0]])
+    return _Chooser(function, budget, target, build).chosen()

@@ -1,8 +1,6 @@
 """Each layer's time in each arithmetic: measured where the target is this machine, and estimated elsewhere."""
 
 import collections
-import math
-import time
 from collections.abc import Mapping, Sequence
 
 from tenloom.auto.structure import TYPICAL_EXTENT
@@ -17,7 +15,7 @@ from tenloom.relay.visit import post_order
 from tenloom.runtime.model import Inputs, Model
 
 # Builds take turns, and each time is the least seen, so that other work on the machine matters little.
-_TURNS, _RUNS = 12, 2
+_TURNS = 12
 
 
 def layer_times(models: Sequence[Model], inputs: Inputs) -> list[Mapping[str, float]]:
@@ -28,20 +26,6 @@ def layer_times(models: Sequence[Model], inputs: Inputs) -> list[Mapping[str, fl
         for kernel in zip(*profiles, strict=True):
             own[kernel[0].name] += min(each.seconds for each in kernel)
     return list(map(dict, times))
-
-
-def run_times(models: Sequence[Model], inputs: Inputs) -> list[float]:
-    """Return the seconds of a whole run of each model."""
-    best = [math.inf] * len(models)
-    for _ in range(_TURNS):
-        for at, model in enumerate(models):
-            session = model.session()
-            for _ in range(_RUNS):
-                session.reset()
-                start = time.perf_counter()
-                session.run(inputs)
-                best[at] = min(best[at], time.perf_counter() - start)
-    return best
 
 
 def layer_operations(function: Function) -> dict[str, float]:

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from tenloom.base.text import counted
+
 NOTE = "error_report"
 
 
@@ -49,7 +51,7 @@ class ErrorReport:
 
     @property
     def summary(self) -> str:
-        """The choices, the error and the gain, without the table of layers."""
+        """The choices, the error and the gain, without the lists of layers."""
         counts = collections.Counter(each.arithmetic for each in self.layers)
         listed = ", ".join(f"{count} in {name}" for name, count in counts.most_common())
         lines = [
@@ -63,7 +65,7 @@ class ErrorReport:
         else:
             lines.append("Gain: not measured, since the target is not this machine.")
         if self.in_float32:
-            lines.append(f"Still in float32: {', '.join(self.in_float32)}.")
+            lines.append(f"Still in float32: {counted(len(self.in_float32), 'place')}.")
         return "\n".join(lines)
 
     def __str__(self) -> str:
@@ -74,7 +76,7 @@ class ErrorReport:
         ]
         width = max(len(row[0]) for row in rows)
         table = [f"{name:{width}}  {kind:10}  {error:>7}  {gain:>5}".rstrip() for name, kind, error, gain in rows]
-        return "\n".join([*table, self.summary] if self.layers else [self.summary])
+        return "\n".join([*(table if self.layers else ()), self.summary, *(f"  {each}" for each in self.in_float32)])
 
     def as_notes(self) -> dict[str, Any]:
         """Return what a model stores of it, which is JSON."""
