@@ -10,7 +10,7 @@ WEIGHTS = ("float32", "int8", "int4")
 
 
 class Precision(NamedTuple):
-    """`layers` gives some of a model's layers, by name, a level of their own."""
+    """`layers` gives some of a model's layers, by name, a level of their own. An error budget chooses those."""
 
     level: str = "highest"
     weights: str | None = None

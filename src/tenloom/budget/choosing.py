@@ -112,7 +112,9 @@ class _Chooser:
 
     def _graph(self, function: Function, in_int8: Sequence[str], in_high: Sequence[str]) -> Function:
         graph = self._int8.applied(function, [each for each in self._layers if each.name in in_int8])
-        return graph.with_attr("precision", Precision(layers=dict.fromkeys(in_high, _HIGH))) if in_high else graph
+        # The int8 layers are listed too, so that the graph passes do not guard float32's accuracy before them.
+        levels = dict.fromkeys(in_int8, "highest") | dict.fromkeys(in_high, _HIGH)
+        return graph.with_attr("precision", Precision(layers=levels)) if levels else graph
 
     def _planned(self, function: Function, plan: Plan) -> Function:
         others = [name for name, each in plan.options.items() if each.arithmetic not in (FLOAT32, INT8)]

@@ -111,10 +111,7 @@ class Model:
     @property
     def precision(self) -> str:
         """The `precision=` that it was compiled with, or "mixed" if its layers have their own."""
-        is_mixed = self._precision.layers or (
-            self.error_report and any(each.arithmetic != "float32" for each in self.error_report.layers)
-        )
-        return "mixed" if is_mixed else self._precision.level
+        return "mixed" if self._precision.layers else self._precision.level
 
     @property
     def weights(self) -> str | None:

@@ -134,7 +134,8 @@ def _rule(sensitive: Collection[Expr], node: Expr, original: Expr) -> Expr:
 
 def use_winograd(function: Function) -> Function:
     """Run the pass."""
-    is_strict = function.attrs.get("precision", FULL_PRECISION).level == "highest"
+    precision = function.attrs.get("precision", FULL_PRECISION)
+    is_strict = precision.level == "highest" and not precision.layers
     sensitive = sensitive_values(function) if is_strict else ()
     result: Function = rewrite(function, functools.partial(_rule, sensitive))
     return result
