@@ -33,6 +33,7 @@ from tenloom.base.errors import (
     explain,
     user_line,
 )
+from tenloom.base.precision import FULL_PRECISION
 from tenloom.runtime.model import Array, Model
 from tenloom.runtime.samples import random_inputs
 
@@ -147,7 +148,9 @@ class _Checker:
     def _compare(self, inputs: Inputs, actual: list[Array], values: list[Array], usual: Sequence[Any]) -> _Comparison:
         if len(actual) != len(values):
             raise _refuse(f"the model has {len(actual)} outputs, and its source has {len(values)}")
-        expect = functools.partial(Expectation, is_narrow=self._allowance.is_narrow)
+        expect = functools.partial(
+            Expectation, is_narrow=self._allowance.is_narrow, counts=self._allowance.counts_integers
+        )
         expected = list(map(expect, values, usual))
         found = _Comparison(actual, expected, self._report(inputs, errors_of(actual, expected)))
         if found.agrees:
@@ -231,6 +234,8 @@ class _Checker:
             return None, f"The search for the first layer that differs stopped: {error}"
         if position < len(layers):
             return layers[position], f"The first layer that differs is {layers[position]}."
+        if self._model.error_report is not None:
+            return None, "No layer differs in float32, so these inputs exceed the budget. Add such ones to the samples."
         if is_eager:
             return None, "No layer differs from the module's import: that is wrong, or the module has changed since."
         return None, "No layer differs when the source is compiled afresh."
@@ -265,11 +270,15 @@ def _on_board(model: Model, board: "Board", sessions: contextlib.ExitStack | Non
 
 def _allowance(model: Model, graph: Graph, tolerance: float | None) -> Allowance:
     usual = allowance_for((spec.dtype for spec in (*model.inputs, *model.outputs)), model._precision)
+    own, budget = getattr(graph, "tolerance", 0.0), model.error_report
+    if budget is not None:
+        # The budget is all the allowance that narrow arithmetic gets.
+        usual = allowance_for((spec.dtype for spec in (*model.inputs, *model.outputs)), FULL_PRECISION)
     if tolerance is None:
-        tolerance = max(getattr(graph, "tolerance", 0.0), usual.tolerance)
+        tolerance = max(own, usual.tolerance, budget.max_error if budget else 0)
     if not 0 <= tolerance < math.inf:
         raise _refuse(f"the tolerance is {tolerance}", "Give zero or a finite, positive number.")
-    return usual._replace(tolerance=tolerance)
+    return usual._replace(tolerance=tolerance, counts_integers=budget is not None)
 
 
 def check_model(
@@ -294,6 +303,10 @@ def check_model(
     if definition is None:
         raise _refuse("this model does not know its source", "Check what `tenloom.compile` returns.")
     graph = graph_of(definition)
+    if inputs is None and model.error_report is not None:
+        if sizes or definition.held_out is None:
+            raise _refuse("an error budget holds for inputs like its samples, and not for random ones", "Give inputs.")
+        inputs = definition.held_out
     if isinstance(model := _as_its_source(model, graph), OneStep):
         inputs = inputs and model.completed(inputs)
     if against is not None and against not in graph.runners:

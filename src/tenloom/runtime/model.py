@@ -16,6 +16,7 @@ from tenloom.base import dtypes, progress
 from tenloom.base.errors import ArgumentError, ShapeError, TargetError
 from tenloom.base.precision import Precision
 from tenloom.runtime import native, nd
+from tenloom.runtime.error_report import ErrorReport
 from tenloom.runtime.executor import executor_of, refuse_overlaps
 from tenloom.runtime.fleet import Fleet, loaded
 from tenloom.runtime.function import checked_view
@@ -116,6 +117,11 @@ class Model:
     def weights(self) -> str | None:
         """The `weights=` that it was compiled with, if any."""
         return self._precision.weights
+
+    @property
+    def error_report(self) -> ErrorReport | None:
+        """If it was compiled with `max_error=`: each layer's arithmetic, the error and the gain."""
+        return ErrorReport.from_notes(self._notes)
 
     @property
     def _precision(self) -> Precision:
