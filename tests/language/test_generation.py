@@ -23,7 +23,7 @@ MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "conten
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("decoder")
-    decoder("llama", eos_token_id=[257], num_hidden_layers=1).save_pretrained(folder)
+    decoder("llama", initializer_range=0.03, num_hidden_layers=1).save_pretrained(folder)
     byte_tokenizer().save_pretrained(folder)
     return folder
 
@@ -92,7 +92,7 @@ def test_a_chat_reuses_its_prefix(lm, monkeypatch):
     assert session.tokens == [*TEXT, *first[:3], 7, 7, *wanted]
 
 
-def test_a_text_ends_at_its_end_token_or_its_context(folder, lm):
+def test_a_text_ends_at_its_end_token_or_its_context(lm):
     whole = list(lm.generate_tokens(TEXT))
     assert len(whole) == CONTEXT - len(TEXT)
     ending = tenloom.LanguageModel(lm.model, lm._description._replace(ends=[whole[6]]))

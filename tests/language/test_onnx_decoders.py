@@ -24,7 +24,8 @@ PLAIN = """
 """
 FUSED = """
     axes = Constant <value = int64[1] {1}> () lengths = ReduceSum <keepdims=0> (attention_mask, axes)
-    before = Sub(lengths, axes) seen = Cast <to=6> (before) longest = ReduceMax <keepdims=0> (lengths)
+    before = Sub(lengths, axes) seen = Cast <to=6> (before) shape = Shape(attention_mask)
+    one = Constant <value = int64 {1}> () longest = Gather(shape, one)
     total = Cast <to=6> (longest) other = Neg(x)
     y, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention <num_heads=2, kv_num_heads=2>
         (x, x, other, "past_key_values.0.key", "past_key_values.0.value", seen, total)

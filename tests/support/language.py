@@ -17,7 +17,7 @@ def decoder(kind, **changes):
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": CONTEXT}
     tokens = dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"])
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, initializer_range=0.2, **sizes | tokens | changes)
+    config = transformers.AutoConfig.for_model(kind, **{"initializer_range": 0.2} | sizes | tokens | changes)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 

@@ -26,7 +26,7 @@ _MOVABLE_BYTES = 1 << 16
 
 def identity_of(value: Value, packing: AffineRead | None) -> Hashable:
     """Return what is equal for weights that are stored alike."""
-    return value.storage.source, value.type if packing else None, repr(packing)
+    return value.storage.source, value.type if packing else None, json.dumps(packing)
 
 
 def packed(value: Value, packing: AffineRead | None) -> Array:
