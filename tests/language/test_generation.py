@@ -103,8 +103,8 @@ def test_a_text_ends_at_its_end_token_or_its_context(lm):
 
 @pytest.mark.parametrize(
     "bad, message",
-    [([1, VOCABULARY], "258 is out of range"), ([-1], "-1 is out of range"), ([], "no tokens"), ("hi", "the tokens are"),
-     ([1.0], "the tokens are"), ([1] * CONTEXT, "past the model's context")],
+    [([1, VOCABULARY], "258 is out of range"), ([-1], "-1 is out of range"), ([], "no tokens"),
+     ("hi", "the tokens are"), ([1.0], "the tokens are"), ([1] * CONTEXT, "past the model's context")],
 )  # fmt: skip
 def test_bad_tokens_leave_sessions_whole(lm, bad, message):
     first, second = lm.session(), lm.session()
@@ -142,7 +142,8 @@ def test_a_saved_model_needs_neither_pytorch_nor_transformers(lm, saved):
         import json, sys
         sys.modules["torch"] = sys.modules["transformers"] = None
         import tenloom
-        print(json.dumps(["".join(each({str(saved)!r}).generate("Why?", 30)) for each in (tenloom.load, tenloom.language_model)]))
+        models = [each({str(saved)!r}) for each in (tenloom.load, tenloom.language_model)]
+        print(json.dumps(["".join(each.generate("Why?", 30)) for each in models]))
     """
     text = "".join(lm.generate("Why?", 30))
     assert text and json.loads(subprocess.check_output([sys.executable, "-c", program])) == [text, text]

@@ -1,13 +1,14 @@
 """Small decoders with random weights, and a tokenizer of bytes."""
 
 import numpy as np
+
 from support.needs import needs_package
 
 VOCABULARY, CONTEXT = 258, 400
 TEMPLATE = (
     "{% for message in messages %}\n{% if message.role == 'tool' %}{{ raise_exception('no tools') }}{% endif %}\n"
-    "{{ bos_token }}{{ message.role }}: {% generation %}{{ message.content | tojson }}{% endgeneration %}{{ eos_token }}\n"
-    "{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
+    "{{ bos_token }}{{ message.role }}: {% generation %}{{ message.content | tojson }}{% endgeneration %}"
+    "{{ eos_token }}\n{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
 )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from tenloom import relay
 from tenloom.base.errors import ProgramError
+from tenloom.relay.narrow import narrow_constant
 
 Array = np.ndarray[Any, Any]
 
@@ -76,6 +77,8 @@ def weights(stored: Any, shape: Sequence[int], name: str, channel_axis: int = 0)
     if values.size != count:
         raise ProgramError(f"its {name} has {values.size} values, but the shape {list(shape)} needs {count}")
     values = _restored(stored.quantization, values.reshape(shape), channel_axis) if quantised else values
+    if values.dtype == np.float16:
+        return narrow_constant(values.reshape(shape))
     return relay.Constant(values.reshape(shape).astype(np.float32, copy=False))
 
 
