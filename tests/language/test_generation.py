@@ -5,10 +5,12 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support.language import CONTEXT, VOCABULARY, byte_tokenizer, decoder, tokens
+from support.programs import X86_TARGETS, runs_here
 from typer.testing import CliRunner
 
 import tenloom
@@ -165,3 +167,14 @@ def test_a_repositorys_code_does_not_run(tmp_path):
     with pytest.raises(FormatError, match="trust_remote_code"):
         tenloom.language_model(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_format_1_still_loads():
+    """The sample is for a baseline x86-64 CPU. Never make it again: it stands for what users keep."""
+    sample = Path(__file__).with_name("format_1.tlm")
+    if not runs_here(X86_TARGETS["sse2"]):
+        with pytest.raises(tenloom.TargetError, match="built for x86_64"):
+            tenloom.load(sample)
+        return
+    lm = tenloom.load(sample)
+    assert list(lm.generate_tokens(lm.tokenizer.prompt("Why?", None), 6)) == [28, 66, 233, 142, 240, 256]

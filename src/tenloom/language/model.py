@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
+import operator
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -215,5 +217,5 @@ class LanguageSession:
     def _become(self, tokens: Sequence[int]) -> None:
         """Hold other tokens, and keep the cache of those that begin both."""
         with self._owner._lock:
-            self._forget_from(len(os.path.commonprefix([self._tokens, list(tokens)])))
+            self._forget_from(sum(itertools.takewhile(bool, map(operator.eq, self._tokens, tokens))))
             self._tokens[:] = tokens
