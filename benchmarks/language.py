@@ -80,18 +80,25 @@ def rates(sides, text, length, turns):
 
 
 def batch_gain(lm, text):
-    first = lm.session()
-    first.feed(text[:PROMPT])
-    sessions = [first.fork() for _ in range(BATCH)]
-    many, one = (min(seconds(lm.feed, own, [[x]] * len(own)) for x in text[:16]) for own in (sessions, [first]))
-    return BATCH * one / many
+    def gain(length):
+        first = lm.session()
+        first.feed(text[:length])
+        sessions = [first.fork() for _ in range(BATCH)]
+        many, one = (min(seconds(lm.feed, own, [[x]] * len(own)) for x in text[:16]) for own in (sessions, [first]))
+        return f"{BATCH * one / many:.1f} times after {length} tokens"
+
+    return f"{gain(32)}, and {gain(PROMPT)}"
 
 
 def in_new_process(program, cache):
     """Return the seconds from before Tenloom is imported to the end of a program's first line."""
     timed = f"import time; start = time.perf_counter(); import tenloom; {program}"
     timed = timed.replace("\n", "; print(time.perf_counter() - start); ")
-    return float(subprocess.check_output([sys.executable, "-c", timed], env=os.environ | {"TENLOOM_CACHE": cache}))
+    return float(
+        subprocess.check_output(
+            [sys.executable, "-c", timed], env=os.environ | {"TENLOOM_CACHE": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        )
+    )
 
 
 def measure(name, title, gguf, text, reference, turns):
@@ -108,7 +115,7 @@ def measure(name, title, gguf, text, reference, turns):
         divergence = (np.exp(reference) * (reference - log_probabilities(side, text))).sum(1).mean()
         print(f"| {who} | {prompt:.0f} | {decoding:.1f} | {late:.1f} | {divergence:.2g} | {size / 1e6:.1f} |")
     share = short[0][1] * lm.model._program.constants.nbytes / roofline.bandwidth(29)
-    print(f"    decoding reads weights at {share:.0%} of a read loop; a batch gives {batch_gain(lm, text):.1f} times")
+    print(f"    decoding reads weights at {share:.0%} of a read loop; a batch gives {batch_gain(lm, text)}")
     print(f"    {compiling:.1f} s to compile, and {starting:.2f} s to the first token from a file", flush=True)
 
 
@@ -124,9 +131,7 @@ def main():
     reference = log_probabilities(Ours(wide), text)
     ((prompt, decoding),) = rates([Ours(wide)], text, PROMPT, options.turns)
     print("| | Prompt | Decoding | After 4,096 | KL | MB |")
-    print(
-        f"| default | {prompt:.0f} | {decoding:.1f} |\n    a batch gives {batch_gain(wide, text):.1f} times", flush=True
-    )
+    print(f"| default | {prompt:.0f} | {decoding:.1f} |\n    a batch gives {batch_gain(wide, text)}", flush=True)
     for title, gguf in zip(options.rows, options.gguf or [None] * len(options.rows), strict=True):
         measure(options.name, title, gguf, text, reference, options.turns)
 

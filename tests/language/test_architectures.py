@@ -51,7 +51,7 @@ def test_an_architecture(kind):
 
 @pytest.mark.parametrize(
     "precision, weights, bits, tolerance",
-    [(None, None, 16, 1e-5), ("high", None, 16.5, 3e-3), ("high", "int8", 8.3, 0.06), (None, "int4", 4.5, 0.6)],
+    [(None, None, 16, 1e-5), ("high", None, 16.5, 3e-3), (None, "int8", 8.3, 0.06), ("highest", "int4", 6.8, 0.6)],
 )
 def test_weights_stay_narrow_and_tied_ones_are_stored_once(precision, weights, bits, tolerance):
     sizes = {"hidden_size": 192, "intermediate_size": 192, "num_attention_heads": 2, "vocab_size": 2016}

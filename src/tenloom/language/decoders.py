@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from tenloom.base import dtypes
+from tenloom.runtime import nd
 from tenloom.runtime.model import Array, Model, Session
 
 _FEWEST_TOKENS = 256
@@ -102,7 +103,7 @@ class PooledDecoder(Decoder[_Slot]):
             if slots > own or positions > room:
                 own = max(slots, 2 * own) if slots > own else own
                 room = max(2 * positions, _FEWEST_TOKENS) if positions > room else room
-                new = np.empty((own, count, heads, room, channels), old.dtype)
+                new = np.asarray(nd.empty((own, count, heads, room, channels), old.dtype))
                 for slot in (slot for slot in list(self._slots.values()) if slot.length):
                     new[slot.number, :, :, : slot.length] = old[slot.number, :, :, : slot.length]
                 self._pools[name] = new

@@ -150,7 +150,8 @@ def language_model(
 ) -> LanguageModel:
     """Compile a decoder: a hub name, a folder, a module of `transformers` or an ONNX model. Or load a saved one.
 
-    `precision`, `weights`, `target` and `threads` are as for `compile`. `cache` is the dtype of the keys and values:
+    `precision`, `weights`, `target` and `threads` are as for `compile`, but rounded weights imply "high".
+    `cache` is the dtype of the keys and values:
     float16 if either of the first two is reduced, or else float32. `context` limits the tokens of a session.
     `tokenizer` is a name, a folder or a tokenizer, if it does not lie with the model.
     A repository's own code runs only with `trust_remote_code`.
@@ -163,6 +164,8 @@ def language_model(
         for name in (name for name, value in given.items() if value is not None):
             raise ArgumentError.here(f"{name}= does not apply to {source}, which is already compiled")
         return LanguageModel._of_saved(models.load(path, threads=threads), path)
+    if precision is None and weights in ("int8", "int4"):
+        options["precision"] = "high"  # Its error is a small part of the weights'.
     _check_options(options, cache, context, is_onnx=is_onnx)
     if is_onnx:
         folder = _folder_of(path) if path else None

@@ -15,7 +15,7 @@ from tenloom.relay.block_rounding import in_blocks
 from tenloom.relay.expr import Call, Constant, Expr, Function
 from tenloom.relay.inference import Instance, instance_of, is_looked_up, key_of
 from tenloom.relay.narrow import FEWEST_NARROW, Array, Blocks, NarrowConstant, is_finite
-from tenloom.relay.passes.precision import apply_precision
+from tenloom.relay.passes.precision import apply_precision, tied_weights
 from tenloom.relay.passes.precompute import Precomputed
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite
@@ -50,22 +50,24 @@ class _Plan(NamedTuple):
 
 
 class _Pass:
-    def __init__(
-        self, precision: Precision, machine: Machine, made: dict[Hashable, list[Constant]], *, in_sums: bool
-    ) -> None:
-        self._precision, self._machine, self._in_sums = precision, machine, in_sums
-        self._bits = BITS.get(precision.weights or "")
-        self._plans: dict[Hashable, _Plan | None] = {}
-        self._made = made
+    def __init__(self, function: Function, precision: Precision, machine: Machine) -> None:
+        self._precision, self._machine, self._tied = precision, machine, tied_weights(function)
+        self._made: dict[Hashable, list[Constant]] = {}
 
-    def rule(self, node: Expr, original: Expr) -> Expr:
+    def run(self, function: Function, *, in_sums: bool) -> Function:
+        """Rewrite the sums that can scale a block at once, or else any reader, which widens an element at a time."""
+        self._in_sums, self._plans = in_sums, dict[Hashable, _Plan | None]()
+        result: Function = rewrite(function, self._rule)
+        return result
+
+    def _rule(self, node: Expr, original: Expr) -> Expr:
         if not isinstance(node, Call) or not isinstance(node.checked_type, TensorType):
             return node
         constants = {at: each for at, each in enumerate(node.args) if isinstance(each, Constant) and self._suits(each)}
         if not constants or len(instance_of(node).inputs) != len(node.args):
             return node
         level = self._precision.of_layer(node.origin)
-        formats = tuple((at, _format_of(each), is_finite(each)) for at, each in constants.items())
+        formats = tuple((at, _format_of(each), self._bits(each), is_finite(each)) for at, each in constants.items())
         if (key := (key_of(node), formats, level)) not in self._plans:
             self._plans[key] = self._planned(node, instance_of(node), constants, level)
         if (plan := self._plans[key]) is None:
@@ -75,25 +77,26 @@ class _Pass:
 
     def _suits(self, constant: Constant) -> bool:
         is_large = constant._size >= FEWEST_NARROW and constant.checked_type.dtype == "float32"
-        return isinstance(constant, NarrowConstant) or (self._bits is not None and is_large)
+        return isinstance(constant, NarrowConstant) or (self._bits(constant) is not None and is_large)
 
     def _tables(self, constant: Constant, kind: Hashable, make: Tables) -> list[Constant]:
         if (constant, kind) not in self._made:
             self._made[constant, kind] = list(map(Constant, make(constant)))
         return self._made[constant, kind]
 
-    def _rounds(self, constant: Constant, axis: int) -> bool:
-        stored = constant.stored if isinstance(constant, NarrowConstant) else None
-        if self._bits is None or (isinstance(stored, Blocks) and stored.bits <= self._bits):
-            return False
-        return constant.checked_type.concrete_shape[axis] >= _SHORTEST_ROW and is_finite(constant)
+    def _bits(self, constant: Constant) -> int | None:
+        """Return the width that is asked for. A tied embedding gives the logits, which 4 bits would blur."""
+        bits = BITS.get(self._precision.weights or "")
+        return 8 if bits and constant in self._tied else bits
 
     def _stored(self, constant: Constant, axis: int | None) -> Any:
         """Return a constant's narrow form, if it has one. It may be rounded in blocks along an axis."""
-        stored = constant.stored if isinstance(constant, NarrowConstant) else None
-        if axis is None or self._bits is None or not self._rounds(constant, axis):
+        stored, bits = constant.stored if isinstance(constant, NarrowConstant) else None, self._bits(constant)
+        if axis is None or bits is None or (isinstance(stored, Blocks) and stored.bits <= bits):
             return stored
-        return in_blocks(stored if isinstance(stored, np.ndarray) else constant._array, axis, self._bits)
+        if constant.checked_type.concrete_shape[axis] < _SHORTEST_ROW or not is_finite(constant):
+            return stored
+        return in_blocks(stored if isinstance(stored, np.ndarray) else constant._array, axis, bits)
 
     def _planned(self, call: Call, instance: Instance, constants: dict[int, Constant], level: str) -> _Plan | None:
         makers, inputs = list[tuple[int, Hashable, Tables]](), list(instance.inputs)
@@ -177,9 +180,5 @@ def widen_weights(function: Function) -> Function:
 
 def narrow(function: Function, precision: Precision, machine: Machine) -> Function:
     """Give each kernel its arithmetic, and its weights in their width."""
-    tables: dict[Hashable, list[Constant]] = {}
-    function = rewrite(function, _Pass(precision, machine, tables, in_sums=True).rule)
-    function = apply_precision(function, precision, machine)
-    # What is left widens an element at a time.
-    result: Function = rewrite(function, _Pass(precision, machine, tables, in_sums=False).rule)
-    return result
+    weights = _Pass(function, precision, machine)
+    return weights.run(apply_precision(weights.run(function, in_sums=True), precision, machine), in_sums=False)

@@ -7,14 +7,23 @@ from tenloom.base.precision import Precision
 from tenloom.ir.visit import loads
 from tenloom.relay.expr import Call, Constant, Expr, Function
 from tenloom.relay.inference import Instance, instance_of, is_looked_up, key_of
-from tenloom.relay.narrow import NarrowConstant, is_finite
+from tenloom.relay.narrow import FEWEST_NARROW, NarrowConstant, is_finite
 from tenloom.relay.passes.precompute import Precomputed
 from tenloom.relay.types import TensorType
-from tenloom.relay.visit import post_order as nodes_of
-from tenloom.relay.visit import rewrite
+from tenloom.relay.visit import rewrite, users
 from tenloom.target.machine import Machine
 from tenloom.te.narrow.products import Product
 from tenloom.te.tensor import PlaceholderOp, Tensor, post_order
+
+
+def tied_weights(function: Function) -> set[Expr]:
+    """Return the constants that one call looks rows up in, and another reads in some other way."""
+    ways: dict[Expr, set[bool]] = {}
+    for value, readers in users(function).items():
+        for call in readers if isinstance(value, Constant) and value._size >= FEWEST_NARROW and readers[1:] else ():
+            if isinstance(call, Call) and len(instance_of(call).inputs) == len(call.args):
+                ways.setdefault(value, set()).add(is_looked_up(instance_of(call), call.args.index(value)))
+    return {value for value, found in ways.items() if len(found) > 1}
 
 
 def _prepared(call: Call, instance: Instance, known: Sequence[int], level: str, machine: Machine) -> Precomputed | None:
@@ -34,8 +43,7 @@ def apply_precision(function: Function, precision: Precision, machine: Machine) 
     """Run the pass."""
     operators: dict[Hashable, Precomputed | None] = {}
     # A narrow embedding stays as it is stored, so a product that is tied to it must not make a second copy.
-    reads = ((call, at, x) for call in nodes_of(function) if isinstance(call, Call) for at, x in enumerate(call.args))
-    tied = {x for call, at, x in reads if isinstance(x, NarrowConstant) and is_looked_up(instance_of(call), at)}
+    tied = {each for each in tied_weights(function) if isinstance(each, NarrowConstant)}
 
     def rule(node: Expr, original: Expr) -> Expr:
         if not isinstance(node, Call) or not isinstance(node.checked_type, TensorType):
