@@ -114,7 +114,7 @@ def measure(name, title, gguf, text, reference, turns):
     ):
         divergence = (np.exp(reference) * (reference - log_probabilities(side, text))).sum(1).mean()
         print(f"| {who} | {prompt:.0f} | {decoding:.1f} | {late:.1f} | {divergence:.2g} | {size / 1e6:.1f} |")
-    share = short[0][1] * lm.model._program.constants.nbytes / roofline.bandwidth(29)
+    share = short[0][1] * lm.model._program.constants.nbytes / roofline.bandwidth.__wrapped__(29)
     print(f"    decoding reads weights at {share:.0%} of a read loop; a batch gives {batch_gain(lm, text)}")
     print(f"    {compiling:.1f} s to compile, and {starting:.2f} s to the first token from a file", flush=True)
 

@@ -12,8 +12,9 @@ import tenloom.topi.testing
 from tenloom import te, topi
 from tenloom.auto.choices import Choices
 from tenloom.auto.scheduler import schedule_for
-from tenloom.ir.stmt import For, If
-from tenloom.ir.visit import statements
+from tenloom.ir import ops
+from tenloom.ir.stmt import PARALLEL_IF, For, If
+from tenloom.ir.visit import statements, substitute
 from tenloom.passes.pipeline import lower_function
 from tenloom.search.automatic import AutomaticSpace
 from tenloom.te.emit import to_function
@@ -174,3 +175,12 @@ def test_a_choice_that_does_not_fit_gives_way_to_the_nearest():
 def test_nothing_to_compute_is_refused():
     with pytest.raises(tenloom.ProgramError, match="nothing to compute"):
         tenloom.auto_schedule([te.placeholder((3,))])
+
+
+def test_a_loop_of_symbolic_size_is_launched_only_for_enough_work():
+    x, machine = te.placeholder((te.size_var("rows"), 70), name="x"), tenloom.Target("llvm").machine
+    space = AutomaticSpace([x, topi.nn.softmax(x)], machine)
+    function = lower_function(space.packed_function(space.by_rules(Choices()))[0], machine)
+    [test] = [x.pragmas[PARALLEL_IF] for x in statements(function.body) if isinstance(x, For) and x.pragmas]
+    for rows, is_launched in ((2, False), (5000, True)):
+        assert substitute(test, dict.fromkeys(test.free, ops.convert(rows))) is ops.const(is_launched, "bool")

@@ -125,6 +125,11 @@ def test_pipelines_that_cannot_be():
         pipelined_sums(2, 3)
 
 
+def prefer_tensor_cores(monkeypatch):
+    flag = Choices.flag
+    monkeypatch.setattr(Choices, "flag", lambda self, name, usual: flag(self, name, usual or name == "tensor_cores"))
+
+
 def as_tf32(array):
     """Eleven significant bits, with ties away from zero."""
     fraction, exponent = np.frexp(array.astype("float64"))
@@ -132,7 +137,8 @@ def as_tf32(array):
 
 
 @pytest.mark.parametrize("flips", [(False, False), (True, True)])
-def test_a_precision_asks_for_tf32(flips):
+def test_a_precision_allows_tf32(flips, monkeypatch):
+    prefer_tensor_cores(monkeypatch)
     random = np.random.default_rng(0)
     a, b = (random.standard_normal(shape, "float32") for shape in [(19, 24), (24, 20)])
     given = [np.ascontiguousarray(each.T if flip else each) for each, flip in zip((a, b), flips, strict=True)]
@@ -155,14 +161,14 @@ def test_a_pipelined_convolution_in_tf32(assert_runs):
     _, chosen, _ = assert_runs(
         outputs,
         lambda x, w: conv2d_nhwc_python(x, w, 1, 1),
-        wanted={"tensor.parts": 1},
+        wanted=on_tensor_cores(parts=1),
         planned_for=HOPPER,
         interpreted=False,
     )
     assert chosen["tensor_cores"] == 1 and chosen["tensor.stages"] > 1
 
 
-def test_only_what_suits_is_in_tf32():
+def test_only_what_suits_is_in_tf32(monkeypatch):
     def arithmetic(target, precision, depth=64):
         x = relay.var("x", shape=(1, depth, 9, 9))
         graph = relay.Function([x], relay.nn.conv2d(x, relay.const(small_integers(40, depth, 3, 3)), 2))
@@ -171,6 +177,8 @@ def test_only_what_suits_is_in_tf32():
         assert any("precision::tf32" in each.device.source for each in model._program.kernels) == ("tf32" in found)
         return found
 
+    assert arithmetic(HOPPER, "medium", 32) == {"float32"}
+    prefer_tensor_cores(monkeypatch)
     assert "tf32" in arithmetic(HOPPER, "medium")
     for case in [(HOPPER, "highest"), (HOPPER, "high", 12), ("cuda -arch=sm_75", "high")]:
         assert arithmetic(*case) == {"float32"}
@@ -180,7 +188,7 @@ def test_a_record_of_tf32_is_replayed():
     output = half_product(2048, 2048, 2048, "float32")
     args = [*inputs_of(output), output]
     space = space_for(args, tenloom.Target(HOPPER), "high")
-    trace = space.program(Choices({"0.tensor.stages": 2})).trace
+    trace = space.program(Choices({"0.tensor_cores": 1, "0.tensor.stages": 2})).trace
     record = replace(Task.automatic("product", space).record(Outcome.OK, {}), trace=trace, seconds=1, winner=True)
     for precision in ("high", "highest"):
         ptx = ptx_of(tenloom.kernel(args, HOPPER, records=(records := tenloom.Records(record)), precision=precision))

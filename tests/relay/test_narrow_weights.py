@@ -95,6 +95,14 @@ def test_so_do_other_readers(form, inputs, body, shape):
     assert weight_bits(compiled) < 19 * real.size
 
 
+def test_a_transposed_convolution_rearranges_halves_as_they_are():
+    (text, given, real), x = halves("float16", (32, 48, 4, 4)), normal(1, 32, 7, 9)
+    model = parsed(f"g (float[1, 32, 7, 9] x) => (y) {{ {text} y = ConvTranspose <strides=[2, 2]> (x, w) }}", **given)
+    compiled = tenloom.compile(model)
+    assert error(compiled.run({"x": x})[0], expected(model, {"x": x})[0]) < 1e-6
+    assert weight_bits(compiled) < 19 * real.size
+
+
 def test_weights_can_be_widened():
     text, given, real = halves("float16", (64, 48, 3, 3))
     model, x = parsed(f"g (float[1, 48, 20, 20] x) => (y) {{ {text} y = Conv(x, w) }}", **given), normal(1, 48, 20, 20)

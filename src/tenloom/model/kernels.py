@@ -114,7 +114,12 @@ class Kernel:
     @functools.cached_property
     def arithmetic(self) -> str:
         """The type that its products are taken in, or else that it computes in."""
-        return arithmetic_of(self.outputs, self._machine)
+        allowed = arithmetic_of(self.outputs, self._machine)
+        if allowed == "tf32" and not any(
+            x.intrinsic for each in self.schedule.stages for x in each._plan.marks.values()
+        ):
+            return "float32"
+        return allowed
 
     @functools.cached_property
     def traffic(self) -> Expr:

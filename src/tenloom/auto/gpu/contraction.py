@@ -205,10 +205,10 @@ def schedule_contraction(
     Returns False if only partial results are scheduled, which leaves the contraction as the sum of those.
     """
     _pack_weights(graph, found)
-    # They are the default only where a precision asks for TF32, since what they generate has not run on hardware.
+    # They are not the default, since what they generate has yet to run on hardware.
     if warpgroups.suits(gpu, found) and choices.flag("warpgroups", False):
         return warpgroups.schedule_on_warpgroups(graph, gpu, found, output, own, choices.about("warpgroup"))
-    if tensor_cores.suits(gpu, found) and choices.flag("tensor_cores", tensor_cores.is_tf32(found.stage)):
+    if tensor_cores.suits(gpu, found) and choices.flag("tensor_cores", False):
         return tensor_cores.schedule_on_tensor_cores(graph, gpu, found, output, own, choices.about("tensor"))
     core = found.stage
     element = max(dtypes.size_of(part.dtype) for part in (*formula_of(core).values, *formula_of(core).loads()))

@@ -12,6 +12,7 @@ from tenloom.ir.semantics import DOT_PRODUCTS
 from tenloom.relay.evaluate import Array, compiled, evaluate
 from tenloom.relay.expr import Attributes, Call, Constant, Expr, Function
 from tenloom.relay.inference import Instance, instance_of, key_of
+from tenloom.relay.narrow import NarrowConstant, narrow_constant
 from tenloom.relay.operator import Operator
 from tenloom.relay.passes.fusion import members_of
 from tenloom.relay.patterns import Pattern, pattern_of
@@ -102,6 +103,24 @@ def _elements(tensor: Tensor) -> int:
     return math.prod(size.value for size in tensor.shape if isinstance(size, IntImm))
 
 
+def _as_narrow(call: Call, original: Call) -> Expr:
+    """Store in 16 bits the tables that only rearrange weights which were stored so."""
+    kinds = {
+        x.stored.dtype for x in original.args if isinstance(x, NarrowConstant) and isinstance(x.stored, np.ndarray)
+    }
+
+    def narrowed(table: Expr) -> Expr:
+        for kind in kinds if isinstance(table, Constant) and table not in original.args else ():
+            assert isinstance(table, Constant)
+            with np.errstate(all="ignore"):
+                stored = table._array.astype(kind)
+            if table._array.dtype == np.float32 and np.array_equal(stored, table._array):
+                return narrow_constant(stored)
+        return table
+
+    return call._with_operands(list(map(narrowed, call.args))) if kinds else call
+
+
 def precompute_stages(function: Function) -> Function:
     """Run the pass. It is for layers that rearrange their weights, as a transposed convolution does."""
     operators: dict[Hashable, Precomputed | None] = {}
@@ -118,7 +137,7 @@ def precompute_stages(function: Function) -> Function:
             replaced = sum(_elements(inputs[at]) for at in known if at not in made.kept)
             operators[key] = made if 0 < sum(map(_elements, made.tables)) <= replaced else None
         operator = operators.get(key)
-        return node if operator is None else operator.call(node.args, node.attrs)
+        return node if operator is None else _as_narrow(operator.call(node.args, node.attrs), node)
 
     result: Function = rewrite(function, rule)
     return result
