@@ -115,6 +115,7 @@ class Lowering(HostWriter):
         self.need_known(instance_of(call).sizes)
         outputs = [self.scratch(kind, call.origin) for kind in tensor_types(call.checked_type)]
         for _, kind in outputs:
+            self.require_extents(kind, call.origin)
             if kind.is_static and math.prod(kind.concrete_shape) > limits.MAX_ELEMENTS:
                 raise limits.too_large(f"{call.origin} makes {kind}, of more than {limits.MAX_ELEMENTS} elements")
         self.program.calls.append(host.Call(len(self.program.calls), call, inputs, outputs))

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import ProgramError, TargetError
 from tenloom.ir.expr import TRUE, ZERO, Expr, Var
 from tenloom.ir.printer import plainly
@@ -55,6 +56,7 @@ class _Scope:
     pending: list[Requirement]
     stretches: list[tuple[frozenset[Var], Arena]] = field(default_factory=list)
     made: set[Storage] = field(default_factory=set)
+    checked: set[Expr] = field(default_factory=set)
 
 
 class HostWriter:
@@ -120,6 +122,21 @@ class HostWriter:
         first, *rest = [*labels, ""]
         kind = "argument" if self.from_data.isdisjoint(condition.free) else "data"
         self.emit(Require(condition, (plainly(message) + first, *rest), tuple(shown), kind))
+
+    def require_extents(self, kind: TensorType, origin: str) -> None:
+        """Check that no extent of a result is negative, which its kernel takes for granted."""
+        scope = self._scope
+        for size in kind.shape:
+            if not size.args or (condition := size >= 0) in scope.checked:
+                continue
+            scope.checked.add(condition)
+            if not Analyzer().holds(condition):
+                statements = scope.statements
+                if statements is self.program.body and size.free <= self.input_sizes:
+                    scope.statements = self.program.checks  # Before the caller allocates the outputs.
+                self.emit(*guards(condition))
+                self.require(condition, f"{origin} makes {kind}, so it needs {condition}")
+                scope.statements = statements
 
     def defined(self, sizes: Iterable[Var]) -> None:
         """Begin a stretch in which some more sizes are known."""

@@ -10,8 +10,10 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
-from tenloom.ir.expr import Expr, IntImm, SizeVar, index_const
+from tenloom.ir.expr import Expr, FloatImm, IntImm, SizeVar, index_const
 from tenloom.relay import limits
+
+_FINEST_SCALE = 1 << 10
 
 
 def Any() -> SizeVar:
@@ -23,6 +25,20 @@ def normal_size(size: Expr) -> Expr:
     """Return a size in the one form that equal sizes share."""
     size = Analyzer().simplify(size) if size.args else size
     return index_const(size.value) if isinstance(size, IntImm) else size
+
+
+def _in_integers(size: typing.Any) -> typing.Any:
+    """Write a size that is scaled in floats, as `int32(round(n * 1.5))`, as `nn.upsampling` computes it."""
+    if not (isinstance(size, Expr) and size.op == "cast" and size.args[0].op == "round"):
+        return size
+    product = size.args[0].args[0]
+    for whole, scale in (product.args, product.args[::-1]) if product.op == "mul" else ():
+        if isinstance(scale, FloatImm) and 0 < scale.value < math.inf:
+            whole = whole.args[0] if whole.op == "cast" else whole
+            top, bottom = scale.value.as_integer_ratio()
+            if whole.is_index and bottom <= _FINEST_SCALE:
+                return (2 * whole * top + bottom) // (2 * bottom)
+    return size
 
 
 class Type:
@@ -44,6 +60,7 @@ class TensorType(Type):
     __slots__ = ("dtype", "shape")
 
     def __init__(self, shape: typing.Any, dtype: typing.Any = "float32") -> None:
+        shape = list(map(_in_integers, shape)) if isinstance(shape, Iterable) else shape
         self.shape = tuple(map(normal_size, ops.convert_shape(shape, "a tensor type")))
         self.dtype = dtypes.canonical(dtype)
         # Expressions are interned, and `shape` keeps these alive.

@@ -1,7 +1,9 @@
 """Writes compiled code as an object file, an archive or a shared library."""
 
 import io
+import itertools
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -27,6 +29,14 @@ def object_file(artifact: Artifact) -> bytes:
     return llvm.emit(f"{artifact.source}\n{manifest}\n", artifact.triple, artifact.features)
 
 
+def _as_c(files: Sequence[str], options: Sequence[str]) -> list[str]:
+    """Return a driver's arguments, such that one for C++, as cross compilers often are, still reads `.c` files as C."""
+    if all(extension(file) in (".c", ".o", ".a", ".so") for file in (*files, *filter(os.path.isfile, options))):
+        options = [option for option in options if not re.fullmatch(r"--?std=\w+\+\+\w+", option)]
+    named = (("-x", "c", file, "-x", "none") if extension(file) == ".c" else (file,) for file in files)
+    return [*itertools.chain.from_iterable(named), *options]
+
+
 def create_shared(output: Any, objects: Any, options: Sequence[str] | None = None, cc: str | None = None) -> None:
     """Link object files into a shared library with the system's C compiler driver, or with `cc`."""
     driver = shlex.split(cc or os.environ.get("CC") or "cc")
@@ -36,7 +46,7 @@ def create_shared(output: Any, objects: Any, options: Sequence[str] | None = Non
         )
     files = [os.path.abspath(path) for path in ([objects] if isinstance(objects, str | os.PathLike) else objects)]
     with replacing(Path(output).absolute()) as scratch:
-        command = [*driver, "-shared", "-fPIC", "-o", str(scratch), *files, *(options or ()), "-lm"]
+        command = [*driver, "-shared", "-fPIC", "-o", str(scratch), *_as_c(files, options or ()), "-lm"]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if result.returncode:
             raise TenloomError(f"linking {output} failed:\n{result.stderr}")

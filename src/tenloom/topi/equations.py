@@ -8,8 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tenloom import te
+from tenloom.ir import ops
+from tenloom.ir.expr import Expr
 from tenloom.te import Tensor
-from tenloom.topi.sizes import Size, broadcast_shape, need_same, refuse, shape_of, shapes
+from tenloom.topi.sizes import Size, broadcast_shape, greatest, need_same, refuse, same_size, shape_of, shapes
 from tenloom.topi.stages import Position, define, spans
 
 __all__ = ["einsum"]
@@ -54,9 +56,21 @@ def _sizes(terms: Sequence[_Term]) -> dict[str, Size]:
     for tensor, labels in terms:
         for label, size in zip(labels, shape_of(tensor), strict=True):
             need_same("einsum", f"the label {label}", size, tensor.shape[labels.index(label)], tensor)
-            both = [[sizes.get(label, 1)], [size]]
-            (sizes[label],) = broadcast_shape("einsum", both, *(term.tensor for term in terms))
+            known = sizes.get(label, 1)
+            if isinstance(known, Expr) and isinstance(size, Expr) and not same_size(known, size):
+                # The larger one, so that the kernel's checks refuse sizes that neither agree nor stretch.
+                larger = ops.conditional("select", size.equal(1), known, greatest(known, size))
+                sizes[label] = ops.conditional("select", known.equal(1), size, larger)
+            else:
+                (sizes[label],) = broadcast_shape("einsum", [[known], [size]], *(term.tensor for term in terms))
     return sizes
+
+
+def _subscript(index: Any, size: Size, whole: Size) -> Any:
+    """Return the index along an axis, which is stretched if its size is 1."""
+    if isinstance(size, int) or same_size(size, whole):
+        return 0 if size == 1 else index
+    return ops.conditional("select", size.equal(1), 0, index)
 
 
 def _contracted(terms: Sequence[_Term], kept: Sequence[str], sizes: Mapping[str, Size]) -> _Term:
@@ -66,7 +80,7 @@ def _contracted(terms: Sequence[_Term], kept: Sequence[str], sizes: Mapping[str,
     def element(at: Position) -> Any:
         index = dict(zip([*kept, *summed], [*at, *ks], strict=True))
         first, *others = [
-            tensor(*(0 if size == 1 else index[label] for label, size in zip(labels, shape_of(tensor), strict=True)))
+            tensor(*(_subscript(index[x], size, sizes[x]) for x, size in zip(labels, shape_of(tensor), strict=True)))
             for tensor, labels in terms
         ]
         product = math.prod(others, start=first)

@@ -197,8 +197,8 @@ def _arg_reduce(name: str, data: Tensor, axis: Any, keepdims: bool, last: bool, 
     def pair(at: Position, ks: list[IterVar]) -> Any:
         return reducer((ravel(ks, sizes).astype(counter), data(*at)), axis=ks)
 
-    index, _ = reduce_over(data.shape, axes, keepdims, pair, f"T_{name}_pair", COMM_REDUCE_IDX)
-    return define(index.shape, lambda at: index(*at).astype(dtype), f"T_{name}", COMM_REDUCE_IDX)
+    index, _ = reduce_over(data.shape, axes, keepdims, pair, f"{data.name}_red_temp", COMM_REDUCE_IDX)
+    return define(index.shape, lambda at: index(*at).astype(dtype), f"{data.name}_red", COMM_REDUCE_IDX)
 
 
 def argmax(

@@ -14,10 +14,15 @@ from tenloom.topi.loops import by_loops, positions
 from tenloom.topi.sizes import (
     as_sizes,
     axis_of,
+    is_below,
     need_choice,
     need_rank,
     need_shape,
+    refuse,
     replaced,
+    same_size,
+    shape_of,
+    shapes,
     volume,
 )
 from tenloom.topi.stages import Position, checked_index, combined, define, stretched
@@ -98,7 +103,12 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str = "upda
 
 
 def segment_sum(data: Tensor, segment_ids: Tensor, num_segments: Any) -> Tensor:
-    """Add up the rows that have each id."""
+    """Add up the rows that have each id. Rows beyond the last id are left out."""
+    if data.ndim and segment_ids.ndim and not same_size(data.shape[0], segment_ids.shape[0]):
+        if is_below(shape_of(data)[0], shape_of(segment_ids)[0]):
+            raise refuse("segment_sum", f"there are more ids than rows in {shapes(data, segment_ids)}")
+        rows = data
+        data = define([segment_ids.shape[0], *rows.shape[1:]], lambda at: rows(*at), "T_segment_rows")
     zeros = full([num_segments, *data.shape[segment_ids.ndim :]], data.dtype, 0)
     return scatter_nd(zeros, reshape(segment_ids, [1, *segment_ids.shape]), data, "add")
 

@@ -9,9 +9,11 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, Expr
 from tenloom.te import Tensor
+from tenloom.topi.creation import vector
 from tenloom.topi.sizes import (
     Size,
     as_size,
+    as_sizes,
     axes_of,
     axis_of,
     ceildiv,
@@ -30,10 +32,10 @@ from tenloom.topi.sizes import (
     shape_of,
     shapes,
 )
-from tenloom.topi.stages import Position, as_subscript, chosen, define
+from tenloom.topi.stages import Position, as_subscript, checked_index, chosen, define
 from tenloom.topi.transform import reshape
 
-__all__ = ["concatenate", "split", "stack", "strided_set", "strided_slice"]
+__all__ = ["concatenate", "dynamic_strided_slice", "split", "stack", "strided_set", "strided_slice"]
 
 # Exporters write "to the end" as the greatest int32 or int64.
 _ENDLESS = 2**31 - 1
@@ -91,14 +93,41 @@ def strided_slice(
     """Slice as Python does, along `axes` or the leading ones. A symbolic bound must be within its axis.
 
     With `slice_mode="size"`, `end` holds lengths, of which -1 is all the rest, and every stride is 1.
+    Bounds that are tensors go to `dynamic_strided_slice`.
     """
     need_choice("strided_slice", "slice_mode", slice_mode, ("end", "size"))
+    if any(isinstance(each, Tensor) for each in (begin, end, strides)):
+        if axes is not None or slice_mode != "end":
+            raise refuse("strided_slice", 'bounds in tensors take neither axes nor slice_mode="size"')
+        return dynamic_strided_slice(a, begin, end, strides)
     runs = _runs("strided_slice", a, begin, end, strides, axes, slice_mode == "size")
+    bounds = [bound for each in (begin, end) for bound in (each if is_sequence(each) else [each]) if bound is not None]
+    is_symbolic = any(isinstance(as_size(bound), Expr) for bound in bounds)
     return define(
         [run.length for run in runs],
         lambda at: a(*(index * run.step + run.start for index, run in zip(at, runs, strict=True))),
-        "T_strided_slice",
+        "T_dynamic_strided_slice_with_axes" if is_symbolic else "T_strided_slice",
     )
+
+
+def dynamic_strided_slice(a: Tensor, begin: Any, end: Any, strides: Any = None, output_shape: Any = None) -> Tensor:
+    """Slice the leading axes by vectors of integers that are read when the kernel runs.
+
+    The result has `output_shape`, or else new symbolic sizes. The kernel stops if they are more than the slice has.
+    """
+    vectors = [x if x is None or isinstance(x, Tensor) else vector(x, "int64") for x in (begin, end, strides)]
+    for each in vectors:
+        if each is not None and (each.ndim != 1 or is_below(a.ndim, shape_of(each)[0])):
+            raise refuse("dynamic_strided_slice", f"{shapes(each)} is not a vector of bounds for {shapes(a)}")
+    runs = [_held_run(size, axis, *vectors) for axis, size in enumerate(shape_of(a))]
+    shape = [te.size_var(f"size{n}") for n in range(a.ndim)] if output_shape is None else as_sizes(output_shape)
+    if len(shape) != a.ndim:
+        raise refuse("dynamic_strided_slice", f"the shape {shape} is not that of a slice of {shapes(a)}")
+
+    def source(index: Expr, run: _Run) -> Any:
+        return checked_index(index, run.length, f"the result is larger than the slice of {a.name}") * run.step + run.start
+
+    return define(shape, lambda at: a(*map(source, at, runs)), "T_strided_slice_dynamic")
 
 
 def _held_run(size: Size, axis: int, *vectors: Tensor | None) -> _Run:
@@ -200,4 +229,8 @@ def split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
         shape = replaced(ary.shape, along, run.length)
         return define(shape, lambda at: ary(*replaced(at, along, at[along] + run.start)), "T_split")
 
-    return [piece(_run(shape_of(ary)[along], *ends, 1)) for ends in itertools.pairwise([None, *cuts, None])]
+    size, places = shape_of(ary)[along], [0, *map(as_size, cuts)]
+    if isinstance(size, Expr) and all(isinstance(each, int) for each in places) and places == sorted(places):
+        # Clamping would hide the sizes of the pieces. If the axis is too short, the kernel's checks say so.
+        return [piece(_Run(start, as_size(stop - start), 1)) for start, stop in itertools.pairwise([*places, size])]
+    return [piece(_run(size, *ends, 1)) for ends in itertools.pairwise([None, *cuts, None])]

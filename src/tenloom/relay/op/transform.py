@@ -7,7 +7,8 @@ from tenloom import topi
 from tenloom.relay.op.defining import from_topi, shaped_by
 from tenloom.relay.operator import operator
 from tenloom.te import Tensor
-from tenloom.topi.sizes import Size, as_size, as_sizes, axes_of, is_below, refuse, shape_of, shapes
+from tenloom.topi.sizes import Size, as_size, as_sizes, axes_of, is_below, refuse, shape_of, shapes, updated
+from tenloom.topi.stages import define
 
 __all__ = [
     "broadcast_to", "broadcast_to_like", "concatenate", "expand_dims", "expand_like", "layout_transform", "repeat",
@@ -98,4 +99,5 @@ def slice_like(data: Tensor, shape_like: Tensor, axes: Any = None) -> Tensor:
     along = range(min(data.ndim, shape_like.ndim)) if axes is None else axes_of("slice_like", axes, data)
     if any(axis >= shape_like.ndim or is_below(shape_of(data)[axis], shape_of(shape_like)[axis]) for axis in along):
         raise refuse("slice_like", f"cannot cut the axes {list(along)} of {shapes(data)} to {shapes(shape_like)}")
-    return topi.strided_slice(data, None, [shape_like.shape[axis] for axis in along], axes=along)
+    shape = updated(data.shape, along, [shape_like.shape[axis] for axis in along])
+    return define(shape, lambda at: data(*at), "T_strided_slice")

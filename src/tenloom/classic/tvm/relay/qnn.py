@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenloom import relay
+from tenloom.base import dtypes
 from tenloom.classic.paths import add_submodules
 from tenloom.relay import Expr, qnn
 from tenloom.relay.qnn import Encoding, Quantized
@@ -23,27 +24,41 @@ __all__ = [
 ]  # fmt: skip
 
 _ROUNDINGS = {"UPWARD": "single", "TONEAREST": "away"}
-_configured: ContextVar[str] = ContextVar("rounding", default="UPWARD")
-
-
-def _rounding(rounding: str = "None", compute_dtype: str = "None") -> str:
-    need_choice("requantize", "compute_dtype", compute_dtype, ("None", "int64"))
-    need_choice("requantize", "rounding", rounding, ("None", *_ROUNDINGS))
-    return _configured.get() if rounding == "None" else rounding
+_rounding: ContextVar[str] = ContextVar("rounding", default="UPWARD")
+_compute_dtype: ContextVar[str] = ContextVar("compute_dtype", default="int64")
 
 
 @contextlib.contextmanager
 def requantize_config(rounding: str = "None", compute_dtype: str = "None") -> Iterator[None]:
-    """Set the rounding of the operators that are made inside, where they have none of their own."""
-    token = _configured.set(_rounding(rounding, compute_dtype))
-    try:
+    """Set the rounding and the arithmetic of the operators that are made inside, where they have none of their own."""
+    need_choice("requantize", "compute_dtype", compute_dtype, ("None", "int64", "float32", "float64"))
+    need_choice("requantize", "rounding", rounding, ("None", *_ROUNDINGS))
+    with contextlib.ExitStack() as stack:
+        for setting, value in ((_rounding, rounding), (_compute_dtype, compute_dtype)):
+            if value != "None":
+                stack.callback(setting.reset, setting.set(value))
         yield
-    finally:
-        _configured.reset(token)
+
+
+def _stored_by_floats(x: Quantized, to: Encoding, dtype: str) -> Expr:
+    def number(value: Any, kind: str = dtype) -> Expr:
+        return relay.const(value, kind)
+
+    scale, zero_point = to._spread(x.values)
+    real = centered(x, "int64").astype(dtype) * number(x.scale / scale)
+    # Adding a half before rounding down would itself round.
+    below = relay.floor(real)
+    is_half, is_more = relay.equal(real - below, number(0.5)), real - below > number(0.5)
+    ties_up = is_half if _rounding.get() == "UPWARD" else relay.logical_and(is_half, real > number(0))
+    whole = relay.where(relay.logical_or(is_more, ties_up), below + number(1), below).astype("float64")
+    return relay.clip(whole + number(zero_point, "float64"), *dtypes.integer_range(to.dtype)).astype(to.dtype)
 
 
 def _stored(x: Quantized, scale: Any, zero_point: Any, dtype: str) -> Expr:
-    return qnn.requantize(x, Encoding(scale, zero_point, dtype), _ROUNDINGS[_rounding()]).values
+    to = Encoding(scale, zero_point, dtype)
+    if _compute_dtype.get() != "int64":
+        return _stored_by_floats(x, to, _compute_dtype.get())
+    return qnn.requantize(x, to, _ROUNDINGS[_rounding.get()]).values
 
 
 def requantize(
@@ -143,8 +158,10 @@ def concatenate(
     """Join tensors at the result's scale."""
     lists = (getattr(each, "fields", each) for each in (data, input_scales, input_zero_points))
     parts = [Quantized(*each) for each in zip(*lists, strict=True)]
+    if _compute_dtype.get() != "int64":
+        return relay.concatenate([_stored(x, output_scale, output_zero_point, parts[0].dtype) for x in parts], axis)
     to = Encoding(output_scale, output_zero_point, parts[0].dtype)
-    return qnn.concatenate(parts, axis, to, _ROUNDINGS[_rounding()]).values
+    return qnn.concatenate(parts, axis, to, _ROUNDINGS[_rounding.get()]).values
 
 
 def _tabulated(function: Callable[[Any], Any]) -> Callable[..., Expr]:

@@ -97,7 +97,9 @@ class Library(NamedFunctions):
     def create(self, *devices: Any) -> Executor:
         """Return an executor with inputs and outputs of its own."""
         _require_devices(*devices)
-        return Executor(self)
+        executor = Executor(self)
+        executor.devices = devices
+        return executor
 
     def _create_by_name(self, name: str, *devices: Device) -> Any:
         return self[name](*devices)
@@ -135,6 +137,8 @@ class Executor(NamedFunctions):
         "get_input", "get_input_index", "get_input_info", "get_input_name", "get_num_inputs", "get_num_outputs",
         "get_output", "load_params", "run", "set_input", "set_input_zero_copy", "set_output_zero_copy",
     )  # fmt: skip
+
+    devices: Sequence[Any] = ()
 
     def __init__(self, library: Library) -> None:
         super().__init__(library.model, {name: getattr(self, name) for name in self._EXPORTED})

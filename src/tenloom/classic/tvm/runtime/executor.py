@@ -93,5 +93,10 @@ class ExecutorWrapper:
 class AotModule(ExecutorWrapper):
     """Runs a model that was built with `Executor("aot")`."""
 
+    def __init__(self, module: Executor) -> None:
+        super().__init__(module)
+        if len(module.devices) > 1:
+            raise ArgumentError.here(f"an ahead-of-time executor runs on one device, not {len(module.devices)}")
+
 
 add_submodules(__name__, "aot_executor")

@@ -74,12 +74,27 @@ def bilinear_resize_python(
     return _references.resize2d_python(image, scale, layout, "linear", coordinate_transformation_mode)
 
 
+def poolnd_python(
+    np_data: Any, kernel: Any, strides: Any, dilation: Any, padding_before: Any, padding_after: Any, pool_type: str,
+    count_include_pad: bool = True, ceil_mode: bool = False, dtype: Any = "float32", layout: str | None = None,
+) -> Any:  # fmt: skip
+    """Pool as classic TVM's reference does: a maximum counts padding as 0, or else as the lowest finite number."""
+    window = kernel, strides, dilation, padding_before, padding_after
+    result = _references.poolnd_python(np_data, *window, pool_type, count_include_pad, ceil_mode, dtype, layout)
+    if pool_type != "max":
+        return result
+    # The share of each window that holds data.
+    inside = _references.poolnd_python(np.ones(np_data.shape), *window, "avg", True, ceil_mode, "float64", layout)
+    lowest = (np.finfo if result.dtype.kind == "f" else np.iinfo)(result.dtype).min
+    return np.where(inside < 1, np.maximum(result, 0 if count_include_pad else lowest), result)
+
+
 upsampling3d_python, trilinear_resize3d_python = upsampling_python, bilinear_resize_python
 
 __all__ = [
     "bilinear_resize_python", "compare_numpy_tvm", "dispatch", "get_broadcast_schedule", "get_conv2d_nchw_implement",
-    "get_elemwise_schedule", "get_injective_schedule", "get_reduce_schedule", "trilinear_resize3d_python",
-    "upsampling3d_python", "upsampling_python",
+    "get_elemwise_schedule", "get_injective_schedule", "get_reduce_schedule", "poolnd_python",
+    "trilinear_resize3d_python", "upsampling3d_python", "upsampling_python",
 ]  # fmt: skip
 __all__ += paths.adopt(__name__, _references)
 

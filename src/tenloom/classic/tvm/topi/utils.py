@@ -1,5 +1,6 @@
 """Helpers for writing operators and their schedules."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,7 +19,7 @@ from tenloom.topi.sizes import Size
 __all__ = [
     "ceil_div", "const_matrix", "const_vector", "equal_const_int", "get_const_float", "get_const_int",
     "get_const_tuple", "get_float_tuple", "get_max_power2_factor", "get_shape", "is_dynamic_shape", "is_empty_shape",
-    "prod", "ravel_index", "simplify", "traverse_inline", "unravel_index",
+    "nchw_pack_layout", "nchw_xc_layout", "prod", "ravel_index", "simplify", "traverse_inline", "unravel_index",
 ]  # fmt: skip
 
 prod, ravel_index, ceil_div = sizes.volume, sizes.ravel, sizes.ceildiv
@@ -75,6 +76,16 @@ def unravel_index(idx: Any, shape: Any) -> list[Any]:
 def get_shape(src_shape: Any, src_layout: str, dst_layout: str) -> tuple[Size, ...]:
     """Return the shape that a tensor has in another layout."""
     return tuple(DataLayout("get_shape", dst_layout).shape(DataLayout("get_shape", src_layout).sizes(src_shape)))
+
+
+def nchw_pack_layout(layout_info: str) -> bool:
+    """Tell whether a layout is NCHW with blocks of the batch and of the channels, as `NCHW2n8c` is."""
+    return re.fullmatch(r"NCHW(\d*n\d*c|\d*c\d*n)", layout_info) is not None
+
+
+def nchw_xc_layout(layout_info: str) -> bool:
+    """Tell whether a layout is NCHW with only a block of the channels, as `NCHW8c` is."""
+    return re.fullmatch(r"NCHW\d+c", layout_info) is not None
 
 
 def get_max_power2_factor(n: int, max_value: int | None = None) -> int:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tenloom.base.errors import ProgramError
 from tenloom.classic.tvm.relay.backend._metadata import Description, FunctionInfo
 from tenloom.classic.tvm.relay.backend._options import Executor, Runtime
 from tenloom.classic.tvm.runtime._c_library import CLibrary
@@ -57,6 +58,15 @@ class ExecutorFactoryModule(Library):
     def function_metadata(self) -> dict[str, FunctionInfo]:
         """What is known of each kernel, by name, and of the whole model, as `__tvm_main__`."""
         return self._description.function_metadata(self.target[0])
+
+    @property
+    def output_names(self) -> list[str]:
+        """The names of the results, in an archive and in its C interface."""
+        count, given = len(self.model.outputs), self.ir_mod["main"].attrs.get("output_tensor_names")
+        names = [f"output{at if count > 1 else ''}" for at in range(count)] if given is None else list(map(str, given))
+        if len(names) != count or len(set(names)) != count:
+            raise ProgramError.here(f"output_tensor_names is {names}", f"Give {count} different names.")
+        return names
 
     def get_params(self) -> dict[str, NDArray]:
         """Return copies of the constants after folding, as `p0`, `p1` and so on. The library holds them already."""

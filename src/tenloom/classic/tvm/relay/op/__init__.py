@@ -4,6 +4,7 @@ from typing import Any
 
 from tenloom.classic.paths import add_submodules, adopt
 from tenloom.classic.tvm.relay.op import image, nn
+from tenloom.classic.tvm.relay.ty import dtype_of
 from tenloom.relay import op as _op
 from tenloom.relay.expr import Expr
 from tenloom.relay.operator import get_operator
@@ -14,6 +15,11 @@ from tenloom.relay.qnn.scaling import multiplied
 def get(op_name: str) -> Any:
     """Return an operator by its name, such as `nn.conv2d`."""
     return get_operator(op_name)
+
+
+def sum(data: Expr, axis: Any = None, keepdims: bool = False, exclude: bool = False) -> Expr:
+    """Add the elements along some axes. The result has their dtype, so a sum of booleans is an "or"."""
+    return (_op.any if dtype_of(data) == "bool" else _op.sum)(data, axis, keepdims, exclude)
 
 
 def scatter(data: Expr, indices: Expr, updates: Expr, axis: int) -> Expr:
@@ -31,6 +37,6 @@ def fixed_point_multiply(data: Expr, multiplier: int, shift: int) -> Expr:
     return multiplied(data, multiplier, shift, Encoding(1, 0, "int32"), "single").values
 
 
-__all__ = ["fixed_point_multiply", "get", "image", "nn", "scatter", "scatter_add"]
+__all__ = ["fixed_point_multiply", "get", "image", "nn", "scatter", "scatter_add", "sum"]
 __all__ += adopt(__name__, _op)
 add_submodules(__name__, "algorithm op reduce tensor transform")
