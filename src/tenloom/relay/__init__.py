@@ -19,6 +19,8 @@ from tenloom.relay.op.products import *  # noqa: F403
 from tenloom.relay.op.reduce import *  # noqa: F403
 from tenloom.relay.op.transform import *  # noqa: F403
 from tenloom.relay.operator import Operator, get_operator, operator
+from tenloom.relay.parser import from_text
+from tenloom.relay.printer import to_text
 from tenloom.relay.types import Any, FuncType, TensorType, TupleType
 from tenloom.relay.visit import bind, free_vars
 
@@ -43,11 +45,13 @@ __all__ = [
     "build",
     "const",
     "free_vars",
+    "from_text",
     "get_operator",
     "layer",
     "op",
     "operator",
     "qnn",
+    "to_text",
     "var",
 ]
 __all__ += op.__all__  # Imported from each of its modules, which is how type checkers come to see them.

@@ -125,7 +125,9 @@ def dynamic_strided_slice(a: Tensor, begin: Any, end: Any, strides: Any = None, 
         raise refuse("dynamic_strided_slice", f"the shape {shape} is not that of a slice of {shapes(a)}")
 
     def source(index: Expr, run: _Run) -> Any:
-        return checked_index(index, run.length, f"the result is larger than the slice of {a.name}") * run.step + run.start
+        return (
+            checked_index(index, run.length, f"the result is larger than the slice of {a.name}") * run.step + run.start
+        )
 
     return define(shape, lambda at: a(*map(source, at, runs)), "T_strided_slice_dynamic")
 
@@ -229,8 +231,4 @@ def split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
         shape = replaced(ary.shape, along, run.length)
         return define(shape, lambda at: ary(*replaced(at, along, at[along] + run.start)), "T_split")
 
-    size, places = shape_of(ary)[along], [0, *map(as_size, cuts)]
-    if isinstance(size, Expr) and all(isinstance(each, int) for each in places) and places == sorted(places):
-        # Clamping would hide the sizes of the pieces. If the axis is too short, the kernel's checks say so.
-        return [piece(_Run(start, as_size(stop - start), 1)) for start, stop in itertools.pairwise([*places, size])]
-    return [piece(_run(size, *ends, 1)) for ends in itertools.pairwise([None, *cuts, None])]
+    return [piece(_run(shape_of(ary)[along], *ends, 1)) for ends in itertools.pairwise([None, *cuts, None])]

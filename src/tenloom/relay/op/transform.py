@@ -1,5 +1,6 @@
 """Operators that reshape, reorder, cut and join tensors."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,20 @@ from tenloom import topi
 from tenloom.relay.op.defining import from_topi, shaped_by
 from tenloom.relay.operator import operator
 from tenloom.te import Tensor
-from tenloom.topi.sizes import Size, as_size, as_sizes, axes_of, is_below, refuse, shape_of, shapes, updated
+from tenloom.topi.sizes import (
+    Size,
+    as_size,
+    as_sizes,
+    axes_of,
+    axis_of,
+    is_below,
+    is_sequence,
+    refuse,
+    replaced,
+    shape_of,
+    shapes,
+    updated,
+)
 from tenloom.topi.stages import define
 
 __all__ = [
@@ -29,9 +43,26 @@ layout_transform = from_topi("layout_transform", topi.layout_transform, "data")
 broadcast_to = from_topi("broadcast_to", topi.broadcast_to, static="shape")
 concatenate = from_topi("concatenate", topi.concatenate, "data")
 stack = from_topi("stack", topi.stack, "data")
-split = from_topi("split", topi.split, "data", static="indices_or_sections")
 strided_slice = from_topi("strided_slice", topi.strided_slice, "data", static="begin end strides axes")
 strided_set = from_topi("strided_set", topi.strided_set, "data", static="begin end strides")
+
+
+def _piece(data: Tensor, axis: int, start: Size, stop: Size) -> Tensor:
+    shape = replaced(data.shape, axis, as_size(stop - start))
+    return define(shape, lambda at: data(*replaced(at, axis, at[axis] + start)), "T_split")
+
+
+@shaped_by("split", "indices_or_sections")
+def split(data: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
+    """Cut along an axis: into a number of equal parts, or before each of a list of indices.
+
+    A symbolic axis must reach the last of some rising indices, so that each piece has the size that they say.
+    """
+    along, cuts = axis_of("split", axis, data), [0, *as_sizes(indices_or_sections)]
+    rises = all(isinstance(cut, int) for cut in cuts) and cuts == sorted(cuts)
+    if isinstance(size := shape_of(data)[along], int) or not (is_sequence(indices_or_sections) and rises):
+        return topi.split(data, indices_or_sections, along)
+    return [_piece(data, along, *ends) for ends in itertools.pairwise([*cuts, size])]
 
 
 def _spelled_out(data: Tensor, old: Sequence[Size], codes: Sequence[Size], allowzero: bool) -> list[Size]:

@@ -83,7 +83,7 @@ def _model(module: CFactoryModule, now: str) -> tuple[dict[str, Any], dict[str, 
     files: dict[str, str | bytes] = {
         **_code(sources),
         f"parameters/{name}.params": save_param_dict(module.get_params()),
-        f"src/{name}.relay": str(module.ir_mod["main"]),
+        f"src/{name}.relay": module.ir_mod.astext(show_meta_data=False),
     }
     files |= {f"executor-config/graph/{name}.graph": module.graph_json} if module.executor.name == "graph" else {}
     files |= _interface(sources) if module.executor.name == "aot" else {}

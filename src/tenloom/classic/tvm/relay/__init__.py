@@ -1,7 +1,6 @@
 """`tvm.relay`."""
 
 import importlib
-from types import ModuleType
 
 from tenloom.classic.paths import add_submodule, adopt
 from tenloom.classic.tvm.contrib import graph_executor as _executor  # noqa: F401  (Programs count on this import.)
@@ -26,8 +25,10 @@ for _name, _module in {"function": expr, "image": op.image, "nn": op.nn, "param_
     add_submodule(__name__, _name, _module)
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> object:
     """Import the larger submodules on first use."""
-    if name not in ("dataflow_pattern", "frontend", "qnn", "testing"):
+    if name in ("fromtext", "parse", "parse_expr"):
+        return getattr(__getattr__("parser"), name)
+    if name not in ("dataflow_pattern", "frontend", "parser", "qnn", "testing"):
         raise AttributeError(f"Tenloom has no tvm.relay.{name}. docs/classic.md lists what it has.")
     return importlib.import_module(f"{__name__}.{name}")

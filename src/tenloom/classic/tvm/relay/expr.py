@@ -8,6 +8,7 @@ from tenloom.ir.stmt import IRModule
 from tenloom.relay import expr as core
 from tenloom.relay.expr import Constant, Expr, If, Tuple, TupleGetItem, Var, const, var
 from tenloom.relay.operator import Operator
+from tenloom.relay.printer import to_text
 from tenloom.relay.types import TupleType
 from tenloom.relay.visit import bind
 
@@ -128,13 +129,19 @@ def _with_attr(function: core.Function, key: Any, value: Any = None) -> core.Fun
     return function._with(function.params, ret_type=function._declared, attrs=attrs)
 
 
+def _astext(graph: Expr | IRModule, show_meta_data: bool = True) -> str:
+    if isinstance(graph, IRModule) and not all(isinstance(each, Expr) for each in graph.values()):
+        return graph.script()
+    return f'#[version = "0.0.5"]\n{to_text(graph, with_data=show_meta_data)}\n'
+
+
 def _field_count(value: Expr) -> int:
     return len(list(iter(value)))
 
 
 _ADDED: dict[type, dict[str, Any]] = {
     Expr: {
-        "astext": lambda expr, show_meta_data=True: expr._text(),
+        "astext": _astext,
         "astuple": lambda expr: expr,
         "span": None,
     },
@@ -153,6 +160,7 @@ _ADDED: dict[type, dict[str, Any]] = {
         "get_str": lambda attrs, name: str(attrs[name]),
     },
     IRModule: {
+        "astext": _astext,
         "__init__": _initialize,
         "__setitem__": _define,
         "update_func": _define,

@@ -20,8 +20,18 @@ def sum(data: _Tensor, axis: _Any = None, keepdims: bool = False) -> _Tensor:
 
 
 __all__ = [
+    "fast_erf",
+    "fast_exp",
+    "fast_tanh",
+    "image",
+    "nn",
+    "scatter",
+    "scatter_add",
     "sum",
-    "fast_erf", "fast_exp", "fast_tanh", "image", "nn", "scatter", "scatter_add", "tag", "testing", "util", "utils",
+    "tag",
+    "testing",
+    "util",
+    "utils",
 ]  # fmt: skip
 __all__ += _paths.adopt(__name__, _topi)
 
