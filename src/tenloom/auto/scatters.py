@@ -4,7 +4,7 @@ from collections import Counter
 
 from tenloom.auto.structure import size_of
 from tenloom.ir.expr import Expr, Load
-from tenloom.ir.ops import as_index
+from tenloom.ir.ops import as_index, conjuncts
 from tenloom.ir.visit import rewrite_loads, subexpressions, substitute
 from tenloom.te.scatters import find_scatter
 from tenloom.te.schedule import Schedule
@@ -54,5 +54,6 @@ def use_scatters(schedule: Schedule) -> None:
         if isinstance(stage.op, ComputeOp) and stage.op.reduce_axis and stage.group is None:
             feeding = _feeding(schedule, stage, readers)
             parts = subexpressions(*(expr for each in (stage, *feeding) for expr in each.op.formula.expressions()))
-            if any(part.reads and part.op in ("eq", "lt", "le", "gt", "ge") for part in parts):
+            picks = any(part.op == "eq" for part in conjuncts(stage.op.formula.where))
+            if picks or any(part.reads and part.op in ("eq", "lt", "le", "gt", "ge") for part in parts):
                 _use_scatter(schedule, stage, feeding)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tenloom.relay import op, qnn
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, const, layer, var
 from tenloom.relay.functions import bind_parameters, main_function
+from tenloom.relay.gradients import gradient, register_gradient
 from tenloom.relay.op import image as image
 from tenloom.relay.op import nn as nn
 from tenloom.relay.op.creation import *  # noqa: F403
@@ -47,10 +48,12 @@ __all__ = [
     "free_vars",
     "from_text",
     "get_operator",
+    "gradient",
     "layer",
     "op",
     "operator",
     "qnn",
+    "register_gradient",
     "to_text",
     "var",
 ]

@@ -9,6 +9,7 @@ from tenloom.ir.functions import *  # noqa: F403
 from tenloom.te.axis import IterVar, reduce_axis, size_var, thread_axis, var
 from tenloom.te.define import compute, placeholder, tag_scope
 from tenloom.te.extern import ExternOp, extern
+from tenloom.te.gradients.reverse import gradient
 from tenloom.te.inlining import inline_elementwise, inline_injective
 from tenloom.te.intrinsic import TensorIntrin, decl_tensor_intrin
 from tenloom.te.layouts import AXIS_SEPARATOR
@@ -46,6 +47,7 @@ __all__ = [
     "create_schedule",
     "decl_tensor_intrin",
     "extern",
+    "gradient",
     "inline_elementwise",
     "inline_injective",
     "max",

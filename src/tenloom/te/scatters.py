@@ -105,6 +105,8 @@ def find_scatter(op: ComputeOp, formula: Formula) -> Scatter | None:
         formula.values[0], identity_of(combiner.operator, formula.values[0].dtype), combiner.operator == "add"
     )
     found.conditions = list(map(_as_ascending, [*ops.conjuncts(formula.where), *found.conditions]))
+    # A `where` may also pick by a formula of the term's position, as the gradient of a resize does.
+    picks, reducing = set(ops.conjuncts(formula.where)), {axis.var for axis in formula.spans}
     always = set(unconditional_parts(found.conditions[:1]))
 
     def is_safe(expr: Expr) -> bool:
@@ -118,7 +120,8 @@ def find_scatter(op: ComputeOp, formula: Formula) -> Scatter | None:
             continue
         first = relevant[0]
         for data, side in (first.args, first.args[::-1]) if first.op == "eq" else ():
-            if data.reads and taken.isdisjoint(data.free) and (position := _position(data, side, axis)) is not None:
+            is_pick = data.reads or (first in picks and not data.free.isdisjoint(reducing))
+            if is_pick and taken.isdisjoint(data.free) and (position := _position(data, side, axis)) is not None:
                 found.equal[axis] = position, first
         bounds = [each for each in relevant if each.op in ("lt", "le")]
         for lower, upper in (bounds, bounds[::-1]) if len(bounds) == 2 and axis not in found.equal else ():

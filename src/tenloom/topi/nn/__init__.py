@@ -2,6 +2,7 @@
 
 from tenloom.topi.nn import activations as _activations
 from tenloom.topi.nn import attentions as _attentions
+from tenloom.topi.nn import backward as _backward
 from tenloom.topi.nn import blocks as _blocks
 from tenloom.topi.nn import convolution as _convolution
 from tenloom.topi.nn import deformable as _deformable
@@ -16,6 +17,7 @@ from tenloom.topi.nn import transposed as _transposed
 from tenloom.topi.nn import upsample as _upsample
 from tenloom.topi.nn.activations import *  # noqa: F403
 from tenloom.topi.nn.attentions import *  # noqa: F403
+from tenloom.topi.nn.backward import *  # noqa: F403
 from tenloom.topi.nn.blocks import *  # noqa: F403
 from tenloom.topi.nn.convolution import *  # noqa: F403
 from tenloom.topi.nn.deformable import *  # noqa: F403
@@ -32,6 +34,7 @@ from tenloom.topi.nn.upsample import *  # noqa: F403
 __all__ = []
 __all__ += _activations.__all__
 __all__ += _attentions.__all__
+__all__ += _backward.__all__
 __all__ += _blocks.__all__
 __all__ += _convolution.__all__
 __all__ += _deformable.__all__

@@ -8,6 +8,7 @@ from tenloom.base.context import PassContext
 from tenloom.base.errors import ArgumentError
 from tenloom.classic.paths import add_submodules
 from tenloom.classic.tvm.relay import _layouts, _rewrites
+from tenloom.classic.tvm.relay._gradients import gradient
 from tenloom.classic.tvm.relay.build_module import build_config
 from tenloom.ir.passes import ModulePass, Pass, PassInfo, PrintIR, Sequential, module_pass, pass_decorator
 from tenloom.ir.stmt import IRModule
@@ -22,6 +23,7 @@ __all__ = [
     "PartialEvaluate", "PassContext", "PrintIR", "RemoveUnusedFunctions", "Sequential", "SimplifyExpr",
     "SimplifyInference", "ToGraphNormalForm", "build_config", "function_pass", "module_pass",
 ]  # fmt: skip
+__all__ += ["FirstOrderGradient", "gradient"]
 
 
 class FunctionPass(ModulePass):
@@ -68,6 +70,7 @@ def FoldConstantExpr(expr: Any, mod: Any = None) -> Any:
     return constants.fold_constants(expr)
 
 
+FirstOrderGradient = _named("FirstOrderGradient", 0, gradient)
 InferType = _named("InferType", 0)
 FoldConstant = _named("FoldConstant", 2, constants.fold_constants)
 PartialEvaluate = _named("PartialEvaluate", 1, constants.fold_constants)

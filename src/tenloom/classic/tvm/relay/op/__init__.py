@@ -5,11 +5,14 @@ from typing import Any
 from tenloom.classic.paths import add_submodules, adopt
 from tenloom.classic.tvm.relay.op import image, nn
 from tenloom.classic.tvm.relay.ty import dtype_of
+from tenloom.relay import gradients as _gradients
 from tenloom.relay import op as _op
 from tenloom.relay.expr import Expr
 from tenloom.relay.operator import get_operator
 from tenloom.relay.qnn import Encoding
 from tenloom.relay.qnn.scaling import multiplied
+
+_gradient_levels: dict[str, int] = {}
 
 
 def get(op_name: str) -> Any:
@@ -20,6 +23,18 @@ def get(op_name: str) -> Any:
 def sum(data: Expr, axis: Any = None, keepdims: bool = False, exclude: bool = False) -> Expr:
     """Add the elements along some axes. The result has their dtype, so a sum of booleans is an "or"."""
     return (_op.any if dtype_of(data) == "bool" else _op.sum)(data, axis, keepdims, exclude)
+
+
+def register_gradient(op_name: str, fgradient: Any = None, level: int = 10) -> Any:
+    """Give an operator a gradient, unless it has one of a higher level. With no function, this is a decorator."""
+
+    def register(rule: Any) -> Any:
+        if level >= _gradient_levels.get(op_name, level):
+            _gradients.register_gradient(op_name)(rule)
+            _gradient_levels[op_name] = level
+        return rule
+
+    return register if fgradient is None else register(fgradient)
 
 
 def scatter(data: Expr, indices: Expr, updates: Expr, axis: int) -> Expr:
@@ -38,5 +53,6 @@ def fixed_point_multiply(data: Expr, multiplier: int, shift: int) -> Expr:
 
 
 __all__ = ["fixed_point_multiply", "get", "image", "nn", "scatter", "scatter_add", "sum"]
+__all__ += ["register_gradient"]
 __all__ += adopt(__name__, _op)
 add_submodules(__name__, "algorithm op reduce tensor transform")
