@@ -175,10 +175,6 @@ def test_pool_grad(kind, taps, stride, padding, ceil_mode, include_pad):
     result = classic_topi.nn.pool_grad(*tensors, *settings)
     tvm.build(classic_topi.x86.schedule_pool_grad(result), [*tensors, result], "llvm")(head, x.detach().numpy(), actual)
     np.testing.assert_allclose(actual, expected, atol=1e-6)
-    call = getattr(relay.nn, f"{kind}_pool2d_grad")(
-        head, x.detach().numpy(), *settings[:3], ceil_mode=ceil_mode, **options
-    )
-    np.testing.assert_allclose(classic.create_executor().evaluate(call).numpy(), expected, atol=1e-6)
 
 
 def test_conv2d_backward_weight():

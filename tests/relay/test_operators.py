@@ -421,6 +421,17 @@ CASES = {
         lambda *xs: [ref.deformable_conv2d_nchw_python(*xs, 1, 0, 1, 1, 1)] * 2,
         IMAGE, noise(3, 4, 7, 5), noise(2, 4, 1, 2),
     ),
+    "gradients": (
+        lambda head, x: [
+            nn.max_pool2d_grad(head, x, 2, 2), nn.avg_pool2d_grad(head, x, 2, 2),
+            nn.conv2d_backward_weight(head, x, 2, kernel_size=2),
+        ],
+        lambda head, x: [
+            *(ref.pool_grad_nchw(x, head, 2, 2, 0, kind, False) for kind in ("max", "avg")),
+            ref.conv2d_backward_weight_python(head, x, 2, 2, 0),
+        ],
+        noise(3, 4, 3, 3), IMAGE,
+    ),
     **{
         f"{family.__name__} in {data.ndim - 2}": family(data)
         for family in (pooling, convolutions, resizing)
