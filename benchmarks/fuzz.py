@@ -27,6 +27,7 @@ KINDS = {
     "te": ("te_schedules.run", 155),
     "tir": ("tir_schedules.run", 105),
     "tangles": ("tir_tangles.run", 1),
+    "stencils": ("tir_stencils.run", 20),
     "layers": ("automatic.run", 32),
     "onnx-layers": ("layers.run", 8),
     "integers": ("integers.run", 5),

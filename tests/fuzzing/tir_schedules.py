@@ -13,12 +13,13 @@ from support.values import fenced
 import tenloom
 from tenloom import tir
 from tenloom.analysis.races import RaceWarning
+from tenloom.analysis.witnesses import variables_of
 from tenloom.interp import interpret
 from tenloom.ir.equality import assert_structural_equal
-from tenloom.ir.stmt import Block, Buffer, For
+from tenloom.ir.stmt import Block, Buffer, For, Seq
 from tenloom.ir.visit import buffers_written
 from tenloom.script import from_source
-from tenloom.tir.schedule import queries
+from tenloom.tir.schedule import BlockRV, queries
 from tenloom.tir.schedule.testing import verify_trace_roundtrip
 
 
@@ -33,7 +34,7 @@ class Stepper:
         while pending:
             inner = self.sch.get_child_blocks(pending.pop())
             found += inner
-            pending += [block for block in inner if isinstance(self.sch.get_sref(block).stmt.body, Block | For)]
+            pending += [block for block in inner if isinstance(self.sch.get(block).body, Block | For | Seq)]
         return found
 
     def _loop(self, block):
@@ -44,6 +45,8 @@ class Stepper:
         steps = [self.split] * 5 + [self.compute_at, self.reverse_compute_at] * 8 + [self.reorder, self.fuse] * 3
         steps += [self.mark, self.inline, self.cache] * 3 + [self.decompose, self.rfactor] * 3
         steps += [self.blockize, self.layout, self.annotate, self.sampled, self.reshape]
+        steps += [self.merge, self.partition, self.cache_by_axes, self.cache_at, self.cache_other]
+        steps += [self.roll, self.unpad, self.relabel]
         steps += [self.bind, self.bind, self.bind, self.cache] * 6 * self.threads
         blocks = self._blocks()
         wild = self.rng.random() < 0.1
@@ -53,10 +56,16 @@ class Stepper:
                 return step(block)
 
     def _suits(self, step, block):
-        site = self.sch.get_sref(block)
+        site = self.sch._site(block, BlockRV)
         if step in (self.decompose, self.rfactor):
             return site.stmt.init is not None
-        near = {self.compute_at: queries.producers, self.reverse_compute_at: queries.consumers}.get(step)
+        if step == self.unpad:
+            return getattr(getattr(site.stmt.body, "value", None), "op", "") == "if_then_else"
+        near = {
+            self.compute_at: queries.producers,
+            self.roll: queries.producers,
+            self.reverse_compute_at: queries.consumers,
+        }.get(step)
         if step == self.inline:
             return site.stmt.init is None and len(site.scope.units) > 1
         return near is None or bool(near(site))
@@ -101,6 +110,49 @@ class Stepper:
             self.sch.cache_read(block, self.rng.choice([0, 0, 1]), scope, self.rng.choice([None, [block]]))
         else:
             self.sch.cache_write(block, 0, scope, self.sch.get_consumers(block)[: self.rng.choice([0, 0, 1])])
+
+    def merge(self, block):
+        nests = [self.sch.get_loops(each) for each in (block, self.rng.choice(self._blocks()))]
+        self.sch.merge(*self.rng.choice(list(zip(*nests, strict=False)) or [()]))
+
+    def partition(self, block):
+        factors = self.rng.choice([[1], [2], [None, 1], [1, None, 2], [2, 1]])
+        self.sch.loop_partition(self._loop(block), factors, self.rng.random() < 0.8)
+
+    def cache_by_axes(self, block):
+        role, stmt = self.rng.choice(["read", "write"]), self.sch.get(block)
+        free = variables_of(span.min for box in getattr(stmt, f"{role}s")[:1] for span in box.region)
+        used, index_map = [n for n, axis in enumerate(stmt.axes) if axis.var in free], self._index_map()
+        getattr(self.sch, f"reindex_cache_{role}")(block, 0, "local", lambda *at: index_map(*(at[n] for n in used)))
+
+    def cache_at(self, block):
+        self.rng.choice([self.sch.read_at, self.sch.write_at])(self._loop(block), block, 0, "local")
+
+    def cache_other(self, block):
+        if self.rng.random() < 0.5:
+            self.sch.cache_inplace(block, 0, "local")
+        else:
+            self.sch.cache_index(block, "global", self.rng.choice([0, 0, 2]))
+
+    def roll(self, block):
+        producer = self.rng.choice(self.sch.get_producers(block) or self._blocks())
+        with contextlib.suppress(tir.ScheduleError):
+            self.sch.compute_at(producer, self._loop(block))
+        self.sch.rolling_buffer(producer, 0)
+
+    def unpad(self, block):
+        self.sch.decompose_padding(block, self._loop(block))
+
+    def relabel(self, block):
+        stmt = self.sch.get(block)
+        steps = [
+            lambda: self.sch.reorder_block_iter_var(block, self.rng.sample(range(len(stmt.axes)), len(stmt.axes))),
+            lambda: self.sch.unsafe_hide_buffer_access(block, "read", [0]),
+            lambda: self.sch.unsafe_set_dtype(block, 0, "float64"),  # It holds every value of these programs.
+        ]
+        if buffers_written(stmt).isdisjoint(self.sch.mod["main"].params):
+            steps.append(lambda: self.sch.set_axis_separator(block, ("write", 0), [self.rng.choice([1, 2])]))
+        self.rng.choice(steps)()
 
     def decompose(self, block):
         self.sch.decompose_reduction(block, self._loop(block))
@@ -150,7 +202,9 @@ class Stepper:
             self.sch.compute_at(block, self.sch.sample_compute_location(block), preserve_unit_loops=True)
         else:
             loop = self._loop(block)
-            self.sch.split(loop, self.sch.sample_perfect_tile(loop, self.rng.choice([2, 3]), 4))
+            sample = self.rng.choice([self.sch.sample_perfect_tile, self.sch.sample_partitioned_tile])
+            options = [4] if sample == self.sch.sample_perfect_tile else [1, 2]
+            self.sch.split(loop, sample(loop, self.rng.choice([2, 3]), *options))
 
 
 def scheduled(seed, *, threads):

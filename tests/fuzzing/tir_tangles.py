@@ -36,13 +36,18 @@ def _steps(sch):
     loops = list({sch.get(loop).var: loop for nest in nests for loop in nest}.values())
     for loop in loops:
         yield from ((name, loop) for name in ("parallel", "vectorize", "blockize"))
-        yield from [("split", loop, [None, 2]), ("rfactor", loop, 0)]
+        yield from [("split", loop, [None, 2]), ("rfactor", loop, 0), ("loop_partition", loop, [1])]
+    yield from itertools.product(["merge"], loops, loops)
     for block, nest in zip(blocks, nests, strict=True):
         yield from [("compute_inline", block), ("reverse_compute_inline", block), ("blockize", [block])]
         yield from [("cache_write", block, 0, "local"), ("reindex", block, ("write", 0))]
         for at in (0, 1):
             yield from [("cache_read", block, at, "local"), ("cache_read", block, at, "local", [block])]
             yield "reindex", block, ("read", at)
+        yield from [("cache_inplace", block, 0, "local"), ("cache_index", block, "local"), ("rolling_buffer", block, 0)]
+        for name, count in itertools.product(["reindex_cache_read", "reindex_cache_write"], [1, 2]):
+            yield name, block, 0, "local", lambda *at, count=count: at[:count][::-1]
+        yield from itertools.product(["read_at", "write_at"], nest, [block], [0], ["local"])
         yield "transform_block_layout", block, lambda *at: at[::-1]
         yield "pad_einsum", block, [2] * len(nest)
         yield from (("fuse", *pair) for pair in itertools.pairwise(nest))

@@ -218,3 +218,55 @@ def test_a_misspelt_scope_and_the_other_kind_of_schedule_are_refused():
             step("B", 0, "shard")
     with pytest.raises(ScheduleError, match="applies to a tir"):
         sch.trace.apply_to_schedule(te.create_schedule(b.op))
+
+
+def test_a_handle_gives_the_same_node_each_time():
+    sch = schedule(original := matmul())
+    block = sch.get_block("C")
+    reference, (i, _, k) = sch.get_sref(block), sch.get_loops(block)
+    assert sch.get(block) is sch.get(block) is reference.stmt is sch.get(reference)
+    assert sch.get(block).same_as(sch.state.mod["main"].body.body.body.body)
+    assert sch.state.get_sref(sch.get(block)) is sch.get_sref(original.body.body.body.body) is reference
+    assert reference.parent is sch.get_sref(k)
+    assert sch.get_sref(i).parent.parent is None
+    copy = sch.copy()
+    assert not copy.get_sref(i).same_as(sch.get_sref(i))
+    assert copy.get_sref(i).stmt.same_as(sch.get_sref(i).stmt)
+    before, gone = sch.get(block), sch.get_sref(i)
+    outer, _ = sch.split(i, [None, 2])
+    assert gone.stmt is None
+    assert reference.stmt is sch.get(block)
+    assert not before.same_as(reference.stmt)
+    for owner, handle in [(sch, i), (copy, outer)]:
+        with pytest.raises(IndexError):
+            owner.get_sref(handle)
+
+
+def test_the_dependencies_in_a_scope():
+    sch = schedule(matmul_relu())
+    init = sch.decompose_reduction("Y", sch.get_loops("Y")[0])
+    scope = sch.state.get_block_scope(sch.get_sref(sch.get_block("root")))
+    found = [(each.dst.stmt.name, each.kind.name) for each in scope.get_deps_by_src(sch.get_sref(init))]
+    assert found == [("Y_update", "RAW"), ("Y_update", "WAW"), ("C", "RAW")]
+    assert scope.get_deps_by_dst(sch.get_sref(init)) == []
+
+
+def test_output_blocks_at_any_depth():
+    sch = schedule(two_steps())
+    for name in "BC":
+        sch.blockize(sch.get_loops(name)[1])
+    assert names(sch, sch.get_output_blocks("root")) == ["C_o", "C"]
+    assert names(sch, sch.get_output_blocks("B_o")) == ["B"]
+
+
+def test_partitioned_tiles_keep_a_factor_inside():
+    sch = schedule(original := two_steps(360, 7))
+    i, j = sch.get_loops("B")
+    tiles = {tuple(map(sch.get, sch.sample_partitioned_tile(i, 4, 2, 12))) for _ in range(20)}
+    assert len(tiles) > 10
+    assert all(math.prod(tile) == 360 and math.prod(tile[2:]) % 12 == 0 for tile in tiles)
+    with refused(sch, "multiply to a multiple of 12"):
+        sch.sample_partitioned_tile(i, 2, 1, 12, decision=[36, 10])
+    sch.split(j, sch.sample_partitioned_tile(j, 2, 1, 4))
+    assert loops_of(sch, "B") == "i:360 j_0:2 j_1:4"
+    assert_computes(sch, original, doubled_plus_one)

@@ -7,7 +7,7 @@ from tenloom.analysis.witnesses import Point, deciding_variables, describe, poin
 from tenloom.base.errors import BoundsError, ProgramError, explain, user_line
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
-from tenloom.ir.stmt import Block, Buffer, BufferRegion, Range, Stmt
+from tenloom.ir.stmt import HIDES_ACCESSES, Block, Buffer, BufferRegion, Range, Stmt
 
 _Box = tuple[Range, ...]
 
@@ -23,7 +23,7 @@ def verify_claims(root: Stmt, start: Place) -> None:
         if isinstance(stmt, Block):
             inside = place.inside(stmt)
             _verify_axes(stmt, inside[-1][1])
-            if stmt.reads is not None or stmt.writes is not None:
+            if (stmt.reads is not None or stmt.writes is not None) and not stmt.attrs.get(HIDES_ACCESSES):
                 _verify_regions(stmt, inside)
 
 

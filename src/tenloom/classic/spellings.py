@@ -11,6 +11,7 @@ from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.stmt import Block, BlockAxis, For, If, IRModule, Seq
 from tenloom.runtime import Module, NDArray
 from tenloom.te import IterVar, thread_axis
+from tenloom.tir.schedule import Schedule
 
 # Classic TVM's numbers for the kinds of axis.
 _DATA_PARALLEL, _THREAD_INDEX, _REDUCTION = 0, 1, 2
@@ -90,6 +91,7 @@ _ADDED: dict[type, dict[str, Any]] = {
         **_aliases(dom="domain"),
         "iter_type": property(lambda axis: _REDUCTION if axis.reduces else _DATA_PARALLEL),
     },
+    Schedule: {"blockize": renaming(Schedule.blockize, loop="target")},
     If: _aliases(then_case="body", else_case="otherwise"),
     Seq: _aliases(seq="stmts"),
     IterVar: {

@@ -15,6 +15,7 @@ from tenloom.ir.expr import Expr, FloatImm, IntImm, Load, Pointer, StringImm, Va
 from tenloom.ir.stmt import (
     BY_RULES,
     HAND_WRITTEN,
+    HIDES_ACCESSES,
     PROVED_SAFE,
     Allocate,
     Block,
@@ -36,7 +37,7 @@ __all__ = ["StructureError", "assert_structural_equal", "structural_equal"]
 Redundant = Callable[[Block, str], bool]
 
 # `lower` keeps the function that it started from as "unlowered".
-IGNORED_ATTRIBUTES = frozenset({"global_symbol", "unlowered", PROVED_SAFE, HAND_WRITTEN, BY_RULES})
+IGNORED_ATTRIBUTES = frozenset({"global_symbol", "unlowered", PROVED_SAFE, HAND_WRITTEN, HIDES_ACCESSES, BY_RULES})
 _SHOWN_LINES = 12
 
 

@@ -140,6 +140,10 @@ class Stmt(Immutable):
 
     __slots__ = ()
 
+    def same_as(self, other: object) -> bool:
+        """Tell whether `other` is this very statement."""
+        return self is other
+
     def __repr__(self) -> str:
         from tenloom.ir.printer import format_stmt
 
@@ -271,6 +275,16 @@ class Block(Stmt):
     writes: tuple[BufferRegion, ...] | None = None
     attrs: Mapping[str, Any] = field(default_factory=dict)
 
+    def same_as(self, other: object) -> bool:
+        """Tell whether `other` is this very block. Writing out the regions that were left to infer makes no other."""
+        if not isinstance(other, Block) or self.name != other.name:
+            return False
+        regions = ((self.reads, other.reads), (self.writes, other.writes))
+        parts = all(
+            getattr(self, part) is getattr(other, part) for part in ("axes", "body", "predicate", "init", "attrs")
+        )
+        return parts and all(ours is theirs or None in (ours, theirs) for ours, theirs in regions)
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Requirement:
@@ -284,6 +298,8 @@ class Requirement:
 PROVED_SAFE = "tenloom.proved_safe"
 # The attribute of a block that such a proof does not cover, since a user wrote its statements.
 HAND_WRITTEN = "tenloom.hand_written"
+# The attribute of a block whose declared regions leave some of its accesses out, on purpose.
+HIDES_ACCESSES = "tenloom.hides_accesses"
 # The attribute of a function whose schedule comes from the automatic rules, or from tuning them.
 BY_RULES = "tenloom.by_rules"
 # The pragma of a parallel loop that uses one thread unless a condition on sizes holds.
@@ -304,6 +320,10 @@ class PrimFunc(Immutable):
     def with_attr(self, key: str, value: Any) -> PrimFunc:
         """Return this function with one attribute set."""
         return replace(self, attrs={**self.attrs, key: value})
+
+    def same_as(self, other: object) -> bool:
+        """Tell whether `other` is this very function."""
+        return self is other
 
     def with_body(self, new_body: Stmt) -> PrimFunc:
         """Return this function with another body, of which nothing has been proved."""

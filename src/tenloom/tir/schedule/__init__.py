@@ -6,11 +6,15 @@ from tenloom.tir.schedule.index_map import IndexMap
 from tenloom.tir.schedule.instruction import Instruction, InstructionKind
 from tenloom.tir.schedule.schedule import Schedule
 from tenloom.tir.schedule.session import ScheduleDebugMask
+from tenloom.tir.schedule.state import BlockScope, Dependency, DepKind, ScheduleState, StmtSRef
 from tenloom.tir.schedule.tensorize import TensorIntrin
 from tenloom.tir.schedule.trace import Trace
 
 __all__ = [
     "BlockRV",
+    "BlockScope",
+    "DepKind",
+    "Dependency",
     "ExprRV",
     "IndexMap",
     "Instruction",
@@ -19,6 +23,8 @@ __all__ = [
     "Schedule",
     "ScheduleDebugMask",
     "ScheduleError",
+    "ScheduleState",
+    "StmtSRef",
     "TensorIntrin",
     "Trace",
 ]

@@ -7,7 +7,7 @@ from tenloom.analysis.witnesses import variables_of
 from tenloom.ir import ops
 from tenloom.ir.accumulation import narrow_accumulators, store_to, update_in_float32
 from tenloom.ir.equality import parts_of
-from tenloom.ir.expr import Expr, FloatImm, IntImm, Load, Var
+from tenloom.ir.expr import Expr, FloatImm, IntImm, Load, Var, constant_value
 from tenloom.ir.stmt import Block, BlockAxis, Buffer, For, If, Range, Stmt, Store, sequence
 from tenloom.ir.visit import map_children, map_own_expressions, rebuilt, substitute, substitute_in
 from tenloom.tir.schedule import dataflow
@@ -81,6 +81,13 @@ def _folding(block: Site, update: Stmt, init: Stmt, partials: Mapping[Buffer, Lo
     return init, _exchanged(without_lets(update, keeping=stores), offers)
 
 
+def _is_idle(loop: Site, block: Site) -> bool:
+    """Tell whether a loop has one iteration and no axis mentions it, so that it is as much a reduction loop as not."""
+    return constant_value(loop.stmt.extent) == 1 and all(
+        loop.stmt.var not in axis.value.free for axis in block.stmt.axes
+    )
+
+
 def _own_loops(block: Site, loop: Site) -> list[Site]:
     """Return the loops that hold nothing but a block. Its whole reduction must be among them."""
     own, inner = list[Site](), block
@@ -98,7 +105,7 @@ def _own_loops(block: Site, loop: Site) -> list[Site]:
             raise Refusal(
                 f"The bounds of {each} depend on another loop.", "Give the reduction a fixed range and a condition."
             )
-    if loop not in dataflow.reduction_loops(block):
+    if loop not in dataflow.reduction_loops(block) and not (loop in own and _is_idle(loop, block)):
         raise Refusal(f"The {loop} is not a reduction loop of {block}.", "Choose a loop that moves a reducing axis.")
     return own
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear, form_of
@@ -24,9 +24,21 @@ class IndexMap:
     initial_indices: tuple[Var, ...]
     final_indices: tuple[Expr, ...]
 
+    AXIS_SEPARATOR: ClassVar[str] = "axis_separator"
+
     @staticmethod
     def from_func(mapping_function: Callable[..., Any], ndim: int | None = None) -> IndexMap:
         """Return the map that a Python function computes. One that takes `*args` needs `ndim`."""
+        index_map, separators = IndexMap.from_func_with_separators(mapping_function, ndim)
+        if separators:
+            raise ProgramError.here("the index map has an axis separator", "Only transform_layout takes those.")
+        return index_map
+
+    @staticmethod
+    def from_func_with_separators(
+        mapping_function: Callable[..., Any], ndim: int | None = None
+    ) -> tuple[IndexMap, list[int]]:
+        """Like `from_func`, and also return how many new indices come before each `AXIS_SEPARATOR`."""
         parameters = list(inspect.signature(mapping_function).parameters.values())
         names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
         for position, each in enumerate(parameters):
@@ -37,12 +49,23 @@ class IndexMap:
         indices = tuple(map(Var, names))
         result = mapping_function(*indices)
         parts = result if isinstance(result, list | tuple) else [result]
-        if any(isinstance(part, str) for part in parts):
-            raise ProgramError.here("the index map has an axis separator", "Memory is flat here, so leave it out.")
-        finals = tuple(ops.convert_index(part, "a result of the index map") for part in parts)
+        marks = [at for at, part in enumerate(parts) if isinstance(part, str) and part == IndexMap.AXIS_SEPARATOR]
+        finals = tuple(
+            ops.convert_index(part, "a result of the index map") for at, part in enumerate(parts) if at not in marks
+        )
         if any(not index.is_index or index.reads for index in finals):
             raise ProgramError.here("the index map depends on data", "Use only arithmetic on the indices and on sizes.")
-        return IndexMap(indices, finals)
+        return IndexMap(indices, finals), [at - count for count, at in enumerate(marks)]
+
+    def is_equivalent_to(self, other_map: IndexMap) -> bool:
+        """Tell whether two maps are proved to give the same indices."""
+        if [len(self.initial_indices), len(self.final_indices)] != [
+            len(other_map.initial_indices),
+            len(other_map.final_indices),
+        ]:
+            return False
+        pairs = zip(self.final_indices, other_map.map_indices(self.initial_indices), strict=True)
+        return all(Analyzer().holds(ours.equal(theirs)) for ours, theirs in pairs)
 
     def map_indices(self, indices: Sequence[Any]) -> list[Expr]:
         """Return the new indices of a position."""

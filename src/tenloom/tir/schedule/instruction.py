@@ -58,10 +58,14 @@ KINDS = {
         _kind("GetConsumers", "get_consumers", "block", "", "b*"),
         _kind("GetOutputBlocks", "get_output_blocks", "scope_block", "", "b*"),
         _kind("SamplePerfectTile", "sample_perfect_tile", "loop", "n", "v*", max_innermost_factor=16),
+        _kind("SamplePartitionedTile", "sample_partitioned_tile", "loop", "n partition_pos innerpart_factor", "v*"),
         _kind("SampleCategorical", "sample_categorical", "", "candidates probs", "v"),
         _kind("SampleComputeLocation", "sample_compute_location", "block", "", "l"),
         _kind("Split", "split", "loop factors...", "", "l*", preserve_unit_iters=True, disable_predication=False),
         _kind("Fuse", "fuse", "*loops", "", "l", preserve_unit_iters=True),
+        _kind("Merge", "merge", "*loops", "", "l"),
+        _kind("LoopPartition", "loop_partition", "loop factors...", "", "l*", preserve_unit_iters=True),
+        _kind("ReorderBlockIterVar", "reorder_block_iter_var", "block new_order"),
         _kind("Reorder", "reorder", "*ordered_loops"),
         _kind("AddUnitLoop", "add_unit_loop", "block_or_loop", "", "l"),
         _kind("Parallel", "parallel", "loop"),
@@ -74,6 +78,12 @@ KINDS = {
         _kind("ReverseComputeInline", "reverse_compute_inline", "block"),
         _kind("CacheRead", "cache_read", "block consumer_blocks", "read_buffer_index storage_scope", "b"),
         _kind("CacheWrite", "cache_write", "block consumer_blocks", "write_buffer_index storage_scope", "b"),
+        _kind("ReindexCacheRead", "reindex_cache_read", "block index_map", "read_buffer_index storage_scope", "b"),
+        _kind("ReindexCacheWrite", "reindex_cache_write", "block index_map", "write_buffer_index storage_scope", "b"),
+        _kind("CacheInplace", "cache_inplace", "block", "read_buffer_index storage_scope", "b*"),
+        _kind("CacheIndex", "cache_index", "block", "storage_scope", "b*", cse_thresh=0),
+        _kind("ReadAt", "read_at", "loop block", "read_buffer_index storage_scope", "b"),
+        _kind("WriteAt", "write_at", "loop block", "write_buffer_index storage_scope", "b"),
         _kind("ReIndex", "reindex", "block", "buffer_index buffer_index_type", "b"),
         _kind("DecomposeReduction", "decompose_reduction", "block loop", "", "b"),
         _kind("RFactor", "rfactor", "loop", "factor_axis", "b"),
@@ -93,6 +103,11 @@ KINDS = {
         ),
         _kind("TransformBlockLayout", "transform_block_layout", "block index_map"),
         _kind("PadEinsum", "pad_einsum", "block", "padding"),
+        _kind("DecomposePadding", "decompose_padding", "block loop", "", "b"),
+        _kind("RollingBuffer", "rolling_buffer", "block", "write_buffer_index"),
+        _kind("SetAxisSeparator", "set_axis_separator", "block", "buffer_index buffer_index_type axis_separators"),
+        _kind("UnsafeSetDType", "unsafe_set_dtype", "block", "buffer_index dtype"),
+        _kind("UnsafeHideBufferAccess", "unsafe_hide_buffer_access", "block buf_type buf_index_array"),
         _kind("EnterPostproc", "enter_postproc"),
     )
 }
@@ -143,7 +158,14 @@ class Instruction(Identity):
         if "buffer_index_type" in keywords:
             role, index = keywords.pop("buffer_index_type"), keywords.pop("buffer_index")
             keywords["buffer"] = (BUFFER_ROLES[role] if isinstance(role, int) and role in (0, 1) else role, index)
-        for name in ("ann_val", "consumer_blocks", "index_map", "pad_value", "assume_injective_transform"):
+        for name in (
+            "ann_val",
+            "consumer_blocks",
+            "index_map",
+            "pad_value",
+            "assume_injective_transform",
+            "axis_separators",
+        ):
             if name in keywords:
                 keywords[name] = keywords.pop(name)
         if keywords.get("consumer_blocks") == []:

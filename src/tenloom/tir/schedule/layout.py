@@ -1,5 +1,6 @@
 """Changing where a buffer keeps its elements, and how a block counts its instances."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ from tenloom.tir.schedule.rewriting import (
     conjunction,
     from_zero,
     nest,
+    relocated,
     tidy,
     undecided,
     with_accesses,
@@ -35,14 +37,19 @@ def _allocation(block: Site, buffer: Buffer) -> Site | None:
     return next((site for site in homes if buffer in site.stmt.buffers), None)
 
 
-def _reallocated(block: Site, old: Buffer, new: Buffer) -> Tree:
-    home = _allocation(block, old)
+def own_allocation(block: Site, buffer: Buffer) -> Site:
+    """Return where a buffer is allocated, and refuse one that is not."""
+    home = _allocation(block, buffer)
     if home is None:
         raise Refusal(
-            f"{old.name} is an argument or a view, so its storage is not the function's.",
+            f"{buffer.name} is an argument or a view, so its storage is not the function's.",
             "Make a copy with cache_write.",
         )
-    return block.tree.edited({home: lambda stmt: replace_buffers(stmt, {old: new})})
+    return home
+
+
+def _reallocated(block: Site, old: Buffer, new: Buffer) -> Tree:
+    return block.tree.edited({own_allocation(block, old): lambda stmt: replace_buffers(stmt, {old: new})})
 
 
 def set_scope(block: Site, buffer: Buffer, scope: str) -> Tree:
@@ -100,10 +107,8 @@ def _padding(new: Buffer, loops: list[For], real: list[Expr], value: Expr) -> St
     return nest(loops, Block(BlockName(f"buffer_{new.name}_padding"), axes, store, negated(conjunction(real))))
 
 
-def transform_layout(
-    block: Site, buffer: Buffer, index_map: IndexMap, pad_value: float | None, *, allows_gaps: bool
-) -> Tree:
-    """Store each element of a buffer at the position that a map gives for it."""
+def _holder(block: Site, buffer: Buffer) -> Site:
+    """Return the statement that holds every use of a buffer whose layout may change."""
     tree, home = block.tree, _allocation(block, buffer)
     if home is None and buffer not in tree.function.params:
         raise Refusal(f"{buffer.name} is a view of another buffer.", "Transform that one, before it is viewed.")
@@ -112,39 +117,66 @@ def transform_layout(
     top = tree.sites[0].children[0] if home is None else home
     for unit in top.units:
         require_elementwise(unit, buffer)
-    loops, _, real = _inverted(index_map, buffer.shape, tree, "axis")
+    return top
+
+
+def _relocated(top: Site, old: Buffer, new: Buffer, index_map: IndexMap, *edits: tuple[Site, Edit]) -> Tree:
+    def change(stmt: Stmt) -> Stmt:
+        return relocated(stmt, old, new, lambda indices: tuple(map(tidy, index_map.map_indices(indices))))
+
+    tree = top.tree.edited([*edits, (top, change)])
+    if old in tree.function.params:
+        tree = tree.with_signature(params=tuple(new if param is old else param for param in tree.function.params))
+        _require_sizes_given(tree)
+    return _simplified_accesses(tree, new)
+
+
+def transform_layout(
+    block: Site, buffer: Buffer, index_map: IndexMap, pad_value: float | None, *, allows_gaps: bool
+) -> Tree:
+    """Store each element of a buffer at the position that a map gives for it."""
+    top = _holder(block, buffer)
+    loops, _, real = _inverted(index_map, buffer.shape, block.tree, "axis")
     if real and pad_value is None and not allows_gaps:
         raise Refusal(
             f"The new shape {[loop.extent for loop in loops]} has positions that no element of {buffer.name} goes to.",
             "Give a pad_value for them, or use factors that divide the extents.",
         )
     new = replace(buffer, shape=tuple(loop.extent for loop in loops))
-
-    def moved(indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
-        if len(indices) != len(buffer.shape):
-            raise Refusal(f"{buffer.name} is indexed as if it were flat.", "Give one index for each dimension.")
-        return tuple(map(tidy, index_map.map_indices(indices)))
-
-    def change(stmt: Stmt) -> Stmt:
-        stmt = with_accesses(
-            stmt,
-            buffer,
-            lambda load: Load(new, moved(load.indices)),
-            lambda old: Store(new, moved(old.indices), old.value),
-        )
-        return replace_buffers(stmt, {buffer: new})
-
-    edits: list[tuple[Site, Edit]] = [(top, change)]
     writers = [unit for unit in top.units if buffer in unit.written]
-    if real and writers and pad_value is not None:
-        steps = top.steps()
-        fill = _padding(new, loops, real, ops.const(pad_value, buffer.dtype))
-        edits.insert(0, inserting(steps, step_holding(steps, writers[-1]) + 1, fill))
-    tree = tree.edited(edits)
-    if home is None:
-        tree = tree.with_signature(params=tuple(new if param is buffer else param for param in tree.function.params))
-        _require_sizes_given(tree)
-    return _simplified_accesses(tree, new)
+    if not real or not writers or pad_value is None:
+        return _relocated(top, buffer, new, index_map)
+    steps, fill = top.steps(), _padding(new, loops, real, ops.const(pad_value, buffer.dtype))
+    return _relocated(top, buffer, new, index_map, inserting(steps, step_holding(steps, writers[-1]) + 1, fill))
+
+
+def set_axis_separator(block: Site, buffer: Buffer, separators: Sequence[int]) -> Tree:
+    """Merge the dimensions between separators, so that a buffer has one for each group."""
+    ends = [0, *separators, len(buffer.shape)]
+    if not separators:
+        return block.tree
+    if ends != sorted(set(ends)):
+        raise Refusal(
+            f"The separators are {list(separators)}.",
+            f"They must rise, and lie between the {len(buffer.shape)} dimensions of {buffer.name}.",
+        )
+    old, groups = tuple(Var("at") for _ in buffer.shape), [slice(*pair) for pair in itertools.pairwise(ends)]
+    index_map = IndexMap(old, tuple(ops.row_major(old[group], buffer.shape[group]) for group in groups))
+    new = replace(buffer, shape=tuple(tidy(ops.product(buffer.shape[group])) for group in groups))
+    return _relocated(_holder(block, buffer), buffer, new, index_map)
+
+
+def reorder_block_axes(block: Site, order: Sequence[int]) -> Tree:
+    """List a block's axes in another order. Its loops stay as they are."""
+    old: Block = block.stmt
+    if sorted(order) != list(range(len(old.axes))):
+        raise Refusal(f"The order is {list(order)}.", f"Give the position of each of its {len(old.axes)} axes once.")
+    axes = tuple(old.axes[position] for position in order)
+    for position, axis in enumerate(axes):
+        for later in axes[position:]:
+            if later.var in axis.domain.min.free | axis.domain.extent.free:
+                raise Refusal(f"The domain of {axis.var} depends on {later.var}.", "Keep those two in their order.")
+    return block.tree.replacing(block, replace(old, axes=axes))
 
 
 def _require_sizes_given(tree: Tree) -> None:

@@ -22,7 +22,8 @@ from tenloom.tir.schedule.tree import Refusal, Site, Tree
 MAX_FACTORS = 64
 
 
-def _require_unmarked(loop: Site) -> None:
+def require_unmarked(loop: Site) -> None:
+    """Refuse a loop that new loops could not stand for."""
     if loop.stmt.kind is not LoopKind.SERIAL or loop.stmt.pragmas:
         mark = "has annotations" if loop.stmt.kind is LoopKind.SERIAL else f"is marked {loop.stmt.kind.value}"
         raise Refusal(f"The {loop} {mark}, which the new loops could not keep.", "Mark loops after reshaping them.")
@@ -72,7 +73,7 @@ def split(
     loop: Site, factors: Sequence[Expr | None], preserve_unit_iters: bool, disable_predication: bool
 ) -> tuple[Tree, list[For]]:
     """Replace a loop by one for each factor."""
-    _require_unmarked(loop)
+    require_unmarked(loop)
     old, extents, analyzer = loop.stmt, _extents(loop, factors), loop.place.analyzer
     made = [For(Var(f"{old.var.name}_{n}", old.var.dtype), ZERO, size, NOTHING) for n, size in enumerate(extents)]
     position: Expr = ZERO
@@ -121,7 +122,7 @@ def fuse(loops: Sequence[Site], preserve_unit_iters: bool) -> tuple[Tree, For]:
     _require_chain(loops)
     _require_fixed_bounds(loops[::-1])
     for loop in loops:
-        _require_unmarked(loop)
+        require_unmarked(loop)
     analyzer, old = loops[0].place.analyzer, [loop.stmt for loop in loops]
     dtype = "int64" if any(loop.var.dtype == "int64" for loop in old) else "int32"
     var = Var("_".join(loop.var.name for loop in old) + "_fused", dtype)

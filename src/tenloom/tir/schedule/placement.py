@@ -75,11 +75,14 @@ def _solutions(
             yield var, Span(low * scale, high * scale + scale - 1)
 
 
-def _tile(span: Span, domain: Span, moving: set[Var], analyzer: Analyzer) -> tuple[Linear, Linear]:
-    """Return a start and an extent that cover what a span and a domain share, the extent the same in each iteration."""
+def _tile(span: Span, domain: Span, moving: set[Var], analyzer: Analyzer, follows: bool) -> tuple[Linear, Linear]:
+    """Return a start and an extent that cover what a span and a domain share, the extent the same in each iteration.
+
+    One that `follows` the span moves with it even where the whole domain is smaller.
+    """
     lows, highs = alternatives("max", span.low), alternatives("min", span.high)
     options = [(low, high) for low in (*lows, domain.low) for high in (*highs, domain.high)]
-    if analyzer.proves(domain.low - span.low):
+    if starts_early := analyzer.proves(domain.low - span.low):
         options = [(domain.low, high) for _, high in options]
     tiles = []
     for low, high in options:
@@ -96,7 +99,8 @@ def _tile(span: Span, domain: Span, moving: set[Var], analyzer: Analyzer) -> tup
             best[0].terms or best[1].terms or not tile[1].terms
         ):
             best = tile
-    return best
+    stands_still = moving.isdisjoint(best[0].to_expr().free) and not moving.isdisjoint(span.low.to_expr().free)
+    return tiles[0] if follows and stands_still and not starts_early else best
 
 
 def driven(
@@ -106,6 +110,8 @@ def driven(
     outer: Sequence[Site],
     analyzer: Analyzer,
     preserve_unit_loops: bool,
+    *,
+    follows: bool = False,
 ) -> Stmt:
     """Return loops that run a block over spans of its axes, as far as their domains and some conditions allow."""
     moving = {loop.stmt.var for loop in outer}
@@ -114,7 +120,7 @@ def driven(
         domain = Span(*(form_of(substitute(end.to_expr(), values)) for end in dataflow.span_of(axis.domain)))
         start, extent = domain.low, domain.high - domain.low + 1
         if axis.var in spans:
-            start, extent = _tile(spans[axis.var], domain, moving, analyzer)
+            start, extent = _tile(spans[axis.var], domain, moving, analyzer, follows)
         if preserve_unit_loops or not extent.same_as(Linear(1)):
             loops.append(For(Var(f"ax{len(loops)}", axis.var.dtype), ZERO, extent.to_expr(), NOTHING))
             start = start + Linear.of_atom(loops[-1].var)
@@ -227,6 +233,10 @@ def _available(block: Site, loop: Site, analyzer: Analyzer) -> tuple[dict[Var, S
             spans[var] = Span(
                 analyzer.extremum("max", old.low, span.low), analyzer.extremum("min", old.high, span.high)
             )
+        for index, part in zip(read.indices, tile, strict=True):
+            # No axis moves this index, so only the iterations whose tile holds it can run the block.
+            if part is not None and index.is_index and not (fixed := read.place.analyzer.form(index)).terms:
+                conditions += inside_spans([fixed.to_expr()], [part])
         inner = {each.var for each in read.place.loops[axes:]}
         conditions += [
             each for each in region.restrictions(read.indices) if inner.isdisjoint(each.free) and not each.reads
@@ -253,7 +263,9 @@ def reverse_compute_at(block: Site, loop: Site, preserve_unit_loops: bool, index
     position, analyzer = _position(block, loop, index), loop.children[0].place.analyzer
     spans, conditions = _available(block, loop, analyzer)
     kept = dataflow.restrictions(block, before)
-    new = driven(block.stmt, spans, [*kept, *conditions], [*loop.loops, loop], analyzer, preserve_unit_loops)
+    new = driven(
+        block.stmt, spans, [*kept, *conditions], [*loop.loops, loop], analyzer, preserve_unit_loops, follows=True
+    )
     tree = _moved(block, loop, position, new)
     site = tree.find(block.stmt)
     if not _runs_all(site, kept):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tenloom.ir.equality import plain_value
-from tenloom.ir.stmt import Block, For
+from tenloom.ir.stmt import Allocate, Block, Buffer, For, View
 from tenloom.tir.schedule.tree import Refusal, Site, Tree
 
 
@@ -47,8 +47,14 @@ def consumers(block: Site) -> list[Site]:
 
 
 def output_blocks(scope: Site) -> list[Site]:
-    """Return the outermost blocks inside a block that write a buffer from outside it."""
-    return [block for block in child_blocks(scope) if not all(map(block.owns, block.written))]
+    """Return the blocks inside a block, at any depth, that write a buffer from outside it."""
+    inner: set[Buffer] = set()
+    for stmt in (site.stmt for site in scope.inside()):
+        if isinstance(stmt, Allocate):
+            inner.update(stmt.buffers)
+        elif isinstance(stmt, View) and stmt.source.buffer in inner:
+            inner.add(stmt.buffer)
+    return [block for block in _blocks(scope.inside()) if not block.written <= inner]
 
 
 def _notes(site: Site) -> dict[str, Any]:

@@ -17,11 +17,13 @@ from tenloom.ir.visit import (
     map_own_expressions,
     own_expressions,
     rebuilt,
+    replace_buffers,
     rewrite,
     rewrite_loads,
     substitute,
     substitute_in,
 )
+from tenloom.tir.schedule.tree import Refusal
 
 
 def tidy(index: Expr) -> Expr:
@@ -157,6 +159,23 @@ def with_accesses(
     if isinstance(stmt, Block) and any(each.buffer is buffer for each in (*(stmt.reads or ()), *(stmt.writes or ()))):
         return replace(stmt, reads=None, writes=None)
     return store(stmt) if isinstance(stmt, Store) and stmt.buffer is buffer else stmt
+
+
+def relocated(stmt: Stmt, old: Buffer, new: Buffer, move: Callable[[tuple[Expr, ...]], tuple[Expr, ...]]) -> Stmt:
+    """Put a buffer in the place of another, with each element where a function of its indices says."""
+
+    def position(indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        if len(indices) != len(old.shape):
+            raise Refusal(f"{old.name} is indexed as if it were flat.", "Give one index for each dimension.")
+        return move(indices)
+
+    stmt = with_accesses(
+        stmt,
+        old,
+        lambda load: Load(new, position(load.indices)),
+        lambda each: Store(new, position(each.indices), each.value),
+    )
+    return replace_buffers(stmt, {old: new})
 
 
 def with_axis_values(block: Block, values: Mapping[Var, Expr]) -> Block:

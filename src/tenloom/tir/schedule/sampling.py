@@ -67,6 +67,35 @@ def perfect_tile(loop: Site, n: int, most: int, decision: Sequence[int] | None, 
     return [*_random_factors(extent // innermost, n - 1, rng), innermost]
 
 
+def partitioned_tile(
+    loop: Site, n: int, position: int, multiple: int, decision: Sequence[int] | None, rng: random.Random
+) -> list[int]:
+    """Like `perfect_tile`, but the factors from `position` on multiply to a multiple of a number."""
+    if not 1 <= n <= MAX_FACTORS or not 0 <= position < n or multiple < 1:
+        raise Refusal(
+            f"n is {n}, partition_pos is {position} and innerpart_factor is {multiple}.",
+            f"Use 1 to {MAX_FACTORS} factors, the position of one of them, and a positive number.",
+        )
+    extent = constant_value(loop.stmt.extent) or 0
+    is_divided = extent > 0 and extent % multiple == 0
+    if decision is not None:
+        factors = perfect_tile(loop, n, -1, decision, rng) if is_divided else [-1, *decision[1:]]
+        if (
+            len(decision) != n
+            or min(decision[1:], default=1) < 1
+            or (position and math.prod(factors[position:]) % multiple)
+        ):
+            raise Refusal(
+                f"The decision is {list(decision)}.",
+                f"Give {n} factors, of which those from position {position} multiply to a multiple of {multiple}.",
+            )
+        return factors
+    if not is_divided:
+        return [-1, *[1] * (n - 2), multiple][:n]
+    outer = _random_factors(extent // multiple, n, rng)[:position]
+    return [*outer, *_random_factors(extent // math.prod(outer), n - position, rng)]
+
+
 def categorical(candidates: Sequence[int], probs: Sequence[float], decision: int | None, rng: random.Random) -> int:
     """Return the position of one of the candidates."""
     if not candidates or len(candidates) != len(probs):

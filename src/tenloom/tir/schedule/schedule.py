@@ -12,24 +12,35 @@ from tenloom.tir.schedule import (
     caching,
     einsum,
     factoring,
+    index_tables,
     inlining,
     layout,
     nests,
     placement,
     queries,
     reduction,
+    reindexing,
+    rolling,
     sampling,
+    sequences,
     tensorize,
+    unsafe,
 )
 from tenloom.tir.schedule.arguments import annotation_value, buffer_position, flag, integer, items, number, text
+from tenloom.tir.schedule.copies import buffer_of
 from tenloom.tir.schedule.handles import BlockRV, ExprRV, LoopRV
 from tenloom.tir.schedule.index_map import IndexMap
 from tenloom.tir.schedule.instruction import BUFFER_ROLES
+from tenloom.tir.schedule.padding import decompose_padding
 from tenloom.tir.schedule.session import Session, Target, step
 from tenloom.tir.schedule.tree import Refusal
 
 BlockLike = BlockRV | str
 BufferLike = tuple[str, int] | str | Buffer
+
+
+def _as_recorded(factors: Sequence[Any]) -> list[Any]:
+    return [each if each is None or (isinstance(each, Expr) and each.free) else int(each) for each in factors]
 
 
 class Schedule(Session):
@@ -72,7 +83,7 @@ class Schedule(Session):
 
     @step
     def get_output_blocks(self, scope_block: BlockLike) -> list[BlockRV]:
-        """Return the blocks inside a block that write a buffer from outside it."""
+        """Return the blocks inside a block, at any depth, that write a buffer from outside it."""
         handle, site = self._block(scope_block)
         return self._record("GetOutputBlocks", site, [handle], made=queries.output_blocks(site))
 
@@ -85,6 +96,26 @@ class Schedule(Session):
         given = None if decision is None else [integer(each, "a factor") for each in items(decision, "decision")]
         factors = sampling.perfect_tile(site, n, most, given, self._random())
         return self._record("SamplePerfectTile", site, [loop], [n, most], made=factors, decision=factors)
+
+    @step
+    def sample_partitioned_tile(
+        self,
+        loop: LoopRV,
+        n: int,
+        partition_pos: int = 0,
+        innerpart_factor: int = 1,
+        decision: Sequence[int] | None = None,
+    ) -> list[ExprRV]:
+        """Like `sample_perfect_tile`. The product of the factors from `partition_pos` on has `innerpart_factor`."""
+        site = self._site(loop, LoopRV)
+        options = (
+            integer(n, "n"),
+            integer(partition_pos, "partition_pos"),
+            integer(innerpart_factor, "innerpart_factor"),
+        )
+        given = None if decision is None else [integer(each, "a factor") for each in items(decision, "decision")]
+        factors = sampling.partitioned_tile(site, *options, given, self._random())
+        return self._record("SamplePartitionedTile", site, [loop], options, made=factors, decision=factors)
 
     @step
     def sample_categorical(
@@ -126,8 +157,24 @@ class Schedule(Session):
         site, given = self._site(loop, LoopRV), items(factors, "factors")
         options = flag(preserve_unit_iters, "preserve_unit_iters"), flag(disable_predication, "disable_predication")
         tree, made = nests.split(site, [self._factor(each) for each in given], *options)
-        kept = [each if each is None or (isinstance(each, Expr) and each.free) else int(each) for each in given]
-        return self._record("Split", site, [loop, *kept], options, tree=tree, made=made)
+        return self._record("Split", site, [loop, *_as_recorded(given)], options, tree=tree, made=made)
+
+    @step
+    def loop_partition(
+        self, loop: LoopRV, factors: Sequence[int | Expr | None], preserve_unit_iters: bool = True
+    ) -> list[LoopRV]:
+        """Replace a loop by consecutive loops of these extents. One that is None, or else a last one, has the rest."""
+        site, given = self._site(loop, LoopRV), items(factors, "factors")
+        preserves = flag(preserve_unit_iters, "preserve_unit_iters")
+        tree, made = sequences.loop_partition(site, [self._factor(each) for each in given], preserves)
+        return self._record("LoopPartition", site, [loop, *_as_recorded(given)], [preserves], tree=tree, made=made)
+
+    @step
+    def merge(self, *loops: LoopRV) -> LoopRV:
+        """Replace loops of one range that follow one another by one, which runs each of their bodies."""
+        sites = [self._site(loop, LoopRV) for loop in loops]
+        tree, made = sequences.merge(sites)
+        return self._one(LoopRV, "Merge", sites[0], loops, tree=tree, made=[made])
 
     @step
     def fuse(self, *loops: LoopRV, preserve_unit_iters: bool = True) -> LoopRV:
@@ -144,6 +191,13 @@ class Schedule(Session):
         """Put loops of one nest in the given order. Loops that are not given keep their places."""
         sites = [self._site(loop, LoopRV) for loop in ordered_loops]
         self._record("Reorder", next(iter(sites), None), ordered_loops, tree=nests.reorder(sites) if sites else None)
+
+    @step
+    def reorder_block_iter_var(self, block: BlockLike, new_order: Sequence[int]) -> None:
+        """List a block's axes in another order, given by their old positions. Its loops stay as they are."""
+        handle, site = self._block(block)
+        order = [integer(each, "a position") for each in items(new_order, "new_order")]
+        self._record("ReorderBlockIterVar", site, [handle, order], tree=layout.reorder_block_axes(site, order))
 
     @step
     def add_unit_loop(self, block_or_loop: BlockLike | LoopRV) -> LoopRV:
@@ -249,6 +303,82 @@ class Schedule(Session):
         block, index = self._indexed(block, "write", write_buffer_index)
         return self._cache("CacheWrite", block, index, storage_scope, consumer_blocks)
 
+    def _reindex_cache(self, role: str, block: BlockLike, buffer: Any, scope: str, index_map: Any) -> BlockRV:
+        handle, index = self._indexed(block, role, buffer)
+        site, options = self._site(handle, BlockRV), (index, text(scope, "storage_scope"))
+        kept, known = self._index_map(index_map, len(site.stmt.axes))
+        tree, made = reindexing.reindex_cache(site, role, *options, known)
+        return self._one(BlockRV, f"ReindexCache{role.title()}", site, [handle, kept], options, tree=tree, made=[made])
+
+    @step
+    def reindex_cache_read(
+        self,
+        block: BlockLike,
+        read_buffer_index: int | str | Buffer,
+        storage_scope: str,
+        index_map: IndexMap | Callable[..., Any],
+    ) -> BlockRV:
+        """Like `cache_read` for this block alone, with a cache that is indexed by a map of the block's axes."""
+        return self._reindex_cache("read", block, read_buffer_index, storage_scope, index_map)
+
+    @step
+    def reindex_cache_write(
+        self,
+        block: BlockLike,
+        write_buffer_index: int | str | Buffer,
+        storage_scope: str,
+        index_map: IndexMap | Callable[..., Any],
+    ) -> BlockRV:
+        """Like `cache_write`, with a cache that is indexed by a map of the block's axes."""
+        return self._reindex_cache("write", block, write_buffer_index, storage_scope, index_map)
+
+    @step
+    def cache_inplace(
+        self, block: BlockLike, read_buffer_index: int | str | Buffer, storage_scope: str
+    ) -> list[BlockRV]:
+        """Make a block update a copy of a buffer that it reads and writes. Return the copy in and the copy back."""
+        handle, index = self._indexed(block, "read", read_buffer_index)
+        site, options = self._site(handle, BlockRV), (index, text(storage_scope, "storage_scope"))
+        tree, made = caching.cache_inplace(site, *options)
+        return self._record("CacheInplace", site, [handle], options, tree=tree, made=made)
+
+    @step
+    def cache_index(self, block: BlockLike, storage_scope: str, cse_thresh: int = 0) -> list[BlockRV]:
+        """Compute into tables the index expressions that occur at least `cse_thresh` times in a block's loads."""
+        handle, site = self._block(block)
+        options = text(storage_scope, "storage_scope"), integer(cse_thresh, "cse_thresh")
+        tree, made = index_tables.cache_index(site, *options)
+        return self._record("CacheIndex", site, [handle], options, tree=tree, made=made)
+
+    def _cache_at(self, role: str, loop: LoopRV, block: BlockLike, buffer: Any, scope: str) -> BlockRV:
+        handle, index = self._indexed(block, role, buffer)
+        site, options = self._site(handle, BlockRV), (index, text(scope, "storage_scope"))
+        primitive = caching.read_at if role == "read" else caching.write_at
+        tree, made = primitive(self._site(loop, LoopRV), site, *options)
+        return self._one(BlockRV, f"{role.title()}At", site, [loop, handle], options, tree=tree, made=[made])
+
+    @step
+    def read_at(
+        self, loop: LoopRV, block: BlockLike, read_buffer_index: int | str | Buffer, storage_scope: str
+    ) -> BlockRV:
+        """Copy, in each iteration of a loop around a block, what the iteration reads of a buffer."""
+        return self._cache_at("read", loop, block, read_buffer_index, storage_scope)
+
+    @step
+    def write_at(
+        self, loop: LoopRV, block: BlockLike, write_buffer_index: int | str | Buffer, storage_scope: str
+    ) -> BlockRV:
+        """Make a block write a cache, and copy back in each iteration of a loop around it what that one wrote."""
+        return self._cache_at("write", loop, block, write_buffer_index, storage_scope)
+
+    @step
+    def rolling_buffer(self, block: BlockLike, write_buffer_index: int | str | Buffer) -> None:
+        """Keep what a block's overlapping tiles share in a circular buffer, and compute each cell once."""
+        handle, index = self._indexed(block, "write", write_buffer_index)
+        site = self._site(handle, BlockRV)
+        tree = rolling.rolling_buffer(site, buffer_of(site, "write", index))
+        self._record("RollingBuffer", site, [handle], [index], tree=tree)
+
     def _indexed(self, block: BlockLike, role: str, buffer: Any) -> tuple[BlockRV, int]:
         """Return a block's handle, and the position of a buffer that may be given by name."""
         handle, site = self._block(block)
@@ -268,7 +398,7 @@ class Schedule(Session):
         """Copy a buffer through one that the block indexes by its axes alone."""
         handle, site = self._block(block)
         role, index = buffer_position(site, buffer)
-        tree, made = caching.reindex(site, role, index)
+        tree, made = reindexing.reindex(site, role, index)
         return self._one(BlockRV, "ReIndex", site, [handle], [index, BUFFER_ROLES.index(role)], tree=tree, made=[made])
 
     @step
@@ -277,6 +407,23 @@ class Schedule(Session):
         handle, site = self._block(block)
         tree, made = reduction.decompose_reduction(site, self._site(loop, LoopRV))
         return self._one(BlockRV, "DecomposeReduction", site, [handle, loop], tree=tree, made=[made])
+
+    @step
+    def decompose_padding(self, block: BlockLike, loop: LoopRV) -> BlockRV:
+        """Write a block's padding just before a loop, in a block that is returned. The old one keeps the interior."""
+        handle, site = self._block(block)
+        tree, made = decompose_padding(site, self._site(loop, LoopRV))
+        return self._one(BlockRV, "DecomposePadding", site, [handle, loop], tree=tree, made=[made])
+
+    @step
+    def can_decompose_padding(self, block: BlockLike, loop: LoopRV) -> bool:
+        """Tell whether `decompose_padding` would be accepted."""
+        sites = self._block(block)[1], self._site(loop, LoopRV)
+        try:
+            decompose_padding(*sites)
+        except Refusal:
+            return False
+        return True
 
     @step
     def rfactor(self, loop: LoopRV, factor_axis: int) -> BlockRV:
@@ -328,7 +475,7 @@ class Schedule(Session):
             self._site(handle, BlockRV),
             (integer(axis, "axis"), integer(factor, "factor"), integer(offset, "offset")),
         )
-        tree = layout.storage_align(site, caching.buffer_of(site, "write", index), *options)
+        tree = layout.storage_align(site, buffer_of(site, "write", index), *options)
         self._record("StorageAlign", site, [handle], [index, *options], tree=tree)
 
     @step
@@ -336,7 +483,7 @@ class Schedule(Session):
         """Keep a buffer that a block writes in another kind of memory."""
         handle, index = self._indexed(block, "write", buffer_index)
         site, scope = self._site(handle, BlockRV), text(storage_scope, "storage_scope")
-        tree = layout.set_scope(site, caching.buffer_of(site, "write", index), scope)
+        tree = layout.set_scope(site, buffer_of(site, "write", index), scope)
         self._record("SetScope", site, [handle], [index, scope], tree=tree)
 
     def _index_map(self, given: Any, rank: int) -> tuple[IndexMap, IndexMap]:
@@ -363,7 +510,10 @@ class Schedule(Session):
         """
         handle, site = self._block(block)
         role, index = buffer_position(site, buffer)
-        target = caching.buffer_of(site, role, index)
+        target = buffer_of(site, role, index)
+        separators: list[int] = []
+        if callable(index_map):
+            index_map, separators = IndexMap.from_func_with_separators(index_map, len(target.shape))
         kept, known = self._index_map(index_map, len(target.shape))
         if callable(pad_value):
             pad_value = pad_value(*(Var(f"axis{n}") for n in range(len(known.final_indices))))
@@ -371,6 +521,18 @@ class Schedule(Session):
         gaps = flag(assume_injective_transform, "assume_injective_transform")
         tree = layout.transform_layout(site, target, known, pad, allows_gaps=gaps)
         self._record("TransformLayout", site, [handle, kept], [index, BUFFER_ROLES.index(role), pad, gaps], tree=tree)
+        if separators:
+            self.set_axis_separator(handle, (role, index), separators)
+
+    @step
+    def set_axis_separator(self, block: BlockLike, buffer: BufferLike, axis_separators: Sequence[int] | None) -> None:
+        """Merge a buffer's dimensions between separators, so that it has one dimension for each group."""
+        handle, site = self._block(block)
+        role, index = buffer_position(site, buffer)
+        given = items([] if axis_separators is None else axis_separators, "axis_separators")
+        separators = [integer(each, "a separator") for each in given]
+        tree = layout.set_axis_separator(site, buffer_of(site, role, index), separators)
+        self._record("SetAxisSeparator", site, [handle], [index, BUFFER_ROLES.index(role), separators], tree=tree)
 
     @step
     def transform_block_layout(self, block: BlockLike, index_map: IndexMap | Callable[..., Any]) -> None:
@@ -385,6 +547,22 @@ class Schedule(Session):
         handle, site = self._block(block)
         multiples = [integer(each, "a multiple") for each in items(padding, "padding")]
         self._record("PadEinsum", site, [handle], [multiples], tree=einsum.pad_einsum(site, multiples))
+
+    @step
+    def unsafe_set_dtype(self, block: BlockLike, buffer_index: int | str | Buffer, dtype: str) -> None:
+        """Keep a buffer that a block writes in another dtype. Its values are rounded to that, so results may change."""
+        handle, index = self._indexed(block, "write", buffer_index)
+        site, name = self._site(handle, BlockRV), text(dtype, "dtype")
+        tree = unsafe.set_dtype(site, buffer_of(site, "write", index), name)
+        self._record("UnsafeSetDType", site, [handle], [index, name], tree=tree)
+
+    @step
+    def unsafe_hide_buffer_access(self, block: BlockLike, buf_type: str, buf_index_array: Sequence[int]) -> None:
+        """Take some regions out of those that a block lists as "read" or as "write"."""
+        (handle, site), role = self._block(block), text(buf_type, "buf_type")
+        positions = [integer(each, "a position") for each in items(buf_index_array, "buf_index_array")]
+        tree = unsafe.hide_buffer_access(site, role, positions)
+        self._record("UnsafeHideBufferAccess", site, [handle, role, positions], tree=tree)
 
     @step
     def enter_postproc(self) -> None:

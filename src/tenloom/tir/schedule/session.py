@@ -10,10 +10,8 @@ import numbers
 import random
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
-from tenloom.analysis.regions import block_reads, block_writes
 from tenloom.analysis.verify import size_variables, verify
 from tenloom.base.errors import InternalError, ProgramError, ScheduleError, TenloomError, explain, user_line, user_place
 from tenloom.base.limits import deep_recursion
@@ -26,6 +24,7 @@ from tenloom.tir.schedule import queries, trace_json
 from tenloom.tir.schedule.arguments import integer, text
 from tenloom.tir.schedule.handles import BlockRV, ExprRV, LoopRV, handles_in
 from tenloom.tir.schedule.instruction import KINDS, Instruction
+from tenloom.tir.schedule.state import ScheduleState, StmtSRef
 from tenloom.tir.schedule.trace import Trace
 from tenloom.tir.schedule.tree import Refusal, Site, Tree, key_of
 
@@ -38,6 +37,14 @@ class ScheduleDebugMask(enum.IntFlag):
 
     VERIFY_SREF_TREE = 1
     VERIFY_CACHED_FLAGS = 2
+
+
+class HandleError(ScheduleError, IndexError):
+    """A handle is of another schedule, or what it stood for is gone."""
+
+
+class _DeadHandle(Refusal):
+    pass
 
 
 class Target(NamedTuple):
@@ -62,7 +69,7 @@ def step(method: Callable[P, R]) -> Callable[P, R]:
         except (Refusal, ProgramError) as refusal:
             what = f"cannot {method.__name__} {', '.join(dict.fromkeys(session._subjects))}".rstrip()
             details = refusal.args if session._error_render_level != "none" else ()
-            raise ScheduleError.here(what, *details) from None
+            raise (HandleError if isinstance(refusal, _DeadHandle) else ScheduleError).here(what, *details) from None
         finally:
             session._subjects = subjects
 
@@ -110,6 +117,11 @@ class Session:
         module.functions = {**module.functions, **{name: tree.function for name, tree in self._trees.items()}}
         return module
 
+    @functools.cached_property
+    def state(self) -> ScheduleState:
+        """Where each block and loop stands, and which blocks depend on which."""
+        return ScheduleState(lambda: self._trees, lambda: self.mod)
+
     @property
     def trace(self) -> Trace:
         """The steps so far. It is a copy, so changing it does not change the schedule."""
@@ -139,6 +151,7 @@ class Session:
         """Return a schedule that goes on from here on its own. The handles so far work in both."""
         other = copy.copy(self)
         other._trees, other._handles, other._trace = dict(self._trees), dict(self._handles), self.trace
+        vars(other).pop("state", None)
         other.seed(self.fork_seed())
         return other
 
@@ -155,22 +168,21 @@ class Session:
         print(self)
 
     @step
-    def get(self, rand_var_or_sref: BlockRV | LoopRV | Expr | Site) -> Any:
+    def get(self, rand_var_or_sref: BlockRV | LoopRV | Expr | StmtSRef) -> Any:
         """Return the block, the loop or the integer that a handle stands for. A block lists its reads and writes."""
-        if isinstance(rand_var_or_sref, Site):
+        if isinstance(rand_var_or_sref, StmtSRef):
             return rand_var_or_sref.stmt
         if isinstance(rand_var_or_sref, Expr):
             return integer(self._evaluated(rand_var_or_sref), "its value")
-        stmt = self._site(rand_var_or_sref, BlockRV, LoopRV).stmt
-        return replace(stmt, reads=block_reads(stmt), writes=block_writes(stmt)) if isinstance(stmt, Block) else stmt
+        return self._site(rand_var_or_sref, BlockRV, LoopRV).listed
 
     @step
-    def get_sref(self, rand_var_or_stmt: BlockRV | LoopRV | Block | For) -> Site | None:
-        """Return where a block or a loop stands: an object with its `stmt` and its `parent`."""
+    def get_sref(self, rand_var_or_stmt: BlockRV | LoopRV | Block | For) -> StmtSRef | None:
+        """Return the reference to a block or a loop: an object with its `stmt` and its `parent`."""
         if isinstance(rand_var_or_stmt, Block | For):
-            found = (tree.by_key.get(key_of(rand_var_or_stmt)) for tree in self._trees.values())
-            return next(filter(None, found), None)
-        return self._site(rand_var_or_stmt, BlockRV, LoopRV)
+            return self.state.get_sref(rand_var_or_stmt)
+        site = self._site(rand_var_or_stmt, BlockRV, LoopRV)
+        return self.state._reference(self._name_of(site.tree), site)
 
     @step
     def remove_rv(self, rand_var: BlockRV | LoopRV | ExprRV) -> None:
@@ -218,7 +230,7 @@ class Session:
 
     def _lookup(self, handle: Any) -> Target | int:
         if not isinstance(handle, BlockRV | LoopRV | Var) or handle not in self._handles:
-            raise Refusal(f"{reprlib.repr(handle)} is not a handle of this schedule.", "Use one that it returned.")
+            raise _DeadHandle(f"{reprlib.repr(handle)} is not a handle of this schedule.", "Use one that it returned.")
         return self._handles[handle]
 
     def _site(self, handle: Any, *kinds: type) -> Site:
@@ -232,7 +244,7 @@ class Session:
         self._subjects.append(target.label)
         site = self._trees[target.function].by_key.get(target.key)
         if site is None:
-            raise Refusal(
+            raise _DeadHandle(
                 f"The {target.label} no longer exists: it was split, fused or inlined, or its block was moved.",
                 "Use the handles that the step returned, or call get_loops again.",
             )

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from tenloom.analysis.accesses import Access, Place, accesses, own_accesses
+from tenloom.analysis.regions import block_reads, block_writes
 from tenloom.arith.analyzer import Analyzer
 from tenloom.ir.expr import Var
 from tenloom.ir.stmt import (
@@ -96,6 +97,14 @@ class Site:
     def inside(self) -> list[Site]:
         """Return everything inside this, in program order."""
         return self.tree.sites[self.order + 1 : self.last + 1]
+
+    @functools.cached_property
+    def listed(self) -> Any:
+        """The statement. A block that left its reads or writes to infer has them written out."""
+        stmt = self.stmt
+        if isinstance(stmt, Block) and None in (stmt.reads, stmt.writes):
+            return replace(stmt, reads=block_reads(stmt), writes=block_writes(stmt))
+        return stmt
 
     @functools.cached_property
     def ancestors(self) -> tuple[Site, ...]:

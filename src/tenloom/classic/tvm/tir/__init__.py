@@ -10,8 +10,9 @@ from tenloom.tir import *  # noqa: F403
 from tenloom.classic.tvm.tir import buffer, expr, op, stmt, stmt_functor
 from tenloom.classic.tvm.tir.expr import *  # noqa: F403
 from tenloom.classic.tvm.tir.op import *  # noqa: F403
+from tenloom.classic.tvm.tir.schedule.state import ScheduleState
 from tenloom.classic.tvm.tir.stmt import *  # noqa: F403
-from tenloom.tir.schedule import ScheduleDebugMask
+from tenloom.tir.schedule import BlockScope, ScheduleDebugMask, StmtSRef
 
 globals()["decl_buffer"] = buffer.decl_buffer
 globals()["schedule"] = importlib.import_module(f"{__name__}.schedule")
@@ -21,3 +22,4 @@ __all__ += op.__all__
 __all__ += stmt.__all__
 __all__ += expr.__all__
 __all__ += _tir.__all__
+__all__ += ["BlockScope", "ScheduleState", "StmtSRef"]

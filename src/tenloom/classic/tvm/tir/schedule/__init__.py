@@ -1,8 +1,10 @@
 """`tvm.tir.schedule`."""
 
-from tenloom.classic.tvm.tir.schedule import testing
+from tenloom.classic.tvm.tir.schedule import analysis, block_scope, instruction, schedule, state, testing, trace
 from tenloom.tir import schedule as _schedule
 from tenloom.tir.schedule import *  # noqa: F403
 
-__all__ = ["testing"]
+globals()["ScheduleState"] = state.ScheduleState
+
+__all__ = ["analysis", "block_scope", "instruction", "schedule", "state", "testing", "trace"]
 __all__ += _schedule.__all__
