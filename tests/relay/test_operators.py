@@ -471,7 +471,7 @@ def test_against_numpy(name, symbolic):
 def test_the_manual_lists_every_operator():
     library = (Path(__file__).parents[2] / "docs/operators.md").read_text("utf-8").partition("| Family |")[2]
     listed = set(re.findall(r"`([\w.]+)`", library.partition("\n\n")[0]))
-    listed |= {name.replace("pool2d", f"pool{rank}d") for name in listed for rank in (1, 3)}
+    listed |= {re.sub("pool2d$", f"pool{rank}d", name) for name in listed for rank in (1, 3)}
     assert listed == {getattr(each, "name", each.__name__) for each in PUBLIC}
 
 
