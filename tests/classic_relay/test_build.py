@@ -217,7 +217,7 @@ def test_executors_and_runtimes_check_their_options():
         (lambda: Executor("fast"), "no Executor named 'fast'"),
         (lambda: Runtime("cpp", {"speed": 1}), "no option 'speed'"),
         (lambda: Executor("aot", {"interface-api": True}), "not a str"),
-        (lambda: relay.build(network(), executor=executor, runtime=Runtime("crt")), "runtime crt, interface-api"),
+        (lambda: relay.build(network(), executor=executor), "with interface-api"),
         (lambda: relay.build(network(), executor="aot"), "Write executor="),
         (lambda: relay.build(network(), ["llvm", "cuda"]), "one target, not 2"),
     ]:

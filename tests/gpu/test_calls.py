@@ -37,6 +37,10 @@ def test_copies_convert_and_never_broadcast(dev):
         there.copyfrom(nd.empty((3,), "float32", dev))
 
 
+def test_a_device_says_how_much_memory_it_has(dev):
+    assert 0 < (dev.available_global_memory or 1) <= dev.total_global_memory
+
+
 def test_running_out_of_memory_loses_nothing(dev):
     kept = nd.array([1, 2], dev)
     with pytest.raises(MemoryError, match=rf"is out of memory for {1 << 50} bytes"):

@@ -98,3 +98,10 @@ def data_cache_bytes(level: int) -> int | None:
         if found == str(level) and kind != "Instruction" and size.endswith("K"):
             return int(size[:-1]) * 1024
     return None
+
+
+def memory_bytes() -> tuple[int | None, int | None]:
+    """Return the bytes of memory that programs can still take, and that the machine has, if they are known."""
+    fields = dict(line.split()[:2] for line in _text(_ROOT / "proc/meminfo").splitlines())
+    available, total = (int(fields[name]) * 1024 if name in fields else None for name in ("MemAvailable:", "MemTotal:"))
+    return available, total

@@ -4,9 +4,10 @@ import functools
 import operator
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from tenloom.base.errors import ArgumentError
+from tenloom.classic import modules
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.stmt import Block, BlockAxis, For, If, IRModule, Seq
 from tenloom.runtime import Module, NDArray
@@ -49,33 +50,21 @@ def _iter_type(axis: IterVar) -> int:
     return _THREAD_INDEX if axis.thread_tag else _REDUCTION if axis.reduces else _DATA_PARALLEL
 
 
-class SavedKernels(NamedTuple):
-    """A file of GPU kernels, which classic programs load apart from the module that launches them."""
-
-    format: str
-    content: bytes
-
-
-def _import_module(module: Module, saved: Any) -> None:
-    """A module keeps its kernels when it is saved, so importing them again only has to be true."""
-    own = [
-        each for each in module.imported_modules if isinstance(saved, SavedKernels) and saved.format in each._formats
-    ]
-    if not any(each._stored(saved.format) == saved.content for each in own):
-        raise ArgumentError("a module holds its own GPU kernels, and no others can be imported. Build it again.")
-
-
 _ADDED: dict[type, dict[str, Any]] = {
     NDArray: {
+        "_create_view": modules.create_view,
         "asnumpy": NDArray.numpy,
         "ctx": property(lambda array: array.device),
         "context": property(lambda array: array.device),
         "to_dlpack": lambda array: array.__dlpack__(),
     },
     Module: {
-        "time_evaluator": renaming(Module.time_evaluator, ctx="dev", device="dev"),
-        "get_function": Module.__getitem__,
-        "import_module": _import_module,
+        "time_evaluator": renaming(modules.time_evaluator, ctx="dev", device="dev"),
+        "get_function": modules.get_function,
+        "implements_function": modules.implements_function,
+        "import_module": modules.import_module,
+        "imported_modules": property(modules.imported_modules),
+        "export_library": modules.export_library,
         "type_key": property(lambda module: "c" if any(each.c for each in module._artifacts) else "llvm"),
     },
     IRModule: {"astext": lambda module, show_meta_data=True: module.script()},

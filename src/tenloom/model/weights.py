@@ -66,6 +66,14 @@ class Weights:
             self._size += size + -size % self._alignment
         return self._placed[key][0]
 
+    def places(self) -> dict[object, list[Any]]:
+        """Return each constant's copies in the block, as their offsets, the shapes they are seen in, and packings."""
+        found: dict[object, list[Any]] = {}
+        for offset, value, packing in self._placed.values():
+            shape = value.type.concrete_shape if packing else packed(value, None).shape
+            found.setdefault(value.storage.source, []).append([offset, shape, packing])
+        return found
+
     def add(self, array: Array) -> int:
         """Return where an array that no kernel reads lies."""
         constant = Constant(np.ascontiguousarray(array).reshape(-1).view(np.uint8))

@@ -6,6 +6,7 @@ import importlib
 import threading
 from dataclasses import dataclass
 
+from tenloom.base import system
 from tenloom.base.errors import TargetError, explain, user_line
 from tenloom.runtime.device_driver import Driver, Opener
 from tenloom.runtime.gpu.driver import GpuDriver
@@ -87,6 +88,21 @@ class Device:
     def warp_size(self) -> int:
         """How many threads run in step, which on a CPU is one."""
         return driver.gpu.warp_size if (driver := self._gpu()) else 1
+
+    def _memory_bytes(self) -> tuple[int | None, int | None]:
+        if self.shares_memory:
+            return system.memory_bytes()
+        return driver.memory_bytes() if (driver := self._gpu()) else (None, None)
+
+    @property
+    def available_global_memory(self) -> int | None:
+        """The bytes of memory that are free. None if the device does not say, as under OpenCL."""
+        return self._memory_bytes()[0]
+
+    @property
+    def total_global_memory(self) -> int | None:
+        """The bytes of memory in all."""
+        return self._memory_bytes()[1]
 
     def sync(self) -> None:
         """Wait for the device's work. A CPU kernel has finished by the time its call returns."""

@@ -43,9 +43,16 @@ def wall_clock(function: Callable[..., Any], args: Sequence[Any]) -> Timer:
 
 
 def evaluator(
-    function: Callable[..., Any], number: int, repeat: int, min_repeat_ms: float
+    function: Callable[..., Any],
+    number: int,
+    repeat: int,
+    min_repeat_ms: float,
+    before_repeat: Callable[[int, Sequence[Any]], None] = lambda done, args: None,
 ) -> Callable[..., BenchmarkResult]:
-    """Return a function that times `function` on its arguments, by the clock of its `_timer` if it has one."""
+    """Return a function that times `function` on its arguments, by the clock of its `_timer` if it has one.
+
+    `before_repeat` gets the number of repeats so far, and the arguments. It is not timed.
+    """
     if not all(isinstance(count, numbers.Integral) and count >= 1 for count in (number, repeat)):
         what = f"cannot time with number={number!r} and repeat={repeat!r}"
         raise ArgumentError(explain(what, user_line(), "Both must be whole numbers, at least 1."))
@@ -57,6 +64,7 @@ def evaluator(
         seconds(1)
         runs, results = number, list[float]()
         while len(results) < repeat:
+            before_repeat(len(results), args)
             elapsed = seconds(runs)
             if elapsed * 1e3 >= min_repeat_ms:
                 results.append(elapsed / runs)

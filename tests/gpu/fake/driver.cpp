@@ -61,6 +61,7 @@ CALL(cuCtxPopCurrent, 1, (void** context), *context = &blocks, --contexts)
 CALL(cuMemAlloc, 1, (uintptr_t* address, size_t size),
      if (!size || size >> 30) return size ? OUT_OF_MEMORY : INVALID_VALUE;
      *address = (uintptr_t)memset(aligned_alloc(256, (size + 255) & -256), 0xA5, size), blocks[*address] = size)
+CALL(cuMemGetInfo, 1, (size_t* free, size_t* total), *free = 1 << 29, *total = 1 << 30)
 CALL(cuMemFree, 1, (uintptr_t address), if (!blocks.erase(address)) abort(); free((void*)address))
 CALL(cuMemcpyHtoD, 1, (uintptr_t to, uintptr_t from, size_t size), return copy(to, from, size, holds(to, size)))
 CALL(cuMemcpyDtoH, 1, (uintptr_t to, uintptr_t from, size_t size), return copy(to, from, size, holds(from, size)))

@@ -9,6 +9,7 @@ from tenloom.classic.tvm.driver import build, lower
 from tenloom.classic.tvm.error import TVMError
 from tenloom.classic.tvm.runtime import (
     DataType,
+    DataTypeCode,
     cl,
     context,
     cpu,
@@ -33,6 +34,7 @@ __all__ = [
     "get_global_func", "gpu", "ir", "lower", "metal", "nd", "opencl", "register_func", "rocm", "runtime", "target",
     "te", "tir", "transform", "vulkan",
 ]  # fmt: skip
+__all__ += ["DataTypeCode"]
 
 
 def __getattr__(name: str) -> ModuleType:

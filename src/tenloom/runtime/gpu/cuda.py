@@ -136,6 +136,12 @@ class Cuda(GpuDriver):
         finally:
             self.call("cuEventDestroy", event)
 
+    def memory_bytes(self) -> tuple[int | None, int | None]:
+        with self._entered():
+            status, free, total = self._api.cuMemGetInfo()
+        self._check("cuMemGetInfo", status)
+        return int(free), int(total)
+
     def allocate(self, size: int) -> Memory:
         if size >= 2**63:
             raise MemoryError(explain(f"{self._label} is out of memory for {size} bytes", user_line()))

@@ -60,6 +60,10 @@ class GpuDriver(Driver):
     def seconds(self, work: PreparedWork) -> float:
         """Return the time that the device takes for some work, by its own clock."""
 
+    def memory_bytes(self) -> tuple[int | None, int | None]:
+        """Return the bytes of memory that are free, and those in all, if they are known."""
+        return None, None
+
     def image(self, width: int, height: int, dtype: str) -> Memory:
         """Return an image of four channels, with unset contents."""
         raise DeviceError(f"{self.name} has no images")

@@ -63,6 +63,9 @@ class OpenCL(GpuDriver):
             what = "is out of memory" if kind is MemoryError else "failed"
             raise kind(explain(f"{self._label} {what} while {doing}", user_line(), str(error))) from None
 
+    def memory_bytes(self) -> tuple[int | None, int | None]:
+        return None, int(self._device.global_mem_size)
+
     def allocate(self, size: int) -> Memory:
         if size > self._device.max_mem_alloc_size:
             most = f"It allocates at most {self._device.max_mem_alloc_size} at once."

@@ -32,6 +32,10 @@ class Op(metaclass=_OpKind):
 
 def __getattr__(name: str) -> Any:
     """Import the classes of graphs on first use."""
+    if name in ("Attrs", "DictAttrs", "make_node"):
+        return getattr(importlib.import_module(f"{__name__}.attrs"), name)
+    if name == "register_op_attr":
+        return importlib.import_module("tenloom.classic.tvm.relay._registered").register_op_attr
     if name in ("GlobalVar", "RelayExpr"):
         return getattr(importlib.import_module("tenloom.classic.tvm.relay.expr"), name)
     if name not in ("Type", "TensorType", "TupleType", "FuncType"):

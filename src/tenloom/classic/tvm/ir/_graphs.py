@@ -8,6 +8,7 @@ import numpy as np
 
 from tenloom.ir import expr as scalar
 from tenloom.ir.visit import subexpressions, substitute
+from tenloom.relay.control import HostOp
 from tenloom.relay.expr import Call, Constant, Expr, Function, TupleGetItem, Var
 from tenloom.relay.types import TensorType, TupleType
 from tenloom.relay.visit import free_vars, post_order
@@ -15,15 +16,20 @@ from tenloom.runtime import NDArray
 
 
 class _Outline:
-    def __init__(self) -> None:
+    def __init__(self, *, map_sizes: bool = True) -> None:
+        self._map_sizes = map_sizes
         self._sizes: dict[scalar.Var, scalar.Expr] = {}
 
     def text(self, value: Any) -> str:
         """Spell an attribute or a type, with symbolic sizes named in the order that they appear."""
+        if isinstance(value, scalar.Var) and value.name == "any":
+            return "?"
         if isinstance(value, scalar.Expr):
             for part in subexpressions(value):
                 if isinstance(part, scalar.Var):
-                    self._sizes.setdefault(part, scalar.Var(f"n{len(self._sizes)}", part.dtype))
+                    self._sizes.setdefault(
+                        part, scalar.Var(f"n{len(self._sizes) if self._map_sizes else part.serial}", part.dtype)
+                    )
             return str(value.value if isinstance(value, scalar.IntImm) else substitute(value, self._sizes))
         if isinstance(value, TensorType):
             return f"{value.dtype}{self.text(value.shape)}"
@@ -56,6 +62,8 @@ class _Outline:
                 )
             elif isinstance(node, Call):
                 head, details = node.op.name, self.text(node.attrs)
+            elif isinstance(node, HostOp):
+                head, details = node.name, self.text(getattr(node, "attrs", {}))
             elif isinstance(node, TupleGetItem):
                 details = str(node.index)
             elif isinstance(node, Function):
@@ -68,6 +76,8 @@ def outlined(value: Any, map_free_vars: bool) -> Any:
     """Return a value with each graph in it replaced by its lines."""
     if isinstance(value, Expr):
         return _Outline().lines(value, map_free_vars)
+    if isinstance(value, TensorType | TupleType):
+        return [_Outline(map_sizes=map_free_vars).text(value)]
     if isinstance(value, Mapping):
         return {key: outlined(item, map_free_vars) for key, item in value.items()}
     return [outlined(item, map_free_vars) for item in value] if isinstance(value, list | tuple) else value

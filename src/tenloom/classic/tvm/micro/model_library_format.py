@@ -3,7 +3,6 @@
 import datetime
 import json
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,28 +13,27 @@ from tenloom.classic.tvm.runtime._models import write_archive
 from tenloom.classic.tvm.runtime.params import save_param_dict
 from tenloom.codegen.c.plain_dialect import C99
 from tenloom.codegen.c.source import Names
+from tenloom.runtime.c.host import object_code
 from tenloom.runtime.c.sources import Port, Sources
 
 __all__ = ["autotvm_build_func", "export_model_library_format"]
 
-_VERSION = 7
+_GENERATED_VERSION = 7
 _CPU = 1  # DLPack's number.
 _SOURCES, _HEADERS = "codegen/host/src", "codegen/host/include"
 
 
-def _fields(ports: Sequence[Port], *, outputs: bool) -> dict[str, Port]:
+def _fields(module: CFactoryModule, *, outputs: bool) -> dict[str, Port]:
     """Name the members of the C interface's two structures, as classic TVM does."""
-    chosen = [port for port in ports if port.is_output == outputs]
-    if outputs:
-        return {f"output{at if len(chosen) > 1 else ''}": port for at, port in enumerate(chosen)}
-    names = Names(C99)
-    return {names.fresh(port.name): port for port in chosen}
+    chosen, names = [port for port in module.sources.ports if port.is_output == outputs], Names(C99)
+    wanted = module.output_names if outputs else [port.name for port in chosen]
+    return dict(zip(map(names.fresh, wanted), chosen, strict=True))
 
 
-def _interface(sources: Sources) -> dict[str, str]:
+def _interface(module: CFactoryModule) -> dict[str, str]:
     """Return the files that define `tvmgen_NAME_run`, which takes structures of pointers."""
-    prefix = f"tvmgen_{sources.name}"
-    sides = {"inputs": _fields(sources.ports, outputs=False), "outputs": _fields(sources.ports, outputs=True)}
+    sources, prefix = module.sources, f"tvmgen_{module.sources.name}"
+    sides = {"inputs": _fields(module, outputs=False), "outputs": _fields(module, outputs=True)}
     head = f"int32_t {prefix}_run(struct {prefix}_inputs *inputs, struct {prefix}_outputs *outputs)"
     header = [f"#ifndef {prefix.upper()}_H_", f"#define {prefix.upper()}_H_", "#include <stdint.h>", ""]
     header += ["#ifdef __cplusplus", 'extern "C" {', "#endif", ""]
@@ -57,9 +55,11 @@ def _code(sources: Sources) -> dict[str, str]:
     }
 
 
-def _memory(sources: Sources) -> dict[str, Any]:
+def _memory(module: CFactoryModule) -> dict[str, Any]:
+    sources = module.sources
+
     def sizes(*, outputs: bool) -> dict[str, Any]:
-        fields = _fields(sources.ports, outputs=outputs)
+        fields = _fields(module, outputs=outputs)
         return {name: {"dtype": port.dtype, "size": port.bytes} for name, port in fields.items()}
 
     main = {
@@ -77,20 +77,23 @@ def _memory(sources: Sources) -> dict[str, Any]:
     return {"functions": {"main": [main], "operator_functions": layers}}
 
 
-def _model(module: CFactoryModule, now: str) -> tuple[dict[str, Any], dict[str, str | bytes]]:
+def _model(module: CFactoryModule, now: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return a model's entry in the metadata, and its files."""
     sources, name = module.sources, module.sources.name
-    files: dict[str, str | bytes] = {
+    files: dict[str, Any] = {
         **_code(sources),
         f"parameters/{name}.params": save_param_dict(module.get_params()),
         f"src/{name}.relay": module.ir_mod.astext(show_meta_data=False),
     }
     files |= {f"executor-config/graph/{name}.graph": module.graph_json} if module.executor.name == "graph" else {}
-    files |= _interface(sources) if module.executor.name == "aot" else {}
+    files |= _interface(module) if module.executor.name == "aot" else {}
+    if module.target[0].kind.name == "llvm":  # Such an archive has object code in the place of the kernels' source.
+        del files[f"{_SOURCES}/{name}_lib0.c"]
+        files[f"codegen/host/lib/{name}_lib0.o"] = object_code(sources)
     entry = {
         "model_name": module.libmod_name,
         "export_datetime": now,
-        "memory": _memory(sources),
+        "memory": _memory(module),
         "target": list(map(str, module.target)),
         "executors": [module.executor.name],
         "style": "full-model",
@@ -106,7 +109,7 @@ def export_model_library_format(mods: Any, file_name: str | os.PathLike[str]) ->
     if not modules or len(set(names)) < len(names):
         raise ArgumentError.here(f"the modules are named {names}", "Give one or more, each with its own mod_name=.")
     now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M:%SZ")
-    files: dict[str, str | bytes] = {}
+    files: dict[str, Any] = {}
     entries = {}
     for module in modules:
         if isinstance(module, CFactoryModule):
@@ -120,7 +123,7 @@ def export_model_library_format(mods: Any, file_name: str | os.PathLike[str]) ->
             files |= _code(each)
     if len(modules) == 1:  # A project holds one.
         files[STORED_NAME] = stored(modules[0])
-    files["metadata.json"] = json.dumps({"version": _VERSION, "modules": entries}, indent=2, sort_keys=True)
+    files["metadata.json"] = json.dumps({"version": _GENERATED_VERSION, "modules": entries}, indent=2, sort_keys=True)
     write_archive(Path(file_name), {f"./{name}": content for name, content in files.items()})
     return file_name
 

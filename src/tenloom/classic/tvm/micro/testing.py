@@ -1,11 +1,13 @@
 """`tvm.micro.testing`."""
 
+from tenloom import relay
 from tenloom.base.errors import TargetError
 from tenloom.classic.paths import add_submodules
 from tenloom.classic.tvm.target.target import micro
+from tenloom.ir.stmt import IRModule
 from tenloom.target import Target
 
-__all__ = ["get_target"]
+__all__ = ["get_conv2d_relay_module", "get_target"]
 
 # The chip of each board, as `target.micro` names it.
 _CHIPS = {
@@ -31,6 +33,15 @@ def get_target(platform: str, board: str | None = None) -> Target:
         known = [f"{name} has: {', '.join(boards)}." for name, boards in _CHIPS.items()]
         raise TargetError.here(f"there is no board {board!r} on {platform!r}", "crt and qemu take none.", *known)
     return micro(_CHIPS[platform][str(board)])
+
+
+def get_conv2d_relay_module() -> IRModule:
+    """Return a small convolution of the int8 inputs `data` and `weight`, which gives int32."""
+    data, weight = (
+        relay.var("data", shape=(1, 3, 64, 64), dtype="int8"),
+        relay.var("weight", shape=(8, 3, 5, 5), dtype="int8"),
+    )
+    return IRModule.from_expr(relay.nn.conv2d(data, weight, padding=(2, 2), kernel_size=(5, 5), out_dtype="int32"))
 
 
 add_submodules(__name__, "utils")

@@ -59,6 +59,20 @@ def _in_layout(call: Call, layout: str, kernel_layout: str | None = None) -> Exp
     return _moved(Call(call.op, args, attrs), layout, call.attrs.get("out_layout") or old)
 
 
+def with_conversions(old: Call, new: Call) -> Expr:
+    """Return a replacement that names other layouts than a call did, with its operands and its result converted."""
+    names, args = (_layout_attribute(old), _layout_attribute(new)), list(new.args)
+    if names[0] is None or names[1] is None:
+        return new
+    before, after = old.attrs[names[0]], new.attrs[names[1]]
+    args[0] = _moved(args[0], before, after)
+    if "kernel_layout" in old.attrs and "kernel_layout" in new.attrs:
+        at = new.op._inputs(new.attrs).index("weight")
+        args[at] = _moved(args[at], old.attrs.kernel_layout, new.attrs.kernel_layout)
+    result = Call(new.op, args, new.attrs)
+    return _moved(result, new.attrs.get("out_layout") or after, old.attrs.get("out_layout") or before)
+
+
 def _broadcast(value: Expr, seen: str, stored: str) -> Expr:
     shape = value.checked_type.shape
     missing = len(seen) - len(shape)

@@ -1,27 +1,28 @@
 """`tvm.relay.build_module`: building graphs, and evaluating them."""
 
 import contextlib
-import functools
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ArgumentError, ProgramError, TargetError
 from tenloom.classic.spellings import renaming
+from tenloom.classic.tvm.relay._deferred import is_deferred, made_static
+from tenloom.classic.tvm.relay._registered import with_registered_rewrites
+from tenloom.classic.tvm.relay._specializing import SpecializingExecutable
 from tenloom.classic.tvm.relay.backend._options import Executor, Runtime
 from tenloom.classic.tvm.relay.backend.executor_factory import CFactoryModule, ExecutorFactoryModule
-from tenloom.classic.tvm.runtime.vm import VirtualMachine
+from tenloom.classic.tvm.runtime.vm import Executable, VirtualMachine
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.expr import Expr, Function, Tuple, Var, const
 from tenloom.relay.functions import bind_parameters, main_function
 from tenloom.relay.passes import pipeline
-from tenloom.relay.types import TensorType, TupleType, Type
+from tenloom.relay.types import TupleType, Type
 from tenloom.relay.visit import bind, free_vars
 from tenloom.runtime import Device, cpu
 from tenloom.runtime.device import require
+from tenloom.runtime.module import obstacle
 from tenloom.target.machine import CACHE_LINE_BYTES
 from tenloom.target.target import Target, resolve
 
@@ -41,13 +42,22 @@ def _target(target: Any, host: Any) -> Target:
     return resolve(target) if host is None else Target(resolve(target), host)
 
 
+def _is_bare_metal(target: Target, runtime: Runtime) -> bool:
+    """Tell whether a model is plain C. For `llvm` with the runtime `crt`, this machine's compiler makes its code."""
+    return target.kind.name == "c" or (
+        target.kind.name == "llvm" and runtime.name == "crt" and not obstacle(target.machine)
+    )
+
+
 def _check_options(executor: Executor, runtime: Runtime, target: Target) -> None:
     if not isinstance(executor, Executor) or not isinstance(runtime, Runtime):
         remedy = 'Write executor=relay.backend.Executor("graph"), and runtime=relay.backend.Runtime("cpp").'
         raise ArgumentError.here(f"the executor is {executor!r}, and the runtime {runtime!r}", remedy)
     if PassContext.current()._option("tir.usmp.algorithm"):
         warnings.warn("tir.usmp.algorithm has no effect: Tenloom has one memory planner", stacklevel=4)
-    if target.kind.name == "c":  # It needs no runtime, links statically, and takes bare pointers of any alignment.
+    if _is_bare_metal(
+        target, runtime
+    ):  # It needs no runtime, links statically, and takes bare pointers of any alignment.
         return
     options = {**executor._attrs, **runtime._attrs}
     unmet = [f"the runtime {runtime.name}"] * (runtime.name != "cpp")
@@ -68,6 +78,15 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any] | None) -> Fun
         if not isinstance(values[name], Expr) and str(getattr(values[name], "dtype", "")) != wanted[name]:
             values[name] = const(values[name])
     return bind_parameters(func, values)
+
+
+def _static(source: Any, params: Mapping[str, Any] | None) -> Function:
+    """Return the function to build, with its parameters as constants and the registered rewrites applied."""
+    function = made_static(bind_params_by_name(main_function(source), params))
+    if is_deferred(function):
+        what = "a shape in this function depends on data, so it cannot be built ahead of time"
+        raise ProgramError.here(what, 'Run it with relay.vm.compile, or with create_executor("vm").')
+    return with_registered_rewrites(function)
 
 
 def _with_plain_inputs(function: Function) -> Function:
@@ -102,9 +121,9 @@ def _build(
         runtime, mod_name = None, runtime
     executor, runtime = Executor("graph") if executor is None else executor, runtime or Runtime("cpp")
     _check_options(executor, runtime, target := _target(target, target_host))
-    function = bind_params_by_name(main_function(ir_mod), params)
+    function = _static(ir_mod, params)
     plain = _with_plain_inputs(function)
-    kind = CFactoryModule if target.kind.name == "c" else ExecutorFactoryModule
+    kind = CFactoryModule if _is_bare_metal(target, runtime) else ExecutorFactoryModule
     return kind(function, plain, target, executor, runtime, mod_name)
 
 
@@ -114,7 +133,7 @@ build = renaming(_build, mod="ir_mod", func="ir_mod")
 def optimize(mod: Any, target: Any = None, params: Mapping[str, Any] | None = None) -> tuple[IRModule, dict[str, Any]]:
     """Return a graph as `build` compiles it, after every pass. Its parameters are constants, so none is left over."""
     _target(target, None).machine  # noqa: B018  (The passes are the same for every target that can be built.)
-    return IRModule({"main": pipeline.optimize(bind_params_by_name(main_function(mod), params))}), {}
+    return IRModule({"main": pipeline.optimize(_static(mod, params))}), {}
 
 
 def build_config(opt_level: int = 2, required_pass: Any = None, disabled_pass: Any = None) -> PassContext:
@@ -122,17 +141,15 @@ def build_config(opt_level: int = 2, required_pass: Any = None, disabled_pass: A
     return PassContext(opt_level, required_pass, disabled_pass)
 
 
-def _is_symbolic(param: Var) -> bool:
-    return isinstance(param.type_annotation, TensorType) and not param.type_annotation.is_static
+def executable_of(function: Function, target: Any, params: Mapping[str, Any] | None) -> Executable:
+    """Compile a function for the virtual machine. Any later build has the `PassContext` of this one."""
+    context = PassContext.current()
 
+    def built(each: Function) -> ExecutorFactoryModule:
+        with contextlib.nullcontext() if PassContext.current() is context else context:
+            return _build(each, target)
 
-def _needs_shapes(function: Function) -> bool:
-    """Tell whether a function has a type only if its sizes agree in ways that it does not declare."""
-    try:
-        function.checked_type  # noqa: B018
-    except ProgramError:
-        return any(map(_is_symbolic, function.params))
-    return False
+    return SpecializingExecutable(made_static(bind_params_by_name(function, params)), built)
 
 
 class Evaluator:
@@ -154,25 +171,7 @@ class Evaluator:
     def _compiled(self, function: Function) -> Callable[..., Any]:
         unoptimised = PassContext(0, config=PassContext.current().config)
         with unoptimised if self._kind == "debug" else contextlib.nullcontext():
-            return VirtualMachine(build(function, self.target, params=self._params), self.device).run
-
-    def _by_shape(self, function: Function) -> Callable[..., Any]:
-        """Return what compiles a function for each set of shapes that it is called with."""
-
-        @functools.cache
-        def compiled(shapes: tuple[tuple[Var, tuple[int, ...]], ...]) -> Callable[..., Any]:
-            fixed = {each: Var(each.name_hint, TensorType(shape, each.checked_type.dtype)) for each, shape in shapes}
-            params = [fixed.get(param, param) for param in function.params]
-            return self._compiled(Function(params, bind(function.body, fixed), attrs=function.attrs))
-
-        def run(*args: Any, **named: Any) -> Any:
-            unnamed = [each for each in function.params if each.name_hint not in {**named, **(self._params or {})}]
-            given = {each: named[each.name_hint] for each in function.params if each.name_hint in named}
-            given.update(zip(unnamed, args, strict=False))
-            shapes = tuple((each, np.shape(array)) for each, array in given.items() if _is_symbolic(each))
-            return compiled(shapes)(*args, **named)
-
-        return run
+            return VirtualMachine(executable_of(function, self.target, self._params), self.device).run
 
     def evaluate(self, expr: Any = None, binds: Mapping[Var, Expr] | None = None) -> Any:
         """Return an expression's value, or for a function, by default `main`, something to call with arrays."""
@@ -180,8 +179,7 @@ class Evaluator:
             expr = self.mod[expr]
         expr = expr if isinstance(expr, Expr) else main_function(self.mod if expr is None else expr)
         expr = bind(expr, binds) if binds else expr
-        function = expr._as_function()
-        compiled = self._by_shape(function) if _needs_shapes(function) else self._compiled(function)
+        compiled = self._compiled(expr._as_function())
         return compiled if isinstance(expr, Function) or free_vars(expr) else compiled()
 
 

@@ -1,12 +1,15 @@
 """`tvm.relay.expr`: the nodes of a graph, with classic TVM's constructors and further attributes."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tenloom.base.errors import ProgramError
+from tenloom.classic.tvm.relay._deferred import is_any
 from tenloom.ir.stmt import IRModule
 from tenloom.relay import expr as core
-from tenloom.relay.expr import Constant, Expr, If, Tuple, TupleGetItem, Var, const, var
+from tenloom.relay import types
+from tenloom.relay.expr import Constant, Expr, If, Tuple, TupleGetItem, Var, const
 from tenloom.relay.operator import Operator
 from tenloom.relay.printer import to_text
 from tenloom.relay.types import TupleType
@@ -31,6 +34,20 @@ def _stands_for(is_instance: Callable[[Any], bool]) -> Callable[[Callable[..., A
         return type("Constructor", (type,), members)(make.__name__, (), {"__doc__": make.__doc__})
 
     return as_class
+
+
+@functools.lru_cache(1024)
+def _repeated(size: Any, occurrence: int) -> Any:
+    return types.Any() if occurrence and is_any(size) else size
+
+
+def var(name_hint: str, type_annotation: Any = None, shape: Any = None, dtype: Any = None) -> Var:
+    """Make an input. Each `Any()` in its shape is a size of its own, as in `[Any()] * rank`."""
+    made = core.var(name_hint, type_annotation, shape, dtype)
+    if isinstance(kind := made.type_annotation, types.TensorType) and not kind.is_static:
+        sizes = [_repeated(size, sum(x is size for x in kind.shape[:at])) for at, size in enumerate(kind.shape)]
+        made._type = types.TensorType(sizes, kind.dtype)
+    return made
 
 
 def _no_type_parameters(given: Any) -> None:

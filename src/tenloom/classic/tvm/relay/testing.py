@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.classic.paths import add_submodule, adopt
+from tenloom.classic.paths import add_submodule, add_submodules, adopt
 from tenloom.classic.tvm.relay import analysis, transform
 from tenloom.classic.tvm.relay._gradients import check_grad, gradient
+from tenloom.classic.tvm.relay._registered import TempOpAttr
 from tenloom.classic.tvm.testing import enabled_targets
 from tenloom.ir.passes import Pass
 from tenloom.ir.stmt import IRModule
@@ -42,9 +43,10 @@ def rand(dtype: str, *shape: int) -> NDArray:
     return nd.array(np.random.default_rng().random(shape).astype(dtype))
 
 
-__all__ = ["count_ops", "ctx_list", "enabled_targets", "rand", "run_infer_type", "run_opt_pass"]
+__all__ = ["TempOpAttr", "count_ops", "ctx_list", "enabled_targets", "rand", "run_infer_type", "run_opt_pass"]
 __all__ += ["check_grad", "gradient"]
 __all__ += adopt(__name__, _testing)
 for _name in _testing.__all__:
     if isinstance(_part := getattr(_testing, _name), ModuleType):
         add_submodule(__name__, _name, _part)
+add_submodules(__name__, "temp_op_attr")

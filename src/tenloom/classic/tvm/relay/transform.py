@@ -1,27 +1,30 @@
 """`tvm.relay.transform`: each function returns a pass, which is called on a module and returns a new one."""
 
 import functools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ArgumentError
 from tenloom.classic.paths import add_submodules
-from tenloom.classic.tvm.relay import _layouts, _rewrites
+from tenloom.classic.tvm.relay import _deferred, _layouts, _mixed_precision, _registered, _rewrites
 from tenloom.classic.tvm.relay._gradients import gradient
 from tenloom.classic.tvm.relay.build_module import build_config
 from tenloom.ir.passes import ModulePass, Pass, PassInfo, PrintIR, Sequential, module_pass, pass_decorator
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.expr import Expr, Function
-from tenloom.relay.passes import common, constants, fusion, layout, scales, simplify
+from tenloom.relay.passes import common, constants, fusion, integers, layout, scales, simplify
 from tenloom.relay.visit import rewrite
 
 __all__ = [
-    "AlterOpLayout", "BackwardFoldScaleAxis", "CanonicalizeOps", "ConvertLayout", "DeadCodeElimination", "DefuseOps",
-    "DynamicToStatic", "EliminateCommonSubexpr", "FoldConstant", "FoldConstantExpr", "FoldScaleAxis",
-    "ForwardFoldScaleAxis", "FunctionPass", "FuseOps", "InferType", "InferTypeLocal", "Inline", "Legalize",
-    "PartialEvaluate", "PassContext", "PrintIR", "RemoveUnusedFunctions", "Sequential", "SimplifyExpr",
-    "SimplifyInference", "ToGraphNormalForm", "build_config", "function_pass", "module_pass",
+    "AlterOpLayout", "BackwardFoldScaleAxis", "CanonicalizeCast", "CanonicalizeOps", "CombineParallelBatchMatmul",
+    "CombineParallelConv2D", "CombineParallelDense", "ConvertLayout", "DeadCodeElimination", "DefuseOps",
+    "DynamicToStatic", "EliminateCommonSubexpr", "FakeQuantizationToInteger", "FastMath", "FoldConstant",
+    "FoldConstantExpr", "FoldExplicitPadding", "FoldScaleAxis", "ForwardFoldScaleAxis", "FunctionPass", "FuseOps",
+    "InferType", "InferTypeLocal", "Inline", "InlinePrimitives", "LambdaLift", "Legalize", "PartialEvaluate",
+    "PassContext", "PrintIR", "RemoveUnusedFunctions", "Sequential", "SimplifyExpr", "SimplifyInference",
+    "ToBasicBlockNormalForm", "ToGraphNormalForm", "ToMixedPrecision", "build_config", "function_pass", "module_pass",
 ]  # fmt: skip
 __all__ += ["FirstOrderGradient", "gradient"]
 
@@ -78,7 +81,7 @@ SimplifyInference = _named("SimplifyInference", 0, simplify.simplify_inference, 
 SimplifyExpr = _named("SimplifyExpr", 0, simplify.simplify)
 EliminateCommonSubexpr = _named("EliminateCommonSubexpr", 3, common.eliminate_common_subexpressions)
 CanonicalizeOps = _named("CanonicalizeOps", 3, _everywhere(_rewrites.bias_as_add))
-AlterOpLayout = _named("AlterOpLayout", 3, simplify.simplify, layout.move_channels_last)
+AlterOpLayout = _named("AlterOpLayout", 3, _registered.altered, simplify.simplify, layout.move_channels_last)
 DefuseOps = _named("DefuseOps", 3, _everywhere(_rewrites.defused))
 FoldScaleAxis, ForwardFoldScaleAxis, BackwardFoldScaleAxis = (
     _named(f"{side}FoldScaleAxis", 3, simplify.simplify, constants.fold_constants, scales.fold_scales)
@@ -86,13 +89,46 @@ FoldScaleAxis, ForwardFoldScaleAxis, BackwardFoldScaleAxis = (
 )
 
 # What these passes establish holds of every graph, from the moment that it is made.
-DynamicToStatic, Inline, Legalize, ToGraphNormalForm = (
-    _named(name, 1) for name in ("DynamicToStatic", "Inline", "Legalize", "ToGraphNormalForm")
+Inline, InlinePrimitives, LambdaLift, ToGraphNormalForm, ToBasicBlockNormalForm = (
+    _named(name, 1)
+    for name in ("Inline", "InlinePrimitives", "LambdaLift", "ToGraphNormalForm", "ToBasicBlockNormalForm")
 )
+# A build has no need of these: its functions are vector code, its kernels read padding and casts in place, and its
+# products use every core without being joined.
+FastMath, CanonicalizeCast, FoldExplicitPadding = (
+    _named(name, level) for name, level in (("FastMath", 4), ("CanonicalizeCast", 3), ("FoldExplicitPadding", 0))
+)
+
+
+def _combining(name: str) -> Callable[..., Pass]:
+    def make(min_num_branches: int = 3, to_batch: bool = True) -> Pass:
+        """Return a graph with the same results. No branches are joined, however many they are."""
+        return _pass(name, 4)
+
+    return make
+
+
+CombineParallelBatchMatmul, CombineParallelConv2D, CombineParallelDense = (
+    _combining(f"CombineParallel{name}") for name in ("BatchMatmul", "Conv2D", "Dense")
+)
+DynamicToStatic = _named("DynamicToStatic", 2, _deferred.made_static)
+FakeQuantizationToInteger = _named("FakeQuantizationToInteger", 0, integers.compute_in_integers)
+
+
+def Legalize(legalize_map_attr_name: str = _registered.LEGALIZE) -> Pass:
+    """Replace calls by what the functions that are registered under a key return."""
+    return _pass("Legalize", 1, functools.partial(_registered.legalized, key=legalize_map_attr_name))
+
+
+def ToMixedPrecision(mixed_precision_type: str = "float16", missing_op_mode: int = 1) -> Pass:
+    """Convert convolutions and products to a 16-bit float. Operators with no rule fail (0), warn (1) or follow (2)."""
+    return _pass("ToMixedPrecision", 0, lambda f: _mixed_precision.converted(f, mixed_precision_type, missing_op_mode))
 
 
 def DeadCodeElimination(inline_once: bool = False) -> Pass:
     """Change nothing: a graph holds only what its result needs, and has no binding to inline."""
+    if inline_once:
+        warnings.warn("inline_once has no effect: a Let is replaced by its value when it is made", stacklevel=2)
     return _pass("DeadCodeElimination", 1)
 
 

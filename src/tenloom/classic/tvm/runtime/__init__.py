@@ -1,11 +1,13 @@
 """`tvm.runtime`."""
 
+from enum import IntEnum as _IntEnum
 from typing import Any
 
 import numpy as _np
 
 from tenloom.base import dtypes as _dtypes
 from tenloom.classic.tvm.runtime import container, executor, module, ndarray, params, vm
+from tenloom.classic.tvm.runtime.container import ShapeTuple, String
 from tenloom.classic.tvm.runtime.module import Module, enabled, load_module
 from tenloom.classic.tvm.runtime.ndarray import *  # noqa: F403
 from tenloom.classic.tvm.runtime.params import *  # noqa: F403
@@ -16,22 +18,30 @@ from tenloom.runtime.registry import register_func as _register_func
 from tenloom.target.machine import thread_count as num_threads
 
 
+class DataTypeCode(_IntEnum):
+    """DLPack's numbers for the kinds of value."""
+
+    INT, UINT, FLOAT, HANDLE, BFLOAT = range(5)
+
+
 class DataType(str):
     """The name of a dtype, which also knows its parts."""
 
     lanes = 1
 
     def __new__(cls, type_str: Any) -> "DataType":
-        return super().__new__(cls, _dtypes.canonical(type_str))
+        return super().__new__(cls, type_str if str(type_str) == "handle" else _dtypes.canonical(type_str))
 
     @property
     def bits(self) -> int:
         """The bits of a value. A bool has one, though it takes a byte."""
-        return 1 if self == "bool" else _dtypes.BITS[self]
+        return 1 if self == "bool" else 64 if self == "handle" else _dtypes.BITS[self]
 
     @property
     def type_code(self) -> int:
         """DLPack's number for the kind of value. A bool counts as unsigned."""
+        if self == "handle":
+            return DataTypeCode.HANDLE
         return _dtypes.dlpack_code("uint8" if self == "bool" else self) & 0xFF
 
 
@@ -56,5 +66,6 @@ __all__ = [
     "DataType", "Module", "PackedFunc", "const", "container", "convert", "enabled", "executor", "load_module", "module",
     "ndarray", "num_threads", "params", "vm",
 ]  # fmt: skip
+__all__ += ["DataTypeCode", "ShapeTuple", "String"]
 __all__ += ndarray.__all__
 __all__ += params.__all__

@@ -19,11 +19,13 @@ import numpy as np
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, FormatError
 from tenloom.base.files import extension, replacing
+from tenloom.classic.tvm.runtime._weights import Weight
 from tenloom.classic.tvm.runtime.params import load_param_dict
 from tenloom.runtime import Device, Module, NDArray, cpu, nd
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.device import require
 from tenloom.runtime.model import Model
+from tenloom.runtime.program import aligned_bytes
 
 NOTES_VERSION = 1
 
@@ -41,7 +43,7 @@ def checked_notes(notes: Mapping[str, Any]) -> Mapping[str, Any]:
     return notes
 
 
-def write_archive(path: Path, members: Mapping[str, str | bytes]) -> None:
+def write_archive(path: Path, members: Mapping[str, str | bytes | bytearray]) -> None:
     """Write a `.tar`. If that fails, an old file stays whole."""
     with replacing(path) as scratch, tarfile.open(scratch, "w") as archive:
         for name, content in members.items():
@@ -81,9 +83,13 @@ class Library(NamedFunctions):
 
     def __init__(self, model: Model, name: str | None = None) -> None:
         self.libmod_name: str = name or model._program.notes.get("name", "default")
+        # The size of the block of constants, if a stored library is without it.
+        self._removed_bytes: int | None = None if name else model._program.notes.get("removed_bytes")
         functions = {
             "debug_create": self._create_by_name,
             "get_graph_json": self.get_graph_json,
+            "get_graph_params": self.get_graph_params,
+            "remove_params": self.remove_params,
             "list_module_names": lambda: [self.libmod_name],
             self.libmod_name: self.create,
         }
@@ -110,6 +116,28 @@ class Library(NamedFunctions):
             raise ArgumentError.here("this model has no graph as JSON", "Only relay.build makes one.")
         return json.dumps(self.notes["graph"], indent=2)
 
+    def _weights(self) -> dict[str, Weight]:
+        if "weights" not in self.notes:
+            what = "this library does not say where its parameters lie"
+            raise ArgumentError.here(what, "Build it again with relay.build, for a target other than c.")
+        return {name: Weight(*each) for name, each in self.notes["weights"].items()}
+
+    def get_graph_params(self) -> dict[str, NDArray]:
+        """Return copies of the parameters that the library holds, as `p0`, `p1` and so on."""
+        if self._removed_bytes is not None:
+            return {}
+        arrays = {name: each.read(self.model._program.constants) for name, each in self._weights().items()}
+        for name in (name for name, array in arrays.items() if fingerprint(array) != self.notes["params"][name]):
+            raise ArgumentError.here(f"the library holds only those parts of {name} that it reads", "Use get_params.")
+        return {name: nd.array(array) for name, array in arrays.items()}
+
+    def remove_params(self) -> Library:
+        """Return the library without its parameters. An executor of it needs them from `load_params` or `set_input`."""
+        self._weights()
+        program = self.model._program
+        notes = {"removed_bytes": program.constants.size, **self.notes}
+        return Library(Model(replace(program, constants=aligned_bytes(0), notes=notes)))
+
     def export_library(
         self, file_name: str | os.PathLike[str], fcompile: Callable[..., Any] | None = None, **options: Any
     ) -> None:
@@ -135,7 +163,8 @@ class Executor(NamedFunctions):
 
     _EXPORTED = (
         "get_input", "get_input_index", "get_input_info", "get_input_name", "get_num_inputs", "get_num_outputs",
-        "get_output", "load_params", "run", "set_input", "set_input_zero_copy", "set_output_zero_copy",
+        "get_output", "get_output_index", "load_params", "run", "set_input", "set_input_zero_copy",
+        "set_output_zero_copy",
     )  # fmt: skip
 
     devices: Sequence[Any] = ()
@@ -152,6 +181,11 @@ class Executor(NamedFunctions):
         self._outputs: dict[int, NDArray] = {}
         self._given_outputs: dict[int, NDArray] = {}
         self._state = self.model._new_state()
+        self._missing: dict[str, Weight] = {}  # The parameters that were removed from the library, until they are set.
+        if library._removed_bytes is not None:
+            self._missing, block = library._weights(), aligned_bytes(library._removed_bytes)
+            block[...] = 0
+            self.model = Model(replace(self.model._program, constants=block))
 
     def get_num_inputs(self) -> int:
         """Return how many inputs there are. Parameters that were compiled in are not among them."""
@@ -164,6 +198,10 @@ class Executor(NamedFunctions):
     def get_input_index(self, name: str) -> int:
         """Return an input's position, or -1 if there is none of that name."""
         return self._positions.get(name, -1)
+
+    def get_output_index(self, name: str) -> int:
+        """Return an output's position, or -1 if there is none of that name."""
+        return next((at for at, spec in enumerate(self.model.outputs) if spec.name == name), -1)
 
     def get_input_name(self, index: int | str) -> str:
         """Return the name of an input, given by name or position."""
@@ -184,6 +222,8 @@ class Executor(NamedFunctions):
         if expected not in (None, fingerprint(value)):
             remedy = "Build again with the new value, or leave it out of params= so that it stays an input."
             raise ArgumentError.here(f"the parameter {name} is compiled into the model, and cannot change", remedy)
+        if name in self._missing:
+            self._missing.pop(name).write(self.model._program.constants, nd.as_numpy(value))
         return expected is not None
 
     def set_input(self, key: int | str, value: Any) -> None:
@@ -236,6 +276,9 @@ class Executor(NamedFunctions):
 
     def run(self) -> None:
         """Compute the outputs. Each keeps its array for as long as it keeps its shape."""
+        if self._missing:
+            what = f"the parameter {min(self._missing)} was removed from the library, and has not been set"
+            raise ArgumentError.here(what, "Call load_params with the saved result of get_params.")
         model = self.model
         inputs = model._arrays(self._inputs)
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.classic.modules import before_repeat
 from tenloom.classic.paths import add_submodules
 from tenloom.classic.tvm.runtime._models import Executor
 from tenloom.runtime import BenchmarkResult, Device, NDArray, timing
@@ -66,6 +67,9 @@ class ExecutorWrapper:
         number: int = 5,
         min_repeat_ms: float | None = None,
         end_to_end: bool = False,
+        *,
+        cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
         **inputs: Any,
     ) -> BenchmarkResult:
         """Time runs. With `end_to_end`, copying the given inputs in and the outputs out counts too."""
@@ -78,7 +82,8 @@ class ExecutorWrapper:
             function()
             return [self.get_output(index).numpy() for index in range(self.module.get_num_outputs())]
 
-        return timing.evaluator(with_copies if end_to_end else function, number, repeat, min_repeat_ms or 0)()
+        before = before_repeat(cooldown_interval_ms, repeats_to_cooldown)
+        return timing.evaluator(with_copies if end_to_end else function, number, repeat, min_repeat_ms or 0, before)()
 
     def __getitem__(self, key: str) -> Any:
         return self.module[key]

@@ -7,7 +7,7 @@ from typing import Any
 from tenloom import runtime
 from tenloom.base.errors import ArgumentError, TargetError
 from tenloom.base.files import extension
-from tenloom.classic.spellings import SavedKernels
+from tenloom.classic.modules import SavedKernels
 from tenloom.classic.tvm.runtime._models import Library
 from tenloom.runtime import BenchmarkResult, Module, model
 from tenloom.runtime.artifact import find_artifacts

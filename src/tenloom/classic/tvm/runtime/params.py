@@ -23,14 +23,14 @@ __all__ = ["load_param_dict", "load_param_dict_from_file", "save_param_dict", "s
 _FORMAT_VERSION = 1
 
 
-def save_param_dict(params: Mapping[str, Any]) -> bytes:
+def save_param_dict(params: Mapping[str, Any]) -> bytearray:
     """Return the stored form of arrays by name."""
     arrays = {str(name): nd.array(value) for name, value in params.items()}
     manifest = {"version": _FORMAT_VERSION, "arrays": [[name, array.dtype] for name, array in arrays.items()]}
     bits = [np.asarray(array).view(f"u{dtypes.size_of(array.dtype)}") for array in arrays.values()]
     stream = io.BytesIO()
     np.savez(stream, *bits, manifest=np.array(json.dumps(manifest)), allow_pickle=False)
-    return stream.getvalue()
+    return bytearray(stream.getbuffer())
 
 
 def load_param_dict(param_bytes: bytes | bytearray) -> dict[str, nd.NDArray]:

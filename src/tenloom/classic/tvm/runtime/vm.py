@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, FormatError
-from tenloom.classic.tvm.runtime._models import Library
+from tenloom.classic.tvm.runtime._models import Executor, Library
 from tenloom.classic.tvm.runtime.container import tuple_object
 from tenloom.classic.tvm.runtime.executor import ExecutorWrapper
 from tenloom.runtime import BenchmarkResult, Device, NDArray, nd
+from tenloom.runtime.device import require
 
 __all__ = ["Executable", "VirtualMachine"]
 
@@ -32,6 +34,12 @@ def _nested(arrays: Iterator[NDArray], nesting: Any) -> Any:
     return next(arrays) if nesting is None else tuple_object([_nested(arrays, inner) for inner in nesting])
 
 
+def _signature(library: Library) -> Any:
+    inputs, count = library.model.inputs, len(library.model.outputs)
+    flat = {"parameters": [[spec.name, None] for spec in inputs], "result": None if count == 1 else [None] * count}
+    return library.notes.get("signature", flat)
+
+
 class Executable:
     """A library, and how its function's arguments and result are made of tensors.
 
@@ -44,10 +52,17 @@ class Executable:
             raise ArgumentError.here(
                 f"a {type(mod).__name__} is not a compiled model", "Make one with relay.vm.compile."
             )
-        self.mod = self.lib = self.module = mod
-        inputs, count = mod.model.inputs, len(mod.model.outputs)
-        flat = {"parameters": [[spec.name, None] for spec in inputs], "result": None if count == 1 else [None] * count}
-        self._signature = mod.notes.get("signature", flat)
+        self._library, self._parameters = mod, _signature(mod)["parameters"]
+
+    @property
+    def lib(self) -> Library:
+        """The compiled code."""
+        return self._library
+
+    mod = module = property(lambda executable: executable.lib)
+
+    def _library_for(self, tensors: Sequence[Any]) -> Library:
+        return self.lib
 
     @property
     def globals(self) -> list[str]:
@@ -58,11 +73,11 @@ class Executable:
         """Return the names of a function's parameters."""
         if func_name != "main":
             raise ArgumentError.here(f"there is no function {func_name!r}", "Only main is compiled.")
-        return [name for name, _ in self._signature["parameters"]]
+        return [name for name, _ in self._parameters]
 
     def save(self) -> tuple[bytearray, Library]:
         """Return what `load_exec` takes: a description as bytes, and a library to export."""
-        return bytearray(json.dumps({"version": _FORMAT_VERSION, "signature": self._signature}).encode()), self.lib
+        return bytearray(json.dumps({"version": _FORMAT_VERSION, "signature": _signature(self.lib)}).encode()), self.lib
 
     @staticmethod
     def load_exec(bytecode: bytes | bytearray, lib: Library) -> Executable:
@@ -79,8 +94,13 @@ class VirtualMachine:
 
     def __init__(self, exe: Executable | Library, device: Device | Sequence[Device]) -> None:
         self._executable = exe if isinstance(exe, Executable) else Executable(exe)
-        self.module = self._executable.lib.create(device)
+        self._device = [require(each) for each in (device if isinstance(device, list | tuple) else [device])]
         self._is_set = False
+
+    @functools.cached_property
+    def module(self) -> Executor:
+        """What runs the arguments that were last set."""
+        return self._executable.lib.create(self._device)
 
     def set_input(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
         """Copy in every argument, by position or by name. Names of no parameter are ignored."""
@@ -90,8 +110,11 @@ class VirtualMachine:
             what = f"main takes ({', '.join(names)}), and is given {len(args) + len(names) - len(unnamed)} of them"
             raise ArgumentError.here(what)
         rest, tensors = iter(args), list[Any]()
-        for name, nesting in self._executable._signature["parameters"]:
+        for name, nesting in self._executable._parameters:
             tensors += _flattened(name, kwargs[name] if name in kwargs else next(rest), nesting)
+        library = self._executable._library_for(tensors)
+        if "module" not in vars(self) or self.module._library is not library:
+            self.module = library.create(self._device)
         for position, tensor in enumerate(tensors):
             self.module.set_input(position, tensor)
         self._is_set = True
@@ -113,7 +136,7 @@ class VirtualMachine:
     def invoke(self, func_name: str, /, *args: Any, **kwargs: Any) -> Any:
         """Run a function, on the arguments last set if none is given, and return its result."""
         self.invoke_stateful(func_name, *args, **kwargs)
-        return _nested(iter(self.get_outputs()), self._executable._signature["result"])
+        return _nested(iter(self.get_outputs()), _signature(self.module._library)["result"])
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         """Invoke `main`."""
@@ -133,11 +156,16 @@ class VirtualMachine:
         number: int = 5,
         min_repeat_ms: float | None = None,
         end_to_end: bool = False,
+        cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
         **kwargs: Any,
     ) -> BenchmarkResult:
         """Time runs. With `end_to_end`, copying the inputs in and the outputs out counts too."""
         self._set(func_name, args, kwargs)
-        copies = {spec.name: self.module.get_input(spec.name).numpy() for spec in self.module.model.inputs}
+        copies: dict[str, Any] = {
+            spec.name: self.module.get_input(spec.name).numpy() for spec in self.module.model.inputs
+        }
+        copies |= {"cooldown_interval_ms": cooldown_interval_ms, "repeats_to_cooldown": repeats_to_cooldown}
         return ExecutorWrapper(self.module).benchmark(
             device, "run", repeat, number, min_repeat_ms, end_to_end, **copies
         )

@@ -64,7 +64,7 @@ class Description:
     """The names of a compilation's kernels and constants, and its calls as a graph."""
 
     def __init__(self, compilation: Compilation, module_name: str) -> None:
-        self._compilation = compilation
+        self.compilation = compilation
         self._calls = list(zip(compilation.host.calls, compilation.kernel_of, strict=True))
         seen: collections.Counter[str] = collections.Counter()
         self._names: list[str] = []
@@ -81,13 +81,13 @@ class Description:
     def function_metadata(self, target: Target) -> dict[str, FunctionInfo]:
         """Return what is known of each kernel and of the whole model, by name."""
         calls = {number: step.call for step, number in reversed(self._calls)}
-        kernels = enumerate(zip(self._names, self._compilation.kernels, strict=True))
+        kernels = enumerate(zip(self._names, self.compilation.kernels, strict=True))
         described = {name: KernelInfo(name, kernel, calls[number], target) for number, (name, kernel) in kernels}
-        return {**described, "__tvm_main__": FunctionInfo(self._compilation.function, target)}
+        return {**described, "__tvm_main__": FunctionInfo(self.compilation.function, target)}
 
     def graph(self) -> dict[str, Any]:
         """Return the calls as the graph executor's JSON has them. A symbolic size is -1."""
-        program = self._compilation.host
+        program = self.compilation.host
         nodes: list[dict[str, Any]] = []
         kinds: list[TensorType] = []
         rows, entries = [0], dict[Any, list[int]]()
@@ -104,7 +104,7 @@ class Description:
             return entries[made if made.source is None else made.source]
 
         for name, source in [
-            *((var.name_hint, var) for var in self._compilation.function.params),
+            *((var.name_hint, var) for var in self.compilation.function.params),
             *self.constants.items(),
         ]:
             add({"op": "null", "name": name, "inputs": []}, {source: source.checked_type})

@@ -19,12 +19,14 @@ from tenloom.runtime import NDArray, nd
 from tenloom.runtime.model import Model
 from tenloom.search.models import tuned
 from tenloom.target import Target
+from tenloom.target.machine import Machine
 
 __all__ = ["AOTExecutorFactoryModule", "ExecutorFactoryModule", "GraphExecutorFactoryModule"]
 
 
-def _nesting(whole: Type) -> Any:
-    return [_nesting(field) for field in whole.fields] if isinstance(whole, TupleType) else None
+def nesting_of(whole: Type) -> Any:
+    """Return None for a tensor, and for a tuple the list of its fields' nestings."""
+    return [nesting_of(field) for field in whole.fields] if isinstance(whole, TupleType) else None
 
 
 class ExecutorFactoryModule(Library):
@@ -33,11 +35,14 @@ class ExecutorFactoryModule(Library):
     def __init__(
         self, function: Function, flat: Function, target: Target, executor: Executor, runtime: Runtime, name: str
     ) -> None:
-        compilation = tuned(flat, target.machine)
+        compilation = tuned(flat, self._machine(target))
         self._take(compilation, name)
         self.ir_mod, self.target = IRModule({"main": function}), [target]
         self.executor, self.runtime = executor, runtime
         self._description = Description(compilation, name)
+
+    def _machine(self, target: Target) -> Machine:
+        return target.machine
 
     def _take(self, compilation: Compilation, name: str) -> None:
         Library.__init__(self, Model(compilation.program()), name)
@@ -45,14 +50,23 @@ class ExecutorFactoryModule(Library):
     @functools.cached_property
     def notes(self) -> Mapping[str, Any]:
         function = self.ir_mod["main"]
-        parameters = [[param.name_hint, _nesting(param.checked_type)] for param in function.params]
+        parameters = [[param.name_hint, nesting_of(param.checked_type)] for param in function.params]
         return {
             "version": NOTES_VERSION,
             "name": self.libmod_name,
             "graph": self._description.graph(),
-            "signature": {"parameters": parameters, "result": _nesting(function.ret_type)},
+            "signature": {"parameters": parameters, "result": nesting_of(function.ret_type)},
             "params": {name: fingerprint(each.numpy()) for name, each in self._description.constants.items()},
+            **self._weight_notes(),
         }
+
+    def _weight_notes(self) -> dict[str, Any]:
+        places = self._description.compilation.weights.places()
+        weights = {
+            name: [each.checked_type.dtype, each.checked_type.concrete_shape, places.get(each, [])]
+            for name, each in self._description.constants.items()
+        }
+        return {"weights": weights}
 
     @functools.cached_property
     def function_metadata(self) -> dict[str, FunctionInfo]:
@@ -71,6 +85,9 @@ class ExecutorFactoryModule(Library):
     def get_params(self) -> dict[str, NDArray]:
         """Return copies of the constants after folding, as `p0`, `p1` and so on. The library holds them already."""
         return {name: nd.array(each.numpy()) for name, each in self._description.constants.items()}
+
+    def get_graph_params(self) -> dict[str, NDArray]:
+        return self.get_params()
 
     def get_lib(self) -> Library:
         """Return the compiled code."""
@@ -93,7 +110,13 @@ class ExecutorFactoryModule(Library):
 
 
 class CFactoryModule(ExecutorFactoryModule, CLibrary):
-    """The same, for a `c` target."""
+    """The same, for a `c` target, or for the runtime `crt`."""
+
+    def _weight_notes(self) -> dict[str, Any]:
+        return {}  # They are arrays in the C.
+
+    def _machine(self, target: Target) -> Machine:
+        return (target if target.kind.name == "c" else Target("c")).machine
 
     def _take(self, compilation: Compilation, name: str) -> None:
         CLibrary.__init__(self, Assembly(compilation).project.sources(prefix_from(name)), name)

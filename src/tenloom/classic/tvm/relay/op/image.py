@@ -3,6 +3,7 @@
 from typing import Any
 
 from tenloom.classic.paths import adopt
+from tenloom.classic.tvm.relay._deferred import deferring_all
 from tenloom.relay.expr import Expr
 from tenloom.relay.op import image as _image
 
@@ -16,3 +17,4 @@ def resize(data: Expr, size: Any, layout: str = "NCHW", method: str = "bilinear"
 
 __all__ = ["resize"]
 __all__ += adopt(__name__, _image)
+globals().update(deferring_all(globals()))

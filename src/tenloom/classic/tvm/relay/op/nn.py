@@ -3,6 +3,7 @@
 from typing import Any
 
 from tenloom.classic.paths import add_submodules, adopt
+from tenloom.classic.tvm.relay._deferred import deferring_all
 from tenloom.relay.expr import Expr, Tuple
 from tenloom.relay.op import log, mean, multiply, negative, ones_like, sum
 from tenloom.relay.op import nn as _nn
@@ -38,4 +39,5 @@ __all__ = [
     "dropout_raw", "fast_softmax", "get_pad_tuple2d",
 ]  # fmt: skip
 __all__ += adopt(__name__, _nn)
+globals().update(deferring_all(globals()))
 add_submodules(__name__, "nn")

@@ -1,0 +1,61 @@
+"""Passes that call what a program registers, and those that change precision."""
+
+import numpy as np
+import pytest
+
+from tenloom.classic import tvm
+from tenloom.classic.tvm import relay, topi
+
+RNG = np.random.default_rng(0)
+X, W = RNG.standard_normal((1, 8, 5, 5), "float32"), RNG.standard_normal((8, 8, 3, 3), "float32")
+EXPECTED = topi.testing.conv2d_nchw_python(X, W, 1, 0)
+
+
+def network(then=lambda y: y):
+    x = relay.var("x", shape=X.shape)
+    return tvm.IRModule.from_expr(then(relay.nn.conv2d(x, relay.const(W))))
+
+
+def run(module):
+    return relay.create_executor("graph", module).evaluate()(X).numpy()
+
+
+def test_a_registered_layout_gets_conversions():
+    @relay.op.register_alter_op_layout("nn.conv2d", level=101)
+    def blocked(attrs, inputs, tensors, result_type):
+        assert [tensor.ndim for tensor in tensors] == [4, 4] and result_type.concrete_shape == EXPECTED.shape
+        return relay.nn.conv2d(*inputs, **{**attrs, "data_layout": "NCHW4c", "kernel_layout": "OIHW4i4o"})
+
+    try:
+        module = relay.transform.AlterOpLayout()(network())
+        with pytest.raises(tvm.TVMError, match="level 101 already"):
+            relay.op.register_alter_op_layout("nn.conv2d", blocked, level=101)
+    finally:
+        relay.op.get("nn.conv2d").reset_attr("FTVMAlterOpLayout")
+    assert "NCHW4c" in module.astext()
+    np.testing.assert_allclose(run(module), EXPECTED, atol=1e-4)
+
+
+def test_a_build_legalizes():
+    with relay.testing.TempOpAttr("nn.relu", "FTVMLegalize", lambda attrs, inputs, types: -inputs[0]):
+        np.testing.assert_allclose(run(network(relay.nn.relu)), -EXPECTED, atol=1e-4)
+    assert not relay.op.get("nn.relu").has_attr("FTVMLegalize")
+    with pytest.raises(tvm.TVMError, match="follows from what an operator computes"):
+        tvm.ir.register_op_attr("nn.relu", "TOpPattern", 8)
+
+
+def test_mixed_precision_ends_at_an_operator_that_needs_range():
+    module = relay.transform.ToMixedPrecision()(network(lambda y: relay.sum(relay.nn.relu(y + relay.const(1.0)), 1)))
+    widened = module["main"].body.args[0]
+    assert (widened.op.name, widened.args[0].checked_type.dtype) == ("cast", "float16")
+    np.testing.assert_allclose(run(module), (EXPECTED + 1).clip(0).sum(1), rtol=5e-3)
+
+
+def test_passes_that_a_build_has_no_need_of():
+    passes = [relay.transform.FastMath(), relay.transform.CombineParallelBatchMatmul(min_num_branches=2)]
+    with tvm.transform.PassContext(opt_level=4):
+        np.testing.assert_allclose(
+            run(tvm.transform.Sequential(passes)(network(relay.tanh))), np.tanh(EXPECTED), atol=1e-4
+        )
+    with pytest.warns(UserWarning, match="inline_once"):
+        relay.transform.DeadCodeElimination(inline_once=True)
