@@ -62,6 +62,18 @@ def test_attention_with_a_symbolic_length():
     check(ours, theirs, normal(5, 8), normal(24, 8) / 3, shapes=[(relay.Any(), 8), (24, 8)])
 
 
+def test_an_lstm():
+    def theirs(x, w, start):
+        rows, memory = [start], start
+        for step in x:
+            i, f, g, o = (step + rows[-1] @ w.T).chunk(4, 1)
+            memory = f.sigmoid() * memory + i.sigmoid() * g.tanh()
+            rows.append(o.sigmoid() * memory.tanh())
+        return torch.stack(rows[1:])
+
+    check(lambda x, w, start: relay.nn.lstm(x, w, start, start)[0], theirs, normal(5, 3, 8), normal(8, 2), normal(3, 2))
+
+
 def test_a_users_operator_and_repeated_arguments():
     @relay.operator("test.gated")
     def gated(a, b, beta=1.0):

@@ -260,6 +260,25 @@ def test_custom_reducers():
     check(over_rows(te.min, te.sin, init=-0.5), lambda x: x.sin().amin(1).clamp(max=-0.5), normal(6, 3))
 
 
+@pytest.mark.parametrize("steps", [1, 2, 3, 6, "symbolic"])
+def test_scans(steps):
+    def ours(x, w, first):
+        state, k = te.placeholder(x.shape, x.dtype), te.reduce_axis((0, 3), "k")
+        mixed = te.compute(x.shape, lambda t, i: te.sum(state[t - 1, k] * w[k, i], axis=k))
+        update = te.compute(x.shape, lambda t, i: te.tanh(mixed[t, i] + x[t, i]) * state[t - lag, i])
+        return te.scan(first, update, state)
+
+    def theirs(x, w, first):
+        rows = list(first)
+        for row in x[lag:]:
+            rows.append((rows[-1] @ w + row).tanh() * rows[-lag])
+        return torch.stack(rows) + 0 * x * w.sum()
+
+    lag = 2 if steps == 6 else 1
+    shapes = [(te.size_var("n"), 3), (3, 3), (1, 3)] if steps == "symbolic" else None
+    check(ours, theirs, normal(5 if shapes else steps, 3), normal(3, 3), normal(lag, 3), compiled=True, shapes=shapes)
+
+
 def test_symbolic_sizes():
     n, h, w = te.size_var("n"), te.size_var("h"), te.size_var("w")
     x, shapes = normal(2, 4, 7, 6), [(n, 4, h, w), (4, 4, 3, 3)]

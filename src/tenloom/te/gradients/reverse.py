@@ -16,8 +16,10 @@ from tenloom.te.formula import Formula
 from tenloom.te.gradients.boxes import Box, box_of, boxed, inside, tabulate
 from tenloom.te.gradients.derivatives import backpropagate
 from tenloom.te.gradients.reducers import seeds_of
+from tenloom.te.gradients.scans import Steps
 from tenloom.te.gradients.transposition import transposed
 from tenloom.te.hand_written import same_shape
+from tenloom.te.scan import ScanOp
 from tenloom.te.tensor import ComputeOp, Operation, Tensor, post_order
 
 
@@ -40,6 +42,13 @@ def _cropped(tensor: Tensor) -> Tensor:
     analyzer = inside(box)
     formula = source.formula.map(lambda expr: analyzer.simplify(substitute(expr, places)))
     return ComputeOp(op.name, op.axis, formula, [tensor.dtype]).output(0)
+
+
+def _spread(active: set[Tensor], stages: Sequence[Operation]) -> None:
+    """Add the floats that depend on active tensors."""
+    for op in stages:
+        if not active.isdisjoint(op.input_tensors):
+            active.update(each for each in op._outputs if each.dtype in dtypes.FLOATS)
 
 
 class _Backward:
@@ -66,8 +75,11 @@ class _Backward:
         adjoints = {at: found for at, each in enumerate(op._outputs) if (found := self.adjoint(each)) is not None}
         if not adjoints or self._active.isdisjoint(op.input_tensors):
             return
+        if isinstance(op, ScanOp):
+            self._visit_scan(op, adjoints)
+            return
         if not isinstance(op, ComputeOp):
-            what = f"{op.name} has no gradient, since it is a scan or has loops of its own"
+            what = f"{op.name} has no gradient, since it has loops of its own"
             raise ProgramError.here(what, "Write it with te.compute, or in a graph use relay.register_gradient.")
         if op.formula.init:
             self._visit_with_init(op, adjoints)
@@ -82,6 +94,15 @@ class _Backward:
                 share = _cropped(share)
             self._made.add(share.op)
             self.add(source, share)
+
+    def _visit_scan(self, op: ScanOp, adjoints: Mapping[int, Tensor]) -> None:
+        steps = Steps(op)
+        varying = [at for at, each in enumerate(op._outputs) if each in self._active]
+        for tensor, adjoint in steps.adjoints(adjoints, varying, list(self._leading.values()), adjoints_of):
+            self.add(tensor, adjoint)
+        _spread(self._active, steps.stages)
+        for stage in reversed(steps.stages):
+            self.visit(stage)
 
     def _visit_with_init(self, op: ComputeOp, adjoints: Mapping[int, Tensor]) -> None:
         """Take a reduction apart: one of its terms alone, and then a stage that combines `init` with that."""
@@ -101,10 +122,12 @@ class _Backward:
 def adjoints_of(heads: Sequence[tuple[Tensor, Tensor]], inputs: Sequence[Tensor]) -> list[Tensor | None]:
     """Given some outputs, each with its head, return each input's gradient, or None where nothing reaches it."""
     stages = post_order(output.op for output, _ in heads)
+    for op in (op for op in stages if isinstance(op, ScanOp)):
+        for each in inputs:
+            if each.op in op._recurrent or each in op.state_placeholder:
+                raise ProgramError.here(f"gradient: the input {each.name} exists only inside the steps of {op.name}")
     active = set(inputs)
-    for op in stages:
-        if not active.isdisjoint(op.input_tensors):
-            active.update(each for each in op._outputs if each.dtype in dtypes.FLOATS)
+    _spread(active, stages)
     output, head = heads[0]
     backward = _Backward(active, head.shape[: head.ndim - output.ndim])
     for output, head in heads:
