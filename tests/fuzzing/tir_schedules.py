@@ -112,7 +112,8 @@ class Stepper:
             self.sch.cache_write(block, 0, scope, self.sch.get_consumers(block)[: self.rng.choice([0, 0, 1])])
 
     def merge(self, block):
-        nests = [self.sch.get_loops(each) for each in (block, self.rng.choice(self._blocks()))]
+        other = self.rng.choice([*self.sch.get_consumers(block), self.rng.choice(self._blocks())])
+        nests = [self.sch.get_loops(each) for each in (block, other)]
         self.sch.merge(*self.rng.choice(list(zip(*nests, strict=False)) or [()]))
 
     def partition(self, block):
@@ -129,8 +130,9 @@ class Stepper:
         self.rng.choice([self.sch.read_at, self.sch.write_at])(self._loop(block), block, 0, "local")
 
     def cache_other(self, block):
-        if self.rng.random() < 0.5:
-            self.sch.cache_inplace(block, 0, "local")
+        stmt = self.sch.get(block)
+        if updated := [box.buffer for box in stmt.reads if box.buffer in buffers_written(stmt)]:
+            self.sch.cache_inplace(block, updated[0], "local")
         else:
             self.sch.cache_index(block, "global", self.rng.choice([0, 0, 2]))
 

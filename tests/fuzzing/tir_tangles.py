@@ -44,7 +44,8 @@ def _steps(sch):
         for at in (0, 1):
             yield from [("cache_read", block, at, "local"), ("cache_read", block, at, "local", [block])]
             yield "reindex", block, ("read", at)
-        yield from [("cache_inplace", block, 0, "local"), ("cache_index", block, "local"), ("rolling_buffer", block, 0)]
+        yield from [("cache_index", block, "local"), ("rolling_buffer", block, 0)]
+        yield from (("cache_inplace", block, box.buffer, "local") for box in sch.get(block).writes)
         for name, count in itertools.product(["reindex_cache_read", "reindex_cache_write"], [1, 2]):
             yield name, block, 0, "local", lambda *at, count=count: at[:count][::-1]
         yield from itertools.product(["read_at", "write_at"], nest, [block], [0], ["local"])

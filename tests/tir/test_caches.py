@@ -116,6 +116,20 @@ def main(X: T.Buffer((32, 16), "float16"), Y: T.Buffer((32, 16), "float16")):
     assert "Y." not in repr(sch.get(sch.get_block("load")))
 
 
+def test_an_accumulator_that_a_call_updates_is_not_taken_for_a_fresh_output():
+    body = """
+    for k in range(8):
+        with T.block("add"):
+            vk = T.axis.reduce(8, k)
+            T.reads(A[vk])
+            T.writes(B[0:8])
+            T.evaluate(T.call_extern("int32", "add_to", B.data, A[vk]))
+    """
+    sch = schedule(nest_of(body, shape=(8,)))
+    with refused(sch, "reads cells of B that it has not set"):
+        sch.cache_write("add", 0, "local")
+
+
 def test_caches_indexed_by_a_map_of_the_axes():
     sch = schedule(original := matmul_relu(6, 10, 13))
     packed = sch.reindex_cache_read("Y", 1, "global", lambda i, j, k: (j // 4, k, j % 4))
@@ -132,6 +146,14 @@ def test_a_cache_by_axes_serves_one_block_and_stays_in_its_tile_loop():
     assert loops_of(sch, cache) == "o:2 ax0:4"
     assert [sch.get(each).name for each in sch.get_consumers(cache)] == ["c"]
     assert_computes(sch, tiles_then_all, lambda a: a[::-1] + 1 + (a + 1) * 2)
+
+
+def test_a_cache_by_axes_of_a_guarded_read_stays_in_bounds_when_it_is_moved():
+    A = te.placeholder((7,), name="A")
+    B = te.compute((8,), lambda i: te.if_then_else(i < 7, A[i], 1.0), name="B")
+    sch = schedule(original := te.create_prim_func([A, B]))
+    sch.compute_at(sch.reindex_cache_read("B", 0, "local", lambda i: (i // 4, i % 4)), sch.get_loops("B")[0])
+    assert_computes(sch, original, lambda a: np.append(a, 1))
 
 
 def test_refusals_to_cache_by_axes():

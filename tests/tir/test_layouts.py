@@ -14,8 +14,10 @@ from support.blocks import (
 )
 
 import tenloom
-from tenloom import te
-from tenloom.ir.visit import buffers_written
+from tenloom import te, tir
+from tenloom.ir.equality import assert_structural_equal
+from tenloom.ir.visit import buffers_written, substitute
+from tenloom.script import from_source
 from tenloom.tir import IndexMap
 
 
@@ -170,3 +172,28 @@ def test_reindex_refuses_a_write_that_an_inner_block_skips():
     outer = sch.blockize([sch.get_block("B")])
     with refused(sch, "under a condition"):
         sch.reindex(outer, ("write", 0))
+
+
+@pytest.mark.parametrize("entries", ["[[0, 0, 8, 3]]", "[[0, 0, 4, 1], [0, 0, 8, 3]]", "[0]", "[[1, 0, 8, 3]]"])
+def test_script_may_ask_for_an_alignment_in_an_annotation(entries):
+    aligned = schedule(two_steps())
+    aligned.storage_align("B", 0, axis=0, factor=8, offset=3)
+    store = "B[vi, vj] = A"
+    text = two_steps().script().replace(store, f'T.block_attr({{"buffer_dim_align": {entries}}}); {store}')
+    sch = schedule(from_source(text))
+    if entries.startswith("[[0"):
+        assert_structural_equal(sch.mod, aligned.mod)
+        return
+    with refused(sch, "not in force"):
+        sch.storage_align("B", 0, 0, 8, 3)
+    with pytest.raises(tir.ScheduleError, match="buffer_dim_align"):
+        tenloom.lower(sch.mod)
+
+
+def test_the_inverse_of_a_map_with_gaps_says_where_they_are():
+    index_map = tir.IndexMap.from_func(lambda i: (i // 4, i % 4))
+    inverse, is_gap = index_map.non_surjective_inverse([14])
+    assert inverse.is_equivalent_to(tir.IndexMap.from_func(lambda a, b: b + 4 * a))
+    assert not inverse.is_equivalent_to(index_map)
+    points = [dict(zip(inverse.initial_indices, map(tir.const, at), strict=True)) for at in np.ndindex(4, 4)]
+    assert [bool(substitute(is_gap, point).value) for point in points] == [False] * 14 + [True] * 2

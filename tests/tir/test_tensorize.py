@@ -16,7 +16,7 @@ from support.blocks import (
     two_steps,
 )
 
-from tenloom import ProgramError, tir
+from tenloom import ProgramError, te, tir
 from tenloom.ir.equality import assert_structural_equal
 from tenloom.script import tir as T
 
@@ -252,3 +252,18 @@ def test_the_registry():
         tir.TensorIntrin.register("tests.tile", known.desc, known.impl)
     with pytest.raises(ProgramError, match="do not take the same buffers"):
         tir.TensorIntrin.register("tests.unlike", known.desc, two_steps())
+
+
+@pytest.mark.parametrize(("depth", "allow_padding"), [(12, False), (13, True)])
+def test_tiling_for_an_intrinsic(depth, allow_padding):
+    A, B, k = te.placeholder((2, 4), name="A"), te.placeholder((4, 5), name="B"), te.reduce_axis((0, 4), "k")
+    function = te.create_prim_func([A, B, te.compute((2, 5), lambda i, j: te.sum(A[i, k] * B[k, j], k), "C")])
+    tir.TensorIntrin.register("whole_2x5x4", function, function, override=True)
+    sch = schedule(original := matmul(6, 10, depth))
+    block = sch.get_block("C")
+    if allow_padding:
+        assert tir.schedule.tile_with_tensor_intrin(sch, block, "whole_2x5x4") is None
+    first = tir.schedule.tile_with_tensor_intrin(sch, block, "whole_2x5x4", allow_padding)
+    assert loops_of(sch, block) == f"i_0:3 j_0:2 k_0:{3 + allow_padding} i_1:2 j_1:5 k_1:4"
+    assert sch.get(first).var.name == "i_1"
+    assert_computes(sch, original, np.matmul)

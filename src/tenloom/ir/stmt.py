@@ -56,6 +56,10 @@ class Buffer(Immutable):
         """The address that `elem_offset` counts from."""
         return self.access_ptr("rw", -self.elem_offset)
 
+    def _aligned(self, dimension: int, factor: int, offset: int) -> Buffer:
+        others = [each for each in self.alignments if each[0] != dimension]
+        return replace(self, alignments=(*others, (dimension, factor, offset % factor)))
+
     def _whole(self) -> BufferRegion:
         return BufferRegion(self, tuple(Range(ZERO, extent) for extent in self.shape))
 
@@ -298,6 +302,8 @@ class Requirement:
 PROVED_SAFE = "tenloom.proved_safe"
 # The attribute of a block that such a proof does not cover, since a user wrote its statements.
 HAND_WRITTEN = "tenloom.hand_written"
+# The annotation by which a block of script pads the strides of the buffers that it writes.
+BUFFER_DIM_ALIGN = "buffer_dim_align"
 # The attribute of a block whose declared regions leave some of its accesses out, on purpose.
 HIDES_ACCESSES = "tenloom.hides_accesses"
 # The attribute of a function whose schedule comes from the automatic rules, or from tuning them.

@@ -7,6 +7,7 @@ from typing import Any
 from tenloom.ir.expr import TRUE, Expr, Var
 from tenloom.ir.stmt import ROOT_ATTRS, Allocate, Block, BlockAxis, Buffer, BufferRegion, Range, Stmt, View, sequence
 from tenloom.ir.visit import buffers_read, buffers_written, expressions, statements, substitute
+from tenloom.script.alignments import with_alignments
 from tenloom.script.source import refusal
 
 Wrapper = Callable[[Stmt], Stmt]
@@ -103,8 +104,9 @@ class Suite:
         attrs = self.said.get("func_attr", {})
         match self.items:
             case [Block(name="root" | "", axes=(), init=None) as root] if root.predicate is TRUE:
-                return _allocation(self.hoisted, root.body), attrs | ({ROOT_ATTRS: root.attrs} if root.attrs else {})
-        return self.close(), attrs
+                body = with_alignments(_allocation(self.hoisted, root.body))
+                return body, attrs | ({ROOT_ATTRS: root.attrs} if root.attrs else {})
+        return with_alignments(self.close()), attrs
 
 
 def _ends(spans: tuple[Range, ...]) -> list[Expr]:

@@ -8,6 +8,7 @@ from tenloom.tir.schedule.schedule import Schedule
 from tenloom.tir.schedule.session import ScheduleDebugMask
 from tenloom.tir.schedule.state import BlockScope, Dependency, DepKind, ScheduleState, StmtSRef
 from tenloom.tir.schedule.tensorize import TensorIntrin
+from tenloom.tir.schedule.tiling import tile_with_tensor_intrin
 from tenloom.tir.schedule.trace import Trace
 
 __all__ = [
@@ -27,4 +28,5 @@ __all__ = [
     "StmtSRef",
     "TensorIntrin",
     "Trace",
+    "tile_with_tensor_intrin",
 ]

@@ -9,7 +9,7 @@ from tenloom.analysis.accesses import Access, anywhere_in
 from tenloom.analysis.regions import block_reads, block_writes
 from tenloom.arith.linear import Linear
 from tenloom.ir.expr import constant_value
-from tenloom.ir.stmt import Block, Buffer, For, Stmt, View, While, checked_scope
+from tenloom.ir.stmt import HIDES_ACCESSES, Block, Buffer, For, Stmt, View, While, checked_scope
 from tenloom.tir.schedule import dataflow
 from tenloom.tir.schedule.dependence import (
     require_no_new_race,
@@ -88,6 +88,9 @@ def trusted_accesses(block: Site, buffer: Buffer) -> list[Access]:
     found, stmt = block.accesses_of(buffer), block.stmt
     if not any(each.by_address for each in found) or not isinstance(stmt, Block) or None in (stmt.reads, stmt.writes):
         return found
+    # A reduction need not list its accumulator among its reads.
+    if stmt.attrs.get(HIDES_ACCESSES) or (stmt.init is None and any(axis.reduces for axis in stmt.axes)):
+        return found
     inside = block.place.inside(stmt)[-1][1]
     declared = [
         replace(anywhere_in(box, writes, inside, stmt), by_address=False)
@@ -95,7 +98,8 @@ def trusted_accesses(block: Site, buffer: Buffer) -> list[Access]:
         for box in boxes or ()
         if box.buffer is buffer
     ]
-    return declared if any(each.writes for each in declared) else found
+    direct = [each for each in found if not each.by_address]
+    return direct + declared if any(each.writes for each in declared) else found
 
 
 def _alternate(a: Site, b: Site) -> bool:

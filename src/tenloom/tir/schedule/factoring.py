@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from tenloom.analysis.regions import block_writes
 from tenloom.analysis.witnesses import variables_of
 from tenloom.ir import ops
 from tenloom.ir.accumulation import narrow_accumulators, store_to, update_in_float32
@@ -170,9 +171,11 @@ def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
     init = substitute_in(old.init, {axis.var: axis.domain.min for axis in old.axes if axis.reduces})
     narrow = narrow_accumulators(old)
     wide = {cell.source: "float32" for cell in narrow}
+    stores, listed = _stores(block, update), [each.buffer for each in block_writes(old)]
     cells = {
-        buffer: _partial_cell(store, loop.stmt, factor_axis, gather.var, wide.get(buffer, buffer.dtype))
-        for buffer, store in _stores(block, update).items()
+        buffer: _partial_cell(stores[buffer], loop.stmt, factor_axis, gather.var, wide.get(buffer, buffer.dtype))
+        for buffer in dict.fromkeys([*listed, *stores])
+        if buffer in stores
     }
     start, total = _folding(block, update, init, cells)
 
@@ -181,6 +184,8 @@ def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
     body = (
         update_in_float32(old.body, widened, lambda cell, value: store_to(widened[cell], value)) if narrow else old.body
     )
+    # Only outputs that are chosen together need their new values named before any is stored.
+    body = without_lets(body) if len(cells) == 1 else body
     made: Stmt = Block(BlockName(f"{old.name}_rf"), (), body, old.predicate, start, attrs=old.attrs)
     for buffer, cell in cells.items():
         made = _into(made, buffer, cell)

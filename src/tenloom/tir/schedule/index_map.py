@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from tenloom.arith.analyzer import Analyzer
+from tenloom.arith.analyzer import Analyzer, negated
 from tenloom.arith.linear import Linear, form_of
 from tenloom.arith.spans import Span, sweep
 from tenloom.base.errors import ProgramError
@@ -15,6 +15,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Var
 from tenloom.ir.visit import substitute
 from tenloom.tir.schedule.decoding import decode
+from tenloom.tir.schedule.rewriting import below, conjunction, tidy, undecided
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,6 +113,24 @@ class IndexMap:
             if var not in solved:
                 raise ProgramError.here(f"{self} may send two values of {var} to one position", "Use a one-to-one map.")
         return IndexMap(axes, tuple(solved[var] for var in self.initial_indices))
+
+    def _inverted(
+        self, shape: Sequence[Any], analyzer: Analyzer, prefix: str
+    ) -> tuple[IndexMap, list[Expr], list[Expr]]:
+        """Return the inverse, the new shape, and the conditions under which a position there holds an element."""
+        sizes, extents = [ops.convert(size) for size in shape], self.map_shape(shape)
+        new = tuple(Var(f"{prefix}{n}") for n in range(len(extents)))
+        old = tuple(tidy(index) for index in self.inverse(sizes).map_indices(new))
+        if analyzer.holds(ops.product(extents).equal(ops.product(sizes))):
+            return IndexMap(new, old), extents, []  # A one-to-one map onto as many positions leaves none out.
+        conditions = [side for at, size in zip(old, sizes, strict=True) for side in (at >= 0, below(at, size))]
+        conditions += [at.equal(var) for at, var in zip(self.map_indices(old), new, strict=True)]
+        return IndexMap(new, old), extents, undecided(conditions, IndexMap(new, old)._over(extents, analyzer))
+
+    def non_surjective_inverse(self, shape: Sequence[Any]) -> tuple[IndexMap, Expr]:
+        """Like `inverse`, and also return the condition on the new indices under which no position goes there."""
+        inverse, _, real = self._inverted(shape, Analyzer().with_sizes(map(ops.convert, shape)), "axis")
+        return inverse, negated(conjunction(real))
 
     def __repr__(self) -> str:
         results = "".join(f"{index}, " for index in self.final_indices).rstrip()

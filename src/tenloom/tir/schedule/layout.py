@@ -11,20 +11,31 @@ from tenloom.arith.analyzer import Analyzer, negated
 from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Load, Var
-from tenloom.ir.stmt import NOTHING, Allocate, Block, BlockAxis, Buffer, For, LoopKind, Stmt, Store, View, checked_scope
+from tenloom.ir.stmt import (
+    BUFFER_DIM_ALIGN,
+    NOTHING,
+    Allocate,
+    Block,
+    BlockAxis,
+    Buffer,
+    For,
+    LoopKind,
+    Stmt,
+    Store,
+    View,
+    checked_scope,
+)
 from tenloom.ir.visit import replace_buffers, substitute
 from tenloom.tir.schedule import dataflow
 from tenloom.tir.schedule.dependence import require_no_new_race
 from tenloom.tir.schedule.index_map import IndexMap
 from tenloom.tir.schedule.inlining import require_elementwise
 from tenloom.tir.schedule.rewriting import (
-    below,
     conjunction,
     from_zero,
     nest,
     relocated,
     tidy,
-    undecided,
     with_accesses,
     with_axis_values,
     within,
@@ -76,9 +87,9 @@ def storage_align(block: Site, buffer: Buffer, axis: int, factor: int, offset: i
         raise Refusal(f"The axis is {axis}, and {buffer.name} has {rank} dimensions.", f"Use {-rank} to {rank - 1}.")
     if factor < 1:
         raise Refusal(f"The factor is {factor}.", "Use a positive one.")
-    others = [each for each in buffer.alignments if each[0] != axis % rank]
-    alignments = (*others, (axis % rank, factor, offset % factor))
-    return _reallocated(block, buffer, replace(buffer, alignments=alignments))
+    if BUFFER_DIM_ALIGN in block.stmt.attrs:
+        raise Refusal(f"It has an annotation {BUFFER_DIM_ALIGN!r} that is not in force.", "Call unannotate first.")
+    return _reallocated(block, buffer, buffer._aligned(axis % rank, factor, offset))
 
 
 def _inverted(
@@ -90,15 +101,9 @@ def _inverted(
         raise Refusal(
             f"The index map uses {var}, which is not a size of the function.", "Use only its own arguments and sizes."
         )
-    extents = index_map.map_shape(shape)
-    loops = [For(Var(f"{suffix}{n}"), ZERO, extent, NOTHING) for n, extent in enumerate(extents)]
-    analyzer = within(tree.analyzer, loops)
-    old = [tidy(index) for index in index_map.inverse(shape).map_indices([loop.var for loop in loops])]
-    if tree.analyzer.holds(ops.product(extents).equal(ops.product(shape))):
-        return loops, old, []  # A one-to-one map onto as many positions leaves none out.
-    conditions = [side for at, size in zip(old, shape, strict=True) for side in (at >= 0, below(at, size))]
-    conditions += [at.equal(loop.var) for at, loop in zip(index_map.map_indices(old), loops, strict=True)]
-    return loops, old, undecided(conditions, analyzer)
+    inverse, extents, real = index_map._inverted(shape, tree.analyzer, suffix)
+    loops = [For(var, ZERO, extent, NOTHING) for var, extent in zip(inverse.initial_indices, extents, strict=True)]
+    return loops, list(inverse.final_indices), real
 
 
 def _padding(new: Buffer, loops: list[For], real: list[Expr], value: Expr) -> Stmt:

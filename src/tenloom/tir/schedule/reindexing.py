@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from tenloom.analysis.verify import size_variables
 from tenloom.analysis.witnesses import variables_of
+from tenloom.arith.analyzer import Analyzer
+from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Load, Var, all_same
 from tenloom.ir.stmt import NOTHING, Block, BlockAxis, Buffer, For, Store
 from tenloom.ir.visit import loads, substitute
@@ -24,7 +26,7 @@ from tenloom.tir.schedule.dependence import conditions_of, reaches, written_imag
 from tenloom.tir.schedule.images import Image, image
 from tenloom.tir.schedule.index_map import IndexMap
 from tenloom.tir.schedule.inlining import require_elementwise
-from tenloom.tir.schedule.rewriting import from_zero, nest, with_accesses
+from tenloom.tir.schedule.rewriting import conjunction, from_zero, nest, undecided, with_accesses
 from tenloom.tir.schedule.tree import BlockName, Refusal, Site, Tree, inserting, shared_loops, step_holding
 
 
@@ -87,6 +89,17 @@ def _axis_image(block: Site, buffer: Buffer, used: Sequence[BlockAxis], role: st
     )
 
 
+def _bounded_load(buffer: Buffer, position: tuple[Expr, ...], axes: Sequence[BlockAxis], analyzer: Analyzer) -> Expr:
+    """Return a load that is safe all over the axes' domains, since a later `compute_at` may run it anywhere in them."""
+    for axis in axes:
+        analyzer = analyzer.within(axis.var, axis.domain.min, axis.domain.extent)
+    sides = [
+        side for at, size in zip(position, buffer.shape, strict=True) if not at.reads for side in (at >= 0, at < size)
+    ]
+    inside = conjunction(undecided(sides, analyzer))
+    return ops.conditional("if_then_else", inside, Load(buffer, position), ops.const(0, buffer.dtype))
+
+
 def reindex_cache(block: Site, role: str, index: int, scope: str, index_map: IndexMap) -> tuple[Tree, Block]:
     """Give one block a cache that is indexed by a map of its axes."""
     if role == "read":
@@ -103,7 +116,10 @@ def reindex_cache(block: Site, role: str, index: int, scope: str, index_map: Ind
     axes = tuple(BlockAxis(Var(axis.var.name, axis.var.dtype), axis.domain, ZERO) for axis in used)
     renamed = {old.var: new.var for old, new in zip(used, axes, strict=True)}
     near, far = (tuple(substitute(at, renamed) for at in each) for each in (cell, position))
-    copy = Store(cache, near, Load(buffer, far)) if role == "read" else Store(buffer, far, Load(cache, near))
+    if role == "read":
+        copy = Store(cache, near, _bounded_load(buffer, far, axes, block.scope.place.analyzer))
+    else:
+        copy = Store(buffer, far, Load(cache, near))
     made = Block(BlockName(f"{buffer.name}_{scope}"), axes, copy)
     changed = with_accesses(
         block.stmt, buffer, lambda load: Load(cache, cell), lambda old: Store(cache, cell, old.value)

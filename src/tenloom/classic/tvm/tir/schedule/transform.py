@@ -1,0 +1,5 @@
+"""`tvm.tir.schedule.transform`."""
+
+from tenloom.tir.schedule import tile_with_tensor_intrin
+
+__all__ = ["tile_with_tensor_intrin"]
