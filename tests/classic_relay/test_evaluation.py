@@ -110,8 +110,8 @@ def test_classic_module_paths():
     )
     assert isinstance(relu(x), Call) and not isinstance(relu(x), TupleWrapper)
     assert isinstance(relay.split(x, 3, 1), TupleWrapper) and len(relay.split(x, 3, 1)) == 3
-    with pytest.raises(AttributeError, match="use from_onnx"):
-        relay.frontend.from_mxnet  # noqa: B018
+    with pytest.raises(tvm.TVMError, match="use from_onnx"):
+        relay.frontend.from_mxnet(None)
 
 
 def test_sizes_that_agree_only_when_it_runs():

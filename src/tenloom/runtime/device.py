@@ -13,8 +13,13 @@ from tenloom.runtime.gpu.driver import GpuDriver
 from tenloom.target.gpu import PROBES, Gpu
 
 # DLPack's numbers.
-_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10, "ext_dev": 12}
-_ALIASES = {"llvm": "cpu", "c": "cpu", "gpu": "cuda", "cl": "opencl"}
+_TYPES = {
+    "cpu": 1, "cuda": 2, "opencl": 4, "aocl": 5, "sdaccel": 6, "vulkan": 7, "metal": 8, "vpi": 9, "rocm": 10,
+    "ext_dev": 12, "webgpu": 15, "hexagon": 16,
+}  # fmt: skip
+_ALIASES = {
+    "llvm": "cpu", "c": "cpu", "stackvm": "cpu", "gpu": "cuda", "nvptx": "cuda", "cl": "opencl", "aocl_sw_emu": "aocl",
+}  # fmt: skip
 _NAMES = {number: name for name, number in _TYPES.items()}
 
 _openers: dict[str, Opener | None] = {

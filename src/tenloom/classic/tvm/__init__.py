@@ -1,9 +1,8 @@
 """Classic TVM's top level."""
 
-import importlib
-from types import ModuleType
-
+from tenloom.classic import absent as _absent
 from tenloom.classic.tvm import driver, error, ir, nd, runtime, target, te, tir, transform
+from tenloom.classic.tvm.contrib import cblas as _cblas  # noqa: F401  (It registers global functions.)
 from tenloom.classic.tvm.contrib import random as _random  # noqa: F401  (It registers global functions.)
 from tenloom.classic.tvm.driver import build, lower
 from tenloom.classic.tvm.error import TVMError
@@ -36,12 +35,5 @@ __all__ = [
 ]  # fmt: skip
 __all__ += ["DataTypeCode"]
 
-
-def __getattr__(name: str) -> ModuleType:
-    """Import a submodule on first use, since programs write `tvm.testing.x` after a bare `import tvm`."""
-    try:
-        return importlib.import_module(f"{__name__}.{name}")
-    except ModuleNotFoundError as missing:
-        if missing.name != f"{__name__}.{name}":
-            raise
-        raise AttributeError(f"Tenloom has no tvm.{name}. docs/classic.md lists what it has.") from None
+# Programs write `tvm.testing.x` after a bare `import tvm`.
+__getattr__ = _absent.attributes(__name__)

@@ -1,10 +1,16 @@
 """`tvm.contrib.utils`."""
 
+import contextlib
+import fcntl
 import os
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
+from shutil import which
+
+__all__ = ["FileLock", "TempDirectory", "filelock", "is_source_path", "tempdir", "which"]
 
 
 def _remove(folder: str, owner: int) -> None:
@@ -13,14 +19,28 @@ def _remove(folder: str, owner: int) -> None:
 
 
 class TempDirectory:
-    """A folder that is removed with this object."""
+    """A folder that is removed with this object, unless it is kept for debugging."""
 
-    def __init__(self, custom_path: str | os.PathLike[str] | None = None) -> None:
+    _keeps = False
+
+    def __init__(self, custom_path: str | os.PathLike[str] | None = None, keep_for_debug: bool | None = None) -> None:
         if custom_path is not None:
             os.mkdir(custom_path)  # It must be new, since it will be removed.
         self.temp_dir = tempfile.mkdtemp() if custom_path is None else os.path.abspath(custom_path)
         self.path = Path(self.temp_dir)
         self.remove = weakref.finalize(self, _remove, self.temp_dir, os.getpid())
+        if self._keeps if keep_for_debug is None else keep_for_debug:
+            self.remove.detach()
+
+    @classmethod
+    @contextlib.contextmanager
+    def set_keep_for_debug(cls, set_to: bool = True) -> Iterator[None]:
+        """Never remove the folders that are made inside the `with` block."""
+        before, cls._keeps = cls._keeps, set_to
+        try:
+            yield
+        finally:
+            cls._keeps = before
 
     def relpath(self, name: str) -> str:
         """Return the path of a file in the folder."""
@@ -40,4 +60,21 @@ class TempDirectory:
         self.remove()
 
 
-tempdir = TempDirectory
+class FileLock:
+    """A lock among processes, held from its creation until it is released."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._file = open(path, "ab")  # noqa: SIM115  (It stays open while the lock is held.)
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+
+    def release(self) -> None:
+        """Let the next process have it."""
+        self._file.close()
+
+
+def is_source_path(path: str) -> bool:
+    """Tell whether a string names a file, and is not itself source code."""
+    return os.path.exists(path) or ("\n" not in path and ";" not in path and bool(Path(path).suffix[1:].isalnum()))
+
+
+tempdir, filelock = TempDirectory, FileLock

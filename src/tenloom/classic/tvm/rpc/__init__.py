@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from tenloom.base.errors import ArgumentError, TenloomError
-from tenloom.classic import paths
+from tenloom.classic import absent, paths
 from tenloom.classic.tvm import runtime
 from tenloom.classic.tvm.contrib.utils import TempDirectory
 from tenloom.runtime.registry import get_global_func
@@ -76,4 +76,5 @@ def connect(*address: Any, **options: Any) -> NoReturn:
 
 connect_tracker = request_remote = connect
 
+__getattr__ = absent.attributes(__name__)
 paths.add_submodules(__name__, "client")

@@ -6,16 +6,20 @@ Convolutions and matrix products are AutoTVM tasks, such as `dense_pack.x86`, wh
 """
 
 import functools
+import importlib
+import importlib.abc
 import inspect
 import re
 import sys
 import warnings
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from tenloom.auto.choices import Choices
-from tenloom.classic.paths import add_submodule, make_importable
+from tenloom.classic import absent
+from tenloom.classic.paths import add_submodule
 from tenloom.classic.tvm.te.schedule import AutoInlineInjective
 from tenloom.classic.tvm.topi import nn
 from tenloom.search.automatic import AutomaticSpace
@@ -23,15 +27,23 @@ from tenloom.target.target import resolve
 from tenloom.te import Operation, Schedule, Tensor, create_schedule
 from tenloom.te.tensor import post_order
 
+_PACKAGE = __name__.rpartition(".")[0]
 _TARGETS = "adreno arm_cpu bifrost cuda generic gpu hexagon hls intel_graphics mali rocm x86"
 _SUBMODULES = (
     "batch_matmul", "conv1d", "conv2d", "conv2d_transpose", "conv3d", "default", "dense", "depthwise_conv2d", "extern",
-    "group_conv2d", "image", "injective", "nn", "pooling", "reduction", "scan", "scatter", "softmax", "sort",
+    "group_conv2d", "image", "injective", "nn", "pooling", "reduction", "scan", "scatter", "softmax", "sort", "utils",
 )  # fmt: skip
+_MODULES_FIRST = ("conv1d", "conv2d", "conv3d", "dense", "softmax")
 _ALGORITHM = re.compile(
     r"^compute_|(_(spatial_pack|winograd|direct|tensorcore|nopack|pack|small_batch|large_batch|int8|thrust|gemm|native|hybrid|"
-    r"interleaved|"
+    r"interleaved|dynamic|dsp|SVE|SME|"
     r"c?blas|cublas|rocblas|mkl|dnnl|cudnn|miopen))+$"
+)
+_RESPELLED = {"conv2d_NHWC": "conv2d_nhwc"}
+# Other names that the per-target schedules have. Programs often only put them in a table.
+_HELPER = re.compile(
+    r"^(compute_|_(get|fallback|infer|pack|schedule)_)|conv|dense|matmul|gemm|winograd|pool|sparse|intrin|dot_|int8|"
+    r"thrust|nms|roi_|vision|ssd|rcnn|bitserial|binar|qnn|mprofile|_utils$"
 )
 _TUNABLE = re.compile(r"(depthwise_|group_)?conv[123]d(?!.*(transform|layout|legalize))|dense|batch_matmul|matmul")
 
@@ -45,8 +57,11 @@ def _automatic(outs: Any, choices: Choices) -> Schedule:
     return AutomaticSpace(_listed(outs), resolve(None).machine).by_rules(choices)
 
 
-def schedule(outs: Any) -> Schedule:
-    """Return the automatic schedule of a tensor or a list of them, for the current target."""
+def schedule(outs: Any, layout: str | None = None) -> Schedule:
+    """Return the automatic schedule of a tensor or a list of them, for the current target.
+
+    The schedules of pools are also told the layout, which the rules read from the compute itself.
+    """
     outputs = _listed(outs)
     if not any("workload" in op.attrs for op in post_order(each.op for each in outputs)):
         return _automatic(outputs, Choices())
@@ -92,7 +107,7 @@ def register_task(name: str) -> None:
     """Make a task such as `dense_pack.x86` known to AutoTVM, if there is one of that name."""
     compute, _, target = name.rpartition(".")
     if target in _TARGETS.split():
-        getattr(sys.modules[f"{__name__.rpartition('.')[0]}.{target}"], compute, None)
+        _find(target, compute)
 
 
 def _default_schedule(outs: Any, auto_inline: bool = False) -> Schedule:
@@ -103,30 +118,65 @@ def _default_schedule(outs: Any, auto_inline: bool = False) -> Schedule:
     return plain
 
 
+def _find(target: str, name: str) -> Any:
+    """Return the compute or the schedule that a name stands for under a target, if there is one."""
+    if name.startswith("schedule_"):
+        return schedule
+    if name == "default_schedule":
+        return _default_schedule
+    library = sys.modules[_PACKAGE]
+    plain = _ALGORITHM.sub("", name)
+    plain = _RESPELLED.get(plain, plain)
+    for home in (nn, library.image, library):
+        if plain in home.__all__ and not isinstance(compute := getattr(home, plain), ModuleType):
+            return _task(f"{name}.{target}", compute) if target != "generic" and _TUNABLE.match(plain) else compute
+    return None
+
+
 class _Backend(ModuleType):
-    """One target's names."""
+    """One target's names. Any module inside it has them all too."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, "The operators under the names that they have for one kind of target.")
+        self.__path__ = []
+        self._target, _, self._inside = name.removeprefix(f"{_PACKAGE}.").partition(".")
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("schedule_"):
-            return schedule
-        if name == "default_schedule":
-            return _default_schedule
-        library = sys.modules[self.__name__.rpartition(".")[0]]
-        plain = _ALGORITHM.sub("", name)
-        for home in (nn, library.image, library):
-            if plain in home.__all__ and not isinstance(getattr(home, plain), ModuleType):
-                target = self.__name__.rpartition(".")[2]
-                is_task = target != "generic" and _TUNABLE.match(plain)
-                return _task(f"{name}.{target}", getattr(home, plain)) if is_task else getattr(home, plain)
-        if name in _SUBMODULES:
-            return self
-        raise AttributeError(f"Tenloom has no topi.{self.__name__.rpartition('.')[2]}.{name}")
+        if not name.startswith("__"):
+            found = _find(self._target, name)
+            if name in _SUBMODULES and not self._inside and (found is None or name in _MODULES_FIRST):
+                return importlib.import_module(f"{self.__name__}.{name}")
+            if found is not None:
+                return found
+            if self._inside or _HELPER.search(name):
+                return absent.schedule_helper(f"{self.__name__}.{name}")
+        raise AttributeError(f"Tenloom has no topi.{self._target}.{name}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing a module must not hide the function of its name.
+        if not isinstance(value, _Backend) or _find(self._target, name) is None:
+            super().__setattr__(name, value)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        """Some names, such as `dense`, are a module for one target and a compute for another."""
+        compute = _find(self._target, self._inside) or absent.schedule_helper(self.__name__)
+        return compute(*args, **keywords)
+
+
+class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        is_inside = fullname.startswith(_PACKAGE) and isinstance(sys.modules.get(fullname.rpartition(".")[0]), _Backend)
+        return ModuleSpec(fullname, self, is_package=True) if is_inside else None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _Backend(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        """There is nothing to run."""
 
 
 def install(package: str) -> None:
-    """Make a module for each target, inside a package."""
+    """Make a package for each target, inside another."""
+    sys.meta_path.append(_Finder())
     for target in _TARGETS.split():
-        backend = _Backend(f"{package}.{target}", f"The operators under their {target} names.")
-        add_submodule(package, target, backend)
-        for name in _SUBMODULES:
-            make_importable(f"{backend.__name__}.{name}", backend)
+        add_submodule(package, target, _Backend(f"{package}.{target}"))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tenloom import topi as _topi
+from tenloom.classic import absent as _absent
 from tenloom.classic import paths as _paths
 from tenloom.classic.spellings import renaming as _renaming
 from tenloom.classic.tvm.topi.nn import util, utils
@@ -50,6 +51,7 @@ __all__ = [
 ]  # fmt: skip
 __all__ += _paths.adopt(__name__, _topi.nn)
 __all__ += _paths.adopt(__name__, utils)
+__getattr__ = _absent.attributes(__name__)
 
 _paths.add_submodules(
     __name__,

@@ -7,6 +7,7 @@ from typing import Any
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, TenloomError
+from tenloom.classic import absent
 from tenloom.classic.paths import add_submodules
 from tenloom.frontend import coreml as _coreml
 from tenloom.frontend import tflite as _tflite
@@ -138,9 +139,5 @@ def from_pytorch(
     return _with_parameters(from_torch(script_module, tuple(examples), shapes, names=list(shapes)))
 
 
-def __getattr__(name: str) -> Any:
-    remedy = " Convert the model to ONNX, and use from_onnx." if name.startswith("from_") else ""
-    raise AttributeError(f"Tenloom has no tvm.relay.frontend.{name}.{remedy}")
-
-
+__getattr__ = absent.attributes(__name__)
 add_submodules(__name__, "coreml onnx pytorch tflite")

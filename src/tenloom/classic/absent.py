@@ -1,0 +1,160 @@
+"""The parts of classic TVM that Tenloom lacks by design.
+
+Programs import them at the top and often never use them. So each imports, as in a classic build without that part,
+and using it raises an error that says what to use instead.
+"""
+
+import functools
+import importlib
+import importlib.abc
+import sys
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn
+
+from tenloom.base.errors import TenloomError
+
+_HOME = "tenloom.classic.tvm."
+
+_GENERATED = "Every kernel is generated, and no vendor library is called. Use the operators of topi or relay."
+_BACK_ENDS = "The targets are llvm, c, cuda and opencl, and VTA."
+_AUTOMATIC = "Use the plain operator of topi or topi.nn, and any schedule_* of the target, which is automatic."
+_CONVERT = "Convert the model to ONNX, and use from_onnx."
+_REMOTE = "To run elsewhere, copy an exported library there. To tune there, give RPCRunner a Dask scheduler's address."
+
+# Each remedy, with the modules that it is for. Whatever is inside such a module is absent too.
+MODULES = {
+    _GENERATED: (
+        "contrib.cublas contrib.cublaslt contrib.cudnn contrib.cutlass contrib.dnnl contrib.hipblas contrib.miopen "
+        "contrib.mkl contrib.mkldnn contrib.mps contrib.nnpack contrib.rocblas contrib.thrust relay.op.contrib"
+    ),
+    _BACK_ENDS: (
+        "contrib.emcc contrib.ethosu contrib.hexagon contrib.rocm contrib.sdaccel contrib.spirv contrib.target "
+        "contrib.tvmjs contrib.xcode relay.backend.contrib relay.testing.byoc target.datatype"
+    ),
+    "Use contrib.graph_executor.": (
+        "contrib.coreml_runtime contrib.cuda_graph contrib.pipeline_executor contrib.pipeline_executor_build "
+        "contrib.tflite_runtime"
+    ),
+    _CONVERT: (
+        "contrib.mxnet relay.frontend.caffe relay.frontend.caffe2 relay.frontend.darknet relay.frontend.keras "
+        "relay.frontend.mxnet relay.frontend.oneflow relay.frontend.paddlepaddle relay.frontend.tensorflow* "
+        "relay.testing.darknet relay.testing.tf relay.testing.yolo_detection"
+    ),
+    _REMOTE: "exec rpc.base rpc.proxy rpc.server rpc.tracker",
+    _AUTOMATIC: "topi.nn.winograd_util",
+    'Use torch.compile(model, backend="tenloom").': "contrib.torch",
+    "Use relay.": "relax",
+    "Use tenloom.auto_schedule.": "dlight",
+    "Use the tenloom command.": "driver.tvmc",
+}
+
+# Each remedy, with the names that it is for, in modules that are otherwise there.
+NAMES = {
+    _AUTOMATIC: (
+        "topi.nn._get_workload topi.nn.*Workload topi.nn.*_alter_layout topi.nn.*_infer_layout topi.nn.*_legalize"
+    ),
+    _CONVERT: "relay.frontend.from_*",
+    _REMOTE: "rpc.PopenSession rpc.Server",
+}
+
+# The questions whose true answer is no, with which programs decide whether to use a part.
+_PROBES = (
+    "contrib.cudnn.exists contrib.cutlass.has_cutlass contrib.nnpack.is_available contrib.thrust.can_use_thrust "
+    "contrib.thrust.can_use_rocthrust"
+)
+
+
+def _listed(path: str, patterns: str) -> bool:
+    return any(fnmatchcase(path, pattern) for pattern in patterns.split())
+
+
+def _remedy(path: str, table: dict[str, str]) -> str | None:
+    return next((remedy for remedy, patterns in table.items() if _listed(path, patterns)), None)
+
+
+def _is_special(name: str) -> bool:
+    """Python, pytest and notebooks look for such names on any object."""
+    return name.startswith(("__", "_pytest", "_ipython", "_repr_")) or name == "pytestmark"
+
+
+class Absent:
+    """Stands for a function or a class. It can be stored and passed on, but not called or derived from."""
+
+    def __init__(self, path: str, remedy: str) -> None:
+        self.__name__, self._path, self._remedy = path.rpartition(".")[2], path, remedy
+
+    def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
+        raise TenloomError.here(f"Tenloom has no tvm.{self._path}", self._remedy)
+
+    __mro_entries__ = __getitem__ = __iter__ = __bool__ = __call__
+
+    def __getattr__(self, name: str) -> Any:
+        if _is_special(name):
+            raise AttributeError(name)
+        return _member(f"{self._path}.{name}", self._remedy)
+
+    def __repr__(self) -> str:
+        return f"<absent tvm.{self._path}>"
+
+
+@functools.cache
+def _member(path: str, remedy: str) -> Any:
+    return (lambda *args, **keywords: False) if _listed(path, _PROBES) else Absent(path, remedy)
+
+
+def schedule_helper(path: str) -> Any:
+    """Return what stands for a part of one of classic TVM's per-target schedules."""
+    return _member(path.removeprefix(_HOME), _AUTOMATIC)
+
+
+class _AbsentModule(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if _is_special(name):
+            raise AttributeError(name)
+        return _member(f"{self.__name__.removeprefix(_HOME)}.{name}", str(self.__doc__))
+
+    def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
+        """A package often has a function with the name of one of its modules."""
+        Absent(self.__name__.removeprefix(_HOME), str(self.__doc__))()
+
+
+class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if not fullname.startswith(_HOME):
+            return None
+        parent = sys.modules.get(fullname.rpartition(".")[0])
+        is_inside = isinstance(parent, _AbsentModule)
+        remedy = parent.__doc__ if is_inside else _remedy(fullname.removeprefix(_HOME), MODULES)
+        return ModuleSpec(fullname, self, loader_state=remedy, is_package=True) if remedy else None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _AbsentModule(spec.name, spec.loader_state)
+
+    def exec_module(self, module: ModuleType) -> None:
+        """There is nothing to run."""
+
+
+def attributes(module: str) -> Callable[[str], Any]:
+    """Return a module's `__getattr__`, which gives its absent names and imports its submodules on first use."""
+
+    def find(name: str) -> Any:
+        full, path = f"{module}.{name}", f"{module}.{name}".removeprefix(_HOME)
+        if remedy := _remedy(path, NAMES):
+            return _member(path, remedy)
+        if "__path__" in vars(sys.modules[module]) and name.isidentifier() and not _is_special(name):
+            try:
+                return importlib.import_module(full)
+            except ModuleNotFoundError as missing:
+                if missing.name != full:
+                    raise
+        raise AttributeError(f"Tenloom has no tvm.{path}. docs/classic.md lists what it has.")
+
+    return find
+
+
+def install() -> None:
+    """Make the absent modules importable. A real module of the same name comes first."""
+    sys.meta_path.append(_Finder())
