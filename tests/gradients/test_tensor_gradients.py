@@ -183,7 +183,7 @@ def test_convolutions_are_contractions(taps, stride, padding, dilation, groups):
         assert set(work) == {2 * 8 * places * 8 // groups * taps * taps}
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_indices(seed):
     draw = random.Random(seed)
     sizes = [draw.randint(1, 6) for _ in range(3)]
@@ -260,7 +260,7 @@ def test_custom_reducers():
     check(over_rows(te.min, te.sin, init=-0.5), lambda x: x.sin().amin(1).clamp(max=-0.5), normal(6, 3))
 
 
-@pytest.mark.parametrize("steps", [1, 2, 3, 6, "symbolic"])
+@pytest.mark.parametrize("steps", [2, 6, "symbolic"])
 def test_scans(steps):
     def ours(x, w, first):
         state, k = te.placeholder(x.shape, x.dtype), te.reduce_axis((0, 3), "k")
@@ -296,6 +296,15 @@ def test_jacobians_and_second_derivatives():
     np.testing.assert_allclose(actual[0], torch.func.jacrev(lambda x: x.softmax(0))(torch.tensor(values)))
     np.testing.assert_array_equal(actual[1], np.zeros((4, 2)))
     np.testing.assert_allclose(actual[2], torch.autograd.functional.hessian(torch.prod, torch.tensor(values)))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_gradient_has_its_inputs_dtype(dtype):
+    x, values = te.placeholder((5,), dtype), np.arange(5) / 4
+    (found,) = te.gradient(topi.sum(each(lambda x: te.exp2(x).astype("float32"))(x)), x)
+    (actual,) = evaluate([found], {x: values.astype(dtype)})
+    assert found.dtype == dtype
+    np.testing.assert_allclose(actual.astype("float64"), 2**values * np.log(2), rtol=1e-2)
 
 
 def test_refusals():

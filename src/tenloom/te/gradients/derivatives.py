@@ -62,7 +62,7 @@ _RULES: dict[str, Callable[..., Sequence[Expr]]] = {
     "pow": _of_power,
     "atan2": lambda g, y, a, b: [g * b / (a * a + b * b), -g * a / (a * a + b * b)],
     "hypot": lambda g, y, a, b: [g * (a / y), g * (b / y)],
-    "cast": lambda g, y, x: [g.astype(x.dtype)],
+    "cast": lambda g, y, x: [g],
     "neg": lambda g, y, x: [-g],
     "abs": lambda g, y, x: [_unless(x.equal(0), _select(x < 0, -g, g))],
     "exp": lambda g, y, x: [g * y],
@@ -131,7 +131,7 @@ def _of_operands(expr: Expr, adjoint: Adjoint, where: str) -> list[tuple[Expr, A
         what = f"{where} has no gradient, since the derivative of `{expr.op}` is unknown"
         raise ProgramError.here(what, "Write it with arithmetic and the functions of te.")
     shares = _RULES[expr.op](value, expr, *expr.args)
-    return [(arg, Adjoint(share, guards)) for arg, share in zip(expr.args, shares, strict=True)]
+    return [(arg, Adjoint(share.astype(arg.dtype), guards)) for arg, share in zip(expr.args, shares, strict=True)]
 
 
 def backpropagate(
