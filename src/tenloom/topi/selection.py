@@ -52,7 +52,7 @@ def lexsort(rows: Tensor) -> Tensor:
     return by_loops("T_lexsort", [rows], [([count], "int64")], write)[0]
 
 
-def _overlap(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
+def overlap_of(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
     """Return the intersection over union of two boxes, each a low and a high corner."""
     height, width = (te.min(a[axis + 2], b[axis + 2]) - te.max(a[axis], b[axis]) for axis in (0, 1))
     areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)]
@@ -114,7 +114,7 @@ def suppress_overlaps(
                 own, before = _sides(builder, boxes, image, box), clamped(builder, "before", found[0], room)
 
                 def hides(other: Expr) -> Expr:
-                    return suppresses(_overlap(own, [kept[side, other] for side in range(4)]), threshold)
+                    return suppresses(overlap_of(own, [kept[side, other] for side in range(4)]), threshold)
 
                 with builder.if_scope(~any_in_blocks(builder, before, hides)):
                     for side, value in enumerate(own):
@@ -162,7 +162,7 @@ def decay_overlaps(
             left[0], best[0] = ops.const(0, "int64"), ops.const(0, "int64")
             with builder.for_range(0, before, "place", "int64") as place:
                 box = builder.let("box", alive[place])
-                share = builder.let("share", _overlap(own, _sides(builder, boxes, box)))
+                share = builder.let("share", overlap_of(own, _sides(builder, boxes, box)))
                 with builder.if_scope(te.all(~box.equal(chosen), ~(share >= threshold))):
                     decayed = te.if_then_else(share > 0.0, now[place] * te.exp(rate * share * share), now[place])
                     keep(box, builder.let("score", decayed))

@@ -173,9 +173,9 @@ def roi_align(
     """Pool regions (left, top, right, bottom) of the NCHW images that `batches` names, by the "avg" or the "max".
 
     A bin has `sampling_ratio` samples along each axis, or if that is 0, about one for each pixel. With `aligned`,
-    a pixel's centre is at a half.
+    a pixel's centre is at a half. "max" is ONNX's, over the weighted corners, and "max_sample" is over the samples.
     """
-    need_choice("roi_align", "mode", mode, ("avg", "max"))
+    need_choice("roi_align", "mode", mode, ("avg", "max", "max_sample"))
     need_float("roi_align", data)
     need_rank("roi_align", data, 4)
     need_rank("roi_align", batches, 1)
@@ -197,7 +197,7 @@ def roi_align(
             near.append(te.all(position >= -1.0, position <= extent))
             each_axis.append(taps(kept_inside(position, extent.astype(data.dtype), "border"), "linear"))
         around = functools.partial(data, batches(roi), channel), data.shape[2:], each_axis
-        value = interpolated(*around) if mode == "avg" else te.max(*weighted(*around))
+        value = te.max(*weighted(*around)) if mode == "max" else interpolated(*around)
         value = ops.conditional("select", te.all(*near), value, 0.0)
         return (te.sum if mode == "avg" else te.max)(value, ks)
 

@@ -23,6 +23,8 @@ __all__ += [*expr.__all__, *expr_functor.__all__, *ty.__all__, *adopt(__name__, 
 
 for _name, _module in {"function": expr, "image": op.image, "nn": op.nn, "param_dict": _params, "vm": vm}.items():
     add_submodule(__name__, _name, _module)
+for _name in ("annotation", "vision"):
+    add_submodule(__name__, _name, getattr(op, _name))
 
 
 def __getattr__(name: str) -> object:

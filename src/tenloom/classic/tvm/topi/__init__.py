@@ -5,8 +5,8 @@ from typing import Any as _Any
 
 from tenloom import topi as _topi
 from tenloom.classic import paths as _paths
+from tenloom.classic.tvm.topi import _signatures, image, nn, tag, testing, util, utils, vision
 from tenloom.classic.tvm.topi import backends as _backends
-from tenloom.classic.tvm.topi import image, nn, tag, testing, util, utils
 from tenloom.te import Tensor as _Tensor
 
 fast_erf, fast_exp, fast_tanh = _topi.erf, _topi.exp, _topi.tanh
@@ -20,22 +20,15 @@ def sum(data: _Tensor, axis: _Any = None, keepdims: bool = False) -> _Tensor:
 
 
 __all__ = [
-    "fast_erf",
-    "fast_exp",
-    "fast_tanh",
-    "image",
-    "nn",
-    "scatter",
-    "scatter_add",
-    "sum",
-    "tag",
-    "testing",
-    "util",
+    "fast_erf", "fast_exp", "fast_tanh", "image", "nn", "scatter", "scatter_add", "sum", "tag", "testing", "util",
     "utils",
 ]  # fmt: skip
+__all__ += ["vision", *_paths.adopt(__name__, _signatures)]
 __all__ += _paths.adopt(__name__, _topi)
 
 _backends.install(__name__)
 _paths.add_submodules(
-    __name__, "broadcast einsum math reduction scan scatter scatter_elements searchsorted sort tensor transform"
+    __name__,
+    "argwhere broadcast einsum math reduction scan scatter scatter_elements searchsorted signal sort sparse_reshape "
+    "stft tensor transform unique",
 )

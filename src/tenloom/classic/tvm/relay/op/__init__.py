@@ -5,7 +5,7 @@ from typing import Any
 from tenloom.classic.paths import add_submodules, adopt
 from tenloom.classic.tvm.relay._deferred import deferring_all
 from tenloom.classic.tvm.relay._registered import register_alter_op_layout, register_legalize
-from tenloom.classic.tvm.relay.op import image, nn
+from tenloom.classic.tvm.relay.op import _further, annotation, image, nn, vision
 from tenloom.classic.tvm.relay.ty import dtype_of
 from tenloom.relay import gradients as _gradients
 from tenloom.relay import op as _op
@@ -57,6 +57,7 @@ def fixed_point_multiply(data: Expr, multiplier: int, shift: int) -> Expr:
 __all__ = ["fixed_point_multiply", "get", "image", "nn", "scatter", "scatter_add", "sum"]
 __all__ += ["register_gradient"]
 __all__ += ["register_alter_op_layout", "register_legalize"]
+__all__ += ["annotation", "vision", *adopt(__name__, _further)]
 __all__ += adopt(__name__, _op)
 globals().update(deferring_all(globals()))
 add_submodules(__name__, "algorithm op reduce tensor transform")

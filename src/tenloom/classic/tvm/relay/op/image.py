@@ -6,6 +6,8 @@ from tenloom.classic.paths import adopt
 from tenloom.classic.tvm.relay._deferred import deferring_all
 from tenloom.relay.expr import Expr
 from tenloom.relay.op import image as _image
+from tenloom.relay.op.defining import from_topi
+from tenloom.topi.image import windows
 
 
 def resize(data: Expr, size: Any, layout: str = "NCHW", method: str = "bilinear", *rest: Any, **options: Any) -> Expr:
@@ -15,6 +17,8 @@ def resize(data: Expr, size: Any, layout: str = "NCHW", method: str = "bilinear"
     return _image.resize2d(data, size, None, layout, method, *rest, **options)
 
 
-__all__ = ["resize"]
+dilation2d = from_topi("image.dilation2d", windows.dilation2d)
+
+__all__ = ["dilation2d", "resize"]
 __all__ += adopt(__name__, _image)
 globals().update(deferring_all(globals()))

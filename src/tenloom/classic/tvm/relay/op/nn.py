@@ -1,9 +1,11 @@
 """`tvm.relay.op.nn`, also `tvm.relay.nn`."""
 
+import functools
 from typing import Any
 
 from tenloom.classic.paths import add_submodules, adopt
 from tenloom.classic.tvm.relay._deferred import deferring_all
+from tenloom.classic.tvm.relay.op import _further_nn
 from tenloom.relay.expr import Expr, Tuple
 from tenloom.relay.op import log, mean, multiply, negative, ones_like, sum
 from tenloom.relay.op import nn as _nn
@@ -18,10 +20,13 @@ def dropout_raw(data: Expr, rate: float = 0.5) -> Expr:
     return Tuple([_nn.dropout(data, rate), ones_like(data)])
 
 
-def get_pad_tuple2d(padding: Any) -> tuple[Any, ...]:
-    """Return a padding as (top, left, bottom, right)."""
-    before, after = window_padding("get_pad_tuple2d", padding, [1, 1])
+def _pad_tuple(rank: int, padding: Any) -> tuple[Any, ...]:
+    """Return the padding before each axis, and then that after each."""
+    before, after = window_padding(f"get_pad_tuple{rank}d", padding, [1] * rank)
     return (*before, *after)
+
+
+get_pad_tuple1d, get_pad_tuple2d, get_pad_tuple3d = (functools.partial(_pad_tuple, rank) for rank in (1, 2, 3))
 
 
 def cross_entropy_with_logits(predictions: Expr, targets: Expr) -> Any:
@@ -38,6 +43,7 @@ __all__ = [
     "contrib_conv2d_nchwc", "contrib_depthwise_conv2d_nchwc", "cross_entropy", "cross_entropy_with_logits",
     "dropout_raw", "fast_softmax", "get_pad_tuple2d",
 ]  # fmt: skip
+__all__ += ["get_pad_tuple1d", "get_pad_tuple3d", *adopt(__name__, _further_nn)]
 __all__ += adopt(__name__, _nn)
 globals().update(deferring_all(globals()))
-add_submodules(__name__, "nn")
+add_submodules(__name__, "nn util utils")

@@ -1,6 +1,7 @@
 """The operators of neural networks."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tenloom import topi as _topi
@@ -10,7 +11,10 @@ from tenloom.classic.spellings import renaming as _renaming
 from tenloom.classic.tvm.topi.nn import util, utils
 from tenloom.classic.tvm.topi.nn.blocked import conv2d_NCHWc
 from tenloom.te import Tensor
-from tenloom.topi.sizes import axes_of, same_shape
+from tenloom.topi import sparse as _sparse
+from tenloom.topi.image import windows as _windows
+from tenloom.topi.nn import bits as _bits
+from tenloom.topi.sizes import axes_of, axis_of, replaced, same_shape
 from tenloom.topi.stages import BROADCAST, Position, define
 
 add, fast_softmax = _topi.add, _topi.nn.softmax
@@ -28,6 +32,19 @@ def instance_norm(data: Tensor, gamma: Tensor, beta: Tensor | None, axis: Any, e
 def pool(data: Tensor, kernel: Any, stride: Any, padding: Any, pool_type: str, *options: Any, **named: Any) -> Tensor:
     """Pool H and W: the form that `pool2d` had in v0.7, without a dilation."""
     return _topi.nn.pool2d(data, kernel, stride, 1, padding, pool_type, *options, **named)
+
+
+def fifo_buffer(data: Tensor, buffer: Tensor, axis: int) -> Tensor:
+    """Return a buffer with some data appended along an axis, and as much dropped from its front."""
+    joined = _topi.concatenate([buffer, data], axis)
+    along = axis_of("fifo_buffer", axis, buffer)
+    return define(buffer.shape, lambda at: joined(*replaced(at, along, at[along] + data.shape[along])), "T_fifo_buffer")
+
+
+correlation_nchw = _windows.correlation_nchw
+sparse_add, sparse_dense, sparse_transpose = _sparse.sparse_add, _sparse.sparse_dense, _sparse.sparse_transpose
+bitserial_conv2d_nchw = partial(_bits.bitserial_conv2d, data_layout="NCHW")
+bitserial_conv2d_nhwc = partial(_bits.bitserial_conv2d, data_layout="NHWC")
 
 
 def _scale_shift(*channel_axes: int) -> Callable[..., Tensor]:
@@ -49,6 +66,8 @@ __all__ = [
     "add", "conv1d", "conv2d", "conv2d_NCHWc", "conv2d_NCHWc_int8", "depthwise_conv2d_NCHWc", "fast_softmax",
     "instance_norm", "pool", "scale_shift_nchw", "scale_shift_nchwc", "scale_shift_nhwc", "util", "utils",
 ]  # fmt: skip
+__all__ += ["bitserial_conv2d_nchw", "bitserial_conv2d_nhwc", "correlation_nchw", "fifo_buffer"]
+__all__ += ["sparse_add", "sparse_dense", "sparse_transpose", *_paths.adopt(__name__, _bits)]
 __all__ += _paths.adopt(__name__, _topi.nn)
 __all__ += _paths.adopt(__name__, utils)
 __getattr__ = _absent.attributes(__name__)
@@ -59,3 +78,4 @@ _paths.add_submodules(
     "deformable_conv2d depth_to_space depthwise_conv2d dilate elemwise flatten group_norm instance_norm layer_norm "
     "local_response_norm loss mapping pad pooling rms_norm softmax space_to_depth upsampling",
 )
+_paths.add_submodules(__name__, "bitserial_conv2d bitserial_dense bitserial_util bnn correlation fifo_buffer sparse")
