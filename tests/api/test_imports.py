@@ -7,7 +7,7 @@ import grimp
 # A class's own operators and text are made by code that builds on the class.
 UPWARD = {
     "ir.expr": ["ir.ops", "ir.printer"],
-    "ir.stmt": ["ir.printer", "ir.serialize"],
+    "ir.stmt": ["ir.printer", "ir.serialize", "ir.specializing"],
     "te.tensor": ["te.define"],
     "relay.expr": ["relay.inference", "relay.operator", "relay.printer", "relay.visit"],
     # In the classic interface a task reads logs, and each line of a log holds a task.

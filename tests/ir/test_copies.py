@@ -28,9 +28,8 @@ def test_modules(duplicate):
     assert duplicate(A.shape) == (6,)
 
 
-def test_an_expression_is_refused_when_it_is_pickled_and_not_when_it_is_needed():
-    with pytest.raises(TypeError, match="whole function"):
-        pickle.dumps(C)
+def test_tensors_that_are_pickled_together_share_their_parts():
+    assert_computes_c(te.create_prim_func(pickle.loads(pickle.dumps([A, C]))))
 
 
 def test_a_te_schedule():

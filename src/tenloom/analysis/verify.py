@@ -11,7 +11,7 @@ from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError, ScheduleError, explain
 from tenloom.base.limits import deep_recursion
 from tenloom.ir import ops
-from tenloom.ir.expr import ONE, Expr, Load, Var
+from tenloom.ir.expr import ONE, VSCALE, Expr, Load, Var
 from tenloom.ir.stmt import (
     HAND_WRITTEN,
     PROVED_SAFE,
@@ -43,9 +43,9 @@ class _Scope:
 
 
 def size_variables(function: PrimFunc) -> frozenset[Var]:
-    """Return the scalar parameters and the variables in the parameters' shapes."""
+    """Return the scalar parameters, the variables in the parameters' shapes, and the machine's `vscale`."""
     parts = [part for param in function.params for part in (param.shape if isinstance(param, Buffer) else [param])]
-    return frozenset().union(*(part.free for part in parts))
+    return VSCALE.free.union(*(part.free for part in parts))
 
 
 @deep_recursion()

@@ -13,7 +13,7 @@ from typing import Any, Self
 from tenloom.arith.linear import Linear, factors, form_of, monomial, order
 from tenloom.base import dtypes
 from tenloom.base.limits import MAX_SIZE
-from tenloom.ir.expr import CONDITIONALS, Expr, IntImm, SizeVar, Var
+from tenloom.ir.expr import CONDITIONALS, VSCALE, Expr, IntImm, SizeVar, Var
 
 # Bounds are Python integers, or infinite floats.
 Bound = Any
@@ -138,7 +138,7 @@ class Facts:
     def _structural_interval(self, atom: Expr) -> Interval:
         op = atom.op
         if op == "var":
-            return (0, math.inf) if isinstance(atom, SizeVar) else _EVERYTHING
+            return (int(atom is VSCALE), math.inf) if isinstance(atom, SizeVar) else _EVERYTHING
         if op == "index":
             sides = atom.args[0].args[1:] if atom.args[0].op in CONDITIONALS else ()
             if len(values := [side.value for side in sides if isinstance(side, IntImm)]) == 2:

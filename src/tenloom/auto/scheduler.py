@@ -1,5 +1,6 @@
 """Schedules tensors by the rules for their kind of machine."""
 
+import functools
 from collections.abc import Collection, Sequence
 
 from tenloom.auto.attention import use_online_softmax
@@ -23,6 +24,14 @@ def schedule_for(
     outputs: Sequence[Tensor], machine: Machine, constants: Collection[Tensor] = (), choices: Choices | None = None
 ) -> Schedule:
     """Schedule some tensors. Stages that only rearrange `constants` stay apart, so that they can be made once."""
+    schedule = _by_rules(outputs, machine, constants, choices)
+    schedule._rules = len(schedule._steps), functools.partial(schedule_for, machine=machine, constants=constants)
+    return schedule
+
+
+def _by_rules(
+    outputs: Sequence[Tensor], machine: Machine, constants: Collection[Tensor], choices: Choices | None
+) -> Schedule:
     schedule = create_schedule([tensor.op for tensor in outputs])
     if machine.is_plain_c:
         from tenloom.auto.embedded.scheduler import schedule_embedded  # Slow to import.

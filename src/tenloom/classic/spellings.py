@@ -8,6 +8,7 @@ from typing import Any
 
 from tenloom.base.errors import ArgumentError
 from tenloom.classic import modules
+from tenloom.classic import ir_spellings
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.stmt import Block, BlockAxis, For, If, IRModule, Seq
 from tenloom.runtime import Module, NDArray
@@ -85,15 +86,12 @@ _ADDED: dict[type, dict[str, Any]] = {
     Seq: _aliases(seq="stmts"),
     IterVar: {
         "iter_type": property(_iter_type),
-        "DataPar": _DATA_PARALLEL,
-        "ThreadIndex": _THREAD_INDEX,
-        "CommReduce": _REDUCTION,
     },
 }
 
 
 def install() -> None:
     """Add the old names."""
-    for owner, members in _ADDED.items():
+    for owner, members in (*_ADDED.items(), *ir_spellings.ADDED.items()):
         for name, member in members.items():
             setattr(owner, name, member)

@@ -1,14 +1,17 @@
 """`lower` and `build`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from tenloom.analysis.accesses import without_blocks
 from tenloom.analysis.in_place import in_place_pairs
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.base.limits import collection_paused, deep_recursion
 from tenloom.driver import cpu
 from tenloom.driver.backends import Lowered, backend_of, has_backend
+from tenloom.ir.linking import linked
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.passes.pipeline import PASSES, Pass, lower_function
 from tenloom.runtime.artifact import Artifact
@@ -48,9 +51,9 @@ def _functions(
     if binds:
         raise _refuse("only a schedule takes binds", "A function has its own buffers.")
     if isinstance(source, PrimFunc):
-        return {source.attrs.get("global_symbol", name): source}
+        return linked({source.attrs.get("global_symbol", name): source})
     if isinstance(source, IRModule) and source:
-        return dict(source)
+        return linked(source) if all(isinstance(each, PrimFunc) for each in source.values()) else dict(source)
     if not isinstance(source, list | tuple) or not source:
         raise _refuse(f"cannot compile {source!r}", "Pass a schedule, a function, a module or a list of modules.")
     functions: dict[str, PrimFunc] = {}
@@ -89,6 +92,13 @@ def lower(inp: Any, args: Sequence[Any] | None = None, name: str = "main", *, bi
     target = target if target is not None and has_backend(target) else Target("llvm")
     functions = _functions(inp, args, name, binds, add_inputs=True)
     return IRModule({key: _lowered(function, target) for key, function in functions.items()})
+
+
+def plain_loops(schedule: Schedule, args: Sequence[Any], name: str = "main", binds: Any = None) -> IRModule:
+    """Return a schedule's own loops and guards, before any pass has improved them."""
+    blocks = _functions(schedule, args, name, binds, add_inputs=True)[name]
+    loops = replace(blocks, body=without_blocks(blocks.body))
+    return IRModule({name: loops.with_attr(_UNLOWERED, _LoweredFunction(blocks, loops))})
 
 
 def _all_lowered(functions: Mapping[str, PrimFunc], machine: Machine, passes: Sequence[Pass]) -> dict[str, Lowered]:

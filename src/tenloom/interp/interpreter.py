@@ -25,6 +25,7 @@ from tenloom.analysis.threads import (
     unbound_tags,
 )
 from tenloom.analysis.verify import reduction_variables
+from tenloom.base import dtypes
 from tenloom.base.dtypes import HALVES
 from tenloom.base.errors import BoundsError, InternalError
 from tenloom.base.limits import deep_recursion
@@ -38,6 +39,8 @@ from tenloom.ir import ops, semantics
 from tenloom.ir.accumulation import narrow_accumulators, update_in_float32
 from tenloom.ir.calls import COPY_MARKS, PRODUCT_MARKS, text_of
 from tenloom.ir.expr import Expr, Load, Var
+from tenloom.ir.returns import result_dtype, with_result_parameter
+from tenloom.ir.specializing import with_vector_scale
 from tenloom.ir.stmt import (
     Allocate,
     Block,
@@ -57,6 +60,7 @@ from tenloom.ir.stmt import (
 )
 from tenloom.ir.visit import buffers_written
 from tenloom.ir.warpgroups import Product, warpgroup_call
+from tenloom.target.machine import host
 
 
 @dataclass
@@ -339,11 +343,16 @@ class _Interpreter:
 
 
 @deep_recursion()
-def interpret(function: PrimFunc, *arguments: Any) -> None:
-    """Run a function on NumPy arrays and scalars, writing its outputs in place.
+def interpret(function: PrimFunc, *arguments: Any) -> Any:
+    """Run a function on NumPy arrays and scalars, writing its outputs in place, and return any number that it returns.
 
     Raises on an access out of range, a read of an unset cell, or a race.
     """
+    function = with_vector_scale(function, host().vector_bytes)
+    if (dtype := result_dtype(function)) is not None:
+        returned = np.empty((), dtypes.to_numpy(dtype))
+        interpret(with_result_parameter(function, "result"), *arguments, returned)
+        return returned.item()
     main = Thread(Caller(function))
     buffers.bind_arguments(main, function, arguments)
     with np.errstate(all="ignore"):
@@ -355,3 +364,4 @@ def interpret(function: PrimFunc, *arguments: Any) -> None:
             # A call may be handed an input by a pointer that would let it write.
             if array.flags.writeable or result.tobytes() != array.tobytes():
                 array[...] = result
+    return None

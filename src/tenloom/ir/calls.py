@@ -118,6 +118,8 @@ def call_intrin(dtype: Any, func_name: str, *args: Any) -> Expr:
         return barrier()
     if op in INSTRUCTIONS:
         return call_extern("void", op, *args)
+    if op == "reinterpret" and len(args) == 1:
+        return ops.reinterpret(dtype, *args)
     if op == "if_then_else" and len(args) == 3:
         return ops.cast(dtype, ops.conditional(op, *args))
     functions = {*semantics.APPROXIMATE, "abs", "sqrt", "floor", "ceil", "trunc", "round", "popcount", "mod"}
@@ -138,6 +140,14 @@ def address_of(element: Any, access: str = "rw") -> Expr:
 def assertion(condition: Any, message: str) -> Expr:
     """Stop the kernel with an error unless a condition holds."""
     return node("assert", "void", ops.cast("bool", condition), StringImm(message))
+
+
+def ret(val: Any) -> Expr:
+    """End the function, which returns a number."""
+    value = ops.convert(val)
+    if value.dtype not in dtypes.BITS:
+        raise ProgramError.here(f"a function returns a number, and `{value}` is not one")
+    return node("ret", "void", value)
 
 
 def call_llvm_pure_intrin(dtype: Any, name: str, num_signature: Any, *args: Any) -> Expr:

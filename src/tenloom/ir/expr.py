@@ -12,6 +12,7 @@ import dis
 import functools
 import itertools
 import operator
+import re
 import struct
 import sys
 import weakref
@@ -25,13 +26,14 @@ import numpy as np
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError, is_users
 from tenloom.base.limits import MAX_EXPRESSION_DEPTH
+from tenloom.ir import semantics
 
 INDEX_DTYPES = ("int32", "int64")
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 CONDITIONALS = frozenset({"select", "if_then_else"})
 # Operations that can fail or have effects, so they are never moved, dropped or evaluated needlessly.
 EFFECTS = frozenset(
-    {"checked", "assert", "call_extern", "call_packed", "barrier", "allreduce", "sort"}
+    {"checked", "assert", "call_extern", "call_packed", "barrier", "allreduce", "sort", "ret"}
     | {"begin_copies", "commit_copies", "wait_copies", "begin_products", "commit_products", "wait_products"}
 )
 _INDEX_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "mod", "floordiv", "floormod", "min", "max"})
@@ -42,6 +44,42 @@ _reference_to = _interned.data.get  # type: ignore[attr-defined]  # Twice as qui
 _serials = itertools.count()
 # The axes of the compute whose function is running. Classic programs rely on `n == 1` being false for a size.
 axes_being_defined: ContextVar[frozenset[Var]] = ContextVar("axes_being_defined", default=_NO_VARS)
+
+
+# NumPy's names for Python's operators: the method of the left operand, and that of the right.
+_UFUNC_METHODS = {
+    "add": ("add", "radd"), "subtract": ("sub", "rsub"), "multiply": ("mul", "rmul"), "divide": ("truediv", "rtruediv"),
+    "floor_divide": ("floordiv", "rfloordiv"), "remainder": ("mod", "rmod"), "power": ("pow", "rpow"),
+    "left_shift": ("lshift", "rlshift"), "right_shift": ("rshift", "rrshift"), "bitwise_and": ("and", "rand"),
+    "bitwise_or": ("or", "ror"), "bitwise_xor": ("xor", "rxor"), "less": ("lt", "gt"), "less_equal": ("le", "ge"),
+    "greater": ("gt", "lt"), "greater_equal": ("ge", "le"), "equal": ("eq", "eq"), "not_equal": ("ne", "ne"),
+}  # fmt: skip
+_UFUNC_NAMES = {
+    "absolute": "abs", "fabs": "abs", "maximum": "max", "minimum": "min", "rint": "round", "logical_and": "all",
+    "logical_or": "any", "bitwise_count": "popcount",
+    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "fmod", "isnan", "isinf", "isfinite")},
+    **{re.sub("^a(?=sin|cos|tan)", "arc", name): name for name in semantics.APPROXIMATE},
+}  # fmt: skip
+
+
+class Builtin(str):
+    """The operator of a node that is written as a call, such as `exp`."""
+
+    __slots__ = ()
+
+    @property
+    def name(self) -> str:
+        """What `call_intrin` knows it by."""
+        return f"tir.{'fabs' if self == 'abs' else self}"
+
+
+_BUILTINS = {
+    op: Builtin(op)
+    for op in (
+        *semantics.APPROXIMATE, "abs", "sqrt", "floor", "ceil", "trunc", "round", "popcount", "fma", "if_then_else",
+        "reinterpret", "call_extern", "call_pure_extern", "call_packed", "ret",
+    )
+}  # fmt: skip
 
 
 class Loadable(Protocol):
@@ -76,7 +114,19 @@ class Arithmetic(Immutable):
     """Python's operators, for expressions and for what stands for one, such as an axis."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # Makes `numpy_scalar * expr` call our reflected operator.
+    _broadcasts = False  # Whether it decides what an operator gives, on whichever side it stands.
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy calls this for `numpy_scalar * expr`, and for a function such as `np.exp(expr)`."""
+        name = ufunc.__name__
+        if name in _UFUNC_METHODS and method == "__call__" and not options:
+            side = int(inputs[0] is not self)
+            other = inputs[1 - side]
+            other = other[()] if isinstance(other, np.ndarray) and other.ndim == 0 else other
+            result = getattr(self, f"__{_UFUNC_METHODS[name][side]}__")(other)
+            return name == "not_equal" if result is NotImplemented and name in ("equal", "not_equal") else result
+        remedy = f"Use te.{_UFUNC_NAMES[name]}." if name in _UFUNC_NAMES else "Use operators and the functions of te."
+        raise ProgramError.here(f"np.{name} computes at once, but `{self}` has no value until the kernel runs", remedy)
 
     def asobject(self) -> Expr:
         """Return the expression that this stands for."""
@@ -95,6 +145,8 @@ class Arithmetic(Immutable):
         return self is other
 
     def _operate(self, op: str, left: Any, right: Any) -> Any:
+        if getattr(right, "_broadcasts", False):
+            return right._operate(op, left, right)
         if ops.is_scalar(left) and ops.is_scalar(right):
             return ops.binary(op, left, right)
         return NotImplemented
@@ -184,7 +236,7 @@ class Expr(Arithmetic):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("an expression cannot be pickled on its own. Pickle a whole function, or what defines it")
+        return node, (str(self.op), self.dtype, *self.args)
 
 
 def _is_looking_up(comparison: Expr, caller: FrameType) -> bool:
@@ -204,11 +256,23 @@ class Var(Expr):
         self.free = frozenset((self,))
         self.is_index = self.dtype in INDEX_DTYPES and not holds_data
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(type(self), holds_data=not self.is_index), (self.name, self.dtype)
+
 
 class SizeVar(Var):
     """A variable that is never negative."""
 
     __slots__ = ()
+
+
+class VectorScale(SizeVar):
+    """How many times 128 bits fit a vector register. Lowering gives it the machine's value."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> Any:
+        return "VSCALE"
 
 
 class IntImm(Expr):
@@ -260,6 +324,9 @@ class FloatImm(Expr):
     def __float__(self) -> float:
         return self.value
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FloatImm, (self.dtype, self.value)
+
 
 class StringImm(Expr):
     """Text, as an operand of an operation that reports or names something."""
@@ -273,6 +340,9 @@ class StringImm(Expr):
         made.value = value
         found: StringImm = _interned.setdefault(("text", value), made)
         return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StringImm, (self.value,)
 
 
 class Load(Expr):
@@ -303,6 +373,9 @@ class Load(Expr):
         """Return the same kind of access to another place."""
         return Load(source, indices)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Load, (self.source, self.args)
+
 
 class Pointer(Load):
     """The address of an element, for an operation that then touches memory as `access` says.
@@ -323,6 +396,9 @@ class Pointer(Load):
     def moved(self, source: Loadable, indices: Sequence[Expr]) -> Load:
         return Pointer(source, indices, self.access)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pointer, (self.source, self.args, self.access)
+
 
 def node(op: str, dtype: str, *args: Expr) -> Expr:
     """Return the node for an operation exactly as given: no conversion and no folding.
@@ -335,7 +411,7 @@ def node(op: str, dtype: str, *args: Expr) -> Expr:
     found: Expr | None = (known := _reference_to(key)) and known()
     if found is None:
         found = object.__new__(Expr)
-        found._fill(op, dtype, args)
+        found._fill(_BUILTINS.get(op, op), dtype, args)
         if op in _INDEX_ARITHMETIC:
             found.is_index = args[0].is_index and args[1].is_index
         elif op in CONDITIONALS:
@@ -367,5 +443,6 @@ def constant_value(expr: Expr) -> int | None:
 
 TRUE, FALSE = IntImm("bool", 1), IntImm("bool", 0)
 ZERO, ONE = index_const(0), index_const(1)
+VSCALE = VectorScale("vscale")
 
 from tenloom.ir import ops  # noqa: E402  (`ops` builds on the classes above.)

@@ -15,6 +15,7 @@ from tenloom.ir import calls, ops, syntax
 from tenloom.ir.equality import as_position, plain_value, without_widening
 from tenloom.ir.expr import (
     CONDITIONALS,
+    VSCALE,
     Expr,
     FloatImm,
     IntImm,
@@ -121,7 +122,7 @@ class ExpressionWriter:
     def __init__(self) -> None:
         self.preamble: list[str] = []
         self.free: list[Any] = []  # Variables and buffers that were used where nothing defines them.
-        self._names: dict[int, str] = {}
+        self._names: dict[int, str] = {id(VSCALE): "T.vscale()"}
         self._taken = {"T", "I", "range", "float"}
         self._scopes: list[list[tuple[int, str, str | None]]] = [[]]
         self._repeated: set[int] = set()
@@ -289,6 +290,8 @@ class ExpressionWriter:
             return call(op, lambda value: ops.unary(op, value))
         if op in ("cast", "reinterpret"):
             return call("Cast" if op == "cast" else op, getattr(ops, op), expr.dtype)
+        if op == "ret":
+            return call(op, calls.ret)
         if op in syntax.LOWERED:
             return call(op, lambda *each: syntax.exact_node(op, syntax.LOWERED[op][0], *each))
         if op in ("call_extern", "call_pure_extern", "call_packed"):

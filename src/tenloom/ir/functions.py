@@ -1,17 +1,22 @@
 """The scalar functions that programs are written with."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 from tenloom.base import dtypes
 from tenloom.ir import ops
-from tenloom.ir.expr import FALSE, Expr
+from tenloom.ir.expr import FALSE, VSCALE, Expr
+from tenloom.ir.vectors import lanewise
+
+# Given a vector, each of these gives a vector. The compiler itself has only scalars, and annotations say so.
+_in_lanes: Callable[..., Expr] = lanewise
 
 
 def _unary(op: str, meaning: str) -> Callable[[Any], Expr]:
     def function(x: Any) -> Expr:
-        return ops.unary(op, x)
+        return _in_lanes(functools.partial(ops.unary, op), x)
 
     function.__name__, function.__doc__ = op, f"Return {meaning}."
     return function
@@ -19,7 +24,7 @@ def _unary(op: str, meaning: str) -> Callable[[Any], Expr]:
 
 def _binary(op: str, meaning: str) -> Callable[[Any, Any], Expr]:
     def function(a: Any, b: Any) -> Expr:
-        return ops.binary(op, a, b)
+        return _in_lanes(functools.partial(ops.binary, op), a, b)
 
     function.__name__, function.__doc__ = op, f"Return {meaning}."
     return function
@@ -70,7 +75,7 @@ ceildiv, fma = ops.ceildiv, ops.fma
 
 def if_then_else(cond: Any, t: Any, f: Any) -> Expr:
     """Return `t` where `cond` holds and `f` elsewhere. Only the chosen side is evaluated."""
-    return ops.conditional("if_then_else", cond, t, f)
+    return _in_lanes(functools.partial(ops.conditional, "if_then_else"), cond, t, f)
 
 
 def all(*conds: Any) -> Expr:
@@ -109,6 +114,11 @@ def min_value(dtype: Any) -> Expr:
     """Return the least finite value of a dtype."""
     name = dtypes.canonical(dtype)
     return ops.const(-dtypes.largest_float(name) if name in dtypes.FLOATS else dtypes.integer_range(name)[0], name)
+
+
+def vscale() -> Expr:
+    """Return how many times 128 bits fit a vector register of the machine that the program is built for."""
+    return VSCALE
 
 
 __all__ = [

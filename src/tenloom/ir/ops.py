@@ -55,7 +55,7 @@ def is_scalar(value: Any) -> bool:
 def const(value: Any, dtype: Any = None) -> Expr:
     """Return a constant. Without a dtype, an int is int32 if it fits and a float is float32."""
     if isinstance(value, IntImm | FloatImm):
-        return value if dtype is None else const(value.value, dtype)
+        return value.asobject() if dtype is None else const(value.value, dtype)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if not _is_number(value) or isinstance(value, np.flexible):

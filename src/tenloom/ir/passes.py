@@ -1,5 +1,6 @@
 """Passes as objects. A pass is called on a module, of loops or of graphs, and returns a new one."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -72,11 +73,12 @@ class PrimFuncPass(ModulePass):
         if not hasattr(module, "functions"):
             what = f"the pass {self.info.name} takes a module, not {type(module).__name__}"
             raise ArgumentError.here(what, "Wrap a function with IRModule.from_expr.")
-        functions = dict(module.functions)
-        for name, function in functions.items():
+        result = copy.copy(module)
+        result.functions = functions = copy.copy(module.functions)
+        for name, function in module.items():
             if isinstance(function, PrimFunc):
                 functions[name] = self._returned(self._function(function, module, context), PrimFunc)
-        return type(module)(functions)
+        return result
 
 
 class Sequential(Pass):

@@ -10,6 +10,7 @@ from tenloom.ir.equality import IGNORED_ATTRIBUTES, allocations_of, as_position,
 from tenloom.ir.expr import TRUE, Expr, SizeVar, StringImm, Var, constant_value
 from tenloom.ir.expr_text import ExpressionWriter, Written, identifier, quoted
 from tenloom.ir.ops import as_index
+from tenloom.ir.returns import result_dtype
 from tenloom.ir.stmt import (
     Allocate,
     Block,
@@ -175,6 +176,8 @@ class _Printer(ExpressionWriter):
                 self.line(f"{self.element(stmt.buffer, indices)} = {self.text(as_stored(stmt))}")
             case Evaluate(value=Expr(op="assert", args=(condition, StringImm() as message))):
                 self.line(f"assert {self.text(condition)}, {quoted(message.value)}")
+            case Evaluate(value=Expr(op="ret", args=(value,))):
+                self.line(f"return {self.text(value)}")
             case Evaluate():
                 self.line(f"T.evaluate({self.text(stmt.value)})")
             case For():
@@ -312,7 +315,8 @@ class _Printer(ExpressionWriter):
 
     def function(self, function: PrimFunc, name: str) -> None:
         params, handles = self._signature(function.params)
-        with self._suite(f"def {identifier(name)}({', '.join(params)})"):
+        result = "" if (dtype := result_dtype(function)) is None else f" -> T.{dtype}"
+        with self._suite(f"def {identifier(name)}({', '.join(params)}){result}"):
             self._body(function, name, handles)
             end = len(self.lines)
             for buffer in [each for each in self.free if isinstance(each, Buffer)]:

@@ -14,7 +14,7 @@ from tenloom.base.errors import FormatError, ProgramError, TenloomError
 from tenloom.base.limits import deep_recursion
 from tenloom.ir import ops, stmt, syntax
 from tenloom.ir.equality import IGNORED_ATTRIBUTES, parts_of, plain_value
-from tenloom.ir.expr import Expr, FloatImm, IntImm, Load, Pointer, SizeVar, StringImm, Var
+from tenloom.ir.expr import VSCALE, Expr, FloatImm, IntImm, Load, Pointer, SizeVar, StringImm, Var
 from tenloom.ir.visit import expressions, statements, subexpressions
 
 __all__ = ["load_json", "save_json", "structural_hash"]
@@ -62,6 +62,8 @@ class NodeTable:
         kind = type(value).__name__
         if _RECORDS.get(kind) is type(value):
             return kind, {each.name: _kept(each.name, getattr(value, each.name)) for each in dataclasses.fields(value)}
+        if value is VSCALE:
+            return "VectorScale", {}
         if isinstance(value, Var):  # A thread's index is a plain variable here, since its loop has the tag.
             kind = "SizeVar" if isinstance(value, SizeVar) else "Var"
             return kind, {"name": value.name, "dtype": value.dtype, "holds_data": not value.is_index}
@@ -82,8 +84,8 @@ def _conforms(value: Any, hint: Any) -> bool:
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin is types.UnionType:
         return any(_conforms(value, arg) for arg in args)
-    if origin is tuple and isinstance(value, tuple | list):
-        hints = args[:1] * len(value) if args[-1] is ... else args
+    if origin in (tuple, list) and isinstance(value, tuple | list):
+        hints = args[:1] * len(value) if origin is list or args[-1] is ... else args
         return len(hints) == len(value) and all(map(_conforms, value, hints))
     if origin is Mapping and isinstance(value, dict):
         return all(_conforms(key, args[0]) and _conforms(item, args[1]) for key, item in value.items())
@@ -118,13 +120,12 @@ def _text(value: str) -> Expr:
 
 _BUILDERS: dict[str, Any] = {
     **_RECORDS, "Var": Var, "SizeVar": SizeVar, "Constant": _constant, "Text": _text, "Access": _access,
-    "Operation": _operation,
+    "Operation": _operation, "VectorScale": lambda: VSCALE,
 }  # fmt: skip
 _hints = functools.cache(typing.get_type_hints)
 
 
-def _node(kind: str, parts: dict[str, Any]) -> Any:
-    build = _BUILDERS[kind]
+def _node(kind: str, build: Any, parts: dict[str, Any]) -> Any:
     hints = {} if build in (Var, SizeVar) else _hints(build)
     for name, part in parts.items():
         if not _conforms(part, hints.get(name, Any)):
@@ -159,15 +160,16 @@ def _read(value: Any, nodes: list[Any]) -> Any:
 
 
 @deep_recursion()
-def save_json(node: Any) -> str:
+def save_json(node: Any, *, table: NodeTable | None = None) -> str:
     """Return an expression, a statement, a function, a module or a collection of them as JSON."""
-    table = NodeTable()
+    table = table or NodeTable()
     root = table.value(node)
     return json.dumps({"format": FORMAT, "version": FORMAT_VERSION, "nodes": table.nodes, "root": root})
 
 
-def load_json(json_str: str | bytes) -> Any:
-    """Return what `save_json` was given."""
+def load_json(json_str: str | bytes, *, builders: Mapping[str, Any] | None = None) -> Any:
+    """Return what `save_json` was given. `builders` make the kinds of node that a higher layer's table lists."""
+    known = {**_BUILDERS, **(builders or {})}
     try:
         stored = json.loads(json_str.removeprefix("\ufeff") if isinstance(json_str, str) else json_str)
         if not isinstance(stored, dict) or stored.get("format") != FORMAT:
@@ -176,7 +178,7 @@ def load_json(json_str: str | bytes) -> Any:
             raise ValueError(f"it is of version {stored['version']}, and this release reads version {FORMAT_VERSION}")
         nodes: list[Any] = []
         for kind, parts in stored["nodes"]:
-            nodes.append(_node(kind, {name: _read(part, nodes) for name, part in parts.items()}))
+            nodes.append(_node(kind, known[kind], {name: _read(part, nodes) for name, part in parts.items()}))
         return _read(stored["root"], nodes)
     except (TenloomError, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         cause = f"{error} is unknown or missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]

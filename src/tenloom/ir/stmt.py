@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tenloom.base.errors import ProgramError
 from tenloom.base.notebook import repr_as_html
-from tenloom.ir import ops
+from tenloom.ir import ops, vectors
 from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, Immutable, Load, Pointer, Var, node
 
 
@@ -45,6 +45,7 @@ class Buffer(Immutable):
     def access_ptr(self, access_mask: str | int, offset: Any = 0) -> Expr:
         """Return the address `offset` elements past the first, for a call that reads ("r") or writes ("w")."""
         access = {1: "r", 2: "w", 3: "rw"}.get(access_mask, "") if isinstance(access_mask, int) else access_mask
+        access = "rw" if access == "wr" else access
         if access not in ("r", "w", "rw"):
             raise ProgramError.here(f"the access mask is {access_mask!r}", 'Use "r", "w" or "rw".')
         first = Pointer(self, [ZERO] * len(self.shape), access)
@@ -63,23 +64,30 @@ class Buffer(Immutable):
     def _whole(self) -> BufferRegion:
         return BufferRegion(self, tuple(Range(ZERO, extent) for extent in self.shape))
 
-    def vload(self, begin: Any, dtype: str | None = None) -> Expr:
-        """Return the element at a position."""
-        if dtype not in (None, self.dtype):
-            raise ProgramError.here(f"{self.name} holds {self.dtype}, not {dtype}", _NO_VECTOR_TYPES)
-        return Load(self, self._position(begin))
+    def vload(self, begin: Any, dtype: str | None = None) -> Any:
+        """Return the element at a position, or for a vector dtype so many neighbours from there on."""
+        element, lanes = vectors.split_dtype(dtype)
+        if element not in (None, self.dtype):
+            raise ProgramError.here(f"{self.name} holds {self.dtype}, not {element}", "Convert it with .astype().")
+        return self._elements(begin, lanes)
 
     def vstore(self, begin: Any, value: Any) -> Stmt:
-        """Return the statement that writes the element at a position."""
-        return Store(self, self._position(begin), ops.cast(self.dtype, value))
+        """Return the statement that writes the element at a position, or a vector from there on."""
+        target = self._elements(begin, value.lanes if isinstance(value, vectors.Vector) else None)
+        return assignment(target, vectors.cast(self.dtype, value))
 
-    def _position(self, begin: Any) -> tuple[Expr, ...]:
-        indices = begin if isinstance(begin, list | tuple) else [begin]
+    def _elements(self, begin: Any, lanes: Any) -> Any:
+        indices = list(begin) if isinstance(begin, list | tuple) else [begin]
+        if lanes is not None and indices and not any(isinstance(each, vectors.Vector) for each in indices):
+            indices[-1] = vectors.ramp(indices[-1], 1, lanes)
+        return vectors.lanewise(lambda *at: Load(self, self._position(at)), *indices)
+
+    def _position(self, indices: tuple[Any, ...]) -> tuple[Expr, ...]:
         if len(indices) not in (1, len(self.shape)):
             raise ProgramError.here(f"{self.name} needs {len(self.shape)} indices, not {len(indices)}")
         return tuple(ops.convert_index(index, f"an index of {self.name}") for index in indices)
 
-    def __getitem__(self, indices: Any) -> Expr:
+    def __getitem__(self, indices: Any) -> Any:
         return self.vload(indices)
 
     __iter__ = None
@@ -92,8 +100,6 @@ class BufferRegion:
     buffer: Buffer
     region: tuple[Range, ...]
 
-
-_NO_VECTOR_TYPES = "There are no vector dtypes. Write a vectorized loop over the elements."
 
 # The scope of a small buffer whose rows are whole vectors. Reading or rewriting their spare lanes is harmless.
 REGISTER_SCOPE = "register"
@@ -111,6 +117,9 @@ def checked_scope(scope: Any) -> str:
 
 # The annotations that lowering acts on, with or without the prefix `pragma_`.
 PRAGMAS = ("auto_unroll_max_step", "unroll_explicit", "import_llvm")
+# These say where threads start, how iterations are dealt, and that threads wait after a loop. The pool always
+# starts at the parallel loop and waits after it, and it deals iterations as they are needed, so any result is the same.
+PARALLEL_PRAGMAS = ("parallel_launch_point", "parallel_stride_pattern", "parallel_barrier_when_finish")
 # Those that back ends have added. They take no value, and other back ends run their loops as they stand.
 BACKEND_PRAGMAS: list[str] = []
 
@@ -323,9 +332,22 @@ class PrimFunc(Immutable):
     requirements: tuple[Requirement, ...] = ()
     attrs: Mapping[str, Any] = field(default_factory=dict)
 
-    def with_attr(self, key: str, value: Any) -> PrimFunc:
-        """Return this function with one attribute set."""
-        return replace(self, attrs={**self.attrs, key: value})
+    def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> PrimFunc:
+        """Return this function with one attribute set, or with all those of a dictionary."""
+        return replace(self, attrs={**self.attrs, **({key: value} if isinstance(key, str) else key)})
+
+    def without_attr(self, key: str) -> PrimFunc:
+        """Return this function without an attribute."""
+        return replace(self, attrs={name: each for name, each in self.attrs.items() if name != key})
+
+    def specialize(self, param_map: Mapping[Any, Any]) -> PrimFunc:
+        """Return this function with values for some scalar parameters, which are removed, or sizes.
+
+        An array parameter maps to a `tir.decl_buffer`, whose shape fixes its sizes.
+        """
+        from tenloom.ir.specializing import specialized
+
+        return specialized(self, param_map)
 
     def same_as(self, other: object) -> bool:
         """Tell whether `other` is this very function."""
@@ -354,11 +376,28 @@ class PrimFunc(Immutable):
     _repr_html_ = repr_as_html
 
 
+class FunctionName(str):
+    """The name of a function in a module."""
+
+    __slots__ = ()
+
+    @property
+    def name_hint(self) -> str:
+        """The name as plain text."""
+        return str(self)
+
+
+class _Functions(dict[str, Any]):
+    def items(self) -> list[tuple[FunctionName, Any]]:  # type: ignore[override]
+        """Return a list, so that the module can be changed while that is gone through."""
+        return [(FunctionName(name), function) for name, function in super().items()]
+
+
 class IRModule(Mapping[str, Any]):
     """Functions by name: of loops, or of graph operators."""
 
     def __init__(self, functions: Mapping[str, Any] | None = None) -> None:
-        self.functions = dict(functions or {})
+        self.functions: dict[str, Any] = _Functions(functions or {})
 
     @staticmethod
     def from_expr(expr: Any) -> IRModule:
@@ -408,3 +447,28 @@ def guarded(condition: Expr, body: Stmt) -> Stmt:
     if condition is FALSE or body is NOTHING:
         return NOTHING
     return body if condition is TRUE else If(condition, body)
+
+
+def assignment(target: Any, value: Any) -> Stmt:
+    """Write a value of the right dtype to an element, or to a vector of them. Every lane is read before any is written."""
+    if not isinstance(target, vectors.Vector):
+        return Store(target.source, target.indices, ops.convert(value))
+    value = vectors.lanewise(lambda _, each: each, target, value)
+
+    def in_lanes(write: Callable[[Expr], Stmt]) -> For:
+        lane = Var("lane")
+        return For(lane, ZERO, target.lanes, write(lane), LoopKind.VECTORIZED)
+
+    cell = target.lane(probe := Var("lane"))
+    assert isinstance(cell, Load)
+    if any(vectors.reads_elsewhere(index, cell) for index in cell.indices):
+        raise ProgramError.here(f"the positions of a vector store to {cell.source.name} are read from that buffer")
+    is_scatter = any(index.reads and probe in index.free for index in cell.indices)
+    if not (value.lane(probe).reads if is_scatter else vectors.reads_elsewhere(value.lane(probe), cell)):
+        return in_lanes(lambda at: assignment(target.lane(at), value.lane(at)))
+    held = Buffer("lanes", (target.lanes,), cell.dtype)
+    steps = (
+        in_lanes(lambda at: Store(held, (at,), value.lane(at))),
+        in_lanes(lambda at: assignment(target.lane(at), held[at])),
+    )
+    return Allocate((held,), Seq(steps))

@@ -73,6 +73,8 @@ def exact_node(op: str, dtype: str, *operands: Any) -> Expr:
         fits = dtype == LOWERED[op][0] and len(args) >= LOWERED[op][1]
         counts = dtype == "int64" or op in ("wait_copies", "wait_products")
         fits = fits and all(arg.dtype in (dtypes.INTEGERS if counts else ("handle",)) for arg in args[:1])
+    elif op == "ret":
+        fits = dtype == "void" and len(args) == 1 and args[0].dtype in dtypes.BITS
     elif op in _CONVERSIONS:
         fits = len(args) == 1 and {dtype, args[0].dtype} <= dtypes.BITS.keys()
     elif arity(op):

@@ -205,7 +205,8 @@ def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     return stmt
 
 
-def _map_layout(buffer: Buffer, change: Callable[[Expr], Expr]) -> Buffer:
+def map_layout(buffer: Buffer, change: Callable[[Expr], Expr]) -> Buffer:
+    """Return a buffer with `change` applied to its sizes, strides and offset: the same one if none changes."""
     if all(change(part) is part for part in (*buffer.shape, *buffer.strides, buffer.elem_offset)):
         return buffer
     shape, strides = tuple(map(change, buffer.shape)), tuple(map(change, buffer.strides))
@@ -223,7 +224,7 @@ def substitute_in(stmt: Stmt, values: Mapping[Var, Expr]) -> Stmt:
 
     if isinstance(stmt, Allocate | View):
         made = stmt.buffers if isinstance(stmt, Allocate) else (stmt.buffer,)
-        stmt = replace_buffers(stmt, {old: new for old in made if (new := _map_layout(old, change)) is not old})
+        stmt = replace_buffers(stmt, {old: new for old in made if (new := map_layout(old, change)) is not old})
     stmt = map_own_expressions(stmt, change)
     if isinstance(stmt, Block):
         axes = tuple(replace(axis, domain=_map_spans([axis.domain], change)[0]) for axis in stmt.axes)

@@ -9,6 +9,8 @@ from tenloom.analysis.verify import verify_structure
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ArgumentError, explain, user_line
 from tenloom.base.limits import deep_recursion
+from tenloom.ir.returns import with_result_parameter
+from tenloom.ir.specializing import with_vector_scale
 from tenloom.ir.stmt import PROVED_SAFE, IRModule, PrimFunc
 from tenloom.ir.visit import statements
 from tenloom.passes.accumulators import promote_accumulators
@@ -39,6 +41,7 @@ from tenloom.passes.unroll import apply_unroll_pragmas, finish_unrolling
 from tenloom.passes.views import remove_views, settle_arguments
 from tenloom.passes.virtual_threads import interleave_virtual_threads
 from tenloom.passes.widening import widen_accumulators
+from tenloom.runtime.signature import RETURN_VALUE
 from tenloom.target.machine import Machine
 
 
@@ -132,6 +135,7 @@ def _run_added(function: PrimFunc, phase: int | None, context: PassContext, mach
 def lower_function(function: PrimFunc, machine: Machine, passes: Sequence[Pass] = PASSES) -> PrimFunc:
     """Verify a function and run the passes on it."""
     context = PassContext.current()
+    function = with_result_parameter(with_vector_scale(function, machine.vector_bytes), RETURN_VALUE)
     function = admit(_run_added(settle_arguments(function), 0, context, machine))
     has_threads = any(map(is_thread_loop, statements(function.body)))
     for step in passes:

@@ -7,7 +7,7 @@ from typing import Any
 from tenloom.base.errors import ScheduleError
 from tenloom.ir.calls import IMPORT_LLVM, imported_llvm
 from tenloom.ir.expr import IntImm
-from tenloom.ir.stmt import BACKEND_PRAGMAS, PRAGMAS, ROOT_ATTRS, Block, For, PrimFunc, Stmt
+from tenloom.ir.stmt import BACKEND_PRAGMAS, PARALLEL_PRAGMAS, PRAGMAS, ROOT_ATTRS, Block, For, PrimFunc, Stmt
 from tenloom.ir.visit import map_children
 from tenloom.target.machine import Machine
 
@@ -27,7 +27,11 @@ _NOT_CARRIED_OUT = {
 def _plain(annotations: Mapping[str, Any], owner: str) -> dict[str, Any]:
     for key in annotations:
         for start, remedy in _NOT_CARRIED_OUT.items():
-            if key.startswith(start) and key.removeprefix("pragma_") not in (*PRAGMAS, *BACKEND_PRAGMAS):
+            if key.startswith(start) and key.removeprefix("pragma_") not in (
+                *PRAGMAS,
+                *PARALLEL_PRAGMAS,
+                *BACKEND_PRAGMAS,
+            ):
                 what = f"{owner} has the annotation {key!r}, which Tenloom does not carry out"
                 raise ScheduleError.here(what, "Take it off, for example with unannotate.", remedy)
     named = {key.removeprefix("pragma_"): value for key, value in annotations.items()}

@@ -11,7 +11,7 @@ from tenloom.base.errors import ArgumentError, BoundsError, InternalError, Tenlo
 from tenloom.runtime import callback, dlpack, foreign
 from tenloom.runtime.native import Launcher
 from tenloom.runtime.nd import NDArray
-from tenloom.runtime.signature import Fault, Parameter, Signature
+from tenloom.runtime.signature import RETURN_VALUE, Fault, Parameter, Signature
 
 Array = np.ndarray[Any, Any]
 
@@ -39,16 +39,20 @@ class Function:
         self._launch = self._link()
         return self._launch(args)
 
-    def __call__(self, *args: Any) -> None:
+    def __call__(self, *args: Any) -> Any:
         outcome = self._launch(args)
-        if outcome is not None:
-            self._recover(args, outcome)
+        return None if outcome is None else self._recover(args, outcome)
 
     def __repr__(self) -> str:
         return f"<Function {self._signature}>"
 
-    def _recover(self, args: Sequence[Any], outcome: Any) -> None:
+    def _recover(self, args: Sequence[Any], outcome: Any) -> Any:
         """Finish a call that the native code declined or that failed."""
+        parameters = self._signature.parameters
+        if parameters and parameters[-1].name == RETURN_VALUE and len(args) == len(parameters) - 1:
+            result = np.empty((), dtypes.to_numpy(parameters[-1].dtype))
+            self(*args, result)
+            return result.item()
         views = self._views(args)
         if outcome is False:
             dense = tuple(view if view.flags.c_contiguous else view.copy() for view in views)
@@ -57,7 +61,7 @@ class Function:
                 for parameter, view, copy in zip(self._signature.parameters, views, dense, strict=True):
                     if parameter.is_output and copy is not view:
                         view[...] = copy
-                return
+                return None
             if outcome is False:
                 raise InternalError(f"{self._signature} declined converted arguments")
         status, *values = outcome

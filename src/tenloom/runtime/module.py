@@ -86,11 +86,10 @@ class Module:
         self._functions = {name: function for artifact in artifacts for name, function in _functions(artifact).items()}
         self.entry_name, self.entry_func = next(iter(self._functions.items()))
 
-    def __call__(self, *args: Any) -> None:
+    def __call__(self, *args: Any) -> Any:
         function = self.entry_func
         outcome = function._launch(args)
-        if outcome is not None:
-            function._recover(args, outcome)
+        return None if outcome is None else function._recover(args, outcome)
 
     def __getitem__(self, name: str) -> Function:
         if name not in self._functions:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 # One argument: its data, its shape, and its rank with its DLPack dtype in the upper half.
 ARGUMENT_TYPE = "{ ptr, ptr, i64 }"
+# The name of a last parameter that receives what a function returns.
+RETURN_VALUE = "return value"
 
 
 class Parameter(NamedTuple):

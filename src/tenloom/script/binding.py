@@ -3,22 +3,28 @@
 import ast
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tenloom.ir import ops
-from tenloom.ir.expr import INDEX_DTYPES, ONE, ZERO, Expr, Var
+from tenloom.ir import ops, vectors
+from tenloom.ir.expr import INDEX_DTYPES, ONE, ZERO, Expr, Var, index_const
 from tenloom.ir.stmt import (
+    Block,
     BlockAxis,
     Buffer,
+    BufferRegion,
     For,
     Let,
     LoopKind,
     Range,
     Stmt,
+    Store,
+    assignment,
+    sequence,
 )
 from tenloom.script import forms
-from tenloom.script.buffers import BufferType, describe
+from tenloom.script.buffers import BufferType, as_value, describe, over, whole
 from tenloom.script.evaluate import Budget, Evaluator, is_symbolic
 from tenloom.script.macros import Expansion
 from tenloom.script.scalars import ScalarType
@@ -35,6 +41,7 @@ class Binder(Evaluator):
         self._ranges: dict[Var, Range] = {}  # Of the loops and axes so far.
         self._params: dict[Any, Any] = {}  # Each parameter, with the buffer that a handle has been matched to.
         self._undefined: set[Var | Buffer] = set()  # Declared, and not yet given a value or memory.
+        self._has_blocks = True
 
     @property
     def _suite(self) -> Suite:
@@ -43,12 +50,13 @@ class Binder(Evaluator):
     @contextlib.contextmanager
     def _inside(self, kind: str = "plain", repeats: bool = False) -> Iterator[Suite]:
         outer, self.names = self.names, self.names.new_child()
+        meanings = dict(self.meanings)
         self._suites.append(Suite(kind, repeats))
         yield self._suite
         for thread in self._suites.pop().threads:  # Its name lives on, to be launched again.
             self._undefined.add(thread)
             self.uses.pop(thread, None)
-        self.names = outer
+        self.names, self.meanings = outer, meanings
 
     def _within(self, kind: str, form: str) -> Suite:
         if self._suite.kind != kind:
@@ -67,15 +75,16 @@ class Binder(Evaluator):
             kind = self.value(quoted)
         param: Any
         if isinstance(kind, BufferType | Buffer):
-            param = (kind if isinstance(kind, BufferType) else BufferType(kind)).named(name)
-        elif kind is forms.handle:
-            param = forms.Handle(name)
+            kind = kind if isinstance(kind, BufferType) else BufferType(kind)
+            param = kind.named(name)
+        elif kind is forms.handle or isinstance(kind, forms.Handle):
+            param = forms.Handle(name, getattr(kind, "dtype", None))
         elif isinstance(kind, ScalarType | Var):
             param = _variable(name, kind)
         else:
             raise refusal(f"the parameter {name} needs a type", "Use T.Buffer(shape, dtype), T.handle or T.int32.")
         self._params[param] = param
-        self._name_value(name, param)
+        self._name_value(name, kind.seen(param) if isinstance(kind, BufferType) else param)
 
     def _launch(self, thread: forms.Thread) -> None:
         var, extent = thread.var, thread.extent
@@ -117,6 +126,8 @@ class Binder(Evaluator):
             for part, each in zip(target.elts, held, strict=True):
                 self._assign(part, each)
             return
+        if isinstance(value, BufferRegion) and isinstance(target, ast.Name):
+            value = as_value(value) if sum(span.extent is not ONE for span in value.region) == 1 else value
         if isinstance(value, forms.Binding) and not value.evaluated:
             self.names.update(self.unpacked(target, value.value))
             return
@@ -130,10 +141,16 @@ class Binder(Evaluator):
             case [forms.Axis(), *_] if all(isinstance(each, forms.Axis) for each in value):
                 self.names[name] = [self._axis(f"{name}_{count}", each) for count, each in enumerate(value)]
             case forms.Allocation():
-                self.names[name] = buffer = value.layout.named(name)
+                buffer = value.layout.named(name)
+                self.names[name] = value.layout.seen(buffer)
                 self._suite.allocate(buffer, value.window, value.hoists)
+                if value.values:
+                    self._suite.items.append(_filling(buffer, value.values))
             case forms.Match():
-                self.names[name] = self._match(value.source, value.layout.named(name))
+                self.names[name] = value.layout.seen(self._match(value.source, value.layout.named(name)))
+            case vectors.Vector():
+                self._check_not_updated(name)
+                self._name_value(name, self._held(name, value))
             case BufferType():
                 self.names[name] = buffer = value.named(name)
                 self._undefined.add(buffer)
@@ -149,9 +166,33 @@ class Binder(Evaluator):
                 self._check_not_updated(name)
                 if isinstance(value, forms.Binding):
                     value = self._let(name, value.value) if value.evaluated else value.value
-                elif is_symbolic(value) and _needs_variable(ops.convert(value)):
-                    value = self._let(name, value)
+                else:
+                    value = self._named(name, value)
                 self._name_value(name, value)
+
+    def _named(self, name: str, value: Any) -> Any:
+        """Return what a name stands for. Indices are put in place, where block schedules and shapes can use them."""
+        expr = ops.convert(value) if is_symbolic(value) else ZERO
+        is_plain_code = not self._has_blocks and any(suite.repeats for suite in self._suites)
+        is_computed = expr.reads or (bool(expr.args) and (is_plain_code or not expr.is_index))
+        return self._let(name, value) if is_computed and expr.dtype != "handle" else value
+
+    def _held(self, name: str, value: vectors.Vector) -> Any:
+        """Return a vector that keeps its value, whatever is stored later."""
+        if not (first := value.lane(ZERO)).reads:
+            return value
+        held = Buffer(name, (value.lanes,), first.dtype)
+        lanes = held.vload(vectors.ramp(0, 1, value.lanes))
+        self._suite.allocate(held, None, hoists=False)
+        self._suite.items.append(assignment(lanes, value))
+        return lanes
+
+    def _define(self, var: Var, value: Expr) -> None:
+        """Let a declared variable stand for a value, as a new name would."""
+        if var not in self._undefined or var in self.meanings:
+            raise refusal(f"{var.name} has a value already")
+        self.uses.pop(var, None)
+        self.meanings[var] = self._named(var.name, value)
 
     def _name_value(self, name: str, value: Any) -> None:
         self.names[name] = value
@@ -188,21 +229,32 @@ class Binder(Evaluator):
         suite.axes.append(BlockAxis(var, self._ranges[var], value, axis.kind == "reduce"))
         return var
 
-    def _match(self, source: Any, buffer: Buffer) -> Buffer:
+    def _match(self, source: Any, buffer: Buffer) -> Any:
         self._undefined -= {var for size in (*buffer.shape, *buffer.strides, buffer.elem_offset) for var in size.free}
         if not isinstance(source, forms.Handle):
             self._suite.view(buffer, source)
+        elif source not in self._params:
+            raise refusal("this handle is not a parameter, so it points at nothing")
+        elif source.dtype not in (None, buffer.dtype):
+            raise refusal(f"{source.name} points at {source.dtype}, not {buffer.dtype}")
+        elif self._params[source] is not source and source.dtype is not None:
+            return over(self._params[source], buffer)
         elif self._params[source] is not source:
             raise refusal(f"{source.name} is matched to {self._params[source].name} already")
         else:
-            self._within("function", "matching a parameter").outside_axes(ops.product(buffer.shape), "a shape")
+            if any(suite.repeats for suite in self._suites):
+                self._within("function", "matching a parameter")
+            for suite in self._suites:
+                suite.outside_axes(ops.product(buffer.shape), "a shape")
             self._params[source] = buffer
         return buffer
 
 
-def _needs_variable(expr: Expr) -> bool:
-    """Tell whether a named expression is computed once. Indices are put in place, where they can be analysed."""
-    return expr.dtype != "handle" and (expr.reads or (bool(expr.args) and not expr.is_index))
+def _filling(buffer: Buffer, values: tuple[Expr, ...]) -> Block:
+    """Return the block that stores a buffer's constants. Schedules take it for their producer."""
+    places = itertools.product(*(range(whole(extent)) for extent in buffer.shape))
+    stores = [Store(buffer, tuple(map(index_const, at)), value) for at, value in zip(places, values, strict=True)]
+    return Block(f"{buffer.name}_constants", (), sequence(stores))
 
 
 def _variable(name: str, kind: ScalarType | Var, holds_data: bool = False) -> Var:

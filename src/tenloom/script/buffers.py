@@ -1,6 +1,6 @@
 """Buffers in script: declaring them, and what subscripts on them mean."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from tenloom.ir import ops
 from tenloom.ir.equality import as_position, structural_equal
 from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Pointer, Var, index_const
 from tenloom.ir.stmt import REGISTER_SCOPE, Buffer, BufferRegion, Range, checked_scope
+from tenloom.ir.vectors import Vector, lanewise, ramp, split_dtype
 from tenloom.script.source import refusal
 
 
@@ -53,14 +54,51 @@ class Alias:
         """Return the address `offset` elements past the first."""
         return self.buffer.access_ptr(access_mask, self.elem_offset + offset)
 
-    def __getitem__(self, subscript: Any) -> Load:
-        indices = _indices(self, "the buffer", subscript)
+    def __getitem__(self, subscript: Any) -> Any:
+        items = zip(_subscripts(self, "the buffer", subscript), self.shape, strict=True)
+        return lanewise(self._element, *_with_ramps(items))
+
+    def _element(self, *items: Any) -> Load:
+        indices = _indices("the buffer", items)
         if self.strides:
             flat = sum((ops.as_index(i) * stride for i, stride in zip(indices, self.strides, strict=True)), start=ZERO)
         else:
             flat = indices[0] if len(indices) == 1 else ops.row_major(indices, self.shape)
         flat = flat if self.elem_offset is ZERO else ops.as_index(flat) + self.elem_offset
         return Load(self.buffer, [flat])
+
+    __iter__ = None
+
+
+@dataclass(frozen=True, eq=False)
+class VectorBuffer:
+    """A buffer of a vector dtype. The lanes are the last dimension of the one beneath."""
+
+    elements: Buffer | Alias
+    described_as = "a buffer of vectors"
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        """The number of vectors along each dimension."""
+        return self.elements.shape[:-1]
+
+    @property
+    def dtype(self) -> str:
+        """The dtype of the lanes, then `x` and their number."""
+        return f"{self.elements.dtype}x{self.elements.shape[-1]}"
+
+    @property
+    def data(self) -> Expr:
+        """The address of the first lane."""
+        return self.elements.data
+
+    def __getitem__(self, subscript: Any) -> Any:
+        items = list(subscript) if isinstance(subscript, tuple | list) else [subscript]
+        if len(items) != len(self.shape):
+            raise refusal(f"the buffer has {len(self.shape)} dimensions, but is given {len(items)} indices")
+        if isinstance(self.elements, Alias):
+            return self.elements[*items, :]
+        return subscripted(self.elements, [*items, slice(None)])
 
     __iter__ = None
 
@@ -89,24 +127,45 @@ def _subscripts(buffer: Buffer | Alias, name: str, subscript: Any) -> list[Any]:
     return items
 
 
-def _indices(buffer: Buffer | Alias, name: str, subscript: Any) -> list[Expr]:
-    items = _subscripts(buffer, name, subscript)
-    if any(isinstance(item, slice) for item in items):
-        raise refusal(f"a region of {name} cannot be taken, since it is another shape for a buffer")
+def _indices(name: str, items: Sequence[Any]) -> list[Expr]:
     return [ops.convert_index(item, f"an index of {name}") for item in items]
 
 
-def subscripted(buffer: Buffer, subscript: Any) -> Load | BufferRegion:
-    """Return an element of a buffer, or a region if there is a slice."""
-    items = _subscripts(buffer, buffer.name, subscript)
-    if not any(isinstance(item, slice) for item in items):
-        return Load(buffer, _indices(buffer, buffer.name, items))
+def _with_ramps(items: Iterable[tuple[Any, Expr]]) -> list[Any]:
+    """Return subscripts, each given with its dimension's size, with a vector of indices in place of a slice."""
+    found = []
+    for item, size in items:
+        if isinstance(item, slice):
+            span = span_between(0 if item.start is None else item.start, size if item.stop is None else item.stop)
+            step = 1 if item.step is None else whole(item.step)
+            if step < 1 or any(isinstance(each, Vector) for each in found):
+                raise refusal("a vector is one slice, with a positive step")
+            item = ramp(span.min, step, ops.ceildiv(span.extent, step))
+        found.append(item)
+    return found
+
+
+def as_value(value: Any) -> Any:
+    """Return a slice of a buffer as the vector of its elements, and anything else as it is."""
+    if not isinstance(value, BufferRegion):
+        return value
+    wide = [at for at, span in enumerate(value.region) if span.extent is not ONE] or [len(value.region) - 1]
+    if len(wide) > 1:
+        raise refusal(f"this region of {value.buffer.name} is not a vector, since it spans {len(wide)} dimensions")
+    indices = [ramp(span.min, 1, span.extent) if at in wide else span.min for at, span in enumerate(value.region)]
+    return value.buffer.vload(indices)
+
+
+def subscripted(buffer: Buffer, subscript: Any) -> Any:
+    """Return an element of a buffer, a region if there is a slice, or a vector if there is a step or a vector."""
+    items = [as_value(item) for item in _subscripts(buffer, buffer.name, subscript)]
+    steps = [item.step for item in items if isinstance(item, slice)]
+    if not steps or any(step is not None and ops.convert_index(step, "a step") is not ONE for step in steps):
+        return buffer.vload(_with_ramps(zip(items, buffer.shape, strict=True)))
     spans = []
     for item, extent in zip(items, buffer.shape, strict=True):
         if not isinstance(item, slice):
             spans.append(Range(position(item, f"an index of {buffer.name}"), ONE))
-        elif item.step is not None and ops.convert_index(item.step, "a step") is not ONE:
-            raise refusal(f"a region of {buffer.name} cannot have a step")
         else:
             start, stop = 0 if item.start is None else item.start, extent if item.stop is None else item.stop
             spans.append(span_between(start, stop))
@@ -119,6 +178,8 @@ def as_region(value: Any) -> BufferRegion:
         return value
     if isinstance(value, Buffer):
         return value._whole()
+    if isinstance(value, Vector):
+        raise refusal("a region cannot have a step, or be of another shape for a buffer")
     if type(value) is not Load or not isinstance(value.source, Buffer):
         raise refusal(f"{describe(value)} is not a region of a buffer", "Write A[i, j], A[i, 0:4] or A.")
     if len(value.indices) != len(value.source.shape):
@@ -141,7 +202,12 @@ class BufferType:
 
     buffer: Buffer
     own_offset: bool = False  # Whether each buffer made from this gets a new variable for its offset.
+    holds_vectors: bool = False  # Whether the last dimension is the lanes of a vector dtype.
     described_as = "a buffer's type"
+
+    def seen(self, buffer: Buffer | Alias) -> Any:
+        """Return what the name of a buffer with this layout stands for."""
+        return VectorBuffer(buffer) if self.holds_vectors else buffer
 
     def named(self, name: str) -> Buffer:
         """Return a new buffer with this layout."""
@@ -163,10 +229,15 @@ def layout(
     """Check and convert the description of a buffer. `align` is a promise that no generated code needs."""
     if isinstance(shape, str) or not isinstance(scope, str):
         raise refusal("a buffer takes its shape, then its dtype, and `scope` as text")
-    if buffer_type not in ("", "default"):
+    if buffer_type not in ("", "default", "auto"):
         raise refusal(f"there is no buffer_type {buffer_type!r}", "Broadcast with indices.")
     extents = ops.convert_shape(shape, "the buffer")
     steps = tuple(position(stride, "a stride") for stride in strides or ())
+    dtype, lanes = split_dtype(getattr(dtype, "scalar_dtype", dtype))
+    if lanes is not None:
+        if steps or alignments or elem_offset is not None or offset_factor:
+            raise refusal("a buffer of vectors is dense, with no offset")
+        extents = (*extents, index_const(lanes))
     if steps and len(steps) != len(extents):
         raise refusal(f"the buffer has {len(extents)} dimensions and {len(steps)} strides")
     padding = tuple((whole(axis), whole(factor), whole(offset)) for axis, factor, offset in alignments)
@@ -175,7 +246,7 @@ def layout(
     offset = ZERO if elem_offset is None else position(elem_offset, "an offset")
     scope = scope if scope == REGISTER_SCOPE else checked_scope(scope or "global")
     buffer = Buffer("", extents, dtype_of(dtype), scope, padding, steps, offset, whole(offset_factor) or 1)
-    return BufferType(buffer, elem_offset is None and whole(offset_factor) > 0)
+    return BufferType(buffer, elem_offset is None and whole(offset_factor) > 0, lanes is not None)
 
 
 def whole(value: Any) -> int:

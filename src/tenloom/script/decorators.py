@@ -15,6 +15,7 @@ from tenloom.base.errors import explain, user_line
 from tenloom.ir.expr_text import identifier
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.script.macros import Macro
+from tenloom.script.members import Deferred, Members
 from tenloom.script.parser import Parser
 from tenloom.script.source import ScriptError, ScriptSource, parsing
 
@@ -59,9 +60,9 @@ def named(function: PrimFunc, name: str, private: bool) -> PrimFunc:
 
 def module_of(members: Mapping[str, Any]) -> IRModule:
     """Return the module of a class's functions. One whose symbol cannot be a Python name goes by that symbol."""
-    functions = {}
-    for name, member in members.items():
-        if isinstance(member, PrimFunc):
+    functions, module = {}, Members(dict(members))
+    for name in members:
+        if isinstance(member := module.parsed(name), PrimFunc):
             symbol = str(member.attrs.get("global_symbol", name))
             functions[symbol if identifier(symbol) == name else name] = member
     return IRModule(functions)
@@ -78,8 +79,21 @@ def prim_func(func: Any = None, private: bool = False, check_well_formed: bool =
     function = getattr(func, "__func__", func)
     names = _captured(function)
     types = {name: kind for name, kind in inspect.get_annotations(function).items() if not isinstance(kind, str)}
-    made = parsing(lambda: Parser(source, names).function(node, types, check_well_formed, _enclosing_locals(function)))
-    return named(made, node.name, private)
+    around = _enclosing_locals(function)
+
+    def parse(module: Mapping[str, Members]) -> PrimFunc:
+        made = parsing(lambda: Parser(source, {**names, **module}).function(node, types, check_well_formed, around))
+        return named(made, node.name, private)
+
+    owner = function.__qualname__.rpartition(".")[0].rpartition(".")[2]
+    return Deferred(lambda members: parse({owner: members})) if mentions(node, owner) else parse({})
+
+
+def mentions(node: ast.AST, name: str) -> bool:
+    """Tell whether a definition uses a name that it does not define."""
+    uses = [each.ctx for each in ast.walk(node) if isinstance(each, ast.Name) and each.id == name]
+    is_parameter = any(isinstance(each, ast.arg) and each.arg == name for each in ast.walk(node))
+    return bool(uses) and not is_parameter and all(isinstance(each, ast.Load) for each in uses)
 
 
 def macro(func: Any = None, hygienic: bool = True) -> Any:

@@ -13,12 +13,13 @@ from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from tenloom.base import dtypes
 from tenloom.ir import ops, syntax
 from tenloom.ir.expr import Arithmetic, Expr, Var
-from tenloom.ir.stmt import Buffer
+from tenloom.ir.stmt import Buffer, BufferRegion
+from tenloom.ir.vectors import Vector, lanewise
 from tenloom.script import buffers, forms
-from tenloom.script.buffers import Alias, describe
+from tenloom.script.buffers import Alias, VectorBuffer, as_value, describe
+from tenloom.script.members import Members
 from tenloom.script.source import ScriptSource, refusal
 
 # Steps of evaluation that sealed text may take, beside one for each of its characters.
@@ -52,10 +53,10 @@ _OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
 _MEMBERS: dict[Any, tuple[str, ...]] = {
     Buffer: ("shape", "dtype", "strides", "elem_offset", "data", "access_ptr", "flat", "vload", "vstore", "name"),
     Alias: ("shape", "dtype", "strides", "elem_offset", "data", "access_ptr"),
+    VectorBuffer: ("shape", "dtype", "data"),
     Expr: ("dtype", "astype", "value"),
+    Vector: ("dtype", "astype"),
 }
-_NO_VECTORS = "There are no vector dtypes. Write a T.vectorized loop over the elements."
-_ABSENT = dict.fromkeys(("ramp", "Ramp", "broadcast", "Broadcast", "Shuffle"), _NO_VECTORS)
 
 SEALED_BUILTINS = {
     each.__name__: each for each in (abs, all, any, bool, enumerate, float, int, len, list, max, min, range, tuple, zip)
@@ -68,7 +69,7 @@ def is_symbolic(value: Any) -> bool:
 
 
 def _varies(value: Any) -> bool:
-    return is_symbolic(value) and ops.convert(value).op != "const"
+    return isinstance(value, Vector) or (is_symbolic(value) and ops.convert(value).op != "const")
 
 
 def _is_undecided(left: Any, right: Any) -> bool:
@@ -126,6 +127,7 @@ class Evaluator:
         self.source, self.budget = source, budget
         self.names: ChainMap[str, Any] = ChainMap({}, dict(names))
         self.uses: dict[Var | Buffer, tuple[ScriptSource, ast.AST]] = {}  # Where each was first mentioned.
+        self.meanings: dict[Var, Any] = {}  # Of the declared variables that a `T.LetStmt` has bound.
 
     def value(self, node: ast.expr) -> Any:
         """Return an expression's value."""
@@ -155,12 +157,16 @@ class Evaluator:
             hint = _closest(node.id, self.names) or ["A name is visible from its definition to the end of its suite."]
             raise refusal(f"{node.id} is not defined", *hint)
         found = self.names[node.id]
+        found = self.meanings.get(found, found) if isinstance(found, Var) else found
         if isinstance(found, Var | Buffer):
             self.uses.setdefault(found, (self.source, node))
         return found
 
     def _attribute(self, node: ast.Attribute) -> Any:
         owner, name = self.value(node.value), node.attr
+        if isinstance(owner, Members):
+            return owner.callee(name)
+        owner = as_value(owner) if name in _MEMBERS[Vector] else owner
         if isinstance(owner, Buffer) and name == "flat":
             return buffers.flat(owner)
         if isinstance(owner, Buffer | Alias) and name == "access_ptr":
@@ -168,9 +174,7 @@ class Evaluator:
         if (self.budget is None or name in _members(owner)) and hasattr(owner, name):
             return getattr(owner, name)
         text = ast.unparse(node.value) if isinstance(node.value, ast.Name | ast.Attribute) else describe(owner)
-        hint = [_ABSENT[name]] if name in _ABSENT else _closest(name, _members(owner), f"{text}.")
-        vector = name.partition("x")[0] in dtypes.BITS and "x" in name
-        raise refusal(f"{text} has no member {name} in script", *([_NO_VECTORS] if vector else hint))
+        raise refusal(f"{text} has no member {name} in script", *_closest(name, _members(owner), f"{text}."))
 
     def items(self, nodes: list[ast.expr]) -> list[Any]:
         """Return the values of a list of expressions, with `*` spread out."""
@@ -275,8 +279,9 @@ class Evaluator:
             raise refusal(f"{describe(function)} cannot be called")
         if function is min or function is max:
             values = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
-            if any(map(is_symbolic, values)) and not keywords:
-                return functools.reduce(functools.partial(syntax.binary, function.__name__), values)
+            if any(map(is_symbolic, values := [as_value(each) for each in values])) and not keywords:
+                pair = functools.partial(lanewise, functools.partial(syntax.binary, function.__name__))
+                return functools.reduce(pair, values)
         if function is bool and len(args) == 1 and is_symbolic(args[0]):
             return forms.condition(args[0])
         if (function is all or function is any) and len(args) == 1 and isinstance(args[0], list | tuple):
@@ -298,6 +303,8 @@ class Evaluator:
         if type(op) not in _OPERATORS:
             raise refusal("script has no such operator")
         name, apply = _OPERATORS[type(op)]
+        if name and any(isinstance(side, Vector | BufferRegion) for side in (left, right)):
+            return lanewise(functools.partial(syntax.binary, name), as_value(left), as_value(right))
         if isinstance(op, ast.In | ast.NotIn):
             items = right if isinstance(right, list | tuple | dict) else ()
             if is_symbolic(left) or any(_is_undecided(left, item) for item in items):
@@ -328,7 +335,9 @@ class Evaluator:
         return self.operate(node.op, self.value(node.left), self.value(node.right))
 
     def _unaryop(self, node: ast.UnaryOp) -> Any:
-        value = self.value(node.operand)
+        return lanewise(functools.partial(self._prefixed, node), as_value(self.value(node.operand)))
+
+    def _prefixed(self, node: ast.UnaryOp, value: Any) -> Any:
         if isinstance(node.op, ast.Not):
             return ops.unary("not", forms.condition(value)) if is_symbolic(value) else not value
         if isinstance(node.op, ast.UAdd):
@@ -336,12 +345,15 @@ class Evaluator:
         return -syntax.number(value) if isinstance(node.op, ast.USub) else ~syntax.number(value)
 
     def _logical(self, op: str, values: Iterator[Any]) -> Any:
-        result = next(values)
+        result = as_value(next(values))
         while is_symbolic(result) or bool(result) == (op == "and"):
             following = next(values, self)
             if following is self:
                 break
-            if is_symbolic(result) and _is_boolean(result) and _is_boolean(following):
+            following = as_value(following)
+            if isinstance(result, Vector) or isinstance(following, Vector):
+                following = lanewise(lambda *pair: self._logical(op, iter(pair)), result, following)
+            elif is_symbolic(result) and _is_boolean(result) and _is_boolean(following):
                 following = ops.binary(op, forms.condition(result), forms.condition(following))
             elif is_symbolic(result):  # As in Python, the value is one of the operands.
                 sides = (following, result) if op == "and" else (result, following)

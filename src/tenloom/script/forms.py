@@ -6,9 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tenloom.ir import calls, ops, syntax
+import numpy as np
+
+from tenloom.ir import calls, ops, syntax, vectors
 from tenloom.ir.equality import IGNORED_ATTRIBUTES, plain_value
-from tenloom.ir.expr import INDEX_DTYPES, Expr, Load, Var
+from tenloom.ir.expr import INDEX_DTYPES, ZERO, Expr, Load, Var
 from tenloom.ir.stmt import (
     THREAD_TAGS,
     Buffer,
@@ -18,10 +20,11 @@ from tenloom.ir.stmt import (
     Range,
     Requirement,
     Stmt,
-    Store,
+    assignment,
+    checked_scope,
 )
 from tenloom.script import buffers
-from tenloom.script.buffers import Alias, BufferType, describe, layout, position, span_between
+from tenloom.script.buffers import BufferType, describe, layout, position, span_between
 from tenloom.script.source import refusal
 from tenloom.target import Target
 
@@ -71,6 +74,7 @@ class Allocation:
     layout: BufferType
     hoists: bool = False
     window: tuple[Range, ...] | None = None
+    values: tuple[Expr, ...] = ()  # What it starts with, in row-major order.
     described_as = "an allocation with no name"
 
 
@@ -79,6 +83,7 @@ class Handle:
     """A parameter that waits for its `match_buffer`."""
 
     name: str
+    dtype: str | None = None  # Of what it points at, if that was said.
     described_as = "a handle"
 
 
@@ -107,6 +112,7 @@ class Binding:
 
     value: Any
     evaluated: bool = False
+    var: Var | None = None  # The declared variable that is to stand for it.
     described_as = "a value with no name"
 
 
@@ -253,6 +259,10 @@ def condition(value: Any) -> Expr:
     return ops.cast("bool", syntax.number(value))
 
 
+def _over(data: Any, described: BufferType) -> Any:
+    return Match(data, described) if isinstance(data, Handle) else described.seen(buffers.over(data, described.buffer))
+
+
 def reads(*regions: Any) -> Property:
     """Declare what one instance of the block reads."""
     return Property("reads", _regions(regions))
@@ -292,7 +302,7 @@ class _BufferType:
 
     def __call__(self, shape: Any, dtype: Any = "float32", data: Any = None, *args: Any, **options: Any) -> Any:
         described = layout(shape, dtype, *args, **options)
-        return described if data is None else buffers.over(data, described.buffer)
+        return described if data is None else _over(data, described)
 
     def __getitem__(self, key: Any) -> Any:
         typed = isinstance(key, tuple) and len(key) == 2 and isinstance(key[1], str)
@@ -300,9 +310,13 @@ class _BufferType:
 
 
 class _HandleType:
-    """`T.handle`: the type of a parameter that `match_buffer` makes a buffer of."""
+    """`T.handle`, or `T.handle(dtype)`: the type of a parameter that `match_buffer` or `decl_buffer` makes a buffer of."""
 
     described_as = "T.handle"
+
+    def __call__(self, dtype: Any = None, storage_scope: str = "global") -> Handle:
+        checked_scope(storage_scope or "global")
+        return Handle("", None if dtype is None else buffers.dtype_of(vectors.split_dtype(dtype)[0]))
 
 
 buffer_type, handle = _BufferType(), _HandleType()
@@ -324,10 +338,19 @@ def allocate(extents: Any, dtype: Any, scope: str = "global") -> Allocation:
     return Allocation(layout(extents, dtype, scope=scope))
 
 
-def decl_buffer(shape: Any, dtype: Any = "float32", data: Any = None, **options: Any) -> Allocation | Buffer | Alias:
+def allocate_const(data: Any, dtype: Any, extents: Any) -> Allocation:
+    """Allocate a buffer that starts with some constants, for the rest of the scope or the body of a `with`."""
+    described = layout(extents, dtype)
+    values = np.asarray(data.numpy() if hasattr(data, "numpy") else data, object).ravel()
+    if len(values) != (size := buffers.whole(ops.product(described.buffer.shape))):
+        raise refusal(f"the buffer has {size} elements, but is given {len(values)} values")
+    return Allocation(described, values=tuple(ops.const(each, described.buffer.dtype) for each in values))
+
+
+def decl_buffer(shape: Any, dtype: Any = "float32", data: Any = None, **options: Any) -> Any:
     """Give another shape to the elements that `data` points at. Without `data`, allocate."""
     described = layout(shape, dtype, **options)
-    return Allocation(described) if data is None else buffers.over(data, described.buffer)
+    return Allocation(described) if data is None else _over(data, described)
 
 
 def match_buffer(param: Any, shape: Any = None, dtype: Any = None, **options: Any) -> Match:
@@ -352,9 +375,13 @@ def meta_var(value: Any) -> Binding:
     return Binding(value)
 
 
-def let(value: Any) -> Binding:
-    """Evaluate a value once, for the rest of the scope or the body of a `with`."""
-    return Binding(ops.convert(syntax.number(value)), evaluated=True)
+def let(value: Any, type_annotation: Any = None, *, var: Any = None) -> Binding:
+    """Evaluate a value once, for the rest of the scope or the body of a `with`. A declared `var` then stands for it."""
+    if var is not None and not isinstance(var, Var):
+        raise refusal(f"{describe(var)} is not a variable", "Declare one first, as in j = T.int32().")
+    dtype = var.dtype if var is not None else type_annotation and buffers.dtype_of(type_annotation)
+    value = syntax.number(value)
+    return Binding(ops.convert(value) if dtype is None else ops.cast(dtype, value), evaluated=True, var=var)
 
 
 def evaluate(value: Any) -> Stmt:
@@ -371,11 +398,17 @@ def assertion(holds: Any, message: Any = "an assertion failed") -> Stmt:
 
 def store(element: Any, value: Any) -> Stmt:
     """Return the statement that writes a value to an element, converting it to the buffer's dtype."""
-    if type(element) is not Load or not isinstance(element.source, Buffer):
-        raise refusal(f"{describe(element)} cannot be assigned to", "Assign to one element of a buffer at a time.")
-    exact = type(value) is int and element.dtype != "bool"  # A literal that does not fit is refused, not wrapped.
-    stored = ops.const(value, element.dtype) if exact else ops.cast(element.dtype, syntax.number(value))
-    return Store(element.source, element.indices, stored)
+    element, value = buffers.as_value(element), buffers.as_value(value)
+    first = element.lane(ZERO) if isinstance(element, vectors.Vector) else element
+    if type(first) is not Load or not isinstance(first.source, Buffer):
+        raise refusal(f"{describe(element)} cannot be assigned to", "Assign to one element of a buffer, or to a slice.")
+    exact = type(value) is int and first.dtype != "bool"  # A literal that does not fit is refused, not wrapped.
+    stored = (
+        ops.const(value, first.dtype)
+        if exact
+        else vectors.lanewise(lambda x: ops.cast(first.dtype, syntax.number(x)), value)
+    )
+    return assignment(element, stored)
 
 
 def buffer_store(buffer: Any, value: Any, indices: Any) -> Stmt:

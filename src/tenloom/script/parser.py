@@ -12,6 +12,7 @@ from tenloom.ir.expr import ZERO, Var
 from tenloom.ir.stmt import (
     Block,
     Buffer,
+    Evaluate,
     For,
     If,
     PrimFunc,
@@ -20,7 +21,8 @@ from tenloom.ir.stmt import (
     Stmt,
     While,
 )
-from tenloom.script import buffers, forms
+from tenloom.ir.vectors import split_dtype
+from tenloom.script import buffers, forms, scalars
 from tenloom.script.binding import Binder
 from tenloom.script.buffers import describe
 from tenloom.script.evaluate import is_symbolic
@@ -32,17 +34,18 @@ MAX_MACRO_DEPTH = 100
 MAX_NESTED_LOOPS = 90
 
 _REMEDIES: dict[type, tuple[str, str]] = {
-    ast.Return: ("`return`", "Write results to a buffer that is a parameter."),
     ast.Break: ("`break`", "Use `while`, with the reason to stop in its condition."),
     ast.Continue: ("`continue`", "Put the rest of the loop's body under an `if`."),
     ast.FunctionDef: ("`def` inside a function", "Define a T.macro outside the function."),
 }
+_BUFFERS = Buffer | buffers.Alias | buffers.VectorBuffer
 
 
 class Parser(Binder):
     """Parses one function."""
 
     _loop_depth = _macro_depth = 0
+    _result: Any = None  # The type that the function is declared to return.
 
     def _body(self, nodes: list[ast.stmt], names: Any = (), repeats: bool = True) -> Stmt:
         with self._inside(repeats=repeats) as suite:
@@ -79,9 +82,12 @@ class Parser(Binder):
         with self._inside("function") as suite, self._at(node):
             if spec.vararg or spec.kwarg or spec.kwonlyargs or spec.defaults:
                 raise refusal("a function in script has only plain parameters, with no defaults")
-            if node.returns is not None and ast.unparse(node.returns) != "None":
-                raise self.source.error(node.returns, "a function returns nothing", _REMEDIES[ast.Return][1])
+            self._has_blocks = any(getattr(each, "attr", None) == "block" for each in ast.walk(node))
             self.names.maps.insert(1, dict(around))
+            self._result = node.returns and self.value(node.returns)
+            if node.returns is not None and not isinstance(self._result, ScalarType | None):
+                remedy = "Write other results to a buffer that is a parameter."
+                raise self.source.error(node.returns, "a function returns nothing, or one number", remedy)
             for arg in (*spec.posonlyargs, *spec.args):
                 with self._at(arg):
                     self._parameter(arg, types)
@@ -105,10 +111,15 @@ class Parser(Binder):
     def _do_assert(self, node: ast.Assert) -> None:
         message = self.value(node.msg) if node.msg else f"`{ast.unparse(node.test)[:200]}` does not hold"
         test = self.value(node.test)
-        if is_symbolic(test):
-            self._suite.items.append(forms.assertion(test, message))
-        elif not test:
-            raise refusal(f"an assertion fails as the script is parsed: {message}")
+        if is_symbolic(test) or not test:
+            self._suite.items.append(forms.assertion(test if is_symbolic(test) else False, message))
+
+    def _do_return(self, node: ast.Return) -> None:
+        value = node.value and self.value(node.value)
+        if not ops.is_scalar(value):
+            what = f"a function can `return` a number, but not {describe(value)}"
+            raise refusal(what, "Write other results to a buffer that is a parameter.")
+        self._effect(scalars.ret(value, self._result))
 
     def _do_if(self, node: ast.If) -> None:
         test = self.value(node.test)
@@ -176,7 +187,7 @@ class Parser(Binder):
                 raise refusal(f"T.{opened.kind} gives nothing to name", "Declare axes inside a block, with T.axis.")
             self._region(opened, functools.partial(self._do_with, node, done + 1))
             return
-        if not isinstance(opened, forms.Allocation | forms.Thread | forms.Binding | Stmt | Buffer | buffers.Alias):
+        if not isinstance(opened, forms.Allocation | forms.Thread | forms.Binding | forms.Match | Stmt | _BUFFERS):
             raise self.source.error(item.context_expr, f"{describe(opened)} cannot follow `with`")
         with self._inside() as suite:
             if target is None:
@@ -209,8 +220,13 @@ class Parser(Binder):
             self._launch(value)
         elif isinstance(value, Expansion):
             self._expand(value)
+        elif isinstance(value, forms.Binding) and value.var is not None:
+            self._define(value.var, value.value)
         elif isinstance(value, Stmt) or is_symbolic(value):
-            self._suite.items.append(forms.evaluate(value))
+            stmt = forms.evaluate(value)
+            if isinstance(stmt, Evaluate) and stmt.value.op == "ret":
+                stmt = Evaluate(scalars.ret(stmt.value.args[0], self._result))
+            self._suite.items.append(stmt)
         elif value is not None and not isinstance(value, str):
             raise refusal(f"{describe(value)} is not a statement")
 
@@ -238,5 +254,8 @@ class Parser(Binder):
         kind = self.value(node.annotation)
         if not isinstance(node.target, ast.Name) or node.value is None or not isinstance(kind, ScalarType | Var):
             raise refusal("a typed name is written `x: T.float32 = value`")
+        if isinstance(kind, ScalarType) and split_dtype(kind.scalar_dtype)[1]:
+            self._bind(node.target.id, kind(self.value(node.value)))
+            return
         self._check_not_updated(node.target.id)
         self._name_value(node.target.id, self._let(node.target.id, self.value(node.value), kind))

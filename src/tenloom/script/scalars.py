@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenloom.base import dtypes
-from tenloom.ir import calls, functions, ops, semantics, syntax
+from tenloom.ir import c_math, calls, fixed_point, functions, ops, semantics, syntax, vectors
 from tenloom.ir.expr import Expr, Pointer, SizeVar, StringImm, Var
 from tenloom.script import buffers
 from tenloom.script.source import refusal
@@ -19,13 +19,23 @@ class ScalarType:
     scalar_dtype: str
     described_as = "a type"
 
-    def __call__(self, value: Any = None, *, is_size_var: bool = False, holds_data: bool = False) -> Expr:
-        dtype = self.scalar_dtype
+    def __call__(self, value: Any = None, *, is_size_var: bool = False, holds_data: bool = False) -> Any:
+        dtype, lanes = vectors.split_dtype(self.scalar_dtype)
+        if isinstance(value := buffers.as_value(value), vectors.Vector):
+            return vectors.cast(self.scalar_dtype, value)
+        if lanes is not None and value is not None:
+            return vectors.broadcast(ScalarType(dtype)(value), lanes)
         if value is None:  # The assignment names it.
             return (SizeVar if is_size_var else Var)("", dtype, holds_data=holds_data)
         if isinstance(value, str) and dtype in dtypes.FLOATS:
             value = float(value)
-        return ops.const(value, dtype) if type(value) is int else ops.cast(dtype, syntax.number(value))
+        is_literal = type(value) is int or (type(value) is float and dtype in dtypes.FLOATS)
+        return vectors.const(value, dtype) if is_literal else ops.cast(dtype, syntax.number(value))
+
+
+def _type(dtype: Any) -> ScalarType:
+    name = getattr(dtype, "scalar_dtype", dtype)
+    return ScalarType(name if vectors.split_dtype(name)[1] else buffers.dtype_of(dtype))
 
 
 def var(dtype: Any, name: str = "") -> Var:
@@ -33,17 +43,17 @@ def var(dtype: Any, name: str = "") -> Var:
     return Var(name, buffers.dtype_of(dtype))
 
 
-def const(value: Any, dtype: Any = None) -> Expr:
+def const(value: Any, dtype: Any = None) -> Any:
     """Return a constant."""
-    return ops.const(value) if dtype is None else ScalarType(buffers.dtype_of(dtype))(value)
+    return vectors.const(value) if dtype is None else _type(dtype)(value)
 
 
-def cast(value: Any, dtype: Any) -> Expr:
+def cast(value: Any, dtype: Any) -> Any:
     """Convert a value to a dtype."""
-    return ops.cast(buffers.dtype_of(dtype), syntax.number(value))
+    return vectors.cast(_type(dtype).scalar_dtype, vectors.lanewise(syntax.number, buffers.as_value(value)))
 
 
-def cast_to(dtype: Any, value: Any) -> Expr:
+def cast_to(dtype: Any, value: Any) -> Any:
     """Convert a value to a dtype, which comes first."""
     return cast(value, dtype)
 
@@ -59,10 +69,10 @@ def reinterpret(*args: Any, dtype: Any = None) -> Expr:
 def _function(name: str, build: Callable[..., Expr], count: int | None) -> Callable[..., Expr]:
     """Wrap a builder of `count` numbers. Older programs also say the `dtype` of the result."""
 
-    def function(*args: Any, dtype: Any = None) -> Expr:
+    def function(*args: Any, dtype: Any = None) -> Any:
         if count not in (None, len(args)):
             raise refusal(f"T.{name} takes {count} value{'s' * (count != 1)}, not {len(args)}")
-        result = build(*map(syntax.number, args))
+        result = vectors.lanewise(lambda *each: build(*map(syntax.number, each)), *map(buffers.as_value, args))
         return result if dtype is None else cast(result, dtype)
 
     function.__name__ = function.__qualname__ = name
@@ -103,7 +113,7 @@ def _native(name: str, build: Callable[..., Expr]) -> Callable[..., Expr]:
     return call
 
 
-def call_packed(name: str, *args: Any, dtype: Any = "int32") -> Expr:
+def call_packed(name: str, *args: Any, dtype: Any = "int32") -> Any:
     """Call a registered Python function."""
     if not isinstance(name, str):
         raise refusal("T.call_packed takes the name of a function first")
@@ -132,6 +142,11 @@ def address_of(element: Any, access: str = "rw", dtype: str = "handle") -> Expr:
     return calls.address_of(element, access)
 
 
+def ret(val: Any, dtype: Any = None) -> Expr:
+    """End the function, which returns a number."""
+    return calls.ret(syntax.number(val) if dtype is None else _type(dtype)(val))
+
+
 def storage_sync(scope: str, dtype: Any = None) -> Expr:
     """Wait for every thread of the block."""
     if scope not in ("shared", "shared.dyn", "warp") or dtype not in (None, "int32"):
@@ -155,7 +170,7 @@ def _lowered(op: str) -> Callable[..., Expr]:
 _CALLS = ("call_extern", "call_pure_extern", "call_intrin", "call_llvm_intrin", "call_llvm_pure_intrin")
 _BINARY = {
     "floordiv": "floordiv", "floormod": "floormod", "truncdiv": "div", "truncmod": "mod", "div": "div", "fmod": "mod",
-    "indexdiv": "floordiv", "indexmod": "floormod", "power": "pow",
+    "indexdiv": "floordiv", "indexmod": "floormod", "power": "pow", "pow": "pow",
     "shift_left": "shl", "shift_right": "shr", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor",
     **{name: name for name in (*semantics.WORD_OPERATORS, *semantics.FLOAT32_OPERATORS, *semantics.BINARY_FUNCTIONS)},
     **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "Min", "Max")},
@@ -172,6 +187,12 @@ _COUNTED: dict[str, tuple[Callable[..., Expr], int | None]] = {
     "fma": (ops.fma, 3),
     "fabs": (functions.abs, 1),
     "likely": (ops.convert, 1),
+    "tvm_thread_invariant": (ops.convert, 1),
+    "vscale": (functions.vscale, 0),
+    "q_multiply_shift": (fixed_point.q_multiply_shift, 4),
+    "q_multiply_shift_per_axis": (fixed_point.q_multiply_shift_per_axis, 7),
+    **{name: (getattr(c_math, name), 1) for name in ("clz", "exp10")},
+    **{name: (getattr(c_math, name), 2) for name in ("copysign", "ldexp", "nextafter")},
     "if_then_else": (functools.partial(syntax.conditional, "if_then_else"), 3),
     "Select": (functools.partial(syntax.conditional, "select"), 3),
 }
@@ -188,4 +209,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "IntImm": lambda dtype, value: const(value, dtype),
     "FloatImm": lambda dtype, value: const(value, dtype),
     "node": syntax.exact_node,
+    **dict.fromkeys(("broadcast", "Broadcast"), vectors.broadcast),
+    **dict.fromkeys(("ramp", "Ramp"), vectors.ramp),
+    "Shuffle": lambda values, indices: vectors.shuffle([buffers.as_value(each) for each in values], indices),
 }

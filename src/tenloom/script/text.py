@@ -11,6 +11,7 @@ from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.script import decorators, ir, tir
 from tenloom.script.evaluate import SEALED_BUILTINS, Budget, Evaluator
 from tenloom.script.macros import Macro
+from tenloom.script.members import Deferred, Members
 from tenloom.script.parser import Parser
 from tenloom.script.source import ScriptError, ScriptSource, parsing
 
@@ -28,14 +29,14 @@ _OPTIONS = {
 class _Reader(Evaluator):
     """Reads the statements around and between functions."""
 
-    def definitions(self, nodes: list[ast.stmt], well_formed: bool) -> dict[str, Any]:
+    def definitions(self, nodes: list[ast.stmt], well_formed: bool, owner: str = "") -> dict[str, Any]:
         made = {}
         for node in nodes:
             match node:
                 case ast.FunctionDef() | ast.ClassDef():
                     if node.name in made:
                         raise self.source.error(node, f"{node.name} is defined twice")
-                    self.names[node.name] = made[node.name] = self._definition(node, well_formed)
+                    self.names[node.name] = made[node.name] = self._definition(node, well_formed, owner)
                 case ast.Import() | ast.ImportFrom():
                     self._import(node)
                 case ast.Assign(targets=[target]):
@@ -78,16 +79,21 @@ class _Reader(Evaluator):
             options[keyword.arg] = choice
         return decorator, options
 
-    def _definition(self, node: ast.FunctionDef | ast.ClassDef, well_formed: bool) -> Any:
+    def _definition(self, node: ast.FunctionDef | ast.ClassDef, well_formed: bool, owner: str) -> Any:
         decorator, options = self._decorator(node)
         well_formed = well_formed and options.get("check_well_formed", True)
         if isinstance(node, ast.ClassDef):
-            members = _Reader(self.source, self.names, self.budget).definitions(node.body, well_formed)
+            members = _Reader(self.source, self.names, self.budget).definitions(node.body, well_formed, node.name)
             return decorators.module_of(members)
         if decorator is decorators.macro:
             return Macro(self.source, node, self._signature(node), self.names if options["hygienic"] else None)
-        function = Parser(self.source, self.names, self.budget).function(node, {}, well_formed, {})
-        return decorators.named(function, node.name, options["private"])
+        names = dict(self.names)
+
+        def parse(module: Mapping[str, Members]) -> PrimFunc:
+            function = Parser(self.source, {**names, **module}, self.budget).function(node, {}, well_formed, {})
+            return decorators.named(function, node.name, options["private"])
+
+        return Deferred(lambda members: parse({owner: members})) if decorators.mentions(node, owner) else parse({})
 
     def _signature(self, node: ast.FunctionDef) -> inspect.Signature:
         spec, parameter = node.args, inspect.Parameter

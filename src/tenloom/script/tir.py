@@ -11,14 +11,15 @@ from tenloom.target import Target as _Target
 
 _SAME_NAME = {
     _decorators: "prim_func macro",
-    _forms: "alloc_buffer allocate axis block block_attr buffer_store decl_buffer env_thread evaluate func_attr grid "
-    "handle init lane_reduced launch_thread match_buffer meta_var parallel reads require scope serial thread_binding "
-    "unroll vectorized where writes",
-    _scalars: "address_of call_packed cast const reinterpret type_annotation var",
+    _forms: "alloc_buffer allocate allocate_const axis block block_attr buffer_store decl_buffer env_thread evaluate "
+    "func_attr grid handle init lane_reduced launch_thread match_buffer meta_var parallel reads require scope "
+    "serial thread_binding unroll vectorized where writes",
+    _scalars: "address_of call_packed cast const reinterpret ret type_annotation var",
 }
 _WORDS: dict[str, _Any] = {
     **{name: getattr(module, name) for module, names in _SAME_NAME.items() for name in names.split()},
     **{dtype: _scalars.ScalarType(dtype) for dtype in _dtypes.BITS},
+    **{f"{dtype}x{n}": _scalars.ScalarType(f"{dtype}x{n}") for dtype in _dtypes.BITS for n in (2, 4, 8, 16, 32, 64)},
     **_scalars.FUNCTIONS,
     "Assert": _forms.assertion,
     "Buffer": _forms.buffer_type,

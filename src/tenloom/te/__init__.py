@@ -1,11 +1,8 @@
 """Tensor expressions, which say what to compute, and schedules, which say how."""
 
-from typing import Any
-
 from tenloom.ir import functions as _functions
-from tenloom.ir import ops as _ops
-from tenloom.ir.expr import Expr as _Expr
 from tenloom.ir.functions import *  # noqa: F403
+from tenloom.ir.vectors import const
 from tenloom.te.axis import IterVar, reduce_axis, size_var, thread_axis, var
 from tenloom.te.define import compute, placeholder, tag_scope
 from tenloom.te.extern import ExternOp, extern
@@ -20,12 +17,6 @@ from tenloom.te.schedule import Schedule, create_schedule
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 from tenloom.te.trace import Trace
-
-
-def const(value: Any, dtype: Any = None) -> _Expr:
-    """Return a constant. Without a dtype, an int is int32 and a float is float32."""
-    return _ops.const(value, dtype)
-
 
 __all__ = [
     "AXIS_SEPARATOR",

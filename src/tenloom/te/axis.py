@@ -17,6 +17,9 @@ class ThreadVar(Var):
         super().__init__(name)
         self.tag = tag
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ThreadVar, (self.name, self.tag)
+
 
 class IterVar(Arithmetic):
     """An axis. One made by `split` or `fuse` has no `dom`: its extent depends on where its stage runs."""

@@ -12,11 +12,13 @@ from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, ZERO, Expr, axes_being_defined
 from tenloom.ir.stmt import Range
+from tenloom.ir.vectors import Vector, split_dtype
 from tenloom.ir.visit import subexpressions
 from tenloom.te.axis import IterVar
 from tenloom.te.formula import Formula
+from tenloom.te.intrinsic_calls import IntrinsicCall
 from tenloom.te.reduction import Reduce
-from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
+from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor, VectorTensor, is_defining
 
 _OPERATOR_NAMES = {"sub": "subtract", "mul": "multiply", "truediv": "divide"}
 
@@ -49,6 +51,9 @@ def _shape(shape: Any, name: str) -> tuple[Expr, ...]:
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
     """Declare an input, float32 unless `dtype` says otherwise."""
+    dtype, lanes = split_dtype(dtype)
+    if lanes is not None:
+        return VectorTensor(placeholder((*_shape(shape, name), lanes), dtype, name))
     dtype = dtypes.canonical("float32" if dtype is None else dtype)
     return PlaceholderOp(name, _shape(shape, name), [dtype]).output(0)
 
@@ -81,6 +86,27 @@ def _check_reductions(body: tuple[Expr, ...], name: str) -> None:
             raise ProgramError.here(f"{name} must return all the values of one reduction, in order")
 
 
+def _applied(fcompute: Callable[..., Any], extents: tuple[Expr, ...], name: str) -> tuple[list[IterVar], Any]:
+    """Return the axes that a function takes, and its result. One that calls an intrinsic takes only the outer ones."""
+    try:
+        names = axis_names(fcompute, len(extents), name)
+    except ProgramError:
+        with contextlib.suppress(ProgramError, TypeError, AttributeError):
+            count = len(inspect.signature(fcompute).parameters)
+            if count < len(extents) and isinstance(
+                (found := _applied(fcompute, extents[:count], name))[1], IntrinsicCall
+            ):
+                return found
+        raise
+    axes = [IterVar(axis_name, Range(ZERO, extent)) for axis_name, extent in zip(names, extents, strict=True)]
+    token, inside = axes_being_defined.set(frozenset(axis.var for axis in axes)), is_defining.set(True)
+    try:
+        return axes, fcompute(*(axis.var for axis in axes))
+    finally:
+        axes_being_defined.reset(token)
+        is_defining.reset(inside)
+
+
 def compute(
     shape: Any,
     fcompute: Callable[..., Any],
@@ -93,19 +119,21 @@ def compute(
     A function that returns several values defines a tuple of tensors.
     """
     extents = _shape(shape, name)
-    names = axis_names(fcompute, len(extents), name)
-    axes = [IterVar(axis_name, Range(ZERO, extent)) for axis_name, extent in zip(names, extents, strict=True)]
-    token = axes_being_defined.set(frozenset(axis.var for axis in axes))
-    try:
-        result = fcompute(*(axis.var for axis in axes))
-    finally:
-        axes_being_defined.reset(token)
+    axes, result = _applied(fcompute, extents, name)
+    outer, called = len(axes), None
+    if isinstance(result, IntrinsicCall):
+        axes += [IterVar(f"ax{at}", Range(ZERO, extent)) for at, extent in enumerate(extents[outer:], outer)]
+        called, result = (result.intrinsic, outer, len(result.reduce_axis)), result.body(axes[outer:], name)
+    elif isinstance(result, Vector):
+        axes.append(IterVar("lane", Range(ZERO, result.lanes)))
+        result = result.lane(axes[-1].var)
     body = tuple(map(ops.convert, result if isinstance(result, tuple | list) else [result]))
     if not body:
         raise ProgramError.here(f"the function of {name} returns no value")
     _check_reductions(body, name)
     op = ComputeOp(name, axes, Formula.of_body(body), [value.dtype for value in body], tag_for(tag), attrs)
-    return op._results()
+    op.called = called
+    return VectorTensor(op.output(0)) if len(axes) > len(extents) else op._results()
 
 
 def broadcast(op: str, function: Callable[..., Expr], *operands: Any) -> Any:
@@ -129,5 +157,5 @@ def broadcast(op: str, function: Callable[..., Expr], *operands: Any) -> Any:
         return operand(*(ZERO if extent is ONE else index for index, extent in own))
 
     name = f"T_{_OPERATOR_NAMES.get(op, op)}"
-    tag = "" if _scope_tag.get() else "broadcast"
+    tag = "" if _scope_tag.get() else "broadcast" if len(tensors) > 1 else "elemwise"
     return compute(shape, lambda *at: function(*(element(each, at) for each in operands)), name, tag)

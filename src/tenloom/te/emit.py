@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tenloom.arith.analyzer import Analyzer
-from tenloom.base.errors import BoundsError, ProgramError, explain
+from tenloom.base.errors import BoundsError, ProgramError, ScheduleError, explain
 from tenloom.base.limits import deep_recursion
-from tenloom.ir.expr import Expr, IntImm, Var
+from tenloom.ir.expr import FALSE, VSCALE, Expr, IntImm, Var
 from tenloom.ir.stmt import PROVED_SAFE, Buffer, PrimFunc, Requirement
 from tenloom.te.hand_written import check_fit
 from tenloom.te.placement import Placement
 from tenloom.te.plan import Split
+from tenloom.te.rewrites import whole_tiling
 from tenloom.te.scan import ScanOp
 from tenloom.te.schedule import Schedule
 from tenloom.te.stage import Stage
@@ -106,7 +107,24 @@ def _requirements(schedule: Schedule) -> list[Requirement]:
                     Requirement(size >= 1, f"{split.parent.name} is split by {size}, which must be positive")
                     for size in sizes
                 ]
+        requirements += _even_splits(stage)
     return requirements
+
+
+def _even_splits(stage: Stage) -> list[Requirement]:
+    """Return what makes the splits that were promised to divide do so. A part of a stage keeps its guards."""
+    promised = [each for each in stage.relations if isinstance(each, Split) and each.divides]
+    if not promised or not isinstance(stage.op, ComputeOp) or stage._placed_at() is not None:
+        return []
+    extents, axes, found = whole_tiling(stage.op, stage._plan).extents, {each.var for each in stage.all_iter_vars}, []
+    for split in promised:
+        whole, part = extents[split.parent], split.nparts if split.factor is None else split.factor
+        divides = (whole % part).equal(0)
+        message = f"{split.parent.name} of {stage.name} is split without predication, so {part} must divide {whole}"
+        if divides is FALSE:
+            raise ScheduleError(explain(message, stage.origin_op.line))
+        found += [Requirement(divides, message)] * (not divides.reads and axes.isdisjoint(divides.free))
+    return found
 
 
 def _check_axes_are_own(schedule: Schedule, sizes: frozenset[Var]) -> None:
@@ -131,6 +149,7 @@ def to_function(
 
     With `add_inputs`, inputs and sizes that `args` leaves out are appended rather than refused.
     """
+    schedule = schedule._storing([arg for arg in args if isinstance(arg, Tensor)])
     signature = _Signature(schedule, binds)
     for arg in args:
         signature.add(arg)
@@ -140,7 +159,7 @@ def to_function(
         signature.add(tensor)
     params = signature.params
     shapes = [extent for param in params if isinstance(param, Buffer) for extent in param.shape]
-    sizes = frozenset().union(*(part.free for part in (*shapes, *params) if isinstance(part, Expr)))
+    sizes = VSCALE.free.union(*(part.free for part in (*shapes, *params) if isinstance(part, Expr)))
     if add_inputs:
         unbound = {var for tensor in schedule.tensors for extent in tensor.shape for var in extent.free} - sizes
         params += sorted(unbound, key=lambda var: var.serial)

@@ -9,6 +9,7 @@ from tenloom.ir.expr import Var
 from tenloom.ir.stmt import Buffer, Stmt
 from tenloom.ir.visit import replace_buffers
 from tenloom.te.hand_written import as_statement, check_fit
+from tenloom.te.intrinsic_calls import IntrinsicCall
 from tenloom.te.tensor import ComputeOp, PlaceholderOp, Tensor
 from tenloom.tir.buffers import decl_buffer
 
@@ -27,6 +28,10 @@ class TensorIntrin:
     body: Stmt | None
     reduce_init: Stmt | None
     reduce_update: Stmt | None
+
+    def __call__(self, *args: Any, reduce_axis: Any = ()) -> IntrinsicCall:
+        """As the body of a compute: apply it to regions such as `A[i, 0:16]`, and to numbers for its scalars."""
+        return IntrinsicCall(self, args, reduce_axis)
 
     def __repr__(self) -> str:
         return f"intrinsic({self.name})"

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import ScheduleError, explain
-from tenloom.ir.expr import Load, Var
+from tenloom.ir.expr import TRUE, ZERO, Load, Var
 from tenloom.ir.stmt import LoopKind
 from tenloom.ir.visit import loads
 from tenloom.te.inlining import Inliner
@@ -185,9 +185,12 @@ class Placement:
             return False
         for reader, reads in self.readers.get(stage, {}).items():
             op = reader.stage.op
-            if reader.stage not in self._whole or op.reduce_axis or len(op.shape) != len(stage.op.shape):
+            if reader.stage not in self._whole or (op.reduce_axis and stage not in self._visible):
                 continue
-            extents = {axis.var: extent for axis, extent in zip(op.axis, op.shape, strict=True)}
+            spans = op._ranges()
+            if len(spans) != len(stage.op.shape) or (op.reduce_axis and reader.formula.where is not TRUE):
+                continue
+            extents = {axis.var: span.extent if span.min is ZERO else None for axis, span in spans.items()}
             always = {id(part) for part in unconditional_parts(reader.formula.values)}
             for load in reads:
                 indices = [index for index in load.indices if isinstance(index, Var)]

@@ -29,6 +29,7 @@ class Split:
     factor: Expr | None
     nparts: Expr | None
     exact: bool = False  # Whether `inner` has the extent `factor` even if `parent` is shorter.
+    divides: bool = False  # Whether the split was promised to leave no tail.
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +115,17 @@ def root_axes(op: Operation) -> tuple[IterVar, ...]:
     if isinstance(op, ScanOp):
         return (op.scan_axis,)
     return (*op.axis, *op.reduce_axis) if isinstance(op, ComputeOp) else ()
+
+
+def first_plan(op: Operation) -> Plan:
+    """Return the plan that a stage starts with: plain loops, around the call of an intrinsic if it is defined by one."""
+    if not isinstance(op, ComputeOp) or op.called is None:
+        return Plan(op, root_axes(op))
+    intrinsic, spatial, reducing = op.called
+    outer, inner = [*op.axis[:spatial], *op.reduce_axis[:reducing]], [*op.axis[spatial:], *op.reduce_axis[reducing:]]
+    once = () if inner else (Fuse((), IterVar("singleton", None)),)
+    inner += [each.fused for each in once]
+    return Plan(op, (*outer, *inner), once, {inner[0]: Marks(origin=op.line, intrinsic=intrinsic)})
 
 
 class Tiling:

@@ -10,6 +10,7 @@ from tenloom.base.errors import ProgramError
 from tenloom.ir import ops
 from tenloom.ir.accumulation import as_float32_term, in_float32, rounds_to_16_bits
 from tenloom.ir.expr import TRUE, Expr, Var
+from tenloom.ir.vectors import lanewise
 from tenloom.ir.visit import substitute
 from tenloom.te.axis import IterVar
 
@@ -72,6 +73,9 @@ class Reduce(Expr):
         self.combiner, self.source, self.axis = combiner, source, axis
         self.condition, self.init, self.value_index = condition, init, value_index
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reduce, (self.combiner, self.source, self.axis, self.condition, self.init, self.value_index)
+
     def __repr__(self) -> str:
         axes = ", ".join(axis.name for axis in self.axis)
         where = "" if self.condition is TRUE else f", where={self.condition}"
@@ -92,8 +96,10 @@ class Reducer:
         second = values[1] if len(values) > 1 else ()
         # `te.max(i, j)` on two spatial axes is their maximum. NumPy's `axis=0` must not be taken for a value.
         if named or isinstance(second, list | tuple) or (isinstance(second, IterVar) and second.reduces):
-            return self._reduce(*values, **named)
-        return functools.reduce(self._combine, [value for value in values if value is not None])
+            return lanewise(lambda *each: self._reduce(*each, **named), *values)
+        return functools.reduce(
+            functools.partial(lanewise, self._combine), [value for value in values if value is not None]
+        )
 
     def _refuse(self, what: str, *details: str) -> ProgramError:
         return ProgramError.here(f"{self.__name__}: {what}", *details)

@@ -37,7 +37,8 @@ def _has_fixed_range(axis: IterVar) -> bool:
     return axis.dom is not None and not any(end.free or end.reads for end in (axis.dom.min, axis.dom.extent))
 
 
-def _whole_tiling(op: ComputeOp, plan: Plan) -> Tiling:
+def whole_tiling(op: ComputeOp, plan: Plan) -> Tiling:
+    """Return the extents of the loops of a stage that is computed whole."""
     extents = dict(zip(op.axis, op.shape, strict=True))
     extents.update({axis: span.extent for axis, span in op._checked.formula.spans.items()})
     return Tiling(plan.relations, extents, Analyzer().with_sizes(op.shape).simplify)
@@ -56,7 +57,7 @@ def copy_of(tensor: Tensor, name: str) -> ComputeOp:
 
 def tiled_cache(op: ComputeOp, plan: Plan, name: str) -> tuple[ComputeOp, ComputeOp]:
     """Return `op` with one dimension for each spatial loop, and the compute that copies it back."""
-    tiling, formula = _whole_tiling(op, plan), op._checked.formula
+    tiling, formula = whole_tiling(op, plan), op._checked.formula
     axes = {leaf: _axis(f"{leaf.name}.c", tiling.extents[leaf]) for leaf in plan.leaves if not leaf.reduces}
     positions = tiling.from_leaves({leaf: axes.get(leaf, leaf).var for leaf in plan.leaves})
     analyzer = _inside(list(axes.values()))
@@ -76,9 +77,11 @@ def tiled_cache(op: ComputeOp, plan: Plan, name: str) -> tuple[ComputeOp, Comput
     return cache, op._with_formula(Formula(copies, domain=formula.domain))
 
 
-def factored(op: ComputeOp, plan: Plan, loop: IterVar, factor_axis: int) -> tuple[ComputeOp, ComputeOp]:
+def factored(
+    op: ComputeOp, plan: Plan, loop: IterVar, factor_axis: int, keep_axes: bool
+) -> tuple[ComputeOp, ComputeOp]:
     """Return a reduction over every loop but one, and the reduction over that loop that finishes it."""
-    tiling, formula = _whole_tiling(op, plan), op._checked.formula
+    tiling, formula = whole_tiling(op, plan), op._checked.formula
     own = {axis.var for axis in (*op.axis, *formula.spans)}
     reducing = {axis.var for axis in formula.spans}
     nested = any(reducing & (span.min.free | span.extent.free) for span in formula.spans.values())
@@ -88,6 +91,12 @@ def factored(op: ComputeOp, plan: Plan, loop: IterVar, factor_axis: int) -> tupl
     axes = {
         leaf: _axis(leaf.name, tiling.extents[leaf], reduces=leaf is not loop) for leaf in plan.leaves if leaf.reduces
     }
+    if keep_axes:
+        whole = [leaf for leaf, span in formula.spans.items() if leaf in axes and leaf is not loop and span.min is ZERO]
+        for leaf, axis in axes.items():
+            axis.var = leaf.var if leaf is not loop and leaf.dom is None else axis.var
+        kept = {leaf: leaf for leaf in whole if leaf.dom is not None and leaf.dom.extent is tiling.extents[leaf]}
+        axes = {leaf: axes[leaf] for leaf in formula.spans if leaf in axes} | axes | kept
     positions = tiling.from_leaves({leaf: axes.get(leaf, leaf).var for leaf in plan.leaves})
     values: dict[Var, Expr] = {axis.var: span.min + positions[axis] for axis, span in formula.spans.items()}
     guards = _inside(list(axes.values())).simplify(ops.all_of(tiling.tail_guards(positions, reduces=True)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -56,6 +56,8 @@ class Schedule:
         for stage in self._opaque:
             if isinstance(stage.op, ScanOp):
                 groups.gather(self, {self._stage_of[op] for op in stage.op._body}, scan=stage.op)
+        # For an automatic schedule: how many steps the rules took, and what has them schedule other outputs.
+        self._rules: tuple[int, Callable[[Sequence[Tensor]], Schedule]] | None = None
         # Empty unless a record is kept.
         self._record: list[history.Entry] = []
         if PassContext.current()._option("te.keep_schedule_record"):
@@ -118,6 +120,16 @@ class Schedule:
             raise Refusal(f"{op.name} is not part of this schedule.", "Pass its op to te.create_schedule too.")
         return self._stage_of[op]
 
+    def _storing(self, args: Sequence[Tensor]) -> Schedule:
+        """Return a schedule that stores these whole. The rules plan again if they meant one to be a temporary."""
+        if self._rules is None or self._rules[0] != len(self._steps):
+            return self
+        stages = [self._stage_of[each.op] for each in args if each.op in self._stage_of]
+        inner = [each for each in stages if not each.is_output and not isinstance(each.op, PlaceholderOp)]
+        if not any(each._plan.inlined or each._placed_at() or each not in self.stages for each in inner):
+            return self
+        return self._rules[1]([op.output(0) for op in (*(each.origin_op for each in inner), *self.outputs)])
+
     def _stand_in(self, rewritten: Tensor, original: Tensor) -> None:
         """Let a tensor of the program that this one was rewritten from name a stage, and be an argument."""
         self._stage_of[original.op] = self._stage(rewritten)
@@ -162,6 +174,15 @@ class Schedule:
         other._redefinitions = [change for change in self._redefinitions if change[0] < state.taken]
         other.outputs, other._record = list(self.outputs), list(self._record)
         return other
+
+    def __copy__(self) -> Schedule:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        trace = self.trace
+        return replayed, (self.outputs, trace.as_json(), dict(trace._given))
 
     def __deepcopy__(self, memo: object) -> Schedule:
         return self._copy()
@@ -381,10 +402,11 @@ class Schedule:
         return [each.output(0) for each in added]
 
     @primitive
-    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
+    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0, *, keep_axes: bool = False) -> Any:
         """Make a reduction loop a dimension, at `factor_axis`, of a new tensor of partial results.
 
-        The stage is left reducing over that dimension, and its loops start afresh.
+        The stage is left reducing over that dimension, and its loops start afresh. The new tensor reduces over the
+        other loops in their order or, with `keep_axes`, first over the unsplit axes themselves.
         """
         stage = self._stage(tensor)
         op = stage._compute()
@@ -394,9 +416,14 @@ class Schedule:
         rank = len(op.shape) + 1
         if not isinstance(factor_axis, int) or not -rank <= factor_axis < rank:
             raise Refusal(f"factor_axis must be from {-rank} to {rank - 1}.")
-        partials, total = rewrites.factored(op, stage._plan, axis, factor_axis % rank)
+        partials, total = rewrites.factored(op, stage._plan, axis, factor_axis % rank, bool(keep_axes))
         self._redefine(stage, total, keep_loops=False)
         return self._add_stage(partials, self.stages.index(stage), stage.group)
+
+
+def replayed(outputs: list[Operation], steps: Any, given: Any) -> Schedule:
+    """Return a new schedule that has taken the steps of a stored trace."""
+    return Trace.from_json(steps).apply(create_schedule(outputs), **given)
 
 
 def create_schedule(ops: Any) -> Schedule:

@@ -10,7 +10,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import Expr, IntImm
 from tenloom.te.axis import IterVar
 from tenloom.te.extern import ExternOp
-from tenloom.te.plan import Fuse, Plan, Split, root_axes
+from tenloom.te.plan import Fuse, Split, first_plan, root_axes
 from tenloom.te.primitive import Refusal
 from tenloom.te.scan import ScanOp
 from tenloom.te.tensor import ComputeOp, Operation, PlaceholderOp
@@ -44,7 +44,7 @@ class StageBase:
 
     def __init__(self, op: Operation, schedule: Schedule, is_output: bool = False) -> None:
         self.origin_op, self.is_output = op, is_output
-        self._plan = Plan(op, root_axes(op))
+        self._plan = first_plan(op)
         self._schedule = schedule
 
     @property

@@ -24,8 +24,18 @@ class LoopPrimitives(StageBase):
         leaves = (*plan.leaves[:start], *new, *plan.leaves[start + len(old) :])
         return replace(plan, leaves=leaves, relations=(*plan.relations, how))
 
+    def _reshape(self, plan: Plan) -> None:
+        """Take new loops. What was attached to an old one moves to the inner half of its split, or to the fused loop."""
+        moves: dict[IterVar, IterVar] = {}
+        for how in plan.relations[len(self._plan.relations) :]:
+            moves |= {how.parent: how.inner} if isinstance(how, Split) else dict.fromkeys(how.parts, how.fused)
+        self._plan = plan
+        for stage in (*self._schedule.stages, *self._schedule.groups):
+            if (at := stage._plan.attachment) is not None and at.stage is self and at.axis in moves:
+                stage._plan = replace(stage._plan, attachment=replace(at, axis=moves[at.axis]))
+
     def _split(
-        self, plan: Plan, parent: IterVar, factor: Any, nparts: Any, exact: bool = False
+        self, plan: Plan, parent: IterVar, factor: Any, nparts: Any, exact: bool = False, divides: bool = False
     ) -> tuple[Plan, IterVar, IterVar]:
         self._position(parent)
         if (factor is None) == (nparts is None):
@@ -34,20 +44,30 @@ class LoopPrimitives(StageBase):
         nparts = None if nparts is None else positive_size(nparts, "number of parts")
         outer, inner = (IterVar(f"{parent.name}.{side}", None, reduces=parent.reduces) for side in ("outer", "inner"))
         return (
-            self._replacing(plan, [parent], [outer, inner], Split(parent, outer, inner, factor, nparts, exact)),
+            self._replacing(
+                plan, [parent], [outer, inner], Split(parent, outer, inner, factor, nparts, exact, divides)
+            ),
             outer,
             inner,
         )
 
     @primitive
     def split(
-        self, parent: IterVar, factor: Any = None, nparts: Any = None, *, exact: bool = False
+        self,
+        parent: IterVar,
+        factor: Any = None,
+        nparts: Any = None,
+        disable_predication: bool = False,
+        *,
+        exact: bool = False,
     ) -> tuple[IterVar, IterVar]:
         """Split a loop into (outer, inner), fixing the inner extent or the outer. It need not divide.
 
         A factor longer than the loop is cut down to it, unless it is `exact`, as a number of threads may have to be.
+        With `disable_predication` it must divide, which is checked on entry, so that there is no tail.
         """
-        self._plan, outer, inner = self._split(self._plan, parent, factor, nparts, bool(exact))
+        plan, outer, inner = self._split(self._plan, parent, factor, nparts, bool(exact), bool(disable_predication))
+        self._reshape(plan)
         return outer, inner
 
     @primitive
@@ -60,7 +80,7 @@ class LoopPrimitives(StageBase):
         plan, x_outer, x_inner = self._split(self._plan, x_parent, x_factor, None)
         plan, y_outer, y_inner = self._split(plan, y_parent, y_factor, None)
         order = x_outer, y_outer, x_inner, y_inner
-        self._plan = _reordered(plan, order)
+        self._reshape(_reordered(plan, order))
         return order
 
     @primitive
@@ -82,7 +102,7 @@ class LoopPrimitives(StageBase):
         fused = IterVar(name, None, reduces=any(part.reduces for part in parts))
         if not parts and any(leaf.thread_tag for leaf in self._plan.leaves):
             raise Refusal("The threads of env_threads must stay outermost.")
-        self._plan = self._replacing(self._plan, parts, [fused], Fuse(parts, fused))
+        self._reshape(self._replacing(self._plan, parts, [fused], Fuse(parts, fused)))
         return fused
 
     @primitive

@@ -9,7 +9,7 @@ from tenloom.base.errors import user_line
 from tenloom.ir import ops
 from tenloom.ir.combiners import FOLDS, selection_of, separate_folds
 from tenloom.ir.expr import IntImm, StringImm
-from tenloom.ir.stmt import BACKEND_PRAGMAS, PRAGMAS, LoopKind
+from tenloom.ir.stmt import BACKEND_PRAGMAS, PARALLEL_PRAGMAS, PRAGMAS, LoopKind
 from tenloom.te.axis import IterVar, ThreadVar
 from tenloom.te.extern import ExternOp
 from tenloom.te.intrinsic import TensorIntrin
@@ -28,7 +28,7 @@ def _thread_tag(thread: Any) -> str:
 
 
 def _pragma_value(pragma_type: str, given: Any) -> int | str:
-    if pragma_type in BACKEND_PRAGMAS:
+    if pragma_type in (*BACKEND_PRAGMAS, *PARALLEL_PRAGMAS):
         if given is not None:
             raise Refusal(f"{pragma_type} takes no value.")
         return 1
@@ -100,13 +100,15 @@ class MarkPrimitives(StageBase):
         A back end may add pragmas of its own.
         """
         self._position(var)
-        known = (*_KIND_PRAGMAS, *PRAGMAS, *BACKEND_PRAGMAS)
+        known = (*_KIND_PRAGMAS, *PRAGMAS, *PARALLEL_PRAGMAS, *BACKEND_PRAGMAS)
         if not isinstance(pragma_type, str) or pragma_type not in known:
             raise Refusal(f"The pragmas are: {', '.join(known)}.")
         if pragma_type in _KIND_PRAGMAS:
             self._mark(var, _KIND_PRAGMAS[pragma_type])
             return
         marks, value = self._plan.marks.get(var, Marks(origin=user_line())), _pragma_value(pragma_type, pragma_value)
+        if pragma_type in PARALLEL_PRAGMAS:
+            return
         if pragma_type == "import_llvm" and marks.pragmas.get(pragma_type, value) != value:
             raise Refusal(f"{var.name} imports other code already.", "Put this pragma on another loop.")
         self._set_marks(var, replace(marks, pragmas={**marks.pragmas, pragma_type: value}))

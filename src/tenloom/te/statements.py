@@ -212,6 +212,9 @@ class Emitter:
                 body = guarded(ops.all_of(part for part in ops.conjuncts(spatial) if not part.free & inner), body)
             work = _Work(work.init and (work.init if loop.leaf.reduces else self._bare_loop(loop, work.init)), body)
             work = work.joined() if at == opening else work
+            if at == opening and not loop.outer.threads and any(each.tag and each.leaf.reduces for each in nest.loops):
+                # Threads share the reduction, and no loop outside it is bound. Its init needs a kernel too.
+                work = _Work(None, For(Var("block"), ZERO, ONE, work.body, LoopKind.THREAD, thread="blockIdx.x"))
             if loop.marks.intrinsic is not None:
                 busy = [
                     each for each in nest.loops[at:] if each in self._attached or each in self._ahead or each in hints

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from tenloom.analysis.bounds import AccessChecker, Region
 from tenloom.arith.analyzer import Analyzer
@@ -14,8 +15,13 @@ from tenloom.base.limits import deep_recursion
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Arithmetic, Expr, Immutable, Load
 from tenloom.ir.stmt import Range, Requirement
+from tenloom.ir.vectors import Vector, lanewise, ramp
 from tenloom.te.axis import IterVar
 from tenloom.te.formula import Formula
+
+# Whether the function of a compute is running.
+is_defining: ContextVar[bool] = ContextVar("is_defining", default=False)
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "floormod")
 
 
 class Operation(Immutable):
@@ -45,6 +51,20 @@ class Operation(Immutable):
     def output(self, index: int) -> Tensor:
         """Return one of the tensors that this defines."""
         return self._outputs[index]
+
+    def __getstate__(self) -> tuple[dict[str, Any], list[tuple[tuple[Expr, ...], str]]]:
+        """Its tensors refer back to it, so only their types are pickled."""
+        members = {name: value for name, value in vars(self).items() if name != "_outputs"}
+        return members, [(each.shape, each.dtype) for each in self._outputs]
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[tuple[tuple[Expr, ...], str]]]) -> None:
+        vars(self).update(state[0])
+        self._outputs = tuple(Tensor(self, at, shape, dtype) for at, (shape, dtype) in enumerate(state[1]))
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
 
     def _results(self) -> Any:
         """Return the one tensor that this defines, or a tuple of them."""
@@ -83,6 +103,9 @@ class CheckedFormula:
 
 class ComputeOp(Operation):
     """Defines each element by a `formula` of its position."""
+
+    # If it was written as the call of an intrinsic: that, and how many spatial and reduction axes are outside the call.
+    called: tuple[Any, int, int] | None = None
 
     def __init__(
         self,
@@ -161,6 +184,10 @@ class ComputeOp(Operation):
 class Tensor(Arithmetic):
     """An array that an operation defines. Operators on whole tensors broadcast."""
 
+    @property
+    def _broadcasts(self) -> bool:  # type: ignore[override]
+        return not self.shape
+
     def __init__(self, op: Operation, value_index: int, shape: tuple[Expr, ...], dtype: str) -> None:
         self.op, self.value_index, self.shape, self.dtype = op, value_index, shape, dtype
 
@@ -198,14 +225,23 @@ class Tensor(Arithmetic):
 
         if not all(isinstance(side, Tensor) or ops.is_scalar(side) for side in (left, right)):
             return NotImplemented
-        if self.ndim == 0 and not (isinstance(left, Tensor) and isinstance(right, Tensor)):
-            return ops.binary(op, left, right)
+        other = right if left is self else left
+        if self.ndim == 0 and not isinstance(other, Tensor):
+            # Within a formula it is one number, as it is beside an element whose position is still open.
+            if is_defining.get() or op not in _ARITHMETIC or (ops.convert(other).reads and ops.convert(other).free):
+                return ops.binary(op, left, right)
         return broadcast(op, functools.partial(ops.binary, op), left, right)
 
     def __neg__(self) -> Any:
         from tenloom.te.define import broadcast
 
         return broadcast("neg", lambda value: -value, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Operation.output, (self.op, self.value_index)
+
+    def __copy__(self) -> Tensor:
+        return self
 
     def __eq__(self, other: object) -> Any:
         return self is other
@@ -219,15 +255,34 @@ class Tensor(Arithmetic):
         return f"Tensor({self.name}, shape={list(self.shape)}, {self.dtype})"
 
 
+class VectorTensor(Tensor):
+    """A tensor of a vector dtype. Its operation has the lanes as one more dimension, and so has its array."""
+
+    def __init__(self, elements: Tensor) -> None:
+        *shape, lanes = elements.shape
+        super().__init__(elements.op, elements.value_index, tuple(shape), f"{elements.dtype}x{lanes}")
+
+    def __call__(self, *indices: Any) -> Any:
+        if len(indices) != self.ndim:
+            raise ProgramError.here(f"{self.name} has {self.ndim} dimensions, but is read with {len(indices)} indices")
+        elements = self.op.output(self.value_index)
+        return lanewise(elements, *indices, ramp(0, 1, elements.shape[-1]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return VectorTensor, (self.op.output(self.value_index),)
+
+
 class TensorSlice(Arithmetic):
-    """A tensor with its first few indices given, as in `A[i]` on the way to `A[i][j]`."""
+    """A tensor with its first few indices given, as in `A[i]` on the way to `A[i][j]`, or a region for an intrinsic."""
 
     def __init__(self, tensor: Tensor, indices: tuple[Any, ...]) -> None:
         self.tensor, self.indices = tensor, indices
 
     def __getitem__(self, more: Any) -> Any:
         indices = self.indices + (tuple(more) if isinstance(more, tuple | list) else (more,))
-        return TensorSlice(self.tensor, indices) if len(indices) < self.tensor.ndim else self.tensor(*indices)
+        if len(indices) < self.tensor.ndim or any(isinstance(each, slice) for each in indices):
+            return TensorSlice(self.tensor, indices)
+        return lanewise(self.tensor, *indices) if any(isinstance(i, Vector) for i in indices) else self.tensor(*indices)
 
     __iter__ = None
 

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 from tenloom.base.errors import ScheduleError
 from tenloom.ir import functions as _functions
 from tenloom.ir import ops as _ops
-from tenloom.ir.calls import address_of, call_extern, call_intrin, call_packed, call_pure_extern
+from tenloom.ir.calls import address_of, call_extern, call_intrin, call_packed, call_pure_extern, ret
 from tenloom.ir.expr import Expr as _Expr
 from tenloom.ir.expr import SizeVar, Var
+from tenloom.ir.fixed_point import q_multiply_shift, q_multiply_shift_per_axis
 from tenloom.ir.functions import *  # noqa: F403
-from tenloom.ir.ops import const, reinterpret
+from tenloom.ir.functions import vscale
+from tenloom.ir.ops import reinterpret
 from tenloom.ir.stmt import Buffer, PrimFunc, Stmt
+from tenloom.ir.vectors import const
 from tenloom.tir import ir_builder
 from tenloom.tir.buffers import decl_buffer
 
@@ -51,8 +54,12 @@ __all__ = [
     "const",
     "decl_buffer",
     "ir_builder",
+    "q_multiply_shift",
+    "q_multiply_shift_per_axis",
     "reinterpret",
+    "ret",
     "schedule",
     "select",
+    "vscale",
 ]
 __all__ += _functions.__all__

@@ -10,8 +10,9 @@ from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError, user_line
 from tenloom.base.limits import deep_recursion
 from tenloom.ir import ops
-from tenloom.ir.expr import ONE, ZERO, Arithmetic, Expr, Var
+from tenloom.ir.expr import ONE, ZERO, Arithmetic, Expr, SizeVar, Var
 from tenloom.ir.stmt import (
+    PARALLEL_PRAGMAS,
     PRAGMAS,
     THREAD_TAGS,
     Allocate,
@@ -26,6 +27,7 @@ from tenloom.ir.stmt import (
     checked_scope,
     sequence,
 )
+from tenloom.ir.vectors import Vector
 from tenloom.ir.visit import substitute_in
 
 __all__ = ["BufferVar", "IRBuilder", "create"]
@@ -37,7 +39,7 @@ _KINDS = {
     "unroll": LoopKind.UNROLLED,
 }
 _LAUNCHES = ("thread_extent", "virtual_thread")
-_PRAGMAS = tuple(f"pragma_{name}" for name in PRAGMAS)
+_PRAGMAS = tuple(f"pragma_{name}" for name in (*PRAGMAS, *PARALLEL_PRAGMAS))
 
 
 def _index(value: Any, role: str) -> Expr:
@@ -53,12 +55,13 @@ class BufferVar(Arithmetic):
     def asobject(self) -> Expr:
         return self.buffer.access_ptr("rw")
 
-    def __getitem__(self, index: Any) -> Expr:
+    def __getitem__(self, index: Any) -> Any:
         return self.buffer.vload(index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if isinstance(value, Arithmetic) and ops.convert(value).dtype != self.dtype and not ops.convert(value).is_index:
-            given = ops.convert(value).dtype
+        first = value.lane(ZERO) if isinstance(value, Vector) else value
+        if isinstance(first, Arithmetic) and ops.convert(first).dtype != self.dtype and not ops.convert(first).is_index:
+            given = ops.convert(first).dtype
             raise ProgramError.here(
                 f"{self.buffer.name} holds {self.dtype}, but is given {given}", "Convert it with .astype()."
             )
@@ -150,6 +153,11 @@ class IRBuilder:
         if not isinstance(buf, Buffer):
             raise ProgramError.here(f"{buf!r} is not a buffer")
         return BufferVar(self, buf)
+
+    def pointer(self, content_type: Any, name: str = "ptr", scope: str = "") -> BufferVar:
+        """Return outside memory of any length. Its `buffer` can be a function's parameter."""
+        dtype = dtypes.canonical(content_type)
+        return BufferVar(self, Buffer(name, (SizeVar(f"{name}_size"),), dtype, checked_scope(scope or "global")))
 
     def likely(self, expr: Any) -> Expr:
         """Return a condition as it is. Lowering finds for itself the iterations in which a guard holds."""

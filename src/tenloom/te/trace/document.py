@@ -53,6 +53,7 @@ OPERAND_COUNTS = {
     "if_then_else": 3,
     "index": 1,
     "var": 1,
+    "vscale": 0,
     "cast": 1,
     "reinterpret": 1,
 }

@@ -27,6 +27,7 @@ _INFIX = {
 }
 _PREFIX = {"neg": "-", "not": "~"}
 _FUNCTIONS = {
+    "vscale": "tir.vscale",
     "div": "te.truncdiv",
     "mod": "te.truncmod",
     "pow": "te.power",

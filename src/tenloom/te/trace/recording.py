@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from tenloom.ir import ops
-from tenloom.ir.expr import Expr, FloatImm, IntImm, Load, StringImm, Var
+from tenloom.ir.expr import VSCALE, Expr, FloatImm, IntImm, Load, StringImm, Var
 from tenloom.ir.printer import identifier
 from tenloom.te.axis import IterVar, ThreadVar
 from tenloom.te.intrinsic import TensorIntrin
@@ -99,6 +99,8 @@ class _Recorder:
     def _expression(self, expr: Expr) -> Any:
         if isinstance(expr, ThreadVar):
             return {"op": "var", "of": [{"ref": self._thread(expr, None)}]}
+        if expr is VSCALE:
+            return {"op": "vscale", "of": []}
         if isinstance(expr, Var):
             axis = self._axis(expr)
             return {"ref": self._outside(expr)} if axis is None else {"op": "var", "of": [{"ref": axis}]}
@@ -108,7 +110,7 @@ class _Recorder:
             number = expr.value if isinstance(expr, IntImm) else repr(expr.value)
             return {"op": "const", "dtype": expr.dtype, "of": [number]}
         typed = {"dtype": expr.dtype} if expr.op in ("cast", "reinterpret") else {}
-        return {"op": expr.op, **typed, "of": [self._expression(arg) for arg in expr.args]}
+        return {"op": str(expr.op), **typed, "of": [self._expression(arg) for arg in expr.args]}
 
     def _operand(self, expr: Expr) -> Any:
         assert self._subject is not None

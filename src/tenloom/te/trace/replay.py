@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tenloom.base.errors import ProgramError, ScheduleError
 from tenloom.ir import ops
-from tenloom.ir.expr import CONDITIONALS, Expr, Var
+from tenloom.ir.expr import CONDITIONALS, VSCALE, Expr, Var
 from tenloom.te.axis import IterVar, thread_axis
 from tenloom.te.layouts import LayoutMap
 from tenloom.te.stage import Stage
@@ -34,6 +34,8 @@ class _Player:
 
     def _operation(self, value: Mapping[str, Any]) -> Expr:
         op = value["op"]
+        if op == "vscale":
+            return VSCALE
         if op == "const":
             (number,) = value["of"]
             return ops.const(float(number) if isinstance(number, str) else number, value["dtype"])
@@ -82,7 +84,9 @@ class _Player:
             return self._look_up(action, owner)
         if action in document.STAGE_PRIMITIVES and not isinstance(owner, Stage):
             raise ScheduleError(f"{owner!r} is not a stage")
-        function: Any = thread_axis if action == "thread_axis" else getattr(type(owner), action)
+        # The primitive itself, since a subclass's version of it may have other defaults.
+        defined = (vars(kind)[action] for kind in reversed(type(owner).__mro__) if action in vars(kind))
+        function: Any = thread_axis if action == "thread_axis" else next(defined)
         args = [*([] if action == "thread_axis" else [owner]), *self._value(step.get("args", []))]
         keywords = {key: self._value(value) for key, value in step.get("keywords", {}).items()}
         try:

@@ -4,8 +4,8 @@ import sys
 from typing import Any
 
 from tenloom.ir import equality, serialize
-from tenloom.ir.serialize import load_json, save_json
 from tenloom.ir.stmt import Block
+from tenloom.te.serialize import load_json, save_json
 
 __all__ = ["assert_structural_equal", "load_json", "save_json", "structural_equal", "structural_hash"]
 

@@ -1,17 +1,31 @@
 """`tvm.tir.stmt`: statements by their classic names and constructors, for passes that users write."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tenloom.base.errors import ProgramError, user_line
 from tenloom.classic.tvm.tir.expr import node_kind
-from tenloom.ir import ops, stmt
-from tenloom.ir.expr import Var
+from tenloom.ir import calls, ops, stmt
+from tenloom.ir.expr import Pointer, Var, all_same, node
 from tenloom.ir.stmt import Allocate, Block, BufferRegion, LoopKind, Stmt
 
 __all__ = [
-    "Allocate", "Block", "BufferRegion", "BufferStore", "Evaluate", "For", "ForKind", "IfThenElse", "LetStmt",
-    "SeqStmt", "Stmt", "While", "stmt_list", "stmt_seq",
+    "Allocate",
+    "AssertStmt",
+    "Block",
+    "BufferRegion",
+    "BufferStore",
+    "Evaluate",
+    "For",
+    "ForKind",
+    "IfThenElse",
+    "LetStmt",
+    "Prefetch",
+    "SeqStmt",
+    "Stmt",
+    "While",
+    "stmt_list",
+    "stmt_seq",
 ]  # fmt: skip
 
 
@@ -68,6 +82,44 @@ def _sequence(seq: Iterable[Any]) -> Stmt:
     return stmt_seq(*seq)
 
 
+def _assertion(condition: Any, message: Any, body: Any = 0) -> Stmt:
+    return stmt_seq(calls.assertion(condition, getattr(message, "value", message)), body)
+
+
+def _prefetch(buffer: stmt.Buffer, bounds: Sequence[stmt.Range]) -> Stmt:
+    if len(bounds) != len(buffer.shape) or not bounds:
+        raise ProgramError.here(f"a prefetch of {buffer.name} needs a range for each dimension")
+    counters = [Var(f"ax{at}") for at in range(len(bounds))]
+    made: Stmt = stmt.Evaluate(node("prefetch", "void", Pointer(buffer, counters, "")))
+    for var, span in reversed(list(zip(counters, bounds, strict=True))):
+        made = _loop(var, span.min, span.extent, ForKind.SERIAL, made)
+    return made
+
+
+def _prefetched(loop: stmt.For) -> tuple[stmt.Buffer, list[stmt.Range]] | None:
+    """Return the buffer and the box of a nest of loops that does nothing but prefetch that box."""
+    nest = [loop]
+    while isinstance(inner := nest[-1].body, stmt.For):
+        nest.append(inner)
+    place = inner.value.args[0] if isinstance(inner, stmt.Evaluate) and inner.value.op == "prefetch" else None
+    if not isinstance(place, Pointer) or not all_same(place.indices, [each.var for each in nest]):
+        return None
+    return place.source, [stmt.Range(each.min, each.extent) for each in nest]
+
+
+def _prefetch_part(position: int) -> property:
+    def get(loop: stmt.For) -> Any:
+        if (found := _prefetched(loop)) is None:
+            raise AttributeError("this loop is not a prefetch")
+        return found[position]
+
+    return property(get)
+
+
+for _position, _name in enumerate(("buffer", "bounds")):
+    setattr(stmt.For, _name, _prefetch_part(_position))
+
+
 def _kind(name: str, ours: type, build: Any) -> Any:
     return node_kind(name, lambda _: True, build, ours)
 
@@ -80,3 +132,5 @@ BufferStore = _kind("BufferStore", stmt.Store, lambda buffer, value, indices: bu
 Evaluate = _kind("Evaluate", stmt.Evaluate, _statement)
 LetStmt = _kind("LetStmt", stmt.Let, lambda var, value, body: stmt.Let(var, ops.convert(value), _statement(body)))
 While = _kind("While", stmt.While, lambda condition, body: stmt.While(ops.cast("bool", condition), _statement(body)))
+AssertStmt = node_kind("AssertStmt", lambda each: each.value.op == "assert", _assertion, stmt.Evaluate)
+Prefetch = node_kind("Prefetch", lambda loop: _prefetched(loop) is not None, _prefetch, stmt.For)
