@@ -42,7 +42,7 @@ def test_a_function_returns_a_number(target):
 
 def test_a_return_skips_what_follows():
     @T.prim_func
-    def find(A: T.Buffer((6,), "int32"), seen: T.Buffer((6,), "int32"), x: T.int32) -> T.int32:
+    def find(A: T.Buffer((6,), "int32"), seen: T.Buffer((6,), "int32"), x: T.int32) -> T.int32:  # noqa: RET503
         for i in range(6):
             if A[i] == x:
                 return i
@@ -101,7 +101,7 @@ def test_functions_of_a_module_call_each_other():
         ("M.f(A)", "calls itself"),
         ("M.h(A)", "no function h"),
         ("M.g()", "takes 1 arguments"),
-        ("M.g(A.access_ptr('w', 2))", "outside|past|range"),
+        ("M.g(A.access_ptr('w', offset=2))", "outside|past|range"),
         ("A[0] = M.g(A) if A[1] > 0 else 0", "or not at all"),
     ],
 )

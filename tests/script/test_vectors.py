@@ -25,7 +25,10 @@ def assert_acts_as(function, python, shape=(8,)):
 
 
 def test_slices_act_as_in_numpy():
-    lines = [f"Y[0:4] = X[0:4] {op} Y[4:8]; Y[4:8] += Y[0:4] + 1" for op in "+ - * // % >> & | ^ < >= == !=".split()]
+    lines = [
+        f"Y[0:4] = X[0:4] {op} Y[4:8]; Y[4:8] += Y[0:4] + 1"
+        for op in ["+", "-", "*", "//", "%", ">>", "&", "|", "^", "<", ">=", "==", "!="]
+    ]
     lines += ["Y[1:8] = Y[0:7] % 5", "Y[0:4] = X[::2] << 2", "Y[1::2] = -X[4:] + ~Y[:4]", "Y[X[0:1] - 1] = 3"]
     assert_acts_as(parsed(*lines), "\n".join(lines))
 

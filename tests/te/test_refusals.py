@@ -84,7 +84,10 @@ AFTER_OTHER_STEPS = {
 AT_LOWERING = {
     "compute_at(out, u)|product reads doubled outside that loop|the root": lambda p: p.B.compute_at(p.D, p.u),
     "doubled does not depend on product|read by: out": lambda p: p.C.compute_at(p.B, p.y),
-    "i was replaced afterwards": lambda p: (p.B.compute_at(p.C, p.i), p.C.split(p.i, 2)),
+    "i was replaced afterwards": lambda p: (
+        p.B.compute_at(p.C, p.i),
+        p.C.transform_layout(lambda i, j: [i // 2, j, i % 2]),
+    ),
     "It must be the innermost loop": lambda p: (p.C.reduce_in_lanes(p.k), p.C.reorder(p.k, p.j)),
     "reduce_in_lanes(k)|doubled is computed inside": lambda p: (p.C.reduce_in_lanes(p.k), p.B.compute_at(p.C, p.k)),
     "double_buffer()|Use compute_at too": lambda p: p.B.double_buffer(),

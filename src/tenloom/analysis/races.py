@@ -12,12 +12,14 @@ from tenloom.analysis.labels import conflicting_pairs, is_reduction, reduction_v
 from tenloom.analysis.threads import has_shared_scope, is_thread_loop, is_virtual, is_within_block
 from tenloom.analysis.witnesses import variables_of
 from tenloom.base.errors import explain, user_line
-from tenloom.ir.expr import Expr, Var
-from tenloom.ir.stmt import Buffer, For, LoopKind, Store, While
+from tenloom.ir.expr import Expr, Var, constant_value
+from tenloom.ir.matrices import STORE, instruction_in
+from tenloom.ir.stmt import Buffer, Evaluate, For, LoopKind, Store, While
 from tenloom.ir.visit import buffers_written, expressions, subexpressions
 
 # The annotation by which a user vouches for a loop whose iterations cannot be proved independent.
 INDEPENDENT = "independent"
+_WARP = 32
 
 
 class RaceWarning(UserWarning):
@@ -77,6 +79,8 @@ def race_at(loop: For, place: Place, private: Collection[Buffer] = (), *, launch
         if question in settled or (meeting := Meeting(write, other, same, changing)).fixes(loop.var):
             settled.add(question)
             continue
+        if write.stmt is other.stmt and _is_stored_together(loop, write, depth, launched):
+            continue
         certain, value = True, _stored(write)
         if is_combined(loop, write) and write.place.blocks[-1] in other.place.blocks:
             if is_reduction(write.place.blocks[-1]):
@@ -95,6 +99,15 @@ def race_at(loop: For, place: Place, private: Collection[Buffer] = (), *, launch
             return Race(True, _certain(loop, write, other, witness))
         doubt = doubt or Race(False, _doubtful(loop, write, other))
     return doubt
+
+
+def _is_stored_together(loop: For, write: Access, depth: int, launched: bool) -> bool:
+    """Tell whether a write is the store of a fragment, which the threads along a loop make as one."""
+    is_store = isinstance(write.stmt, Evaluate) and instruction_in(write.stmt.value, (STORE,)) is not None
+    if not is_store or loop.thread != "threadIdx.x" or loop.var in variables_of(write.indices):
+        return False
+    is_repeated = launched and all(each.thread != loop.thread for each in write.place.loops[depth + 1 :])
+    return is_repeated or constant_value(loop.extent) == _WARP
 
 
 def _as_declared(access: Access) -> Access:

@@ -42,10 +42,15 @@ class _Scope:
     loops: tuple[For, ...] = ()
 
 
-def size_variables(function: PrimFunc) -> frozenset[Var]:
-    """Return the scalar parameters, the variables in the parameters' shapes, and the machine's `vscale`."""
+def given_sizes(function: PrimFunc) -> frozenset[Var]:
+    """Return the scalar parameters and the variables in the parameters' shapes."""
     parts = [part for param in function.params for part in (param.shape if isinstance(param, Buffer) else [param])]
-    return VSCALE.free.union(*(part.free for part in parts))
+    return frozenset().union(*(part.free for part in parts)) - VSCALE.free
+
+
+def size_variables(function: PrimFunc) -> frozenset[Var]:
+    """Return the variables that have a value on entry: those that a call gives, and the machine's `vscale`."""
+    return given_sizes(function) | VSCALE.free
 
 
 @deep_recursion()

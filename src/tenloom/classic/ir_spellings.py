@@ -14,7 +14,17 @@ from tenloom.script.buffers import pointer_into
 from tenloom.te import IterVar, Stage, TensorIntrin
 from tenloom.te.plan import Fuse, Marks
 
-_ITER_TYPES = "DataPar ThreadIndex CommReduce Ordered Opaque Unrolled Vectorized Parallelized Tensorized".split()
+_ITER_TYPES = [
+    "DataPar",
+    "ThreadIndex",
+    "CommReduce",
+    "Ordered",
+    "Opaque",
+    "Unrolled",
+    "Vectorized",
+    "Parallelized",
+    "Tensorized",
+]
 _MARKED = {LoopKind.UNROLLED: "Unrolled", LoopKind.VECTORIZED: "Vectorized", LoopKind.PARALLEL: "Parallelized"}
 
 

@@ -7,8 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tenloom.base.errors import ArgumentError
-from tenloom.classic import modules
-from tenloom.classic import ir_spellings
+from tenloom.classic import ir_spellings, modules
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.stmt import Block, BlockAxis, For, If, IRModule, Seq
 from tenloom.runtime import Module, NDArray

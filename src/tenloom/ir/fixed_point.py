@@ -25,7 +25,9 @@ def q_multiply_shift(x: Any, y: Any, q: Any, s: Any) -> Expr:
 def q_multiply_shift_per_axis(
     x: Any, y: Any, ls: Any, rs: Any, q: Any, is_lshift_required: Any, is_rshift_required: Any
 ) -> Expr:
-    """Return `x * y * 2 ** (ls - rs - q)`. Without its flag, `ls` counts as 0. The other flag says that `rs` may not be 0."""
-    ops.cast("bool", is_rshift_required)
+    """Return `x * y * 2 ** (ls - rs - q)`. Without its flag, `ls` counts as 0.
+
+    The other flag only tells whether any `rs` differs from 0, so the result does not depend on it.
+    """
     left = ops.conditional("select", is_lshift_required, ops.convert_index(ls, "a shift"), 0)
     return q_multiply_shift(x, y, q, left - ops.convert_index(rs, "a shift"))

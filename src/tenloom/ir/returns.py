@@ -1,4 +1,4 @@
-"""Functions that return a number. Lowering and the interpreter see a store to one more output in place of each `ret`."""
+"""Functions that return a number. Before one is lowered or interpreted, each `ret` becomes a store."""
 
 from dataclasses import replace
 

@@ -60,7 +60,7 @@ def _scalar(var: Var, given: Any) -> Expr:
 
 
 def specialized(function: PrimFunc, param_map: Mapping[Any, Any]) -> PrimFunc:
-    """Return a function with some parameters or sizes fixed. A buffer fixes the sizes of the parameter that it is for."""
+    """Return a function with some parameters or sizes fixed. A buffer fixes the sizes of its parameter."""
     buffers = [param for param in function.params if isinstance(param, Buffer)]
     layouts = [part for each in buffers for part in (*each.shape, *each.strides, each.elem_offset)]
     known = {*function.params, *(var for part in layouts for var in part.free)}

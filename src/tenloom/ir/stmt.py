@@ -387,17 +387,19 @@ class FunctionName(str):
         return str(self)
 
 
-class _Functions(dict[str, Any]):
-    def items(self) -> list[tuple[FunctionName, Any]]:  # type: ignore[override]
+class FunctionTable(dict[str, Any]):
+    """The functions of a module."""
+
+    def items(self) -> list[tuple[str, Any]]:  # type: ignore[override]
         """Return a list, so that the module can be changed while that is gone through."""
-        return [(FunctionName(name), function) for name, function in super().items()]
+        return [(FunctionName(name) if type(name) is str else name, function) for name, function in super().items()]
 
 
 class IRModule(Mapping[str, Any]):
     """Functions by name: of loops, or of graph operators."""
 
     def __init__(self, functions: Mapping[str, Any] | None = None) -> None:
-        self.functions: dict[str, Any] = _Functions(functions or {})
+        self.functions: dict[str, Any] = FunctionTable(functions or {})
 
     @staticmethod
     def from_expr(expr: Any) -> IRModule:
@@ -450,7 +452,7 @@ def guarded(condition: Expr, body: Stmt) -> Stmt:
 
 
 def assignment(target: Any, value: Any) -> Stmt:
-    """Write a value of the right dtype to an element, or to a vector of them. Every lane is read before any is written."""
+    """Write a value of the right dtype to an element, or to a vector of them. All lanes are read first."""
     if not isinstance(target, vectors.Vector):
         return Store(target.source, target.indices, ops.convert(value))
     value = vectors.lanewise(lambda _, each: each, target, value)

@@ -310,7 +310,7 @@ class _BufferType:
 
 
 class _HandleType:
-    """`T.handle`, or `T.handle(dtype)`: the type of a parameter that `match_buffer` or `decl_buffer` makes a buffer of."""
+    """`T.handle`, or `T.handle(dtype)`: a parameter that `match_buffer` or `decl_buffer` makes a buffer of."""
 
     described_as = "T.handle"
 

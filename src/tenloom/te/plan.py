@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tenloom.ir import ops
-from tenloom.ir.expr import ONE, Expr, IntImm
+from tenloom.ir.expr import ONE, TRUE, Expr, IntImm
 from tenloom.ir.stmt import LoopKind
 from tenloom.te.axis import IterVar
 from tenloom.te.scan import ScanOp
@@ -118,7 +118,7 @@ def root_axes(op: Operation) -> tuple[IterVar, ...]:
 
 
 def first_plan(op: Operation) -> Plan:
-    """Return the plan that a stage starts with: plain loops, around the call of an intrinsic if it is defined by one."""
+    """Return the plan that a stage starts with: plain loops, around any intrinsic that its definition calls."""
     if not isinstance(op, ComputeOp) or op.called is None:
         return Plan(op, root_axes(op))
     intrinsic, spatial, reducing = op.called
@@ -141,6 +141,7 @@ class Tiling:
         simplify: Callable[[Expr], Expr],
     ) -> None:
         self._relations, self._simplify = relations, simplify
+        self._even: set[Split] = set()
         self.extents = extents = dict(root_extents)
         for relation in relations:
             if isinstance(relation, Fuse):
@@ -153,7 +154,9 @@ class Tiling:
             assert given is not None
             if isinstance(whole, IntImm) and isinstance(given, IntImm) and 0 < whole.value < given.value:
                 given = whole if relation.factor is not None and not relation.exact else given
-            other = simplify(ops.ceildiv(whole, given))
+            is_even = relation.divides and simplify((whole % given).equal(0)) is TRUE
+            other = simplify(whole // given if is_even else ops.ceildiv(whole, given))
+            self._even |= {relation} if is_even else set()
             pair = (other, given) if relation.factor is not None else (given, other)
             extents[relation.outer], extents[relation.inner] = pair
 
@@ -195,7 +198,7 @@ class Tiling:
         return [
             positions[relation.parent] < self.extents[relation.parent]
             for relation in reversed(self._relations)
-            if isinstance(relation, Split) and relation.parent.reduces == reduces
+            if isinstance(relation, Split) and relation.parent.reduces == reduces and relation not in self._even
         ]
 
     def covered_by(self, leaves: Sequence[IterVar]) -> list[IterVar]:

@@ -25,7 +25,7 @@ class LoopPrimitives(StageBase):
         return replace(plan, leaves=leaves, relations=(*plan.relations, how))
 
     def _reshape(self, plan: Plan) -> None:
-        """Take new loops. What was attached to an old one moves to the inner half of its split, or to the fused loop."""
+        """Take new loops. What was attached to an old one moves to its inner half, or to the fused loop."""
         moves: dict[IterVar, IterVar] = {}
         for how in plan.relations[len(self._plan.relations) :]:
             moves |= {how.parent: how.inner} if isinstance(how, Split) else dict.fromkeys(how.parts, how.fused)

@@ -228,7 +228,8 @@ class Tensor(Arithmetic):
         other = right if left is self else left
         if self.ndim == 0 and not isinstance(other, Tensor):
             # Within a formula it is one number, as it is beside an element whose position is still open.
-            if is_defining.get() or op not in _ARITHMETIC or (ops.convert(other).reads and ops.convert(other).free):
+            is_open = ops.convert(other).reads and ops.convert(other).free
+            if is_defining.get() or op not in _ARITHMETIC or is_open:
                 return ops.binary(op, left, right)
         return broadcast(op, functools.partial(ops.binary, op), left, right)
 

@@ -98,7 +98,7 @@ def _transfer(
 def fragment_load(
     m_dim: int, n_dim: int, k_dim: int, dtype: str, shared_scope: str, is_b: bool, is_col_major: bool
 ) -> Functions:
-    """Copy a tile of the first factor, or of the second, to a fragment. A column-major one is transposed on both sides."""
+    """Copy a tile of either factor to a fragment. A column-major one is transposed on both sides."""
     shape, scope = (m_dim, n_dim, k_dim), _B if is_b else _A
     size = tile_of(scope, shape)[::-1] if is_col_major else tile_of(scope, shape)
     held, kept = _tile("C", size, dtype, scope), _tile("A", size, dtype, shared_scope)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tenloom import relay, te
-from tenloom.analysis.verify import size_variables
+from tenloom.analysis.verify import given_sizes
 from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.base.files import extension
 from tenloom.base.limits import deep_recursion
@@ -60,7 +60,7 @@ class _Request:
             if self._sizes:
                 raise ArgumentError.here("sizes= says what to measure at", "Pass measure=True too.")
             return None
-        known = {var.name for var in size_variables(function)}
+        known = {var.name for var in given_sizes(function)}
         check_sizes(self._sizes, known)
         for name in sorted(known - self._sizes.keys()):
             raise ArgumentError.here(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.analysis.verify import size_variables
+from tenloom.analysis.verify import given_sizes
 from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.driver import build
 from tenloom.driver.backends import accelerator_of
@@ -39,7 +39,7 @@ class Stopwatch:
         self._target, self._sizes = target, sizes
 
     def _arguments(self, function: PrimFunc) -> list[Any]:
-        values = {var: index_const(int(self._sizes[var.name])) for var in size_variables(function)}
+        values = {var: index_const(int(self._sizes[var.name])) for var in given_sizes(function)}
 
         def array(buffer: Buffer) -> nd.NDArray:
             shape = [int(constant_value(substitute(extent, values)) or 0) for extent in buffer.shape]

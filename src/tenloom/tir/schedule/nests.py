@@ -45,6 +45,16 @@ def _guarded(stmt: Stmt, condition: Expr) -> Stmt:
     return If(condition, stmt)
 
 
+def _rounds_up(loop: Site, factors: Sequence[Expr]) -> bool:
+    """Tell whether one factor is the one that would be inferred from the others."""
+    analyzer, extent = loop.place.analyzer, ops.as_index(loop.stmt.extent)
+    others = [ops.product([*factors[:at], *factors[at + 1 :]]) for at in range(len(factors))]
+    return any(
+        analyzer.holds(rest > 0) and analyzer.holds(factor.equal(ops.ceildiv(extent, rest)))
+        for factor, rest in zip(factors, others, strict=True)
+    )
+
+
 def _extents(loop: Site, factors: Sequence[Expr | None]) -> list[Expr]:
     analyzer, extent = loop.place.analyzer, ops.as_index(loop.stmt.extent)
     given = [factor for factor in factors if factor is not None]
@@ -60,7 +70,7 @@ def _extents(loop: Site, factors: Sequence[Expr | None]) -> list[Expr]:
     product = tidy(ops.product(given))
     if (constant_value(product) or 0) >= 2**62:
         raise Refusal(f"The factors multiply to {product}, which no loop can count to.", "Use smaller factors.")
-    if len(given) == len(factors) and not analyzer.holds(product >= extent):
+    if len(given) == len(factors) and not analyzer.holds(product >= extent) and not _rounds_up(loop, given):
         raise Refusal(
             f"The factors multiply to {product}, which may be less than the extent, {extent}.",
             "Make one factor None, so that it is inferred.",

@@ -3,12 +3,12 @@
 import importlib
 from typing import Any
 
+from tenloom.classic.ir_spellings import PointerType, PrimType
 from tenloom.classic.tvm.ir import base, container, expr, instrument, module, transform
 from tenloom.classic.tvm.ir.base import *  # noqa: F403
 from tenloom.classic.tvm.ir.container import Array, Map
 from tenloom.classic.tvm.ir.expr import PrimExpr, Range
 from tenloom.classic.tvm.ir.module import IRModule
-from tenloom.classic.ir_spellings import PointerType, PrimType
 
 __all__ = [
     "Array", "IRModule", "Map", "Op", "PrimExpr", "Range", "base", "container", "expr", "instrument", "module",

@@ -6,7 +6,7 @@ from typing import Any
 
 from tenloom.base.errors import ProgramError
 from tenloom.classic.tvm.relay._deferred import is_any
-from tenloom.ir.stmt import IRModule
+from tenloom.ir.stmt import FunctionTable, IRModule
 from tenloom.relay import expr as core
 from tenloom.relay import types
 from tenloom.relay.expr import Constant, Expr, If, Tuple, TupleGetItem, Var, const
@@ -117,7 +117,7 @@ def _naming(name: str, function: Any) -> GlobalVar:
 
 
 def _initialize(module: IRModule, functions: Mapping[str, Any] | None = None) -> None:
-    module.functions = {_naming(name, function): function for name, function in (functions or {}).items()}
+    module.functions = FunctionTable({_naming(name, each): each for name, each in (functions or {}).items()})
     for name, function in (functions or {}).items():
         if isinstance(name, GlobalVar) and name._function is None:
             name._function = function

@@ -76,7 +76,7 @@ Var = node_kind("Var", lambda _: True, _variable, core.Var)
 Call = node_kind(
     "Call", lambda expr: isinstance(expr.op, Builtin), lambda dtype, name, args: op.call_intrin(dtype, name, *args)
 )
-# No node is one of these: a vector becomes a loop when it is stored, and an expression holds its value in place of a name.
+# No node is one of these: a stored vector is a loop, and an expression holds a value in place of its name.
 Broadcast, Ramp, Shuffle = (
     node_kind(build.__name__.title(), lambda _: False, build)
     for build in (vectors.broadcast, vectors.ramp, vectors.shuffle)

@@ -101,8 +101,9 @@ def tvm_thread_invariant(cond: Any) -> Expr:
 
 
 # What is a built-in to classic TVM, and is made of other operations here.
-_COMPOSITE_NAMES = """bitwise_and bitwise_not bitwise_or bitwise_xor clz copysign exp10 isfinite isinf isnan ldexp likely nextafter
-    q_multiply_shift q_multiply_shift_per_axis ret shift_left shift_right tvm_access_ptr tvm_thread_invariant vscale"""
+_COMPOSITE_NAMES = """bitwise_and bitwise_not bitwise_or bitwise_xor clz copysign exp10 isfinite isinf isnan ldexp
+    likely nextafter q_multiply_shift q_multiply_shift_per_axis ret shift_left shift_right tvm_access_ptr
+    tvm_thread_invariant vscale"""
 _COMPOSITES = {name: globals()[name] for name in _COMPOSITE_NAMES.split()}
 
 __all__ = [
