@@ -41,8 +41,8 @@ def test_a_function_returns_a_number(target):
 
 
 def test_a_return_skips_what_follows():
-    @T.prim_func
-    def find(A: T.Buffer((6,), "int32"), seen: T.Buffer((6,), "int32"), x: T.int32) -> T.int32:  # noqa: RET503
+    @T.prim_func  # noqa: RET503
+    def find(A: T.Buffer((6,), "int32"), seen: T.Buffer((6,), "int32"), x: T.int32) -> T.int32:
         for i in range(6):
             if A[i] == x:
                 return i

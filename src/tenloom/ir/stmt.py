@@ -87,8 +87,9 @@ class Buffer(Immutable):
             raise ProgramError.here(f"{self.name} needs {len(self.shape)} indices, not {len(indices)}")
         return tuple(ops.convert_index(index, f"an index of {self.name}") for index in indices)
 
-    def __getitem__(self, indices: Any) -> Any:
-        return self.vload(indices)
+    def __getitem__(self, indices: Any) -> Expr:
+        element: Expr = self.vload(indices)
+        return element
 
     __iter__ = None
 

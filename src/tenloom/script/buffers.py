@@ -133,7 +133,7 @@ def _indices(name: str, items: Sequence[Any]) -> list[Expr]:
 
 def _with_ramps(items: Iterable[tuple[Any, Expr]]) -> list[Any]:
     """Return subscripts, each given with its dimension's size, with a vector of indices in place of a slice."""
-    found = []
+    found: list[Any] = []
     for item, size in items:
         if isinstance(item, slice):
             span = span_between(0 if item.start is None else item.start, size if item.stop is None else item.stop)

@@ -157,7 +157,7 @@ def storage_sync(scope: str, dtype: Any = None) -> Expr:
 def _instruction(name: str) -> Callable[..., Expr]:
     """Return a device's instruction. It is a call by that name, which the target must supply."""
 
-    def call(*args: Any, dtype: Any = "void") -> Expr:
+    def call(*args: Any, dtype: Any = "void") -> Any:
         return FUNCTIONS["call_extern"](dtype, name, *args)
 
     return call
@@ -198,7 +198,7 @@ _COUNTED: dict[str, tuple[Callable[..., Expr], int | None]] = {
 }
 
 # Every function of scalars, by its name in script.
-FUNCTIONS: dict[str, Callable[..., Expr]] = {
+FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _function(name, build, count) for name, (build, count) in _COUNTED.items()},
     **{name: _native(name, getattr(calls, name)) for name in _CALLS},
     **{name: _instruction(name) for name in calls.INSTRUCTIONS},

@@ -67,7 +67,7 @@ def dot_product(first: str, second: str, total: str) -> Functions:
     c = decl_buffer((1,), total, "C", scope="local", offset_factor=1)
     desc = _described((a, b, c), (4,), "R", lambda k: _accumulated(c, 0, a[k], b[k]))
     return desc, PrimFunc(
-        desc.params, c.vstore(0, c[0] + _dot(*([each[k] for k in range(4)] for each in (a, b)), total))
+        desc.params, c.vstore(0, c[0] + _dot([a[k] for k in range(4)], [b[k] for k in range(4)], total))
     )
 
 

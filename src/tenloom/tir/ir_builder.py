@@ -55,8 +55,8 @@ class BufferVar(Arithmetic):
     def asobject(self) -> Expr:
         return self.buffer.access_ptr("rw")
 
-    def __getitem__(self, index: Any) -> Any:
-        return self.buffer.vload(index)
+    def __getitem__(self, index: Any) -> Expr:
+        return self.buffer[index]
 
     def __setitem__(self, index: Any, value: Any) -> None:
         first = value.lane(ZERO) if isinstance(value, Vector) else value

@@ -72,7 +72,7 @@ FloatImm = node_kind(
     lambda expr: expr.op == "const" and expr.dtype in dtypes.FLOATS,
     lambda dtype, value: op.const(value, dtype),
 )
-Var = node_kind("Var", lambda _: True, _variable, core.Var)
+Var: Any = node_kind("Var", lambda _: True, _variable, core.Var)
 Call = node_kind(
     "Call", lambda expr: isinstance(expr.op, Builtin), lambda dtype, name, args: op.call_intrin(dtype, name, *args)
 )

@@ -47,7 +47,7 @@ class _WrittenFloat(FloatImm):
     def asobject(self) -> Expr:
         return FloatImm(self.dtype, self.value)
 
-    def __rtruediv__(self, other: Any) -> Any:  # type: ignore[override]  # Being its own, it is asked first.
+    def __rtruediv__(self, other: Any) -> Any:  # Being its own, it is asked first.
         return self._operate("truediv", other, self)
 
     def _operate(self, op: str, left: Any, right: Any) -> Any:
