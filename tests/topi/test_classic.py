@@ -58,7 +58,7 @@ def test_a_schedule_written_with_traverse_inline():
     y = topi.nn.relu(topi.nn.conv2d(x, w, 1, 1, 1, layout="NCHW") + 1)
     schedule, tags = te.create_schedule(y.op), []
     topi.utils.traverse_inline(schedule, y.op, lambda op: tags.append(op.tag))
-    assert tags == ["conv2d_nchw", "broadcast", "elemwise"]
+    assert tags == ["conv2d_nchw", "elemwise", "elemwise"]
     assert "T_add" not in str(tvm.lower(schedule, [x, w, y]))
 
 

@@ -56,6 +56,11 @@ NAMES = {
     _AUTOMATIC: (
         "topi.nn._get_workload topi.nn.*Workload topi.nn.*_alter_layout topi.nn.*_infer_layout topi.nn.*_legalize"
     ),
+    "Use the WMMA intrinsics, the dot products, or an automatic schedule.": (
+        "tir.tensor_intrin.cuda.LDMATRIX_* tir.tensor_intrin.cuda.MMA_* tir.tensor_intrin.cuda.WMMA_*_8x8x32_* "
+        "tir.tensor_intrin.cuda.get_mma_* tir.tensor_intrin.cuda.get_ldmatrix_* tir.tensor_intrin.arm_cpu.ARM_SME_* "
+        "tir.tensor_intrin.rocm.ROCM_MFMA_* tir.ptx_* tir.mma_*"
+    ),
     _CONVERT: "relay.frontend.from_*",
     _REMOTE: "rpc.PopenSession rpc.Server",
 }

@@ -1,9 +1,9 @@
 """`tvm.tir`."""
 
 import importlib
-from types import ModuleType
 
 from tenloom import tir as _tir
+from tenloom.classic import absent as _absent
 from tenloom.tir import *  # noqa: F403
 
 # isort: split
@@ -27,9 +27,4 @@ __all__ += expr.__all__
 __all__ += _tir.__all__
 __all__ += ["BlockScope", "ScheduleState", "StmtSRef"]
 
-
-def __getattr__(name: str) -> ModuleType:
-    """Import the ready-made intrinsics on first use."""
-    if name != "tensor_intrin":
-        raise AttributeError(f"Tenloom has no tvm.tir.{name}. docs/classic.md lists what it has.")
-    return importlib.import_module(f"{__name__}.{name}")
+__getattr__ = _absent.attributes(__name__)

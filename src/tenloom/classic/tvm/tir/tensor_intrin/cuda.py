@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 from tenloom.base.errors import ArgumentError
+from tenloom.classic import absent
 from tenloom.tir import TensorIntrin, intrinsics
 from tenloom.tir.intrinsics import fragment_fill as get_wmma_fill_intrin
 from tenloom.tir.intrinsics import fragment_load as get_wmma_load_intrin
@@ -75,3 +76,6 @@ def shared_16x32_to_ldmatrix_32x16_layout(i: Any, j: Any) -> tuple[Any, Any]:
 def shared_32x16_to_ldmatrix_32x16_layout(i: Any, j: Any) -> tuple[Any, Any]:
     """Return the same for a tall tile of bytes."""
     return j % 8 * 4 + i % 16 // 4, j // 8 * 8 + i // 16 * 4 + i % 4
+
+
+__getattr__ = absent.attributes(__name__)
