@@ -122,3 +122,10 @@ def test_a_cpp_compiler_links_a_library(target, tmp_path):
     np.testing.assert_allclose(executor.get_output(0).numpy(), topi.testing.softmax_python(2 * X), rtol=1e-5)
     with pytest.raises(tvm.TVMError, match="one device"):
         tvm.runtime.executor.AotModule(library["default"](tvm.cpu(), tvm.cpu()))
+
+
+def test_a_quantized_average_pool():
+    values, numbers = np.int8([1, 4, 9, 6]).reshape(1, 2, 2, 1), map(relay.const, (0.5, 1, 0.25, -3))
+    pooled = relay.qnn.op.avg_pool2d(relay.const(values), *numbers, (2, 2), (1, 1), (0, 0), (1, 1))
+    module = relay.qnn.transform.CanonicalizeOps()(tvm.IRModule.from_expr(pooled))
+    assert evaluate(module["main"].body).numpy().item() == (values.mean() - 1) * 2 - 3

@@ -59,3 +59,21 @@ def test_passes_that_a_build_has_no_need_of():
         )
     with pytest.warns(UserWarning, match="inline_once"):
         relay.transform.DeadCodeElimination(inline_once=True)
+
+
+def test_calls_may_be_kept_apart():
+    x = relay.var("x", shape=(2,))
+    merging = relay.transform.EliminateCommonSubexpr(lambda call: call.op.name == "exp")
+    kept = relay.testing.run_opt_pass(relay.exp(-x) + relay.exp(-x), merging)
+    assert relay.testing.count_ops(kept) == {"negative": 1, "exp": 2, "add": 1}
+
+
+def test_what_importers_and_tools_ask_of_a_graph():
+    module, common = network(relay.nn.relu), relay.frontend.common
+    assert common.infer_shape(module["main"].body) == EXPECTED.shape
+    np.testing.assert_allclose(common.infer_value(module["main"].body, {"x": X}).numpy(), EXPECTED.clip(0), atol=1e-4)
+    (group,) = relay.analysis.extract_fused_functions(module).values()
+    assert relay.testing.count_ops(group) == {"nn.conv2d": 1, "nn.relu": 1}
+    tvm.ir.assert_structural_equal(tvm.ir.load_json(tvm.ir.save_json(module)), module)
+    with pytest.raises(tvm.TVMError, match="for one target"):
+        relay.transform.PartitionGraph()

@@ -23,6 +23,7 @@ _BACK_ENDS = "The targets are llvm, c, cuda and opencl, and VTA."
 _AUTOMATIC = "Use the plain operator of topi or topi.nn, and any schedule_* of the target, which is automatic."
 _CONVERT = "Convert the model to ONNX, and use from_onnx."
 _REMOTE = "To run elsewhere, copy an exported library there. To tune there, give RPCRunner a Dask scheduler's address."
+_FIRST_ORDER = "A graph has tensors, tuples and If, with no recursion, references or data types. Loop with te.scan."
 
 # Each remedy, with the modules that it is for. Whatever is inside such a module is absent too.
 MODULES = {
@@ -46,6 +47,8 @@ MODULES = {
     _REMOTE: "exec rpc.base rpc.proxy rpc.server rpc.tracker",
     _AUTOMATIC: "topi.nn.winograd_util",
     'Use torch.compile(model, backend="tenloom").': "contrib.torch",
+    _FIRST_ORDER: "relay.adt relay.backend.interpreter relay.loops relay.prelude relay.testing.nat",
+    "Use tenloom.compile(model, max_error=...), or relay.qnn.": "relay.quantize",
     "Use relay.": "relax",
     "Use tenloom.auto_schedule.": "dlight",
     "Use the tenloom command.": "driver.tvmc",
@@ -62,6 +65,16 @@ NAMES = {
         "tir.tensor_intrin.rocm.ROCM_MFMA_* tir.ptx_* tir.mma_*"
     ),
     _CONVERT: "relay.frontend.from_*",
+    _FIRST_ORDER: (
+        "relay.Clause relay.Constructor relay.GlobalTypeVar relay.Match relay.Pattern* relay.Ref* relay.TypeCall "
+        "relay.TypeData relay.TypeVar relay.testing.run_as_python relay.testing.to_python relay.testing.*_nat_* "
+        "relay.analysis.detect_feature relay.analysis.Feature relay.transform.Defunctionalization "
+        "relay.transform.EtaExpand relay.transform.LazyGradientInit relay.transform.ToANormalForm* relay.transform.ToCPS"
+    ),
+    "A model is built whole, for one target. To add hardware, see docs/accelerators.md.": (
+        "relay.device_copy relay.op.device_copy relay.transform.AnnotateTarget relay.transform.MergeCompilerRegions "
+        "relay.transform.MergeComposite relay.transform.PartitionGraph relay.transform.PlanDevices"
+    ),
     _REMOTE: "rpc.PopenSession rpc.Server",
 }
 

@@ -31,6 +31,11 @@ class Op(metaclass=_OpKind):
         """Return an operator by its name."""
         return importlib.import_module("tenloom.relay.operator").get_operator(op_name)
 
+    @staticmethod
+    def list_op_names() -> list[str]:
+        """Return the name of every operator."""
+        return list(importlib.import_module("tenloom.relay.operator")._operators)
+
 
 def __getattr__(name: str) -> Any:
     """Import the classes of graphs on first use."""

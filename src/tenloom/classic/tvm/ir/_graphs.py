@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from tenloom.ir import expr as scalar
+from tenloom.ir.stmt import IRModule
 from tenloom.ir.visit import subexpressions, substitute
 from tenloom.relay.control import HostOp
 from tenloom.relay.expr import Call, Constant, Expr, Function, TupleGetItem, Var
+from tenloom.relay.parser import from_text
+from tenloom.relay.printer import to_text
 from tenloom.relay.types import TensorType, TupleType
 from tenloom.relay.visit import free_vars, post_order
 from tenloom.runtime import NDArray
@@ -81,3 +84,12 @@ def outlined(value: Any, map_free_vars: bool) -> Any:
     if isinstance(value, Mapping):
         return {key: outlined(item, map_free_vars) for key, item in value.items()}
     return [outlined(item, map_free_vars) for item in value] if isinstance(value, list | tuple) else value
+
+
+def stored_text(value: Any) -> str | None:
+    """Return the text of a graph or of a module of them, and None for anything else."""
+    parts = list(value.values()) if isinstance(value, IRModule) else [value]
+    if not parts or not all(isinstance(part, Expr) for part in parts):
+        return None
+    from_text(text := to_text(value), "the graph's text")  # What cannot be read back is refused now.
+    return text

@@ -1,13 +1,17 @@
 """`tvm.ir.base`: comparing and storing IR."""
 
+import json
 import sys
 from typing import Any
 
 from tenloom.ir import equality, serialize
 from tenloom.ir.stmt import Block
-from tenloom.te.serialize import load_json, save_json
+from tenloom.te.serialize import load_json as _load_json
+from tenloom.te.serialize import save_json as _save_json
 
 __all__ = ["assert_structural_equal", "load_json", "save_json", "structural_equal", "structural_hash"]
+
+_GRAPH_FORMAT = "tenloom-graph"
 
 
 def _is_inferable(block: Block, role: str) -> bool:
@@ -22,6 +26,29 @@ def _comparable(value: Any, map_free_vars: bool) -> Any:
     from tenloom.classic.tvm.ir._graphs import outlined
 
     return outlined(value, map_free_vars)
+
+
+def save_json(node: Any) -> str:
+    """Return IR as JSON. A graph, or a module of them, is stored as its text."""
+    if "tenloom.relay" in sys.modules:
+        from tenloom.classic.tvm.ir._graphs import stored_text
+
+        if (text := stored_text(node)) is not None:
+            return json.dumps({"format": _GRAPH_FORMAT, "version": 1, "text": text})
+    return _save_json(node)
+
+
+def load_json(json_str: str | bytes) -> Any:
+    """Return what `save_json` was given."""
+    try:
+        stored = json.loads(json_str)
+    except (TypeError, ValueError, RecursionError):
+        stored = None  # The other reader says what is wrong.
+    if not isinstance(stored, dict) or (stored.get("format"), stored.get("version")) != (_GRAPH_FORMAT, 1):
+        return _load_json(json_str)
+    from tenloom.relay.parser import from_text
+
+    return from_text(stored.get("text"), "JSON")  # type: ignore[arg-type]
 
 
 def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:

@@ -1,7 +1,6 @@
 """`tvm.relay`."""
 
-import importlib
-
+from tenloom.classic import absent
 from tenloom.classic.paths import add_submodule, adopt
 from tenloom.classic.tvm.contrib import graph_executor as _executor  # noqa: F401  (Programs count on this import.)
 from tenloom.classic.tvm.relay import analysis, backend, build_module, expr, expr_functor, op, transform, ty
@@ -31,6 +30,4 @@ def __getattr__(name: str) -> object:
     """Import the larger submodules on first use."""
     if name in ("fromtext", "parse", "parse_expr"):
         return getattr(__getattr__("parser"), name)
-    if name not in ("dataflow_pattern", "frontend", "parser", "qnn", "testing"):
-        raise AttributeError(f"Tenloom has no tvm.relay.{name}. docs/classic.md lists what it has.")
-    return importlib.import_module(f"{__name__}.{name}")
+    return absent.attributes(__name__)(name)

@@ -5,12 +5,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from tenloom.classic import absent
+from tenloom.classic.paths import add_submodules
+from tenloom.classic.tvm.ir.base import structural_hash
+from tenloom.classic.tvm.relay._rewrites import defused
 from tenloom.classic.tvm.relay.expr_functor import ExprVisitor
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple, Var
 from tenloom.relay.functions import main_function
 from tenloom.relay.inference import instance_of
 from tenloom.relay.passes.constants import leaves
+from tenloom.relay.passes.fusion import fuse
 from tenloom.relay.patterns import Pattern, pattern_of
 from tenloom.relay.types import TensorType, tensor_types
 from tenloom.relay.visit import free_vars, post_order
@@ -21,6 +26,7 @@ __all__ = [
     "all_dtypes", "all_vars", "bound_vars", "check_constant", "count_layers", "extract_intermdeiate_expr", "free_vars",
     "get_total_mac_number", "list_op_freqs", "post_order_visit", "well_formed",
 ]  # fmt: skip
+__all__ += ["extract_fused_functions"]
 
 
 def _calls(graph: Any) -> list[Call]:
@@ -92,7 +98,21 @@ def get_total_mac_number(expr: Any) -> int:
     return total
 
 
+def extract_fused_functions(mod: Any) -> dict[str, Function]:
+    """Return each distinct group of calls that makes a kernel, as a function, by its structural hash."""
+    groups = {}
+    for call in _calls(fuse(main_function(mod))):
+        params = [Var(f"p{position}", arg.checked_type) for position, arg in enumerate(call.args)]
+        group = Function(params, defused(Call(call.op, params, call.attrs)), attrs={"Primitive": 1})
+        groups[str(structural_hash(group))] = group
+    return groups
+
+
 def extract_intermdeiate_expr(mod: Any, expr_id: int) -> IRModule:
     """Return a module that computes the value that is printed as `%expr_id`. The spelling is classic TVM's."""
     values = [node for node in post_order(main_function(mod).body) if not isinstance(node, Var | Constant)]
     return IRModule.from_expr(values[expr_id])
+
+
+__getattr__ = absent.attributes(__name__)
+add_submodules(__name__, "analysis")

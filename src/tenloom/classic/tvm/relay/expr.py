@@ -146,6 +146,11 @@ def _with_attr(function: core.Function, key: Any, value: Any = None) -> core.Fun
     return function._with(function.params, ret_type=function._declared, attrs=attrs)
 
 
+def _without_attr(function: core.Function, key: str) -> core.Function:
+    attrs = {name: value for name, value in function.attrs.items() if name != key}
+    return function._with(function.params, ret_type=function._declared, attrs=attrs)
+
+
 def _astext(graph: Expr | IRModule, show_meta_data: bool = True) -> str:
     if isinstance(graph, IRModule) and not all(isinstance(each, Expr) for each in graph.values()):
         return graph.script()
@@ -170,7 +175,7 @@ _ADDED: dict[type, dict[str, Any]] = {
         "__len__": _field_count,
         "__bool__": lambda call: True,
     },
-    core.Function: {"type_params": (), "with_attr": _with_attr},
+    core.Function: {"type_params": (), "with_attr": _with_attr, "without_attr": _without_attr},
     core.Attributes: {
         "get_int": lambda attrs, name: int(attrs[name]),
         "get_int_tuple": lambda attrs, name: tuple(map(int, attrs[name])),

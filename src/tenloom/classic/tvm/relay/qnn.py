@@ -11,6 +11,7 @@ import numpy as np
 from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.classic.paths import add_submodules
+from tenloom.classic.tvm.relay.transform import _named
 from tenloom.relay import Expr, qnn
 from tenloom.relay.qnn import Encoding, Quantized
 from tenloom.relay.qnn.tensors import centered, checked
@@ -194,5 +195,22 @@ def softmax(x: Expr, scale: Any, zero_point: Any, output_scale: Any, output_zero
     return _stored(qnn.softmax(data, axis, out_dtype="int16"), output_scale, output_zero_point, data.dtype)
 
 
-add_submodules(__name__, "op")
+def avg_pool2d(
+    data: Expr, input_scale: Any, input_zero_point: Any, output_scale: Any, output_zero_point: Any, pool_size: Any,
+    strides: Any, padding: Any, dilation: Any, ceil_mode: bool = False, count_include_pad: bool = True,
+    layout: str = "NHWC", out_layout: str = "",
+) -> Expr:  # fmt: skip
+    """Average the real values of each window."""
+    real = dequantize(data, input_scale, input_zero_point)
+    pooled = relay.nn.avg_pool2d(
+        real, pool_size, strides, dilation, padding, layout, out_layout, ceil_mode, count_include_pad
+    )
+    return quantize(pooled, output_scale, output_zero_point, -1, data.checked_type.dtype)
+
+
+# The operators above are plain calls from the moment that they are made.
+CanonicalizeOps, Legalize = (_named(name, 1) for name in ("QnnCanonicalize", "QnnLegalize"))
+__all__ += ["CanonicalizeOps", "Legalize", "avg_pool2d"]
+
+add_submodules(__name__, "op transform")
 add_submodules(f"{__name__}.op", "qnn")

@@ -7,13 +7,14 @@ from typing import Any
 
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ArgumentError
+from tenloom.classic import absent
 from tenloom.classic.paths import add_submodules
 from tenloom.classic.tvm.relay import _deferred, _layouts, _mixed_precision, _registered, _rewrites
 from tenloom.classic.tvm.relay._gradients import gradient
 from tenloom.classic.tvm.relay.build_module import build_config
 from tenloom.ir.passes import ModulePass, Pass, PassInfo, PrintIR, Sequential, module_pass, pass_decorator
 from tenloom.ir.stmt import IRModule
-from tenloom.relay.expr import Expr, Function
+from tenloom.relay.expr import Call, Expr, Function
 from tenloom.relay.passes import common, constants, fusion, integers, layout, scales, simplify
 from tenloom.relay.visit import rewrite
 
@@ -56,7 +57,7 @@ def _pass(name: str, opt_level: int, *changes: Callable[[Function], Function]) -
 
 
 def _named(name: str, opt_level: int, *changes: Callable[[Function], Function]) -> Callable[[], Pass]:
-    return functools.partial(_pass, name, opt_level, *changes)
+    return lambda: _pass(name, opt_level, *changes)
 
 
 def _everywhere(rule: Callable[[Expr], Expr]) -> Callable[[Any], Any]:
@@ -75,11 +76,9 @@ def FoldConstantExpr(expr: Any, mod: Any = None) -> Any:
 
 FirstOrderGradient = _named("FirstOrderGradient", 0, gradient)
 InferType = _named("InferType", 0)
-FoldConstant = _named("FoldConstant", 2, constants.fold_constants)
 PartialEvaluate = _named("PartialEvaluate", 1, constants.fold_constants)
 SimplifyInference = _named("SimplifyInference", 0, simplify.simplify_inference, _everywhere(_rewrites.without_dropout))
 SimplifyExpr = _named("SimplifyExpr", 0, simplify.simplify)
-EliminateCommonSubexpr = _named("EliminateCommonSubexpr", 3, common.eliminate_common_subexpressions)
 CanonicalizeOps = _named("CanonicalizeOps", 3, _everywhere(_rewrites.bias_as_add))
 AlterOpLayout = _named("AlterOpLayout", 3, _registered.altered, simplify.simplify, layout.move_channels_last)
 DefuseOps = _named("DefuseOps", 3, _everywhere(_rewrites.defused))
@@ -113,6 +112,26 @@ CombineParallelBatchMatmul, CombineParallelConv2D, CombineParallelDense = (
 )
 DynamicToStatic = _named("DynamicToStatic", 2, _deferred.made_static)
 FakeQuantizationToInteger = _named("FakeQuantizationToInteger", 0, integers.compute_in_integers)
+
+
+def EliminateCommonSubexpr(fskip: Callable[[Expr], Any] | None = None) -> Pass:
+    """Merge nodes that compute the same value, except the calls for which `fskip` is true."""
+
+    def merged(function: Function) -> Any:
+        first: dict[Any, Expr] = {}
+
+        def rule(node: Expr, original: Expr) -> Expr:
+            is_kept = fskip is not None and isinstance(node, Call) and fskip(node)
+            return node if is_kept else first.setdefault(common.structure_of(node), node)
+
+        return rewrite(function, rule)
+
+    return _pass("EliminateCommonSubexpr", 3, merged)
+
+
+def FoldConstant(fold_qnn: bool = False) -> Pass:
+    """Compute what depends on constants alone. Quantized operators are plain calls, so they are folded either way."""
+    return _pass("FoldConstant", 2, constants.fold_constants)
 
 
 def Legalize(legalize_map_attr_name: str = _registered.LEGALIZE) -> Pass:
@@ -158,3 +177,4 @@ def RemoveUnusedFunctions(entry_functions: Sequence[str] | None = None) -> Pass:
 
 
 add_submodules(__name__, "transform")
+__getattr__ = absent.attributes(__name__)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tenloom.classic import absent
 from tenloom.classic.paths import add_submodules, adopt
 from tenloom.classic.tvm.relay._deferred import deferring_all
 from tenloom.classic.tvm.relay._registered import register_alter_op_layout, register_legalize
@@ -61,3 +62,4 @@ __all__ += ["annotation", "vision", *adopt(__name__, _further)]
 __all__ += adopt(__name__, _op)
 globals().update(deferring_all(globals()))
 add_submodules(__name__, "algorithm op reduce tensor transform")
+__getattr__ = absent.attributes(__name__)

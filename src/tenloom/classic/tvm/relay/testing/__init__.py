@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tenloom.classic import absent
 from tenloom.classic.paths import add_submodule, add_submodules, adopt
 from tenloom.classic.tvm.relay import analysis, transform
 from tenloom.classic.tvm.relay._gradients import check_grad, gradient
@@ -50,3 +51,4 @@ for _name in _testing.__all__:
     if isinstance(_part := getattr(_testing, _name), ModuleType):
         add_submodule(__name__, _name, _part)
 add_submodules(__name__, "temp_op_attr")
+__getattr__ = absent.attributes(__name__)
