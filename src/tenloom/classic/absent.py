@@ -69,7 +69,8 @@ NAMES = {
         "relay.Clause relay.Constructor relay.GlobalTypeVar relay.Match relay.Pattern* relay.Ref* relay.TypeCall "
         "relay.TypeData relay.TypeVar relay.testing.run_as_python relay.testing.to_python relay.testing.*_nat_* "
         "relay.analysis.detect_feature relay.analysis.Feature relay.transform.Defunctionalization "
-        "relay.transform.EtaExpand relay.transform.LazyGradientInit relay.transform.ToANormalForm* relay.transform.ToCPS"
+        "relay.transform.EtaExpand relay.transform.LazyGradientInit relay.transform.ToANormalForm* "
+        "relay.transform.ToCPS"
     ),
     "A model is built whole, for one target. To add hardware, see docs/accelerators.md.": (
         "relay.device_copy relay.op.device_copy relay.transform.AnnotateTarget relay.transform.MergeCompilerRegions "

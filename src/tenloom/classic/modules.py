@@ -72,7 +72,7 @@ def export_library(module: Module, *args: Any, **options: Any) -> None:
 
 def _preparation(name: str) -> Callable[..., Any]:
     if name != _FLUSH:
-        return get_global_func(name) if name else lambda *args: None  # type: ignore[no-any-return]
+        return get_global_func(name) if name else lambda *args: None
     ballast = np.ones(_BEYOND_CACHES // 8)
     return lambda *args: ballast.sum()
 

@@ -55,7 +55,7 @@ class _Printer:
     def _attributes(self, call: Call) -> Mapping[str, Any]:
         """A default that comes before an argument is shown, or the argument would seem to stand in its place."""
         parameters, shown, is_needed = call.op._signature.parameters, set(), self._complete
-        for name, parameter in reversed(parameters.items()):
+        for name, parameter in reversed(list(parameters.items())):
             is_needed |= name not in call.attrs
             if name in call.attrs and (is_needed or repr(call.attrs[name]) != repr(parameter.default)):
                 shown.add(name)

@@ -32,7 +32,7 @@ def object_file(artifact: Artifact) -> bytes:
 def _as_c(files: Sequence[str], options: Sequence[str]) -> list[str]:
     """Return a driver's arguments, such that one for C++, as cross compilers often are, still reads `.c` files as C."""
     if all(extension(file) in (".c", ".o", ".a", ".so") for file in (*files, *filter(os.path.isfile, options))):
-        options = [option for option in options if not re.fullmatch(r"--?std=\w+\+\+\w+", option)]
+        options = [option for option in options if not re.fullmatch(r"--?std=\w+\+\+\w+", str(option))]
     named = (("-x", "c", file, "-x", "none") if extension(file) == ".c" else (file,) for file in files)
     return [*itertools.chain.from_iterable(named), *options]
 

@@ -42,8 +42,8 @@ def multibox_prior(
     roots = [math.sqrt(ratio) for ratio in ratios[1:]]
     halves = [*((size / 2, size / 2) for size in sizes), *((sizes[0] * x / 2, sizes[0] / x / 2) for x in roots)]
 
-    def side(at: Position) -> Expr:
-        def along(axis: int, extent: Expr, stretch: Any) -> Expr:
+    def side(at: Position) -> Any:
+        def along(axis: int, extent: Expr, stretch: Any) -> Any:
             step = steps[axis] if steps[axis] > 0 else 1.0 / extent.astype("float32")
             half = listed([float(pair[1 - axis]) for pair in halves], at[2], "float32") * stretch
             return (at[axis].astype("float32") + float(offsets[axis])) * step + te.if_then_else(at[3] < 2, -half, half)

@@ -45,7 +45,7 @@ def sparse_reshape(sparse_indices: Tensor, prev_shape: Tensor, new_shape: Tensor
     before, after, (k,) = _strides(old), _strides(new), spans(old.shape)
     flat = define(rows.shape[:1], lambda at: te.sum(rows(*at, k).astype("int64") * before(k), axis=k), "T_flat")
 
-    def coordinate(at: Position) -> Expr:
+    def coordinate(at: Position) -> Any:
         return (flat(at[0]) // te.max(after(at[1]), 1) % te.max(new(at[1]), 1)).astype(rows.dtype)
 
     resolved = define(new.shape, lambda at: new(*at).astype(new_shape.dtype), "T_resolved_shape")

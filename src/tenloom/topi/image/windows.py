@@ -25,7 +25,8 @@ __all__ = ["correlation_nchw", "dilation2d"]
 
 
 def _padded(name: str, data: Tensor, axes: list[int], padding: Any, window: list[Any]) -> Tensor:
-    return pad(data, *(updated([0] * data.ndim, axes, side) for side in window_padding(name, padding, window)))
+    before, after = (updated([0] * data.ndim, axes, side) for side in window_padding(name, padding, window))
+    return pad(data, before, after)
 
 
 def correlation_nchw(

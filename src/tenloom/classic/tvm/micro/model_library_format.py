@@ -13,6 +13,7 @@ from tenloom.classic.tvm.runtime._models import write_archive
 from tenloom.classic.tvm.runtime.params import save_param_dict
 from tenloom.codegen.c.plain_dialect import C99
 from tenloom.codegen.c.source import Names
+from tenloom.relay.printer import to_text
 from tenloom.runtime.c.host import object_code
 from tenloom.runtime.c.sources import Port, Sources
 
@@ -83,7 +84,7 @@ def _model(module: CFactoryModule, now: str) -> tuple[dict[str, Any], dict[str, 
     files: dict[str, Any] = {
         **_code(sources),
         f"parameters/{name}.params": save_param_dict(module.get_params()),
-        f"src/{name}.relay": module.ir_mod.astext(show_meta_data=False),
+        f"src/{name}.relay": to_text(module.ir_mod, with_data=False),
     }
     files |= {f"executor-config/graph/{name}.graph": module.graph_json} if module.executor.name == "graph" else {}
     files |= _interface(module) if module.executor.name == "aot" else {}

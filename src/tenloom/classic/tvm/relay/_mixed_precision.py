@@ -59,7 +59,7 @@ def converted(function: Function, dtype: str, missing_op_mode: int) -> Function:
         }
         return node.op.name not in _NEVER and now == {dtype}
 
-    def rule(node: Any, original: Any) -> Expr:
+    def rule(node: Any, original: Any) -> Any:
         if not isinstance(node, Call | If | HostOp):
             return node
         is_narrow = isinstance(node, Call) and (node.op.name in _ALWAYS or follows(node, original))

@@ -13,6 +13,7 @@ from tenloom.classic.tvm.relay.backend.executor_factory import nesting_of
 from tenloom.classic.tvm.runtime._models import Library
 from tenloom.classic.tvm.runtime.vm import Executable
 from tenloom.ir import expr as scalar
+from tenloom.ir.stmt import Requirement
 from tenloom.ir.visit import substitute
 from tenloom.relay.control import flat_tuple
 from tenloom.relay.expr import Call, Expr, Function, Tuple, Var
@@ -97,7 +98,8 @@ class SpecializingExecutable(Executable):
                 return node
             return Call(node.op, node.args, {name: _with_sizes(each, sizes) for name, each in node.attrs.items()})
 
-        return Function(inputs, rewrite(bind(self._function.body, values), rule), attrs=self._function.attrs)
+        checks = [Requirement(substitute(each.condition, sizes), each.message) for each in self._function.requirements]
+        return self._function._with(inputs, [rewrite(bind(self._function.body, values), rule)], requirements=checks)
 
     def _library_for(self, tensors: Sequence[Any]) -> Library:
         shapes = tuple(tuple(map(int, np.shape(each))) for each in tensors)

@@ -21,7 +21,7 @@ def _call(name: str, args: Sequence[Expr], attrs: Mapping[str, Any]) -> Any:
     if own is not None and len(own._signature.parameters) == len(args) + len(attrs):
         return call_operator(name, args, attrs)
     if name == "variance" and len(args) == 2:
-        return op.variance(args[0], with_mean=args[1], **attrs)  # type: ignore[attr-defined]
+        return op.variance(args[0], with_mean=args[1], **attrs)
     home, path = (qnn, name.removeprefix("qnn.")) if name.startswith("qnn.") else (op, name)
     try:
         classic = operator.attrgetter(path)(home)
@@ -48,9 +48,9 @@ def parse(
 ) -> IRModule:
     """Read a module, add it to `init_module`, and infer its types. The table has the values of `meta[kind][n]`."""
     found = Parser(source, source_name, _call, init_meta_table).read()
-    return InferType()(
-        IRModule({**(init_module or {}), **(IRModule.from_expr(found) if isinstance(found, Expr) else found)})
-    )
+    functions = IRModule.from_expr(found) if isinstance(found, Expr) else found
+    module: IRModule = InferType()(IRModule({**(init_module or {}), **functions}))
+    return module
 
 
 def fromtext(source: str, source_name: str = "from_string") -> IRModule:

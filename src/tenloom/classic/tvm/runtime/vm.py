@@ -94,7 +94,7 @@ class VirtualMachine:
 
     def __init__(self, exe: Executable | Library, device: Device | Sequence[Device]) -> None:
         self._executable = exe if isinstance(exe, Executable) else Executable(exe)
-        self._device = [require(each) for each in (device if isinstance(device, list | tuple) else [device])]
+        self._device = [require(each) for each in (device if isinstance(device, Sequence) else [device])]
         self._is_set = False
 
     @functools.cached_property

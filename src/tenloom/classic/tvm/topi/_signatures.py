@@ -57,7 +57,7 @@ def dft(re_data: Tensor, im_data: Tensor, inverse: Any = False) -> list[Tensor]:
     return [topi.squeeze(part, -1) for part in topi.split(both, 2, -1)]
 
 
-def argwhere(output_shape: Any, condition: Tensor) -> Tensor:
+def argwhere(output_shape: Any, condition: Tensor) -> Any:
     """Return a row of int32 for the position of each element that is not 0. `output_shape.shape` says how many."""
     mask = mapped(condition, lambda value: value.astype("bool"), "T_mask")
     return topi.cast(topi.transpose(selection.argwhere(mask, output_shape.shape[0])), "int32")
