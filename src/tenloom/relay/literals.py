@@ -80,7 +80,10 @@ class Literals:
             if name not in _FUNCTIONS:
                 raise tokens.error(f"{name} cannot be read in an attribute or a size")
             return _FUNCTIONS[name](*tokens.listed(self.value, ")"))  # type: ignore[operator]
-        return WORDS[name] if name in WORDS else self._sizes.setdefault(name, SizeVar(name))
+        if name in WORDS:
+            return WORDS[name]
+        # The printer numbers the sizes from `Any()`, to tell them apart.
+        return self._sizes.setdefault(name, types.Any() if re.fullmatch(r"any(_\d+)?", name) else SizeVar(name))
 
     def type(self) -> types.Type:
         """Read a type: `int8[4, n]`, `Tensor[(4, n), int8]`, a bare dtype, or a tuple of types."""
