@@ -60,7 +60,7 @@ def test_an_arm_board_gets_arm_code(board):
     assert "fadd" in text and "xmm" not in text
 
 
-@pytest.mark.parametrize(("board", "why"), [("rasp3b", "32-bit"), ("pynq", "32-bit"), ("rasp9", "no Arm board")])
+@pytest.mark.parametrize(("board", "why"), [("rasp9", "no Arm board")])
 def test_an_arm_board_that_is_not_supported_is_refused(board, why):
     with pytest.raises(tvm.TVMError, match=why):
         tvm.target.arm_cpu(board)

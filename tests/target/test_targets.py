@@ -87,8 +87,9 @@ def test_llvm_knows_every_cpu_feature_and_system_that_is_accepted():
         for arch in cpus.CPUS:
             options = [f"-mcpu={name}" for name in cpus.CPUS[arch]]
             options += [f"-mattr=+{name}" for name in cpus.FEATURES[arch]]
-            options = [f"-mtriple={arch}-linux-gnu {option}" for option in options]
+            options = [f"-mtriple={arch}-linux-gnu{'eabihf' * (arch == 'arm')} {option}" for option in options]
             systems = "apple-darwin23.1.0 pc-windows-msvc linux-android24 unknown-linux-musl none-elf unknown-freebsd"
+            systems = {"arm": "linux-eabi linux-android linux-musleabihf", "riscv64": "linux-musl"}.get(arch, systems)
             for option in options + [f"-mtriple={arch}-{system}" for system in systems.split()]:
                 tenloom.build(te.create_schedule(out.op), [out], f"llvm {option}")
     """

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from tenloom.base.errors import TenloomError
+from tenloom.target.target import register_kind
 
 _HOME = "tenloom.classic.tvm."
 
@@ -64,6 +65,7 @@ NAMES = {
         "tir.tensor_intrin.cuda.get_mma_* tir.tensor_intrin.cuda.get_ldmatrix_* tir.tensor_intrin.arm_cpu.ARM_SME_* "
         "tir.tensor_intrin.rocm.ROCM_MFMA_* tir.ptx_* tir.mma_*"
     ),
+    _BACK_ENDS: "target.hexagon",
     _CONVERT: "relay.frontend.from_*",
     _FIRST_ORDER: (
         "relay.Clause relay.Constructor relay.GlobalTypeVar relay.Match relay.Pattern* relay.Ref* relay.TypeCall "
@@ -78,6 +80,12 @@ NAMES = {
     ),
     _REMOTE: "rpc.PopenSession rpc.Server",
 }
+
+# Kinds of target that can be named, as logs and tables do, and for which `build` says that there is no back end.
+TARGET_KINDS = {
+    "aocl": "aocl hls", "aocl_sw_emu": "aocl hls", "hexagon": "hexagon cpu", "metal": "metal gpu", "nvptx": "cuda gpu",
+    "rocm": "rocm gpu", "sdaccel": "sdaccel hls", "stackvm": "cpu", "vulkan": "vulkan gpu", "webgpu": "webgpu gpu",
+}  # fmt: skip
 
 # The questions whose true answer is no, with which programs decide whether to use a part.
 _PROBES = (
@@ -175,5 +183,8 @@ def attributes(module: str) -> Callable[[str], Any]:
 
 
 def install() -> None:
-    """Make the absent modules importable. A real module of the same name comes first."""
+    """Make the absent modules and kinds of target known. A real module of the same name comes first."""
     sys.meta_path.append(_Finder())
+    options: dict[str, Callable[[Any], Any]] = {"mcpu": str, "mtriple": str, "mattr": str, "max_num_threads": int}
+    for kind, keys in TARGET_KINDS.items():
+        register_kind(kind, keys.split(), {**options, "thread_warp_size": int, "max_shared_memory_per_block": int})

@@ -26,12 +26,12 @@ POLICY = Policy(lambda dtype: CACHE_LINE_BYTES, gap=5 * CACHE_LINE_BYTES, effort
 
 # While profiling, all the time since the last lap goes to a layer, so the layers add up to the run.
 _LAP = f"""define internal void @tenloom.lap(ptr %scratch, i64 %slot, i64 %operations, i64 %bytes) #0 {{
-  %times.cell = getelementptr ptr, ptr %scratch, i64 {TIMES}
+  %times.cell = getelementptr i64, ptr %scratch, i64 {TIMES}
   %times = load ptr, ptr %times.cell
   %off = icmp eq ptr %times, null
   br i1 %off, label %done, label %record
 record:
-  %clock.cell = getelementptr ptr, ptr %scratch, i64 {CLOCK}
+  %clock.cell = getelementptr i64, ptr %scratch, i64 {CLOCK}
   %clock = load ptr, ptr %clock.cell
   %now = call i64 %clock()
   %before = load i64, ptr %times

@@ -95,7 +95,7 @@ def remember(key: str, content: bytes) -> None:
 def compiled(text: str, machine: Machine, *, optimize: bool = True, passes: llvm.Passes = "all") -> Artifact:
     """Compile LLVM IR, unless the same IR has been compiled in the same way before."""
     machine = replace(machine, features=cpus.needed_by(text, machine.features))
-    features = tuple(sorted(machine.features))
+    features, optimize = tuple(sorted(machine.features)), optimize and machine.optimizes
     key = repr((FORMAT_VERSION, llvm.binding().llvm_version_info, features, optimize, passes, text))
     for artifact in find_artifacts(recall(key) or b"", "the compile cache"):
         return artifact

@@ -94,7 +94,7 @@ class Foreign:
 
     def _arch_names(self) -> tuple[str, ...]:
         arch = arch_of(self._machine.triple)
-        return (arch, "arm64") if arch == "aarch64" else (arch,)
+        return {"aarch64": (arch, "arm64"), "arm": (arch, "armv7", "armv7a", "armv7l")}.get(arch, (arch,))
 
     def add_import(self, text: str) -> None:
         """Make the functions that some LLVM IR defines callable."""

@@ -12,9 +12,10 @@
 ${HEADER}
 ${SYSTEM}
 
-/* The calling convention of kernels. */
+/* The calling convention of kernels. A word has 8 bytes, even where a pointer has 4. */
+#define WORD __attribute__((aligned(8)))
 typedef struct {
-    const void *data;
+    WORD const void *data;
     const int64_t *shape;
     uint32_t rank, dtype;
 } Argument;
@@ -22,12 +23,13 @@ typedef struct {
 typedef int32_t Task(void *closure, int64_t begin, int64_t end);
 
 typedef struct {
-    int32_t (*parallel_for)(Task *task, void *closure, int64_t count);
-    void *(*acquire)(int64_t bytes);
-    void (*release)(void *memory);
-    uint32_t fault, layer; /* Both count from one. */
+    WORD int32_t (*parallel_for)(Task *task, void *closure, int64_t count);
+    WORD void *(*acquire)(int64_t bytes);
+    WORD void (*release)(void *memory);
+    WORD uint32_t fault; /* This and the layer count from one. */
+    uint32_t layer;
     int64_t values[2];
-    void *python;
+    WORD void *python;
 } Context;
 
 typedef int32_t Entry(const Argument *arguments, int64_t count, Context *context);

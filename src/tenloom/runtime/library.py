@@ -47,16 +47,20 @@ _RUNTIME_SYMBOLS = (
     "nanoseconds",
 )
 # How Linux reports each feature beyond the baseline. A version of the architecture is known by one that it added.
-_ARM_CAPABILITIES = {
-    "crc": ("AT_HWCAP", 7),
-    "v8.1a": ("AT_HWCAP", 12),
-    "v8.2a": ("AT_HWCAP", 16),
-    "v8.3a": ("AT_HWCAP", 13),
-    "v8.4a": ("AT_HWCAP", 27),
-    "fullfp16": ("AT_HWCAP", 10),
-    "dotprod": ("AT_HWCAP", 20),
-    "i8mm": ("AT_HWCAP2", 13),
-    "bf16": ("AT_HWCAP2", 14),
+_CAPABILITIES = {
+    "aarch64": {
+        "crc": ("AT_HWCAP", 7),
+        "v8.1a": ("AT_HWCAP", 12),
+        "v8.2a": ("AT_HWCAP", 16),
+        "v8.3a": ("AT_HWCAP", 13),
+        "v8.4a": ("AT_HWCAP", 27),
+        "fullfp16": ("AT_HWCAP", 10),
+        "dotprod": ("AT_HWCAP", 20),
+        "i8mm": ("AT_HWCAP2", 13),
+        "bf16": ("AT_HWCAP2", 14),
+    },
+    "arm": {"neon": ("AT_HWCAP", 12), "vfp4": ("AT_HWCAP", 16), "hwdiv-arm": ("AT_HWCAP", 17)},
+    "riscv64": {"v": ("AT_HWCAP", 21)},
 }
 
 
@@ -131,7 +135,7 @@ def _feature_tests(arch: str, features: Sequence[str]) -> str:
     if arch == "x86_64":
         tests = {each: f'(__builtin_cpu_init(), __builtin_cpu_supports("{each}"))' for each in features}
     else:
-        tests = {each: f"getauxval({word}) >> {bit} & 1" for each, (word, bit) in _ARM_CAPABILITIES.items()}
+        tests = {each: f"getauxval({word}) >> {bit} & 1" for each, (word, bit) in _CAPABILITIES[arch].items()}
     return "\n".join(f'    require({tests[each]}, "{each}");' for each in features if each in tests)
 
 

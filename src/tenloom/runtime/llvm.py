@@ -37,6 +37,7 @@ def _parsed(text: str, triple: str, features: Sequence[str], level: int = 2) -> 
         opt=level,
         reloc="pic",
         codemodel="small",
+        abiname=cpus.RISCV_ABI if arch_of(triple) == "riscv64" else "",
     )
     # A context of its own, since the global one never frees its constants and types.
     with backend, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:

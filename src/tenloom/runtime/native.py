@@ -51,6 +51,8 @@ _RESERVES = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ct
 _PAUSES = {
     "x86_64": ("call void @llvm.x86.sse2.pause()", "declare void @llvm.x86.sse2.pause()"),
     "aarch64": ("call void @llvm.aarch64.isb(i32 15)", "declare void @llvm.aarch64.isb(i32)"),
+    "arm": ("call void @llvm.arm.hint(i32 1)", "declare void @llvm.arm.hint(i32)"),
+    "riscv64": ("fence acquire", ""),  # `pause` is an extension.
 }
 
 # The files that need no Python.

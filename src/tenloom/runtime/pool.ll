@@ -11,10 +11,11 @@
 
 ; The epoch, which is odd while the job is being written; its task, closure, iterations, shares and status; the worker
 ; before the team's first << 32 | the team's threads; and the shares, each on cache lines of its own.
-%team = type { i64, ptr, ptr, i64, i64, i32, i64, [72 x i8], [$MAX_THREADS x [16 x i64]] }
+; Pointers have 64-bit fields on every machine, since a job is copied by words.
+%team = type { i64, i64, i64, i64, i64, i32, i64, [72 x i8], [$MAX_THREADS x [16 x i64]] }
 ; One thread's copy of a job: the team's first five fields; the team; the worker's number and its seat; the units of a
 ; share; and the iterations of a unit, as a whole number and a fraction. Fractions have 32 bits, to spare divisions.
-%job = type { i64, ptr, ptr, i64, i64, ptr, i64, i16, i64, i64, i64 }
+%job = type { i64, i64, i64, i64, i64, ptr, i64, i16, i64, i64, i64 }
 %worker = type { i64, ptr }                ; not started (0), awake (1) or asleep (2); the monitor that it sleeps on
 
 @workers = internal global [$MAX_THREADS x %worker] zeroinitializer, align 128

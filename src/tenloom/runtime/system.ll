@@ -1,4 +1,5 @@
 ; All that the native runtime asks of the operating system, here for POSIX. The other files call only these functions.
+; Where C has a `size_t`, a `long` or a key, this has a `ptr`, which is as wide on 32-bit and 64-bit machines alike.
 
 %monitor = type { [128 x i8], [128 x i8] }  ; a mutex, and a condition that threads wait for under it
 
@@ -12,15 +13,15 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_signal(ptr)
 declare i32 @pthread_key_create(ptr, ptr)
-declare ptr @pthread_getspecific(i64)
-declare i32 @pthread_setspecific(i64, ptr)
+declare ptr @pthread_getspecific(ptr)
+declare i32 @pthread_setspecific(ptr, ptr)
 declare i32 @sched_yield()
-declare extern_weak i32 @sched_setaffinity(i32, i64, ptr)
+declare extern_weak i32 @sched_setaffinity(i32, ptr, ptr)
 declare i32 @usleep(i32)
 declare i32 @clock_gettime(i32, ptr)
-declare i64 @sysconf(i32)
-declare i32 @posix_memalign(ptr, i64, i64)
-declare i32 @madvise(ptr, i64, i32)
+declare ptr @sysconf(i32)
+declare i32 @posix_memalign(ptr, ptr, ptr)
+declare i32 @madvise(ptr, ptr, i32)
 declare void @free(ptr)
 
 ; The system may refuse, and then the function is never called.
@@ -50,7 +51,8 @@ define internal void @set_affinity(ptr %mask, i64 %bytes) {
   %both = and i1 %possible, %given
   br i1 %both, label %set, label %done
 set:
-  call i32 %function(i32 0, i64 %bytes, ptr %mask)
+  %size = inttoptr i64 %bytes to ptr
+  call i32 %function(i32 0, ptr %size, ptr %mask)
   br label %done
 done:
   ret void
@@ -102,31 +104,35 @@ define internal void @create_local(ptr %key.slot, ptr %destructor) {
 }
 
 define internal ptr @get_local(ptr %key.slot) {
-  %key = load i64, ptr %key.slot
-  %value = call ptr @pthread_getspecific(i64 %key)
+  %key = load ptr, ptr %key.slot
+  %value = call ptr @pthread_getspecific(ptr %key)
   ret ptr %value
 }
 
 define internal void @set_local(ptr %key.slot, ptr %value) {
-  %key = load i64, ptr %key.slot
-  call i32 @pthread_setspecific(i64 %key, ptr %value)
+  %key = load ptr, ptr %key.slot
+  call i32 @pthread_setspecific(ptr %key, ptr %value)
   ret void
 }
 
 define i64 @tenloom_nanoseconds() {
-  %time = alloca [2 x i64]
+  %time = alloca [2 x ptr]
   call i32 @clock_gettime(i32 $MONOTONIC_CLOCK, ptr %time)
-  %parts = load [2 x i64], ptr %time
-  %seconds = extractvalue [2 x i64] %parts, 0
-  %fraction = extractvalue [2 x i64] %parts, 1
+  %parts = load [2 x ptr], ptr %time
+  %seconds.long = extractvalue [2 x ptr] %parts, 0
+  %seconds = ptrtoint ptr %seconds.long to i64
+  %fraction.long = extractvalue [2 x ptr] %parts, 1
+  %fraction = ptrtoint ptr %fraction.long to i64
   %whole = mul i64 %seconds, 1000000000
   %now = add i64 %whole, %fraction
   ret i64 %now
 }
 
 define internal i64 @physical_bytes() {
-  %pages = call i64 @sysconf(i32 $PHYSICAL_PAGES)
-  %page = call i64 @sysconf(i32 $PAGE_SIZE)
+  %pages.long = call ptr @sysconf(i32 $PHYSICAL_PAGES)
+  %pages = ptrtoint ptr %pages.long to i64
+  %page.long = call ptr @sysconf(i32 $PAGE_SIZE)
+  %page = ptrtoint ptr %page.long to i64
   %bytes = mul i64 %pages, %page
   ret i64 %bytes
 }
@@ -134,7 +140,13 @@ define internal i64 @physical_bytes() {
 ; Returns null if there is no memory.
 define internal ptr @allocate(i64 %bytes, i64 %alignment) {
   %slot = alloca ptr
-  %error = call i32 @posix_memalign(ptr %slot, i64 %alignment, i64 %bytes)
+  ; More than a `size_t` holds becomes the most that it does, which is refused.
+  %most = ptrtoint ptr inttoptr (i64 -1 to ptr) to i64
+  %fits = icmp ule i64 %bytes, %most
+  %asked = select i1 %fits, i64 %bytes, i64 -1
+  %size = inttoptr i64 %asked to ptr
+  %multiple = inttoptr i64 %alignment to ptr
+  %error = call i32 @posix_memalign(ptr %slot, ptr %multiple, ptr %size)
   %fine = icmp eq i32 %error, 0
   %memory = load ptr, ptr %slot
   %result = select i1 %fine, ptr %memory, ptr null
@@ -146,7 +158,8 @@ define internal ptr @allocate_huge_pages(i64 %bytes) {
   %missing = icmp eq ptr %memory, null
   br i1 %missing, label %done, label %advise
 advise:
-  call i32 @madvise(ptr %memory, i64 %bytes, i32 $HUGE_PAGE_ADVICE)
+  %size = inttoptr i64 %bytes to ptr
+  call i32 @madvise(ptr %memory, ptr %size, i32 $HUGE_PAGE_ADVICE)
   br label %done
 done:
   ret ptr %memory

@@ -45,14 +45,33 @@ FEATURES: dict[str, dict[str, tuple[str, ...]]] = {
         "i8mm": ("neon",),
         "bf16": ("neon",),
     },
+    "arm": {
+        "neon": (),
+        "v7": (),
+        "vfp3": (),
+        "thumb2": (),
+        "vfp4": (),
+        "hwdiv-arm": (),
+    },
+    "riscv64": {
+        **dict.fromkeys(("64bit", "m", "a", "f", "d", "c"), ()),
+        "unaligned-scalar-mem": (),  # Linux allows it on every CPU. Without it, arguments are read a byte at a time.
+        "v": (),
+    },
 }
 
 # Code needs these only if it names one of their instructions, so that it still runs on the CPUs just before them.
 ON_DEMAND = frozenset({"avx512bf16", "bf16"})
 _BFLOAT16_INSTRUCTION = re.compile(r"(@llvm\.| asm )[^(\n]*bf(16|cvt|dot|m)")
 
-BASELINE_CPU = {"x86_64": "x86-64", "aarch64": "generic"}
-BASELINE_FEATURES = {"x86_64": ("sse2",), "aarch64": ("neon",)}
+BASELINE_CPU = {"x86_64": "x86-64", "aarch64": "generic", "arm": "generic", "riscv64": "generic-rv64"}
+BASELINE_FEATURES = {
+    "x86_64": ("sse2",),
+    "aarch64": ("neon",),
+    "arm": ("neon", "v7", "vfp3", "thumb2"),
+    "riscv64": ("64bit", "m", "a", "f", "d", "c", "unaligned-scalar-mem"),
+}
+RISCV_ABI = "lp64d"  # That of every Linux distribution.
 
 _V2 = ("sse4.2", "popcnt")
 _V3 = (*_V2, "avx2", "fma", "f16c", "bmi", "bmi2")
@@ -81,6 +100,14 @@ _FAMILIES: dict[str, list[tuple[str, tuple[str, ...], int]]] = {
         ("cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78", ("dotprod", "fullfp16"), 256 * _KIB),
         ("cortex-x1 neoverse-n1 apple-m1 apple-m2 apple-m3 apple-m4", ("dotprod", "fullfp16"), 1024 * _KIB),
         ("neoverse-n2 neoverse-v1 neoverse-v2", ("dotprod", "fullfp16", "i8mm", "bf16"), 1024 * _KIB),
+    ],
+    "arm": [
+        ("generic cortex-a8 cortex-a9", (), 256 * _KIB),
+        ("cortex-a7 cortex-a15 cortex-a17 cortex-a35 cortex-a53 cortex-a72", ("vfp4", "hwdiv-arm"), 256 * _KIB),
+    ],
+    "riscv64": [
+        ("generic-rv64 rocket-rv64 sifive-u54 sifive-u74", (), 256 * _KIB),
+        ("sifive-x280 sifive-p670 spacemit-x60", ("v",), 256 * _KIB),
     ],
 }
 

@@ -16,12 +16,16 @@ MAX_THREADS = 256
 PLANNED_THREADS = 16
 CACHE_LINE_BYTES = 64
 
-_ARCH_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
+_ARCH_ALIASES = {"amd64": "x86_64", "arm64": "aarch64", **dict.fromkeys(("armv7", "armv7a", "armv7l", "armv8l"), "arm")}
 # What may follow the architecture. LLVM aborts on some other systems, and some have 32-bit pointers.
 _PLATFORM = re.compile(
     r"(-(unknown|pc|apple|none|redhat|suse|alpine|conda|poky|w64))?"
     r"-(linux|darwin|macosx?|ios|freebsd|windows|none)[0-9.]*(-(gnu|musl|android[0-9]*|msvc|elf))?"
 )
+_PLATFORMS = {
+    "arm": re.compile(r"(-(unknown|none|poky))?-linux-((gnu|musl)?eabi(hf)?|android(eabi)?[0-9]*)"),
+    "riscv64": re.compile(r"(-(unknown|poky))?-linux(-(gnu|musl))?"),
+}
 
 
 @dataclass(frozen=True)
@@ -36,10 +40,11 @@ class Machine:
     cores: int = field(compare=False, repr=False)  # Those that tuning measures on. No code depends on them.
     gpu: Gpu | None = None  # The one that it launches kernels on, if they do not run on itself.
     threads: int = PLANNED_THREADS  # What the automatic rules cut work for. It is 1 within a task.
+    optimizes: bool = True  # Whether LLVM's optimizer runs.
 
     @property
     def arch(self) -> str:
-        """`x86_64`, `aarch64`, or `c` for whatever compiles the C."""
+        """`x86_64`, `aarch64`, `arm`, `riscv64`, or `c` for whatever compiles the C."""
         return arch_of(self.triple)
 
     @property
@@ -55,12 +60,14 @@ class Machine:
     @property
     def vector_registers(self) -> int:
         """How many vector registers there are."""
-        return 32 if self.features & {"avx512f", "neon"} else 16
+        if self.arch == "riscv64":
+            return 32 if "v" in self.features else 8  # Four scalar registers then stand for each.
+        return 32 if "avx512f" in self.features or self.arch == "aarch64" else 16
 
     @property
     def has_fma(self) -> bool:
         """Whether a multiply and an add can be one instruction."""
-        return bool(self.features & {"fma", "neon"})
+        return "fma" in self.features or self.arch in ("aarch64", "riscv64")
 
     @property
     def converts_half(self) -> bool:
@@ -175,13 +182,30 @@ def describe_for_c(cpu: str | None, attributes: Sequence[str], architecture: str
     return Machine(embedded.TRIPLE, cpu, features, 32768, 32768, 1)
 
 
+def with_abi(machine: Machine, float_abi: str | None, abi: str | None) -> Machine:
+    """Return a machine whose calls pass floats as `-mfloat-abi` and `-mabi` say."""
+    if abi is not None and (machine.arch, abi) != ("riscv64", cpus.RISCV_ABI):
+        raise TargetError.here(f"-mabi={abi} is not supported", f"It can only be {cpus.RISCV_ABI}, for riscv64.")
+    if float_abi not in (None, "hard", "soft", "softfp"):
+        raise _unknown("float ABI", str(float_abi), ("hard", "soft", "softfp"))
+    if float_abi is None or (machine.arch != "arm" and float_abi == "hard"):
+        return machine
+    if machine.arch != "arm" or ("android" in machine.triple and float_abi == "hard"):
+        raise TargetError.here(f"-mfloat-abi={float_abi} does not apply to {machine.triple}", "Leave it out.")
+    return replace(machine, triple=machine.triple.removesuffix("hf") + ("hf" if float_abi == "hard" else ""))
+
+
 def describe(triple: str | None, cpu: str | None, attributes: Sequence[str], cores: int | None) -> Machine:
     """Return the machine that target options name. What they leave out is taken from the host."""
     machine = host()
     triple = triple or machine.triple
     arch = _supported_arch(triple)
-    if triple != machine.triple and not _PLATFORM.fullmatch(triple, len(triple.partition("-")[0])):
-        raise TargetError(explain(f"unsupported triple {triple!r}", user_line(), f"Write it like {arch}-linux-gnu."))
+    spelled, dash, platform = triple.partition("-")
+    if triple != machine.triple and not _PLATFORMS.get(arch, _PLATFORM).fullmatch(dash + platform):
+        example = "armv7l-linux-gnueabihf" if arch == "arm" else f"{arch}-linux-gnu"
+        raise TargetError(explain(f"unsupported triple {triple!r}", user_line(), f"Write it like {example}."))
+    if spelled in ("arm", "armv8l"):  # LLVM takes the version from the triple, and the baseline is Armv7-A.
+        triple = f"armv7l-{platform}"
     if cpu == "native" and arch != machine.arch:
         raise TargetError(explain(f"-mcpu=native does not apply to {triple}", user_line(), "Name the CPU."))
     if cpu not in (None, "native") or arch != machine.arch:

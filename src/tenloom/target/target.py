@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tenloom.base.errors import TargetError, explain, user_line
-from tenloom.target import gpu
-from tenloom.target.machine import MAX_THREADS, Machine, describe, describe_for_c
+from tenloom.target import gpu, tags
+from tenloom.target.machine import MAX_THREADS, Machine, describe, describe_for_c, with_abi
 
 _GPU_LIMITS = {
     "cuda": {"max_num_threads": 1024, "thread_warp_size": 32},
@@ -24,19 +24,23 @@ def _list(value: Any) -> list[str]:
 
 _Options = dict[str, Callable[[Any], Any]]
 _COMMON_OPTIONS: _Options = {"device": str, "keys": _list, "model": str}
-_CPU_OPTIONS: _Options = {**_COMMON_OPTIONS, "mtriple": str, "mcpu": str, "mattr": _list, "num-cores": int}
+_CPU_OPTIONS: _Options = {
+    **_COMMON_OPTIONS, "mtriple": str, "mcpu": str, "mattr": _list, "num-cores": int, "mfloat-abi": str, "mabi": str,
+    "opt-level": int, "jit": str, "system-lib": int,
+}  # fmt: skip
 _GPU_OPTIONS: _Options = {**_COMMON_OPTIONS, "arch": str, "thread_warp_size": int, **dict.fromkeys(gpu.OPTIONS, int)}
 
 # For each kind of target: its keys, and what reads each of its options.
 _KINDS: dict[str, tuple[list[str], _Options]] = {
     "llvm": (["cpu"], _CPU_OPTIONS),
-    "c": (["cpu"], {**_COMMON_OPTIONS, "mcpu": str, "march": str, "mattr": _list}),
+    "c": (["cpu"], {**_COMMON_OPTIONS, "mcpu": str, "march": str, "mattr": _list, "system-lib": int}),
     "cuda": (["cuda", "gpu"], _GPU_OPTIONS),
     "opencl": (["opencl", "gpu"], _GPU_OPTIONS),
 }
 
 # Options of old target strings, which survive in tuning logs. Off, they ask for nothing.
 _RETIRED_SWITCHES = ("link-params", "system-lib", "unpacked-api")
+_VALUES: dict[str, tuple[Any, ...]] = {"opt-level": (0, 1, 2, 3), "jit": ("mcjit", "orcjit"), "system-lib": (1,)}
 _RENAMED = {"target": "mtriple"}
 
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
@@ -64,6 +68,8 @@ def _parse(text: str) -> dict[str, Any]:
         except ValueError as error:
             raise _refuse(f"the target {text!r} is not valid JSON: {error}") from None
     kind, *words = text.split() or [""]
+    if "/" in kind or kind in tags.TAGS:
+        kind, *words = *tags.target_of(kind).split(), *words
     options: dict[str, Any] = {"kind": "c", "mcpu": kind} if kind.startswith("cortex-m") else {"kind": kind}
     while words:
         word = words.pop(0)
@@ -79,7 +85,8 @@ def _parse(text: str) -> dict[str, Any]:
 class Target:
     """What to compile for. Plain `llvm` is the machine that this process runs on.
 
-    `c` is portable C, and `cortex-m4` is short for `c -mcpu=cortex-m4`.
+    `c` is portable C, and `cortex-m4` is short for `c -mcpu=cortex-m4`. A tag, such as
+    `raspberry-pi/4b-aarch64`, is short for a known machine's options.
     Inside `with Target(...)`, it is the default for `build`, `kernel` and `auto_schedule`.
     """
 
@@ -93,6 +100,8 @@ class Target:
         if not isinstance(target, str | Mapping):
             raise _refuse(f"{target!r} is not a target", 'Pass a string such as "llvm".')
         options = _parse(target) if isinstance(target, str) else dict(target)
+        if "tag" in options and "kind" not in options:
+            options = {**_parse(tags.target_of(options.pop("tag"))), **options}
         kind = options.pop("kind", "")
         if not isinstance(kind, str) or kind not in _KINDS:
             raise _refuse(f"unknown kind of target {kind!r}", f"The kinds are: {', '.join(_KINDS)}.")
@@ -172,7 +181,9 @@ class Target:
         if self.kind.name != "llvm":
             raise _refuse(f"this needs a CPU or a GPU target, not {self.kind.name}", 'Use "llvm".')
         attrs = self.attrs
-        return describe(attrs.get("mtriple"), attrs.get("mcpu"), attrs.get("mattr", ()), attrs.get("num-cores"))
+        machine = describe(attrs.get("mtriple"), attrs.get("mcpu"), attrs.get("mattr", ()), attrs.get("num-cores"))
+        machine = with_abi(machine, attrs.get("mfloat-abi"), attrs.get("mabi"))
+        return replace(machine, optimizes=attrs.get("opt-level") != 0)
 
     @staticmethod
     def current(allow_none: bool = True) -> Target | None:
@@ -215,6 +226,8 @@ def _converted(options: Mapping[str, Any], known: Mapping[str, Callable[[Any], A
             converted[name] = known[name](value)
         except (TypeError, ValueError):
             raise _refuse(f"-{name} must be an integer, not {value!r}") from None
+        if converted[name] not in _VALUES.get(name, [converted[name]]):
+            raise _refuse(f"-{name} cannot be {value}", f"It can be: {', '.join(map(str, _VALUES[name]))}.")
     return converted
 
 

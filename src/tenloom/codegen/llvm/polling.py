@@ -15,11 +15,11 @@ _LANES_PER_ITERATION = 64
 # A caller in C leaves Python's entry null, and has nothing after it. Python gives an alarm only on its main thread.
 _FIND_ALARM = f"""@tenloom.calm = private constant i32 0
 define internal ptr @tenloom.alarm(ptr %context) alwaysinline #0 {{
-  %python.slot = getelementptr ptr, ptr %context, i64 {Service.CALL_PYTHON.value}
+  %python.slot = getelementptr i64, ptr %context, i64 {Service.CALL_PYTHON.value}
   %python = load ptr, ptr %python.slot, !invariant.load !{{}}
   %from.python = icmp ne ptr %python, null
   %past = zext i1 %from.python to i64
-  %slot = getelementptr ptr, ptr %python.slot, i64 %past
+  %slot = getelementptr i64, ptr %python.slot, i64 %past
   %given = load ptr, ptr %slot, !invariant.load !{{}}
   %none = icmp eq ptr %given, null
   %alarm = select i1 %none, ptr @tenloom.calm, ptr %given

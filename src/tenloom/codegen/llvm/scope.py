@@ -91,7 +91,7 @@ class Service(enum.IntEnum):
 
 def service(builder: Builder, which: Service) -> str:
     """Return the address of one of the runtime's functions."""
-    return builder.pure(f"load ptr, ptr {builder.pure(f'getelementptr ptr, ptr %context, i64 {which.value}')}")
+    return builder.pure(f"load ptr, ptr {builder.pure(f'getelementptr i64, ptr %context, i64 {which.value}')}")
 
 
 # The first fault wins, so that its status and its values belong together.

@@ -19,7 +19,7 @@ _LANES = 16
 def fits_registers(machine: Machine, buffer: Buffer) -> bool:
     """Tell whether a buffer is such a table, on a machine that can permute it."""
     is_table = dtypes.size_of(buffer.dtype) == 1 and constant_value(ops.product(buffer.shape)) == _ENTRIES
-    return is_table and not buffer.strides and bool(machine.features & {"avx512f", "neon"})
+    return is_table and not buffer.strides and ("avx512f" in machine.features or machine.arch == "aarch64")
 
 
 def _with_avx512(builder: Builder, table: Pointer, positions: Value) -> Value:

@@ -1,12 +1,16 @@
 """`tvm.target.target`."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tenloom.base.errors import TargetError
 from tenloom.target import Target
+from tenloom.target.target import TargetKind
 
-__all__ = ["Target", "arm_cpu", "create", "cuda", "current_target", "micro", "rasp", "vta"]
+__all__ = [
+    "Target", "TargetKind", "adreno", "arm_cpu", "bifrost", "create", "cuda", "current_target", "intel_graphics",
+    "mali", "micro", "rasp", "riscv_cpu", "rocm", "vta",
+]  # fmt: skip
 
 # The chips that `micro` knows, by their CPU. Those with none get portable C.
 _CHIPS = {
@@ -19,7 +23,7 @@ _CHIPS = {
     "cortex-m55": ("mps3_an547",),
 }
 
-_LINUX, _ANDROID = "aarch64-linux-gnu", "arm64-linux-android"
+_LINUX, _ANDROID, _LINUX_32 = "aarch64-linux-gnu", "arm64-linux-android", "armv7l-linux-gnueabihf"
 # The chip, the triple and the CPU of each board that `arm_cpu` knows.
 _BOARDS = {
     **dict.fromkeys(("mate10", "mate10pro", "p20", "p20pro"), ("kirin970", _ANDROID, "cortex-a73")),
@@ -28,8 +32,13 @@ _BOARDS = {
     "rk3399": ("rk3399", _LINUX, "cortex-a72"),
     "thunderx": ("thunderx", _LINUX, "generic"),
     "ultra96": ("ultra96", _LINUX, "cortex-a53"),
+    "beagleai": ("beagleai", _LINUX_32, "cortex-a15"),
+    "pynq": ("pynq", _LINUX_32, "cortex-a9"),
+    "rasp3b": ("bcm2837", _LINUX_32, "cortex-a53"),
+    "rasp4b": ("bcm2711", _LINUX_32, "cortex-a72"),
+    "stm32mp1": ("stm32mp1", _LINUX_32, "cortex-a7"),
 }
-_BOARDS_OF_32_BITS = ("beagleai", "pynq", "rasp3b", "rasp4b", "stm32mp1")
+_RISCV_CHIPS = ("sifive-u54", "sifive-u74")
 
 create, current_target = Target, Target.current
 
@@ -50,7 +59,7 @@ def vta(model: str = "unknown", options: str | Sequence[str] | None = None) -> T
 
 
 def arm_cpu(model: str = "unknown", options: str | Sequence[str] | None = None) -> Target:
-    """Return the target of a 64-bit Arm board. With no board, it is `llvm -device=arm_cpu`, which is this machine."""
+    """Return the target of an Arm board. With no board, it is `llvm -device=arm_cpu`, which is this machine."""
     given = _with_options(f"llvm -device=arm_cpu -model={model}", options)
     if model in _BOARDS:
         chip, triple, cpu = _BOARDS[model]
@@ -58,11 +67,30 @@ def arm_cpu(model: str = "unknown", options: str | Sequence[str] | None = None) 
     if model == "unknown" or "mtriple" in given.attrs:
         return given
     remedy = f'For a 64-bit system, give options="-mtriple={_LINUX}".'
-    if model in _BOARDS_OF_32_BITS:
-        raise TargetError.here(f"{model} is a 32-bit Arm system, and only AArch64 is supported", remedy)
     if not given.mcpu and not given.mattr:
         raise TargetError.here(f"there is no Arm board {model!r}", f"There are: {', '.join(_BOARDS)}.", remedy)
     return _with_options(f"{given} -mtriple={_LINUX}", None)
+
+
+def riscv_cpu(model: str = "sifive-u54", options: str | Sequence[str] | None = None) -> Target:
+    """Return the target of a RISC-V chip that runs Linux."""
+    if model not in _RISCV_CHIPS:
+        remedy = 'For a microcontroller, use Target("c").'
+        raise TargetError.here(f"there is no RISC-V chip {model!r}", f"There are: {', '.join(_RISCV_CHIPS)}.", remedy)
+    machine = f"-mtriple=riscv64-unknown-linux-gnu -mcpu={model} -mabi=lp64d"
+    return _with_options(f"llvm -keys=arm_cpu,cpu -device=arm_cpu -model={model} {machine}", options)
+
+
+def _preset(text: str) -> Callable[..., Target]:
+    def preset(model: str = "unknown", options: str | Sequence[str] | None = None) -> Target:
+        """Return the target of one family of GPUs."""
+        return _with_options(f"{text} -model={model}", options)
+
+    return preset
+
+
+adreno, bifrost, mali = (_preset(f"opencl -device={name}") for name in ("adreno", "bifrost", "mali"))
+intel_graphics, rocm = _preset("opencl -device=intel_graphics"), _preset("rocm")
 
 
 def rasp(options: str | Sequence[str] | None = None) -> Target:

@@ -37,7 +37,7 @@ def _chosen_first(keys: Number, chosen: Number) -> Number:
     part, name = (
         ("int64", "llvm.x86.avx512.permvar.di.512") if "avx512f" in features
         else ("int32", "llvm.x86.avx2.permd") if "avx2" in features
-        else ("int8", "llvm.aarch64.neon.tbl1.v16i8") if "neon" in features
+        else ("int8", "llvm.aarch64.neon.tbl1.v16i8") if builder.machine.arch == "aarch64"
         else (keys.dtype.replace("float", "int"), None)
     )  # fmt: skip
     each = size_of(keys.dtype) // size_of(part)

@@ -1,0 +1,78 @@
+"""`tvm.target.codegen`: questions about LLVM and about CPUs."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+from tenloom.runtime import llvm
+from tenloom.target import cpus
+from tenloom.target.machine import Machine, host
+from tenloom.target.target import resolve
+
+__all__ = [
+    "llvm_cpu_has_features", "llvm_get_cpu_archlist", "llvm_get_cpu_features", "llvm_get_intrinsic_name",
+    "llvm_get_system_cpu", "llvm_get_system_triple", "llvm_lookup_intrinsic_id", "llvm_version_major",
+    "target_has_features",
+]  # fmt: skip
+
+_intrinsics: dict[int, str] = {}
+
+
+def llvm_version_major(allow_none: bool = False) -> int:
+    """Return LLVM's version. It is always there, so the answer is never None."""
+    return int(llvm.binding().llvm_version_info[0])
+
+
+def _machine(target: Any) -> Machine:
+    return resolve(target).host_machine
+
+
+def llvm_get_cpu_features(target: Any = None) -> list[str]:
+    """Return the features that code for a target may use."""
+    return sorted(_machine(target).features)
+
+
+def target_has_features(cpu_features: str | Sequence[str], target: Any = None) -> bool:
+    """Tell whether code for a target, by default the enclosing one, may use all of some features."""
+    return _machine(target).features.issuperset([cpu_features] if isinstance(cpu_features, str) else cpu_features)
+
+
+llvm_cpu_has_features = target_has_features
+
+
+def llvm_get_cpu_archlist(target: Any = None) -> list[str]:
+    """Return what `-mcpu` can be, for a target's architecture."""
+    return sorted(cpus.CPUS.get(_machine(target).arch, ()))
+
+
+def llvm_get_system_cpu() -> str:
+    """Return the name of this machine's CPU."""
+    return host().cpu
+
+
+def llvm_get_system_triple() -> str:
+    """Return this machine's triple."""
+    return host().triple
+
+
+def llvm_lookup_intrinsic_id(name: str) -> int:
+    """Return a number for an intrinsic, or 0 if LLVM has none of that name. It is not LLVM's own number."""
+    binding = llvm.binding()
+    if not name.startswith("llvm.") or not name.replace(".", "_").isidentifier():
+        return 0
+    with binding.create_context() as context:
+        try:
+            # LLVM gives attributes to the intrinsics that it knows, or objects to this signature.
+            with binding.parse_assembly(f"declare void @{name}()", context) as module:
+                module.verify()
+                if "attributes" not in str(module):
+                    return 0
+        except RuntimeError:
+            pass
+    _intrinsics[number := zlib.crc32(name.encode()) >> 1 | 1] = name
+    return number
+
+
+def llvm_get_intrinsic_name(intrin_id: int) -> str:
+    """Return the name for a number from `llvm_lookup_intrinsic_id`."""
+    return _intrinsics[intrin_id]
