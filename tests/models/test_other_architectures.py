@@ -43,9 +43,8 @@ def test_a_convolution_a_sort_and_narrow_floats(machine, option, cpu, lacking, t
     y = relay.nn.relu(relay.nn.conv2d(x, relay.const(weights)))
     outputs = relay.Tuple([relay.sort(relay.reshape(y, (0, -1))), y.astype("float16")])
     target, *tools, _ = machine
-    run = runner(
-        lambda each: relay.build(relay.Function([x], outputs), each), tmp_path, f"{target} {option}", *tools, cpu
-    )
+    build = functools.partial(relay.build, relay.Function([x], outputs))
+    run = runner(build, tmp_path, f"{target} {option}", *tools, cpu)
     windows = np.lib.stride_tricks.sliding_window_view(data, (2, 2), (2, 3))
     expected = np.einsum("nchwij,ocij->nohw", windows, weights).clip(0)
     assert_wrote(run(data), [np.sort(expected.reshape(2, -1)), expected.astype("float16")])

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tenloom.base.errors import ArgumentError
 from tenloom.base.precision import Precision
 from tenloom.driver import build
 from tenloom.runtime import Module
 from tenloom.search.accelerators import space_for
+from tenloom.search.by_hand import HandSpace, Scheduler
 from tenloom.search.library import Records
 from tenloom.target.target import resolve
 from tenloom.te.schedule import Schedule
@@ -35,11 +37,22 @@ def auto_schedule(
 
 
 def kernel(
-    args: Sequence[Any], target: Any = None, *, name: str = "kernel", records: Any = None, precision: str | None = None
+    args: Sequence[Any],
+    target: Any = None,
+    *,
+    name: str = "kernel",
+    records: Any = None,
+    precision: str | None = None,
+    schedule: Scheduler | None = None,
 ) -> Module:
     """Compile the computed tensors among `args`, with the schedule from tuning `records` or an automatic one.
 
     The result takes one array for each tensor and one number for each variable, in order. `precision` is as for
-    `auto_schedule`.
+    `auto_schedule`, and `schedule` as for `tune`.
     """
+    if schedule is not None:
+        if precision is not None:
+            raise ArgumentError.here("precision= is for automatic schedules, and schedule= is given")
+        best = HandSpace(args, resolve(target), schedule).best(Records._given_or_entered(records), name)
+        return build(best, args, target, name=name)
     return build(_schedule(args, target, records, name, precision), args, target, name=name)

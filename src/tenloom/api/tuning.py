@@ -12,6 +12,7 @@ from tenloom.base.precision import Precision
 from tenloom.driver.backends import accelerator_of
 from tenloom.search.accelerators import space_for
 from tenloom.search.buffers import Buffers
+from tenloom.search.by_hand import HandSpace, Scheduler
 from tenloom.search.cluster import Cluster, ClusterPool
 from tenloom.search.display import showing
 from tenloom.search.laboratory import Options
@@ -22,7 +23,9 @@ from tenloom.search.strategies import STRATEGIES
 from tenloom.search.tasks import Task
 from tenloom.search.tuner import Tuner, check_positive
 from tenloom.target.target import Target, resolve
+from tenloom.te.schedule import Schedule
 from tenloom.te.tensor import Tensor
+from tenloom.tir.schedule import Schedule as BlockSchedule
 
 DEFAULT_SECONDS = 30
 
@@ -50,11 +53,16 @@ def _refuse(what: str, *details: str) -> ArgumentError:
     return ArgumentError.here(f"tune: {what}", *details)
 
 
-def _kernel_task(args: Sequence[Any], target: Target, level: str, sizes: Any, buffers: Any, working_dir: Any) -> Task:
-    space, registered = space_for(args, target, level), Buffers(working_dir)
+def _kernel_task(
+    args: Sequence[Any], target: Target, level: str, schedule: Scheduler | None, sizes: Any, buffers: Any, folder: Any
+) -> Task:
+    space = space_for(args, target, level) if schedule is None else HandSpace(args, target, schedule)
+    registered = Buffers(folder)
     for key, array in (buffers or {}).items():
         registered.register(next((at for at, arg in enumerate(args) if arg is key), key), array)
     name = f"{space.outputs[-1].name} {space.outputs[-1].dtype}{list(space.outputs[-1].shape)}"
+    if isinstance(space, HandSpace):
+        return Task(name, space.args, space, target.machine, target.model, sizes, registered)
     return Task.automatic(name, space, sizes=sizes, buffers=registered)
 
 
@@ -89,6 +97,7 @@ def tune(
     seconds: float | None = None,
     *,
     trials: int | None = None,
+    schedule: Scheduler | None = None,
     records: str | os.PathLike[str] | None = None,
     target: Any = None,
     sizes: Mapping[Any, Any] | None = None,
@@ -112,8 +121,14 @@ def tune(
 
     Each trial is appended to the file `records`, from which a later call resumes. `shapes`, `values`,
     `example_inputs`, `precision` and `weights` are as for `compile`. A `c` target is measured on a `board`.
+    With `schedule`, a function from `choices` to a schedule, its choices are tuned instead of the automatic rules'.
     docs/tuning.md describes the rest.
     """
+    if isinstance(source, Schedule | BlockSchedule):
+        why = "Make a te schedule in a function that marks them: s[C].split(i, choices.pick('tile', 8, [4, 8, 16]))."
+        raise _refuse("a finished schedule has no choices left", why, "Then call tune(args, schedule=function).")
+    if schedule is not None and (precision is not None or not isinstance(source, list | tuple)):
+        raise _refuse("schedule= goes with a list of a kernel's arguments, and with no precision=")
     check_positive(seconds=seconds, trials=trials, timeout=timeout)
     if not isinstance(seed, numbers.Integral) or seed < 0:
         raise _refuse(f"seed is {seed!r}", "Give a whole number, from zero up.")
@@ -129,7 +144,7 @@ def tune(
         for name in [name for name, value in {**importing, "weights": weights}.items() if value is not None]:
             raise _refuse(f"{name}= does not apply to a kernel")
         args = [source] if isinstance(source, Tensor) else source
-        tasks = [_kernel_task(args, target, allowed.level, sizes, buffers, working_dir)]
+        tasks = [_kernel_task(args, target, allowed.level, schedule, sizes, buffers, working_dir)]
     elif buffers or working_dir:
         raise _refuse("buffers and working_dir apply to a kernel, not to a model")
     else:

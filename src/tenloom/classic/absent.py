@@ -65,6 +65,10 @@ NAMES = {
         "tir.tensor_intrin.cuda.get_mma_* tir.tensor_intrin.cuda.get_ldmatrix_* tir.tensor_intrin.arm_cpu.ARM_SME_* "
         "tir.tensor_intrin.rocm.ROCM_MFMA_* tir.ptx_* tir.mma_*"
     ),
+    "No knob changes a layout, so DPTuner is exact on any graph. Use that.": "autotvm.graph_tuner.PBQPTuner",
+    "The automatic rules take the place of sketches. Tune a schedule of your own with tenloom.tune(schedule=).": (
+        "auto_scheduler.PreloadCustomSketchRule"
+    ),
     _BACK_ENDS: "target.hexagon",
     _CONVERT: "relay.frontend.from_*",
     _FIRST_ORDER: (
@@ -85,6 +89,7 @@ NAMES = {
 TARGET_KINDS = {
     "aocl": "aocl hls", "aocl_sw_emu": "aocl hls", "hexagon": "hexagon cpu", "metal": "metal gpu", "nvptx": "cuda gpu",
     "rocm": "rocm gpu", "sdaccel": "sdaccel hls", "stackvm": "cpu", "vulkan": "vulkan gpu", "webgpu": "webgpu gpu",
+    "micro_dev": "micro_dev", "opengl": "opengl",
 }  # fmt: skip
 
 # The questions whose true answer is no, with which programs decide whether to use a part.

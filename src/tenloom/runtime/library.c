@@ -151,7 +151,7 @@ static tenloom_status restart(Session *session, const tenloom_tensor *given) {
     return TENLOOM_OK;
 }
 
-static void require(int present, const char *feature) {
+__attribute__((unused)) static void require(int present, const char *feature) {
     if (!present) strcat(strcat(missing_features, *missing_features ? ", " : ""), feature);
 }
 

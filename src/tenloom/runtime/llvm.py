@@ -28,10 +28,16 @@ def binding() -> Any:
     return llvm
 
 
+def _with_vendor(triple: str) -> str:
+    """LLVM reads a triple's parts by position, and on Arm the last says how floats are passed."""
+    arch, _, rest = triple.partition("-")
+    return f"{arch}-unknown-{rest}" if arch_of(triple) == "arm" and rest.startswith("linux") else triple
+
+
 @contextlib.contextmanager
 def _parsed(text: str, triple: str, features: Sequence[str], level: int = 2) -> Iterator[tuple[Any, Any]]:
     llvm = binding()
-    backend = llvm.Target.from_triple(triple).create_target_machine(
+    backend = llvm.Target.from_triple(_with_vendor(triple)).create_target_machine(
         cpu=cpus.BASELINE_CPU[arch_of(triple)],
         features=",".join(f"+{feature}" for feature in features),
         opt=level,

@@ -231,7 +231,10 @@ class Schedule:
             if not any(self._is_version_of(each, tensor) for each in op.input_tensors):
                 reads = ", ".join(each.name for each in stage.op.input_tensors) or "nothing"
                 raise Refusal(f"{stage.name} does not read {tensor.name}.", f"It reads: {reads}.")
-        cache = rewrites.copy_of(source.op.output(tensor.value_index), f"{tensor.name}.{checked_scope(scope)}")
+        stem, taken = tensor.name, {stage.name for stage in self.stages}
+        while f"{stem}.{checked_scope(scope)}" in taken:
+            stem += ".d"
+        cache = rewrites.copy_of(source.op.output(tensor.value_index), f"{stem}.{scope}")
 
         def redirect(load: Load) -> Expr:
             return Load(cache.output(0), load.indices) if self._is_version_of(load.source, tensor) else load

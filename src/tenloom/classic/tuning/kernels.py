@@ -47,7 +47,9 @@ def count_flop(outputs: Iterable[Operation]) -> int | None:
     """Count the operations on data, a multiply-add as two. There is no count if a size is symbolic."""
     total = 0
     for op in post_order(outputs):
-        if isinstance(op, ComputeOp):
+        if isinstance(op, ComputeOp) and "FLOP" in op.attrs:
+            total += int(getattr(op.attrs["FLOP"], "value", op.attrs["FLOP"]))
+        elif isinstance(op, ComputeOp):
             formula = op.formula
             extents = [constant_value(span.extent) for span in op._ranges().values()]
             if None in extents:

@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import functools
+import importlib
 import math
 import os
 import re
@@ -18,7 +19,7 @@ from tenloom.search import lines
 from tenloom.search.library import Records
 from tenloom.search.records import Outcome, Record
 from tenloom.search.workloads import Workload
-from tenloom.target.machine import host
+from tenloom.target.machine import arch_of, host
 from tenloom.target.target import Target
 
 T = TypeVar("T")
@@ -113,17 +114,23 @@ def fastest_of_each(pairs: Iterable[tuple[T, Any]], key: Callable[[T], Any]) -> 
 @functools.lru_cache(256)
 def logged_target(text: str) -> Target:
     """Read a line's target. If it has options that Tenloom lacks, only those that records are matched by are kept."""
-    with contextlib.suppress(TargetError):
-        return Target(text)
+    if text.startswith("ext_dev"):
+        importlib.import_module("tenloom.vta")  # It adds that kind of target.
+    for attempt in (text, _with_only("keys|device|model|mtriple|target|mcpu", text)):
+        with contextlib.suppress(TargetError):
+            return Target(attempt)
     try:
-        return Target(re.sub(r"\s--?(?!(keys|device|model|mtriple|target|mcpu)=)\S+", "", text))
+        return Target(_with_only("keys|device|model", text))
     except TargetError as error:
         raise FormatError(f"its target cannot be used: {str(error).splitlines()[0]}") from None
 
 
+def _with_only(options: str, target: str) -> str:
+    return re.sub(rf"\s--?(?!-?({options})=)\S+( \d+\b)?", "", target)
+
+
 def _architecture(target: Target) -> str:
-    named = str(target.attrs.get("mtriple", host().arch)).partition("-")[0]
-    return "aarch64" if named == "arm64" else named
+    return arch_of(str(target.attrs.get("mtriple", host().triple)))
 
 
 def remoteness(logged: Target, wanted: Target) -> float:

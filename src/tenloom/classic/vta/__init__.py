@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from tenloom.base.errors import TargetError
 from tenloom.classic import paths
+from tenloom.classic.vta import top as top  # It registers the templates that tuning logs name.
 from tenloom.classic.vta.build_module import build, build_config, lower
 from tenloom.classic.vta.environment import Environment, get_env
 from tenloom.vta import programs
@@ -24,8 +25,8 @@ reconfig_runtime = program_fpga
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Import a submodule on first use, since programs write `vta.top.x` after a bare `import vta`."""
-    if name not in ("testing", "top"):
+    """Import a submodule on first use, since programs write `vta.testing.x` after a bare `import vta`."""
+    if name != "testing":
         raise AttributeError(f"Tenloom has no vta.{name}. docs/vta.md lists what it has.")
     return importlib.import_module(f"{__name__}.{name}")
 

@@ -10,6 +10,7 @@ from typing import Any
 from tenloom import te, topi
 from tenloom.api import auto_schedule
 from tenloom.classic import paths
+from tenloom.classic.tvm.topi.backends import as_task
 from tenloom.classic.vta.environment import get_env
 from tenloom.te import Schedule, Tensor
 from tenloom.topi.nn.padding import window_padding
@@ -108,5 +109,9 @@ def schedule_conv2d_packed(outs: Any) -> Schedule:
 
 
 schedule_conv2d_transpose_packed = schedule_dense_packed = schedule_group_conv2d_packed = schedule_conv2d_packed
+
+# Tuning logs name these as templates. Called directly, the functions above look no record up.
+for _compute in (conv2d_packed, conv2d_transpose_packed, dense_packed, group_conv2d_packed):
+    as_task(f"{_compute.__name__}.vta", _compute)
 
 paths.add_submodules(__name__, "utils vta_conv2d vta_conv2d_transpose vta_dense vta_group_conv2d")

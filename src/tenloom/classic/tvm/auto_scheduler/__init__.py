@@ -1,6 +1,6 @@
 """`tvm.auto_scheduler`: tuning without templates, on Tenloom's engine. See docs/classic-tuning.md."""
 
-from tenloom.classic import paths
+from tenloom.classic import absent, paths
 from tenloom.classic.tvm.auto_scheduler import utils
 from tenloom.classic.tvm.auto_scheduler.compute_dag import ComputeDAG, LayoutRewriteOption
 from tenloom.classic.tvm.auto_scheduler.cost_model import RandomModel, XGBModel
@@ -36,4 +36,5 @@ __all__ = [
     "make_workload_key", "register_workload", "save_records", "utils",
 ]  # fmt: skip
 
+__getattr__ = absent.attributes(__name__)
 paths.add_submodules(__name__, "relay_integration")

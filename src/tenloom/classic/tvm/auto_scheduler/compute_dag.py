@@ -48,6 +48,7 @@ class ComputeDAG:
 
     def __init__(self, compute_or_sche: str | Sequence[Tensor] | Schedule) -> None:
         given: Any = workload_key_to_tensors(compute_or_sche) if isinstance(compute_or_sche, str) else compute_or_sche
+        self._start = given._copy() if isinstance(given, Schedule) else None  # What its states begin from.
         if isinstance(given, Schedule):
             given = [each for each in given.tensors if isinstance(each.op, PlaceholderOp) or each.op in given.outputs]
         if not isinstance(given, Sequence) or not all(isinstance(each, Tensor) for each in given):
@@ -70,8 +71,10 @@ class ComputeDAG:
     init_state = property(get_init_state)
 
     def infer_bound_from_state(self, state: State) -> State:
-        """Return a state's steps, taken on this computation."""
-        return State(state, self)
+        """Return a state's steps, taken on this computation, with the range of each loop where it stands."""
+        bounded = state.copy() if state.compute_dag is self else State(state, self)
+        bounded._replay.infer_bounds()
+        return bounded
 
     def apply_steps_from_state(self, state: State, layout_rewrite: int = 0) -> tuple[Schedule, list[Tensor]]:
         """Return a state's schedule and arguments. Those that Tenloom tuned do their own packing."""
@@ -81,7 +84,7 @@ class ComputeDAG:
                 raise refuse("this state holds no schedule", f"Its trial ended as {record.outcome}: {record.message}")
             return Trace.from_json(record.trace).apply(create_schedule(self._outputs)), list(self.tensors)
         replay = State(state, self)._replay
-        if layout_rewrite == LayoutRewriteOption.NO_REWRITE:
+        if layout_rewrite == LayoutRewriteOption.NO_REWRITE or self._start is not None:
             return replay.finished(), list(self.tensors)
         return rewritten(self.tensors, replay, layout_rewrite == LayoutRewriteOption.REWRITE_FOR_PRE_TRANSFORMED)
 

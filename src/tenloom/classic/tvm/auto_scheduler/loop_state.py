@@ -24,7 +24,7 @@ __all__ = ["Iterator", "Stage", "State", "StateObject"]
 
 @dataclass(frozen=True, eq=False)
 class Iterator:
-    """A loop. Its `range` is that in the whole stage, wherever the stage is attached."""
+    """A loop. Its `range` is that in the whole stage, until `infer_bound_from_state` narrows it."""
 
     name: str
     range: Any
@@ -43,6 +43,7 @@ class Stage(NamedTuple):
 
     op: Operation
     iters: list[Iterator]
+    compute_at: int  # 0 at the root, 1 inlined, 2 in a loop of another stage.
 
 
 class State:
@@ -76,6 +77,8 @@ class State:
         if self.compute_dag is None:
             raise refuse("this state has steps but no DAG", "Pass it through ComputeDAG.infer_bound_from_state.")
         replay = Replay(self.compute_dag._outputs)
+        if self.compute_dag._start is not None:
+            replay.schedule = self.compute_dag._start._copy()
         if self._record is not None:
             replay.schedule = self.compute_dag.apply_steps_from_state(self)[0]
         for step in self.transform_steps if self._record is None else ():
@@ -83,14 +86,18 @@ class State:
         return replay
 
     def _iterator(self, loop: IterVar) -> Iterator:
-        extent = self._replay.extent(loop)
+        extent = self._replay.bounds.get(loop, self._replay.extent(loop))
         span = None if extent is None else types.SimpleNamespace(min=ZERO, extent=index_const(extent))
         return Iterator(loop.name, span, self._replay.annotations.get(loop, 0), loop)
 
     @property
     def stages(self) -> list[Stage]:
         """The stages, placeholders included."""
-        return [Stage(each.origin_op, list(map(self._iterator, each.leaf_iter_vars))) for each in self._replay.stages]
+        replay = self._replay
+        return [
+            Stage(each.origin_op, list(map(self._iterator, each.leaf_iter_vars)), replay.placement(each))
+            for each in replay.stages
+        ]
 
     @property
     def stage_ops(self) -> list[Operation]:

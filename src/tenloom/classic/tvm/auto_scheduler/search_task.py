@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tenloom.base.errors import TenloomError, explain, user_line
 from tenloom.classic.tuning.hints import say_unused, unused
 from tenloom.classic.tuning.logs import refuse, require_among
@@ -83,10 +85,32 @@ class HardwareParams(tuple[int, ...]):
         return getattr(self._Fields(*self), name)
 
 
+# By a workload's key, the arrays that it is measured on.
+TASK_INPUT_BUFFER_TABLE: dict[str, dict[str, Any]] = {}
+
+
+def register_task_input_buffer(workload_key: str, input_name: str, input_data: Any, overwrite: bool = False) -> Any:
+    """Say what one of a workload's inputs holds when it is measured, and return that."""
+    arrays = TASK_INPUT_BUFFER_TABLE.setdefault(workload_key, {})
+    if not overwrite and not np.array_equal(arrays.get(input_name, input_data), input_data):
+        what = f"{workload_key} has another array for {input_name} already"
+        raise refuse(what, "Pass task_inputs_overwrite=True, or overwrite=True.")
+    arrays[input_name] = input_data
+    return input_data
+
+
+def get_task_input_buffer(workload_key: str, input_name: str) -> Any:
+    """Return one of the arrays that a workload is measured on."""
+    if input_name not in TASK_INPUT_BUFFER_TABLE.get(workload_key, {}):
+        raise refuse(f"{workload_key} has no array for {input_name}", "Give it in task_inputs.")
+    return TASK_INPUT_BUFFER_TABLE[workload_key][input_name]
+
+
 class SearchTask:
     """A workload to tune for a target: a registered `func` with its `args`, a `workload_key`, or a `compute_dag`.
 
-    `task_inputs` are arrays to measure on, by their tensors' names. Each task has its own, so none is overwritten.
+    `task_inputs` are arrays to measure on, by their tensors' names. Tasks of one workload share them, and
+    replacing one takes `task_inputs_overwrite`.
     """
 
     _of_model: Task | None = None
@@ -124,7 +148,13 @@ class SearchTask:
         default = LayoutRewriteOption.get_target_default(self.target)
         self.layout_rewrite_option = int(default if layout_rewrite_option is None else layout_rewrite_option)
         self.task_input_names = list(task_inputs or ())
-        self._inputs = dict(task_inputs) if isinstance(task_inputs, Mapping) else {}
+        for name, array in task_inputs.items() if isinstance(task_inputs, Mapping) else ():
+            register_task_input_buffer(workload_key, name, array, task_inputs_overwrite)
+
+    @property
+    def _inputs(self) -> dict[str, Any]:
+        shared = TASK_INPUT_BUFFER_TABLE.get(self.workload_key, {})
+        return {name: shared[name] for name in self.task_input_names if name in shared}
 
     @functools.cached_property
     def compute_dag(self) -> ComputeDAG:
@@ -137,9 +167,14 @@ class SearchTask:
         return HardwareParams(target=self.target)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out a computation that its registered function can make again, since tensors cannot be pickled."""
+        """Leave out a computation that its registered function can make again."""
         is_registered = callable(WORKLOAD_FUNC_REGISTRY.get(decode_workload_key(self.workload_key)[0]))
         return {name: each for name, each in vars(self).items() if name != "compute_dag" or not is_registered}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
+        if "compute_dag" in state:
+            WORKLOAD_FUNC_REGISTRY.setdefault(self.workload_key, list(self.compute_dag.tensors))
 
     def _kernel(self) -> Task:
         task = self._of_model

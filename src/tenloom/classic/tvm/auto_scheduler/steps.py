@@ -5,9 +5,11 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import FormatError, ScheduleError, explain, user_line
 from tenloom.ir.expr import constant_value
 from tenloom.te import IterVar, Schedule, Tensor, create_schedule, thread_axis
+from tenloom.te.placement import Placement
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import Operation
 
@@ -59,6 +61,7 @@ class Replay:
         self.steps: list[list[Any]] = []
         self.annotations: dict[IterVar, int] = {}
         self.attachments: dict[Operation, tuple[Operation, IterVar]] = {}
+        self.bounds: dict[IterVar, int | None] = {}  # Until the next step.
         self._unrolling: dict[IterVar, int] = {}
         self._extents: dict[IterVar, int | None] = {}
 
@@ -77,6 +80,17 @@ class Replay:
     def extent(self, loop: IterVar) -> int | None:
         """Return a loop's length where its stage is computed whole, if that is a constant."""
         return self._extents.get(loop) if loop.dom is None else constant_value(loop.dom.extent)
+
+    def placement(self, stage: Stage) -> int:
+        """Return 0 for a stage at the root, 1 if it is inlined, and 2 if it is in a loop of another."""
+        plan = stage._plan
+        return 2 if stage.origin_op in self.attachments or plan.attachment else int(plan.inlined)
+
+    def infer_bounds(self) -> None:
+        """Find how long each loop is where its stage is attached."""
+        schedule = self.finished()
+        nests = Placement(schedule, [each for each in schedule.stages if each.is_output], Analyzer()).nests
+        self.bounds = {loop.leaf: constant_value(loop.extent) for nest in nests.values() for loop in nest.loops}
 
     def _succeed(self, old: Sequence[IterVar], outermost: IterVar, innermost: IterVar) -> None:
         for loop in old:
@@ -170,6 +184,7 @@ class Replay:
         except ScheduleError as error:
             raise ScheduleError(explain(f"step {len(self.steps)}, {step}, fails", user_line(), str(error))) from None
         self.steps.append(step)
+        self.bounds = {}
         return made
 
     def finished(self) -> Schedule:

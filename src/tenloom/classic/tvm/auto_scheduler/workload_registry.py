@@ -9,8 +9,8 @@ from tenloom.classic.tuning.logs import refuse
 from tenloom.classic.tvm.autotvm.task.task import deserialize_args, serialize_args
 
 __all__ = [
-    "WORKLOAD_FUNC_REGISTRY", "decode_workload_key", "make_workload_key", "register_workload",
-    "register_workload_tensors", "workload_key_to_tensors",
+    "WORKLOAD_FUNC_REGISTRY", "decode_workload_key", "deserialize_workload_registry_entry", "make_workload_key",
+    "register_workload", "register_workload_tensors", "serialize_workload_registry_entry", "workload_key_to_tensors",
 ]  # fmt: skip
 
 # A function by its name, or tensors by their whole key.
@@ -37,6 +37,19 @@ def register_workload_tensors(workload_key: str, tensors: Sequence[Any]) -> str:
     """Register some tensors under a key, and return it."""
     WORKLOAD_FUNC_REGISTRY[workload_key] = list(tensors)
     return workload_key
+
+
+def serialize_workload_registry_entry(workload_key: str) -> tuple[str, Any]:
+    """Return a workload's name and definition, to be pickled for another process."""
+    name = workload_key if workload_key in WORKLOAD_FUNC_REGISTRY else _parts(workload_key)[0]
+    if name not in WORKLOAD_FUNC_REGISTRY:
+        raise refuse(f"the workload {name} is not registered", "Import the module that defines it first.")
+    return name, WORKLOAD_FUNC_REGISTRY[name]
+
+
+def deserialize_workload_registry_entry(data: tuple[str, Any]) -> None:
+    """Register what `serialize_workload_registry_entry` returned, unless its name is taken."""
+    WORKLOAD_FUNC_REGISTRY.setdefault(*data)
 
 
 def make_workload_key(func: Any, args: Sequence[Any] | None) -> str:

@@ -1,6 +1,6 @@
 """`tvm.autotvm`: tuning of templates, on Tenloom's engine. See docs/classic-tuning.md."""
 
-from tenloom.classic import paths
+from tenloom.classic import absent, paths
 from tenloom.classic.tvm.autotvm import measure, record, task, tophub, tuner, utils
 from tenloom.classic.tvm.autotvm.measure import (
     LocalBuilder,
@@ -38,6 +38,7 @@ __all__ = [
     "register_topi_schedule", "task", "template", "tophub", "tuner", "utils",
 ]  # fmt: skip
 
+__getattr__ = absent.attributes(__name__)
 paths.add_submodules(__name__, "env")
 paths.add_submodule(__name__, "util", utils)
 paths.add_submodule(__name__, "callback", callback)

@@ -6,13 +6,14 @@ layouts and no knob changes them, so the best for the whole graph is each kernel
 
 from typing import Any
 
+from tenloom.classic import absent
 from tenloom.classic.tuning.hints import unused
 from tenloom.classic.tuning.logs import best_for, pairs_in
-from tenloom.classic.tvm.autotvm import record
+from tenloom.classic.tvm.autotvm.record import pick_best
 from tenloom.classic.tvm.autotvm.task.parsing import parse
 from tenloom.target.target import Target
 
-__all__ = ["DPTuner", "PBQPTuner"]
+__all__ = ["DPTuner"]
 
 
 class DPTuner:
@@ -41,7 +42,7 @@ class DPTuner:
 
     def write_opt_sch2record_file(self, record_file: Any = "graph_opt_schedule.log") -> None:
         """Write them as a log, for `apply_graph_best`."""
-        record.pick_best(self._best, record_file)
+        pick_best(self._best, record_file)
 
 
-PBQPTuner = DPTuner
+__getattr__ = absent.attributes(__name__)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tenloom.classic.tvm.autotvm.task import ApplyHistoryBest
+from tenloom.classic.tvm.autotvm.task.dispatcher import ApplyHistoryBest
 
 __all__ = ["context"]
 

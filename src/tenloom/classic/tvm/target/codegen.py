@@ -1,9 +1,13 @@
 """`tvm.target.codegen`: questions about LLVM and about CPUs."""
 
+import functools
+import subprocess
+import sys
 import zlib
 from collections.abc import Sequence
 from typing import Any
 
+from tenloom.base.errors import TenloomError
 from tenloom.runtime import llvm
 from tenloom.target import cpus
 from tenloom.target.machine import Machine, host
@@ -14,6 +18,8 @@ __all__ = [
     "llvm_get_system_cpu", "llvm_get_system_triple", "llvm_lookup_intrinsic_id", "llvm_version_major",
     "target_has_features",
 ]  # fmt: skip
+
+_PARSE = "import sys, llvmlite.binding as llvm; print(flush=True); llvm.parse_assembly(sys.argv[1])"
 
 _intrinsics: dict[int, str] = {}
 
@@ -55,20 +61,18 @@ def llvm_get_system_triple() -> str:
     return host().triple
 
 
+@functools.cache
 def llvm_lookup_intrinsic_id(name: str) -> int:
     """Return a number for an intrinsic, or 0 if LLVM has none of that name. It is not LLVM's own number."""
-    binding = llvm.binding()
     if not name.startswith("llvm.") or not name.replace(".", "_").isidentifier():
         return 0
-    with binding.create_context() as context:
-        try:
-            # LLVM gives attributes to the intrinsics that it knows, or objects to this signature.
-            with binding.parse_assembly(f"declare void @{name}()", context) as module:
-                module.verify()
-                if "attributes" not in str(module):
-                    return 0
-        except RuntimeError:
-            pass
+    # Only LLVM's parser can be asked. It may abort on a known intrinsic with the wrong signature, so it runs apart.
+    text = f"define void @f() {{ call void @{name}() ret void }}"
+    trial = subprocess.run([sys.executable, "-c", _PARSE, text], capture_output=True, text=True, check=False)
+    if "unknown intrinsic" in trial.stderr:
+        return 0
+    if not trial.stdout:
+        raise TenloomError.here(f"LLVM could not be asked about {name}", *trial.stderr.splitlines()[-1:])
     _intrinsics[number := zlib.crc32(name.encode()) >> 1 | 1] = name
     return number
 

@@ -22,7 +22,7 @@ from tenloom.classic import absent
 from tenloom.classic.paths import add_submodule
 from tenloom.classic.tvm.te.schedule import AutoInlineInjective
 from tenloom.classic.tvm.topi import nn
-from tenloom.search.automatic import AutomaticSpace
+from tenloom.search.accelerators import space_for
 from tenloom.target.target import resolve
 from tenloom.te import Operation, Schedule, Tensor, create_schedule
 from tenloom.te.tensor import post_order
@@ -54,7 +54,7 @@ def _listed(outs: Any) -> list[Tensor]:
 
 
 def _automatic(outs: Any, choices: Choices) -> Schedule:
-    return AutomaticSpace(_listed(outs), resolve(None).machine).by_rules(choices)
+    return space_for(_listed(outs), resolve(None)).by_rules(choices)
 
 
 def schedule(outs: Any, layout: str | None = None) -> Schedule:
@@ -85,7 +85,7 @@ def _configured(cfg: Any, outs: Any) -> Schedule:
 
 
 @functools.cache
-def _task(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
+def as_task(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
     """Register a compute as an AutoTVM task, and return what looks its configuration up."""
     from tenloom.classic.tvm.autotvm.task.topi_integration import register_topi_compute, register_topi_schedule
 
@@ -129,7 +129,7 @@ def _find(target: str, name: str) -> Any:
     plain = _RESPELLED.get(plain, plain)
     for home in (nn, library.image, library):
         if plain in home.__all__ and not isinstance(compute := getattr(home, plain), ModuleType):
-            return _task(f"{name}.{target}", compute) if target != "generic" and _TUNABLE.match(plain) else compute
+            return as_task(f"{name}.{target}", compute) if target != "generic" and _TUNABLE.match(plain) else compute
     return None
 
 

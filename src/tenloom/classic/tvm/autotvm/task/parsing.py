@@ -25,8 +25,9 @@ def _is_argument(value: Any, depth: int = 0) -> bool:
 def parse(row: Any, origin: str = "") -> Pair:
     """Read a line's JSON, or raise `FormatError`."""
     match row:
-        case {"v": 0.1}:
-            raise FormatError("it has version 0.1, whose tasks no longer exist")
+        case {"v": 0.1, "i": [target, name, args, keywords, _, {"i": index, "e": entities} as stored], "r": costs}:
+            older = {"index": index, "code_hash": stored.get("c"), "entity": entities}
+            return parse({"input": [target, name, args, keywords], "config": older, "result": costs}, origin)
         case {"version": int() | float() as version} if version > AUTOTVM_LOG_VERSION:
             raise FormatError(f"it has version {version}, and this release reads up to {AUTOTVM_LOG_VERSION}")
         case {"input": [str(target), str(name), list(args), dict()], "config": stored} if _is_argument(args):

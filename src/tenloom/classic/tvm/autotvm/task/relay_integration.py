@@ -38,13 +38,14 @@ class KernelTask(Task):
 def extract_from_multiple_program(
     mods: Sequence[Any], params: Sequence[Any], target: Any, target_host: Any = None, ops: Iterable[Any] | None = None
 ) -> list[Task]:
-    """Return a task for each distinct kernel of some models that has knobs, and holds one of `ops` if given."""
+    """Return a task for each distinct kernel of some models with knobs and arithmetic, and one of any `ops`."""
     target = Target(target, target_host)
     wanted = [""] if ops is None else ["_" + str(getattr(op, "name", op)).rpartition(".")[2] for op in ops]
     with kernels.at_level(3):
         found = [each for pair in zip(mods, params, strict=True) for each in kernels.model_tasks(*pair, target)]
     distinct = {each.workload.key: each for each in found if any(name in kernels.kernel_name(each) for name in wanted)}
-    return [task for each in distinct.values() if (task := KernelTask(each, target)).config_space.space_map]
+    made = (KernelTask(each, target) for each in distinct.values())
+    return [task for task in made if task.config_space.space_map and task.flop]
 
 
 def extract_from_program(

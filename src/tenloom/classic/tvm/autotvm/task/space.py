@@ -155,6 +155,8 @@ class ConfigSpace:
 
     def subrange_length(self, start: int, end: int) -> int:
         """Count the valid indices from `start` up to, not including, `end`."""
+        if not 0 <= start <= end <= self.range_length:
+            raise refuse(f"{start} to {end} is not a part of the range from 0 to {self.range_length}")
         return len(self._indices(start, end))
 
     def __len__(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.classic.tuning.logs import is_path, mean_cost
-from tenloom.classic.tvm.autotvm import record
+from tenloom.classic.tvm.autotvm.record import encode, require_json
 from tenloom.classic.tvm.autotvm.task.contexts import logger
 from tenloom.classic.tvm.autotvm.utils import format_si_prefix
 from tenloom.search.lines import append_line
@@ -26,10 +26,10 @@ def flops_of(inp: Any, result: Any) -> float:
 
 def log_to_file(file_out: Any, protocol: str = "json") -> Callback:
     """Append each trial to a log, given by its path or open."""
-    record.require_json(protocol)
+    require_json(protocol)
 
     def log(tuner: Any, inputs: Sequence[Any], results: Sequence[Any]) -> None:
-        for line in map(record.encode, inputs, results):
+        for line in map(encode, inputs, results):
             if is_path(file_out):
                 append_line(file_out, line)
             else:

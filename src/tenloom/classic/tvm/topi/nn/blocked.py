@@ -1,8 +1,10 @@
 """Convolutions whose blocked layouts are read from the shapes of their operands."""
 
+import math
 from typing import Any
 
 from tenloom import topi
+from tenloom.target.target import resolve
 from tenloom.te import Tensor
 from tenloom.topi.sizes import constant, need_rank, volume
 
@@ -22,7 +24,15 @@ def conv2d_NCHWc(
     out_layout: Any,
     out_dtype: Any = "float32",
 ) -> Tensor:
-    """Convolve NCHW[x]c with OIHW[x]i[y]o, or OIHW[x]i[y]o[z]i, giving NCHW[y]c. The shapes give the groups."""
+    """Convolve NCHW[x]c with OIHW[x]i[y]o, or OIHW[x]i[y]o[z]i, giving NCHW[y]c. The shapes give the groups.
+
+    Operands may also be plain NCHW and OIHW, as in tuning logs. The schedule then packs them.
+    """
+    if len(data.shape) == len(kernel.shape) == 4:
+        filters = constant("conv2d_NCHWc", "the number of filters", kernel.shape[0])
+        blocked = _layout(out_layout, math.gcd(filters, resolve(None).machine.lanes("float32")))
+        count = constant("conv2d_NCHWc", "the number of groups", data.shape[1] // kernel.shape[1])
+        return topi.nn.conv(data, kernel, stride, padding, dilation, count, "NCHW", "OIHW", out_dtype, blocked)
     need_rank("conv2d_NCHWc", kernel, 6, or_more=True)
     need_rank("conv2d_NCHWc", data, 5)
     layout, out_layout = _layout(layout, data.shape[4]), _layout(out_layout, kernel.shape[5])
