@@ -95,3 +95,16 @@ def test_a_registered_workload_goes_through_pickle():
     del registry.WORKLOAD_FUNC_REGISTRY["doubled"]
     registry.deserialize_workload_registry_entry(pickle.loads(stored))
     assert auto_scheduler.ComputeDAG(key).flop_ct == 16
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_task_of_a_dag_goes_through_pickle_and_registers_itself(cached):
+    x, y = doubled()
+    schedule = te.create_schedule(y.op)
+    schedule.cache_read(x, "local", [y])
+    dag = auto_scheduler.ComputeDAG(schedule if cached else [x, y])
+    task = auto_scheduler.SearchTask(compute_dag=dag, workload_key=f"pickled {cached}", target="llvm")
+    loaded = pickle.loads(pickle.dumps(task)).compute_dag
+    assert task.workload_key in auto_scheduler.workload_registry.WORKLOAD_FUNC_REGISTRY
+    assert str(loaded.get_init_state()) == str(dag.get_init_state())
+    assert_schedules(*loaded.apply_steps_from_state(loaded.get_init_state()), lambda x: 2 * x)

@@ -44,4 +44,4 @@ def assert_runs_two_layers(library):
 
 
 def records_used(library):
-    return [kernel.tuned for kernel in library._description._compilation.kernels]
+    return [kernel.tuned for kernel in library._description.compilation.kernels]
