@@ -190,6 +190,13 @@ def test_cache_inplace():
     updates(sch, scanned)
 
 
+def test_a_temporary_that_holds_nothing_yet_is_not_cached_in_place():
+    sch = schedule(matmul_relu())
+    both = sch.blockize(["Y", "C"])
+    with refused(sch, "nothing to copy in"):
+        sch.cache_inplace(both, "Y", "local")
+
+
 def test_read_at_and_write_at():
     sch = schedule(original := matmul())
     i, j, k = sch.get_loops("C")

@@ -25,6 +25,7 @@ from tenloom.tir.schedule.copies import (
 from tenloom.tir.schedule.dependence import (
     is_covered,
     reaches,
+    sets_before_reading,
     written_image,
 )
 from tenloom.tir.schedule.images import Image
@@ -148,6 +149,10 @@ def cache_inplace(block: Site, index: int, scope: str) -> tuple[Tree, list[Block
     if any(expr.reads for expr in own_expressions(block.stmt)):
         raise Refusal(f"The axes or the predicate of {block} depend on data.", "Use cache_read and cache_write.")
     cache, found, depth = cache_of(buffer, scope), trusted_accesses(block, buffer), len(block.loops)
+    if buffer not in block.tree.function.params and sets_before_reading(found, 0):
+        raise Refusal(
+            f"The {block} sets what it reads of {buffer.name}, so there is nothing to copy in.", "Use cache_write."
+        )
     region = _box(buffer, needed_spans(found, depth, block.place.analyzer))
     region = replace(region, conditions=tuple(ops.conjuncts(block.stmt.predicate)))
     name = f"{buffer.name}_{scope}"
