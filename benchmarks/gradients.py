@@ -2,14 +2,15 @@
 
     python benchmarks/gradients.py [WORD...] [--repeats N]
 
-Each kernel gives the gradients for both operands. Times are the minimum of interleaved repeats, and a ratio is
-PyTorch's time over ours.
+Each kernel gives the gradients for both operands. Times are CPU time, the minimum of interleaved repeats.
+A ratio is PyTorch's time over ours.
 """
 
 import argparse
 import functools
 import os
 import statistics
+import time
 import timeit
 
 import numpy as np
@@ -55,7 +56,8 @@ def measure(title, shapes, define, backward, repeats):
     for actual, expected in zip(results, calls[1](), strict=False):
         if not np.linalg.norm(actual - expected.numpy()) <= 1e-4 * np.linalg.norm(actual):
             raise SystemExit(f"{title} differs from PyTorch")
-    ours, theirs = np.min([[timeit.timeit(call, number=1) for call in calls] for _ in range(repeats)], axis=0)
+    times = [[timeit.timeit(call, number=1, timer=time.thread_time) for call in calls] for _ in range(repeats)]
+    ours, theirs = np.min(times, axis=0)
     print(f"{title:32} {ours * 1e3:7.2f} ms, PyTorch {theirs * 1e3:7.2f} ms, ratio {theirs / ours:.2f}", flush=True)
     return theirs / ours
 

@@ -164,15 +164,15 @@ def test_operators(name):
         (2, 3, 0, 2, 1),
         (3, 1, 0, 2, 2),
         (3, 2, 2, 1, 2),
-        (5, 2, 2, 1, 8),
+        (5, 2, 2, 1, 16),
     ],
 )
 def test_convolutions_are_contractions(taps, stride, padding, dilation, groups):
     gradients = check(
         lambda x, w: topi.nn.conv(x, w, stride, padding, dilation, groups),
         lambda x, w: F.conv2d(x, w, None, stride, padding, dilation, groups),
-        normal(2, 8, 9, 10).astype("float32"),
-        normal(8, 8 // groups, taps, taps).astype("float32"),
+        normal(2, 16, 9, 10).astype("float32"),
+        normal(16, 16 // groups, taps, taps).astype("float32"),
         compiled=groups == dilation == 1,
     )
     sums = [op for op in post_order(x.op for x in gradients) if isinstance(op, ComputeOp) and op.reduce_axis]
@@ -180,7 +180,7 @@ def test_convolutions_are_contractions(taps, stride, padding, dilation, groups):
     if stride > 1:  # No zeros between the strides are multiplied.
         places = np.prod([(size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1 for size in (9, 10)])
         work = [np.prod([int(axis.dom.extent) for axis in (*op.axis, *op.reduce_axis)]) for op in sums]
-        assert set(work) == {2 * 8 * places * 8 // groups * taps * taps}
+        assert set(work) == {2 * 16 * places * 16 // groups * taps * taps}
 
 
 @pytest.mark.parametrize("seed", range(24))

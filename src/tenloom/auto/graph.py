@@ -31,7 +31,7 @@ from tenloom.te.inlining import Inliner
 from tenloom.te.scan import ScanOp
 from tenloom.te.schedule import Schedule
 from tenloom.te.stage import Stage
-from tenloom.te.tensor import ComputeOp, Tensor
+from tenloom.te.tensor import STORED, ComputeOp, Tensor
 
 # A stage this cheap is recomputed by up to this many readers.
 _CHEAP, _FEW_READERS = 3, 3
@@ -73,6 +73,7 @@ class Graph:
         self.schedule, self.machine, self._constants = schedule, machine, constants
         # Stages that must be stored whole: the outputs, and those that an extern or a scan reads.
         self.visible = {*outputs, *(stage for stage in schedule.stages if stage._needs_storage())}
+        self.visible |= {stage for stage in schedule.stages if stage.op.attrs.get(STORED) and stage.group is None}
         self.constant_tables: list[Tensor] = []
         # What all the blocks of a pipeline read, each with its outermost loop.
         self.shared_tables: dict[Stage, IterVar] = {}

@@ -23,6 +23,9 @@ from tenloom.te.formula import Formula
 is_defining: ContextVar[bool] = ContextVar("is_defining", default=False)
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "floormod")
 
+# The attribute of a stage that the automatic rules must store whole, since its point is its layout.
+STORED = "stored"
+
 
 class Operation(Immutable):
     """Defines one or more tensors. They all have `shape`, unless `shapes` gives each its own."""

@@ -15,6 +15,7 @@ from tenloom.ir.visit import substitute
 from tenloom.te.formula import Formula
 from tenloom.te.gradients.boxes import Box, box_of, boxed, inside, tabulate
 from tenloom.te.gradients.derivatives import backpropagate
+from tenloom.te.gradients.layouts import with_channels_last
 from tenloom.te.gradients.reducers import seeds_of
 from tenloom.te.gradients.scans import Steps
 from tenloom.te.gradients.transposition import transposed
@@ -27,13 +28,13 @@ def _positions(shape: Sequence[Expr], prefix: str = "ax") -> Box:
     return box_of([f"{prefix}{n}" for n in range(len(shape))], shape)
 
 
-def _cropped(tensor: Tensor) -> Tensor:
+def _cropped(tensor: Tensor, made: Mapping[Tensor, Tensor]) -> Tensor:
     """Where a stage only crops a sum, as the adjoint of padding does, sum only the part that is kept."""
     op = tensor.op
     if not isinstance(op, ComputeOp) or op.reduce_axis or not isinstance(read := op.formula.values[0], Load):
         return tensor
-    source = read.source.op
-    if not isinstance(source, ComputeOp) or source.num_outputs > 1 or len(source.axis) != len(op.axis):
+    source = made.get(read.source, tensor).op
+    if source is op or not isinstance(source, ComputeOp) or len(source.axis) != len(op.axis):
         return tensor
     if any((form_of(at) - form_of(axis.var)).terms and at.free for at, axis in zip(read.indices, op.axis, strict=True)):
         return tensor
@@ -57,7 +58,7 @@ class _Backward:
     def __init__(self, active: set[Tensor], leading: Sequence[Expr]) -> None:
         self._active, self._leading = active, _positions(leading, "head")
         self._shares: dict[Tensor, list[Tensor]] = {}
-        self._made: set[Operation] = set()
+        self._made: dict[Tensor, Tensor] = {}  # Each share, as it was before it was laid out.
 
     def add(self, tensor: Tensor, share: Tensor) -> None:
         self._shares.setdefault(tensor, []).append(share)
@@ -90,10 +91,9 @@ class _Backward:
         for load, adjoint in reads:
             source, shape = load.source, [*self._leading.values(), *load.source.shape]
             share = transposed(f"{op.name}.{source.name}.grad", box, [*self._leading, *load.indices], adjoint, shape)
-            if len(reads) == 1 and all(each.op in self._made for each in share.op.input_tensors):
-                share = _cropped(share)
-            self._made.add(share.op)
-            self.add(source, share)
+            share = _cropped(share, self._made) if len(reads) == 1 else share
+            self._made[laid_out := with_channels_last(share)] = share
+            self.add(source, laid_out)
 
     def _visit_scan(self, op: ScanOp, adjoints: Mapping[int, Tensor]) -> None:
         steps = Steps(op)

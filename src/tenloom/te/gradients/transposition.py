@@ -21,11 +21,13 @@ from tenloom.te import reduction
 from tenloom.te.gradients.boxes import Box, box_of, inside, reduced, span_over, tabulate, within_bounds
 from tenloom.te.gradients.derivatives import Adjoint, or_zero
 from tenloom.te.gradients.inversion import readers_of, split_divided
+from tenloom.te.gradients.layouts import stored_in_order
 from tenloom.te.tensor import Tensor
 
 _MOST_WRITTEN_OUT = 16
 # A shorter contraction does not repay storing its results.
 _SHORTEST_CONTRACTION = 4
+_SMALL_IMAGE = 256
 
 
 class _Sum(NamedTuple):
@@ -134,8 +136,26 @@ def _contracted_first(name: str, box: Box, indices: Sequence[Expr], adjoint: Adj
     if not is_outer and any(index.reads for index in indices):
         return box, adjoint
     can_wait = is_outer and _is_safe(inside(box, _sizes(adjoint.value)), loads(adjoint.value))
-    sums = _stage(f"{name}.terms", _Sum(kept, over, adjoint.value, TRUE if can_wait else where).simplified())
-    return kept, Adjoint(sums(*kept), adjoint.guards if is_outer else ())
+    total = _Sum(kept, over, adjoint.value, TRUE if can_wait else where).simplified()
+    if any(is_tap.values()):
+        total = _with_batch_in_columns(total)
+    sums = _stage(f"{name}.terms", total)
+    return kept, Adjoint(sums(*total.element), adjoint.guards if is_outer else ())
+
+
+def _with_batch_in_columns(total: _Sum) -> _Sum:
+    """Join small images into one row of a product, which fills its vectors and reads the weights only once."""
+    reads, positions = loads(total.term), list(total.element)
+    images = [load for load in reads if positions[-1] in load.free]
+    if len(reads) != 2 or len(images) != 1 or total.where is not TRUE:
+        return total
+    weights = next(load for load in reads if load is not images[0])
+    columns = [var for var in positions if var not in weights.free]
+    if len(columns) < 2 or _volume(total.element[var] for var in columns[1:]) > _SMALL_IMAGE:
+        return total
+    copy = stored_in_order(images[0], columns)
+    element = {var: total.element[var] for var in sorted(positions, key=lambda var: var not in weights.free)}
+    return total._replace(element=element, term=rewrite_loads(total.term, lambda x: copy if x is images[0] else x))
 
 
 def _is_window(index: Expr, var: Var, box: Box) -> bool:
