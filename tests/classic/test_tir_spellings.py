@@ -307,3 +307,41 @@ def test_ready_made_fragment_instructions(dtype, total, transposed):
     np.testing.assert_array_equal(c, a.astype(total) @ (b.T if transposed else b).astype(total))
     assert "wmma.mma.sync" in source_of(sch.mod, None, fmt="ptx")
     assert names["init"] == getattr(cuda, f"WMMA_FILL_16x16x16_{'S' if transposed else 'F'}32_INTRIN")
+
+
+def test_layouts():
+    change = tir.bijective_layout("NCHW2c", "NHWC4c")
+    source = np.arange(48).reshape(1, 4, 2, 3, 2)
+    moved = source.transpose(0, 2, 3, 1, 4).reshape(1, 2, 3, 2, 4)
+    assert (change.forward_shape(source.shape), change.backward_shape(moved.shape)) == (
+        list(moved.shape),
+        list(source.shape),
+    )
+    for index in np.ndindex(source.shape):
+        assert moved[tuple(map(int, there := change.forward_index(index)))] == source[index]
+        assert change.backward_index(there) == list(index)
+    assert (tir.layout("NCHW16c").factor_of("C"), tir.bijective_layout("NC", "NH")) == (16, None)
+    for bad in ("NCc", "N4C", "NN", "N4c"):
+        with pytest.raises(tvm.TVMError, match="not a layout"):
+            tir.layout(bad)
+
+
+def test_a_function_defines_a_tensor():
+    from tvm.script.parser import tir as T
+
+    @T.prim_func
+    def double(a: T.handle, b: T.handle):
+        n = T.SizeVar("n", "int32")
+        A, B = T.match_buffer(a, (n,)), T.match_buffer(b, (n,))
+        for i in range(n):
+            B[i] = A[i] * 2
+
+    X = te.placeholder((3,))
+    Y = te.extern_primfunc([te.extern_primfunc([X], double)], double)
+    Z = te.compute((3,), lambda *at: Y(*at) + 1, varargs_names=["row"])
+    assert Z.op.axis[0].var.name == "row"
+    assert list(results(te.create_schedule(Z.op), [X], [Z], np.float32([1, 2, 3]))) == [5, 9, 13]
+    assert double.script(show_meta=True) == double.script()
+    for use in (lambda: double.show(style="dark"), tir.transform.Simplify):
+        with pytest.raises(tvm.TVMError):
+            use()

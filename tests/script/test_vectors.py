@@ -42,6 +42,11 @@ def test_slices_act_as_in_numpy():
         ("Y[0:3] = T.Shuffle([X[0:2], Y[0:2]], [3, 0, 2])", "Y[0:3] = Y[1], X[0], Y[0]"),
         ("v: T.int32x4 = Y[0:4]; Y[0:4] = 0; Y[4:8] = v", "Y[4:8] = Y[0:4]; Y[0:4] = 0"),
         ("Y[:] = T.Cast('int32x8', X[:].astype('float32') * 1.5)", "Y[:] = X * 1.5"),
+        ("Y[0] = T.reinterpret('int32', X[0:4].astype('int8'))", "Y[0] = X[:4].astype('int8').view('int32')[0]"),
+        ("Y[0:4] = T.reinterpret('int16x4', -X[0:2])", "Y[0:4] = (-X[:2]).view('int16')"),
+        ("Y[:] = T.vectorcombine('int32x8', T.vectorhigh('int32x4', X[:]), X[0:4])", "Y[:] = np.roll(X, 4)"),
+        ("Y[:] = T.call_llvm_pure_intrin('int32x8', 'llvm.ctpop', T.uint32(1), X[:])", "Y[:] = np.bitwise_count(X)"),
+        ("with T.attr(0, 'pragma_auto_unroll_max_step', 4): Y[:] = 2", "Y[:] = 2"),
         ("V = T.Buffer((2,), 'int32x4', data=Y.data); V[0] = V[1] * X[0:4]", "Y[:4] = Y[4:] * X[:4]"),
     ],
 )

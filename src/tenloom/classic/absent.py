@@ -22,6 +22,7 @@ _HOME = "tenloom.classic.tvm."
 _GENERATED = "Every kernel is generated, and no vendor library is called. Use the operators of topi or relay."
 _BACK_ENDS = "The targets are llvm, c, cuda and opencl, and VTA."
 _AUTOMATIC = "Use the plain operator of topi or topi.nn, and any schedule_* of the target, which is automatic."
+_LOWERING = "Use tvm.lower, which checks a function and runs every pass, or write a prim_func_pass."
 _CONVERT = "Convert the model to ONNX, and use from_onnx."
 _REMOTE = "To run elsewhere, copy an exported library there. To tune there, give RPCRunner a Dask scheduler's address."
 _FIRST_ORDER = "A graph has tensors, tuples and If, with no recursion, references or data types. Loop with te.scan."
@@ -51,6 +52,8 @@ MODULES = {
     _FIRST_ORDER: "relay.adt relay.backend.interpreter relay.loops relay.prelude relay.testing.nat",
     "Use tenloom.compile(model, max_error=...), or relay.qnn.": "relay.quantize",
     "Use relay.": "relax",
+    _LOWERING: "tir.analysis tir.usmp",
+    "Use script, or te.extern.": "script.ir_builder te.hybrid",
     "Use tenloom.auto_schedule.": "dlight",
     "Use the tenloom command.": "driver.tvmc",
 }
@@ -70,6 +73,7 @@ NAMES = {
         "auto_scheduler.PreloadCustomSketchRule"
     ),
     _BACK_ENDS: "target.hexagon",
+    _LOWERING: "tir.transform.[A-Z]*",
     _CONVERT: "relay.frontend.from_*",
     _FIRST_ORDER: (
         "relay.Clause relay.Constructor relay.GlobalTypeVar relay.Match relay.Pattern* relay.Ref* relay.TypeCall "

@@ -2,14 +2,15 @@
 
 import copy
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from tenloom.base.errors import ArgumentError
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr, Pointer, StringImm
 from tenloom.ir.returns import result_dtype
-from tenloom.ir.stmt import Buffer, IRModule, LoopKind, PrimFunc, Seq
+from tenloom.ir.stmt import Buffer, IRModule, LoopKind, PrimFunc, Seq, Stmt
 from tenloom.script.buffers import pointer_into
 from tenloom.te import IterVar, Stage, TensorIntrin
 from tenloom.te.plan import Fuse, Marks
@@ -76,6 +77,20 @@ def _module_with_attr(module: Any, attr_key: Any, attr_value: Any = None) -> IRM
     )
 
 
+# The choices of classic TVM's printer that describe Tenloom's text. Nothing is held back as metadata.
+_PRINTING = {"show_meta": (True, False), "black_format": (False, None), "style": (None,), "syntax_sugar": (True,)}
+
+
+def _printing(method: Callable[[Any], Any]) -> Callable[..., Any]:
+    def with_options(node: Any, **options: Any) -> Any:
+        for key, value in options.items():
+            if value not in _PRINTING.get(key, ()):
+                raise ArgumentError.here(f"script is printed in one plain style, so it takes no {key}={value!r}")
+        return method(node)
+
+    return with_options
+
+
 _plain_access_ptr = Buffer.access_ptr
 
 
@@ -107,8 +122,12 @@ ADDED: dict[type, dict[str, Any]] = {
         "buffer_map": property(lambda function: {each: each for each in function.params if isinstance(each, Buffer)}),
         "ret_type": property(_return_type),
         "with_attrs": PrimFunc.with_attr,
+        "script": _printing(PrimFunc.script),
+        "show": _printing(PrimFunc.show),
     },
     IRModule: {
+        "script": _printing(IRModule.script),
+        "show": _printing(IRModule.show),
         "attrs": MappingProxyType({}),
         "with_attr": _module_with_attr,
         "with_attrs": _module_with_attr,
@@ -119,7 +138,8 @@ ADDED: dict[type, dict[str, Any]] = {
         "functions_items": lambda module: sorted(module.functions.items(), key=lambda item: item[0]),
     },
     Buffer: {"access_ptr": _access_ptr},
-    Expr: {"name": property(_data_name), "__str__": _text},
+    Expr: {"name": property(_data_name), "__str__": _text, "script": _printing(repr), "show": _printing(print)},
+    Stmt: {"script": _printing(repr), "show": _printing(print)},
     Seq: {
         "__getitem__": lambda seq, at: seq.stmts[at],
         "__len__": lambda seq: len(seq.stmts),

@@ -92,6 +92,7 @@ def allocations_of(stmt: Allocate) -> tuple[list[tuple[Buffer, tuple[Range, ...]
 
 def plain_value(value: Any) -> Any:
     """Return an attribute's value with Python's numbers and text for constants, and lists for tuples."""
+    value = value.asobject() if isinstance(value, FloatImm) else value
     if isinstance(value, IntImm | FloatImm | StringImm):
         return bool(value.value) if value.dtype == "bool" else value.value
     if isinstance(value, Mapping):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -104,11 +105,7 @@ def ramp(base: Any, stride: Any, lanes: Any) -> Vector:
 
 def shuffle(vectors: Sequence[Any], indices: Sequence[Any]) -> Any:
     """Return the lanes at some constant positions of several vectors, which are counted end to end."""
-    lanes = [
-        lane
-        for each in vectors
-        for lane in ([each.lane(ops.const(at)) for at in range(_count(each))] if isinstance(each, Vector) else [each])
-    ]
+    lanes = [lane for each in vectors for lane in lanes_of(each)]
     if not indices or not all(isinstance(at, int | IntImm) and 0 <= int(at) < len(lanes) for at in indices):
         raise ProgramError.here(f"a shuffle takes constant positions from 0 to {len(lanes) - 1}")
     *first, last = [ops.convert(lanes[int(at)]) for at in indices]
@@ -133,6 +130,34 @@ def cast(dtype: Any, value: Any) -> Any:
     element, lanes = split_dtype(dtype)
     result = lanewise(functools.partial(ops.cast, element), value)
     return result if lanes is None else lanewise(lambda kept, _: kept, result, broadcast(0, lanes))
+
+
+def lanes_of(value: Any) -> list[Expr]:
+    """Return each lane of a vector, or a number alone."""
+    if not isinstance(value, Vector):
+        return [ops.convert(value)]
+    return [value.lane(ops.const(at)) for at in range(_count(value))]
+
+
+def reinterpret(dtype: Any, value: Any) -> Any:
+    """Read the bits of a number or a vector as another dtype of the same width. The first lane has the lowest bits."""
+    element, count = split_dtype(dtype)
+    if count is None and not isinstance(value, Vector):
+        return ops.reinterpret(dtype, value)
+    element, lanes, count = dtypes.canonical(element), lanes_of(value), count or 1
+    old, new = dtypes.BITS[lanes[0].dtype], dtypes.BITS[element]
+    if old * len(lanes) != new * count:
+        raise ProgramError.here(f"cannot reinterpret {value.dtype} as {dtype}", "Both must be of one width.")
+    if old == new:
+        return lanewise(functools.partial(ops.reinterpret, element), value)
+    wide = f"uint{max(old, new)}"
+    bits = [ops.cast(wide, ops.reinterpret(f"uint{old}", each)) for each in lanes]
+    if old > new:
+        bits = [each >> ops.const(shift, wide) for each in bits for shift in range(0, old, new)]
+    else:
+        placed = [each << ops.const(at * old % new, wide) for at, each in enumerate(bits)]
+        bits = [functools.reduce(operator.or_, placed[at : at + new // old]) for at in range(0, len(bits), new // old)]
+    return shuffle([ops.reinterpret(element, ops.cast(f"uint{new}", each)) for each in bits], range(count))
 
 
 def const(value: Any, dtype: Any = None) -> Any:

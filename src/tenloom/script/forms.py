@@ -107,6 +107,14 @@ class Thread:
 
 
 @dataclass(frozen=True)
+class Pragma:
+    """Annotations for the statements that follow, which a loop of one iteration then holds."""
+
+    annotations: dict[str, Any]
+    described_as = "a pragma"
+
+
+@dataclass(frozen=True)
 class Binding:
     """A value to name: as it is, or `evaluated` once into a variable."""
 
@@ -198,6 +206,15 @@ def launch_thread(thread: Any, extent: Any) -> Thread:
     known = isinstance(thread, Var) and thread in _thread_tags
     var = thread if known else env_thread(thread, _index_dtype(None, extent))
     return Thread(var, _thread_tags[var], position(extent, "a number of threads"))
+
+
+def attr(node: Any, attr_key: str, value: Any) -> Thread | Pragma:
+    """Launch threads, or set a pragma, for the rest of the scope or the body of a `with`."""
+    if attr_key in ("thread_extent", "virtual_thread"):
+        return launch_thread(node, value)
+    if not isinstance(attr_key, str) or not attr_key.startswith("pragma_"):
+        raise refusal(f"unknown attribute {describe(attr_key)}", "Use thread_extent, virtual_thread or pragma_<name>.")
+    return Pragma(_attributes({attr_key: value}))
 
 
 def block(name: str = "") -> Region:
@@ -317,6 +334,9 @@ class _HandleType:
     def __call__(self, dtype: Any = None, storage_scope: str = "global") -> Handle:
         checked_scope(storage_scope or "global")
         return Handle("", None if dtype is None else buffers.dtype_of(vectors.split_dtype(dtype)[0]))
+
+    def __getitem__(self, key: Any) -> Handle:
+        return self(*key) if isinstance(key, tuple) else self(key)
 
 
 buffer_type, handle = _BufferType(), _HandleType()

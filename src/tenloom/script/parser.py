@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Var
+from tenloom.ir.expr import ONE, ZERO, Var
 from tenloom.ir.stmt import (
     Block,
     Buffer,
@@ -187,7 +187,9 @@ class Parser(Binder):
                 raise refusal(f"T.{opened.kind} gives nothing to name", "Declare axes inside a block, with T.axis.")
             self._region(opened, functools.partial(self._do_with, node, done + 1))
             return
-        if not isinstance(opened, forms.Allocation | forms.Thread | forms.Binding | forms.Match | Stmt | _BUFFERS):
+        if not isinstance(
+            opened, forms.Allocation | forms.Thread | forms.Pragma | forms.Binding | forms.Match | Stmt | _BUFFERS
+        ):
             raise self.source.error(item.context_expr, f"{describe(opened)} cannot follow `with`")
         with self._inside() as suite:
             if target is None:
@@ -218,6 +220,8 @@ class Parser(Binder):
             self._declare(value)
         elif isinstance(value, forms.Thread):
             self._launch(value)
+        elif isinstance(value, forms.Pragma):
+            self._suite.items.append(functools.partial(For, Var("scope"), ZERO, ONE, pragmas=value.annotations))
         elif isinstance(value, Expansion):
             self._expand(value)
         elif isinstance(value, forms.Binding) and value.var is not None:

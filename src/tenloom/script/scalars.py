@@ -58,12 +58,14 @@ def cast_to(dtype: Any, value: Any) -> Any:
     return cast(value, dtype)
 
 
-def reinterpret(*args: Any, dtype: Any = None) -> Expr:
+def reinterpret(*args: Any, dtype: Any = None) -> Any:
     """`T.reinterpret(dtype, value)`: read a value's bits as another dtype of the same width."""
     dtype, operands = _result_first(args, dtype, "T.reinterpret")
     if len(operands) != 1:
         raise refusal("T.reinterpret takes a dtype and one value")
-    return ops.reinterpret(buffers.dtype_of(dtype), syntax.number(operands[0]))
+    return vectors.reinterpret(
+        _type(dtype).scalar_dtype, vectors.lanewise(syntax.number, buffers.as_value(operands[0]))
+    )
 
 
 def _function(name: str, build: Callable[..., Expr], count: int | None) -> Callable[..., Expr]:
@@ -99,9 +101,14 @@ def _operand(value: Any) -> Any:
     return StringImm(value) if isinstance(value, str) else value.data if isinstance(value, buffers.Alias) else value
 
 
-def _native(name: str, build: Callable[..., Expr]) -> Callable[..., Expr]:
-    def call(*args: Any, dtype: Any = None) -> Expr:
+def _native(name: str, build: Callable[..., Expr]) -> Callable[..., Any]:
+    def call(*args: Any, dtype: Any = None) -> Any:
         dtype, operands = _result_first(args, dtype, f"T.{name}")
+        element, lanes = vectors.split_dtype(dtype)
+        if lanes is not None and name.endswith("intrin"):  # The portable ones act on each lane.
+            return vectors.cast(
+                dtype, vectors.lanewise(functools.partial(call, element), *map(buffers.as_value, operands))
+            )
         if not operands or not isinstance(operands[0], str):
             raise refusal(f"T.{name} takes the dtype of its result, then the name of a function")
         # Older programs say "handle" of a call that returns nothing.
@@ -163,6 +170,11 @@ def _instruction(name: str) -> Callable[..., Expr]:
     return call
 
 
+def _lanes_as(dtype: Any, values: list[Any], chosen: Callable[[int], range]) -> Any:
+    lanes = [lane for each in values for lane in vectors.lanes_of(buffers.as_value(each))]
+    return cast(vectors.shuffle(lanes, chosen(len(lanes))), dtype)
+
+
 def _lowered(op: str) -> Callable[..., Expr]:
     return functools.partial(syntax.exact_node, op, syntax.LOWERED[op][0])
 
@@ -209,6 +221,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "IntImm": lambda dtype, value: const(value, dtype),
     "FloatImm": lambda dtype, value: const(value, dtype),
     "node": syntax.exact_node,
+    "StringImm": StringImm,
+    "Var": lambda name, dtype="int32": Var("", buffers.dtype_of(dtype)),  # The assignment names it.
+    "SizeVar": lambda name, dtype="int32": SizeVar("", buffers.dtype_of(dtype)),
+    "vectorlow": lambda dtype, vec: _lanes_as(dtype, [vec], lambda count: range(count // 2)),
+    "vectorhigh": lambda dtype, vec: _lanes_as(dtype, [vec], lambda count: range(count // 2, count)),
+    "vectorcombine": lambda dtype, vec1, vec2: _lanes_as(dtype, [vec1, vec2], range),
     **dict.fromkeys(("broadcast", "Broadcast"), vectors.broadcast),
     **dict.fromkeys(("ramp", "Ramp"), vectors.ramp),
     "Shuffle": lambda values, indices: vectors.shuffle([buffers.as_value(each) for each in values], indices),

@@ -21,6 +21,8 @@ _Parsed = TypeVar("_Parsed")
 class ScriptError(ProgramError):
     """Script is malformed. The message quotes the line."""
 
+    is_placed = False  # Whether it does so already.
+
 
 def refusal(what: str, *details: str) -> ProgramError:
     """Return an error for the parser to place in the source."""
@@ -96,7 +98,9 @@ class ScriptSource:
         start = max(len(text) - len(text.lstrip()), column - _LONGEST_QUOTE // 2)
         quote = text[start : start + _LONGEST_QUOTE]
         marks = " " * (column - start) + "^" * max(1, min(width, len(quote) - (column - start)))
-        return ScriptError(explain(what, self.place(line), f"  {quote}", f"  {marks}", *details))
+        error = ScriptError(explain(what, self.place(line), f"  {quote}", f"  {marks}", *details))
+        error.is_placed = True
+        return error
 
     def error(self, node: ast.AST, what: str, *details: str) -> ScriptError:
         """Return an error that quotes a node's line and marks the node."""
@@ -110,7 +114,7 @@ class ScriptSource:
 
     def placed(self, node: ast.AST, cause: Exception) -> ScriptError:
         """Return what went wrong while a node was evaluated as an error at that node."""
-        if isinstance(cause, ScriptError):
+        if isinstance(cause, ScriptError) and cause.is_placed:
             return cause
         if isinstance(cause, RecursionError):
             return self.error(node, "this is nested too deeply")

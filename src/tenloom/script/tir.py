@@ -25,14 +25,17 @@ _WORDS: dict[str, _Any] = {
     "Buffer": _forms.buffer_type,
     "Cast": _scalars.cast_to,
     "LetStmt": _forms.let,
+    "Ptr": _forms.handle,
     "Range": lambda begin, end: (begin, end),
     "assume": lambda condition: _forms.assertion(condition, "an assumption does not hold"),
+    "attr": _forms.attr,
     "boolean": _scalars.ScalarType("bool"),
     "buffer_decl": _forms.buffer_type,
     "target": _Target,
     "tvm_access_ptr": _scalars.access_ptr,
     "tvm_call_packed": _scalars.call_packed,
     "tvm_storage_sync": _scalars.storage_sync,
+    "uint1": _scalars.ScalarType("bool"),
 }
 
 globals().update(_WORDS)

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -113,13 +113,22 @@ def compute(
     name: str = "compute",
     tag: str = "",
     attrs: Mapping[str, Any] | None = None,
+    varargs_names: Sequence[str] | None = None,
 ) -> Any:
     """Define the tensor whose element at each position is `fcompute(*position)`.
 
     A function that returns several values defines a tuple of tensors.
+    `varargs_names` name the axes that it takes as `*args`.
     """
     extents = _shape(shape, name)
     axes, result = _applied(fcompute, extents, name)
+    if varargs_names is not None:
+        parameters = inspect.signature(fcompute).parameters.values()
+        unnamed = axes[sum(each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in parameters) :]
+        if len(unnamed) != len(varargs_names):
+            raise ProgramError.here(f"{name} takes {len(unnamed)} indices as *args, but {len(varargs_names)} are named")
+        for axis, given in zip(unnamed, varargs_names, strict=True):
+            axis.var.name = str(given)
     outer, called = len(axes), None
     if isinstance(result, IntrinsicCall):
         axes += [IterVar(f"ax{at}", Range(ZERO, extent)) for at, extent in enumerate(extents[outer:], outer)]

@@ -12,9 +12,8 @@ from tenloom.ir.expr import SizeVar, Var
 from tenloom.ir.fixed_point import q_multiply_shift, q_multiply_shift_per_axis
 from tenloom.ir.functions import *  # noqa: F403
 from tenloom.ir.functions import vscale
-from tenloom.ir.ops import reinterpret
 from tenloom.ir.stmt import Buffer, PrimFunc, Stmt
-from tenloom.ir.vectors import const
+from tenloom.ir.vectors import const, reinterpret
 from tenloom.tir import ir_builder
 from tenloom.tir.buffers import decl_buffer
 

@@ -9,6 +9,7 @@ from tenloom.tir import *  # noqa: F403
 # isort: split
 # These come second, since some replace a name above with its classic form.
 from tenloom.classic.tvm.tir import buffer, expr, function, op, stmt, stmt_functor
+from tenloom.classic.tvm.tir.data_layout import BijectiveLayout, Layout, bijective_layout, layout
 from tenloom.classic.tvm.tir.expr import *  # noqa: F403
 from tenloom.classic.tvm.tir.op import *  # noqa: F403
 from tenloom.classic.tvm.tir.schedule.state import ScheduleState
@@ -21,6 +22,7 @@ globals()["ir_builder"] = importlib.import_module(f"{__name__}.ir_builder")
 globals()["schedule"] = importlib.import_module(f"{__name__}.schedule")
 
 __all__ = ["ScheduleDebugMask", "buffer", "expr", "function", "op", "stmt", "stmt_functor"]
+__all__ += ["BijectiveLayout", "Layout", "bijective_layout", "layout"]
 __all__ += op.__all__
 __all__ += stmt.__all__
 __all__ += expr.__all__
