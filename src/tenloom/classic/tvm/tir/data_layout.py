@@ -17,7 +17,8 @@ class Layout:
 
     def __init__(self, layout_str: str) -> None:
         parts = re.findall(r"([1-9]\d*(?=[a-z])|(?=[A-Z]))([A-Za-z])", layout_str)
-        self.name, self._factors = layout_str, {letter: int(factor or 0) for factor, letter in parts}
+        self.name = layout_str
+        self._factors: dict[str, int] = {letter: int(factor or 0) for factor, letter in parts}
         is_whole = "".join(map("".join, parts)) == layout_str and len(self._factors) == len(parts)
         if not is_whole or any(letter.upper() not in self._factors for letter in self._factors):
             remedy = "Give each dimension a capital, and a block of it its size and the small letter, as in NCHW16c."
