@@ -126,7 +126,8 @@ class Schedule:
             return self
         stages = [self._stage_of[each.op] for each in args if each.op in self._stage_of]
         inner = [each for each in stages if not each.is_output and not isinstance(each.op, PlaceholderOp)]
-        if not any(each._plan.inlined or each._placed_at() or each not in self.stages for each in inner):
+        is_temporary = any(each._plan.inlined or each._placed_at() or each not in self.stages for each in inner)
+        if not is_temporary or not set(self._definitions).issuperset(each.origin_op for each in inner):
             return self
         return self._rules[1]([op.output(0) for op in (*(each.origin_op for each in inner), *self.outputs)])
 
