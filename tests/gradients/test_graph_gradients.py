@@ -152,6 +152,13 @@ def test_the_classic_transform():
     assert of_count.numpy() == 0
 
 
+def test_different_gradients_are_not_structurally_equal():
+    x, y = (relay.var(name, shape=(3, 3)) for name in "xy")
+    along = [relay.Function([x, y], relay.gradient(relay.nn.softmax(x, axis), x, y)[0]) for axis in (0, 0, 1)]
+    assert tvm.ir.structural_equal(*along[:2]) and not tvm.ir.structural_equal(*along[1:])
+    assert "gradient(nn.softmax)" in str(along[0])
+
+
 def test_check_grad_finds_a_wrong_gradient():
     @relay.operator("test.cube")
     def cube(x):

@@ -61,6 +61,10 @@ class _Gradient(Operator):
             return self._backward([operands.get(f"operand{at}", each) for at, each in enumerate(self._all_like)])
 
         parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+        # As attributes, these tell one gradient from another when graphs are printed or compared.
+        shapes = tuple(each.shape for each in self._inputs_like)
+        about = {"position": position, "results": results, "shapes": shapes, "forward": tuple(key.attrs.items())}
+        parameters += [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=x) for name, x in about.items()]
         vars(from_operands)["__signature__"] = inspect.Signature(parameters)
         super().__init__(f"gradient({key.op.name})", from_operands)
 

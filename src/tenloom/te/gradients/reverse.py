@@ -122,10 +122,10 @@ class _Backward:
 def adjoints_of(heads: Sequence[tuple[Tensor, Tensor]], inputs: Sequence[Tensor]) -> list[Tensor | None]:
     """Given some outputs, each with its head, return each input's gradient, or None where nothing reaches it."""
     stages = post_order(output.op for output, _ in heads)
-    for op in (op for op in stages if isinstance(op, ScanOp)):
+    for scan in (op for op in stages if isinstance(op, ScanOp)):
         for each in inputs:
-            if each.op in op._recurrent or each in op.state_placeholder:
-                raise ProgramError.here(f"gradient: the input {each.name} exists only inside the steps of {op.name}")
+            if each.op in scan._recurrent or each in scan.state_placeholder:
+                raise ProgramError.here(f"gradient: the input {each.name} exists only inside the steps of {scan.name}")
     active = set(inputs)
     _spread(active, stages)
     output, head = heads[0]
