@@ -1,5 +1,6 @@
 """`tvm.contrib`: folders, clang and products."""
 
+import ctypes
 import importlib
 import shutil
 
@@ -51,3 +52,10 @@ def test_clang_feeds_import_llvm(tmp_path):
     assert out.tolist() == [1, 3, 5, 7]
     with pytest.raises(tvm.TVMError, match="undeclared"):
         contrib.clang.create_llvm("int f() { return x; }")
+
+
+def test_the_ndk_links_with_the_named_compiler(tmp_path, monkeypatch):
+    (tmp_path / "one.c").write_text("int one(void) { return 1; }")
+    monkeypatch.setenv("TVM_NDK_CC", needs_program("cc"))
+    contrib.ndk.create_shared(tmp_path / "one.so", [tmp_path / "one.c"])
+    assert ctypes.CDLL(str(tmp_path / "one.so")).one() == 1

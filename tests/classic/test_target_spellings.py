@@ -56,3 +56,14 @@ def test_questions_about_llvm():
     assert [codegen.target_has_features(each, haswell) for each in ("avx2", ["fma", "avx512f"])] == [True, False]
     names = "llvm.x86.sse2.pause", "llvm.x86.avx2.pmadd.wd", "llvm.ctpop.i8", "llvm.no.such", "sin"
     assert [bool(codegen.llvm_lookup_intrinsic_id(name)) for name in names] == [True, True, True, False, False]
+
+
+def test_a_generic_function_follows_the_targets_keys():
+    function = tvm.target.generic_func(lambda x: x)
+    function.register(["cpu", "gpu"])(lambda x: x + 1)
+    function.register("arm_cpu", lambda x: x + 2)
+    with Target("cuda"):
+        on_gpu = function(0)
+    with Target("llvm -device=arm_cpu"):
+        on_arm = function(0)
+    assert (function(0), on_gpu, on_arm) == (0, 1, 2)

@@ -61,7 +61,10 @@ def test_package(): assert False
 class TestInClass:
     size = tvm.testing.parameter(7)
     a, b = tvm.testing.parameters((1, [1]), ids=["only"])
-    def test_own(self, size, a, b): assert (size, [a]) == (7, b)
+    @pytest.fixture(scope="class")
+    @classmethod
+    def shared(cls, size): return size
+    def test_own(self, shared, a, b): assert (shared, [a]) == (7, b)
 
 class TestPass(tvm.testing.CompareBeforeAfter):
     transform = module_pass(lambda mod, ctx: mod)

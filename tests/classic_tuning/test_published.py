@@ -108,3 +108,31 @@ def test_a_task_of_a_dag_goes_through_pickle_and_registers_itself(cached):
     assert task.workload_key in auto_scheduler.workload_registry.WORKLOAD_FUNC_REGISTRY
     assert str(loaded.get_init_state()) == str(dag.get_init_state())
     assert_schedules(*loaded.apply_steps_from_state(loaded.get_init_state()), lambda x: 2 * x)
+
+
+def small_task():
+    return auto_scheduler.SearchTask(compute_dag=auto_scheduler.ComputeDAG(doubled()), target="llvm")
+
+
+def trials(count):
+    return auto_scheduler.TuningOptions(count, measure_callbacks=[auto_scheduler.RecordToFile("log")], verbose=0)
+
+
+def test_a_task_scheduler_spends_every_trial_on_an_exhausted_space():
+    task = small_task()
+    auto_scheduler.TaskScheduler([task], callbacks=[]).tune(trials(3), [auto_scheduler.EmptyPolicy(task)])
+    assert [result.error_no for _, result in auto_scheduler.load_records("log")] == [0, 0, 0]
+
+
+def test_the_state_of_a_sketch_rule_is_measured():
+    def split(policy, state, stage):
+        state.split(stage, state[stage].iters[1], [3])
+        return [[state.state_object, -1]]
+
+    task, kind = small_task(), auto_scheduler.PreloadCustomSketchRule
+    rule = kind(lambda policy, state, stage: kind.APPLY_AND_SKIP_REST, split)
+    task.tune(trials(2), auto_scheduler.SketchPolicy(task, init_search_callbacks=[rule]))
+    _, (inp, result) = auto_scheduler.load_records("log")
+    schedule, args = task.compute_dag.apply_steps_from_state(inp.state)
+    assert (result.error_no, schedule[args[1]].relations[0].factor.value) == (0, 3)
+    assert_schedules(schedule, args, lambda x: 2 * x)

@@ -69,9 +69,6 @@ NAMES = {
         "tir.tensor_intrin.rocm.ROCM_MFMA_* tir.ptx_* tir.mma_*"
     ),
     "No knob changes a layout, so DPTuner is exact on any graph. Use that.": "autotvm.graph_tuner.PBQPTuner",
-    "The automatic rules take the place of sketches. Tune a schedule of your own with tenloom.tune(schedule=).": (
-        "auto_scheduler.PreloadCustomSketchRule"
-    ),
     _BACK_ENDS: "target.hexagon",
     _LOWERING: "tir.transform.[A-Z]*",
     _CONVERT: "relay.frontend.from_*",

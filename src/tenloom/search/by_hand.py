@@ -5,12 +5,12 @@ from typing import Any
 
 from tenloom.auto.choices import Choices
 from tenloom.base.errors import ArgumentError
-from tenloom.driver.build import to_function
 from tenloom.model.definition import outputs_among
 from tenloom.search.library import Records, Use
 from tenloom.search.spaces import Candidate, Space
 from tenloom.search.workloads import target_key, workload_of
 from tenloom.target.target import Target
+from tenloom.te.emit import to_function
 from tenloom.te.schedule import Schedule
 
 Scheduler = Callable[[Choices], Schedule]
@@ -47,4 +47,4 @@ class HandSpace(Space):
         machine = target_key(self._target.machine, self._target.model)
         record = records._best(workload_of(self.outputs, ()), machine, self.name)
         records.used.append(Use(kernel, record))
-        return self._schedule(Choices(record and record.choices))
+        return self._schedule(Choices(record.choices if record else None))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -158,6 +159,13 @@ class Exploration:
         self.history.samples.append(Sample(trial.record.choices, trial.record.speedup or 0))
         self.since_gain += 1
         return trial
+
+    def repeat_best(self, report: Callable[[Trial], None]) -> None:
+        """Spend one trial of an exhausted space on timing its best again."""
+        self.history.forget_proposals()
+        self._tried.clear()
+        self._seeds = [self.history.best.record.choices if self.history.best else {}]
+        self.advance(1, math.inf, report)
 
     def advance(self, count: int, deadline: float, report: Callable[[Trial], None]) -> None:
         """Try up to `count` candidates, and report each as soon as it is done."""

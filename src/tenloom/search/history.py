@@ -67,6 +67,10 @@ class History:
         """Take note that a point has been proposed."""
         self._proposed.add(frozenset(point.items()))
 
+    def forget_proposals(self) -> None:
+        """Let every point be proposed again."""
+        self._proposed.clear()
+
     def values(self, point: Point) -> dict[str, int]:
         """Return a value for every known choice."""
         return {name: point.get(name, knob.default) for name, knob in self.knobs.items()}

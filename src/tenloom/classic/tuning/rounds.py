@@ -23,6 +23,7 @@ class Rounds(Tuner):
         per_round: int,
         *,
         in_turn: bool = False,
+        repeats: bool = False,
         patience: int | None = None,
         task_patience: int | None = None,
         task_trials: int | None = None,
@@ -32,6 +33,7 @@ class Rounds(Tuner):
         """Search until the trials are spent, or `patience` of them running bring no gain.
 
         Rounds go to the task with most to gain, unless `in_turn`. `before` and `after` get that task's number.
+        With `repeats`, a task whose space is exhausted spends its share on timing its best again.
         """
         check_positive(trials=trials, trials_a_round=per_round, trials_a_task=task_trials)
         check_positive(early_stopping=patience, per_task_early_stopping=task_patience)
@@ -40,7 +42,7 @@ class Rounds(Tuner):
 
         def allowance(each: Exploration) -> float:
             left = (task_trials or math.inf) - len(each.history.trials), (task_patience or math.inf) - each.since_gain
-            return 0 if each.is_exhausted else min(left)
+            return 0 if each.is_exhausted and not repeats else min(left)
 
         while (left := min(trials - len(self.trials), (patience or math.inf) - self._since_any_gain())) > 0:
             open_ones = [each for each in self.explorations if allowance(each) > 0]
@@ -49,7 +51,12 @@ class Rounds(Tuner):
             chosen = min(open_ones, key=lambda each: len(each.history.trials))
             is_first = not chosen.history.trials and len(self.explorations) > 1 and not in_turn
             if not is_first and not in_turn:
-                chosen = self._most_promising(open_ones)
+                unfinished = [each for each in open_ones if not each.is_exhausted]
+                chosen = self._most_promising(unfinished) if unfinished else chosen
             before(number := self.explorations.index(chosen))
-            chosen.advance(int(min(1 if is_first else size, left, allowance(chosen))), math.inf, self._report)
+            count, done = int(min(1 if is_first else size, left, allowance(chosen))), len(self.trials)
+            if not chosen.is_exhausted:
+                chosen.advance(count, math.inf, self._report)
+            for _ in range(done + count - len(self.trials) if repeats and chosen.is_exhausted else 0):
+                chosen.repeat_best(self._report)
             after(number)

@@ -1,6 +1,6 @@
 """`tvm.auto_scheduler`: tuning without templates, on Tenloom's engine. See docs/classic-tuning.md."""
 
-from tenloom.classic import absent, paths
+from tenloom.classic import paths
 from tenloom.classic.tvm.auto_scheduler import utils
 from tenloom.classic.tvm.auto_scheduler.compute_dag import ComputeDAG, LayoutRewriteOption
 from tenloom.classic.tvm.auto_scheduler.cost_model import RandomModel, XGBModel
@@ -23,18 +23,44 @@ from tenloom.classic.tvm.auto_scheduler.measure_record import (
 from tenloom.classic.tvm.auto_scheduler.search_policy import EmptyPolicy, PreloadMeasuredStates, SketchPolicy
 from tenloom.classic.tvm.auto_scheduler.search_task import HardwareParams, SearchTask, auto_schedule, create_task
 from tenloom.classic.tvm.auto_scheduler.searching import TuningOptions
+from tenloom.classic.tvm.auto_scheduler.sketch_rules import PreloadCustomSketchRule
 from tenloom.classic.tvm.auto_scheduler.task_scheduler import TaskScheduler, extract_tasks
 from tenloom.classic.tvm.auto_scheduler.workload_registry import make_workload_key, register_workload
 
 load_best = load_best_record
 
 __all__ = [
-    "ApplyHistoryBest", "ComputeDAG", "EmptyPolicy", "HardwareParams", "LayoutRewriteOption", "LocalBuilder",
-    "LocalRPCMeasureContext", "LocalRunner", "MeasureInput", "MeasureResult", "PreloadMeasuredStates", "RPCRunner",
-    "RandomModel", "RecordReader", "RecordToFile", "SearchTask", "SketchPolicy", "TaskScheduler", "TuningOptions",
-    "XGBModel", "auto_schedule", "create_task", "extract_tasks", "load_best", "load_best_record", "load_records",
-    "make_workload_key", "register_workload", "save_records", "utils",
+    "ApplyHistoryBest",
+    "ComputeDAG",
+    "EmptyPolicy",
+    "HardwareParams",
+    "LayoutRewriteOption",
+    "LocalBuilder",
+    "LocalRPCMeasureContext",
+    "LocalRunner",
+    "MeasureInput",
+    "MeasureResult",
+    "PreloadCustomSketchRule",
+    "PreloadMeasuredStates",
+    "RPCRunner",
+    "RandomModel",
+    "RecordReader",
+    "RecordToFile",
+    "SearchTask",
+    "SketchPolicy",
+    "TaskScheduler",
+    "TuningOptions",
+    "XGBModel",
+    "auto_schedule",
+    "create_task",
+    "extract_tasks",
+    "load_best",
+    "load_best_record",
+    "load_records",
+    "make_workload_key",
+    "register_workload",
+    "save_records",
+    "utils",
 ]  # fmt: skip
 
-__getattr__ = absent.attributes(__name__)
 paths.add_submodules(__name__, "relay_integration")

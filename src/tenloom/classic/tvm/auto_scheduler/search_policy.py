@@ -12,11 +12,12 @@ from tenloom.classic.tuning.kernels import default_choices
 from tenloom.classic.tuning.logs import refuse
 from tenloom.classic.tvm.auto_scheduler.cost_model import CostModel, RandomModel, XGBModel
 from tenloom.classic.tvm.auto_scheduler.loop_state import State
+from tenloom.classic.tvm.auto_scheduler.sketch_rules import OFFERED, PreloadCustomSketchRule, offered_states
 from tenloom.search import strategies
 from tenloom.search.history import History, Point
 from tenloom.search.records import Outcome
 
-__all__ = ["EmptyPolicy", "PreloadMeasuredStates", "SearchPolicy", "SketchPolicy"]
+__all__ = ["EmptyPolicy", "PreloadCustomSketchRule", "PreloadMeasuredStates", "SearchPolicy", "SketchPolicy"]
 
 
 class PreloadMeasuredStates:
@@ -39,7 +40,7 @@ class SketchPolicy:
         params: Mapping[str, Any] | None = None,
         seed: int | None = None,
         verbose: int = 1,
-        init_search_callbacks: Iterable[PreloadMeasuredStates] | None = None,
+        init_search_callbacks: Iterable[PreloadMeasuredStates | PreloadCustomSketchRule] | None = None,
     ) -> None:
         self.search_task, self.params, self.verbose = task, dict(params or {}), verbose
         self.program_cost_model = model = RandomModel() if program_cost_model is None else program_cost_model
@@ -48,11 +49,16 @@ class SketchPolicy:
         for name in sorted(self.params.keys() - {"sample_init_min_population"}):
             say_unused("SketchPolicy", name, self.params[name])
         self._seed = seed or model._seed or 0
+        rules = []
         for callback in init_search_callbacks or ():
-            if not isinstance(callback, PreloadMeasuredStates):
-                raise refuse(f"a search cannot start with {callback!r:.80}", "Give PreloadMeasuredStates.")
-            if os.path.exists(callback.filename):  # On a first run there is nothing to resume from.
+            if isinstance(callback, PreloadCustomSketchRule):
+                rules.append(callback)
+            elif not isinstance(callback, PreloadMeasuredStates):
+                remedy = "Give PreloadMeasuredStates or PreloadCustomSketchRule."
+                raise refuse(f"a search cannot start with {callback!r:.80}", remedy)
+            elif os.path.exists(callback.filename):  # On a first run there is nothing to resume from.
                 model.update_from_file(callback.filename)
+        self._offered = offered_states(self, rules)
 
     def set_verbose(self, verbose: int) -> None:
         """With 0, show no progress."""
@@ -60,6 +66,7 @@ class SketchPolicy:
 
     def _strategy(self, history: History) -> strategies.Points:
         learned = isinstance(self.program_cost_model, XGBModel) and strategies.has_cost_model()
+        yield from ({OFFERED: number + 1} for number in range(len(self._offered)))
         yield from strategies.descent(history)
         yield from strategies.evolution(history, learned)
 
@@ -71,11 +78,11 @@ class SketchPolicy:
         )
 
     def generate_sketches(self, print_for_debug: bool = False) -> list[State]:
-        """Return the one state that the search starts from: the default schedule."""
-        state = self._state({})
+        """Return the states that the search starts from: the default schedule, and those of the program's rules."""
+        states = [self._state({}), *self._offered]
         if print_for_debug:
-            print(state)
-        return [state]
+            print(*states, sep="\n")
+        return states
 
     def sample_initial_population(self) -> list[State]:
         """Return states at random."""

@@ -13,6 +13,7 @@ from tenloom.classic.tuning.rounds import Rounds
 from tenloom.classic.tvm.auto_scheduler.loop_state import State
 from tenloom.classic.tvm.auto_scheduler.measure import MeasureInput, MeasureResult
 from tenloom.classic.tvm.auto_scheduler.search_policy import SketchPolicy
+from tenloom.classic.tvm.auto_scheduler.sketch_rules import SpaceWithStates
 from tenloom.runtime.nd import as_numpy
 from tenloom.search.buffers import Buffers
 from tenloom.search.display import showing
@@ -61,7 +62,7 @@ class Search:
         if options._buffers and (len(policies) > 1 or not options.check_correctness):
             raise refuse("registered buffers are for checking one task", "Tune it alone, with check_correctness on.")
         self._options = options
-        self._policies = {self._kernel(policy.search_task): policy for policy in policies}
+        self._policies = {self._kernel(policy): policy for policy in policies}
         settings, pool = engine_settings(
             options.builder, options.runner, check=options.check_correctness, seed=policies[0]._seed
         )
@@ -76,8 +77,11 @@ class Search:
         )
         self.measured: list[tuple[MeasureInput, MeasureResult]] = []
 
-    def _kernel(self, task: Any) -> Any:
+    def _kernel(self, policy: SketchPolicy) -> Any:
+        task = policy.search_task
         buffers, kernel = Buffers(self._options.working_dir), task._kernel()
+        if policy._offered:
+            kernel = replace(kernel, space=SpaceWithStates(kernel.space, policy._offered))
         names = {tensor.name for tensor in task.compute_dag.tensors}
         given = {name: array for name, array in task._inputs.items() if name in names}
         for name in task.task_input_names:

@@ -198,4 +198,4 @@ class TaskScheduler:
                 callback.post_tune(self, task_id)
 
         in_turn = self.strategy == "round-robin"
-        search.run(in_turn=in_turn, task_patience=per_task_early_stopping, before=before, after=after)
+        search.run(in_turn=in_turn, repeats=True, task_patience=per_task_early_stopping, before=before, after=after)

@@ -16,7 +16,7 @@ __all__ = ["batch_matmul", "matmul"]
 def _product(a: te.Tensor, b: te.Tensor, transa: bool, transb: bool, dtype: str) -> te.Tensor:
     """Multiply the last two axes. A batch of one matrix serves the whole of the other's."""
     (rows, depth), (other_depth, columns) = a.shape[-2:][:: -1 if transa else 1], b.shape[-2:][:: -1 if transb else 1]
-    if all(isinstance(size, IntImm) for size in (depth, other_depth)) and int(depth) != int(other_depth):
+    if isinstance(depth, IntImm) and isinstance(other_depth, IntImm) and depth.value != other_depth.value:
         raise ProgramError.here(f"rows of {depth} elements cannot be multiplied by columns of {other_depth}")
     k = te.reduce_axis((0, depth), "k")
 
@@ -29,14 +29,15 @@ def _product(a: te.Tensor, b: te.Tensor, transa: bool, transb: bool, dtype: str)
         right = b(*([0] if is_shared(b) else batch), *((j, k) if transb else (k, j)))
         return te.sum(left.astype(dtype) * right.astype(dtype), axis=k)
 
-    return te.compute((*(b if is_shared(a) else a).shape[:-2], rows, columns), element, name="C")
+    result: te.Tensor = te.compute((*(b if is_shared(a) else a).shape[:-2], rows, columns), element, name="C")
+    return result
 
 
 @functools.lru_cache(64)
 def _kernel(operands: tuple[tuple[Any, str], ...], transa: bool, transb: bool, dtype: str) -> Callable[..., Any]:
     a, b = (te.placeholder(*operand) for operand in operands)
     c = _product(a, b, transa, transb, dtype)
-    return tenloom.build(tenloom.auto_schedule(c, "llvm"), [a, b, c], "llvm")
+    return tenloom.kernel([a, b, c], "llvm")
 
 
 def _multiply(a: Any, b: Any, out: Any, transa: Any = False, transb: Any = False) -> None:

@@ -22,16 +22,17 @@ _KEPT_RESULTS = 8
 _groups = itertools.count()
 
 
-def _scope(namespace: Mapping[str, Any]) -> Any:
-    """Return the widest scope that pytest allows a fixture in a module, or in a class."""
-    return "function" if "__qualname__" in namespace else "session"
+def _for_session(function: Callable[..., Any], namespace: Mapping[str, Any], **options: Any) -> Any:
+    """Return a fixture that those of any scope can take. In a class, pytest allows that only of a static method."""
+    made: Any = staticmethod(function) if "__qualname__" in namespace else function
+    return pytest.fixture(scope="session", **options)(made)
 
 
 def _taking(values: Sequence[Any], ids: Sequence[str] | None, namespace: Mapping[str, Any]) -> Any:
     def each_value(*instance: Any, request: pytest.FixtureRequest) -> Any:
         return request.param
 
-    return pytest.fixture(params=list(values), ids=ids, scope=_scope(namespace))(each_value)
+    return _for_session(each_value, namespace, params=list(values), ids=ids)
 
 
 def parameter(*values: Any, ids: Sequence[str] | None = None, by_dict: Mapping[str, Any] | None = None) -> Any:
@@ -64,7 +65,7 @@ def parameters(*value_sets: Sequence[Any], ids: Sequence[str] | None = None) -> 
         kinds = inspect.Parameter
         signature = inspect.Signature([kinds("instance", kinds.VAR_POSITIONAL), kinds(rows, kinds.KEYWORD_ONLY)])
         vars(value)["__signature__"] = signature
-        return pytest.fixture(scope=_scope(namespace))(value)
+        return _for_session(value, namespace)
 
     return [column(position) for position in range(len(value_sets[0]))]
 

@@ -48,12 +48,12 @@ def enabled_targets() -> list[tuple[str, Any]]:
 
 
 def __getattr__(name: str) -> Any:
-    """Find a name among those that need pytest."""
+    """Find a name among those that are imported on first use."""
     if not name.startswith("_"):
         package = __name__.rpartition(".")[0]
         if name == "plugin":
             return importlib.import_module(f"{package}.plugin")
-        for part in ("_features", "_fixtures"):
+        for part in ("_numerical", "_features", "_fixtures"):
             module = importlib.import_module(f"{package}.{part}")
             if name in module.__all__:
                 return getattr(module, name)
