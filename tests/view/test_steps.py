@@ -97,14 +97,14 @@ def test_an_automatic_schedule_shows_the_rules_lines():
 def test_steps_that_cannot_be_lowered_are_shown_with_the_reason():
     _, B, C = matmul()
     s = te.create_schedule(C.op)
-    s[s.cache_read(B, "local", [C])].compute_at(s[C], C.op.axis[0])
+    s[C].prefetch(s.cache_read(B, "local", [C]), C.op.axis[0], 1)
     s[C].split(C.op.axis[0], 8)
     shown = history(s, measure=True)
-    assert "i was replaced afterwards" in shown.steps[3].problem
+    assert "loop was replaced afterwards" in shown.steps[3].problem
     assert "for i_inner in range(8):" in marked(shown.steps[3], "+")
     assert "for j in range(64):" in marked(shown.steps[3], " ")
     assert [step.time.seconds is None for step in shown.steps] == [False, False, False, True]
-    assert "i was replaced afterwards" in shown.code[0].text
+    assert "loop was replaced afterwards" in shown.code[0].text
 
 
 def test_a_gpu_schedule_is_shown_though_it_cannot_be_built_here():

@@ -93,7 +93,7 @@ def test_a_schedule_that_is_not_legal_yet_draws_without_ranges():
     s, A, B = row_sums()
     cache = s.cache_read(A, "local", [B])
     s[cache].compute_at(s[B], B.op.axis[0])
-    s[B].split(B.op.axis[0], 2)
+    s[B].transform_layout(lambda i, j: [i // 2, j, i % 2])
     with pytest.warns(UserWarning, match="i was replaced afterwards") as caught:
         assert all("range(N/A)" in drawn(view, s)[1] for view in VIEWS[1:])
     assert [each.filename for each in caught] == [__file__] * 2
