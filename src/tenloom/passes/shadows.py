@@ -9,11 +9,12 @@ from dataclasses import replace
 
 from tenloom.analysis.threads import is_thread_loop
 from tenloom.analysis.witnesses import variables_of
+from tenloom.arith.analyzer import Analyzer
 from tenloom.ir import ops
 from tenloom.ir.accumulation import added_term, narrow_accumulators, store_to, update_in_float32, updates_of
-from tenloom.ir.expr import Load, Var, constant_value
+from tenloom.ir.expr import Expr, Load, Var, constant_value
 from tenloom.ir.stmt import Allocate, Block, Buffer, For, Let, Stmt, Store, sequence
-from tenloom.ir.visit import children, exchanged, map_children, statements
+from tenloom.ir.visit import children, exchanged, map_children, statements, subexpressions, substitute
 from tenloom.passes.long_sums import LONGEST_PLAIN_SUM, addition_error, float32_sums
 
 
@@ -56,6 +57,17 @@ def _fused_reductions(stmt: Stmt) -> list[Block]:
     return found
 
 
+def _begins_in(block: Block, inside: list[Stmt]) -> bool:
+    """Tell whether a nest starts with a reduction's init. A later piece of a partitioned loop does not."""
+    starts: dict[Var, Expr] = {}
+    for loop in inside:
+        if isinstance(loop, For) and block in statements(loop):
+            starts[loop.var] = substitute(loop.min, starts)
+    firsts = [substitute(axis.value, starts).equal(axis.domain.min) for axis in block.axes if axis.reduces]
+    divisors = [part.args[1] > 0 for part in subexpressions(*firsts) if part.op in ("floordiv", "floormod")]
+    return all(map(Analyzer().assuming(*divisors).holds, firsts))
+
+
 def shadow_fused_reductions(root: Stmt) -> Stmt:
     """Return `root` with second values, each allocated around the outermost loop of its reduction."""
     blocks = _fused_reductions(root)
@@ -69,7 +81,8 @@ def shadow_fused_reductions(root: Stmt) -> Stmt:
         for block in blocks:
             if block in inside and var in variables_of(axis.value for axis in block.axes if axis.reduces):
                 own, outputs = set(statements(block)), {cell.source for cell in updates_of(block)}
-                if not any(isinstance(each, Store) and each.buffer in outputs and each not in own for each in inside):
+                others = any(isinstance(each, Store) and each.buffer in outputs and each not in own for each in inside)
+                if not others and _begins_in(block, inside):
                     changed, shadows = _shadowed(block)
                     stmt = exchanged(stmt, block, changed) if shadows else stmt
                     buffers += [each.source for each in shadows]
