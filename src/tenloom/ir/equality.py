@@ -15,6 +15,7 @@ from tenloom.ir.expr import Expr, FloatImm, IntImm, Load, Pointer, StringImm, Va
 from tenloom.ir.stmt import (
     BY_RULES,
     HAND_WRITTEN,
+    HIDES_ACCESSES,
     PROVED_SAFE,
     Allocate,
     Block,
@@ -36,7 +37,7 @@ __all__ = ["StructureError", "assert_structural_equal", "structural_equal"]
 Redundant = Callable[[Block, str], bool]
 
 # `lower` keeps the function that it started from as "unlowered".
-IGNORED_ATTRIBUTES = frozenset({"global_symbol", "unlowered", PROVED_SAFE, HAND_WRITTEN, BY_RULES})
+IGNORED_ATTRIBUTES = frozenset({"global_symbol", "unlowered", PROVED_SAFE, HAND_WRITTEN, HIDES_ACCESSES, BY_RULES})
 _SHOWN_LINES = 12
 
 
@@ -91,6 +92,7 @@ def allocations_of(stmt: Allocate) -> tuple[list[tuple[Buffer, tuple[Range, ...]
 
 def plain_value(value: Any) -> Any:
     """Return an attribute's value with Python's numbers and text for constants, and lists for tuples."""
+    value = value.asobject() if isinstance(value, FloatImm) else value
     if isinstance(value, IntImm | FloatImm | StringImm):
         return bool(value.value) if value.dtype == "bool" else value.value
     if isinstance(value, Mapping):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tenloom.relay import op, qnn
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, const, layer, var
 from tenloom.relay.functions import bind_parameters, main_function
+from tenloom.relay.gradients import gradient, register_gradient
 from tenloom.relay.op import image as image
 from tenloom.relay.op import nn as nn
 from tenloom.relay.op.creation import *  # noqa: F403
@@ -19,6 +20,8 @@ from tenloom.relay.op.products import *  # noqa: F403
 from tenloom.relay.op.reduce import *  # noqa: F403
 from tenloom.relay.op.transform import *  # noqa: F403
 from tenloom.relay.operator import Operator, get_operator, operator
+from tenloom.relay.parser import from_text
+from tenloom.relay.printer import to_text
 from tenloom.relay.types import Any, FuncType, TensorType, TupleType
 from tenloom.relay.visit import bind, free_vars
 
@@ -43,11 +46,15 @@ __all__ = [
     "build",
     "const",
     "free_vars",
+    "from_text",
     "get_operator",
+    "gradient",
     "layer",
     "op",
     "operator",
     "qnn",
+    "register_gradient",
+    "to_text",
     "var",
 ]
 __all__ += op.__all__  # Imported from each of its modules, which is how type checkers come to see them.

@@ -6,14 +6,20 @@ import importlib
 import threading
 from dataclasses import dataclass
 
+from tenloom.base import system
 from tenloom.base.errors import TargetError, explain, user_line
 from tenloom.runtime.device_driver import Driver, Opener
 from tenloom.runtime.gpu.driver import GpuDriver
 from tenloom.target.gpu import PROBES, Gpu
 
 # DLPack's numbers.
-_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10, "ext_dev": 12}
-_ALIASES = {"llvm": "cpu", "c": "cpu", "gpu": "cuda", "cl": "opencl"}
+_TYPES = {
+    "cpu": 1, "cuda": 2, "opencl": 4, "aocl": 5, "sdaccel": 6, "vulkan": 7, "metal": 8, "vpi": 9, "rocm": 10,
+    "ext_dev": 12, "webgpu": 15, "hexagon": 16,
+}  # fmt: skip
+_ALIASES = {
+    "llvm": "cpu", "c": "cpu", "stackvm": "cpu", "gpu": "cuda", "nvptx": "cuda", "cl": "opencl", "aocl_sw_emu": "aocl",
+}  # fmt: skip
 _NAMES = {number: name for name, number in _TYPES.items()}
 
 _openers: dict[str, Opener | None] = {
@@ -87,6 +93,21 @@ class Device:
     def warp_size(self) -> int:
         """How many threads run in step, which on a CPU is one."""
         return driver.gpu.warp_size if (driver := self._gpu()) else 1
+
+    def _memory_bytes(self) -> tuple[int | None, int | None]:
+        if self.shares_memory:
+            return system.memory_bytes()
+        return driver.memory_bytes() if (driver := self._gpu()) else (None, None)
+
+    @property
+    def available_global_memory(self) -> int | None:
+        """The bytes of memory that are free. None if the device does not say, as under OpenCL."""
+        return self._memory_bytes()[0]
+
+    @property
+    def total_global_memory(self) -> int | None:
+        """The bytes of memory in all."""
+        return self._memory_bytes()[1]
 
     def sync(self) -> None:
         """Wait for the device's work. A CPU kernel has finished by the time its call returns."""

@@ -22,7 +22,8 @@ from tenloom.tir.schedule.tree import Refusal, Site, Tree
 MAX_FACTORS = 64
 
 
-def _require_unmarked(loop: Site) -> None:
+def require_unmarked(loop: Site) -> None:
+    """Refuse a loop that new loops could not stand for."""
     if loop.stmt.kind is not LoopKind.SERIAL or loop.stmt.pragmas:
         mark = "has annotations" if loop.stmt.kind is LoopKind.SERIAL else f"is marked {loop.stmt.kind.value}"
         raise Refusal(f"The {loop} {mark}, which the new loops could not keep.", "Mark loops after reshaping them.")
@@ -44,6 +45,16 @@ def _guarded(stmt: Stmt, condition: Expr) -> Stmt:
     return If(condition, stmt)
 
 
+def _rounds_up(loop: Site, factors: Sequence[Expr]) -> bool:
+    """Tell whether one factor is the one that would be inferred from the others."""
+    analyzer, extent = loop.place.analyzer, ops.as_index(loop.stmt.extent)
+    others = [ops.product([*factors[:at], *factors[at + 1 :]]) for at in range(len(factors))]
+    return any(
+        analyzer.holds(rest > 0) and analyzer.holds(factor.equal(ops.ceildiv(extent, rest)))
+        for factor, rest in zip(factors, others, strict=True)
+    )
+
+
 def _extents(loop: Site, factors: Sequence[Expr | None]) -> list[Expr]:
     analyzer, extent = loop.place.analyzer, ops.as_index(loop.stmt.extent)
     given = [factor for factor in factors if factor is not None]
@@ -59,7 +70,7 @@ def _extents(loop: Site, factors: Sequence[Expr | None]) -> list[Expr]:
     product = tidy(ops.product(given))
     if (constant_value(product) or 0) >= 2**62:
         raise Refusal(f"The factors multiply to {product}, which no loop can count to.", "Use smaller factors.")
-    if len(given) == len(factors) and not analyzer.holds(product >= extent):
+    if len(given) == len(factors) and not analyzer.holds(product >= extent) and not _rounds_up(loop, given):
         raise Refusal(
             f"The factors multiply to {product}, which may be less than the extent, {extent}.",
             "Make one factor None, so that it is inferred.",
@@ -72,7 +83,7 @@ def split(
     loop: Site, factors: Sequence[Expr | None], preserve_unit_iters: bool, disable_predication: bool
 ) -> tuple[Tree, list[For]]:
     """Replace a loop by one for each factor."""
-    _require_unmarked(loop)
+    require_unmarked(loop)
     old, extents, analyzer = loop.stmt, _extents(loop, factors), loop.place.analyzer
     made = [For(Var(f"{old.var.name}_{n}", old.var.dtype), ZERO, size, NOTHING) for n, size in enumerate(extents)]
     position: Expr = ZERO
@@ -121,7 +132,7 @@ def fuse(loops: Sequence[Site], preserve_unit_iters: bool) -> tuple[Tree, For]:
     _require_chain(loops)
     _require_fixed_bounds(loops[::-1])
     for loop in loops:
-        _require_unmarked(loop)
+        require_unmarked(loop)
     analyzer, old = loops[0].place.analyzer, [loop.stmt for loop in loops]
     dtype = "int64" if any(loop.var.dtype == "int64" for loop in old) else "int32"
     var = Var("_".join(loop.var.name for loop in old) + "_fused", dtype)

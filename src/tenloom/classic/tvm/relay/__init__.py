@@ -1,8 +1,6 @@
 """`tvm.relay`."""
 
-import importlib
-from types import ModuleType
-
+from tenloom.classic import absent
 from tenloom.classic.paths import add_submodule, adopt
 from tenloom.classic.tvm.contrib import graph_executor as _executor  # noqa: F401  (Programs count on this import.)
 from tenloom.classic.tvm.relay import analysis, backend, build_module, expr, expr_functor, op, transform, ty
@@ -24,10 +22,12 @@ __all__ += [*expr.__all__, *expr_functor.__all__, *ty.__all__, *adopt(__name__, 
 
 for _name, _module in {"function": expr, "image": op.image, "nn": op.nn, "param_dict": _params, "vm": vm}.items():
     add_submodule(__name__, _name, _module)
+for _name in ("annotation", "vision"):
+    add_submodule(__name__, _name, getattr(op, _name))
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> object:
     """Import the larger submodules on first use."""
-    if name not in ("dataflow_pattern", "frontend", "qnn", "testing"):
-        raise AttributeError(f"Tenloom has no tvm.relay.{name}. docs/classic.md lists what it has.")
-    return importlib.import_module(f"{__name__}.{name}")
+    if name in ("fromtext", "parse", "parse_expr"):
+        return getattr(__getattr__("parser"), name)
+    return absent.attributes(__name__)(name)

@@ -1,13 +1,17 @@
 """`tvm.relay.expr`: the nodes of a graph, with classic TVM's constructors and further attributes."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tenloom.base.errors import ProgramError
-from tenloom.ir.stmt import IRModule
+from tenloom.classic.tvm.relay._deferred import is_any
+from tenloom.ir.stmt import FunctionTable, IRModule
 from tenloom.relay import expr as core
-from tenloom.relay.expr import Constant, Expr, If, Tuple, TupleGetItem, Var, const, var
+from tenloom.relay import types
+from tenloom.relay.expr import Constant, Expr, If, Tuple, TupleGetItem, Var, const
 from tenloom.relay.operator import Operator
+from tenloom.relay.printer import to_text
 from tenloom.relay.types import TupleType
 from tenloom.relay.visit import bind
 
@@ -30,6 +34,20 @@ def _stands_for(is_instance: Callable[[Any], bool]) -> Callable[[Callable[..., A
         return type("Constructor", (type,), members)(make.__name__, (), {"__doc__": make.__doc__})
 
     return as_class
+
+
+@functools.lru_cache(1024)
+def _repeated(size: Any, occurrence: int) -> Any:
+    return types.Any() if occurrence and is_any(size) else size
+
+
+def var(name_hint: str, type_annotation: Any = None, shape: Any = None, dtype: Any = None) -> Var:
+    """Make an input. Each `Any()` in its shape is a size of its own, as in `[Any()] * rank`."""
+    made = core.var(name_hint, type_annotation, shape, dtype)
+    if isinstance(kind := made.type_annotation, types.TensorType) and not kind.is_static:
+        sizes = [_repeated(size, sum(x is size for x in kind.shape[:at])) for at, size in enumerate(kind.shape)]
+        made._type = types.TensorType(sizes, kind.dtype)
+    return made
 
 
 def _no_type_parameters(given: Any) -> None:
@@ -99,7 +117,7 @@ def _naming(name: str, function: Any) -> GlobalVar:
 
 
 def _initialize(module: IRModule, functions: Mapping[str, Any] | None = None) -> None:
-    module.functions = {_naming(name, function): function for name, function in (functions or {}).items()}
+    module.functions = FunctionTable({_naming(name, each): each for name, each in (functions or {}).items()})
     for name, function in (functions or {}).items():
         if isinstance(name, GlobalVar) and name._function is None:
             name._function = function
@@ -128,13 +146,24 @@ def _with_attr(function: core.Function, key: Any, value: Any = None) -> core.Fun
     return function._with(function.params, ret_type=function._declared, attrs=attrs)
 
 
+def _without_attr(function: core.Function, key: str) -> core.Function:
+    attrs = {name: value for name, value in function.attrs.items() if name != key}
+    return function._with(function.params, ret_type=function._declared, attrs=attrs)
+
+
+def _astext(graph: Expr | IRModule, show_meta_data: bool = True) -> str:
+    if isinstance(graph, IRModule) and not all(isinstance(each, Expr) for each in graph.values()):
+        return graph.script()
+    return f'#[version = "0.0.5"]\n{to_text(graph, with_data=show_meta_data)}\n'
+
+
 def _field_count(value: Expr) -> int:
     return len(list(iter(value)))
 
 
 _ADDED: dict[type, dict[str, Any]] = {
     Expr: {
-        "astext": lambda expr, show_meta_data=True: expr._text(),
+        "astext": _astext,
         "astuple": lambda expr: expr,
         "span": None,
     },
@@ -146,13 +175,14 @@ _ADDED: dict[type, dict[str, Any]] = {
         "__len__": _field_count,
         "__bool__": lambda call: True,
     },
-    core.Function: {"type_params": (), "with_attr": _with_attr},
+    core.Function: {"type_params": (), "with_attr": _with_attr, "without_attr": _without_attr},
     core.Attributes: {
         "get_int": lambda attrs, name: int(attrs[name]),
         "get_int_tuple": lambda attrs, name: tuple(map(int, attrs[name])),
         "get_str": lambda attrs, name: str(attrs[name]),
     },
     IRModule: {
+        "astext": _astext,
         "__init__": _initialize,
         "__setitem__": _define,
         "update_func": _define,
