@@ -152,14 +152,15 @@ def test_rfactor_of_a_loop_that_no_axis_mentions():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-@pytest.mark.parametrize("fused", ["never", "before", "after"])
+@pytest.mark.parametrize("fused", ["never", "before", "and split", "after"])
 @pytest.mark.parametrize("depth", [12, te.var("n")], ids=["fixed", "symbolic"])
 def test_each_piece_of_a_sum_goes_on_from_the_last(dtype, fused, depth):
     A, k = te.placeholder((3, depth), dtype, name="A"), te.reduce_axis((0, depth), "k")
     sch = schedule(original := te.create_prim_func([A, te.compute((3,), lambda i: te.sum(A[i, k], k), name="B")]))
     i, k = sch.get_loops("B")
     sch.reorder(*[k, i] * (fused == "after"))
-    sch.loop_partition(sch.fuse(i, k) if fused == "before" else k, [5])
+    loop = sch.fuse(i, k) if fused in ("before", "and split") else k
+    sch.loop_partition(sch.split(loop, [None, 6])[1] if fused == "and split" else loop, [5])
     if fused == "after":
         sch.fuse(*sch.get_loops("B_k1"))
     assert_computes(sch, original, lambda a: a.sum(1), shapes=[(3, 12), (3,)])

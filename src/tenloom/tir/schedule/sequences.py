@@ -7,7 +7,7 @@ from dataclasses import replace
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr, Var, constant_value
 from tenloom.ir.stmt import NOTHING, Block, For, Range, Seq, Stmt, sequence
-from tenloom.ir.visit import map_children
+from tenloom.ir.visit import map_children, substitute_in
 from tenloom.tir.schedule.dependence import determined_loops, require_no_new_race
 from tenloom.tir.schedule.nests import MAX_FACTORS, require_unmarked
 from tenloom.tir.schedule.queries import child_blocks
@@ -131,7 +131,9 @@ def loop_partition(loop: Site, factors: Sequence[Expr | None], preserve_unit_ite
         var = Var(f"{old.var.name}{number}", old.var.dtype)
         piece = For(var, tidy(ops.as_index(old.min) + start), tidy(stop - start), NOTHING)
         value = var if preserve_unit_iters or constant_value(piece.extent) != 1 else piece.min
-        made.append(replace(piece, body=_piece(with_fresh_keys(rebound(old.body, {old.var: value})), piece, loop)))
+        # Lowering tells statements apart by identity, so each piece needs stores of its own.
+        body = with_fresh_keys(substitute_in(old.body, {old.var: value}))
+        made.append(replace(piece, body=_piece(body, piece, loop)))
         pieces.append(Block(BlockName(f"{name}{var.name}_partition"), (), made[-1]))
     tree = loop.tree.replacing(loop, Block(BlockName(f"{name}{old.var.name}_common"), (), sequence(pieces)))
     require_no_new_race(loop.scope, tree, frozenset().union(*(unit.written for unit in loop.units)))
