@@ -259,6 +259,14 @@ def test_output_blocks_at_any_depth():
     assert names(sch, sch.get_output_blocks("B_o")) == ["B"]
 
 
+def test_a_stored_trace_that_lists_only_the_outermost_output_blocks():
+    sch = schedule(two_steps())
+    sch.blockize(sch.get_loops("C")[1])
+    steps = [["GetBlock", [], ["root", "main"], ["b0"]], ["GetOutputBlocks", ["b0"], [], ["b1"]]]
+    tir.schedule.Trace.apply_json_to_schedule([[*steps, ["Annotate", ["b1", 1], ["seen"], []]], []], sch)
+    assert "seen" in sch.get(sch.get_block("C_o")).attrs
+
+
 def test_partitioned_tiles_keep_a_factor_inside():
     sch = schedule(original := two_steps(360, 7))
     i, j = sch.get_loops("B")

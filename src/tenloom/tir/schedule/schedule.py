@@ -87,6 +87,10 @@ class Schedule(Session):
         handle, site = self._block(scope_block)
         return self._record("GetOutputBlocks", site, [handle], made=queries.output_blocks(site))
 
+    def _outermost(self, blocks: Sequence[BlockRV], scope_block: BlockLike) -> list[BlockRV]:
+        children = [each.stmt for each in queries.child_blocks(self._block(scope_block)[1])]
+        return [each for each in blocks if any(self._block(each)[1].stmt is child for child in children)]
+
     @step
     def sample_perfect_tile(
         self, loop: LoopRV, n: int, max_innermost_factor: int = 16, decision: Sequence[int] | None = None
