@@ -6,13 +6,11 @@ Times are in float32 multiply-adds of one vector.
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from tenloom.auto.attention import attention_in
 from tenloom.auto.gpu.precision import with_tf32
 from tenloom.auto.structure import FEW_FILTERS, TYPICAL_EXTENT, ceildiv, extent_of, moving, size_of, slides, uses
-from tenloom.ir import ops
 from tenloom.ir.expr import Expr, constant_value
 from tenloom.ir.visit import loads
 from tenloom.target.machine import Machine
@@ -20,7 +18,7 @@ from tenloom.te.attention.matching import Attention
 from tenloom.te.axis import IterVar
 from tenloom.te.narrow import bfloat16, int16
 from tenloom.te.narrow.products import Product
-from tenloom.te.replacing import replace_stages, with_formula
+from tenloom.te.replacing import replace_stages
 from tenloom.te.schedule import create_schedule
 from tenloom.te.tensor import ComputeOp, Tensor
 
@@ -126,7 +124,7 @@ def with_precision(
             return None
         if attention is None:
             return rewrite(product) if rewrite else fastest(product, machine, level, is_constant=False)
-        marked = with_formula(op, replace(op.formula, values=(ops.binary("loose_mul", *product.factors),)))
+        marked = product.loosened()
         return marked if is_fast and _has_many_queries(attention) else None
 
     return replace_stages(outputs, stage)

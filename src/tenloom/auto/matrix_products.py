@@ -8,6 +8,7 @@ from tenloom.auto.matching import Contraction
 from tenloom.auto.structure import is_fixed, size_of, uses
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
+from tenloom.te.narrow.arithmetic import unscaled
 from tenloom.te.stage import Stage
 
 # With fewer, joining the words in each tile takes fewer instructions.
@@ -16,10 +17,7 @@ _FEWEST_ROWS = 48
 
 def dot_product_of(sums: Stage) -> str:
     """Return the operator of a stage's terms, apart from their scales."""
-    term = formula_of(sums).values[0]
-    while term.op in ("scale", "cast"):
-        term = term.args[0]
-    return term.op
+    return unscaled(formula_of(sums).values[0]).op
 
 
 def multiplies_matrices(machine: Machine, sums: Stage) -> bool:

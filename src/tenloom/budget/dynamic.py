@@ -17,14 +17,13 @@ from tenloom.ir import ops
 from tenloom.relay import qnn
 from tenloom.relay.expr import Constant, Expr, Function
 from tenloom.relay.operator import operator
+from tenloom.te.narrow.int16 import ROUNDER, magnitude_bits
 from tenloom.topi.stages import combined, define, mapped, spans, stretched
 
 _LEVELS = 255
 # How many of the levels lie below zero. With few choices, alike layers share their kernels.
 _ZERO_POINTS = 1, 16, 32, 64, 128, 192, 240
 _LEAST_BITS = 1 << 23  # Those of the smallest normal float.
-# Adding this leaves a small number, rounded to an integer, in a float's low bits.
-_ROUNDER = 1.5 * 2**23
 _MOST_ROWS = 1024
 # Rotating is a pass over the data, so it must serve so many filters, and cut the squared error by so much.
 _FEWEST_FILTERS, _LEAST_BENEFIT = 128, 1.25
@@ -48,7 +47,7 @@ def _row_scale(data: te.Tensor, gains: te.Tensor, axis: int, zero_point: int) ->
     def bits(at: Any) -> Any:
         value = data(*at) * stretched(gains, at)
         step = value * ops.conditional("select", value > 0, 1 / (_LEVELS - zero_point), -1 / zero_point)
-        return ops.reinterpret("int32", abs(step))
+        return magnitude_bits(step)
 
     return _largest(data.shape, [axis % data.ndim], bits)
 
@@ -64,7 +63,7 @@ def _quantize(data: te.Tensor, gains: te.Tensor, inverse: te.Tensor, zero_point:
     """Round data that its scale is known to hold."""
 
     def element(value: Any, gain: Any, factor: Any) -> Any:
-        return ops.reinterpret("int32", te.fma(value * gain, factor, _ROUNDER + zero_point)).astype(dtype)
+        return ops.reinterpret("int32", te.fma(value * gain, factor, ROUNDER + zero_point)).astype(dtype)
 
     return combined("quantize", element, data, gains, inverse)
 

@@ -14,6 +14,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.relay.evaluate import compiled
 from tenloom.relay.narrow import Array, Blocks
+from tenloom.te.narrow.int16 import SMALLEST_NORMAL
 
 # With its scale, a weight takes 8.25 or 4.5 bits.
 BLOCK_SIZES = {8: 64, 4: 32}
@@ -34,7 +35,7 @@ def _kernel(bits: int, size: int) -> Callable[[Sequence[Array]], list[Array]]:
         peak = te.if_then_else(highs[b] > -lows[b], highs[b], lows[b])
         steps = c.astype("float32") * ((inside + outside) / (_CANDIDATES - 1)) + (middle - inside)
         scale = (-peak / steps).astype("bfloat16").astype("float32")
-        return ops.conditional("select", abs(scale) < 2.0**-126, 0.0, scale)
+        return ops.conditional("select", abs(scale) < SMALLEST_NORMAL, 0.0, scale)
 
     def rounded(ratio: Expr) -> Any:
         return te.min(te.max(te.nearbyint(ratio), -middle), middle - 1)

@@ -35,9 +35,15 @@ def _integer_width(factor: Expr) -> int:
     return dtypes.BITS[factor.dtype]
 
 
-def _of_term(term: Expr, machine: Machine) -> str | None:
+def unscaled(term: Expr) -> Expr:
+    """Return a sum's term apart from its scales and conversions."""
     while term.op in ("scale", "cast"):
         term = term.args[0]
+    return term
+
+
+def _of_term(term: Expr, machine: Machine) -> str | None:
+    term = unscaled(term)
     if term.op in DOT_PRODUCTS:
         return DOT_PRODUCTS[term.op][1]
     if term.op == "mul" and term.dtype in dtypes.INTEGERS:

@@ -31,7 +31,7 @@ SMALLEST_NORMAL = 2.0**-126
 # An input's largest weight may be this far from the typical. Closer balance costs real models accuracy.
 _BALANCED = 1 / 16, 16
 # Adding this leaves a small number, rounded to an integer, in a float's low bits.
-_ROUNDER = 1.5 * 2**23
+ROUNDER = 1.5 * 2**23
 
 # Magnitudes are ordered by their bits, which puts NaN above all.
 _SQUARES_AND_PEAK = comm_reducer(
@@ -81,8 +81,8 @@ def inverse_of(scale: Expr) -> Expr:
 
 def rounded_word(pair: Iterable[Expr], inverse: Expr, *, is_bounded: bool = False) -> Expr:
     """Return the word of two floats times the inverse of their scale. Unless they are bounded, they saturate."""
-    rounded = [ops.fma(value, inverse, _ROUNDER) for value in pair]
-    clamped = rounded if is_bounded else [_clamped(each, _ROUNDER - LARGEST, _ROUNDER + LARGEST) for each in rounded]
+    rounded = [ops.fma(value, inverse, ROUNDER) for value in pair]
+    clamped = rounded if is_bounded else [_clamped(each, ROUNDER - LARGEST, ROUNDER + LARGEST) for each in rounded]
     return joined([ops.reinterpret("int32", each) for each in clamped])
 
 

@@ -127,6 +127,10 @@ class Product:
         shape = [ranges[each].extent for each in others]
         return Rows(largest.source.name, shape, [each.var for each in others], position, element)
 
+    def loosened(self) -> Tensor:
+        """Return the stage with products whose factors a schedule may round."""
+        return with_formula(self.op, replace(self.op.formula, values=(ops.binary("loose_mul", *self.factors),)))
+
     def summing(self, axis: IterVar, extents: Sequence[Any], term: Callable[..., Expr]) -> Tensor:
         """Return the stage with other terms. `axis` gives way to innermost ones of some extents, which `term` takes."""
         op, spans = self.op, [Range(ZERO, ops.convert(extent)) for extent in extents]
