@@ -17,7 +17,7 @@ from tenloom.search.cluster import Cluster, ClusterPool
 from tenloom.search.display import showing
 from tenloom.search.laboratory import Options
 from tenloom.search.pools import Pool
-from tenloom.search.records import Outcome, Record
+from tenloom.search.records import Outcome, Record, speedup_text
 from tenloom.search.simulated import SimulatedPool
 from tenloom.search.strategies import STRATEGIES
 from tenloom.search.tasks import Task
@@ -45,8 +45,7 @@ class TuningResult:
     def __repr__(self) -> str:
         counts = collections.Counter(trial.outcome for trial in self.trials if trial.outcome is not Outcome.OK)
         failed = f" ({', '.join(f'{count} {outcome}' for outcome, count in counts.items())})" if counts else ""
-        gain = f"{self.speedup:.2f} times as fast as the default" if self.speedup > 1 else "the default is the fastest"
-        return f"{len(self.trials)} trials{failed} in {self.seconds:.1f} s: {gain}"
+        return f"{len(self.trials)} trials{failed} in {self.seconds:.1f} s: {speedup_text(self.speedup)}"
 
 
 def _refuse(what: str, *details: str) -> ArgumentError:

@@ -20,7 +20,7 @@ from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError
 from tenloom.frontend.options import ByName
 from tenloom.relay.expr import Function
 from tenloom.runtime import nd
-from tenloom.runtime.model import Inputs, Model, Session
+from tenloom.runtime.model import Inputs, Model, Session, Variant
 from tenloom.runtime.program import TensorSpec
 
 MAX_VARIANTS = 16  # Each holds its own copy of the weights.
@@ -77,7 +77,7 @@ class Variants:
         self._initializers = frozenset(model._notes.get("initializers", ()))
         self._fixed_values: frozenset[str] = frozenset()
         self._fixed_axes: frozenset[tuple[str, int]] = frozenset()
-        self._built: OrderedDict[Hashable, Model] = OrderedDict()
+        self._built: OrderedDict[Hashable, Variant] = OrderedDict()
         self._worked: OrderedDict[Hashable, _Recipe] = OrderedDict()
         self._lock = threading.Lock()
         if needs is not None:
@@ -182,15 +182,23 @@ class Variants:
                 values = {name: arrays[name] for name in sorted(self._fixed_values)}
                 key = recipe[1:], *shapes.items(), *((x.shape, np.asarray(x).tobytes()) for x in values.values())
                 try:
-                    variant = self._built.get(key) or self._builder.built(
-                        self._builder.imported(shapes, values, recipe.assumes, dict(recipe.example or ()) or None)
-                    )
+                    if (variant := self._built.get(key)) is None:
+                        graph = self._builder.imported(
+                            shapes, values, recipe.assumes, dict(recipe.example or ()) or None
+                        )
+                        copies = {name: np.array(value) for name, value in values.items()}
+                        variant = Variant(self._builder.built(graph), copies, recipe.assumes)
                 except SpecializationNeeded as more:
                     if not self._fix(more):
                         raise
                 else:
                     _remember(self._built, key, variant, MAX_VARIANTS)
-                    return variant
+                    return variant.model
+
+    def built(self) -> list[Variant]:
+        """Return the builds that are kept, the most recently used last."""
+        with self._lock:
+            return list(self._built.values())
 
 
 class OnDemandModel(Model):
@@ -245,5 +253,5 @@ class OnDemandModel(Model):
         raise self._has_no_program() if name == "_program" else AttributeError(name)
 
     def _has_no_program(self) -> UnsupportedError:
-        what = "this model is compiled when it runs, so it cannot be saved, exported or shown"
+        what = "this model is compiled when it runs, so it cannot be saved or exported"
         return UnsupportedError.here(what, str(self._needs))

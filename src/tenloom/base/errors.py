@@ -1,13 +1,17 @@
 """The exceptions Tenloom raises, and the user's source line that they point at."""
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 from types import FrameType
 from typing import Self
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Standard modules whose frames lie between the user's and ours.
 _GO_BETWEENS = frozenset({"contextlib", "copy", "dataclasses", "functools"})
+_cited: ContextVar[str | None] = ContextVar("cited", default=None)
 
 
 class TenloomError(RuntimeError):
@@ -73,8 +77,23 @@ def user_place() -> tuple[str, int] | None:
 
 def user_line() -> str:
     """Return `file:line` of the nearest caller outside this package."""
-    place = user_place()
-    return "<unknown>" if place is None else f"{os.path.basename(place[0])}:{place[1]}"
+    cited = _cited.get()
+    return line_text(user_place()) or "<unknown>" if cited is None else cited
+
+
+def line_text(place: tuple[str, int] | None) -> str:
+    """Return a place as `file:line`."""
+    return "" if place is None else f"{os.path.basename(place[0])}:{place[1]}"
+
+
+@contextlib.contextmanager
+def citing(place: tuple[str, int] | None) -> Iterator[None]:
+    """Make errors cite a given line, or none, in place of the caller's. It is for replaying recorded calls."""
+    token = _cited.set(line_text(place))
+    try:
+        yield
+    finally:
+        _cited.reset(token)
 
 
 def explain(what: str, line: str, *details: str) -> str:

@@ -1,6 +1,5 @@
 """`tenloom tune`."""
 
-import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,14 +10,13 @@ import typer
 import tenloom
 from tenloom.base.errors import ArgumentError
 from tenloom.base.files import extension
-from tenloom.base.text import duration_text
 from tenloom.cli import options
 from tenloom.cli.boards import board_and_target
 from tenloom.cli.models import from_script, is_compiled, source_of, values_of
 from tenloom.cli.networks import NETWORKS
 from tenloom.cli.output import print_json, print_table, reporting, say
 from tenloom.cli.workloads import FAMILIES
-from tenloom.search.records import SECONDS_A_COUNT, Outcome
+from tenloom.search.records import Outcome, cost_text
 from tenloom.search.strategies import STRATEGIES
 
 _SOURCES = (
@@ -41,10 +39,6 @@ def _source(name: str, shapes: Sequence[str]) -> tuple[Any, dict[str, Any]]:
     if is_compiled(source):
         raise ArgumentError(f"{name} is compiled already. Tune what it was compiled from.")
     return source, importing
-
-
-def _count_text(unit: str, seconds: float) -> str:
-    return f"{seconds / SECONDS_A_COUNT:,.0f} {unit}"
 
 
 def tune(
@@ -119,12 +113,11 @@ def tune(
                 {"source": source, "records": str(records), **totals, "speedup": result.speedup, "kernels": kernels}
             )
             return
-        cost = functools.partial(_count_text, chosen.unit) if chosen else duration_text
         rows = [
             [
                 each.name,
-                cost(each.default_seconds) if each.default_seconds else "failed",
-                cost(each.seconds or 0),
+                cost_text(each.default_seconds, each.unit) if each.default_seconds else "failed",
+                cost_text(each.seconds or 0, each.unit),
                 f"{each.speedup:.2f}" if each.speedup else "",
             ]
             for each in result.winners

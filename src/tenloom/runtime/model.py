@@ -41,8 +41,19 @@ class LayerProfile(NamedTuple):
     arithmetic: str = ""  # The type that it multiplies in, such as float32, int16, bfloat16 or int8.
 
 
+class Variant(NamedTuple):
+    """A further build, with the inputs whose values are compiled into it, and whether it keeps the assumptions."""
+
+    model: Model
+    values: Mapping[str, Array]
+    assumes: bool
+
+
 class Variants(Protocol):
     """Other builds of a model's source, for inputs that break what it assumes."""
+
+    def built(self) -> list[Variant]:
+        """Return those that have been compiled so far."""
 
     def attempt(self, inputs: Inputs, action: Callable[[Model, Inputs], _Result]) -> _Result:
         """Act on the build that takes some inputs, and on those of the inputs that it has."""

@@ -4,11 +4,12 @@ import enum
 import json
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tenloom.base.errors import FormatError, explain
+from tenloom.base.text import duration_text
 from tenloom.search.lines import append_line, parse_lines, read_lines
 from tenloom.search.workloads import Workload
 
@@ -48,6 +49,10 @@ class Record:
     trace: Any = None  # Kept for winners, and for trials that were the best so far.
     winner: bool = False
     time: float = 0.0  # Since the epoch.
+    # A winner has these three, from which the tuner's report can be made again. The file omits their defaults.
+    search: float = 0.0  # When the tuner started, which all its winners share.
+    calls: int = 1  # How many times the model runs this kernel.
+    unit: str = ""  # What a board counted, if the times are counts.
     origin: str = field(default="", compare=False)  # `file:line`, if it was read from one.
 
     @property
@@ -58,6 +63,7 @@ class Record:
     def to_json(self) -> dict[str, Any]:
         """Return the stored form."""
         parts = {name: getattr(self, name) for name in _FIELDS}
+        parts |= {name: value for name in _OPTIONAL if (value := getattr(self, name)) != getattr(Record, name)}
         workload = {**self.workload._asdict(), "extents": list(self.workload.extents)}
         return {"format": FORMAT, "version": VERSION, **parts, "workload": workload}
 
@@ -68,10 +74,11 @@ class Record:
             raise FormatError("it is not a tuning record")
         if data.get("version") != VERSION:
             raise FormatError(f"it has version {data.get('version')!r:.20}, and this release reads up to {VERSION}")
-        for name, fits in _FIELDS.items():
+        fields = _FIELDS | {name: fits for name, fits in _OPTIONAL.items() if name in data}
+        for name, fits in fields.items():
             if name not in data or not fits(data[name]):
                 raise FormatError(f"its {name} is missing or damaged")
-        parts = {name: data[name] for name in _FIELDS}
+        parts = {name: data[name] for name in fields}
         if parts["outcome"] == Outcome.OK and parts["seconds"] is None:
             raise FormatError("its seconds are missing")
         known = data["workload"]
@@ -118,6 +125,26 @@ _FIELDS: dict[str, Callable[[Any], bool]] = {
     "program": _is_text,
     "trace": lambda value: True,
 }
+_OPTIONAL: dict[str, Callable[[Any], bool]] = {"search": _is_number, "calls": _is_number, "unit": _is_text}
+
+
+def overall_speedup(records: Iterable[tuple[int, Record]]) -> float:
+    """Return the speedup of several kernels together, each counted a given number of times."""
+    times = [
+        (calls * (each.default_seconds or each.seconds or 0), calls * (each.seconds or 0)) for calls, each in records
+    ]
+    before, after = (sum(pair[side] for pair in times) for side in (0, 1))
+    return before / after if after else 1
+
+
+def speedup_text(speedup: float) -> str:
+    """Return the verdict of a search in words."""
+    return f"{speedup:.2f} times as fast as the default" if speedup > 1 else "the default is the fastest"
+
+
+def cost_text(seconds: float, unit: str) -> str:
+    """Return a record's time, or the count that it stands for."""
+    return f"{seconds / SECONDS_A_COUNT:,.0f} {unit}" if unit else duration_text(seconds)
 
 
 def read_records(path: str | os.PathLike[str], *, warn: bool = True) -> list[Record]:

@@ -6,6 +6,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from tenloom.search.laboratory import Laboratory, Options
 from tenloom.search.library import Records
 from tenloom.search.oracle import UnsuitableInputs
 from tenloom.search.pools import LocalPool, Pool
-from tenloom.search.records import Record, append_record, read_records
+from tenloom.search.records import Record, append_record, overall_speedup, read_records
 from tenloom.search.strategies import Strategy, descent_then_evolution
 from tenloom.search.tasks import Task
 
@@ -69,7 +70,7 @@ class Tuner:
         callbacks: Iterable[Callable[[Trial], None]] = (),
         guided: bool = True,
     ) -> None:
-        self._started = time.monotonic()
+        self._started, self._date = time.monotonic(), time.time()
         self._log, self.callbacks = log, list(callbacks)
         if log is not None:
             refuse_foreign_source(log)
@@ -102,9 +103,7 @@ class Tuner:
         left = max(0, min(self._deadline - now, by_trials))
         bests = [(each.task, each.history.best.record) for each in self.explorations if each.history.best]
         records = [(task.calls, self.winners.get(task, record)) for task, record in bests]
-        before = sum(calls * (record.default_seconds or record.seconds or 0) for calls, record in records)
-        after = sum(calls * (record.seconds or 0) for calls, record in records)
-        return Status(count, now - self._started, left if left < math.inf else None, before / after if after else 1)
+        return Status(count, now - self._started, left if left < math.inf else None, overall_speedup(records))
 
     def _report(self, trial: Trial) -> None:
         if self._log is not None:
@@ -164,9 +163,11 @@ class Tuner:
         """Measure each task's best against its default again, and log the winner. A task that never ran has none."""
         # Another tuner may have finished meanwhile.
         known = Records(read_records(self._log, warn=False) if self._log is not None else ())
+        unit = getattr(self._laboratory.pool, "unit", "")  # Only a board's pool has one.
         for each in self.explorations:
             task = each.task
-            for record in final.settle(each, known._best(task.workload, task.target, task.space.name)):
+            for found in final.settle(each, known._best(task.workload, task.target, task.space.name)):
+                record = replace(found, search=self._date, calls=task.calls, unit=unit) if found.winner else found
                 if self._log is not None:
                     append_record(self._log, record)
                 if record.winner:

@@ -49,8 +49,8 @@ def _graph(model: Model, numbers: Sequence[int], usages: Sequence[Usage], profil
         )
         nodes.append(Node(rows, "temporary", layer.name, number))
     places: dict[Producer, int] = {at: at for at in range(len(nodes))}
-    places |= {spec.name: at for at, spec in enumerate(model.inputs, len(nodes))}
-    for role, specs in (("input", model.inputs), ("output", model.outputs)):
+    places |= {spec.name: at for at, spec in enumerate((*model.inputs, *model.states), len(nodes))}
+    for role, specs in (("input", model.inputs), ("state", model.states), ("output", model.outputs)):
         for spec in specs:
             shape = ", ".join(map(str, spec.shape))
             nodes.append(Node((Row(spec.name, role, "heading"), Row(f"{spec.dtype}[{shape}]")), role))

@@ -32,6 +32,7 @@ class BoardPool(LocalPool):
     """
 
     _board: Board
+    unit = ""  # What the board counts.
 
     def __init__(self, board: Any = None, timeout: float | None = None, builders: int | None = None) -> None:
         super().__init__(builders)
@@ -44,7 +45,7 @@ class BoardPool(LocalPool):
     def require(self, machine: Machine) -> None:
         if (board := board_for(self._wanted, machine)) is not None:
             board._require()
-            self._board, machine = board, host()
+            self._board, self.unit, machine = board, board.unit, host()
             self._folder = self._folder or Path(tempfile.mkdtemp(prefix="tenloom-"))
         super().require(machine)
 

@@ -100,12 +100,13 @@ class _Pass:
 
     def _planned(self, call: Call, instance: Instance, constants: dict[int, Constant], level: str) -> _Plan | None:
         makers, inputs = list[tuple[int, Hashable, Tables]](), list(instance.inputs)
-        places = {instance.inputs[at]: at for at in constants}
+        places, formats = {instance.inputs[at]: at for at in constants}, set[str]()
 
         def declared(source: Tensor, stored: Any, axis: int | None, layout: Callable[[Any], Any], *kind: Any) -> Any:
             tables = self._tables(constants[places[source]], (axis, *kind), lambda _: layout(stored))
             makers.append((places[source], (axis, *kind), lambda constant: layout(self._stored(constant, axis))))
             inputs.extend(placeholder(each._array.shape, each.checked_type.dtype, source.name) for each in tables)
+            formats.add(f"int{stored.bits}" if isinstance(stored, Blocks) else stored.dtype.name)
             return inputs[-len(tables) :]
 
         def summed(op: ComputeOp) -> Tensor | None:
@@ -157,7 +158,11 @@ class _Pass:
             return with_formula(op, op.formula.map(lambda expr: rewrite_loads(expr, widened)))
 
         (result,) = replace_stages(instance.outputs, summed if self._in_sums else elementwise)
-        return _Plan(Precomputed.replacing(call, result, inputs, set()), makers) if makers else None
+        if not makers:
+            return None
+        operator = Precomputed.replacing(call, result, inputs, set())
+        operator.weight_formats |= formats
+        return _Plan(operator, makers)
 
 
 def _dimension(read: Load, axis: IterVar) -> int | None:

@@ -38,6 +38,7 @@ class Precomputed(Operator):
     """The stages of a call. Its operands are some of the call's own, and then tables that follow from its constants."""
 
     original: Instance | None = None  # The call before it was rewritten, whose operations a profile counts.
+    weight_formats: frozenset[str] = frozenset()  # Of the narrow weights that it reads, such as "int4".
 
     def __init__(
         self, name: str, result: Tensor, given: Sequence[Tensor], constants: set[Tensor], members: Sequence[str] = ()
@@ -61,6 +62,7 @@ class Precomputed(Operator):
         """Return the operator that computes a call's result in another way, and is still known by that call."""
         operator = Precomputed(call.op.name, result, given, constants, members_of(call.op))
         operator.original = getattr(call.op, "original", None) or instance_of(call)
+        operator.weight_formats = getattr(call.op, "weight_formats", frozenset())
         return operator
 
     def call(self, operands: Sequence[Expr], attrs: Attributes) -> Call:
