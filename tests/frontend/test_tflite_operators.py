@@ -19,6 +19,11 @@ def test_an_operator_matches(name, dtype):
     assert_matches(build(name, dtype, seed=LAYERS[name][0].index(dtype)), exactly=dtype != "float32")
 
 
+def test_a_table_takes_its_last_bit_from_the_c_library():
+    """With a correctly rounded `erfc`, this int16 GELU is 1 away from LiteRT under glibc 2.36."""
+    assert_matches(build("gelu", "int16", seed=414926))
+
+
 def test_every_operator_is_tested():
     kinds = {op.kind for name, (dtypes, _) in LAYERS.items() for op in files.read(build(name, dtypes[0], 0)).operators}
     for (name, (arithmetic, *_)), seed in itertools.product(tflite_programs.PROGRAMS.items(), range(4)):

@@ -1,26 +1,47 @@
 """Quantized functions of one element, as tables. Each rounds wherever LiteRT's reference kernel does."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tenloom import relay
+from tenloom import relay, te
+from tenloom.base.context import PassContext
 from tenloom.base.errors import ProgramError
 from tenloom.frontend.tflite.files import Array
 from tenloom.frontend.tflite.node import Node, Value, need_dtype
+from tenloom.ir.calls import call_pure_extern
 from tenloom.relay import qnn
+from tenloom.relay.evaluate import compiled
 from tenloom.relay.qnn.layers import all_values
 from tenloom.topi.qnn.fixed_point import fixed_point_multiplier, halved, inverse_root, rounded, scaled
 from tenloom.topi.qnn.layers import sampled
 
 Function = Callable[[Array], Any]
+_TABLE_SIZE = 513  # That of int16, which is the largest.
 
 
-def in_float32(function: Function) -> Function:
-    """Return a function that is rounded correctly to float32, which NumPy's own are not."""
-    return lambda x: np.asarray(function(np.asarray(x, "float64"))).astype("float32")
+@functools.cache
+def _libm_kernel(name: str) -> Callable[[Sequence[Array]], list[Array]]:
+    x = te.placeholder((_TABLE_SIZE,), name="x")
+    with PassContext():
+        return compiled([te.compute(x.shape, lambda i: call_pure_extern("float32", name, x[i]), name)], [x])
+
+
+def from_libm(name: str) -> Function:
+    """Return a float32 function of this machine's C library, for the points of one table.
+
+    LiteRT calls the same. It is not always rounded correctly, and its last bit can decide an entry.
+    """
+
+    def function(x: Array) -> Array:
+        points = np.asarray(x, "float32")
+        (values,) = _libm_kernel(name)([np.resize(points, _TABLE_SIZE)])
+        return values[: points.size].reshape(points.shape)
+
+    return function
 
 
 def exponent_of(scale: float) -> int | None:

@@ -13,17 +13,15 @@ from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.tensors import cast, scalar_like
 from tenloom.frontend.tflite import tables
 from tenloom.frontend.tflite.node import Node, Value, converter, need_dtype
-from tenloom.frontend.tflite.tables import in_float32
 from tenloom.relay import qnn
 
-_exp, _tanh = in_float32(np.exp), in_float32(np.tanh)
-_erfc = in_float32(np.vectorize(math.erfc, otypes=["float64"]))
+_exp, _expm1, _log, _tanh, _erfc = map(tables.from_libm, ("expf", "expm1f", "logf", "tanhf", "erfcf"))
 
 # The operator for floats, the function that a table is made of, and the quantized dtypes that it may be for.
 _FUNCTIONS: dict[str, tuple[Callable[..., Any], Any, tuple[str, ...]]] = {
-    "ELU": (relay.nn.elu, in_float32(lambda x: np.where(x < 0, np.expm1(x), x)), ("int8",)),
+    "ELU": (relay.nn.elu, lambda x: np.where(x < 0, _expm1(x), x), ("int8",)),
     "EXP": (relay.exp, _exp, ("int8", "int16")),
-    "LOG": (relay.log, in_float32(lambda x: np.log(x.clip(0))), ("int8", "int16")),
+    "LOG": (relay.log, lambda x: _log(x.clip(0)), ("int8", "int16")),
     "CEIL": (relay.ceil, None, ()),
     "COS": (relay.cos, None, ()),
     "FLOOR": (relay.floor, None, ()),
