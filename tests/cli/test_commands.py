@@ -1,7 +1,6 @@
 """The `tenloom` command: what it prints, what it writes and how it exits."""
 
 import contextlib
-import importlib.util
 import json
 import os
 import pty
@@ -175,11 +174,10 @@ def test_bench_times_a_model_beside_onnx_runtime_or_alone(monkeypatch):
     assert result["ratio"] == pytest.approx(result["peer_seconds"] / result["seconds"])
     command("compile net.onnx --no-check")
     assert "not checked" in command("bench net.tlm --turns 1 --threads 1").stdout
-    find_spec = importlib.util.find_spec
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "onnxruntime" else find_spec(name))
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
     [result] = objects(line)
     assert result["peer"] is None and result["ratio"] is None and result["error"] < 1e-5
-    assert "pip install onnxruntime" in command("bench softmax --shape 3x5 --threads 1", status=1).stderr
+    assert "needs onnxruntime" in command("bench softmax --shape 3x5 --threads 1", status=1).stderr
 
 
 @pytest.mark.parametrize(

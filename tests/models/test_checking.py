@@ -1,7 +1,7 @@
 """`tenloom.check` on models: it passes the right ones, and blames the right layer of a wrong one."""
 
-import importlib.util
 import math
+import sys
 
 import numpy as np
 import onnx
@@ -29,9 +29,9 @@ def test_a_right_model_passes(model, against):
 
 
 def test_without_onnx_runtime_the_reference_is_used(model, monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert tenloom.check(model).reference == "reference"
-    with pytest.raises(TenloomError, match="pip install onnxruntime"):
+    with pytest.raises(TenloomError, match=r'needs onnxruntime. Run: pip install "tenloom\[bench\]"'):
         tenloom.check(model, against="onnxruntime")
 
 

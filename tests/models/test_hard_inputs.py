@@ -11,7 +11,7 @@ from support.onnx_models import expected, normal, parsed
 import tenloom
 from tenloom import MismatchError, relay, te
 from tenloom.api.hard_inputs import HARDENINGS
-from tenloom.api.onnx_variants import with_wide_sums
+from tenloom.api.references.onnx_variants import with_wide_sums
 from tenloom.api.rounding import nudges
 from tenloom.runtime.samples import random_inputs
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import sys
 from dataclasses import replace
 
 import pytest
@@ -78,7 +79,7 @@ def test_breeding_beats_chance_and_the_cost_model_beats_breeding():
 
 
 def test_without_the_extra_only_the_learned_strategy_is_refused(monkeypatch):
-    monkeypatch.setattr(strategies, "has_cost_model", lambda: False)
+    monkeypatch.setitem(sys.modules, "sklearn", None)
     assert len(walk(strategies.descent_then_evolution, (4, 4), lambda *_: 1)) == 16
     with pytest.raises(TenloomError, match=r"tenloom\[tune\]"):
         walk(strategies.evolution, (4, 4), lambda *_: 1)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tenloom.api.hard_inputs import Trial, hard_inputs
+from tenloom.api.quantized_checking import Stepwise, StepwiseCheck
 from tenloom.api.references import (
     Definition,
     Graph,
@@ -19,7 +20,6 @@ from tenloom.api.references import (
     graph_of,
     run_reference,
 )
-from tenloom.api.rounded_checking import Stepwise, StepwiseCheck
 from tenloom.api.rounding import Expectation, errors_of, nudges, typical_size
 from tenloom.api.stateful_checking import OneStep
 from tenloom.api.tolerances import Allowance, allowance_for
@@ -212,14 +212,14 @@ class _Checker:
     def _first_wrong(self, inputs: Inputs, *, is_hard: bool) -> tuple[str | None, str]:
         """Return the first layer that differs, if one is found, and a sentence that says so.
 
-        This bisects over the graph's beginnings. Exposing every result at once would undo the fusion under suspicion.
+        This bisects over the graph's prefixes. Exposing every result at once would undo the fusion under suspicion.
         """
         layers, tried, is_eager = self._graph.layers, 0, self._against == "pytorch"
 
         def differs(position: int) -> bool:
             nonlocal tried
             progress.report("finding the first layer that differs", tried, len(layers).bit_length())
-            tried, part = tried + 1, self._graph.start(position + 1)
+            tried, part = tried + 1, self._graph.prefix(position + 1)
             if part is None:
                 return False
             model = _as_its_source(self._definition.compile(part.source), part)
@@ -230,7 +230,7 @@ class _Checker:
 
         try:
             position = bisect.bisect_left(range(len(layers)), True, key=differs)
-        except TenloomError as error:  # Some beginning is no model by itself: it ends in a sequence, say.
+        except TenloomError as error:  # Some prefix is no model by itself: it ends in a sequence, say.
             return None, f"The search for the first layer that differs stopped: {error}"
         if position < len(layers):
             return layers[position], f"The first layer that differs is {layers[position]}."
@@ -244,7 +244,7 @@ class _Checker:
 def _as_its_source(model: Model, graph: Graph) -> Model:
     """Return a model whose runs do not depend on one another."""
     keeps_state = model.states or (model._variants and model._own_session)
-    return OneStep(model, getattr(graph, "runs", 1)) if keeps_state else model
+    return OneStep(model, graph.runs) if keeps_state else model
 
 
 def _on_board(model: Model, board: "Board", sessions: contextlib.ExitStack | None) -> Model:
@@ -270,7 +270,7 @@ def _on_board(model: Model, board: "Board", sessions: contextlib.ExitStack | Non
 
 def _allowance(model: Model, graph: Graph, tolerance: float | None) -> Allowance:
     usual = allowance_for((spec.dtype for spec in (*model.inputs, *model.outputs)), model._precision)
-    own, budget = getattr(graph, "tolerance", 0.0), model.error_report
+    own, budget = graph.tolerance, model.error_report
     if budget is not None:
         # The budget is all the allowance that narrow arithmetic gets.
         usual = allowance_for((spec.dtype for spec in (*model.inputs, *model.outputs)), FULL_PRECISION)

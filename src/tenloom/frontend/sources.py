@@ -1,7 +1,6 @@
 """From anything that stands for a model to a graph function."""
 
 import functools
-import importlib.util
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -9,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tenloom import relay
-from tenloom.base.errors import TenloomError
+from tenloom.base.extras import imported
+from tenloom.base.files import extension
 from tenloom.frontend import coreml, tflite
 from tenloom.frontend.errors import bad_argument
 from tenloom.frontend.options import DEFAULT_OPTIONS, ByName, ImportOptions
@@ -67,7 +67,7 @@ def _from_tflite(graph: tflite.files.Graph, shapes: ByName, values: ByName, opti
 
 
 def _is_program_file(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix == ".pt2"
+    return isinstance(source, str | os.PathLike) and extension(source) == ".pt2"
 
 
 def is_from_torch(source: Any) -> bool:
@@ -85,8 +85,7 @@ def open_source(
     If its graphs are transient, and so end with compiling, weights may stay in their files meanwhile.
     """
     if is_from_torch(source):
-        if importlib.util.find_spec("torch") is None:
-            raise TenloomError(f'{source} needs PyTorch. Run: pip install "tenloom[torch]"')
+        imported("torch", "torch")
         from tenloom.frontend.pytorch.export import Export
         from tenloom.frontend.pytorch.programs import load_program
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, TargetError, TenloomError
+from tenloom.base.extras import imported
 from tenloom.runtime.artifact import Artifact
 from tenloom.search import remote
 from tenloom.search.jobs import Build, Failure, Fixture, Result, Run
@@ -41,11 +42,7 @@ class Cluster:
 
 
 def _connect(cluster: Cluster) -> Any:
-    try:
-        import distributed
-    except ImportError:
-        raise TenloomError('tuning on a cluster needs Dask: pip install "tenloom[cluster]"') from None
-    dask: Any = distributed
+    dask = imported("distributed", "cluster")
     # Given no address, Dask would start a cluster of its own.
     if not isinstance(cluster.address, str) or not cluster.address.strip():
         raise ArgumentError.here(f"the cluster's address is {cluster.address!r}", "Give the scheduler's.")

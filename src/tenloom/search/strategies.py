@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tenloom.base.errors import TenloomError
+from tenloom.base.extras import imported
 from tenloom.search.history import History, Point, Sample
 
 Points = Iterator[Point | None]
@@ -140,8 +140,8 @@ def _by_predicted_speed(history: History, points: Sequence[Point], objective: Ob
 
 def evolution(history: History, learned: bool = True, batch: int = 16, objective: Objective = np.asarray) -> Points:
     """Breed from the best points. If `learned`, a cost model picks which children to try."""
-    if learned and not has_cost_model():
-        raise TenloomError('the learned cost model needs scikit-learn: pip install "tenloom[tune]"')
+    if learned:
+        imported("sklearn", "tune")
     yield None
     while children := _offspring(history):
         if learned and len(history.samples) >= _LEAST_TO_LEARN_FROM and history.best is not None:

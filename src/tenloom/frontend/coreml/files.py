@@ -1,12 +1,12 @@
 """Finds the neural network in a file, an `MLModel` or a specification."""
 
-import importlib
 import logging
 import os
 from pathlib import Path
 from typing import Any
 
-from tenloom.base.errors import ArgumentError, FormatError, TenloomError, explain
+from tenloom.base.errors import ArgumentError, FormatError, explain
+from tenloom.base.extras import imported
 from tenloom.base.files import extension
 from tenloom.frontend.errors import UnsupportedError
 
@@ -21,9 +21,7 @@ def _new_specification() -> Any:
     level = logger.level
     logger.setLevel(logging.ERROR)  # It warns of each part that it has only on macOS, and none is needed here.
     try:
-        return importlib.import_module("coremltools.proto.Model_pb2").Model()
-    except ModuleNotFoundError as missing:
-        raise TenloomError('reading a CoreML file needs coremltools. Run: pip install "tenloom[coreml]"') from missing
+        return imported("coremltools.proto.Model_pb2", "coreml").Model()
     finally:
         logger.setLevel(level)
 

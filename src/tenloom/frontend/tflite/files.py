@@ -1,7 +1,6 @@
 """Reads a TFLite file into plain records. The format checks nothing itself, so all of it is checked here."""
 
 import functools
-import importlib
 import math
 import os
 import re
@@ -14,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, FormatError, TenloomError
+from tenloom.base.errors import ArgumentError, FormatError
+from tenloom.base.extras import imported
 from tenloom.base.files import extension
 from tenloom.base.limits import MAX_RANK
 from tenloom.frontend.errors import UnsupportedError
@@ -72,12 +72,7 @@ class Graph(NamedTuple):
 
 
 def _schema() -> Any:
-    try:
-        return importlib.import_module("tflite")
-    except ModuleNotFoundError as missing:
-        raise TenloomError(
-            'reading a TFLite file needs the package tflite. Run: pip install "tenloom[tflite]"'
-        ) from missing
+    return imported("tflite", "tflite")
 
 
 @functools.cache

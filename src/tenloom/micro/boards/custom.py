@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tenloom.base.errors import ArgumentError
+from tenloom.base.extras import imported
 from tenloom.micro.boards.board import DEFAULT_TIMEOUT, DEFAULT_TOOL_TIMEOUT, Board, words
 from tenloom.micro.boards.errors import BoardError
 from tenloom.micro.boards.processes import TICK, Process, run_tool
@@ -73,7 +74,7 @@ class CustomBoard(Board):
 
     def _require(self) -> None:
         if isinstance(self._serial, str):
-            _pyserial()
+            imported("serial", "serial")
 
     def _do(self, doing: str, folder: Path) -> None:
         step = self._steps[doing]
@@ -99,17 +100,9 @@ class CustomBoard(Board):
     def _open_port(self) -> Any:
         patience = self.timeout + _BITS_IN_A_WRITE / self._baud
         try:
-            return _pyserial().Serial(self._serial, self._baud, timeout=TICK, write_timeout=patience, exclusive=True)
+            return imported("serial", "serial").Serial(
+                self._serial, self._baud, timeout=TICK, write_timeout=patience, exclusive=True
+            )
         except (OSError, ValueError) as error:
             remedy = "Check that the board is plugged in, that you may use the port, and that nothing else does."
             raise BoardError.here(f"cannot open the serial port of {self.name}: {error}", remedy) from None
-
-
-def _pyserial() -> Any:
-    try:
-        import serial
-    except ImportError:
-        raise BoardError.here(
-            "a serial port needs pyserial", 'Install it with: pip install "tenloom[serial]"'
-        ) from None
-    return serial

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError, TenloomError
+from tenloom.base import dtypes, extras
+from tenloom.base.errors import ArgumentError
 from tenloom.classic import absent
 from tenloom.classic.paths import add_submodules
 from tenloom.frontend import coreml as _coreml
@@ -117,10 +117,7 @@ def from_pytorch(
     default_dtype: str = "float32",
 ) -> Imported:
     """Import a module, traced or not. `input_infos` lists `(name, shape)` or `(name, (shape, dtype))`."""
-    try:
-        import torch
-    except ModuleNotFoundError as missing:
-        raise TenloomError('from_pytorch needs PyTorch. Run: pip install "tenloom[torch]"') from missing
+    torch = extras.imported("torch", "torch")
     from tenloom.frontend.pytorch import from_torch
 
     if custom_convert_map:

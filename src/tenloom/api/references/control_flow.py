@@ -25,20 +25,20 @@ def _number(size: Expr, sizes: Sizes) -> int:
     return int(substitute(size, {var: index_const(sizes[var]) for var in size.free}))  # type: ignore[call-overload,no-any-return]
 
 
-def _learn(node: HostOp, kinds: Sequence[Any], arrays: Sequence[Any], sizes: Sizes) -> None:
+def _bind_sizes(node: HostOp, kinds: Sequence[Any], arrays: Sequence[Any], sizes: Sizes) -> None:
     for kind, array in zip(kinds, arrays, strict=True):
         sizes.update(
             (size, value) for size, value in zip(kind.shape, array.shape, strict=True) if size in set(node.sizes)
         )
 
 
-def _trips(node: Loop, operands: Sequence[Any], sizes: Sizes, call: Call) -> list[Any]:
+def _run_loop(node: Loop, operands: Sequence[Any], sizes: Sizes, call: Call) -> list[Any]:
     carried, rows, kinds = list(operands[: node.carried]), [], node.checked_type.fields
     for trip in itertools.count() if node.trips is None else range(_number(node.trips, sizes)):
         if node.stops and not carried[0]:
             break
         inner = {**sizes, node.counter: trip}
-        _learn(node, kinds[: node.carried], carried, inner)
+        _bind_sizes(node, kinds[: node.carried], carried, inner)
         results = call(node.functions[0], [*carried, *operands[node.carried :]], inner)
         carried = results[: node.carried]
         rows.append(results[node.carried :])
@@ -50,7 +50,7 @@ def _trips(node: Loop, operands: Sequence[Any], sizes: Sizes, call: Call) -> lis
     return [*carried, *(map(np.stack, zip(*rows, strict=True)) if rows else empty)]
 
 
-def carry_out(node: HostOp, operands: Sequence[Any], sizes: Sizes, call: Call) -> list[Any]:
+def run_host_op(node: HostOp, operands: Sequence[Any], sizes: Sizes, call: Call) -> list[Any]:
     """Return a node's tensors, and add the sizes that it defines."""
     if isinstance(node, ReadSizes):
         sizes.update(
@@ -64,6 +64,6 @@ def carry_out(node: HostOp, operands: Sequence[Any], sizes: Sizes, call: Call) -
             raise ArgumentError(function.requirements[0].message)
     else:
         assert isinstance(node, Loop)
-        results = _trips(node, operands, sizes, call)
-    _learn(node, node.checked_type.fields, results, sizes)
+        results = _run_loop(node, operands, sizes, call)
+    _bind_sizes(node, node.checked_type.fields, results, sizes)
     return results

@@ -9,21 +9,22 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tenloom.api.references.graph import Graph, Inputs, Runner
+from tenloom.api.references.relay_graph import RelayGraph
 from tenloom.api.rounding import typical_size
 from tenloom.base.errors import TenloomError
+from tenloom.frontend.sources import to_function
 from tenloom.frontend.tensors import given_array
 from tenloom.frontend.tflite import files
 from tenloom.frontend.tflite.graph import layer_name
 from tenloom.frontend.tflite.importer import distinct_names
 from tenloom.runtime.model import Array
-
-Inputs = Mapping[str, Array]
 
 # Where floats are rounded to 8 bits on the way, their last bit now and then decides a whole step.
 _COARSE_TOLERANCE = 2e-2
@@ -70,11 +71,18 @@ class _Process:
             return list(outputs.values())
 
 
-class TFLiteGraph:
-    """A TFLite model. `as_loops` runs the bytes of one as it is imported, with no pass and no automatic schedule."""
+def _tolerance(model: files.Graph) -> float:
+    """Dynamic range quantization, in which float data meets int8 weights, needs a wider one."""
+    products = [(each, op) for each in model.subgraphs for op in each.operators if op.kind.endswith(_MULTIPLY)]
+    used = [{graph.tensors[n].dtype for n in op.inputs if n >= 0} for graph, op in products]
+    return _COARSE_TOLERANCE if any({"float32", "int8"} <= each for each in used) else 0
 
-    def __init__(self, source: Any, as_loops: Callable[[bytes, Inputs, int], list[Array]]) -> None:
-        self.source, self._as_loops = files.content_of(source), as_loops
+
+class TFLiteGraph(Graph):
+    """A TFLite model, which runs in LiteRT, or else as the plain loops of its import."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = files.content_of(source)
         self._graph = files.read(self.source)
         self._inputs = dict(
             zip(distinct_names(self._graph, self._graph.inputs, "input"), self._graph.inputs, strict=True)
@@ -84,28 +92,17 @@ class TFLiteGraph:
             x.is_variable or x.dtype == "resource" for each in self._graph.subgraphs for x in each.tensors
         )
         self.runs = _STATEFUL_RUNS if keeps_state else 1
+        self.tolerance = _tolerance(self._graph)
 
     @property
-    def runners(self) -> dict[str, Callable[[Inputs], list[Array]]]:
-        """The ways to run it, by name."""
-        return {"litert": self._in_litert, "reference": lambda inputs: self._as_loops(self.source, inputs, self.runs)}
+    def runners(self) -> dict[str, Runner]:
+        return {"litert": self._in_litert, "reference": self._as_loops}
 
     @property
     def layers(self) -> list[str]:
-        """A description of each operator, in the order in which they run."""
         return [f"{layer_name(self._graph, at)} ({op.kind})" for at, op in enumerate(self._graph.operators)]
 
-    @property
-    def tolerance(self) -> float:
-        """How far two correct implementations may be apart, beyond what the dtypes of the results imply."""
-        products = [
-            (each, op) for each in self._graph.subgraphs for op in each.operators if op.kind.endswith(_MULTIPLY)
-        ]
-        used = [{graph.tensors[n].dtype for n in op.inputs if n >= 0} for graph, op in products]
-        return _COARSE_TOLERANCE if any({"float32", "int8"} <= each for each in used) else 0
-
-    def start(self, count: int) -> TFLiteGraph | None:
-        """Return the first layers, whose outputs are what the rest reads of them. None if that is nothing."""
+    def prefix(self, count: int) -> TFLiteGraph | None:
         import flatbuffers
         from ai_edge_litert.schema_py_generated import ModelT
 
@@ -116,16 +113,11 @@ class TFLiteGraph:
         main, model.signatureDefs = model.subgraphs[0], None
         main.operators, main.outputs = main.operators[:count], [n for op in first for n in op.outputs if n in later]
         builder.Finish(model.Pack(builder), file_identifier=files.IDENTIFIER)
-        return TFLiteGraph(builder.Output(), self._as_loops) if main.outputs else None
+        return TFLiteGraph(builder.Output()) if main.outputs else None
 
     def with_values(self, inputs: Inputs, values: Mapping[str, Any]) -> Inputs:
-        """Add the inputs that were made constants."""
         dtypes = {name: self._graph.tensors[number].dtype for name, number in self._inputs.items()}
         return {**inputs, **{name: given_array(name, value, dtypes[name]) for name, value in values.items()}}
-
-    def with_weights(self, change: Callable[[Array], Array]) -> TFLiteGraph:
-        """Return the model as it is, since only its inputs are nudged."""
-        return self
 
     def with_wide_sums(self, inputs: Inputs, rounded: list[Array]) -> list[Array] | None:
         """Return LiteRT's outputs, moved towards those of exact sums as far as its longest sum could be off."""
@@ -134,12 +126,16 @@ class TFLiteGraph:
         if terms < _LONG_SUM:
             return None
         moved = []
-        for exact, theirs in zip(self._as_loops(self.source, inputs, self.runs), rounded, strict=True):
+        for exact, theirs in zip(self._as_loops(inputs), rounded, strict=True):
             if theirs.dtype == np.float32 and exact.shape == theirs.shape:
                 reach = np.float32(terms * 2.0**-24) * (np.abs(theirs) + np.float32(typical_size(theirs)))
                 theirs = np.asarray(np.clip(exact, theirs - reach, theirs + reach))
             moved.append(theirs)
         return moved
+
+    def _as_loops(self, inputs: Inputs) -> list[Array]:
+        function = to_function(self.source, {name: array.shape for name, array in inputs.items()})
+        return RelayGraph(function).run_as_loops(inputs, self.runs)
 
     def _in_litert(self, inputs: Inputs) -> list[Array]:
         if self._process is None or self._process.has_ended:
