@@ -145,3 +145,21 @@ def test_a_shared_stage_inside_a_vector_loop():
     for stage in (s[b], s[copy]):
         stage.bind(stage.op.axis[0], te.thread_axis("threadIdx.x"))
     assert_gives(s, [a, b], [data], data + 1, native=False)
+
+
+@pytest.mark.parametrize("target", ["llvm", "c"])
+def test_nested_conditionals_that_share_a_value_are_compiled_once(target):
+    """Each branch used to be handled on its own, which at this depth never ends."""
+    A = te.placeholder((50,), "int32", name="A")
+
+    def steps(where, read, i):
+        x, at = read(i), i
+        for k in range(30):
+            at = where(at % 2 == 0, at // 2, at + k)
+            x = where(x % 3 == 0, x // 3, where(i > k, x + read((i + k) % 50), x - 1))
+        return x + at
+
+    B = te.compute((50,), lambda i: steps(te.if_then_else, lambda at: A[at], i), name="B")
+    a, b = np.random.default_rng(0).integers(-99, 99, 50, "int32"), np.full(50, -1, "int32")
+    tenloom.kernel([A, B], target)(a, b)
+    np.testing.assert_array_equal(b, steps(np.where, lambda at: a[at], np.arange(50)))

@@ -10,7 +10,8 @@ from typing import Any
 from tenloom.analysis.layout import unravelled
 from tenloom.arith.analyzer import Analyzer, negated
 from tenloom.ir import ops
-from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Load, Pointer, Var
+from tenloom.ir.branches import shared_conditionals
+from tenloom.ir.expr import CONDITIONALS, ONE, TRUE, ZERO, Expr, Load, Pointer, Var
 from tenloom.ir.stmt import (
     NOTHING,
     Allocate,
@@ -232,17 +233,20 @@ def own_accesses(stmt: Stmt, place: Place) -> list[Access]:
     found: list[Access] = []
     seen: set[tuple[Expr, Place]] = set()
     roots = [stmt.value, *stmt.indices] if isinstance(stmt, Store) else list(own_expressions(stmt))
-    pending = [(root, place) for root in reversed(roots)]
+    pending = [(root, place, frozenset[Expr]()) for root in reversed(roots)]
     while pending:
-        expr, at = entry = pending.pop()
-        if not expr.reads or entry in seen:
+        expr, at, settled = pending.pop()
+        if not expr.reads or (expr, at) in seen or expr in settled:
             continue
-        seen.add(entry)
+        seen.add((expr, at))
         if isinstance(expr, Pointer):
             found += _through_address(expr, at, stmt)
         elif isinstance(expr, Load):
             found.append(Access(*at.cell(expr.source, expr.indices), False, at, stmt))
-        pending.extend(reversed(_operands(expr, at)))
+        shared = shared_conditionals(expr) if expr.op in CONDITIONALS else []
+        inside = settled.union(shared) if shared else settled
+        pending += [(*operand, inside) for operand in reversed(_operands(expr, at))]
+        pending += [(part, at, settled) for part in reversed(shared)]
     if isinstance(stmt, Store):
         found.append(Access(*place.cell(stmt.buffer, stmt.indices), True, place, stmt))
     return found

@@ -15,6 +15,7 @@ from tenloom.arith.linear import Linear, factors, form_of, inequality
 from tenloom.arith.spans import Span, sweep
 from tenloom.base.errors import explain
 from tenloom.ir import ops
+from tenloom.ir.branches import shared_conditionals
 from tenloom.ir.expr import (
     CONDITIONALS,
     FALSE,
@@ -79,9 +80,9 @@ class AccessChecker:
         self.faults: list[str] = []
         self.requirements: list[Requirement] = []
 
-    def guard(self, root: Expr, region: Region) -> Expr:
-        """Return `root` with a run-time check on each index that needs one."""
-        done: dict[Expr, Expr] = {}
+    def guard(self, root: Expr, region: Region, settled: Mapping[Expr, Expr] | None = None) -> Expr:
+        """Return `root` with a run-time check on each index that needs one. Parts in `settled` have theirs already."""
+        done = dict(settled or {})
 
         def visit(expr: Expr) -> Expr:
             if not expr.reads or expr.op == "checked":
@@ -94,13 +95,14 @@ class AccessChecker:
             # A select on the position is padding, whichever way it was spelled.
             if expr.op == "if_then_else" or (expr.op in CONDITIONALS and not expr.args[0].reads):
                 condition = visit(expr.args[0])
-                if_true = self.guard(expr.args[1], region.where(condition))
-                if_false = self.guard(expr.args[2], region.where(negated(condition)))
+                shared = {**(settled or {}), **{part: visit(part) for part in shared_conditionals(expr)}}
+                if_true = self.guard(expr.args[1], region.where(condition), shared)
+                if_false = self.guard(expr.args[2], region.where(negated(condition)), shared)
                 return node("if_then_else", expr.dtype, condition, if_true, if_false)
             if expr.dtype == "bool" and expr.op in ("and", "or"):
                 first = visit(expr.args[0])
                 undecided = region.where(first if expr.op == "and" else negated(first))
-                return rebuilt(expr, [first, self.guard(expr.args[1], undecided)])
+                return rebuilt(expr, [first, self.guard(expr.args[1], undecided, settled)])
             args = [visit(arg) for arg in expr.args]
             if isinstance(expr, Load) and not isinstance(expr, Pointer):
                 return Load(expr.source, self.guard_indices(expr.source, args, region, "reads"))

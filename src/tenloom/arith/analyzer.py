@@ -6,13 +6,16 @@ Only indices and conditions are rearranged. Arithmetic on data keeps its order a
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Self
 
 from tenloom.arith.division import divide, recombine
 from tenloom.arith.facts import Facts
 from tenloom.arith.linear import Linear, alternatives, form_of, inequality, margin, operation, order
 from tenloom.base import dtypes
 from tenloom.ir import ops
+from tenloom.ir.branches import shared_conditionals
 from tenloom.ir.expr import (
     COMPARISONS,
     CONDITIONALS,
@@ -45,6 +48,14 @@ def negated(condition: Expr) -> Expr:
 
 class Analyzer(Facts):
     """Simplifies and proves at one point of a program."""
+
+    # The conditionals that were simplified before a branch, since both of its sides use them.
+    _settled: Mapping[Expr, Expr] = MappingProxyType({})
+
+    def _fork(self) -> Self:
+        fork = super()._fork()
+        fork._settled = self._settled
+        return fork
 
     def _forget_results(self) -> None:
         super()._forget_results()
@@ -210,14 +221,19 @@ class Analyzer(Facts):
         return all(least <= low and high <= greatest for low, high in ranges)
 
     def _simplify_conditional(self, expr: Expr) -> Expr:
+        if expr in self._settled:
+            return self._settled[expr]
         condition = self.simplify(expr.args[0])
         if isinstance(condition, IntImm):
             return self.simplify(ops.fold(expr.with_args([condition, *expr.args[1:]])))
         # A select evaluates both sides, so their reads must stay valid without the condition.
         lazy = expr.op == "if_then_else" or not expr.reads
-        if_true = (self.assuming(condition) if lazy else self).simplify(expr.args[1])
-        if_false = (self.assuming(negated(condition)) if lazy else self).simplify(expr.args[2])
-        return ops.fold(expr.with_args([condition, if_true, if_false]))
+        sides = [self.assuming(condition), self.assuming(negated(condition))] if lazy else [self, self]
+        if forks := [side for side in sides if side is not self]:
+            shared = {**self._settled, **{part: self.simplify(part) for part in shared_conditionals(expr)}}
+            for fork in forks:
+                fork._settled = shared
+        return ops.fold(expr.with_args([condition, *map(Analyzer.simplify, sides, expr.args[1:])]))
 
     def _compare(self, comparison: Expr) -> Expr:
         form = margin(comparison)

@@ -14,6 +14,7 @@ from tenloom.codegen.c import operators
 from tenloom.codegen.c.source import Code, Lines, call, held_as, infix, prefix, ternary
 from tenloom.codegen.floor_division import expand_floor_division, is_float_floor_division
 from tenloom.ir import ops
+from tenloom.ir.branches import shared_conditionals
 from tenloom.ir.calls import NATIVE_CALLS, has_effects, text_of
 from tenloom.ir.expr import COMPARISONS, CONDITIONALS, Expr, FloatImm, IntImm, Load, Pointer, Var
 from tenloom.ir.stmt import Buffer
@@ -247,6 +248,9 @@ class Evaluator:
         condition = self.value(expr.args[0])
         if expr.op == "select" or not (expr.args[1].reads or expr.args[2].reads):
             return ternary(condition, *(self.value(side, dtype) for side in expr.args[1:]))
+        for shared in shared_conditionals(expr):
+            if not shared.is_index and shared not in self._named:
+                self._named[shared] = self._name(Index(self.value(shared), shared.dtype))
         sides = [self._apart(side, dtype) for side in expr.args[1:]]
         if any(lines for lines, _ in sides):
             return self._branch(condition, dtype, sides)

@@ -18,6 +18,7 @@ from tenloom.codegen.llvm.sorting import emit_sort
 from tenloom.codegen.llvm.tables import fits_registers, looked_up
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
 from tenloom.ir import ops
+from tenloom.ir.branches import shared_conditionals
 from tenloom.ir.expr import CONDITIONALS, Expr, FloatImm, IntImm, Load, StringImm, Var, constant_value
 from tenloom.ir.semantics import INDEX_OPERATORS
 from tenloom.ir.sorts import sort_of
@@ -284,6 +285,8 @@ class Evaluator:
             return self.value(if_true if condition.ref == "true" else if_false, dtype)
         if expr.op == "select" or not (self._may_fault(if_true) or self._may_fault(if_false)):
             return select(builder, condition, self.value(if_true, dtype), self.value(if_false, dtype))
+        for shared in shared_conditionals(expr):
+            self.value(shared)
 
         def side(branch: Expr, where: Value | None) -> Value:
             lanes = scope.lanes.only(builder, where, maybe_idle=True) if scope.lanes and where else scope.lanes
