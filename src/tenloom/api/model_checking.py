@@ -20,6 +20,7 @@ from tenloom.api.references import (
     graph_of,
     run_reference,
 )
+from tenloom.api.references.dequantized import DequantizedGraph
 from tenloom.api.rounding import Expectation, errors_of, nudges, typical_size
 from tenloom.api.stateful_checking import OneStep
 from tenloom.api.tolerances import Allowance, allowance_for
@@ -33,7 +34,8 @@ from tenloom.base.errors import (
     explain,
     user_line,
 )
-from tenloom.base.precision import FULL_PRECISION
+from tenloom.base.precision import FULL_PRECISION, Precision
+from tenloom.relay.passes.narrow_weights import BITS
 from tenloom.runtime.model import Array, Model
 from tenloom.runtime.samples import random_inputs
 
@@ -281,6 +283,25 @@ def _allowance(model: Model, graph: Graph, tolerance: float | None) -> Allowance
     return usual._replace(tolerance=tolerance, counts_integers=budget is not None)
 
 
+def _check_rounded_weights(model: Model, definition: Definition, graph: Graph, against: str, inputs: Inputs) -> None:
+    """Rounding the weights moves the outputs so far that a wrong layer can hide. So compare on each side of it.
+
+    The model must match a build with its rounded weights in float32, and a build with no rounding the reference.
+    """
+
+    def in_float32(weights: str | None, part: Graph) -> Model:
+        return _as_its_source(definition.compile_in_float32(part.source, weights), part)
+
+    # A saved model may come from a CPU on which a few blocks got another scale, so "highest" is too strict.
+    level = "high" if model.precision == "highest" else model.precision
+    allowance = allowance_for((spec.dtype for spec in (*model.inputs, *model.outputs)), Precision(level))
+    allowance = allowance._replace(tolerance=max(allowance.tolerance, graph.tolerance))
+    rounded = DequantizedGraph(graph, functools.partial(in_float32, model.weights))
+    _Checker(model, definition, rounded, None, allowance).ordinary(inputs)
+    unrounded = definition._replace(compile=lambda source: definition.compile_in_float32(source, None))
+    _Checker(in_float32(None, graph), unrounded, graph, against, allowance).ordinary(inputs)
+
+
 def check_model(
     model: Model,
     inputs: Mapping[str, Any] | None = None,
@@ -324,6 +345,8 @@ def check_model(
     for trial in hard_inputs(model.inputs, arrays, sizes or {}, seed) if inputs is None else ():
         if (found := checker.hard(trial, first)) and found.says_something:
             compared.append(trial.title)
+    if model.weights in BITS:
+        _check_rounded_weights(model, definition, graph, first.report.reference, arrays)
     progress.report("running the reference", 1, 1)
     if not first.says_something and not compared:
         raise NoReferenceError("on these inputs every result is NaN or empty, so nothing was compared. Pass others.")

@@ -13,6 +13,7 @@ from tenloom.api import model_cache
 from tenloom.api.building import best_target, build_graph, targets_of
 from tenloom.api.references import Definition
 from tenloom.api.variants import Builder, OnDemandModel, Variants
+from tenloom.base.context import PassContext
 from tenloom.base.errors import FormatError
 from tenloom.base.limits import collection_paused
 from tenloom.base.precision import FULL_PRECISION, Precision
@@ -20,6 +21,7 @@ from tenloom.budget.samples import Budget
 from tenloom.frontend.errors import SpecializationNeeded, bad_argument
 from tenloom.frontend.options import ByName, ImportOptions
 from tenloom.frontend.sources import ModelSource, fixed_inputs, is_from_torch, open_source
+from tenloom.relay.passes.narrow_weights import DEQUANTIZE
 from tenloom.runtime.model import Inputs, Model, checked_threads, load
 from tenloom.search.library import Records
 from tenloom.target.target import Target
@@ -234,9 +236,17 @@ def definition_of(
     """Return what `tenloom.check` needs to know of how a model was compiled. A file is not kept in memory."""
     context = contextvars.copy_context()
 
-    def compile_part(part: Any) -> Model:
+    def compiled(part: Any, **options: Any) -> Model:
         importing: dict[str, Any] = {} if isinstance(part, relay.Expr) else {"shapes": shapes, "values": values}
-        importing |= {"precision": precision.level, "weights": precision.weights}
-        return context.run(compile, part, target=target, records=records, **importing)
+        return compile(part, **importing, **options)
 
-    return Definition(_kept(source), shapes, values or {}, compile_part)
+    def compile_part(part: Any) -> Model:
+        options = {"target": target, "records": records, "precision": precision.level, "weights": precision.weights}
+        return context.run(compiled, part, **options)
+
+    def in_float32(part: Any, weights: str | None) -> Model:
+        own = PassContext.current()
+        with PassContext(own.opt_level, [*own.required_pass, DEQUANTIZE], own.disabled_pass, config=own.config):
+            return compiled(part, target="llvm", weights=weights)
+
+    return Definition(_kept(source), shapes, values or {}, compile_part, functools.partial(context.run, in_float32))

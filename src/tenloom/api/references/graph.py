@@ -23,6 +23,7 @@ class Definition(NamedTuple):
     shapes: Mapping[str, Any] | None
     values: Mapping[str, Any]  # The inputs that were made constants.
     compile: Callable[[Any], Model]  # With the model's own target and options.
+    compile_in_float32: Callable[[Any, str | None], Model]  # For this machine, with the values of some `weights=`.
     held_out: Mapping[str, Any] | None = None  # A sample that its error budget was verified on.
 
 

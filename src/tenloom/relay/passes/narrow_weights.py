@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenloom.auto.arithmetic import longest_axis, suits_int16
+from tenloom.base.context import PassContext
 from tenloom.base.precision import Precision
 from tenloom.ir.expr import Expr as Scalar
 from tenloom.ir.expr import Load
@@ -29,6 +30,8 @@ from tenloom.te.replacing import replace_stages, with_formula
 from tenloom.te.tensor import ComputeOp, Tensor
 
 BITS = {"int8": 8, "int4": 4}
+# As a required pass, it keeps the rounded values but stores them as float32. `check` compares with such a build.
+DEQUANTIZE = "DequantizeWeights"
 # In shorter rows, the scales and the padding would take what is saved.
 _SHORTEST_ROW = 16
 
@@ -46,13 +49,14 @@ class _Plan(NamedTuple):
     """An operator whose last operands are tables, with the position of each one's constant and what makes them."""
 
     operator: Precomputed
-    makers: list[tuple[int, Hashable, Tables]]
+    makers: list[tuple[int, tuple[Any, ...], Tables]]
 
 
 class _Pass:
     def __init__(self, function: Function, precision: Precision, machine: Machine) -> None:
         self._precision, self._machine, self._tied = precision, machine, tied_weights(function)
         self._made: dict[Hashable, list[Constant]] = {}
+        self._dequantizes = DEQUANTIZE in PassContext.current().required_pass
 
     def run(self, function: Function, *, in_sums: bool) -> Function:
         """Rewrite the sums that can scale a block at once, or else any reader, which widens an element at a time."""
@@ -72,6 +76,9 @@ class _Pass:
             self._plans[key] = self._planned(node, instance_of(node), constants, level)
         if (plan := self._plans[key]) is None:
             return node
+        if self._dequantizes:
+            rounded = {at: self._dequantized(constants[at], kind[0]) for at, kind, _ in plan.makers}
+            return Call(node.op, [rounded.get(at, each) for at, each in enumerate(node.args)], node.attrs)
         tables = [table for at, kind, make in plan.makers for table in self._tables(constants[at], kind, make)]
         return plan.operator.call([*node.args, *tables], node.attrs)
 
@@ -98,8 +105,16 @@ class _Pass:
             return stored
         return in_blocks(stored if isinstance(stored, np.ndarray) else constant._array, axis, bits)
 
+    def _dequantized(self, constant: Constant, axis: int | None) -> Constant:
+        """Return the rounded weights in float32, clipped to what rounding can do, so that a wrong rounding shows."""
+        exact, blocks = constant._array, self._stored(constant, axis)
+        if axis is None or not isinstance(blocks, Blocks):
+            return Constant(exact)
+        reach = np.abs(exact).max(axis, keepdims=True) * 2.0 ** (2 - blocks.bits)
+        return Constant(np.clip(blocks.widened(), exact - reach, exact + reach))
+
     def _planned(self, call: Call, instance: Instance, constants: dict[int, Constant], level: str) -> _Plan | None:
-        makers, inputs = list[tuple[int, Hashable, Tables]](), list(instance.inputs)
+        makers, inputs = list[tuple[int, tuple[Any, ...], Tables]](), list(instance.inputs)
         places, formats = {instance.inputs[at]: at for at in constants}, set[str]()
 
         def declared(source: Tensor, stored: Any, axis: int | None, layout: Callable[[Any], Any], *kind: Any) -> Any:
