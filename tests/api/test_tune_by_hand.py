@@ -1,5 +1,7 @@
 """Tuning the choices of a schedule written by hand."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -34,3 +36,29 @@ def test_a_finished_schedule_is_told_how_to_be_tuned():
         tenloom.tune(te.create_schedule(Y.op))
     with pytest.raises(ArgumentError, match="schedule= is a Schedule"):
         tenloom.tune([X, Y], schedule=te.create_schedule(Y.op))
+
+
+def test_a_block_schedule_is_tuned_by_its_picks_and_its_samples(tmp_path):
+    function, asked = te.create_prim_func([X, Y]), []
+
+    def tiled(sch, choices):
+        i, _ = sch.get_loops("Y")
+        factors = sch.sample_perfect_tile(i, 2, max_innermost_factor=2)
+        _, inner = sch.split(i, factors)
+        asked.append((sch.get(factors[1]), choices.flag("unroll", False)))
+        if asked[-1][1]:
+            sch.unroll(inner)
+
+    result = tenloom.tune(function, schedule=tiled, trials=8, records=tmp_path / "log.jsonl")
+    assert set(asked) == {(1, False), (1, True), (2, False), (2, True)}
+    assert {trial.outcome for trial in result.trials} == {"ok"}
+    chosen = next(trial for trial in result.trials if len(trial.choices) == 2)
+    records = tenloom.Records(dataclasses.replace(chosen, winner=True))
+    x, y = np.random.default_rng(0).random((37, 50), "float32"), np.empty((50, 37), "float32")
+    tenloom.kernel(function, schedule=tiled, records=records)(x, y)
+    assert (y == x.T + 1).all()
+    assert asked[-1] == (1, True)
+    with pytest.raises(ArgumentError, match=r"does not take \(sch, choices\)"):
+        tenloom.tune(function, schedule=lambda choices: None)
+    with pytest.raises(ArgumentError, match="no automatic schedule"):
+        tenloom.tune(function)

@@ -13,6 +13,12 @@ def test_random_schedules_keep_the_meaning_and_replay(first):
     assert accepted > refused
 
 
+def test_a_cache_in_a_scan_reads_no_later_step():
+    with verifying_everything():
+        accepted, _ = te_schedules.run(409490)
+    assert accepted
+
+
 def test_a_schedule_that_llvm_vectorizes_into_invalid_ir():
     accepted, _ = te_schedules.run(401743)
     assert accepted

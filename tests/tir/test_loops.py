@@ -307,3 +307,19 @@ def test_a_step_inside_a_block_cannot_make_a_loop_around_that_block_race():
     )
     with refused(sch, "could then race"):
         sch.cache_write("B", 0, "global")
+
+
+def test_a_temporary_stays_private_under_a_predicate_of_fused_loops():
+    A, B = te.placeholder((6, 2)), te.placeholder((2, 7))
+    r, k = te.reduce_axis((0, 6)), te.reduce_axis((0, 2))
+    S = te.compute((2,), lambda i: te.sum(A[r, i], r), name="S")
+    function = te.create_prim_func([A, B, te.compute((7,), lambda i: te.sum(S[k] * B[k, i], k), name="C")])
+    sch = schedule(function)
+    i, k = sch.get_loops("C")
+    sch.compute_at("S", k)
+    sch.rfactor(sch.get_loops("S")[-1], -1)
+    rest, lanes = sch.split(i, [None, 5], preserve_unit_iters=False)
+    sch.vectorize(lanes)
+    rest, second = sch.split(rest, [None, 5], preserve_unit_iters=False)
+    sch.fuse(sch.split(rest, [None, 4])[1], second)
+    assert_computes(sch, function, lambda a, b: a.sum(0) @ b)

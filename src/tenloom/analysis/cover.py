@@ -12,6 +12,7 @@ from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.division import divide
 from tenloom.arith.linear import Linear, factors, form_of, monomial
 from tenloom.ir.expr import Expr, Var, all_same
+from tenloom.ir.ops import conjuncts
 from tenloom.ir.stmt import For
 from tenloom.ir.visit import substitute
 
@@ -95,7 +96,10 @@ def _runs_at(
         claims += [at >= start, at < start + extent]
     claims += [substitute(condition, point) for condition in write.place.conditions[len(shared.conditions) :]]
     claims += [substitute(x, point).equal(y) for x, y in zip(write.indices, read.indices, strict=True)]
-    return all(not claim.reads and analyzer.holds(claim) for claim in claims)
+    # Two blocks under one split have the same predicate, which the analyzer may have learned in another form.
+    given = {part for condition in read.place.conditions for part in conjuncts(condition)}
+    parts = (part for claim in claims for part in conjuncts(claim))
+    return all(not part.reads and (part in given or analyzer.holds(part)) for part in parts)
 
 
 def _solve(equations: list[tuple[Linear, Linear]], loops: Mapping[Var, For], analyzer: Analyzer) -> dict[Var, Expr]:

@@ -6,6 +6,7 @@ from typing import Any
 from tenloom.base.errors import ArgumentError
 from tenloom.base.precision import Precision
 from tenloom.driver import build
+from tenloom.ir.stmt import PrimFunc
 from tenloom.runtime import Module
 from tenloom.search.accelerators import space_for
 from tenloom.search.by_hand import HandSpace, Scheduler
@@ -37,7 +38,7 @@ def auto_schedule(
 
 
 def kernel(
-    args: Sequence[Any],
+    args: Sequence[Any] | PrimFunc,
     target: Any = None,
     *,
     name: str = "kernel",
@@ -48,11 +49,13 @@ def kernel(
     """Compile the computed tensors among `args`, with the schedule from tuning `records` or an automatic one.
 
     The result takes one array for each tensor and one number for each variable, in order. `precision` is as for
-    `auto_schedule`, and `schedule` as for `tune`.
+    `auto_schedule`, and `schedule` as for `tune`: with one, `args` may be a PrimFunc.
     """
     if schedule is not None:
         if precision is not None:
             raise ArgumentError.here("precision= is for automatic schedules, and schedule= is given")
         best = HandSpace(args, resolve(target), schedule).best(Records._given_or_entered(records), name)
-        return build(best, args, target, name=name)
+        return build(best, None if isinstance(args, PrimFunc) else args, target, name=name)
+    if isinstance(args, PrimFunc):
+        raise ArgumentError.here("a PrimFunc has no automatic schedule", "Give schedule=, or call tenloom.build.")
     return build(_schedule(args, target, records, name, precision), args, target, name=name)

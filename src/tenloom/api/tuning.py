@@ -10,9 +10,11 @@ from typing import Any
 from tenloom.base.errors import ArgumentError, MismatchError, TenloomError
 from tenloom.base.precision import Precision
 from tenloom.driver.backends import accelerator_of
+from tenloom.ir.stmt import PrimFunc
+from tenloom.model.definition import outputs_among
 from tenloom.search.accelerators import space_for
 from tenloom.search.buffers import Buffers
-from tenloom.search.by_hand import HandSpace, Scheduler
+from tenloom.search.by_hand import HOW_TO_MARK, HandSpace, Scheduler
 from tenloom.search.cluster import Cluster, ClusterPool
 from tenloom.search.display import showing
 from tenloom.search.laboratory import Options
@@ -53,15 +55,19 @@ def _refuse(what: str, *details: str) -> ArgumentError:
 
 
 def _kernel_task(
-    args: Sequence[Any], target: Target, level: str, schedule: Scheduler | None, sizes: Any, buffers: Any, folder: Any
+    source: Any, target: Target, level: str, schedule: Scheduler | None, sizes: Any, buffers: Any, folder: Any
 ) -> Task:
-    space = space_for(args, target, level) if schedule is None else HandSpace(args, target, schedule)
-    registered = Buffers(folder)
+    space = space_for(source, target, level) if schedule is None else HandSpace(source, target, schedule)
+    registered, args = Buffers(folder), source.params if isinstance(source, PrimFunc) else source
     for key, array in (buffers or {}).items():
         registered.register(next((at for at, arg in enumerate(args) if arg is key), key), array)
-    name = f"{space.outputs[-1].name} {space.outputs[-1].dtype}{list(space.outputs[-1].shape)}"
+    if isinstance(source, PrimFunc):
+        name = str(source.attrs.get("global_symbol", "main"))
+    else:
+        last = outputs_among(source)[-1]
+        name = f"{last.name} {last.dtype}{list(last.shape)}"
     if isinstance(space, HandSpace):
-        return Task(name, space.args, space, target.machine, target.model, sizes, registered)
+        return Task(name, source, space, target.machine, target.model, sizes, registered)
     return Task.automatic(name, space, sizes=sizes, buffers=registered)
 
 
@@ -120,14 +126,15 @@ def tune(
 
     Each trial is appended to the file `records`, from which a later call resumes. `shapes`, `values`,
     `example_inputs`, `precision` and `weights` are as for `compile`. A `c` target is measured on a `board`.
-    With `schedule`, a function from `choices` to a schedule, its choices are tuned instead of the automatic rules'.
+    With `schedule`, a function that schedules by hand, its choices are tuned, and `source` may be a PrimFunc.
     docs/tuning.md describes the rest.
     """
     if isinstance(source, Schedule | BlockSchedule):
-        why = "Make a te schedule in a function that marks them: s[C].split(i, choices.pick('tile', 8, [4, 8, 16]))."
-        raise _refuse("a finished schedule has no choices left", why, "Then call tune(args, schedule=function).")
-    if schedule is not None and (precision is not None or not isinstance(source, list | tuple)):
-        raise _refuse("schedule= goes with a list of a kernel's arguments, and with no precision=")
+        raise _refuse("a finished schedule has no choices left", *HOW_TO_MARK)
+    if isinstance(source, PrimFunc) and schedule is None:
+        raise _refuse("a PrimFunc has no automatic schedule to tune", *HOW_TO_MARK[1:])
+    if schedule is not None and (precision is not None or not isinstance(source, list | tuple | PrimFunc)):
+        raise _refuse("schedule= goes with a PrimFunc or a list of a kernel's arguments, and with no precision=")
     check_positive(seconds=seconds, trials=trials, timeout=timeout)
     if not isinstance(seed, numbers.Integral) or seed < 0:
         raise _refuse(f"seed is {seed!r}", "Give a whole number, from zero up.")
@@ -139,7 +146,7 @@ def tune(
         raise _refuse("buffers and working_dir are for checking, and check_correctness is off")
     target, sizes, allowed = resolve(target), dict(sizes or {}), Precision.checked(precision, weights)
     importing = {"shapes": shapes, "values": values, "example_inputs": example_inputs}
-    if isinstance(source, list | tuple | Tensor):
+    if isinstance(source, list | tuple | Tensor | PrimFunc):
         for name in [name for name, value in {**importing, "weights": weights}.items() if value is not None]:
             raise _refuse(f"{name}= does not apply to a kernel")
         args = [source] if isinstance(source, Tensor) else source

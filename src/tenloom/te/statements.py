@@ -37,7 +37,7 @@ from tenloom.te.prefetch import prefetches
 from tenloom.te.scan import ScanOp
 from tenloom.te.schedule import Schedule
 from tenloom.te.storage import TensorStorage, box_in
-from tenloom.te.tensor import Tensor
+from tenloom.te.tensor import PlaceholderOp, Tensor
 from tenloom.te.tensorize import Tile
 from tenloom.te.threads import thread_values
 
@@ -172,8 +172,24 @@ class Emitter:
         # Blocks cannot wait for each other, so it remains to be shown that they keep to their own elements.
         return body if all(map(is_within_block, tags)) else Block(op.name, (), body, attrs={HAND_WRITTEN: True})
 
+    def _earlier_steps_only(self, nest: Nest, load: Load) -> Expr:
+        """A cache with another layout covers a box, which may reach rows of a scan's state that are not yet set."""
+        result = self._placement.stored_in.get(load.source)
+        is_state = result is not None and isinstance(load.source.op, PlaceholderOp)
+        if result is None or not is_state or nest.stage.op in self._schedule._definitions:
+            return load
+        scan = self._placement.nests[self._schedule[result]]
+        is_set = load.indices[0] < scan.axes[result.op.scan_axis.var]
+        if nest.innermost.analyzer.holds(substitute(is_set, nest.axes)):
+            return load
+        return ops.conditional("if_then_else", is_set, load, ops.const(0, load.dtype))
+
     def _compute(self, nest: Nest) -> Stmt:
-        op, formula = nest.stage.op, nest.formula.map(self._on_buffers)
+        op, earlier = nest.stage.op, functools.partial(self._earlier_steps_only, nest)
+        formula = (
+            nest.formula.map(lambda expr: rewrite_loads(expr, earlier)) if self._placement.stored_in else nest.formula
+        )
+        formula = formula.map(self._on_buffers)
         analyzer, outside = nest.innermost.analyzer, nest.spatial_analyzer(len(nest.loops))
         spatial_guards, reducing_guards = nest.guards()
         storers = self._placement.kernels.storers(nest)

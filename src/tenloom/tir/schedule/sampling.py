@@ -25,6 +25,14 @@ def _prime_powers(number: int) -> dict[int, int]:
     return powers | ({number: powers.get(number, 0) + 1} if number > 1 else {})
 
 
+def divisors(number: int, most: float = math.inf) -> list[int]:
+    """Return the divisors of a number up to a limit, in ascending order."""
+    found = [1]
+    for prime, power in _prime_powers(number).items():
+        found = [each * prime**times for each in found for times in range(power + 1) if each * prime**times <= most]
+    return sorted(found)
+
+
 def _random_factors(number: int, count: int, rng: random.Random) -> list[int]:
     """Return factors of a number, each ordered choice being as likely as any other."""
     factors = [1] * count
@@ -58,12 +66,7 @@ def perfect_tile(loop: Site, n: int, most: int, decision: Sequence[int] | None, 
         return [-1] + [1] * (n - 1)
     if most == -1 or n == 1:
         return _random_factors(extent, n, rng)
-    divisors = [1]
-    for prime, power in _prime_powers(extent).items():
-        divisors = [
-            each * prime**times for each in divisors for times in range(power + 1) if each * prime**times <= most
-        ]
-    innermost = rng.choice(sorted(divisors))
+    innermost = rng.choice(divisors(extent, most))
     return [*_random_factors(extent // innermost, n - 1, rng), innermost]
 
 

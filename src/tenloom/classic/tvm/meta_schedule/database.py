@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 from tenloom.classic.options import USE_META_SCHEDULE
 from tenloom.classic.tuning.logs import KernelRecords, refuse
 from tenloom.classic.tvm.auto_scheduler.measure import Cost
-from tenloom.classic.tvm.meta_schedule.sampling import PREFIX, replayed
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.search.records import Outcome, Record, append_record, read_records
+from tenloom.search.sampled import PREFIX, replayed
 from tenloom.search.workloads import target_key, workload_of_function
 from tenloom.target.target import Target
 from tenloom.tir.schedule import Schedule, Trace

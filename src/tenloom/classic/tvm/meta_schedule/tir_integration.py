@@ -5,9 +5,9 @@ from typing import Any
 from tenloom.classic.tuning.logs import require_among
 from tenloom.classic.tvm.meta_schedule import tune
 from tenloom.classic.tvm.meta_schedule.database import Database, function_of
-from tenloom.classic.tvm.meta_schedule.sampling import SampledSpace
 from tenloom.classic.tvm.meta_schedule.space_generator import PostOrderApply, ScheduleFn
 from tenloom.ir.stmt import IRModule
+from tenloom.search.sampled import SampledSpace
 from tenloom.search.tasks import Task
 from tenloom.target.target import Target
 from tenloom.tir.schedule import Schedule
@@ -31,7 +31,8 @@ def tune_tir(
     space = space if isinstance(space, ScheduleFn) else ScheduleFn(space) if callable(space) else PostOrderApply()
     functions = map(function_of, mod.values() if isinstance(mod, IRModule) else [mod])
     machine, generate = Target(target).machine, space._generator(Target(target))
-    tasks = [Task(task_name, each, SampledSpace(each, generate, space._label), machine) for each in functions]
+    spaces = {each: SampledSpace(each, lambda sch, _: generate(sch), space._label) for each in functions}
+    tasks = [Task(task_name, each, sampled, machine) for each, sampled in spaces.items()]
     return tune.search(tasks, work_dir, max_trials_global, **options)
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenloom.auto.choices import Choices
-from tenloom.classic.tvm.autotvm.task.knobs import get_factors
+from tenloom.base.errors import ArgumentError
 from tenloom.ir.expr import constant_value
 from tenloom.ir.stmt import PrimFunc
 from tenloom.search.records import Record
 from tenloom.search.spaces import Candidate, Space
 from tenloom.tir.schedule import Schedule, Trace
-from tenloom.tir.schedule.sampling import AT_ROOT, INLINED
+from tenloom.tir.schedule.sampling import AT_ROOT, INLINED, divisors
 
 PREFIX = "traces/"
 
@@ -32,8 +32,8 @@ class _Choosing(Schedule):
             most = left if max_innermost_factor == -1 else max_innermost_factor
             wanted, factors = decision or [*[1] * (n - 1), min(most, 16)], list[int]()
             for position in reversed(range(1, n)):
-                divisors = [each for each in get_factors(left) if factors or each <= max(1, most)]
-                factors.insert(0, self._pick(f"factor{position}", wanted[position], divisors))
+                candidates = divisors(left, left if factors else max(1, most))
+                factors.insert(0, self._pick(f"factor{position}", wanted[position], candidates))
                 left //= factors[0]
             decision = [left, *factors]
         return super().sample_perfect_tile(loop, n, max_innermost_factor, decision)
@@ -59,17 +59,25 @@ def replayed(function: Any, trace: Any) -> Schedule:
 
 
 class SampledSpace(Space):
-    """What `generate(schedule)` makes. It changes the schedule, or returns another or several to choose among."""
+    """What `generate(schedule, choices)` makes. It changes the schedule, or returns one or several others."""
 
-    def __init__(self, function: PrimFunc, generate: Callable[[Schedule], Any], label: str) -> None:
+    def __init__(self, function: PrimFunc, generate: Callable[[Schedule, Choices], Any], label: str) -> None:
         self._function, self._generate, self.name = function, generate, PREFIX + label
 
-    def program(self, choices: Choices) -> Candidate:
+    def schedule(self, choices: Choices) -> Schedule:
+        """Return the schedule for some choices."""
         schedule = _Choosing(self._function, seed=0)
         schedule.choices = choices
-        made = self._generate(schedule) or schedule
+        made = self._generate(schedule, choices) or schedule
         if isinstance(made, Sequence):
             made = made[choices.pick("design", 0, range(len(made)))]
+        if not isinstance(made, Schedule):
+            what = f"the function that schedules returned a {type(made).__name__}"
+            raise ArgumentError.here(what, "Change the tir.Schedule that it is given, and return nothing.")
+        return made
+
+    def program(self, choices: Choices) -> Candidate:
+        made = self.schedule(choices)
         return Candidate(made.mod["main"], made.trace.as_json())
 
     def replay(self, record: Record) -> Candidate:
