@@ -112,6 +112,7 @@ def test_a_malformed_model_is_refused_with_the_cause(net, damage, message):
     [
         ({"image": (3, 4, 5)}, "no input 'image'"),
         ({"x": (3, -1, 5)}, "-1, given for 'x', is not a size"),
+        ({"x": (3, True, 5)}, "True, given for 'x', is not a size"),
         ({"x": 3}, "the shape of the input 'x' is 3"),
         ({"x": (1, 3, 4, 6)}, "layer 'dense' is malformed"),
         ([3, 4, 5], "not a dict"),
@@ -120,6 +121,11 @@ def test_a_malformed_model_is_refused_with_the_cause(net, damage, message):
 def test_wrong_shapes_are_refused(net, shapes, message):
     with pytest.raises(tenloom.TenloomError, match=message):
         from_coreml(net.spec, shapes)
+
+
+def test_none_keeps_a_declared_size(net):
+    (kept,), (declared,) = from_coreml(net.spec, {"x": (None, 4, None)}).params, from_coreml(net.spec).params
+    assert kept.checked_type == declared.checked_type
 
 
 def test_files_that_hold_no_model_are_refused(net, tmp_path):

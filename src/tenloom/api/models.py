@@ -14,13 +14,14 @@ from tenloom.api.building import best_target, build_graph, targets_of
 from tenloom.api.references import Definition
 from tenloom.api.variants import Builder, OnDemandModel, Variants
 from tenloom.base.context import PassContext
-from tenloom.base.errors import FormatError
+from tenloom.base.errors import ArgumentError, FormatError
 from tenloom.base.limits import collection_paused
 from tenloom.base.precision import FULL_PRECISION, Precision
 from tenloom.budget.samples import Budget
-from tenloom.frontend.errors import SpecializationNeeded, bad_argument
+from tenloom.frontend.arguments import by_name
+from tenloom.frontend.errors import SpecializationNeeded
 from tenloom.frontend.options import ByName, ImportOptions
-from tenloom.frontend.sources import ModelSource, fixed_inputs, is_from_torch, open_source
+from tenloom.frontend.sources import ModelSource, is_from_torch, open_source
 from tenloom.relay.passes.narrow_weights import DEQUANTIZE
 from tenloom.runtime.model import Inputs, Model, checked_threads, load
 from tenloom.search.library import Records
@@ -33,13 +34,13 @@ def _checked_state(state: Any) -> dict[str, str]:
     if not isinstance(state, Mapping | None) or not all(
         isinstance(x, str) for pair in (state or {}).items() for x in pair
     ):
-        raise bad_argument(f"state is {state!r:.80}", "Give a dict from the names of inputs to those of outputs.")
+        raise ArgumentError.here(f"state is {state!r:.80}", "Give a dict from the names of inputs to those of outputs.")
     return dict(state or {})
 
 
 def _checked_seed(seed: Any) -> int | None:
     if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**64):
-        raise bad_argument(f"seed is {seed!r:.80}", "Give an integer that is not negative and fits 64 bits.")
+        raise ArgumentError.here(f"seed is {seed!r:.80}", "Give an integer that is not negative and fits 64 bits.")
     return None if seed is None else int(seed)
 
 
@@ -53,7 +54,7 @@ class _Request:
         self.precision, self.budget, self.threads = precision, budget, threads
         self._held_out: Inputs | None = None
         self.target, self.records, self.options = target, Records._given_or_entered(records), options
-        self.shapes, self.values, self.state = shapes, fixed_inputs(values), _checked_state(state)
+        self.shapes, self.values, self.state = shapes, by_name("values", values), _checked_state(state)
         self._context = contextvars.copy_context()
 
     def builder(self, source: Callable[[], ModelSource], targets: list[Target] | None = None) -> Builder:
@@ -106,9 +107,11 @@ class _Request:
             if self.target.kind.name == "c":  # C that is written out cannot be compiled again for each value.
                 raise
             if self.budget is not None:
-                raise bad_argument("max_error= needs a model that has one build for all inputs", str(needs)) from None
+                raise ArgumentError.here(
+                    "max_error= needs a model that has one build for all inputs", str(needs)
+                ) from None
             for name in needs.values & self.state.keys():
-                raise bad_argument(
+                raise ArgumentError.here(
                     f"{name!r} cannot be state, since its value must be known to compile", str(needs)
                 ) from None
             kept = source.snapshot()

@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
+from tenloom.base.errors import ArgumentError
 from tenloom.base.precision import Precision
-from tenloom.frontend.errors import UnsupportedError, bad_argument
+from tenloom.frontend.errors import UnsupportedError
 from tenloom.search.library import Records
 from tenloom.target.target import resolve
 
@@ -36,15 +37,17 @@ class Settings:
     def __init__(self, options: Mapping[str, Any] | None, mode: str | None) -> None:
         options, known = options or {}, f"Its options are {', '.join(_OPTIONS)}."
         if mode is not None:
-            raise bad_argument(f"the backend tenloom has no mode {mode!r}", known)
+            raise ArgumentError.here(f"the backend tenloom has no mode {mode!r}", known)
         for name in (name for name in options if name not in _OPTIONS):
-            raise bad_argument(f"the backend tenloom has no option {name!r}", known)
+            raise ArgumentError.here(f"the backend tenloom has no option {name!r}", known)
         self._falls_back = options.get("fallback", True)
         if not isinstance(self._falls_back, bool):
-            raise bad_argument(f"the option fallback is {self._falls_back!r:.80}", "Give True or False.")
+            raise ArgumentError.here(f"the option fallback is {self._falls_back!r:.80}", "Give True or False.")
         self.target = resolve(options.get("target"))
         if self.target.kind.name != "llvm":
-            raise bad_argument(f"the backend tenloom runs on this CPU, not on {self.target}", 'Give an "llvm" target.')
+            raise ArgumentError.here(
+                f"the backend tenloom runs on this CPU, not on {self.target}", 'Give an "llvm" target.'
+            )
         self.records = Records._given_or_entered(options.get("records"))
         self.context = contextvars.copy_context()
         self._level: str | None = options.get("precision")

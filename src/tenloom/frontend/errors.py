@@ -1,10 +1,12 @@
 """Why a model may not be imported."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from tenloom.base.errors import ArgumentError, ProgramError
+from tenloom.base.errors import ProgramError, explain
 from tenloom.ir.expr import Expr
 from tenloom.runtime.program import TensorSpec
+
+_MOST_NAMES_SHOWN = 3
 
 
 class UnsupportedError(ProgramError):
@@ -31,6 +33,10 @@ class Undecided(Exception):
         self.condition, self.purpose = condition, purpose
 
 
-def bad_argument(what: str, *details: str) -> ArgumentError:
-    """Return the error for shapes, values or examples that do not fit a model."""
-    return ArgumentError.here(what, *details)
+def unsupported_layers(what: str, layers: Mapping[str, Iterable[str]]) -> UnsupportedError:
+    """Return the one error that lists each unsupported feature, with the first few layers that use it."""
+    lines = []
+    for feature, (*names,) in layers.items():
+        shown = ", ".join(map(repr, names[:_MOST_NAMES_SHOWN]))
+        lines.append(f"{feature}: {shown}{', ...' * (len(names) > _MOST_NAMES_SHOWN)}")
+    return UnsupportedError(explain(f"the model has {what} that are not supported", "", *lines))

@@ -10,7 +10,7 @@ from tenloom import relay, te
 from tenloom.frontend.data_sizes import SizeReader
 from tenloom.frontend.folding import tensor_of
 from tenloom.frontend.sizes import Shape, Size, replaced, shape_of
-from tenloom.frontend.tensors import filled, item, joined, part, reshaped
+from tenloom.frontend.tensors import counted, filled, item, joined, part, reshaped
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 
@@ -101,10 +101,5 @@ class Ragged:
             return relay.transpose(reshaped(self.data, [self.length, *most]), order)
         lengths = item(self.shapes, 1, axis)
         (total,), ends = reader.read(relay.sum(lengths)), relay.cumsum(lengths, 0)
-        owners = relay.searchsorted(ends, _positions(total), True, "int64")
+        owners = relay.searchsorted(ends, counted(0, 1, total, "int64"), True, "int64")
         return _concatenated(self.data, owners, ends, lengths, replaced(most, axis, total), axis)
-
-
-@relay.operator("positions")
-def _positions(count: Size) -> Any:
-    return te.compute([count], lambda i: i.astype("int64"), "positions")

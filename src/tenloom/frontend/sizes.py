@@ -149,14 +149,10 @@ class Sizes:
     def decision(self, condition: Any) -> bool | None:
         """Return the value of a condition on sizes, if that is certain."""
         condition = self._analyzer.simplify(ops.cast("bool", condition))
+        if condition is TRUE or condition in self._granted:
+            return True
         opposite = self._analyzer.simplify(negated(condition))
-        return (
-            True
-            if condition is TRUE or condition in self._granted
-            else False
-            if opposite is TRUE or opposite in self._granted
-            else None
-        )
+        return False if opposite is TRUE or opposite in self._granted else None
 
     def guess(self, condition: Any, purpose: str) -> bool | None:
         """Return the value of a condition that decides a rank, or None if it may not be assumed.

@@ -3,18 +3,18 @@
 import functools
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tenloom import relay
+from tenloom.base.errors import ArgumentError
 from tenloom.base.extras import imported
 from tenloom.base.files import extension
 from tenloom.frontend import coreml, tflite
-from tenloom.frontend.errors import bad_argument
+from tenloom.frontend.arguments import by_name, given_array, require_inputs
 from tenloom.frontend.options import DEFAULT_OPTIONS, ByName, ImportOptions
 from tenloom.frontend.origins import Origin, stamp_of
-from tenloom.frontend.tensors import given_array
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.functions import bind_parameters, main_function
 
@@ -39,18 +39,10 @@ class ModelSource(NamedTuple):
         return self.loaded() if self.loaded else self
 
 
-def fixed_inputs(values: Any) -> Mapping[str, Any]:
-    """Return the argument `values=`, once it is seen to be a mapping."""
-    if not isinstance(values, Mapping | None):
-        raise bad_argument(f"values is a {type(values).__name__}", "Give a dict, by the names of inputs.")
-    return values or {}
-
-
 def _bound(function: relay.Function, values: ByName) -> relay.Function:
     params, arrays = {param.name_hint: param for param in function.params}, {}
+    require_inputs(values or (), params)
     for name, given in (values or {}).items():
-        if name not in params:
-            raise bad_argument(f"the model has no input {name!r}", f"Its inputs are {', '.join(map(repr, params))}.")
         kind = params[name].type_annotation
         arrays[name] = given_array(name, given, kind.dtype) if isinstance(kind, relay.TensorType) else given
     return bind_parameters(function, arrays)
@@ -58,7 +50,7 @@ def _bound(function: relay.Function, values: ByName) -> relay.Function:
 
 def _from_graph(graph: Any, shapes: ByName, values: ByName, options: ImportOptions) -> relay.Function:
     if shapes:
-        raise bad_argument("shapes= does not apply to a relay graph", "Its variables have their shapes.")
+        raise ArgumentError.here("shapes= does not apply to a relay graph", "Its variables have their shapes.")
     return _bound(main_function(graph), values)
 
 
@@ -92,7 +84,7 @@ def open_source(
         export = Export(load_program(Path(source)) if _is_program_file(source) else source, example_inputs, shapes)
         return ModelSource(export.imported, Exported(export), export.origin)
     if example_inputs is not None:
-        raise bad_argument("example_inputs= applies only to a PyTorch module", "Use shapes=.")
+        raise ArgumentError.here("example_inputs= applies only to a PyTorch module", "Use shapes=.")
     if isinstance(source, relay.Expr | IRModule):
         return ModelSource(functools.partial(_from_graph, source), source)
     if coreml.files.is_coreml(source):
@@ -118,4 +110,4 @@ def to_function(
     options: ImportOptions = DEFAULT_OPTIONS,
 ) -> relay.Function:
     """Import a model, with its weights as constants. The arguments are those of `tenloom.compile`."""
-    return open_source(source, shapes, example_inputs).imported(shapes, fixed_inputs(values), options)
+    return open_source(source, shapes, example_inputs).imported(shapes, by_name("values", values), options)

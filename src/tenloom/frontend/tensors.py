@@ -8,11 +8,9 @@ import numpy as np
 from tenloom import relay, te, topi
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError
-from tenloom.frontend.errors import bad_argument
 from tenloom.frontend.sizes import Shape, Size, Sizes, dtype_of, rank_of, replaced, shape_of
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr
-from tenloom.runtime.nd import as_numpy
 from tenloom.topi.stages import combined
 
 filled = relay.operator("filled")(topi.full)
@@ -109,18 +107,3 @@ def joined(sizes: Sizes, values: Sequence[relay.Expr], axis: int) -> relay.Expr:
 def stacked(sizes: Sizes, values: Sequence[relay.Expr], axis: int) -> relay.Expr:
     """Join tensors of one shape along a new axis."""
     return joined(sizes, [reshaped(x, (*shape_of(x)[:axis], 1, *shape_of(x)[axis:])) for x in values], axis)
-
-
-def given_array(name: str, given: Any, dtype: str) -> np.ndarray[Any, Any]:
-    """Return a copy of the value at which an input is fixed. Only Python's numbers, which have no dtype, convert."""
-    try:
-        array = np.array(given.numpy() if isinstance(given, relay.Constant) else as_numpy(given))
-    except ValueError:
-        raise bad_argument(f"the value of the input {name!r} is not an array: {given!r:.80}") from None
-    if isinstance(given, int | float | list | tuple) and array.dtype.kind in "biuf":
-        with np.errstate(invalid="ignore"):
-            converted = array.astype(dtypes.to_numpy(dtype))
-        array = converted if dtype in dtypes.FLOATS or np.array_equal(array, converted) else array
-    if array.dtype != dtypes.to_numpy(dtype):
-        raise bad_argument(f"the input {name!r} has the dtype {array.dtype}, but the model takes {dtype}")
-    return array

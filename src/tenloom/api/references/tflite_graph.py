@@ -19,8 +19,8 @@ from tenloom.api.references.graph import Graph, Inputs, Runner
 from tenloom.api.references.relay_graph import RelayGraph
 from tenloom.api.rounding import typical_size
 from tenloom.base.errors import TenloomError
+from tenloom.frontend.arguments import given_array
 from tenloom.frontend.sources import to_function
-from tenloom.frontend.tensors import given_array
 from tenloom.frontend.tflite import files
 from tenloom.frontend.tflite.graph import layer_name
 from tenloom.frontend.tflite.importer import distinct_names

@@ -1,7 +1,6 @@
 """A model's inputs and outputs, which CoreML calls features, and the blobs that they stand for."""
 
 import math
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,9 +8,9 @@ import numpy as np
 
 from tenloom import relay
 from tenloom.base.errors import ArgumentError, ProgramError
+from tenloom.frontend.arguments import by_name, given_shape, require_inputs
 from tenloom.frontend.coreml.values import choice, image_shape, number, reshaped, shape_of
 from tenloom.frontend.errors import UnsupportedError
-from tenloom.ir.expr import Expr as Size
 from tenloom.ir.expr import SizeVar
 
 _COLOURS = {"RGB": ("red", "green", "blue"), "BGR": ("blue", "green", "red")}
@@ -27,26 +26,13 @@ def _declared_shape(feature: Any) -> list[int]:
     return list(feature.type.multiArrayType.shape)
 
 
-def _size(given: Any, name: str, symbols: dict[str, SizeVar]) -> Any:
-    if isinstance(given, str):
-        return symbols.setdefault(given, SizeVar(given))
-    if not isinstance(given, Size) and (not hasattr(given, "__index__") or operator.index(given) < 0):
-        raise ArgumentError.here(
-            f"{given!r}, given for {name!r}, is not a size", "Use a count, or a name for a symbolic size."
-        )
-    return given
-
-
 class Inputs:
     """The variables that a model takes. `batch` has the axes that were given before the first one's declared ones."""
 
     def __init__(self, features: Sequence[Any], network: Any, shapes: Mapping[str, Any] | None) -> None:
         self._features, self._network = {feature.name: feature for feature in features}, network
-        known = f"Its inputs are {', '.join(map(repr, self._features))}."
-        if not isinstance(shapes, Mapping | None):
-            raise ArgumentError.here(f"the shapes are a {type(shapes).__name__}, not a dict", known)
-        for name in (shapes or {}).keys() - self._features.keys():
-            raise ArgumentError.here(f"the model has no input {name!r}", known)
+        shapes = by_name("shapes", shapes)
+        require_inputs(shapes, self._features)
         symbols: dict[str, SizeVar] = {}
         self.variables: dict[str, relay.Var] = {}
         self.batch: list[Any] = []
@@ -54,10 +40,9 @@ class Inputs:
             if (kind := feature.type.WhichOneof("Type")) not in ("multiArrayType", "imageType"):
                 raise UnsupportedError(f"the input {name!r} is a {kind}, and only arrays and images are supported")
             declared = _declared_shape(feature)
-            given: Any = (shapes or {}).get(name, declared)
-            if not np.iterable(given) or isinstance(given, str) or not (given := list(given)):
-                raise ArgumentError.here(f"the shape of the input {name!r} is {given!r}", "Give a tuple of sizes.")
-            self.variables[name] = relay.var(name, shape=[_size(size, name, symbols) for size in given])
+            if not (shape := given_shape(name, shapes.get(name, declared), declared, symbols)):
+                raise ArgumentError.here(f"the input {name!r} has no shape", "Give a tuple of sizes with shapes=.")
+            self.variables[name] = relay.var(name, shape=shape)
             self.batch = self.batch or shape_of(self.variables[name])[: -len(declared)]
 
     def blob(self, name: str) -> relay.Expr:

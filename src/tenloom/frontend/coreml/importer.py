@@ -8,10 +8,9 @@ from tenloom.base.errors import ProgramError, TenloomError, explain
 from tenloom.frontend.coreml import features
 from tenloom.frontend.coreml.files import read
 from tenloom.frontend.coreml.layers import KINDS, unsupported
-from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.errors import UnsupportedError, unsupported_layers
 
 MAX_LAYERS = 100_000
-_MOST_NAMES_SHOWN = 3
 _MAKE_VECTORS = ("flatten", "innerProduct", "softmax")
 
 
@@ -21,13 +20,9 @@ def _survey(layers: Sequence[Any]) -> None:
     missing: dict[str, list[str]] = {}
     for layer in layers:
         if what := unsupported(layer):
-            missing.setdefault(what, []).append(repr(layer.name))
+            missing.setdefault(what, []).append(layer.name)
     if missing:
-        lines = [
-            f"{what}: {', '.join(names[:_MOST_NAMES_SHOWN])}{', ...' * (len(names) > _MOST_NAMES_SHOWN)}"
-            for what, names in missing.items()
-        ]
-        raise UnsupportedError(explain("the model has layers that are not supported", "", *lines))
+        raise unsupported_layers("layers", missing)
 
 
 def _results(layer: Any, blobs: Mapping[str, relay.Expr]) -> list[relay.Expr]:

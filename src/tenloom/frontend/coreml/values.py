@@ -31,8 +31,8 @@ def pair(values: Sequence[Any], default: int, name: str) -> tuple[Any, Any]:
     return (values[0], values[1]) if values else (default, default)
 
 
-def _codes(stored: Any, count: int) -> Array:
-    """Return the integers that stand for quantised weights. Narrow ones are packed, the highest bit first."""
+def _quantized_values(stored: Any, count: int) -> Array:
+    """Return the integers that stand for quantized weights. Narrow ones are packed, the highest bit first."""
     bits = stored.quantization.numberOfBits
     if stored.int8RawValue:
         return np.frombuffer(stored.int8RawValue, np.int8)
@@ -42,41 +42,41 @@ def _codes(stored: Any, count: int) -> Array:
     return np.asarray(np.packbits(digits, axis=1)[:, 0] >> (8 - bits))
 
 
-def _restored(quantization: Any, codes: Array, axis: int) -> Array:
+def _dequantized(quantization: Any, values: Array, axis: int) -> Array:
     if quantization.HasField("lookupTableQuantization"):
         table = np.array(quantization.lookupTableQuantization.floatValue, np.float32)
         if table.size != 2**quantization.numberOfBits:
             raise ProgramError(f"a table of {table.size} values does not fit {quantization.numberOfBits} bits")
-        return np.asarray(table[codes])
+        return np.asarray(table[values])
     linear = quantization.linearQuantization
     scale, bias = np.array(linear.scale, np.float32), np.array(linear.bias or [0], np.float32)
-    if not {scale.size, bias.size} <= {1, codes.shape[axis]}:
-        raise ProgramError(f"{scale.size} scales and {bias.size} biases do not fit {codes.shape[axis]} channels")
-    along = (-1, *[1] * (codes.ndim - 1 - axis))
-    return np.asarray(codes * scale.reshape(along) + bias.reshape(along))
+    if not {scale.size, bias.size} <= {1, values.shape[axis]}:
+        raise ProgramError(f"{scale.size} scales and {bias.size} biases do not fit {values.shape[axis]} channels")
+    along = (-1, *[1] * (values.ndim - 1 - axis))
+    return np.asarray(values * scale.reshape(along) + bias.reshape(along))
 
 
-def _is_quantised(stored: Any) -> bool:
+def _is_quantized(stored: Any) -> bool:
     return bool(stored.rawValue or stored.int8RawValue)
 
 
 def stored_count(stored: Any) -> int | None:
-    """Return how many weights there are, unless they are quantised."""
-    return None if _is_quantised(stored) else len(stored.floatValue) or len(stored.float16Value) // 2
+    """Return how many weights there are, unless they are quantized."""
+    return None if _is_quantized(stored) else len(stored.floatValue) or len(stored.float16Value) // 2
 
 
 def weights(stored: Any, shape: Sequence[int], name: str, channel_axis: int = 0) -> relay.Constant:
     """Return weights as float32, however they are stored."""
-    count, quantised = math.prod(shape), _is_quantised(stored)
-    if quantised:
-        values = _codes(stored, count)
+    count, quantized = math.prod(shape), _is_quantized(stored)
+    if quantized:
+        values = _quantized_values(stored, count)
     elif stored.float16Value:
         values = np.frombuffer(stored.float16Value, "<f2", len(stored.float16Value) // 2)
     else:
         values = np.array(stored.floatValue, np.float32)
     if values.size != count:
         raise ProgramError(f"its {name} has {values.size} values, but the shape {list(shape)} needs {count}")
-    values = _restored(stored.quantization, values.reshape(shape), channel_axis) if quantised else values
+    values = _dequantized(stored.quantization, values.reshape(shape), channel_axis) if quantized else values
     if values.dtype == np.float16:
         return narrow_constant(values.reshape(shape))
     return relay.Constant(values.reshape(shape).astype(np.float32, copy=False))

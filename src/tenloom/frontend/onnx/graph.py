@@ -42,7 +42,7 @@ class Import:
     file: ModelFile
     functions: survey.Functions
     sizes: Sizes
-    folder: SizeReader
+    reader: SizeReader
     randomness: Randomness
     nodes_left: int = survey.MAX_NODES
     retries_left: int = 32  # Of guesses at a rank that proved wrong.
@@ -92,7 +92,7 @@ class Scope:
         shared, subject, errors = self.shared, self.shared.sizes.subject, []
         for side in (~condition, condition):
             try:
-                with shared.folder.attempt():
+                with shared.reader.attempt():
                     shared.sizes.subject = subject
                     shared.sizes.require(side, purpose)
                     shared.nodes_left += len(nodes)
@@ -137,7 +137,7 @@ class Scope:
             _check_inputs(schema, inputs)
         if key[:2] in CONVERTERS:
             context = Node(
-                node.op_type, opset, node.output, self.shared.sizes, self.shared.folder, self.shared.randomness
+                node.op_type, opset, node.output, self.shared.sizes, self.shared.reader, self.shared.randomness
             )
             decoded = {each: scope._decoded(attribute) for each, (attribute, scope) in attributes.items()}
             return [self._settled(value) for value in _apply(CONVERTERS[key[:2]], context, inputs, decoded)]
@@ -184,7 +184,7 @@ class Scope:
         shape = shape_of(value)
         if is_fixed(*shape) and self.shared.sizes.product(shape) > MAX_ELEMENTS:
             raise UnsupportedError(f"its result has the shape {list(shape)}, past the limit of {MAX_ELEMENTS} elements")
-        return self.shared.folder.folded(value)
+        return self.shared.reader.folded(value)
 
 
 class Subgraph:

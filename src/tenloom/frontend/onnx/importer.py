@@ -8,8 +8,9 @@ import onnx
 
 from tenloom import relay
 from tenloom.base import dtypes
+from tenloom.base.errors import ArgumentError
 from tenloom.frontend.data_sizes import SizeReader
-from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError, bad_argument
+from tenloom.frontend.errors import SpecializationNeeded, UnsupportedError
 from tenloom.frontend.onnx import narrow, survey
 from tenloom.frontend.onnx import operators as operators  # Importing them fills the table of converters.
 from tenloom.frontend.onnx.files import read
@@ -24,7 +25,7 @@ from tenloom.ir.expr import SizeVar
 def _variable(given: Declared, symbols: dict[str, SizeVar]) -> relay.Var:
     if given.shape is None:
         what = f"the model does not say what shape its input {given.name!r} has"
-        raise bad_argument(what, "Give it with shapes=.")
+        raise ArgumentError.here(what, "Give it with shapes=.")
     shape = [symbols.setdefault(size, SizeVar(size)) if isinstance(size, str) else size for size in given.shape]
     return relay.var(given.name, shape=shape, dtype=dtypes.storage(given.dtype))
 

@@ -1,6 +1,5 @@
 """A model's inputs: what it declares, and what the caller fixes."""
 
-import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,10 +8,10 @@ import numpy as np
 import onnx
 
 from tenloom.base import dtypes
-from tenloom.base.errors import FormatError
-from tenloom.frontend.errors import UnsupportedError, bad_argument
+from tenloom.base.errors import ArgumentError, FormatError
+from tenloom.frontend.arguments import by_name, given_array, given_size, listed, require_inputs
+from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.onnx.files import Array, dtype_named
-from tenloom.frontend.tensors import given_array
 from tenloom.ir.expr import Var
 from tenloom.runtime.program import TensorSpec
 
@@ -28,10 +27,6 @@ class Declared:
     def spec(self) -> TensorSpec:
         """Return it as a compiled model describes it."""
         return TensorSpec(self.name, self.dtype, ("...",) if self.shape is None else self.shape)
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(map(repr, names)) or "none"
 
 
 def declared(value: onnx.ValueInfoProto, role: str) -> Declared:
@@ -60,13 +55,7 @@ def _given_size(size: Any, name: str, symbols: dict[Var, str]) -> int | str:
     if isinstance(size, Var):
         taken = size.name in symbols.values()
         return symbols.setdefault(size, f"{size.name}.{len(symbols)}" if taken else size.name)
-    if isinstance(size, str):
-        return size
-    if not hasattr(size, "__index__") or isinstance(size, bool) or operator.index(size) < 0:
-        raise bad_argument(
-            f"{size!r}, given for {name!r}, is not a size", "Use a count, or a name for a symbolic size."
-        )
-    return operator.index(size)
+    return size if isinstance(size, str) else given_size(name, size)
 
 
 def _with_shape(stated: Declared, given: Iterable[Any], symbols: dict[Var, str]) -> Declared:
@@ -75,7 +64,7 @@ def _with_shape(stated: Declared, given: Iterable[Any], symbols: dict[Var, str])
     shape = tuple(old if new is None else _given_size(new, name, symbols) for old, new in zip(own, sizes, strict=False))
     if len(own) != len(sizes) or any(isinstance(old, int) and old != new for old, new in zip(own, shape, strict=True)):
         what = f"the input {name!r} is given the shape {sizes}, but the model declares {list(own)}"
-        raise bad_argument(what, "Only the sizes that the model leaves symbolic can be chosen.")
+        raise ArgumentError.here(what, "Only the sizes that the model leaves symbolic can be chosen.")
     return replace(stated, shape=shape)
 
 
@@ -103,50 +92,49 @@ def inputs_of(
     each dimension that `shapes` does not name is a size of its own.
     """
     weights = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
-    weights -= {*fed, *(shapes if isinstance(shapes, Mapping) else ())}
+    shapes = by_name("shapes", shapes)
+    weights -= {*fed, *shapes}
     inputs = {value.name: declared(value, "input") for value in graph.input if value.name not in weights}
     if not trusts_names:
         named = inputs_of(graph, shapes, fed)
         asked = {
             size
-            for each in (shapes or {}).values()
+            for each in shapes.values()
             for size in (each if np.iterable(each) and not isinstance(each, str) else [each])
         }
         return {
             name: _with_own_names(each, {str(getattr(size, "name", size)) for size in asked})
             for name, each in named.items()
         }
-    if not isinstance(shapes, Mapping | None):
-        raise bad_argument(f"shapes is a {type(shapes).__name__}", f"Give a dict. The inputs are {_listed(inputs)}.")
-    whole = {name: given for name, given in (shapes or {}).items() if np.iterable(given) and not isinstance(given, str)}
+    whole = {name: given for name, given in shapes.items() if np.iterable(given) and not isinstance(given, str)}
     symbols: dict[Var, str] = {}
     chosen: dict[str, Declared] = {}
     implied: dict[Any, int | str] = {}
+    require_inputs(whole, inputs)
     for name, given in whole.items():
-        if name not in inputs:
-            raise bad_argument(f"the model has no input {name!r}", f"Its inputs are {_listed(inputs)}.")
         chosen[name] = _with_shape(inputs[name], given, symbols)
         pairs = zip(inputs[name].shape or (), chosen[name].shape or (), strict=False)
         implied.update((old, new) for old, new in pairs if old != new)
     inputs = _renamed(inputs, implied) | chosen
 
     names = dict.fromkeys(size for each in inputs.values() for size in each.shape or () if isinstance(size, str))
-    single = {name: given for name, given in (shapes or {}).items() if name not in whole}
+    single = {name: given for name, given in shapes.items() if name not in whole}
     for name in single.keys() - names.keys():
         if name in inputs:
-            raise bad_argument(f"the shape of {name!r} is given as {single[name]!r}", "Give a tuple of sizes.")
-        known = f"Its inputs are {_listed(inputs)}, and its symbolic sizes are {_listed(names)}."
-        raise bad_argument(f"the model has no input or symbolic size {name!r}", known)
+            raise ArgumentError.here(f"the shape of {name!r} is given as {single[name]!r}", "Give a tuple of sizes.")
+        known = f"Its inputs are {listed(inputs)}, and its symbolic sizes are {listed(names)}."
+        raise ArgumentError.here(f"the model has no input or symbolic size {name!r}", known)
     return _renamed(inputs, {name: _given_size(given, name, symbols) for name, given in single.items()})
 
 
 def fixed_value(inputs: Mapping[str, Declared], name: str, given: Any) -> Array:
     """Return a copy of the value at which an input is fixed, once it is seen to fit."""
-    if name not in inputs:
-        raise bad_argument(f"the model has no input {name!r}", f"Its inputs are {_listed(inputs)}.")
+    require_inputs([name], inputs)
     stated = inputs[name]
     array = given_array(name, given, stated.dtype)
     shape = array.shape if stated.shape is None else stated.shape
     if len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)):
-        raise bad_argument(f"the input {name!r} has the shape {list(array.shape)}, but the model takes {list(shape)}")
+        raise ArgumentError.here(
+            f"the input {name!r} has the shape {list(array.shape)}, but the model takes {list(shape)}"
+        )
     return array

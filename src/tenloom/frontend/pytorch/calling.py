@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tenloom.frontend.errors import bad_argument
+from tenloom.base.errors import ArgumentError
 from tenloom.frontend.pytorch.aten.tensors import Array, to_numpy, to_torch
 from tenloom.frontend.pytorch.examples import as_argument, parameters_of, positional_names
 from tenloom.frontend.pytorch.export import Export
@@ -40,29 +40,29 @@ class Caller:
         given = dict(zip(positional_names(parameters, len(args), example.positional), args, strict=True))
         for keyword, value in kwargs.items():
             if given.setdefault(self._own_names.get(keyword, keyword), value) is not value:
-                raise bad_argument(f"the argument {keyword!r} is given twice")
+                raise ArgumentError.here(f"the argument {keyword!r} is given twice")
         flat = Flattening(example.counters)
         for name in {**example.structures, **given}:
             default = parameters[name].default if name in parameters else None
             if name in self._fixed and name not in given:
                 continue
             if name not in given and name in parameters and default is parameters[name].empty:
-                raise bad_argument(f"the argument {name!r} is missing")
+                raise ArgumentError.here(f"the argument {name!r} is missing")
             structure = flat.add(as_argument(given.get(name, default)), name)
             if why := difference(structure, example.structures.get(name, Fixed(default)), name):
-                raise bad_argument(why, _REMEDY)
+                raise ArgumentError.here(why, _REMEDY)
         return flat
 
     def __call__(self, model: Model, session: Session | None, args: Any, kwargs: Mapping[str, Any]) -> Any:
         flat = self._flattened(args, kwargs)
         for name in flat.leaves.keys() & self._fixed.keys():
-            raise bad_argument(f"{name!r} was fixed with values=, so it is no longer an argument")
+            raise ArgumentError.here(f"{name!r} was fixed with values=, so it is no longer an argument")
         inputs = {name: to_numpy(tensor) for name, tensor in flat.leaves.items()}
         results, outputs = (session or Session(model))._attempt(
             inputs, _run, self._writing_back() if self._writes else None
         )
         if not outputs.keys() >= {*results.leaves.values(), *results.written.values()}:
-            raise bad_argument("some of what the module gives is not among this model's outputs", "Use run.")
+            raise ArgumentError.here("some of what the module gives is not among this model's outputs", "Use run.")
         device, outcome = next((each.device for each in flat.leaves.values()), "cpu"), results.outcome
         with torch.no_grad():
             for name, output in results.written.items():

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from tenloom.frontend.errors import bad_argument
+from tenloom.base.errors import ArgumentError
+from tenloom.frontend.arguments import given_size, require_inputs
 from tenloom.frontend.pytorch.aten.tensors import to_torch
 from tenloom.frontend.pytorch.structures import Flattening, build
-from tenloom.ir.expr import IntImm, Var
+from tenloom.ir.expr import Var
 
 Shape = tuple[Any, ...]  # A symbolic size is a string or a variable.
 
@@ -49,11 +50,11 @@ def positional_names(parameters: Mapping[str, inspect.Parameter], count: int, na
 def _made_up(module: Any, name: str, shape: Any) -> torch.Tensor:
     """Return an example of a shape, with the dtype of the module's weights."""
     if not np.iterable(shape) or isinstance(shape, str) or any(size is None for size in shape):
-        raise bad_argument(
+        raise ArgumentError.here(
             f"{shape!r}, given for {name!r}, is not a whole shape", "Give each size, or example_inputs=."
         )
     usual = itertools.chain([_EXAMPLE_BATCH], itertools.repeat(_EXAMPLE_SIZE))
-    sizes = [other if is_symbolic(size) else int(size) for size, other in zip(shape, usual, strict=False)]
+    sizes = [other if is_symbolic(size) else given_size(name, size) for size, other in zip(shape, usual, strict=False)]
     dtypes = (weight.dtype for weight in module.parameters() if weight.is_floating_point())
     return torch.zeros(sizes, dtype=next(dtypes, torch.float32))
 
@@ -89,7 +90,7 @@ class Example:
         parameters = parameters_of(module)
         if given is None:
             if not shapes and parameters:
-                raise bad_argument(
+                raise ArgumentError.here(
                     "a PyTorch module does not say what its inputs are", "Give example_inputs= or shapes=."
                 )
             made = {name: _made_up(module, name, shape) for name, shape in shapes.items()}
@@ -123,20 +124,15 @@ class Example:
         for key, shape in sorted(given.items(), key=lambda pair: len(str(pair[0]))):
             inside = [name for name in self.tensors if name.startswith(f"{key}.") and name not in self.counters]
             names = [key] if key in self.tensors else inside
-            if not names:
-                raise bad_argument(f"the module has no input {key!r}", f"Its inputs are {', '.join(map(repr, found))}.")
+            require_inputs(names or [key], found)
             fitting = [name for name in names if np.iterable(shape) and len(list(shape)) == len(found[name])]
             if not fitting:
                 own = list(self.tensors[names[0]].shape)
-                raise bad_argument(f"the input {key!r} is given the shape {shape}, but its example has {own}")
+                raise ArgumentError.here(f"the input {key!r} is given the shape {shape}, but its example has {own}")
             for name in fitting:
-                found[name] = tuple(map(_size, shape, found[name]))
+                found[name] = tuple(_size(key, *pair) for pair in zip(shape, found[name], strict=True))
         return found
 
 
-def _size(given: Any, own: Any) -> Any:
-    if given is None or is_symbolic(given):
-        return own if given is None else given
-    if not isinstance(given, int | np.integer | IntImm) or int(given) < 0:
-        raise bad_argument(f"{given!r} is not a size", "Give a number, a name, or None for the example's size.")
-    return int(given)
+def _size(name: str, given: Any, own: Any) -> Any:
+    return own if given is None else given if is_symbolic(given) else given_size(name, given)

@@ -12,9 +12,8 @@ import numpy as np
 import torch
 
 from tenloom import relay
-from tenloom.base.errors import ProgramError
+from tenloom.base.errors import ArgumentError, ProgramError
 from tenloom.base.limits import collection_paused
-from tenloom.frontend.errors import bad_argument
 from tenloom.frontend.options import DEFAULT_OPTIONS, ByName, ImportOptions
 from tenloom.frontend.origins import Origin
 from tenloom.frontend.pytorch.aten.tensors import Array, to_numpy, to_torch
@@ -33,10 +32,12 @@ class Export:
     @collection_paused()
     def __init__(self, source: Any, example_inputs: Any, shapes: ByName, names: Sequence[str] = ()) -> None:
         if not isinstance(shapes, Mapping | None):
-            raise bad_argument(f"shapes is a {type(shapes).__name__}", "Give a dict. Tensors go in example_inputs=.")
+            raise ArgumentError.here(
+                f"shapes is a {type(shapes).__name__}", "Give a dict. Tensors go in example_inputs=."
+            )
         if isinstance(source, torch.export.ExportedProgram):
             if example_inputs is not None:
-                raise bad_argument("example_inputs= does not apply to a program that is already exported")
+                raise ArgumentError.here("example_inputs= does not apply to a program that is already exported")
             self.module = Unlifted(source)
             self.example, shapes = self.module.example, self.module.shapes(shapes or {})
         else:

@@ -14,7 +14,8 @@ from torch.utils import _pytree as pytree
 
 from tenloom import relay
 from tenloom.base.errors import TenloomError
-from tenloom.frontend.errors import UnsupportedError, bad_argument
+from tenloom.frontend.arguments import given_array, require_inputs
+from tenloom.frontend.errors import UnsupportedError
 from tenloom.frontend.options import ImportOptions
 from tenloom.frontend.pytorch.aten.graph import Import, refuse_inputs
 from tenloom.frontend.pytorch.aten.importer import function_of
@@ -26,7 +27,6 @@ from tenloom.frontend.pytorch.guards import Guards, watching_branches
 from tenloom.frontend.pytorch.mutations import functionalized
 from tenloom.frontend.pytorch.structures import Flattening, Structure
 from tenloom.frontend.sizes import shape_of
-from tenloom.frontend.tensors import given_array
 from tenloom.ir.expr import SizeVar
 
 Axis = tuple[str, int]  # An input's name, and one of its axes.
@@ -216,10 +216,7 @@ class Trace:
 
     def arrays(self, values: Mapping[str, Any]) -> dict[str, Array]:
         """Return the values at which some inputs are fixed."""
-        for name in values.keys() - self.tensors.keys():
-            raise bad_argument(
-                f"the module has no input {name!r}", f"Its inputs are {', '.join(map(repr, self.tensors))}."
-            )
+        require_inputs(values, self.tensors)
         given = {name: to_numpy(x) if isinstance(x, torch.Tensor) else x for name, x in values.items()}
         return {name: given_array(name, x, dtype_name(self.tensors[name].dtype)) for name, x in given.items()}
 

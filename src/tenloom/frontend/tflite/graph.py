@@ -10,7 +10,7 @@ from tenloom import relay
 from tenloom.base import dtypes
 from tenloom.base.errors import ProgramError, TenloomError, explain
 from tenloom.frontend.data_sizes import SizeReader
-from tenloom.frontend.errors import UnsupportedError
+from tenloom.frontend.errors import UnsupportedError, unsupported_layers
 from tenloom.frontend.sizes import dtype_of
 from tenloom.frontend.tflite import files
 from tenloom.frontend.tflite.files import Graph, Operator, Tensor
@@ -22,7 +22,6 @@ from tenloom.relay.visit import rewrite
 
 MAX_NESTING = 16
 _MOST_CONVERSIONS = 4 * files.MAX_OPERATORS  # A body may be converted several times, and be called from many places.
-_MOST_NAMES_SHOWN = 3
 _TAKE_HANDLES = ("ASSIGN_VARIABLE", "READ_VARIABLE", "IF", "WHILE")
 _GIVE_NOTHING = ("ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE")
 
@@ -60,7 +59,7 @@ class Import:
 
     def note_unsupported(self, what: str, layer: str) -> None:
         """Add to the one error that is raised at the end."""
-        self.unsupported.setdefault(what, {})[repr(layer)] = None
+        self.unsupported.setdefault(what, {})[layer] = None
 
     def subgraph(self, number: int) -> Graph:
         """Return a subgraph that an operator names."""
@@ -91,11 +90,7 @@ class Import:
         scope = _Scope(self, self.main, inputs)
         scope.convert()
         if self.unsupported:
-            lines = [
-                f"{what}: {', '.join(list(names)[:_MOST_NAMES_SHOWN])}{', ...' * (len(names) > _MOST_NAMES_SHOWN)}"
-                for what, names in self.unsupported.items()
-            ]
-            raise UnsupportedError(explain("the model has operators that are not supported", "", *lines))
+            raise unsupported_layers("operators", self.unsupported)
         if not self.main.outputs:
             raise ProgramError("the model has no output")
         results = list(map(scope.given, self.main.outputs))

@@ -1,16 +1,15 @@
 """From a TFLite model to a graph function."""
 
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tenloom import relay, te
+from tenloom import relay
+from tenloom.frontend.arguments import by_name, given_shape, require_inputs
 from tenloom.frontend.data_sizes import SizeReader
-from tenloom.frontend.errors import bad_argument
 from tenloom.frontend.options import DEFAULT_OPTIONS, ImportOptions
 from tenloom.frontend.sizes import Sizes
 from tenloom.frontend.tflite import files
-from tenloom.frontend.tflite.files import Graph, Tensor
+from tenloom.frontend.tflite.files import Graph
 from tenloom.frontend.tflite.graph import Import
 from tenloom.frontend.tflite.operators import CONVERTERS
 from tenloom.frontend.tflite.variables import Variables
@@ -22,31 +21,13 @@ def distinct_names(graph: Graph, numbers: tuple[int, ...], role: str) -> list[st
     return names if all(names) and len(set(names)) == len(names) else [f"{role}_{n}" for n in range(len(names))]
 
 
-def _input_shape(name: str, declared: Tensor, given: Any, symbols: dict[str, Any]) -> list[Any]:
-    if not isinstance(given, list | tuple) or (None in given and len(given) != len(declared.shape)):
-        raise bad_argument(f"the input {name!r} is given the shape {given!r}, but declares {list(declared.shape)}")
-
-    def size(axis: int, new: Any) -> Any:
-        if isinstance(new, str):
-            return symbols.setdefault(new, te.size_var(new))
-        if new is not None and (not hasattr(new, "__index__") or isinstance(new, bool) or operator.index(new) < 0):
-            raise bad_argument(f"{new!r}, given for {name!r}, is not a size", "Use a count, or a name for a symbol.")
-        return declared.shape[axis] if new is None else operator.index(new)
-
-    return [size(axis, new) for axis, new in enumerate(given)]
-
-
-def _inputs(model: Import, shapes: Any) -> dict[int, relay.Var]:
+def _inputs(model: Import, shapes: Mapping[str, Any]) -> dict[int, relay.Var]:
     graph = model.main
     names, symbols, variables = distinct_names(graph, graph.inputs, "input"), dict[str, Any](), []
-    listed = f"Its inputs are {', '.join(map(repr, names))}."
-    if not isinstance(shapes, Mapping):
-        raise bad_argument(f"shapes is a {type(shapes).__name__}", f"Give a dict. {listed}")
-    for name in shapes.keys() - set(names):
-        raise bad_argument(f"the model has no input {name!r}", listed)
+    require_inputs(shapes, names)
     for name, number in zip(names, graph.inputs, strict=True):
         declared = graph.tensors[number]
-        shape = _input_shape(name, declared, shapes.get(name, declared.shape), symbols)
+        shape = given_shape(name, shapes.get(name, declared.shape), declared.shape, symbols)
         if declared.unsupported or declared.dtype == "resource":
             model.note_unsupported(f"{declared.unsupported or 'a resource'} as an input", name)
         else:
@@ -73,7 +54,7 @@ def from_graph(graph: Graph, shapes: Mapping[str, Any] | None, options: ImportOp
     names = distinct_names(graph, graph.outputs, "output")
     variables = Variables(sizes, [*distinct_names(graph, graph.inputs, "input"), *names])
     model = Import(graph, SizeReader(sizes), variables, CONVERTERS)
-    inputs = _inputs(model, {} if shapes is None else shapes)
+    inputs = _inputs(model, by_name("shapes", shapes))
     outputs = model.outputs(inputs)
     states = model.variables.states([*outputs, *sizes.definitions])
     attrs: dict[str, Any] = {"encodings": _encodings(graph, names)}

@@ -108,10 +108,10 @@ def avg_pool(
     return define(total.shape, average, "pool_avg", ELEMWISE)
 
 
-def entry(table: Tensor, code: Expr) -> Any:
+def entry(table: Tensor, value: Expr) -> Any:
     """Return the entry of a table that has one for each value of a dtype, from the least."""
-    low, high = dtypes.integer_range(code.dtype)
-    return table(te.max(te.min(ops.as_index(code) - low, high - low), 0))
+    low, high = dtypes.integer_range(value.dtype)
+    return table(te.max(te.min(ops.as_index(value) - low, high - low), 0))
 
 
 def lookup(data: Tensor, table: Tensor) -> Tensor:
@@ -134,11 +134,11 @@ def sampled(function: Callable[[Any], Any], first: Any, last: Any, steps_per_uni
     return np.nan_to_num(entries).clip(*dtypes.integer_range("int16")).astype("int16")
 
 
-def interpolated(table: Tensor, code: Expr) -> Any:
+def interpolated(table: Tensor, value: Expr) -> Any:
     """Return the point for an int16 on the line between two of a table's 513 entries."""
-    index = te.max(te.min(ops.as_index(code) // 128 + 256, 511), 0)
+    index = te.max(te.min(ops.as_index(value) // 128 + 256, 511), 0)
     base, slope = table(index).astype("int32"), (table(index + 1) - table(index)).astype("int32")
-    return (base + ((slope * (code.astype("int32") & 127) + 64) >> 7)).astype("int16")
+    return (base + ((slope * (value.astype("int32") & 127) + 64) >> 7)).astype("int16")
 
 
 def interpolate(data: Tensor, table: Tensor) -> Tensor:

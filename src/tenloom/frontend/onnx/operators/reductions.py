@@ -1,4 +1,4 @@
-"""Reductions and running totals."""
+"""Reductions and cumulative sums and products."""
 
 from collections.abc import Callable
 from typing import Any
@@ -56,7 +56,7 @@ def extreme(node: Node, x: relay.Expr, *, axis: int = 0, keepdims: int = 1, sele
 
 
 @converter("CumSum", "CumProd", widened=True)
-def running(node: Node, x: relay.Expr, axis: relay.Expr, *, exclusive: int = 0, reverse: int = 0) -> relay.Expr:
+def cumulative(node: Node, x: relay.Expr, axis: relay.Expr, *, exclusive: int = 0, reverse: int = 0) -> relay.Expr:
     along, operator = node.axis(axis, x), relay.cumsum if node.op_type == "CumSum" else relay.cumprod
     totals = operator(relay.reverse(x, along) if reverse else x, along, exclusive=bool(exclusive))
     return relay.reverse(totals, along) if reverse else totals

@@ -68,18 +68,18 @@ def _first_rows(x: relay.Expr, count: relay.Expr, others: float = 0) -> relay.Ex
 
 
 class _Detector:
-    """Decodes boxes from their anchors, and keeps the best that do not overlap."""
+    """Deencodings boxes from their anchors, and keeps the best that do not overlap."""
 
-    def __init__(self, options: dict[str, float], codes: relay.Expr, anchors: relay.Expr) -> None:
-        self._options, (self._count, _) = options, shape_of(codes)
+    def __init__(self, options: dict[str, float], encodings: relay.Expr, anchors: relay.Expr) -> None:
+        self._options, (self._count, _) = options, shape_of(encodings)
         self.most = self.count("max_detections")
         self._overlap, self._least = self._number("nms_iou_threshold"), self._number("nms_score_threshold")
         if not 0 < self._overlap <= 1:
             raise ProgramError(f"its nms_iou_threshold is {self._overlap}, which is not above 0 and at most 1")
         scales = relay.Constant(np.array([self._number(f"{name}_scale") for name in "yxhw"], "float32"))
-        steps, sizes = part(codes, 1, 0, 4) / scales, part(anchors, 1, 2, 2)
+        steps, sizes = part(encodings, 1, 0, 4) / scales, part(anchors, 1, 2, 2)
         centers = part(steps, 1, 0, 2) * sizes + part(anchors, 1, 0, 2)
-        halves = relay.exp(part(steps, 1, 2, 2)) * scalar_like(codes, 0.5) * sizes
+        halves = relay.exp(part(steps, 1, 2, 2)) * scalar_like(encodings, 0.5) * sizes
         self._corners = relay.concatenate([centers - halves, centers + halves], 1)
 
     def _number(self, name: str, default: float | None = None) -> float:
@@ -134,16 +134,16 @@ def _padded(x: relay.Expr, axis: int, size: int) -> relay.Expr:
 
 
 @converter(DETECTION)
-def detection(node: Node, codes: Value, scores: Value, anchors: Value) -> Any:
-    for each in (codes, scores, anchors):
+def detection(node: Node, encodings: Value, scores: Value, anchors: Value) -> Any:
+    for each in (encodings, scores, anchors):
         need_dtype(each, "float32", *["uint8", "int8"] * each.is_quantized)
     anchors = node.fitted(anchors, [None, 4])
-    codes, scores = (node.fitted(each, [1, anchors.shape[0], None]) for each in (codes, scores))
-    if not is_fixed(*codes.shape, *scores.shape) or not anchors.shape[0]:
+    encodings, scores = (node.fitted(each, [1, anchors.shape[0], None]) for each in (encodings, scores))
+    if not is_fixed(*encodings.shape, *scores.shape) or not anchors.shape[0]:
         raise UnsupportedError("with no anchors, or with a symbolic number of anchors or classes")
-    if codes.shape[2] < 4:
-        raise ProgramError(f"it has {codes.shape[2]} numbers for each box")
-    detector = _Detector(node.options, item(codes.real, 0, 0), anchors.real)
+    if encodings.shape[2] < 4:
+        raise ProgramError(f"it has {encodings.shape[2]} numbers for each box")
+    detector = _Detector(node.options, item(encodings.real, 0, 0), anchors.real)
     classes, labels = detector.count("num_classes"), detector.count("max_classes_per_detection")
     if scores.shape[2] - classes not in (0, 1):  # The first may be for the background.
         raise ProgramError(f"it has {scores.shape[2]} scores for {classes} classes")

@@ -99,5 +99,5 @@ def matmul_to_float(
 
 @converter("DynamicQuantizeMatMul", domain=DOMAIN)
 def dynamic_matmul(node: Node, a: Any, b: Any, b_scale: Any, b_zero: Any = None, bias: Any = None) -> relay.Expr:
-    codes, scale, zero = quantization.dynamic_quantize(node, a)
-    return matmul_to_float(node, codes, b, scale, b_scale, zero, b_zero, bias)
+    values, scale, zero = quantization.dynamic_quantize(node, a)
+    return matmul_to_float(node, values, b, scale, b_scale, zero, b_zero, bias)
