@@ -242,3 +242,23 @@ def test_another_process_reads_its_configuration_and_runs_a_saved_module(tmp_pat
         print(vta.get_env().BLOCK_IN, numpy.unique(arrays[2]), vta.testing.simulator.stats()["cycle_count"] > 0)
     """
     assert run_python(program, tmp_path / "kernel.o", VTA_HW_PATH=tmp_path) == "8 [2] True\n"
+
+
+def test_autotvm_measures_a_template_in_simulated_cycles(tmp_path):
+    data, weight = te.placeholder((8, 4, 1, 16), "int8"), te.placeholder((4, 4, 16, 16), "int8")
+    log, runner = str(tmp_path / "vta.log"), autotvm.LocalRunner(cooldown_interval=0)
+    with vta.Environment(TARGET="tsim") as env:
+        task = autotvm.task.create("dense_packed.vta", (data, weight), env.target)
+        tuner = autotvm.tuner.GridSearchTuner(task)
+        tuner.tune(3, autotvm.measure_option("local", runner), callbacks=[autotvm.callback.log_to_file(log)])
+        records = list(autotvm.record.load_from_file(log))
+        assert [result.error_no for _, result in records] == [0, 0, 0]
+        slowest = max(records, key=lambda record: record[1].costs[0])
+        assert slowest[1].costs[0] > min(result.costs[0] for _, result in records)
+        with autotvm.apply_history_best([slowest]), env.target:
+            result = vta.top.dense_packed(data, weight)
+            module = vta.build(vta.top.schedule_dense_packed([result]), [data, weight, result])
+        (x, w), y = deploy_and_run(module, [data, weight, result])
+        np.testing.assert_array_equal(y, np.einsum("nkbi,okci->nobc", x.astype("int32"), w.astype("int32")))
+        assert simulator.stats()["cycle_count"] == round(slowest[1].costs[0] * env.CLOCK_MHZ * 1e6)
+        assert runner.run([slowest[0]], autotvm.LocalBuilder().build([slowest[0]]))[0].costs == slowest[1].costs

@@ -21,6 +21,7 @@ from tenloom.search.spaces import Candidate, Space
 from tenloom.search.tasks import Task
 from tenloom.search.tuner import Tuner
 from tenloom.target.machine import Machine
+from tenloom.target.target import Target
 from tenloom.te.emit import to_function
 from tenloom.te.schedule import Schedule
 from tenloom.te.tensor import Tensor
@@ -86,9 +87,11 @@ def _made(make: Callable[[], Job]) -> Job | Failure:
         return Failure(outcome, f"{type(error).__name__}: {error}")
 
 
-def export(builder: Building, makers: Sequence[Callable[[], Job]]) -> list[tuple[str, Sequence[Any], float] | Failure]:
+def export(
+    builder: Building, makers: Sequence[Callable[[], Job]], target: Target | None = None
+) -> list[tuple[str, Sequence[Any], float] | Failure]:
     """Compile some programs. Return the path of each one's library, its arguments and the seconds taken."""
-    options, pool = engine_settings(builder, None)
+    options, pool = engine_settings(builder, None, target=target)
     results: list[tuple[str, Sequence[Any], float] | Failure] = []
     with contextlib.closing(pool):
         for job in map(_made, makers):
@@ -110,9 +113,14 @@ class Bench:
     """Use it in a `with` block, which ends its workers. `inputs` are arrays to run on, by name or position."""
 
     def __init__(
-        self, builder: Building | None, runner: Running, check: bool = True, inputs: Mapping[Any, Any] | None = None
+        self,
+        builder: Building | None,
+        runner: Running,
+        check: bool = True,
+        inputs: Mapping[Any, Any] | None = None,
+        target: Target | None = None,
     ) -> None:
-        self._options, self.pool = engine_settings(builder, runner, check=check)
+        self._options, self.pool = engine_settings(builder, runner, check=check, target=target)
         self._inputs = inputs or {}
         self._tuners: dict[Hashable, tuple[Tuner, _Listed]] = {}
 

@@ -9,13 +9,17 @@ from typing import Any
 from tenloom.base.context import PassContext
 from tenloom.classic.tuning.logs import refuse, require_among
 from tenloom.classic.tvm.contrib.utils import TempDirectory
+from tenloom.driver.backends import accelerator_of
 from tenloom.micro.boards import Board
 from tenloom.micro.boards.tuning import BoardPool
 from tenloom.search.cluster import Cluster, ClusterPool
 from tenloom.search.jobs import Timing
 from tenloom.search.laboratory import Options
 from tenloom.search.pools import Pool
+from tenloom.search.simulated import SimulatedPool
 from tenloom.search.tuner import check_positive
+from tenloom.target.machine import Machine
+from tenloom.target.target import Target
 
 
 def refuse_given(owner: object, reasons: Mapping[str, str], **options: Any) -> None:
@@ -77,8 +81,13 @@ class Running:
         return Timing(self.number, self.repeat, seconds, adaptive=False, flush=flush, cooldown=self.cooldown_interval)
 
 
+def machine_of(target: Target) -> Machine:
+    """Return the machine that a target's programs are called on. An accelerator's is its host."""
+    return target.machine if accelerator_of(target) is None else target.host_machine
+
+
 def engine_settings(
-    builder: Building | None, runner: Running | None, *, check: bool = True, seed: int = 0
+    builder: Building | None, runner: Running | None, *, check: bool = True, seed: int = 0, target: Target | None = None
 ) -> tuple[Options, Pool]:
     """Return the engine's options and a pool. Without a builder or a runner, the engine's own ways apply."""
     options = Options(
@@ -88,6 +97,12 @@ def engine_settings(
         runner.timeout if runner else Options.run_timeout,
         seed,
     )
+    if target is not None and (accelerator := accelerator_of(target)) is not None:
+        if runner is not None and (runner.cluster is not None or runner.board is not None):
+            raise refuse(
+                f"{target.kind.name} is simulated in this process", "Use a LocalRunner, with no module_loader."
+            )
+        return options, SimulatedPool(target, accelerator)
     if runner is not None and runner.cluster is not None:
         return options, ClusterPool(runner.cluster)
     board, timeout = (runner.board, runner.timeout) if runner else (None, None)

@@ -8,9 +8,8 @@ import re
 from typing import Any
 
 from tenloom import te, topi
-from tenloom.api import auto_schedule
 from tenloom.classic import paths
-from tenloom.classic.tvm.topi.backends import as_task
+from tenloom.classic.tvm.topi.backends import as_task, schedule
 from tenloom.classic.vta.environment import get_env
 from tenloom.te import Schedule, Tensor
 from tenloom.topi.nn.padding import window_padding
@@ -104,14 +103,14 @@ def dense_packed(data: Tensor, weight: Tensor, bias: Tensor | None = None, out_d
 
 
 def schedule_conv2d_packed(outs: Any) -> Schedule:
-    """Return the automatic schedule of a tensor or a list of them."""
-    return auto_schedule([outs] if isinstance(outs, Tensor) else list(outs), get_env().target)
+    """Return the automatic schedule of a tensor or a list of them, with the decisions of any AutoTVM record."""
+    with get_env().target:
+        return schedule(outs)
 
 
 schedule_conv2d_transpose_packed = schedule_dense_packed = schedule_group_conv2d_packed = schedule_conv2d_packed
 
-# Tuning logs name these as templates. Called directly, the functions above look no record up.
 for _compute in (conv2d_packed, conv2d_transpose_packed, dense_packed, group_conv2d_packed):
-    as_task(f"{_compute.__name__}.vta", _compute)
+    globals()[_compute.__name__] = as_task(f"{_compute.__name__}.vta", _compute)
 
 paths.add_submodules(__name__, "utils vta_conv2d vta_conv2d_transpose vta_dense vta_group_conv2d")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tenloom.classic import paths
 from tenloom.classic.tuning import bench
 from tenloom.classic.tuning.logs import MeasureErrorNo, refuse
-from tenloom.classic.tuning.measuring import Building, Running, refuse_given
+from tenloom.classic.tuning.measuring import Building, Running, machine_of, refuse_given
 from tenloom.classic.tvm.rpc import request_remote
 from tenloom.search.jobs import Failure
 from tenloom.target import gpu
@@ -55,8 +55,12 @@ class BuildResult(NamedTuple):
 
 def _makers(inputs: Sequence[MeasureInput]) -> list[Callable[[], bench.Job]]:
     for each in inputs:
-        Target(each.target).machine  # noqa: B018  (A target with no back end is an error, not a failed trial.)
+        machine_of(Target(each.target))  # A target with no back end is an error, not a failed trial.
     return [functools.partial(each.task._job, each.config, Target(each.target)) for each in inputs]
+
+
+def _target_of(inputs: Sequence[MeasureInput]) -> Target | None:
+    return Target(inputs[0].target) if inputs else None
 
 
 def _result(measured: bench.Measurement) -> MeasureResult:
@@ -110,7 +114,7 @@ class LocalBuilder(Building, Builder):
             _result(bench.Measurement.failed(each))
             if isinstance(each, Failure)
             else BuildResult(each[0], tuple((tuple(map(int, arg.shape)), arg.dtype) for arg in each[1]), None, each[2])
-            for each in bench.export(self, _makers(measure_inputs))
+            for each in bench.export(self, _makers(measure_inputs), _target_of(measure_inputs))
         ]
 
 
@@ -135,13 +139,13 @@ class LocalRunner(Running, Runner):
         super().__init__(timeout, number, repeat, min_repeat_ms, cooldown_interval, enable_cpu_cache_flush)
         self.check_correctness = check_correctness
 
-    def _bench(self, builder: Building | None) -> bench.Bench:
-        return bench.Bench(builder, self, self.check_correctness, dict(enumerate(self.ref_input or ())))
+    def _bench(self, builder: Building | None, target: Target | None) -> bench.Bench:
+        return bench.Bench(builder, self, self.check_correctness, dict(enumerate(self.ref_input or ())), target)
 
     def run(self, measure_inputs: Sequence[MeasureInput], build_results: Sequence[Any]) -> list[MeasureResult]:
         """Check and time the candidates that were built."""
         pairs = list(zip(measure_inputs, build_results, strict=True))
-        with self._bench(None) as running:
+        with self._bench(None, _target_of(measure_inputs)) as running:
             ran = iter(running.measure_all(_makers([each for each, built in pairs if isinstance(built, BuildResult)])))
         return [_result(next(ran)) if isinstance(built, BuildResult) else built for _, built in pairs]
 
@@ -224,7 +228,7 @@ def measuring(task: Any, option: Mapping[str, Any]) -> Iterator[Callable[[Sequen
         if type(builder).build is not LocalBuilder.build or type(runner).run is not LocalRunner.run:
             yield in_two_steps
             return
-        with runner._bench(builder) as running:
+        with runner._bench(builder, task.target and Target(task.target)) as running:
             yield at_once
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from tenloom.classic.tuning.bench import InstantiationError, Job
 from tenloom.classic.tuning.kernels import count_flop
 from tenloom.classic.tuning.logs import refuse
+from tenloom.classic.tuning.measuring import machine_of
 from tenloom.classic.tvm.autotvm.task.contexts import ApplyConfig, DispatchContext
 from tenloom.classic.tvm.autotvm.task.space import ConfigSpace
 from tenloom.ir.expr import Expr, FloatImm, IntImm, StringImm
@@ -130,7 +131,7 @@ class Task:
             schedule, tensors = self.instantiate(config)
         if config.errors:
             raise InstantiationError("; ".join(config.errors))
-        return Job.scheduled(repr(self.workload), schedule, tensors, target.machine)
+        return Job.scheduled(repr(self.workload), schedule, tensors, machine_of(target))
 
     def __repr__(self) -> str:
         return f"Task(func_name={self.name}, args={self.args}, kwargs={self.kwargs}, workload={self.workload})"
