@@ -123,6 +123,19 @@ def test_the_self_test_passes_and_notices_a_wrong_weight(tmp_path, dtype):
     assert status_of(tmp_path, "model.c", "model_selftest.c") == 1
 
 
+def test_the_self_test_passes_at_a_reduced_precision(tmp_path):
+    weights = np.random.default_rng(0).standard_normal((259, 300), "float32")
+    layer = relay.tanh(relay.nn.dense(relay.var("x", shape=(131, 300)), relay.const(weights)))
+    tenloom.compile(layer, target="c", precision="high").export(tmp_path)
+    assert status_of(tmp_path, "model.c", "model_selftest.c") == 0
+
+
+def test_the_self_test_keeps_narrow_indices_in_range(tmp_path):
+    table, indices = relay.const(np.float32([[1, 2], [3, 4], [5, 6]])), relay.var("i", shape=(30,), dtype="uint8")
+    tenloom.compile(relay.take(table, indices, 0, mode="raise"), target="c").export(tmp_path)
+    assert status_of(tmp_path, "model.c", "model_selftest.c") == 0
+
+
 def test_a_search_keeps_a_value_and_an_index():
     x = np.random.default_rng(0).standard_normal((6, 5), "float32")
     index = relay.argmax(relay.var("x", shape=x.shape), axis=1)

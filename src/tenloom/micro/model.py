@@ -32,14 +32,9 @@ from tenloom.te.tensor import PlaceholderOp, post_order
 _VECTORS = 2
 
 
-def _with_all_codes(inputs: Mapping[str, Array], seed: int) -> dict[str, Array]:
-    """Draw the narrow integers again, from the whole of their range, as quantized values are."""
-    generator, codes = np.random.default_rng(seed), {}
-    for name, array in inputs.items():
-        if array.dtype.kind in "iu" and array.itemsize <= 2:
-            low, high = dtypes.integer_range(array.dtype.name)
-            codes[name] = generator.integers(low, high + 1, array.shape).astype(array.dtype)
-    return {**inputs, **codes}
+def _as_indices(inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """Reduce the integers to zeros and ones, which any table has room for."""
+    return {name: np.asarray(array % 2) if array.dtype.kind in "iu" else array for name, array in inputs.items()}
 
 
 class _Linked:
@@ -157,19 +152,21 @@ class CModel(Model):
         return replace(sources, files={**sources.files, **extras}).write(folder)
 
     def _vectors(self, given: Sequence[Mapping[str, Any]] | None) -> list[Vector]:
-        reference = Model(Compilation(self._function, this_machine()).program())
+        # C computes in float32 at any precision, where this machine would take the narrower arithmetic that is allowed.
+        exact = self._function.with_attr("precision", self._precision._replace(level="highest"))
+        reference = Model(Compilation(exact, this_machine()).program())
 
         def vector(inputs: Mapping[str, Any]) -> Vector:
             return Vector(self._arrays(inputs), reference.run(inputs))
 
         if given is not None:
             return list(map(vector, given))
-        plain = [random_inputs(self.inputs, {}, seed) for seed in range(_VECTORS)]
+        drawn = [random_inputs(self.inputs, {}, seed) for seed in range(_VECTORS)]
         try:
-            return [vector(_with_all_codes(inputs, seed)) for seed, inputs in enumerate(plain)]
-        except BoundsError:  # The narrow integers are indices.
+            return list(map(vector, drawn))
+        except BoundsError:  # The 8-bit or 16-bit inputs are indices, and not quantized values.
             reference.reset()
-            return list(map(vector, plain))
+            return [vector(_as_indices(inputs)) for inputs in drawn]
 
     @property
     def _layers(self) -> tuple[Layer, ...]:
