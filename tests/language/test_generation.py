@@ -17,6 +17,7 @@ import tenloom
 from tenloom import ArgumentError, FormatError
 from tenloom.cli.main import app
 from tenloom.language.generation import Sampler, until
+from tenloom.language.text import Tokenizer
 
 TEXT = tokens(40)
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": 'Wieso ist der "Himmel" <blau>? ☀'}]
@@ -178,3 +179,10 @@ def test_format_1_still_loads():
         return
     lm = tenloom.load(sample)
     assert list(lm.generate_tokens(lm.tokenizer.prompt("Why?", None), 6)) == [28, 66, 233, 142, 240, 256]
+
+
+@pytest.mark.parametrize("template", ["{% for %}", "{{ 'Say: ' + messages[0].content }}", "{{ messages.pop() }}"])
+def test_a_chat_template_that_fails_is_named(template):
+    tokenizer = Tokenizer(byte_tokenizer().backend_tokenizer.to_str(), template, {})
+    with pytest.raises(ArgumentError, match="chat template fails on these messages"):
+        tokenizer.encode_chat([{"role": "user", "content": None}])

@@ -68,3 +68,28 @@ def test_a_decoder(attention, tmp_path):
 def test_another_kind_of_model_is_refused():
     with pytest.raises(tenloom.ArgumentError, match="inputs x is not a decoder"):
         tenloom.language_model(parsed("g (float[3] x) => (y) { y = Neg(x) }"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"n_positions": 300,}', "config.json is not valid JSON"),
+        ("[300]", "does not hold a JSON object"),
+        ('{"n_positions": "300"}', "'300' as n_positions"),
+        ('{"eos_token_id": ["</s>"]}', "as eos_token_id"),
+    ],
+)
+def test_a_damaged_configuration_is_named(text, message, tmp_path):
+    onnx.save(decoder(PLAIN), tmp_path / "model.onnx")
+    (tmp_path / "config.json").write_text(text)
+    with pytest.raises(tenloom.FormatError, match=message):
+        tenloom.language_model(tmp_path / "model.onnx")
+
+
+def test_a_null_keeps_the_end_token_and_any_integer_is_a_context(tmp_path):
+    onnx.save(decoder(PLAIN), tmp_path / "model.onnx")
+    (tmp_path / "config.json").write_text(json.dumps({"eos_token_id": list(range(50))}))
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": None}))
+    tenloom.language_model(tmp_path / "model.onnx", context=np.int64(9)).save(tmp_path / "decoder.tlm")
+    lm = tenloom.load(tmp_path / "decoder.tlm")
+    assert lm.context == 9 and list(lm.generate_tokens([1, 2], 3)) == []

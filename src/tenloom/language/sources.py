@@ -61,12 +61,21 @@ def _stored_tokenizer(tokenizer: Any, place: Any, trusts: bool) -> dict[str, Any
     return {"definition": definition, "template": template, "special": tokenizer.special_tokens_map}
 
 
+def _integers(settings: dict[str, Any], name: str) -> list[int]:
+    """Return a setting that is absent, an integer or a list of them."""
+    given = settings.get(name)
+    values = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(each, numbers.Real) and float(each).is_integer() for each in values):
+        raise FormatError(f"the model's configuration has {given!r:.80} as {name}, which must be an integer")
+    return list(map(int, values))
+
+
 def _described(settings: dict[str, Any], context: int | None) -> dict[str, Any]:
-    own = next((settings[name] for name in _CONTEXTS if settings.get(name)), None)
-    if own is not None and context is not None and context > own:
-        raise ArgumentError.here(f"context is {context}, but the model's is {own}")
-    ends = settings.get("eos_token_id")
-    return {"context": context or own, "ends": [] if ends is None else np.ravel(ends).tolist()}
+    lengths = [_integers(settings, name)[0] for name in _CONTEXTS if settings.get(name)]
+    if lengths and context is not None and context > lengths[0]:
+        raise ArgumentError.here(f"context is {context}, but the model's is {lengths[0]}")
+    chosen = next(iter(lengths), None) if context is None else int(context)
+    return {"context": chosen, "ends": _integers(settings, "eos_token_id")}
 
 
 def _steps_as_a_batch(lm: LanguageModel) -> bool:
@@ -124,16 +133,28 @@ def _folder_of(path: Path) -> Path | None:
     return next((each for each in list(path.absolute().parents)[:2] if (each / "config.json").is_file()), None)
 
 
+def _settings_in(file: Path) -> dict[str, Any]:
+    """Return what a configuration file sets. A null sets nothing, so it hides no other file's value."""
+    try:
+        settings = json.loads(file.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{file} is not valid JSON: {error}") from None
+    if not isinstance(settings, dict):
+        raise FormatError(f"{file} does not hold a JSON object")
+    return {name: value for name, value in settings.items() if value is not None}
+
+
 def _from_onnx(
     source: Any, folder: Path | None, options: dict[str, Any], context: int | None, text: Any
 ) -> LanguageModel:
-    model, settings = _compiled_onnx(source, options), dict[str, Any]()
+    settings = dict[str, Any]()
     for file in (folder / name for name in ("config.json", "generation_config.json")) if folder else ():
-        settings |= json.loads(file.read_bytes()) if file.is_file() else {}
+        settings |= _settings_in(file) if file.is_file() else {}
+    described, model = _described(settings, context), _compiled_onnx(source, options)
     logits = next((spec for spec in model.outputs if spec.name == "logits"), model.outputs[0])
     if len(logits.shape) != 3 or not isinstance(logits.shape[2], int):
         raise ArgumentError.here(f"the output {logits} is not the logits of each token")
-    return LanguageModel(model, Description(False, logits.shape[2], tokenizer=text, **_described(settings, context)))
+    return LanguageModel(model, Description(False, logits.shape[2], tokenizer=text, **described))
 
 
 def language_model(

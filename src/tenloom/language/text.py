@@ -60,7 +60,11 @@ class Tokenizer:
         if not all(isinstance(each, Mapping) and "role" in each for each in messages):
             raise ArgumentError.here("a message has no role", 'Give ones like {"role": "user", "content": "Hello"}.')
         given = {"messages": list(messages), "add_generation_prompt": True, "tools": None, "documents": None}
-        return list(self._library.encode(self._chat.render({**self._special, **given}), add_special_tokens=False).ids)
+        try:
+            text = self._chat.render({**self._special, **given})
+        except (imported("jinja2", "language").TemplateError, TypeError) as error:
+            raise ArgumentError.here(f"the model's chat template fails on these messages: {error}") from error
+        return list(self._library.encode(text, add_special_tokens=False).ids)
 
     def prompt(self, prompt: Any, chat: bool | None) -> Any:
         """Return the tokens of a string, a list of messages or a list of tokens."""
