@@ -3,6 +3,7 @@
 import io
 import os
 import threading
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -10,13 +11,16 @@ import numpy as np
 import onnx
 import pytest
 from support.models import small_cnn
+from support.needs import needs_package
 from support.programs import vector_add
 from typer.testing import CliRunner
 
 import tenloom
 from tenloom.base.errors import ArgumentError, FormatError
 from tenloom.base.files import read_arrays, replacing
+from tenloom.cli.arrays import read_samples
 from tenloom.cli.main import app
+from tenloom.cli.scripts import from_script
 from tenloom.runtime import cache
 
 MINE = "/* My own work. */\n"
@@ -136,3 +140,35 @@ def test_extensions_may_be_in_upper_case():
     assert len(np.load("OUT.NPZ")) == len(small_cnn().graph.output)
     tenloom.kernel(vector_add(4)).export_library("K.TAR")
     assert Path("K.TAR").read_bytes().startswith(b"kernels0.o")
+
+
+def test_hidden_files_are_no_samples():
+    Path("samples").mkdir()
+    for at in range(2):
+        np.save(f"samples/{at}.npy", IMAGE + at)
+    Path("samples/._0.npy").write_bytes(b"\x00\x05\x16\x07")
+    np.testing.assert_array_equal(read_samples([Path("samples")]), [IMAGE, IMAGE + 1])
+
+
+def test_a_script_imports_its_neighbours_and_prints_no_result(capsys):
+    Path("kernels").mkdir()
+    Path("kernels/sizes_beside_a_script.py").write_text("ROWS = 7\n")
+    script = "def rows():\n    import sizes_beside_a_script as sizes\n    print('hello')\n    return sizes.ROWS\n"
+    Path("kernels/mine.py").write_text(script)
+    assert from_script("kernels/mine.py", "rows") == 7
+    assert capsys.readouterr() == ("", "hello\n")
+
+
+def test_a_missing_folder_is_refused_before_a_language_model_is_opened():
+    assert "there is no folder absent" in command("generate net.onnx --save absent/lm.tlm").stderr
+
+
+@pytest.mark.slow
+def test_a_saved_model_is_checked_against_its_exported_program():
+    torch = needs_package("torch")
+    for name in ("right", "other"):
+        with warnings.catch_warnings(action="ignore"):
+            torch.export.save(torch.export.export(torch.nn.Linear(5, 3), (torch.ones(2, 5),)), f"{name}.pt2")
+    assert "Agrees with PyTorch" in command("compile right.pt2").stdout
+    assert "Agrees with PyTorch" in command("check right.tlm --source right.pt2 --against pytorch").stdout
+    assert command("check right.tlm --source other.pt2").exit_code == 3

@@ -237,7 +237,7 @@ def definition_of(
     precision: Precision = FULL_PRECISION,
 ) -> Definition:
     """Return what `tenloom.check` needs to know of how a model was compiled. A file is not kept in memory."""
-    context = contextvars.copy_context()
+    context = contextvars.copy_context()  # Only one thread at a time can be inside it, so each use takes a copy.
 
     def compiled(part: Any, **options: Any) -> Model:
         importing: dict[str, Any] = {} if isinstance(part, relay.Expr) else {"shapes": shapes, "values": values}
@@ -245,11 +245,13 @@ def definition_of(
 
     def compile_part(part: Any) -> Model:
         options = {"target": target, "records": records, "precision": precision.level, "weights": precision.weights}
-        return context.run(compiled, part, **options)
+        return context.copy().run(compiled, part, **options)
 
     def in_float32(part: Any, weights: str | None) -> Model:
         own = PassContext.current()
         with PassContext(own.opt_level, [*own.required_pass, DEQUANTIZE], own.disabled_pass, config=own.config):
             return compiled(part, target="llvm", weights=weights)
 
-    return Definition(_kept(source), shapes, values or {}, compile_part, functools.partial(context.run, in_float32))
+    return Definition(
+        _kept(source), shapes, values or {}, compile_part, lambda *args: context.copy().run(in_float32, *args)
+    )

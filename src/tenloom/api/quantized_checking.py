@@ -1,7 +1,8 @@
-"""Checks an ONNX model that rounds its activations to integers, from each rounding to the next.
+"""Checks an ONNX model with quantized activations, from each quantization to the next.
 
-A value on the edge between two codes may go either way, and the layers after it then drift apart by as much as
-quantizing costs. So the reference is given our own codes, and each that it computes from them must be next to ours.
+A value halfway between two integers may round either way, and the later layers then drift apart by the whole
+quantization error. So the reference is given our quantized values, and each one that it computes from them must be
+within 1 of ours.
 """
 
 import functools
@@ -16,12 +17,12 @@ from tenloom.runtime.model import Array, Model
 if TYPE_CHECKING:
     import onnx
 
-# Averages of an even number of codes tie this often. A wrong way of rounding would move half.
+# Averages of an even number of integers tie this often. A wrong way of rounding would move half.
 _MOST_MOVED = 1 / 5
 
 
 class Stepwise(NamedTuple):
-    """The reference's outputs given our codes, the first layer whose codes differ, and a sentence on that."""
+    """The reference's outputs given our quantized values, the first layer that differs, and a sentence on that."""
 
     outputs: list[Array]
     layer: str | None = None
@@ -40,16 +41,16 @@ def _exposing(model: "onnx.ModelProto", names: Sequence[str]) -> "onnx.ModelProt
     return copy
 
 
-def _cut(model: "onnx.ModelProto", codes: Inputs) -> "onnx.ModelProto":
+def _cut(model: "onnx.ModelProto", quantized: Inputs) -> "onnx.ModelProto":
     """Return a model that takes some tensors as inputs, and gives its own values of them as further outputs."""
     from onnx import helper
 
     taken = {name for node in model.graph.node for name in node.output}
     suffix = "'" * (1 + max(name.count("'") for name in taken))
-    cut = _exposing(model, [name + suffix for name in codes])
+    cut = _exposing(model, [name + suffix for name in quantized])
     for node in cut.graph.node:
-        node.output[:] = [name + suffix if name in codes else name for name in node.output]
-    for name, array in codes.items():
+        node.output[:] = [name + suffix if name in quantized else name for name in node.output]
+    for name, array in quantized.items():
         element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
         cut.graph.input.append(helper.make_tensor_value_info(name, element_type, array.shape))
     return cut
@@ -60,7 +61,7 @@ def _disagreement(ours: Array, theirs: Array) -> str | None:
         return f"it should be {theirs.dtype}{list(theirs.shape)}"
     gaps = np.abs(ours.astype(np.int64) - theirs)
     if gaps.max(initial=0) > 1 or np.count_nonzero(gaps) > 1 + _MOST_MOVED * gaps.size:
-        return f"{np.count_nonzero(gaps)} of its {gaps.size} codes are off, by up to {gaps.max()}"
+        return f"{np.count_nonzero(gaps)} of its {gaps.size} quantized values are off, by up to {gaps.max()}"
     return None
 
 
@@ -84,10 +85,10 @@ class StepwiseCheck:
         if not layers:
             return None
         named = dict(zip([*self._outputs, *self._further], self._exposed.run(inputs), strict=True))
-        codes = {name: named[name] for name in layers if named[name].dtype.kind in "iu"}
-        given = {**graph.with_values(inputs, self._definition.values), **codes}
-        _, expected = run_reference(OnnxGraph(_cut(graph._proto, codes)), given, against)
-        for (name, ours), theirs in zip(codes.items(), expected[count:], strict=True):
+        quantized = {name: named[name] for name in layers if named[name].dtype.kind in "iu"}
+        given = {**graph.with_values(inputs, self._definition.values), **quantized}
+        _, expected = run_reference(OnnxGraph(_cut(graph._proto, quantized)), given, against)
+        for (name, ours), theirs in zip(quantized.items(), expected[count:], strict=True):
             if how := _disagreement(ours, theirs):
                 verdict = f"The first rounding that differs is {layers[name]}: {how}."
                 return Stepwise(expected[:count], layers[name], verdict)

@@ -13,8 +13,9 @@ from tenloom.base import progress
 from tenloom.base.errors import TenloomError
 from tenloom.base.text import duration_text
 from tenloom.cli import options
+from tenloom.cli.arrays import inputs_for
 from tenloom.cli.measure import Measurement, measure_kernel, measure_model
-from tenloom.cli.models import inputs_for, open_model, precision_text
+from tenloom.cli.models import open_model, precision_text
 from tenloom.cli.networks import NETWORKS
 from tenloom.cli.output import print_json, print_table, reporting, say
 from tenloom.cli.workloads import FAMILIES

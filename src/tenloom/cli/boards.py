@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import tenloom
 from tenloom.base.errors import ArgumentError
 from tenloom.base.files import extension
-from tenloom.cli.models import from_script
+from tenloom.cli.scripts import from_script
 
 if TYPE_CHECKING:
     from tenloom.micro.boards import Board, Run

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tenloom.cli import options
+from tenloom.cli.arrays import inputs_for, values_of
 from tenloom.cli.boards import board_and_target
-from tenloom.cli.models import inputs_for, open_model, shapes_text, source_of, values_of
+from tenloom.cli.models import open_model, shapes_text, source_of
 from tenloom.cli.output import print_json, reporting, say
 from tenloom.runtime.model import Array, Model
 
@@ -23,12 +24,15 @@ class Against(enum.StrEnum):
 
     ONNXRUNTIME = "onnxruntime"
     LITERT = "litert"
+    PYTORCH = "pytorch"
     REFERENCE = "reference"
 
 
 def agreement(report: ModelReport) -> str:
     """Describe a check that passed."""
-    name = {"onnxruntime": "ONNX Runtime", "litert": "LiteRT"}.get(report.reference, "the reference")
+    name = {"onnxruntime": "ONNX Runtime", "litert": "LiteRT", "pytorch": "PyTorch"}.get(
+        report.reference, "the reference"
+    )
     error = max(report.errors, default=0)
     closely = f"to {error:.1e} in relative norm (limit {report.tolerance:g})" if error else "exactly"
     if report.beyond_rounding:
@@ -59,7 +63,7 @@ def report_as_json(report: ModelReport, layer: str | None = None) -> dict[str, A
 def check(
     model: options.ModelName,
     source: Annotated[str | None, typer.Option(help="What a saved or exported model was compiled from.")] = None,
-    against: Annotated[Against | None, typer.Option(help="Default: ONNX Runtime or LiteRT, if it can run.")] = None,
+    against: Annotated[Against | None, typer.Option(help="Default: the format's own runtime, if it can run.")] = None,
     tolerance: Annotated[
         float | None, typer.Option(min=0, help="In relative norm. Default: 1e-4, and more for narrower types.")
     ] = None,

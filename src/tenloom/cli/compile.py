@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tenloom.base.errors import ArgumentError, InternalError, MismatchError, TenloomError
+from tenloom.base.errors import InternalError, MismatchError, TenloomError
 from tenloom.base.files import extension
 from tenloom.base.text import counted, duration_text, size_text
 from tenloom.cli import options
+from tenloom.cli.arrays import read_samples
 from tenloom.cli.check import agreement, given_inputs, report_as_json
-from tenloom.cli.models import open_model, precision_of, precision_text, read_samples
-from tenloom.cli.output import print_json, reporting, say
+from tenloom.cli.models import open_model, precision_of, precision_text
+from tenloom.cli.output import print_json, reporting, require_folder, say
 from tenloom.runtime.model import Model
 from tenloom.target import Target
 
@@ -93,8 +94,7 @@ def compile(
     if samples and (precision or weights or size):
         raise typer.BadParameter("--max-error does not go with --precision, --weights or --size")
     with reporting():
-        if not output.parent.is_dir():
-            raise ArgumentError(f"there is no folder {output.parent} to write {output.name} in")
+        require_folder(output)
         name = checked_prefix(name) if is_c else name
         further = options.parse_states(state) | ({} if seed is None else {"seed": seed})
         further |= {} if assumptions else {"assumptions": False}

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tenloom.cli import options
-from tenloom.cli.output import reporting
+from tenloom.cli.output import reporting, require_folder
 
 
 def generate(
@@ -31,6 +31,8 @@ def generate(
     if prompt is None and save is None:
         raise typer.BadParameter("give a prompt, or --save")
     with reporting():
+        if save:
+            require_folder(save)
         further = options.parse_precision(precision, weights)
         compiled = language_model(model, threads=threads, trust_remote_code=trust_remote_code, **further)
         if save:

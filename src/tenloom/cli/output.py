@@ -6,6 +6,7 @@ import math
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -15,7 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from rich.table import Table
 
 from tenloom.base import progress
-from tenloom.base.errors import MismatchError, TenloomError
+from tenloom.base.errors import ArgumentError, MismatchError, TenloomError
 from tenloom.base.text import printable
 
 ERROR, MISMATCH, INTERRUPTED = 1, 3, 130
@@ -120,3 +121,9 @@ def reporting() -> Iterator[None]:
         raise typer.Exit(MISMATCH if isinstance(error, MismatchError) else ERROR) from None
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None
+
+
+def require_folder(output: Path) -> None:
+    """Refuse a file that could not be written, before the work that makes it."""
+    if not output.parent.is_dir():
+        raise ArgumentError(f"there is no folder {output.parent} to write {output.name} in")

@@ -10,8 +10,9 @@ import typer
 from tenloom.base import progress
 from tenloom.base.text import counted, duration_text, shortened
 from tenloom.cli import options
+from tenloom.cli.arrays import inputs_for
 from tenloom.cli.boards import board_and_target, cost_as_json, cost_text
-from tenloom.cli.models import inputs_for, open_model, precision_of, precision_text, shapes_text
+from tenloom.cli.models import open_model, precision_of, precision_text, shapes_text
 from tenloom.cli.output import print_json, print_table, reporting, say
 from tenloom.runtime.model import Array, Model
 from tenloom.runtime.peak import peak_gflops

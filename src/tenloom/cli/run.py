@@ -14,8 +14,9 @@ from tenloom.base.errors import ArgumentError
 from tenloom.base.files import extension
 from tenloom.base.text import duration_text
 from tenloom.cli import options
+from tenloom.cli.arrays import inputs_for, write_arrays
 from tenloom.cli.boards import board_and_target, cost_as_json, cost_text
-from tenloom.cli.models import inputs_for, open_model, shapes_text, write_arrays
+from tenloom.cli.models import open_model, shapes_text
 from tenloom.cli.output import print_json, print_table, reporting, say
 from tenloom.runtime.model import Array, Model
 

@@ -11,10 +11,12 @@ import tenloom
 from tenloom.base.errors import ArgumentError
 from tenloom.base.files import extension
 from tenloom.cli import options
+from tenloom.cli.arrays import values_of
 from tenloom.cli.boards import board_and_target
-from tenloom.cli.models import from_script, is_compiled, source_of, values_of
+from tenloom.cli.models import is_compiled, source_of
 from tenloom.cli.networks import NETWORKS
 from tenloom.cli.output import print_json, print_table, reporting, say
+from tenloom.cli.scripts import from_script
 from tenloom.cli.workloads import FAMILIES
 from tenloom.search.records import Outcome, cost_text
 from tenloom.search.strategies import STRATEGIES

@@ -1,8 +1,6 @@
 """`tenloom view`."""
 
-import contextlib
 import runpy
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,19 +12,15 @@ from tenloom.base.files import extension
 from tenloom.cli import options
 from tenloom.cli.models import open_model
 from tenloom.cli.output import reporting, say
+from tenloom.cli.scripts import as_script
 
 
 def _from_script(path: Path, name: str) -> Any:
     """Run a script as Python would, and return one of its variables: by default, its last schedule or model."""
     import tenloom.classic  # The script may import tvm.
 
-    saved = sys.argv, sys.path
-    sys.argv, sys.path = [str(path)], [str(path.absolute().parent), *sys.path]
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            variables = runpy.run_path(str(path), run_name="__main__")
-    finally:
-        sys.argv, sys.path = saved
+    with as_script(path):
+        variables = runpy.run_path(str(path), run_name="__main__")
     kinds = te.Schedule, tenloom.tir.Schedule, tenloom.Model
     found = [key for key, value in variables.items() if isinstance(value, kinds)]
     if name in variables or (found and not name):
