@@ -1,6 +1,6 @@
 """Runs Tenloom from a checkout, in an environment of its own. It needs only Python.
 
-python run.py test [pytest arguments]    the test suite, on every core
+python run.py test [pytest arguments]    the quick tests, on every core. `-m slow` runs the others
 python run.py bench resnet18             or any other arguments of the `tenloom` command
 """
 
@@ -45,7 +45,8 @@ def main(arguments):
         sys.exit("error: Tenloom needs Python {}.{} or later.".format(*OLDEST_PYTHON))
     if arguments[:1] == ["test"]:
         prepare("test")
-        return subprocess.call([PYTHON, "-m", "pytest", "-n", "auto", "-ra", *arguments[1:]], cwd=ROOT)
+        defaults = ["-n", "auto", "-ra", "-m", "not slow"]
+        return subprocess.call([PYTHON, "-m", "pytest", *defaults, *arguments[1:]], cwd=ROOT)
     prepare("bench")
     return subprocess.call([PYTHON, "-m", "tenloom", *(arguments or ["--help"])])
 

@@ -15,7 +15,7 @@ from support.graphs import normal
 from support.models import assert_outputs
 
 from tenloom import BoundsError, PassContext, relay, te
-from tenloom.model import workers
+from tenloom.base.system import forking
 
 WIDTHS = 9, 17, 24, 33, 40, 7, 50
 
@@ -31,7 +31,7 @@ def forks(monkeypatch, tmp_path):
     monkeypatch.setenv("TENLOOM_NUM_THREADS", "3")
     made, fork, before = [], os.fork, children()
     monkeypatch.setattr(os, "fork", lambda: made.append(None) or fork())
-    monkeypatch.setattr(workers, "can_fork", lambda: True)  # The test runner's own threads may stir.
+    monkeypatch.setattr(forking, "can_fork", lambda: True)  # The test runner's own threads may stir.
     yield made
     assert children() <= before
 
@@ -54,7 +54,7 @@ def test_processes_make_the_same_code_as_one_does_and_a_hit_starts_none(forks, m
     relay.build(graph)
     assert len(forks) == 2
     monkeypatch.setenv("TENLOOM_CACHE", str(tmp_path / "other"))
-    monkeypatch.setattr(workers, "can_fork", lambda: False)
+    monkeypatch.setattr(forking, "can_fork", lambda: False)
     alone = relay.build(graph)
     assert len(forks) == 2
     assert [each.code for each in shared._program.kernels] == [each.code for each in alone._program.kernels]
@@ -96,8 +96,8 @@ def tasks_where_copies(act, count=6):
 
 @pytest.mark.parametrize("act", [lambda: 1 / 0, lambda: os.kill(os.getpid(), signal.SIGKILL), lambda: time.sleep(600)])
 def test_a_copy_that_fails_dies_or_hangs_only_loses_its_task(forks, monkeypatch, act):
-    monkeypatch.setattr(workers, "_SECONDS_OF_PATIENCE", 0.1)
-    results = workers.share(tasks_where_copies(act), 2, lambda started: None)
+    monkeypatch.setattr(forking, "_SECONDS_OF_PATIENCE", 0.1)
+    results = forking.share(tasks_where_copies(act), 2, lambda started: None)
     assert len(results) >= 5 and all(square == number * number for number, square in results.items())
 
 
@@ -107,12 +107,12 @@ def test_a_copys_warnings_are_repeated_and_its_signals_are_not_handled(forks):
         warnings.warn("from a copy", stacklevel=1)
 
     with pytest.warns(UserWarning, match="from a copy"):
-        assert len(workers.share(tasks_where_copies(act, 20), 2, lambda started: None)) == 20
+        assert len(forking.share(tasks_where_copies(act, 20), 2, lambda started: None)) == 20
 
 
 def test_ctrl_c_ends_the_copies(forks):
     with pytest.raises(KeyboardInterrupt):
-        workers.share(tasks_where_copies(lambda: time.sleep(600)), 3, lambda _: signal.raise_signal(signal.SIGINT))
+        forking.share(tasks_where_copies(lambda: time.sleep(600)), 3, lambda _: signal.raise_signal(signal.SIGINT))
     assert len(forks) == 2
 
 
@@ -121,7 +121,7 @@ def test_all_is_done_here_if_no_process_can_start(monkeypatch):
         raise BlockingIOError
 
     monkeypatch.setattr(os, "fork", refuse)
-    assert workers.share([lambda: "a", lambda: "b"], 4, lambda started: None) == {0: "a", 1: "b"}
+    assert forking.share([lambda: "a", lambda: "b"], 4, lambda started: None) == {0: "a", 1: "b"}
 
 
 def test_a_busy_thread_forbids_forking_and_a_sleeping_one_does_not(monkeypatch):
@@ -134,9 +134,9 @@ def test_a_busy_thread_forbids_forking_and_a_sleeping_one_does_not(monkeypatch):
     (thread := threading.Thread(target=wait_and_work)).start()
     monkeypatch.setattr(threading, "enumerate", lambda: [threading.current_thread(), thread])
     try:
-        assert any(workers.can_fork() for _ in range(1000))
+        assert any(forking.can_fork() for _ in range(1000))
         asleep.set()
-        assert not any(workers.can_fork() for _ in range(10))
+        assert not any(forking.can_fork() for _ in range(10))
     finally:
         finished.append(asleep.set())
         thread.join()

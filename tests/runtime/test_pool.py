@@ -43,7 +43,8 @@ def cores_in_c(tmp_path_factory):
     folder = tmp_path_factory.mktemp("system")
     (folder / "main.c").write_text("""
         #define _GNU_SOURCE
-        #include "system.c"
+        #include "systems/posix.c"
+        #include "systems/linux.c"
         int main(int count, char **arguments) {
             cpu_set_t cpus;
             usable_cpus(&cpus);
@@ -80,7 +81,7 @@ def test_the_default_is_the_physical_cores_within_the_quota(cores_in_c, tmp_path
     for name, text in (tree | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert system.cores_among(frozenset(cpus), tmp_path) == expected
+    assert system.linux.cores_among(frozenset(cpus), tmp_path) == expected
     assert cores_in_c(tmp_path, *map(str, cpus)) == expected
 
 

@@ -1,7 +1,6 @@
 """Tuning on real Dask clusters, which listen only on 127.0.0.1."""
 
 import contextlib
-import fcntl
 import gc
 import subprocess
 import sys
@@ -25,9 +24,9 @@ from support.tuning import (
 )
 
 import tenloom
-from tenloom.runtime.cache import cache_folder
 from tenloom.search import cluster as clusters
 from tenloom.search.cluster import Cluster, ClusterPool
+from tenloom.search.remote import device_lock
 from tenloom.target.machine import host
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
@@ -78,8 +77,8 @@ def test_hardware_that_no_worker_has_is_an_error_and_not_a_wait(cluster, device,
 
 def test_nothing_is_timed_while_the_device_compiles_for_another_tuner(cluster, tuned):
     events = []
-    with open(cache_folder() / "device.lock", "ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
+    with contextlib.ExitStack() as held:
+        held.enter_context(device_lock(shared=True))
 
         class Watched(ClusterPool):
             def build(self, jobs):
@@ -87,7 +86,7 @@ def test_nothing_is_timed_while_the_device_compiles_for_another_tuner(cluster, t
                 timer.start()
                 return built
 
-        timer = threading.Timer(2, lambda: (events.append("released"), fcntl.flock(lock, fcntl.LOCK_UN)))
+        timer = threading.Timer(2, lambda: (events.append("released"), held.close()))
         pool = Watched(Cluster(cluster.scheduler_address))
         tuned(
             listed_task(plain),

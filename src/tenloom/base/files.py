@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from tenloom.base import system
 from tenloom.base.errors import ArgumentError, FormatError
 
 SCRATCH_PATTERN = f".tenloom-{'[0-9a-f]' * 16}*"
@@ -67,18 +68,16 @@ def swapping(path: Path) -> Iterator[Path]:
     if old and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     target = Path(os.path.realpath(path))
-    scratch = target.with_name(f".tenloom-{os.urandom(8).hex()}{path.suffix}")
+    scratch, aside = (target.with_name(f".tenloom-{os.urandom(8).hex()}{path.suffix}") for _ in range(2))
     try:
         if old:
             scratch.touch(0o600)
         yield scratch
         if old:
-            for owner in (-1, old.st_gid), (old.st_uid, -1):
-                with contextlib.suppress(OSError):  # Only root may give a file away.
-                    os.chown(scratch, *owner)
+            system.copy_owner(old, scratch)
             with contextlib.suppress(PermissionError):  # Some file systems have no modes.
                 scratch.chmod(stat.S_IMODE(old.st_mode))
-        scratch.replace(target)
+        system.replace(scratch, target, aside)
     except OSError as error:
         if error.filename != str(scratch):
             raise
@@ -109,7 +108,7 @@ def read_arrays(stream: BinaryIO, name: object) -> Any:
 
 def mapped(path: Path) -> np.ndarray[Any, Any]:
     """Return a file's bytes, which are read from it when they are first touched."""
-    with path.open("rb") as stream:
+    with system.open_for_mapping(path) as stream:
         content = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
     return np.frombuffer(content, np.uint8)
 
@@ -120,7 +119,7 @@ def evict(array: np.ndarray[Any, Any]) -> None:
     while base is not None and not isinstance(base, mmap.mmap):
         base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
     if base is not None and memoryview(base).readonly:
-        base.madvise(mmap.MADV_DONTNEED)
+        system.release_pages(np.frombuffer(base, np.uint8).ctypes.data, len(base))
 
 
 def sparse_copy(array: np.ndarray[Any, Any], spans: Sequence[Sequence[int]]) -> np.ndarray[Any, Any]:

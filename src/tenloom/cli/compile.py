@@ -15,13 +15,14 @@ from tenloom.cli.check import agreement, given_inputs, report_as_json
 from tenloom.cli.models import open_model, precision_of, precision_text
 from tenloom.cli.output import print_json, reporting, require_folder, say
 from tenloom.runtime.model import Model
+from tenloom.runtime.systems import LIBRARY_SUFFIXES
 from tenloom.target import Target
 
 if TYPE_CHECKING:
     from tenloom.api.model_checking import ModelReport
     from tenloom.micro import Report
 
-_SUFFIXES = (".tlm", ".so", ".tar")
+_SUFFIXES = (".tlm", *LIBRARY_SUFFIXES, ".tar")
 
 
 def compile(
@@ -31,7 +32,7 @@ def compile(
         typer.Option(
             "--output",
             "-o",
-            help="A saved model (.tlm), a library with a C header (.so), or the files to link one (.tar). "
+            help="A saved model (.tlm), a library with a C header (.so, .dylib, .dll), or its files to link (.tar). "
             "For a target like cortex-m4, a folder. Default: the model's name with .tlm or _c, in this folder.",
         ),
     ] = None,
@@ -60,7 +61,7 @@ def compile(
     files: options.InputFiles = None,
     size: options.Sizes = None,
     name: Annotated[str | None, typer.Option(help="Begins the names of the C functions. Default: the file's.")] = None,
-    cc: Annotated[str | None, typer.Option(help="The C compiler that links a .so.")] = None,
+    cc: Annotated[str | None, typer.Option(help="The C compiler that links a library.")] = None,
     ram: Annotated[str | None, typer.Option(metavar="BYTES", help="For C: refuse a model that needs more RAM.")] = None,
     flash: Annotated[str | None, typer.Option(metavar="BYTES", help="For C: likewise for flash, such as 256K.")] = None,
     as_json: options.AsJson = False,
@@ -82,8 +83,8 @@ def compile(
     else:
         output = output or Path(f"{Path(model).stem}.tlm")
         if extension(output) not in _SUFFIXES:
-            raise typer.BadParameter("it must end in .tlm, .so or .tar", param_hint="--output")
-        if (cc and extension(output) != ".so") or (name and extension(output) == ".tlm"):
+            raise typer.BadParameter("it must end in .tlm, .so, .dylib, .dll or .tar", param_hint="--output")
+        if (cc and extension(output) not in LIBRARY_SUFFIXES) or (name and extension(output) == ".tlm"):
             raise typer.BadParameter(f"{'--cc' if cc else '--name'} does not apply to a {extension(output)}")
         if ram or flash:
             raise typer.BadParameter("--ram and --flash are for a target like cortex-m4")
@@ -164,7 +165,7 @@ def _write(compiled: Model, output: Path, name: str | None, cc: str | None) -> l
     else:
         linker: dict[str, Any] = {"cc": cc} if cc else {}
         compiled.export_library(output, name=name, **linker)
-    return [output, *([output.with_suffix(".h")] if extension(output) == ".so" else [])]
+    return [output, *([output.with_suffix(".h")] if extension(output) in LIBRARY_SUFFIXES else [])]
 
 
 def _memory_as_json(memory: "Report") -> dict[str, Any]:

@@ -18,6 +18,7 @@ from tenloom.cli.output import say
 from tenloom.runtime import native
 from tenloom.runtime.model import Model
 from tenloom.runtime.program import find_program
+from tenloom.runtime.systems import LIBRARY_SUFFIXES
 
 
 class Opened(NamedTuple):
@@ -42,7 +43,8 @@ def source_of(name: str) -> Any:
 
 def is_compiled(source: Any) -> bool:
     """Tell whether what `source_of` returned is a saved or exported model."""
-    return isinstance(source, Path) and (extension(source) in (".tlm", ".so") or find_program(source) is not None)
+    suffixes = ".tlm", *LIBRARY_SUFFIXES
+    return isinstance(source, Path) and (extension(source) in suffixes or find_program(source) is not None)
 
 
 def open_model(

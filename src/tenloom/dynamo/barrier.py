@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import string
 import struct
 from collections.abc import Callable, Sequence
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tenloom.base import system
 from tenloom.runtime import cache, native
 from tenloom.runtime.llvm import LinkedCode
 from tenloom.target.machine import host
@@ -71,7 +71,7 @@ def _find_fields() -> _Fields:
     data, owner = _offsets(storage._cdata, 64, whole.data_ptr())
     before = ctypes.string_at(storage._cdata, 96)
     third._lazy_clone()
-    theirs = ctypes.CDLL(os.fspath(LIBRARIES / "libc10.so"), os.RTLD_NOLOAD)[_COPY_ON_WRITE_HOOK]
+    theirs = system.loaded_library(LIBRARIES / "libc10.so")[_COPY_ON_WRITE_HOOK]
     (hook,) = _offsets(storage._cdata, 96, ctypes.cast(theirs, ctypes.c_void_p).value or 0)
     after = ctypes.string_at(storage._cdata, hook)
     (has_hook,) = (at for at in range(max(data, owner) + 8, hook) if (before[at], after[at]) == (0, 1))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import mmap
 import threading
 import weakref
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from tenloom.base import system
 from tenloom.runtime.program import Program
 
 Array = np.ndarray[Any, Any]
@@ -23,7 +23,7 @@ def _release(array: Array) -> None:
     """Give the system back the pages that lie wholly inside an array."""
     start = array.ctypes.data + -array.ctypes.data % mmap.PAGESIZE
     size = (array.ctypes.data + array.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
-    ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(max(size, 0)), mmap.MADV_DONTNEED)
+    system.release_pages(start, max(size, 0))
 
 
 def share_weights(program: Program) -> list[Array]:

@@ -7,12 +7,12 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import xxhash
 
+from tenloom.base import system
 from tenloom.dynamo.barrier import Barrier
 from tenloom.dynamo.layouts import span_bytes
 
@@ -31,16 +31,6 @@ def borrowed(tensor: torch.Tensor) -> torch.Tensor:
     """Return a view to read while a tensor lives. Its storage is a new one, so nothing done to it lowers a barrier."""
     flat = torch.frombuffer(_memory(tensor.const_data_ptr(), span_bytes(tensor)), dtype=tensor.dtype)
     return flat.as_strided(tensor.shape, tensor.stride())
-
-
-def _private_files() -> list[range]:
-    """Return the addresses at which files are mapped copy-on-write, as checkpoints are."""
-    try:
-        lines = [line.split() for line in Path("/proc/self/maps").read_bytes().splitlines()]
-    except OSError:
-        return []
-    spans = (span.split(b"-") for span, mode, _, _, inode, *_ in lines if mode.endswith(b"p") and inode != b"0")
-    return [range(int(start, 16), int(end, 16)) for start, end in spans]
 
 
 def _has_no_other_writer(barrier: Barrier, storage: torch.UntypedStorage, files: Callable[[], list[range]]) -> bool:
@@ -86,7 +76,7 @@ class Watch:
 
     def read(self, args: tuple[Any, ...]) -> tuple[int, dict[int, Snapshot]]:
         """Return the signature, and what the weights hold for as long as it stays. Those it cannot watch are absent."""
-        barrier, files, watched, snapshots = self._barrier, functools.cache(_private_files), [], {}
+        barrier, files, watched, snapshots = self._barrier, functools.cache(system.private_file_mappings), [], {}
         with _lock:
             for (position, element, size), own in zip(self._rows, self._own_signatures, strict=True):
                 storage, start = args[position].untyped_storage(), args[position].storage_offset() * element

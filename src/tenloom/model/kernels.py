@@ -14,13 +14,13 @@ from tenloom.auto.choices import Choices
 from tenloom.base import dtypes, progress
 from tenloom.base.context import PassContext
 from tenloom.base.limits import deep_recursion
+from tenloom.base.system import forking
 from tenloom.codegen.llvm.builder import Unit
 from tenloom.codegen.llvm.entry import CALLED_BY_A_MODEL, define_kernel
 from tenloom.driver.build import compile_functions
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr
 from tenloom.ir.stmt import PrimFunc
-from tenloom.model import workers
 from tenloom.model.definition import KernelDefinition, KernelOperand
 from tenloom.model.operations import operations_of
 from tenloom.model.scaled_sizes import with_scaled_sizes
@@ -206,10 +206,10 @@ def _compile_on_processes(kernels: Collection[Kernel], report: Callable[[int], N
     # A GPU's compiler may use the driver, which a forked process cannot.
     shared = sorted((each for each in kernels if each.key and not each._machine.gpu), key=lambda k: -len(k.key or ""))
     processes = min(thread_count(), len(shared) // _KERNELS_PER_PROCESS)
-    if processes < 2 or not workers.can_fork():
+    if processes < 2 or not forking.can_fork():
         return {}
     tasks = [functools.partial(lambda kernel: kernel.start()(), each) for each in shared]
-    return {shared[at]: code for at, code in workers.share(tasks, processes, report).items()}
+    return {shared[at]: code for at, code in forking.share(tasks, processes, report).items()}
 
 
 def compile_kernels(kernels: Sequence[Kernel]) -> list[Compiled]:

@@ -32,9 +32,11 @@ _ENTRIES_PER_TRIM = 128
 
 def cache_folder() -> Path:
     """Return `TENLOOM_CACHE`, or else the user's cache folder."""
+    if chosen := os.environ.get("TENLOOM_CACHE"):
+        return Path(chosen).expanduser()
     import platformdirs
 
-    return Path(os.environ.get("TENLOOM_CACHE") or platformdirs.user_cache_dir("tenloom")).expanduser()
+    return platformdirs.user_cache_path("tenloom", appauthor=False)
 
 
 @functools.cache

@@ -4,7 +4,6 @@ import io
 import itertools
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import tarfile
@@ -17,8 +16,9 @@ from tenloom.base.errors import ArgumentError, TenloomError, explain, user_line
 from tenloom.base.files import extension, refuse_foreign_source, replacing
 from tenloom.runtime import llvm
 from tenloom.runtime.artifact import Artifact
-from tenloom.runtime.c.host import with_callers
-from tenloom.target.machine import arch_of, host
+from tenloom.runtime.c.host import compiler_command, with_callers
+from tenloom.runtime.systems import LIBRARY_SUFFIXES, system_for
+from tenloom.target.machine import arch_of, host, system_of
 
 
 def object_file(artifact: Artifact) -> bytes:
@@ -26,12 +26,16 @@ def object_file(artifact: Artifact) -> bytes:
     stored = artifact.to_bytes()
     escaped = "\\" + stored.hex("\\")
     manifest = f'@{artifact.signatures[0].symbol}.artifact = constant [{len(stored)} x i8] c"{escaped}"'
+    if system_of(artifact.triple) == "windows":
+        exports = system_for(artifact.triple).visibility(exported=[each.symbol for each in artifact.signatures])
+        manifest += "".join('\nmodule asm "{}"'.format(line.replace('"', "\\22")) for line in exports)
     return llvm.emit(f"{artifact.source}\n{manifest}\n", artifact.triple, artifact.features)
 
 
 def _as_c(files: Sequence[str], options: Sequence[str]) -> list[str]:
     """Return a driver's arguments, such that one for C++, as cross compilers often are, still reads `.c` files as C."""
-    if all(extension(file) in (".c", ".o", ".a", ".so") for file in (*files, *filter(os.path.isfile, options))):
+    not_cpp = ".c", ".o", ".a", *LIBRARY_SUFFIXES
+    if all(extension(file) in not_cpp for file in (*files, *filter(os.path.isfile, options))):
         options = [option for option in options if not re.fullmatch(r"--?std=\w+\+\+\w+", str(option))]
     named = (("-x", "c", file, "-x", "none") if extension(file) == ".c" else (file,) for file in files)
     return [*itertools.chain.from_iterable(named), *options]
@@ -39,7 +43,7 @@ def _as_c(files: Sequence[str], options: Sequence[str]) -> list[str]:
 
 def create_shared(output: Any, objects: Any, options: Sequence[str] | None = None, cc: str | None = None) -> None:
     """Link object files into a shared library with the system's C compiler driver, or with `cc`."""
-    driver = shlex.split(cc or os.environ.get("CC") or "cc")
+    driver = compiler_command(cc)
     if shutil.which(driver[0]) is None:
         raise TenloomError(
             f"a shared library needs a linker, and {driver[0]} was not found. Install one, or export a .tar."
@@ -60,7 +64,7 @@ def link_library(
         raise ArgumentError(
             explain(f"export_library has no option {min(unknown)}=", user_line(), "The options are cc= and options=.")
         )
-    if link is None and not options.get("cc") and arch_of(triple) != host().arch:
+    if link is None and not options.get("cc") and (arch_of(triple), system_of(triple)) != (host().arch, host().system):
         raise TenloomError(f"this code is for {triple}. Pass its linker as cc=, or export a .tar.")
     refuse_foreign_source(path)
     (link or create_shared)(str(path), list(map(str, files)), **options)

@@ -1,6 +1,6 @@
 /* The functions of a model with builds for several CPUs. Each build has a `library.c`, and these call the best one's. */
-#include <pthread.h>
-#include <sys/auxv.h>
+#define _GNU_SOURCE
+${SYSTEM}
 
 ${HEADER}
 
@@ -9,7 +9,7 @@ __asm__(${ASSEMBLY});
 #define FUNCTIONS(X, build) \
     X(build, shapes) X(build, run) X(build, open) X(build, close) X(build, step) X(build, reset) X(build, error) \
     X(build, set_threads) X(build, limit_threads)
-#define DECLARE(build, function) __attribute__((visibility("hidden"))) __typeof__(${NAME}_##function) build##_##function;
+#define DECLARE(build, function) HIDDEN __typeof__(${NAME}_##function) build##_##function;
 #define FIELD(build, function) __typeof__(${NAME}_##function) *function;
 #define ADDRESS(build, function) build##_##function,
 
@@ -19,7 +19,7 @@ typedef struct {
 
 static Build best;
 static int runs_here;
-static pthread_once_t chosen = PTHREAD_ONCE_INIT;
+static Once chosen = ONCE_INIT;
 
 static void require(int present, const char *feature) { (void)feature, runs_here &= !!present; }
 
@@ -37,7 +37,7 @@ static void choose(void) {
 ${CHOICES}
 }
 
-static const Build *build(void) { return pthread_once(&chosen, choose), &best; }
+static const Build *build(void) { return run_once(&chosen, choose), &best; }
 
 tenloom_status ${NAME}_shapes(const tenloom_tensor *inputs, tenloom_tensor *outputs) {
     return build()->shapes(inputs, outputs);

@@ -13,7 +13,7 @@ from tenloom.base.errors import FormatError, TargetError
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.module import obstacle
 from tenloom.runtime.program import Program, read_builds
-from tenloom.target.machine import Machine, host
+from tenloom.target.machine import Machine, arch_of, host, system_of
 
 
 class Fleet(NamedTuple):
@@ -38,7 +38,7 @@ def best_of(candidates: Sequence[tuple[Artifact | Machine, str]]) -> int:
     def preference(position: int) -> tuple[float, ...]:
         code, cpu = candidates[position]
         if obstacle(code):
-            return 0, code.triple.startswith(here.arch), -len(code.features)
+            return 0, system_of(code.triple) == here.system, arch_of(code.triple) == here.arch, -len(code.features)
         return 1, *merit(code.features), difflib.SequenceMatcher(None, cpu, here.cpu).ratio()
 
     return max(range(len(candidates)), key=preference)

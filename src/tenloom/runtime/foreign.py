@@ -1,14 +1,13 @@
 """Calls from generated code to C functions: those that this process has loaded, and those in imported LLVM IR."""
 
 import contextlib
-import ctypes
 import re
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tenloom.base import dtypes
+from tenloom.base import dtypes, system
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.runtime import llvm
 from tenloom.runtime.signature import Fault
@@ -51,9 +50,7 @@ def _spelled(name: str, types: _Types) -> str:
 
 def is_loaded(symbol: str) -> bool:
     """Tell whether this process has a symbol for generated code to use."""
-    with contextlib.suppress(AttributeError):
-        return ctypes.CDLL(None)[symbol] is not None
-    return False
+    return system.symbol_address(symbol) is not None
 
 
 def missing_symbol(symbol: str) -> ProgramError:

@@ -1,16 +1,13 @@
 /* The functions of an exported model. `library.py` fills in what follows a dollar sign. */
 #define _GNU_SOURCE
+${SYSTEM}
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
-#include <sys/random.h>
 
 ${HEADER}
-${SYSTEM}
 
 /* The calling convention of kernels. A word has 8 bytes, even where a pointer has 4. */
 #define WORD __attribute__((aligned(8)))
@@ -36,18 +33,15 @@ typedef int32_t Entry(const Argument *arguments, int64_t count, Context *context
 
 /* Hidden, so that each model in a process calls its own code. */
 __asm__(${ASSEMBLY});
-#pragma GCC visibility push(hidden)
-extern const unsigned char tenloom_saved_model[];
-Entry tenloom_model_run${SUFFIX}, tenloom_model_sizes${SUFFIX}, tenloom_model_commit${SUFFIX};
-int32_t tenloom_reserve(int64_t *region, int64_t bytes, int64_t kept);
-int64_t tenloom_nanoseconds(void);
-int32_t tenloom_parallel_for(Task *task, void *closure, int64_t count);
-void *tenloom_acquire(int64_t bytes);
-void tenloom_release(void *memory);
-int32_t tenloom_call(Entry *entry, const Argument *arguments, int64_t count, Context *context, int64_t limit);
-void tenloom_reset_pool(int64_t threads, const cpu_set_t *cpus, int64_t bytes), tenloom_set_threads(int64_t threads);
-void tenloom_prepare_pool(void), tenloom_prepare_workspace(void);
-#pragma GCC visibility pop
+HIDDEN extern const unsigned char tenloom_saved_model[];
+HIDDEN Entry tenloom_model_run${SUFFIX}, tenloom_model_sizes${SUFFIX}, tenloom_model_commit${SUFFIX};
+HIDDEN int32_t tenloom_reserve(int64_t *region, int64_t bytes, int64_t kept);
+HIDDEN int64_t tenloom_nanoseconds(void);
+HIDDEN int32_t tenloom_parallel_for(Task *task, void *closure, int64_t count);
+HIDDEN void *tenloom_acquire(int64_t bytes), tenloom_release(void *memory);
+HIDDEN int32_t tenloom_call(Entry *entry, const Argument *arguments, int64_t count, Context *context, int64_t limit);
+HIDDEN void tenloom_reset_pool(int64_t threads, const void *cpus, int64_t bytes), tenloom_set_threads(int64_t threads);
+HIDDEN void tenloom_prepare_pool(void), tenloom_prepare_workspace(void);
 
 /* The entry functions' faults, and then each kernel's. Run-time values go between the parts. */
 static const struct {
@@ -92,14 +86,13 @@ struct ${NAME}_session {
 typedef ${NAME}_session Session;
 
 static Session own_session;
-static pthread_mutex_t own_turn = PTHREAD_MUTEX_INITIALIZER;
-static pthread_once_t started = PTHREAD_ONCE_INIT;
+static Mutex own_turn = MUTEX_INIT;
+static Once started = ONCE_INIT;
 static char missing_features[512];
 static _Atomic int threads, thread_limit;
-static cpu_set_t cpus;
 static _Thread_local char message[2048];
 
-__attribute__((format(printf, 2, 3))) static tenloom_status fail(tenloom_status status, const char *format, ...) {
+__attribute__((format(PRINTF, 2, 3))) static tenloom_status fail(tenloom_status status, const char *format, ...) {
     va_list values;
     va_start(values, format);
     vsnprintf(message, sizeof message, format, values);
@@ -109,11 +102,15 @@ __attribute__((format(printf, 2, 3))) static tenloom_status fail(tenloom_status 
 
 static int within_limits(long count) { return count < 1 ? 1 : count > ${MAX_THREADS} ? ${MAX_THREADS} : (int)count; }
 
-static void reset_pool(void) { tenloom_reset_pool(threads, usable_cpus(&cpus) ? &cpus : NULL, sizeof cpus); }
+static void reset_pool(void) {
+    int64_t bytes;
+    const void *cpus = worker_cpus(&bytes);
+    tenloom_reset_pool(threads, cpus, bytes);
+}
 
-static void take_turn(void) { pthread_mutex_lock(&own_turn); }
+static void take_turn(void) { lock(&own_turn); }
 
-static void end_turn(void) { pthread_mutex_unlock(&own_turn); }
+static void end_turn(void) { unlock(&own_turn); }
 
 static void free_regions(int64_t *table, const int *regions) {
     while (*regions >= 0) tenloom_reserve(table + *regions++, -1, 0);
@@ -139,7 +136,7 @@ static tenloom_status restart(Session *session, const tenloom_tensor *given) {
         const tenloom_tensor entropy = {&bits, 2, {1, 1}};
         const tenloom_tensor *value = given && given[at].data ? &given[at] : kept[at].is_entropy ? &entropy : NULL;
         void *data;
-        if (value == &entropy && getrandom(&bits, sizeof bits, 0) < 0) bits ^= (intptr_t)session;
+        if (value == &entropy && !random_bits(&bits)) bits ^= (intptr_t)session;
         words[2] = 0;
         if (!value) continue;
         if (reserve(words, tenloom_bytes(&${NAME}_states[at], value), &data)) return TENLOOM_OUT_OF_MEMORY;
@@ -159,12 +156,12 @@ static void start(void) {
 ${FEATURE_TESTS}
     const char *text = getenv("TENLOOM_NUM_THREADS");
     long wanted = text ? strtol(text, NULL, 10) : 0;
-    usable_cpus(&cpus);
-    threads = within_limits(wanted > 0 ? wanted : cores_among(&cpus, ""));
+    stay_loaded();
+    threads = within_limits(wanted > 0 ? wanted : usable_cores());
     tenloom_prepare_pool();
     reset_pool();
-    pthread_atfork(NULL, NULL, reset_pool);
-    if (STATES) pthread_atfork(take_turn, end_turn, end_turn);
+    at_fork(NULL, NULL, reset_pool);
+    if (STATES) at_fork(take_turn, end_turn, end_turn);
     tenloom_prepare_workspace();
     restart(&own_session, NULL);
 }
@@ -192,7 +189,7 @@ static tenloom_status describe(const tenloom_spec *spec, uint32_t dtype, const t
 
 /* Works out the arena's size and, if `outputs` is not NULL, the shapes that follow from the inputs'. */
 static tenloom_status measure(const tenloom_tensor *inputs, int64_t *arena_bytes, tenloom_tensor *outputs) {
-    pthread_once(&started, start);
+    run_once(&started, start);
     if (*missing_features)
         return fail(TENLOOM_WRONG_CPU, "this model needs %s, which this CPU lacks", missing_features);
     Argument arguments[INPUTS + 1];
@@ -281,7 +278,7 @@ static tenloom_status try_step(Session *session, const tenloom_tensor *inputs, t
 
 /* Returns the library's own session if there is state, and else `spare`, emptied. */
 static Session *begin(Session *spare) {
-    pthread_once(&started, start);
+    run_once(&started, start);
     if (!STATES) return memset(spare, 0, sizeof *spare);
     take_turn();
     return &own_session;
@@ -373,7 +370,7 @@ tenloom_status ${NAME}_reset(${NAME}_session *session, const tenloom_tensor *sta
 const char *${NAME}_error(void) { return message; }
 
 void ${NAME}_set_threads(int count) {
-    pthread_once(&started, start);
+    run_once(&started, start);
     tenloom_set_threads(threads = within_limits(count));
 }
 

@@ -6,6 +6,7 @@ With builds for several CPUs, each has its code and a `library.c`, and `fleet.c`
 """
 
 import itertools
+import math
 import os
 import re
 import string
@@ -25,12 +26,16 @@ from tenloom.runtime.export import link_library
 from tenloom.runtime.fleet import merit
 from tenloom.runtime.program import RESERVE, Program, Tables, TensorSpec
 from tenloom.runtime.signature import Fault
+from tenloom.runtime.systems import system_for
 from tenloom.target import cpus
-from tenloom.target.machine import CACHE_LINE_BYTES, MAX_THREADS, arch_of, describe
+from tenloom.target.capabilities import CAPABILITIES
+from tenloom.target.machine import CACHE_LINE_BYTES, MAX_THREADS, arch_of, describe, system_of
 
 # Code reaches data by 32-bit offsets, so the weights must come after all else. Only x86's linkers know their section.
 _NEAR_BYTES = 1 << 30
 _WEIGHTS_LAST = "SECTIONS { .lrodata ALIGN(CONSTANT(MAXPAGESIZE)) : { *(.lrodata) } } INSERT AFTER .bss;\n"
+# Windows loads no larger image, and the linker of macOS has no section that lies after all others.
+_MOST_BYTES = dict.fromkeys(("windows", "macos"), 1792 << 20)
 
 _NAME = re.compile(r"(?!tenloom)[a-z][a-z0-9_]*", re.IGNORECASE | re.ASCII)
 _STATUSES = {"bounds": "TENLOOM_OUT_OF_BOUNDS", "memory": "TENLOOM_OUT_OF_MEMORY"}
@@ -46,22 +51,7 @@ _RUNTIME_SYMBOLS = (
     "reserve",
     "nanoseconds",
 )
-# How Linux reports each feature beyond the baseline. A version of the architecture is known by one that it added.
-_CAPABILITIES = {
-    "aarch64": {
-        "crc": ("AT_HWCAP", 7),
-        "v8.1a": ("AT_HWCAP", 12),
-        "v8.2a": ("AT_HWCAP", 16),
-        "v8.3a": ("AT_HWCAP", 13),
-        "v8.4a": ("AT_HWCAP", 27),
-        "fullfp16": ("AT_HWCAP", 10),
-        "dotprod": ("AT_HWCAP", 20),
-        "i8mm": ("AT_HWCAP2", 13),
-        "bf16": ("AT_HWCAP2", 14),
-    },
-    "arm": {"neon": ("AT_HWCAP", 12), "vfp4": ("AT_HWCAP", 16), "hwdiv-arm": ("AT_HWCAP", 17)},
-    "riscv64": {"v": ("AT_HWCAP", 21)},
-}
+_FUNCTIONS = ("shapes", "run", "open", "close", "step", "reset", "error", "set_threads", "limit_threads")
 
 
 def _quoted(text: str) -> str:
@@ -135,7 +125,7 @@ def _feature_tests(arch: str, features: Sequence[str]) -> str:
     if arch == "x86_64":
         tests = {each: f'(__builtin_cpu_init(), __builtin_cpu_supports("{each}"))' for each in features}
     else:
-        tests = {each: f"getauxval({word}) >> {bit} & 1" for each, (word, bit) in _CAPABILITIES[arch].items()}
+        tests = {each: 'HAS_CAPABILITY({}, {:#x}, "{}")'.format(*how) for each, how in CAPABILITIES[arch].items()}
     return "\n".join(f'    require({tests[each]}, "{each}");' for each in features if each in tests)
 
 
@@ -143,27 +133,25 @@ def _assembly(lines: Iterable[str]) -> str:
     return "\n".join(_quoted(line + "\n") for line in lines)
 
 
-def _embedding(triple: str, saved: str) -> list[str]:
-    return [
-        f'.pushsection .lrodata,"{"al" if triple.startswith("x86") else "a"}",%progbits',
-        f".balign {CACHE_LINE_BYTES}",
-        ".globl tenloom_saved_model",
-        ".hidden tenloom_saved_model",
-        "tenloom_saved_model:",
-        f".incbin {_quoted(saved)}",
-        ".popsection",
-    ]
+def _outermost(triple: str, name: str, saved: str) -> list[str]:
+    """Return the assembly that a library has once: the saved model, and its list of exports."""
+    own = system_for(triple)
+    symbol = f"{own.symbol_prefix}tenloom_saved_model"
+    embedding = [f".balign {CACHE_LINE_BYTES}", f".globl {symbol}", f"{symbol}:", f".incbin {_quoted(saved)}"]
+    visibility = own.visibility(hidden=["tenloom_saved_model"], exported=[f"{name}_{each}" for each in _FUNCTIONS])
+    return [own.data_section, *embedding, own.end_section, *visibility]
 
 
 def _library_source(program: Program, name: str, constants_offset: int, assembly: Sequence[str]) -> str:
     own = [signature.symbol for each in (program.entry, *program.kernels) for signature in each.signatures]
-    hidden = [f".hidden {symbol}" for symbol in (*own, *(f"tenloom_{each}" for each in _RUNTIME_SYMBOLS))]
+    system = system_for(program.entry.triple)
+    hidden = system.visibility(hidden=[*own, *(f"tenloom_{each}" for each in _RUNTIME_SYMBOLS)])
     stored = [dtypes.storage(spec.dtype) for spec in (*program.inputs, *program.outputs)]
     values = {
         "NAME": name,
         "SUFFIX": own[0].removeprefix("tenloom_model_run"),
         "HEADER": _header(program, name),
-        "SYSTEM": _filled("system.c", {}),
+        "SYSTEM": system.source(".c"),
         "ASSEMBLY": _assembly([*hidden, *assembly]),
         "DTYPES": ", ".join(str(dtypes.dlpack_code(dtype)) for dtype in stored) or 0,
         "FEATURE_TESTS": _feature_tests(arch_of(program.entry.triple), program.entry.features),
@@ -177,15 +165,17 @@ def _library_source(program: Program, name: str, constants_offset: int, assembly
     return _filled("library.c", values | _fault_tables(program) | _table_values(program))
 
 
-def _fleet_source(builds: Mapping[str, Program], name: str, embedding: Sequence[str]) -> str:
+def _fleet_source(builds: Mapping[str, Program], name: str, assembly: Sequence[str]) -> str:
+    first = next(iter(builds.values()))
     choices = (
         f"{_feature_tests(arch_of(build.entry.triple), build.entry.features)}\n    CONSIDER({own})"
         for own, build in builds.items()
     )
     values = {
         "NAME": name,
-        "HEADER": _header(next(iter(builds.values())), name),
-        "ASSEMBLY": _assembly(embedding),
+        "HEADER": _header(first, name),
+        "SYSTEM": system_for(first.entry.triple).source(".c"),
+        "ASSEMBLY": _assembly(assembly),
         "DECLARATIONS": "\n".join(f"FUNCTIONS(DECLARE, {own})" for own in builds),
         "CHOICES": "\n".join(choices),
     }
@@ -200,16 +190,16 @@ def _write_sources(builds: Sequence[Program], name: str, folder: Path, *, movabl
     saved = folder / "model.tlm"
     with saved.open("wb") as stream:
         offset = builds[0].write(stream, *builds[1:])
-    embedding = _embedding(machine.triple, saved.name if movable else os.fspath(saved))
+    assembly = _outermost(machine.triple, name, saved.name if movable else os.fspath(saved))
     # C tells CPUs apart only by their features.
     distinct = {build.entry.features: build for build in reversed(builds)}.values()
     linked = sorted(distinct, key=lambda build: (merit(build.entry.features), -builds.index(build)), reverse=True)
     if len(linked) == 1:
-        sources = {"library.c": _library_source(linked[0], name, offset, embedding)}
+        sources = {"library.c": _library_source(linked[0], name, offset, assembly)}
     else:
         named = {f"tenloom_build{number}": build for number, build in enumerate(linked)}
         sources = {f"{own}.c": _library_source(build, own, offset, ()) for own, build in named.items()}
-        sources["library.c"] = _fleet_source(named, name, embedding)
+        sources["library.c"] = _fleet_source(named, name, assembly)
     artifacts = [runtime, *(each for build in linked for each in (build.entry, *build.kernels))]
     files = {folder / f"code{position}.o": each.code for position, each in enumerate(artifacts)}
     files |= {folder / file: text.encode() for file, text in sources.items()}
@@ -219,11 +209,13 @@ def _write_sources(builds: Sequence[Program], name: str, folder: Path, *, movabl
 
 
 def _check(builds: Sequence[Program]) -> None:
+    if len({(arch_of(each.entry.triple), system_of(each.entry.triple)) for each in builds}) > 1:
+        raise TenloomError(
+            "a library is for one architecture and one system, and this model has builds for several. Save it."
+        )
     for program in builds:
-        if "linux" not in program.entry.triple:
-            raise TenloomError(f"this model is for {program.entry.triple}, and only Linux libraries can be exported.")
-        if arch_of(program.entry.triple) != arch_of(builds[0].entry.triple):
-            raise TenloomError("a library is for one architecture, and this model has builds for several. Save it.")
+        if program.constants.size > _MOST_BYTES.get(system := system_of(program.entry.triple), math.inf):
+            raise TenloomError(f"a library for {system} holds at most {_MOST_BYTES[system] >> 20} MiB. Save the model.")
         for layer in program.layers:
             if any(fault.kind == "python" for fault in program.kernels[layer.kernel].faults):
                 what = f"{layer} calls Python, which an exported library cannot do"
@@ -260,9 +252,10 @@ def export_model(
     """Write a library and, if `header`, the `.h` beside it. If that fails, old files stay whole."""
     _check(builds)
     program, name, header_path = builds[0], _function_prefix(path, name), path.with_suffix(".h")
+    system = system_for(program.entry.triple)
     if extension(path) in (".h", ".o", ".tlm"):
         what = f"a model cannot be exported as {path.name}"
-        raise ArgumentError(explain(what, user_line(), "End it with .so, or with .tar for the files to link."))
+        raise ArgumentError.here(what, f"End it with {system.library_suffix}, or with .tar for the files to link.")
     if link is None and extension(path) == ".tar":
         if options:
             raise ArgumentError(explain(f"{path.name} is not linked, so it takes no {min(options)}=", user_line()))
@@ -270,11 +263,11 @@ def export_model(
         return
     if header:
         refuse_foreign_source(header_path)
-    # The pool's threads run the library's code until the process ends, so it is never unloaded.
-    options = {**options, "options": ["-O1", "-pthread", "-Wl,-z,nodelete", *(options.get("options") or ())]}
+    options = {**options, "options": ["-O1", *system.link_flags, *(options.get("options") or ())]}
     with tempfile.TemporaryDirectory() as folder:
         sources = _write_sources(builds, name, Path(folder), movable=False)
-        if program.constants.size > _NEAR_BYTES and not program.entry.triple.startswith("x86"):
+        is_linux, is_x86 = system_of(program.entry.triple) == "linux", program.entry.triple.startswith("x86")
+        if program.constants.size > _NEAR_BYTES and is_linux and not is_x86:
             Path(folder, "order.ld").write_text(_WEIGHTS_LAST, encoding="ascii")
             options["options"] += ["-T", os.fspath(Path(folder, "order.ld"))]
         link_library(path, sources, program.entry.triple, link, options)

@@ -2,17 +2,18 @@
 
 import contextlib
 import functools
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
+from tenloom.base import system
 from tenloom.target import cpus
-from tenloom.target.machine import Machine, arch_of
+from tenloom.target.machine import Machine, arch_of, system_of
 
 # "few" only tidies, "all" is LLVM's O2 without its vectorizers and unrolling, and "vectorizing" is the whole of it.
 Passes = Literal["few", "all", "vectorizing"]
 _FEW_PASSES = ("always_inliner", "sroa", "simplify_cfg", "instruction_combine")
+_SYSTEM_NAMES = ("linux", "windows", "darwin", "macos", "ios")
 
 
 @functools.cache
@@ -22,16 +23,17 @@ def binding() -> Any:
 
     # A child forked while another thread is inside LLVM would wait for this lock for ever.
     lock = llvm.ffi.lib._lock._lock
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    system.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm
 
 
 def _with_vendor(triple: str) -> str:
-    """LLVM reads a triple's parts by position, and on Arm the last says how floats are passed."""
+    """LLVM reads a triple's parts by position. They decide the object format and how arguments are passed."""
     arch, _, rest = triple.partition("-")
-    return f"{arch}-unknown-{rest}" if arch_of(triple) == "arm" and rest.startswith("linux") else triple
+    matters = system_of(triple) != "linux" or arch_of(triple) == "arm"
+    return f"{arch}-unknown-{rest}" if matters and rest.startswith(_SYSTEM_NAMES) else triple
 
 
 @contextlib.contextmanager
@@ -47,7 +49,7 @@ def _parsed(text: str, triple: str, features: Sequence[str], level: int = 2) -> 
     )
     # A context of its own, since the global one never frees its constants and types.
     with backend, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.data_layout = str(backend.target_data)
+        module.triple, module.data_layout = _with_vendor(module.triple), str(backend.target_data)
         module.verify()
         yield module, backend
 
@@ -93,13 +95,13 @@ def emit(text: str, triple: str, features: Sequence[str], *, assembly: bool = Fa
         return bytes(backend.emit_assembly(module).encode() if assembly else backend.emit_object(module))
 
 
-class LinkedCode:
-    """Object code loaded into this process. It is unloaded when this is collected."""
+class _JitLinked:
+    """ELF or Mach-O objects, linked by LLVM."""
 
-    def __init__(self, code: bytes | Sequence[bytes], symbols: Sequence[str]) -> None:
+    def __init__(self, codes: Sequence[bytes], symbols: Sequence[str]) -> None:
         llvm = binding()
         library = llvm.JITLibraryBuilder().add_current_process()
-        for part in [code] if isinstance(code, bytes) else code:
+        for part in codes:
             library.add_object_img(part)
         for symbol in symbols:
             library.export_symbol(symbol)
@@ -121,3 +123,16 @@ class LinkedCode:
         for part in ("_tracker", "_engine"):
             if hasattr(self, part):
                 getattr(self, part).close()
+
+
+if sys.platform == "win32":
+    from tenloom.runtime.systems.coff import Image as _Image
+else:
+    _Image = _JitLinked
+
+
+class LinkedCode(_Image):
+    """Object code loaded into this process, with the `addresses` of some symbols. It is unloaded when collected."""
+
+    def __init__(self, code: bytes | Sequence[bytes], symbols: Sequence[str]) -> None:
+        super().__init__([code] if isinstance(code, bytes) else code, symbols)

@@ -17,17 +17,13 @@ from tenloom.runtime.function import Function
 from tenloom.runtime.gpu.function import GpuFunction, Loaded
 from tenloom.runtime.gpu.sources import DeviceModule
 from tenloom.runtime.signature import Signature
-from tenloom.target.machine import Machine, arch_of, host
+from tenloom.target.machine import Machine, arch_of, host, system_of
 
 
 def obstacle(artifact: Artifact | Machine) -> str | None:
     """Say why this machine cannot run some code, if it cannot."""
     machine = host()
-    systems = [
-        {"linux", "darwin", "windows"} & set(triple.rstrip("0123456789.").split("-"))
-        for triple in (artifact.triple, machine.triple)
-    ]
-    if arch_of(artifact.triple) != machine.arch or systems[0] != systems[1]:
+    if (arch_of(artifact.triple), system_of(artifact.triple)) != (machine.arch, machine.system):
         return f"it is built for {artifact.triple}, and this machine is {machine.triple}"
     missing = sorted(set(artifact.features) - machine.features)
     return f"it needs {', '.join(missing)}, which this CPU lacks" if missing else None

@@ -3,12 +3,9 @@
 import contextlib
 import ctypes
 import functools
-import mmap
-import os
 import string
 import struct
 import threading
-import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
@@ -21,6 +18,7 @@ from tenloom.runtime import cache, callback
 from tenloom.runtime.llvm import LinkedCode
 from tenloom.runtime.nd import NDArray
 from tenloom.runtime.signature import Parameter, Signature
+from tenloom.runtime.systems import system_for
 from tenloom.target.machine import MAX_THREADS, Machine, host, thread_count
 
 # What `call.ll` returns.
@@ -56,7 +54,7 @@ _PAUSES = {
 }
 
 # The files that need no Python.
-STANDALONE = ("system.ll", "pool.ll", "teams.ll", "workspace.ll", "regions.ll")
+STANDALONE = ("pool.ll", "teams.ll", "workspace.ll", "regions.ll")
 
 # The most threads that a call made in this context may use.
 thread_limit = ContextVar("thread_limit", default=MAX_THREADS)
@@ -66,19 +64,16 @@ _masks: list[bytes] = []  # The pool keeps their addresses.
 
 
 def runtime_source(machine: Machine, files: Sequence[str]) -> str:
-    """Return the LLVM IR of some of the runtime's files, for a machine."""
+    """Return the LLVM IR of some of the runtime's files, with those of a machine's operating system."""
     pause, declaration = _PAUSES[machine.arch]
-    text = "\n".join((Path(__file__).parent / name).read_text(encoding="utf-8") for name in files)
-    filled = string.Template(text).substitute(
+    own, texts = system_for(machine.triple), [Path(__file__).with_name(name).read_text("utf-8") for name in files]
+    filled = string.Template("\n".join([own.source(".ll"), *texts])).substitute(
+        own.constants,
         MAX_THREADS=MAX_THREADS,
         PAUSE=pause,
         SPIN_NANOSECONDS=1_000_000,
         ARENA_BYTES=64 << 20,
         HUGE_PAGE=2 << 20,
-        HUGE_PAGE_ADVICE=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
-        PHYSICAL_PAGES=os.sysconf_names["SC_PHYS_PAGES"],
-        PAGE_SIZE=os.sysconf_names["SC_PAGE_SIZE"],
-        MONOTONIC_CLOCK=time.CLOCK_MONOTONIC,
         ALARM_MICROSECONDS=200_000,
         INTERRUPTED="call i1 @interrupted()" if "signals.ll" in files else "freeze i1 false",
         OBJECT_HEADER=object.__basicsize__,
@@ -103,10 +98,10 @@ def _load() -> dict[str, int]:
     addresses = dict(zip(_EXPORTS, code.addresses.values(), strict=True))
     ctypes.CFUNCTYPE(None)(addresses["prepare_pool"])()
     _reset_pool(addresses["reset_pool"])
-    os.register_at_fork(after_in_child=lambda: _reset_pool(addresses["reset_pool"]))
+    system.register_at_fork(after_in_child=lambda: _reset_pool(addresses["reset_pool"]))
     reset_alarm = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(addresses["reset_alarm"])
     reset_alarm(threading.main_thread().ident)
-    os.register_at_fork(after_in_child=lambda: reset_alarm(threading.get_ident()))
+    system.register_at_fork(after_in_child=lambda: reset_alarm(threading.get_ident()))
     ctypes.CFUNCTYPE(None)(addresses["prepare_workspace"])()
     connect = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(addresses["connect"])
     connect(id(np.ndarray), id(NDArray), callback.ADDRESS, id(thread_limit))
@@ -132,7 +127,7 @@ def set_thread_count(threads: int) -> None:
 def use_openmp_of(library: Path) -> None:
     """From now on, run calls by address on the OpenMP threads of a loaded library, if it has any."""
     with contextlib.suppress(OSError, AttributeError):
-        loaded = ctypes.CDLL(os.fspath(library), os.RTLD_NOLOAD)
+        loaded = system.loaded_library(library)
         functions = loaded.GOMP_parallel, loaded.omp_get_max_threads, loaded.omp_get_thread_num
         ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(address_of("connect_openmp"))(*functions)
 

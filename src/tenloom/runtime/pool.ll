@@ -387,7 +387,7 @@ start:
   store ptr %monitor, ptr %monitor.slot
   %mask = load ptr, ptr @cpus
   %mask.bytes = load i64, ptr getelementptr (i64, ptr @cpus, i64 1)
-  call void @set_affinity(ptr %mask, i64 %mask.bytes)
+  call void @place_worker(ptr %mask, i64 %mask.bytes)
   br label %restart
 restart:
   %latest = phi i64 [0, %start], [%news, %look], [%news, %sleep]

@@ -1,12 +1,12 @@
 """Files of JSON Lines, which several processes append to and people edit."""
 
-import fcntl
 import json
 import os
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from tenloom.base import system
 from tenloom.base.errors import FormatError
 from tenloom.base.files import refuse_foreign_source
 
@@ -26,8 +26,7 @@ def numbered_lines(content: bytes) -> list[tuple[int, bytes]]:
 
 def read_lines(path: str | os.PathLike[str]) -> list[tuple[int, bytes]]:
     """Return a file's `numbered_lines`, at a moment when nothing is being appended."""
-    with open(path, "rb") as stream:
-        fcntl.flock(stream, fcntl.LOCK_SH)
+    with open(path, "rb") as stream, system.lock(stream, shared=True):
         return numbered_lines(stream.read())
 
 
@@ -62,8 +61,8 @@ def append_line(path: str | os.PathLike[str], text: str) -> None:
     """Add a line to a file, beside any other process that does so, and after any that died halfway through one."""
     refuse_foreign_source(path)
     line = text.encode() + b"\n"
-    with open(path, "a+b") as stream:
-        fcntl.flock(stream, fcntl.LOCK_EX)
+    with open(path, "a+b") as stream, system.lock(stream):
         size = stream.seek(0, os.SEEK_END)
-        torn = size > 0 and os.pread(stream.fileno(), 1, size - 1) != b"\n"
+        torn = size > 0 and system.read_at(stream, 1, size - 1) != b"\n"
         stream.write(b"\n" + line if torn else line)
+        stream.flush()  # While the lock is held.

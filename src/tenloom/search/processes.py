@@ -4,13 +4,10 @@ It starts from a command line of its own, so it never imports the user's script.
 """
 
 import os
-import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import IO, Any
@@ -21,9 +18,9 @@ from tenloom.base.errors import TenloomError
 # Ctrl-C reaches every process of the terminal, and is the tuner's to handle.
 _COMMAND = """import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
-sys.path[:] = sys.argv[4:]
+sys.path[:] = sys.argv[3:-1]
 from tenloom.search import processes, runner
-processes.serve(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]))"""
+processes.serve(int(sys.argv[-1]), int(sys.argv[1]), float(sys.argv[2]))"""
 
 _STARTING_SECONDS = 300
 _TICK = 0.1
@@ -40,18 +37,14 @@ class WorkerTimeout(WorkerError):
 
 def _die_with(parent: int) -> None:
     # Kernels and LLVM release the interpreter's lock, so this runs even while they hang.
-    while os.getppid() == parent:
-        time.sleep(0.25)
+    system.wait_for_parent(parent)
     os._exit(1)
 
 
-def serve(descriptor: int, parent: int, idle_seconds: float) -> None:
+def serve(handle: int, parent: int, idle_seconds: float) -> None:
     """Answer calls until the other end closes or dies, or sends none for `idle_seconds` if that is not zero."""
-    import resource
-
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     threading.Thread(target=_die_with, args=[parent], daemon=True).start()
-    connection = Connection(descriptor)
+    connection = system.connect_to_parent(handle)
     try:
         connection.send((None, None))
         while connection.poll(idle_seconds or None):
@@ -86,19 +79,15 @@ class Worker:
             if self._closed:
                 raise WorkerError("the worker is closed")
             if self._process is None:
-                ours, theirs = socket.socketpair()
-                self._connection, self._is_ready = Connection(ours.detach()), False
-                self._output = tempfile.TemporaryFile()  # noqa: SIM115
-                arguments = map(str, [theirs.fileno(), os.getpid(), self._idle_seconds, *sys.path])
-                with theirs:
-                    self._process = subprocess.Popen(
-                        [sys.executable, "-P", "-c", _COMMAND, *arguments],
-                        stdin=subprocess.DEVNULL,
-                        stdout=subprocess.DEVNULL,
-                        stderr=self._output,
-                        pass_fds=[theirs.fileno()],
-                        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # Its threads would spin beside ours.
-                    )
+                self._output, self._is_ready = tempfile.TemporaryFile(), False  # noqa: SIM115
+                arguments = map(str, [os.getpid(), self._idle_seconds, *sys.path])
+                self._process, self._connection = system.start_connected(
+                    [sys.executable, "-P", "-c", _COMMAND, *arguments],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=self._output,
+                    env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # Its threads would spin beside ours.
+                )
                 system.unpin(self._process.pid)
 
     def _answer(self, timeout: float) -> Any:
@@ -112,9 +101,8 @@ class Worker:
     def _cause_of_death(self) -> str:
         assert self._process is not None
         status, size = self._process.wait(), os.fstat(self._output.fileno()).st_size
-        words = os.pread(self._output.fileno(), _LAST_WORDS, max(0, size - _LAST_WORDS)).decode(errors="replace")
-        cause = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
-        return f"the worker {cause}. {words}".strip()
+        words = system.read_at(self._output, _LAST_WORDS, max(0, size - _LAST_WORDS)).decode(errors="replace")
+        return f"the worker {system.describe_exit(status)}. {words}".strip()
 
     def call(self, function: Callable[..., Any], *args: Any, timeout: float) -> Any:
         """Return `function(*args)`, or raise `WorkerError`."""

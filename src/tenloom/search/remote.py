@@ -1,7 +1,6 @@
 """What runs in a Dask worker. It passes each job to processes of its own, so a crash or a hang never reaches Dask."""
 
 import contextlib
-import fcntl
 import os
 import pickle
 import socket
@@ -10,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tenloom.base import system
 from tenloom.runtime.cache import cache_folder
 from tenloom.search.pools import Station
 from tenloom.target.machine import Machine, host
@@ -43,11 +43,11 @@ def advertise(dask_worker: Any) -> Hardware:
 
 
 @contextlib.contextmanager
-def _device(mode: int) -> Iterator[None]:
+def device_lock(*, shared: bool) -> Iterator[None]:
     """Builds share the machine and a timing has it alone, whichever workers and tuners they come from."""
     cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open(cache_folder() / "device.lock", "ab") as lock:
-        fcntl.flock(lock, mode)
+    # Several hosts may share the folder. NFS gives a shared lock only on a file that is open for reading.
+    with open(cache_folder() / f"device-{socket.gethostname()}.lock", "a+b") as file, system.lock(file, shared=shared):
         yield
 
 
@@ -60,14 +60,14 @@ def _station(tuner: str) -> Station:
 
 def build(tuner: str, job: bytes) -> bytes:
     """Compile. Jobs and results travel as bytes, since Dask would look inside them for tasks."""
-    with _device(fcntl.LOCK_SH):
+    with device_lock(shared=True):
         return pickle.dumps(_station(tuner).build(pickle.loads(job)))
 
 
 def run(tuner: str, job: bytes, threads: int, fixture: bytes | None) -> bytes:
     """Check and time. The result is None if the fixture is needed, and was not sent."""
     station, request = _station(tuner), pickle.loads(job)
-    with _device(fcntl.LOCK_EX):
+    with device_lock(shared=False):
         if fixture is None and not station.holds(request.token):
             return pickle.dumps(None)
         return pickle.dumps(station.run(request, pickle.loads(fixture) if fixture else None, threads))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from tenloom.base import dtypes, system
 from tenloom.base.errors import TargetError, TenloomError, explain, user_line
-from tenloom.target import cpus, embedded
+from tenloom.target import capabilities, cpus, embedded
 from tenloom.target.gpu import Gpu
 
 MAX_THREADS = 256
@@ -46,6 +46,11 @@ class Machine:
     def arch(self) -> str:
         """`x86_64`, `aarch64`, `arm`, `riscv64`, or `c` for whatever compiles the C."""
         return arch_of(self.triple)
+
+    @property
+    def system(self) -> str:
+        """Its operating system, as `system_of` names it."""
+        return system_of(self.triple)
 
     @property
     def is_plain_c(self) -> bool:
@@ -122,6 +127,12 @@ def arch_of(triple: str) -> str:
     return _ARCH_ALIASES.get(arch, arch)
 
 
+def system_of(triple: str) -> str:
+    """Return a triple's operating system: `linux`, `macos`, `windows`, `ios`, `freebsd` or `none`."""
+    found = re.search(r"-(linux|darwin|macos|windows|ios|freebsd)", triple)
+    return found[1].replace("darwin", "macos") if found else "none"
+
+
 def thread_count() -> int:
     """Return the threads that kernels use: as the environment says, or one for each usable physical core."""
     for variable in ("TENLOOM_NUM_THREADS", "TVM_NUM_THREADS"):
@@ -140,9 +151,11 @@ def _detected() -> Machine:
     triple = llvm.get_process_triple()
     arch, name = _supported_arch(triple), llvm.get_host_cpu_name()
     name = name if name in cpus.CPUS[arch] else cpus.BASELINE_CPU[arch]
-    typical_features, typical_cache = cpus.CPUS[arch][name]
-    reported = llvm.get_host_cpu_features()
-    present = [feature for feature in cpus.FEATURES[arch] if reported.get(feature)] or typical_features
+    typical_cache = cpus.CPUS[arch][name][1]
+    if arch in capabilities.CAPABILITIES:
+        present = capabilities.host_features(arch)
+    else:
+        present = list(filter(llvm.get_host_cpu_features().get, cpus.FEATURES[arch]))
     features = cpus.with_implied(arch, [*cpus.BASELINE_FEATURES[arch], *present])
     return Machine(
         triple, name, features, system.data_cache_bytes(1) or 32768, system.data_cache_bytes(2) or typical_cache, 1

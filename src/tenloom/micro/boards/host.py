@@ -1,7 +1,5 @@
 """This machine as a board: the same firmware, as a process."""
 
-import os
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,6 +7,7 @@ from tenloom.micro.boards.board import DEFAULT_TIMEOUT, DEFAULT_TOOL_TIMEOUT, Bo
 from tenloom.micro.boards.processes import Process, require_programs, run_tool
 from tenloom.micro.boards.project import firmware_file
 from tenloom.micro.boards.protocol import Line
+from tenloom.runtime.c.host import compiler_command
 from tenloom.runtime.c.sources import Sources
 
 _SANITIZERS = ["-O1", "-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
@@ -28,7 +27,7 @@ class HostBoard(Board):
         tool_timeout: float = DEFAULT_TOOL_TIMEOUT,
     ) -> None:
         super().__init__(timeout, tool_timeout)
-        self._compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
+        self._compiler = compiler_command()
         self._flags = [*(_SANITIZERS if sanitize else ["-O2"]), *words("flags", flags)]
         if sanitize:
             self.name = "host, under the sanitizers"

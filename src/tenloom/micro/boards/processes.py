@@ -2,10 +2,8 @@
 
 import contextlib
 import os
-import select
 import shlex
 import shutil
-import signal
 import subprocess
 import tempfile
 import time
@@ -14,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from tenloom.base import system
 from tenloom.base.text import printable
 from tenloom.micro.boards.errors import BoardError, BoardTimeout
 
@@ -21,8 +20,6 @@ TICK = 0.05
 # A longer gap between two looks at the clock is taken for a suspension, and not held against a board.
 _LONGEST_GAP = 1.0
 _QUOTED_BYTES = 1500
-# Leads the process group, and kills it when its input closes: that is, even if Python is killed.
-_KEEPER = ["/bin/sh", "-c", "read _; kill -s KILL 0"]
 
 
 def patience(seconds: float) -> Iterator[None]:
@@ -47,12 +44,11 @@ def require_programs(programs: Sequence[str], remedy: str) -> None:
         raise BoardError.here(f"cannot find {' or '.join(missing)}", remedy)
 
 
-def _end(keeper: subprocess.Popen[bytes], children: list[subprocess.Popen[bytes]], log: IO[bytes], owner: int) -> None:
+def _end(group: system.ProcessGroup, children: list[subprocess.Popen[bytes]], log: IO[bytes], owner: int) -> None:
     if os.getpid() != owner:  # A forked copy of Python must leave them alone.
         return
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(keeper.pid, signal.SIGKILL)
-    for process in (keeper, *children):
+    group.kill()
+    for process in children:
         process.kill()
         with process:  # Closes its pipes, and waits.
             pass
@@ -65,25 +61,24 @@ class Process:
     def __init__(self, command: Sequence[str], folder: Path, *, is_line: bool = False) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._name = os.path.basename(command[0])
-        keeper, children = subprocess.Popen(_KEEPER, stdin=subprocess.PIPE, process_group=0), []  # type: ignore[var-annotated]
-        self._finalizer = weakref.finalize(self, _end, keeper, children, self._log, os.getpid())
+        group, children = system.ProcessGroup(), list[subprocess.Popen[bytes]]()
+        self._finalizer = weakref.finalize(self, _end, group, children, self._log, os.getpid())
         try:
-            self._child = subprocess.Popen(
+            self._child = group.start(
                 command,
                 bufsize=0,
                 cwd=folder,
                 stdin=subprocess.PIPE if is_line else subprocess.DEVNULL,
                 stdout=subprocess.PIPE if is_line else self._log,
                 stderr=self._log,
-                process_group=keeper.pid,
             )
         except OSError as error:
             self.close()
             remedy = "Install it, or give its whole path."
             raise BoardError.here(f"cannot start {printable(command[0])}: {error.strerror}", remedy) from None
         children.append(self._child)
-        if self._child.stdin:
-            os.set_blocking(self._child.stdin.fileno(), False)
+        if self._child.stdin and self._child.stdout:
+            self._pipes = system.Pipes(self._child.stdin, self._child.stdout, TICK)
 
     def wait(self, seconds: float) -> int | None:
         """Return its exit status, or None if it is still running after some time."""
@@ -94,48 +89,36 @@ class Process:
 
     def output(self) -> bytes:
         """Return the beginning and the end of what it has printed, other than on the line."""
-        descriptor, most = self._log.fileno(), 16 * _QUOTED_BYTES
-        return os.pread(descriptor, most, 0) + os.pread(
-            descriptor, most, max(most, os.fstat(descriptor).st_size - most)
-        )
+        size, most = os.fstat(self._log.fileno()).st_size, 16 * _QUOTED_BYTES
+        return system.read_at(self._log, most, 0) + system.read_at(self._log, most, max(most, size - most))
 
     def ending(self) -> str:
         """Say how it ended."""
         status = self.wait(1)
         if status is None:
             return f"{self._name} closed its end of the line"
-        how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
-        return f"{self._name} {how}"
+        return f"{self._name} {system.describe_exit(status)}"
 
     def _stopped(self) -> BoardError:
         return BoardError.here(f"the board stopped: {self.ending()}", *quoted(self.output()))
 
     def read(self, size: int) -> bytes:
         """Return up to `size` bytes of the line, or none after a moment's wait."""
-        assert self._child.stdout is not None
-        if not _is_ready(self._child.stdout, select.POLLIN):
-            return b""
-        if data := self._child.stdout.read(size):
-            return data
-        raise self._stopped()
+        try:
+            return self._pipes.read(size)
+        except BrokenPipeError:
+            raise self._stopped() from None
 
     def write(self, data: bytes) -> int:
         """Send what the line will take within a moment, and return how much that was."""
-        assert self._child.stdin is not None
         try:
-            return (self._child.stdin.write(data) or 0) if _is_ready(self._child.stdin, select.POLLOUT) else 0
+            return self._pipes.write(data)
         except BrokenPipeError:
             raise self._stopped() from None
 
     def close(self) -> None:
         """End it, and all that it started."""
         self._finalizer()
-
-
-def _is_ready(stream: IO[bytes], event: int) -> bool:
-    poller = select.poll()
-    poller.register(stream, event)
-    return bool(poller.poll(TICK * 1000))
 
 
 def run_tool(command: Sequence[str], folder: Path, purpose: str, seconds: float) -> str:

@@ -1,13 +1,13 @@
 """Compiles generated C with this machine's compiler, to call it from this process."""
 
 import os
-import shlex
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from tenloom.base import system
 from tenloom.base.errors import TargetError
 from tenloom.runtime import cache, llvm
 from tenloom.runtime.c.sources import Sources
@@ -27,17 +27,23 @@ def with_callers(sources: Sequence[Sources]) -> dict[str, str]:
     return {f"{each.name}.c": each.text + alias.format(each.entry, symbol_of(at)) for at, each in enumerate(sources)}
 
 
+def compiler_command(cc: str | None = None) -> list[str]:
+    """Return the words of `cc`, or else of `$CC`, or else this system's usual C compiler."""
+    text = os.fspath(cc or os.environ.get("CC", ""))
+    return [text] if os.path.isfile(text) else system.split_command(text) or [system.C_COMPILER]
+
+
 def compiler() -> list[str] | None:
     """Return the command of this machine's C compiler, if it has one."""
-    command = shlex.split(os.environ.get("CC") or "cc")
-    return command if command and shutil.which(command[0]) else None
+    command = compiler_command()
+    return command if shutil.which(command[0]) else None
 
 
 def object_code(sources: Sources, flags: Sequence[str] = ()) -> bytes:
     """Compile some sources for this machine."""
     driver = compiler()
     if driver is None:
-        what = f"running C on this machine needs a C compiler, and {os.environ.get('CC') or 'cc'} was not found"
+        what = f"running C on this machine needs a C compiler, and {compiler_command()[0]} was not found"
         raise TargetError.here(what, "Install one (apt-get install gcc), or name it in CC. Writing the C needs none.")
     command = [*driver, *_FLAGS, *flags, f"{sources.name}.c", "-o", "code.o"]
     key = repr((command, shutil.which(driver[0]), dict(sources.files)))

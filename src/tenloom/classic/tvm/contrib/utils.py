@@ -1,7 +1,6 @@
 """`tvm.contrib.utils`."""
 
 import contextlib
-import fcntl
 import os
 import shutil
 import tempfile
@@ -9,6 +8,8 @@ import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from shutil import which
+
+from tenloom.base import system
 
 __all__ = ["FileLock", "TempDirectory", "filelock", "is_source_path", "tempdir", "which"]
 
@@ -64,12 +65,13 @@ class FileLock:
     """A lock among processes, held from its creation until it is released."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._file = open(path, "ab")  # noqa: SIM115  (It stays open while the lock is held.)
-        fcntl.flock(self._file, fcntl.LOCK_EX)
+        held = contextlib.ExitStack()
+        held.enter_context(system.lock(held.enter_context(open(path, "ab"))))  # noqa: SIM115
+        self._held = held
 
     def release(self) -> None:
         """Let the next process have it."""
-        self._file.close()
+        self._held.close()
 
 
 def is_source_path(path: str) -> bool:

@@ -1,4 +1,4 @@
-; All that the native runtime asks of the operating system, here for POSIX. The other files call only these functions.
+; What the native runtime asks of Linux and macOS alike. The other files reach the system only through this folder.
 ; Where C has a `size_t`, a `long` or a key, this has a `ptr`, which is as wide on 32-bit and 64-bit machines alike.
 
 %monitor = type { [128 x i8], [128 x i8] }  ; a mutex, and a condition that threads wait for under it
@@ -16,12 +16,10 @@ declare i32 @pthread_key_create(ptr, ptr)
 declare ptr @pthread_getspecific(ptr)
 declare i32 @pthread_setspecific(ptr, ptr)
 declare i32 @sched_yield()
-declare extern_weak i32 @sched_setaffinity(i32, ptr, ptr)
 declare i32 @usleep(i32)
 declare i32 @clock_gettime(i32, ptr)
 declare ptr @sysconf(i32)
 declare i32 @posix_memalign(ptr, ptr, ptr)
-declare i32 @madvise(ptr, ptr, i32)
 declare void @free(ptr)
 
 ; The system may refuse, and then the function is never called.
@@ -41,21 +39,6 @@ done:
 define internal ptr @this_thread() {
   %self = call ptr @pthread_self()
   ret ptr %self
-}
-
-; Lets this thread run on the CPUs of a bit mask, if there is one and the system has such masks.
-define internal void @set_affinity(ptr %mask, i64 %bytes) {
-  %function = freeze ptr @sched_setaffinity
-  %possible = icmp ne ptr %function, null
-  %given = icmp ne ptr %mask, null
-  %both = and i1 %possible, %given
-  br i1 %both, label %set, label %done
-set:
-  %size = inttoptr i64 %bytes to ptr
-  call i32 %function(i32 0, ptr %size, ptr %mask)
-  br label %done
-done:
-  ret void
 }
 
 define internal void @yield() {
@@ -117,7 +100,7 @@ define internal void @set_local(ptr %key.slot, ptr %value) {
 
 define i64 @tenloom_nanoseconds() {
   %time = alloca [2 x ptr]
-  call i32 @clock_gettime(i32 $MONOTONIC_CLOCK, ptr %time)
+  call i32 @clock_gettime(i32 $CLOCK, ptr %time)
   %parts = load [2 x ptr], ptr %time
   %seconds.long = extractvalue [2 x ptr] %parts, 0
   %seconds = ptrtoint ptr %seconds.long to i64
@@ -129,9 +112,9 @@ define i64 @tenloom_nanoseconds() {
 }
 
 define internal i64 @physical_bytes() {
-  %pages.long = call ptr @sysconf(i32 $PHYSICAL_PAGES)
+  %pages.long = call ptr @sysconf(i32 $_SC_PHYS_PAGES)
   %pages = ptrtoint ptr %pages.long to i64
-  %page.long = call ptr @sysconf(i32 $PAGE_SIZE)
+  %page.long = call ptr @sysconf(i32 $_SC_PAGESIZE)
   %page = ptrtoint ptr %page.long to i64
   %bytes = mul i64 %pages, %page
   ret i64 %bytes
@@ -151,18 +134,6 @@ define internal ptr @allocate(i64 %bytes, i64 %alignment) {
   %memory = load ptr, ptr %slot
   %result = select i1 %fine, ptr %memory, ptr null
   ret ptr %result
-}
-
-define internal ptr @allocate_huge_pages(i64 %bytes) {
-  %memory = call ptr @allocate(i64 %bytes, i64 $HUGE_PAGE)
-  %missing = icmp eq ptr %memory, null
-  br i1 %missing, label %done, label %advise
-advise:
-  %size = inttoptr i64 %bytes to ptr
-  call i32 @madvise(ptr %memory, ptr %size, i32 $HUGE_PAGE_ADVICE)
-  br label %done
-done:
-  ret ptr %memory
 }
 
 define internal void @deallocate(ptr %memory) {

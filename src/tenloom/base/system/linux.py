@@ -1,4 +1,4 @@
-"""What the operating system says of this process's CPUs. `runtime/system.c` asks the same for an exported library."""
+"""CPUs and memory on Linux. `runtime/systems/linux.c` asks the same for an exported library."""
 
 import contextlib
 import ctypes
@@ -7,7 +7,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from tenloom.base.system.posix import libc
+
 _ROOT = Path("/")
+_AUXILIARY_WORDS = {"AT_HWCAP": 16, "AT_HWCAP2": 26}
 _CPUS = "sys/devices/system/cpu"
 # With any of these, an OpenMP runtime, such as PyTorch's, may pin the main thread to one core.
 _OPENMP_BINDINGS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
@@ -17,11 +20,11 @@ def _text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8", errors="surrogateescape").strip()
     except OSError:
-        return ""  # Other systems, and some kernels and containers, leave these files out.
+        return ""  # Some kernels and containers leave these files out.
 
 
 def _affinity(thread: int) -> frozenset[int]:
-    return frozenset(os.sched_getaffinity(thread) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+    return frozenset(os.sched_getaffinity(thread))
 
 
 def _openmp_binds() -> bool:
@@ -58,7 +61,7 @@ def worker_cpus() -> frozenset[int] | None:
 
 def unpin(process: int = 0) -> None:
     """Give a new process, or else this new thread, the CPUs that workers should have."""
-    if hasattr(os, "sched_setaffinity") and (cpus := worker_cpus()):
+    if cpus := worker_cpus():
         with contextlib.suppress(OSError):  # It may have ended already.
             os.sched_setaffinity(process, cpus)
 
@@ -100,8 +103,21 @@ def data_cache_bytes(level: int) -> int | None:
     return None
 
 
+def has_capability(word: str, mask: int, sysctl: str) -> bool:
+    """Tell whether the CPU has a feature, given as a `Capability` of `target/capabilities.py`."""
+    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", libc))
+    return bool(getauxval(_AUXILIARY_WORDS[word]) & mask == mask)
+
+
 def memory_bytes() -> tuple[int | None, int | None]:
     """Return the bytes of memory that programs can still take, and that the machine has, if they are known."""
     fields = dict(line.split()[:2] for line in _text(_ROOT / "proc/meminfo").splitlines())
     available, total = (int(fields[name]) * 1024 if name in fields else None for name in ("MemAvailable:", "MemTotal:"))
     return available, total
+
+
+def private_file_mappings() -> list[range]:
+    """Return the addresses at which files are known to be mapped copy-on-write."""
+    lines = (line.split() for line in _text(_ROOT / "proc/self/maps").split("\n") if line)
+    spans = (span.split("-") for span, mode, _, _, inode, *_ in lines if mode.endswith("p") and inode != "0")
+    return [range(int(start, 16), int(end, 16)) for start, end in spans]

@@ -1,4 +1,4 @@
-"""Shares independent tasks between this process and forked copies of it.
+"""Shares independent tasks between this process and forked copies of it, on Linux.
 
 A copy inherits the tasks, so nothing of the user's is pickled or imported again. Copies only save time: a task that
 fails, or whose process dies or hangs, has no result, and is left for the caller to run as if there were none.

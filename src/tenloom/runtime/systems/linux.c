@@ -1,9 +1,11 @@
-/* What Linux says of this process's CPUs. `base/system.py` asks the same for Python. */
+/* What Linux adds to `posix.c`. `base/system/linux.py` asks the same for Python. */
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 __attribute__((weak)) int omp_get_num_places(void), omp_get_place_num_procs(int place);
@@ -79,3 +81,24 @@ static long cores_among(const cpu_set_t *cpus, const char *root) {
     if (groups) fclose(groups);
     return count;
 }
+
+#define HAS_CAPABILITY(word, mask, sysctl) ((getauxval(word) & (mask)) == (mask))
+
+static long usable_cores(void) {
+    cpu_set_t cpus;
+    usable_cpus(&cpus);
+    return cores_among(&cpus, "");
+}
+
+/* Returns the mask of CPUs to give a new thread, and its size. It is NULL if the thread can keep those it inherits. */
+static const void *worker_cpus(int64_t *bytes) {
+    static cpu_set_t cpus;
+    *bytes = sizeof cpus;
+    return usable_cpus(&cpus) ? &cpus : NULL;
+}
+
+/* Tells whether there were any. */
+static int random_bits(int64_t *bits) { return getrandom(bits, sizeof *bits, 0) >= 0; }
+
+/* The pool's threads run the library's code until the process ends. Here a flag of the linker keeps it loaded. */
+static void stay_loaded(void) {}
