@@ -6,7 +6,7 @@ from support.programs import matmul, plain, small_integers, vector_add
 from support.values import FLOATS
 
 import tenloom
-from tenloom import ArgumentError, BoundsError, MismatchError, nd, te, tir
+from tenloom import ArgumentError, BoundsError, MismatchError, nd, te, tir, topi
 
 
 class Tampered:
@@ -50,6 +50,14 @@ def test_integers_are_compared_exactly():
     kernel, large = plain(vector_add(5, "int64")), np.full(5, 2**60)
     with pytest.raises(MismatchError, match=r"C\[3\] is wrong"):
         tenloom.check(Tampered(kernel, lambda a, b, c, before: np.put(c, 3, 2**61 + 1)), large, large)
+
+
+def test_an_argmax_of_rounded_values_is_compared():
+    x = te.placeholder((9, 13))
+    kernel = plain([x, topi.argmax(x * 0.3, axis=1)])
+    assert tenloom.check(kernel).compared == 9
+    with pytest.raises(MismatchError, match=r"\[4\] is wrong"):
+        tenloom.check(Tampered(kernel, lambda x, found, before: np.put(found, 4, (found[4] + 1) % 13)))
 
 
 def softmax(x):

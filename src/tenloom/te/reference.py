@@ -171,6 +171,9 @@ class _Points:
         if expr.op in ("index", "checked"):
             value, slack = self.evaluate(args[0])
             return Estimate(value.astype(np.int64), slack)
+        if expr.op in ("eq", "ne") and args[0] is args[1]:  # A test for NaN, whose two sides round alike.
+            value, slack = self.evaluate(args[0])
+            return Estimate(np.isnan(value) == (expr.op == "ne"), np.where(np.isinf(slack), np.inf, 0))
         if expr.op not in semantics.OPERATORS and expr.op not in ("cast", "reinterpret"):
             raise _opaque(f"`{expr}`")
         source = "int64" if expr.is_index else operand_dtype(expr)
