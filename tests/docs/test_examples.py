@@ -10,30 +10,55 @@ from support.boards import emulated
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
+EMULATOR = re.compile(r'EmulatedBoard|"emulator"')
+# What takes long: an emulator, a download, PyTorch's import, a search or timing.
+SLOW = re.compile(rf"{EMULATOR.pattern}|\b(huggingface_hub|transformers|torch|tune|timeit)\b")
 
 
-def assert_runs(program, folder):
-    if re.search(r'EmulatedBoard|"emulator"', program.read_text()):
+def case(path, program):
+    marks = [pytest.mark.slow] if SLOW.search(program) else []
+    return pytest.param(program, id=path.relative_to(ROOT).as_posix(), marks=marks)
+
+
+def programs():
+    for path in sorted((ROOT / "examples").glob("*.py")):
+        yield case(path, path.read_text("utf-8"))
+    for page in PAGES:
+        if blocks := EXAMPLE.findall(page.read_text("utf-8")):
+            yield case(page, "\n".join(blocks))
+
+
+@pytest.mark.parametrize("program", list(programs()))
+def test_examples_run(program, tmp_path):
+    if EMULATOR.search(program):
         emulated()
-    result = subprocess.run([sys.executable, program], cwd=folder, capture_output=True, text=True, check=False)
+    (tmp_path / "example.py").write_text(program, "utf-8")
+    result = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize("program", sorted((ROOT / "examples").glob("*.py")), ids=lambda program: program.name)
-def test_programs_run(program, tmp_path):
-    assert_runs(program, tmp_path)
+def slug(heading):
+    return re.sub(r"[^\w -]", "", heading).strip().lower().replace(" ", "-")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path):
-    program = tmp_path / "examples.py"
-    program.write_text("\n".join(EXAMPLE.findall(page.read_text())))
-    assert_runs(program, tmp_path)
+def prose(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text("utf-8"), flags=re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in map(slug, re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)))
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("*.md")), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"^```.*?^```$|`[^`\n]*`", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    """MkDocs checks the links within `docs/`."""
+    links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_the_readme_links_to_every_page():
+    pages = [page.relative_to(ROOT).as_posix() for page in PAGES if page.parent.name in ("docs", "guides")]
+    assert [page for page in pages if f"]({page}" not in prose(ROOT / "README.md")] == []
