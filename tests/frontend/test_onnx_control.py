@@ -147,9 +147,9 @@ def test_a_scan_of_any_length_is_a_few_layers(backwards, tmp_path):
     assert max(layer.operations for layer in profile) >= 7 * 2 * 3 * 4 * 4
 
 
-@pytest.mark.parametrize("target", ["c", "opencl"])
-def test_loops_and_branches_where_memory_is_fixed(target):
+def test_loops_and_branches_where_memory_is_fixed():
     needs_program("cc")
+    target = "c"
     assert_agrees(scan(2, 9, 1), {"h": normal(2, 4), "x": normal(2, 9, 4)}, target=target)
     silent = parsed(COLLATZ.replace(", path", "").replace(", int64 seen", ""), **NUMBERS)
     assert_agrees(silent, *({"start": np.array(27), "most": np.array(most)} for most in (0, 20, 999)), target=target)

@@ -150,12 +150,9 @@ def test_an_absurd_size_is_refused_and_the_model_goes_on(shape, error, message):
     assert model.run({"s": ints(1, 2)})[0].tolist() == [[0, 0]]
 
 
-def test_other_machines_specialize_or_refuse_by_name():
-    reshape = parsed("g (float[4, 6] x, int64[2] s) => (y) { y = Reshape(x, s) }")
-    assert not is_one_build(assert_agrees(reshape, {"x": X, "s": ints(3, -1)}, target="opencl"))
-    for target in ("c", "opencl"):
-        with pytest.raises(TargetError, match="NonZero 'y': a shape that depends on data is not supported"):
-            tenloom.compile(parsed("g (float[4, 6] x) => (y) { y = NonZero(x) }"), target=target)
+def test_plain_c_refuses_by_name():
+    with pytest.raises(TargetError, match="NonZero 'y': a shape that depends on data is not supported"):
+        tenloom.compile(parsed("g (float[4, 6] x) => (y) { y = NonZero(x) }"), target="c")
 
 
 RANDOM = """g (float[n] x) => (u, v, w, coin, pick) { u = RandomUniformLike <low=-1.0, high=3.0> (x)

@@ -111,8 +111,6 @@ def test_bad_state_is_refused_by_name(network, model):
             model.session(state)
     with pytest.raises(ArgumentError, match="'total' is state, not an input"):
         model.run(ids(1, 1) | {"total": normal(1, 8)})
-    with pytest.raises(TargetError, match="'keys': state is not supported on a GPU"):
-        tenloom.compile(network, state=STATE, target="opencl")
 
 
 SWAP = "g (float[3] x, float[3] a, float[3] b) => (y, a2, b2) { y = Sub(a, b)  a2 = Identity(b)  b2 = Add(a, x) }"

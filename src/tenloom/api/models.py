@@ -185,7 +185,7 @@ def compile(
     """
     target = best_target(targets := targets_of(target))
     threads = checked_threads(threads, is_for_cpu=target.kind.name == "llvm")
-    options = ImportOptions(not (target.is_gpu or target.machine.is_plain_c), bool(assumptions), _checked_seed(seed))
+    options = ImportOptions(not target.machine.is_plain_c, bool(assumptions), _checked_seed(seed))
     budget = Budget.checked(max_error, samples, precision=precision, weights=weights)
     allowed = Precision.checked(precision, weights)
     request = _Request(target, records, shapes, values, state, options, allowed, budget, threads)

@@ -165,7 +165,7 @@ class Variants:
     def _require_valid(self, shapes: Mapping[str, Shape], arrays: Mapping[str, Any]) -> None:
         """Import at fixed sizes, which refuses those that the model forbids before anything is compiled for them."""
         try:
-            self._builder.imported(shapes, {name: arrays[name] for name in self._fixed_values}, True, None)
+            self._builder.imported(shapes, {name: np.asarray(arrays[name]) for name in self._fixed_values}, True, None)
         except SpecializationNeeded:
             return
 
@@ -179,8 +179,8 @@ class Variants:
                     )
                     for name, shape in recipe.shapes
                 }
-                values = {name: arrays[name] for name in sorted(self._fixed_values)}
-                key = recipe[1:], *shapes.items(), *((x.shape, np.asarray(x).tobytes()) for x in values.values())
+                values = {name: np.asarray(arrays[name]) for name in sorted(self._fixed_values)}
+                key = recipe[1:], *shapes.items(), *((x.shape, x.tobytes()) for x in values.values())
                 try:
                     if (variant := self._built.get(key)) is None:
                         graph = self._builder.imported(

@@ -10,6 +10,7 @@ from tenloom.driver.backends import Backend, Lowered
 from tenloom.driver.cpu import native_code
 from tenloom.passes.pipeline import PASSES, Pass
 from tenloom.passes.sorts import expand_sorts
+from tenloom.passes.spills import spill_thread_buffers
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.gpu import nvrtc
 from tenloom.runtime.gpu.code import GpuCode
@@ -38,7 +39,10 @@ BACKEND = Backend(
     [
         Pass("expand_sorts", 0, expand_sorts),
         Pass("plan_textures", 0, plan_textures),
-        *(step for step in PASSES if step.name not in _FOR_CPUS),
+        *(step for step in PASSES[:-1] if step.name not in _FOR_CPUS),
+        # Its indices must come before the last pass, which checks them for overflow.
+        Pass("spill_thread_buffers", 0, spill_thread_buffers, for_threads=True),
+        PASSES[-1],
     ],
     lambda functions, target: device_code(functions, target.machine),
 )

@@ -8,7 +8,7 @@ ByName = Mapping[str, Any] | None
 
 
 class ImportOptions(NamedTuple):
-    """`allocates` says that the target can take sizes from data as it runs, which only a CPU does.
+    """`allocates` says that the target can take sizes from data as it runs, which plain C cannot.
 
     `actual_shapes` are those of the inputs that a variant is for, which a source that is traced takes as its example.
     """

@@ -66,12 +66,13 @@ class _HostExecutor:
     def new_output(self, position: int, shape: tuple[int, ...]) -> Array:
         return np.empty(shape, dtypes.to_numpy(self._model.outputs[position].dtype))
 
-    def run(self, arrays: Sequence[Array], destination: Destination, linked: _Linked) -> list[Array]:
+    def run(self, arrays: Sequence[Array], destination: Destination | None, linked: _Linked) -> list[Array]:
         model, arrays = self._model, [np.require(array, requirements="A") for array in arrays]
         for spec, array in zip(model.inputs, arrays, strict=True):
             if array.shape != spec.shape:
                 raise model._refuse(f"input {spec.name!r} has the shape {list(array.shape)}")
         ports = [port for port in model.sources.ports if port.is_output]
+        destination = destination or self.new_output
         outputs = [np.require(destination(at, port.shape or ()), requirements="A") for at, port in enumerate(ports)]
         if status := linked.entry(*(array.ctypes.data for array in (*arrays, *outputs))):
             fault = model.sources.faults[status - 1]

@@ -30,6 +30,7 @@ from tenloom.relay.passes.branches import outline_branches
 from tenloom.relay.passes.pipeline import optimize
 from tenloom.relay.types import TensorType
 from tenloom.runtime import cache
+from tenloom.runtime.gpu.plan import DevicePlan
 from tenloom.runtime.program import Layer, Program, StateSpec, Tables, TensorSpec, aligned_bytes
 from tenloom.target.machine import Machine
 
@@ -110,11 +111,7 @@ class Compilation:
         policy, may_move = emit_gpu.POLICY if device else emit_llvm.POLICY, "movable_weights" in self.function.attrs
         weights = self.weights = shared or Weights(policy.alignment("uint8"), may_move=may_move)
         linked = Linked(self.host, kernels, code, [general[at][1] for at in self.kernel_of], policy, weights)
-        signatures, steps = (
-            emit_gpu.define_device_entry(unit, linked, device.kind)
-            if device
-            else (emit_llvm.define_entry(unit, linked), None)
-        )
+        signatures = emit_llvm.define_entry(unit, linked, emit_gpu.DeviceRun if device else emit_llvm.Run)
         defaults = {
             name: (linked.weights.add(array), array.shape)
             for name, array in self.function.attrs.get("defaults", {}).items()
@@ -138,10 +135,10 @@ class Compilation:
             entry,
             tuple(artifacts.values()),
             aligned_bytes(0) if shared else weights.block(),
-            None if device else self._tables(),
+            self._tables(),
             notes=self.notes | {name: each for name, each in places.items() if each},
             blueprint=Blueprint.of(self.host, kernels),
-            gpu=steps,
+            gpu=device and DevicePlan(device.kind),
             cpu=self.machine.cpu,
             spans=shared.take_spans() if shared else (),
         )

@@ -1,85 +1,98 @@
-"""Writes a host program for a GPU: the runtime takes its steps, and the CPU's code only works out their numbers."""
+"""Writes a host program for a GPU.
+
+Sizes, requirements, branches and loops are the CPU's code, exactly as for a CPU. Whatever touches a tensor becomes one
+of the requests that `runtime.gpu.requests` describes.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tenloom.codegen.llvm.builder import Unit
-from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Expr, Var, index_const
-from tenloom.ir.visit import substitute
+from tenloom.codegen.llvm.polling import poll
+from tenloom.codegen.llvm.scope import failing
 from tenloom.model import host
-from tenloom.model.emit_llvm import define_numbers, define_sizes
-from tenloom.model.host import Element, Kind, Statement, Storage, Value
+from tenloom.model.emit_llvm import Run
+from tenloom.model.host import Element, Statement, Storage
 from tenloom.model.linking import Linked, Tensor
 from tenloom.model.memory import Policy
-from tenloom.runtime.gpu import plan
-from tenloom.runtime.signature import Signature
+from tenloom.runtime.gpu.requests import SERVER, Request
+from tenloom.runtime.signature import Fault
 
 # OpenCL starts a buffer inside another only at a multiple of the device's own figure, which is at most this.
 POLICY = Policy(lambda dtype: 512, effort=20_000)
 
+# No request but a launch has more.
+_FEW_WORDS = 8
 
-class _Planner:
-    def __init__(self, linked: Linked) -> None:
-        self._linked, ports = linked, [*linked.program.inputs, *linked.program.outputs]
-        self._blocks = {port.value.storage: at for at, port in enumerate(ports)}
-        self.numbers: list[Expr] = []
-        self.counters: list[Var] = []
 
-    def _size(self, size: Expr) -> plan.Operand:
-        self.numbers.append(size)
-        return plan.Operand(None, "int64", 0, len(self.numbers) - 1)
+class DeviceRun(Run):
+    """`run`, for tensors that the CPU cannot touch."""
 
-    def _tensor(self, tensor: Tensor, further: Expr = ZERO) -> plan.Operand:
-        owner, weights = tensor.storage.owner, len(self._blocks)
-        if tensor.weight_offset is not None:
-            block, offset = weights, index_const(tensor.weight_offset) + further
-        elif owner.kind is Kind.SCRATCH:
-            block, offset = weights + 1, self._linked.memory.offset(owner) + further
-        else:
-            block, offset = self._blocks[owner], further
-        self.numbers += offset, *tensor.shape
-        return plan.Operand(block, tensor.dtype, len(tensor.shape), len(self.numbers) - 1 - len(tensor.shape))
+    def __init__(self, unit: Unit, linked: Linked) -> None:
+        self._words: dict[int, str] = {}
+        super().__init__(unit, linked)
 
-    def _bytes(self, storage: Storage, size: Expr, offset: Expr = ZERO) -> plan.Operand:
-        whole = self._linked.tensor(Value(storage, storage.type))
-        return self._tensor(whole._replace(shape=(size,), dtype="uint8"), offset)
+    def _request(self, kind: Request, *values: str) -> str:
+        """Make a request, and return its answer."""
+        builder, room = self.builder, max(_FEW_WORDS, 1 << len(values).bit_length())
+        if room not in self._words:
+            self._words[room] = builder.alloca(f"[{room} x i64]", "request")
+        words = [
+            builder.value(f"getelementptr i64, ptr {self._words[room]}, i64 {at}") for at in range(len(values) + 1)
+        ]
+        for word, value in zip(words, (kind.value, *values), strict=True):
+            builder.do(f"store i64 {value}, ptr {word}")
+        server = builder.value(f"load ptr, ptr {self.word(self.tables[False], SERVER)}")
+        builder.do(f"call void {server}(ptr {words[0]}, i64 {len(words)})")
+        status = builder.value(f"load i64, ptr {words[0]}")
+        with failing(builder, self.scope, builder.value(f"icmp ne i64 {status}, {Request.DONE.value}")):
+            pass  # The runtime knows why.
+        return builder.value(f"load i64, ptr {words[1]}")
 
-    def _condition(self, condition: Expr | Element) -> plan.Operand:
-        if isinstance(condition, Element):
-            return self._tensor(self._linked.tensor(condition.value))
-        return self._size(ops.cast("int64", condition))
+    def _place(self, storage: Storage, weight_offset: int | None = None) -> str:
+        return self.builder.value(f"ptrtoint ptr {self._address(storage, weight_offset)} to i64")
 
-    def steps(self, statements: Sequence[Statement]) -> list[plan.Step]:
-        return list(map(self._step, statements))
+    def _lap(self, slot: int, operations: str = "0", traffic: str = "0") -> None:
+        """The runtime times each launch by the device's clock."""
 
-    def _step(self, statement: Statement) -> plan.Step:
+    def _element(self, element: Element, kind: str) -> str:
+        size = int(kind.removeprefix("i")) // 8
+        address = self.builder.value(f"add i64 {self._place(element.value.storage)}, {element.position * size}")
+        answer = self._request(Request.READ, address, str(size))
+        return answer if kind == "i64" else self.builder.value(f"trunc i64 {answer} to {kind}")
+
+    def emit(self, statement: Statement) -> None:
         match statement:
-            case host.Call():
-                given = self._linked.arguments(statement)
-                return plan.Launch(
-                    statement.layer, [self._size(x) if isinstance(x, Expr) else self._tensor(x) for x in given]
-                )
-            case host.Copy(target, source, size, offset):
-                return plan.Copy(self._bytes(target, size, offset), self._bytes(source, size))
-            case host.Require(condition, parts, values):
-                return plan.Check(self._condition(condition), parts, list(map(self._size, values)))
-            case host.If(condition, if_true, if_false):
-                return plan.Branch(self._condition(condition), self.steps(if_true), self.steps(if_false))
-        assert isinstance(statement, host.While)
-        self.counters.append(statement.counter)
-        trips = None if statement.trips is None else self._size(statement.trips)
-        flag = None if statement.flag is None else self._condition(statement.flag)
-        return plan.Loop(len(self.counters) - 1, trips, flag, self.steps(statement.body))
+            case host.Overwrite(target, positions, rows, count, size, journal):
+                places = map(self._place, (target, journal, positions, rows))
+                self._request(Request.OVERWRITE, *places, self.index(count), self.index(size))
+            case host.RollBack():
+                self._request(Request.ROLL_BACK, *map(self._place, statement))
+            case host.Clear(target):
+                self._request(Request.CLEAR, self._place(target), self.index(target.type._bytes()))
+            case _:
+                super().emit(statement)
 
+    def _reserve(self, statement: host.Reserve) -> None:
+        (is_state, position), size = statement.region, self.index(statement.size)
+        done = self._request(Request.RESERVE, str(int(is_state)), str(position), size, self.index(statement.kept))
+        with failing(self.builder, self.scope, self.builder.value(f"icmp eq i64 {done}, 0")) as report:
+            what = f"the GPU has no memory for {statement.owner}, which needs "
+            report(Fault("memory", (what, " bytes")), size, 0)
 
-def define_device_entry(unit: Unit, linked: Linked, kind: str) -> tuple[tuple[Signature, Signature], plan.DevicePlan]:
-    """Add `places` and `sizes`, as `runtime.program.Program` describes them, to a module. Also return the steps."""
-    planner = _Planner(linked)
-    steps = planner.steps(linked.program.body)
-    places = define_numbers(unit, linked, "places", planner.numbers, planner.counters)
-    # The count for one call. That of a layer whose work varies with a loop's counter is taken at the first trip.
-    first = dict.fromkeys(planner.counters, ZERO)
-    sizes = define_sizes(unit, linked, [substitute(linked.operations(call), first) for call in linked.program.calls])
-    return (places, sizes), plan.DevicePlan(kind, steps, len(planner.numbers), len(planner.counters))
+    def _copy(self, copy: host.Copy) -> None:
+        to, size = (
+            self.builder.value(f"add i64 {self._place(copy.target)}, {self.index(copy.offset)}"),
+            self.index(copy.size),
+        )
+        rows, stride = self.index(copy.rows), self.index(copy.stride)
+        self._request(Request.COPY, to, self._place(copy.source), size, rows, stride, size)
+
+    def _call(self, call: host.Call) -> None:
+        poll(self.builder, self.scope)
+        words = [str(call.layer), self.index(self._linked.operations(call)), self.index(self._linked.traffic(call))]
+        for each in self._linked.arguments(call):
+            if isinstance(each, Tensor):
+                words += self._place(each.storage, each.weight_offset), *map(self.index, each.shape)
+            else:
+                words.append(self.index(each))
+        self._request(Request.LAUNCH, *words)

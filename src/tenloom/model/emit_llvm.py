@@ -127,7 +127,9 @@ class _TableFunction(_Function):
                 super().emit(statement)
 
 
-class _Run(_TableFunction):
+class Run(_TableFunction):
+    """`run`. A GPU's overrides what touches tensors."""
+
     def __init__(self, unit: Unit, linked: Linked) -> None:
         self._linked, program = linked, linked.program
         ports = [*program.inputs, *(port for port in program.outputs if port.cell is None)]
@@ -287,38 +289,23 @@ class _Run(_TableFunction):
         self._lap(call.layer + 1, self.index(self._linked.operations(call)), self.index(self._linked.traffic(call)))
 
 
-def define_numbers(
-    unit: Unit, linked: Linked, name: str, values: Sequence[Expr], counters: Sequence[Var] = ()
-) -> Signature:
-    """Add a function of a model's inputs that checks their shapes, and writes some sizes into its last argument.
-
-    If there are `counters`, the argument before that gives their values.
-    """
+def _define_sizes(unit: Unit, linked: Linked) -> Signature:
     program: HostProgram = linked.program
-    given, result = (
-        Buffer(each, (index_const(len(items)),), "int64") for each, items in (("trips", counters), (name, values))
-    )
-    function = _Function(unit, name, [*map(_buffer, program.inputs), *[given] * bool(counters), result], [result])
-    for position, counter in enumerate(counters):
-        function.bind(counter, function.builder.value(f"load i64, ptr {function.word(given, position)}"))
-    function.run([*program.checks, *linked.memory.arenas[program.arena].statements])
+    arena = linked.memory.arenas[program.arena]
+    values = [arena.size, *(size for port in program.outputs if port.cell is None for size in port.value.type.shape)]
+    result = Buffer("sizes", (index_const(len(values)),), "int64")
+    function = _Function(unit, "sizes", [*map(_buffer, program.inputs), result], [result])
+    function.run([*program.checks, *arena.statements])
     for position, value in enumerate(values):
         stored = Evaluator(function.builder, function.scope).value(value, "int64")
         function.builder.do(f"store {stored.typed}, ptr {function.word(result, position)}")
     return function.finish()
 
 
-def define_sizes(unit: Unit, linked: Linked, further: Sequence[Expr] = ()) -> Signature:
-    """Add `sizes`."""
-    program = linked.program
-    dimensions = [size for port in program.outputs if port.cell is None for size in port.value.type.shape]
-    return define_numbers(unit, linked, "sizes", [linked.memory.arenas[program.arena].size, *dimensions, *further])
-
-
-def define_entry(unit: Unit, linked: Linked) -> tuple[Signature, ...]:
+def define_entry(unit: Unit, linked: Linked, run: type[Run] = Run) -> tuple[Signature, ...]:
     """Add `run`, `sizes` and `commit`."""
     table = _block("state", "int64")
     commit = _TableFunction(unit, "commit", [table], [table])
     commit.tables = {True: table}
     commit.run(linked.program.commit)
-    return _Run(unit, linked).finish(), define_sizes(unit, linked), commit.finish()
+    return run(unit, linked).finish(), _define_sizes(unit, linked), commit.finish()

@@ -56,8 +56,6 @@ class StateWriter:
 
     def __init__(self, writer: HostWriter, states: Sequence[State]) -> None:
         self._writer, self._states = writer, states
-        if states and writer.machine.gpu:
-            writer.need_allocation(f"the input {states[0].name!r}", "state")
         self._slots = [_Slot(writer, state) for state in states] if writer.allocates else []
 
     def open(self) -> dict[Var, Value]:

@@ -39,7 +39,7 @@ def guards(*exprs: Expr) -> list[Statement]:
 
 def allocates(machine: Machine) -> bool:
     """Tell whether a model can allocate memory as it runs."""
-    return machine.gpu is None and not machine.is_plain_c
+    return not machine.is_plain_c
 
 
 def sizes_in(kinds: Iterable[TensorType]) -> frozenset[Var]:
@@ -60,7 +60,7 @@ class _Scope:
 
 
 class HostWriter:
-    """Only a CPU allocates as it runs. Any other machine has one arena, which is planned from the inputs' sizes."""
+    """Plain C cannot allocate as it runs. It has one arena, which is planned from the inputs' sizes."""
 
     def __init__(self, machine: Machine, inputs: Sequence[TensorType], requirements: Iterable[Requirement]) -> None:
         self.program, self.machine = HostProgram(), machine
@@ -79,9 +79,9 @@ class HostWriter:
         self._scope.statements += statements
 
     def need_allocation(self, origin: str, what: str) -> None:
-        """Refuse something that only a CPU can do."""
+        """Refuse something that plain C cannot do."""
         if not self.allocates:
-            where = "on a GPU" if self.machine.gpu else "in plain C, where all memory is fixed"
+            where = "in plain C, where all memory is fixed"
             raise TargetError.here(f"{origin}: {what} is not supported {where}", "Compile the model for a CPU.")
 
     def need_known(self, sizes: Iterable[Var]) -> None:

@@ -138,6 +138,8 @@ def register_driver(name: str, opener: Opener | None) -> None:
 
 def driver_of(dev: Device) -> Driver:
     """Return the one driver of a device with memory of its own, or raise to say why there is none."""
+    if driver := _drivers.get(dev):
+        return driver
     with _opening:
         if dev not in _drivers:
             opener = _openers.get(_NAMES[dev.device_type])

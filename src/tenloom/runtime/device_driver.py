@@ -1,8 +1,9 @@
 """What the runtime needs of a device that has memory of its own."""
 
 import abc
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ class DeviceError(TenloomError):
 
 
 class Memory:
-    """A block of a device's memory. It is freed when this is collected."""
+    """A block of a device's memory. One that a driver allocated is freed when this is collected."""
 
     def __init__(self, address: int, handle: Any = None) -> None:
         self.address = address  # Made up, where a driver hides addresses. Blocks never overlap.
@@ -59,6 +60,16 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def sync(self) -> None:
         """Wait for all earlier work."""
+
+    @contextlib.contextmanager
+    def on_stream(self, stream: int | None) -> Iterator[None]:
+        """Hold the lock, and queue this thread's work on another library's stream. The order of all work is kept."""
+        with self.lock:
+            yield
+
+    def own_stream(self) -> int | None:
+        """Return the stream that an exporter must make wait for its work, as DLPack numbers it."""
+        return None
 
     def order_before(self, stream: int | None) -> None:
         """Make another library's stream wait for all earlier work, as DLPack asks of an exporter."""

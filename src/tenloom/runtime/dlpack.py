@@ -1,7 +1,11 @@
 """Shares arrays with other libraries through DLPack, without copying."""
 
+import contextlib
 import ctypes
+import functools
 import math
+import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +16,20 @@ from tenloom.base.errors import ArgumentError
 _CPU, _CUDA, _BFLOAT, _UINT, _READ_ONLY = 1, 2, 4, 1, 1
 # Where the tensor lies in each of DLPack's two structures. In the newer, flags come just before it.
 _TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+_DELETER_OFFSETS = {b"dltensor": 56, b"dltensor_versioned": 16}
+# A capsule keeps a pointer to its name, so these must live as long as the process.
+_USED_NAMES = {name: b"used_" + name for name in _TENSOR_OFFSETS}
+# As a stream: the consumer orders the work itself.
+NO_WAITING = -1
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_rename_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_SetName", ctypes.pythonapi)
+)
+_DELETER = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
 
 class _Tensor(ctypes.Structure):
@@ -108,12 +121,49 @@ def is_on_gpu(source: Any) -> bool:
     return hasattr(source, "__dlpack_device__") and bool(source.__dlpack_device__()[0] == _CUDA)
 
 
-def capsule_of(source: Any, stream: int) -> Any:
+def _torch_of(source: Any) -> Any:
+    """Return PyTorch, if an array is one of its tensors."""
+    torch = sys.modules.get("torch")
+    return torch if torch is not None and isinstance(source, torch.Tensor) else None
+
+
+def _on_its_device(source: Any) -> contextlib.AbstractContextManager[Any]:
+    """PyTorch and CuPy give the stream, and the capsule, of their current device only."""
+    if torch := _torch_of(source):
+        entered: contextlib.AbstractContextManager[Any] = torch.cuda.device(source.device)
+        return entered
+    place = getattr(source, "device", None)
+    return place if isinstance(place, contextlib.AbstractContextManager) else contextlib.nullcontext()
+
+
+def current_stream(source: Any) -> int | None:
+    """Return the stream on which an array's library is queueing work now, if it says."""
+    with _on_its_device(source):
+        if torch := _torch_of(source):
+            return int(torch.cuda.current_stream().cuda_stream)
+        stream: int | None = getattr(source, "__cuda_array_interface__", {}).get("stream")
+        return stream
+
+
+def capsule_of(source: Any, stream: int | None) -> Any:
     """Return an array's capsule. Its library makes a stream wait for the work that is pending on the array."""
     try:
-        return source.__dlpack__(stream=stream, max_version=(1, 0))
-    except TypeError:  # DLPack's way to find that a library is older.
-        return source.__dlpack__(stream=stream)
+        with _on_its_device(source):
+            try:
+                return source.__dlpack__(stream=stream, max_version=(1, 0))
+            except TypeError:  # DLPack's way to find that a library is older.
+                return source.__dlpack__(stream=stream)
+    except BufferError as error:
+        raise ArgumentError.here(f"a {type(source).__name__} on a GPU cannot be shared: {error}") from error
+
+
+def consume(capsule: Any) -> Callable[[], None]:
+    """Take over a capsule's tensor, so that no one else can. Return what gives it back, to be called once."""
+    name = _capsule_name(capsule)
+    managed = _capsule_pointer(capsule, name)
+    deleter = ctypes.c_void_p.from_address(managed + _DELETER_OFFSETS[name]).value
+    _rename_capsule(capsule, _USED_NAMES[name])
+    return functools.partial(_DELETER(deleter), managed) if deleter else lambda: None
 
 
 def _dense_strides(shape: tuple[int, ...]) -> list[int]:
@@ -121,7 +171,7 @@ def _dense_strides(shape: tuple[int, ...]) -> list[int]:
 
 
 def describe(capsule: Any) -> Described:
-    """Read a capsule. Its memory lasts as long as it does."""
+    """Read a capsule that has not been consumed."""
     tensor = _tensor_in(capsule)
     shape = tuple(tensor.shape[axis] for axis in range(tensor.rank))
     dtype = next((name for name in dtypes.BITS if dtypes.dlpack_code(name) == tensor.dtype), None)

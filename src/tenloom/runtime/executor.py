@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +13,9 @@ import numpy as np
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, InternalError, ShapeError, TargetError, explain, user_line
 from tenloom.runtime import callback, foreign, llvm, native
-from tenloom.runtime.device import device
 from tenloom.runtime.function import ERRORS
-from tenloom.runtime.gpu.model import DeviceModel, Launches, ResolvedSizes
 from tenloom.runtime.module import obstacle
+from tenloom.runtime.nd import DeviceArray
 from tenloom.runtime.program import TIMES, Program, aligned_bytes
 from tenloom.runtime.tables import Scratch, State
 
@@ -25,7 +23,7 @@ Array = np.ndarray[Any, Any]
 # Gives the array for an output, from its position and its shape.
 Destination = Callable[[int, tuple[int, ...]], Array]
 
-_RUN, _SIZES, _COMMIT = range(3)
+RUN, SIZES, COMMIT = range(3)
 _NO_STATE = np.zeros(0, np.int64)
 
 
@@ -38,7 +36,7 @@ class Sizes(NamedTuple):
     operations: list[int]  # Of each layer, unless the run counts them.
 
 
-def _as_stored(array: Array) -> Array:
+def as_stored(array: Array) -> Array:
     """View an array of a narrow dtype as its bit patterns."""
     return array.view(np.uint8) if array.dtype.name in dtypes.NARROW_BITS else array
 
@@ -69,7 +67,7 @@ class Executor:
     def _launch(self, function: int, arguments: tuple[Array, ...]) -> None:
         outcome = self._launchers[function](arguments)
         if outcome is False:  # It declines the narrow dtypes.
-            outcome = self._launchers[function](tuple(map(_as_stored, arguments)))
+            outcome = self._launchers[function](tuple(map(as_stored, arguments)))
         if outcome is None:
             return
         if not isinstance(outcome, tuple):
@@ -90,17 +88,22 @@ class Executor:
         takes = f"The model takes: {', '.join(map(str, program.inputs)) or 'nothing'}."
         return kind(explain(fault.message(values), user_line(), f"It got: {given}.", takes))
 
-    def sizes(self, arrays: Sequence[Array]) -> Sizes:
+    def sizes(self, arrays: Sequence[Any]) -> Sizes:
         """Check the shapes of some inputs, and return what follows from them."""
         latest, shapes = self._latest, [array.shape for array in arrays]
         if latest is None or latest.inputs != shapes:
             result = np.empty(self.program.size_count, np.int64)
-            self._launch(_SIZES, (*arrays, result))
+            self._launch(SIZES, (*arrays, result))
             values = iter(result.tolist())
             arena, specs = next(values), zip(self.program.outputs, self._held, strict=True)
             outputs = [tuple(itertools.islice(values, len(spec.shape))) if at is None else None for spec, at in specs]
             latest = self._latest = Sizes(shapes, arena, outputs, list(values))
         return latest
+
+    def new_state(self) -> State:
+        """Return the state of a new session."""
+        assert self.program.tables is not None
+        return State(self.program.tables)
 
     def new_output(self, position: int, shape: tuple[int, ...]) -> Array:
         """Return an array for an output."""
@@ -119,16 +122,20 @@ class Executor:
         return scratch.words, _NO_STATE if state is None else state.words
 
     def run(
-        self, arrays: Sequence[Array], destination: Destination, state: State | None = None, times: Array | None = None
+        self,
+        arrays: Sequence[Array],
+        destination: Destination | None,
+        state: State | None = None,
+        times: Array | None = None,
     ) -> list[Array]:
         """Return the outputs. The state advances only if the run succeeds, and is not being timed."""
-        program, sizes = self.program, self.sizes(arrays)
+        program, sizes, destination = self.program, self.sizes(arrays), destination or self.new_output
         outputs = [destination(at, shape) for at, shape in enumerate(sizes.outputs) if shape is not None]
         scratch = self._scratch(sizes.arena)
         try:
             if program.tables:
                 scratch.words[TIMES] = 0 if times is None else times.ctypes.data
-            self._launch(_RUN, (*arrays, *outputs, program.constants, scratch.arena, *self._tail(scratch, state)))
+            self._launch(RUN, (*arrays, *outputs, program.constants, scratch.arena, *self._tail(scratch, state)))
             for at, position in enumerate(self._held) if len(outputs) < len(self._held) else ():
                 if position is not None:
                     result = scratch.output(position, program.outputs[at])
@@ -137,13 +144,13 @@ class Executor:
         finally:
             self.spare.append(scratch)
         if state is not None and times is None:
-            self._launch(_COMMIT, (state.words,))
+            self._launch(COMMIT, (state.words,))
         return outputs
 
     def timed(self, arrays: Sequence[Array], state: State | None) -> Array:
         """Run once. Return a row for each layer, with its seconds, its operations and maybe its bytes."""
         times = np.zeros((1 + len(self.program.layers), 3), np.int64)
-        self.run(arrays, self.new_output, state, times)
+        self.run(arrays, None, state, times)
         rows: Array = times[1:] * (1e-9, 1, 1)
         return rows
 
@@ -161,69 +168,26 @@ class FlatExecutor(Executor):
         # The first span is empty, and measures what a call costs by itself.
         for span in itertools.pairwise(np.array(number, np.int64) for number in (0, *range(len(sizes.operations) + 1))):
             start = time.perf_counter()
-            self._launch(_RUN, (*arrays, *outputs, self.program.constants, scratch.arena, *span))
+            self._launch(RUN, (*arrays, *outputs, self.program.constants, scratch.arena, *span))
             seconds.append(time.perf_counter() - start)
         self.spare.append(scratch)
         return np.column_stack([np.maximum(np.array(seconds[1:]) - seconds[0], 0), sizes.operations])
 
 
-class GpuExecutor(Executor):
-    """Runs a program on a GPU."""
-
-    @functools.cached_property
-    def _on_device(self) -> DeviceModel:
-        assert self.program.gpu is not None
-        return DeviceModel(self.program, device(self.program.gpu.kind))
-
-    @contextlib.contextmanager
-    def launches(self, arrays: Sequence[Array]) -> Iterator[Launches]:
-        """Hold the GPU's memory for the model, with some inputs in it."""
-        # Only their shapes are read later.
-        blanks = [np.empty(array.shape, array.dtype) for array in arrays]
-
-        def numbers(counters: tuple[int, ...]) -> list[int]:
-            assert self.program.gpu is not None
-            result = np.empty(self.program.gpu.numbers, np.int64)
-            self._launch(_RUN, (*blanks, *[np.array(counters, np.int64)] * bool(counters), result))
-            found: list[int] = result.tolist()
-            return found
-
-        def layout() -> ResolvedSizes:
-            sizes = self.sizes(arrays)
-            return ResolvedSizes([*sizes.inputs, *(shape or () for shape in sizes.outputs)], sizes.arena, numbers)
-
-        with self._on_device.lock:
-            yield self._on_device.launches(list(map(_as_stored, arrays)), layout)
-
-    def run(
-        self, arrays: Sequence[Array], destination: Destination, state: State | None = None, times: Array | None = None
-    ) -> list[Array]:
-        with self.launches(arrays) as launches:
-            outputs = [destination(at, each.shape) for at, each in enumerate(launches.outputs)]
-            launches.run()
-            for output, result in zip(outputs, launches.outputs, strict=True):
-                _as_stored(output)[...] = result.numpy()
-        return outputs
-
-    def timed(self, arrays: Sequence[Array], state: State | None) -> Array:
-        with self.launches(arrays) as launches:
-            rows = launches.profile()
-        rows[:, 1] *= self.sizes(arrays).operations
-        return rows
-
-
-def executor_of(program: Program) -> Executor:
-    """Return what runs a program."""
-    return (GpuExecutor if program.gpu else Executor if program.tables else FlatExecutor)(program)
+def _span(array: Array | DeviceArray) -> tuple[int, int]:
+    """Return where an array starts, and its bytes. A device's addresses are kept apart from the CPU's."""
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data, array.nbytes
+    return array._place.address + (1 << 64), array._size
 
 
 def refuse_overlaps(inputs: Sequence[tuple[str, Array]], outputs: Sequence[tuple[str, Array]]) -> None:
     """Refuse a dense output that shares memory with any other of some dense arrays."""
     spans = sorted(
-        (array.ctypes.data, array.nbytes, is_output, name)
+        (*_span(array), is_output, name)
         for is_output, side in enumerate((inputs, outputs))
         for name, array in side
-        if array.size
+        if 0 not in array.shape
     )
     reach = [(0, ""), (0, "")]  # The furthest end so far, of the inputs and of the outputs.
     for start, size, is_output, name in spans:

@@ -15,13 +15,13 @@ import numpy as np
 from tenloom.base import dtypes, progress
 from tenloom.base.errors import ArgumentError, ShapeError, TargetError
 from tenloom.base.precision import Precision
-from tenloom.runtime import native, nd
+from tenloom.runtime import native
 from tenloom.runtime.error_report import ErrorReport
-from tenloom.runtime.executor import executor_of, refuse_overlaps
+from tenloom.runtime.executor import Executor, FlatExecutor, refuse_overlaps
 from tenloom.runtime.fleet import Fleet, loaded
 from tenloom.runtime.function import checked_view
+from tenloom.runtime.gpu.executor import checked_array, gpu_executor_of
 from tenloom.runtime.program import Layer, Program, StateSpec, TensorSpec, save_builds
-from tenloom.runtime.tables import State
 from tenloom.target.machine import MAX_THREADS
 
 Array = np.ndarray[Any, Any]
@@ -80,6 +80,12 @@ def _limited(threads: int | None, function: Callable[..., _Result], *arguments: 
         native.thread_limit.reset(token)
 
 
+def _executor_of(program: Program) -> Executor:
+    if program.gpu is not None:
+        return gpu_executor_of(program)
+    return (Executor if program.tables else FlatExecutor)(program)
+
+
 class Model:
     """A compiled model. Any number of threads may run it at once."""
 
@@ -94,7 +100,7 @@ class Model:
     _module_results: Any = None  # How its outputs make up what that module gives.
 
     def __init__(self, program: Program, fleet: Fleet | None = None) -> None:
-        self._program, self._executor, self._fleet = program, executor_of(program), fleet
+        self._program, self._executor, self._fleet = program, _executor_of(program), fleet
         self._is_for_gpu = program.gpu is not None
         self._states = program.tables.states if program.tables else ()
         self._own_session = Session(self) if self._states else None
@@ -145,7 +151,10 @@ class Model:
         return f"<Model ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))}){kept}>"
 
     def run(self, inputs: Inputs, out: Sequence[Any] | None = None) -> list[Any]:
-        """Return the outputs for NumPy or DLPack inputs given by name. They are new NumPy arrays, or those of `out`."""
+        """Return the outputs for NumPy or DLPack inputs given by name. They are new NumPy arrays, or those of `out`.
+
+        If an input is on the model's GPU, new outputs are `NDArray`s there, and the run is only queued.
+        """
         if self._own_session is not None:
             return self._own_session.run(inputs, out)
         if self._variants is None:
@@ -277,20 +286,18 @@ class Model:
         return found
 
     def _array(self, role: str, spec: TensorSpec, value: Any) -> Array:
-        if self._is_for_gpu and hasattr(value, "__dlpack_device__"):
-            value = nd.as_numpy(value)  # It may be on a device.
-        array = checked_view(role, value, spec.dtype, len(spec.shape), self._refuse)
+        array: Array = (checked_array if self._is_for_gpu else checked_view)(
+            role, value, spec.dtype, len(spec.shape), self._refuse
+        )
         return array if array.flags.c_contiguous else array.copy()
 
     def _new_state(self) -> Any:
-        return State(self._program.tables) if self._states and self._program.tables else None
+        return self._executor.new_state() if self._states else None
 
     def _run(self, inputs: Inputs, out: Sequence[Any] | None, state: Any = None) -> list[Any]:
         arrays, executor = self._arrays(inputs), self._executor
         try:
-            return (
-                executor.run(arrays, executor.new_output, state) if out is None else self._run_into(arrays, out, state)
-            )
+            return executor.run(arrays, None, state) if out is None else self._run_into(arrays, out, state)
         except ShapeError as error:
             if self._variants is None and (hint := self._notes.get("assumptions")):
                 error.args = (f"{error}\n  {hint}",)
@@ -302,8 +309,9 @@ class Model:
             raise ArgumentError.here(
                 f"out must be a list of {len(specs)} arrays", f"They are: {', '.join(map(str, specs))}."
             )
+        view_of = checked_array if self._is_for_gpu else checked_view
         views = [
-            checked_view(f"output {spec.name!r}", given, spec.dtype, len(spec.shape), ArgumentError.here)
+            view_of(f"output {spec.name!r}", given, spec.dtype, len(spec.shape), ArgumentError.here)
             for spec, given in zip(specs, out, strict=True)
         ]
         for spec, view, given in zip(specs, views, out, strict=True):
@@ -356,7 +364,7 @@ class Session:
                     f"there is no state {name!r}",
                     f"The model keeps: {', '.join(map(str, specs.values())) or 'nothing'}.",
                 )
-            array = given[name] = model._array(f"state {name!r}", specs[name], value).copy()
+            array = given[name] = np.array(model._array(f"state {name!r}", specs[name], value))
             if any(
                 isinstance(size, int) and size != actual
                 for size, actual in zip(specs[name].shape, array.shape, strict=True)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 import weakref
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,13 +15,10 @@ from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, explain, user_line
 from tenloom.runtime import dlpack
 from tenloom.runtime.device import Device, cpu, driver_of, require
-from tenloom.runtime.device_driver import Memory, Place
+from tenloom.runtime.device_driver import DeviceError, Driver, Memory, Place
 from tenloom.target.machine import CACHE_LINE_BYTES
 
 __all__ = ["NDArray", "array", "empty", "from_dlpack"]
-
-# DLPack's name for CUDA's default stream, which is the one that Tenloom works on.
-_OUR_STREAM = 1
 
 
 class NDArray:
@@ -89,13 +87,26 @@ def _bytes(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return array.reshape(-1).view(np.uint8)
 
 
+class _Flags(NamedTuple):
+    writeable: bool
+    c_contiguous: bool = True
+
+
+def _give_back(driver: Driver, release: Callable[[], None]) -> None:
+    """The owner must not reuse its memory while our work on it is pending."""
+    with contextlib.suppress(DeviceError):  # The next real call reports that.
+        driver.sync()
+    release()
+
+
 class DeviceArray(NDArray):
     """A dense array that only its device can touch."""
 
-    __slots__ = ("_dtype", "_place", "_shape", "_writable")
+    __slots__ = ("_dtype", "_place", "_shape", "_stream", "_writable")
 
     def __init__(self, place: Place, shape: tuple[int, ...], dtype: str, device: Device, writable: bool = True) -> None:
         self._place, self._shape, self._dtype, self.device, self._writable = place, shape, dtype, device, writable
+        self._stream: int | None = None  # The only one that may use it, if it is borrowed for one call.
 
     @staticmethod
     def empty(shape: tuple[int, ...], dtype: str, device: Device) -> DeviceArray:
@@ -104,15 +115,23 @@ class DeviceArray(NDArray):
         return DeviceArray(Place(memory), shape, dtype, device)
 
     @staticmethod
-    def borrowed(source: Any) -> DeviceArray:
-        """Return an array over another library's memory on a GPU. Our work on it comes after that library's."""
-        capsule = source if dlpack.is_capsule(source) else dlpack.capsule_of(source, stream=_OUR_STREAM)
+    def borrowed(source: Any, *, for_one_call: bool = False) -> DeviceArray:
+        """Return an array over another library's memory on a GPU. Our work on it comes after that library's.
+
+        `for_one_call` promises to use it only on its `_stream`, if it has one. Then nothing needs to wait.
+        """
+        capsule, stream = source, None
+        if not dlpack.is_capsule(source):
+            driver = driver_of(Device(*map(int, source.__dlpack_device__())))
+            stream = dlpack.current_stream(source) if for_one_call else None
+            capsule = dlpack.capsule_of(source, driver.own_stream() if stream is None else dlpack.NO_WAITING)
         found = dlpack.describe(capsule)
-        device = Device(*found.device)
-        memory = Memory(found.address, capsule)
-        # The owner must not reuse the memory while our work on it is pending.
-        weakref.finalize(memory, lambda driver, held: driver.sync(), driver_of(device), capsule).atexit = False
-        return DeviceArray(Place(memory), found.shape, found.dtype, device, found.writable)
+        device, memory = Device(*found.device), Memory(found.address)
+        driver, release = driver_of(device), dlpack.consume(capsule)
+        weakref.finalize(memory, (lambda: _give_back(driver, release)) if stream is None else release).atexit = False
+        array = DeviceArray(Place(memory), found.shape, found.dtype, device, found.writable)
+        array._stream = stream
+        return array
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -126,6 +145,11 @@ class DeviceArray(NDArray):
     def _size(self) -> int:
         return math.prod(self._shape) * dtypes.size_of(self._dtype)
 
+    @property
+    def flags(self) -> _Flags:
+        """As NumPy's."""
+        return _Flags(self._writable)
+
     def view_at(self, offset: int, shape: tuple[int, ...], dtype: str) -> DeviceArray:
         """Return an array over some of this one's bytes."""
         view = DeviceArray(self._place._replace(offset=self._place.offset + offset), shape, dtype, self.device)
@@ -137,7 +161,8 @@ class DeviceArray(NDArray):
     def numpy(self) -> np.ndarray[Any, Any]:
         result = np.empty(self._shape, dtypes.to_numpy(self._dtype))
         if result.size:
-            driver_of(self.device).read(self._place, _bytes(result))
+            with (driver := driver_of(self.device)).on_stream(self._stream):
+                driver.read(self._place, _bytes(result))
         return result
 
     def copyfrom(self, source_array: Any) -> NDArray:
@@ -151,7 +176,8 @@ class DeviceArray(NDArray):
         source = as_numpy(source)
         self._expect_shape(source.shape)
         if size:
-            driver.write(self._place, _bytes(np.ascontiguousarray(source, dtypes.to_numpy(self._dtype))))
+            with driver.on_stream(self._stream):
+                driver.write(self._place, _bytes(np.ascontiguousarray(source, dtypes.to_numpy(self._dtype))))
         return self
 
     def _kind(self) -> tuple[Device, tuple[int, ...], str]:

@@ -18,7 +18,7 @@ Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
 
 
-class _Arguments:
+class Arguments:
     """Three words for each argument of an entry function, of which the first is left for its address."""
 
     def __init__(self, kinds: Sequence[tuple[str, Shape]]) -> None:
@@ -41,7 +41,7 @@ class _Memory:
 
     def __init__(self, scratch: Scratch, arrays: Sequence[Array]) -> None:
         self.scratch, self.size = scratch, scratch.arena.size
-        self._arguments = _Arguments([(each.dtype.name, each.shape) for each in arrays])
+        self._arguments = Arguments([(each.dtype.name, each.shape) for each in arrays])
         self.described = self._arguments.at(each.ctypes.data for each in arrays)
 
 
@@ -76,7 +76,7 @@ class PreparedCall:
         self._executor, self._sizes = executor, executor.sizes(blanks)
         self.output_shapes = self._sizes.outputs  # None where the run decides.
         specs = zip((*program.inputs, *program.outputs), (*shapes, *self.output_shapes), strict=True)
-        self._arguments = _Arguments([(spec.dtype, shape) for spec, shape in specs if shape is not None])
+        self._arguments = Arguments([(spec.dtype, shape) for spec, shape in specs if shape is not None])
         self._held = [(at, position) for at, position in enumerate(executor._held) if position is not None]
 
     def __call__(self, addresses: Iterable[int]) -> Sequence[tuple[int, Array]]:

@@ -110,9 +110,10 @@ class Program:
     state)` takes the two `tables`, and `commit(state)` then makes its results the state. A layer's fault has the
     layer's number, counted from one, in the upper half of its status.
 
-    Without tables, `sizes` also gives each layer's arithmetic operations. On a GPU, `places(*inputs, result)` stands
-    for `run`, and gives the numbers of the steps in `gpu`. If those have loops, their counters come before the result.
-    For a CPU, the formats 1 and 2 have no tables: their `run` ends with the first layer to call and the one to stop at.
+    On a GPU, `run` touches no tensor itself: it makes the requests that `runtime.gpu.requests` describes.
+
+    The formats 1 and 2 have no tables, and their `sizes` also gives each layer's arithmetic operations. For a CPU,
+    their `run` ends with the first layer to call and the one to stop at. `runtime.gpu.plan` describes a GPU's.
     """
 
     inputs: tuple[TensorSpec, ...]
@@ -141,7 +142,7 @@ class Program:
         header: dict[str, Any] = {
             part: [each._asdict() for each in getattr(self, part)] for part in ("inputs", "outputs", "layers")
         }
-        header |= {"tables": self.tables, "gpu": self.gpu and self.gpu.to_json(), "notes": dict(self.notes)}
+        header |= {"tables": self.tables, "gpu": self.gpu, "notes": dict(self.notes)}
         return header | {"cpu": self.cpu, "spans": self.spans, "kernels": len(self.kernels)}
 
     def write(self, stream: BinaryIO, *others: Program) -> int:
@@ -218,10 +219,10 @@ def read_builds(path: Path, *, mapped: bool = False) -> list[Program]:
         raise FormatError(f"{path} is damaged: its checksum does not match. Copy it again, or save it again.")
 
     artifacts, headers = find_artifacts(code, str(path)), json.loads(text) if is_fleet else [json.loads(text)]
-    return [_decoded(header, artifacts, constants, version) for header in headers]
+    return [_decoded(header, artifacts, constants) for header in headers]
 
 
-def _decoded(header: Any, artifacts: Iterator[Artifact], constants: np.ndarray[Any, Any], version: int) -> Program:
+def _decoded(header: Any, artifacts: Iterator[Artifact], constants: np.ndarray[Any, Any]) -> Program:
     inputs, outputs = (
         tuple(TensorSpec(each["name"], each["dtype"], tuple(each["shape"])) for each in header[part])
         for part in ("inputs", "outputs")
@@ -231,7 +232,7 @@ def _decoded(header: Any, artifacts: Iterator[Artifact], constants: np.ndarray[A
         for each in header["layers"]
     )
     entry, kernels = next(artifacts), tuple(itertools.islice(artifacts, header.get("kernels")))
-    gpu = DevicePlan.from_json(header["gpu"], version) if header.get("gpu") else None
+    gpu = DevicePlan.from_json(header["gpu"]) if header.get("gpu") else None
     tables = Tables.from_json(header["tables"]) if header.get("tables") else None
     further = {name: header[name] for name in ("notes", "cpu", "spans") if name in header}
     return Program(inputs, outputs, layers, entry, kernels, constants, tables, gpu=gpu, **further)

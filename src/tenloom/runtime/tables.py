@@ -92,10 +92,13 @@ class State(_Table):
             array.reshape(-1).view(np.uint8).reshape(-1, size)[positions] = records[first, 8:]
         return array
 
+    def _fill(self, spec: StateSpec, array: Array) -> None:
+        if not native.reserve(self.words[spec.position :], array.nbytes):
+            raise MemoryError(f"there is no memory for the state {spec.tensor.name}, which needs {array.nbytes} bytes")
+        self._view(spec.position, array.shape, spec.tensor.dtype)[...] = array
+
     def write(self, spec: StateSpec, array: Array) -> None:
         """Give one state a value."""
         words = self.words[spec.position :]
-        if not native.reserve(words, array.nbytes):
-            raise MemoryError(f"there is no memory for the state {spec.tensor.name}, which needs {array.nbytes} bytes")
-        self._view(spec.position, array.shape, spec.tensor.dtype)[...] = array
+        self._fill(spec, array)
         words[_STARTED : _SHAPE + array.ndim] = 1, 0 if spec.axis is None else array.shape[spec.axis], *array.shape

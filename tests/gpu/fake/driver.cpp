@@ -63,16 +63,20 @@ CALL(cuMemAlloc, 1, (uintptr_t* address, size_t size),
      *address = (uintptr_t)memset(aligned_alloc(256, (size + 255) & -256), 0xA5, size), blocks[*address] = size)
 CALL(cuMemGetInfo, 1, (size_t* free, size_t* total), *free = 1 << 29, *total = 1 << 30)
 CALL(cuMemFree, 1, (uintptr_t address), if (!blocks.erase(address)) abort(); free((void*)address))
-CALL(cuMemcpyHtoD, 1, (uintptr_t to, uintptr_t from, size_t size), return copy(to, from, size, holds(to, size)))
-CALL(cuMemcpyDtoH, 1, (uintptr_t to, uintptr_t from, size_t size), return copy(to, from, size, holds(from, size)))
-CALL(cuMemcpyDtoDAsync, 1, (uintptr_t to, uintptr_t from, size_t size, void*),
-     return copy(to, from, size, holds(to, size) && holds(from, size)))
-CALL(cuStreamSynchronize, 1, (void*))
-CALL(cuStreamWaitEvent, 1, (uintptr_t stream, size_t* event, unsigned),
-     if (!*event) return INVALID_VALUE; calls += "(" + std::to_string(stream) + ")")
+// Work is done at once. The list of calls shows any stream but the default one.
+static void on(uintptr_t stream) { if (stream > 1) calls += "(" + std::to_string(stream) + ")"; }
+CALL(cuMemcpyHtoDAsync, 1, (uintptr_t to, uintptr_t from, size_t size, uintptr_t stream),
+     return on(stream), copy(to, from, size, holds(to, size)))
+CALL(cuMemcpyDtoHAsync, 1, (uintptr_t to, uintptr_t from, size_t size, uintptr_t stream),
+     return on(stream), copy(to, from, size, holds(from, size)))
+CALL(cuMemcpyDtoDAsync, 1, (uintptr_t to, uintptr_t from, size_t size, uintptr_t stream),
+     return on(stream), copy(to, from, size, holds(to, size) && holds(from, size)))
+CALL(cuCtxSynchronize, 1, ())
+CALL(cuStreamSynchronize, 1, (uintptr_t stream), on(stream))
+CALL(cuStreamWaitEvent, 1, (uintptr_t stream, size_t* event, unsigned), if (!*event) return INVALID_VALUE; on(stream))
 // An event's time is the length of the list of calls.
 CALL(cuEventCreate, 1, (size_t** event, unsigned), *event = new size_t(), ++live)
-CALL(cuEventRecord, 1, (size_t* event, void*), *event = calls.size())
+CALL(cuEventRecord, 1, (size_t* event, uintptr_t stream), on(stream), *event = calls.size())
 CALL(cuEventSynchronize, 1, (size_t*))
 CALL(cuEventElapsedTime, 1, (float* ms, size_t* start, size_t* end), *ms = *end - *start)
 CALL(cuEventDestroy, 1, (size_t* event), delete event, --live)
@@ -88,8 +92,8 @@ CALL(cuFuncSetAttribute, 1, (Function* function, int which, int bytes),
      if (which != 8 || bytes > 227 << 10) return INVALID_VALUE; function->allowed = bytes)
 CALL(cuLaunchKernel, 1,
      (Function* function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared,
-      void*, void** params, void**),
-     return launch({function, {gx, gy, gz, bx, by, bz}, shared, params}))
+      uintptr_t stream, void** params, void**),
+     return on(stream), launch({function, {gx, gy, gz, bx, by, bz}, shared, params}))
 // Only what is swizzled in rows of 128 bytes, from a matrix of 16-bit elements.
 CALL(cuTensorMapEncodeTiled, 1,
      (uint64_t* map, int type, unsigned rank, uint64_t first, const uint64_t* sides, const uint64_t* strides,
@@ -106,7 +110,8 @@ CALL(cuGraphAddKernelNode, 1, (size_t* node, Graph* graph, const size_t* after, 
 CALL(cuGraphInstantiateWithFlags, 1, (Graph** executable, Graph* graph, uint64_t), *executable = new Graph(*graph), ++live)
 CALL(cuGraphDestroy, 1, (Graph* graph), delete graph, --live)
 CALL(cuGraphExecDestroy, 1, (Graph* graph), delete graph, --live)
-CALL(cuGraphLaunch, 1, (Graph* graph, void*), for (auto& node : *graph) if (int status = launch(node)) return status)
+CALL(cuGraphLaunch, 1, (Graph* graph, uintptr_t stream),
+     on(stream); for (auto& node : *graph) if (int status = launch(node)) return status)
 
 extern "C" {
 int cuGetProcAddress_v2(const char* name, void** found, int, uint64_t, int* missing) {
@@ -115,6 +120,7 @@ int cuGetProcAddress_v2(const char* name, void** found, int, uint64_t, int* miss
   return *found = table.count(name) ? table[name] : nullptr, OK;
 }
 const char* fake_take_calls() { static std::string taken; return taken = calls, calls.clear(), taken.c_str(); }
+void fake_adopt(uintptr_t address, size_t size) { blocks[address] = size; }
 void fake_fail_next(const char* name) { doomed = name; }
 int fake_count_resources() { return live + blocks.size() + contexts; }
 }

@@ -66,4 +66,4 @@ driver.fake_take_calls.restype = ctypes.c_char_p
 
 def take_calls():
     """The calls since the last time, less those that enter and leave a context."""
-    return [name for name in driver.fake_take_calls().decode().split() if not name.startswith("cuCtx")]
+    return [name for name in driver.fake_take_calls().decode().split() if not name.startswith("cuCtxP")]

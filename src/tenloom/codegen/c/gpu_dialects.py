@@ -1,6 +1,5 @@
 """CUDA and OpenCL: all that the generator knows of either."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,8 +12,9 @@ from tenloom.codegen.c.helpers import ternary
 class GpuDialect(Dialect):
     """How a language spells kernels, threads and the kinds of memory."""
 
-    # What a kernel starts with, given a block's shape if it is fixed, and whether it has a multiprocessor to itself.
-    kernel: Callable[[tuple[int, ...] | None, bool], str]
+    # What a kernel starts with, given a block's shape if it is fixed, the most threads that a block may be launched
+    # with, and whether it has a multiprocessor to itself.
+    kernel: Callable[[tuple[int, ...] | None, int, bool], str]
     position: Callable[[str], str]  # The index along a thread tag.
     barrier: str
     global_memory: str
@@ -90,9 +90,8 @@ CUDA = GpuDialect(
     reserved=frozenset(
         [*CPP_WORDS.split(), "threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "half", "nvcuda", "wmma"]
     ),
-    kernel=lambda block, alone: (
-        'extern "C" __global__ void' + (f" __launch_bounds__({math.prod(block)}{', 1' * alone})" if block else "")
-    ),
+    # Without a bound, a thread could be given more registers than a large block has for each.
+    kernel=lambda _, threads, alone: f'extern "C" __global__ void __launch_bounds__({threads}{", 1" * alone})',
     position=lambda tag: tag,
     barrier="__syncthreads();",
     global_memory="",
@@ -134,7 +133,9 @@ OPENCL = GpuDialect(
     unfused="#pragma OPENCL FP_CONTRACT OFF",
     reserved=frozenset(_OPENCL_WORDS.split()),
     preambles={"float64": "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"},
-    kernel=lambda block, _: f"__kernel __attribute__((reqd_work_group_size{block})) void" if block else "__kernel void",
+    kernel=lambda block, *_: (
+        f"__kernel __attribute__((reqd_work_group_size{block})) void" if block else "__kernel void"
+    ),
     position=lambda tag: f"get_{'group' if tag.startswith('block') else 'local'}_id({'xyz'.index(tag[-1])})",
     barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
     global_memory="__global ",

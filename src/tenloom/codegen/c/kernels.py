@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -133,7 +134,11 @@ class KernelWriter(FunctionWriter):
         fixed = tuple(extent.value for extent in block if isinstance(extent, IntImm) and extent.value > 0)
         blocks = constant_value(ops.product(grid))
         alone = blocks is not None and blocks <= self._gpu.multiprocessors
-        head = f"{self._dialect.kernel(fixed if len(fixed) == 3 else None, alone)}\n{name}({', '.join(params)})"
+        most = math.prod(analyzer.interval(form_of(extent))[1] for extent in block)
+        threads = most if isinstance(most, int) and 0 < most < self._gpu.max_threads else self._gpu.max_threads
+        head = (
+            f"{self._dialect.kernel(fixed if len(fixed) == 3 else None, threads, alone)}\n{name}({', '.join(params)})"
+        )
         self.source.add_function(head, self.lines)
         alignments = [self._alignments[buffer] for buffer in buffers]
         passed = buffers, alignments, scalars, list(self._hopper.maps), self._can_fail

@@ -47,9 +47,9 @@ class _BoardExecutor:
     def new_output(self, position: int, shape: tuple[int, ...]) -> Array:
         return np.empty(shape, dtypes.to_numpy(self._model.outputs[position].dtype))
 
-    def run(self, arrays: Sequence[Array], destination: Destination, state: Any) -> list[Array]:
+    def run(self, arrays: Sequence[Array], destination: Destination | None, state: Any) -> list[Array]:
         self._model.latest_run = done = self._model._run_from(state, arrays)
-        outputs = [destination(at, result.shape) for at, result in enumerate(done.outputs)]
+        outputs = [(destination or self.new_output)(at, result.shape) for at, result in enumerate(done.outputs)]
         for output, result in zip(outputs, done.outputs, strict=True):
             output[...] = result
         return outputs

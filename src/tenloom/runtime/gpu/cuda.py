@@ -1,11 +1,12 @@
 """CUDA devices, through the driver API.
 
-Work goes to the default stream of the device's primary context. PyTorch and CuPy use that context too, and unless
-told otherwise that stream.
+Work goes to the device's primary context, which PyTorch and CuPy use too. It is queued on the default stream, or
+within `on_stream` on the caller's. An event carries the order from one stream to the next.
 """
 
 import contextlib
 import ctypes
+import functools
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,16 +14,16 @@ from typing import Any
 import numpy as np
 
 from tenloom.base.errors import TargetError, explain, user_line
+from tenloom.runtime import dlpack
 from tenloom.runtime.device_driver import DeviceError, Memory, Place
-from tenloom.runtime.gpu import nvrtc
+from tenloom.runtime.gpu import nvrtc, strided_copy
 from tenloom.runtime.gpu.code import GpuCode
-from tenloom.runtime.gpu.driver import GpuDriver, Launch, PreparedWork, Region, TensorMap, library
+from tenloom.runtime.gpu.driver import GpuDriver, Launch, PreparedWork, Region, Rows, TensorMap, library
 from tenloom.runtime.gpu.tensor_maps import ENCODER, ENCODER_VERSION, encoded
 from tenloom.target.gpu import cuda_gpu
 
-_STREAM = 0
-# In DLPack: none given, which means the default one; no waiting wanted; and the default one.
-_ORDERED_ALREADY = (None, -1, 1)
+# The driver and DLPack both know the default stream by this number.
+_DEFAULT_STREAM = 1
 _EVENT_WITHOUT_TIMING = 2
 
 
@@ -45,7 +46,7 @@ class _Launcher:
     def __call__(self) -> None:
         launch = self.launch
         shape = *launch.grid, *launch.block, launch.shared_bytes
-        self._driver.call("cuLaunchKernel", self.function, *shape, _STREAM, self.parameters, 0, about=launch.name)
+        self._driver.queue("cuLaunchKernel", self.function, *shape, after=(self.parameters, 0), about=launch.name)
 
 
 class _Graph:
@@ -53,7 +54,7 @@ class _Graph:
         self._driver, self._executable, self._launchers = driver, executable, launchers
 
     def __call__(self) -> None:
-        self._driver.call("cuGraphLaunch", self._executable, _STREAM)
+        self._driver.queue("cuGraphLaunch", self._executable)
 
 
 class Cuda(GpuDriver):
@@ -86,7 +87,8 @@ class Cuda(GpuDriver):
         )
         self.name = self._bare("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
         self.compute_version, self.gpu = f"{major}.{minor}", cuda_gpu(f"sm_{major}{minor}", shared, multiprocessors)
-        self._device, self._context = device, None
+        self._device, self._context, self._stream = device, None, _DEFAULT_STREAM
+        self._is_behind = False  # Whether `_stream` has yet to wait for `_handover`, which then follows all work.
 
     def _bare(self, name: str, *args: Any, about: str = "") -> Any:
         """Make a call that needs no context, and check its status."""
@@ -119,6 +121,43 @@ class Cuda(GpuDriver):
         with self._entered():
             return self._bare(name, *args, about=about)
 
+    @functools.cached_property
+    def _handover(self) -> Any:
+        return self.call("cuEventCreate", _EVENT_WITHOUT_TIMING)
+
+    def own_stream(self) -> int:
+        with self.lock:
+            if self._is_behind:
+                self.call("cuStreamWaitEvent", self._stream, self._handover, 0)
+                self._is_behind = False
+            return self._stream
+
+    def queue(self, name: str, *args: Any, after: Sequence[Any] = (), about: str = "") -> None:
+        """Make a call that takes a stream after `args`."""
+        with self.lock:
+            self.call(name, *args, self.own_stream(), *after, about=about)
+
+    def _switch(self, stream: int) -> None:
+        leaving, self._stream = self._stream, stream
+        if stream != leaving and not self._is_behind:
+            self.call("cuEventRecord", self._handover, leaving)
+            self._is_behind = True
+
+    @contextlib.contextmanager
+    def on_stream(self, stream: int | None) -> Iterator[None]:
+        with self.lock:
+            outer = self._stream
+            try:
+                self._switch(outer if stream is None else stream or _DEFAULT_STREAM)
+                yield
+            finally:
+                self._switch(outer)
+
+    def order_before(self, stream: int | None) -> None:
+        if stream != dlpack.NO_WAITING:
+            with self.on_stream(stream or _DEFAULT_STREAM):
+                self.own_stream()
+
     def _release_with(self, owner: object, name: str, handle: Any) -> None:
         def release() -> None:
             # A context that has failed says so to the next real call. It frees nothing, and a finalizer cannot raise.
@@ -150,23 +189,28 @@ class Cuda(GpuDriver):
         return memory
 
     def write(self, to: Place, data: np.ndarray[Any, Any]) -> None:
-        self.call("cuMemcpyHtoD", to.address, data.ctypes.data, data.nbytes)
+        with self.lock:
+            self.queue("cuMemcpyHtoDAsync", to.address, data.ctypes.data, data.nbytes)
+            self.queue("cuStreamSynchronize")
 
     def read(self, origin: Place, data: np.ndarray[Any, Any]) -> None:
-        self.call("cuMemcpyDtoH", data.ctypes.data, origin.address, data.nbytes)
+        with self.lock:
+            self.queue("cuMemcpyDtoHAsync", data.ctypes.data, origin.address, data.nbytes)
+            self.queue("cuStreamSynchronize")
 
     def copy(self, to: Place, origin: Place, size: int) -> None:
-        self.call("cuMemcpyDtoDAsync", to.address, origin.address, size, _STREAM)
+        self.queue("cuMemcpyDtoDAsync", to.address, origin.address, size)
+
+    @functools.cached_property
+    def _copies(self) -> _Program:
+        return self.load(strided_copy.CODE)
+
+    def copier(self, rows: Rows) -> PreparedWork:
+        return self.step(self._copies, strided_copy.launch_of(rows))
 
     def sync(self) -> None:
-        self.call("cuStreamSynchronize", _STREAM)
-
-    def order_before(self, stream: int | None) -> None:
-        if stream in _ORDERED_ALREADY or stream == _STREAM:
-            return
-        with self._event(_EVENT_WITHOUT_TIMING) as event:
-            self.call("cuEventRecord", event, _STREAM)
-            self.call("cuStreamWaitEvent", stream, event, 0)
+        # Finalizers call this on any thread and at any moment, so it takes no lock and changes no stream.
+        self.call("cuCtxSynchronize")
 
     def load(self, code: GpuCode) -> _Program:
         fits = code.arch.rstrip("af") == self.gpu.arch
@@ -225,8 +269,8 @@ class Cuda(GpuDriver):
 
     def seconds(self, work: PreparedWork) -> float:
         with self.lock, self._event(0) as start, self._event(0) as end:
-            self.call("cuEventRecord", start, _STREAM)
+            self.queue("cuEventRecord", start)
             work()
-            self.call("cuEventRecord", end, _STREAM)
+            self.queue("cuEventRecord", end)
             self.call("cuEventSynchronize", end)
             return float(self.call("cuEventElapsedTime", start, end)) / 1e3

@@ -40,8 +40,24 @@ class Launch(NamedTuple):
     args: Sequence[Region | TensorMap | np.generic]
 
 
+class Rows(NamedTuple):
+    """A copy of `number` rows of `size` bytes, which is not empty. Its two ends do not overlap."""
+
+    to: int
+    origin: int
+    size: int
+    number: int
+    to_stride: int
+    origin_stride: int
+
+
+def at(address: int) -> Place:
+    """Return a place in memory that someone else keeps alive."""
+    return Place(Memory(address))
+
+
 class GpuDriver(Driver):
-    """A GPU."""
+    """A GPU. It finds memory by address alone, so prepared work is valid whenever its addresses are."""
 
     gpu: Gpu
     name: str
@@ -55,6 +71,10 @@ class GpuDriver(Driver):
     @abc.abstractmethod
     def step(self, program: Any, launch: Launch) -> PreparedWork:
         """Prepare a launch. The step keeps its program and its memory alive."""
+
+    @abc.abstractmethod
+    def copier(self, rows: Rows) -> PreparedWork:
+        """Prepare a strided copy."""
 
     @abc.abstractmethod
     def seconds(self, work: PreparedWork) -> float:

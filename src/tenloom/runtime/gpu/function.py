@@ -40,6 +40,8 @@ class Loaded:
     def workspace(self, size: int) -> Place:
         """Return room for temporaries."""
         if self._workspace is None or self._workspace.size < size:
+            # Prepared work keeps the old ones, so they must not be many.
+            size = max(size, self._workspace.size * 3 // 2) if self._workspace else size
             self._workspace = None  # The old one is freed first.
             self._workspace = Region(Place(self.driver.allocate(size)), size)
         return self._workspace.place
@@ -64,22 +66,25 @@ class Batch(NamedTuple):
     """The work of one call, on arguments that have been checked."""
 
     name: str
-    loaded: Loaded
+    driver: GpuDriver
     steps: Sequence[PreparedWork]
-    can_fail: bool
+    reporter: Loaded | None = None  # Where its faults are reported, if it can have any.
 
 
 class Replay:
     """Batches on one device that run again and again, in order. On CUDA, they are one graph."""
 
     def __init__(self, batches: Sequence[Batch], *, joined: bool = True) -> None:
-        self._driver = batches[0].loaded.driver
-        self._fallible = {batch.loaded: batch.name for batch in batches if batch.can_fail}
+        self._driver = batches[0].driver
+        self._fallible: dict[Loaded, dict[str, None]] = {}  # Layers that share a kernel share its report.
+        for batch in batches:
+            if batch.reporter is not None:
+                self._fallible.setdefault(batch.reporter, {})[batch.name] = None
         steps = [step for batch in batches for step in batch.steps]
         self._work = self._driver.joined(steps) if joined else GpuDriver.joined(self._driver, steps)
 
     def _raise_faults(self) -> None:
-        for error in [loaded.take_fault(name) for loaded, name in self._fallible.items()]:
+        for error in [loaded.take_fault(" or ".join(names)) for loaded, names in self._fallible.items()]:
             if error is not None:
                 raise error
 
@@ -118,7 +123,7 @@ class GpuFunction(Function):
         batch = self.prepare(*args)
         Replay([batch], joined=False)()
         if any(hasattr(arg, "__dlpack__") and not isinstance(arg, NDArray | np.ndarray) for arg in args):
-            batch.loaded.driver.sync()  # Their library may use them next on a stream that we know nothing of.
+            batch.driver.sync()  # Their library may use them next on a stream that we know nothing of.
 
     def _timer(self, args: Sequence[Any]) -> timing.Timer:
         return Replay([self.prepare(*args)]).seconds
@@ -193,7 +198,7 @@ class GpuFunction(Function):
                 args += [loaded.report] if kernel.can_fail and loaded.report else []
                 launch = Launch(kernel.name, tuple(values[1:4]), tuple(values[4:7]), max(values[7], 0), args)
                 steps.append(driver.step(loaded.program, launch))
-        return Batch(self._signature.name, loaded, [*before, *steps, *after], can_fail)
+        return Batch(self._signature.name, driver, [*before, *steps, *after], loaded if can_fail else None)
 
     def _realign(
         self, driver: GpuDriver, regions: dict[int, Region], kernels: Iterable[Kernel]

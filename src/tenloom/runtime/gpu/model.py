@@ -1,155 +1,119 @@
-"""Running a compiled model on a GPU: over one arena in the device's memory, and on CUDA as one graph."""
+"""A model on one GPU: its weights and scratch memory there, and the server of its host program's requests."""
 
 from __future__ import annotations
 
-import collections
-import functools
-import itertools
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+import ctypes
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 
-from tenloom.base import dtypes
-from tenloom.base.errors import ArgumentError
 from tenloom.runtime.device import Device, require
-from tenloom.runtime.gpu import plan
-from tenloom.runtime.gpu.function import Batch, GpuFunction, Replay
-from tenloom.runtime.module import Module
+from tenloom.runtime.gpu import state
+from tenloom.runtime.gpu.driver import Rows, at
+from tenloom.runtime.gpu.launch_queue import REMEMBERED_SEQUENCES, LaunchQueue, LaunchSequence
+from tenloom.runtime.gpu.requests import SERVER, Request, Words
+from tenloom.runtime.gpu.state import DeviceState, Regions
 from tenloom.runtime.nd import DeviceArray
 from tenloom.runtime.program import Program
-from tenloom.runtime.signature import Fault
 
 Array = np.ndarray[Any, Any]
-Counters = tuple[int, ...]
 
-# Each set of input shapes has its own inputs, outputs and graph.
-_REMEMBERED_SHAPES = 8
-_REMEMBERED_TRIPS = 1024
+_SERVER = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64)
 
 
-class ResolvedSizes(NamedTuple):
-    """What a model's sizes come to for some shapes of its inputs."""
+class Server:
+    """Carries out the requests of one run. With `times`, it adds each layer's nanoseconds, operations and bytes."""
 
-    shapes: Sequence[tuple[int, ...]]  # Of the inputs, then the outputs.
-    arena: int
-    numbers: Callable[[Counters], Sequence[int]]
+    def __init__(self, model: DeviceModel, session: DeviceState | None, times: Array | None) -> None:
+        self._model, self._queue, self._session, self._times = model, model.queue, session, times
+        self._error: BaseException | None = None
+        self.is_static = session is None and times is None  # Whether the arguments alone decide what is launched.
 
+    def serve(self, request: Words) -> int:
+        """Return the answer to a request."""
+        queue, (kind, *words) = self._queue, request
+        self.is_static &= kind in (Request.LAUNCH, Request.COPY)
+        match kind:
+            case Request.LAUNCH if self._times is not None:
+                self._times[1 + words[0]] += round(queue.seconds(request) * 1e9), *words[1:3]
+            case Request.LAUNCH:
+                queue.add(request)
+            case Request.COPY:
+                queue.copy(Rows(*words))
+            case Request.READ:
+                queue.flush()
+                queue.driver.read(at(words[0]), data := np.empty(words[1], np.uint8))
+                return int.from_bytes(data, "little", signed=True)
+            case Request.CLEAR if words[1]:
+                queue.flush()
+                queue.driver.write(at(words[0]), np.zeros(words[1], np.uint8))
+            case Request.RESERVE:
+                return self._reserve(*words)
+            case Request.OVERWRITE:
+                state.overwrite(queue, *words)
+            case Request.ROLL_BACK:
+                state.roll_back(queue, *words)
+        return 0
 
-class Launches:
-    """A model's memory and launches, for inputs of some shapes."""
+    def _reserve(self, is_state: int, position: int, size: int, kept: int) -> bool:
+        regions = self._session.regions if is_state and self._session else self._model.regions
+        if not regions.fits(position, size):
+            self._queue.flush()  # It may use the old memory.
+            try:
+                regions.resize(self._model.device, position, size, kept)
+            except MemoryError:
+                return False
+        return True
 
-    def __init__(self, model: DeviceModel, layout: ResolvedSizes, arena: DeviceArray) -> None:
-        self._model, program = model, model.program
-        pairs = zip(layout.shapes, (*program.inputs, *program.outputs), strict=True)
-        own = [DeviceArray.empty(shape, dtypes.storage(spec.dtype), model.device) for shape, spec in pairs]
-        self.inputs, self.outputs = own[: len(program.inputs)], own[len(program.inputs) :]
-        self._blocks = [*own, model.constants, arena]
-        self._numbers = functools.lru_cache(_REMEMBERED_TRIPS)(layout.numbers)
-        self._graphs: dict[int, Replay] = {}
+    def _on_request(self, words: Any, count: int) -> None:
+        try:
+            words[1] = self.serve(tuple(words[:count]))
+            words[0] = Request.DONE
+        except BaseException as error:  # Nothing can be raised through the host program.
+            self._error = error
 
-    def _value(self, operand: plan.Operand, counters: Counters) -> Any:
-        first, *shape = self._numbers(counters)[operand.position : operand.position + 1 + operand.rank]
-        return (
-            first if operand.block is None else self._blocks[operand.block].view_at(first, tuple(shape), operand.dtype)
-        )
-
-    def _holds(self, condition: plan.Operand, counters: Counters) -> bool:
-        value = self._value(condition, counters)
-        return bool(value if condition.block is None else value.numpy().item())
-
-    def _batch(self, launch: plan.Launch, counters: Counters) -> Batch:
-        layer, operands = self._model.program.layers[launch.layer], (self._value(x, counters) for x in launch.operands)
-        return self._model.functions[layer.kernel].prepare(*operands)._replace(name=str(layer))
-
-    def _stretches(
-        self, steps: Sequence[plan.Step], counters: Counters
-    ) -> Iterator[tuple[list[plan.Launch], Counters]]:
-        """Take the steps, but yield each run of launches, which the caller must start before it asks for more."""
-        for is_launch, group in itertools.groupby(steps, lambda step: isinstance(step, plan.Launch)):
-            if is_launch:
-                yield [step for step in group if isinstance(step, plan.Launch)], counters
-                continue
-            for step in group:
-                match step:
-                    case plan.Copy(target, source):
-                        self._value(target, counters).copyfrom(self._value(source, counters))
-                    case plan.Check(condition, parts, values) if not self._holds(condition, counters):
-                        raise ArgumentError.here(
-                            Fault("argument", tuple(parts)).message([self._value(x, counters) for x in values])
-                        )
-                    case plan.Branch(condition, if_true, if_false):
-                        yield from self._stretches(if_true if self._holds(condition, counters) else if_false, counters)
-                    case plan.Loop():
-                        yield from self._trips(step, counters)
-
-    def _trips(self, loop: plan.Loop, counters: Counters) -> Iterator[tuple[list[plan.Launch], Counters]]:
-        for trip in itertools.count() if loop.trips is None else range(self._value(loop.trips, counters)):
-            if loop.flag is not None and not self._holds(loop.flag, counters):
-                break
-            yield from self._stretches(loop.body, (*counters[: loop.counter], trip, *counters[loop.counter + 1 :]))
-
-    def _everything(self) -> Iterator[tuple[list[plan.Launch], Counters]]:
-        whole = self._model.program.gpu
-        assert whole is not None
-        return self._stretches(whole.steps, (0,) * whole.counters)
-
-    def _replays(self) -> Iterator[Replay]:
-        """What runs with every counter at zero is kept, as a graph. Later trips are launched one by one."""
-        for launches, counters in self._everything():
-            if any(counters):
-                yield Replay([self._batch(each, counters) for each in launches], joined=False)
-                continue
-            if launches[0].layer not in self._graphs:
-                self._graphs[launches[0].layer] = Replay([self._batch(each, counters) for each in launches])
-            yield self._graphs[launches[0].layer]
-
-    def run(self) -> None:
-        """Compute the outputs from the inputs. Only a flag or a checked index makes the CPU wait for the device."""
-        for replay in self._replays():
-            replay()
-
-    def seconds(self, runs: int) -> float:
-        """Return the time that each stretch takes when it runs some times over, by the device's clock, in all."""
-        return sum(replay.seconds(runs) for replay in self._replays())
-
-    def profile(self) -> Array:
-        """Run the layers one by one. Return a row for each, with its seconds and how often it ran."""
-        rows = np.zeros((len(self._model.program.layers), 2))
-        for launches, counters in self._everything():
-            for each in launches:
-                rows[each.layer] += Replay([self._batch(each, counters)], joined=False).seconds(), 1
-        return rows
+    def serve_native(self, run: Callable[[], Any]) -> Any:
+        """Return the outcome of native code that makes requests, or raise what stopped one of them."""
+        callback = _SERVER(self._on_request)
+        self._model.words[SERVER] = ctypes.cast(callback, ctypes.c_void_p).value
+        outcome = run()
+        error, self._error = self._error, None
+        if error is not None:
+            raise error
+        if outcome is not None and not outcome[0]:
+            raise KeyboardInterrupt  # No other exception can come before `_on_request` is ready to catch it.
+        return outcome
 
 
 class DeviceModel:
-    """A model's kernels and constants on a device. Runs share its memory, so they hold `lock`."""
+    """Runs share this memory, so they hold the driver's lock."""
 
     def __init__(self, program: Program, device: Device) -> None:
-        self.program, self.device, self.lock = program, require(device), threading.Lock()
-        self.functions: list[GpuFunction] = []
-        for artifact in program.kernels:
-            function = Module([artifact]).entry_func
-            assert isinstance(function, GpuFunction)
-            self.functions.append(function)
+        self.device, self.queue = require(device), LaunchQueue(program, device)
         self.constants = DeviceArray.empty(program.constants.shape, "uint8", device)
         self.constants.copyfrom(program.constants)
-        self._arena = DeviceArray.empty((0,), "uint8", device)
-        self._prepared: collections.OrderedDict[Any, Launches] = collections.OrderedDict()
+        self.words = np.zeros(program.tables.scratch_words if program.tables else 0, np.int64)
+        self.regions = Regions(self.words)
+        self._buffers: dict[Hashable, DeviceArray] = {}
+        self._static_runs: dict[Hashable, LaunchSequence] = {}
 
-    def launches(self, inputs: Sequence[Array], layout: Callable[[], ResolvedSizes]) -> Launches:
-        """Return the launches for some inputs' shapes, with those inputs copied in."""
-        key = tuple(each.shape for each in inputs)
-        if key not in self._prepared:
-            sizes = layout()
-            if sizes.arena > self._arena.shape[0]:
-                self._prepared.clear()  # They would keep the old arena alive.
-                self._arena = DeviceArray.empty((sizes.arena,), "uint8", self.device)
-            self._prepared[key] = Launches(self, sizes, self._arena)
-            if len(self._prepared) > _REMEMBERED_SHAPES:
-                self._prepared.popitem(last=False)
-        self._prepared.move_to_end(key)
-        for own, given in zip(self._prepared[key].inputs, inputs, strict=True):
-            own.copyfrom(given)
-        return self._prepared[key]
+    def buffer(self, name: Hashable, size: int) -> int:
+        """Return the address of at least some bytes. It stays the same until more are asked for under that name."""
+        if name not in self._buffers or self._buffers[name].shape[0] < size:
+            self._buffers.pop(name, None)  # The old one is freed first.
+            self._buffers[name] = DeviceArray.empty((size,), "uint8", self.device)
+        return self._buffers[name]._place.address
+
+    def run(self, arguments: Hashable, server: Server, make_requests: Callable[[], None]) -> None:
+        """Queue a run. If an earlier one with these shapes and addresses needed nothing from the device, repeat it."""
+        queue = self.queue
+        if server.is_static and (known := self._static_runs.get(arguments)):
+            known()
+            return
+        queue.pending, queue.started = [], 0  # A run that failed may have left some.
+        make_requests()
+        if (sequence := queue.flush()) and queue.started == 1 and server.is_static:
+            if len(self._static_runs) >= REMEMBERED_SEQUENCES:
+                self._static_runs.clear()
+            self._static_runs[arguments] = sequence

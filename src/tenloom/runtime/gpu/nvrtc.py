@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +41,26 @@ def _fetched(program: Any, what: str) -> bytes:
     return bytes(data)
 
 
+@functools.cache
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="tenloom-")
+
+
+def _header_folder(version: tuple[int, int]) -> Path:
+    """Return where NVRTC may unpack its headers: in the compile cache, if that can be written."""
+    folder = cache.cache_folder() / "cuda-{}.{}".format(*version)
+    try:
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder if folder.exists() else folder.parent).close()
+    except OSError:
+        return Path(_temporary_folder().name, folder.name)
+    return folder
+
+
 def _header_options(version: tuple[int, int]) -> list[str]:
     """Say where `mma.h` is. An older NVRTC, such as PyTorch brings, has no headers of its own."""
     if version >= _FIRST_WITH_HEADERS:
-        return [f"--use-bundled-headers={cache.cache_folder() / 'cuda-{}.{}'.format(*version)}"]
+        return [f"--use-bundled-headers={_header_folder(version)}"]
     roots = [Path(each, "nvidia", f"cu{version[0]}") for each in sys.path]
     roots += map(Path, filter(None, [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]))
     holders = [next((root for root in roots if (root / "include" / name).exists()), None) for name in _HEADERS]
