@@ -315,6 +315,9 @@ class Function(Expr):
 
     def __call__(self, *args: Expr) -> Expr:
         """Return a copy of the body, on the given values."""
+        return self._inlined(args)
+
+    def _inlined(self, args: Sequence[Expr]) -> Expr:
         from tenloom.relay.visit import bind
 
         if len(args) != len(self.params):

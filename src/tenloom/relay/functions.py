@@ -8,12 +8,19 @@ from typing import Any
 from tenloom.base.errors import ArgumentError, ProgramError
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.expr import Constant, Expr, Function
+from tenloom.relay.macros import expanded
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import bind, free_vars, post_order
 
 
 def main_function(source: Any) -> Function:
-    """Return the graph that a module, a function or a bare value stands for."""
+    """Return the graph that a module, a function or a bare value stands for, with its macros expanded."""
+    function: Function = expanded(written_function(source))
+    return function
+
+
+def written_function(source: Any) -> Function:
+    """Return that graph as it was written."""
     if isinstance(source, IRModule) and isinstance(source.get("main"), Function):
         source = source["main"]
     if not isinstance(source, Expr):

@@ -10,6 +10,7 @@ from tenloom.ir.expr import Expr as Scalar
 from tenloom.ir.expr import SizeVar
 from tenloom.ir.expr import Var as Size
 from tenloom.relay.expr import Attributes, Call, Expr, Function, If, Tuple, TupleGetItem, Var
+from tenloom.relay.macros import MacroCall
 from tenloom.relay.operator import Operator, attribute_key
 from tenloom.relay.types import FuncType, TensorType, TupleType, Type
 from tenloom.relay.visit import post_order
@@ -125,6 +126,8 @@ def _known(node: Expr) -> Type:
 
 
 def _inferred(node: Expr) -> Type:
+    if isinstance(node, MacroCall):
+        return node._inferred()
     if isinstance(node, Call) and any(arg._type is None for arg in node.args):
         _type_weights(node)
     operands = [_known(operand) for operand in node._operands]
@@ -154,7 +157,7 @@ def _inferred(node: Expr) -> Type:
 def infer(root: Expr) -> None:
     """Give a type to every node that `root` depends on."""
     for node in post_order(root, lambda each: each._type is None):
-        if not isinstance(node, Var):
+        if node._type is None and not isinstance(node, Var):
             node._type = _inferred(node)
     _known(root)
 

@@ -14,7 +14,7 @@ from __future__ import annotations
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,10 @@ class Operator:
         bound.apply_defaults()
         values = {name: _as_value(argument) for name, argument in bound.arguments.items()}
         attrs = {name: _frozen(argument) for name, argument in bound.arguments.items() if values[name] is None}
-        return Call(self, [value for value in values.values() if value is not None], Attributes(attrs))
+        return self._call([value for value in values.values() if value is not None], Attributes(attrs))
+
+    def _call(self, args: Iterable[Expr], attrs: Attributes) -> Call:
+        return Call(self, args, attrs)
 
     def _attributes(self, given: Mapping[str, Any], arguments: int) -> Attributes:
         """Complete some attributes with the defaults of the parameters that no argument fills."""

@@ -10,6 +10,7 @@ from tenloom.ir import expr as scalar
 from tenloom.ir.expr_text import ExpressionWriter
 from tenloom.relay.control import HostOp
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var
+from tenloom.relay.macros import MacroCall
 from tenloom.relay.types import TensorType, TupleType, Type
 from tenloom.relay.visit import free_vars, post_order
 
@@ -52,7 +53,7 @@ class _Printer:
     def _keywords(self, values: Mapping[str, Any]) -> list[str]:
         return [f"{name}={self._value(value)}" for name, value in values.items()]
 
-    def _attributes(self, call: Call) -> Mapping[str, Any]:
+    def _attributes(self, call: Call | MacroCall) -> Mapping[str, Any]:
         """A default that comes before an argument is shown, or the argument would seem to stand in its place."""
         parameters, shown, is_needed = call.op._signature.parameters, set(), self._complete
         for name, parameter in reversed(list(parameters.items())):
@@ -66,7 +67,9 @@ class _Printer:
             case Constant():
                 data = base64.b64encode(node._array.tobytes()).decode()
                 return f'const({self._type(node.checked_type)}, "{data}")'
-            case Call():
+            case MacroCall(op=Function()):
+                return f"{self.function(node.op, with_attributes=True)}({', '.join(operands)})"
+            case Call() | MacroCall():
                 return f"{node.op.name}({', '.join([*operands, *self._keywords(self._attributes(node))])})"
             case Tuple():
                 return f"({', '.join(operands)}{',' * (len(operands) == 1)})"
@@ -100,9 +103,9 @@ class _Printer:
     def declarations(self, root: Expr) -> list[str]:
         return [self._typed(f"free_var {self._variable(var)}", var, ": ") for var in free_vars(root)]
 
-    def function(self, root: Function, name: str = "") -> str:
+    def function(self, root: Function, name: str = "", *, with_attributes: bool = False) -> str:
         params = [self._typed(self._variable(param), param, ": ") for param in root.params]
-        params += self._keywords(root.attrs) if self._complete else []
+        params += self._keywords(root.attrs) if self._complete or with_attributes else []
         checks = [
             f"require {self._value(each.condition)}" + f", {json.dumps(each.message)}" * self._complete
             for each in root.requirements
