@@ -136,6 +136,13 @@ class _Comparison:
     def _unpaired(self, left: Any, right: Any) -> bool:
         return self._right_of.get(id(left)) is None and self._left_of.get(id(right)) is None
 
+    def _define_counter(self, left: Var, right: Var) -> None:
+        """A loop's variable or a block's axis is exact, so its nominal width shows only in the expressions on data."""
+        if left.is_index and right.is_index:
+            self._bind(left, right)
+        else:
+            self._define(left, right)
+
     def _define(self, left: Any, right: Any, *, scoped: bool = True) -> None:
         if type(left) is not type(right) or left.dtype != right.dtype:
             kinds = [f"{each.name}: {type(each).__name__} of {each.dtype}" for each in (left, right)]
@@ -230,7 +237,7 @@ class _Comparison:
                 self._same("kinds of loop", (left.kind.value, left.thread), (right.kind.value, right.thread))
                 self._same("limits", left.limit, right.limit)
                 self._attributes(left.pragmas, right.pragmas)
-                self._define(left.var, right.var)
+                self._define_counter(left.var, right.var)
                 self._statements(left.body, right.body)
             case Let():
                 self._positions((left.value, right.value))
@@ -261,7 +268,7 @@ class _Comparison:
             self._same(f"kinds of axis {a.var.name}", *["reduce" if each.reduces else "spatial" for each in (a, b)])
         for a, b in zip(left.axes, right.axes, strict=True):
             self.values(a.domain, b.domain)
-            self._define(a.var, b.var)
+            self._define_counter(a.var, b.var)
         self._attributes(left.attrs, right.attrs)
         self._same("answers to whether there is an init", left.init is not None, right.init is not None)
         self._statements(left.init, right.init)

@@ -6,9 +6,17 @@ from dataclasses import replace
 from tenloom.arith.linear import Linear, form_of
 from tenloom.arith.spans import Span
 from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Load, Var
+from tenloom.ir.expr import ZERO, Expr, Load, Var
 from tenloom.ir.stmt import Block, BlockAxis, Buffer, Stmt, Store, sequence
-from tenloom.ir.visit import map_own_expressions, own_expressions, replace_buffers, rewrite_loads
+from tenloom.ir.visit import (
+    expressions,
+    loads,
+    map_own_expressions,
+    own_expressions,
+    replace_buffers,
+    rewrite_loads,
+    statements,
+)
 from tenloom.tir.schedule.copies import (
     CopyPoint,
     after_writer,
@@ -30,7 +38,7 @@ from tenloom.tir.schedule.dependence import (
 )
 from tenloom.tir.schedule.images import Image
 from tenloom.tir.schedule.placement import compute_at, needed_spans, reverse_compute_at
-from tenloom.tir.schedule.rewriting import from_zero
+from tenloom.tir.schedule.rewriting import from_zero, relocated, tidy
 from tenloom.tir.schedule.tree import BlockName, Refusal, Site, Tree, shared_loops
 
 
@@ -42,6 +50,55 @@ def _copy(
     cell = tuple(axis.var for axis in axes)
     block = Block(BlockName(name), axes, Store(target, cell, Load(source, cell)))
     return over_region(block, region, loops, top), block
+
+
+def _is_tile(region: Image, point: CopyPoint, cache: Buffer, users: Sequence[Site], buffer: Buffer) -> bool:
+    """Tell whether a cache can hold just one tile: that of an instance of the block around its users."""
+    outer = point.top.parent
+    if point.loops or outer is None or outer.parent is None or any((high - low).terms for low, high in region.spans):
+        return False
+    # Threads that share the cache would all write the same positions.
+    threads = [site for site in outer.tree.sites if site.encloses(outer) and getattr(site.stmt, "thread", "")]
+    if threads and cache.scope.startswith(("shared", "warp")):
+        return False
+    if not all(isinstance(user.stmt, Block) for user in users):
+        return False
+    is_direct = all(not each.by_address and not each.place.views for user in users for each in user.accesses_of(buffer))
+    is_flat = any(len(load.indices) != len(buffer.shape) for user in users for load in _uses(user.stmt, buffer))
+    return is_direct and not is_flat and all((high - low).const >= 0 for low, high in region.spans)
+
+
+def _uses(stmt: Stmt, buffer: Buffer) -> list[Load | Store]:
+    stores = [each for each in statements(stmt) if isinstance(each, Store) and each.buffer is buffer]
+    return [*stores, *(each for each in loads(*expressions(stmt)) if each.source is buffer)]
+
+
+def _cached(
+    block: Site, buffer: Buffer, scope: str, region: Image, point: CopyPoint, users: Sequence[Site], *, fills: bool
+) -> tuple[Tree, Block]:
+    """Make some units use a cache of a region, which a copy at a point either `fills` or writes back."""
+    cache, name = cache_of(buffer, scope), f"{buffer.name}_{scope}"
+    if not _is_tile(region, point, cache, users, buffer):
+        stage, made = _copy(name, *((cache, buffer) if fills else (buffer, cache)), region, point.loops, point.top)
+        edits = [(user, lambda old: _redirected(old, buffer, cache)) for user in users]
+        return with_cache(block, buffer, cache, [*edits, point.inserting(stage)]), made
+    origin = [span.low.to_expr() for span in region.spans]
+    cache = replace(cache, shape=tuple((high - low + 1).to_expr() for low, high in region.spans))
+    near = tuple(Var(f"v{n}") for n in range(len(origin)))
+    far = tuple(start + at for start, at in zip(origin, near, strict=True))
+    store = Store(cache, near, Load(buffer, far)) if fills else Store(buffer, far, Load(cache, near))
+    axes = tuple(BlockAxis(at, from_zero(size), ZERO) for at, size in zip(near, cache.shape, strict=True))
+    made, inside = Block(BlockName(name), axes, store), _box(buffer, [None] * len(far)).holding(far)
+    tile = Image(near, _box(cache, [None] * len(near)).spans, (*inside, *region.restrictions(far)))
+
+    def in_tile(indices: Sequence[Expr]) -> tuple[Expr, ...]:
+        return tuple(tidy(ops.as_index(at) - start) for at, start in zip(indices, origin, strict=True))
+
+    def redirect(old: Stmt) -> Stmt:
+        return relocated(old, buffer, cache, in_tile)
+
+    stage = over_region(made, tile, point.loops, point.top)
+    return with_cache(block, buffer, cache, [*((user, redirect) for user in users), point.inserting(stage)]), made
 
 
 def _chosen(candidates: Sequence[Site], given: Sequence[Site], buffer: Buffer) -> list[Site]:
@@ -104,13 +161,10 @@ def _read_box(buffer: Buffer, readers: Sequence[Site]) -> tuple[CopyPoint, Image
 def cache_read(block: Site, index: int, scope: str, consumers: Sequence[Site]) -> tuple[Tree, Block]:
     """Copy a buffer before it is read, and make its readers, or only some, read the copy."""
     buffer = readable(block, index)
-    cache = cache_of(buffer, scope)
     candidates = [unit for unit in block.scope.units if buffer in unit.read and buffer not in unit.written]
     readers = _chosen(candidates, consumers, buffer) if consumers else candidates
     point, region = _read_tiles(buffer, readers) or _read_box(buffer, readers)
-    stage, made = _copy(f"{buffer.name}_{scope}", cache, buffer, region, point.loops, point.top)
-    edits = [(reader, lambda old: _redirected(old, buffer, cache)) for reader in readers]
-    return with_cache(block, buffer, cache, [*edits, point.inserting(stage)]), made
+    return _cached(block, buffer, scope, region, point, readers, fills=True)
 
 
 def _redirected(unit: Stmt, old: Buffer, new: Buffer) -> Stmt:
@@ -126,7 +180,7 @@ def _redirected(unit: Stmt, old: Buffer, new: Buffer) -> Stmt:
 def cache_write(block: Site, index: int, scope: str, consumers: Sequence[Site]) -> tuple[Tree, Block]:
     """Make a block write a new buffer, and copy that to the old one afterwards."""
     buffer = writable(block, index)
-    cache, readers = cache_of(buffer, scope), block.readers(buffer)
+    readers = block.readers(buffer)
     direct = _chosen(readers, consumers, buffer)
     point = after_writer(block, buffer, [reader for reader in readers if reader not in direct])
     region, writes = _written_box(block, buffer, len(point.loops)), trusted_accesses(block, buffer)
@@ -135,9 +189,7 @@ def cache_write(block: Site, index: int, scope: str, consumers: Sequence[Site]) 
             raise Refusal(
                 f"The {reader} may read cells that {block} has not written.", "Leave it out of consumer_blocks."
             )
-    stage, made = _copy(f"{buffer.name}_{scope}", buffer, cache, region, point.loops, point.top)
-    edits = [(unit, lambda old: _redirected(old, buffer, cache)) for unit in (block, *direct)]
-    return with_cache(block, buffer, cache, [*edits, point.inserting(stage)]), made
+    return _cached(block, buffer, scope, region, point, [block, *direct], fills=False)
 
 
 def cache_inplace(block: Site, index: int, scope: str) -> tuple[Tree, list[Block]]:

@@ -1,7 +1,9 @@
 """Dividing the terms of a reduction among partial results."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from tenloom.analysis.regions import block_writes
 from tenloom.analysis.witnesses import variables_of
@@ -9,7 +11,7 @@ from tenloom.ir import ops
 from tenloom.ir.accumulation import narrow_accumulators, store_to, update_in_float32
 from tenloom.ir.equality import parts_of
 from tenloom.ir.expr import Expr, FloatImm, IntImm, Load, Var, constant_value
-from tenloom.ir.stmt import Block, BlockAxis, Buffer, For, If, Range, Stmt, Store, sequence
+from tenloom.ir.stmt import Block, BlockAxis, Buffer, For, If, LoopKind, Range, Stmt, Store, sequence
 from tenloom.ir.visit import map_children, map_own_expressions, rebuilt, substitute, substitute_in
 from tenloom.tir.schedule import dataflow
 from tenloom.tir.schedule.dependence import accumulation, require_no_new_race
@@ -58,18 +60,24 @@ def _exchanged(stmt: Stmt, offers: Mapping[Expr, Expr]) -> Stmt:
     return map_children(map_own_expressions(stmt, exchange), lambda child: _exchanged(child, offers))
 
 
-def _folding(block: Site, update: Stmt, init: Stmt, partials: Mapping[Buffer, Load]) -> tuple[Stmt, Stmt]:
-    """Return the init that a partial result needs, and the update that takes in the cells of one."""
+class _Folding(NamedTuple):
+    start: Stmt  # The init that a partial result needs.
+    total: Stmt  # The update that takes in the cells of one.
+    single: Stmt  # What a partial result of only one term is set to.
+
+
+def _folding(block: Site, update: Stmt, init: Stmt, partials: Mapping[Buffer, Load]) -> _Folding:
     stores, inits = _stores(block, update), _stores(block, init)
-    operators = {buffer: found[0] for buffer, store in stores.items() if (found := accumulation(store))}
+    operators = {buffer: found for buffer, store in stores.items() if (found := accumulation(store))}
     if len(operators) == len(stores):
-        starts, totals = [], []
-        for buffer, op in operators.items():
+        starts, totals, singles = [], [], []
+        for buffer, (op, terms) in operators.items():
             store = stores[buffer]
             starts.append(replace(store, value=_identity(op, inits[buffer].value, buffer.dtype)))
             term = ops.cast(buffer.dtype, partials[buffer])
             totals.append(replace(store, value=ops.binary(op, Load(buffer, store.indices), term)))
-        return sequence(starts), sequence(totals)
+            singles.append(replace(store, value=functools.reduce(functools.partial(ops.binary, op), terms)))
+        return _Folding(sequence(starts), sequence(totals), sequence(singles))
     # A choice, such as argmax: each cell keeps its value or takes what is offered. Meeting the init twice is harmless.
     offers = {
         offer: partials[buffer]
@@ -79,7 +87,8 @@ def _folding(block: Site, update: Stmt, init: Stmt, partials: Mapping[Buffer, Lo
     }
     if len(offers) != len(stores) or not all(offer.free for offer in offers):
         raise Refusal(f"The outputs of {block} do not each choose a value of their own.", "Reduce them apart.")
-    return init, _exchanged(without_lets(update, keeping=stores), offers)
+    singles = [replace(store, value=offer) for store, offer in zip(stores.values(), offers, strict=True)]
+    return _Folding(init, _exchanged(without_lets(update, keeping=stores), offers), sequence(singles))
 
 
 def _is_idle(loop: Site, block: Site) -> bool:
@@ -109,6 +118,16 @@ def _own_loops(block: Site, loop: Site) -> list[Site]:
     if loop not in dataflow.reduction_loops(block) and not (loop in own and _is_idle(loop, block)):
         raise Refusal(f"The {loop} is not a reduction loop of {block}.", "Choose a loop that moves a reducing axis.")
     return own
+
+
+def _may_run_first(block: Site, own: list[Site]) -> bool:
+    """Tell whether the partial results can all be computed before the loops that a block shares with others."""
+    shared, spatial = block.loops[: -len(own)], dataflow.binding_variables(block.stmt, reduces=False)
+    if any(loop.stmt.kind is not LoopKind.SERIAL or loop.stmt.var not in spatial for loop in shared):
+        return False
+    return not any(
+        block.loops[0].encloses(each) for buffer in block.read - block.written for each in block.writers(buffer)
+    )
 
 
 def _axis_over(loop: For, *, reduces: bool) -> BlockAxis:
@@ -177,7 +196,7 @@ def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
         for buffer in dict.fromkeys([*listed, *stores])
         if buffer in stores
     }
-    start, total = _folding(block, update, init, cells)
+    start, total, single = _folding(block, update, init, cells)
 
     axes, renamed = _partial_axes(block, loop, own)
     widened = {cell: cells[cell.source] for cell in narrow}
@@ -187,11 +206,14 @@ def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
     # Only outputs that are chosen together need their new values named before any is stored.
     body = without_lets(body) if len(cells) == 1 else body
     made: Stmt = Block(BlockName(f"{old.name}_rf"), (), body, old.predicate, start, attrs=old.attrs)
+    if update is old.body and not narrow and not any(axis.reduces for axis in axes):
+        made = Block(BlockName(f"{old.name}_rf"), (), single, old.predicate, attrs=old.attrs)
     for buffer, cell in cells.items():
         made = _into(made, buffer, cell)
     made = substitute_in(made, {**renamed, gather.var: axes[0].var})
     assert isinstance(made, Block)
-    copies, moved = copied([each.stmt for each in own])
+    around = list(block.loops) if _may_run_first(block, own) else own
+    copies, moved = copied([each.stmt for each in around])
     first = nest(copies, rebound(replace(made, axes=tuple(axes)), moved))
 
     reducing = dataflow.binding_variables(old, reduces=True) - {loop.stmt.var}
@@ -207,7 +229,8 @@ def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
         reads=None,
         writes=None,
     )
-    both, partials = sequence([first, nest(kept, last)]), [cell.source for cell in cells.values()]
-    tree = block.tree.edited([(own[0], lambda stmt: both), *(allocating(block.scope, each) for each in partials)])
+    partials = [cell.source for cell in cells.values()]
+    edits = [(own[0], lambda stmt: nest(kept, last)), (around[0], lambda stmt: sequence([first, stmt]))]
+    tree = block.tree.edited([*edits, *(allocating(block.scope, each) for each in partials)])
     require_no_new_race(block.scope, tree, [*cells, *partials])
     return tree, made
