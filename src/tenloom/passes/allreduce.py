@@ -13,12 +13,13 @@ from dataclasses import replace
 
 from tenloom.analysis.threads import has_shared_scope, is_within_block, private_buffers
 from tenloom.analysis.verify import reduction_variables
+from tenloom.arith.analyzer import Analyzer
 from tenloom.base import dtypes
 from tenloom.base.errors import ScheduleError, explain, user_line
 from tenloom.ir import ops
 from tenloom.ir.accumulation import as_float32_term, narrow_accumulators, store_to
 from tenloom.ir.calls import allreduce, barrier, identity_of
-from tenloom.ir.expr import ZERO, Expr, Load, Var, constant_value
+from tenloom.ir.expr import FALSE, TRUE, ZERO, Expr, Load, Var, constant_value
 from tenloom.ir.stmt import (
     Allocate,
     Block,
@@ -62,6 +63,15 @@ def _update(block: Block) -> tuple[Store, Expr] | None:
 def _cell(block: Block, store: Store) -> tuple[Expr, ...]:
     values = {axis.var: axis.value for axis in block.axes}
     return tuple(substitute(index, values) for index in store.indices)
+
+
+def _may_skip_every_step(block: Block) -> bool:
+    """Tell whether a cell may never be updated, and so may be unset. A tail's guard holds at the first step."""
+    reducing, values = reduction_variables(block), {axis.var: axis.value for axis in block.axes}
+    conditions = [part for part in ops.conjuncts(block.predicate) if part.free & reducing]
+    conditions += [substitute(block.body.condition, values)] if isinstance(block.body, If) else []
+    nonempty = Analyzer().assuming(*(axis.domain.extent > 0 for axis in block.axes if axis.reduces))
+    return not all(nonempty.holds(substitute(part, dict.fromkeys(reducing, ZERO))) for part in conditions)
 
 
 def _unlabelled(block: Block) -> Block:
@@ -156,23 +166,32 @@ class _Reducer:
         dtype = dtypes.promote(buffer.dtype, term.dtype) if term.dtype in dtypes.FLOATS else buffer.dtype
         own, total = Buffer(f"{buffer.name}.own", (), dtype, "local"), Var("total", dtype, holds_data=True)
         exists = ops.all_of(part for part in ops.conjuncts(block.predicate) if not part.free & reducing)
+        stepped, any_stepped = Buffer("stepped", (), "bool", "local"), Var("any_stepped", "bool")
+        tracks_steps = _may_skip_every_step(block)
+        exists = ops.all_of([exists, any_stepped]) if tracks_steps else exists
         leads = ops.all_of([exists, *(self._indices[tag].equal(0) for tag in tags)])
 
         def into(target: Buffer, at: tuple[Expr, ...], value: Expr) -> Stmt:
             return store_to(Load(target, at), ops.binary(op, Load(target, at), value))
 
         # The block now reduces within one thread. Later passes need its labels, which `visit` would misread.
-        gathering = replace(block, body=exchanged(block.body, store, into(own, (), term)))
+        step = sequence([into(own, (), term), *[Store(stepped, (), TRUE)] * tracks_steps])
+        gathering = replace(block, body=exchanged(block.body, store, step))
         hidden = _unlabelled(gathering)
         gathered = exchanged(self.visit(exchanged(loops, block, hidden)), hidden, gathering)
-        steps = [Store(own, (), identity_of(op, dtype)), gathered]
+        steps: list[Stmt] = []
         if buffer in self._private:
             steps.append(guarded(leads, into(own, (), Load(buffer, cell))))
             result = guarded(exists, Store(buffer, cell, ops.cast(buffer.dtype, total)))
         else:
             waits = self._waits({buffer})
             result = sequence([*waits, guarded(leads, into(buffer, cell, total)), *waits])
-        return Allocate((own,), sequence([*steps, Let(total, allreduce(op, Load(own, ()), tags), result)]))
+        start = Store(own, (), identity_of(op, dtype))
+        finish = sequence([*steps, Let(total, allreduce(op, Load(own, ()), tags), result)])
+        if not tracks_steps:
+            return Allocate((own,), sequence([start, gathered, finish]))
+        finish = Let(any_stepped, allreduce("or", Load(stepped, ()), tags), finish)
+        return Allocate((own, stepped), sequence([start, Store(stepped, (), FALSE), gathered, finish]))
 
     def _in_turns(self, block: Block) -> Stmt:
         tags = self._tags(block)
