@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -41,14 +42,20 @@ def poisoned(shape, dtype="float32"):
     return array
 
 
+def _forbid(address, size):
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, 1, ctypes.byref(ctypes.c_ulong()))  # PAGE_NOACCESS
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
+
+
 def fenced(array, *, at_start=False):
     """A copy that ends, or starts, right beside a page that cannot be touched."""
     page = mmap.PAGESIZE
     room = -(-array.nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
-    protect = ctypes.CDLL(None).mprotect
     for offset in (0, page + room):
-        assert protect(ctypes.c_void_p(memory.ctypes.data + offset), ctypes.c_size_t(page), 0) == 0
+        _forbid(ctypes.c_void_p(memory.ctypes.data + offset), ctypes.c_size_t(page))
     start = page if at_start else page + room - array.nbytes
     copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array

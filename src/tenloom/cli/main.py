@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import tenloom
+from tenloom.base import system
 from tenloom.cli.bench import EPILOG, bench
 from tenloom.cli.check import check
 from tenloom.cli.compile import compile
@@ -37,3 +38,4 @@ def main(
 
     The exit status is 0 for success, 1 for an error, 2 for a wrong command line and 3 for a wrong result.
     """
+    system.prepare_output()

@@ -17,8 +17,10 @@ from tenloom.base.files import extension, refuse_foreign_source, replacing
 from tenloom.runtime import llvm
 from tenloom.runtime.artifact import Artifact
 from tenloom.runtime.c.host import compiler_command, with_callers
-from tenloom.runtime.systems import LIBRARY_SUFFIXES, system_for
+from tenloom.runtime.systems import LIBRARY_SUFFIXES
 from tenloom.target.machine import arch_of, host, system_of
+
+_SPARE_METADATA = 1 << 30  # A number that no node of a kernel's IR has.
 
 
 def object_file(artifact: Artifact) -> bytes:
@@ -27,8 +29,8 @@ def object_file(artifact: Artifact) -> bytes:
     escaped = "\\" + stored.hex("\\")
     manifest = f'@{artifact.signatures[0].symbol}.artifact = constant [{len(stored)} x i8] c"{escaped}"'
     if system_of(artifact.triple) == "windows":
-        exports = system_for(artifact.triple).visibility(exported=[each.symbol for each in artifact.signatures])
-        manifest += "".join('\nmodule asm "{}"'.format(line.replace('"', "\\22")) for line in exports)
+        exports = ", ".join(f'!"-export:{each.symbol}"' for each in artifact.signatures)
+        manifest += f"\n!llvm.linker.options = !{{!{_SPARE_METADATA}}}\n!{_SPARE_METADATA} = !{{{exports}}}"
     return llvm.emit(f"{artifact.source}\n{manifest}\n", artifact.triple, artifact.features)
 
 

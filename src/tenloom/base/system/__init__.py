@@ -31,6 +31,7 @@ read_at = _calls.read_at
 open_for_mapping = _calls.open_for_mapping
 replace = _calls.replace
 copy_owner = _calls.copy_owner
+prepare_output = _calls.prepare_output
 
 # Native code.
 C_COMPILER = _calls.C_COMPILER

@@ -61,6 +61,10 @@ def copy_owner(status: os.stat_result, path: Path) -> None:
             os.chown(path, *owner)
 
 
+def prepare_output() -> None:
+    """Let a command's standard output and error take any text. Here the user's locale has chosen their encoding."""
+
+
 def loaded_library(path: Path) -> ctypes.CDLL:
     """Return a shared library that this process has loaded already, or raise OSError."""
     return ctypes.CDLL(os.fspath(path), os.RTLD_NOLOAD)

@@ -7,9 +7,11 @@ import _winapi
 import contextlib
 import ctypes
 import errno
+import io
 import msvcrt
 import os
 import struct
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from ctypes import c_size_t, c_ulong, c_void_p, c_wchar_p
@@ -103,6 +105,13 @@ def replace(source: Path, target: Path, aside: Path) -> None:
 
 def copy_owner(status: os.stat_result, path: Path) -> None:
     """A new file inherits the access rights of its folder."""
+
+
+def prepare_output() -> None:
+    # A console takes Unicode, but a pipe or a file would get a code page that lacks most characters.
+    for stream in () if os.environ.get("PYTHONIOENCODING") else (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 def loaded_library(path: Path) -> ctypes.CDLL:
