@@ -18,10 +18,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-import roofline
 
 import tenloom
 from tenloom.target.machine import thread_count
+from tenloom.view import roofline
 
 ROWS = {"high": {"precision": "high"}, "int8": {"weights": "int8"}, "int4": {"weights": "int4"}}
 PROMPT, DECODED, SCORED, LONG, BATCH = 512, 48, 256, 4096, 8

@@ -18,7 +18,6 @@ import engines
 import networks
 import numpy as np
 import openvino
-import roofline
 import zoo
 
 import tenloom
@@ -26,6 +25,7 @@ from tenloom import relay
 from tenloom.cli.measure import take_turns
 from tenloom.relay.narrow import Blocks, NarrowConstant
 from tenloom.target.machine import thread_count
+from tenloom.view import roofline
 
 RIVALS = "float32", "OpenVINO", "ONNX Runtime"
 MATRIX_BYTES, DEPTH = 400_000_000, 4096

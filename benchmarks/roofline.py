@@ -1,39 +1,19 @@
 """The least time that a layer could take: its arithmetic at the peak rate, or its bytes at the rate of memory."""
 
 import collections
-import functools
-import timeit
 
 import numpy as np
 
-import tenloom
-from tenloom import te
 from tenloom.runtime.peak import peak_gflops
+from tenloom.view.roofline import bandwidth_for
 
 # What any call of a kernel costs.
 LAUNCH_SECONDS = 2e-7
 
 
-@functools.cache
-def summing():
-    """Return a kernel that only reads: it sums rows of 4,096 floats."""
-    data = te.placeholder((te.size_var("rows"), 4096), name="data")
-    k = te.reduce_axis((0, 4096), "k")
-    return tenloom.kernel([data, te.compute(data.shape[:1], lambda row: te.sum(data[row, k], axis=k))])
-
-
-@functools.cache
-def bandwidth(doublings):
-    """Return the bytes a second at which a working set of 2 to some power is read."""
-    data = np.ones((max(1, 2**doublings >> 14), 4096), "float32")
-    call = functools.partial(summing(), data, np.empty(len(data), "float32"))
-    number = max(1, (4 << 20) // data.nbytes)
-    return data.nbytes * number / min(timeit.repeat(call, number=number, repeat=7))
-
-
 def least_seconds(layers, threads):
     """Return each layer's roofline. Its bytes come from the level of memory that holds all the layers'."""
-    rate = bandwidth(min(28, max(16, sum(each.bytes for each in layers).bit_length() - 1)))
+    rate = bandwidth_for(layers)
     peak = peak_gflops(threads) * 1e9
     return [max(each.operations / peak, each.bytes / rate) + LAUNCH_SECONDS for each in layers]
 

@@ -1,9 +1,14 @@
 """Schedules and a small network for the tests of views."""
 
+from dataclasses import replace
+
 import numpy as np
+from support.onnx_models import normal, parsed
 
 import tenloom
 from tenloom import relay, te, tir
+from tenloom.search.records import Outcome, Record, append_record
+from tenloom.search.workloads import Workload
 
 AWKWARD_NAMES = [
     "</script><script>alert(1)</script>",
@@ -39,6 +44,18 @@ def tiled_matmul(rows=48):
     return s, args
 
 
+def illegal_half_way():
+    """Steps 2 and 3 cannot be lowered, and step 4 mends that."""
+    _, _, C = matmul()
+    s = te.create_schedule(C.op)
+    (i, _), (k,) = C.op.axis, C.op.reduce_axis
+    outer, inner = s[C].split(k, 8)
+    s[C].reduce_in_lanes(outer)
+    s[C].split(i, 4)
+    s[C].reorder(inner, outer)
+    return s
+
+
 def block_matmul():
     sch = tir.Schedule(te.create_prim_func(matmul()))
     i, j, k = sch.get_loops("C")
@@ -67,3 +84,45 @@ def network(name="image", batch=1):
         back = relay.nn.dense(hidden, relay.const(weights((32, 512), np.float32))) + x
     with relay.expr.layer("scores"):
         return relay.Function([x], relay.nn.softmax(back))
+
+
+def with_control_flow(flag="c"):
+    """A loop of n trips, a branch on a flag, and a result whose size depends on data."""
+    model = parsed(
+        """g (float[4, 8] x, int64 n, bool c) => (z) {
+          go = Constant <value = bool {1}> ()
+          a = MatMul(x, w)
+          y = Loop(n, go, a) <body = b (int64 i, bool k, float[4, 8] h) => (bool k2, float[4, 8] h2) {
+            k2 = Identity(k) m = MatMul(h, w) h2 = Tanh(m) }>
+          q = If(c) <then_branch = t () => (float[4, 8] o) { o = Sin(y) },
+                     else_branch = e () => (float[4, 8] p) { p = Exp(y) }>
+          z = NonZero(q) }""",
+        w=normal(8, 8),
+    )
+    model.graph.input[2].name = model.graph.node[3].input[0] = flag
+    return tenloom.compile(model)
+
+
+def with_a_variant():
+    model = tenloom.compile(parsed("g (float[n, 3] a, float[m, 3] b) => (y) { y = Add(a, b) }"))
+    model.run({"a": normal(4, 3), "b": normal(1, 3)})
+    return model
+
+
+def write_search(path, times, verdict=None, name="matmul"):
+    """Write trials with made-up times, the default first. A verdict is a trial's position and its confirmed time."""
+    default = Record(Workload(name, "family", (1,)), "llvm", "auto", name, Outcome.OK, {}, default_seconds=times[0])
+    trials = [
+        replace(
+            default,
+            outcome=Outcome.OK if seconds else Outcome.BUILD_ERROR,
+            choices={f"{name}.tile": at} if at else {},
+            seconds=seconds,
+            message="" if seconds else f"{name} is broken",
+            trace=["steps"] if at else None,
+        )
+        for at, seconds in enumerate(times)
+    ]
+    for record in trials + ([replace(trials[verdict[0]], seconds=verdict[1], winner=True)] if verdict else []):
+        append_record(path, record)
+    return path

@@ -13,7 +13,7 @@ from fuzzing import te_programs
 from fuzzing.te_steps import Stepper
 from support.processes import run_python
 from typer.testing import CliRunner
-from view.examples import AWKWARD_NAMES, block_matmul, matmul, named, network, recording, tiled_matmul
+from view.examples import AWKWARD_NAMES, block_matmul, illegal_half_way, matmul, named, network, recording, tiled_matmul
 
 import tenloom
 from tenloom import relay, te, tir
@@ -88,8 +88,10 @@ def test_a_trace_shows_the_steps_that_it_had_when_it_was_taken():
 
 
 def test_an_automatic_schedule_shows_the_rules_lines():
-    step = history(matmul()).steps[-1]
+    args = matmul()
+    step = history(tenloom.auto_schedule(args)).steps[-1]
     user, rule = step.sources
+    assert history(args).steps[-1].sources == (rule,)
     assert user.place.startswith("test_steps.py:")
     assert f"{step.primitive}(" in rule.text
 
@@ -105,6 +107,35 @@ def test_steps_that_cannot_be_lowered_are_shown_with_the_reason():
     assert "for j in range(64):" in marked(shown.steps[3], " ")
     assert [step.time.seconds is None for step in shown.steps] == [False, False, False, True]
     assert "loop was replaced afterwards" in shown.code[0].text
+
+
+def cited(text):
+    return re.findall(r"[\w<>]+(?:\.py)?:\d+", text)
+
+
+def test_an_illegal_steps_reason_cites_that_steps_line():
+    steps = history(illegal_half_way(), measure=True).steps
+    assert [cited(step.problem) for step in steps] == [[], [], *[[steps[2].sources[0].place]] * 2, []]
+    assert steps[3].time.obstacle == steps[3].problem
+
+
+def test_no_reason_cites_the_call_of_view(tmp_path):
+    (tmp_path / "bad.py").write_text(
+        "from tenloom import te\n"
+        'A = te.placeholder((64,), name="A")\n'
+        'B = te.compute((64,), lambda i: A[i] + 1, name="B")\n'
+        "s = te.create_schedule(B.op)\n"
+        "s[B].prefetch(A, B.op.axis[0], 1)\n"
+        "s[B].split(B.op.axis[0], 8)\n"
+    )
+    printed = CliRunner().invoke(app, ["view", str(tmp_path / "bad.py"), "--diff"]).stdout
+    assert cited(printed) == ["bad.py:5", "bad.py:6", "bad.py:5"]
+
+    sch = block_matmul()
+    sch.bind(sch.get_loops("C")[1], "threadIdx.x")
+    shown = history(sch, measure=True)
+    reasons = [shown.steps[-1].time.obstacle, shown.code[-1].text]
+    assert all(reason and set(cited(reason)) <= {x.sources[0].place for x in shown.steps[1:]} for reason in reasons)
 
 
 def test_a_gpu_schedule_is_shown_though_it_cannot_be_built_here():
@@ -189,6 +220,10 @@ def test_a_saved_model_has_its_table(tmp_path):
             lambda s: tenloom.view(relay.build(network()), target="llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a53"),
             "not compiled for",
         ),
+        (lambda s: tenloom.view(s, inputs={}), "only a model takes inputs="),
+        (lambda s: tenloom.view(network(), inputs={"x": 1}), "The inputs are: image"),
+        (lambda s: tenloom.view(network(), inputs=[1]), "the inputs are a list"),
+        (lambda s: tenloom.view(network(), sizes={"n": 1}), "no size named 'n'"),
         (lambda s: tenloom.view(np.zeros(3)), "cannot view a ndarray"),
     ],
 )

@@ -10,7 +10,7 @@ from tenloom import te
 from tenloom.base.errors import ArgumentError
 from tenloom.base.files import extension
 from tenloom.cli import options
-from tenloom.cli.models import open_model
+from tenloom.cli.models import open_model, read_inputs
 from tenloom.cli.output import reporting, say
 from tenloom.cli.scripts import as_script
 
@@ -43,6 +43,7 @@ def view(
         bool, typer.Option("--diff", help="Print each step as a diff. Only -o then writes a page.")
     ] = False,
     measure: Annotated[bool, typer.Option("--measure", help="Build and time every step.")] = False,
+    files: options.InputFiles = None,
     size: options.Sizes = None,
     shape: options.Shapes = None,
     value: options.Values = None,
@@ -58,15 +59,21 @@ def view(
         script, _, variable = subject.rpartition(":") if ".py:" in subject.lower() else (subject, "", "")
         path, sizes = Path(script), options.parse_sizes(size)
         shown: Any = path
+        inputs = None
         further = options.parse_precision(precision, weights)
         if extension(path) not in (".py", ".jsonl"):
             shown = open_model(subject, shape, value, target, records, **further).model
-        elif shape or value or records or further:
-            raise typer.BadParameter("--shape, --value, --records, --precision and --weights apply only to a model")
+            inputs = read_inputs(shown, files or ())
+        elif files or shape or value or records or further:
+            raise typer.BadParameter(
+                "--input, --shape, --value, --records, --precision and --weights apply only to a model"
+            )
         elif extension(path) == ".py":
             shown = _from_script(path, variable)
         output = output or (None if diff else Path(f"{path.stem}.html"))
-        page = page_of(shown, output, target=target, measure=measure, sizes=sizes, title=Path(subject).name)
+        page = page_of(
+            shown, output, target=target, measure=measure, sizes=sizes, inputs=inputs, title=Path(subject).name
+        )
         if diff:
             page.show()
         if output is not None:

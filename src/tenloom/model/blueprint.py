@@ -45,13 +45,13 @@ Step = int | Branch | Loop | DynamicSize
 
 
 class Blueprint(NamedTuple):
-    """Each layer's kernel and the values that it reads, less constants, and where each output comes from.
+    """Each layer's kernel, what may have made each of its operands, and where each output comes from.
 
     `steps` is the host program without its memory management and its checks.
     """
 
     kernels: tuple[Kernel, ...]
-    reads: tuple[tuple[Producer, ...], ...]
+    reads: tuple[tuple[tuple[Producer, ...], ...], ...]
     results: tuple[tuple[Producer, ...], ...]
     steps: tuple[Step, ...]
     weight_formats: tuple[frozenset[str], ...]  # Of each layer's narrow weights.
@@ -62,11 +62,11 @@ class Blueprint(NamedTuple):
         makers: dict[Storage, Producer] = {port.value.storage: port.name for port in (*program.inputs, *program.states)}
         makers |= {value.storage: call.layer for call in program.calls for value in call.outputs}
 
-        def sources(values: Sequence[Value]) -> tuple[Producer, ...]:
-            return tuple(makers[each] for value in values for each in program.makers(value.storage) if each in makers)
+        def sources(value: Value) -> tuple[Producer, ...]:
+            return tuple(makers[each] for each in program.makers(value.storage) if each in makers)
 
         def origin(operand: Expr | Element | None) -> tuple[Producer, ...]:
-            return sources([operand.value]) if isinstance(operand, Element) else ()
+            return sources(operand.value) if isinstance(operand, Element) else ()
 
         def text(operand: Expr | Element | None) -> str:
             return plainly(str(operand)) if isinstance(operand, Expr) else ""
@@ -85,8 +85,8 @@ class Blueprint(NamedTuple):
 
         return Blueprint(
             tuple(kernels),
-            tuple(sources(call.inputs) for call in program.calls),
-            tuple(sources([port.value]) for port in program.outputs),
+            tuple(tuple(map(sources, call.inputs)) for call in program.calls),
+            tuple(sources(port.value) for port in program.outputs),
             tuple(steps(program.body)),
             tuple(getattr(call.call.op, "weight_formats", frozenset()) for call in program.calls),
         )

@@ -51,6 +51,7 @@ class Edge(NamedTuple):
     source: int
     target: int
     row: int | None = None
+    kind: str = ""  # "control" leads into a branch or a loop, and "back" to a loop's next iteration.
 
 
 class Graph(NamedTuple):
@@ -137,38 +138,80 @@ class History(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """A kernel's part in a model. Its time is that of all its calls in one run."""
+    """A kernel's part in a model. Its time is that of all its calls in one run, and is 0 if the run made none."""
 
     name: str
     layers: tuple[str, ...]
     result: str
-    seconds: float | None
-    gflops: float | None
-    of_peak: float | None
-    arithmetic: str = ""
+    arithmetic: str
+    weights: str  # Their format, if they are stored in fewer bits.
+    seconds: float | None = None
+    gflops: float | None = None
+    intensity: float | None = None  # Operations for each byte of its operands and results.
+    of_roofline: float | None = None
+    bound: str = ""  # Which roof is the lower at that intensity: "compute" or "memory".
+
+
+class Roof(NamedTuple):
+    """The peak rate of one arithmetic."""
+
+    arithmetic: str
+    gflops: float
+
+
+class Roofline(NamedTuple):
+    """The limits of this machine. The bandwidth is in GB/s."""
+
+    bandwidth: float
+    roofs: tuple[Roof, ...]
+
+
+class Statement(NamedTuple):
+    """A line of a model's host program. If it calls a kernel, that is where a click leads."""
+
+    text: str
+    kernel: int | None = None
 
 
 class Overview(NamedTuple):
     """A model. `usages` are in the order of the page's histories, if it has any."""
 
-    graph: Graph | None
     usages: tuple[Usage, ...]
+    roofline: Roofline | None
+    graph: Graph | None = None
+    program: tuple[Statement, ...] = ()
 
 
-class Trials(NamedTuple):
-    """The time of each candidate that tuning tried for one workload, in order. One that failed has none."""
+class Trial(NamedTuple):
+    """A candidate that tuning tried. One that failed has no time, and says why."""
+
+    seconds: float | None
+    choices: str
+    failure: str
+
+
+class Search(NamedTuple):
+    """The tuning of one workload. `default` and `winner` are positions among the trials."""
 
     name: str
-    seconds: tuple[float | None, ...]
+    verdict: str
+    outcome: str  # "tuned", "default", "unfinished" or "failed".
+    facts: tuple[tuple[str, str], ...]
+    trials: tuple[Trial, ...]
+    default: int | None
+    winner: int | None
+    unit: str  # What a board counted, if the times are counts.
 
 
 class Content(NamedTuple):
-    """A whole page."""
+    """A whole page. A model's `variants` are its further builds, and each has a `build` that says what it is for."""
 
     title: str
     facts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     histories: tuple[History, ...] = ()
     overview: Overview | None = None
-    trials: tuple[Trials, ...] = ()
+    searches: tuple[Search, ...] = ()
     units: Units | None = None
+    build: str = ""
+    variants: tuple["Content", ...] = ()

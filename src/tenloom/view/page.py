@@ -16,7 +16,7 @@ from tenloom.base.text import printable
 from tenloom.view.content import Content
 
 # In the order that they are joined. Each uses only those before it.
-_SCRIPTS = ("base.js", "listing.js", "graph.js", "plots.js", "units.js", "history.js", "overview.js", "main.js")
+_SCRIPTS = ("base", "state", "listing", "graph", "plots", "units", "history", "roofline", "overview", "tuning", "main")
 
 
 def _asset(name: str) -> str:
@@ -56,7 +56,7 @@ class Page:
     @functools.cached_property
     def html(self) -> str:
         """The whole page. It loads nothing from anywhere."""
-        script = "\n".join(map(_asset, _SCRIPTS))
+        script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
         data = json.dumps(_packed(self._content), separators=(",", ":"))
         return string.Template(_asset("page.html")).substitute(
             title=html.escape(printable(self._content.title)),

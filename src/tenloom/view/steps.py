@@ -2,11 +2,10 @@
 
 import difflib
 import linecache
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tenloom.base.errors import TenloomError
+from tenloom.base.errors import TenloomError, citing, line_text
 from tenloom.driver import build, lower
 from tenloom.driver.backends import accelerator_of
 from tenloom.ir.stmt import IRModule, PrimFunc
@@ -54,7 +53,7 @@ def _compared(before: Sequence[str], after: Sequence[str]) -> Iterator[Line]:
 
 
 def _source(path: str, line: int) -> SourceLine:
-    return SourceLine(f"{os.path.basename(path)}:{line}", linecache.getline(path, line).strip())
+    return SourceLine(line_text((path, line)), linecache.getline(path, line).strip())
 
 
 def steps_of(states: Iterable[tuple[Call, State]], stopwatch: Stopwatch | None) -> tuple[Snapshot, ...]:
@@ -98,6 +97,7 @@ def native_code(artifact: Artifact) -> tuple[Code, ...]:
     return Code("LLVM IR", "llvm", artifact.source), Code("Assembly", "asm", assembly)
 
 
+@citing(None)
 def generated_code(functions: IRModule, target: Target) -> tuple[Code, ...]:
     """Return the lowered loops and the native code, as far as they can be made."""
     code: list[Code] = []

@@ -7,7 +7,7 @@ from typing import Any
 
 from tenloom import relay, te
 from tenloom.analysis.verify import given_sizes
-from tenloom.base.errors import ArgumentError, TenloomError
+from tenloom.base.errors import ArgumentError, TenloomError, citing
 from tenloom.base.files import extension
 from tenloom.base.limits import deep_recursion
 from tenloom.base.text import counted
@@ -75,18 +75,19 @@ class _Request:
         facts = counted(len(steps) - 1, "step"), *(f"{key} = {value}" for key, value in self._sizes.items())
         return Content(name, facts, histories=(History(name, "", steps, code),))
 
-    def stages(self, schedule: te.Schedule, args: Sequence[Any] | None) -> Content:
+    def stages(self, schedule: te.Schedule, args: Sequence[Any] | None, *, by_user: bool) -> Content:
         _check_size(len(schedule._steps), len(schedule.stages))
         args = te_steps.arguments_of(schedule) if args is None else list(map(schedule._standing_in, args))
         # What is wrong before any step is wrong with the program or its arguments, and is raised.
         plain = to_function(te.Schedule(schedule.outputs), args, add_inputs=True)
         try:
-            code = generated_code(IRModule({"main": to_function(schedule, args, add_inputs=True)}), self.target)
+            with citing(None):
+                code = generated_code(IRModule({"main": to_function(schedule, args, add_inputs=True)}), self.target)
         except TenloomError as error:
             code = (Code("Not compiled", "error", str(error)),)
         passed = {arg.op for arg in args if isinstance(arg, te.Tensor)}
         name = ", ".join(op.name for op in schedule.outputs if op in passed) or "schedule"
-        return self._single(name, te_steps.states_of(schedule, args), plain, code)
+        return self._single(name, te_steps.states_of(schedule, args, by_user=by_user), plain, code)
 
     def blocks(self, start: IRModule, trace: blocks.Trace) -> Content:
         functions = tir_steps.functions_of(start)
@@ -108,7 +109,7 @@ class _Request:
             raise ArgumentError.here("a timeline holds its own times", "Leave out measure=, sizes= and target=.")
         return Content("timeline", (counted(timeline.cycles, "cycle"),), units=units_of(timeline))
 
-    def model(self, source: Any) -> Content:
+    def model(self, source: Any, inputs: Mapping[str, Any]) -> Content:
         path = Path(source) if isinstance(source, str | os.PathLike) else None
         # What classic `relay.build` returns is a module that holds a model.
         model = getattr(source, "model", None) if isinstance(source, Module) else source
@@ -120,33 +121,47 @@ class _Request:
             model = load(path)
         elif not isinstance(model, Model):
             model = relay.build(to_graph(source), self.target)
-        model, title = model._with_schedules(), "model" if path is None else path.name
+        builds = models.builds_of(model)
         if self._measure or self._names_target:
-            models.check_target(model, self.target)
-        return models.content_of(model, title, self._sizes, self.target if self._measure else None)
+            models.check_target(builds[0].model, self.target)
+        title = "model" if path is None else path.name
+        return models.content_of(builds, title, self._sizes, inputs, self.target if self._measure else None)
 
 
-def _content(subject: Any, args: Sequence[Any] | None, request: _Request) -> Content:
+def _is_records(subject: Any) -> bool:
+    return isinstance(subject, str | os.PathLike) and extension(subject) == ".jsonl"
+
+
+def _is_model(subject: Any) -> bool:
+    if isinstance(subject, IRModule):
+        return not tir_steps.functions_of(subject)
+    return isinstance(subject, str | os.PathLike | Model | Module | relay.Expr) and not _is_records(subject)
+
+
+def _content(subject: Any, args: Sequence[Any] | None, inputs: Mapping[str, Any] | None, request: _Request) -> Content:
+    if _is_model(subject) and args is None:
+        return request.model(subject, inputs or {})
+    if inputs is not None:
+        raise ArgumentError.here("only a model takes inputs=", "A schedule is timed on random data.")
     if isinstance(subject, Timeline) and args is None:
         return request.timeline(subject)
     if isinstance(subject, list | tuple) and args is None:
         space = space_for(subject, request.target)
-        return request.stages(space.schedule(space.choose(Records._given_or_entered(None), "view")), subject)
+        schedule = space.schedule(space.choose(Records._given_or_entered(None), "view"))
+        return request.stages(schedule, subject, by_user=False)
     if isinstance(subject, te.Trace):
         subject = _known(subject._source)
     if isinstance(subject, te.Schedule):
-        return request.stages(subject, args)
+        return request.stages(subject, args, by_user=True)
     if args is not None:
         raise ArgumentError.here("only a te schedule takes args=", "Anything else has its own arguments.")
-    if isinstance(subject, PrimFunc) or (isinstance(subject, IRModule) and tir_steps.functions_of(subject)):
+    if isinstance(subject, PrimFunc | IRModule):
         subject = blocks.Schedule(subject)
     if isinstance(subject, blocks.Schedule | blocks.Trace):
         trace = subject.trace if isinstance(subject, blocks.Schedule) else subject
         return request.blocks(_known(trace._start), trace)
-    if isinstance(subject, str | os.PathLike) and extension(subject) == ".jsonl":
+    if _is_records(subject):
         return request.records(Path(subject))
-    if isinstance(subject, str | os.PathLike | Model | Module | IRModule | relay.Expr):
-        return request.model(subject)
     remedy = "Pass a schedule, a trace, a list of tensors, a path, or a model from tenloom.compile."
     raise ArgumentError.here(f"cannot view a {type(subject).__name__}", remedy)
 
@@ -160,20 +175,24 @@ def view(
     target: Any = None,
     measure: bool = False,
     sizes: Mapping[str, int] | None = None,
+    inputs: Mapping[str, Any] | None = None,
     title: str | None = None,
 ) -> Page:
     """Return the page of a schedule, a trace, a model, a timeline or tuning records, and write it to `path`.
 
     A list of tensors stands for its automatic schedule. `args` are a te schedule's arguments, if they are more
     than its inputs and outputs. `measure` builds and times every step. `sizes` gives symbolic sizes the values
-    to time at.
+    to time at. A model is timed on `inputs`, by name, and on random data for those that are left out.
     """
     if not isinstance(path, str | os.PathLike | None):
         raise ArgumentError.here(f"the path is a {type(path).__name__}", "A schedule's arguments go in args=.")
     if path is not None and extension(path) not in (".html", ".htm"):
         raise ArgumentError.here(f"{os.fspath(path)!r} is not the name of a page", "End it in .html.")
-    content = _content(subject, args, _Request(target, dict(sizes or {}), measure))
-    page = Page(content._replace(title=str(title or content.title)))
+    if not isinstance(inputs, Mapping | None):
+        raise ArgumentError.here(f"the inputs are a {type(inputs).__name__}", "Give a dictionary of arrays by name.")
+    content = _content(subject, args, inputs, _Request(target, dict(sizes or {}), measure))
+    heading = str(title or content.title)
+    page = Page(content._replace(title=heading, variants=tuple(x._replace(title=heading) for x in content.variants)))
     if path is not None:
         page.save(path)
     return page

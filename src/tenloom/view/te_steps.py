@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from tenloom import auto
-from tenloom.base.errors import TenloomError
+from tenloom.base.errors import TenloomError, citing
 from tenloom.ir.expr import Var
 from tenloom.ir.stmt import Buffer
 from tenloom.model.definition import KernelDefinition
@@ -20,7 +20,7 @@ from tenloom.te.tensor import ComputeOp, PlaceholderOp
 from tenloom.te.trace import python, replay
 from tenloom.view import graphs
 from tenloom.view.nest import buffers_of, loop_nest
-from tenloom.view.steps import START, Call, State
+from tenloom.view.steps import START, Call, Place, State
 from tenloom.view.structure import structure_of
 
 _RULES = os.path.dirname(auto.__file__) + os.sep
@@ -47,6 +47,7 @@ def _decisions(state: history.State) -> list[int]:
     return list(map(id, [*others, *(leaf for plan in plans for leaf in plan.leaves)]))
 
 
+@citing(None)
 def _state(schedule: Schedule, before: history.State, args: Sequence[Any], space: KernelDefinition | None) -> State:
     drawn = graphs.of_stages(structure_of(schedule).stages)
     tables = list(space.tables(schedule)) if space else []
@@ -66,28 +67,36 @@ def _state(schedule: Schedule, before: history.State, args: Sequence[Any], space
     )
 
 
-def _call(step: AppliedPrimitive, text: str, *, of_model: bool) -> Call:
+def _places(step: AppliedPrimitive, *, by_user: bool) -> tuple[Place | None, Place | None]:
+    """Return the user's line that led to a step, and that of the automatic rule that took it."""
+    return step.place if by_user else None, step.caller if step.caller[0].startswith(_RULES) else None
+
+
+def _subject(step: AppliedPrimitive) -> str:
     given = [step.owner, *step.args, *step.kwargs.values()]
-    subject = next((each.name for each in given if hasattr(each, "name")), "")
-    # An automatic schedule's steps show the line of the rule that took them. In a model, no user's line did.
-    rule = step.caller if step.caller[0].startswith(_RULES) else None
-    return Call(step.name, subject, text, (None if of_model else step.place, rule))
+    return next((each.name for each in given if hasattr(each, "name")), "")
 
 
 def states_of(
-    schedule: Schedule, args: Sequence[Any], space: KernelDefinition | None = None
+    schedule: Schedule, args: Sequence[Any], space: KernelDefinition | None = None, *, by_user: bool = False
 ) -> Iterator[tuple[Call, State]]:
     """Yield each call that a schedule took, with the state that it left, which holds until the next.
 
-    A model's kernel gives its `space`, which knows the tables that are filled while compiling.
+    A model's kernel gives its `space`, which knows the tables that are filled while compiling. Unless
+    the schedule was made `by_user`, no line of the user's is shown.
     """
     trace, again = schedule.trace, Schedule(schedule.outputs)
     before = history.State.of(again)
     state = _state(again, before, args, space)
     yield START, state
-    for step, entry in zip(schedule._steps, replay.stepwise(trace._content, again, trace._given), strict=True):
+    entries = replay.stepwise(trace._content, again, trace._given)
+    for step in schedule._steps:
+        user, rule = places = _places(step, by_user=by_user)
+        # A primitive notes its caller's line, which an error cites later.
+        with citing(user or rule):
+            entry = next(entries)
         after = history.State.of(again)
         if _decisions(after) != _decisions(before):
             state = _state(again, before, args, space)
         before = after
-        yield _call(step, python.statement(entry), of_model=space is not None), state
+        yield Call(step.name, _subject(step), python.statement(entry), places), state

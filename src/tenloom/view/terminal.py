@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from tenloom.base.text import counted, duration_text, printable
-from tenloom.view.content import Content, History, Line, Snapshot, Units, Usage
+from tenloom.view.content import Content, History, Line, Search, Snapshot, Units, Usage
 
 _CONTEXT_LINES = 2
 _STYLES = {"+": "green", "-": "red", " ": "dim"}
@@ -56,16 +56,27 @@ def _history(history: History) -> Iterator[Text]:
 
 def _usage(usage: Usage) -> Text:
     facts = [usage.result, counted(len(usage.layers), "call")]
-    facts += [duration_text(usage.seconds)] if usage.seconds is not None else []
+    facts += [duration_text(usage.seconds) if usage.seconds else "not run"] if usage.seconds is not None else []
+    facts += [f"{usage.arithmetic} arithmetic"] if usage.arithmetic else []
+    facts += [f"{usage.weights} weights"] if usage.weights else []
     facts += [f"{usage.gflops:.1f} GFLOP/s"] if usage.gflops is not None else []
+    facts += [f"{usage.of_roofline:.0%} of its {usage.bound} roof"] if usage.of_roofline is not None else []
     return _text(f"{usage.name}: {', '.join(facts)}", "bold magenta")
+
+
+def _search(search: Search) -> Iterator[Text]:
+    yield _text(f"{search.name}: {search.verdict}", "bold")
+    for name, value in search.facts:
+        yield _text(f"  {name}: {value}")
 
 
 def lines_of(content: Content) -> Iterator[Text]:
     """Yield the lines to print."""
-    yield _text(", ".join([content.title, *content.facts]), "bold underline")
+    yield _text(", ".join(filter(None, [content.title, content.build, *content.facts])), "bold underline")
     for note in content.notes:
         yield _text(note, "yellow")
+    for statement in content.overview.program if content.overview else ():
+        yield _text(statement.text)
     for at, usage in enumerate(content.overview.usages if content.overview else ()):
         yield _usage(usage)
         for history in content.histories[at : at + 1]:
@@ -73,7 +84,7 @@ def lines_of(content: Content) -> Iterator[Text]:
     for history in content.histories if content.overview is None else ():
         yield from _history(history)
     yield from _units(content.units)
-    for trials in content.trials:
-        times = [each for each in trials.seconds if each is not None]
-        outcome = f"first {duration_text(times[0])}, best {duration_text(min(times))}" if times else "all failed"
-        yield _text(f"{trials.name}: {counted(len(trials.seconds), 'trial')}, {outcome}")
+    for search in content.searches:
+        yield from _search(search)
+    for variant in content.variants:
+        yield from lines_of(variant)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.analysis.verify import given_sizes
-from tenloom.base.errors import ArgumentError, TenloomError
+from tenloom.base.errors import ArgumentError, TenloomError, citing
 from tenloom.driver import build
 from tenloom.driver.backends import accelerator_of
 from tenloom.ir.expr import constant_value, index_const
@@ -48,6 +48,7 @@ class Stopwatch:
 
         return [array(each) if isinstance(each, Buffer) else self._sizes[each.name] for each in function.params]
 
+    @citing(None)
     def time(self, function: PrimFunc) -> Time:
         """Return the best of some runs, or the time by a simulated accelerator's clock."""
         try:

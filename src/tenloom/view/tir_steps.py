@@ -1,9 +1,10 @@
 """The states of a block schedule, from a replay of its trace."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tenloom.base.errors import TenloomError
+from tenloom.base.errors import TenloomError, citing
 from tenloom.ir.printer import identifier
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.passes.intake import admit
@@ -23,6 +24,7 @@ def functions_of(module: IRModule) -> dict[str, PrimFunc]:
     return {name: each for name, each in module.items() if isinstance(each, PrimFunc)}
 
 
+@citing(None)
 def _state(module: IRModule, timed: str) -> State:
     functions, problem = functions_of(module), ""
     try:
@@ -60,9 +62,13 @@ def states_of(start: IRModule, trace: Trace, timed: str) -> tuple[Iterator[tuple
 
     def note(inst: Instruction, inputs: Any, attrs: Any, decision: Any) -> Any:
         modules.append(again.mod)
+        # A primitive notes its caller's line, which an error cites later.
+        cited.close()
+        cited.enter_context(citing(inst._place))
         return decision
 
-    trace.apply_to_schedule(again, decision_provider=note)
+    with contextlib.ExitStack() as cited:
+        trace.apply_to_schedule(again, decision_provider=note)
     modules.append(again.mod)
 
     def states() -> Iterator[tuple[Call, State]]:

@@ -43,16 +43,9 @@ function duration(seconds) {
   return `${Number((seconds * scale).toPrecision(3))} ${unit}`;
 }
 
-function tabs(names, chosen, choose) {
-  const tab = (name) => html("button", { role: "tab", "aria-selected": name === chosen, onclick: () => choose(name) }, name);
-  return html("div.tabs", { role: "tablist" }, names.map(tab));
-}
-
-function panel(name, heading, ...body) {
-  return html(`section.panel.${name}`, {}, html("div.heading", {}, heading), html("div.body", { "data-pane": name }, ...body));
-}
-
 const title = (text) => html("h2", {}, text);
+const percent = (fraction) => `${100 * fraction}%`;
+const note = (text) => html("div.warning", { role: "note" }, text);
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 const largest = (numbers) => numbers.reduce((most, each) => Math.max(most, each), -Infinity);
 const smallest = (numbers) => numbers.reduce((least, each) => Math.min(least, each), Infinity);

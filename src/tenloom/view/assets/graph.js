@@ -4,6 +4,7 @@ const CHARACTER = 6.65; // The width of one, in the graphs' font.
 const ROW = 20;
 const PADDING = 8;
 const MARGIN = 6;
+const BACK_EDGE = 30; // How far one bulges.
 const LONGEST_LABEL = { across: 24, down: 34 };
 
 function label(text, longest) {
@@ -71,7 +72,7 @@ function layOut(graph, sizes) {
   };
   const boxes = layerNumbers(graph).map((layer, at) => add(layer, ...(graph.across ? sizes[at] : sizes[at].toReversed())));
   // An edge holds a place in each layer that it passes, so that it goes round the nodes there.
-  const routes = graph.edges.map(({ source, target, row }) => {
+  const routes = graph.edges.map(({ source, target, row, kind }) => {
     const [first, last] = [boxes[source], boxes[target]];
     const route = [first];
     for (let layer = first.layer + 1; layer < last.layer; layer++) route.push(add(layer, 0, 0));
@@ -81,7 +82,7 @@ function layOut(graph, sizes) {
       box.before.push(() => route[at].centre + (at ? 0 : port));
       route[at].after.push(() => box.centre - (at ? 0 : port));
     });
-    return { route, port };
+    return { route, port, kind };
   });
 
   const used = layers.filter(Boolean);
@@ -106,7 +107,7 @@ function layOut(graph, sizes) {
   return { boxes, routes, along: along - step + MARGIN, side: largest(all.map((box) => box.centre + box.side / 2)) + MARGIN };
 }
 
-function drawNode(node, [x, y], [width, height], longest, { isNew, open }) {
+function drawNode(node, [x, y], [width, height], longest, { isNew, link }) {
   const rows = node.rows.map((row, at) =>
     svg(
       `g.row.${row.kind}.${isNew(row) ? "new" : ""}`,
@@ -117,21 +118,23 @@ function drawNode(node, [x, y], [width, height], longest, { isNew, open }) {
       (row.text.length > longest || row.note.length > longest) && svg("title", {}, `${row.text} ${row.note}`),
     ),
   );
-  const link = node.kernel === null ? {} : { "data-kernel": node.kernel, onclick: () => open(node.kernel) };
   const frame = svg("rect.frame", { width, height, rx: 4 });
-  return svg(`g.node.${node.kind}`, { transform: `translate(${x} ${y})`, ...link }, node.hint && svg("title", {}, node.hint), frame, rows);
+  return svg(`g.node.${node.kind}`, { transform: `translate(${x} ${y})`, ...link(node) }, node.hint && svg("title", {}, node.hint), frame, rows);
 }
 
-/** `isNew` tells which rows to mark, and `open` is given the kernel of a node that is clicked. */
-function drawGraph(graph, { isNew = () => false, open } = {}) {
+const arrow = (kind, path, head) => svg(`g.edge.${kind}`, {}, svg("path", { d: path }), svg("path.head", { d: head }));
+
+/** `isNew` tells which rows to mark, and `link` gives the attributes that make a node lead to its kernel. */
+function drawGraph(graph, { isNew = () => false, link = () => null } = {}) {
   if (!graph.nodes.length) return null;
   const longest = LONGEST_LABEL[graph.across ? "across" : "down"];
   const characters = ({ text, note }) => label(text, longest).length + (note ? label(note, longest).length + 1.5 : 0);
   const sizes = graph.nodes.map(({ rows }) => [largest(rows.map(characters)) * CHARACTER + 2 * PADDING, rows.length * ROW]);
-  const { boxes, routes, along, side } = layOut(graph, sizes);
+  const backEdges = graph.edges.filter((edge) => edge.kind === "back");
+  const { boxes, routes, along, side } = layOut({ ...graph, edges: graph.edges.filter((edge) => edge.kind !== "back") }, sizes);
   const point = (ahead, aside) => (graph.across ? [ahead, aside] : [aside, ahead]);
 
-  const edges = routes.map(({ route, port }) => {
+  const edges = routes.map(({ route, port, kind }) => {
     let [ahead, aside] = [route[0].end, route[0].centre + port];
     let path = `M${point(ahead, aside)}`;
     for (const box of route.slice(1)) {
@@ -141,13 +144,21 @@ function drawGraph(graph, { isNew = () => false, open } = {}) {
       if (box !== route.at(-1)) path += `L${point(ahead, aside)}`;
     }
     const head = `M${point(ahead, aside)}L${point(ahead - 6, aside - 3)}L${point(ahead - 6, aside + 3)}Z`;
-    return svg("g.edge", {}, svg("path", { d: path }), svg("path.head", { d: head }));
+    return arrow(kind, path, head);
+  });
+  // These leave and enter by the nodes' sides.
+  const returning = backEdges.map(({ source, target }) => {
+    const end = (box, shift) => [(box.start + box.end) / 2 + shift, box.centre + box.side / 2];
+    const [[ahead, aside], [stop, edge]] = [end(boxes[source], ROW / 2), end(boxes[target], -ROW / 2)];
+    const far = Math.max(aside, edge) + BACK_EDGE * 1.3;
+    const path = `M${point(ahead, aside)}C${point(ahead, far)} ${point(stop, far)} ${point(stop, edge + 4)}`;
+    return arrow("back", path, `M${point(stop, edge)}L${point(stop - 3, edge + 6)}L${point(stop + 3, edge + 6)}Z`);
   });
   const nodes = graph.nodes.map((node, at) =>
-    drawNode(node, point(boxes[at].start, boxes[at].centre - boxes[at].side / 2), sizes[at], longest, { isNew, open }),
+    drawNode(node, point(boxes[at].start, boxes[at].centre - boxes[at].side / 2), sizes[at], longest, { isNew, link }),
   );
-  const [width, height] = point(along, side);
+  const [width, height] = point(along, side + (backEdges.length && BACK_EDGE));
   // It grows or shrinks a little to fit its panel, and past that it scrolls.
   const style = `max-width: ${width * 1.1}px; min-width: ${width * 0.7}px`;
-  return html("figure", {}, graph.title && html("figcaption", {}, graph.title), svg("svg.graph", { viewBox: `0 0 ${width} ${height}`, style }, edges, nodes));
+  return html("figure", {}, graph.title && html("figcaption", {}, graph.title), svg("svg.graph", { viewBox: `0 0 ${width} ${height}`, style }, edges, returning, nodes));
 }

@@ -36,11 +36,12 @@ function highlighted(text, language) {
 const MARK_CLASSES = { "+": "added", "-": "removed", " ": "" };
 
 /** Long lines wrap beneath their own indentation, so that the nest keeps its shape. */
-function listing(lines, language) {
-  const row = ({ mark, text }) => {
+function listing(lines, language, attributesOf = () => null) {
+  const row = (line) => {
+    const { mark = " ", text } = line;
     const code = language === "python" ? text.trimStart() : text;
     const style = `--depth: ${(text.length - code.length) / 4}`;
-    return html(`div.line.${MARK_CLASSES[mark]}`, { "data-mark": mark, style }, html("code", {}, highlighted(code, language)));
+    return html(`div.line.${MARK_CLASSES[mark]}`, { "data-mark": mark, style, ...attributesOf(line) }, html("code", {}, highlighted(code, language)));
   };
   return html(`div.listing.${language}`, {}, lines.map(row));
 }
