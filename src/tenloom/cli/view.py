@@ -10,7 +10,8 @@ from tenloom import te
 from tenloom.base.errors import ArgumentError
 from tenloom.base.files import extension
 from tenloom.cli import options
-from tenloom.cli.models import open_model, read_inputs
+from tenloom.cli.arrays import read_inputs
+from tenloom.cli.models import open_model
 from tenloom.cli.output import reporting, say
 from tenloom.cli.scripts import as_script
 
