@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.onnx_models import assert_agrees, assert_saved_agrees, is_one_build, normal, parsed
+from support.onnx_models import assert_agrees, assert_saved_agrees, normal, parsed
 
 import tenloom
 from tenloom import ArgumentError, TargetError

@@ -45,8 +45,8 @@ def scheduled(outputs, target, wanted=None):
     for _ in range(4 if wanted else 1):  # One choice can bring up another.
         choices = Choices(names)
         schedule = schedule_for(outputs, machine, (), choices)
-        names = {n: v for n in choices.made for k, v in (wanted or {}).items() if n.split(".", 1)[1] == k}
-    return schedule, {name.split(".", 1)[1]: choice.value for name, choice in choices.made.items()}
+        names = {n: v for n in choices.made for k, v in (wanted or {}).items() if n.split(".", 1)[-1] == k}
+    return schedule, {name.split(".", 1)[-1]: choice.value for name, choice in choices.made.items()}
 
 
 def built_as_by_the_tuner(schedule, args):

@@ -7,6 +7,7 @@ from tenloom.auto.attention import use_online_softmax
 from tenloom.auto.choices import Choices
 from tenloom.auto.cpu import schedule_loops
 from tenloom.auto.dot_products import use_dot_products
+from tenloom.auto.gpu.attention import use_online_softmax_on_gpu
 from tenloom.auto.gpu.graph import GpuGraph
 from tenloom.auto.gpu.scheduler import schedule_launches
 from tenloom.auto.graph import Graph
@@ -38,9 +39,12 @@ def _by_rules(
 
         schedule_embedded(schedule, outputs, machine, constants, choices or Choices())
         return schedule
-    if machine.gpu is None:
-        if len(outputs) == 1 and PassContext.current()._enables("use_online_softmax", 2):
+    if len(outputs) == 1 and PassContext.current()._enables("use_online_softmax", 2):
+        if machine.gpu is None:
             use_online_softmax(schedule, outputs[0], machine, choices or Choices())
+        else:
+            use_online_softmax_on_gpu(schedule, outputs[0], machine.gpu, choices or Choices())
+    if machine.gpu is None:
         use_scatters(schedule)
         widen_contractions(schedule)
         use_dot_products(schedule, machine)

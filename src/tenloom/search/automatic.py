@@ -43,7 +43,8 @@ class AutomaticSpace(KernelDefinition, Space):
 
     def _by_trace(self, record: Record) -> Schedule:
         trace = Trace.from_json(record.trace)
-        for name in {"use_online_softmax", "use_reciprocal"} & {step["do"] for step in record.trace["steps"]}:
+        steps = {step["do"].replace("use_gpu_", "use_") for step in record.trace["steps"]}
+        for name in {"use_online_softmax", "use_reciprocal"} & steps:
             if not self.context._enables(name, 2):
                 raise ScheduleError(f"it uses the rewrite {name}, which is turned off")
         scalars = {arg.name: arg for arg in self.args if not isinstance(arg, Tensor)}

@@ -16,6 +16,7 @@ from tenloom.ir.expr import Expr, Load
 from tenloom.ir.stmt import checked_scope
 from tenloom.ir.visit import loads, rewrite_loads, substitute
 from tenloom.te import groups, history, rewrites
+from tenloom.te.attention.gpu_kernel import GpuBlocking, GpuWriter
 from tenloom.te.attention.int16 import Int16Writer
 from tenloom.te.attention.kernel import KEY_BLOCK, Blocking, Writer, blocked
 from tenloom.te.attention.matching import Attention, match_attention
@@ -358,16 +359,30 @@ class Schedule:
         A register tile has `rows` queries by `vectors` of `lanes` floats, and a task has `tiles` of those.
         This changes the arithmetic: sums are rescaled as the maximum grows, and are divided last.
         """
-        stage, blocking = self._stage(tensor), Blocking(lanes, rows, vectors, tiles)
-        if self._steps or self.outputs != [stage.origin_op]:
-            raise Refusal("This must be the first step of a schedule that has no other output.")
+        blocking = Blocking(lanes, rows, vectors, tiles)
         if not all(isinstance(size, int) and 1 <= size <= KEY_BLOCK for size in blocking) or KEY_BLOCK % (
             lanes * vectors
         ):
             raise Refusal(f"Sizes must be from 1 to {KEY_BLOCK}, which a tile's width must divide.")
+        self._fuse_attention(tensor, blocking, lambda found: Int16Writer if found.is_loose else Writer)
+
+    @primitive
+    def use_gpu_online_softmax(self, tensor: Tensor, groups: int, lanes: int, rows: int, columns: int) -> None:
+        """As `use_online_softmax`, in one GPU kernel whose blocks have `groups` of `lanes` threads.
+
+        A group has `rows` queries, and each of its threads has `columns` keys at a time.
+        """
+        blocking = GpuBlocking(groups, lanes, rows, columns)
+        if not all(isinstance(size, int) and 1 <= size <= KEY_BLOCK for size in blocking) or blocking.keys % 4:
+            raise Refusal(f"Sizes must be from 1 to {KEY_BLOCK}, and lanes times columns a multiple of 4.")
+        self._fuse_attention(tensor, blocking, lambda found: GpuWriter)
+
+    def _fuse_attention(self, tensor: Tensor, blocking: Any, writer_for: Callable[[Attention], Any]) -> None:
+        stage = self._stage(tensor)
+        if self._steps or self.outputs != [stage.origin_op]:
+            raise Refusal("This must be the first step of a schedule that has no other output.")
         found = self._attention(tensor)
-        op = blocked(stage._compute(), found, blocking, Int16Writer if found.is_loose else Writer)
-        self._redefine(stage, op, keep_loops=False)
+        self._redefine(stage, blocked(stage._compute(), found, blocking, writer_for(found)), keep_loops=False)
         self.stages = [each for each in self.stages if each is stage or isinstance(each.op, PlaceholderOp)]
         self._opaque = [stage]
 

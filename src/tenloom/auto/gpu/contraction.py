@@ -34,6 +34,10 @@ _USUAL_STEPS = 16
 _FEWEST_STEPS_TO_TILE = 3
 _TABLE_THREADS = 32
 
+# Whether 16-bit operands, and float32 ones under precision="high", use tensor cores with no tuning.
+# Turn this on only once `tenloom selftest` has passed its tensor-core checks on real hardware.
+TENSOR_CORES_BY_DEFAULT = False
+
 
 def suits_tiles(found: Contraction) -> bool:
     """Tell whether enough is shared to repay shared memory. A matrix-vector product is a plain reduction."""
@@ -205,10 +209,9 @@ def schedule_contraction(
     Returns False if only partial results are scheduled, which leaves the contraction as the sum of those.
     """
     _pack_weights(graph, found)
-    # They are not the default, since what they generate has yet to run on hardware.
-    if warpgroups.suits(gpu, found) and choices.flag("warpgroups", False):
+    if warpgroups.suits(gpu, found) and choices.flag("warpgroups", TENSOR_CORES_BY_DEFAULT):
         return warpgroups.schedule_on_warpgroups(graph, gpu, found, output, own, choices.about("warpgroup"))
-    if tensor_cores.suits(gpu, found) and choices.flag("tensor_cores", False):
+    if tensor_cores.suits(gpu, found) and choices.flag("tensor_cores", TENSOR_CORES_BY_DEFAULT):
         return tensor_cores.schedule_on_tensor_cores(graph, gpu, found, output, own, choices.about("tensor"))
     core = found.stage
     element = max(dtypes.size_of(part.dtype) for part in (*formula_of(core).values, *formula_of(core).loads()))

@@ -16,7 +16,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tenloom.arith.linear import form_of
 from tenloom.base import dtypes
@@ -38,6 +38,7 @@ _FEW_TILES = 2
 _FLOAT = "float32"
 
 Place = dict[Var, Expr]
+_Blocking = TypeVar("_Blocking")
 
 
 class Blocking(NamedTuple):
@@ -58,7 +59,8 @@ def larger(new: Expr, old: Expr) -> Expr:
     return ops.conditional("select", new > old, new, old)
 
 
-def _unravelled(number: Expr, axes: Axes) -> Place:
+def unravelled(number: Expr, axes: Axes) -> Place:
+    """Return the position along each axis of a number in row-major order."""
     place = {}
     for at, (var, extent) in reversed(list(enumerate(axes.items()))):
         place[var], number = (number % extent, number // extent) if at else (number, number)
@@ -70,17 +72,17 @@ def _walks(term: Expr, var: Var) -> bool:
     return any(stride is not None and not stride.terms and stride.const == 1 for stride in strides)
 
 
-class Writer(IRBuilder):
-    """Writes the loops, in float32."""
+class AttentionBuilder(IRBuilder):
+    """What the CPU's loops and the GPU's kernel are both written with."""
 
-    def __init__(self, found: Attention, blocking: Blocking, buffers: Mapping[Any, Buffer], output: Buffer) -> None:
+    def __init__(self, found: Attention, buffers: Mapping[Any, Buffer], output: Buffer) -> None:
         super().__init__()
         self._found, self._buffers, self._output = found, buffers, output
-        self._lanes, self._rows, self._vectors, self._tiles = blocking
         self._kept: dict[Expr, Expr] = {}
-        vectors = -(-found.channels // self._lanes)
-        self._chunks = -(-vectors // self._vectors)
-        self._chunk = -(-vectors // self._chunks) * self._lanes  # The channels in one register tile.
+
+    def write(self) -> Stmt:
+        """Return the statement that fills the output."""
+        raise NotImplementedError
 
     def _at(self, expr: Expr, *places: Mapping[Var, Any]) -> Expr:
         values = {var: ops.convert(value) for place in places for var, value in place.items()}
@@ -90,17 +92,28 @@ class Writer(IRBuilder):
     def _loop(self, end: Any, name: str, kind: str = "serial", begin: Any = 0) -> Any:
         return self.for_range(begin, end, name, "int64", kind)
 
+    def _array(self, name: str, *shape: Any, dtype: str = _FLOAT, scope: str = "local") -> BufferVar:
+        buffer = Buffer(name, ops.convert_shape(shape, name), dtype, scope)
+        self._scopes[-1].append(functools.partial(Allocate, (buffer,)))
+        return BufferVar(self, buffer)
+
+
+class Writer(AttentionBuilder):
+    """Writes the loops, in float32."""
+
+    def __init__(self, found: Attention, blocking: Blocking, buffers: Mapping[Any, Buffer], output: Buffer) -> None:
+        super().__init__(found, buffers, output)
+        self._lanes, self._rows, self._vectors, self._tiles = blocking
+        vectors = -(-found.channels // self._lanes)
+        self._chunks = -(-vectors // self._vectors)
+        self._chunk = -(-vectors // self._chunks) * self._lanes  # The channels in one register tile.
+
     def _lane(self, count: int | None = None) -> Any:
         return self._loop(count or self._lanes, "lane", "vectorize")
 
     def _named(self, name: str, index: Expr) -> Expr:
         """Name a symbolic index, which spares every later pass its divisions."""
         return self.let(name, index) if index.free - {self._number} else index
-
-    def _array(self, name: str, *shape: Any, dtype: str = _FLOAT, scope: str = "local") -> BufferVar:
-        buffer = Buffer(name, ops.convert_shape(shape, name), dtype, scope)
-        self._scopes[-1].append(functools.partial(Allocate, (buffer,)))
-        return BufferVar(self, buffer)
 
     def _fold(self, operator: str, cell: BufferVar, at: Any, lanes: BufferVar, *row: Any) -> None:
         """Combine a row of lanes into one element."""
@@ -134,7 +147,7 @@ class Writer(IRBuilder):
         axes = {var: size for var, size in (found.heads | found.queries).items() if var in found.is_hidden.free}
         ends = self._array("ends", count := ops.product(axes.values()), dtype="int64", scope="global")
         with self._loop(count, "row", "parallel") as row:
-            place, last = _unravelled(row, axes), self._array("last", lanes, dtype="int32")
+            place, last = unravelled(row, axes), self._array("last", lanes, dtype="int32")
             seen = self._array("seen", 1, dtype="int32")
             seen[0] = 0
             with self._lane() as lane:
@@ -160,7 +173,7 @@ class Writer(IRBuilder):
         tasks = {**found.heads, number: ops.ceildiv(total, block)}
         with self._loop(ops.product(tasks.values()), "task", "parallel") as task:
             self._number = task
-            self._head = _unravelled(task, tasks)
+            self._head = unravelled(task, tasks)
             # The tiles are shared out evenly.
             share = ops.ceildiv(ops.ceildiv(total, self._rows), ops.binary("max", tasks[number], 1)) * self._rows
             share = _least(share, block) if share.free else share
@@ -184,7 +197,7 @@ class Writer(IRBuilder):
                 self._kept[load] = self.let("place", self._at(load, self._head))
 
     def _query(self, row: Expr) -> Place:
-        return self._head | _unravelled(self._first + row, self._found.queries)
+        return self._head | unravelled(self._first + row, self._found.queries)
 
     def _end(self, first: Any, count: Expr, name: str) -> Expr:
         """Return how many keys some queries need."""
@@ -407,7 +420,12 @@ class Writer(IRBuilder):
                 self.emit(self._output.vstore(position, self._at(found.result, place, {MIXED: mixed})))
 
 
-def blocked(op: ComputeOp, found: Attention, blocking: Blocking, writer: type[Writer]) -> ExternOp:
+def blocked(
+    op: ComputeOp,
+    found: Attention,
+    blocking: _Blocking,
+    writer: Callable[[Attention, _Blocking, Mapping[Any, Buffer], Buffer], AttentionBuilder],
+) -> ExternOp:
     """Return what computes an operation's attention from its inputs."""
     terms = found.query_term, found.key_term, found.value_term, found.score, found.divisor, found.result
     inputs: list[Any] = list(dict.fromkeys(load.source for load in loads(*terms)))

@@ -16,6 +16,7 @@ MAX_NESTING = 150
 SCHEDULE_PRIMITIVES = frozenset(
     {"cache_operand", "cache_read", "cache_write", "create_group", "expand_inlined", "pad_tiles", "rfactor"}
     | {"cache_accumulators", "use_dot_products", "use_online_softmax", "use_reciprocal", "use_scatter"}
+    | {"use_gpu_online_softmax"}
 )
 STAGE_PRIMITIVES = frozenset(
     {"bind", "compute_at", "compute_inline", "compute_root", "double_buffer", "env_threads", "fuse", "parallel"}
