@@ -9,6 +9,7 @@ theme:
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
+extra_css: [site.css]
 
 markdown_extensions:
   - attr_list
@@ -63,6 +64,7 @@ nav:
       - classic.md
       - classic-tuning.md
   - Hardware:
+      - "Guide: a GPU": guides/gpu-model.md
       - gpu-automatic.md
       - gpu.md
       - "Guide: a microcontroller": guides/microcontroller.md

@@ -1,4 +1,4 @@
-"""A product with a ReLU, scheduled for a GPU: run on whatever device is here, and compiled for Hopper.
+"""A matmul with a ReLU, scheduled for a GPU: run on whatever device is here, and compiled for Hopper.
 
 It needs: pip install "tenloom[cuda,opencl]", and a GPU or else apt-get install pocl-opencl-icd
 """

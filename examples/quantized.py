@@ -13,7 +13,7 @@ weights = rng.normal(0, 0.1, (16, 8, 3, 3)).astype("float32")
 x = relay.var("x", shape=image.shape)
 (exact,) = tenloom.compile(relay.nn.relu(relay.nn.conv2d(x, weights, padding=1))).run({"x": image})
 
-# A scale for each filter. The result's zero point is its least value, so saturating is the ReLU.
+# Per-channel scales. The result's zero point is its minimum, so saturating is the ReLU.
 scales = np.abs(weights).max(axis=(1, 2, 3)) / 127
 filters = qnn.Quantized(np.round(weights / scales[:, None, None, None]).astype("int8"), scales, axis=0)
 result = qnn.Encoding(exact.max() / 255, -128)

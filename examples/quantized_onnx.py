@@ -7,9 +7,9 @@ import tenloom
 
 network = onnx.parser.parse_model("""
     <ir_version: 8, opset_import: ["" : 17]>
-    net (uint8[1, 64, 28, 28] codes) => (uint8[1, 64, 28, 28] result)
+    net (uint8[1, 64, 28, 28] pixels) => (uint8[1, 64, 28, 28] result)
     <float scale = {0.05}, float weight_scale = {0.001}, uint8 zero = {100}> {
-        image = DequantizeLinear(codes, scale, zero)
+        image = DequantizeLinear(pixels, scale, zero)
         filters = DequantizeLinear(weights, weight_scale)
         edges = Conv<pads = [1, 1, 1, 1]>(image, filters)
         features = Relu(edges)
@@ -19,7 +19,7 @@ network = onnx.parser.parse_model("""
 random = np.random.default_rng(0)
 weights = random.integers(-127, 128, (64, 64, 3, 3), "int8")
 network.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
-inputs = {"codes": random.integers(0, 256, (1, 64, 28, 28), "uint8")}
+inputs = {"pixels": random.integers(0, 256, (1, 64, 28, 28), "uint8")}
 
 for disabled in ([], ["FakeQuantizationToInteger"]):
     with tenloom.PassContext(disabled_pass=disabled):

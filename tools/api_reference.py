@@ -7,13 +7,15 @@ import functools
 import inspect
 import pkgutil
 import re
+import textwrap
 
 
 def _signature(name, value, *, is_method):
     """Return the call as a user writes it: no annotations, no `self` and no private parameters."""
     parameters = list(inspect.signature(value).parameters.values())[is_method:]
     shown = [each.replace(annotation=each.empty) for each in parameters if not each.name.startswith("_")]
-    return name + re.sub(r"<(?:function|class) '?([\w.<>]+?)'?(?: at 0x\w+)?>", r"\1", str(inspect.Signature(shown)))
+    text = re.sub(r"<(?:function|class) '?([\w.<>]+?)'?(?: at 0x\w+)?>", r"\1", str(inspect.Signature(shown)))
+    return textwrap.fill(name + text, 100, subsequent_indent="    ")
 
 
 def _members(cls):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.boards import emulated
+from support.needs import needs_opencl, needs_program
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -33,6 +34,10 @@ def programs():
 def test_examples_run(program, tmp_path):
     if EMULATOR.search(program):
         emulated()
+    if '"opencl"' in program:
+        needs_opencl()
+    if re.search(r'\.so"|"cortex-m|target="c"', program):
+        needs_program("cc")
     (tmp_path / "example.py").write_text(program, "utf-8")
     result = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr

@@ -38,7 +38,9 @@ class MacroCall(Expr):
     def expansion(self) -> Expr:
         """The subgraph, on the same arguments."""
         with layer(self.origin):
-            return self.op._inlined(self.args) if isinstance(self.op, Function) else self.op._apply(self.args, self.attrs)
+            return (
+                self.op._inlined(self.args) if isinstance(self.op, Function) else self.op._apply(self.args, self.attrs)
+            )
 
     def _inferred(self) -> Type:
         result: Type = self.expansion.checked_type
