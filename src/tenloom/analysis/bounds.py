@@ -1,4 +1,4 @@
-"""Keeps every access inside its tensor.
+"""Bounds checking: keeps every access inside its tensor.
 
 An access is proved safe, proved wrong, made safe by a condition on sizes that is checked on entry,
 or else checked each time it runs.

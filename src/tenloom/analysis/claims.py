@@ -1,4 +1,4 @@
-"""Refutes what a block declares: the domains of its axes, and the regions that it reads and writes."""
+"""Verifies what a block declares: the domains of its axes, and the regions that it reads and writes."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Is the element that an access reads certain to have been written just before?
+"""Definite assignment: is the element that an access reads certain to have been written before?
 
 The iteration of the writer's loops that would write it is guessed from the digits of the index, and then proved.
 """

@@ -1,8 +1,8 @@
-"""Can two runs of two accesses touch one element?
+"""Dependence analysis: can two executions of two accesses touch the same element?
 
-Suppose that they do. Then their indices are equal, and so are the digits of those indices: from
-`8 * i + j == 8 * i' + j'` with `0 <= j < 8` follow `i == i'` and `j == j'`. A loop whose variable comes out
-equal carries no dependence.
+Suppose that they do. Then their indices are equal, and so are the mixed-radix digits of those indices: from `8 * i + j
+== 8 * i' + j'` with `0 <= j < 8` follow `i == i'` and `j == j'`. A loop whose variable comes out equal carries no
+dependence.
 """
 
 import functools
@@ -22,7 +22,7 @@ from tenloom.ir.visit import loads, substitute
 _Equation = tuple[Linear, Linear]
 
 
-class Meeting:
+class Dependence:
     """What follows if two runs touch one element while the loops over `same` are at the same iteration.
 
     `changing` holds the buffers that may be written between the two.
@@ -210,11 +210,11 @@ def is_one_to_one(values: Sequence[Expr], place: Place, variables: Collection[Va
     """Tell whether different values of some loops' variables give different `values`, with the other loops at rest."""
     access = Access(Buffer("", (), "int32"), tuple(values), True, place, NOTHING)
     others = {loop.var for loop in place.loops}.difference(variables)
-    meeting = Meeting(access, access, others, {load.source for load in loads(*values)})
-    return all(meeting.fixes(var) for var in variables)
+    dependence = Dependence(access, access, others, {load.source for load in loads(*values)})
+    return all(dependence.fixes(var) for var in variables)
 
 
-def find_meeting(a: Access, b: Access, same: Sequence[Var], var: Var) -> str | None:
+def dependence_witness(a: Access, b: Access, same: Sequence[Var], var: Var) -> str | None:
     """Name two iterations of the loop over `var` that certainly touch one element, if a search finds them."""
     if a.by_address or b.by_address:
         return None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tenloom.analysis.accesses import Access, Place, accesses, places
 from tenloom.analysis.cover import cover_depths
-from tenloom.analysis.dependence import Meeting, variables_outside
+from tenloom.analysis.dependence import Dependence, variables_outside
 from tenloom.analysis.races import Race, is_combined, race_at
 from tenloom.analysis.threads import (
     has_shared_scope,
@@ -104,7 +104,7 @@ def _private_exchange(loop: For, place: Place) -> Race | None:
         for read, cover in cover_depths(group).items():
             # Within one bound loop, blocks may fill overlapping tiles, each for itself.
             rivals = [write for write in writes if in_block or bound_loops(write).isdisjoint(bound_loops(read))]
-            if cover <= depth and not all(Meeting(write, read, same, groups).fixes(loop.var) for write in rivals):
+            if cover <= depth and not all(Dependence(write, read, same, groups).fixes(loop.var) for write in rivals):
                 remedy = 'use the scope "shared"' if in_block else "bind a loop around both to the blocks"
                 what = f"each {loop.thread} has its own {buffer.name}, but {read!r} may be another's to write"
                 message = explain(what, loop.origin or user_line(), f"To pass values on, {remedy}.")

@@ -1,4 +1,4 @@
-"""Finds iterations of a parallel, vectorized or thread-bound loop that would get in each other's way."""
+"""Finds iterations of a parallel, vectorized or thread-bound loop that have a data race."""
 
 import functools
 from collections.abc import Collection, Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tenloom.analysis.accesses import Access, Place, accesses, anywhere_in
 from tenloom.analysis.cover import cover_depths
-from tenloom.analysis.dependence import Meeting, find_meeting, variables_outside
+from tenloom.analysis.dependence import Dependence, dependence_witness, variables_outside
 from tenloom.analysis.labels import conflicting_pairs, is_reduction, reduction_variables
 from tenloom.analysis.threads import has_shared_scope, is_thread_loop, is_virtual, is_within_block
 from tenloom.analysis.witnesses import variables_of
@@ -60,23 +60,23 @@ def race_at(loop: For, place: Place, private: Collection[Buffer] = (), *, launch
     combined = {access.buffer for access in found if access.writes and is_combined(loop, access)}
     covers = functools.cache(lambda buffer: cover_depths([access for access in found if access.buffer is buffer]))
 
-    def sees_running_total(write: Access, other: Access) -> bool:
-        """Another block sees each total on the way while the loop is serial, but only the last once it is bound."""
+    def sees_accumulator(write: Access, other: Access) -> bool:
+        """Another block sees each partial sum while the loop is serial, but only the last once it is bound."""
         first, second = (access.place.blocks[len(place.blocks) :][:1] for access in (write, other))
         return write.buffer in combined and not launched and first != second
 
     doubt, settled = None, set()
     for write, other in conflicting_pairs(found):
         same = variables_outside(place, depth)
-        looks_on = sees_running_total(write, other)
-        if in_step and not looks_on and (has_barriers or has_shared_scope(write.buffer) or write.buffer in combined):
+        is_observed = sees_accumulator(write, other)
+        if in_step and not is_observed and (has_barriers or has_shared_scope(write.buffer) or write.buffer in combined):
             # Threads wait for each other between statements, so only one step of one statement can conflict.
             if write.stmt is not other.stmt:
                 continue
             same += _in_lock_step(write.place, depth)
         # An update reads the cell that it writes, which asks the same question again.
         question = (write.place, other.place, *map(id, (*write.indices, *other.indices, *same)))
-        if question in settled or (meeting := Meeting(write, other, same, changing)).fixes(loop.var):
+        if question in settled or (dependence := Dependence(write, other, same, changing)).fixes(loop.var):
             settled.add(question)
             continue
         if write.stmt is other.stmt and _is_stored_together(loop, write, depth, launched):
@@ -89,12 +89,12 @@ def race_at(loop: For, place: Place, private: Collection[Buffer] = (), *, launch
             certain = len(buffers_written(write.place.blocks[-1].body)) == 1
         elif value is not None and other.writes and _stored(other) is value:
             is_repeated = launched and all(each.thread != loop.thread for each in write.place.loops[depth + 1 :])
-            if meeting.agree_on(value) or (is_repeated and write.stmt is other.stmt):
+            if dependence.agree_on(value) or (is_repeated and write.stmt is other.stmt):
                 continue
-            certain = not (in_step and Meeting(write, other, same, ()).agree_on(value))
-        elif value is not None and not other.writes and not looks_on and covers(other.buffer)[other] > depth:
+            certain = not (in_step and Dependence(write, other, same, ()).agree_on(value))
+        elif value is not None and not other.writes and not is_observed and covers(other.buffer)[other] > depth:
             continue  # The reader has written the element itself. Whether all writers agree is for their own pairs.
-        witness = find_meeting(write, other, same, loop.var) if certain else None
+        witness = dependence_witness(write, other, same, loop.var) if certain else None
         if witness is not None:
             return Race(True, _certain(loop, write, other, witness))
         doubt = doubt or Race(False, _doubtful(loop, write, other))

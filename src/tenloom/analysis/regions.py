@@ -18,11 +18,11 @@ def block_reads(block: Block) -> Regions:
     """Return what one instance of a block reads, in terms of its axes. What `init` sets is not an input."""
     if block.reads is not None:
         return block.reads
-    initialised = functools.cache(lambda each: set() if each.init is None else buffers_written(each.init))
+    initialized = functools.cache(lambda each: set() if each.init is None else buffers_written(each.init))
     inputs = [
         access
         for access in instance_accesses(block)
-        if not access.writes and not any(access.buffer in initialised(each) for each in (block, *access.place.blocks))
+        if not access.writes and not any(access.buffer in initialized(each) for each in (block, *access.place.blocks))
     ]
     own = {access.buffer for access in accesses(block.init) if access.writes} if block.init is not None else set()
     return covering_regions((access for access in inputs if access.buffer not in own), Analyzer())

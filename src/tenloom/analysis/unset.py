@@ -1,4 +1,4 @@
-"""Finds the reads of a temporary that may come before any write of their element.
+"""Finds uninitialized reads: those of a temporary that may come before any write of their element.
 
 A read that `cover` cannot prove safe is tried at every point of its loops, with NumPy. Loops too long for that are
 tried at their ends.
@@ -14,7 +14,7 @@ import numpy as np
 from tenloom.analysis.accesses import Access, Place, shared_place
 from tenloom.analysis.claims import line_at
 from tenloom.analysis.cover import UNCOVERED
-from tenloom.analysis.dependence import Meeting, variables_outside
+from tenloom.analysis.dependence import Dependence, variables_outside
 from tenloom.analysis.witnesses import Point, deciding_variables, points, size_samples, value_at, variables_of
 from tenloom.base.errors import ProgramError, explain
 from tenloom.ir import semantics
@@ -28,7 +28,7 @@ _Element = tuple[int, ...]
 _MOST_POINTS = 2**21
 _NEVER = 2**62  # Later than any iteration.
 # A program may be meant only for small sizes, or for multiples of a tile. A fault must show at these too.
-_KIND_SIZES = (2, 2**12 * 3 * 5 * 7)
+_BENIGN_SIZES = (2, 2**12 * 3 * 5 * 7)
 
 
 class _Undecided(Exception):
@@ -177,7 +177,7 @@ def _is_never_set(read: Access, moves: Sequence[Access], depth: int, changing: s
     )
     same, earlier = variables_outside(place, depth), [each for each in moves[: moves.index(read)] if each.writes]
     return not any(access.writes for access in moves) or (
-        runs_at_once and all(Meeting(write, read, same, changing).is_excluded() for write in earlier)
+        runs_at_once and all(Dependence(write, read, same, changing).is_excluded() for write in earlier)
     )
 
 
@@ -204,7 +204,7 @@ def doubtful_reads(
         *(variables_of(access.indices) | deciding_variables(access.place) for access in moves)
     )
     symbols, outer = used & sizes, used & {loop.var for loop in home.loops}
-    samples = size_samples(symbols) + [dict.fromkeys(symbols, size) for size in _KIND_SIZES if symbols]
+    samples = size_samples(symbols) + [dict.fromkeys(symbols, size) for size in _BENIGN_SIZES if symbols]
 
     @functools.cache
     def trials(sample: int) -> list[_Trial]:

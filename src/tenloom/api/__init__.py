@@ -1,4 +1,4 @@
-"""The front door: from tensors to a fast, checked kernel."""
+"""The top-level functions: `kernel`, `auto_schedule`, `check`, `compile` and `tune`."""
 
 from tenloom.api.checking import CheckReport, check
 from tenloom.api.kernels import auto_schedule, kernel

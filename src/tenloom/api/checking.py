@@ -20,18 +20,20 @@ def check(
     tolerance: float | None = None,
     board: Any = None,
 ) -> Any:
-    """Run a kernel or a model, and compare it with its definition. Raise `MismatchError` if they differ.
+    """Run a compiled kernel or model, and compare it with a reference. Raise `MismatchError` if they differ.
 
-    Inputs are random: signed, or in range if they are indices. `sizes` gives values to symbolic sizes.
+    Inputs are random unless they are given, and follow from `seed`. `sizes` gives values to symbolic dimensions. Code
+    for a `c` target runs on `board`, if one is given.
 
-    A kernel may be given an input for each argument but the outputs. Each output is compared at `samples`
-    points (2048), edges included, or whole if it is smaller, and every element must have been written.
+    A kernel is compared with its tensor expressions, and the result is a `CheckReport`. It may be given one input for
+    each argument that is not an output. Each output is compared at `samples` elements (2048 by default), including its
+    edges, and every element must have been written.
 
-    A model may be given a dict of inputs. Otherwise it also gets hard ones, such as masks and outliers, and each
-    symbolic size as 1. It is compared `against` "onnxruntime", "litert", "pytorch" or "reference", by default the
-    first that can run it. What the reference's own rounding does not explain must be within `tolerance`.
-
-    What was compiled for a `c` target runs on `board`, if one is given.
+    A model is compared `against` "onnxruntime", "litert", "pytorch" or "reference", by default the first that can run
+    it, and the result is a `ModelReport`. It may be given one dict of inputs. Otherwise it also gets hard inputs, such
+    as masks, outliers and each symbolic dimension as 1. The relative error that the reference's own rounding does not
+    explain must be within `tolerance`. With int8 or int4 `weights`, the model is also compared with a float32 build of
+    the same quantized weights, and an unquantized build with the reference.
     """
     if board is not None:
         from tenloom.micro.boards.choosing import board_named  # Slow to import.

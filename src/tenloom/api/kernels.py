@@ -29,10 +29,11 @@ def _schedule(args: Sequence[Any], target: Any, records: Any, name: str, precisi
 def auto_schedule(
     args: Sequence[Any], target: Any = None, *, records: Any = None, precision: str | None = None
 ) -> Schedule:
-    """Return a fast schedule for the computed tensors among `args`: from tuning `records`, or from their structure.
+    """Return a fast `te.Schedule` for the computed tensors among `args`.
 
-    It is an ordinary schedule: lower it to read it, change it, and build it with the same `args`.
-    A `precision` of "high" or "medium" allows narrower arithmetic in sums of products of float32.
+    It comes from the tuning `records` if they have one, and otherwise from the automatic rules. It is an ordinary
+    schedule: you can lower it to read the loops, change it, and build it with the same `args`. A `precision` of "high"
+    or "medium" allows int16, TF32 or bfloat16 in float32 matmuls and convolutions.
     """
     return _schedule(args, target, records, "schedule", precision)
 
@@ -46,10 +47,10 @@ def kernel(
     precision: str | None = None,
     schedule: Scheduler | None = None,
 ) -> Module:
-    """Compile the computed tensors among `args`, with the schedule from tuning `records` or an automatic one.
+    """Schedule and compile the computed tensors among `args`, and return a callable `Module`.
 
-    The result takes one array for each tensor and one number for each variable, in order. `precision` is as for
-    `auto_schedule`, and `schedule` as for `tune`: with one, `args` may be a PrimFunc.
+    Call it with one array for each tensor and one number for each variable, in the order of `args`. Outputs are written
+    in place. `records` and `precision` are as for `auto_schedule`, and `schedule` is as for `tune`.
     """
     if schedule is not None:
         if precision is not None:

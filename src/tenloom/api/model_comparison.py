@@ -40,11 +40,11 @@ _REFUSALS = (ArgumentError, BoundsError, ProgramError)
 
 @dataclass(frozen=True)
 class ModelReport:
-    """What `check` compared.
+    """The result of a model's check.
 
-    `errors` has each output's distance from the reference's in relative norm, on the inputs of `shapes`. If
-    `beyond_rounding` is set, what the reference's own rounding explains was taken off first. `hard_inputs` names
-    the further inputs that were compared.
+    `errors` has the relative error of each of the `outputs`, against the `reference`, on inputs of the `shapes`. If
+    `beyond_rounding` is set, the part that the reference's own rounding explains was subtracted first. `hard_inputs`
+    names the further inputs that were compared.
     """
 
     reference: str
@@ -84,7 +84,7 @@ class _Comparison(NamedTuple):
 
 
 class Checker:
-    """A model beside its source. The first comparison settles which reference is used."""
+    """Compares a model with its source. The first comparison decides which reference is used."""
 
     def __init__(self, model: Model, definition: Definition, graph: Graph, against: str | None, allowance: Allowance):
         self._model, self._definition, self._graph = model, definition, graph

@@ -165,23 +165,26 @@ def compile(
     max_error: float | None = None,
     samples: Iterable[Any] | None = None,
 ) -> Model:
-    """Compile an ONNX, TFLite or CoreML model, in memory or at a path, a PyTorch module or a relay graph.
+    """Compile a model to native code, and return a `Model`.
 
-    `shapes` maps an input to its shape, or the name of a symbolic size to a number. Within a shape, a string
-    names a symbolic size, and None keeps what the model declares. The result takes any value of a symbolic size.
-    `target` may be a list of CPUs: the model then has a build for each, and runs the best that it can.
-    `values` makes inputs into constants. `example_inputs` are the arguments that a PyTorch module is traced with.
-    Kernels take their schedules from the tuning `records`: a path, a list of them or a `tenloom.Records`.
+    `model` is an ONNX, TFLite or CoreML model, in memory or at a path, a PyTorch module or a relay graph.
 
-    `state` maps inputs to the outputs that they take at the next run. `seed` makes random operators repeatable.
-    Without `assumptions`, one build takes all the sizes that the model allows, and may be slower.
-    Each run uses at most `threads` of the pool's threads.
-
-    `precision` may be "high" or "medium", which allow narrower arithmetic than float32 in products, convolutions and
-    attention. `weights` may be "int8" or "int4". docs/precision.md describes both.
-
-    With `max_error` and a list of real inputs as `samples`, each layer takes the fastest of float32, int16 and int8
-    that keeps the outputs within that relative error of float32's. The model's `error_report` has the choices.
+    - `shapes` maps an input's name to its shape, or the name of a symbolic dimension to a number. Within a shape, a
+      string names a symbolic dimension (a dynamic shape), and None keeps what the model declares.
+    - `target` is the machine to compile for, by default this one. With a list of CPUs, the model has a build for each
+      and runs the best that the host supports.
+    - `records` are tuning records that give kernels their schedules: a path, a list of paths or a `tenloom.Records`.
+    - `values` turns inputs into constants.
+    - `example_inputs` are the arguments that a PyTorch module is traced with.
+    - `state` maps an input to the output that it takes at the next run, as for a KV cache.
+    - `seed` makes random operators repeatable.
+    - `assumptions=False` makes one build for all the shapes that the model allows, which may be slower. By default, the
+      build assumes the usual case, and inputs that break that get another build.
+    - `threads` is the most threads of the thread pool that one run uses.
+    - `precision` may be "high" or "medium", which allow int16, TF32 or bfloat16 in matmuls, convolutions and attention.
+    - `weights` may be "int8" or "int4", which quantize the weights in blocks, or "float32", which widens them.
+    - `max_error`, with a list of real inputs as `samples`, gives each layer the fastest of float32, int16 and int8 that
+      keeps the outputs within that relative error of float32's. The model's `error_report` lists the choices.
     """
     target = best_target(targets := targets_of(target))
     threads = checked_threads(threads, is_for_cpu=target.kind.name == "llvm")

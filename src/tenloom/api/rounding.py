@@ -1,7 +1,7 @@
-"""How far a result is from the reference's, and how much of that the reference's own rounding explains.
+"""The error of a result, and how much of it the reference's own rounding explains.
 
-The reference is run again on data that differ in their last few bits. An element that then moves, because it is a
-difference of large terms or hangs on a tie, is one that no implementation can be held to more closely.
+The reference is run again on data that are perturbed ("nudged") in their last few bits. An element that then moves is
+ill-conditioned, through cancellation or a tie, and no implementation can be held to it more closely.
 """
 
 import itertools

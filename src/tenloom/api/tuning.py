@@ -34,7 +34,11 @@ DEFAULT_SECONDS = 30
 
 @dataclass(frozen=True)
 class TuningResult:
-    """What `tune` did. Pass it as `records=` to use its winners."""
+    """The result of `tune`. Pass it as `records=` to build with the best schedules that it found.
+
+    `winners` has the best record for each kernel, and `trials` every candidate that was measured. `speedup` is over the
+    default schedules, with each kernel counted as often as a model runs it.
+    """
 
     winners: Sequence[Record]  # One for each kernel that was timed.
     trials: Sequence[Record]
@@ -122,12 +126,20 @@ def tune(
     progress: bool | None = None,
     on_trial: Callable[[Record], None] | None = None,
 ) -> TuningResult:
-    """Tune a kernel, given as its arguments, or a model, for some `seconds` or `trials`.
+    """Search for faster schedules (autotuning), for some `seconds` or a number of `trials`.
 
-    Each trial is appended to the file `records`, from which a later call resumes. `shapes`, `values`,
-    `example_inputs`, `precision` and `weights` are as for `compile`. A `c` target is measured on a `board`.
-    With `schedule`, a function that schedules by hand, its choices are tuned, and `source` may be a PrimFunc.
-    docs/tuning.md describes the rest.
+    `source` is a kernel, given as the list of its arguments, or anything that `compile` takes.
+
+    - `records` is a file that each trial is appended to, and from which a later call resumes.
+    - `schedule` is a function from `choices` to a schedule. Its choices are tuned instead of the automatic rules'.
+    - `sizes` gives the values at which symbolic dimensions are timed.
+    - `target`, `shapes`, `values`, `example_inputs`, `precision` and `weights` are as for `compile`.
+    - `strategy` names the search algorithm, and `seed` makes it and the random inputs repeatable.
+    - `check_correctness` compares every candidate's outputs with a reference. For a kernel, `buffers` gives inputs for
+      that, and optionally the expected outputs. `working_dir` saves them.
+    - `timeout` is the most seconds for one call of a candidate.
+    - `cluster` runs the trials on Dask workers. A `c` target is measured on a `board`.
+    - `progress` shows or hides the progress display, and `on_trial` is called with each trial's record.
     """
     if isinstance(source, Schedule | BlockSchedule):
         raise _refuse("a finished schedule has no choices left", *HOW_TO_MARK)

@@ -1,7 +1,7 @@
-"""Further builds of a model, which are compiled when inputs first need them.
+"""Specialized builds of a model, which are compiled when inputs first need them.
 
-A build may assume more of its sizes than the model does, and some models cannot be built at all until the value of a
-small input, or a symbolic size, is fixed.
+A build may assume more about its shapes than the model does. Some models cannot be built at all until the value of a
+small input, or a symbolic dimension, is known.
 """
 
 from __future__ import annotations

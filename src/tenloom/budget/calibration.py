@@ -1,4 +1,4 @@
-"""What the samples show of the values that layers read."""
+"""Calibration: statistics of the activations that layers read, over the samples."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ _MOST_ROWS, _MOST_ELEMENTS = 4096, 1 << 22
 
 
 def leveled(rows: Array) -> Array:
-    """Shrink the rows that are larger than the typical one. A few huge ones would otherwise decide everything."""
+    """Scale down the rows whose norm is above the median, so that a few outliers do not dominate."""
     sizes = np.sqrt(np.square(rows).sum(1, keepdims=True))
     return np.asarray(rows / np.maximum(sizes / np.median(sizes[sizes > 0]), 1)) if sizes.any() else rows
 

@@ -3,7 +3,7 @@
 1. A float32 build gives the reference, and the statistics that int8 layers are fitted to.
 2. One build with a switch for each int8 layer gives the error that each causes alone.
 3. Builds that are all float32, all int16 and all int8 give each layer's times.
-4. Those order the plans, and whole builds of a few find the first that holds on the choosing samples.
+4. Those order the plans, and whole builds of a few find the first that holds on the validation samples.
 5. It must hold on the held-out samples too, or else a wider one is taken.
 """
 
@@ -85,7 +85,7 @@ class _Chooser:
                 if is_float(output) and np.isnan(output).any():
                     what = f"samples[{position}]: in float32, the output {spec.name!r} has a NaN"
                     raise ArgumentError.here(what, "No error can be measured against that. Give other samples.")
-            if position in self.samples.choosing or position in self.samples.held_out:
+            if position in self.samples.validation or position in self.samples.held_out:
                 expected[position] = outputs
         if not any(each.size for at in self.samples.held_out for each in expected[at]):
             raise ArgumentError.here("on the samples that are held out, every output is empty", "Give other samples.")
@@ -97,11 +97,11 @@ class _Chooser:
         layers = [each for each in layers_of(self._judged) if dtype and (is_micro or each.weights.shape[-1] > 1)]
         wanted: list[tuple[Expr, int]] = [(each.source, each.axis) for each in layers]
         wanted += [(each, -1) for each in tensors_to_calibrate(self._judged, layers)] if is_micro else []
-        seen = {key: Statistics(key[1], len(self.samples.calibrating)) for key in wanted}
+        seen = {key: Statistics(key[1], len(self.samples.calibration)) for key in wanted}
         values = list(dict.fromkeys(value for value, _ in seen))
-        runs = self.samples.run(self._build(with_outputs(self._plain, values)), self.samples.calibrating)
+        runs = self.samples.run(self._build(with_outputs(self._plain, values)), self.samples.calibration)
         for done, outputs in enumerate(runs if values else ()):
-            progress.report("calibrating", done, len(self.samples.calibrating))
+            progress.report("calibrating", done, len(self.samples.calibration))
             arrays = dict(zip(values, outputs[-len(values) :], strict=True))
             for (value, _), statistics in seen.items():
                 statistics.add(arrays[value])
@@ -130,7 +130,7 @@ class _Chooser:
         graph, names = with_switches(self._judged, self._layers, self._int8)
         probe, off = self._build(graph), dict.fromkeys(names, np.array(False))
         affordable = _PROBING_OPERATIONS / (sum(self._operations.values()) * len(names))
-        which = self.samples.choosing[: int(min(max(1, affordable), _MOST_PROBES))]
+        which = self.samples.validation[: int(min(max(1, affordable), _MOST_PROBES))]
         base, found = list(self.samples.run(probe, which, **off)), {}
         for done, (each, name) in enumerate(zip(self._layers, names, strict=True)):
             progress.report("measuring each layer's error", done, len(names))
@@ -165,7 +165,7 @@ class _Chooser:
         }
         total = exact
         if narrow:
-            high, total = built, np.square(self._errors(built, self.samples.choosing)).mean(0) * self._floats
+            high, total = built, np.square(self._errors(built, self.samples.validation)).mean(0) * self._floats
         variances, (wide_times, high_times, int8_times) = self._int8_variances(), self._times(high)
         # A layer's share of int16's error is taken to be its share of int8's.
         typical = np.mean(list(variances.values()), 0) if variances else exact
@@ -196,7 +196,7 @@ class _Chooser:
         return next((at for at in among if plans[at].error < allowed), among.stop)
 
     def first_that_holds(self, plans: Sequence[Plan]) -> int:
-        """Search the plans on the choosing samples."""
+        """Search the plans on the validation samples."""
         low, high = 0, len(plans) - 1
         at = next(at for at, each in enumerate(plans) if self._bound(np.sqrt(each.variances)[None]) <= self._max_error)
         at = 0 if plans[0].error < self._max_error else at
@@ -204,7 +204,7 @@ class _Chooser:
             if at >= high:
                 break
             progress.report("trying builds", done, _MOST_TRIALS)
-            bound = self._bound(self._errors(self._built(self._judged, plans[at]), self.samples.choosing))
+            bound = self._bound(self._errors(self._built(self._judged, plans[at]), self.samples.validation))
             low, high = (low, at) if bound <= self._max_error else (at + 1, high)
             following = self._next(plans, at, bound, range(low, high))
             # Estimates that keep failing give way to halving.

@@ -1,4 +1,4 @@
-"""Layers in int8 between float32 tensors. Each row or image is scaled as the model runs, so no input saturates."""
+"""Dynamic int8 quantization, between float32 tensors. Scales are computed at run time, so no input saturates."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -68,8 +68,8 @@ def _quantize(data: te.Tensor, gains: te.Tensor, inverse: te.Tensor, zero_point:
     return combined("quantize", element, data, gains, inverse)
 
 
-class _Reading(NamedTuple):
-    """How data is quantized: times `gains`, and rotated if it has several `parts`."""
+class _InputQuantizer(NamedTuple):
+    """How activations are quantized: times per-channel `gains`, and Hadamard-rotated if `parts` is above 1."""
 
     gains: Array
     zero_point: int
@@ -92,23 +92,23 @@ def _best_zero_point(low: Array, high: Array) -> int:
     return min(_ZERO_POINTS, key=lambda each: _squared_steps(*ends, each))
 
 
-def _smoothed(low: Array, high: Array, deviations: Array, weights: Sequence[Array]) -> _Reading:
+def _smoothed(low: Array, high: Array, deviations: Array, weights: Sequence[Array]) -> _InputQuantizer:
     zero = _best_zero_point(low, high)
     # The data's steps, were they as many as the weights' are.
     peaks = np.maximum(high / (_LEVELS - zero), low / -zero) * LARGEST
     gains = smoothing_gains(peaks, deviations, weights).astype("float32")
-    return _Reading(gains, _best_zero_point(low * gains, high * gains))
+    return _InputQuantizer(gains, _best_zero_point(low * gains, high * gains))
 
 
-def _noise(reading: _Reading, rows: Array, weights: Sequence[Array]) -> float:
+def _noise(quantizer: _InputQuantizer, rows: Array, weights: Sequence[Array]) -> float:
     """Estimate the squared error of the sums."""
-    data, matrices = reading.of_data(rows), [reading.of_weights(each) for each in weights]
-    of_data = _squared_steps(data, data, reading.zero_point) * sum(np.square(each).sum() for each in matrices)
+    data, matrices = quantizer.of_data(rows), [quantizer.of_weights(each) for each in weights]
+    of_data = _squared_steps(data, data, quantizer.zero_point) * sum(np.square(each).sum() for each in matrices)
     steps = sum(np.square(np.abs(each).max(1) / LARGEST).sum() for each in matrices)
     return float(of_data + WEIGHTS_SHARE * steps * data.var(0).sum())
 
 
-def _reading(statistics: Statistics, layers: Sequence[Layer]) -> _Reading:
+def _quantizer_for(statistics: Statistics, layers: Sequence[Layer]) -> _InputQuantizer:
     rows, weights = statistics.rows, [each.weights for each in layers]
     few = rows[:: -(-len(rows) // _MOST_ROWS)]
     low, high = (few, few) if layers[0].is_pointwise else statistics.ends
@@ -118,8 +118,10 @@ def _reading(statistics: Statistics, layers: Sequence[Layer]) -> _Reading:
         return plain
     # Random signs keep the channels' means from adding up.
     gains = balancing_gains(rows, weights) * np.random.default_rng(0).choice([-1, 1], rows.shape[1])
-    turned = _Reading(gains.astype("float32"), (_LEVELS + 1) // 2, parts)
-    return turned if _noise(turned, few, weights) * _LEAST_BENEFIT < _noise(plain, few, weights) else plain
+    with_rotation = _InputQuantizer(gains.astype("float32"), (_LEVELS + 1) // 2, parts)
+    return (
+        with_rotation if _noise(with_rotation, few, weights) * _LEAST_BENEFIT < _noise(plain, few, weights) else plain
+    )
 
 
 class DynamicInt8:
@@ -127,20 +129,22 @@ class DynamicInt8:
 
     def __init__(self, layers: Sequence[Layer], statistics: Callable[[Layer], Statistics], dtype: str) -> None:
         self._dtype = dtype
-        self._readings: dict[Hashable, _Reading] = {}
+        self._quantizers: dict[Hashable, _InputQuantizer] = {}
         self._weights: dict[Layer, Rounded] = {}
         for done, each in enumerate(layers):
             progress.report("quantizing weights", done, len(layers))
             seen = statistics(each)
-            if each.reading not in self._readings:
-                self._readings[each.reading] = _reading(seen, [x for x in layers if x.reading == each.reading])
-            own = self._readings[each.reading]
+            if each.input_key not in self._quantizers:
+                self._quantizers[each.input_key] = _quantizer_for(
+                    seen, [x for x in layers if x.input_key == each.input_key]
+                )
+            own = self._quantizers[each.input_key]
             self._weights[each] = rounded(own.of_weights(each.weights), own.of_data(seen.rows), own.of_data(seen.mean))
 
     def result(self, layer: Layer, source: Expr, shared: dict[Hashable, Any]) -> Expr:
         """Return a layer's result. `shared` keeps the quantized data for the other layers of the graph."""
-        if layer.reading not in shared:
-            (gains, zero, parts), rows = self._readings[layer.reading], layer.rows(source)
+        if layer.input_key not in shared:
+            (gains, zero, parts), rows = self._quantizers[layer.input_key], layer.rows(source)
             if parts > 1:
                 rows, gains = rotated(rows, gains, parts), np.ones(1, "float32")
             factors = Constant(along(gains, layer.channel_axis, rows))
@@ -148,8 +152,8 @@ class DynamicInt8:
             scale = _common_scale(scale, layer.window_axes) if layer.window_axes else scale
             zero += dtypes.integer_range(self._dtype)[0]
             values = _quantize(rows, factors, Constant(np.float32(1)) / scale, zero, self._dtype)
-            shared[layer.reading] = qnn.Quantized(values, 1, zero), scale
-        (data, scale), weights = shared[layer.reading], self._weights[layer]
+            shared[layer.input_key] = qnn.Quantized(values, 1, zero), scale
+        (data, scale), weights = shared[layer.input_key], self._weights[layer]
         sums = qnn.dequantize(layer.sums(data, weights.values, weights.scales))
         bias = along((layer.bias + weights.correction).astype("float32"), layer.channel_axis, sums)
         return layer.finished(sums * scale + Constant(bias))

@@ -62,8 +62,8 @@ class Layer(ABC):
         return bool(self.weights.shape[2] == 1)
 
     @property
-    def reading(self) -> Hashable:
-        """What is equal for layers that can share their quantized rows."""
+    def input_key(self) -> Hashable:
+        """A key that is equal for layers that can share their quantized input."""
         return self.source, self.axis, self.channel_axis, self.is_pointwise
 
     @abstractmethod
@@ -131,8 +131,8 @@ class _Convolution(Layer):
         return super().is_pointwise and all(isinstance(size, int) and not size for end in ends for size in end)
 
     @property
-    def reading(self) -> Hashable:
-        return super().reading, tuple(self._strides) if self.is_pointwise else None
+    def input_key(self) -> Hashable:
+        return super().input_key, tuple(self._strides) if self.is_pointwise else None
 
     def rows(self, source: Expr) -> Expr:
         if not self.is_pointwise or set(self._strides) == {1}:
@@ -207,7 +207,7 @@ def _matmul(call: Call) -> Layer | None:
     return None if unused or -1 in order else _Matmul(call, given[reads[0].source], places[0][0], matrix, order)
 
 
-def is_weighty(node: Expr) -> bool:
+def is_contraction(node: Expr) -> bool:
     """Tell whether a node is a float32 contraction or convolution: the work that narrower arithmetic speeds up."""
     if not isinstance(node, Call) or not isinstance(node.checked_type, TensorType):
         return False
@@ -232,7 +232,7 @@ def layers_of(function: Function) -> list[Layer]:
     """Return the layers outside branches and loops, in order."""
     found = []
     for node, readers in users(function).items():
-        if is_weighty(node) and isinstance(node, Call) and (each := _layer(node)) is not None:
+        if is_contraction(node) and isinstance(node, Call) and (each := _layer(node)) is not None:
             if len(readers) == 1:
                 each.take_bias(readers[0])
             found.append(each)
@@ -244,7 +244,7 @@ def with_distinct_names(function: Function) -> Function:
     seen = collections.Counter[str]()
 
     def rule(node: Expr, original: Expr) -> Expr:
-        if not isinstance(node, Call) or not is_weighty(original):
+        if not isinstance(node, Call) or not is_contraction(original):
             return node
         seen[node.origin] += 1
         if seen[node.origin] == 1:

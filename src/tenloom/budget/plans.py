@@ -1,4 +1,4 @@
-"""Orders the ways to give each layer an arithmetic, from the fastest to the exact."""
+"""Orders the mixed-precision plans, which give each layer an arithmetic, from the fastest to all float32."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Rounds weights to int8 so that the sums, rather than the weights, change least."""
+"""Quantizes weights to int8 so that a layer's outputs change least, by GPTQ and bias correction."""
 
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ _DAMPING = 0.02
 
 
 class Rounded(NamedTuple):
-    """int8 weights, the scale of each filter, and what makes up for the mean of the error in each filter's sums."""
+    """int8 weights, with the scale and the bias correction of each filter."""
 
     values: Array
     scales: Array

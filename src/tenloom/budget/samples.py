@@ -69,7 +69,7 @@ def _digest(inputs: Mapping[str, Array]) -> tuple[Any, ...]:
 
 
 class Samples:
-    """Inputs of a model. The `calibrating` ones set scales, `choosing` ones compare builds, and the rest are held out.
+    """Inputs of a model, in three sets: `calibration` sets scales, `validation` compares builds, `held_out` verifies.
 
     Those of a model with state are the steps of one stream, which is always run from its start.
     """
@@ -89,7 +89,7 @@ class Samples:
         _require_enough(len(order), "different ")
         share = max(1, len(order) // _SHARE)
         known, self.held_out = order[:-share], sorted(order[-share:])
-        self.calibrating, self.choosing = sorted(known[:-share] or known), sorted(known[-share:])
+        self.calibration, self.validation = sorted(known[:-share] or known), sorted(known[-share:])
 
     def run(self, model: Model, which: Sequence[int], **further: Any) -> Iterator[list[Array]]:
         """Yield a model's outputs for some of the samples, in order, with any further inputs."""

@@ -1,4 +1,4 @@
-"""Chooses a gain for each channel of a layer's data. The weights take its inverse, so only the rounding changes.
+"""Activation smoothing, as in SmoothQuant: each channel of a layer's data gets a gain, and the weights its inverse.
 
 A few large channels would leave the others no bits, and so would a few large weights. The squared error of the sums is
 

@@ -1,4 +1,4 @@
-"""Layers in int8 for a microcontroller: scales are fixed by the samples, and tensors stay int8 between layers."""
+"""Static int8 quantization, for microcontrollers: scales come from calibration, and tensors stay int8."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any

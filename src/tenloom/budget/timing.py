@@ -4,7 +4,7 @@ import collections
 from collections.abc import Mapping, Sequence
 
 from tenloom.auto.structure import TYPICAL_EXTENT
-from tenloom.budget.layers import is_weighty
+from tenloom.budget.layers import is_contraction
 from tenloom.ir.expr import constant_value, index_const
 from tenloom.ir.visit import substitute
 from tenloom.model.operations import operations_of
@@ -32,7 +32,7 @@ def layer_operations(function: Function) -> dict[str, float]:
     """Return how many operations each product or convolution has, at typical symbolic sizes."""
     counts = collections.defaultdict[str, float](float)
     for node in (node for each in all_functions(function) for node in post_order(each)):
-        if isinstance(node, Call) and is_weighty(node):
+        if isinstance(node, Call) and is_contraction(node):
             count = operations_of(instance_of(node))
             typical = substitute(count, dict.fromkeys(count.free, index_const(TYPICAL_EXTENT)))
             counts[node.origin] += constant_value(typical) or 1

@@ -38,7 +38,7 @@ def numpy_matmul(*, transposed: bool) -> Peer:
 
 
 def onnx_runtime(*nodes: Node) -> Peer:
-    """A chain of operators in ONNX Runtime, fully optimised, with every tensor a run-time input."""
+    """A chain of operators in ONNX Runtime, fully optimized, with every tensor a run-time input."""
 
     @contextlib.contextmanager
     def prepare(arrays: Sequence[Array], threads: int) -> Iterator[Callable[[], Any]]:

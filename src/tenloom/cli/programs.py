@@ -62,7 +62,7 @@ def softmax(rows: Any, columns: Any) -> list[Tensor]:
 
 
 def layer_norm(rows: Any, columns: Any) -> list[Tensor]:
-    """Layer normalisation along each row, in two passes."""
+    """Layer normalization along each row, in two passes."""
     X = te.placeholder((rows, columns), name="X")
     gain, bias = te.placeholder((columns,), name="gain"), te.placeholder((columns,), name="bias")
     k = te.reduce_axis((0, columns), "k")

@@ -62,7 +62,7 @@ def run(
     weights: options.Weights = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run a model once, and summarise or write its outputs."""
+    """Run a model once, and summarize or write its outputs."""
     if output and extension(output) not in (".npz", ".npy"):
         raise typer.BadParameter("it must end in .npz or .npy", param_hint="--output")
     with reporting():

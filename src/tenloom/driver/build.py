@@ -83,10 +83,10 @@ def _lowered(function: PrimFunc, target: Target) -> PrimFunc:
 
 @collection_paused()
 def lower(inp: Any, args: Sequence[Any] | None = None, name: str = "main", *, binds: Any = None) -> IRModule:
-    """Return the loops that a schedule or function becomes. Print the result to read them.
+    """Lower a schedule or a function to loops, and return an `IRModule`. Print it to read them.
 
-    `binds` maps tensors to buffers from `tir.decl_buffer`, which `args` may then hold in their place.
-    They are lowered for the enclosing `with Target`, or else for this machine.
+    `args` lists a schedule's input and output tensors. `binds` maps tensors to buffers from `tir.decl_buffer`, which
+    `args` may then hold in their place. The target is that of the enclosing `with Target`, or else this machine.
     """
     target = Target.current()
     target = target if target is not None and has_backend(target) else Target("llvm")
@@ -136,7 +136,11 @@ def build(
     name: str = "default_function",
     binds: Any = None,
 ) -> Module:
-    """Compile a schedule with its arguments, or functions, to native code."""
+    """Compile to native code for a `target`, by default this machine, and return a callable `Module`.
+
+    `inputs` is a `te.Schedule` with the list of its tensors as `args`, a `PrimFunc`, an `IRModule` or a list of
+    modules. `name` names a schedule's function, and `binds` is as for `lower`.
+    """
     functions, target = _functions(inputs, args, name, binds, add_inputs=False), resolve(target)
     artifact = compile_for(functions, target)
     tensors = {buffer: tensor for tensor, buffer in (binds or {}).items()}

@@ -1,4 +1,4 @@
-"""Sizes that a model reads from its data as it runs."""
+"""Data-dependent shapes: dimensions that a model reads from tensors at run time."""
 
 from __future__ import annotations
 

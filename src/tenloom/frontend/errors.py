@@ -1,4 +1,4 @@
-"""Why a model may not be imported."""
+"""The errors of importing a model."""
 
 from collections.abc import Iterable, Mapping
 

@@ -1,7 +1,7 @@
-"""Evaluates small tensors during an import, as arrays of constants and expressions of symbolic sizes.
+"""Constant folding during an import: evaluates small tensors of constants and symbolic dimensions.
 
 Models compute their shapes with ordinary operators. Each operator's own definition is evaluated here element by
-element, so none needs a second one for shapes.
+element, so none needs a separate shape function.
 """
 
 import contextlib

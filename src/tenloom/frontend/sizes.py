@@ -1,7 +1,7 @@
-"""Sizes during an import: what is known of them, and what the model assumes.
+"""Symbolic dimensions during an import: what is known about them, and what the model requires of them.
 
-Graph operators take sizes that are written alike. Where a model needs two others to agree, that becomes a
-requirement, which is checked on every run, and one tensor is restated in the other's terms.
+Graph operators need matching dimensions to be the same expression. Where a model needs two different expressions to
+agree, that becomes a requirement, which is checked on every run, and one tensor is restated in the other's terms.
 """
 
 import contextlib

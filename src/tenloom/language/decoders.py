@@ -1,4 +1,4 @@
-"""The two ways in which a compiled step keeps the caches of its sessions."""
+"""The two ways in which a compiled step keeps the KV caches of its sessions."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _FEWEST_TOKENS = 256
 
 @dataclass(eq=False)
 class Cache:
-    """What a decoder remembers of the first `length` tokens of one session."""
+    """The KV cache, or the recurrent state, of the first `length` tokens of one session."""
 
     length: int
 
@@ -75,12 +75,12 @@ class PooledDecoder(Decoder[_Slot]):
         super().__init__(model)
         specs = {spec.name: spec for spec in model.inputs}
 
-        def nothing(prefix: str) -> dict[str, Array]:
+        def empty(prefix: str) -> dict[str, Array]:
             own = (spec for spec in model.inputs if spec.name.startswith(prefix))
             shapes = ((spec, [size if isinstance(size, int) else 0 for size in spec.shape]) for spec in own)
             return {spec.name: np.zeros(shape, dtypes.to_numpy(spec.dtype)) for spec, shape in shapes}
 
-        self._pools, self._recurrent = nothing("pool"), nothing("recurrent")
+        self._pools, self._recurrent = empty("pool"), empty("recurrent")
         self._slots: weakref.WeakValueDictionary[int, _Slot] = weakref.WeakValueDictionary()
         self.most_tokens, self.batches = 1 if specs["tokens"].shape[1] == 1 else 512, batches
 
@@ -88,12 +88,12 @@ class PooledDecoder(Decoder[_Slot]):
     def rewinds(self) -> bool:
         return not self._recurrent
 
-    def _at_rest(self) -> list[Array]:
+    def _initial_state(self) -> list[Array]:
         return [np.zeros(each.shape[1:], each.dtype) for each in self._recurrent.values()]
 
     def new(self) -> _Slot:
         number = min(set(range(len(self._slots) + 1)) - set(self._slots))
-        slot = self._slots[number] = _Slot(0, number, self._at_rest())
+        slot = self._slots[number] = _Slot(0, number, self._initial_state())
         return slot
 
     def _reserve(self, slots: int, positions: int) -> None:
@@ -117,7 +117,7 @@ class PooledDecoder(Decoder[_Slot]):
         return slot
 
     def shorten(self, cache: _Slot, length: int) -> None:
-        cache.length, cache.recurrent = length * self.rewinds, self._at_rest()
+        cache.length, cache.recurrent = length * self.rewinds, self._initial_state()
 
     def step(self, caches: Sequence[_Slot], tokens: Array, kept: int) -> Array:
         count = tokens.shape[1]

@@ -1,4 +1,4 @@
-"""Chooses tokens, one after another, and guesses ahead by looking up the latest ones in the context."""
+"""Sampling, and speculative decoding by prompt lookup."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from tenloom.runtime.model import Array
 if TYPE_CHECKING:
     from tenloom.language.model import LanguageSession
 
-# So many of the latest tokens must have occurred before. With fewer, most guesses are wrong.
+# So many of the latest tokens must have occurred before. With fewer, most drafts are wrong.
 _MATCHED = 3
-_SHORTEST_GUESS, _LONGEST_GUESS = 2, 11
+_SHORTEST_DRAFT, _LONGEST_DRAFT = 2, 11
 
 
 def _need(name: str, value: Any, kind: type, low: float, high: float, remedy: str) -> None:
@@ -28,7 +28,7 @@ def _need(name: str, value: Any, kind: type, low: float, high: float, remedy: st
 
 
 class Sampler:
-    """Draws one random number for each token, so that guessing ahead changes no choice."""
+    """Draws exactly one random number for each token, so that speculation changes no choice."""
 
     def __init__(self, temperature: float | None, top_k: int | None, top_p: float | None, seed: int | None) -> None:
         _need("temperature", temperature, numbers.Real, 0, 1e30, "Give a number that is not negative.")
@@ -60,27 +60,27 @@ class Sampler:
         return int(tokens[np.searchsorted(totals, self._random.random() * totals[-1], "right")])
 
 
-class _Lookup:
-    """Guesses that the latest tokens go on as they last did. The guesses lengthen while they are right."""
+class _PromptLookup:
+    """Drafts what followed the latest tokens when they last occurred. Drafts lengthen while they are accepted."""
 
     def __init__(self, history: list[int]) -> None:
-        self._history, self._indexed, self._length = history, _MATCHED, _SHORTEST_GUESS
+        self._history, self._indexed, self._length = history, _MATCHED, _SHORTEST_DRAFT
         self._following: dict[tuple[int, ...], int] = {}
 
-    def guess(self, most: float) -> list[int]:
+    def draft(self, most: float) -> list[int]:
         history = self._history
         self._following |= {tuple(history[at - _MATCHED : at]): at for at in range(self._indexed, len(history))}
         self._indexed = max(self._indexed, len(history))
         start = self._following.get(tuple(history[-_MATCHED:]), len(history))
         return list(itertools.islice(itertools.cycle(history[start:]), int(max(0, min(most, self._length)))))
 
-    def learn(self, guessed: int, right: int) -> None:
-        if guessed:
-            self._length = min(2 * self._length + 1, _LONGEST_GUESS) if right == guessed else _SHORTEST_GUESS
+    def learn(self, drafted: int, accepted: int) -> None:
+        if drafted:
+            self._length = min(2 * self._length + 1, _LONGEST_DRAFT) if accepted == drafted else _SHORTEST_DRAFT
 
 
 class Limits(NamedTuple):
-    """What ends a text."""
+    """What ends generation. `ends` are the end-of-sequence tokens."""
 
     max_tokens: int | None
     context: int | None
@@ -90,24 +90,24 @@ class Limits(NamedTuple):
 def continued(
     session: LanguageSession, prompt: list[int], sampler: Sampler, limits: Limits, *, speculates: bool
 ) -> Generator[int, None, None]:
-    """Yield the tokens after a prompt. One that ends the text joins the session, and is not yielded."""
+    """Yield the tokens after a prompt. An end-of-sequence token joins the session, and is not yielded."""
     history, context = list(prompt), limits.context or math.inf
-    lookup, last = _Lookup(history), context if limits.max_tokens is None else len(prompt) + limits.max_tokens
+    lookup, last = _PromptLookup(history), context if limits.max_tokens is None else len(prompt) + limits.max_tokens
     try:
         session._become(history[:-1])
         while len(history) < last:
             session._owner._checked(history[-1:], len(history))  # The next token needs room too.
-            guess = lookup.guess(min(last, context) - len(history) - 1) if speculates else []
-            right = 0
-            for logits in session.feed([history[-1], *guess], every=True):
+            draft = lookup.draft(min(last, context) - len(history) - 1) if speculates else []
+            accepted = 0
+            for logits in session.feed([history[-1], *draft], every=True):
                 history.append(token := sampler.choose(logits))
                 if token in limits.ends:
                     return
                 yield token
-                if guess[right : right + 1] != [token]:
+                if draft[accepted : accepted + 1] != [token]:
                     break
-                right += 1
-            lookup.learn(len(guess), right)
+                accepted += 1
+            lookup.learn(len(draft), accepted)
             session.rewind(len(history) - 1)
     finally:
         session._become(history)

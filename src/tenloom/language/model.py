@@ -27,7 +27,7 @@ NOTE = "language_model"
 
 
 class Description(NamedTuple):
-    """What is known of a decoder beside its compiled step. `ends` are the tokens that end a text."""
+    """What is saved with a decoder beside its compiled step. `ends` are its end-of-sequence (EOS) tokens."""
 
     is_pooled: bool
     vocabulary: int
@@ -38,7 +38,7 @@ class Description(NamedTuple):
 
 
 class LanguageModel:
-    """A compiled decoder. Any number of threads may use it, and their steps take turns."""
+    """A compiled decoder, from `language_model` or `load`. It is thread-safe: steps run one at a time."""
 
     def __init__(self, model: Model, description: Description) -> None:
         self._description, self._lock = description, threading.RLock()
@@ -58,22 +58,22 @@ class LanguageModel:
 
     @property
     def model(self) -> Model:
-        """The compiled step."""
+        """The compiled `Model` that runs one step of prefill or decoding."""
         return self._decoder.model
 
     @property
     def context(self) -> int | None:
-        """The most tokens that a session can hold, if there is a limit."""
+        """The context length: the most tokens that a session can hold, or None for no limit."""
         return self._description.context
 
     @property
     def vocabulary(self) -> int:
-        """The number of different tokens."""
+        """The size of the vocabulary."""
         return self._description.vocabulary
 
     @property
     def tokenizer(self) -> Tokenizer:
-        """What turns text into tokens and back."""
+        """The tokenizer, which converts between text and token ids."""
         if self._tokenizer is None:
             raise ArgumentError.here("this model has no tokenizer", "Give it tokenizer=, or work with token ids.")
         return self._tokenizer
@@ -89,7 +89,7 @@ class LanguageModel:
         save_builds([replace(each, notes={**each.notes, **note}) for each in self.model._builds()], Path(path))
 
     def session(self) -> LanguageSession:
-        """Return a session with no tokens."""
+        """Return an empty session, with a KV cache of its own."""
         with self._lock:
             return LanguageSession(self, [], self._decoder.new())
 
@@ -109,7 +109,7 @@ class LanguageModel:
         return list(array.tolist())
 
     def feed(self, sessions: Sequence[LanguageSession], tokens: Sequence[Any], *, every: bool = False) -> list[Array]:
-        """Append some tokens to each of several sessions, as one batch, and return what each one's `feed` would."""
+        """Append a list of tokens to each of several sessions, as one batch. Return the logits of each."""
         if len(sessions) != len(tokens) or len(set(map(id, sessions))) < len(sessions):
             raise ArgumentError.here("a batch takes different sessions, and as many lists of tokens")
         if not all(isinstance(each, LanguageSession) and each._owner is self for each in sessions):
@@ -151,10 +151,13 @@ class LanguageModel:
         session: LanguageSession | None = None,
         speculate: bool = True,
     ) -> Iterator[int]:
-        """Yield the tokens that follow some, until one ends the text, or there are `max_tokens` or a full context.
+        """Yield the token ids that follow a prompt, up to an end-of-sequence token or `max_tokens`.
 
-        The choice is greedy unless it is given a `temperature`, `top_k` or `top_p`. A `session` is rewound to what it
-        has in common with the prompt, and ends up holding the prompt and the result.
+        Without `max_tokens`, a full context also ends it. With `max_tokens`, running out of context is an error.
+
+        Decoding is greedy unless `temperature`, `top_k` or `top_p` is given. A `session` is rewound to the prefix that
+        it shares with the prompt, whose KV cache is reused, and ends up holding the prompt and the result. `speculate`
+        turns on speculative decoding by prompt lookup, which never changes the tokens.
         """
         prompt, sampler = self._checked(tokens, 0), generation.Sampler(temperature, top_k, top_p, seed)
         if max_tokens is not None and not (isinstance(max_tokens, numbers.Integral) and max_tokens >= 0):
@@ -179,7 +182,7 @@ class LanguageModel:
 
 
 class LanguageSession:
-    """A sequence of tokens, and the cache of them. A call that fails leaves it as it was."""
+    """A sequence of tokens with its KV cache. A call that fails leaves it unchanged."""
 
     def __init__(self, owner: LanguageModel, tokens: list[int], cache: Cache) -> None:
         # The cache may lag behind the tokens, or hold more after a failure. The next step sees to both.
@@ -194,7 +197,7 @@ class LanguageSession:
         return len(self._tokens)
 
     def feed(self, tokens: Any, *, every: bool = False) -> Array:
-        """Append tokens, and return the logits after the last, or a row of them after `every` one."""
+        """Append tokens, and return the logits after the last. With `every`, return a row for each token."""
         return self._owner.feed([self], [tokens], every=every)[0]
 
     def _forget_from(self, length: int) -> None:
@@ -210,7 +213,7 @@ class LanguageSession:
             self._forget_from(int(length) + len(self) * (length < 0))
 
     def fork(self) -> LanguageSession:
-        """Return a session with the same tokens, which goes on by itself."""
+        """Return an independent copy of the session, with the same tokens and a copy of the cache."""
         with self._owner._lock:
             return LanguageSession(self._owner, self.tokens, self._owner._decoder.copy(self._cache))
 

@@ -26,11 +26,11 @@ _CONTEXTS = ("max_position_embeddings", "n_positions", "max_seq_len")
 
 
 def load(path: str | os.PathLike[str], *, mmap: bool = False, threads: int | None = None) -> Any:
-    """Load a saved model or language model, with no compiling. Its code runs, so it must be trusted.
+    """Load a saved `Model` or `LanguageModel`, without compiling. The file holds native code, so it must be trusted.
 
-    Of builds for several CPUs, it takes the best that runs here.
-    With `mmap`, the weights stay in the file, where processes share them. The file must then not be changed in place.
-    Each run uses at most `threads` of the pool's threads.
+    If it has builds for several CPUs, the best one that runs here is used. With `mmap`, the weights are memory-mapped,
+    so processes share them, and the file must not be changed in place. One run uses at most `threads` of the thread
+    pool.
     """
     model = models.load(path, mmap=mmap, threads=threads)
     return LanguageModel._of_saved(model, path) if NOTE in model._notes else model
@@ -169,13 +169,17 @@ def language_model(
     threads: int | None = None,
     trust_remote_code: bool = False,
 ) -> LanguageModel:
-    """Compile a decoder: a hub name, a folder, a module of `transformers` or an ONNX model. Or load a saved one.
+    """Compile a causal language model (a decoder), or load a saved one, and return a `LanguageModel`.
 
-    `precision`, `weights`, `target` and `threads` are as for `compile`, but rounded weights imply "high".
-    `cache` is the dtype of the keys and values:
-    float16 if either of the first two is reduced, or else float32. `context` limits the tokens of a session.
-    `tokenizer` is a name, a folder or a tokenizer, if it does not lie with the model.
-    A repository's own code runs only with `trust_remote_code`.
+    `source` is a Hugging Face Hub name, a folder, a module of `transformers`, an ONNX decoder or a saved file.
+
+    - `precision`, `weights`, `target` and `threads` are as for `compile`. With int8 or int4 weights, the default
+      precision is "high".
+    - `cache` is the dtype of the KV cache. The default is float16 with a reduced precision or quantized weights, and
+      otherwise float32.
+    - `context` is the most tokens in a session, by default the model's own limit.
+    - `tokenizer` is a Hub name, a folder or a tokenizer, if the model does not come with one.
+    - `trust_remote_code` lets a repository's own Python code run.
     """
     options = {"precision": precision, "weights": weights, "target": target, "threads": threads}
     path = Path(source) if isinstance(source, str | os.PathLike) else None

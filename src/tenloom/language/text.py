@@ -21,7 +21,7 @@ def _refuse(message: str) -> NoReturn:
 
 
 class Tokenizer:
-    """`definition` is the text of a `tokenizer.json`. The chat `template` can name the `special` tokens."""
+    """Converts between text and token ids. `definition` is the text of a `tokenizer.json`."""
 
     def __init__(self, definition: str, template: str | None, special: Mapping[str, Any]) -> None:
         self._definition, self._template, self._special = definition, template, special
@@ -48,15 +48,15 @@ class Tokenizer:
         return environment.from_string(_TRAINING_TAGS.sub(r"\1 set _ = none \2", self._template))
 
     def encode(self, text: str) -> list[int]:
-        """Return the tokens of a text, with any that the model wants around one."""
+        """Return the token ids of a text, with the model's special tokens, such as BOS."""
         return list(self._library.encode(text).ids)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        """Return the text of some tokens, less the special ones."""
+        """Return the text of some token ids, without the special tokens."""
         return str(self._library.decode(list(map(int, tokens))))
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
-        """Return the tokens of messages with a `role` and a `content`, up to where the assistant answers."""
+        """Apply the chat template to messages with a `role` and a `content`, and return the token ids of the prompt."""
         if not all(isinstance(each, Mapping) and "role" in each for each in messages):
             raise ArgumentError.here("a message has no role", 'Give ones like {"role": "user", "content": "Hello"}.')
         given = {"messages": list(messages), "add_generation_prompt": True, "tools": None, "documents": None}

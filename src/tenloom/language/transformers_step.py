@@ -1,6 +1,6 @@
-"""A step of any decoder of `transformers`, traced from its own code, on caches that lie in pools.
+"""Traces one step of any decoder of `transformers` from its own code, with its KV cache in shared pools.
 
-Each row of a batch has its own position, and its keys begin at 0, so no result depends on the other rows.
+Each row of a batch has its own position, and no left padding, so no result depends on the other rows.
 """
 
 from __future__ import annotations

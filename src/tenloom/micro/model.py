@@ -81,7 +81,7 @@ class _HostExecutor:
 
 
 class CModel(Model):
-    """What `tenloom.compile` gives for a `c` target. `run` compiles the C for this machine when first called."""
+    """A model as plain C, from `tenloom.compile` with a `c` target. `run` first compiles the C for this machine."""
 
     def __init__(
         self,
@@ -138,8 +138,8 @@ class CModel(Model):
     ) -> list[Path]:
         """Write `name.c`, `name.h`, `name_selftest.c` and `name_report.txt` into a folder, and return their paths.
 
-        The self-test holds each of the `vectors` of inputs, which are random by default, and what the graph gives
-        for it when it is compiled through LLVM.
+        `vectors` are the self-test's inputs, by default random ones. Its expected outputs come from a build of the same
+        graph through LLVM.
         """
         sources = self._project.sources(name)
         if vectors is not None and (not isinstance(vectors, Sequence) or not vectors):

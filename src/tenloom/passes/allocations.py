@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from tenloom.analysis.accesses import Access, Place, anywhere_in, own_accesses, places
 from tenloom.analysis.cover import cover_depths
-from tenloom.analysis.dependence import Meeting, variables_outside
+from tenloom.analysis.dependence import Dependence, variables_outside
 from tenloom.analysis.regions import loop_spans, swept_span
 from tenloom.analysis.unset import doubtful_reads
 from tenloom.analysis.witnesses import variables_of
@@ -142,7 +142,7 @@ def _is_carried(reads: Sequence[Access], uses: Sequence[Access], depth: int, cha
     place = reads[0].place
     same, var = variables_outside(place, depth), place.loops[depth].var
     writes = [access for access in uses if access.writes]
-    return not all(Meeting(write, read, same, changing).fixes(var) for write in writes for read in reads)
+    return not all(Dependence(write, read, same, changing).fixes(var) for write in writes for read in reads)
 
 
 def _window(temporary: _Temporary, uses: Sequence[Access], depth: int, sizes: frozenset[Var]) -> tuple[Range, ...]:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tenloom.analysis.accesses import Place, accesses, is_first_step, places
-from tenloom.analysis.dependence import Meeting, variables_outside
+from tenloom.analysis.dependence import Dependence, variables_outside
 from tenloom.analysis.labels import conflicting_pairs, reduction_variables
 from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.analyzer import Analyzer
@@ -130,7 +130,7 @@ def _commutes(outermost: Stmt, place: Place, block: Block, spatial: Sequence[Var
     for pair in conflicting_pairs(found):
         if inits.isdisjoint(pair):
             continue
-        meeting = Meeting(*pair, variables_outside(place, len(place.loops)), changing)
+        meeting = Dependence(*pair, variables_outside(place, len(place.loops)), changing)
         if all(block in access.place.blocks for access in pair):
             if not all(meeting.fixes(var) for var in spatial):
                 return False

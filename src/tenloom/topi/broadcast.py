@@ -91,7 +91,7 @@ greater_equal = _binary("greater_equal", "ge", "`lhs >= rhs`")
 
 
 def broadcast_to(data: Tensor, shape: Any) -> Tensor:
-    """Stretch a tensor to a shape."""
+    """Broadcast a tensor to a shape."""
     sizes = as_sizes(shape)
     if not same_shape(broadcast_shape("broadcast_to", [data.shape, sizes], data), sizes):
         raise refuse("broadcast_to", f"{shapes(data)} does not stretch to {sizes}", "Only a size of 1 stretches.")

@@ -36,7 +36,7 @@ __all__ = [
 
 
 def full(shape: Any, dtype: Any, fill_value: Any) -> Tensor:
-    """Fill a shape with one value."""
+    """Return a tensor of a shape and a dtype, filled with one value."""
     return define(as_sizes(shape), lambda _: scalar(fill_value, dtypes.canonical(dtype)), "T_full", ELEMWISE)
 
 
@@ -138,7 +138,7 @@ def matrix_set_diag(data: Tensor, diagonal: Tensor, k: Any = 0, align: str = "RI
 
 
 def meshgrid(a_tuple: Sequence[Tensor], indexing: str = "ij") -> list[Tensor]:
-    """Stretch vectors over the grid that they span. `indexing="xy"` swaps the grid's first two axes."""
+    """Broadcast vectors to coordinate grids, as NumPy does. `indexing="xy"` swaps the first two axes."""
     need_choice("meshgrid", "indexing", indexing, ("ij", "xy"))
     if any(each.ndim > 1 for each in a_tuple):
         raise refuse("meshgrid", f"{shapes(*a_tuple)} must be vectors or scalars")

@@ -1,4 +1,4 @@
-"""Running sums, products and other accumulations."""
+"""Cumulative sums, cumulative products and other scans."""
 
 import operator
 from collections.abc import Callable
@@ -97,12 +97,12 @@ def scanop(
 def cumsum(
     data: Tensor, axis: Any = None, dtype: Any = None, exclusive: bool | None = False, reverse: bool = False
 ) -> Tensor:
-    """Return the running sums along an axis, or along the flattened tensor."""
+    """Return the cumulative sum (prefix sum) along an axis, or along the flattened tensor."""
     return scanop(data, operator.add, 0, "cumsum", axis, dtype, exclusive, reverse)
 
 
 def cumprod(
     data: Tensor, axis: Any = None, dtype: Any = None, exclusive: bool | None = False, reverse: bool = False
 ) -> Tensor:
-    """Return the running products along an axis, or along the flattened tensor."""
+    """Return the cumulative product along an axis, or along the flattened tensor."""
     return scanop(data, operator.mul, 1, "cumprod", axis, dtype, exclusive, reverse)

@@ -91,7 +91,7 @@ def need_within(name: str, data: Tensor, indices: Tensor, along: int) -> None:
 
 
 def gather(data: Tensor, axis: Any, indices: Tensor) -> Tensor:
-    """Read each element from the same position, but for its index along one axis. -1 is the last."""
+    """Gather elements along one axis, as `torch.gather` does. A negative index counts from the end."""
     along = axis_of("gather", axis, data)
     need_within("gather", data, indices, along)
     size = data.shape[along]
@@ -108,7 +108,7 @@ def coordinate_count(name: str, data: Tensor, indices: Tensor, batch: int = 0) -
 
 
 def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
-    """Read slices at the coordinates that run along the first axis of `indices`. -1 is the last."""
+    """Gather slices at the coordinates along the first axis of `indices`. A negative one counts from the end."""
     need_rank("gather_nd", indices, 1, or_more=True)
     batch = _batch("gather_nd", batch_dims, a, indices, first=1)
     count, rank = coordinate_count("gather_nd", a, indices, batch), indices.ndim - 1
@@ -133,7 +133,7 @@ def adv_index(data: Tensor, indices: Sequence[Tensor]) -> Tensor:
 
 
 def unravel_index(indices: Tensor, shape: Any) -> Tensor:
-    """Turn row-major numbers into coordinates, along a new first axis. `shape` is a tensor or a list of sizes."""
+    """Convert flat, row-major indices to coordinates along a new first axis. `shape` is a tensor or a list."""
     if isinstance(shape, Tensor):
         need_rank("unravel_index", shape, 1)
         sizes: list[Any] = [

@@ -1,4 +1,4 @@
-"""Functions of each element of one tensor."""
+"""Elementwise functions of one tensor."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -88,7 +88,7 @@ def _limit(bound: Any, dtype: str) -> Expr:
 
 
 def clip(x: Tensor, a_min: Any, a_max: Any) -> Tensor:
-    """Raise each element to `a_min`, then lower it to `a_max`. Either may be None."""
+    """Clamp each element to at least `a_min`, and then to at most `a_max`. Either may be None."""
 
     def element(value: Expr) -> Expr:
         for op, bound in (("max", a_min), ("min", a_max)):

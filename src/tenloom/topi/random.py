@@ -1,4 +1,4 @@
-"""Random numbers that are a hash of a key and of each element's position, so that no order of work can change them."""
+"""Counter-based random numbers: each is a hash of a key and a position, so no schedule can change them."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -79,17 +79,17 @@ def sum(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
 
 
 def prod(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """Multiply the elements along some axes."""
+    """Return the product of the elements along some axes."""
     return converted(_reduce("prod", _product, data, axis, keepdims, working_dtype(data.dtype)), data.dtype)
 
 
 def max(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """Return the greatest element along some axes, or NaN if there is one."""
+    """Return the maximum along some axes. NaN propagates."""
     return _reduce("max", te.max, data, axis, keepdims)
 
 
 def min(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """Return the least element along some axes, or NaN if there is one."""
+    """Return the minimum along some axes. NaN propagates."""
     return _reduce("min", te.min, data, axis, keepdims)
 
 
@@ -126,7 +126,7 @@ def mean(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
 def variance(
     data: Tensor, axis: Any = None, keepdims: bool = False, unbiased: bool = False, center: Tensor | None = None
 ) -> Tensor:
-    """Average the squared distances from `center`, which is the mean unless given, and keeps its axes."""
+    """Return the mean squared distance from `center`. That is the mean by default, and must keep the reduced axes."""
     need_float("variance", data)
     axes, wide = axes_of("variance", axis, data), converted(data, working_dtype(data.dtype))
     middle = mean(wide, axes, keepdims=True) if center is None else center
@@ -153,7 +153,7 @@ def logsumexp(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
 
 
 def collapse_sum(data: Tensor, target_shape: Any) -> Tensor:
-    """Add up the axes along which something of `target_shape` would have been broadcast to `data`."""
+    """Sum `data` down to `target_shape`, which reverses a broadcast."""
     shape = as_sizes(target_shape)
     extra = data.ndim - len(shape)
     axes = [axis for axis in range(data.ndim) if axis < extra or not same_size(data.shape[axis], shape[axis - extra])]
@@ -204,12 +204,12 @@ def _arg_reduce(name: str, data: Tensor, axis: Any, keepdims: bool, last: bool, 
 def argmax(
     data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False, dtype: Any = "int32"
 ) -> Tensor:
-    """Return where the greatest element is, counting in row-major order over the axes. NaN is the greatest."""
+    """Return the index of the maximum, flattened in row-major order over the axes. NaN counts as the maximum."""
     return _arg_reduce("argmax", data, axis, keepdims, select_last_index, dtype)
 
 
 def argmin(
     data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False, dtype: Any = "int32"
 ) -> Tensor:
-    """Return where the least element is, counting in row-major order over the axes. NaN is the least."""
+    """Return the index of the minimum, flattened in row-major order over the axes. NaN counts as the minimum."""
     return _arg_reduce("argmin", data, axis, keepdims, select_last_index, dtype)

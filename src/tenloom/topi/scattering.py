@@ -74,10 +74,10 @@ def _scattered(
 def scatter_elements(
     data: Tensor, indices: Tensor, updates: Tensor, axis: Any = 0, reduction: str = "update"
 ) -> Tensor:
-    """Write each update at its own position, but for its index along one axis. -1 is the last.
+    """Scatter updates along one axis, as ONNX's ScatterElements does. A negative index counts from the end.
 
-    It replaces the element ("update"), or is combined with it by "add", "mul", "min", "max" or "mean".
-    A mean of integers is rounded down.
+    An update replaces the element ("update"), or is combined with it by "add", "mul", "min", "max" or "mean". A mean of
+    integers is rounded down.
     """
     along = axis_of("scatter_elements", axis, data)
     need_within("scatter_elements", data, indices, along)
@@ -123,6 +123,6 @@ def sparse_to_dense(sparse_indices: Tensor, output_shape: Any, sparse_values: Te
 
 
 def invert_permutation(data: Tensor) -> Tensor:
-    """Return the permutation that undoes another."""
+    """Return the inverse of a permutation."""
     need_rank("invert_permutation", data, 1)
     return scatter_elements(data, data, arange(data.shape[0], dtype=data.dtype))

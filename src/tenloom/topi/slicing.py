@@ -181,7 +181,7 @@ def _first_of(name: str, tensors: Sequence[Tensor]) -> Tensor:
 
 
 def concatenate(a_tuple: Sequence[Tensor], axis: Any = 0) -> Tensor:
-    """Join tensors along an axis that they have."""
+    """Concatenate tensors along an existing axis."""
     first = _first_of("concatenate", a_tuple)
     along = axis_of("concatenate", axis, first)
     for other, each in itertools.product(a_tuple, range(first.ndim)):
@@ -198,7 +198,7 @@ def concatenate(a_tuple: Sequence[Tensor], axis: Any = 0) -> Tensor:
 
 
 def stack(a: Sequence[Tensor], axis: Any = 0) -> Tensor:
-    """Join tensors of one shape along a new axis."""
+    """Stack tensors of one shape along a new axis."""
     first = _first_of("stack", a)
     along = axis_of("stack", axis, first, 1)
     for other in a:

@@ -105,7 +105,7 @@ def argsort(
 def topk(
     data: Tensor, k: Any = 1, axis: Any = -1, ret_type: str = "both", is_ascend: bool = False, dtype: Any = "int64"
 ) -> Any:
-    """Return the `k` greatest along an axis in order: their "values", their "indices" or "both". A `k` of 0 is all."""
+    """Return the `k` largest elements along an axis, sorted: "values", "indices" or "both". A `k` of 0 is all."""
     need_choice("topk", "ret_type", ret_type, ("both", "values", "indices"))
     kept = None if is_below(as_size(k), 1) else as_size(k)
     found = _sorted("topk", data, axis, is_ascend, kept, ret_type != "indices", None if ret_type == "values" else dtype)

@@ -65,7 +65,7 @@ def _matching_runs(old: Sequence[Size], new: Sequence[Size]) -> Iterator[tuple[s
 
 
 def reshape(a: Tensor, newshape: Any) -> Tensor:
-    """Give the elements, in row-major order, a new shape. One size may be -1, to be worked out."""
+    """Reshape a tensor, in row-major order. One dimension may be -1, to be inferred."""
     shape = _completed(a, newshape)
     surplus = as_size(volume(a.shape) - volume(shape))
     mismatch = f"{shapes(a)} does not have as many elements as the shape {as_sizes(newshape)}"
@@ -89,7 +89,7 @@ def reshape(a: Tensor, newshape: Any) -> Tensor:
 
 
 def transpose(a: Tensor, axes: Any = None) -> Tensor:
-    """Put the axes in a new order, by default the reverse one."""
+    """Permute the axes. By default they are reversed."""
     order = list(range(a.ndim))[::-1] if axes is None else axes_of("transpose", axes, a)
     if len(order) != a.ndim:
         raise refuse("transpose", f"the axes {list(axes)} are not all those of {shapes(a)}")
@@ -104,7 +104,7 @@ def expand_dims(a: Tensor, axis: Any, num_newaxis: int = 1) -> Tensor:
 
 
 def expand_like(a: Tensor, shape_like: Tensor, axis: Any) -> Tensor:
-    """Repeat a tensor along new axes, to the shape of another."""
+    """Broadcast a tensor along new axes, to the shape of another."""
     added = axes_of("expand_like", axis, shape_like)
     kept = [each for each in range(shape_like.ndim) if each not in added]
     if len(kept) != a.ndim or not all(map(same_size, a.shape, [shape_like.shape[each] for each in kept])):

@@ -101,7 +101,7 @@ class Node:
         return not self.reader.inputs_behind(value)
 
     def can_be_fixed(self, value: relay.Expr) -> bool:
-        """Tell whether a tensor depends only on inputs that are small enough to specialise on."""
+        """Tell whether a tensor depends only on inputs that are small enough to specialize on."""
         return all(map(_can_be_fixed, self.reader.inputs_behind(value)))
 
     def _needed(self, value: Any, role: str) -> Array:

@@ -42,7 +42,7 @@ def words(name: str, value: Any) -> list[str]:
 
 
 class Board(abc.ABC):
-    """Something that runs generated C. `timeout` is for one run, and `tool_timeout` for building or flashing."""
+    """A device or an emulator that runs C. `timeout` is for one run, and `tool_timeout` for building or flashing."""
 
     name: str
     unit: str  # What its counter counts.
@@ -110,7 +110,7 @@ class Board(abc.ABC):
             return self._session(sources, path, resources)
 
     def run(self, model: Any, inputs: Mapping[str, Any] | Sequence[Any]) -> Run:
-        """Open a session for one run."""
+        """Build, flash and run a model once, on inputs by name or in order."""
         arguments = arguments_for(sources_in(model), inputs)  # Bad ones are refused before the build.
         with self.open(model) as session:
             return session._run(arguments)

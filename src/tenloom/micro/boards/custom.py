@@ -29,10 +29,11 @@ def _step(name: str, given: Any) -> Any:
 
 
 class CustomBoard(Board):
-    """Any board. `files` are copied into the project, and one of them defines the functions of `board.h`.
+    """Your own board. `files` are copied into the project, and one of them defines the functions of `board.h`.
 
-    `build` and `flash` are each a command, which runs in the project's folder, or a function of that folder.
-    `serial` is a serial port's name, a command whose input and output are the line, or a function that opens it.
+    `build` and `flash` are each a command, which runs in the project's folder, or a function of that folder. `serial`
+    is a serial port's name, a command whose standard input and output are the connection, or a function that opens the
+    connection. `unit` is what the board's counter counts.
     """
 
     _builds_side_by_side = False  # A user's step may share a folder of its own.

@@ -39,7 +39,7 @@ _ADDRESS_IS_VALID = 0x8080
 
 @dataclass(frozen=True)
 class LayerCount:
-    """What one layer took."""
+    """One layer's cost in a run: `count` is in the board's unit."""
 
     name: str
     result: str
@@ -49,7 +49,7 @@ class LayerCount:
 
 @dataclass(frozen=True)
 class Run:
-    """What came of one run on a board."""
+    """The outputs of one run on a board, and its cost in instructions, cycles or nanoseconds."""
 
     outputs: list[Array] = field(repr=False)
     count: int  # From the call to its return.
@@ -59,7 +59,7 @@ class Run:
 
     @property
     def multiply_adds(self) -> int:
-        """Of all the layers."""
+        """The multiply-adds of all the layers."""
         return sum(layer.multiply_adds for layer in self.layers)
 
 
@@ -141,7 +141,7 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        """Let go of the board, and end any process that stands for it."""
+        """Disconnect from the board, and end its emulator or process."""
         self._link = None
         self._release()
 

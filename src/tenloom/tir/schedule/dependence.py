@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from tenloom.analysis.accesses import Access
 from tenloom.analysis.cover import cover_depths
-from tenloom.analysis.dependence import Meeting, variables_outside
+from tenloom.analysis.dependence import Dependence, variables_outside
 from tenloom.analysis.labels import COMMUTATIVE, conflicting_pairs
 from tenloom.analysis.races import race_at
 from tenloom.analysis.threads import has_shared_scope
@@ -49,7 +49,7 @@ def determined_loops(found: Sequence[Access], depth: int) -> set[Var]:
     )
     known = {loop.var for loop in loops}
     for pair in conflicting_pairs(found):
-        known = set(filter(Meeting(*pair, outside, changing).fixes, known))
+        known = set(filter(Dependence(*pair, outside, changing).fixes, known))
     return known
 
 

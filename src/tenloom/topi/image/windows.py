@@ -67,7 +67,7 @@ def dilation2d(
     data: Tensor, weight: Tensor, strides: Any = (1, 1), padding: Any = (0, 0), dilations: Any = (1, 1),
     data_layout: str = "NCHW", kernel_layout: str = "IHW", out_dtype: Any = "",
 ) -> Tensor:  # fmt: skip
-    """Grey-scale dilation: the greatest sum of a pixel and a weight in each window of a channel. Padding is 0."""
+    """Morphological dilation: the maximum of pixel plus weight in each window of a channel. Padding is 0."""
     name, dtype = "dilation2d", result_dtype(out_dtype, data.dtype)
     channel, *axes = DataLayout(name, data_layout, data).whole("CHW")
     own = DataLayout(name, kernel_layout, weight).whole("IHW")

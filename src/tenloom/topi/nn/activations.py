@@ -40,12 +40,12 @@ def relu(x: Tensor) -> Tensor:
 
 
 def leaky_relu(x: Tensor, alpha: float) -> Tensor:
-    """Multiply the negative elements by `alpha`."""
+    """Leaky ReLU: multiply the negative elements by `alpha`."""
     return _of_reals("leaky_relu", x, lambda value: _below_zero(value, value * scalar(alpha, value.dtype)))
 
 
 def prelu(x: Tensor, slope: Tensor, axis: Any = 1) -> Tensor:
-    """Multiply the negative elements by a slope that varies along one axis."""
+    """Parametric ReLU: multiply the negative elements by a slope that varies along one axis."""
     along = axis_of("prelu", axis, x)
     need_rank("prelu", slope, 1)
     need_same("prelu", f"the size of axis {along}", x.shape[along], slope.shape[0], x, slope)
@@ -67,7 +67,7 @@ def selu(x: Tensor, alpha: float = 1.6732632423543772, gamma: float = 1.05070098
 
 
 def gelu(x: Tensor, approximate: bool = False) -> Tensor:
-    """Multiply x by the normal distribution function at x, or by its usual approximation with tanh."""
+    """GELU: x times the normal cumulative distribution function at x, or its approximation with tanh."""
 
     def element(value: Expr) -> Expr:
         if approximate:

@@ -35,7 +35,7 @@ def attention(
     softcap: float = 0.0,
     sinks: Tensor | None = None,
 ) -> Tensor:
-    """Return softmax(query @ key.T * scale + mask) @ value. Consecutive heads may share one of the keys and values.
+    """Scaled dot-product attention: softmax(query @ key.T * scale + mask) @ value. Heads may be grouped (GQA).
 
     `scale` is 1 / sqrt(features) by default. `mask` broadcasts to [batch, heads, queries, keys]: floats are added,
     and booleans say which keys are seen. A query that sees none gives NaN. Before the mask, a `softcap` of c turns
@@ -108,7 +108,7 @@ def attention(
 
 
 def rotary_embedding(data: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Tensor:
-    """Rotate pairs of features by angles whose `cos` and `sin` are [..., pairs], and broadcast to the other axes.
+    """Rotary position embedding (RoPE): rotate pairs of features. `cos` and `sin` are [..., pairs], and broadcast.
 
     A pair is two neighbours if `interleaved`, and otherwise lies `pairs` apart. Features beyond the pairs are kept.
     """
@@ -139,7 +139,7 @@ def cache_start(start: Expr, size: Any, count: Any, circular: bool) -> Expr:
 
 
 def update_cache(cache: Tensor, update: Tensor, starts: Tensor, axis: Any = -2, circular: bool = False) -> Tensor:
-    """Replace consecutive positions along an axis, from a start for each index of the first axis.
+    """Update a KV cache: replace consecutive positions along an axis, from a start for each row of the batch.
 
     An update that overruns the cache is an error, unless it is `circular` and wraps around.
     """

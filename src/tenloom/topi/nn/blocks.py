@@ -27,7 +27,7 @@ __all__ = ["batch_to_space_nd", "col2im", "depth_to_space", "flatten", "space_to
 
 
 def flatten(data: Tensor) -> Tensor:
-    """Merge all the axes after the first."""
+    """Flatten all the axes after the first into one."""
     need_rank("flatten", data, 1, or_more=True)
     return reshape(data, [data.shape[0], volume(data.shape[1:])])
 

@@ -31,7 +31,7 @@ def deformable_conv(
     out_dtype: Any = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """Convolve with channels first, reading between pixels linearly, and zero outside the image.
+    """Deformable convolution with channels first. Pixels are interpolated linearly, and are zero outside the image.
 
     The channels of `offset` run over the deformable groups, the taps and the axes; those of `mask` over the first two.
     """

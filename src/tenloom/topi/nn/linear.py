@@ -11,7 +11,7 @@ __all__ = ["batch_matmul", "bias_add", "dense", "matmul"]
 
 
 def bias_add(data: Tensor, bias: Tensor, axis: Any = 1) -> Tensor:
-    """Add a vector along one axis."""
+    """Add a bias vector along one axis."""
     along = axis_of("bias_add", axis, data)
     need_rank("bias_add", bias, 1)
     need_same("bias_add", f"the size of axis {along}", data.shape[along], bias.shape[0], data, bias)
@@ -30,7 +30,7 @@ def matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
 ) -> Tensor:
-    """Multiply matrices, or stacks of them, and add a bias to each row."""
+    """Matrix multiplication (GEMM) of matrices or batches of them, plus an optional bias on each row."""
     letters = _letters(transpose_a, transpose_b)
     name = "dense" if letters == "NT" else "matmul"
     product = matrix_product(
@@ -40,7 +40,7 @@ def matmul(
 
 
 def dense(data: Tensor, weight: Tensor, bias: Tensor | None = None, out_dtype: Any = None) -> Tensor:
-    """Apply a weight of shape (out, in) to the last axis, and add a bias."""
+    """Fully connected layer: return `data @ weight.T + bias`, for a weight of shape (out, in)."""
     need_rank("dense", weight, 2)
     return matmul(data, weight, bias, out_dtype, transpose_b=True)
 

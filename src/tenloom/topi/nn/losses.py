@@ -14,9 +14,9 @@ __all__ = ["nll_loss"]
 def nll_loss(
     predictions: Tensor, targets: Tensor, weights: Tensor, reduction: str = "mean", ignore_index: int = -100
 ) -> Tensor:
-    """Return minus the prediction for each target class, times that class's weight. Classes run along axis 1.
+    """Negative log-likelihood loss: minus the prediction for each target class, times that class's weight.
 
-    `reduction` is "none", "sum", or "mean", which divides the sum by that of the weights used.
+    Classes run along axis 1. `reduction` is "none", "sum" or "mean", which divides the sum by the total weight used.
     """
     need_choice("nll_loss", "reduction", reduction, ("none", "sum", "mean"))
     need_float("nll_loss", predictions)

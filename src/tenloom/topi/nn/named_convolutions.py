@@ -98,7 +98,7 @@ def conv1d(
     kernel_layout: str = "",
     out_dtype: Any = None,
 ) -> Tensor:
-    """Convolve along one axis."""
+    """1-D convolution."""
     return conv(data, kernel, strides, padding, dilation, 1, data_layout, kernel_layout, out_dtype)
 
 
@@ -126,6 +126,6 @@ def conv2d(
     kernel_layout: str = "",
     out_dtype: Any = None,
 ) -> Tensor:
-    """Convolve along two axes."""
+    """2-D convolution."""
     kernel_layout = kernel_layout or ("HWIO" if data_layout == "HWCN" else "")
     return conv(input, filter, strides, padding, dilation, 1, data_layout, kernel_layout, out_dtype)

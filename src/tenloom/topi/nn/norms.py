@@ -1,4 +1,4 @@
-"""Softmax and the normalisations. 16-bit floats are worked on in float32."""
+"""Softmax and the normalizations. 16-bit floats are worked on in float32."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -173,13 +173,13 @@ def log_softmax(x: Tensor, axis: Any = -1) -> Tensor:
 def layer_norm(
     data: Tensor, gamma: Tensor | None, beta: Tensor | None, axis: Any = -1, epsilon: float = 1e-5
 ) -> Tensor:
-    """Give the elements along some axes mean 0 and variance 1. `gamma` and `beta` lie along those axes."""
+    """Layer normalization over some axes. `gamma` and `beta` have the shape of those axes."""
     rows = _Rows("layer_norm", data, axis)
     return rows.finish(rows.standardized(epsilon), gamma, beta, rows.axes)
 
 
 def rms_norm(data: Tensor, weight: Tensor | None, axis: Any = -1, epsilon: float = 1e-5) -> Tensor:
-    """Divide the elements along some axes by their root mean square. `weight` lies along those axes."""
+    """RMS normalization: divide by the root mean square over some axes. `weight` has the shape of those axes."""
     rows = _Rows("rms_norm", data, axis)
     return rows.finish(rows.scaled_to_unit(rows.read, epsilon), weight, None, rows.axes)
 
@@ -192,7 +192,7 @@ def instance_norm(
     epsilon: float = 1e-5,
     channel_axis: Any = 1,
 ) -> Tensor:
-    """Standardise along `axis`, by default all but the batch and the channels. `gamma` and `beta` are by channel."""
+    """Instance normalization over `axis`, by default the spatial axes. `gamma` and `beta` are per channel."""
     channel = axis_of("instance_norm", channel_axis, data)
     rows = _Rows("instance_norm", data, [n for n in range(1, data.ndim) if n != channel] if axis is None else axis)
     return rows.finish(rows.standardized(epsilon), gamma, beta, [channel])
@@ -207,7 +207,7 @@ def group_norm(
     axes: Any = None,
     epsilon: float = 1e-5,
 ) -> Tensor:
-    """Standardise groups of channels along `axes`, by default all but the batch. `gamma` and `beta` are by channel."""
+    """Group normalization over `axes`, by default all but the batch. `gamma` and `beta` are per channel."""
     channel, groups = axis_of("group_norm", channel_axis, data), constant("group_norm", "num_groups", num_groups, 1)
     members = share("group_norm", data, channel, groups)
     spatial = range(1, data.ndim) if axes is None else axes_of("group_norm", axes, data)
@@ -294,9 +294,9 @@ def batch_norm(
     training: bool = False,
     momentum: float = 0.1,
 ) -> list[Tensor]:
-    """Standardise each channel. Returns the result, and the moving mean and variance.
+    """Batch normalization. Returns the result, the moving mean and the moving variance.
 
-    In training the batch's own statistics are used, and the moving ones go `momentum` of the way towards them.
+    In training, the batch's own statistics are used, and the moving ones go `momentum` of the way towards them.
     """
     channel = axis_of("batch_norm", axis, data)
     rows = _Rows("batch_norm", data, [n for n in range(data.ndim) if n != channel])
@@ -323,7 +323,7 @@ def batch_norm(
 
 
 def l2_normalize(data: Tensor, eps: float, axis: Any = None) -> Tensor:
-    """Divide by the root of the sum of squares along some axes, taking that sum to be at least `eps`."""
+    """Divide by the L2 norm along some axes. The sum of squares is taken to be at least `eps`."""
     rows = _Rows("l2_normalize", data, axis)
     length = rows.reduce(
         te.sum, lambda at: rows.read(at) * rows.read(at), "length", lambda total: te.sqrt(ops.binary("max", total, eps))
@@ -332,9 +332,9 @@ def l2_normalize(data: Tensor, eps: float, axis: Any = None) -> Tensor:
 
 
 def lrn(data: Tensor, size: int, axis: Any = 1, alpha: float = 0.0001, beta: float = 0.75, bias: float = 2) -> Tensor:
-    """Divide by (bias + alpha * the mean square of `size` neighbours along an axis) to the power beta.
+    """Local response normalization: divide by (bias + alpha * m) ** beta.
 
-    An even window has its extra neighbour after the element.
+    m is the mean square of `size` neighbours along an axis. An even window has its extra neighbour after the element.
     """
     rows, width = _Rows("lrn", data, axis), constant("lrn", "size", size, 1)
     along, k = axis_of("lrn", axis, data), te.reduce_axis((0, width), "rxs")

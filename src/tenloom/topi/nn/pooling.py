@@ -290,20 +290,20 @@ def _adaptive(name: str, data: Tensor, dimensions: Sequence[int], output_size: A
 
 
 def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCHW") -> Tensor:
-    """Pool the spatial axes down to a size, with windows that cover them as evenly as they can."""
+    """Adaptive pooling: pool the spatial axes to a given output size, with windows as even as possible."""
     return _adaptive("adaptive_pool", data, _dimensions("adaptive_pool", data, layout), output_size, pool_type)
 
 
 def adaptive_pool1d(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCW") -> Tensor:
-    """Pool W down to a size."""
+    """Adaptive pooling of W to a given output size."""
     return _adaptive("adaptive_pool1d", data, _dimensions("adaptive_pool1d", data, layout, 1), output_size, pool_type)
 
 
 def adaptive_pool3d(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCDHW") -> Tensor:
-    """Pool D, H and W down to a size."""
+    """Adaptive pooling of D, H and W to a given output size."""
     return _adaptive("adaptive_pool3d", data, _dimensions("adaptive_pool3d", data, layout, 3), output_size, pool_type)
 
 
 def global_pool(data: Tensor, pool_type: str, layout: str = "NCHW") -> Tensor:
-    """Pool each spatial axis down to size 1."""
+    """Global pooling: reduce each spatial axis to size 1."""
     return _adaptive("global_pool", data, _dimensions("global_pool", data, layout), 1, pool_type)

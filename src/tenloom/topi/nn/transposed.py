@@ -175,7 +175,7 @@ def conv_transpose(
     kernel_layout: str = "",
     out_dtype: Any = None,
 ) -> Tensor:
-    """Add a copy of the kernel, scaled by each input, at each stride, and trim `padding` from the result.
+    """Transposed convolution (deconvolution): add the kernel times each input at each stride, and trim `padding`.
 
     The kernel's I is all the input channels and its O the filters of one group. Its layout is by default like IOHW.
     """

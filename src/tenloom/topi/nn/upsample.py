@@ -29,7 +29,7 @@ def upsampling(
     method: str = "nearest_neighbor",
     align_corners: bool = False,
 ) -> Tensor:
-    """Scale H and W, each to the nearest whole size."""
+    """Upsample H and W by scale factors. Each new size is rounded to the nearest integer."""
     return _scaled(data, (scale_h, scale_w), layout, method, "align_corners" if align_corners else "asymmetric")
 
 
@@ -42,5 +42,5 @@ def upsampling3d(
     method: str = "nearest_neighbor",
     coordinate_transformation_mode: str = "half_pixel",
 ) -> Tensor:
-    """Scale D, H and W, each to the nearest whole size."""
+    """Upsample D, H and W by scale factors. Each new size is rounded to the nearest integer."""
     return _scaled(data, (scale_d, scale_h, scale_w), layout, method, coordinate_transformation_mode)

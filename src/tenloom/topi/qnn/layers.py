@@ -1,4 +1,4 @@
-"""Layers that differ from their float forms: in their padding, their rounding, or by being a table."""
+"""Quantized layers that differ from their float forms: in padding, in rounding, or by using a lookup table."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""References for softmax and the normalisations. They work in float64, and return the data's dtype."""
+"""References for softmax and the normalizations. They work in float64, and return the data's dtype."""
 
 from typing import Any
 
@@ -49,12 +49,12 @@ def log_softmax_python(a_np: Array, axis: int = 1) -> Array:
 
 
 def layer_norm_python(data: Array, gamma: Array, beta: Array | None, axis: Any, epsilon: float = 1e-5) -> Array:
-    """Standardise along some axes, along which `gamma` and `beta` lie."""
+    """Standardize along some axes, along which `gamma` and `beta` lie."""
     return _affine(data, _standardized(data, axis, epsilon), gamma, beta, axis)
 
 
 def instance_norm_python(data: Array, gamma: Array, beta: Array | None, axis: Any, epsilon: float = 1e-5) -> Array:
-    """Standardise along some axes. `gamma` and `beta` lie along those if they fit, and else along axis 1."""
+    """Standardize along some axes. `gamma` and `beta` lie along those if they fit, and else along axis 1."""
     along_them = gamma.shape == tuple(data.shape[each] for each in _axes(axis, data.ndim))
     return _affine(data, _standardized(data, axis, epsilon), gamma, beta, axis if along_them else 1)
 
@@ -62,7 +62,7 @@ def instance_norm_python(data: Array, gamma: Array, beta: Array | None, axis: An
 def group_norm_python(
     data: Array, gamma: Array, beta: Array | None, num_groups: int, channel_axis: int, axes: Any, epsilon: float = 1e-5
 ) -> Array:
-    """Standardise each group of channels along some axes."""
+    """Standardize each group of channels along some axes."""
     groups = [
         _standardized(group, [channel_axis, *axes], epsilon) for group in np.split(data, num_groups, channel_axis)
     ]
@@ -88,7 +88,7 @@ def batch_norm(
     training: bool = False,
     momentum: float = 0.1,
 ) -> list[Array]:
-    """Standardise each channel. Returns the result, and the moving mean and variance."""
+    """Standardize each channel. Returns the result, and the moving mean and variance."""
     others = tuple(n for n in range(x.ndim) if n != axis % x.ndim)
     old = [moving_mean, moving_var]
     used = [x.mean(others, "float64"), x.var(others, "float64")] if training else old

@@ -1,4 +1,4 @@
-"""Normalisations. Statistics are taken in float32 at least, which is what `stash_type` usually asks for."""
+"""Normalizations. Statistics are taken in float32 at least, which is what `stash_type` usually asks for."""
 
 from collections.abc import Sequence
 

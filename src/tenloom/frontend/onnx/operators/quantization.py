@@ -1,4 +1,4 @@
-"""Quantised tensors, and products of integers."""
+"""Quantized tensors, and products of integers."""
 
 from typing import Any
 
@@ -52,7 +52,7 @@ def _spread(node: Node, parameter: relay.Expr, x: relay.Expr, axis: int, block_s
 def _saturated(x: relay.Expr, zero: relay.Expr | None, dtype: str) -> Any:
     """Round to the nearest even integer, add a zero point, and keep the result within a dtype."""
     if dtype not in (*dtypes.INTEGERS, *dtypes.NARROW_INTEGERS):
-        raise UnsupportedError(f"quantising to {dtype} is not supported")
+        raise UnsupportedError(f"quantizing to {dtype} is not supported")
     whole = relay.round(cast(x, dtypes.promote(dtype_of(x), "float32")))
     shifted = whole if zero is None else whole + cast(zero, dtype_of(whole))
     return converted(relay.clip(shifted, *dtypes.integer_range(dtype)), dtype)
@@ -185,7 +185,7 @@ def conv_integer(
 def requantized(node: Node, total: relay.Expr, scales: list[relay.Expr], zero: relay.Expr) -> relay.Expr:
     """Bring sums from the product of two scales to a third, and a zero point."""
     if dtype_of(zero) not in _STORED:
-        raise UnsupportedError(f"quantising to {dtype_of(zero)} is not supported")
+        raise UnsupportedError(f"quantizing to {dtype_of(zero)} is not supported")
     total, first, second, own, zero = node.sizes.aligned(total, *(cast(each, "float32") for each in scales), zero)
     return scaling.requantize_float32(total, first * second / own, zero, dtype_of(zero))
 

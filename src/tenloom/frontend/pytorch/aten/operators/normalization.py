@@ -1,4 +1,4 @@
-"""Normalisations."""
+"""Normalizations."""
 
 from collections.abc import Sequence
 from typing import Any
