@@ -3,12 +3,21 @@
 import os
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 
 from tenloom.base import extensions
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` imports no other tests, so a machine with a GPU needs none of their packages."""
+    words = config.option.markexpr.split()
+    if words[:1] == ["gpu"] and "or" not in words and collection_path.parent == Path(__file__).parent:
+        return not collection_path.name.startswith("gpu") or None
+    return None
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -15,27 +15,21 @@ import tenloom
 
 HERE = Path(__file__).parent
 FILES = ["test_arithmetic.py", "test_calls.py", "test_schedules.py", "test_tensor_cores.py", "fake/protocol.py"]
-FILES += [f"../gpu_auto/test_{name}.py" for name in ("models", "tensor_cores", "warpgroups")]
+FILES += [
+    f"../gpu_auto/test_{name}.py"
+    for name in ("attention", "host_programs", "models", "tensor_cores", "torch_compile", "warpgroups")
+]
+# A stored cubin is real, and PyTorch and CuPy need a real driver.
+POSSIBLE = "not format_2 and not torch_tensors and not cupy and not test_a_real"
 
 
-def test_the_cuda_cases_pass_on_a_fake_driver():
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FILES)
+def test_the_cuda_cases_pass_on_a_fake_driver(name):
     needs_program("g++"), needs_package("cuda.bindings")
-    files = [HERE / name for name in FILES]
-    # A stored cubin is real, and PyTorch needs a real driver.
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "fake_cuda",
-        "-m",
-        "gpu",
-        "-k",
-        "not format_2 and not torch and not cupy",
-    ]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "fake_cuda", "-m", "gpu", "-k", POSSIBLE, HERE / name]
     path = os.pathsep.join(filter(None, [str(HERE / "fake"), os.environ.get("PYTHONPATH")]))
-    result = subprocess.run([*command, *files], env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True)
+    result = subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True)
     assert result.returncode == 0 and "skipped" not in result.stdout, result.stdout + result.stderr
 
 

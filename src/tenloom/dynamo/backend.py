@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 
 from tenloom.base.limits import collection_paused
 from tenloom.dynamo.barrier import LIBRARIES
+from tenloom.dynamo.gpus import gpus_among
 from tenloom.dynamo.gradients import Differentiable
 from tenloom.dynamo.settings import Settings, reported
 from tenloom.dynamo.tracing import NeedsAutograd, Traced, example_of
@@ -26,16 +27,16 @@ def _share_threads() -> None:
     native.use_openmp_of(LIBRARIES / "libtorch_cpu.so")
 
 
-def _foreign(module: GraphModule, inputs: Sequence[Any]) -> dict[str, str]:
-    """Return why a whole graph is no business of ours, if it is not."""
+def _foreign(inputs: Sequence[Any], values: Sequence[Any]) -> dict[str, str]:
+    """Return why a whole graph, whose nodes have some values, is no business of ours, if it is not."""
     for each in inputs:
         if isinstance(each, torch.Tensor) and type(each) not in (torch.Tensor, torch.nn.Parameter):
             return {f"graphs that take a {type(each).__name__}": "subclasses of Tensor are not supported"}
         if isinstance(each, torch.Tensor) and (each.layout != torch.strided or not torch._C._has_storage(each)):
             return {"graphs that take a tensor with no strided storage": "only strided tensors are supported"}
-    for each in pytree.tree_leaves([example_of(node) for node in module.graph.nodes]):
-        if isinstance(each, torch.Tensor) and each.device.type != "cpu":
-            return {f"graphs with tensors on {each.device.type}": "the backend is for the CPU"}
+    for each in values:
+        if isinstance(each, torch.Tensor) and each.device.type not in ("cpu", "cuda"):
+            return {f"graphs with tensors on {each.device.type}": "the backend is for the CPU and CUDA"}
     return {}
 
 
@@ -67,7 +68,8 @@ class Backend:
     ) -> Callable[..., Any]:
         settings = Settings(options, mode)
         eager: Callable[..., Any] = module.forward
-        if reasons := _foreign(module, inputs):
+        values = pytree.tree_leaves([example_of(node) for node in module.graph.nodes])
+        if reasons := _foreign(inputs, values) or settings.choose_device(gpus_among(values)):
             settings.fall_back(reasons)
             return eager
         differentiable = [_needs_gradient(example_of(each)) for each in module.graph.output_node().args[0]]
@@ -82,11 +84,14 @@ class Backend:
         if needs_gradients and not traced.is_repeatable:
             return eager
         settings.fall_back(traced.reasons)
-        _share_threads()
+        if settings.gpu is None:
+            _share_threads()
         if not needs_gradients:
             return traced.run
         kept = {at for at in traced.weights if not inputs[at].is_inference()}
-        return Differentiable(module, traced.run, differentiable, kept).run
+        return Differentiable(
+            module, traced.run, differentiable, kept, settings.gpu.type if settings.gpu else "cpu"
+        ).run
 
     def reset(self) -> None:
         """Forget which warnings were given. `torch.compiler.reset` calls this."""

@@ -71,10 +71,11 @@ class Builds:
     def __init__(self, module: GraphModule, weights: Collection[int], settings: Settings) -> None:
         nodes = list(module.graph.find_nodes(op="placeholder"))
         static = frozenset(at for at in weights if is_static(value_of(nodes[at])))
-        self.partition, self._arguments = Partition(module, static), Arguments(len(nodes), static)
+        self.partition, self._arguments = Partition(module, static, settings.gpu), Arguments(len(nodes), static)
         read = static.intersection(source for region in self.partition.regions for source in region.sources)
         # What PyTorch reads itself may lower its barrier at every call.
-        inside = sorted(read - self.partition.read_outside)
+        # A GPU's memory cannot be watched, so its weights are read where they lie.
+        inside = [] if settings.gpu else sorted(read - self.partition.read_outside)
         packed = (at for at in inside if _is_worth_packing(nodes[at], self.partition.constants))
         self._packed = {at: value_of(nodes[at]) for at in packed}
         self._start(settings)

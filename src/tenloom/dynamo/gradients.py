@@ -6,6 +6,7 @@ Once one has, the graph is being trained, and it is left to PyTorch.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -20,12 +21,20 @@ class Differentiable:
     """
 
     def __init__(
-        self, module: GraphModule, compiled: Callable[..., Any], differentiable: Sequence[bool], kept: Collection[int]
+        self,
+        module: GraphModule,
+        compiled: Callable[..., Any],
+        differentiable: Sequence[bool],
+        kept: Collection[int],
+        device_type: str,
     ) -> None:
         self.compiled: Callable[..., Any] | None = compiled
         self.module, self.differentiable = module, differentiable
         self._copied = [at for at in range(len(module.graph.find_nodes(op="placeholder"))) if at not in kept]
-        self._autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
+        self._autocast = [
+            (kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
+            for kind in dict.fromkeys(["cpu", device_type])
+        ]
 
     def run(self, *args: Any) -> Any:
         """Return the outputs."""
@@ -39,7 +48,9 @@ class Differentiable:
     def gradients(self, args: Sequence[Any], needed: Sequence[bool], seeds: Sequence[Any]) -> list[Any]:
         """Return the gradient of each argument that is `needed`, given those of the outputs."""
         self.compiled, is_differentiated_again = None, torch.is_grad_enabled()
-        with torch.enable_grad(), torch.autocast("cpu", *self._autocast):
+        with torch.enable_grad(), contextlib.ExitStack() as stack:
+            for each in self._autocast:
+                stack.enter_context(torch.autocast(*each))
             # Each gets a node of its own, so that no hook runs twice and no gradient passes from one to another.
             args = [each.view_as(each) if needs else each for each, needs in zip(args, needed, strict=True)]
             outputs = self.module.forward(*args)

@@ -80,11 +80,12 @@ def _name(node: Node) -> str:
 class Partition:
     """`run(regions, args)` calls `regions[n](args, *values)` for each region. `reasons` tell why operators are in none.
 
-    `weights` are the positions of the arguments that may be compiled in.
+    `weights` are the positions of the arguments that may be compiled in. If the regions are for a `gpu`, whatever makes
+    a tensor on the CPU is left to PyTorch.
     """
 
-    def __init__(self, module: GraphModule, weights: Collection[int]) -> None:
-        self._module, self._nodes = module, list(module.graph.nodes)
+    def __init__(self, module: GraphModule, weights: Collection[int], gpu: torch.device | None = None) -> None:
+        self._module, self._nodes, self._gpu = module, list(module.graph.nodes), gpu
         self._positions = {node: at for at, node in enumerate(module.graph.find_nodes(op="placeholder"))}
         self.reasons: dict[str, str] = {}
         self._kinds: dict[Node, _Kind] = {}
@@ -109,16 +110,18 @@ class Partition:
             return self._kinds[operands[0]]
         if node.target is aten._local_scalar_dense.default:  # Only tensors come out of a region.
             return _Kind.EAGER
+        results = pytree.tree_leaves(value_of(node))
+        if self._gpu and any(isinstance(each, torch.Tensor) and each.device != self._gpu for each in results):
+            return _Kind.EAGER
         why = unsupported(node)
         if why is None and not all(_is_plain(value_of(each)) for each in (node, *operands)):
             why = "a tensor is a negated or conjugated view"
         if why is not None:
             self.reasons.setdefault(_name(node), why)
             return _Kind.EAGER
-        leaves = pytree.tree_leaves(value_of(node))
         if is_view(node) or isinstance(value_of(node), (*SYMBOLIC, int, float)):
             return _Kind.FREE
-        if any(isinstance(each, SYMBOLIC) for each in leaves):
+        if any(isinstance(each, SYMBOLIC) for each in results):
             self.reasons.setdefault(_name(node), "some of its results are numbers")
             return _Kind.EAGER
         if value_of(node) is None and all(isinstance(value_of(each), SYMBOLIC) for each in operands):

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 import torch
 
 from tenloom.base.errors import ProgramError, ShapeError
+from tenloom.dynamo.gpus import GpuCall
 from tenloom.dynamo.layouts import Dense, Shape, Strided, layout_of
 from tenloom.dynamo.partition import Region, Size, value_of
 from tenloom.dynamo.programs import Request, Weight, program_of
 from tenloom.dynamo.settings import Settings
 from tenloom.dynamo.sharing import share_weights
 from tenloom.frontend.pytorch.aten.tensors import to_torch
+from tenloom.runtime.gpu.executor import GpuExecutor
 from tenloom.runtime.prepared import PreparedCall, PreparedExecutor
 
 Values = tuple[Any, ...]
@@ -45,7 +47,7 @@ class _Input(NamedTuple):
 class _Plan(NamedTuple):
     """A call at some shapes and strides."""
 
-    call: PreparedCall
+    call: PreparedCall | GpuCall
     conversions: Sequence[tuple[int, Callable[[Any], torch.Tensor]]]  # By the position of the value.
     tensors: Callable[
         [Sequence[Any]], Sequence[torch.Tensor]
@@ -91,7 +93,7 @@ class CompiledRegion:
         settings: Settings,
         is_worth_keeping: Callable[[], bool],
     ) -> None:
-        self._region, self._settings = region, settings
+        self._region, self._settings, self._device = region, settings, settings.gpu or _CPU
         constants, inputs = {}, dict[str, _Input]()
         for node, source in zip(region.module.graph.find_nodes(op="placeholder"), region.sources, strict=True):
             example = value_of(node)
@@ -100,15 +102,15 @@ class CompiledRegion:
             elif source in weights:
                 constants[node.name] = weights[source]
             else:
-                inputs[node.name] = _Input(
-                    source, example, (layout_of if source < arguments.total else Dense.like)(example)
-                )
+                is_in_place = source < arguments.total and example.device == self._device
+                inputs[node.name] = _Input(source, example, (layout_of if is_in_place else Dense.like)(example))
         results = [value_of(node) for node in region.module.graph.output_node().args[0]]
         self._outputs = [(Dense.like(each), each.dtype) for each in results]
         layouts = {name: each.layout for name, each in inputs.items() if each.layout is not None}
         request = Request(region.module, constants, layouts, [layout for layout, _ in self._outputs])
         program = program_of(request, settings, is_worth_keeping)
-        self._shared, self._executor = share_weights(program), PreparedExecutor(program)
+        self._shared = share_weights(program)
+        self._executor = GpuExecutor(program) if settings.gpu else PreparedExecutor(program)
         self._inputs = [inputs[spec.name] for spec in program.inputs if spec.name in inputs]
         varying = (x.source.position if isinstance(x.source, Size) else x.layout and x.source for x in self._inputs)
         self._varying = picker(sorted({at for at in varying if at is not None} - arguments.weights))
@@ -124,7 +126,7 @@ class CompiledRegion:
             elif layout is None:
                 own = [()]
                 conversions.append(
-                    (source, functools.partial(torch.tensor, dtype=_NUMBERS[type(example)], device=_CPU))
+                    (source, functools.partial(torch.tensor, dtype=_NUMBERS[type(example)], device=self._device))
                 )
             else:
                 tensor = values[source]
@@ -134,12 +136,18 @@ class CompiledRegion:
                     if isinstance(layout, Strided):
                         raise ShapeError(f"a tensor has the strides {tensor.stride()}, which are not those traced")
                     conversions.append((source, layout.copy))
+                if tensor.device != self._device:  # PyTorch lets a scalar on the CPU join a GPU's arithmetic.
+                    conversions.append((source, operator.methodcaller("to", self._device)))
                 own = layout.shapes(tensor)
             shapes += own
             positions += [source] * len(own)
-        call = PreparedCall(self._executor, shapes)
+        call = (
+            GpuCall(self._executor, shapes, self._device, [dtype for _, dtype in self._outputs])
+            if isinstance(self._executor, GpuExecutor)
+            else PreparedCall(self._executor, shapes)
+        )
         outputs = [
-            functools.partial(torch.empty_strided, *layout.geometry(shape), dtype=dtype, device=_CPU)
+            functools.partial(torch.empty_strided, *layout.geometry(shape), dtype=dtype, device=self._device)
             for (layout, dtype), shape in zip(self._outputs, call.output_shapes, strict=True)
             if shape is not None
         ]
@@ -167,8 +175,8 @@ class CompiledRegion:
         outputs = list(map(operator.call, plan.outputs))
         torch.get_num_threads()  # On a new thread, this is what hands OpenMP the number.
         for position, array in plan.call(map(_address, (*plan.tensors(values), *outputs))):
-            tensor = to_torch(array).as_strided(*self._outputs[position][0].geometry(array.shape))
-            outputs.insert(position, tensor.clone())
+            tensor = array if isinstance(array, torch.Tensor) else to_torch(array)
+            outputs.insert(position, tensor.as_strided(*self._outputs[position][0].geometry(array.shape)).clone())
         return outputs
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextvars
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from tenloom.base.errors import ArgumentError
+from tenloom.base.errors import ArgumentError, TargetError
 from tenloom.base.precision import Precision
+from tenloom.dynamo.gpus import target_for
 from tenloom.frontend.errors import UnsupportedError
 from tenloom.search.library import Records
 from tenloom.target.target import resolve
@@ -44,14 +45,36 @@ class Settings:
         if not isinstance(self._falls_back, bool):
             raise ArgumentError.here(f"the option fallback is {self._falls_back!r:.80}", "Give True or False.")
         self.target = resolve(options.get("target"))
-        if self.target.kind.name != "llvm":
-            raise ArgumentError.here(
-                f"the backend tenloom runs on this CPU, not on {self.target}", 'Give an "llvm" target.'
-            )
+        self._has_target = options.get("target") is not None
+        self.gpu: torch.device | None = None  # Where the graph's tensors are, unless that is the CPU.
         self.records = Records._given_or_entered(options.get("records"))
         self.context = contextvars.copy_context()
         self._level: str | None = options.get("precision")
         self.precision = Precision.checked(self._level, options.get("weights"))._replace(level=self.level())
+
+    def choose_device(self, gpus: Sequence[torch.device]) -> dict[str, str]:
+        """Settle the target for a graph with tensors on some GPUs, or on none. Return why it has none, if so."""
+        kind, subject = self.target.kind.name, "graphs with tensors on cuda"
+        if kind != "llvm" and not (gpus and kind == "cuda"):
+            where = "cuda" if gpus else "this CPU"
+            remedy = f"Give {'a cuda' if gpus else 'an llvm'} target, or none."
+            raise ArgumentError.here(
+                f"the backend tenloom runs on {where}, where the tensors are, not on {self.target}", remedy
+            )
+        if not gpus:
+            return {}
+        if len(gpus) > 1:
+            return {"graphs with tensors on several GPUs": "a graph is compiled for one device"}
+        if self._has_target and kind == "llvm":
+            return {subject: "the option target names a CPU"}
+        if self.precision.weights is not None:
+            return {subject: "the option weights is for the CPU"}
+        try:
+            found = target_for(gpus[0])
+        except TargetError as error:
+            return {subject: " ".join(str(error).split())}
+        self.gpu, self.target = gpus[0], self.target if kind == "cuda" else found
+        return {}
 
     def level(self) -> str:
         """Return the level of precision that a call must have now."""

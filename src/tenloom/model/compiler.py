@@ -108,7 +108,10 @@ class Compilation:
         general = [each.generalized() for each in own]
         device, compiled, unit = self.machine.gpu, compile_kernels([each for each, _ in general]), Unit(self.machine)
         kernels, code = [own[at] for at in self.kernel_of], [compiled[at] for at in self.kernel_of]
-        policy, may_move = emit_gpu.POLICY if device else emit_llvm.POLICY, "movable_weights" in self.function.attrs
+        policy, may_move = (
+            emit_gpu.POLICY if device else emit_llvm.POLICY,
+            "movable_weights" in self.function.attrs and not device,
+        )
         weights = self.weights = shared or Weights(policy.alignment("uint8"), may_move=may_move)
         linked = Linked(self.host, kernels, code, [general[at][1] for at in self.kernel_of], policy, weights)
         signatures = emit_llvm.define_entry(unit, linked, emit_gpu.DeviceRun if device else emit_llvm.Run)

@@ -18,11 +18,12 @@ static std::recursive_mutex lock;
 static std::map<uintptr_t, size_t> blocks;
 static std::string calls, doomed;
 static thread_local int contexts;
+static bool trusting;  // Whether any of the CPU's memory counts as the device's.
 static int live;  // Events, graphs and modules.
 
 static bool holds(uintptr_t address, size_t size) {
   auto after = blocks.upper_bound(address);
-  return after != blocks.begin() && (--after, address + size <= after->first + after->second);
+  return trusting || (after != blocks.begin() && (--after, address + size <= after->first + after->second));
 }
 static int copy(uintptr_t to, uintptr_t from, size_t size, bool valid) {
   return valid ? (memcpy((void*)to, (void*)from, size), OK) : INVALID_VALUE;
@@ -120,7 +121,7 @@ int cuGetProcAddress_v2(const char* name, void** found, int, uint64_t, int* miss
   return *found = table.count(name) ? table[name] : nullptr, OK;
 }
 const char* fake_take_calls() { static std::string taken; return taken = calls, calls.clear(), taken.c_str(); }
-void fake_adopt(uintptr_t address, size_t size) { blocks[address] = size; }
+void fake_trust_addresses(bool on) { trusting = on; }
 void fake_fail_next(const char* name) { doomed = name; }
 int fake_count_resources() { return live + blocks.size() + contexts; }
 }

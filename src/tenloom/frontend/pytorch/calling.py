@@ -15,6 +15,7 @@ from tenloom.frontend.pytorch.export import Export
 from tenloom.frontend.pytorch.structures import Fixed, Flattening, build, difference
 from tenloom.frontend.pytorch.tracing import Results
 from tenloom.runtime.model import Inputs, Model, Session
+from tenloom.runtime.nd import NDArray
 
 _REMEDY = "Compile it with such an example, or use torch.compile, which traces again."
 
@@ -22,6 +23,11 @@ _REMEDY = "Compile it with such an example, or use torch.compile, which traces a
 def _run(build: Model, inputs: Inputs, state: Any) -> tuple[Results, dict[str, Array]]:
     names = (spec.name for spec in build.outputs)
     return build._module_results, dict(zip(names, build._run(inputs, None, state), strict=True))
+
+
+def _as_input(tensor: torch.Tensor, model: Model) -> Any:
+    """A tensor stays on its GPU if the model is for one."""
+    return tensor.detach().resolve_neg().contiguous() if tensor.is_cuda and model._is_for_gpu else to_numpy(tensor)
 
 
 class Caller:
@@ -57,17 +63,21 @@ class Caller:
         flat = self._flattened(args, kwargs)
         for name in flat.leaves.keys() & self._fixed.keys():
             raise ArgumentError.here(f"{name!r} was fixed with values=, so it is no longer an argument")
-        inputs = {name: to_numpy(tensor) for name, tensor in flat.leaves.items()}
+        inputs = {name: _as_input(tensor, model) for name, tensor in flat.leaves.items()}
         results, outputs = (session or Session(model))._attempt(
             inputs, _run, self._writing_back() if self._writes else None
         )
         if not outputs.keys() >= {*results.leaves.values(), *results.written.values()}:
             raise ArgumentError.here("some of what the module gives is not among this model's outputs", "Use run.")
         device, outcome = next((each.device for each in flat.leaves.values()), "cpu"), results.outcome
+
+        def tensor_of(name: str) -> torch.Tensor:
+            return torch.from_dlpack(outputs[name]) if isinstance(outputs[name], NDArray) else to_torch(outputs[name])
+
         with torch.no_grad():
             for name, output in results.written.items():
-                flat.leaves[name].copy_(to_torch(outputs[output]))
-        leaves = {leaf: to_torch(outputs[output]).to(device) for leaf, output in results.leaves.items()}
+                flat.leaves[name].copy_(tensor_of(output))
+        leaves = {leaf: tensor_of(output).to(device) for leaf, output in results.leaves.items()}
         leaves |= {leaf: flat.leaves[name] for leaf, name in outcome.same.items() if name in flat.leaves}
         result = build(outcome.result, leaves, flat.objects)
         for structure in outcome.arguments:

@@ -69,7 +69,7 @@ def unsupported(node: torch.fx.Node) -> str | None:
     if why := obstacle(node):
         return why
     for tensor in _tensors(node):
-        if tensor.device.type != "cpu":
+        if tensor.device.type not in ("cpu", "cuda"):
             return f"tensors on the device {tensor.device} are not supported"
     if (found := converter_of(node.target)) and found.is_random:
         return "its random numbers would not come from PyTorch's generator"
