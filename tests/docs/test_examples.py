@@ -14,7 +14,7 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
 EMULATOR = re.compile(r'EmulatedBoard|"emulator"')
 # What takes long: an emulator, a download, PyTorch's import, a search or timing.
-SLOW = re.compile(rf"{EMULATOR.pattern}|\b(huggingface_hub|transformers|torch|tune|timeit)\b")
+SLOW = re.compile(rf"{EMULATOR.pattern}|\b(huggingface_hub|language_model|transformers|torch|tune|timeit)\b")
 
 
 def case(path, program):
