@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from pathlib import Path
 
@@ -18,6 +19,13 @@ def pytest_ignore_collect(collection_path, config):
     if words[:1] == ["gpu"] and "or" not in words and collection_path.parent == Path(__file__).parent:
         return not collection_path.name.startswith("gpu") or None
     return None
+
+
+def pytest_runtest_setup(item):
+    if (item.get_closest_marker("linux") and sys.platform != "linux") or (
+        item.get_closest_marker("posix") and os.name != "posix"
+    ):
+        pytest.skip("is for another operating system")
 
 
 @pytest.fixture(scope="session", autouse=True)

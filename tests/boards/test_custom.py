@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tty
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +36,8 @@ UART_RUN = [
 def test_a_board_on_a_serial_port():
     emulated()
     needs_package("serial")
+    import tty
+
     with contextlib.ExitStack() as stack:
         chip, port = os.openpty()
         stack.callback(os.close, chip)

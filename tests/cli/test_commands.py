@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -270,8 +269,9 @@ def test_bad_input_gets_a_message_and_a_status(line, status, message):
     assert message in done.stderr and not done.stdout
 
 
+@pytest.mark.posix
 def test_a_terminal_shows_progress_and_standard_output_stays_clean():
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     arguments = [sys.executable, "-m", "tenloom", "check", "net.onnx", "--json"]
     environment = {**os.environ, "TERM": "xterm", "TENLOOM_CACHE": os.path.abspath("cache")}
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=theirs, env=environment) as process:

@@ -79,6 +79,7 @@ def test_pages_and_records_spare_what_people_wrote():
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o751])
+@pytest.mark.posix
 def test_a_link_is_written_through_and_its_target_keeps_its_mode(mode):
     Path("served").mkdir()
     Path("link").symlink_to("served/file")
@@ -91,6 +92,7 @@ def test_a_link_is_written_through_and_its_target_keeps_its_mode(mode):
     assert Path("served/file").stat().st_mode & 0o777 == mode and os.listdir("served") == ["file"]
 
 
+@pytest.mark.posix
 def test_a_pipe_is_written_and_not_replaced():
     os.mkfifo("pipe")
     writer = threading.Thread(target=write, args=["pipe"])

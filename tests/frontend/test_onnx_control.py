@@ -204,7 +204,7 @@ def test_a_loop_that_never_ends_stops_at_ctrl_c():
             g (bool go) => (y) { y = Loop(, go, go) <body = b (int64 i, bool c, bool v) => (bool more, bool next) {
                 more = Identity(v)  next = Identity(v) }> }'''))
         model.run({"go": np.array(False)})
-        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
         try:
             model.run({"go": np.array(True)})
         except KeyboardInterrupt:

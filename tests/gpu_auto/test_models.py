@@ -8,7 +8,7 @@ from support.gpu_rules import HOPPER, LARGE_OPENCL
 from support.gpus import device_of
 from support.graphs import normal
 from support.models import assert_outputs, small_cnn, text_model, text_outputs, tokens
-from support.programs import X86_TARGETS, matmul, runs_here
+from support.programs import STORED, matmul, runs_here
 
 import tenloom
 from tenloom import relay, te
@@ -69,7 +69,7 @@ def test_a_bad_index_names_its_layer_and_the_model_runs_on(text):
 def test_the_stored_sample_still_runs():
     """It is `text_model` for OpenCL, launched by a baseline x86-64 CPU. Never make it again."""
     path = Path(__file__).with_name("format_2.tlm")
-    if not runs_here(X86_TARGETS["sse2"]):
+    if not runs_here(STORED):
         with pytest.raises(tenloom.TargetError, match="built for x86_64"):
             tenloom.load(path)
         return

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.language import CONTEXT, VOCABULARY, byte_tokenizer, decoder, tokens
-from support.programs import X86_TARGETS, runs_here
+from support.programs import STORED, runs_here
 from typer.testing import CliRunner
 
 import tenloom
@@ -173,7 +173,7 @@ def test_a_repositorys_code_does_not_run(tmp_path):
 def test_format_1_still_loads():
     """The sample is for a baseline x86-64 CPU. Never make it again: it stands for what users keep."""
     sample = Path(__file__).with_name("format_1.tlm")
-    if not runs_here(X86_TARGETS["sse2"]):
+    if not runs_here(STORED):
         with pytest.raises(tenloom.TargetError, match="built for x86_64"):
             tenloom.load(sample)
         return

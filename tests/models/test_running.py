@@ -112,6 +112,7 @@ def test_calls_do_not_grow_pythons_memory(model):
         tracemalloc.stop()
 
 
+@pytest.mark.linux
 def test_calls_and_loads_do_not_grow_the_process(model, tmp_path):
     model.save(tmp_path / "net.tlm")
     script = """

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import run_python
 from support.models import assert_outputs, text_model, text_outputs, tokens
-from support.programs import NEON, X86_TARGETS, runs_here
+from support.programs import NEON, STORED, X86_TARGETS, runs_here
 
 import tenloom
 from tenloom import BoundsError, FormatError, TargetError, relay
@@ -131,7 +131,7 @@ def test_a_cpu_that_lacks_features_is_told_which(tmp_path, monkeypatch):
 def test_format_1_still_loads():
     """The sample is `text_model` for a baseline x86-64 CPU. Never make it again: it stands for what users keep."""
     sample = Path(__file__).with_name("format_1.tlm")
-    if not runs_here(X86_TARGETS["sse2"]):
+    if not runs_here(STORED):
         with pytest.raises(TargetError, match="built for x86_64"):
             tenloom.load(sample)
         return

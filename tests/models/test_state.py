@@ -1,6 +1,7 @@
 """State, sessions, outputs in the caller's arrays, and weights that are mapped."""
 
 import ctypes
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from support.needs import needs_program
 from support.onnx_models import expected, normal, parsed
-from support.programs import X86_TARGETS, runs_here
+from support.programs import STORED, runs_here
 
 import tenloom
 from tenloom import ArgumentError, BoundsError, TargetError
@@ -160,7 +161,7 @@ def test_outputs_go_into_any_arrays_that_fit():
 def test_mapped_weights_stay_in_their_file_which_may_be_replaced(network, model, tmp_path):
     model.save(path := tmp_path / "net.tlm")
     mapped = tenloom.load(path, mmap=True)
-    assert str(path) in Path("/proc/self/maps").read_text()
+    assert sys.platform != "linux" or str(path) in Path("/proc/self/maps").read_text()
     assert mapped._program.constants.ctypes.data % 4096 == 0
     tenloom.compile(parsed(SWAP)).save(path)
     assert_stream(network, mapped, 2, [3, 1])
@@ -276,7 +277,7 @@ def test_a_state_that_is_read_as_it_was_is_not_overwritten():
 def test_format_3_still_loads():
     """The sample is `model` for a baseline x86-64 CPU. Never make it again: it stands for what users keep."""
     sample = Path(__file__).with_name("format_3.tlm")
-    if not runs_here(X86_TARGETS["sse2"]):
+    if not runs_here(STORED):
         with pytest.raises(TargetError, match="built for x86_64"):
             tenloom.load(sample)
         return

@@ -19,6 +19,8 @@ from tenloom.base.system import forking
 
 WIDTHS = 9, 17, 24, 33, 40, 7, 50
 
+pytestmark = pytest.mark.linux
+
 
 def children():
     return set(Path(f"/proc/self/task/{threading.get_native_id()}/children").read_text().split())

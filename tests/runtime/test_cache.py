@@ -26,7 +26,7 @@ def test_a_second_build_does_not_compile(folder, monkeypatch):
     assert is_right()
     monkeypatch.delattr(llvm, "compile_ir")
     assert is_right()
-    assert folder.stat().st_mode & 0o077 == 0
+    assert folder.stat().st_mode & 0o077 == 0 or os.name == "nt"
 
 
 def test_programs_and_machines_have_entries_of_their_own(folder):

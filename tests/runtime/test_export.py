@@ -1,7 +1,6 @@
 """Exported libraries: loading them back, calling them from C, and refusing the wrong files."""
 
 import ctypes
-import shlex
 import struct
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 from support import needs_program, run_python
 from support.from_c import c_program
-from support.programs import NEON, X86_TARGETS, matmul, plain, runs_here, small_integers, vector_add
+from support.programs import NEON, STORED, X86_TARGETS, matmul, plain, runs_here, small_integers, vector_add
 from support.values import assert_identical, poisoned
 
 import tenloom
@@ -134,10 +133,10 @@ def test_a_failed_export_says_why_and_keeps_the_old_file(product, tmp_path):
     with pytest.raises(TenloomError, match=r"needs a linker, and absent-cc was not found.*export a \.tar"):
         product.export_library(path, cc="absent-cc")
     with pytest.raises(TenloomError, match=r"linking .*lib.so failed"):
-        product.export_library(path, cc=shlex.join([sys.executable, "-c", "raise SystemExit(1)"]))
+        product.export_library(path, cc=f'"{sys.executable}" -c "raise SystemExit(1)"')
     with pytest.raises(ArgumentError, match="no option linker="):
         product.export_library(path, linker="ld")
-    with pytest.raises(FileNotFoundError, match=r"absent/lib\.o"):
+    with pytest.raises(FileNotFoundError, match=r"absent.+lib\.o"):
         product.export_library(tmp_path / "absent" / "lib.o")
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
 
@@ -145,7 +144,7 @@ def test_a_failed_export_says_why_and_keeps_the_old_file(product, tmp_path):
 def test_format_1_still_loads():
     """The sample is for a baseline x86-64 CPU. Never make it again: it stands for the files that users keep."""
     sample = Path(__file__).with_name("format_1.tar")
-    if not runs_here(X86_TARGETS["sse2"]):
+    if not runs_here(STORED):
         with pytest.raises(TargetError, match="built for x86_64"):
             tenloom.load_module(sample)
         return

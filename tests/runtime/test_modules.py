@@ -70,6 +70,7 @@ def test_bad_timing_options(add, options):
         add.time_evaluator("add", **options)
 
 
+@pytest.mark.linux
 def test_code_is_linked_in_a_process_whose_free_pages_are_gigabytes_apart():
     """Code reaches its constants by 32-bit offsets, so the two must be mapped together."""
     run_python("""

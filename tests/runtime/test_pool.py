@@ -93,14 +93,14 @@ def test_a_c_program_is_not_confined_by_openmp_but_is_by_taskset(cores_in_c):
 
 # Defines `workers(f)`, the threads that start while it runs, and a model with a long parallel loop.
 WORKERS = """
-import os, sys, numpy as np, tenloom
+import os, psutil, sys, numpy as np, tenloom
 from tenloom.target.machine import thread_count
 from support.models import onnx_model
 network = onnx_model([("Add", "x y", "sum"), ("Tanh", "sum", "z")], {"x": ["n", 4096], "y": ["n", 4096]}, ["z"])
 x = np.ones((1024, 4096), "float32")
 def workers(function, rows=1024):
     def threads():
-        return set(map(int, os.listdir("/proc/self/task")))
+        return {each.id for each in psutil.Process().threads()}
     def runs():
         before = threads()
         for _ in range(5):
@@ -113,6 +113,8 @@ def workers(function, rows=1024):
 PATH = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])}
 
 
+@pytest.mark.linux
+@pytest.mark.slow
 def test_torch_binding_its_threads_confines_neither_the_count_nor_the_workers():
     needs_package("torch")
     script = """
@@ -133,6 +135,7 @@ print(len(started))
     assert run_python(WORKERS + script, OMP_PROC_BIND="true", TENLOOM_NUM_THREADS="", **PATH) == "2\n"
 
 
+@pytest.mark.linux
 def test_openmp_does_not_undo_a_narrower_affinity():
     script = """
         import ctypes, os
@@ -144,6 +147,7 @@ def test_openmp_does_not_undo_a_narrower_affinity():
     assert run_python(script, OMP_PROC_BIND="true") == "1 True\n"
 
 
+@pytest.mark.slow
 def test_threads_bounds_models_their_variants_and_their_sessions(tmp_path):
     """Workers start only when they are first needed, so the new threads show how far each limit reaches."""
     script = """

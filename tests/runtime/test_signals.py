@@ -11,7 +11,7 @@ faulthandler.dump_traceback_later(120, exit=True)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def press():
-    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
 
 def stopped(function, *args):
     try:
@@ -56,6 +56,7 @@ print(set(model.run({"x": short[:, None]})[0].tolist()))
     assert run_python(PRELUDE + script, TENLOOM_NUM_THREADS=threads) == "{37.0}\n"
 
 
+@pytest.mark.posix
 def test_ctrl_c_stops_a_while_loop_even_in_a_forked_child():
     script = """
 call = waiting()

@@ -17,9 +17,9 @@ from tenloom.target.machine import thread_count
 
 # Defines `right()`, which runs a parallel kernel and tells whether its result is right.
 PARALLEL = """
-import os, signal, threading, numpy as np, tenloom
+import faulthandler, os, signal, threading, numpy as np, tenloom
 from tenloom import te
-signal.alarm(120)
+faulthandler.dump_traceback_later(120, exit=True)
 n = te.var("n")
 a = te.placeholder((n,))
 b = te.compute((n,), lambda i: a[i] + 1)
@@ -38,6 +38,7 @@ def test_any_number_of_threads_covers_any_number_of_iterations(threads):
     assert run_python(PARALLEL + "print(all(map(right, range(300))))", TENLOOM_NUM_THREADS=threads) == "True\n"
 
 
+@pytest.mark.posix
 def test_kernels_run_after_a_fork_even_while_another_thread_has_the_pool():
     script = """
 assert right()
@@ -56,6 +57,7 @@ print(all(forked(1) for _ in range(5)), right())
     assert run_python(PARALLEL + script, TENLOOM_NUM_THREADS=3) == "True True\n"
 
 
+@pytest.mark.posix
 def test_a_child_can_compile_when_forked_while_another_thread_compiles():
     script = """
 def build(size):
@@ -80,6 +82,7 @@ os._exit(0)
     assert run_python(PARALLEL + script) == "done"
 
 
+@pytest.mark.slow
 def test_kernels_and_torch_take_turns():
     needs_package("torch")
     script = """

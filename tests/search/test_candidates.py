@@ -38,7 +38,7 @@ def test_wrong_crashing_and_hanging_candidates_cost_one_trial_each(tuned, tmp_pa
     assert trials == [trial.record for trial in tuner.trials]
     assert winner == tuner.winners[task]
     messages = " ".join(record.message for record in trials)
-    for cause in ("C[17, 11] is", "C[36, 28] is nan", "Segmentation fault", "did not finish", "tiles do not fit"):
+    for cause in ("C[17, 11] is", "C[36, 28] is nan", "the worker was killed", "did not finish", "tiles do not fit"):
         assert cause in messages
 
 

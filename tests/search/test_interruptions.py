@@ -39,7 +39,8 @@ def running(tmp_path, source, *arguments):
     script.write_text(source)
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([TESTS, *sys.path]), "TENLOOM_NUM_THREADS": "1"}
     command = [sys.executable, script, *map(str, arguments)]
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, process_group=0) as process:
+    group = 0 if os.name == "posix" else None
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, process_group=group) as process:
         try:
             yield process
         finally:
@@ -53,6 +54,7 @@ def workers_once_stuck(process, log):
     return workers
 
 
+@pytest.mark.posix
 def test_ctrl_c_keeps_every_finished_trial_and_names_a_winner(tmp_path):
     log = tmp_path / "log.jsonl"
     with running(tmp_path, HANGING, log) as process:

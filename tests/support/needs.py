@@ -4,6 +4,9 @@ import importlib
 import importlib.util
 import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +19,8 @@ def _missing(what):
 
 def needs_program(name):
     """The path of a program. Call this inside the test or fixture that runs it."""
+    if sys.platform != "linux":
+        pytest.skip(f"needs {name}, and the tests drive compilers and emulators only on Linux")
     return shutil.which(name) or _missing(f"the program {name}")
 
 
@@ -24,6 +29,12 @@ def needs_package(name):
     if importlib.util.find_spec(name) is None:
         _missing(f"the package {name}")
     return importlib.import_module(name)
+
+
+def needs_wine():
+    """The script that runs a Python for Windows."""
+    script = Path(__file__).parents[2] / ".ci" / "wine"
+    return _missing("Wine with a Python (.ci/wine --install)") if subprocess.call([script, "--installed"]) else script
 
 
 def needs_opencl():

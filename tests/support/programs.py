@@ -1,6 +1,7 @@
 """Small programs that many tests build, and the machines to build them for."""
 
 import itertools
+import sys
 
 import numpy as np
 
@@ -8,15 +9,17 @@ import tenloom
 from support.values import fenced, poisoned
 from tenloom import te
 
+SYSTEM = {"win32": "pc-windows-msvc", "darwin": "apple-darwin"}.get(sys.platform, "linux-gnu")
 X86_TARGETS = {"sse2": "llvm -mcpu=x86-64", "avx2": "llvm -mcpu=haswell", "avx512": "llvm -mcpu=skylake-avx512"}
-X86_TARGETS = {name: f"{text} -mtriple=x86_64-linux-gnu" for name, text in X86_TARGETS.items()}
-NEON = "llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a72"
+X86_TARGETS = {name: f"{text} -mtriple=x86_64-{SYSTEM}" for name, text in X86_TARGETS.items()}
+NEON = f"llvm -mtriple=aarch64-{SYSTEM} -mcpu=cortex-a72"
+STORED = "llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64"  # What the samples of old formats were built for.
 
 
 def runs_here(target):
     """Whether this CPU has every feature that a target asks for."""
     wanted, here = tenloom.Target(target).machine, tenloom.Target("llvm").machine
-    return wanted.arch == here.arch and wanted.features <= here.features
+    return (wanted.arch, wanted.system) == (here.arch, here.system) and wanted.features <= here.features
 
 
 def runnable_targets():

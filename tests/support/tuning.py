@@ -1,6 +1,6 @@
 """A space of hand-made programs for one small matmul, some of which misbehave, and ways to watch processes."""
 
-import signal
+import sys
 import time
 from dataclasses import replace
 
@@ -43,6 +43,13 @@ def _by_statements(a, b, c, write):
     return plain(a, b, te.extern(c.shape, [a, b, c], body, "C", c.dtype))
 
 
+def _sleep(seconds):
+    """The name and the argument of a C function."""
+    if sys.platform == "win32":
+        return "Sleep", int(seconds * 1e3)
+    return ("sleep", seconds) if seconds >= 1 else ("usleep", int(seconds * 1e6))
+
+
 def _copying(a, b, c, value=lambda right, old: right, skip=0, then=None):
     def write(builder, _a, _b, right, out):
         with builder.for_range(0, c.shape[0] * c.shape[1] - skip) as at:
@@ -62,24 +69,24 @@ def not_zeroed(*args):
 
 
 def segfault(*args):
-    return _copying(*args, then=("raise", int(signal.SIGSEGV)))
+    return _copying(*args, then=("atoi", tir.const(8, "int64")))
 
 
 def hang(*args):
-    return _copying(*args, then=("sleep", 100_000))
+    return _copying(*args, then=_sleep(100_000))
 
 
 def sluggish(*args):
-    return _copying(*args, then=("usleep", 3000))
+    return _copying(*args, then=_sleep(0.003))
 
 
 def slow_off_cache_lines(a, b, c):
     def write(builder, first, _b, right, out):
         with builder.for_range(0, c.shape[0] * c.shape[1]) as at:
             out[at] = right[at]
-        address = tir.call_extern("int64", "labs", first.access_ptr("r"))
+        address = tir.call_extern("int64", "llabs", first.access_ptr("r"))
         with builder.if_scope(address % 64 != 0):
-            builder.emit(tir.call_extern("int32", "usleep", 9000))
+            builder.emit(tir.call_extern("int32", *_sleep(0.009)))
 
     return _by_statements(a, b, c, write)
 

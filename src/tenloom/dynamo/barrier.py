@@ -11,6 +11,7 @@ import ctypes
 import functools
 import string
 import struct
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,10 +21,16 @@ import torch
 from tenloom.base import system
 from tenloom.runtime import cache, native
 from tenloom.runtime.llvm import LinkedCode
+from tenloom.runtime.systems import system_for
 from tenloom.target.machine import host
 
 LIBRARIES = Path(torch.__file__).parent / "lib"
-_COPY_ON_WRITE_HOOK = "_ZN3c104impl3cow15materialize_cowEPNS_11StorageImplE"
+# The library, and its name for `c10::impl::cow::materialize_cow`.
+_HOOK_LIBRARY, _COPY_ON_WRITE_HOOK = (
+    ("c10.dll", "?materialize_cow@cow@impl@c10@@YAXPEAUStorageImpl@3@@Z")
+    if sys.platform == "win32"
+    else (f"libc10{system_for(host().triple).library_suffix}", "_ZN3c104impl3cow15materialize_cowEPNS_11StorageImplE")
+)
 _SAMPLE_BYTES = 8
 
 # Of a tuple of tensors. It changes when one of them may have, and is 0 if a barrier is down.
@@ -71,7 +78,7 @@ def _find_fields() -> _Fields:
     data, owner = _offsets(storage._cdata, 64, whole.data_ptr())
     before = ctypes.string_at(storage._cdata, 96)
     third._lazy_clone()
-    theirs = system.loaded_library(LIBRARIES / "libc10.so")[_COPY_ON_WRITE_HOOK]
+    theirs = system.loaded_library(LIBRARIES / _HOOK_LIBRARY)[_COPY_ON_WRITE_HOOK]
     (hook,) = _offsets(storage._cdata, 96, ctypes.cast(theirs, ctypes.c_void_p).value or 0)
     after = ctypes.string_at(storage._cdata, hook)
     (has_hook,) = (at for at in range(max(data, owner) + 8, hook) if (before[at], after[at]) == (0, 1))

@@ -130,7 +130,7 @@ def _feature_tests(arch: str, features: Sequence[str]) -> str:
 
 
 def _assembly(lines: Iterable[str]) -> str:
-    return "\n".join(_quoted(line + "\n") for line in lines)
+    return "\n".join(_quoted(line + "\n") for line in lines) or '""'
 
 
 def _outermost(triple: str, name: str, saved: str) -> list[str]:

@@ -55,6 +55,7 @@ _PAUSES = {
 
 # The files that need no Python.
 STANDALONE = ("pool.ll", "teams.ll", "workspace.ll", "regions.ll")
+WITH_PYTHON = (*STANDALONE, "signals.ll", "openmp.ll", "call.ll")
 
 # The most threads that a call made in this context may use.
 thread_limit = ContextVar("thread_limit", default=MAX_THREADS)
@@ -91,7 +92,7 @@ def _reset_pool(address: int) -> None:
 @functools.cache
 def _load() -> dict[str, int]:
     machine = host()
-    source = runtime_source(machine, [*STANDALONE, "signals.ll", "openmp.ll", "call.ll"])
+    source = runtime_source(machine, WITH_PYTHON)
     artifact = cache.compiled(source, machine, optimize=False)
     code = LinkedCode(artifact.code, [f"tenloom_{name}" for name in _EXPORTS])
     code.keep_forever()  # Workers run this code until the process ends.

@@ -20,7 +20,7 @@ class System(NamedTuple):
     link_flags: tuple[str, ...]  # For an exported model.
     data_section: str  # Directives of the assembler that enter a section for weights, and leave it.
     end_section: str
-    hide: str  # The directive that keeps a symbol within its library. Without one, libraries list what they export.
+    object_format: str
     symbol_prefix: str = ""
 
     def source(self, suffix: str) -> str:
@@ -29,12 +29,13 @@ class System(NamedTuple):
 
     def visibility(self, *, hidden: Sequence[str] = (), exported: Sequence[str] = ()) -> list[str]:
         """Return the assembly that says which symbols other libraries can see."""
-        if self.hide:
-            return [f"{self.hide} {self.symbol_prefix}{symbol}" for symbol in hidden]
-        return ['.section .drectve,"yn"', *(f'.ascii " -export:{symbol}"' for symbol in exported), self.end_section]
+        if self.object_format == "ELF":
+            return [f".hidden {symbol}" for symbol in hidden]
+        if self.object_format == "COFF":
+            return ['.section .drectve,"yn"', *(f'.ascii " -export:{symbol}"' for symbol in exported), self.end_section]
+        return []  # Mach-O binds a library's calls to its own definitions, whatever others define.
 
 
-# The pool's threads run a library's code until the process ends, so none is ever unloaded. Here a flag says so.
 _LINUX = System(
     files=("posix", "linux"),
     constants={"CLOCK": 1, "_SC_PHYS_PAGES": 85, "_SC_PAGESIZE": 30, "MADV_HUGEPAGE": 14},
@@ -42,10 +43,9 @@ _LINUX = System(
     link_flags=("-pthread", "-Wl,-z,nodelete"),
     data_section='.pushsection .lrodata,"a",%progbits',
     end_section=".popsection",
-    hide=".hidden",
+    object_format="ELF",
 )
-_ANDROID = _LINUX._replace(constants={**_LINUX.constants, "_SC_PHYS_PAGES": 98, "_SC_PAGESIZE": 39})
-_LINUX_X86 = _LINUX._replace(data_section='.pushsection .lrodata,"al",%progbits')
+_ANDROID_CONSTANTS = {"_SC_PHYS_PAGES": 98, "_SC_PAGESIZE": 39}
 _MACOS = System(
     files=("posix", "macos"),
     constants={"CLOCK": 8, "_SC_PHYS_PAGES": 200, "_SC_PAGESIZE": 29},  # CLOCK_MONOTONIC has only microseconds.
@@ -53,7 +53,7 @@ _MACOS = System(
     link_flags=(),
     data_section=".pushsection __WEIGHTS,__const",
     end_section=".popsection",
-    hide=".private_extern",
+    object_format="Mach-O",
     symbol_prefix="_",
 )
 _WINDOWS = System(
@@ -63,7 +63,7 @@ _WINDOWS = System(
     link_flags=("-static",),  # So that it needs none of MinGW's own DLLs.
     data_section='.section .weights,"dr"',
     end_section=".text",
-    hide="",
+    object_format="COFF",
 )
 _SYSTEMS = {"linux": _LINUX, "macos": _MACOS, "windows": _WINDOWS}
 
@@ -74,6 +74,7 @@ def system_for(triple: str) -> System:
     """Return a triple's system, or raise if the runtime is not written for it."""
     if (name := system_of(triple)) not in _SYSTEMS:
         raise TargetError.here(f"Tenloom's runtime is for Linux, macOS and Windows, and not for {triple}")
-    if name == "linux" and "android" in triple:
-        return _ANDROID._replace(data_section=_LINUX_X86.data_section) if triple.startswith("x86") else _ANDROID
-    return _LINUX_X86 if name == "linux" and triple.startswith("x86") else _SYSTEMS[name]
+    found = _SYSTEMS[name]
+    if name == "linux" and triple.startswith("x86"):  # Its linkers put a large section after all others.
+        found = found._replace(data_section='.pushsection .lrodata,"al",%progbits')
+    return found._replace(constants={**found.constants, **_ANDROID_CONSTANTS}) if "android" in triple else found
