@@ -342,6 +342,6 @@ def test_a_function_defines_a_tensor():
     assert Z.op.axis[0].var.name == "row"
     assert list(results(te.create_schedule(Z.op), [X], [Z], np.float32([1, 2, 3]))) == [5, 9, 13]
     assert double.script(show_meta=True) == double.script()
-    for use in (lambda: double.show(style="dark"), tir.transform.Simplify):
+    for use in (lambda: double.show(style="dark"), tir.transform.StorageRewrite):
         with pytest.raises(tvm.TVMError):
             use()

@@ -57,8 +57,10 @@ def test_passes_that_a_build_has_no_need_of():
         np.testing.assert_allclose(
             run(tvm.transform.Sequential(passes)(network(relay.tanh))), np.tanh(EXPECTED), atol=1e-4
         )
-    with pytest.warns(UserWarning, match="inline_once"):
-        relay.transform.DeadCodeElimination(inline_once=True)
+    x, once = relay.var("x", shape=(2,)), relay.var("once", shape=(2,))
+    bound = tvm.IRModule.from_expr(relay.Let(once, relay.exp(x), relay.abs(once)))
+    inlined = relay.transform.DeadCodeElimination(inline_once=True)(bound)
+    tvm.ir.assert_structural_equal(inlined, tvm.IRModule.from_expr(relay.abs(relay.exp(x))))
 
 
 def test_calls_may_be_kept_apart():

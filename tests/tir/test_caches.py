@@ -301,3 +301,27 @@ def test_axis_separators_merge_the_dimensions_between_them():
     sch.transform_layout("B", "B", lambda i, j: (i, j // 5, tir.IndexMap.AXIS_SEPARATOR, j % 5))
     assert shape_written(sch, sch.get_block("B")) == [12, 5]
     assert_computes(sch, original, doubled_plus_one)
+
+
+@pytest.mark.parametrize("rows", [8, 7])
+def test_a_cache_inside_a_block_holds_one_tile(rows):
+    function = nest_of(
+        f"""
+        for t in range(2):
+            with T.block("tile"):
+                vt = T.axis.spatial(2, t)
+                for i, j in T.grid(4, 8):
+                    with T.block("B"):
+                        vi, vj = T.axis.spatial({rows}, vt * 4 + i), T.axis.spatial(8, j)
+                        T.where(vt * 4 + i < {rows})
+                        B[vi, vj] = A[vi, vj] + 1
+        """,
+        (rows, 8),
+    )
+    sch = schedule(function)
+    read, written = sch.cache_read("B", 0, "local"), sch.cache_write("B", 0, "local")
+    assert list(sch.get(read).writes[0].buffer.shape) == [4, 8]
+    assert list(sch.get(written).reads[0].buffer.shape) == [4, 8]
+    sch.compute_at(read, sch.get_loops("B")[0])
+    sch.reverse_compute_at(written, sch.get_loops("B")[0])
+    assert_computes(sch, function, lambda a: a + 1)

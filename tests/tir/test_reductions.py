@@ -236,3 +236,13 @@ def test_a_total_with_no_terms_is_not_touched(steps, condition):
     a, b = np.arange(64, dtype="int32").reshape(8, 8), np.zeros((8, 8), "int32")
     interpret(tenloom.lower(function)["main"], a, b)
     assert b[:, 0].tolist() == [*np.tril(a).sum(1)[:7], 0]
+
+
+def test_partial_results_of_one_term_are_copies_that_run_before_shared_loops():
+    function = matmul_relu()
+    sch = schedule(function)
+    sch.reverse_compute_at(sch.get_consumers("Y")[0], sch.get_loops("Y")[0])
+    partial = sch.rfactor(sch.get_loops("Y")[2], 0)
+    assert sch.get(partial).init is None
+    assert len(sch.get_child_blocks(sch.get_loops(partial)[0])) == 1
+    assert_computes(sch, function, lambda a, b: np.maximum(a @ b, 0))

@@ -25,6 +25,8 @@ _AUTOMATIC = "Use the plain operator of topi or topi.nn, and any schedule_* of t
 _LOWERING = "Use tvm.lower, which checks a function and runs every pass, or write a prim_func_pass."
 _CONVERT = "Convert the model to ONNX, and use from_onnx."
 _REMOTE = "To run elsewhere, copy an exported library there. To tune there, give RPCRunner a Dask scheduler's address."
+_TENSOR_CORES = "Use the WMMA intrinsics, the dot products, or an automatic schedule."
+_OWN_SEARCH = "The search is Tenloom's own. Give tune_tir a ScheduleFn, or use the tuners of docs/classic-tuning.md."
 _FIRST_ORDER = "A graph has tensors, tuples and If, with no recursion, references or data types. Loop with te.scan."
 
 # Each remedy, with the modules that it is for. Whatever is inside such a module is absent too.
@@ -52,7 +54,15 @@ MODULES = {
     _FIRST_ORDER: "relay.adt relay.backend.interpreter relay.loops relay.prelude relay.testing.nat",
     "Use tenloom.compile(model, max_error=...), or relay.qnn.": "relay.quantize",
     "Use relay.": "relax",
-    _LOWERING: "tir.analysis tir.usmp",
+    _LOWERING: "tir.usmp",
+    _OWN_SEARCH: (
+        "auto_scheduler.feature autotvm.feature meta_schedule.arg_info meta_schedule.cost_model "
+        "meta_schedule.feature_extractor meta_schedule.measure_callback meta_schedule.mutator meta_schedule.postproc "
+        "meta_schedule.schedule meta_schedule.schedule_rule meta_schedule.search_strategy meta_schedule.task_scheduler "
+        "meta_schedule.testing meta_schedule.trace_apply meta_schedule.utils"
+    ),
+    "Call script() or show(), which print plain text.": "script.highlight script.printer",
+    _TENSOR_CORES: "testing.tir",
     "Use script, or te.extern.": "script.ir_builder te.hybrid",
     "Use tenloom.auto_schedule.": "dlight",
     "Use the tenloom command.": "driver.tvmc",
@@ -63,14 +73,42 @@ NAMES = {
     _AUTOMATIC: (
         "topi.nn._get_workload topi.nn.*Workload topi.nn.*_alter_layout topi.nn.*_infer_layout topi.nn.*_legalize"
     ),
-    "Use the WMMA intrinsics, the dot products, or an automatic schedule.": (
+    _TENSOR_CORES: (
         "tir.tensor_intrin.cuda.LDMATRIX_* tir.tensor_intrin.cuda.MMA_* tir.tensor_intrin.cuda.WMMA_*_8x8x32_* "
         "tir.tensor_intrin.cuda.get_mma_* tir.tensor_intrin.cuda.get_ldmatrix_* tir.tensor_intrin.arm_cpu.ARM_SME_* "
-        "tir.tensor_intrin.rocm.ROCM_MFMA_* tir.ptx_* tir.mma_*"
+        "tir.tensor_intrin.rocm.ROCM_MFMA_* *tir.ptx_* *tir.mma_* tir.op.ptx_* *tir.tvm_bmma_sync"
     ),
     "No knob changes a layout, so DPTuner is exact on any graph. Use that.": "autotvm.graph_tuner.PBQPTuner",
     _BACK_ENDS: "target.hexagon",
-    _LOWERING: "tir.transform.[A-Z]*",
+    _LOWERING: (
+        "tir.transform.[A-Z]* tir.analysis.[a-zA-Z]* te.schedule.ScheduleOps te.schedule.SchedulePostProcToPrimFunc "
+        "te.schedule.Scan* te.schedule.Create* te.schedule.PostDFSOrder te.schedule.VerifyCompactBuffer"
+    ),
+    "Only lowered code of classic TVM has this. Write buffers, loops and calls, and tvm.build does the rest.": (
+        "*tir.*_lowered *tir.TVMBackend* *tir.*_profile_intrinsic *tir.anylist_* *tir.isnullptr *tir.lookup_param "
+        "*tir.tvm_check_return *tir.tvm_stack_* *tir.tvm_struct_* *tir.tvm_throw_last_error *tir.tvm_tuple "
+        "script.tir.realize script.tir.call_kernel tir.*AllocateConst tir.*AttrStmt tir.*DeclBuffer tir.*ProducerStore "
+        "tir.*BufferRealize tir.*ProducerRealize"
+    ),
+    "Bind a reduction loop to threadIdx, and lowering combines the threads' values.": (
+        "*tir.tvm_thread_allreduce *tir.tvm_warp_* script.tir.comm_reducer"
+    ),
+    "Use the steps of a tir.Schedule, which check what they need.": (
+        "tir.schedule.analysis.get_* tir.schedule.analysis.suggest_index_map tir.schedule.analysis.*Info "
+        "tir.schedule.transform.normalize_prim_func tir.schedule.state.CachedFlags"
+    ),
+    "Use Analyzer: simplify, can_prove, const_int_bound or int_set.": (
+        "arith.deduce_bound arith.detect_* arith.estimate_* arith.solve_* arith.*iter* arith.Iter* "
+        "arith.subspace_divide"
+    ),
+    "Write the condition with if_then_else, or build one function for each case.": "te*.SpecializedCondition",
+    "Call a registered function with call_packed, in te.extern or in script.": "te.trace tir.trace",
+    _OWN_SEARCH: (
+        "meta_schedule.[A-Z]* meta_schedule.*.Py* meta_schedule.*.*Union* meta_schedule.database.ScheduleFnDatabase "
+        "meta_schedule.*.*Input meta_schedule.*.*Result meta_schedule.derived_object meta_schedule.tune_tasks "
+        "meta_schedule.relay_integration.extracted_tasks_to_tune_contexts auto_scheduler.ApplyHistoryBestOrSample "
+        "autotvm.tuner.DropletTuner autotvm.apply_fixed_config"
+    ),
     _CONVERT: "relay.frontend.from_*",
     _FIRST_ORDER: (
         "relay.Clause relay.Constructor relay.GlobalTypeVar relay.Match relay.Pattern* relay.Ref* relay.TypeCall "

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tenloom.base.errors import ArgumentError
-from tenloom.classic import ir_spellings, modules
+from tenloom.classic import block_spellings, ir_spellings, modules
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.stmt import Block, BlockAxis, For, If, IRModule, Seq
 from tenloom.runtime import Module, NDArray
@@ -72,10 +72,10 @@ _ADDED: dict[type, dict[str, Any]] = {
     Var: {"type_annotation": property(lambda var: SimpleNamespace(dtype=var.dtype))},
     Load: _aliases(buffer="source", producer="source"),
     For: {
-        **_aliases(loop_var="var", for_type="kind", annotations="pragmas"),
+        **_aliases(loop_var="var", for_type="kind"),
         "thread_binding": property(lambda loop: thread_axis(loop.thread) if loop.thread else None),
     },
-    Block: _aliases(name_hint="name", annotations="attrs", iter_vars="axes"),
+    Block: _aliases(name_hint="name", iter_vars="axes"),
     BlockAxis: {
         **_aliases(dom="domain"),
         "iter_type": property(lambda axis: _REDUCTION if axis.reduces else _DATA_PARALLEL),
@@ -91,6 +91,6 @@ _ADDED: dict[type, dict[str, Any]] = {
 
 def install() -> None:
     """Add the old names."""
-    for owner, members in (*_ADDED.items(), *ir_spellings.ADDED.items()):
+    for owner, members in (*_ADDED.items(), *ir_spellings.ADDED.items(), *block_spellings.ADDED.items()):
         for name, member in members.items():
             setattr(owner, name, member)

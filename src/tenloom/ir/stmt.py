@@ -79,6 +79,8 @@ class Buffer(Immutable):
     def _elements(self, begin: Any, lanes: Any) -> Any:
         indices = list(begin) if isinstance(begin, list | tuple) else [begin]
         if lanes is not None and indices and not any(isinstance(each, vectors.Vector) for each in indices):
+            if len(indices) > 1 and ops.binary("gt", lanes, self.shape[-1]) is TRUE:  # It runs on into the next rows.
+                indices = [ops.row_major(self._position(tuple(indices)), self.shape)]
             indices[-1] = vectors.ramp(indices[-1], 1, lanes)
         return vectors.lanewise(lambda *at: Load(self, self._position(at)), *indices)
 

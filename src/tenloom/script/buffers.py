@@ -225,14 +225,20 @@ def layout(
     offset_factor: int = 0,
     buffer_type: str = "",
     alignments: Sequence[Sequence[int]] = (),
+    axis_separators: Sequence[int] | None = None,
 ) -> BufferType:
-    """Check and convert the description of a buffer. `align` is a promise that no generated code needs."""
+    """Check and convert the description of a buffer. A stride given as text is a new variable of that name.
+
+    `align` is a promise that no generated code needs. Memory is flat, so `axis_separators` move no element.
+    """
     if isinstance(shape, str) or not isinstance(scope, str):
         raise refusal("a buffer takes its shape, then its dtype, and `scope` as text")
     if buffer_type not in ("", "default", "auto"):
         raise refusal(f"there is no buffer_type {buffer_type!r}", "Broadcast with indices.")
     extents = ops.convert_shape(shape, "the buffer")
-    steps = tuple(position(stride, "a stride") for stride in strides or ())
+    steps = tuple(Var(each) if isinstance(each, str) else position(each, "a stride") for each in strides or ())
+    if (ends := [0, *map(whole, axis_separators or ()), len(extents)])[1:-1] and ends != sorted(set(ends)):
+        raise refusal("axis_separators must rise, and lie between the dimensions of the buffer")
     dtype, lanes = split_dtype(getattr(dtype, "scalar_dtype", dtype))
     if lanes is not None:
         if steps or alignments or elem_offset is not None or offset_factor:
@@ -271,9 +277,12 @@ def pointee(data: Any) -> tuple[Buffer, Expr]:
     if isinstance(data, Expr) and data.op == "offset_pointer":
         buffer, offset = pointee(data.args[0])
         return buffer, offset + data.args[1]
-    if not isinstance(data, Pointer) or any(index is not ZERO for index in data.indices):
+    if isinstance(data, Pointer) and all(index is ZERO for index in data.indices):
+        return data.source, ZERO
+    if not isinstance(data, Pointer) or data.source.strides or any(index.reads for index in data.indices):
         raise refusal(f"{describe(data)} is not the data of a buffer", "Pass A.data, or what T.allocate gives.")
-    return data.source, ZERO
+    is_flat = len(data.indices) != len(data.source.shape)
+    return data.source, ops.as_index(data.indices[0]) if is_flat else ops.row_major(data.indices, data.source.shape)
 
 
 def over(data: Any, wanted: Buffer) -> Buffer | Alias:

@@ -196,7 +196,11 @@ _thread_tags: weakref.WeakKeyDictionary[Var, str] = weakref.WeakKeyDictionary()
 
 def env_thread(thread_tag: str, dtype: Any = "int32") -> Var:
     """Declare a thread index, for `launch_thread`."""
-    var = Var("", _index_dtype(dtype))
+    return as_thread(Var("", _index_dtype(dtype)), thread_tag)
+
+
+def as_thread(var: Var, thread_tag: str) -> Var:
+    """Make a declared variable a thread index."""
     _thread_tags[var] = _thread_tag(thread_tag)
     return var
 
@@ -252,7 +256,7 @@ class axis:
     opaque = scan = staticmethod(functools.partial(_axis, "opaque"))
 
     @staticmethod
-    def remap(kinds: str, bindings: Sequence[Any]) -> Axis | list[Axis]:
+    def remap(kinds: str, bindings: Sequence[Any], dtype: Any = None) -> Axis | list[Axis]:
         """Make an axis of each loop variable: spatial for "S", reducing for "R"."""
         if not isinstance(kinds, str) or set(kinds) - {"S", "R"}:
             raise refusal(f'the kinds of axis are "S" and "R", not {describe(kinds)}')
@@ -260,7 +264,7 @@ class axis:
             raise refusal(f'"{kinds}" needs a list of {len(kinds)} loop variables')
         values = [ops.convert(value) for value in bindings]
         axes = [
-            Axis("spatial" if kind == "S" else "reduce", None, value, value.dtype)
+            Axis("spatial" if kind == "S" else "reduce", None, value, _index_dtype(dtype, value))
             for kind, value in zip(kinds, values, strict=True)
         ]
         return axes[0] if len(axes) == 1 else axes
@@ -340,6 +344,14 @@ class _HandleType:
 
 
 buffer_type, handle = _BufferType(), _HandleType()
+
+
+def address(value: Any, dtype: str | None) -> Expr:
+    """Return a value that must be an address: of a dtype, if one is given."""
+    buffer = buffers.pointee(value)[0]
+    if dtype not in (None, buffer.dtype):
+        raise refusal(f"{buffer.name} holds {buffer.dtype}, not {dtype}")
+    return buffer.data if isinstance(value, Buffer) else ops.convert(value)
 
 
 def alloc_buffer(shape: Any, dtype: Any = "float32", *, window: Any = None, **options: Any) -> Allocation:

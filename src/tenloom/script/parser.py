@@ -256,6 +256,13 @@ class Parser(Binder):
 
     def _do_annassign(self, node: ast.AnnAssign) -> None:
         kind = self.value(node.annotation)
+        if (
+            isinstance(node.target, ast.Name)
+            and node.value
+            and (kind is forms.handle or isinstance(kind, forms.Handle))
+        ):
+            self._bind(node.target.id, forms.address(self.value(node.value), getattr(kind, "dtype", None)))
+            return
         if not isinstance(node.target, ast.Name) or node.value is None or not isinstance(kind, ScalarType | Var):
             raise refusal("a typed name is written `x: T.float32 = value`")
         if isinstance(kind, ScalarType) and split_dtype(kind.scalar_dtype)[1]:

@@ -53,7 +53,7 @@ class _Reader(Evaluator):
             return
         for alias in node.names:
             path = [*within, *alias.name.split(".")]
-            found = SimpleNamespace(**_PACKAGES)
+            found = SimpleNamespace(**{name: self.names.maps[-1][name] for name in _PACKAGES})
             for part in path:
                 if not isinstance(found, SimpleNamespace) and found is not ir:
                     found = SimpleNamespace()

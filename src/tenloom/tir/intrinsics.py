@@ -41,7 +41,7 @@ def _accumulated(total: Buffer, at: Any, a: Expr, b: Expr) -> Stmt:
     return total.vstore(at, total[at] + a.astype(total.dtype) * b.astype(total.dtype))
 
 
-def _dot(left: Sequence[Expr], right: Sequence[Expr], dtype: str) -> Expr:
+def dot(left: Sequence[Expr], right: Sequence[Expr], dtype: str) -> Expr:
     """Return the sum of a word's worth of products, by the machine's dot product where there may be one."""
     for (a, b), (op, taken) in itertools.product([(left, right), (right, left)], semantics.DOT_PRODUCTS.items()):
         if taken == (a[0].dtype, b[0].dtype):
@@ -57,7 +57,7 @@ def dot_products(lanes: int, first: str, second: str, total: str, scope: str = "
     a, b, c = buffers = [decl_buffer(*each, name, scope=scope, offset_factor=1) for name, each in shapes.items()]
     desc = _described(buffers, (lanes, depth), "SR", lambda i, k: _accumulated(c, i, a[k], b[i, k]))
     lane, steps = Var("lane"), range(depth)
-    update = c.vstore(lane, c[lane] + _dot([a[k] for k in steps], [b[lane, k] for k in steps], total))
+    update = c.vstore(lane, c[lane] + dot([a[k] for k in steps], [b[lane, k] for k in steps], total))
     return desc, PrimFunc(desc.params, For(lane, ZERO, index_const(lanes), update, LoopKind.VECTORIZED))
 
 
@@ -67,7 +67,7 @@ def dot_product(first: str, second: str, total: str) -> Functions:
     c = decl_buffer((1,), total, "C", scope="local", offset_factor=1)
     desc = _described((a, b, c), (4,), "R", lambda k: _accumulated(c, 0, a[k], b[k]))
     return desc, PrimFunc(
-        desc.params, c.vstore(0, c[0] + _dot([a[k] for k in range(4)], [b[k] for k in range(4)], total))
+        desc.params, c.vstore(0, c[0] + dot([a[k] for k in range(4)], [b[k] for k in range(4)], total))
     )
 
 

@@ -26,13 +26,24 @@ from tenloom.ir.visit import (
 from tenloom.tir.schedule.tree import Refusal
 
 
+def _loop_first(part: Expr) -> Expr:
+    """Write a loop's variable before its symbolic stride, as `i_0 * ((n + 9) // 10)`."""
+    if part.op != "mul" or not isinstance(var := part.args[1], Var) or not part.args[0].free:
+        return part
+    return (
+        node("mul", part.dtype, var, part.args[0])
+        if all(each.serial < var.serial for each in part.args[0].free)
+        else part
+    )
+
+
 def tidy(index: Expr) -> Expr:
     """Multiply out and order the sums in an index. It knows no ranges, so the loops of one iteration stay."""
     if not index.is_index or not index.args:
         return index
     if index.op in ("add", "sub", "mul", "cast"):
         inner = rebuilt(index, [tidy(arg) for arg in index.args])
-        return form_of(inner).to_expr() if inner.is_index else inner
+        return rewrite(form_of(inner).to_expr(), _loop_first) if inner.is_index else inner
     index = rebuilt(index, [tidy(arg) for arg in index.args])
     if index.op in ("floordiv", "floormod") and index.args[0].op == index.op:
         (operand, first), second = index.args[0].args, index.args[1]

@@ -1,6 +1,6 @@
 """`tvm.auto_scheduler`: tuning without templates, on Tenloom's engine. See docs/classic-tuning.md."""
 
-from tenloom.classic import paths
+from tenloom.classic import absent, paths
 from tenloom.classic.tvm.auto_scheduler import utils
 from tenloom.classic.tvm.auto_scheduler.compute_dag import ComputeDAG, LayoutRewriteOption
 from tenloom.classic.tvm.auto_scheduler.cost_model import RandomModel, XGBModel
@@ -64,3 +64,6 @@ __all__ = [
 ]  # fmt: skip
 
 paths.add_submodules(__name__, "relay_integration")
+
+
+__getattr__ = absent.attributes(__name__)

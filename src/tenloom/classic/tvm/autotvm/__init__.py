@@ -29,7 +29,7 @@ from tenloom.classic.tvm.topi.backends import register_task as _register_topi_ta
 
 _TASK_PROVIDERS.append(_register_topi_task)
 
-apply_history_best = apply_graph_best = task.ApplyHistoryBest
+ApplyHistoryBest = apply_history_best = apply_graph_best = task.ApplyHistoryBest
 
 __all__ = [
     "GLOBAL_SCOPE", "ConfigEntity", "ConfigSpace", "DispatchContext", "FallbackContext", "LocalBuilder", "LocalRunner",

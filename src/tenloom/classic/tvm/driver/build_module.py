@@ -5,6 +5,7 @@ from typing import Any
 
 from tenloom import driver
 from tenloom.base.errors import TargetError
+from tenloom.classic.tvm.tir.broadcasting import with_broadcasts
 from tenloom.driver.build import plain_loops
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.runtime import Module
@@ -52,4 +53,10 @@ def build(
     is_default = runtime is None or (str(runtime) == "cpp" and not any(getattr(runtime, "_attrs", {}).values()))
     if not is_default and not (str(runtime) in ("cpp", "crt") and resolve(target).kind.name == "c"):
         raise TargetError("only a C target takes another runtime than the default. Leave runtime= out.")
+    if (
+        isinstance(inputs, Schedule)
+        and isinstance(args, Sequence)
+        and (function := with_broadcasts(inputs, args, binds))
+    ):
+        return driver.build(function, target=target, name=name)
     return driver.build(inputs, _arguments(inputs, args), target, name=name, binds=binds)

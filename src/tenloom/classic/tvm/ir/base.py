@@ -4,14 +4,18 @@ import json
 import sys
 from typing import Any
 
+from tenloom.base.limits import MAX_RANK
 from tenloom.ir import equality, serialize
+from tenloom.ir.expr import Var
 from tenloom.ir.stmt import Block
 from tenloom.te.serialize import load_json as _load_json
 from tenloom.te.serialize import save_json as _save_json
+from tenloom.tir.schedule import IndexMap
 
 __all__ = ["assert_structural_equal", "load_json", "save_json", "structural_equal", "structural_hash"]
 
 _GRAPH_FORMAT = "tenloom-graph"
+_POSITIONS = [Var(f"i{at}") for at in range(MAX_RANK)]  # What two index maps are compared on.
 
 
 def _is_inferable(block: Block, role: str) -> bool:
@@ -21,6 +25,8 @@ def _is_inferable(block: Block, role: str) -> bool:
 
 
 def _comparable(value: Any, map_free_vars: bool) -> Any:
+    if isinstance(value, IndexMap):
+        return len(value.initial_indices), value.map_indices(_POSITIONS[: len(value.initial_indices)])
     if "tenloom.relay" not in sys.modules:  # Then there is no graph to compare.
         return value
     from tenloom.classic.tvm.ir._graphs import outlined

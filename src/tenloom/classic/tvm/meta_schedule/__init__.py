@@ -1,6 +1,6 @@
 """`tvm.meta_schedule`: tuning by sampled traces, on Tenloom's engine. See docs/classic-tuning.md."""
 
-from tenloom.classic import paths
+from tenloom.classic import absent, paths
 from tenloom.classic.tvm.meta_schedule import database, relay_integration, runner, space_generator, tir_integration
 from tenloom.classic.tvm.meta_schedule.database import Database
 from tenloom.classic.tvm.meta_schedule.relay_integration import ExtractedTask, compile_relay, tune_relay
@@ -12,3 +12,6 @@ __all__ = [
 ]  # fmt: skip
 
 paths.add_submodule(__name__, "builder", runner)
+
+
+__getattr__ = absent.attributes(__name__)

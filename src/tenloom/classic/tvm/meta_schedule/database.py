@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from tenloom.classic import absent
 from tenloom.classic.options import USE_META_SCHEDULE
 from tenloom.classic.tuning.logs import KernelRecords, refuse
 from tenloom.classic.tvm.auto_scheduler.measure import Cost
@@ -131,3 +132,6 @@ class JSONDatabase(Database):
     def _commit(self, record: Record) -> None:
         append_record(self.path_tuning_record, record)
         super()._commit(record)
+
+
+__getattr__ = absent.attributes(__name__)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from tenloom.classic import absent
 from tenloom.classic.options import USE_META_SCHEDULE
 from tenloom.classic.tuning import kernels
 from tenloom.classic.tuning.logs import require_among
@@ -80,3 +81,6 @@ def compile_relay(
         if backend == "vm":
             return relay.vm.compile(mod, target, params=params)
         return relay.build(mod, target, executor=executor, runtime=runtime, params=params)
+
+
+__getattr__ = absent.attributes(__name__)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from tenloom.classic import absent
 from tenloom.classic.tuning.measuring import Building, Running
 
 __all__ = ["EvaluatorConfig", "LocalBuilder", "LocalRunner", "RPCConfig", "RPCRunner"]
@@ -55,3 +56,6 @@ class RPCRunner(LocalRunner):
         host, port, key, priority, timeout = rpc_config or RPCConfig()
         super().__init__(timeout, evaluator_config, cooldown_sec)
         self._reach(key, host, port, priority)
+
+
+__getattr__ = absent.attributes(__name__)

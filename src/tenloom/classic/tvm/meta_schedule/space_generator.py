@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tenloom.base.errors import ScheduleError
+from tenloom.classic import absent
 from tenloom.classic.tuning.logs import require_among
 from tenloom.ir.expr import constant_value
 from tenloom.ir.visit import own_expressions, statements, subexpressions
@@ -136,3 +137,6 @@ def by_rules(sch: Schedule, on_gpu: bool = False) -> None:
         if not _inlined(sch, block):
             with _if_legal(sch):
                 _lay_out(sch, block, on_gpu)
+
+
+__getattr__ = absent.attributes(__name__)

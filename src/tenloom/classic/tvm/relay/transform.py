@@ -1,7 +1,6 @@
 """`tvm.relay.transform`: each function returns a pass, which is called on a module and returns a new one."""
 
 import functools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -145,9 +144,7 @@ def ToMixedPrecision(mixed_precision_type: str = "float16", missing_op_mode: int
 
 
 def DeadCodeElimination(inline_once: bool = False) -> Pass:
-    """Change nothing: a graph holds only what its result needs, and has no binding to inline."""
-    if inline_once:
-        warnings.warn("inline_once has no effect: a Let is replaced by its value when it is made", stacklevel=2)
+    """A graph holds only what its result needs, and a `Let` is inlined when it is made, as `inline_once` asks."""
     return _pass("DeadCodeElimination", 1)
 
 

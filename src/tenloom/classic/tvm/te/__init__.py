@@ -3,7 +3,7 @@
 from tenloom import te as _te
 from tenloom.classic import absent
 from tenloom.classic.paths import add_submodules
-from tenloom.classic.tvm.te import schedule, tensor
+from tenloom.classic.tvm.te import operation, schedule, tensor
 from tenloom.classic.tvm.te.operation import extern_primfunc
 from tenloom.classic.tvm.te.tensor import TensorComputeOp
 from tenloom.classic.tvm.tir import op as _op
@@ -12,7 +12,8 @@ from tenloom.classic.tvm.tir.op import add, exp10, multiply, subtract
 from tenloom.te import *  # noqa: F403
 from tenloom.te.tensor import TensorSlice
 
-globals().update(const=_op.const, create_schedule=schedule.create_schedule)
+globals().update(const=_op.const, create_schedule=schedule.create_schedule, all=vars(_op)["all"], any=vars(_op)["any"])
+globals().update(compute=operation.compute, create_prim_func=operation.create_prim_func)
 
 __all__ = [
     "Select",

@@ -1,9 +1,12 @@
 """`tvm.te.operation`."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+from tenloom import te
 from tenloom.base.errors import ProgramError
+from tenloom.classic.block_spellings import as_nodes, require_index_dtype
 from tenloom.ir.calls import assertion
 from tenloom.ir.expr import Var
 from tenloom.ir.serialize import load_json, save_json
@@ -12,8 +15,6 @@ from tenloom.ir.stmt import ROOT_ATTRS, Block, Buffer, Evaluate, PrimFunc, Stmt,
 from tenloom.ir.visit import buffers_written
 from tenloom.te import (
     Tensor,
-    compute,
-    create_prim_func,
     extern,
     placeholder,
     reduce_axis,
@@ -27,6 +28,19 @@ __all__ = [
     "compute", "create_prim_func", "extern", "extern_primfunc", "placeholder", "reduce_axis", "scan", "size_var",
     "thread_axis", "var",
 ]  # fmt: skip
+
+
+@functools.wraps(te.compute)
+def compute(
+    shape: Any, fcompute: Any, name: str = "compute", tag: str = "", attrs: Any = None, *args: Any, **options: Any
+) -> Any:
+    return te.compute(shape, fcompute, name, tag, as_nodes(attrs), *args, **options)
+
+
+def create_prim_func(ops: Sequence[Any], index_dtype_override: Any = None) -> PrimFunc:
+    """Return the function that takes these tensors and variables in order, with one block for each compute."""
+    require_index_dtype(index_dtype_override)
+    return te.create_prim_func(ops)
 
 
 def extern_primfunc(input_tensors: Sequence[Tensor], primfunc: PrimFunc, **options: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.base.errors import ProgramError
+from tenloom.classic.block_spellings import require_index_dtype
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 
@@ -86,8 +87,9 @@ class BijectiveLayout:
         return _converted(self.dst_layout, self.src_layout, shape, is_shape=True)
 
 
-def layout(layout_str: str) -> Layout:
+def layout(layout_str: str, dtype: str = "int32") -> Layout:
     """Read a layout."""
+    require_index_dtype(dtype)
     return Layout(layout_str)
 
 

@@ -4,13 +4,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from tenloom import te
 from tenloom.base import dtypes
+from tenloom.base.errors import ProgramError
+from tenloom.classic.ir_spellings import PointerType, PrimType
 from tenloom.classic.tvm.tir import op
 from tenloom.ir import expr as core
 from tenloom.ir import ops, vectors, visit
 from tenloom.ir.expr import Builtin, Expr, Load, SizeVar, StringImm
 from tenloom.ir.expr import Expr as PrimExpr
-from tenloom.te import IterVar, Tensor
+from tenloom.te import Tensor
 from tenloom.te.reduction import Combiner as CommReducer
 from tenloom.te.reduction import Reduce
 
@@ -22,6 +25,11 @@ class _NodeKind(type):
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, cls.base) and cls.matches(value)
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(cls.base, name)
 
     def __call__(cls, *args: Any, **keywords: Any) -> Any:
         keywords.pop("span", None)  # Errors find the user's line for themselves.
@@ -49,9 +57,30 @@ class HandleVar(core.Var):
 
 
 def _variable(name: str, dtype: Any = "int32", **options: Any) -> core.Var:
-    return HandleVar(name) if dtype == "handle" else core.Var(name, dtype, **options)
+    if not isinstance(name, str):
+        raise ProgramError.here(f"the name of a variable is text, not {name!r}")
+    dtype = dtype.dtype if isinstance(dtype, PrimType) else dtype
+    return HandleVar(name) if dtype == "handle" or isinstance(dtype, PointerType) else core.Var(name, dtype, **options)
 
 
+_DATA_PARALLEL, _THREAD_INDEX, _REDUCTION = range(3)
+
+
+def _axis(dom: Any, var: Any, iter_type: int, thread_tag: str = "") -> te.IterVar:
+    if iter_type not in (_DATA_PARALLEL, _THREAD_INDEX, _REDUCTION):
+        raise ProgramError.here(
+            f"an axis cannot be made with the kind {iter_type}", "Use 0, 1 (a thread) or 2 (a sum)."
+        )
+    name, span = getattr(var, "name", "iter" if var is None else var), None if dom is None else te.reduce_axis(dom).dom
+    if iter_type == _THREAD_INDEX:
+        made = te.thread_axis(span, thread_tag, name)
+    else:
+        made = te.IterVar(name, span, reduces=iter_type == _REDUCTION)
+    made.var = var if isinstance(var, core.Var) else made.var
+    return made
+
+
+IterVar: Any = node_kind("IterVar", lambda _: True, _axis, te.IterVar)
 Add, Sub, Mul, Div, Mod = map(_binary, ("Add", "Sub", "Mul", "Div", "Mod"))
 FloorDiv, FloorMod, Min, Max, And, Or = map(_binary, ("FloorDiv", "FloorMod", "Min", "Max", "And", "Or"))
 EQ, NE, LT, LE, GT, GE = map(_binary, ("EQ", "NE", "LT", "LE", "GT", "GE"))
@@ -72,6 +101,8 @@ FloatImm = node_kind(
     lambda expr: expr.op == "const" and expr.dtype in dtypes.FLOATS,
     lambda dtype, value: op.const(value, dtype),
 )
+ConstExpr = node_kind("ConstExpr", lambda expr: expr.op in ("const", "text"), op.const)
+convert, const = ops.convert, op.const
 Var: Any = node_kind("Var", lambda _: True, _variable, core.Var)
 Call = node_kind(
     "Call", lambda expr: isinstance(expr.op, Builtin), lambda dtype, name, args: op.call_intrin(dtype, name, *args)
@@ -134,4 +165,5 @@ __all__ = [
     "StringImm",
     "Sub",
     "Var",
+    "convert",
 ]  # fmt: skip

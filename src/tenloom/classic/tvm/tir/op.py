@@ -2,9 +2,11 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from tenloom.base.errors import ProgramError
+from tenloom.classic import absent
 from tenloom.ir import calls, ops, vectors
 from tenloom.ir import functions as _functions
 from tenloom.ir.c_math import clz, copysign, exp10, ldexp, nextafter
@@ -90,6 +92,21 @@ def infinity(dtype: Any) -> Expr:
     return ops.const(float("inf"), dtype)
 
 
+def undef(dtype: Any = "int32") -> Any:
+    """Return a value that may be any. It is zero."""
+    return vectors.const(0, dtype)
+
+
+def _joining(join: Callable[..., Expr]) -> Callable[..., Expr]:
+    @functools.wraps(join)
+    def joined(*conds: Any) -> Expr:
+        if not conds:
+            raise ValueError(f"{join.__name__} needs at least one condition")
+        return join(*conds)
+
+    return joined
+
+
 def likely(cond: Any) -> Expr:
     """Return a condition as it is. Lowering finds for itself the iterations in which a guard holds."""
     return ops.convert(cond)
@@ -99,6 +116,8 @@ def tvm_thread_invariant(cond: Any) -> Expr:
     """Return a condition as it is. Lowering finds for itself which conditions are the same in every thread."""
     return ops.convert(cond)
 
+
+globals().update(all=_joining(_functions.all), any=_joining(_functions.any))
 
 # What is a built-in to classic TVM, and is made of other operations here.
 _COMPOSITE_NAMES = """bitwise_and bitwise_not bitwise_or bitwise_xor clz copysign exp10 isfinite isinf isnan ldexp
@@ -147,6 +166,10 @@ __all__ = [
     "tvm_store_matrix_sync",
     "tvm_thread_invariant",
     "type_annotation",
+    "undef",
     "vscale",
 ]  # fmt: skip
 __all__ += _functions.__all__
+
+
+__getattr__ = absent.attributes(__name__)

@@ -4,15 +4,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tenloom.base.errors import ProgramError, user_line
+from tenloom.classic import absent
+from tenloom.classic.block_spellings import LOOP_KINDS
+from tenloom.classic.tvm.tir.blocks import Block, BlockRealize, BufferRegion, MatchBufferRegion
 from tenloom.classic.tvm.tir.expr import node_kind
 from tenloom.ir import calls, ops, stmt
 from tenloom.ir.expr import Pointer, Var, all_same, node
-from tenloom.ir.stmt import Allocate, Block, BufferRegion, LoopKind, Stmt
+from tenloom.ir.stmt import Allocate, LoopKind, Stmt
 
 __all__ = [
     "Allocate",
     "AssertStmt",
     "Block",
+    "BlockRealize",
     "BufferRegion",
     "BufferStore",
     "Evaluate",
@@ -20,6 +24,7 @@ __all__ = [
     "ForKind",
     "IfThenElse",
     "LetStmt",
+    "MatchBufferRegion",
     "Prefetch",
     "SeqStmt",
     "Stmt",
@@ -34,9 +39,6 @@ class ForKind:
 
     SERIAL, PARALLEL, VECTORIZED = LoopKind.SERIAL, LoopKind.PARALLEL, LoopKind.VECTORIZED
     UNROLLED, THREAD_BINDING = LoopKind.UNROLLED, LoopKind.THREAD
-
-
-_NUMBERED = (ForKind.SERIAL, ForKind.PARALLEL, ForKind.VECTORIZED, ForKind.UNROLLED, ForKind.THREAD_BINDING)
 
 
 def _statement(given: Any) -> Stmt:
@@ -54,7 +56,7 @@ def _loop(
 ) -> stmt.For:
     if isinstance(thread_binding, Stmt):  # Before v0.8, a device came between the kind and the body.
         body, thread_binding = thread_binding, None
-    kind = _NUMBERED[kind] if isinstance(kind, int) and 0 <= kind < len(_NUMBERED) else kind
+    kind = LOOP_KINDS[kind] if isinstance(kind, int) and 0 <= kind < len(LOOP_KINDS) else kind
     if not isinstance(loop_var, Var) or not isinstance(kind, LoopKind):
         raise ProgramError.here("a loop is For(variable, start, extent, tir.ForKind.SERIAL, body)")
     start, count = (ops.as_index(ops.convert_index(each, "a loop's bound")) for each in (min, extent))
@@ -125,7 +127,7 @@ def _kind(name: str, ours: type, build: Any) -> Any:
 
 
 For = _kind("For", stmt.For, _loop)
-For.Serial, For.Parallel, For.Vectorized, For.Unrolled = _NUMBERED[:4]
+For.Serial, For.Parallel, For.Vectorized, For.Unrolled = LOOP_KINDS[:4]
 IfThenElse = _kind("IfThenElse", stmt.If, _branch)
 SeqStmt = _kind("SeqStmt", stmt.Seq, _sequence)
 BufferStore = _kind("BufferStore", stmt.Store, lambda buffer, value, indices: buffer.vstore(indices, value))
@@ -134,3 +136,6 @@ LetStmt = _kind("LetStmt", stmt.Let, lambda var, value, body: stmt.Let(var, ops.
 While = _kind("While", stmt.While, lambda condition, body: stmt.While(ops.cast("bool", condition), _statement(body)))
 AssertStmt = node_kind("AssertStmt", lambda each: each.value.op == "assert", _assertion, stmt.Evaluate)
 Prefetch = node_kind("Prefetch", lambda loop: _prefetched(loop) is not None, _prefetch, stmt.For)
+
+
+__getattr__ = absent.attributes(__name__)

@@ -1,5 +1,6 @@
 """`tvm.tir.schedule.analysis`: questions that leave no mark in a schedule's trace."""
 
+from tenloom.classic import absent
 from tenloom.ir.visit import buffers_written
 from tenloom.tir.schedule import BlockRV, Schedule
 
@@ -15,3 +16,6 @@ def is_output_block(sch: Schedule, block: BlockRV) -> bool:
     """Tell whether a block writes an argument."""
     written = buffers_written(sch.get(block))
     return any(not written.isdisjoint(tree.function.params) for tree in sch._trees.values())
+
+
+__getattr__ = absent.attributes(__name__)

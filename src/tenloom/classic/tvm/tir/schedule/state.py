@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tenloom.classic import absent
 from tenloom.classic.tvm.tir.expr import node_kind
 from tenloom.tir import schedule
 from tenloom.tir.schedule import ScheduleDebugMask
@@ -14,3 +15,6 @@ def _state(mod: Any, *, debug_mask: str | int = "none") -> schedule.ScheduleStat
 
 
 ScheduleState = node_kind("ScheduleState", lambda _: True, _state, schedule.ScheduleState)
+
+
+__getattr__ = absent.attributes(__name__)
