@@ -13,7 +13,6 @@ from support.boards import by_hand, emulated, host, processes_in
 from support.needs import needs_package
 
 from tenloom import ArgumentError
-from tenloom.base.errors import TenloomError
 from tenloom.micro.boards import BoardError, BoardTimeout, CustomBoard
 from tenloom.micro.boards.processes import Process
 
@@ -131,7 +130,7 @@ def test_steps_that_fail_or_hang_are_named_and_leave_nothing(firmware, tmp_path)
 
 def test_a_missing_pyserial_says_what_to_install(firmware, monkeypatch):
     monkeypatch.setitem(sys.modules, "serial", None)
-    with pytest.raises(TenloomError, match=r"tenloom\[serial\]"):
+    with pytest.raises(BoardError, match=r"tenloom\[serial\]"):
         prebuilt(firmware, serial="ttyACM0").open(COPY)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-Array = np.ndarray[Any, Any]
+from tenloom.runtime.model import Array
 
 # Of one tensor, so many rows are kept, and no more elements than this.
 _MOST_ROWS, _MOST_ELEMENTS = 4096, 1 << 22

@@ -9,7 +9,7 @@ from tenloom import te
 from tenloom.base import dtypes, progress
 from tenloom.budget.calibration import Statistics
 from tenloom.budget.graphs import with_results
-from tenloom.budget.layers import Array, Layer, along
+from tenloom.budget.layers import Layer, along
 from tenloom.budget.rotation import parts_for, rotated, rotated_array
 from tenloom.budget.rounding import LARGEST, Rounded, rounded
 from tenloom.budget.smoothing import WEIGHTS_SHARE, balancing_gains, smoothing_gains
@@ -17,6 +17,7 @@ from tenloom.ir import ops
 from tenloom.relay import qnn
 from tenloom.relay.expr import Constant, Expr, Function
 from tenloom.relay.operator import operator
+from tenloom.runtime.model import Array
 from tenloom.te.narrow.int16 import ROUNDER, magnitude_bits
 from tenloom.topi.stages import combined, define, mapped, spans, stretched
 

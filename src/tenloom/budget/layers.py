@@ -19,12 +19,11 @@ from tenloom.relay.passes.movement import permute, view
 from tenloom.relay.patterns import Pattern, pattern_of
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite, users
+from tenloom.runtime.model import Array
 from tenloom.te.narrow.products import Product
 from tenloom.te.tensor import ComputeOp
 from tenloom.topi.nn.padding import window_padding
 from tenloom.topi.sizes import per_axis
-
-Array = np.ndarray[Any, Any]
 
 # With more, a sum of products of 8-bit integers might leave int32 no room for a bias.
 _MOST_TERMS = 2**30 // (255 * 127)

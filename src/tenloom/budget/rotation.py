@@ -14,9 +14,8 @@ from tenloom.ir import ops
 from tenloom.relay.expr import Constant, Expr
 from tenloom.relay.operator import operator
 from tenloom.relay.passes.movement import view
+from tenloom.runtime.model import Array
 from tenloom.topi.stages import define
-
-Array = np.ndarray[Any, Any]
 
 # More would not fit the registers, and gain little.
 _PARTS = 16, 8, 4

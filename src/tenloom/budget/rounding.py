@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenloom.budget.calibration import leveled
-
-Array = np.ndarray[Any, Any]
+from tenloom.runtime.model import Array
 
 LARGEST = 127
 # Channels that are compensated together, and those whose errors are passed on at once.

@@ -8,13 +8,11 @@ in which each step is a largest magnitude. With a p-norm for that, it is convex 
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tenloom.budget.calibration import leveled
-
-Array = np.ndarray[Any, Any]
+from tenloom.runtime.model import Array
 
 _POWER, _STEPS = 8, 40
 # A channel that the samples leave nearly silent may speak later, so it counts as this share of the typical one.

@@ -7,7 +7,7 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.budget.calibration import Statistics
-from tenloom.budget.layers import Array, Layer, layers_of, operands_of
+from tenloom.budget.layers import Layer, layers_of, operands_of
 from tenloom.budget.rounding import Rounded, rounded
 from tenloom.budget.smoothing import smoothing_gains
 from tenloom.ir.expr import Load
@@ -19,6 +19,7 @@ from tenloom.relay.patterns import Pattern, pattern_of
 from tenloom.relay.qnn import Encoding, Quantized
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import post_order, rewrite, users
+from tenloom.runtime.model import Array
 from tenloom.te.tensor import ComputeOp
 
 # In fixed point, as TFLite does, so that no FPU is needed.

@@ -118,33 +118,49 @@ def compile(
         else:
             written = _write(compiled, output, name, cc)
             fields, ending = {}, [f"Wrote {' and '.join(map(str, written))} ({size_text(output.stat().st_size)})."]
-        budget = compiled.error_report
-        fields |= {
-            "error_report": budget and {**dataclasses.asdict(budget), "error": budget.error, "gain": budget.gain}
-        }
-        layers, kernels = len(compiled._layers), len({layer.kernel for layer in compiled._layers})
         if as_json:
-            specs = {
-                part: [each._asdict() for each in getattr(compiled, part)] for part in ("inputs", "outputs", "states")
-            }
             checked = {"check": report and report_as_json(report), "unchecked": None if report else unchecked}
-            counts = {"seconds": seconds, "layers": layers, "kernels": kernels, "cpus": compiled.cpus}
-            counts |= precision_of(compiled)
-            print_json({"model": model, "files": list(map(str, written)), **counts, **specs, **checked, **fields})
+            described = {"seconds": seconds, **_model_as_json(compiled)}
+            print_json({"model": model, "files": list(map(str, written)), **described, **checked, **fields})
         else:
-            verb = "Loaded" if source is None else "Compiled"
-            parts = f"{counted(layers, 'layer')}, {counted(kernels, 'distinct kernel')}"
             say(
-                f"{verb} {model} in {duration_text(seconds)}: {parts}{precision_text(**precision_of(compiled))}.",
-                *(f"  input  {spec}" for spec in compiled.inputs),
-                *(f"  output {spec}" for spec in compiled.outputs),
-                *(f"  state  {spec}" for spec in compiled.states),
-                *([f"  builds {', '.join(compiled.cpus)}"] if compiled.cpus else []),
-                *(["", str(budget), ""] if budget else []),
+                *_summary(
+                    f"{'Loaded' if source is None else 'Compiled'} {model} in {duration_text(seconds)}", compiled
+                ),
                 agreement(report) if report else f"NOT CHECKED: {unchecked}",
                 *([f"The check ran the build for {compiled.cpus[0]}."] if report and compiled.cpus else []),
                 *ending,
             )
+
+
+def _counts(compiled: Model) -> tuple[int, int]:
+    """Return the number of layers, and of distinct kernels."""
+    return len(compiled._layers), len({layer.kernel for layer in compiled._layers})
+
+
+def _summary(title: str, compiled: Model) -> list[str]:
+    layers, kernels = _counts(compiled)
+    parts = f"{counted(layers, 'layer')}, {counted(kernels, 'distinct kernel')}"
+    return [
+        f"{title}: {parts}{precision_text(**precision_of(compiled))}.",
+        *(f"  input  {spec}" for spec in compiled.inputs),
+        *(f"  output {spec}" for spec in compiled.outputs),
+        *(f"  state  {spec}" for spec in compiled.states),
+        *([f"  builds {', '.join(compiled.cpus)}"] if compiled.cpus else []),
+        *(["", str(compiled.error_report), ""] if compiled.error_report else []),
+    ]
+
+
+def _model_as_json(compiled: Model) -> dict[str, Any]:
+    (layers, kernels), budget = _counts(compiled), compiled.error_report
+    return {
+        "layers": layers,
+        "kernels": kernels,
+        "cpus": compiled.cpus,
+        **precision_of(compiled),
+        **{part: [each._asdict() for each in getattr(compiled, part)] for part in ("inputs", "outputs", "states")},
+        "error_report": budget and {**dataclasses.asdict(budget), "error": budget.error, "gain": budget.gain},
+    }
 
 
 def _checked(compiled: Model, inputs: dict[str, Any] | None, sizes: dict[str, int]) -> "tuple[ModelReport | None, str]":

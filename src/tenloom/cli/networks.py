@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Array = np.ndarray[Any, Any]
+from tenloom.runtime.model import Array
 
 _IMAGE, _CLASSES = (1, 3, 224, 224), 1000
 

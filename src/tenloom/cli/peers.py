@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import threadpoolctl
 
-Array = np.ndarray[Any, Any]
+from tenloom.runtime.model import Array
 
 
 class Peer(NamedTuple):

@@ -13,6 +13,7 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, BoundsError, TargetError
+from tenloom.micro.ports import PortExecutor, PortModel, spec_of
 from tenloom.micro.report import Report, checked_budget, report_of
 from tenloom.micro.selftest import Vector, selftest
 from tenloom.model.blueprint import Blueprint
@@ -24,7 +25,7 @@ from tenloom.runtime.c.sources import Sources
 from tenloom.runtime.executor import Destination
 from tenloom.runtime.function import ERRORS
 from tenloom.runtime.model import Array, Model, Session
-from tenloom.runtime.program import Layer, StateSpec, TensorSpec
+from tenloom.runtime.program import Layer, StateSpec
 from tenloom.runtime.samples import random_inputs
 from tenloom.target.machine import host as this_machine
 from tenloom.te.tensor import PlaceholderOp, post_order
@@ -59,12 +60,10 @@ class _Linked:
         self._view(spec)[...] = array
 
 
-class _HostExecutor:
+class _HostExecutor(PortExecutor):
     def __init__(self, model: "CModel") -> None:
+        super().__init__(model)
         self._model = model
-
-    def new_output(self, position: int, shape: tuple[int, ...]) -> Array:
-        return np.empty(shape, dtypes.to_numpy(self._model.outputs[position].dtype))
 
     def run(self, arrays: Sequence[Array], destination: Destination | None, linked: _Linked) -> list[Array]:
         model, arrays = self._model, [np.require(array, requirements="A") for array in arrays]
@@ -80,7 +79,7 @@ class _HostExecutor:
         return outputs
 
 
-class CModel(Model):
+class CModel(PortModel):
     """A model as plain C, from `tenloom.compile` with a `c` target. `run` first compiles the C for this machine."""
 
     def __init__(
@@ -93,8 +92,8 @@ class CModel(Model):
     ) -> None:
         self._function, self._compilation, self._lean = function, compilation, lean
         assembly = Assembly(compilation, lean=lean, scheduled=scheduled)
-        self._project, self._kernels = assembly.project, assembly.kernels
-        specs = (TensorSpec(port.name, port.dtype, port.shape or ()) for port, _ in self._project.states)
+        self._project, self._kernels, self._ports = assembly.project, assembly.kernels, assembly.project.ports
+        specs = (spec_of(port) for port, _ in self._project.states)
         self._states = tuple(StateSpec(spec, at, None, False) for at, spec in enumerate(specs))
         self._executor, self._own_session = _HostExecutor(self), Session(self)  # type: ignore[assignment]
 
@@ -176,20 +175,6 @@ class CModel(Model):
     @property
     def _blueprint(self) -> Blueprint:
         return Blueprint.of(self._compilation.host, [self._kernels[at] for at in self._compilation.kernel_of])
-
-    def _specs(self, *, outputs: bool) -> tuple[TensorSpec, ...]:
-        ports = [port for port in self._project.ports if port.is_output == outputs]
-        return tuple(TensorSpec(port.name, port.dtype, port.shape or ()) for port in ports)
-
-    @property
-    def inputs(self) -> tuple[TensorSpec, ...]:
-        """The name, dtype and shape of each input."""
-        return self._specs(outputs=False)
-
-    @property
-    def outputs(self) -> tuple[TensorSpec, ...]:
-        """The name, dtype and shape of each output, in the order that `run` returns them."""
-        return self._specs(outputs=True)
 
     def _new_state(self) -> _Linked:
         return _Linked(self.sources)

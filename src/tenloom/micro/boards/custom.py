@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tenloom.base.errors import ArgumentError
+from tenloom.base.errors import ArgumentError, TenloomError
 from tenloom.base.extras import imported
 from tenloom.micro.boards.board import DEFAULT_TIMEOUT, DEFAULT_TOOL_TIMEOUT, Board, words
 from tenloom.micro.boards.errors import BoardError
@@ -75,7 +75,7 @@ class CustomBoard(Board):
 
     def _require(self) -> None:
         if isinstance(self._serial, str):
-            imported("serial", "serial")
+            _pyserial()
 
     def _do(self, doing: str, folder: Path) -> None:
         step = self._steps[doing]
@@ -101,9 +101,14 @@ class CustomBoard(Board):
     def _open_port(self) -> Any:
         patience = self.timeout + _BITS_IN_A_WRITE / self._baud
         try:
-            return imported("serial", "serial").Serial(
-                self._serial, self._baud, timeout=TICK, write_timeout=patience, exclusive=True
-            )
+            return _pyserial().Serial(self._serial, self._baud, timeout=TICK, write_timeout=patience, exclusive=True)
         except (OSError, ValueError) as error:
             remedy = "Check that the board is plugged in, that you may use the port, and that nothing else does."
             raise BoardError.here(f"cannot open the serial port of {self.name}: {error}", remedy) from None
+
+
+def _pyserial() -> Any:
+    try:
+        return imported("serial", "serial")
+    except TenloomError as missing:
+        raise BoardError(*missing.args) from None  # As for any other tool that a board lacks.

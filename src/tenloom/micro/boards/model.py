@@ -5,15 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-import numpy as np
-
-from tenloom.base import dtypes
 from tenloom.micro.boards.board import sources_in
 from tenloom.micro.boards.session import Run, Session
+from tenloom.micro.ports import PortExecutor, PortModel
 from tenloom.runtime.c.sources import Sources
 from tenloom.runtime.executor import Destination
 from tenloom.runtime.model import Array, LayerProfile, Model
-from tenloom.runtime.program import StateSpec, TensorSpec
+from tenloom.runtime.program import StateSpec
 from tenloom.runtime.timing import Timer
 from tenloom.search.records import SECONDS_A_COUNT
 
@@ -40,12 +38,10 @@ class BoardFunction:
         return seconds
 
 
-class _BoardExecutor:
+class _BoardExecutor(PortExecutor):
     def __init__(self, model: "BoardModel") -> None:
+        super().__init__(model)
         self._model = model
-
-    def new_output(self, position: int, shape: tuple[int, ...]) -> Array:
-        return np.empty(shape, dtypes.to_numpy(self._model.outputs[position].dtype))
 
     def run(self, arrays: Sequence[Array], destination: Destination | None, state: Any) -> list[Array]:
         self._model.latest_run = done = self._model._run_from(state, arrays)
@@ -55,30 +51,18 @@ class _BoardExecutor:
         return outputs
 
 
-class BoardModel(Model):
+class BoardModel(PortModel):
     """Each run is a call of `running`, such as a session's `run`, with the inputs in order."""
 
     latest_run: Run
 
     def __init__(self, sources: Sources, running: Callable[[Sequence[Array]], Run], definition: Any = None) -> None:
-        self.sources, self._running = sources, running
+        self.sources, self._running, self._ports = sources, running, sources.ports
         self._definition = definition
         self._executor = _BoardExecutor(self)  # type: ignore[assignment]
 
     def _run_from(self, state: Any, arrays: Sequence[Array]) -> Run:
         return self._running(arrays)
-
-    def _specs(self, *, outputs: bool) -> tuple[TensorSpec, ...]:
-        ports = [port for port in self.sources.ports if port.is_output == outputs]
-        return tuple(TensorSpec(port.name, port.dtype, port.shape or ()) for port in ports)
-
-    @property
-    def inputs(self) -> tuple[TensorSpec, ...]:
-        return self._specs(outputs=False)
-
-    @property
-    def outputs(self) -> tuple[TensorSpec, ...]:
-        return self._specs(outputs=True)
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 10) -> list[LayerProfile]:
         """Return each layer's median count, as that many nanoseconds."""

@@ -17,8 +17,7 @@ from tenloom.micro.boards.project import identity
 from tenloom.micro.boards.protocol import Faulted, Kind, Line, Link
 from tenloom.runtime.c.sources import Port, Sources
 from tenloom.runtime.function import ERRORS, checked_view
-
-Array = np.ndarray[Any, Any]
+from tenloom.runtime.model import Array
 
 # What outputs hold before a run, so that one that is not written shows.
 _POISON = b"\x7b"

@@ -32,7 +32,7 @@ def top_k(node: Node, x: relay.Expr, k: Any, dim: int, largest: bool, is_sorted:
 
 
 @converter("cumsum", "cumprod")
-def running(node: Node, x: relay.Expr, dim: int) -> relay.Expr:
+def cumulative(node: Node, x: relay.Expr, dim: int) -> relay.Expr:
     (x,) = node.operands(x)
     return relay.get_operator(node.name)(x, axis_of(dim, x)) if rank_of(x) else x
 
