@@ -350,7 +350,7 @@ def test_each_kernel_lies_in_the_roofline_plot_and_leads_to_its_steps(show, mode
         assert 0 < box["x"] + box["width"] / 2 - plot["x"] < plot["width"]
         assert 0 < box["y"] + box["height"] / 2 - plot["y"] < plot["height"]
     assert re.fullmatch(r"float32 [\d.]+", *texts(page, ".roof"))
-    assert page.locator("#kernels tr", has_text="-bound").count() == page.locator(".roofline circle").count() == 3
+    assert page.locator("#kernels .bound").count() == page.locator(".roofline circle").count() == 3
     page.locator('.roofline [data-kernel="2"]').press("Enter")
     assert page.inner_text("h1") == "#3 softmax"
 

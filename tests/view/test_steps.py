@@ -119,6 +119,15 @@ def test_an_illegal_steps_reason_cites_that_steps_line():
     assert steps[3].time.obstacle == steps[3].problem
 
 
+def test_a_pragma_on_an_illegal_schedule_counts_as_a_change():
+    _, _, C = matmul()
+    s = te.create_schedule(C.op)
+    s[C].reduce_in_lanes(s[C].split(*C.op.reduce_axis, 8)[0])
+    s[C].pragma(C.op.axis[0], "auto_unroll_max_step", 8)
+    last = history(s).steps[-1]
+    assert (bool(last.problem), last.changes) == (True, True)
+
+
 def test_no_reason_cites_the_call_of_view(tmp_path):
     (tmp_path / "bad.py").write_text(
         "from tenloom import te\n"

@@ -76,18 +76,18 @@ def listing_of(model: Model, calls: Sequence[Call]) -> tuple[Statement, ...]:
     return *lines(blueprint.steps, ""), Statement(f"return {', '.join(map(_value, blueprint.results))}")
 
 
-def _layer_node(call: Call, name: str, result: str) -> Node:
+def _layer_node(call: Call, hint: str, result: str) -> Node:
     first, *rest = textwrap.wrap(
         call.name, _HEADING_WIDTH, max_lines=_HEADING_LINES, placeholder=" \N{HORIZONTAL ELLIPSIS}"
     ) or [""]
     headings = Row(first, f"#{call.kernel + 1}", "heading"), *(Row(each, "", "heading") for each in rest)
-    return Node((*headings, Row(result, call.time)), "temporary", name, call.kernel)
+    return Node((*headings, Row(result, call.time)), "temporary", hint, call.kernel)
 
 
 def graph_of(model: Model, calls: Sequence[Call]) -> Graph:
     """Return a node for each layer, input, state and output, and for each branch and loop."""
     blueprint: Blueprint = model._blueprint
-    nodes = [_layer_node(call, layer.name, layer.result) for call, layer in zip(calls, model._layers, strict=True)]
+    nodes = [_layer_node(calls[at], f"{_value([at])}: {x.name}", x.result) for at, x in enumerate(model._layers)]
     places: dict[Producer, int] = {at: at for at in range(len(nodes))}
     places |= {spec.name: at for at, spec in enumerate((*model.inputs, *model.states), len(nodes))}
     for role, specs in (("input", model.inputs), ("state", model.states), ("output", model.outputs)):

@@ -68,13 +68,15 @@ def steps_of(states: Iterable[tuple[Call, State]], stopwatch: Stopwatch | None) 
             base = state._replace(loops=state.plan_before, script=state.plan_before)
         if stopwatch is not None and same not in times:
             times[same] = Time(None, state.problem) if state.timed is None else stopwatch.time(state.timed())
+        # A plan does not show all that a step can change, such as a pragma.
+        is_new_plan = state is not before and state.plan_before is not None
         steps.append(
             Snapshot(
                 call.primitive,
                 call.subject,
                 call.text,
                 tuple(_source(*place) for place in dict.fromkeys(call.places) if place is not None),
-                before is None or state.script != before.script or state.graphs != before.graphs,
+                before is None or is_new_plan or state.script != before.script or state.graphs != before.graphs,
                 state.problem,
                 tuple(_compared(base.loops, state.loops)),
                 tuple(_compared(base.script, state.script)),

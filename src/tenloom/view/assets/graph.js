@@ -159,6 +159,6 @@ function drawGraph(graph, { isNew = () => false, link = () => null } = {}) {
   );
   const [width, height] = point(along, side + (backEdges.length && BACK_EDGE));
   // It grows or shrinks a little to fit its panel, and past that it scrolls.
-  const style = `max-width: ${width * 1.1}px; min-width: ${width * 0.7}px`;
+  const style = `max-width: ${width * 1.1}px; min-width: ${width * 0.82}px`;
   return html("figure", {}, graph.title && html("figcaption", {}, graph.title), svg("svg.graph", { viewBox: `0 0 ${width} ${height}`, style }, edges, returning, nodes));
 }

@@ -70,9 +70,9 @@ function bufferPanel(step, before) {
       { title: buffer.inside ? `${buffer.name}, allocated inside ${buffer.inside}` : buffer.name },
       html("td.name", {}, buffer.name),
       html("td.aside", {}, buffer.role),
-      html("td", {}, buffer.scope),
+      html("td.scope", {}, buffer.scope),
       html("td.type", {}, buffer.type),
-      html("td.figure", {}, buffer.size),
+      html("td.figure", { title: buffer.size }, buffer.size),
     );
   const none = html("p.aside", {}, "Sizes are known once the schedule can be lowered.");
   return panel("buffers", title("Buffers"), step.buffers.length ? html("table", {}, step.buffers.map(row)) : step.problem && none);

@@ -21,10 +21,10 @@ function columnsOf(usages) {
   return [
     { name: "#", width: 42, key: (usage) => usages.indexOf(usage), cell: (usage) => String(usages.indexOf(usage) + 1) },
     { name: "Kernel", key: (usage) => usage.name, cell: (usage) => [html("b", {}, usage.name), aside([html("code", {}, usage.result), layersText(usage.layers)])] },
-    { name: "Arithmetic", width: 104, key: (usage) => usage.arithmetic + usage.weights, cell: (usage) => [usage.arithmetic || "–", aside(usage.weights && `${usage.weights} weights`)] },
+    { name: "Arithmetic", width: 98, key: (usage) => usage.arithmetic + usage.weights, cell: (usage) => [usage.arithmetic || "–", aside(usage.weights && `${usage.weights} weights`)] },
     measured("Time", null, "seconds", (seconds) => (seconds ? [duration(seconds), aside(meter(seconds / largest(times), `${((100 * seconds) / sum(times)).toFixed(1)}%`))] : "not run")),
     measured("GFLOP/s", 80, "gflops", (rate) => rate.toFixed(1)),
-    measured("Roofline", null, "of_roofline", (share, { bound }) => [meter(share, `${(100 * share).toFixed(0)}%`), aside(`${bound}-bound`)]),
+    measured("Roofline", null, "of_roofline", (share, { bound }) => [meter(share, `${(100 * share).toFixed(0)}%`), html("span.aside.bound", {}, bound)]),
   ].filter(Boolean);
 }
 
