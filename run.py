@@ -5,6 +5,7 @@ python run.py bench resnet18             or any other arguments of the `tenloom`
 """
 
 import hashlib
+import os
 import subprocess
 import sys
 import venv
@@ -45,8 +46,9 @@ def main(arguments):
         sys.exit("error: Tenloom needs Python {}.{} or later.".format(*OLDEST_PYTHON))
     if arguments[:1] == ["test"]:
         prepare("test")
+        environment = {**os.environ, "PYTHONUTF8": "1"}  # Tests read text with the default encoding.
         defaults = ["-n", "auto", "-ra", "-m", "not slow"]
-        return subprocess.call([PYTHON, "-m", "pytest", *defaults, *arguments[1:]], cwd=ROOT)
+        return subprocess.call([PYTHON, "-m", "pytest", *defaults, *arguments[1:]], cwd=ROOT, env=environment)
     prepare("bench")
     return subprocess.call([PYTHON, "-m", "tenloom", *(arguments or ["--help"])])
 

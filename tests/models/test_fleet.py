@@ -8,7 +8,7 @@ import pytest
 from support import needs_program
 from support.libraries import assert_wrote, c_runner
 from support.models import assert_outputs, onnx_model, text_model, text_outputs, tokens
-from support.programs import NEON
+from support.programs import NEON, SYSTEM
 
 import tenloom
 from tenloom import FormatError, TargetError, TenloomError
@@ -22,7 +22,7 @@ Y = X @ WEIGHTS["w"] * WEIGHTS["scale"]
 
 
 def x86(*cpus):
-    return [f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu}" for cpu in cpus]
+    return [f"llvm -mtriple=x86_64-{SYSTEM} -mcpu={cpu}" for cpu in cpus]
 
 
 def accumulator():

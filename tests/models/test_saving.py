@@ -103,7 +103,7 @@ def test_a_failed_save_leaves_the_old_file_whole(stored, tmp_path, monkeypatch):
         stream.write(MAGIC)
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with pytest.raises(FileNotFoundError, match=r"absent/net\.tlm"):
+    with pytest.raises(FileNotFoundError, match=r"absent.+net\.tlm"):
         model.save(tmp_path / "absent" / "net.tlm")
     monkeypatch.setattr(Program, "write", fill_the_disk)
     with pytest.raises(OSError, match="No space left"):
@@ -116,7 +116,7 @@ def test_a_model_for_another_architecture_is_saved_but_never_run(tmp_path):
     with pytest.raises(TargetError, match="cannot run here: it is built for"):
         model.run({"ids": tokens(1, 1)})
     model.save(tmp_path / "net.tlm")
-    with pytest.raises(TargetError, match=r"net.tlm cannot run here: it is built for \w+-linux-gnu, and this machine"):
+    with pytest.raises(TargetError, match=r"net.tlm cannot run here: it is built for [\w-]+, and this machine"):
         tenloom.load(tmp_path / "net.tlm")
 
 

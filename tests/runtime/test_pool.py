@@ -75,6 +75,7 @@ V1 = {"cpu/cpu.cfs_period_us": "100000"}
         (range(16), "2:cpuset:/a,cpu,b", {**V1, "cpu/cpu.cfs_quota_us": "100000"}, 8),
     ],
 )
+@pytest.mark.linux
 def test_the_default_is_the_physical_cores_within_the_quota(cores_in_c, tmp_path, cpus, groups, files, expected):
     siblings = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     tree = {siblings.format(cpu): f"{cpu % 8},{cpu % 8 + 8}" for cpu in range(16)} | {"proc/self/cgroup": groups}

@@ -113,7 +113,8 @@ def test_the_cache_needs_no_platformdirs_once_it_has_a_folder():
 def test_the_command_prints_any_name(tmp_path):
     onnx.save(onnx_model([("Relu", "输入", "y")], {"输入": [3]}, ["y"]), path := tmp_path / "a 模型.onnx")
     command = [sys.executable, "-m", "tenloom", "compile", path, "--no-check"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
+    environment = {**os.environ, "PYTHONUTF8": "0", "LC_ALL": "C.UTF-8"}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=False)
     assert done.returncode == 0, done.stderr
     assert "a 模型.tlm" in done.stdout.decode()
 
