@@ -20,7 +20,7 @@ from tenloom.te.primitive import Refusal
 from tenloom.te.tensor import ComputeOp, Operation
 from tenloom.tir.schedule.index_map import IndexMap
 
-AXIS_SEPARATOR = "axis_separator"
+AXIS_SEPARATOR = IndexMap.AXIS_SEPARATOR
 
 _REMEDY = "Split with // and % by constants, fuse with * and +, and use each part once."
 

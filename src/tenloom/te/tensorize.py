@@ -13,13 +13,27 @@ from tenloom.ir.stmt import Buffer, LoopKind, Range
 from tenloom.ir.visit import substitute
 from tenloom.te.axis import IterVar
 from tenloom.te.formula import Formula
-from tenloom.te.matching import Matcher
 from tenloom.te.nests import Loop, Nest, merged
 from tenloom.te.primitive import refusal
 from tenloom.te.storage import TensorStorage
 from tenloom.te.tensor import Tensor
+from tenloom.tir.matching import Matcher
 
 Operands = dict[Buffer, tuple[Tensor, list[Range]]]
+
+
+class _FormulaMatcher(Matcher):
+    def same_formula(self, mine: Formula, theirs: Formula) -> bool:
+        """Compare two formulas, apart from the ranges of their reductions."""
+        if mine.combiner is None or theirs.combiner is None:
+            return mine.combiner is theirs.combiner and self._all_same(mine.values, theirs.values)
+        own, other = mine.combiner, theirs.combiner
+        return (
+            self._all_same(mine.values, theirs.values)
+            and self.same(mine.where, theirs.where)
+            and self._all_same(mine.init or own.identity_element, theirs.init or other.identity_element)
+            and self._all_same(own.result, other.combine(own.lhs, own.rhs))
+        )
 
 
 class Conditions(NamedTuple):
@@ -149,7 +163,7 @@ class Tile:
             at.extent for at in spans.values()
         ]
         unknowns = {var for size in sizes for var in size.free} | set(intrinsic.scalar_params)
-        matcher = Matcher(analyzer, frozenset(points.values()), unknowns)
+        matcher = _FormulaMatcher(analyzer, frozenset(points.values()), unknowns)
 
         pairs = self._paired()
         matches = pairs is not None and all(matcher.same(self._box[a].extent, spans[b].extent) for a, b in pairs)

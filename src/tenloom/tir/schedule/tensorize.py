@@ -9,10 +9,9 @@ from tenloom.analysis.accesses import without_blocks
 from tenloom.analysis.regions import block_reads, block_writes
 from tenloom.analysis.witnesses import variables_of
 from tenloom.arith.analyzer import Analyzer
-from tenloom.arith.linear import Linear
 from tenloom.base.errors import ProgramError
-from tenloom.ir.equality import parts_of, without_widening
-from tenloom.ir.expr import ONE, ZERO, Expr, IntImm, Load, Var
+from tenloom.ir.equality import parts_of
+from tenloom.ir.expr import ONE, Expr, IntImm, Load
 from tenloom.ir.stmt import (
     NOTHING,
     ROOT_ATTRS,
@@ -29,7 +28,8 @@ from tenloom.ir.stmt import (
     Store,
     View,
 )
-from tenloom.ir.visit import buffers_written, replace_buffers, substitute, substitute_in
+from tenloom.ir.visit import buffers_written, loads, replace_buffers, substitute, substitute_in
+from tenloom.tir.matching import Matcher
 from tenloom.tir.schedule.blockize import blockize
 from tenloom.tir.schedule.tree import Refusal, Site, Tree, with_fresh_keys
 
@@ -76,60 +76,31 @@ class _Mismatch(Exception):
     """What differs, then the program's side and the description's."""
 
 
-class _Matcher:
-    """Compares a tile with a description, finding where each of the description's buffers lies."""
+def _require_alike(field: str, *buffers: Buffer) -> None:
+    if len({getattr(each, field) for each in buffers}) > 1:
+        raise _Mismatch(f"{field}s", *(f"{each.name}: {getattr(each, field)}" for each in buffers))
+
+
+class _Matcher(Matcher):
+    """Compares a tile's statements with a description's, finding where each of the description's buffers lies."""
 
     def __init__(self, desc: PrimFunc, analyzer: Analyzer) -> None:
-        self._params = set(desc.params)
-        self._free = {
-            var for param in desc.params if isinstance(param, Buffer) for size in param.shape for var in size.free
-        }
-        self._analyzer, self._inner = analyzer, set[Var]()
-        self.values: dict[Var, Expr] = {}
-        self.corners: dict[Buffer, tuple[Buffer, list[Linear]]] = {}
+        self._params = {param for param in desc.params if isinstance(param, Buffer)}
+        super().__init__(analyzer, frozenset(), variables_of(size for param in self._params for size in param.shape))
 
-    def _same_index(self, what: str, ours: Expr, theirs: Expr) -> None:
-        if (
-            isinstance(theirs, Var)
-            and theirs in self._free
-            and theirs not in self.values
-            and self._inner.isdisjoint(ours.free)
-        ):
-            self.values[theirs] = ours
-        elif not self._analyzer.holds(ours.equal(substitute(theirs, self.values))):
+    def _same_read(self, mine: Load, theirs: Load) -> bool:
+        is_plain = len(mine.indices) == len(mine.source.shape) and all(
+            at.is_index and not at.reads for at in mine.indices
+        )
+        return is_plain and theirs.source in self._params and super()._same_read(mine, theirs)
+
+    def _require(self, what: str, ours: Expr, theirs: Expr) -> None:
+        if not self.same(ours, theirs):
+            for a, b in zip(loads(ours), loads(theirs), strict=False):
+                _require_alike("dtype", a.source, b.source)
             raise _Mismatch(what, ours, theirs)
-
-    def _access(self, ours: Load, theirs: Load) -> None:
-        extra = len(ours.indices) - len(theirs.indices)
-        if theirs.source not in self._params or extra < 0 or len(ours.indices) != len(ours.source.shape):
-            raise _Mismatch("accesses", ours, theirs)
-        for field in ("dtype", "scope"):
-            if getattr(ours.source, field) != getattr(theirs.source, field):
-                sides = [f"{each.source.name}: {getattr(each.source, field)}" for each in (ours, theirs)]
-                raise _Mismatch(f"{field}s", *sides)
-        offsets = [ZERO] * extra + [substitute(index, self.values) for index in theirs.indices]
-        if not all(index.is_index and not index.reads for index in (*ours.indices, *offsets)):
-            raise _Mismatch("indices", ours, theirs)
-        corner = [self._analyzer.form(a - b) for a, b in zip(ours.indices, offsets, strict=True)]
-        buffer, known = self.corners.setdefault(theirs.source, (ours.source, corner))
-        moves = any(not self._inner.isdisjoint(atom.free) for form in corner for atom in form.terms)
-        if moves or buffer is not ours.source or not all(map(Linear.same_as, corner, known)):
-            raise _Mismatch("accesses", ours, theirs)
-
-    def _expression(self, ours: Expr, theirs: Expr) -> None:
-        if ours.is_index and theirs.is_index and not ours.reads and not theirs.reads:
-            self._same_index("indices", ours, theirs)
-            return
-        ours, theirs = without_widening(ours), without_widening(theirs)
-        if (ours.op, ours.dtype, type(ours)) != (theirs.op, theirs.dtype, type(theirs)):
-            raise _Mismatch("expressions", ours, theirs)
-        if isinstance(ours, Load) and isinstance(theirs, Load):
-            self._access(ours, theirs)
-        elif len(ours.args) != len(theirs.args) or (not ours.args and ours is not substitute(theirs, self.values)):
-            raise _Mismatch("expressions", ours, theirs)
-        else:
-            for a, b in zip(ours.args, theirs.args, strict=True):
-                self._expression(a, b)
+        for described, (buffer, _) in self.origins.items():
+            _require_alike("scope", buffer, described)
 
     def statement(self, ours: Stmt, theirs: Stmt) -> None:
         left, right = parts_of(ours), parts_of(theirs)
@@ -142,19 +113,19 @@ class _Matcher:
         if type(ours) is not type(theirs) or not isinstance(ours, For | Store | If | Let | Evaluate):
             raise _Mismatch("statements", ours, theirs)
         if isinstance(ours, Store):
-            self._access(Load(ours.buffer, ours.indices), Load(theirs.buffer, theirs.indices))
+            self._require("accesses", Load(ours.buffer, ours.indices), Load(theirs.buffer, theirs.indices))
         if isinstance(ours, Store | Let | Evaluate):
-            self._expression(ours.value, theirs.value)
+            self._require("expressions", ours.value, theirs.value)
         outside = self._analyzer
         if isinstance(ours, For):
-            self._same_index(f"starts of the loop {ours.var}", ours.min, theirs.min)
-            self._same_index(f"extents of the loop {ours.var}", ours.extent, theirs.extent)
+            self._require(f"starts of the loop {ours.var}", ours.min, theirs.min)
+            self._require(f"extents of the loop {ours.var}", ours.extent, theirs.extent)
             self._analyzer = outside.within(ours.var, ours.min, ours.extent)
         if isinstance(ours, For | Let):
             self.values[theirs.var] = ours.var
-            self._inner.add(ours.var)
+            self._points |= {ours.var}
         if isinstance(ours, If):
-            self._expression(ours.condition, theirs.condition)
+            self._require("expressions", ours.condition, theirs.condition)
             self.statement(ours.otherwise or NOTHING, theirs.otherwise or NOTHING)
         if isinstance(ours, For | Let | If):
             self.statement(ours.body, theirs.body)
@@ -165,9 +136,9 @@ def _views(intrinsic: TensorIntrin, matcher: _Matcher) -> list[tuple[Buffer, Buf
     views = []
     for described, buffer in zip(intrinsic.desc.params, intrinsic.impl.params, strict=True):
         assert isinstance(described, Buffer) and isinstance(buffer, Buffer)
-        if described not in matcher.corners:
+        if described not in matcher.origins:
             raise Refusal(f"The description never uses its buffer {described.name}.", "Take it out of both functions.")
-        source, corner = matcher.corners[described]
+        source, corner = matcher.origins[described]
         sizes = [substitute(size, matcher.values) for size in described.shape]
         for ours, theirs in zip(sizes, buffer.shape, strict=True):
             if isinstance(theirs, IntImm) and not Analyzer().holds(ours.equal(theirs)):
@@ -175,7 +146,7 @@ def _views(intrinsic: TensorIntrin, matcher: _Matcher) -> list[tuple[Buffer, Buf
                     f"The implementation's {buffer.name} has an extent of {theirs}, not {ours}.", "Give both one shape."
                 )
         sizes = [ONE] * (len(corner) - len(sizes)) + sizes
-        views.append((buffer, BufferRegion(source, tuple(map(Range, (each.to_expr() for each in corner), sizes)))))
+        views.append((buffer, BufferRegion(source, tuple(map(Range, corner, sizes)))))
     written = buffers_written(intrinsic.desc.body)
     for described, (_, region) in zip(intrinsic.desc.params, views, strict=True):
         if described in written and sum(other.buffer is region.buffer for _, other in views) > 1:

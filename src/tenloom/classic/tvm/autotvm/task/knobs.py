@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tenloom.classic.tuning.logs import refuse, require_among
 from tenloom.ir.expr import Expr, constant_value
 from tenloom.te.axis import IterVar, thread_axis
+from tenloom.tir.schedule.sampling import divisors
 
 _ANNOTATIONS = ("none", "unroll", "vec")
 _REORDER_OPTIONS = {
@@ -144,8 +145,7 @@ ENTITIES: dict[str, Any] = {kind.tag: kind for kind in (SplitEntity, ReorderEnti
 
 def get_factors(n: int) -> list[int]:
     """Return the divisors of a number, ascending."""
-    small = [each for each in range(1, math.isqrt(n) + 1) if n % each == 0]
-    return sorted({*small, *(n // each for each in small)})
+    return divisors(n) if n else []
 
 
 def get_pow2s(n: int) -> list[int]:

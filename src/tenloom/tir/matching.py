@@ -1,13 +1,12 @@
-"""Decides whether part of a program is an instance of an intrinsic's compute."""
+"""Decides whether part of a program is an instance of a tensor intrinsic, for both kinds of schedule."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from tenloom.arith.analyzer import Analyzer
 from tenloom.ir import ops
 from tenloom.ir.expr import CONDITIONALS, ZERO, Expr, Load, Var, all_same
 from tenloom.ir.visit import substitute
-from tenloom.te.formula import Formula
-from tenloom.te.tensor import Tensor
 
 _COMMUTATIVE = frozenset({"add", "mul", "min", "max", "eq", "ne", "and", "or", "xor"})
 
@@ -15,26 +14,14 @@ _COMMUTATIVE = frozenset({"add", "mul", "min", "max", "eq", "ne", "and", "or", "
 class Matcher:
     """Compares expressions of the same `points`, the coordinates within a tile.
 
-    On the way it finds the `values` of the intrinsic's unknowns, and for each of its placeholders the
-    tensor and the position in it that the placeholder starts at. Neither may vary within the tile.
+    On the way it finds the `values` of the intrinsic's unknowns, and for each of its operands the tensor
+    or buffer, and the position in it that the operand starts at. Neither may vary within the tile.
     """
 
     def __init__(self, analyzer: Analyzer, points: frozenset[Var], unknowns: Collection[Var]) -> None:
         self._analyzer, self._points, self._unknowns = analyzer, points, unknowns
         self.values: dict[Var, Expr] = {}
-        self.origins: dict[Tensor, tuple[Tensor, list[Expr]]] = {}
-
-    def same_formula(self, mine: Formula, theirs: Formula) -> bool:
-        """Compare two formulas, apart from the ranges of their reductions."""
-        if mine.combiner is None or theirs.combiner is None:
-            return mine.combiner is theirs.combiner and self._all_same(mine.values, theirs.values)
-        own, other = mine.combiner, theirs.combiner
-        return (
-            self._all_same(mine.values, theirs.values)
-            and self.same(mine.where, theirs.where)
-            and self._all_same(mine.init or own.identity_element, theirs.init or other.identity_element)
-            and self._all_same(own.result, other.combine(own.lhs, own.rhs))
-        )
+        self.origins: dict[Any, tuple[Any, list[Expr]]] = {}
 
     def _all_same(self, mine: Sequence[Expr], theirs: Sequence[Expr]) -> bool:
         values, origins = dict(self.values), dict(self.origins)
@@ -69,9 +56,14 @@ class Matcher:
                 else mine is self.values.get(theirs, theirs)
             )
         if isinstance(theirs, Load):
-            return isinstance(mine, Load) and mine.dtype == theirs.dtype and self._same_read(mine, theirs)
+            return (
+                isinstance(mine, Load)
+                and mine.op == theirs.op
+                and mine.dtype == theirs.dtype
+                and self._same_read(mine, theirs)
+            )
         if not theirs.reads and not unsolved:
-            return mine is self._analyzer.simplify(substitute(theirs, self.values))
+            return self._analyzer.simplify(mine) is self._analyzer.simplify(substitute(theirs, self.values))
         if mine.dtype != theirs.dtype or not (mine.op == theirs.op or {mine.op, theirs.op} == CONDITIONALS):
             return False
         return self._all_same(mine.args, theirs.args) or (
