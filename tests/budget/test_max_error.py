@@ -296,3 +296,24 @@ def test_the_command_takes_a_folder_of_samples(untimed, tmp_path, monkeypatch):
     assert "go together" in command("--max-error 0.05", 2).output
     assert "does not go" in command("--max-error 0.05 --samples samples --precision high", 2).output
     assert "missing.npy" in command("--max-error 0.05 --samples missing.npy", 1).output
+
+
+def _dense():
+    weights = np.random.default_rng(0).standard_normal((64, 64), "float32")
+    return relay.nn.dense(relay.var("x", shape=(4, 64)), relay.const(weights))
+
+
+def test_outputs_of_zeros_verify_no_narrow_arithmetic():
+    layer = relay.nn.relu(-relay.abs(_dense()))
+    samples = [np.full((4, 64), at, "float32") for at in range(4)]
+    report = tenloom.compile(layer, target="cortex-m4", max_error=0.05, samples=samples).error_report
+    assert [each.arithmetic for each in report.layers] == ["float32"]
+
+
+def test_a_check_does_not_depend_on_the_callers_samples():
+    samples = list(np.random.default_rng(1).standard_normal((4, 4, 64), "float32"))
+    model = tenloom.compile(_dense(), max_error=0.05, samples=samples)
+    before = tenloom.check(model).errors
+    for each in samples:
+        each[...] = np.nan
+    assert tenloom.check(model).errors == before

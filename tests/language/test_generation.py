@@ -186,3 +186,10 @@ def test_a_chat_template_that_fails_is_named(template):
     tokenizer = Tokenizer(byte_tokenizer().backend_tokenizer.to_str(), template, {})
     with pytest.raises(ArgumentError, match="chat template fails on these messages"):
         tokenizer.encode_chat([{"role": "user", "content": None}])
+
+
+def test_a_batch_in_the_wrong_form_is_refused(lm):
+    with pytest.raises(ArgumentError, match="the tokens are"):
+        lm.session().feed([[1, 2], [3]])
+    with pytest.raises(ArgumentError, match="a list of tokens for each"):
+        lm.feed([lm.session()], iter([[1]]))

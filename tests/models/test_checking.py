@@ -137,3 +137,9 @@ def test_wrong_options_are_refused(model, options, message):
 def test_a_model_that_has_no_source_is_refused():
     with pytest.raises(ArgumentError, match="does not know its source"):
         tenloom.check(text_model())
+
+
+@pytest.mark.parametrize(("name", "value"), [("seed", -1), ("sizes", [3]), ("tolerance", "1e-3")])
+def test_a_bad_option_is_named(model, name, value):
+    with pytest.raises(tenloom.ArgumentError, match=f"{name} is"):
+        tenloom.check(model, **{name: value})

@@ -1,5 +1,6 @@
 """`check`: verifies a compiled kernel or model against an independent reference."""
 
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,6 +36,10 @@ def check(
     explain must be within `tolerance`. With int8 or int4 `weights`, the model is also compared with a float32 build of
     the same quantized weights, and an unquantized build with the reference.
     """
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise check_refusal(f"seed is {seed!r:.80}", "Give a whole number, from zero up.")
+    if not isinstance(sizes, Mapping | None):
+        raise check_refusal(f"sizes is {sizes!r:.80}", 'Give a dict, such as {"batch": 5}.')
     if board is not None:
         from tenloom.micro.boards.choosing import board_named  # Slow to import.
 

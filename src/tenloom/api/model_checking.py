@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import numbers
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -62,8 +63,8 @@ def _allowance(model: Model, graph: Graph, tolerance: float | None) -> Allowance
         usual = allowance_for((spec.dtype for spec in (*model.inputs, *model.outputs)), FULL_PRECISION)
     if tolerance is None:
         tolerance = max(own, usual.tolerance, budget.max_error if budget else 0)
-    if not 0 <= tolerance < math.inf:
-        raise check_refusal(f"the tolerance is {tolerance}", "Give zero or a finite, positive number.")
+    if not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < math.inf:
+        raise check_refusal(f"the tolerance is {tolerance!r:.80}", "Give zero or a finite, positive number.")
     return usual._replace(tolerance=tolerance, counts_integers=budget is not None)
 
 

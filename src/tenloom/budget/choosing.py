@@ -229,6 +229,8 @@ class _Chooser:
         """Return the graph to build, with its report."""
         options = self.options()
         plans = plans_for(options)
+        if not any(each.any() for at in self.samples.held_out for each in self._expected[at]):
+            plans = plans[-1:]  # Outputs of zeros pass in any arithmetic, so they verify none but float32.
         plan, errors = self.verified(plans, self.first_that_holds(plans))
         seconds: Sequence[float | None] = None, None
         if self._is_timed:
@@ -257,7 +259,8 @@ class _Chooser:
         )
         # The hardest sample, among those whose integers are within the budget by themselves.
         hardness = np.where(errors.max(1) <= self._max_error, errors.max(1), -1)
-        held_out = self.samples.inputs[self.samples.held_out[int(hardness.argmax())]]
+        hardest = self.samples.inputs[self.samples.held_out[int(hardness.argmax())]]
+        held_out = {name: array.copy() for name, array in hardest.items()}  # The caller may reuse its arrays.
         return Chosen(graph.with_attr("notes", {**graph.attrs.get("notes", {}), **report.as_notes()}), held_out)
 
 

@@ -1,4 +1,4 @@
-"""Asynchronous copies, at their worst: a cell is unset from when its copy starts until a wait makes sure of it."""
+"""Asynchronous copies, in the worst case: an element is uninitialized from the start of its copy until a wait."""
 
 import collections
 from typing import Any

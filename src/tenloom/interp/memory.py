@@ -1,4 +1,4 @@
-"""Memory that notices reads out of range, reads of unset cells and races."""
+"""Memory that detects out-of-bounds accesses, uninitialized reads and data races."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from tenloom.base.errors import BoundsError, TenloomError
 
 
 class UnsetReadError(TenloomError):
-    """A program read a cell that nothing had written."""
+    """A program read an uninitialized element."""
 
 
 class RaceError(TenloomError):
-    """Two iterations that may run at once touched one cell, and the order matters."""
+    """A data race: two iterations that may run at once touched one element, and the order matters."""
 
 
 class Allocation:

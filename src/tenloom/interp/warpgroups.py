@@ -1,4 +1,4 @@
-"""Runs Hopper's instructions. A product that is under way holds on to its operands and its sums."""
+"""Runs Hopper's warpgroup instructions. An asynchronous matmul holds on to its operands and its accumulators."""
 
 import collections
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class Products:
         self._committed: dict[Thread, collections.deque[list[_Running]]] = collections.defaultdict(collections.deque)
 
     def _show_sums(self, thread: Thread, shown: bool) -> None:
-        """Until they are waited for, only further products can use sums."""
+        """Until they are waited for, only further matmuls can use accumulators."""
         for group in (*self._committed[thread], self._open.get(thread, [])):
             for sums, _ in group:
                 sums.storage.is_set[sums.positions] = shown

@@ -7,7 +7,7 @@ import numbers
 import operator
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -94,7 +94,10 @@ class LanguageModel:
             return LanguageSession(self, [], self._decoder.new())
 
     def _checked(self, tokens: Any, held: int) -> list[int]:
-        array = np.atleast_1d(np.asarray(list(tokens) if isinstance(tokens, Iterator) else tokens))
+        try:
+            array = np.atleast_1d(np.asarray(list(tokens) if isinstance(tokens, Iterator) else tokens))
+        except ValueError:  # Lists of different lengths.
+            array = np.array([None])
         array = array[0] if array.ndim == 2 and len(array) == 1 else array
         if not array.size:
             raise ArgumentError.here("there are no tokens", "Give at least one.")
@@ -110,6 +113,8 @@ class LanguageModel:
 
     def feed(self, sessions: Sequence[LanguageSession], tokens: Sequence[Any], *, every: bool = False) -> list[Array]:
         """Append a list of tokens to each of several sessions, as one batch. Return the logits of each."""
+        if not isinstance(sessions, Sequence) or not isinstance(tokens, Sized):
+            raise ArgumentError.here("a batch takes a list of sessions, and a list of tokens for each")
         if len(sessions) != len(tokens) or len(set(map(id, sessions))) < len(sessions):
             raise ArgumentError.here("a batch takes different sessions, and as many lists of tokens")
         if not all(isinstance(each, LanguageSession) and each._owner is self for each in sessions):

@@ -1,4 +1,4 @@
-"""Reductions, searches and running sums."""
+"""Reductions, searches and cumulative sums."""
 
 import functools
 from collections.abc import Callable
