@@ -180,3 +180,21 @@ def test_simplify_drops_what_the_loops_decide():
             A[i] = 0
 
     tvm.ir.assert_structural_equal(tir.transform.Simplify()(tvm.IRModule({"main": before}))["main"], after)
+
+
+def test_inexact_regions_and_evaluated_vectors_build():
+    @T.prim_func
+    def shifted(A: T.Buffer((4,), "float32"), B: T.Buffer((3,), "float32")):
+        T.evaluate(A[0:3] > 5)
+        for i in range(3):
+            with T.block("B"):
+                vi = T.axis.spatial(3, i)
+                T.reads(A[vi])
+                B[vi] = T.exp(A[vi + 1])
+
+    b = np.empty(3, "float32")
+    tvm.build(shifted)(np.float32([9, 0, 1, 2]), b)
+    np.testing.assert_allclose(b, np.exp([0, 1, 2]), rtol=1e-6)
+    call = shifted.body[1].body.body.value
+    assert call.op.same_as(tvm.ir.Op.get("tir.exp"))
+    assert not call.op.same_as(tvm.ir.Op.get("tir.log"))

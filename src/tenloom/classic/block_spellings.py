@@ -13,7 +13,7 @@ from tenloom.base.errors import ArgumentError, ProgramError
 from tenloom.classic.ir_spellings import _printing
 from tenloom.interp import interpret
 from tenloom.ir import ops
-from tenloom.ir.expr import FALSE, ZERO, Expr, Load, StringImm, Var
+from tenloom.ir.expr import FALSE, ZERO, Builtin, Expr, Load, StringImm, Var
 from tenloom.ir.stmt import (
     Allocate,
     Block,
@@ -185,6 +185,7 @@ ADDED: dict[type, dict[str, Any]] = {
         "false_value": _operand(2, "select"),
         "value": _operand(0, "cast"),
     },
+    Builtin: {"same_as": str.__eq__},
     StringImm: {"__eq__": _same_text, "__ne__": lambda text, other: not _same_text(text, other)},
     Stage: {"attach_type": property(_attach_type), "same_as": _is},
     IRModule: {"__getattr__": _module_member},

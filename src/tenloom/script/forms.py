@@ -16,6 +16,7 @@ from tenloom.ir.stmt import (
     Buffer,
     BufferRegion,
     Evaluate,
+    For,
     LoopKind,
     Range,
     Requirement,
@@ -418,6 +419,9 @@ def let(value: Any, type_annotation: Any = None, *, var: Any = None) -> Binding:
 
 def evaluate(value: Any) -> Stmt:
     """Evaluate an expression for its effect."""
+    if isinstance(value := buffers.as_value(value), vectors.Vector):
+        lane = Var("lane")
+        return For(lane, ZERO, value.lanes, Evaluate(value.lane(lane)))
     return value if isinstance(value, Stmt) else Evaluate(ops.convert(value))
 
 

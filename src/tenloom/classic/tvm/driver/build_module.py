@@ -5,6 +5,7 @@ from typing import Any
 
 from tenloom import driver
 from tenloom.base.errors import TargetError
+from tenloom.classic.tvm.tir.blocks import with_inferred_regions
 from tenloom.classic.tvm.tir.broadcasting import with_broadcasts
 from tenloom.driver.build import plain_loops
 from tenloom.ir.stmt import IRModule, PrimFunc
@@ -29,7 +30,7 @@ def lower(
     inp: Any, args: Sequence[Any] | None = None, name: str = "main", binds: Any = None, simple_mode: bool = False
 ) -> IRModule:
     """Lower a schedule or a function. Lowered IR never holds calling boilerplate, so it is always simple."""
-    return driver.lower(inp, _arguments(inp, args), name, binds=binds)
+    return driver.lower(with_inferred_regions(inp), _arguments(inp, args), name, binds=binds)
 
 
 def build(
@@ -59,4 +60,4 @@ def build(
         and (function := with_broadcasts(inputs, args, binds))
     ):
         return driver.build(function, target=target, name=name)
-    return driver.build(inputs, _arguments(inputs, args), target, name=name, binds=binds)
+    return driver.build(with_inferred_regions(inputs), _arguments(inputs, args), target, name=name, binds=binds)

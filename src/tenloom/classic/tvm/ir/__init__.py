@@ -9,6 +9,7 @@ from tenloom.classic.tvm.ir.base import *  # noqa: F403
 from tenloom.classic.tvm.ir.container import Array, Map
 from tenloom.classic.tvm.ir.expr import PrimExpr, Range
 from tenloom.classic.tvm.ir.module import IRModule
+from tenloom.ir.expr import Builtin
 
 __all__ = [
     "Array", "IRModule", "Map", "Op", "PrimExpr", "Range", "base", "container", "expr", "instrument", "module",
@@ -28,7 +29,9 @@ class Op(metaclass=_OpKind):
 
     @staticmethod
     def get(op_name: str) -> Any:
-        """Return an operator by its name."""
+        """Return an operator by its name, or a scalar function such as `tir.exp`."""
+        if op_name.startswith("tir."):
+            return Builtin({"tir.fabs": "abs"}.get(op_name, op_name.removeprefix("tir.")))
         return importlib.import_module("tenloom.relay.operator").get_operator(op_name)
 
     @staticmethod

@@ -8,7 +8,8 @@ from tenloom.base.errors import ProgramError
 from tenloom.classic.block_spellings import MatchBufferRegion
 from tenloom.classic.tvm.tir.expr import node_kind
 from tenloom.ir import ops, stmt
-from tenloom.ir.expr import TRUE, Var
+from tenloom.ir.expr import TRUE, Pointer, Var
+from tenloom.ir.visit import expressions, loads, map_children, statements
 
 __all__ = ["Block", "BlockRealize", "BufferRegion", "MatchBufferRegion"]
 
@@ -30,6 +31,25 @@ def _block(
         body = stmt.View(buffer, source, body)
     body = stmt.Allocate(tuple(alloc_buffers), body) if alloc_buffers else body
     return stmt.Block(name_hint, axes, body, TRUE, init, tuple(reads), tuple(writes), dict(annotations or {}))
+
+
+def with_inferred_regions(source: Any) -> Any:
+    """Drop the regions that blocks declare, except where they say what a call does with an address.
+
+    Classic TVM does not compare them with the body when it builds, so programs that run have inexact ones.
+    """
+
+    def change(part: stmt.Stmt) -> stmt.Stmt:
+        part = map_children(part, change)
+        if isinstance(part, stmt.Block) and not any(isinstance(each, Pointer) for each in loads(*expressions(part))):
+            return replace(part, reads=None, writes=None)
+        return part
+
+    if isinstance(source, stmt.IRModule):
+        return stmt.IRModule({name: with_inferred_regions(function) for name, function in source.items()})
+    blocks = statements(source.body) if isinstance(source, stmt.PrimFunc) else ()
+    declares = any(isinstance(each, stmt.Block) and (each.reads, each.writes) != (None, None) for each in blocks)
+    return replace(source, body=change(source.body)) if declares else source
 
 
 def _realized(iter_values: Sequence[Any], predicate: Any, block: stmt.Block) -> stmt.Block:
