@@ -24,6 +24,7 @@ from torch.nn import functional
 import tenloom
 from tenloom import te, topi
 from tenloom.cli.networks import NETWORKS
+from tenloom.runtime.device import driver_of
 from tenloom.runtime.gpu.function import Replay
 from tenloom.te.tensor import PlaceholderOp, post_order
 
@@ -138,10 +139,14 @@ def prepare_model(network, target, generator):
     """As `prepare_kernel`. The image stays on the device while it is timed, as the peer's does."""
     model = tenloom.compile(network, target=target)
     image = normal(model.inputs[0].shape, "float32", generator)
-    [result] = model.run({model.inputs[0].name: image})
+    inputs = {model.inputs[0].name: tenloom.nd.array(image, tenloom.device(target))}
+    out = model.run(inputs)
     weights, peer = in_torch(network)
-    with model._executor.launches([image]) as session:
-        return result, session.seconds, peer, [image, *weights]
+
+    def seconds(runs):
+        return driver_of(tenloom.device(target)).seconds(lambda: [model.run(inputs, out) for _ in range(runs)])
+
+    return out[0].numpy(), seconds, peer, [image, *weights]
 
 
 def peer_timer(call, on_gpu):

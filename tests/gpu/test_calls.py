@@ -12,6 +12,7 @@ from support.schedules import refused, start
 
 import tenloom
 from tenloom import ArgumentError, TargetError, nd, te
+from tenloom.runtime.device import driver_of
 from tenloom.runtime.gpu.function import Replay
 
 
@@ -246,3 +247,13 @@ def test_an_absent_device_says_why(kind, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyopencl" if kind == "opencl" else "cuda.bindings.driver", None)
     with pytest.raises(TargetError, match=rf"pip install \"tenloom\[{kind}\]\""):
         tenloom.device(kind, 99).sync()
+
+
+def test_an_opencl_kernel_never_gets_a_buffer_beside_a_sub_buffer_of_it(monkeypatch):
+    dev, given = device_of("opencl"), []
+    driver = driver_of(dev)
+    whole, buffer_of = nd.array(np.ones(512, "float32"), dev), driver._buffer
+    monkeypatch.setattr(driver, "_buffer", lambda region: given.append(buffer_of(region)) or given[-1])
+    adder("opencl")(*(whole.view_at(offset, (8,), "float32") for offset in (0, 1024, 1024)))
+    assert [each.size for each in given] == [32] * 3
+    assert given[1] is given[2]  # Two sub-buffers must not overlap either.

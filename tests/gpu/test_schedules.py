@@ -9,7 +9,8 @@ from support.programs import matmul, small_integers, vector_add
 from support.schedules import start
 
 import tenloom
-from tenloom import te
+from tenloom import script, te, tir
+from tenloom.interp import interpret
 
 
 def test_a_convolution_with_virtual_threads_and_cooperative_vector_fetches(kind):
@@ -181,3 +182,49 @@ def test_threads_cannot_fetch_together_in_a_loop_that_is_longer_for_some():
     bind(s[shared], tx=s[shared].split(shared.op.axis[0], 8)[1])
     with pytest.raises(tenloom.ScheduleError, match="bounds of k around it differ between those threads"):
         tenloom.lower(s, [A, B])
+
+
+NO_STEPS = """@T.prim_func
+def main(A: T.Buffer((3, 5), "float32"), C: T.Buffer((3,), "float32")):
+    B = T.alloc_buffer((3,), "float32")
+    for i, k in T.grid(3, 5):
+        with T.block("B"):
+            vi, vk = T.axis.remap("SR", [i, k])
+            T.where(k < 3 * i)
+            with T.init():
+                B[vi] = 0.0
+            B[vi] = B[vi] + A[vi, vk]
+    for i in range(3):
+        with T.block("C"):
+            vi = T.axis.spatial(3, i)
+            C[vi] = T.if_then_else(vi > 0, B[vi], -1.0)
+"""
+
+
+@pytest.mark.parametrize("part", [0, 1])
+def test_a_reduction_across_threads_leaves_alone_a_cell_that_has_no_step(kind, part):
+    schedule = tir.Schedule(script.from_source(NO_STEPS))
+    (i, k), (j,) = (schedule.get_loops(schedule.get_block(name)) for name in "BC")
+    schedule.bind(schedule.split(k, [None, 2])[part], "threadIdx.y")
+    schedule.bind(i, "blockIdx.x"), schedule.bind(j, "blockIdx.x")
+    loops = tenloom.lower(schedule.mod)["main"]
+    for run in (on_gpu(schedule.mod["main"], None, kind), lambda *arrays: interpret(loops, *arrays)):
+        run(np.ones((3, 5), "float32"), result := np.zeros(3, "float32"))
+        assert result.tolist() == [-1, 3, 5]
+
+
+def test_a_threads_buffer_of_symbolic_size_lies_in_global_memory(kind):
+    A = te.placeholder((6, te.var("n")))
+    doubled = te.compute(A.shape, lambda i, j: A[i, j] * 2)
+    B = te.compute(A.shape, lambda i, j: doubled[i, A.shape[1] - 1 - j])
+    block, thread = (s := start(B))[B].split(B.op.axis[0], 4)
+    bind(s[B], bx=block, tx=thread)
+    s[doubled].compute_at(s[B], thread)
+    s[doubled].set_scope("local")
+    assert_runs(kind, s, [A, B], [data := small_integers(6, 37)], data[:, ::-1] * 2)
+
+
+def test_a_block_of_symbolic_size_has_launch_bounds():
+    *_, C = args = vector_add(te.var("n"))
+    bind((s := start(C))[C], tx=C.op.axis[0])
+    assert "__launch_bounds__(512" in source_of(s, args, "cuda -arch=sm_90 -max_num_threads=512")

@@ -184,6 +184,18 @@ def test_only_what_suits_is_in_tf32(monkeypatch):
         assert arithmetic(*case) == {"float32"}
 
 
+def test_a_precision_leaves_16_bit_factors_their_own_instructions():
+    outputs = with_precision([half_product(128, 128, 128)], tenloom.Target(HOPPER).machine, "high")
+    assert "warpgroups" in scheduled(outputs, HOPPER)[1]
+
+
+def test_one_switch_makes_tensor_cores_the_default(monkeypatch):
+    monkeypatch.setattr("tenloom.auto.gpu.contraction.TENSOR_CORES_BY_DEFAULT", True)
+    for dtype, precision, instruction in [("float16", None, "wgmma"), ("float32", "high", "tf32")]:
+        output = half_product(128, 128, 128, dtype)
+        assert instruction in ptx_of(tenloom.kernel([*inputs_of(output), output], HOPPER, precision=precision))
+
+
 def test_a_record_of_tf32_is_replayed():
     output = half_product(2048, 2048, 2048, "float32")
     args = [*inputs_of(output), output]
@@ -194,3 +206,12 @@ def test_a_record_of_tf32_is_replayed():
         ptx = ptx_of(tenloom.kernel(args, HOPPER, records=(records := tenloom.Records(record)), precision=precision))
         assert ("tf32" in ptx) == (records.used[0].record is record) == (precision == "high")
         assert ".local" not in ptx
+
+
+def test_wmma_builds_when_the_cache_cannot_be_written(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TENLOOM_CACHE", str(tmp_path / "file" / "cache"))
+    output = half_product(32, 32, 32)
+    with pytest.warns(UserWarning, match="cannot write the compile cache"):
+        module = tenloom.build(scheduled([output], HOPPER, on_tensor_cores())[0], [*inputs_of(output), output], HOPPER)
+        assert "mma.sync" in ptx_of(module)

@@ -12,10 +12,11 @@ from tenloom.cli.compile import compile
 from tenloom.cli.generate import generate
 from tenloom.cli.profile import profile
 from tenloom.cli.run import run
+from tenloom.cli.selftest.command import selftest
 from tenloom.cli.tune import tune
 from tenloom.cli.view import view
 
-COMMANDS = (compile, run, generate, check, bench, profile, view, tune)
+COMMANDS = (compile, run, generate, check, bench, profile, view, tune, selftest)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in COMMANDS:

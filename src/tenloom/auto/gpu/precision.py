@@ -15,12 +15,16 @@ from tenloom.te.tensor import ComputeOp, Tensor
 def with_tf32(outputs: Sequence[Tensor], machine: Machine) -> list[Tensor]:
     """Return some tensors, with each product that suits the machine's tensor cores allowed to round its factors."""
 
+    def suits(tensor: Tensor) -> bool:
+        trial = create_schedule(tensor)
+        found = match_tiled(GpuGraph(trial, machine, {trial[tensor]}, ()), trial[tensor])
+        return found is not None and machine.gpu is not None and tensor_cores.suits(machine.gpu, found)
+
     def stage(op: ComputeOp) -> Tensor | None:
-        if machine.gpu is None or (product := Product.of(op)) is None:
+        product = Product.of(op)
+        if product is None or suits(op.output(0)):  # Factors of 16 bits have faster instructions than TF32's.
             return None
         marked = product.loosened()
-        trial = create_schedule(marked)
-        found = match_tiled(GpuGraph(trial, machine, {trial[marked]}, ()), trial[marked])
-        return marked if found is not None and tensor_cores.suits(machine.gpu, found) else None
+        return marked if suits(marked) else None
 
     return replace_stages(outputs, stage)

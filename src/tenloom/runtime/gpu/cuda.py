@@ -87,6 +87,7 @@ class Cuda(GpuDriver):
         )
         self.name = self._bare("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
         self.compute_version, self.gpu = f"{major}.{minor}", cuda_gpu(f"sm_{major}{minor}", shared, multiprocessors)
+        self.driver_version = "{}.{}".format(*divmod(self._bare("cuDriverGetVersion") // 10, 100))
         self._device, self._context, self._stream = device, None, _DEFAULT_STREAM
         self._is_behind = False  # Whether `_stream` has yet to wait for `_handover`, which then follows all work.
 

@@ -62,6 +62,7 @@ class GpuDriver(Driver):
     gpu: Gpu
     name: str
     compute_version: str
+    driver_version: str
     view_alignment = 1  # What the address of any buffer that a kernel is given must be a multiple of.
 
     @abc.abstractmethod

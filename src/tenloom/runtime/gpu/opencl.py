@@ -66,6 +66,7 @@ class OpenCL(GpuDriver):
             self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
             self._nothing = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, 16)  # Stands for every empty array.
             self.name, self.compute_version = device.name.strip(), device.version.split()[1]
+            self.driver_version = device.driver_version
             self.view_alignment = device.mem_base_addr_align // 8
             x, y, z = (min(size, _MOST_THREADS) for size in device.max_work_item_sizes[:3])
             threads = min(device.max_work_group_size, _MOST_THREADS)
