@@ -68,3 +68,34 @@ def test_what_can_be_built_ahead_of_time():
     turned = relay.reshape(x, relay.reverse(relay.shape_of(x), 0))
     static = relay.testing.run_opt_pass(turned, relay.transform.DynamicToStatic())
     tvm.ir.assert_structural_equal(static, relay.reshape(x, (6, 4)))
+
+
+@pytest.mark.parametrize(
+    ("operator", "left", "right", "result"),
+    [
+        (relay.add, (None, 6), (4, None), (4, 6)),
+        (relay.add, (None, None), (None, None), (None, None)),
+        (relay.nn.dense, (None, None), (4, None), (None, 4)),
+    ],
+)
+def test_types_are_inferred_for_sizes_that_agree_only_at_run_time(operator, left, right, result):
+    left, right, result = (relay.TensorType([size or relay.Any() for size in x]) for x in (left, right, result))
+    x, y = relay.Var("x", left), relay.Var("y", right)
+    typed = relay.testing.run_infer_type(relay.Function([x, y], relay.exp(operator(x, y))))
+    assert typed.body.args[0].checked_type == result and typed.body.args[0].op is operator
+    expected = np.exp(X + X if operator is relay.add else X @ X.T)
+    np.testing.assert_allclose(compiled(typed.params, typed.body)(X, X).numpy(), expected, rtol=1e-5)
+
+
+def test_sizes_that_can_never_agree_are_refused():
+    x, y = relay.var("x", shape=(relay.Any(), 2)), relay.var("y", shape=(relay.Any(), 3))
+    with pytest.raises(tvm.TVMError, match="cannot broadcast"):
+        relay.testing.run_infer_type(x + y)
+
+
+def test_a_dynamic_call_has_an_operator_and_a_rank():
+    x, axes = relay.var("x", shape=(1, 3, 1)), relay.var("axes", shape=(2,), dtype="int64")
+    squeezed = relay.squeeze(x, axes)
+    assert isinstance(squeezed, relay.Call) and squeezed.op.name == "dyn.squeeze"
+    assert squeezed.checked_type == relay.TensorType([relay.Any()])
+    assert isinstance(squeezed.checked_type.shape[0], relay.Any) and not isinstance(x.checked_type.shape[0], relay.Any)

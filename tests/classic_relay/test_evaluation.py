@@ -66,11 +66,11 @@ def test_the_virtual_machine_saves_and_loads(tmp_path):
 
 def test_scopes_and_global_functions():
     module, double, a = tvm.IRModule(), relay.GlobalVar("double"), relay.var("a", MATRIX)
-    with pytest.raises(tvm.TVMError, match="not defined yet"):
-        double(a)
-    module[double] = relay.Function([a], a + a)
+    with pytest.raises(tvm.TVMError, match="double calls itself"):
+        module[double] = relay.Function([a], double(a))
     x, flag, builder = relay.var("x", MATRIX), relay.var("flag", "bool"), relay.ScopeBuilder()
     twice = builder.let("twice", double(x))
+    module[double] = relay.Function([a], a + a)  # After a call of it.
     with builder.if_scope(flag):
         builder.ret(relay.Call(module.get_global_var("double"), [twice]))
     with builder.else_scope():

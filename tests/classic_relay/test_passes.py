@@ -1,5 +1,7 @@
 """Classic passes, visitors and analyses."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,10 @@ def network():
     return relay.Function([x], relay.nn.conv2d(relay.nn.max_pool2d(y, (2, 2), (2, 2)), relay.const(MIXING)))
 
 
+def evaluated(function, *arrays):
+    return relay.create_executor("graph").evaluate(function)(*arrays).numpy()
+
+
 def expected():
     vector = VECTOR[:, None, None]
     y = np.maximum(conv2d_nchw_python(IMAGE, KERNEL, 1, 1) * np.sqrt(vector) + vector, 0)
@@ -42,8 +48,6 @@ def expected():
             [transform.ConvertLayout({"nn.conv2d": ["NHWC", "default"]}), transform.FoldConstant()],
             {"layout_transform": 2},
         ),
-        ([transform.FuseOps(), transform.DeadCodeElimination()], {"nn.conv2d": 0, "fused(nn.conv2d, nn.bias_add)": 1}),
-        ([transform.FuseOps(0)], {"fused(nn.conv2d)": 2}),
         ([transform.FuseOps(), transform.DefuseOps()], {"nn.conv2d": 2, "nn.relu": 2}),
     ],
     ids=lambda value: "+".join(each.info.name for each in value) if isinstance(value, list) else "",
@@ -118,7 +122,121 @@ def test_analyses():
     assert analysis.well_formed(function) and not analysis.check_constant(function.body)
 
 
+def groups_of(function):
+    nodes = []
+    analysis.post_order_visit(function.body, nodes.append)
+    return [list(count_ops(node)) for node in nodes if isinstance(node, relay.Function) and node.attrs["Primitive"]]
+
+
+def test_fusion_gives_calls_of_primitive_functions():
+    fused = run_opt_pass(network(), transform.FuseOps())
+    assert isinstance(fused.body, relay.Call) and ["nn.conv2d", "nn.bias_add"] in groups_of(fused)
+    assert groups_of(run_opt_pass(network(), transform.FuseOps(0))).count(["nn.conv2d"]) == 2
+    np.testing.assert_allclose(evaluated(fused, IMAGE), expected(), rtol=1e-4, atol=1e-3)
+    tvm.ir.assert_structural_equal(relay.parse(fused.astext())["main"], fused)
+
+
 def test_optimize_gives_the_kernels_that_build_compiles():
     module, _ = relay.optimize(network(), "llvm")
-    assert all(name.startswith("fused(") for name in count_ops(module["main"]))
-    assert "sqrt" not in module.astext()
+    assert groups_of(module["main"]) and "sqrt" not in module.astext()
+    np.testing.assert_allclose(evaluated(module["main"], IMAGE), expected(), rtol=1e-4, atol=1e-3)
+
+
+def branches(layer, shape, *weight_shapes):
+    x = relay.var("x", shape=shape)
+    weights = [relay.const(RANDOM.standard_normal(each, "float32")) for each in weight_shapes]
+    return relay.Function([x], relay.concatenate([relay.reshape(layer(x, w), [-1]) for w in weights], 0))
+
+
+CONVOLUTIONS = branches(relay.nn.conv2d, (1, 2, 5, 5), (3, 2, 3, 3), (1, 2, 1, 1), (2, 2, 3, 3), (5, 2, 3, 3))
+PRODUCTS = branches(relay.nn.dense, (2, 3), (4, 3), (4, 3), (5, 3))
+
+
+@pytest.mark.parametrize(
+    ("function", "combine", "counts"),
+    [
+        (CONVOLUTIONS, transform.CombineParallelConv2D(), {"nn.conv2d": 2}),
+        (CONVOLUTIONS, transform.CombineParallelConv2D(4), {"nn.conv2d": 4}),
+        (PRODUCTS, transform.CombineParallelDense(2), {"nn.dense": 1, "nn.batch_matmul": 1}),
+        (PRODUCTS, transform.CombineParallelDense(3, to_batch=False), {"nn.dense": 1, "nn.batch_matmul": 0}),
+        (
+            branches(relay.nn.batch_matmul, (2, 3, 4), (2, 5, 4), (2, 1, 4)),
+            transform.CombineParallelBatchMatmul(2),
+            {"nn.batch_matmul": 1},
+        ),
+    ],
+)
+def test_parallel_layers_are_joined(function, combine, counts):
+    joined, data = (
+        run_opt_pass(function, combine),
+        RANDOM.standard_normal(function.params[0].checked_type.concrete_shape),
+    )
+    assert {name: count_ops(joined)[name] for name in counts} == counts
+    np.testing.assert_allclose(evaluated(joined, data), evaluated(function, data), rtol=1e-4, atol=1e-4)
+
+
+def test_a_layer_whose_weight_another_computes_is_not_joined():
+    x, w = relay.var("x", shape=(3, 3)), relay.var("w", shape=(3, 3))
+    chained = relay.Function([x, w], relay.nn.dense(x, relay.nn.dense(x, w)))
+    assert run_opt_pass(chained, transform.CombineParallelDense(2)) is chained
+
+
+X, SMALL = relay.var("x", shape=(2, 3, 4)), relay.var("i", shape=(4,), dtype="int8")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (relay.reshape(relay.reshape(X, (6, 4)), (0, 2, -1)), relay.reshape(X, (6, 2, 2))),
+        (relay.transpose(relay.transpose(X, (1, 2, 0)), (0, -1, 1)), relay.transpose(X, (1, 0, 2))),
+        (relay.transpose(relay.layout_transform(X, "NCW", "NWC"), (0, 2, 1)), X),
+        (relay.zeros_like(X) + X * relay.const(1.0), X),
+        (relay.ones((3, 4)) / X, relay.const(1.0) / X),
+        (relay.const(0.0) - X, None),
+        (SMALL.astype("int32").astype("int8"), SMALL),
+        (SMALL.astype("uint8").astype("int32"), None),
+        (relay.clip(relay.clip(X, 0, 6), -1, 2), relay.clip(X, 0, 2)),
+        (relay.clip(relay.clip(X, 0, 1), 2, 3), None),
+    ],
+)
+def test_simplification(before, after):
+    tvm.ir.assert_structural_equal(run_opt_pass(before, transform.SimplifyExpr()), before if after is None else after)
+
+
+def test_quantized_operators_are_folded_only_when_asked():
+    real = relay.qnn.op.dequantize(relay.const(np.int8([3, 5])), relay.const(0.25) * relay.const(2.0), relay.const(1))
+    assert run_opt_pass(real, transform.FoldConstant()).op is relay.op.get("qnn.dequantize")
+    assert run_opt_pass(real, transform.FoldConstant(fold_qnn=True)).data.numpy().tolist() == [1, 2]
+
+
+def test_fake_quantization_can_be_required_to_succeed():
+    def module(between):
+        numbers = relay.const(0.5), relay.const(0)
+        return tvm.IRModule.from_expr(
+            relay.qnn.op.quantize(between(relay.qnn.op.dequantize(SMALL, *numbers)), *numbers)
+        )
+
+    strict = transform.FakeQuantizationToInteger(hard_fail=True)
+    assert analysis.all_dtypes(strict(module(relay.nn.relu))["main"]).isdisjoint(["float32"])
+    with pytest.raises(tvm.TVMError, match="floats remain"):
+        strict(module(relay.cumsum))
+    with pytest.raises(tvm.TVMError, match="has no use_qat"):
+        transform.FakeQuantizationToInteger(use_qat=True)
+
+
+def test_a_module_keeps_its_attributes_through_passes_and_pickles():
+    module = tvm.IRModule.from_expr(relay.exp(X)).with_attr("note", 1)
+    changed = pickle.loads(pickle.dumps(transform.ChangeBatch({X: 0}, 7)(module)))
+    assert changed.attrs["note"] == 1 and changed["main"].ret_type == relay.TensorType((7, 3, 4))
+
+
+def test_instruments_and_renderers_are_told_of_passes():
+    timing, seen = tvm.ir.instrument.PassTimingInstrument(), []
+    with tvm.transform.PassContext(instruments=[timing]):
+        run_opt_pass(X, tvm.transform.Sequential([transform.FoldConstant()]))
+        assert "\tFoldConstant: " in timing.render()
+    tvm.ir.diagnostics.override_renderer(lambda context: seen.extend(context.diagnostics))
+    with pytest.raises(tvm.error.DiagnosticError):
+        run_infer_type(X + SMALL)
+    tvm.ir.diagnostics.override_renderer(None)
+    assert "add(" in seen[0].message and not timing.render()

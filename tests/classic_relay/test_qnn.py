@@ -37,7 +37,7 @@ def test_conv2d(groups, shape):
     expected = conv2d_nchw_python(x - 7.0, (w - 130.0).reshape(6, -1, 2, 2), 1, 1, groups)
     np.testing.assert_array_equal(actual, expected.astype("int32"), strict=True)
     with pytest.raises(ProgramError, match="channels is 5"):
-        op.conv2d(const(x), const(w), *scales, (2, 2), 5, groups=groups)
+        op.conv2d(const(x), const(w), *scales, (2, 2), 5, groups=groups).checked_type  # noqa: B018
 
 
 def test_products():
@@ -79,3 +79,35 @@ def test_from_tflite(dtype):
     inputs = Reference(content).random_inputs()
     executor.run(t0=inputs["t0"][0])
     np.testing.assert_allclose(executor.get_output(0).numpy(), Reference(content).run(inputs)[0], 1e-5, strict=True)
+
+
+def test_scales_and_zero_points_may_be_computed():
+    real = np.float32([[-70, -1.25, -0.25], [0.25, 3.1, 200]])
+    scales, zeros = np.float32([0.5, 0.25]), np.int32([1, -2])
+    x, s, z = (
+        relay.var(name, shape=a.shape, dtype=a.dtype) for name, a in zip("xsz", (real, scales, zeros), strict=True)
+    )
+
+    def results(scale, zero):
+        stored = relay.qnn.op.quantize(x, scale, zero, axis=0)
+        moved = relay.qnn.op.requantize(stored, scale, zero, relay.const(1.0), relay.const(3), axis=0)
+        sums = relay.qnn.op.dense(stored, stored, relay.const(2), zero, scale, scale, 2)
+        floats = relay.qnn.op.simulated_quantize(x, scale, zero, axis=0)
+        values = [stored, moved, sums, relay.qnn.op.dequantize(stored, scale, zero, axis=0), floats]
+        values.append(relay.qnn.op.simulated_dequantize(floats, scale, zero, axis=0))
+        run = relay.create_executor("graph").evaluate(relay.Function([x, s, z], relay.Tuple(values)))
+        return [each.numpy().tolist() for each in run(real, scales, zeros)]
+
+    computed = results(s, z)
+    assert computed == results(relay.const(scales), relay.const(zeros))
+    assert computed[0] == computed[4] == [[-128, -2, 0], [-1, 10, 127]] and computed[3] == computed[5]
+
+
+def test_a_quantized_operator_is_one_call_until_it_is_canonicalized():
+    numbers = [relay.const(0.5), relay.const(1)] * 3
+    x = relay.var("x", shape=(4,), dtype="int8")
+    with relay.qnn.op.requantize_config(rounding="TONEAREST"):
+        module = tvm.IRModule.from_expr(relay.qnn.op.add(x, x, *numbers))
+    assert relay.analysis.list_op_freqs(module) == {"qnn.add": 1} and module["main"].body.attrs.rounding == "TONEAREST"
+    tvm.ir.assert_structural_equal(tvm.ir.load_json(tvm.ir.save_json(module)), module)
+    assert "qnn.add" not in relay.analysis.list_op_freqs(relay.qnn.transform.CanonicalizeOps()(module))

@@ -27,6 +27,11 @@ _CONVERT = "Convert the model to ONNX, and use from_onnx."
 _REMOTE = "To run elsewhere, copy an exported library there. To tune there, give RPCRunner a Dask scheduler's address."
 _TENSOR_CORES = "Use the WMMA intrinsics, the dot products, or an automatic schedule."
 _OWN_SEARCH = "The search is Tenloom's own. Give tune_tir a ScheduleFn, or use the tuners of docs/classic-tuning.md."
+_ONE_TARGET = "A model is built whole, for one target. To add hardware, see docs/accelerators.md."
+_PLANNED = "Memory is planned automatically, in one arena."
+_PYTHON = "Tenloom is pure Python, with no C API or object system. Use Python's own classes and functions."
+_PROFILE = "Use debug_executor or profiler_vm, which time each kernel."
+_OWN_PASS = "A build runs every optimization that applies. For a rewrite of your own, use relay.dataflow_pattern."
 _FIRST_ORDER = "A graph has tensors, tuples and If, with no recursion, references or data types. Loop with te.scan."
 
 # Each remedy, with the modules that it is for. Whatever is inside such a module is absent too.
@@ -36,8 +41,9 @@ MODULES = {
         "contrib.mkl contrib.mkldnn contrib.mps contrib.nnpack contrib.rocblas contrib.thrust relay.op.contrib"
     ),
     _BACK_ENDS: (
-        "contrib.emcc contrib.ethosu contrib.hexagon contrib.rocm contrib.sdaccel contrib.spirv contrib.target "
-        "contrib.tvmjs contrib.xcode relay.backend.contrib relay.testing.byoc target.datatype"
+        "contrib.emcc contrib.ethosu contrib.hexagon contrib.msc contrib.rocm contrib.sdaccel contrib.spirv "
+        "contrib.target contrib.tvmjs contrib.uma contrib.xcode relay.backend.contrib relay.testing.byoc "
+        "target.datatype"
     ),
     "Use contrib.graph_executor.": (
         "contrib.coreml_runtime contrib.cuda_graph contrib.pipeline_executor contrib.pipeline_executor_build "
@@ -49,10 +55,21 @@ MODULES = {
         "relay.testing.darknet relay.testing.tf relay.testing.yolo_detection"
     ),
     _REMOTE: "exec rpc.base rpc.proxy rpc.server rpc.tracker",
-    _AUTOMATIC: "topi.nn.winograd_util",
+    _AUTOMATIC: "relay.op.strategy topi.nn.winograd_util",
     'Use torch.compile(model, backend="tenloom").': "contrib.torch",
-    _FIRST_ORDER: "relay.adt relay.backend.interpreter relay.loops relay.prelude relay.testing.nat",
+    _FIRST_ORDER: (
+        "ir.adt relay.adt relay.backend.interpreter relay.loops relay.prelude relay.testing.nat "
+        "relay.testing.py_converter"
+    ),
     "Use tenloom.compile(model, max_error=...), or relay.qnn.": "relay.quantize",
+    _OWN_PASS: (
+        "relay.analysis.feature relay.analysis.sparse_* relay.data_dep_optimization relay.qnn.op.canonicalizations "
+        "relay.qnn.op.legalizations relay.transform.fake_quantization_to_integer relay.transform.infer_layout_utils "
+        "relay.transform.mixed_precision"
+    ),
+    _PYTHON: "_ffi.libinfo runtime._ffi_api target._ffi_api contrib.popen_pool topi.cpp",
+    _PLANNED: "ir.memory_pools relay.op.memory relay.op.vm relay.transform.memory_plan",
+    "Use tenloom.view, or print the graph.": "contrib.relay_viz",
     "Use relay.": "relax",
     _LOWERING: "tir.usmp",
     _OWN_SEARCH: (
@@ -71,7 +88,8 @@ MODULES = {
 # Each remedy, with the names that it is for, in modules that are otherwise there.
 NAMES = {
     _AUTOMATIC: (
-        "topi.nn._get_workload topi.nn.*Workload topi.nn.*_alter_layout topi.nn.*_infer_layout topi.nn.*_legalize"
+        "relay.op.nn.contrib_*_weight_transform topi.nn.*Workload topi.nn.*_alter_layout topi.nn.*_infer_layout "
+        "topi.nn.*_legalize topi.nn.*_weight_transform topi.nn._get_workload"
     ),
     _TENSOR_CORES: (
         "tir.tensor_intrin.cuda.LDMATRIX_* tir.tensor_intrin.cuda.MMA_* tir.tensor_intrin.cuda.WMMA_*_8x8x32_* "
@@ -111,17 +129,46 @@ NAMES = {
     ),
     _CONVERT: "relay.frontend.from_*",
     _FIRST_ORDER: (
-        "relay.Clause relay.Constructor relay.GlobalTypeVar relay.Match relay.Pattern* relay.Ref* relay.TypeCall "
-        "relay.TypeData relay.TypeVar relay.testing.run_as_python relay.testing.to_python relay.testing.*_nat_* "
-        "relay.analysis.detect_feature relay.analysis.Feature relay.transform.Defunctionalization "
+        "ir.*TypeVar ir.Constructor ir.TypeCall ir.TypeData relay.Clause relay.Constructor relay.GlobalTypeVar "
+        "relay.Match relay.Pattern* relay.Prelude relay.Ref* relay.TypeCall relay.TypeData relay.TypeVar "
+        "relay.analysis.CallGraph relay.analysis.Feature relay.analysis.check_kind relay.analysis.detect_feature "
+        "relay.analysis.unmatched_cases relay.expr.Ref* relay.testing.*_nat_* relay.testing.Prelude "
+        "relay.testing.run_as_python relay.testing.to_python relay.transform.*_cps relay.transform.Defunctionalization "
         "relay.transform.EtaExpand relay.transform.LazyGradientInit relay.transform.ToANormalForm* "
-        "relay.transform.ToCPS"
+        "relay.transform.ToCPS relay.ty.*Var relay.ty.Ref*"
     ),
-    "A model is built whole, for one target. To add hardware, see docs/accelerators.md.": (
-        "relay.device_copy relay.op.device_copy relay.transform.AnnotateTarget relay.transform.MergeCompilerRegions "
-        "relay.transform.MergeComposite relay.transform.PartitionGraph relay.transform.PlanDevices"
+    _ONE_TARGET: (
+        "relay.analysis.AnnotatedRegionSet relay.op.annotation.compiler_* relay.transform.AnnotateTarget "
+        "relay.transform.CollagePartition relay.transform.MergeCompilerRegions relay.transform.PartitionGraph "
+        "relay.transform.PlanDevices target.VirtualDevice target.make_compilation_config"
     ),
     _REMOTE: "rpc.PopenSession rpc.Server",
+    _OWN_PASS: (
+        "relay.SpanCheck relay.analysis.list_fake_quantized_op_freqs relay.transform.*ToSparse* "
+        "relay.transform.AnnotateSpans relay.transform.FlattenAtrousConv relay.transform.FlexibleShapeDispatch "
+        "relay.transform.LayoutConfig relay.transform.SimplifyFCTranspose relay.transform.SplitArgs "
+        "relay.transform.recast"
+    ),
+    "Define an operator with tenloom.relay.operator. Its type, fusion and schedule follow from what it computes.": (
+        "relay.op.OpStrategy relay.op.register relay.op.register_*"
+    ),
+    "Use non_max_suppression or all_class_non_max_suppression.": "relay.op.vision.regular_non_max_suppression",
+    _PYTHON: "_ffi._init_api _ffi.register_object ir.EnvFunc register_extension register_object support.Frontend*",
+    _PLANNED: "ir.*MemoryPools ir.*PoolInfo* relay.transform.ManifestLifetimes",
+    _PROFILE: "runtime.profiling.[A-Za-z]*",
+}
+
+# Each remedy, with the options and the uses that it is for.
+OPTIONS = {
+    _FIRST_ORDER: "relay.*.type_* relay.recursion",
+    "Only whole regions between a dequantize and a quantize are converted.": "relay.transform.FakeQuantization*",
+    "Use constants, or dequantize and quantize, which take any values.": "relay.qnn.computed_scale",
+    _ONE_TARGET: "relay.devices",
+    _PLANNED: "nd.*.mem_scope relay.build.*_memory_pools runtime.VirtualMachine.memory_cfg",
+    _AUTOMATIC: "topi.nn.conv2d_winograd.pre_computed",
+    _PYTHON: "runtime.Object",
+    _PROFILE: "runtime.profiling.*",
+    "Use f_preproc='cache_flush_cpu_non_first_arg'.": "runtime.*.cache_flush_bytes",
 }
 
 # Kinds of target that can be named, as logs and tables do, and for which `build` says that there is no back end.
@@ -162,6 +209,9 @@ class Absent:
 
     __mro_entries__ = __getitem__ = __iter__ = __bool__ = __call__
 
+    def __instancecheck__(self, value: Any) -> bool:
+        return False  # Nothing of an absent class can be made.
+
     def __getattr__(self, name: str) -> Any:
         if _is_special(name):
             raise AttributeError(name)
@@ -179,6 +229,18 @@ def _member(path: str, remedy: str) -> Any:
 def schedule_helper(path: str) -> Any:
     """Return what stands for a part of one of classic TVM's per-target schedules."""
     return _member(path.removeprefix(_HOME), _AUTOMATIC)
+
+
+def refuse(path: str, what: str) -> NoReturn:
+    """Raise the error for an entry of `OPTIONS`."""
+    raise TenloomError.here(what, str(_remedy(path, OPTIONS)))
+
+
+def options(owner: str, **given: Any) -> None:
+    """Refuse any of a function's absent options that is turned on."""
+    for name, value in given.items():
+        if value:
+            refuse(f"{owner}.{name}", f"Tenloom's tvm.{owner} has no {name}=")
 
 
 class _AbsentModule(ModuleType):

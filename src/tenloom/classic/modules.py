@@ -9,6 +9,7 @@ import numpy as np
 
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError
+from tenloom.classic import absent
 from tenloom.runtime import Device, Module, NDArray, cpu, timing
 from tenloom.runtime.device import require
 from tenloom.runtime.nd import DeviceArray
@@ -102,11 +103,24 @@ def time_evaluator(
     cooldown_interval_ms: float = 0,
     repeats_to_cooldown: int = 1,
     f_preproc: str = "",
+    limit_zero_time_iterations: int = 100,
+    cache_flush_bytes: int = 0,
 ) -> Callable[..., timing.BenchmarkResult]:
-    """Return a function that takes a kernel's arguments, and gives `repeat` means of `number` runs."""
+    """Return a function that takes a kernel's arguments, and gives `repeat` means of `number` runs.
+
+    The clock sees every run, so there are no repeats of a zero time for `limit_zero_time_iterations` to bound.
+    """
+    absent.options("runtime.time_evaluator", cache_flush_bytes=cache_flush_bytes)
     require(dev or cpu())
     before = before_repeat(cooldown_interval_ms, repeats_to_cooldown, f_preproc)
     return timing.evaluator(get_function(module, func_name, True), number, repeat, min_repeat_ms, before)
+
+
+def assign(array: NDArray, where: Any, value: Any) -> None:
+    """Carry out `array[:] = value`."""
+    if not isinstance(where, slice) or where != slice(None):
+        raise ArgumentError.here("only the whole of an array can be assigned", "Write array[:] = value.")
+    array.copyfrom(value)
 
 
 def create_view(array: NDArray, shape: Sequence[int], dtype: Any = None, relative_byte_offset: int = 0) -> NDArray:

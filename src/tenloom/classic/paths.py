@@ -1,5 +1,6 @@
 """Classic TVM spreads its names over many modules. Here those paths all lead to their package."""
 
+import importlib
 import sys
 from types import ModuleType
 
@@ -10,6 +11,11 @@ def adopt(package: str, source: ModuleType) -> list[str]:
     adopted = {name: getattr(source, name) for name in source.__all__ if name not in own}
     own.update(adopted)
     return list(adopted)
+
+
+def imported(path: str) -> ModuleType:
+    """Return a module of `tvm` that is imported only on first use."""
+    return importlib.import_module(f"tenloom.classic.tvm.{path}")
 
 
 def make_importable(path: str, module: ModuleType) -> None:

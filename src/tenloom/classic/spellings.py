@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,7 +10,8 @@ from tenloom.base.errors import ArgumentError
 from tenloom.classic import block_spellings, ir_spellings, modules
 from tenloom.ir.expr import Expr, Load, Var
 from tenloom.ir.stmt import Block, BlockAxis, For, If, IRModule, Seq
-from tenloom.runtime import Module, NDArray
+from tenloom.runtime import Device, Module, NDArray
+from tenloom.runtime.device import _ALIASES, _NAMES, device
 from tenloom.te import IterVar, thread_axis
 from tenloom.tir.schedule import Schedule
 
@@ -33,6 +34,26 @@ def renaming(function: Callable[..., Any], **new_names: str) -> Callable[..., An
     return renamed
 
 
+def stands_for(is_instance: Callable[[Any], bool]) -> Callable[[Callable[..., Any]], Any]:
+    """Make a function into a class, of which some existing objects count as instances."""
+
+    def as_class(make: Callable[..., Any]) -> Any:
+        members = {
+            "__call__": lambda cls, *args, **keywords: make(*args, **keywords),
+            "__instancecheck__": lambda cls, value: is_instance(value),
+        }
+        return type("Constructor", (type,), members)(make.__name__, (), {"__doc__": make.__doc__})
+
+    return as_class
+
+
+def add_members(table: Mapping[Any, Mapping[str, Any]]) -> None:
+    """Give each class of a table some members."""
+    for owner, members in table.items():
+        for name, member in members.items():
+            setattr(owner, name, member)
+
+
 def _aliases(**ours: str) -> dict[str, Any]:
     return {old: property(operator.attrgetter(new)) for old, new in ours.items()}
 
@@ -52,11 +73,20 @@ def _iter_type(axis: IterVar) -> int:
 
 _ADDED: dict[type, dict[str, Any]] = {
     NDArray: {
+        "__setitem__": modules.assign,
         "_create_view": modules.create_view,
         "asnumpy": NDArray.numpy,
         "ctx": property(lambda array: array.device),
         "context": property(lambda array: array.device),
         "to_dlpack": lambda array: array.__dlpack__(),
+    },
+    Device: {
+        "MASK2STR": _NAMES,
+        "STR2MASK": {name: device(name).device_type for name in (*_NAMES.values(), *_ALIASES)},
+        **{
+            f"kDL{name}": device(name.lower()).device_type
+            for name in ("CPU", "CUDA", "OpenCL", "Vulkan", "Metal", "ROCM")
+        },
     },
     Module: {
         "time_evaluator": renaming(modules.time_evaluator, ctx="dev", device="dev"),
@@ -91,6 +121,5 @@ _ADDED: dict[type, dict[str, Any]] = {
 
 def install() -> None:
     """Add the old names."""
-    for owner, members in (*_ADDED.items(), *ir_spellings.ADDED.items(), *block_spellings.ADDED.items()):
-        for name, member in members.items():
-            setattr(owner, name, member)
+    for table in (_ADDED, ir_spellings.ADDED, block_spellings.ADDED):
+        add_members(table)

@@ -3,7 +3,7 @@
 import base64
 import json
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from tenloom.ir import expr as scalar
@@ -16,10 +16,13 @@ from tenloom.relay.visit import free_vars, post_order
 
 
 class _Printer:
-    """`complete` adds all that reading back needs. Arrays are given only if `with_data`."""
+    """`complete` adds all that reading back needs. Arrays are given only if `with_data`.
 
-    def __init__(self, complete: bool, with_data: bool) -> None:
-        self._complete, self._with_data = complete, with_data
+    The attributes in `implied` are always left out where they have their defaults.
+    """
+
+    def __init__(self, complete: bool, with_data: bool, implied: Collection[str]) -> None:
+        self._complete, self._with_data, self._implied = complete, with_data, implied
         self._sizes = ExpressionWriter()
         self._names: dict[Expr, str] = {}
         self._taken: set[str] = set()
@@ -55,10 +58,11 @@ class _Printer:
 
     def _attributes(self, call: Call | MacroCall) -> Mapping[str, Any]:
         """A default that comes before an argument is shown, or the argument would seem to stand in its place."""
-        parameters, shown, is_needed = call.op._signature.parameters, set(), self._complete
+        parameters, shown, is_needed = call.op._signature.parameters, set(), False
         for name, parameter in reversed(list(parameters.items())):
             is_needed |= name not in call.attrs
-            if name in call.attrs and (is_needed or repr(call.attrs[name]) != repr(parameter.default)):
+            is_wanted = is_needed or (self._complete and name not in self._implied)
+            if name in call.attrs and (is_wanted or repr(call.attrs[name]) != repr(parameter.default)):
                 shown.add(name)
         return {name: value for name, value in call.attrs.items() if name in shown}
 
@@ -114,14 +118,18 @@ class _Printer:
         return "\n  ".join([f"{head}({', '.join(params)}) {{", *checks, *self.lines(*root._operands)]) + "\n}"
 
 
-def format_graph(root: Expr, name: str = "", *, complete: bool = False, with_data: bool = False) -> str:
+def format_graph(
+    root: Expr, name: str = "", *, complete: bool = False, with_data: bool = False, implied: Collection[str] = ()
+) -> str:
     """Return a graph as text, with the types that are known so far."""
-    printer = _Printer(complete, with_data)
+    printer = _Printer(complete, with_data, implied)
     lines = printer.declarations(root) if complete else []
     return "\n".join([*lines, *([printer.function(root, name)] if isinstance(root, Function) else printer.lines(root))])
 
 
-def to_text(graph: Expr | Mapping[str, Function], *, with_data: bool = True) -> str:
+def to_text(graph: Expr | Mapping[str, Function], *, with_data: bool = True, implied: Collection[str] = ()) -> str:
     """Return a value, a function or a module of graphs as `from_text` reads it: with every attribute and constant."""
     graphs = {"": graph} if isinstance(graph, Expr) else graph
-    return "\n\n".join(format_graph(each, name, complete=True, with_data=with_data) for name, each in graphs.items())
+    return "\n\n".join(
+        format_graph(each, name, complete=True, with_data=with_data, implied=implied) for name, each in graphs.items()
+    )

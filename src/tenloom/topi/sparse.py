@@ -135,3 +135,35 @@ def sparse_transpose(sparse_data: Tensor, sparse_indices: Tensor, sparse_indptr:
                 free[columns[first + entry]] = place + 1
 
     return by_loops("T_sparse_transpose", tensors, [(each.shape, each.dtype) for each in tensors], write)
+
+
+def fill_empty_rows(indices: Tensor, values: Tensor, default_value: Tensor, rows: Any, count: Any) -> list[Tensor]:
+    """Give each of `rows` rows that has no element one in its first column, which makes `count` elements.
+
+    Returns their coordinates and values, by row, and which rows were empty.
+    """
+    need_rank("sparse_fill_empty_rows", indices, 2)
+    need_shape("sparse_fill_empty_rows", values, indices.shape[:1])
+
+    def write(builder: IRBuilder, *buffers: BufferVar) -> None:
+        places, given, default, new_places, new_values, is_empty = buffers
+        free = builder.allocate("int64", [rows + 1], "free")  # The next place in each row.
+        with positions(builder, [count, indices.shape[1]]) as at:
+            new_places[at] = ops.const(0, new_places.dtype)
+        with positions(builder, [count]) as at:
+            new_values[at] = default[[0] * default_value.ndim].astype(values.dtype)
+        with positions(builder, [rows + 1]) as at:
+            free[at] = ops.const(0, "int64")
+        with positions(builder, values.shape) as (entry,):
+            free[places[entry, 0] + 1] = free[places[entry, 0] + 1] + 1
+        with positions(builder, [rows]) as (row,):
+            is_empty[row], new_places[free[row], 0] = free[row + 1].equal(0), row.astype(new_places.dtype)
+            free[row + 1] = free[row] + te.max(free[row + 1], 1)
+        with positions(builder, values.shape) as (entry,):
+            place = builder.let("place", free[places[entry, 0]])
+            with positions(builder, indices.shape[1:]) as (axis,):
+                new_places[place, axis] = places[entry, axis]
+            new_values[place], free[places[entry, 0]] = given[entry], place + 1
+
+    outputs = [([count, indices.shape[1]], indices.dtype), ([count], values.dtype), ([rows], "bool")]
+    return by_loops("T_fill_empty_rows", [indices, values, default_value], outputs, write)

@@ -4,6 +4,7 @@ from tenloom.classic import absent as _absent
 from tenloom.classic.tvm import driver, error, ir, nd, runtime, target, te, tir, transform
 from tenloom.classic.tvm.contrib import cblas as _cblas  # noqa: F401  (It registers global functions.)
 from tenloom.classic.tvm.contrib import random as _random  # noqa: F401  (It registers global functions.)
+from tenloom.classic.tvm.contrib import sort as _sort  # noqa: F401  (It registers global functions.)
 from tenloom.classic.tvm.driver import build, lower
 from tenloom.classic.tvm.error import TVMError
 from tenloom.classic.tvm.runtime import (

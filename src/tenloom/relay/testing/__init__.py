@@ -1,4 +1,4 @@
-"""Well-known networks with random parameters, for tests and benchmarks. Each has one input, `data`."""
+"""Well-known networks with random parameters, for tests and benchmarks. The input of each is `data`."""
 
 import functools
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from tenloom.relay.testing import (
     inception_v3,
     init,
     layers,
+    lstm,
     mlp,
     mobilenet,
     resnet,
@@ -21,8 +22,8 @@ from tenloom.relay.testing.calibration import calibrate
 from tenloom.relay.testing.init import Workload, create_workload
 
 __all__ = [
-    "NETWORKS", "calibrate", "create_workload", "dcgan", "densenet", "dqn", "inception_v3", "init", "layers", "mlp",
-    "mobilenet", "network", "resnet", "squeezenet", "synthetic", "vgg",
+    "NETWORKS", "calibrate", "create_workload", "dcgan", "densenet", "dqn", "inception_v3", "init", "layers", "lstm",
+    "mlp", "mobilenet", "network", "resnet", "squeezenet", "synthetic", "vgg",
 ]  # fmt: skip
 
 _WORKLOADS: dict[str, Callable[..., Workload]] = {

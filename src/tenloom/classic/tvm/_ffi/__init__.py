@@ -1,6 +1,7 @@
 """`tvm._ffi`."""
 
-from tenloom.classic.tvm._ffi import base
-from tenloom.runtime.registry import get_global_func, register_func
+from tenloom.classic import absent as _absent
+from tenloom.classic.tvm._ffi import base as base
+from tenloom.classic.tvm._ffi.registry import *  # noqa: F403
 
-__all__ = ["base", "get_global_func", "register_func"]
+__getattr__ = _absent.attributes(__name__)

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from tenloom import te, tir
 from tenloom.base import dtypes
 from tenloom.base.errors import ArgumentError, explain, user_line
+from tenloom.classic.spellings import renaming
 from tenloom.runtime.nd import NDArray, from_dlpack
 from tenloom.runtime.registry import register_func
 
-__all__ = ["random_fill"]
+__all__ = ["normal", "randint", "random_fill", "uniform"]
 
 
 def random_fill(array: Any) -> None:
@@ -24,3 +26,25 @@ def random_fill(array: Any) -> None:
 
 for _name in ("random_fill", "random_fill_for_measure"):
     register_func(f"tvm.contrib.random.{_name}", random_fill, override=True)
+
+
+def _drawing(name: str, method: str, default_dtype: str) -> Any:
+    @register_func(f"tvm.contrib.random.{name}")
+    def fill(first: Any, second: Any, out: Any) -> None:
+        out.copyfrom(getattr(np.random.default_rng(), method)(first, second, out.shape))
+
+    def draw(first: Any, second: Any, size: Any, dtype: str = default_dtype) -> Any:
+        """Return a tensor that is drawn anew at each call of its kernel, as NumPy's function of this name does."""
+        return te.extern(
+            size,
+            [],
+            lambda ins, outs: tir.call_packed(f"tvm.contrib.random.{name}", first, second, outs[0]),
+            dtype=dtype,
+        )
+
+    return draw
+
+
+randint = renaming(_drawing("randint", "integers", "int32"), low="first", high="second")
+uniform = renaming(_drawing("uniform", "uniform", "float32"), low="first", high="second")
+normal = renaming(_drawing("normal", "normal", "float32"), loc="first", scale="second")

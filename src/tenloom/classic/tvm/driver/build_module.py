@@ -5,6 +5,7 @@ from typing import Any
 
 from tenloom import driver
 from tenloom.base.errors import TargetError
+from tenloom.classic.tvm.runtime._system_library import registered
 from tenloom.classic.tvm.tir.blocks import with_inferred_regions
 from tenloom.classic.tvm.tir.broadcasting import with_broadcasts
 from tenloom.driver.build import plain_loops
@@ -51,13 +52,10 @@ def build(
         ((target, inputs),) = inputs.items()
     if target is not None and target_host is not None:
         target = Target(target, target_host)
-    is_default = runtime is None or (str(runtime) == "cpp" and not any(getattr(runtime, "_attrs", {}).values()))
-    if not is_default and not (str(runtime) in ("cpp", "crt") and resolve(target).kind.name == "c"):
+    if str(runtime or "cpp") != "cpp" and (str(runtime), resolve(target).kind.name) != ("crt", "c"):
         raise TargetError("only a C target takes another runtime than the default. Leave runtime= out.")
-    if (
-        isinstance(inputs, Schedule)
-        and isinstance(args, Sequence)
-        and (function := with_broadcasts(inputs, args, binds))
-    ):
-        return driver.build(function, target=target, name=name)
-    return driver.build(with_inferred_regions(inputs), _arguments(inputs, args), target, name=name, binds=binds)
+    is_schedule = isinstance(inputs, Schedule) and isinstance(args, Sequence)
+    if is_schedule and (function := with_broadcasts(inputs, args, binds)):
+        inputs, args, binds = function, None, None
+    module = driver.build(with_inferred_regions(inputs), _arguments(inputs, args), target, name=name, binds=binds)
+    return registered(module, resolve(target), runtime)

@@ -1,53 +1,53 @@
 """`tvm.ir`."""
 
-import importlib
 from typing import Any
 
+from tenloom.classic import absent
 from tenloom.classic.ir_spellings import PointerType, PrimType
+from tenloom.classic.paths import add_submodules, imported
+from tenloom.classic.spellings import stands_for
 from tenloom.classic.tvm.ir import base, container, expr, instrument, module, transform
 from tenloom.classic.tvm.ir.base import *  # noqa: F403
 from tenloom.classic.tvm.ir.container import Array, Map
 from tenloom.classic.tvm.ir.expr import PrimExpr, Range
 from tenloom.classic.tvm.ir.module import IRModule
 from tenloom.ir.expr import Builtin
+from tenloom.ir.stmt import PrimFunc
 
 __all__ = [
-    "Array", "IRModule", "Map", "Op", "PrimExpr", "Range", "base", "container", "expr", "instrument", "module",
-    "transform",
+    "Array", "BaseFunc", "IRModule", "Map", "Op", "PointerType", "PrimExpr", "PrimType", "Range", "base", "container",
+    "expr", "instrument", "module", "transform",
 ]  # fmt: skip
-__all__ += ["PointerType", "PrimType"]
 __all__ += base.__all__
 
+# Graphs are slow to import, so their names come on first use, each from its module.
+_OF_GRAPHS = {
+    "ir.attrs": "Attrs DictAttrs make_node",
+    "relay.op": "register_op_attr",
+    "relay": "FuncType GlobalVar IncompleteType RelayExpr TensorType TupleType Type",
+}
 
-class _OpKind(type):
-    def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value, importlib.import_module("tenloom.relay.operator").Operator)
+
+@stands_for(lambda value: isinstance(value, (Builtin, imported("relay.op").Operator)))
+def Op(op_name: str) -> Any:
+    """An operator of graphs, or a scalar function such as `tir.exp`."""
+    if op_name.startswith("tir."):
+        return Builtin({"tir.fabs": "abs"}.get(op_name, op_name.removeprefix("tir.")))
+    return imported("relay.op").get(op_name)
 
 
-class Op(metaclass=_OpKind):
-    """The operators of graphs."""
+Op.get, Op.list_op_names = Op, lambda: imported("relay._macros").names()
 
-    @staticmethod
-    def get(op_name: str) -> Any:
-        """Return an operator by its name, or a scalar function such as `tir.exp`."""
-        if op_name.startswith("tir."):
-            return Builtin({"tir.fabs": "abs"}.get(op_name, op_name.removeprefix("tir.")))
-        return importlib.import_module("tenloom.relay.operator").get_operator(op_name)
 
-    @staticmethod
-    def list_op_names() -> list[str]:
-        """Return the name of every operator."""
-        return list(importlib.import_module("tenloom.relay.operator")._operators)
+@stands_for(lambda value: isinstance(value, (PrimFunc, imported("relay").Function)))
+def BaseFunc() -> None:
+    """A function of loops, or a graph."""
+    raise TypeError("make a PrimFunc or a relay.Function")
 
 
 def __getattr__(name: str) -> Any:
-    """Import the classes of graphs on first use."""
-    if name in ("Attrs", "DictAttrs", "make_node"):
-        return getattr(importlib.import_module(f"{__name__}.attrs"), name)
-    if name == "register_op_attr":
-        return importlib.import_module("tenloom.classic.tvm.relay._registered").register_op_attr
-    if name in ("GlobalVar", "RelayExpr"):
-        return getattr(importlib.import_module("tenloom.classic.tvm.relay.expr"), name)
-    if name not in ("Type", "TensorType", "TupleType", "FuncType"):
-        raise AttributeError(f"Tenloom has no tvm.ir.{name}. docs/classic.md lists what it has.")
-    return getattr(importlib.import_module("tenloom.relay.types"), name)
+    home = next((path for path, names in _OF_GRAPHS.items() if name in names.split()), None)
+    return absent.attributes(__name__)(name) if home is None else getattr(imported(home), name)
+
+
+add_submodules(__name__, "function op tensor_type type")

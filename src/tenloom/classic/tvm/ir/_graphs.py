@@ -11,9 +11,9 @@ from tenloom.ir.stmt import IRModule
 from tenloom.ir.visit import subexpressions, substitute
 from tenloom.relay.control import HostOp
 from tenloom.relay.expr import Call, Constant, Expr, Function, TupleGetItem, Var
-from tenloom.relay.parser import from_text
+from tenloom.relay.macros import MacroCall
 from tenloom.relay.printer import to_text
-from tenloom.relay.types import TensorType, TupleType
+from tenloom.relay.types import FuncType, TensorType, TupleType, Type
 from tenloom.relay.visit import free_vars, post_order
 from tenloom.runtime import NDArray
 
@@ -36,6 +36,8 @@ class _Outline:
             return str(value.value if isinstance(value, scalar.IntImm) else substitute(value, self._sizes))
         if isinstance(value, TensorType):
             return f"{value.dtype}{self.text(value.shape)}"
+        if isinstance(value, FuncType):
+            return f"fn{self.text(value.arg_types)} -> {self.text(value.ret_type)}"
         if isinstance(value, TupleType):
             return self.text(value.fields)
         if isinstance(value, list | tuple):
@@ -46,7 +48,7 @@ class _Outline:
             array = np.asarray(value)
             content = array.tolist() if array.size <= 8 else hashlib.sha256(array.tobytes()).hexdigest()
             return f"{array.dtype}{list(array.shape)} {content}"
-        return repr(value)
+        return repr(int(value) if isinstance(value, bool) else value)
 
     def lines(self, root: Expr, map_free_vars: bool) -> list[str]:
         params = root.params if isinstance(root, Function) else ()
@@ -63,7 +65,9 @@ class _Outline:
                 details = self.text(node.type_annotation) + f", the free {node.name_hint} at {id(node):#x}" * (
                     node in free
                 )
-            elif isinstance(node, Call):
+            elif isinstance(node, MacroCall) and isinstance(node.op, Function):
+                head = f"{{{'; '.join(self.lines(node.op, map_free_vars))}}}"
+            elif isinstance(node, Call | MacroCall):
                 head, details = node.op.name, self.text(node.attrs)
             elif isinstance(node, HostOp):
                 head, details = node.name, self.text(getattr(node, "attrs", {}))
@@ -79,7 +83,7 @@ def outlined(value: Any, map_free_vars: bool) -> Any:
     """Return a value with each graph in it replaced by its lines."""
     if isinstance(value, Expr):
         return _Outline().lines(value, map_free_vars)
-    if isinstance(value, TensorType | TupleType):
+    if isinstance(value, Type):
         return [_Outline(map_sizes=map_free_vars).text(value)]
     if isinstance(value, Mapping):
         return {key: outlined(item, map_free_vars) for key, item in value.items()}
@@ -91,5 +95,4 @@ def stored_text(value: Any) -> str | None:
     parts = list(value.values()) if isinstance(value, IRModule) else [value]
     if not parts or not all(isinstance(part, Expr) for part in parts):
         return None
-    from_text(text := to_text(value), "the graph's text")  # What cannot be read back is refused now.
-    return text
+    return to_text(value)

@@ -11,7 +11,7 @@ Attrs = DictAttrs = Attributes
 
 
 def make_node(type_key: str, **kwargs: Any) -> Attributes:
-    """Return the attributes of a function, whose `type_key` is `DictAttrs`."""
-    if type_key != "DictAttrs":
-        raise ArgumentError.here(f"make_node makes DictAttrs, not a {type_key}", "Call that node's own constructor.")
+    """Return the attributes of a function, as `DictAttrs`, or of a call, as `relay.attrs.Conv2DAttrs` and the like."""
+    if type_key != "DictAttrs" and not type_key.startswith("relay.attrs."):
+        raise ArgumentError.here(f"make_node makes attributes, not a {type_key}", "Call that node's own constructor.")
     return Attributes(kwargs)

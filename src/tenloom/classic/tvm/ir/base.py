@@ -5,6 +5,8 @@ import sys
 from typing import Any
 
 from tenloom.base.limits import MAX_RANK
+from tenloom.classic.paths import imported
+from tenloom.classic.tvm.ir.spans import SequentialSpan, SourceName, Span
 from tenloom.ir import equality, serialize
 from tenloom.ir.expr import Var
 from tenloom.ir.stmt import Block
@@ -13,6 +15,7 @@ from tenloom.te.serialize import save_json as _save_json
 from tenloom.tir.schedule import IndexMap
 
 __all__ = ["assert_structural_equal", "load_json", "save_json", "structural_equal", "structural_hash"]
+__all__ += ["SequentialSpan", "SourceName", "Span"]
 
 _GRAPH_FORMAT = "tenloom-graph"
 _POSITIONS = [Var(f"i{at}") for at in range(MAX_RANK)]  # What two index maps are compared on.
@@ -40,6 +43,7 @@ def save_json(node: Any) -> str:
         from tenloom.classic.tvm.ir._graphs import stored_text
 
         if (text := stored_text(node)) is not None:
+            imported("relay._reading").read(text, "the graph's text")  # What cannot be read back is refused now.
             return json.dumps({"format": _GRAPH_FORMAT, "version": 1, "text": text})
     return _save_json(node)
 
@@ -52,9 +56,7 @@ def load_json(json_str: str | bytes) -> Any:
         stored = None  # The other reader says what is wrong.
     if not isinstance(stored, dict) or (stored.get("format"), stored.get("version")) != (_GRAPH_FORMAT, 1):
         return _load_json(json_str)
-    from tenloom.relay.parser import from_text
-
-    return from_text(stored.get("text"), "JSON")  # type: ignore[arg-type]
+    return imported("relay._reading").read(stored.get("text"), "JSON")
 
 
 def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:

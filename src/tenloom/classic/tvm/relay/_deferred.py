@@ -1,5 +1,6 @@
 """Calls whose result's shape depends on data, such as a `reshape` by a tensor. Each waits until that data is known."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -8,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from tenloom.base.errors import ProgramError
-from tenloom.ir.expr import Var as Size
+from tenloom.classic.tvm.relay._macros import macro, name_of
+from tenloom.classic.tvm.relay._outlines import loosened, with_sizes
 from tenloom.relay import types
 from tenloom.relay.control import HostOp
-from tenloom.relay.expr import Call, Constant, Expr, Tuple, const, layer
+from tenloom.relay.expr import Call, Constant, Expr, Tuple, Var, const, layer
 from tenloom.relay.operator import Operator, _as_value
 from tenloom.relay.passes.constants import folded, leaves
 from tenloom.relay.passes.simplify import selected
@@ -29,13 +31,6 @@ def _plain(name: str, value: Any) -> Any:
     if name in (*_WHOLE_NUMBERS, *_NUMBERS) and value.size == 1:
         return int(value.item()) if name in _WHOLE_NUMBERS and value.dtype != object else value.item()
     return value.tolist()
-
-
-def _loosened(whole: types.Type, is_known: Callable[[Any], bool]) -> types.Type:
-    if isinstance(whole, types.TensorType):
-        return types.TensorType([size if is_known(size) else types.Any() for size in whole.shape], whole.dtype)
-    assert isinstance(whole, types.TupleType)
-    return types.TupleType(_loosened(field, is_known) for field in whole.fields)
 
 
 class Deferred(HostOp):
@@ -65,24 +60,40 @@ class Deferred(HostOp):
         kinds = [kind for each in self.deciding for kind in types.tensor_types(each.checked_type)]
         symbols = [np.frompyfunc(lambda _: types.Any(), 1, 1)(np.zeros((1, *x.concrete_shape))) for x in kinds]
         new = {size for each in symbols for size in each.flat}
-        try:
+        with contextlib.suppress(ProgramError, TypeError):
             whole = self.resolved([each[0, ...] for each in symbols]).checked_type
-            return _loosened(whole, lambda size: new.isdisjoint(size.free))
-        except (ProgramError, TypeError):  # The operator takes no symbols there, so only its rank is learnt.
-            whole = self.resolved([np.ones(kind.concrete_shape, kind.dtype) for kind in kinds]).checked_type
-            return _loosened(whole, lambda size: False)
+            return loosened(whole, lambda size: new.isdisjoint(size.free))
+        # The operator takes no symbols there, so numbers are tried.
+        ones = [np.ones(kind.concrete_shape, kind.dtype) for kind in kinds]
+        if all(name.startswith("scale_") for name in self._deciding):
+            plain, doubled = (self.resolved([each * factor for each in ones]).checked_type for factor in (1, 2))
+            scaled = iter([a is not b for a, b in zip(plain.shape, doubled.shape, strict=True)])
+            return loosened(plain, lambda size: not next(scaled))
+        with contextlib.suppress(ProgramError):
+            return loosened(self.resolved(ones).checked_type, lambda size: False)
+        # Data of one element broadcasts to any shape, and any of its axes can be squeezed.
+        data, *rest = self._operands
+        small = self._with_operands([Var("x", with_sizes(data.checked_type, lambda size: 1)), *rest])
+        counts = [np.arange(each.size).reshape(each.shape) + (self._deciding != ["axis"]) for each in ones]
+        return loosened(small.resolved(counts).checked_type, lambda size: False)
 
 
 def _is_computed(value: Any) -> bool:
     if isinstance(value, list | tuple | Tuple):
         return any(map(_is_computed, getattr(value, "fields", value)))
-    is_shape = isinstance(value, Call) and value.op.name == "shape_of"
-    return isinstance(value, Expr) and not isinstance(value, Constant) and not is_shape
+    return isinstance(value, Expr) and not isinstance(value, Constant)
 
 
 def deferring(function: Any, *parameters: str) -> Callable[..., Any]:
     """Let a function take computed values for some parameters, by default the `static` ones of an operator."""
     signature, names = inspect.signature(function), parameters or function.static
+
+    def expand(**arguments: Any) -> Any:
+        deciding = [name for name in names if _is_computed(arguments[name]) and name_of(arguments[name]) != "shape_of"]
+        return Deferred(function, arguments, deciding) if deciding else function(**arguments)
+
+    vars(expand)["__signature__"] = signature
+    dynamic = macro(f"dyn.{getattr(function, 'name', function.__name__.lstrip('_'))}")(expand)
 
     @functools.wraps(function, updated=())
     def call(*args: Any, **keywords: Any) -> Any:
@@ -91,7 +102,7 @@ def deferring(function: Any, *parameters: str) -> Callable[..., Any]:
         for name in deciding:
             if isinstance(arguments[name], list | tuple):
                 arguments[name] = Tuple(each if isinstance(each, Expr) else const(each) for each in arguments[name])
-        return Deferred(function, arguments, deciding) if deciding else function(*args, **keywords)
+        return dynamic(**arguments) if deciding else function(*args, **keywords)
 
     return call
 
@@ -108,7 +119,8 @@ def is_deferred(graph: Expr) -> bool:
     return any(isinstance(node, Deferred) for node in post_order(graph))
 
 
-def _known(node: Expr, original: Expr) -> Expr:
+def known(node: Expr) -> Expr:
+    """Return a node's value, if that follows from constant operands or from a fixed shape."""
     if isinstance(node, Call) and node.op.name in ("shape_of", "ndarray_size"):
         kind = node.args[0].checked_type
         if kind.is_static:  # Any data of that shape will do.
@@ -118,7 +130,7 @@ def _known(node: Expr, original: Expr) -> Expr:
 
 def constant_arrays(values: Sequence[Expr]) -> list[Any] | None:
     """Return the tensors in some values, if they follow from constants and fixed shapes."""
-    found = list(leaves(rewrite(Tuple(values), _known)))
+    found = list(leaves(rewrite(Tuple(values), lambda node, original: known(node))))
     arrays = [each.numpy() for each in found if isinstance(each, Constant)]
     return arrays if len(arrays) == len(found) else None
 
@@ -126,13 +138,14 @@ def constant_arrays(values: Sequence[Expr]) -> list[Any] | None:
 def made_static(graph: Any) -> Any:
     """Resolve the calls whose shapes follow from constants and fixed shapes."""
 
-    def rule(node: Expr, original: Expr) -> Expr:
-        arrays = constant_arrays(node.deciding) if isinstance(node, Deferred) else None
-        return node.resolved(arrays) if isinstance(node, Deferred) and arrays is not None else node
+    def is_dynamic(node: Expr) -> bool:
+        return isinstance(node, Deferred) or name_of(node).startswith("dyn.")
 
-    return rewrite(graph, rule) if is_deferred(graph) else graph
+    def rule(node: Any, original: Expr) -> Any:
+        waiting = getattr(node, "expansion", node) if is_dynamic(node) else node
+        if not isinstance(waiting, Deferred):
+            return waiting
+        arrays = constant_arrays(waiting.deciding)
+        return node if arrays is None else waiting.resolved(arrays)
 
-
-def is_any(size: Any) -> bool:
-    """Tell whether a size comes from `Any()`."""
-    return isinstance(size, Size) and size.name == "any"
+    return rewrite(graph, rule) if any(map(is_dynamic, post_order(graph))) else graph

@@ -4,19 +4,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tenloom.base.errors import ArgumentError
+from tenloom.classic.tvm.relay._macros import called, get, name_of
 from tenloom.relay.expr import Call, Expr, Function, Tuple, TupleGetItem
 from tenloom.relay.op import elementwise, expand_dims, layout_transform
-from tenloom.relay.operator import get_operator
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import rewrite
 
 # Operators that take vectors along the one axis that they name, or tensors that lie alike.
 _ALONG_AXIS = ("nn.bias_add", "nn.batch_norm", "nn.prelu", "nn.softmax", "nn.log_softmax", "nn.lrn", "concatenate")
 _ACTIVATIONS = "dropout elu gelu hard_sigmoid hard_swish leaky_relu mish relu selu silu softplus softsign"
-_POINTWISE = {*elementwise.__all__, *(f"nn.{name}" for name in _ACTIVATIONS.split())} - {"cast_like"}
+POINTWISE = {*elementwise.__all__, *(f"nn.{name}" for name in _ACTIVATIONS.split())} - {"cast_like"}
 
 
-def _conversion(value: Expr) -> tuple[str, str] | None:
+def conversion(value: Expr) -> tuple[str, str] | None:
     """Return the layouts from and to which a value is converted, if it only has its axes reordered."""
     if isinstance(value, Call) and value.op is layout_transform:
         stored, seen = value.attrs.src_layout, value.attrs.dst_layout
@@ -56,7 +56,7 @@ def _in_layout(call: Call, layout: str, kernel_layout: str | None = None) -> Exp
     if "kernel_layout" in attrs and kernel_layout is not None:
         attrs["kernel_layout"] = _usual_kernel(call, layout) if kernel_layout == "default" else kernel_layout
         args[1] = _moved(args[1], call.attrs.kernel_layout, attrs["kernel_layout"])
-    return _moved(Call(call.op, args, attrs), layout, call.attrs.get("out_layout") or old)
+    return _moved(called(call.op, args, attrs), layout, call.attrs.get("out_layout") or old)
 
 
 def with_conversions(old: Call, new: Call) -> Expr:
@@ -82,7 +82,7 @@ def _broadcast(value: Expr, seen: str, stored: str) -> Expr:
 def _following(call: Call) -> Expr:
     """Return a call in the layout that its data is converted from, if it can work in any."""
     operands = call.args[0].fields if call.args and isinstance(call.args[0], Tuple) else call.args
-    found = next(filter(None, map(_conversion, operands)), None)
+    found = next(filter(None, map(conversion, operands)), None)
     if found is None or call.op is layout_transform:
         return call
     stored, seen = found
@@ -95,7 +95,7 @@ def _following(call: Call) -> Expr:
             return _moved(result, stored, seen)
         first, *statistics = result
         return Tuple([_moved(first, stored, seen), *statistics])
-    if call.op.name in _POINTWISE and len(call.checked_type.shape) == len(seen):
+    if call.op.name in POINTWISE and len(call.checked_type.shape) == len(seen):
         return _moved(Call(call.op, [_broadcast(arg, seen, stored) for arg in call.args], call.attrs), stored, seen)
     return call
 
@@ -103,7 +103,7 @@ def _following(call: Call) -> Expr:
 def convert_layout(function: Function, desired: Mapping[str, Sequence[str]]) -> Function:
     """Run the pass."""
     for name, layouts in desired.items():
-        get_operator(name)
+        get(name)
         if isinstance(layouts, str) or not 1 <= len(layouts) <= 2 or layouts[0] == "default":
             remedy = 'Give the layout of the data, then that of any kernel, as in ["NHWC", "default"].'
             raise ArgumentError.here(f"the layouts for {name} are {layouts!r}", remedy)
@@ -111,9 +111,9 @@ def convert_layout(function: Function, desired: Mapping[str, Sequence[str]]) -> 
     def rule(node: Any, original: Expr) -> Any:
         if isinstance(node, TupleGetItem) and isinstance(node.tuple_value, Tuple):
             return node.tuple_value[node.index]
-        if not isinstance(node, Call):
-            return node
-        return _in_layout(node, *desired[node.op.name]) if node.op.name in desired else _following(node)
+        if name_of(node) in desired:
+            return _in_layout(node, *desired[node.op.name])
+        return _following(node) if isinstance(node, Call) else node
 
     result: Function = rewrite(function, rule)
     return result

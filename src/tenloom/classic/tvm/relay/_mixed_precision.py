@@ -4,10 +4,13 @@ import warnings
 from typing import Any
 
 from tenloom.base import dtypes
+from tenloom.base.context import PassContext
 from tenloom.base.errors import ArgumentError, ProgramError
+from tenloom.classic.options import KEEP_OUTPUT_DTYPE
 from tenloom.relay import op
 from tenloom.relay.control import HostOp
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple
+from tenloom.relay.macros import MacroCall
 from tenloom.relay.passes.constants import leaves
 from tenloom.relay.types import TensorType, TupleType, Type, tensor_types
 from tenloom.relay.visit import rewrite
@@ -60,7 +63,7 @@ def converted(function: Function, dtype: str, missing_op_mode: int) -> Function:
         return node.op.name not in _NEVER and now == {dtype}
 
     def rule(node: Any, original: Any) -> Any:
-        if not isinstance(node, Call | If | HostOp):
+        if not isinstance(node, Call | If | HostOp | MacroCall):
             return node
         is_narrow = isinstance(node, Call) and (node.op.name in _ALWAYS or follows(node, original))
         pairs = zip(node._operands, original._operands, strict=True)
@@ -68,4 +71,6 @@ def converted(function: Function, dtype: str, missing_op_mode: int) -> Function:
         return node._with_operands(operands)
 
     result: Function = rewrite(function._with(function.params), rule)
+    if PassContext.current()._option(KEEP_OUTPUT_DTYPE):
+        return result._with(result.params, [*result.definitions, _cast(result.body, function.ret_type)])
     return result

@@ -1,14 +1,18 @@
 """What programs register for an operator, and the rewrites that call it."""
 
 from collections.abc import Callable
+from enum import IntEnum
 from typing import Any
 
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ArgumentError
-from tenloom.classic.tvm.relay._layouts import with_conversions
+from tenloom.classic.spellings import add_members
+from tenloom.classic.tvm.relay._layouts import POINTWISE, with_conversions
+from tenloom.classic.tvm.relay._macros import AnyCall, get, name_of
+from tenloom.relay import op as _op
 from tenloom.relay.expr import Call, Expr, Function
 from tenloom.relay.inference import placeholders
-from tenloom.relay.operator import Operator, get_operator
+from tenloom.relay.operator import Operator
 from tenloom.relay.visit import rewrite
 
 ALTER_LAYOUT, LEGALIZE = "FTVMAlterOpLayout", "FTVMLegalize"
@@ -26,7 +30,7 @@ def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int 
         raise ArgumentError.here(
             f"{attr_key} follows from what an operator computes", "Define one with tenloom.relay.operator."
         )
-    key = get_operator(op_name).name, attr_key
+    key = get(op_name).name, attr_key
     if key in _attributes and _attributes[key][0] == level:
         raise ArgumentError.here(f"{op_name} has {attr_key} at level {level} already", "Give a higher level.")
     if key not in _attributes or _attributes[key][0] < level:
@@ -44,8 +48,34 @@ def register_legalize(op_name: str, legal_op: Any = None, level: int = 10) -> An
     return register_op_attr(op_name, LEGALIZE, legal_op, level)
 
 
-def _get_attr(op: Operator, attr_name: str) -> Any:
-    return _attributes.get((op.name, attr_name), (0, None))[1]
+class OpPattern(IntEnum):
+    """Classic TVM's kinds of operator. Patterns may ask for them, though fusion goes by what each call computes."""
+
+    ELEMWISE, BROADCAST, INJECTIVE, COMM_REDUCE, OUT_ELEMWISE_FUSABLE = range(5)
+    TUPLE, OPAQUE = 7, 8
+
+
+def _input_count(op: Operator) -> int:
+    """Return how many of an operator's parameters are tensors."""
+    return sum("Tensor" in str(each.annotation) for each in op._signature.parameters.values())
+
+
+def _pattern(op: Operator) -> OpPattern:
+    name = op.name.removeprefix("nn.")
+    if op.name in POINTWISE or name in ("bias_add", "prelu", "broadcast_to", "broadcast_to_like", "expand_dims"):
+        is_unary = op.name in POINTWISE and _input_count(op) <= 1
+        return OpPattern.ELEMWISE if is_unary else OpPattern.BROADCAST
+    if name in (*_op.transform.__all__, "batch_flatten", "pad", "take", "upsampling"):
+        return OpPattern.INJECTIVE
+    if name in _op.reduce.__all__:
+        return OpPattern.COMM_REDUCE
+    is_anchor = any(part in name for part in ("conv", "dense", "matmul", "pool", "softmax"))
+    return OpPattern.OUT_ELEMWISE_FUSABLE if is_anchor else OpPattern.OPAQUE
+
+
+def get_attr(op: Operator, attr_name: str) -> Any:
+    """Return an operator's attribute, or None."""
+    return _pattern(op) if attr_name == "TOpPattern" else _attributes.get((op.name, attr_name), (0, None))[1]
 
 
 class TempOpAttr:
@@ -65,10 +95,10 @@ class TempOpAttr:
         _attributes.update(self._earlier)
 
 
-def _replaced(function: Function, key: str, ask: Callable[[Any, Call], Expr | None]) -> Function:
+def _replaced(function: Function, key: str, ask: Callable[[Any, Any], Expr | None]) -> Function:
     def rule(node: Expr, original: Expr) -> Expr:
-        registered = _get_attr(node.op, key) if isinstance(node, Call) else None
-        replacement = ask(registered, node) if isinstance(node, Call) and registered else None
+        registered = get_attr(node.op, key) if name_of(node) else None
+        replacement = ask(registered, node) if isinstance(node, AnyCall) and registered else None
         return node if replacement is None else replacement
 
     result: Function = rewrite(function, rule) if any(each == key for _, each in _attributes) else function
@@ -100,11 +130,11 @@ def with_registered_rewrites(function: Function) -> Function:
     return function
 
 
-_ADDED = {
-    "get_attr": _get_attr,
-    "has_attr": lambda op, attr_name: (op.name, attr_name) in _attributes,
+_MEMBERS = {
+    "get_attr": get_attr,
+    "has_attr": lambda op, attr_name: get_attr(op, attr_name) is not None,
     "set_attr": lambda op, attr_name, value, plevel=10: register_op_attr(op.name, attr_name, value, plevel),
     "reset_attr": lambda op, attr_name: _attributes.pop((op.name, attr_name), None),
+    "num_inputs": property(_input_count),
 }
-for _name, _member in _ADDED.items():
-    setattr(Operator, _name, _member)
+add_members({Operator: _MEMBERS})

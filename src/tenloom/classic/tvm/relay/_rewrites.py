@@ -5,42 +5,103 @@ from typing import Any
 import numpy as np
 
 from tenloom.base import dtypes
-from tenloom.relay.expr import Call, Constant, Expr, Tuple
-from tenloom.relay.op import expand_dims
+from tenloom.base.errors import ProgramError
+from tenloom.classic.tvm.relay._deferred import known
+from tenloom.classic.tvm.relay._macros import name_of
+from tenloom.relay import op
+from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple, Var
+from tenloom.relay.macros import MacroCall, expanded
+from tenloom.relay.passes.constants import leaves
 from tenloom.relay.passes.fusion import Fused
+from tenloom.relay.passes.integers import compute_in_integers
+from tenloom.relay.passes.movement import PERMUTE, VIEW
+from tenloom.relay.passes.simplify import simplified
+from tenloom.relay.visit import post_order, rewrite
 
 
-def defused(node: Expr) -> Expr:
-    """Return the calls that a fused call stands for, or else the node."""
-    if not isinstance(node, Call) or not isinstance(node.op, Fused):
-        return node
-    values = list(node.args)
+def in_classic_operators(node: Expr) -> Expr:
+    """Give the passes' own reshapes and transpositions the operators that programs know."""
+    if isinstance(node, Call) and node.op is VIEW:
+        return op.reshape(node.args[0], node.attrs.shape, any(size == 0 for size in node.attrs.shape))
+    return op.transpose(node.args[0], node.attrs.axes) if isinstance(node, Call) and node.op is PERMUTE else node
+
+
+def group_of(call: Call) -> Function:
+    """Return the calls that make one kernel as a function."""
+    params = [Var(f"p{position}", arg.checked_type) for position, arg in enumerate(call.args)]
+    values: list[Expr] = list(params)
 
     def value(operand: Any) -> Expr:
         if isinstance(operand, tuple):
             return Tuple(map(value, operand))
-        return values[operand] if isinstance(operand, int) else _literal(operand)
+        if isinstance(operand, int):
+            return values[operand]
+        elements = np.frombuffer(operand.bits, dtypes.to_numpy(operand.type.dtype))
+        return Constant(elements.reshape(operand.type.concrete_shape))
 
-    for key, operands in node.op._steps:
-        values.append(Call(key.op, map(value, operands), key.attrs))
-    return values[-1]
+    for key, operands in call.op._steps if isinstance(call.op, Fused) else [(call, tuple(range(len(params))))]:
+        values.append(in_classic_operators(Call(key.op, map(value, operands), key.attrs)))
+    return Function(params, values[-1], attrs={"Primitive": 1})
 
 
-def _literal(literal: Any) -> Constant:
-    return Constant(
-        np.frombuffer(literal.bits, dtypes.to_numpy(literal.type.dtype)).reshape(literal.type.concrete_shape)
-    )
+def as_function_call(node: Expr) -> Expr:
+    """Return the call of a kernel as a call of a primitive function."""
+    return MacroCall(group_of(node), node.args) if isinstance(node, Call) else node
+
+
+def defused(node: Expr) -> Expr:
+    """Return the calls that a call of a primitive function stands for."""
+    is_primitive = isinstance(node, MacroCall) and isinstance(node.op, Function) and "Primitive" in node.op.attrs
+    return node.expansion if isinstance(node, MacroCall) and is_primitive else node
+
+
+def folded(node: Expr, fold_qnn: bool) -> Any:
+    """Return the value of a call on constants. That of a quantized operator is computed only with `fold_qnn`."""
+    if name_of(node).startswith("qnn.") and not fold_qnn:
+        return node
+    if isinstance(node, MacroCall) and all(isinstance(leaf, Constant) for leaf in leaves(Tuple(node.args))):
+        value = rewrite(expanded(node), lambda each, original: known(each))
+        return value if all(isinstance(leaf, Constant) for leaf in leaves(value)) else node
+    return known(node)
+
+
+def _requantizing(function: Function) -> list[Call]:
+    """Return the calls that quantize what is computed from dequantized values."""
+    dequantized, found = set[Expr](), []
+    for node in post_order(function):
+        if name_of(node) == "qnn.dequantize" or not dequantized.isdisjoint(node._operands):
+            dequantized.add(node)
+            found += [node] if isinstance(node, Call) and node.op.name == "qnn.quantize" else []
+    return found
+
+
+def in_integers(function: Function, hard_fail: bool) -> Function:
+    """Compute in integers between each dequantize and quantize. The pass knows only ties to even, so one may move."""
+    ends = set(_requantizing(function))
+
+    def rule(node: Any, original: Expr) -> Any:
+        return Call(node.op, node.args, {**node.attrs, "rounding": "even"}) if original in ends else node
+
+    result = compute_in_integers(rewrite(function, rule))
+    if hard_fail and _requantizing(result):
+        raise ProgramError.here("floats remain between a dequantize and a quantize", "Pass hard_fail=False.")
+    return result
+
+
+def with_own_padding(node: Expr) -> Expr:
+    """Let a convolution add the zeros that a `pad` before it does."""
+    return simplified(node, node) if name_of(node) in ("nn.conv1d", "nn.conv2d", "nn.conv3d") else node
 
 
 def without_dropout(node: Expr) -> Expr:
-    """Return the data of a dropout, or else the node."""
-    return node.args[0] if isinstance(node, Call) and node.op.name == "nn.dropout" else node
+    """Return the data of a dropout."""
+    return node._operands[0] if name_of(node) == "nn.dropout" else node
 
 
 def bias_as_add(node: Expr) -> Expr:
-    """Return a `bias_add` as a broadcasting `add`, or else the node."""
+    """Return a `bias_add` as a broadcasting `add`."""
     if not isinstance(node, Call) or node.op.name != "nn.bias_add":
         return node
     data, bias = node.args
     after = (-1 - node.attrs.axis) % len(data.checked_type.shape)
-    return data + (expand_dims(bias, 1, after) if after else bias)
+    return data + (op.expand_dims(bias, 1, after) if after else bias)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tenloom.base.errors import ArgumentError, ProgramError, ShapeError
-from tenloom.classic.tvm.relay._deferred import Deferred, constant_arrays, is_any, is_deferred
+from tenloom.classic.tvm.relay._deferred import Deferred, constant_arrays, is_deferred
+from tenloom.classic.tvm.relay._outlines import is_any
 from tenloom.classic.tvm.relay.backend.executor_factory import nesting_of
 from tenloom.classic.tvm.runtime._models import Library
 from tenloom.classic.tvm.runtime.vm import Executable

@@ -8,11 +8,12 @@ from typing import Any
 from tenloom.classic import absent
 from tenloom.classic.paths import add_submodules
 from tenloom.classic.tvm.ir.base import structural_hash
-from tenloom.classic.tvm.relay._rewrites import defused
+from tenloom.classic.tvm.relay._macros import name_of
+from tenloom.classic.tvm.relay._rewrites import group_of
 from tenloom.classic.tvm.relay.expr_functor import ExprVisitor
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple, Var
-from tenloom.relay.functions import main_function
+from tenloom.relay.functions import main_function, written_function
 from tenloom.relay.inference import instance_of
 from tenloom.relay.passes.constants import leaves
 from tenloom.relay.passes.fusion import fuse
@@ -26,7 +27,13 @@ __all__ = [
     "all_dtypes", "all_vars", "bound_vars", "check_constant", "count_layers", "extract_intermdeiate_expr", "free_vars",
     "get_total_mac_number", "list_op_freqs", "post_order_visit", "well_formed",
 ]  # fmt: skip
-__all__ += ["extract_fused_functions"]
+__all__ += [
+    "all_type_vars",
+    "bound_type_vars",
+    "check_basic_block_normal_form",
+    "extract_fused_functions",
+    "free_type_vars",
+]
 
 
 def _calls(graph: Any) -> list[Call]:
@@ -55,10 +62,23 @@ def all_vars(expr: Expr) -> list[Var]:
     return list(dict.fromkeys([*bound_vars(expr), *free_vars(expr)]))
 
 
+def free_type_vars(expr: Expr, mod: Any = None) -> list[Any]:
+    """Return the type variables, of which no graph has any."""
+    return []
+
+
+bound_type_vars = all_type_vars = free_type_vars
+
+
 def well_formed(expr: Expr) -> bool:
     """Tell whether each variable is a parameter of at most one function."""
     bound = bound_vars(expr)
     return len(bound) == len(set(bound))
+
+
+def check_basic_block_normal_form(expr: Expr) -> bool:
+    """Tell whether each value has a scope. It has: what only one branch of an `If` needs belongs to that branch."""
+    return isinstance(expr, Expr)
 
 
 def check_constant(expr: Expr) -> bool:
@@ -74,14 +94,16 @@ def all_dtypes(expr: Expr) -> set[str]:
 
 def list_op_freqs(mod: Any) -> dict[str, int]:
     """Return how many calls of each operator `main` has."""
-    return dict(collections.Counter(call.op.name for call in _calls(mod)))
+    names: list[str] = []
+    post_order_visit(written_function(mod), lambda node: names.append(name_of(node)))
+    return dict(collections.Counter(filter(None, names)))
 
 
 def count_layers(expr: Any, valid_ops: list[str]) -> int:
     """Return the most calls of some operators that lie on one path through a graph."""
-    function, depth = main_function(expr), dict[Expr, int]()
+    function, depth = written_function(expr), dict[Expr, int]()
     for node in post_order(function):
-        counts = isinstance(node, Call) and node.op.name in valid_ops
+        counts = name_of(node) in valid_ops
         depth[node] = counts + max((depth[operand] for operand in node._operands), default=0)
     return depth[function]
 
@@ -100,19 +122,16 @@ def get_total_mac_number(expr: Any) -> int:
 
 def extract_fused_functions(mod: Any) -> dict[str, Function]:
     """Return each distinct group of calls that makes a kernel, as a function, by its structural hash."""
-    groups = {}
-    for call in _calls(fuse(main_function(mod))):
-        params = [Var(f"p{position}", arg.checked_type) for position, arg in enumerate(call.args)]
-        group = Function(params, defused(Call(call.op, params, call.attrs)), attrs={"Primitive": 1})
-        groups[str(structural_hash(group))] = group
-    return groups
+    groups = map(group_of, _calls(fuse(main_function(mod))))
+    return {str(structural_hash(group)): group for group in groups}
 
 
 def extract_intermdeiate_expr(mod: Any, expr_id: int) -> IRModule:
     """Return a module that computes the value that is printed as `%expr_id`. The spelling is classic TVM's."""
-    values = [node for node in post_order(main_function(mod).body) if not isinstance(node, Var | Constant)]
+    values = [node for node in post_order(written_function(mod).body) if not isinstance(node, Var | Constant)]
     return IRModule.from_expr(values[expr_id])
 
 
+__path__: list[str] = []  # So that absent modules import from inside it.
 __getattr__ = absent.attributes(__name__)
 add_submodules(__name__, "analysis")

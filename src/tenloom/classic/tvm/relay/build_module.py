@@ -7,19 +7,24 @@ from typing import Any
 
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ArgumentError, ProgramError, TargetError
+from tenloom.classic import absent
 from tenloom.classic.spellings import renaming
 from tenloom.classic.tvm.relay._deferred import is_deferred, made_static
 from tenloom.classic.tvm.relay._registered import with_registered_rewrites
+from tenloom.classic.tvm.relay._rewrites import as_function_call
 from tenloom.classic.tvm.relay._specializing import SpecializingExecutable
 from tenloom.classic.tvm.relay.backend._options import Executor, Runtime
 from tenloom.classic.tvm.relay.backend.executor_factory import CFactoryModule, ExecutorFactoryModule
+from tenloom.classic.tvm.runtime._system_library import registered
 from tenloom.classic.tvm.runtime.vm import Executable, VirtualMachine
+from tenloom.classic.tvm.target._members import canon_multi_target
 from tenloom.ir.stmt import IRModule
 from tenloom.relay.expr import Expr, Function, Tuple, Var, const
-from tenloom.relay.functions import bind_parameters, main_function
+from tenloom.relay.functions import bind_parameters, main_function, written_function
+from tenloom.relay.macros import expanded
 from tenloom.relay.passes import pipeline
 from tenloom.relay.types import TupleType, Type
-from tenloom.relay.visit import bind, free_vars
+from tenloom.relay.visit import bind, free_vars, rewrite
 from tenloom.runtime import Device, cpu
 from tenloom.runtime.device import require
 from tenloom.runtime.module import obstacle
@@ -33,13 +38,10 @@ _KINDS = ("debug", "graph", "vm", "aot")
 
 def _target(target: Any, host: Any) -> Target:
     """Return the one target of a string, a `Target`, a list, or a dictionary by device."""
-    if isinstance(target, Mapping) and "kind" not in target:
-        target = list(target.values())
-    if isinstance(target, list | tuple):
-        if len(distinct := set(map(Target, target))) != 1:
-            raise TargetError.here(f"a model is built for one target, not {len(distinct)}")
-        (target,) = distinct
-    return resolve(target) if host is None else Target(resolve(target), host)
+    distinct = set(canon_multi_target(resolve(None) if target is None else target, host) or ())
+    if len(distinct) != 1:
+        raise TargetError.here(f"a model is built for one target, not {len(distinct)}")
+    return distinct.pop()
 
 
 def _is_bare_metal(target: Target, runtime: Runtime) -> bool:
@@ -61,7 +63,7 @@ def _check_options(executor: Executor, runtime: Runtime, target: Target) -> None
         return
     options = {**executor._attrs, **runtime._attrs}
     unmet = [f"the runtime {runtime.name}"] * (runtime.name != "cpp")
-    unmet += [name for name in ("system-lib", "unpacked-api") if options.get(name)]
+    unmet += ["unpacked-api"] * bool(options.get("unpacked-api"))
     unmet += ["interface-api"] * (options.get("interface-api", "packed") != "packed")
     unmet += [name for name, value in options.items() if "alignment" in name and CACHE_LINE_BYTES % max(value, 1)]
     if unmet:
@@ -80,13 +82,19 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any] | None) -> Fun
     return bind_parameters(func, values)
 
 
+def _resolved(source: Any, params: Mapping[str, Any] | None) -> Function:
+    """Return a function with its parameters as constants, and only plain calls."""
+    function: Function = made_static(expanded(bind_params_by_name(written_function(source), params)))
+    return function
+
+
 def _static(source: Any, params: Mapping[str, Any] | None) -> Function:
     """Return the function to build, with its parameters as constants and the registered rewrites applied."""
-    function = made_static(bind_params_by_name(main_function(source), params))
+    function = _resolved(source, params)
     if is_deferred(function):
         what = "a shape in this function depends on data, so it cannot be built ahead of time"
         raise ProgramError.here(what, 'Run it with relay.vm.compile, or with create_executor("vm").')
-    return with_registered_rewrites(function)
+    return main_function(with_registered_rewrites(function))
 
 
 def _with_plain_inputs(function: Function) -> Function:
@@ -113,8 +121,14 @@ def _build(
     runtime: Any = None,
     params: Mapping[str, Any] | None = None,
     mod_name: str = "default",
+    *,
+    workspace_memory_pools: Any = None,
+    constant_memory_pools: Any = None,
 ) -> ExecutorFactoryModule:
     """Compile a module's `main`, or a function. The inputs that `params` names become constants."""
+    absent.options(
+        "relay.build", workspace_memory_pools=workspace_memory_pools, constant_memory_pools=constant_memory_pools
+    )
     if isinstance(executor, Mapping):  # Before v0.9, `params` and `mod_name` came next after `target_host`.
         executor, params = None, executor
     if isinstance(runtime, str) and executor is None:
@@ -124,7 +138,7 @@ def _build(
     function = _static(ir_mod, params)
     plain = _with_plain_inputs(function)
     kind = CFactoryModule if _is_bare_metal(target, runtime) else ExecutorFactoryModule
-    return kind(function, plain, target, executor, runtime, mod_name)
+    return registered(kind(function, plain, target, executor, runtime, mod_name), target, runtime)
 
 
 build = renaming(_build, mod="ir_mod", func="ir_mod")
@@ -133,7 +147,8 @@ build = renaming(_build, mod="ir_mod", func="ir_mod")
 def optimize(mod: Any, target: Any = None, params: Mapping[str, Any] | None = None) -> tuple[IRModule, dict[str, Any]]:
     """Return a graph as `build` compiles it, after every pass. Its parameters are constants, so none is left over."""
     _target(target, None).machine  # noqa: B018  (The passes are the same for every target that can be built.)
-    return IRModule({"main": pipeline.optimize(_static(mod, params))}), {}
+    kernels = pipeline.optimize(_static(mod, params))
+    return IRModule({"main": rewrite(kernels, lambda node, original: as_function_call(node))}), {}
 
 
 def build_config(opt_level: int = 2, required_pass: Any = None, disabled_pass: Any = None) -> PassContext:
@@ -149,7 +164,7 @@ def executable_of(function: Function, target: Any, params: Mapping[str, Any] | N
         with contextlib.nullcontext() if PassContext.current() is context else context:
             return _build(each, target)
 
-    return SpecializingExecutable(made_static(bind_params_by_name(function, params)), built)
+    return SpecializingExecutable(_resolved(function, params), built)
 
 
 class Evaluator:

@@ -4,8 +4,10 @@ from typing import Any
 
 from tenloom.base.errors import ArgumentError
 from tenloom.base.limits import deep_recursion
+from tenloom.classic.tvm.relay._macros import called
 from tenloom.relay.control import HostOp
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, layer
+from tenloom.relay.macros import MacroCall
 from tenloom.relay.operator import Operator
 from tenloom.relay.visit import rebuilt
 
@@ -13,6 +15,7 @@ __all__ = ["ExprFunctor", "ExprMutator", "ExprVisitor"]
 
 _METHODS = {
     Call: "visit_call",
+    MacroCall: "visit_call",
     Var: "visit_var",
     Constant: "visit_constant",
     Operator: "visit_op",
@@ -83,7 +86,7 @@ class ExprMutator(ExprFunctor):
         if op is call.op:
             return result
         with layer(call.origin):
-            return Call(op, result._operands, dict(call.attrs))
+            return called(op, result._operands, call.attrs) if isinstance(op, Operator) else op(*result._operands)
 
     def visit_function(self, fn: Function) -> Expr:
         """Return the function, with the visited parameters and body."""

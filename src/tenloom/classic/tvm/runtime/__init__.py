@@ -6,15 +6,16 @@ from typing import Any
 import numpy as _np
 
 from tenloom.base import dtypes as _dtypes
+from tenloom.classic import absent as _absent
+from tenloom.classic.spellings import stands_for as _stands_for
 from tenloom.classic.tvm.runtime import container, executor, module, ndarray, params, vm
 from tenloom.classic.tvm.runtime.container import ShapeTuple, String
-from tenloom.classic.tvm.runtime.module import Module, enabled, load_module
+from tenloom.classic.tvm.runtime.module import Module, enabled, load_module, system_lib
 from tenloom.classic.tvm.runtime.ndarray import *  # noqa: F403
 from tenloom.classic.tvm.runtime.params import *  # noqa: F403
 from tenloom.ir import ops as _ops
 from tenloom.ir.ops import const
-from tenloom.runtime import Function as PackedFunc
-from tenloom.runtime.registry import register_func as _register_func
+from tenloom.ir.vectors import split_dtype as _split_dtype
 from tenloom.target.machine import thread_count as num_threads
 
 
@@ -27,22 +28,36 @@ class DataTypeCode(_IntEnum):
 class DataType(str):
     """The name of a dtype, which also knows its parts."""
 
-    lanes = 1
-
     def __new__(cls, type_str: Any) -> "DataType":
-        return super().__new__(cls, type_str if str(type_str) == "handle" else _dtypes.canonical(type_str))
+        if str(type_str) == "handle":
+            return super().__new__(cls, type_str)
+        element, lanes = _split_dtype(type_str)
+        return super().__new__(cls, _dtypes.canonical(element) + (f"x{lanes}" if lanes else ""))
+
+    @property
+    def _element(self) -> str:
+        return self.partition("x")[0]
+
+    @property
+    def lanes(self) -> int:
+        """The elements of a value."""
+        return int(self.partition("x")[2] or 1)
 
     @property
     def bits(self) -> int:
-        """The bits of a value. A bool has one, though it takes a byte."""
-        return 1 if self == "bool" else 64 if self == "handle" else _dtypes.BITS[self]
+        """The bits of an element. A bool has one, though it takes a byte."""
+        return {"bool": 1, "handle": 64}.get(self._element) or _dtypes.BITS[self._element]
 
     @property
     def type_code(self) -> int:
         """DLPack's number for the kind of value. A bool counts as unsigned."""
         if self == "handle":
             return DataTypeCode.HANDLE
-        return _dtypes.dlpack_code("uint8" if self == "bool" else self) & 0xFF
+        return _dtypes.dlpack_code("uint8" if self._element == "bool" else self._element) & 0xFF
+
+    def itemsize(self) -> int:
+        """Return the bytes of a value."""
+        return (self.bits + 7) // 8 * self.lanes
 
 
 def convert(value: Any) -> Any:
@@ -54,18 +69,25 @@ def convert(value: Any) -> Any:
     return _ops.const(value) if isinstance(value, int | float | _np.number) else value
 
 
-def _random_fill(array: ndarray.NDArray) -> None:
-    # From 1, so that narrow integers are never all zero. Sixteenths are exact in every dtype, so none rounds to 10.
-    array.copyfrom(_np.random.default_rng().integers(16, 160, array.shape, _np.uint8) / _np.float32(16))
+@_stands_for(callable)
+def PackedFunc(function: Any) -> Any:
+    """Any function. Kernels call Python's own, so none needs wrapping."""
+    return function
 
 
-_register_func("tvm.contrib.random.random_fill", _random_fill)
-_register_func("tvm.contrib.random.random_fill_for_measure", _random_fill)
+@_stands_for(lambda value: type(value).__module__.startswith("tenloom."))
+def Object() -> None:
+    """Any node or container of the compiler."""
+    _absent.refuse("runtime.Object", "an Object cannot be made")
+
+
+convert_to_object = convert
 
 __all__ = [
     "DataType", "Module", "PackedFunc", "const", "container", "convert", "enabled", "executor", "load_module", "module",
     "ndarray", "num_threads", "params", "vm",
 ]  # fmt: skip
-__all__ += ["DataTypeCode", "ShapeTuple", "String"]
+__all__ += ["DataTypeCode", "Object", "ShapeTuple", "String", "convert_to_object", "system_lib"]
 __all__ += ndarray.__all__
 __all__ += params.__all__
+__getattr__ = _absent.attributes(__name__)

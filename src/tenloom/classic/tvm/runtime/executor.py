@@ -6,6 +6,7 @@ from tenloom.base.errors import ArgumentError, explain, user_line
 from tenloom.classic.modules import before_repeat
 from tenloom.classic.paths import add_submodules
 from tenloom.classic.tvm.runtime._models import Executor
+from tenloom.classic.tvm.runtime.params import load_param_dict
 from tenloom.runtime import BenchmarkResult, Device, NDArray, timing
 from tenloom.runtime.device import require
 
@@ -59,6 +60,12 @@ class ExecutorWrapper:
         info = self.module.get_input_info()
         return info["shape"], info["dtype"]
 
+    def share_params(self, other: "ExecutorWrapper", params_bytes: bytes | bytearray) -> None:
+        """Use another executor's arrays for the inputs that are named. A library's weights are always shared."""
+        for name, value in load_param_dict(params_bytes).items():
+            is_input = other.module.get_input_index(name) >= 0
+            self.set_input_zero_copy(**{name: other.get_input(name) if is_input else value})
+
     def benchmark(
         self,
         device: Device,
@@ -70,9 +77,13 @@ class ExecutorWrapper:
         *,
         cooldown_interval_ms: float = 0,
         repeats_to_cooldown: int = 1,
+        limit_zero_time_iterations: int = 100,
         **inputs: Any,
     ) -> BenchmarkResult:
-        """Time runs. With `end_to_end`, copying the given inputs in and the outputs out counts too."""
+        """Time runs. With `end_to_end`, copying the given inputs in and the outputs out counts too.
+
+        The clock sees every run, so there are no repeats of a zero time for `limit_zero_time_iterations` to bound.
+        """
         require(device)
         function = self.module[func_name]
         self.module.set_inputs(inputs)

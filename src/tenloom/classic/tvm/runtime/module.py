@@ -9,13 +9,14 @@ from tenloom.base.errors import ArgumentError, TargetError
 from tenloom.base.files import extension
 from tenloom.classic.modules import SavedKernels
 from tenloom.classic.tvm.runtime._models import Library
+from tenloom.classic.tvm.runtime._system_library import SystemLibrary as system_lib
 from tenloom.runtime import BenchmarkResult, Module, model
 from tenloom.runtime.artifact import find_artifacts
 from tenloom.runtime.c import host
 from tenloom.runtime.program import find_program
 from tenloom.target import Target, embedded
 
-__all__ = ["BenchmarkResult", "Module", "enabled", "load_module"]
+__all__ = ["BenchmarkResult", "Module", "enabled", "load_module", "system_lib"]
 
 _KERNEL_FORMATS = ("cu", "ptx", "cubin", "cl")
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from tenloom import runtime
+from tenloom.classic import absent
 from tenloom.classic.spellings import renaming
 from tenloom.ir.vectors import split_dtype
 from tenloom.runtime import Device, NDArray, cpu, device
 from tenloom.runtime.nd import from_dlpack
 
-array = renaming(runtime.nd.array, ctx="device")
 context = device
 cuda, opencl, metal, vulkan, rocm, ext_dev = (
     functools.partial(device, name) for name in ("cuda", "opencl", "metal", "vulkan", "rocm", "ext_dev")
@@ -18,14 +18,22 @@ cuda, opencl, metal, vulkan, rocm, ext_dev = (
 gpu, cl = cuda, opencl
 
 
-def empty(shape: Any, dtype: Any = "float32", *args: Any, **keywords: Any) -> NDArray:
+def _array(arr: Any, device: Device | None = None, mem_scope: str | None = None) -> NDArray:
+    """Return a copy of some data on a device."""
+    absent.options("nd.array", mem_scope=mem_scope not in (None, "global"))
+    return runtime.nd.array(arr, device or cpu())
+
+
+def _empty(shape: Any, dtype: Any = "float32", device: Device | None = None, mem_scope: str | None = None) -> NDArray:
     """Return an array with unset contents. The lanes of a vector dtype are one more dimension."""
+    absent.options("nd.empty", mem_scope=mem_scope not in (None, "global"))
     dtype, lanes = split_dtype(dtype)
     if lanes is not None:
         shape = [*(shape if isinstance(shape, Iterable) else [shape]), lanes]
-    made: NDArray = renaming(runtime.nd.empty, ctx="device")(shape, dtype, *args, **keywords)
-    return made
+    return runtime.nd.empty(shape, dtype, device or cpu())
 
+
+array, empty = renaming(_array, ctx="device"), renaming(_empty, ctx="device")
 
 __all__ = [
     "Device", "NDArray", "array", "cl", "context", "cpu", "cuda", "device", "empty", "ext_dev", "from_dlpack", "gpu",

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tenloom.base.errors import ArgumentError, FormatError
+from tenloom.classic import absent
 from tenloom.classic.tvm.runtime._models import Executor, Library
 from tenloom.classic.tvm.runtime.container import tuple_object
 from tenloom.classic.tvm.runtime.executor import ExecutorWrapper
@@ -69,6 +70,12 @@ class Executable:
         """The functions that can be invoked."""
         return ["main"]
 
+    @property
+    def primitive_ops(self) -> list[str]:
+        """The names of the kernels."""
+        nodes = json.loads(self.lib.get_graph_json())["nodes"]
+        return list(dict.fromkeys(node["name"] for node in nodes if node["op"] != "null"))
+
     def get_function_params(self, func_name: str) -> list[str]:
         """Return the names of a function's parameters."""
         if func_name != "main":
@@ -92,10 +99,11 @@ class Executable:
 class VirtualMachine:
     """Runs an executable's `main`. Its results are new arrays, in tuples as the function returns them."""
 
-    def __init__(self, exe: Executable | Library, device: Device | Sequence[Device]) -> None:
+    def __init__(self, exe: Executable | Library, device: Device | Sequence[Device], memory_cfg: Any = None) -> None:
+        absent.options("runtime.VirtualMachine", memory_cfg=memory_cfg not in (None, "pooled"))
         self._executable = exe if isinstance(exe, Executable) else Executable(exe)
         self._device = [require(each) for each in (device if isinstance(device, Sequence) else [device])]
-        self._is_set = False
+        self._is_set, self._given = False, dict[str, Any]()
 
     @functools.cached_property
     def module(self) -> Executor:
@@ -119,6 +127,16 @@ class VirtualMachine:
             self.module.set_input(position, tensor)
         self._is_set = True
 
+    def set_one_input(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
+        """Copy in one argument, given as `name=value` or as its name or position and then its value."""
+        names = self._executable.get_function_params(func_name)
+        key, value = args or next(iter(kwargs.items()))
+        if key not in (*names, *range(len(names))):
+            raise ArgumentError.here(f"main has no parameter {key!r}", f"It takes: {', '.join(names)}.")
+        self._given[key if key in names else names[key]], self._is_set = nd.array(value), False
+        if len(self._given) == len(names):
+            self.set_input(func_name, **self._given)
+
     def _set(self, func_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self._executable.get_function_params(func_name)
         if args or kwargs or not self._is_set:
@@ -137,6 +155,12 @@ class VirtualMachine:
         """Run a function, on the arguments last set if none is given, and return its result."""
         self.invoke_stateful(func_name, *args, **kwargs)
         return _nested(iter(self.get_outputs()), _signature(self.module._library)["result"])
+
+    def invoke_with_outputs(self, func_name: str, input_args: Mapping[str, Any], output_args: Sequence[Any]) -> None:
+        """Run a function, and copy the tensors of its result into some arrays."""
+        self.invoke_stateful(func_name, **input_args)
+        for position, out in zip(range(self.module.get_num_outputs()), output_args, strict=True):
+            self.module.get_output(position, out)
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         """Invoke `main`."""

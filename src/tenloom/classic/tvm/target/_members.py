@@ -1,11 +1,14 @@
 """The members that classic TVM's `Target` has beyond Tenloom's."""
 
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
 from tenloom.base.errors import TargetError
+from tenloom.classic.spellings import add_members
 from tenloom.runtime import device
 from tenloom.target import Target
+from tenloom.target.target import _KINDS
 
 
 def _export(target: Target) -> dict[str, Any]:
@@ -37,7 +40,21 @@ def _canon_target_and_host(target: Any, target_host: Any = None, *, host: Any = 
     return whole, whole.host
 
 
+def canon_multi_target(multi_targets: Any, target_host: Any = None) -> list[Target] | None:
+    if multi_targets is None:
+        return None
+    if isinstance(multi_targets, Mapping) and "kind" not in multi_targets:
+        multi_targets = list(multi_targets.values())
+    return [
+        Target(each, target_host)
+        for each in (multi_targets if isinstance(multi_targets, list | tuple) else [multi_targets])
+    ]
+
+
 _MEMBERS = {
+    "canon_multi_target": staticmethod(canon_multi_target),
+    "canon_multi_target_and_host": staticmethod(canon_multi_target),
+    "list_kinds": staticmethod(lambda: list(_KINDS)),
     "arch": property(lambda target: str(target.attrs.get("arch", ""))),
     "canon_target": staticmethod(_canon_target),
     "canon_target_and_host": staticmethod(_canon_target_and_host),
@@ -52,5 +69,4 @@ _MEMBERS = {
 
 def install() -> None:
     """Add them."""
-    for name, member in _MEMBERS.items():
-        setattr(Target, name, member)
+    add_members({Target: _MEMBERS})

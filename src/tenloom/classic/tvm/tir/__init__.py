@@ -29,4 +29,11 @@ __all__ += expr.__all__
 __all__ += _tir.__all__
 __all__ += ["BlockScope", "ScheduleState", "StmtSRef"]
 
-__getattr__ = _absent.attributes(__name__)
+
+def __getattr__(name: str) -> object:
+    """`Any` belongs to graphs, which are imported on first use."""
+    return (
+        importlib.import_module("tenloom.classic.tvm.relay").Any
+        if name == "Any"
+        else _absent.attributes(__name__)(name)
+    )

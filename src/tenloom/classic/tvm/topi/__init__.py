@@ -4,8 +4,9 @@ from functools import partial as _partial
 from typing import Any as _Any
 
 from tenloom import topi as _topi
+from tenloom.classic import absent as _absent
 from tenloom.classic import paths as _paths
-from tenloom.classic.tvm.topi import _signatures, image, nn, tag, testing, util, utils, vision
+from tenloom.classic.tvm.topi import _signatures, image, nn, random, sparse, tag, testing, util, utils, vision
 from tenloom.classic.tvm.topi import backends as _backends
 from tenloom.te import Tensor as _Tensor
 
@@ -23,7 +24,7 @@ __all__ = [
     "fast_erf", "fast_exp", "fast_tanh", "image", "nn", "scatter", "scatter_add", "sum", "tag", "testing", "util",
     "utils",
 ]  # fmt: skip
-__all__ += ["vision", *_paths.adopt(__name__, _signatures)]
+__all__ += ["random", "sparse", "vision", *_paths.adopt(__name__, _signatures)]
 __all__ += _paths.adopt(__name__, _topi)
 
 _backends.install(__name__)
@@ -32,3 +33,4 @@ _paths.add_submodules(
     "argwhere broadcast einsum math reduction scan scatter scatter_elements searchsorted signal sort sparse_reshape "
     "stft tensor transform unique",
 )
+__getattr__ = _absent.attributes(__name__)

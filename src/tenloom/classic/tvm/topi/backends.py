@@ -31,7 +31,8 @@ _PACKAGE = __name__.rpartition(".")[0]
 _TARGETS = "adreno arm_cpu bifrost cuda generic gpu hexagon hls intel_graphics mali rocm x86"
 _SUBMODULES = (
     "batch_matmul", "conv1d", "conv2d", "conv2d_transpose", "conv3d", "default", "dense", "depthwise_conv2d", "extern",
-    "group_conv2d", "image", "injective", "nn", "pooling", "reduction", "scan", "scatter", "softmax", "sort", "utils",
+    "group_conv2d", "image", "injective", "nn", "pooling", "rcnn", "reduction", "scan", "scatter", "softmax", "sort",
+    "ssd", "utils",
 )  # fmt: skip
 _MODULES_FIRST = ("conv1d", "conv2d", "conv3d", "dense", "softmax")
 _ALGORITHM = re.compile(
@@ -127,7 +128,7 @@ def _find(target: str, name: str) -> Any:
     library = sys.modules[_PACKAGE]
     plain = _ALGORITHM.sub("", name)
     plain = _RESPELLED.get(plain, plain)
-    for home in (nn, library.image, library):
+    for home in (nn, library.image, library.vision, library):
         if plain in home.__all__ and not isinstance(compute := getattr(home, plain), ModuleType):
             return as_task(f"{name}.{target}", compute) if target != "generic" and _TUNABLE.match(plain) else compute
     return None

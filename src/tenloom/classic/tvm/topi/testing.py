@@ -89,11 +89,31 @@ def poolnd_python(
     return np.where(inside < 1, np.maximum(result, 0 if count_include_pad else lowest), result)
 
 
+def lstm_python(
+    Xs: Any, Wi: Any, Wh: Any, Bi: Any = None, Bh: Any = None, h_init: Any = None, c_init: Any = None, proj: Any = None,
+    p_i: Any = None, p_f: Any = None, p_o: Any = None, f_act: str = "sigmoid", g_act: str = "tanh", h_act: str = "tanh",
+    reverse: bool = False, weight_layout: str = "IFGO",
+) -> tuple[Any, Any]:  # fmt: skip
+    """Return the hidden state and the memory after each step."""
+    activations = {"sigmoid": lambda x: 1 / (1 + np.exp(-x)), "tanh": np.tanh}
+    f, g, h = (activations[name] for name in (f_act, g_act, h_act))
+    Bi, Bh, p_i, p_f, p_o = (0 if each is None else each for each in (Bi, Bh, p_i, p_f, p_o))
+    hidden = np.zeros((Xs.shape[1], Wh.shape[1]), Xs.dtype) if h_init is None else h_init
+    memory, steps = 0 if c_init is None else c_init, []
+    for x in Xs[::-1] if reverse else Xs:
+        gates = dict(zip(weight_layout, np.split(x @ Wi.T + Bi + hidden @ Wh.T + Bh, 4, 1), strict=True))
+        memory = f(gates["F"] + p_f * memory) * memory + f(gates["I"] + p_i * memory) * g(gates["G"])
+        hidden = f(gates["O"] + p_o * memory) * h(memory)
+        hidden = hidden if proj is None else hidden @ proj.T
+        steps.append((hidden, memory))
+    return np.stack([each for each, _ in steps]), np.stack([each for _, each in steps])
+
+
 upsampling3d_python, trilinear_resize3d_python = upsampling_python, bilinear_resize_python
 
 __all__ = [
     "bilinear_resize_python", "compare_numpy_tvm", "dispatch", "get_broadcast_schedule", "get_conv2d_nchw_implement",
-    "get_elemwise_schedule", "get_injective_schedule", "get_reduce_schedule", "poolnd_python",
+    "get_elemwise_schedule", "get_injective_schedule", "get_reduce_schedule", "lstm_python", "poolnd_python",
     "trilinear_resize3d_python", "upsampling3d_python", "upsampling_python",
 ]  # fmt: skip
 __all__ += paths.adopt(__name__, _references)

@@ -8,9 +8,9 @@ from tenloom.relay.expr import Attributes
 from tenloom.relay.op.defining import from_topi
 from tenloom.relay.operator import Operator, WeightShapes, operator
 from tenloom.relay.types import TensorType
-from tenloom.te import Tensor
+from tenloom.te import Tensor, placeholder
 from tenloom.topi.layouts import DataLayout
-from tenloom.topi.sizes import need_same, per_axis, refuse, same_size, shapes
+from tenloom.topi.sizes import need_same, per_axis, refuse, same_size, shapes, volume
 
 __all__ = [
     "batch_matmul", "conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose",
@@ -121,7 +121,19 @@ conv3d_transpose = _transposed("DHW")
 deformable_conv = from_topi("nn.deformable_conv", topi.nn.deformable_conv)
 
 
-@operator("nn.deformable_conv2d", _kernel_shape("deformable_conv2d"))
+def _deformable_shapes(data: TensorType, attrs: Attributes) -> Mapping[str, Any]:
+    """Return the kernel's shape, and that of the offsets: two for each tap and group, at each pixel of the result."""
+    name, known = "deformable_conv2d", _kernel_shape("deformable_conv2d")(data, attrs)
+    if not known:
+        return {}
+    layout, kernel = DataLayout(name, attrs.data_layout), placeholder(known["weight"], data.dtype)
+    window = attrs.strides, attrs.padding, attrs.dilation, attrs.groups
+    plain = topi.nn.conv(placeholder(data.shape, data.dtype), kernel, *window, attrs.data_layout, attrs.kernel_layout)
+    count = 2 * attrs.deformable_groups * volume(per_axis(name, "kernel_size", attrs.kernel_size, 2))
+    return {**known, "offset": layout.shape({**layout.sizes(plain.shape), "C": count})}
+
+
+@operator("nn.deformable_conv2d", _deformable_shapes)
 def deformable_conv2d(
     data: Tensor,
     offset: Tensor,

@@ -4,13 +4,13 @@ import collections
 import functools
 from typing import Any
 
-from tenloom.classic.tvm.relay._rewrites import defused
-from tenloom.classic.tvm.relay.expr import GlobalVar
+from tenloom.classic.tvm.relay._modules import GlobalVar
+from tenloom.classic.tvm.relay._rewrites import group_of
 from tenloom.ir.expr import IntImm
 from tenloom.model.compiler import Compilation
 from tenloom.model.host import storages_of, walk
 from tenloom.model.kernels import Kernel
-from tenloom.relay.expr import Call, Constant, Function, Var
+from tenloom.relay.expr import Call, Constant, Function
 from tenloom.relay.types import TensorType, tensor_types
 from tenloom.target import Target
 
@@ -38,8 +38,7 @@ class KernelInfo(FunctionInfo):
     """One kernel. A kernel that came from the cache is scheduled again, when it is first asked about."""
 
     def __init__(self, name: str, kernel: Kernel, call: Call, target: Target) -> None:
-        params = [Var(f"p{position}", arg.checked_type) for position, arg in enumerate(call.args)]
-        super().__init__(Function(params, defused(Call(call.op, params, call.attrs))), target)
+        super().__init__(group_of(call), target)
         self._name, self._kernel = GlobalVar(name), kernel
 
     @functools.cached_property

@@ -6,7 +6,7 @@ from typing import Any
 from tenloom.base.errors import ArgumentError
 from tenloom.classic.tvm.relay import build_module
 from tenloom.classic.tvm.runtime.vm import Executable
-from tenloom.relay.functions import main_function
+from tenloom.relay.functions import written_function
 
 __all__ = ["VMCompiler", "compile"]
 
@@ -15,7 +15,7 @@ def compile(
     mod: Any, target: Any = None, target_host: Any = None, params: Mapping[str, Any] | None = None
 ) -> Executable:
     """Compile a module's `main` for `VirtualMachine`."""
-    return build_module.executable_of(main_function(mod), build_module._target(target, target_host), params)
+    return build_module.executable_of(written_function(mod), build_module._target(target, target_host), params)
 
 
 class VMCompiler:

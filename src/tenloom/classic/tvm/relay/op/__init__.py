@@ -4,23 +4,21 @@ from typing import Any
 
 from tenloom.classic import absent
 from tenloom.classic.paths import add_submodules, adopt
+from tenloom.classic.spellings import stands_for
 from tenloom.classic.tvm.relay._deferred import deferring_all
-from tenloom.classic.tvm.relay._registered import register_alter_op_layout, register_legalize
-from tenloom.classic.tvm.relay.op import _further, annotation, image, nn, vision
+from tenloom.classic.tvm.relay._macros import MACROS, get
+from tenloom.classic.tvm.relay._registered import OpPattern, register_alter_op_layout, register_legalize
+from tenloom.classic.tvm.relay._registered import register_op_attr as register_op_attr
+from tenloom.classic.tvm.relay.op import _further, annotation, image, nn, random, vision
 from tenloom.classic.tvm.relay.ty import dtype_of
 from tenloom.relay import gradients as _gradients
 from tenloom.relay import op as _op
 from tenloom.relay.expr import Expr
-from tenloom.relay.operator import get_operator
+from tenloom.relay.operator import Operator as Operator
 from tenloom.relay.qnn import Encoding
 from tenloom.relay.qnn.scaling import multiplied
 
 _gradient_levels: dict[str, int] = {}
-
-
-def get(op_name: str) -> Any:
-    """Return an operator by its name, such as `nn.conv2d`."""
-    return get_operator(op_name)
 
 
 def sum(data: Expr, axis: Any = None, keepdims: bool = False, exclude: bool = False) -> Expr:
@@ -55,10 +53,11 @@ def fixed_point_multiply(data: Expr, multiplier: int, shift: int) -> Expr:
     return multiplied(data, multiplier, shift, Encoding(1, 0, "int32"), "single").values
 
 
-__all__ = ["fixed_point_multiply", "get", "image", "nn", "scatter", "scatter_add", "sum"]
-__all__ += ["register_gradient"]
-__all__ += ["register_alter_op_layout", "register_legalize"]
-__all__ += ["annotation", "vision", *adopt(__name__, _further)]
+__all__ = [
+    "OpPattern", "annotation", "fixed_point_multiply", "get", "image", "nn", "random", "register_alter_op_layout",
+    "register_gradient", "register_legalize", "scatter", "scatter_add", "sum", "vision",
+]  # fmt: skip
+__all__ += adopt(__name__, _further)
 __all__ += adopt(__name__, _op)
 globals().update(deferring_all(globals()))
 add_submodules(__name__, "algorithm op reduce tensor transform")

@@ -8,9 +8,10 @@ from tenloom import topi as _topi
 from tenloom.classic import absent as _absent
 from tenloom.classic import paths as _paths
 from tenloom.classic.spellings import renaming as _renaming
-from tenloom.classic.tvm.topi.nn import util, utils
+from tenloom.classic.tvm.topi.nn import _further, util, utils
 from tenloom.classic.tvm.topi.nn.blocked import conv2d_NCHWc
 from tenloom.te import Tensor
+from tenloom.topi import simulated as _simulated
 from tenloom.topi import sparse as _sparse
 from tenloom.topi.image import windows as _windows
 from tenloom.topi.nn import bits as _bits
@@ -32,6 +33,21 @@ def instance_norm(data: Tensor, gamma: Tensor, beta: Tensor | None, axis: Any, e
 def pool(data: Tensor, kernel: Any, stride: Any, padding: Any, pool_type: str, *options: Any, **named: Any) -> Tensor:
     """Pool H and W: the form that `pool2d` had in v0.7, without a dilation."""
     return _topi.nn.pool2d(data, kernel, stride, 1, padding, pool_type, *options, **named)
+
+
+def _by_any_algorithm(plain: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def function(
+        data: Tensor, weight: Tensor, strides: Any, padding: Any, dilation: Any, out_dtype: Any,
+        pre_computed: Any = False,
+    ) -> Tensor:  # fmt: skip
+        """Convolve. The algorithm is the compiler's choice."""
+        _absent.options("topi.nn.conv2d_winograd", pre_computed=pre_computed)
+        return plain(data, weight, strides, padding, dilation, out_dtype)
+
+    return function
+
+
+conv2d_winograd_nchw, conv2d_winograd_nhwc = map(_by_any_algorithm, (_topi.nn.conv2d_nchw, _topi.nn.conv2d_nhwc))
 
 
 def fifo_buffer(data: Tensor, buffer: Tensor, axis: int) -> Tensor:
@@ -67,7 +83,9 @@ __all__ = [
     "instance_norm", "pool", "scale_shift_nchw", "scale_shift_nchwc", "scale_shift_nhwc", "util", "utils",
 ]  # fmt: skip
 __all__ += ["bitserial_conv2d_nchw", "bitserial_conv2d_nhwc", "correlation_nchw", "fifo_buffer"]
+__all__ += ["conv2d_winograd_nchw", "conv2d_winograd_nhwc"]
 __all__ += ["sparse_add", "sparse_dense", "sparse_transpose", *_paths.adopt(__name__, _bits)]
+__all__ += [*_paths.adopt(__name__, _further), *_paths.adopt(__name__, _simulated)]
 __all__ += _paths.adopt(__name__, _topi.nn)
 __all__ += _paths.adopt(__name__, utils)
 __getattr__ = _absent.attributes(__name__)
@@ -78,4 +96,6 @@ _paths.add_submodules(
     "deformable_conv2d depth_to_space depthwise_conv2d dilate elemwise flatten group_norm instance_norm layer_norm "
     "local_response_norm loss mapping pad pooling rms_norm softmax space_to_depth upsampling",
 )
-_paths.add_submodules(__name__, "bitserial_conv2d bitserial_dense bitserial_util bnn correlation fifo_buffer sparse")
+_paths.add_submodules(
+    __name__, "bitserial_conv2d bitserial_dense bitserial_util bnn correlation fifo_buffer lstm qnn sparse"
+)

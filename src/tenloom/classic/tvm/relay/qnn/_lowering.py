@@ -1,4 +1,4 @@
-"""`tvm.relay.qnn.op`. Scales and zero points are constants, and each operator rounds as it did in TVM."""
+"""What each quantized operator computes, if its scales and zero points are constants."""
 
 import contextlib
 import math
@@ -10,8 +10,6 @@ import numpy as np
 
 from tenloom import relay
 from tenloom.base import dtypes
-from tenloom.classic.paths import add_submodules
-from tenloom.classic.tvm.relay.transform import _named
 from tenloom.relay import Expr, qnn
 from tenloom.relay.qnn import Encoding, Quantized
 from tenloom.relay.qnn.tensors import centered, checked
@@ -19,8 +17,8 @@ from tenloom.topi.layouts import DataLayout
 from tenloom.topi.sizes import need_choice
 
 __all__ = [
-    "abs", "add", "batch_matmul", "concatenate", "conv2d", "conv2d_transpose", "dense", "dequantize",
-    "erf", "exp", "hardswish", "leaky_relu", "log", "mul", "quantize", "requantize", "requantize_config", "rsqrt",
+    "abs", "add", "avg_pool2d", "batch_matmul", "concatenate", "conv2d", "conv2d_transpose", "dense", "dequantize",
+    "erf", "exp", "hardswish", "leaky_relu", "log", "mul", "quantize", "requantize", "rsqrt",
     "sigmoid", "softmax", "sqrt", "subtract", "tanh",
 ]  # fmt: skip
 
@@ -41,18 +39,24 @@ def requantize_config(rounding: str = "None", compute_dtype: str = "None") -> It
         yield
 
 
-def _stored_by_floats(x: Quantized, to: Encoding, dtype: str) -> Expr:
-    def number(value: Any, kind: str = dtype) -> Expr:
-        return relay.const(value, kind)
+def settings() -> tuple[str, str]:
+    """Return the rounding and the arithmetic that are in force."""
+    return _rounding.get(), _compute_dtype.get()
 
+
+def rounded(real: Expr) -> Expr:
+    """Return the nearest whole numbers as float64, with ties as the rounding in force says."""
+    zero, half, one = (relay.const(value, real.checked_type.dtype) for value in (0, 0.5, 1))
+    below = relay.floor(real)  # Adding a half before rounding down would itself round.
+    is_half, is_more = relay.equal(real - below, half), real - below > half
+    ties_up = is_half if _rounding.get() == "UPWARD" else relay.logical_and(is_half, real > zero)
+    return relay.where(relay.logical_or(is_more, ties_up), below + one, below).astype("float64")
+
+
+def _stored_by_floats(x: Quantized, to: Encoding, dtype: str) -> Expr:
     scale, zero_point = to._spread(x.values)
-    real = centered(x, "int64").astype(dtype) * number(x.scale / scale)
-    # Adding a half before rounding down would itself round.
-    below = relay.floor(real)
-    is_half, is_more = relay.equal(real - below, number(0.5)), real - below > number(0.5)
-    ties_up = is_half if _rounding.get() == "UPWARD" else relay.logical_and(is_half, real > number(0))
-    whole = relay.where(relay.logical_or(is_more, ties_up), below + number(1), below).astype("float64")
-    return relay.clip(whole + number(zero_point, "float64"), *dtypes.integer_range(to.dtype)).astype(to.dtype)
+    whole = rounded(centered(x, "int64").astype(dtype) * relay.const(x.scale / scale, dtype))
+    return relay.clip(whole + relay.const(zero_point, "float64"), *dtypes.integer_range(to.dtype)).astype(to.dtype)
 
 
 def _stored(x: Quantized, scale: Any, zero_point: Any, dtype: str) -> Expr:
@@ -157,8 +161,7 @@ def concatenate(
     data: Any, input_scales: Any, input_zero_points: Any, output_scale: Any, output_zero_point: Any, axis: int
 ) -> Expr:
     """Join tensors at the result's scale."""
-    lists = (getattr(each, "fields", each) for each in (data, input_scales, input_zero_points))
-    parts = [Quantized(*each) for each in zip(*lists, strict=True)]
+    parts = [Quantized(*each) for each in zip(data, input_scales, input_zero_points, strict=True)]
     if _compute_dtype.get() != "int64":
         return relay.concatenate([_stored(x, output_scale, output_zero_point, parts[0].dtype) for x in parts], axis)
     to = Encoding(output_scale, output_zero_point, parts[0].dtype)
@@ -206,11 +209,3 @@ def avg_pool2d(
         real, pool_size, strides, dilation, padding, layout, out_layout, ceil_mode, count_include_pad
     )
     return quantize(pooled, output_scale, output_zero_point, -1, data.checked_type.dtype)
-
-
-# The operators above are plain calls from the moment that they are made.
-CanonicalizeOps, Legalize = (_named(name, 1) for name in ("QnnCanonicalize", "QnnLegalize"))
-__all__ += ["CanonicalizeOps", "Legalize", "avg_pool2d"]
-
-add_submodules(__name__, "op transform")
-add_submodules(f"{__name__}.op", "qnn")

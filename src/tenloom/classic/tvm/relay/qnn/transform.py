@@ -1,0 +1,21 @@
+"""`tvm.relay.qnn.transform`."""
+
+import functools
+
+from tenloom.classic.tvm.relay._macros import name_of
+from tenloom.classic.tvm.relay._registered import legalized
+from tenloom.classic.tvm.relay.transform import everywhere, pass_of
+from tenloom.ir.passes import Pass
+
+__all__ = ["CanonicalizeOps", "Legalize"]
+
+
+def CanonicalizeOps() -> Pass:
+    """Replace each quantized operator by the calls that compute it."""
+    lowered = everywhere(lambda node: getattr(node, "expansion", node) if name_of(node).startswith("qnn.") else node)
+    return pass_of("QnnCanonicalize", 1, lowered)
+
+
+def Legalize() -> Pass:
+    """Replace calls by what the functions that are registered as `FTVMQnnLegalize` return."""
+    return pass_of("QnnLegalize", 1, functools.partial(legalized, key="FTVMQnnLegalize"))
