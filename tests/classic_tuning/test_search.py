@@ -155,3 +155,22 @@ def test_a_model_is_tuned_into_a_database():
     winners = [record.trace for record in database._records if record.winner]
     assert [each.trace in winners for each in checks.records_used(library)] == [True, True]
     checks.assert_runs_two_layers(library)
+
+
+def test_a_sampled_schedule_is_committed_and_found_again(tmp_path):
+    from tvm import meta_schedule as ms
+
+    def sample(sch):
+        i = sch.get_loops("Y")[0]
+        sch.split(i, sch.sample_perfect_tile(i, 2))
+
+    x = tvm.te.placeholder((12,), name="X")
+    function = tvm.te.create_prim_func([x, tvm.te.compute((12,), lambda i: x[i] + 1, name="Y")])
+    database = ms.database.create("json", work_dir=tmp_path)
+    sampled = [ms.TuneContext(function, space_generator=sample, rand_state=at).generate_design_space() for at in (1, 5)]
+    [slow], [fast] = sampled
+    assert str(slow.trace) != str(fast.trace)
+    for sch, seconds in ((slow, [2.0]), (fast, [0.5, 1.5]), (slow, [3.0])):
+        database.commit_tuning_record(ms.database.TuningRecord(sch.trace, database.commit_workload(function), seconds))
+    found = ms.compile_tir(ms.database.JSONDatabase(work_dir=tmp_path), function, "llvm")
+    tvm.ir.assert_structural_equal(found.mod, fast.mod)

@@ -73,7 +73,7 @@ MODULES = {
     "Use relay.": "relax",
     _LOWERING: "tir.usmp",
     _OWN_SEARCH: (
-        "auto_scheduler.feature autotvm.feature meta_schedule.arg_info meta_schedule.cost_model "
+        "auto_scheduler.feature autotvm.database autotvm.feature meta_schedule.arg_info meta_schedule.cost_model "
         "meta_schedule.feature_extractor meta_schedule.measure_callback meta_schedule.mutator meta_schedule.postproc "
         "meta_schedule.schedule meta_schedule.schedule_rule meta_schedule.search_strategy meta_schedule.task_scheduler "
         "meta_schedule.testing meta_schedule.trace_apply meta_schedule.utils"
@@ -125,7 +125,9 @@ NAMES = {
         "meta_schedule.[A-Z]* meta_schedule.*.Py* meta_schedule.*.*Union* meta_schedule.database.ScheduleFnDatabase "
         "meta_schedule.*.*Input meta_schedule.*.*Result meta_schedule.derived_object meta_schedule.tune_tasks "
         "meta_schedule.relay_integration.extracted_tasks_to_tune_contexts auto_scheduler.ApplyHistoryBestOrSample "
-        "autotvm.tuner.DropletTuner autotvm.apply_fixed_config"
+        "autotvm.tuner.DropletTuner autotvm.apply_fixed_config auto_scheduler.DispatchContext "
+        "auto_scheduler.rewrite_* auto_scheduler.remove_index_check auto_scheduler.get_shape_from_rewritten_layout "
+        "auto_scheduler.register_task_input_check_func"
     ),
     _CONVERT: "relay.frontend.from_*",
     _FIRST_ORDER: (

@@ -4,7 +4,7 @@ from tenloom.classic import absent, paths
 from tenloom.classic.tvm.auto_scheduler import utils
 from tenloom.classic.tvm.auto_scheduler.compute_dag import ComputeDAG, LayoutRewriteOption
 from tenloom.classic.tvm.auto_scheduler.cost_model import RandomModel, XGBModel
-from tenloom.classic.tvm.auto_scheduler.dispatcher import ApplyHistoryBest
+from tenloom.classic.tvm.auto_scheduler.dispatcher import ApplyHistoryBest, is_auto_scheduler_enabled
 from tenloom.classic.tvm.auto_scheduler.measure import (
     LocalBuilder,
     LocalRPCMeasureContext,
@@ -54,6 +54,7 @@ __all__ = [
     "auto_schedule",
     "create_task",
     "extract_tasks",
+    "is_auto_scheduler_enabled",
     "load_best",
     "load_best_record",
     "load_records",

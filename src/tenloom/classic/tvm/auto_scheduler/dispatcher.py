@@ -3,12 +3,18 @@
 import contextlib
 from typing import Any, Self
 
+from tenloom.base.context import PassContext
 from tenloom.classic.options import USE_AUTO_SCHEDULER
 from tenloom.classic.tuning.logs import KernelRecords, pairs_in
 from tenloom.classic.tvm.auto_scheduler.loop_state import State
 from tenloom.classic.tvm.auto_scheduler.measure_record import Pair, best_among, parse
 
-__all__ = ["ApplyHistoryBest"]
+__all__ = ["ApplyHistoryBest", "is_auto_scheduler_enabled"]
+
+
+def is_auto_scheduler_enabled() -> bool:
+    """Tell whether the current `PassContext` asks for the auto-scheduler's records."""
+    return bool(PassContext.current()._option(USE_AUTO_SCHEDULER))
 
 
 class ApplyHistoryBest:

@@ -2,22 +2,24 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+import statistics
+import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from tenloom.classic import absent
 from tenloom.classic.options import USE_META_SCHEDULE
-from tenloom.classic.tuning.logs import KernelRecords, refuse
+from tenloom.classic.tuning.logs import KernelRecords, refuse, require_among
 from tenloom.classic.tvm.auto_scheduler.measure import Cost
 from tenloom.ir.stmt import IRModule, PrimFunc
 from tenloom.search.records import Outcome, Record, append_record, read_records
 from tenloom.search.sampled import PREFIX, replayed
 from tenloom.search.workloads import target_key, workload_of_function
-from tenloom.target.target import Target
+from tenloom.target.target import Target, resolve
 from tenloom.tir.schedule import Schedule, Trace
 
-__all__ = ["Database", "JSONDatabase", "MemoryDatabase", "TuningRecord", "Workload"]
+__all__ = ["Database", "JSONDatabase", "MemoryDatabase", "TuningRecord", "Workload", "create"]
 
 
 def function_of(mod: Any) -> PrimFunc:
@@ -35,10 +37,28 @@ class Workload(NamedTuple):
 
 
 class TuningRecord:
-    """A trial of a block schedule that ran and gave the right result."""
+    """A block schedule and its time. Those of a search ran and gave the right result."""
 
-    def __init__(self, record: Record) -> None:
-        self._record, self.run_secs = record, [Cost(record.seconds or 0)]
+    def __init__(self, trace: Trace, workload: Workload, run_secs: Sequence[Any] | None = None, target: Any = None):
+        if not run_secs:
+            raise refuse("a tuning record needs the seconds that its schedule took", "Give run_secs.")
+        seconds, function = (
+            statistics.fmean(getattr(each, "value", each) for each in run_secs),
+            function_of(workload.mod),
+        )
+        filed = workload_of_function(function), target_key(resolve(target).machine), f"{PREFIX}committed"
+        self._record = Record(*filed, "main", Outcome.OK, {}, seconds=seconds, trace=trace.as_json(), time=time.time())
+
+    @staticmethod
+    def _of(record: Record) -> "TuningRecord":
+        made = object.__new__(TuningRecord)
+        made._record = record
+        return made
+
+    @property
+    def run_secs(self) -> list[Cost]:
+        """The mean time of a call."""
+        return [Cost(self._record.seconds or 0)]
 
     @property
     def trace(self) -> Trace:
@@ -64,18 +84,28 @@ class Database:
         """Return what `get_top_k` takes."""
         return Workload(IRModule({"main": function_of(mod)}))
 
+    def commit_tuning_record(self, record: TuningRecord) -> None:
+        """Keep a schedule of your own, which is taken on trust."""
+        self._commit(record._record)
+
+    @staticmethod
+    def create(kind: str = "json", *args: Any, **options: Any) -> "Database":
+        """Return a new database of the kind "json" or "memory"."""
+        require_among("kind", kind, ("json", "memory"))
+        return (JSONDatabase if kind == "json" else Database)(*args, **options)
+
     def has_workload(self, mod: Any) -> bool:
         """Tell whether a function has been tuned."""
         return bool(self.get_top_k(self.commit_workload(mod), 1))
 
     def get_all_tuning_records(self) -> list[TuningRecord]:
         """Return the good trials of block schedules, in order."""
-        return list(map(TuningRecord, self._usable()))
+        return list(map(TuningRecord._of, self._usable()))
 
     def get_top_k(self, workload: Workload, top_k: int) -> list[TuningRecord]:
         """Return a function's fastest trials, the fastest first."""
         wanted = workload_of_function(function_of(workload.mod))
-        found = [TuningRecord(each) for each in self._usable() if each.workload == wanted]
+        found = [TuningRecord._of(each) for each in self._usable() if each.workload == wanted]
         return sorted(found, key=lambda each: each.run_secs)[:top_k]
 
     def query_tuning_record(self, mod: Any, target: Any, workload_name: str = "main") -> TuningRecord | None:
@@ -83,7 +113,7 @@ class Database:
         workload, known = workload_of_function(function_of(mod)), KernelRecords(self._records, None)
         spaces = dict.fromkeys(each.space for each in self._usable())
         found = [known._best(workload, target_key(Target(target).machine), space) for space in spaces]
-        return min((TuningRecord(each) for each in found if each), key=lambda each: each.run_secs, default=None)
+        return min((TuningRecord._of(each) for each in found if each), key=lambda each: each.run_secs, default=None)
 
     def query_schedule(self, mod: Any, target: Any, workload_name: str = "main") -> Schedule | None:
         """Return a function's best schedule on a target."""
@@ -106,7 +136,7 @@ class Database:
         self._entered.close()
 
 
-MemoryDatabase = Database
+MemoryDatabase, create = Database, Database.create
 
 
 class JSONDatabase(Database):

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from tenloom.classic import absent
+from tenloom.classic.tuning.logs import require_among
 from tenloom.classic.tuning.measuring import Building, Running
 
 __all__ = ["EvaluatorConfig", "LocalBuilder", "LocalRunner", "RPCConfig", "RPCRunner"]
@@ -38,8 +39,13 @@ class LocalRunner(Running):
     """Times in a worker process on this machine."""
 
     def __init__(
-        self, timeout_sec: float = 30.0, evaluator_config: EvaluatorConfig | None = None, cooldown_sec: float = 0.0
+        self,
+        timeout_sec: float = 30.0,
+        evaluator_config: EvaluatorConfig | None = None,
+        cooldown_sec: float = 0.0,
+        alloc_repeat: int = 1,
     ) -> None:
+        require_among("alloc_repeat", alloc_repeat, [1])
         number, repeat, min_repeat_ms, flush = evaluator_config or EvaluatorConfig()
         super().__init__(timeout_sec, number, repeat, min_repeat_ms, cooldown_sec, flush)
 

@@ -36,9 +36,9 @@ class ScheduleFn:
     def _generator(self, target: Target) -> Callable[[Schedule], Any]:
         return self._function
 
-    def generate_design_space(self, mod: Any) -> list[Schedule]:
-        """Return the schedules that one sampling makes."""
-        schedule = Schedule(mod)
+    def generate_design_space(self, mod: Any, seed: int | None = None) -> list[Schedule]:
+        """Return the schedules that one sampling makes, for the current target."""
+        schedule = Schedule(mod, seed=seed)
         made = self._generator(resolve(None))(schedule) or schedule
         return list(made) if isinstance(made, Sequence) else [made]
 
@@ -52,6 +52,29 @@ class PostOrderApply(ScheduleFn):
 
     def _generator(self, target: Target) -> Callable[[Schedule], Any]:
         return functools.partial(by_rules, on_gpu="gpu" in target.keys)
+
+
+def as_generator(space: Any) -> ScheduleFn:
+    """Return the generator that a function, or the name of the built-in rules, stands for."""
+    if not isinstance(space, ScheduleFn) and not callable(space):
+        require_among("space", space, ["post-order-apply"])
+    return space if isinstance(space, ScheduleFn) else ScheduleFn(space) if callable(space) else PostOrderApply()
+
+
+class TuneContext:
+    """A function, a target and a space, from which schedules can be sampled without measuring them."""
+
+    def __init__(
+        self, mod: Any, *, target: Any = None, space_generator: Any = "post-order-apply", task_name: str = "main",
+        rand_state: int = -1,
+    ) -> None:  # fmt: skip
+        self.mod, self.target, self.task_name = Schedule(mod).mod, resolve(target), task_name
+        self.space_generator, self.rand_state = as_generator(space_generator), rand_state
+
+    def generate_design_space(self) -> list[Schedule]:
+        """Return the schedules that one sampling makes."""
+        with self.target:
+            return self.space_generator.generate_design_space(self.mod, self.rand_state)
 
 
 @contextlib.contextmanager

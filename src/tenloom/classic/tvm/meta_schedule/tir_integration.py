@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from tenloom.classic.tuning.logs import require_among
 from tenloom.classic.tvm.meta_schedule import tune
 from tenloom.classic.tvm.meta_schedule.database import Database, function_of
-from tenloom.classic.tvm.meta_schedule.space_generator import PostOrderApply, ScheduleFn
+from tenloom.classic.tvm.meta_schedule.space_generator import as_generator
 from tenloom.ir.stmt import IRModule
 from tenloom.search.sampled import SampledSpace
 from tenloom.search.tasks import Task
@@ -26,9 +25,7 @@ def tune_tir(
     **options: Any,
 ) -> Database:
     """Search the schedules that `space` samples, and return the database. `options` are those of `tune.search`."""
-    if not isinstance(space, ScheduleFn) and not callable(space):
-        require_among("space", space, ["post-order-apply"])
-    space = space if isinstance(space, ScheduleFn) else ScheduleFn(space) if callable(space) else PostOrderApply()
+    space = as_generator(space)
     functions = map(function_of, mod.values() if isinstance(mod, IRModule) else [mod])
     machine, generate = Target(target).machine, space._generator(Target(target))
     spaces = {each: SampledSpace(each, lambda sch, _: generate(sch), space._label) for each in functions}
