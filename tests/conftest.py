@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from support.needs import needs_program
 
 from tenloom.base import extensions
 
@@ -38,6 +39,12 @@ def private_cache(tmp_path_factory):
         # OpenCL on a CPU would spend far longer optimizing a test's kernel than running it.
         patch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
         yield
+
+
+@pytest.fixture(autouse=sys.platform != "linux")
+def without_a_c_compiler(monkeypatch):
+    """Only Linux is expected to have one, so elsewhere a test that runs generated C skips."""
+    monkeypatch.setattr("tenloom.runtime.c.host.compiler", lambda: needs_program("cc"))
 
 
 @pytest.fixture(autouse=True)

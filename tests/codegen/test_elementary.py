@@ -48,6 +48,8 @@ IN_EACH_WIDTH = pytest.mark.parametrize("dtype", ["float32", "float64"])
 def errors_of(actual, function, *inputs):
     """The errors in units of the last place, and the true values."""
     info, wide = ml_dtypes.finfo(actual.dtype), "longdouble" if actual.dtype == "float64" else "float64"
+    if np.finfo(wide).eps >= info.eps:
+        pytest.skip("needs a long double that is wider than a double")
     with np.errstate(all="ignore"):
         true = function(*(each.astype(wide) for each in inputs)).astype(wide)
         nearest, found = true.astype(actual.dtype).astype(wide), actual.astype(wide)

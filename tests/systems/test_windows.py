@@ -60,3 +60,42 @@ def test_exported_dlls_run(target, tmp_path):
     tenloom.kernel(matmul(5, 3, 7), target=TARGET).export_library(tmp_path / "kernel.dll", cc=MINGW, options=STRICT)
     np.savez(tmp_path / "arrays.npz", tokens(2, 1031), *text_outputs(tokens(2, 1031)))
     assert windows_python("-c", CALLS, folder=tmp_path).splitlines() == ["2 True", "False True", "[7.]"]
+
+
+OBJECTS = {
+    "first": """
+        extern int shared[2], helper(int);
+        __declspec(dllimport) unsigned long GetCurrentProcessId(void);
+        static int count, (*volatile pointer)(int) = helper;
+        int entry(int n) {
+            volatile char frame[100000];
+            frame[0] = 5, count = 100;
+            return pointer(n) + shared[1] + frame[0] + *(volatile int *)&count + (int)GetCurrentProcessId();
+        }""",
+    "second": "int shared[2] = {1, 2000}, toupper(int); int helper(int n) { return toupper(n); }",
+    "missing": "int absent(void); int entry(void) { return absent(); }",
+}
+LINKS = """
+import ctypes, os, pathlib
+from tenloom.runtime.llvm import LinkedCode
+first, second, missing = (pathlib.Path(f"{name}.o").read_bytes() for name in ("first", "second", "missing"))
+code = LinkedCode([first, second], ["entry"])
+print(ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(code.addresses["entry"])(ord("a")) - os.getpid())
+for wrong in missing, second, b"\\x7fELF" + bytes(60):
+    try:
+        LinkedCode(wrong, ["entry"])
+    except RuntimeError as error:
+        print(error)
+"""
+
+
+def test_the_loader_links_what_a_c_compiler_makes(tmp_path):
+    for name, text in OBJECTS.items():
+        command = [needs_program(MINGW), "-O2", "-fno-builtin", "-c", "-x", "c", "-", "-o", tmp_path / f"{name}.o"]
+        subprocess.run(command, input=text.encode(), check=True)
+    assert windows_python("-c", LINKS, folder=tmp_path).splitlines() == [
+        str(ord("A") + 2105),
+        "no loaded library has the symbol absent",
+        "it does not define entry",
+        "it is not COFF object code for x86-64",
+    ]

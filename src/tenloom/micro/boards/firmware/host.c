@@ -8,6 +8,20 @@
 
 static uint64_t started;
 
+#ifdef _WIN32
+#include <fcntl.h>
+#include <windows.h>
+
+static uint64_t nanoseconds(void) {
+  LARGE_INTEGER ticks, frequency;
+  QueryPerformanceCounter(&ticks);
+  QueryPerformanceFrequency(&frequency);
+  return (uint64_t)((long double)ticks.QuadPart * 1e9 / (long double)frequency.QuadPart);
+}
+
+/* In text mode, the C library would change line ends. */
+void tenloom_board_init(void) { _setmode(STDIN_FILENO, _O_BINARY), _setmode(STDOUT_FILENO, _O_BINARY); }
+#else
 static uint64_t nanoseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -15,6 +29,7 @@ static uint64_t nanoseconds(void) {
 }
 
 void tenloom_board_init(void) {}
+#endif
 
 void tenloom_board_read(uint8_t *data, size_t size) {
   while (size) {
