@@ -141,7 +141,7 @@ class Compilation:
             self._tables(),
             notes=self.notes | {name: each for name, each in places.items() if each},
             blueprint=Blueprint.of(self.host, kernels),
-            gpu=device and DevicePlan(device.kind),
+            gpu=DevicePlan(device.kind) if device else None,
             cpu=self.machine.cpu,
             spans=shared.take_spans() if shared else (),
         )

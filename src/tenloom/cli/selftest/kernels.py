@@ -118,7 +118,7 @@ def _layer_norm(target: str) -> Measured:
         return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * scale + shift
 
     inputs = normal(45, 768) + 3, normal(768), normal(768)
-    return _check(target, lambda *tensors: topi.nn.layer_norm(*tensors, [1], 1e-5), reference, *inputs)
+    return _check(target, lambda x, scale, shift: topi.nn.layer_norm(x, scale, shift, [1], 1e-5), reference, *inputs)
 
 
 def _product(a: Any, b: Any, *, flips: bool = False) -> Any:

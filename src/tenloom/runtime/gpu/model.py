@@ -76,7 +76,7 @@ class Server:
     def serve_native(self, run: Callable[[], Any]) -> Any:
         """Return the outcome of native code that makes requests, or raise what stopped one of them."""
         callback = _SERVER(self._on_request)
-        self._model.words[SERVER] = ctypes.cast(callback, ctypes.c_void_p).value
+        self._model.words[SERVER] = ctypes.cast(callback, ctypes.c_void_p).value or 0
         outcome = run()
         error, self._error = self._error, None
         if error is not None:
