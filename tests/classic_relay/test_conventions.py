@@ -129,3 +129,12 @@ def test_a_quantized_average_pool():
     pooled = relay.qnn.op.avg_pool2d(relay.const(values), *numbers, (2, 2), (1, 1), (0, 0), (1, 1))
     module = relay.qnn.transform.CanonicalizeOps()(tvm.IRModule.from_expr(pooled))
     assert evaluate(module["main"].body).numpy().item() == (values.mean() - 1) * 2 - 3
+
+
+def test_attributes_have_one_form():
+    x, span = relay.var("x", shape=(1, 2, 4, 4)), relay.Span(relay.SourceName("layer"), 3, 3, 0, 9)
+    attrs = relay.nn.max_pool2d(x, 2, padding=(1, 0)).attrs
+    assert [each.value for each in attrs.pool_size] == [2, 2] and attrs.padding == (1, 0, 1, 0)
+    assert relay.sum(x, 1).attrs.axis == (1,) and isinstance(relay.nn.pad(x, [(0, 0)] * 4).args[1], relay.Constant)
+    assert "axis=" not in relay.squeeze(x).astext() and "axis=[0]" in relay.squeeze(x, 0).astext()
+    assert relay.Call(relay.op.get("exp"), [x], span=span).span.line == relay.Tuple([x], span).span.line == 3

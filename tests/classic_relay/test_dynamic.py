@@ -99,3 +99,9 @@ def test_a_dynamic_call_has_an_operator_and_a_rank():
     assert isinstance(squeezed, relay.Call) and squeezed.op.name == "dyn.squeeze"
     assert squeezed.checked_type == relay.TensorType([relay.Any()])
     assert isinstance(squeezed.checked_type.shape[0], relay.Any) and not isinstance(x.checked_type.shape[0], relay.Any)
+
+
+def test_a_gradient_is_checked_at_a_given_shape():
+    x, shape = relay.var("x", shape=(2, 3), dtype="float64"), relay.var("shape", shape=(2,), dtype="int64")
+    function = relay.Function([x, shape], relay.cumsum(relay.reshape(x * x, shape), 0))
+    relay.testing.check_grad(function, [X[:2, :3].astype("float64"), np.int64([3, 2])])

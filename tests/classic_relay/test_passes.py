@@ -240,3 +240,13 @@ def test_instruments_and_renderers_are_told_of_passes():
         run_infer_type(X + SMALL)
     tvm.ir.diagnostics.override_renderer(None)
     assert "add(" in seen[0].message and not timing.render()
+
+
+def test_an_optimized_graph_builds_again():
+    x = relay.var("x", shape=(1, 32, 8, 8))
+    weight, data = (RANDOM.standard_normal(shape, "float32") for shape in [(32, 32, 3, 3), (1, 32, 8, 8)])
+    strided = relay.nn.conv2d(x, relay.const(weight), strides=2, padding=1)
+    function = relay.Function([x], relay.nn.conv2d(strided, relay.const(weight), padding=1) + strided)
+    first = conv2d_nchw_python(data, weight, 2, 1)
+    for again in (relay.optimize(function)[0]["main"], run_opt_pass(function, transform.AlterOpLayout())):
+        np.testing.assert_allclose(evaluated(again, data), conv2d_nchw_python(first, weight, 1, 1) + first, atol=1e-2)

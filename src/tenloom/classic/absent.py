@@ -70,6 +70,7 @@ MODULES = {
     _PYTHON: "_ffi.libinfo runtime._ffi_api target._ffi_api contrib.popen_pool topi.cpp",
     _PLANNED: "ir.memory_pools relay.op.memory relay.op.vm relay.transform.memory_plan",
     "Use tenloom.view, or print the graph.": "contrib.relay_viz",
+    "Use another network of relay.testing, or import one from ONNX.": "relay.testing.resnet_3d",
     "Use relay.": "relax",
     _LOWERING: "tir.usmp",
     _OWN_SEARCH: (

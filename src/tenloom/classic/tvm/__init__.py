@@ -17,9 +17,12 @@ from tenloom.classic.tvm.runtime import (
     device,
     ext_dev,
     gpu,
+    hexagon,
     metal,
+    mtl,
     opencl,
     rocm,
+    vpi,
     vulkan,
 )
 from tenloom.classic.tvm.tir import transform as _transform  # noqa: F401  (`tvm.tir.transform` needs no import.)
@@ -34,7 +37,7 @@ __all__ = [
     "get_global_func", "gpu", "ir", "lower", "metal", "nd", "opencl", "register_func", "rocm", "runtime", "target",
     "te", "tir", "transform", "vulkan",
 ]  # fmt: skip
-__all__ += ["DataTypeCode"]
+__all__ += ["DataTypeCode", "hexagon", "mtl", "vpi"]
 
 # Programs write `tvm.testing.x` after a bare `import tvm`.
 __getattr__ = _absent.attributes(__name__)

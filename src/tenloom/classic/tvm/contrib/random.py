@@ -29,7 +29,6 @@ for _name in ("random_fill", "random_fill_for_measure"):
 
 
 def _drawing(name: str, method: str, default_dtype: str) -> Any:
-    @register_func(f"tvm.contrib.random.{name}")
     def fill(first: Any, second: Any, out: Any) -> None:
         out.copyfrom(getattr(np.random.default_rng(), method)(first, second, out.shape))
 
@@ -42,6 +41,7 @@ def _drawing(name: str, method: str, default_dtype: str) -> Any:
             dtype=dtype,
         )
 
+    register_func(f"tvm.contrib.random.{name}", fill)
     return draw
 
 

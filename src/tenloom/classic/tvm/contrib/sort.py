@@ -14,20 +14,21 @@ def _order(array: Any, axis: int, is_ascend: Any) -> Any:
     return np.flip(array.shape[axis] - 1 - np.argsort(np.flip(array, axis), axis, kind="stable"), axis)
 
 
-@register_func("tvm.contrib.sort.argsort")
 def _argsort(data: Any, out: Any, axis: int, is_ascend: Any) -> None:
     out.copyfrom(_order(data.numpy(), axis, is_ascend))
 
 
-@register_func("tvm.contrib.sort.sort")
 def _sort(data: Any, out: Any, axis: int, is_ascend: Any) -> None:
     out.copyfrom(np.take_along_axis(data.numpy(), _order(data.numpy(), axis, is_ascend), axis))
 
 
-@register_func("tvm.contrib.sort.argsort_nms")
 def _argsort_some(data: Any, counts: Any, out: Any, axis: int, is_ascend: Any) -> None:
     rows = np.moveaxis(data.numpy(), axis, -1)
     orders = np.broadcast_to(np.arange(rows.shape[-1]), rows.shape).copy()
     for at, count in zip(np.ndindex(rows.shape[:-1]), counts.numpy().flat, strict=True):
         orders[at][:count] = _order(rows[at][:count], 0, is_ascend)
     out.copyfrom(np.moveaxis(orders, -1, axis))
+
+
+for _name, _function in {"argsort": _argsort, "argsort_nms": _argsort_some, "sort": _sort}.items():
+    register_func(f"tvm.contrib.sort.{_name}", _function)

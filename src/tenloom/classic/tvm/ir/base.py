@@ -73,4 +73,4 @@ def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> 
 
 def structural_hash(node: Any, map_free_vars: bool = False) -> int:
     """Return a number that structurally equal IR shares."""
-    return serialize.structural_hash(_comparable(node, map_free_vars=True))
+    return serialize.structural_hash(_comparable(node, map_free_vars))

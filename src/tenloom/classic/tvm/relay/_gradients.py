@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from tenloom.base.errors import ArgumentError
+from tenloom.classic.tvm.relay._deferred import is_deferred, made_static
 from tenloom.classic.tvm.relay.build_module import create_executor
 from tenloom.relay import gradients
 from tenloom.relay.control import flat_tuple
-from tenloom.relay.expr import Function, Tuple
+from tenloom.relay.expr import Constant, Function, Tuple
 from tenloom.relay.functions import main_function
+from tenloom.relay.visit import bind
 
 
 def gradient(expr: Any, mod: Any = None, mode: str = "higher_order") -> Function:
@@ -42,8 +44,6 @@ def check_grad(
 
     Inputs that are not given are normal, with a `mean` and a `scale`, which is ten steps by default.
     """
-    backward = gradient(func, mode=mode)
-    forward = func._with(func.params, [*func.definitions, flat_tuple(func.body)])
     if inputs is None:
         random, kinds = np.random.default_rng(0), func.checked_type.arg_types
         spread = 10 * eps if scale is None else scale
@@ -52,6 +52,12 @@ def check_grad(
     wanted = [at for at, each in enumerate(inputs) if test_inputs is None or any(each is x for x in test_inputs)]
     if not (tested := [at for at in wanted if arrays[at].dtype.kind not in "biu"]):
         raise ArgumentError.here("check_grad has no float input to test", "Take test_inputs from among the inputs.")
+    func = main_function(func)
+    if is_deferred(func):  # The inputs that are not tested decide a shape, so they are fixed.
+        fixed = {param: Constant(arrays[at]) for at, param in enumerate(func.params) if at not in tested}
+        func = made_static(func._with(func.params, [bind(operand, fixed) for operand in func._operands]))
+    backward = gradient(func, mode=mode)
+    forward = func._with(func.params, [*func.definitions, flat_tuple(func.body)])
     for target, device in [("llvm", None)] if target_devices is None else target_devices:
         executor = create_executor(executor_kind, device=device, target=target)
         derived, run = executor.evaluate(backward)(*arrays)[1], executor.evaluate(forward)

@@ -49,7 +49,7 @@ class GlobalVar(str):
 
 
 def _refuse_recursion(name: GlobalVar, function: Any) -> None:
-    pending, seen = [function], set()
+    pending, seen = [function], set[Any]()
     while pending:
         calls = [node for node in post_order(pending.pop()) if isinstance(node, MacroCall)]
         for callee in {vars(call.op).get("callee") for call in calls} - seen - {None}:

@@ -52,7 +52,7 @@ class Unchecked(MacroCall):
     """A plain call whose sizes are checked once the function is compiled for given shapes."""
 
     @property
-    def expansion(self) -> Expr:  # type: ignore[override]
+    def expansion(self) -> Expr:
         return Call(self.op, self.args, self.attrs)
 
     def _type_with(self, sizes: Sizes) -> Type | None:

@@ -8,7 +8,7 @@ from tenloom.base.context import PassContext
 from tenloom.base.errors import ArgumentError
 from tenloom.classic.spellings import add_members
 from tenloom.classic.tvm.relay._layouts import POINTWISE, with_conversions
-from tenloom.classic.tvm.relay._macros import AnyCall, get, name_of
+from tenloom.classic.tvm.relay._macros import get, name_of
 from tenloom.relay import op as _op
 from tenloom.relay.expr import Call, Expr, Function
 from tenloom.relay.inference import placeholders
@@ -96,9 +96,9 @@ class TempOpAttr:
 
 
 def _replaced(function: Function, key: str, ask: Callable[[Any, Any], Expr | None]) -> Function:
-    def rule(node: Expr, original: Expr) -> Expr:
+    def rule(node: Any, original: Expr) -> Any:
         registered = get_attr(node.op, key) if name_of(node) else None
-        replacement = ask(registered, node) if isinstance(node, AnyCall) and registered else None
+        replacement = ask(registered, node) if registered else None
         return node if replacement is None else replacement
 
     result: Function = rewrite(function, rule) if any(each == key for _, each in _attributes) else function

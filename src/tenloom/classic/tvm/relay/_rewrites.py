@@ -9,8 +9,10 @@ from tenloom.base.errors import ProgramError
 from tenloom.classic.tvm.relay._deferred import known
 from tenloom.classic.tvm.relay._macros import name_of
 from tenloom.relay import op
-from tenloom.relay.expr import Call, Constant, Expr, Function, Tuple, Var
+from tenloom.relay.expr import Attributes, Call, Constant, Expr, Function, Tuple, Var
+from tenloom.relay.inference import key_of
 from tenloom.relay.macros import MacroCall, expanded
+from tenloom.relay.operator import _operators
 from tenloom.relay.passes.constants import leaves
 from tenloom.relay.passes.fusion import Fused
 from tenloom.relay.passes.integers import compute_in_integers
@@ -24,6 +26,13 @@ def in_classic_operators(node: Expr) -> Expr:
     if isinstance(node, Call) and node.op is VIEW:
         return op.reshape(node.args[0], node.attrs.shape, any(size == 0 for size in node.attrs.shape))
     return op.transpose(node.args[0], node.attrs.axes) if isinstance(node, Call) and node.op is PERMUTE else node
+
+
+def _sealed(node: Expr) -> Expr:
+    """Hide an operator that a pass derived. It may have the name of a plain one, by which passes would mistake it."""
+    if not isinstance(node, Call) or _operators.get(node.op.name) is node.op:
+        return node
+    return Call(Fused(len(node.args), [(key_of(node), tuple(range(len(node.args))))]), node.args, Attributes())
 
 
 def group_of(call: Call) -> Function:
@@ -46,7 +55,9 @@ def group_of(call: Call) -> Function:
 
 def as_function_call(node: Expr) -> Expr:
     """Return the call of a kernel as a call of a primitive function."""
-    return MacroCall(group_of(node), node.args) if isinstance(node, Call) else node
+    if not isinstance(node, Call):
+        return node
+    return MacroCall(rewrite(group_of(node), lambda each, original: _sealed(each)), node.args)
 
 
 def defused(node: Expr) -> Expr:
@@ -75,17 +86,25 @@ def _requantizing(function: Function) -> list[Call]:
     return found
 
 
-def in_integers(function: Function, hard_fail: bool) -> Function:
-    """Compute in integers between each dequantize and quantize. The pass knows only ties to even, so one may move."""
-    ends = set(_requantizing(function))
+def in_integers(function: Function, hard_fail: bool) -> Any:
+    """Compute in integers between each dequantize and quantize. Where that succeeds, ties go to the even neighbour."""
+    ends, originals = set(_requantizing(function)), dict[int, tuple[Attributes, Attributes]]()
 
-    def rule(node: Any, original: Expr) -> Any:
-        return Call(node.op, node.args, {**node.attrs, "rounding": "even"}) if original in ends else node
+    def to_even(node: Any, original: Expr) -> Any:
+        if original not in ends:
+            return node
+        attrs = Attributes({**node.attrs, "rounding": "even"})
+        originals[id(attrs)] = attrs, node.attrs
+        return Call(node.op, node.args, attrs)
 
-    result = compute_in_integers(rewrite(function, rule))
+    def restored(node: Any, original: Expr) -> Any:
+        is_left = isinstance(node, Call) and id(node.attrs) in originals
+        return Call(node.op, node.args, originals[id(node.attrs)][1]) if is_left else node
+
+    result = compute_in_integers(rewrite(function, to_even))
     if hard_fail and _requantizing(result):
         raise ProgramError.here("floats remain between a dequantize and a quantize", "Pass hard_fail=False.")
-    return result
+    return rewrite(result, restored)
 
 
 def with_own_padding(node: Expr) -> Expr:

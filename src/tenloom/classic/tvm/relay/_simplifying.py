@@ -20,7 +20,7 @@ def _static_shape(value: Expr) -> tuple[int, ...] | None:
     return value.checked_type.concrete_shape if value.checked_type.is_static else None
 
 
-def _reshaped(call: Any) -> Expr:
+def _reshaped(call: Any) -> Any:
     data, shape = call.args[0], _static_shape(call)
     if shape is not None and 0 not in shape and name_of(data) in _RESHAPES:
         return op.reshape(data.args[0], shape)
@@ -33,16 +33,16 @@ def _order(value: Any) -> list[int] | None:
         rank = len(value.checked_type.shape)
         return [axis % rank for axis in value.attrs.axes or range(rank)[::-1]]
     layouts = conversion(value)
-    return layouts and [layouts[0].index(letter) for letter in layouts[1]]  # type: ignore[return-value]
+    return [layouts[0].index(letter) for letter in layouts[1]] if layouts else None
 
 
-def _transposed(call: Any) -> Expr:
+def _transposed(call: Any) -> Any:
     data, order = call.args[0], _order(call)
     if order is None:
         return call
     if (inner := _order(data)) is not None:
         data, order = data.args[0], [inner[axis] for axis in order]
-    return data if order == sorted(order) else call if data is call.args[0] else op.transpose(data, order)  # type: ignore[no-any-return]
+    return data if order == sorted(order) else call if data is call.args[0] else op.transpose(data, order)
 
 
 def _is_widening(old: str, new: str) -> bool:
@@ -59,7 +59,7 @@ def _cast(call: Any) -> Any:
     return data if data.checked_type.dtype == dtype else op.cast(data, dtype)
 
 
-def _clipped(call: Any) -> Expr:
+def _clipped(call: Any) -> Any:
     data, (low, high) = call.args[0], (call.attrs.get(name) for name in ("a_min", "a_max"))
     if name_of(data) == "clip":
         bounds = low, high, data.attrs.get("a_min"), data.attrs.get("a_max")

@@ -80,7 +80,7 @@ class ExprMutator(ExprFunctor):
         """Return the operator."""
         return op
 
-    def visit_call(self, call: Call) -> Expr:
+    def visit_call(self, call: Call) -> Any:
         """Return the call, of the visited operator on the visited arguments."""
         op, result = self.visit(call.op), self._rebuilt(call)
         if op is call.op:

@@ -29,7 +29,7 @@ from tenloom.ir.stmt import IRModule
 from tenloom.relay.expr import Expr, Function, Var
 from tenloom.relay.macros import MacroCall, expanded
 from tenloom.relay.operator import attribute_key
-from tenloom.relay.passes import common, constants, fusion, layout, scales, simplify
+from tenloom.relay.passes import common, constants, fusion, scales, simplify
 from tenloom.relay.types import TensorType
 from tenloom.relay.visit import bind, rewrite
 
@@ -97,7 +97,7 @@ SimplifyInference = _named(
 )
 SimplifyExpr = _named("SimplifyExpr", 0, everywhere(_simplifying.simplified))
 CanonicalizeOps = _named("CanonicalizeOps", 3, everywhere(_rewrites.bias_as_add))
-AlterOpLayout = _named("AlterOpLayout", 3, *_own(_registered.altered, simplify.simplify, layout.move_channels_last))
+AlterOpLayout = _named("AlterOpLayout", 3, _registered.altered)
 DefuseOps = _named("DefuseOps", 3, everywhere(_rewrites.defused))
 DynamicToStatic = _named("DynamicToStatic", 2, _deferred.made_static)
 FoldExplicitPadding = _named("FoldExplicitPadding", 0, everywhere(_rewrites.with_own_padding))

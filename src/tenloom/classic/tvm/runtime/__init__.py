@@ -7,6 +7,7 @@ import numpy as _np
 
 from tenloom.base import dtypes as _dtypes
 from tenloom.classic import absent as _absent
+from tenloom.classic.paths import add_submodules as _add_submodules
 from tenloom.classic.spellings import stands_for as _stands_for
 from tenloom.classic.tvm.runtime import container, executor, module, ndarray, params, vm
 from tenloom.classic.tvm.runtime.container import ShapeTuple, String
@@ -90,4 +91,5 @@ __all__ = [
 __all__ += ["DataTypeCode", "Object", "ShapeTuple", "String", "convert_to_object", "system_lib"]
 __all__ += ndarray.__all__
 __all__ += params.__all__
+_add_submodules(__name__, "object_generic packed_func")
 __getattr__ = _absent.attributes(__name__)

@@ -11,8 +11,10 @@ _modules: list[Any] = []
 
 def registered(module: Built, target: Target, runtime: Any) -> Built:
     """Return a new module, after adding it to the system library if its target or its runtime asks for that."""
-    if "system-lib" in target.attrs or getattr(runtime, "_attrs", {}).get("system-lib"):
-        _modules.insert(0, module)
+    is_asked = "system-lib" in target.attrs or getattr(runtime, "_attrs", {}).get("system-lib")
+    if is_asked and target.kind.name != "c" and str(runtime) != "crt":  # Plain C is linked statically, elsewhere.
+        names = vars(module)["_functions"].keys()
+        _modules[:] = [module, *(each for each in _modules if not each._functions.keys() <= names)]
     return module
 
 

@@ -12,10 +12,11 @@ from tenloom.runtime import Device, NDArray, cpu, device
 from tenloom.runtime.nd import from_dlpack
 
 context = device
-cuda, opencl, metal, vulkan, rocm, ext_dev = (
-    functools.partial(device, name) for name in ("cuda", "opencl", "metal", "vulkan", "rocm", "ext_dev")
+cuda, opencl, metal, vulkan, rocm, ext_dev, hexagon, vpi, webgpu = (
+    functools.partial(device, name)
+    for name in ("cuda", "opencl", "metal", "vulkan", "rocm", "ext_dev", "hexagon", "vpi", "webgpu")
 )
-gpu, cl = cuda, opencl
+gpu, cl, mtl = cuda, opencl, metal
 
 
 def _array(arr: Any, device: Device | None = None, mem_scope: str | None = None) -> NDArray:
@@ -37,5 +38,5 @@ array, empty = renaming(_array, ctx="device"), renaming(_empty, ctx="device")
 
 __all__ = [
     "Device", "NDArray", "array", "cl", "context", "cpu", "cuda", "device", "empty", "ext_dev", "from_dlpack", "gpu",
-    "metal", "opencl", "rocm", "vulkan",
+    "hexagon", "metal", "mtl", "opencl", "rocm", "vpi", "vulkan", "webgpu",
 ]  # fmt: skip

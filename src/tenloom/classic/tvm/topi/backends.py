@@ -20,6 +20,7 @@ from typing import Any
 from tenloom.auto.choices import Choices
 from tenloom.classic import absent
 from tenloom.classic.paths import add_submodule
+from tenloom.classic.tvm.target.x86 import get_simd_32bit_lanes
 from tenloom.classic.tvm.te.schedule import AutoInlineInjective
 from tenloom.classic.tvm.topi import nn
 from tenloom.search.accelerators import space_for
@@ -119,12 +120,15 @@ def _default_schedule(outs: Any, auto_inline: bool = False) -> Schedule:
     return plain
 
 
+_HELPERS = {"default_schedule": _default_schedule, "get_simd_32bit_lanes": get_simd_32bit_lanes}
+
+
 def _find(target: str, name: str) -> Any:
     """Return the compute or the schedule that a name stands for under a target, if there is one."""
     if name.startswith("schedule_"):
         return schedule
-    if name == "default_schedule":
-        return _default_schedule
+    if name in _HELPERS:
+        return _HELPERS[name]
     library = sys.modules[_PACKAGE]
     plain = _ALGORITHM.sub("", name)
     plain = _RESPELLED.get(plain, plain)

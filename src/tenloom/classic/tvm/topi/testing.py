@@ -95,7 +95,7 @@ def lstm_python(
     reverse: bool = False, weight_layout: str = "IFGO",
 ) -> tuple[Any, Any]:  # fmt: skip
     """Return the hidden state and the memory after each step."""
-    activations = {"sigmoid": lambda x: 1 / (1 + np.exp(-x)), "tanh": np.tanh}
+    activations: dict[str, Any] = {"sigmoid": lambda x: 1 / (1 + np.exp(-x)), "tanh": np.tanh}
     f, g, h = (activations[name] for name in (f_act, g_act, h_act))
     Bi, Bh, p_i, p_f, p_o = (0 if each is None else each for each in (Bi, Bh, p_i, p_f, p_o))
     hidden = np.zeros((Xs.shape[1], Wh.shape[1]), Xs.dtype) if h_init is None else h_init

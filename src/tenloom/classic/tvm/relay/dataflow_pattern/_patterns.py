@@ -28,7 +28,6 @@ _COMMUTATIVE = ("add", "multiply")
 # What each pattern has matched so far, in the order of matching. A node is its own key where it has no one pattern.
 Found = Mapping[Any, Any]
 Ways = Iterator[Found]
-_pattern = dataclass(eq=False)
 
 
 class DFPattern:
@@ -108,7 +107,7 @@ def _if(holds: Any, found: Found) -> Ways:
     return iter([found] if holds else [])
 
 
-@_pattern
+@dataclass(eq=False)
 class WildcardPattern(DFPattern):
     """Anything."""
 
@@ -116,7 +115,7 @@ class WildcardPattern(DFPattern):
         yield found
 
 
-@_pattern
+@dataclass(eq=False)
 class ExprPattern(DFPattern):
     """An operator, or what is structurally equal to a value."""
 
@@ -131,7 +130,7 @@ class ExprPattern(DFPattern):
         return _if(node is self.expr or (is_comparable and structural_equal(node, self.expr)), found)
 
 
-@_pattern
+@dataclass(eq=False)
 class VarPattern(DFPattern):
     """A variable, of one name if that is given."""
 
@@ -141,7 +140,7 @@ class VarPattern(DFPattern):
         return _if(isinstance(node, Var) and self.name in ("", node.name_hint), found)
 
 
-@_pattern
+@dataclass(eq=False)
 class ConstantPattern(DFPattern):
     """A constant."""
 
@@ -158,7 +157,7 @@ def _operator_name(pattern: DFPattern) -> str:
     return ""
 
 
-@_pattern
+@dataclass(eq=False)
 class CallPattern(DFPattern):
     """A call, with any arguments if `args` is None. Sums and products commute, and `a * b / c` is `a * (b / c)`."""
 
@@ -187,7 +186,7 @@ class CallPattern(DFPattern):
                 yield from each._as_written(node, found)
 
 
-@_pattern
+@dataclass(eq=False)
 class FunctionPattern(DFPattern):
     """A function, with any parameters if `params` is None."""
 
@@ -199,7 +198,7 @@ class FunctionPattern(DFPattern):
             yield from self.body._ways(node.body, way)
 
 
-@_pattern
+@dataclass(eq=False)
 class TuplePattern(DFPattern):
     """A tuple, with any fields if `fields` is None."""
 
@@ -216,7 +215,7 @@ class TuplePattern(DFPattern):
         return _each(self.fields, node.fields, found) if isinstance(node, Tuple) else iter(())
 
 
-@_pattern
+@dataclass(eq=False)
 class TupleGetItemPattern(DFPattern):
     """A tuple's field, at one position if that is given."""
 
@@ -234,7 +233,7 @@ class TupleGetItemPattern(DFPattern):
             yield from self.tuple_value._ways(node.tuple_value, found)
 
 
-@_pattern
+@dataclass(eq=False)
 class IfPattern(DFPattern):
     """An `If`."""
 
@@ -248,7 +247,7 @@ class IfPattern(DFPattern):
             yield from _each([self.cond, self.true_branch, self.false_branch], node._operands, found)
 
 
-@_pattern
+@dataclass(eq=False)
 class LetPattern(DFPattern):
     """A `Let`. None is left in a graph, so nothing matches."""
 
@@ -260,7 +259,7 @@ class LetPattern(DFPattern):
         return iter(())
 
 
-@_pattern
+@dataclass(eq=False)
 class AltPattern(DFPattern):
     """Either of two patterns."""
 
@@ -272,7 +271,7 @@ class AltPattern(DFPattern):
             yield from each._ways(node, found)
 
 
-@_pattern
+@dataclass(eq=False)
 class _Constrained(DFPattern):
     pattern: DFPattern
 
@@ -283,7 +282,7 @@ class _Constrained(DFPattern):
         return (way for way in self.pattern._ways(node, found) if self._holds(node))
 
 
-@_pattern
+@dataclass(eq=False)
 class TypePattern(_Constrained):
     """A pattern, for values of one type."""
 
@@ -293,7 +292,7 @@ class TypePattern(_Constrained):
         return structural_equal(type_of(node), self.type)
 
 
-@_pattern
+@dataclass(eq=False)
 class DataTypePattern(_Constrained):
     """A pattern, for tensors of one dtype."""
 
@@ -303,7 +302,7 @@ class DataTypePattern(_Constrained):
         return isinstance(kind := type_of(node), TensorType) and kind.dtype == self.dtype
 
 
-@_pattern
+@dataclass(eq=False)
 class ShapePattern(_Constrained):
     """A pattern, for tensors of one shape."""
 
@@ -314,7 +313,7 @@ class ShapePattern(_Constrained):
         return isinstance(kind, TensorType) and structural_equal(kind, TensorType(self.shape, kind.dtype))
 
 
-@_pattern
+@dataclass(eq=False)
 class AttrPattern(_Constrained):
     """A pattern, for calls, functions or operators with some attributes."""
 
@@ -327,7 +326,7 @@ class AttrPattern(_Constrained):
         return all(_frozen(own(name)) == _frozen(value) for name, value in self.attrs.items())
 
 
-@_pattern
+@dataclass(eq=False)
 class DominatorPattern(DFPattern):
     """A `child` whose operands all lead back to one `parent`, or to leaves, through nodes that match `path`."""
 

@@ -1,17 +1,31 @@
 """`tvm.relay.frontend.common`: what importers ask of a graph."""
 
+import contextlib
+import operator
 from collections.abc import Mapping
 from typing import Any
 
+from tenloom.classic.tvm.error import OpNotImplemented
+from tenloom.classic.tvm.relay import op
 from tenloom.classic.tvm.relay.build_module import create_executor
 from tenloom.classic.tvm.relay.expr import var
+from tenloom.classic.tvm.relay.transform import FoldConstantExpr
 from tenloom.relay.expr import Expr
 from tenloom.relay.types import TensorType
 from tenloom.topi.sizes import as_sizes
 
-__all__ = ["infer_channels", "infer_shape", "infer_type", "infer_value", "new_var"]
+__all__ = ["fold_constant", "get_relay_op", "infer_channels", "infer_shape", "infer_type", "infer_value", "new_var"]
 
-new_var = var
+new_var, fold_constant = var, FoldConstantExpr
+
+
+def get_relay_op(op_name: str) -> Any:
+    """Return the function of an operator, by its path under `relay.op` or by its bare name."""
+    homes = [op] if "." in op_name else [op, op.nn, op.image, op.vision]
+    for home in homes:
+        with contextlib.suppress(AttributeError):
+            return operator.attrgetter(op_name)(home)
+    raise OpNotImplemented.here(f"there is no operator {op_name!r}")
 
 
 def infer_type(node: Expr) -> Expr:

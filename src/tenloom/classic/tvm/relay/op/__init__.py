@@ -4,12 +4,11 @@ from typing import Any
 
 from tenloom.classic import absent
 from tenloom.classic.paths import add_submodules, adopt
-from tenloom.classic.spellings import stands_for
 from tenloom.classic.tvm.relay._deferred import deferring_all
-from tenloom.classic.tvm.relay._macros import MACROS, get
+from tenloom.classic.tvm.relay._macros import get
 from tenloom.classic.tvm.relay._registered import OpPattern, register_alter_op_layout, register_legalize
 from tenloom.classic.tvm.relay._registered import register_op_attr as register_op_attr
-from tenloom.classic.tvm.relay.op import _further, annotation, image, nn, random, vision
+from tenloom.classic.tvm.relay.op import _forms, _further, annotation, image, nn, random, vision
 from tenloom.classic.tvm.relay.ty import dtype_of
 from tenloom.relay import gradients as _gradients
 from tenloom.relay import op as _op
@@ -60,5 +59,6 @@ __all__ = [
 __all__ += adopt(__name__, _further)
 __all__ += adopt(__name__, _op)
 globals().update(deferring_all(globals()))
+globals().update(_forms.with_forms(globals(), _forms.TOP))
 add_submodules(__name__, "algorithm op reduce tensor transform")
 __getattr__ = absent.attributes(__name__)

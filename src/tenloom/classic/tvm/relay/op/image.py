@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tenloom.classic.paths import adopt
+from tenloom.classic.paths import add_submodules, adopt
 from tenloom.classic.tvm.relay._deferred import deferring_all
 from tenloom.relay.expr import Expr
 from tenloom.relay.op import image as _image
@@ -22,3 +22,4 @@ dilation2d = from_topi("image.dilation2d", windows.dilation2d)
 __all__ = ["dilation2d", "resize"]
 __all__ += adopt(__name__, _image)
 globals().update(deferring_all(globals()))
+add_submodules(__name__, "image")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tenloom.classic import absent
+from tenloom.classic.paths import add_submodules
 from tenloom.classic.tvm.topi import vision
 from tenloom.relay.op.defining import from_topi
 from tenloom.relay.op.nn.convolution import in_layout
@@ -43,4 +44,5 @@ def roi_pool(data: Tensor, rois: Tensor, pooled_size: Any, spatial_scale: float,
     return in_layout(result, "NCHW", layout)
 
 
+add_submodules(__name__, "multibox nms rcnn yolo")
 __getattr__ = absent.attributes(__name__)

@@ -6,14 +6,19 @@ from tenloom.classic.tvm.relay._macros import name_of
 from tenloom.classic.tvm.relay._registered import legalized
 from tenloom.classic.tvm.relay.transform import everywhere, pass_of
 from tenloom.ir.passes import Pass
+from tenloom.relay.expr import Expr
+from tenloom.relay.macros import MacroCall
 
 __all__ = ["CanonicalizeOps", "Legalize"]
 
 
+def _lowered(node: Expr) -> Expr:
+    return node.expansion if isinstance(node, MacroCall) and name_of(node).startswith("qnn.") else node
+
+
 def CanonicalizeOps() -> Pass:
     """Replace each quantized operator by the calls that compute it."""
-    lowered = everywhere(lambda node: getattr(node, "expansion", node) if name_of(node).startswith("qnn.") else node)
-    return pass_of("QnnCanonicalize", 1, lowered)
+    return pass_of("QnnCanonicalize", 1, everywhere(_lowered))
 
 
 def Legalize() -> Pass:

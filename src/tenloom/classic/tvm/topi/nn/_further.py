@@ -104,7 +104,8 @@ def lstm(
         )
 
     memory = stage(width, remembered, "memory")
-    hidden = full = stage(width, lambda *at: f_act(gate("O", *at, p_o, memory(*at))) * h_act(memory(*at)), "hidden")
+    shown = stage(width, lambda t, b, n: f_act(gate("O", t, b, n, p_o, memory(t, b, n))), "shown")
+    hidden = full = stage(width, lambda *at: shown(*at) * h_act(memory(*at)), "hidden")
     if proj is not None:
         hidden = stage(out_width, lambda t, b, n: te.sum(full(t, b, j) * proj(n, j), axis=j), "projected")
     scans = te.scan([first(h_init, states[0]), first(c_init, states[1])], [hidden, memory], states)
