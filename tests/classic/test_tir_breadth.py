@@ -19,7 +19,7 @@ def test_a_function_is_walked_by_the_classic_members():
     function = two_steps()
     sch = tir.Schedule(function, enable_check=True)
     root = function.body.block
-    assert [each.name for each in root.alloc_buffers] == ["B"]
+    assert [(each.name, each.scope()) for each in root.alloc_buffers] == [("B", "global")]
     realize = matmul().body.block.body.body.body.body
     assert isinstance(realize, tir.BlockRealize)
     assert [str(each) for each in realize.iter_values] == ["i", "j", "k"]

@@ -80,6 +80,16 @@ def _same_text(text: StringImm, other: Any) -> bool:
     return isinstance(other, StringImm | str) and text.value == getattr(other, "value", other)
 
 
+class _Scope(str):
+    """A buffer's storage scope, which classic programs get by calling it."""
+
+    __slots__ = ()
+    __call__ = str.__str__
+
+
+_own_scope = vars(Buffer)["scope"]
+
+
 def _offset_of(buffer: Buffer, indices: Sequence[Any]) -> list[Expr]:
     steps = zip(indices, buffer.strides or dense_strides(buffer.shape), strict=True)
     return [Analyzer().simplify(sum((ops.convert(at) * stride for at, stride in steps), buffer.elem_offset))]
@@ -178,7 +188,12 @@ ADDED: dict[type, dict[str, Any]] = {
     },
     For: {"annotations": property(lambda loop: as_nodes(loop.pragmas))},
     LoopKind: {"__int__": lambda kind: LOOP_KINDS.index(LoopKind.VECTORIZED if kind.fills_lanes else kind)},
-    Buffer: {"same_as": _is, "offset_of": _offset_of, "axis_separators": ()},
+    Buffer: {
+        "same_as": _is,
+        "scope": property(lambda buffer: _Scope(_own_scope.__get__(buffer)), _own_scope.__set__),
+        "offset_of": _offset_of,
+        "axis_separators": (),
+    },
     Expr: {
         "condition": _operand(0, "select"),
         "true_value": _operand(1, "select"),
