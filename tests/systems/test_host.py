@@ -166,12 +166,23 @@ def test_locks_are_taken_as_nfs_needs(shared, monkeypatch, tmp_path):
     assert read_lines(tmp_path / "log") == [(1, b"1")]
 
 
+CRASH = """
+import numpy as np, tenloom
+from tenloom import te, tir
+out = te.compute((1,), lambda i: tir.call_extern("int32", "atoi", tir.const(8, "int64")))
+tenloom.build(te.create_schedule(out.op), [out])(np.zeros(1, "int32"))
+"""
+
+
+@pytest.mark.slow
 def test_a_worker_that_crashes_or_hangs_is_replaced():
     worker = Worker()
     try:
         first = worker.call(os.getpid, timeout=60)
         with pytest.raises(WorkerError, match="exited with status 7"):
             worker.call(os._exit, 7, timeout=60)
+        with pytest.raises(WorkerError, match="the worker was killed"):
+            worker.call(exec, CRASH, {}, timeout=60)
         with pytest.raises(WorkerTimeout):
             worker.call(time.sleep, 600, timeout=0.1)
         assert not psutil.pid_exists(first)

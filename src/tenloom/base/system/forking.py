@@ -14,6 +14,7 @@ import select
 import signal
 import struct
 import sys
+import tempfile
 import threading
 import time
 import warnings
@@ -83,10 +84,10 @@ def _serve(tasks: Sequence[Callable[[], Any]], queue: Iterator[int], results: Bi
 
 
 class _Copy:
-    """A forked process. It writes its results to a file in memory, so it never waits for this one."""
+    """A forked process. It writes its results to a temporary file, so it never waits for this one."""
 
     def __init__(self, resources: contextlib.ExitStack, tasks: Sequence[Callable[[], Any]], queue: Iterator[int]):
-        self._results = resources.enter_context(open(os.memfd_create("tenloom"), "w+b"))  # noqa: SIM115
+        self._results = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._lifeline, held = os.pipe()  # It closes when the copy ends.
         resources.callback(os.close, self._lifeline)
         self._id, parent = 0, os.getpid()

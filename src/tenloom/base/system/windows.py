@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator, Sequence
 from ctypes import c_size_t, c_ulong, c_void_p, c_wchar_p
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, BinaryIO
+from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -27,6 +27,7 @@ C_COMPILER = "gcc"
 # A lock here stops others from reading what it covers, so it covers one byte that no file reaches.
 _LOCKED_RANGE = struct.Struct("16xQ8x").pack(1 << 62)  # An OVERLAPPED.
 _EXCLUSIVE_LOCK = 2
+_REGION = struct.Struct("<Q8xI4xQ4xII4x")  # A MEMORY_BASIC_INFORMATION.
 _SHARE_ALL = 7  # Reading, writing and deleting.
 # Virus scanners, and other processes that read a file, hold it open for a moment.
 _SECONDS_BEFORE_RETRIES = (0.001, 0.01, 0.05, 0.2, 0.5)
@@ -47,6 +48,23 @@ def call(name: str, *arguments: Any, result: Any = ctypes.c_int, checked: bool =
     if not (value := function(*arguments)) and checked:
         raise ctypes.WinError(ctypes.get_last_error())
     return value
+
+
+class Region(NamedTuple):
+    """Pages that have the same attributes."""
+
+    start: int
+    first_protection: int  # When they were allocated or mapped.
+    size: int
+    protection: int
+    kind: int
+
+
+def region_at(address: int) -> Region | None:
+    """Return the pages from an address on, or None beyond the process's addresses."""
+    found = ctypes.create_string_buffer(_REGION.size)
+    size = call("VirtualQuery", c_void_p(address), found, c_size_t(_REGION.size), result=c_size_t, checked=False)
+    return Region(*_REGION.unpack(found)) if size else None
 
 
 def release_pages(address: int, size: int) -> None:

@@ -4,12 +4,13 @@ import ctypes
 import functools
 import struct
 
-from tenloom.base.system.windows import call
+from tenloom.base.system.windows import call, region_at
 
 # A SYSTEM_LOGICAL_PROCESSOR_INFORMATION: its CPUs' mask and its relation, and a cache's level, bytes and type.
 _RELATION = struct.Struct("<QI4xB3xII4x")
 _CORE, _CACHE = 0, 2
 _INSTRUCTION_CACHE = 1
+_MAPPED, _COPY_ON_WRITE = 0x40000, 0x08
 
 
 @functools.cache
@@ -56,4 +57,9 @@ def memory_bytes() -> tuple[int | None, int | None]:
 
 
 def private_file_mappings() -> list[range]:
-    return []
+    found, address = [], 0
+    while region := region_at(address):
+        address = region.start + region.size
+        if (region.kind, region.first_protection) == (_MAPPED, _COPY_ON_WRITE):
+            found.append(range(region.start, address))
+    return found

@@ -91,9 +91,8 @@ def _sections(data: bytes, count: int) -> Iterator[tuple[int, _Section]]:
 
 
 def _is_code(address: int) -> bool:
-    information = ctypes.create_string_buffer(48)
-    windows.call("VirtualQuery", c_void_p(address), information, c_size_t(48), result=c_size_t)
-    return bool(struct.unpack_from("36xI", information)[0] & _ANY_EXECUTE)
+    region = windows.region_at(address)
+    return bool(region and region.protection & _ANY_EXECUTE)
 
 
 def _imported(name: str) -> _Symbol:
