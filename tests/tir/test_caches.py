@@ -126,7 +126,7 @@ def test_an_accumulator_that_a_call_updates_is_not_taken_for_a_fresh_output():
             T.evaluate(T.call_extern("int32", "add_to", B.data, A[vk]))
     """
     sch = schedule(nest_of(body, shape=(8,)))
-    with refused(sch, "reads cells of B that it has not set"):
+    with refused(sch, "reads elements of B that it has not set"):
         sch.cache_write("add", 0, "local")
 
 
@@ -163,7 +163,7 @@ def test_refusals_to_cache_by_axes():
     with refused(sch, "two values of"):
         sch.reindex_cache_read("C", 0, "local", lambda i, j, k: i + k)
     tile = sch.blockize(sch.get_loops("C")[1])
-    with refused(sch, "more than one cell of A"):
+    with refused(sch, "more than one element of A"):
         sch.reindex_cache_read(tile, "A", "local", lambda i, j, k: i)
 
 

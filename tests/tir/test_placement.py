@@ -318,5 +318,5 @@ def test_cache_write_does_not_lose_what_a_block_adds_to():
             B[vi] = B[vi] + A[vi]
     """
     sch = schedule(nest_of(adding, shape=(8,)))
-    with refused(sch, "reads cells of B that it has not set"):
+    with refused(sch, "reads elements of B that it has not set"):
         sch.cache_write("B", 0, "local")

@@ -107,7 +107,7 @@ NAMES = {
         "*tir.*_lowered *tir.TVMBackend* *tir.*_profile_intrinsic *tir.anylist_* *tir.isnullptr *tir.lookup_param "
         "*tir.tvm_check_return *tir.tvm_stack_* *tir.tvm_struct_* *tir.tvm_throw_last_error *tir.tvm_tuple "
         "script.tir.realize script.tir.call_kernel tir.*AllocateConst tir.*AttrStmt tir.*DeclBuffer tir.*ProducerStore "
-        "tir.*BufferRealize tir.*ProducerRealize"
+        "tir.*BufferRealize tir.*ProducerRealize script.tir.preflattened_buffer"
     ),
     "Bind a reduction loop to threadIdx, and lowering combines the threads' values.": (
         "*tir.tvm_thread_allreduce *tir.tvm_warp_* script.tir.comm_reducer"

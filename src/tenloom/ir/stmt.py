@@ -140,7 +140,7 @@ class LoopKind(enum.Enum):
     PARALLEL = "parallel"
     UNROLLED = "unroll"
     VECTORIZED = "vectorized"
-    # The iterations fill vector lanes, which are then combined into one cell.
+    # The iterations fill vector lanes, which are then combined into one element.
     LANE_REDUCED = "lane_reduced"
     # Each iteration is one GPU block or thread, or one virtual thread. `For.thread` says which.
     THREAD = "thread_binding"
@@ -277,8 +277,8 @@ class BlockAxis:
 class Block(Stmt):
     """One computation, apart from the loops that drive it. It runs where `predicate` holds.
 
-    Instances that differ in a spatial axis write different cells. Those that differ only in reducing
-    axes accumulate into the same cell, in any order, and `init` runs before the one whose reducing axes
+    Instances that differ in a spatial axis write different elements. Those that differ only in reducing
+    axes accumulate into the same element, in any order, and `init` runs before the one whose reducing axes
     are all at their start. `reads` and `writes` are the regions that were declared, if any were.
     """
 

@@ -1,4 +1,4 @@
-"""The end of a task's search: the best candidates meet the default afresh, and one wins only by being faster."""
+"""The confirmation run: the best candidates are timed against the default again, and one wins only if it is faster."""
 
 import operator
 import statistics

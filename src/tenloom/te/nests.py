@@ -98,7 +98,7 @@ class Nest:
         self._tiling = Tiling(plan.relations, extents, level.analyzer.simplify)
 
         variables = {leaf: Var(leaf.name) for leaf in plan.leaves}
-        # A reduction of one step may be given more threads, which must still meet for its total.
+        # A reduction of one step may be given more threads, which must still combine their accumulators.
         shared = {leaf for leaf, marks in plan.marks.items() if leaf.reduces and marks.thread is not None}
         once = {leaf for leaf in plan.leaves if self._tiling.extents[leaf] is ONE} - shared
         self._leaf_positions = {leaf: ZERO if leaf in once else var for leaf, var in variables.items()}

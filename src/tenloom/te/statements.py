@@ -43,12 +43,12 @@ from tenloom.te.threads import thread_values
 
 
 def stores(cells: Sequence[Access], values: Sequence[Expr]) -> Stmt:
-    """Write one value to each cell."""
+    """Write one value to each element."""
     return sequence(Store(*cell, value) for cell, value in zip(cells, values, strict=True))
 
 
 def simultaneous_stores(cells: Sequence[Access], values: Sequence[Expr]) -> Stmt:
-    """Like `stores`, for values that read the cells."""
+    """Like `stores`, for values that read the elements."""
     if len(cells) == 1:
         return stores(cells, values)
     names = [Var(f"next_{buffer.name}", buffer.dtype, holds_data=True) for buffer, _ in cells]
@@ -175,9 +175,10 @@ class Emitter:
     def _earlier_steps_only(self, nest: Nest, load: Load) -> Expr:
         """A cache with another layout covers a box, which may reach rows of a scan's state that are not yet set."""
         result = self._placement.stored_in.get(load.source)
-        is_state = result is not None and isinstance(load.source.op, PlaceholderOp)
+        is_state = isinstance(load.source.op, PlaceholderOp)
         if result is None or not is_state or nest.stage.op in self._schedule._definitions:
             return load
+        assert isinstance(result.op, ScanOp)
         scan = self._placement.nests[self._schedule[result]]
         is_set = load.indices[0] < scan.axes[result.op.scan_axis.var]
         if nest.innermost.analyzer.holds(substitute(is_set, nest.axes)):

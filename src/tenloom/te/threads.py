@@ -116,7 +116,7 @@ class Kernels:
         return self._bound.get(around[0], []) if around else []
 
     def check(self, nest: Nest, *, is_argument: bool) -> None:
-        """Refuse a stage whose threads would each hold part of its result, or would all add to the same cells."""
+        """Refuse a stage whose threads would each hold part of its result, or would all add to the same elements."""
         if nest.level.threads:
             for loop in nest.loops:
                 if loop.tag and not is_virtual(loop.tag):

@@ -24,7 +24,7 @@ KIND, LISTING = "ext_dev", "vta"
 
 
 def _passes() -> list[Pass]:
-    """The CPU's passes, with `offload` once indices are flat. Totals stay in the accumulator, not in registers."""
+    """The CPU's passes, with `offload` once indices are flat. Sums stay in the accumulator buffer, not in registers."""
     kept = [step for step in PASSES if not step.for_threads and step.name != "promote_accumulators"]
     position = [step.name for step in kept].index("flatten_buffers") + 1
     return [*kept[:position], OFFLOAD, *kept[position:]]

@@ -64,7 +64,7 @@ def nests_in(node: Node) -> Iterator[Nest]:
 
 
 def _is_reduction(first: Nest, second: Nest) -> bool:
-    """Tell whether one nest sets each total and another adds to it, so that a loop around both can be cut in two."""
+    """Tell whether one nest resets each accumulator and another adds to it, so that a loop around both can be split."""
     same_cell = first.work.dst is second.work.dst and isinstance(second.work, Chain | Product)
     sets = len(accesses_of(first.work)) == 1
     return same_cell and sets and is_one_to_one(first.work.dst.indices[0], first.loops, first.guards)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tenloom.analysis.threads import is_thread_loop
 from tenloom.arith.linear import Linear, form_of
 from tenloom.arith.spans import Span
 from tenloom.ir import ops
@@ -58,8 +59,8 @@ def _is_tile(region: Image, point: CopyPoint, cache: Buffer, users: Sequence[Sit
     if point.loops or outer is None or outer.parent is None or any((high - low).terms for low, high in region.spans):
         return False
     # Threads that share the cache would all write the same positions.
-    threads = [site for site in outer.tree.sites if site.encloses(outer) and getattr(site.stmt, "thread", "")]
-    if threads and cache.scope.startswith(("shared", "warp")):
+    around = (site.stmt for site in outer.tree.sites if site.encloses(outer))
+    if any(map(is_thread_loop, around)) and cache.scope.startswith(("shared", "warp")):
         return False
     if not all(isinstance(user.stmt, Block) for user in users):
         return False
@@ -118,12 +119,12 @@ def _box(buffer: Buffer, spans: Sequence[Span | None]) -> Image:
 
 
 def _written_box(block: Site, buffer: Buffer, depth: int) -> Image:
-    """Return exactly the cells that a block writes in one iteration of its first `depth` loops."""
+    """Return exactly the elements that a block writes in one iteration of its first `depth` loops."""
     writes = [access for access in trusted_accesses(block, buffer) if access.writes]
     region = written_image(writes[-1], depth)
     if region is None or not all(reaches(region, write, depth) for write in writes[:-1]):
         raise Refusal(
-            f"The cells of {buffer.name} that {block} writes are not a box, so they cannot be copied.",
+            f"The elements of {buffer.name} that {block} writes are not a box, so they cannot be copied.",
             "Take this step before reshaping or moving its loops.",
         )
     return region
@@ -187,7 +188,7 @@ def cache_write(block: Site, index: int, scope: str, consumers: Sequence[Site]) 
     for reader in direct:
         if reader.order < block.order or not all(is_covered(read, writes) for read in reader.accesses_of(buffer)):
             raise Refusal(
-                f"The {reader} may read cells that {block} has not written.", "Leave it out of consumer_blocks."
+                f"The {reader} may read elements that {block} has not written.", "Leave it out of consumer_blocks."
             )
     return _cached(block, buffer, scope, region, point, [block, *direct], fills=False)
 

@@ -77,7 +77,7 @@ def writable(block: Site, index: int) -> Buffer:
         )
     if not sets_before_reading(trusted_accesses(block, buffer), 0) and dataflow.impurity(block) is not None:
         raise Refusal(
-            f"The {block} reads cells of {buffer.name} that it has not set.",
+            f"The {block} reads elements of {buffer.name} that it has not set.",
             "Give its reduction an init, or use cache_inplace.",
         )
     return buffer
@@ -144,7 +144,7 @@ def before_readers(buffer: Buffer, readers: Sequence[Site]) -> CopyPoint:
 
 
 def after_writer(block: Site, buffer: Buffer, readers: Sequence[Site]) -> CopyPoint:
-    """Return the last point after a block, in the fewest loops, that comes before every reader of its cells."""
+    """Return the last point after a block, in the fewest loops, that comes before every reader of its elements."""
     readers = [each for each in readers if each.order > block.order or _alternate(each, block)]
     loops = max((shared_loops(block, reader) for reader in readers), key=len, default=[])
     top = _inside(loops, block.scope)

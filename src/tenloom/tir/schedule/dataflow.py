@@ -70,7 +70,7 @@ def takes_first_step(site: Site, loops: Sequence[Site]) -> bool:
 
 
 def starts_with_init(site: Site) -> bool:
-    """Tell whether each cell's reduction runs its init before any other step, and each step once."""
+    """Tell whether each element's reduction runs its init before any other step, and each step once."""
     loops = reduction_loops(site)
     starts = {loop.stmt.var: loop.stmt.min for loop in loops}
     analyzer = site.place.analyzer
@@ -78,7 +78,7 @@ def starts_with_init(site: Site) -> bool:
     if not all(analyzer.holds(substitute(axis.value, starts).equal(axis.domain.min)) for axis in reducing):
         return False
     if not binding_variables(site.stmt, reduces=False).isdisjoint(starts):
-        # A loop that does both was fused. Its cells all have a first step if the axes still fill a box.
+        # A loop that does both was fused. Its elements all have a first step if the axes still fill a box.
         box = instances(site)
         if box is None or box.conditions:
             return False
@@ -86,7 +86,7 @@ def starts_with_init(site: Site) -> bool:
 
 
 def impurity(site: Site) -> str | None:
-    """Say why a unit's cells are not each a function of its inputs alone, if they are not."""
+    """Say why a unit's elements are not each a function of its inputs alone, if they are not."""
     block = site.stmt
     if not isinstance(block, Block) or site.parent is None:
         return "it is not a block with axes"
@@ -105,13 +105,13 @@ def impurity(site: Site) -> str | None:
         if len(site.writers(buffer)) > 1:
             return f"it is not the only writer of {buffer.name}"
         if not spatial <= determined_loops(own, 0):
-            return f"two values of a spatial axis may touch one cell of {buffer.name}"
+            return f"two values of a spatial axis may touch one element of {buffer.name}"
         if reducing and block.init is None:
             return "it has a reducing axis and no init"
         if not reducing.isdisjoint(variables_of(index for access in own for index in access.indices)):
-            return f"a reducing axis chooses the cell of {buffer.name}"
+            return f"a reducing axis chooses the element of {buffer.name}"
         if not sets_before_reading(own, len(spatial)):
-            return f"it reads cells of {buffer.name} that it has not set"
+            return f"it reads elements of {buffer.name} that it has not set"
     if reducing and not starts_with_init(site):
         return "its loops do not run the init first and each step once"
     return None
@@ -123,7 +123,7 @@ def require_pure(site: Site) -> None:
     if why is not None:
         raise Refusal(
             f"The {site} is neither a complete block nor a reduction block: {why}.",
-            "The step needs a block that alone defines each cell that it writes. If an earlier step, such as "
+            "The step needs a block that alone defines each element that it writes. If an earlier step, such as "
             "decompose_reduction, changed the block, take this one first.",
         )
 
@@ -152,7 +152,7 @@ def require_plain_path(site: Site) -> None:
 
 
 def _varying_loops(reader: Site, buffer: Buffer, *, moved: bool) -> set[Site]:
-    """Return the loops around a reader during which a cell that it reads may yet change."""
+    """Return the loops around a reader during which an element that it reads may yet change."""
     writers = [writer for writer in reader.writers(buffer) if writer is not reader]
     for writer in writers:
         if writer.order > reader.order:
@@ -165,12 +165,12 @@ def _varying_loops(reader: Site, buffer: Buffer, *, moved: bool) -> set[Site]:
         return set()
     loops = max((shared_loops(reader, writer) for writer in near), key=len)
     writes = [access for writer in near for access in writer.accesses_of(buffer, writes=True)]
-    # Otherwise an unwritten cell holds nothing, so a program that means anything has written it already.
+    # Otherwise an unwritten element holds nothing, so a program that means anything has written it already.
     if moved or len(writers) > 1 or not reader.owns(buffer):
         for read in reader.accesses_of(buffer, writes=False):
             if not is_covered(read, writes):
                 raise Refusal(
-                    f"Under {loops[-1]}, {reader} may read cells of {buffer.name} that are not yet computed.",
+                    f"Under {loops[-1]}, {reader} may read elements of {buffer.name} that are not yet computed.",
                     "Choose a loop further out.",
                 )
     if len(writers) == 1 and impurity(near[0]) is None:
@@ -203,7 +203,7 @@ def require_final_inputs(site: Site, *, moved: bool = False) -> None:
 
 
 def require_function(site: Site) -> None:
-    """Refuse a block unless everything that reads its cells sees one function of its inputs' final values."""
+    """Refuse a block unless everything that reads its elements sees one function of its inputs' final values."""
     require_plain_path(site)
     require_pure(site)
     require_final_inputs(site)
@@ -230,7 +230,7 @@ def _require_final_for(reader: Site, buffer: Buffer) -> None:
 
 
 def require_ready(reader: Site, buffer: Buffer) -> None:
-    """Refuse unless a reader still finds its cells of a buffer computed, now that their writer has moved."""
+    """Refuse unless a reader still finds its elements of a buffer computed, now that their writer has moved."""
     if _varying_loops(reader, buffer, moved=True):
         raise Refusal(f"The {reader} would read partial results in {buffer.name}.", "Choose a loop further out.")
 
@@ -244,7 +244,7 @@ def restrictions(site: Site, box: Image) -> list[Expr]:
 
 
 def reduction_restrictions(site: Site) -> list[Expr] | None:
-    """Like `restrictions`, for the reducing axes alone. None unless every cell takes the same steps."""
+    """Like `restrictions`, for the reducing axes alone. None unless every element takes the same steps."""
     block, loops = site.stmt, [loop.stmt for loop in reduction_loops(site)]
     moving, axes = {loop.var for loop in loops}, tuple(axis for axis in block.axes if axis.reduces)
     conditions = [part for part in ops.conjuncts(block.predicate) if not moving.isdisjoint(part.free)]

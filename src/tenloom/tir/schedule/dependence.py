@@ -37,7 +37,7 @@ def conditions_of(access: Access) -> list[Expr]:
 
 
 def determined_loops(found: Sequence[Access], depth: int) -> set[Var]:
-    """Return the loops past the first `depth` that are at one iteration whenever two accesses meet in a cell."""
+    """Return the loops past the first `depth` that are at one iteration whenever two accesses meet in an element."""
     first, shared = found[0], common_depth(*found)
     loops = first.place.loops[depth:shared]
     agreed = [index for position, index in enumerate(first.indices) if all(a.indices[position] is index for a in found)]
@@ -54,7 +54,7 @@ def determined_loops(found: Sequence[Access], depth: int) -> set[Var]:
 
 
 def written_image(write: Access, depth: int) -> Image | None:
-    """Return the cells that a write has reached by the end of one iteration of its first `depth` loops."""
+    """Return the elements that a write has reached by the end of one iteration of its first `depth` loops."""
     place = write.place
     if write.by_address and write.buffer not in {source for source, _ in place.views.values()}:
         return None
@@ -62,7 +62,7 @@ def written_image(write: Access, depth: int) -> Image | None:
     bindings = [place.resolved(axis.var) for axis in axes]
     ends = [end for loop in place.loops for end in (loop.min, loop.extent)]
     reducing = variables_of(bindings) - variables_of([*write.indices, *ends])
-    # A reduction reaches each of its cells in its first step.
+    # A reduction reaches each of its elements in its first step.
     starts = {loop.var: loop.min for loop in place.loops if loop.var in reducing}
     conditions, loops = conditions_of(write), place.loops[depth:]
     if all(holds_first_if_ever(condition, starts) for condition in conditions):
@@ -75,7 +75,7 @@ def written_image(write: Access, depth: int) -> Image | None:
 
 
 def _is_total(write: Access) -> bool:
-    """Tell whether a write is to a reduction's total, which has a value even if there are no terms."""
+    """Tell whether a write is to a reduction's accumulator, which has a value even if there are no terms."""
     store = write.stmt
     updates = not isinstance(store, Store) or any(load.source is store.buffer for load in loads(store.value))
     return updates or any(block.init is not None for block in write.place.blocks)
@@ -122,7 +122,7 @@ def reaches(region: Image, access: Access, depth: int) -> bool:
 
 
 def is_covered(read: Access, earlier: Sequence[Access], depth: int = 0) -> bool:
-    """Tell whether one of the earlier writes has set the cell of a read, within one iteration of `depth` loops."""
+    """Tell whether one of the earlier writes has set the element of a read, within one iteration of `depth` loops."""
     if cover_depths([*(access for access in earlier if access.writes), read])[read] >= depth:
         return True
     for write in reversed(earlier):
@@ -153,7 +153,7 @@ def is_private(loop: Site, buffer: Buffer) -> bool:
 
 
 def accumulation(stmt: Stmt) -> tuple[str, list[Expr]] | None:
-    """If a statement combines values into the cell that it stores, in any order, return the operator and the values."""
+    """If a store accumulates values into its element, in any order, return the operator and the values."""
     if not isinstance(stmt, Store):
         return None
     cell, value = Load(stmt.buffer, stmt.indices), stmt.value
@@ -194,7 +194,7 @@ def race_in(loop: Site, buffers: Collection[Buffer] | None = None) -> list[str]:
         in_block = loop.stmt.thread.startswith("threadIdx")
         private = {each for each in written if not (in_block and has_shared_scope(each)) and is_private(loop, each)}
         race = race_at(loop.stmt, loop.place, exempt | private) if private else race
-    remedy = "Mark a loop whose iterations write different cells. To spread a reduction, rfactor it first."
+    remedy = "Mark a loop whose iterations write different elements. To spread a reduction, rfactor it first."
     return [] if race is None else [race.message.splitlines()[1].strip(), remedy]
 
 
@@ -202,7 +202,7 @@ def require_no_new_race(scope: Site, after: Tree, buffers: Collection[Buffer]) -
     """Refuse a step that made a loop which runs at once unsafe, by changing how a scope uses some buffers."""
     assert scope.parent is not None
     top = after.find(scope.parent.stmt).children[scope.parent.children.index(scope)]
-    # Iterations may store one value in one cell, but only while nothing that the value comes from changes.
+    # Iterations may store one value in one element, but only while nothing that the value comes from changes.
     derived = [unit.written - unit.read for unit in top.units if not unit.read.isdisjoint(buffers)]
     writers = [unit for unit in top.units if not unit.written.isdisjoint(buffers)]
     buffers = set(buffers).union(*derived)

@@ -62,7 +62,7 @@ def _exchanged(stmt: Stmt, offers: Mapping[Expr, Expr]) -> Stmt:
 
 class _Folding(NamedTuple):
     start: Stmt  # The init that a partial result needs.
-    total: Stmt  # The update that takes in the cells of one.
+    total: Stmt  # The update that takes in the elements of one.
     single: Stmt  # What a partial result of only one term is set to.
 
 
@@ -78,7 +78,7 @@ def _folding(block: Site, update: Stmt, init: Stmt, partials: Mapping[Buffer, Lo
             totals.append(replace(store, value=ops.binary(op, Load(buffer, store.indices), term)))
             singles.append(replace(store, value=functools.reduce(functools.partial(ops.binary, op), terms)))
         return _Folding(sequence(starts), sequence(totals), sequence(singles))
-    # A choice, such as argmax: each cell keeps its value or takes what is offered. Meeting the init twice is harmless.
+    # A choice, such as argmax: each element keeps its value or takes the new one. Seeing the init twice is harmless.
     offers = {
         offer: partials[buffer]
         for buffer, store in stores.items()
@@ -156,7 +156,7 @@ def _partial_axes(block: Site, loop: Site, own: list[Site]) -> tuple[list[BlockA
 
 
 def _partial_cell(store: Store, loop: For, factor_axis: int, position: Expr, dtype: str) -> Load:
-    """Return a new buffer, with a dimension for a loop, at the cell that goes with a store's."""
+    """Return a new buffer, with a dimension for a loop, at the element that goes with a store's."""
     buffer, rank = store.buffer, len(store.indices)
     if not -rank - 1 <= factor_axis <= rank or rank != len(buffer.shape):
         raise Refusal(

@@ -122,7 +122,7 @@ def reverse_compute_inline(block: Site) -> Tree:
     reads = [load for load in loads(store.value, *store.indices) if load.source is buffer]
     if len(reads) > 1 or any(load is reads[0] for load in loads(*store.indices)):
         raise Refusal(
-            f"An instance of {block} uses more of {buffer.name} than the value of one cell.",
+            f"An instance of {block} uses more of {buffer.name} than the value of one element.",
             "Use compute_inline on the producer.",
         )
     require_elementwise(block, buffer)
@@ -135,7 +135,7 @@ def reverse_compute_inline(block: Site) -> Tree:
     analyzer = within(producer.scope.place.analyzer, dataflow.axis_loops(producer.stmt))
     values = _at(*_axes_at(block, tuple(wanted)), written)
     values = {var: value if isinstance(value, Var) else analyzer.simplify(value) for var, value in values.items()}
-    # Only the cells that the block read lead to a store.
+    # Only the elements that the block read lead to a store.
     conditions = [substitute(index, values).equal(at) for index, at in zip(wanted, written, strict=True)]
     conditions += box.holding([values[axis.var] for axis in block.stmt.axes])
     bindings = {axis.var: axis.value for axis in producer.stmt.axes}
@@ -155,7 +155,7 @@ def reverse_compute_inline(block: Site) -> Tree:
 
 
 def _require_always_read(block: Site, load: Load) -> None:
-    """Refuse a block that has instances without a cell of its producer, as padding has."""
+    """Refuse a block that has instances without an element of its producer, as padding has."""
     for access in dataflow.instance_accesses(block):
         if access.buffer is load.source and access.place.conditions:
             analyzer = within(block.scope.place.analyzer, dataflow.axis_loops(block.stmt))

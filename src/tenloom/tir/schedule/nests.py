@@ -154,7 +154,7 @@ def fuse(loops: Sequence[Site], preserve_unit_iters: bool) -> tuple[Tree, For]:
 
 
 def _may_regroup(loop: Site, buffer: Buffer, moving: set[Var]) -> bool:
-    """Tell whether the iterations that meet in a cell are steps of one reduction, the first of which stays first."""
+    """Tell whether the iterations that share an element are steps of one reduction, whose first stays first."""
     users = [unit for unit in loop.units if buffer in unit.read or buffer in unit.written]
     block = users[0].stmt
     if len(users) > 1 or not isinstance(block, Block) or not is_reduction(block):
@@ -185,7 +185,7 @@ def reorder(loops: Sequence[Site]) -> Tree:
         if not is_private(bottom, buffer):
             swapped = [str(old) for old, new in zip(before, after, strict=True) if old is not new]
             raise Refusal(
-                f"Iterations of {' and '.join(swapped)} may meet in a cell of {buffer.name}, so their order matters.",
+                f"Iterations of {' and '.join(swapped)} may share an element of {buffer.name}, so their order matters.",
                 "Keep those loops in their order.",
             )
     tree = top.tree.replacing(top, nest([loop.stmt for loop in order], bottom.stmt.body))

@@ -49,7 +49,7 @@ def _padded_store(block: Site, loop: Site) -> Store:
         if reads and (other.order < block.order or not all(is_covered(read, writes) for read in reads)):
             raise Refusal(f"The {other} could see the fill in place of a value.", "Choose a loop further in.")
     if not dataflow.runs_once(block, loop) and any(loop.encloses(each) for each in block.readers(store.buffer)):
-        raise Refusal(f"Under {loop}, {block} computes cells again for their readers.", "Choose a loop further in.")
+        raise Refusal(f"Under {loop}, {block} computes elements again for their readers.", "Choose a loop further in.")
     return store
 
 
@@ -72,7 +72,7 @@ def _interior(block: Block, condition: Expr, analyzer: Analyzer) -> tuple[dict[V
 
 
 def decompose_padding(block: Site, loop: Site) -> tuple[Tree, Block]:
-    """Fill a block's cells with its padding just before a loop, and leave it only the interior to compute."""
+    """Fill a block's elements with its padding just before a loop, and leave it only the interior to compute."""
     store, old = _padded_store(block, loop), block.stmt
     condition, value, padding = store.value.args
     inner = [each for each in block.loops if each.order >= loop.order]

@@ -26,7 +26,7 @@ def first_step(block: Site, dropped: list[For], kept: list[For], outer: Site) ->
     if not variables_of(end for loop in kept for end in (loop.min, loop.extent)).isdisjoint(starts):
         raise Refusal(f"The bounds of a spatial loop of {block} depend on a reduction loop.", "Reorder them first.")
     analyzer = within(outer.place.analyzer, kept)
-    # A reduction of unknown length is taken to have a first step: without one, its cells would be left unset.
+    # A reduction of unknown length is taken to have a first step: without one, its elements would be left unset.
     analyzer = analyzer.assuming(*(loop.extent > 0 for loop in dropped if starts.keys().isdisjoint(loop.extent.free)))
     parts = list(ops.conjuncts(block.stmt.predicate))
     changed = [substitute(part, starts) for part in parts]
@@ -52,7 +52,7 @@ def init_block(block: Block) -> Block:
 
 
 def without_init(block: Block, name: str) -> Block:
-    """Return a reduction's update alone, which now reads the cells that it writes."""
+    """Return a reduction's update alone, which now reads the elements that it writes."""
     reads = None if block.reads is None or block.writes is None else (*block.writes, *block.reads)
     if reads is not None and len({each.buffer for each in reads}) < len(reads):
         reads = block.reads
@@ -60,10 +60,10 @@ def without_init(block: Block, name: str) -> Block:
 
 
 def require_separate_reductions(block: Site, loop: Site) -> None:
-    """Refuse a block whose inits under a loop cannot all run first, since they repeat or its cells see one another."""
+    """Refuse a block whose inits under a loop cannot all run first, since they repeat or overlap."""
     if not dataflow.starts_with_init(block) or not dataflow.runs_once(block, loop):
         raise Refusal(
-            f"Under {loop}, {block} may start the reduction of a cell more than once.",
+            f"Under {loop}, {block} may start the reduction of an element more than once.",
             "Choose a loop further in, such as the outermost reduction loop.",
         )
     spatial = {axis.var for axis in block.stmt.axes if not axis.reduces}
@@ -73,7 +73,7 @@ def require_separate_reductions(block: Site, loop: Site) -> None:
         reducing = variables_of(at for access in own for at in access.indices) & {a.var for a in block.stmt.axes}
         if not reducing <= spatial or not spatial <= determined_loops(own, 0):
             raise Refusal(
-                f"The spatial axes of {block} do not say which cell of {buffer.name} it touches.", "Check its axes."
+                f"The spatial axes of {block} do not say which element of {buffer.name} it touches.", "Check its axes."
             )
 
 

@@ -38,7 +38,7 @@ def _one_cell(block: Site, buffer: Buffer) -> tuple[tuple[Expr, ...], list[Block
     loops = [*(loop.stmt for loop in block.loops), *found[0].place.loops[len(axes) :]]
     if not all(all_same(each.indices, position) for each in found) or variables_of(position) & {x.var for x in loops}:
         raise Refusal(
-            f"An instance of {block} uses more than one cell of {buffer.name}, or one that its axes do not choose.",
+            f"An instance of {block} uses more than one element of {buffer.name}, or one that its axes do not choose.",
             "Use cache_read or cache_write.",
         )
     for load in loads(*position):
@@ -54,7 +54,7 @@ def _one_cell(block: Site, buffer: Buffer) -> tuple[tuple[Expr, ...], list[Block
 
 
 def _cell_map(block: Site, buffer: Buffer, used: Sequence[BlockAxis], index_map: IndexMap) -> IndexMap:
-    """Return a map of a block's axes as a one-to-one map of those that choose a buffer's cell."""
+    """Return a map of a block's axes as a one-to-one map of those that choose a buffer's element."""
     own = tuple(axis.var for axis in used)
     cell = index_map.map_indices([axis.var for axis in block.stmt.axes])
     if variables_of(cell) - size_variables(block.tree.function) != set(own):

@@ -1,4 +1,4 @@
-"""Keeping what overlapping tiles share in a circular buffer, so that each cell is computed once."""
+"""Keeping what overlapping tiles share in a circular buffer, so that each element is computed once."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _REMEDY = "Split the consumer's loops, and compute_at the block under the outer 
 
 
 class _Overlap(NamedTuple):
-    """A dimension in which each iteration of a loop writes `extent` cells from `start`, `stride` past the last."""
+    """A dimension in which each iteration of a loop writes `extent` elements from `start`, `stride` past the last."""
 
     loop: Site
     dimension: int
@@ -29,7 +29,7 @@ class _Overlap(NamedTuple):
 
 
 def _tile(block: Site, buffer: Buffer) -> tuple[list[Site], Image]:
-    """Return the loops around a block and its consumers, and the cells that serve one iteration of them."""
+    """Return the loops around a block and its consumers, and the elements that serve one iteration of them."""
     dataflow.require_function(block)
     readers = block.readers(buffer)
     if not block.owns(buffer) or len(block.written) > 1 or buffer.alignments:
@@ -39,7 +39,7 @@ def _tile(block: Site, buffer: Buffer) -> tuple[list[Site], Image]:
         raise Refusal(f"The {block} is not computed in the same loops as all its consumers.", _REMEDY)
     if dataflow.varying_loops(block) or not set(loops).isdisjoint(dataflow.reduction_loops(block)):
         raise Refusal(
-            f"A cell of {buffer.name} may change from one tile to the next.",
+            f"An element of {buffer.name} may change from one tile to the next.",
             "Choose loops outside any reduction, and roll a consumer's buffer before its producer's.",
         )
     for unit in (block, *readers):
@@ -81,7 +81,7 @@ def _overlaps(loops: list[Site], region: Image, buffer: Buffer) -> list[_Overlap
 
 
 def rolling_buffer(block: Site, buffer: Buffer) -> Tree:
-    """Skip the cells that an earlier tile computed, and fold the outermost overlapping dimension onto one tile."""
+    """Skip the elements that an earlier tile computed, and fold the outermost overlapping dimension onto one tile."""
     loops, region = _tile(block, buffer)
     overlaps = _overlaps(loops, region, buffer)
     cell = block.accesses_of(buffer, writes=True)[-1]
@@ -90,7 +90,7 @@ def rolling_buffer(block: Site, buffer: Buffer) -> Tree:
         for each in block.accesses_of(buffer)
         for at in overlaps
     ):
-        raise Refusal(f"An instance of {block} writes more than one cell.", "Take this step before blockize.")
+        raise Refusal(f"An instance of {block} writes more than one element.", "Take this step before blockize.")
     is_new = [
         ops.any_of(
             [

@@ -377,7 +377,7 @@ class Schedule(Session):
 
     @step
     def rolling_buffer(self, block: BlockLike, write_buffer_index: int | str | Buffer) -> None:
-        """Keep what a block's overlapping tiles share in a circular buffer, and compute each cell once."""
+        """Keep what a block's overlapping tiles share in a circular buffer, and compute each element once."""
         handle, index = self._indexed(block, "write", write_buffer_index)
         site = self._site(handle, BlockRV)
         tree = rolling.rolling_buffer(site, buffer_of(site, "write", index))

@@ -76,7 +76,7 @@ def merge(loops: Sequence[Site]) -> tuple[Tree, For]:
     for buffer in sorted((each for each in written if each.name in shared), key=lambda each: each.name):
         if not determined_loops(top.accesses_of(buffer), len(top.place.loops)) >= {loop.var for loop in made}:
             raise Refusal(
-                f"Different iterations may meet in a cell of {buffer.name}, so their order matters.",
+                f"Different iterations may meet in an element of {buffer.name}, so their order matters.",
                 "Use compute_at or reverse_compute_at.",
             )
     require_no_new_race(parent.scope, tree, written)

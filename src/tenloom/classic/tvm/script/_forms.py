@@ -41,13 +41,6 @@ def _array(
     return buffer
 
 
-def _preflattened(postflattened: Buffer, shape: Any, dtype: Any = "float32", data: Any = None, **layout: Any) -> None:
-    """Old releases print this beside a flat argument, whose callers then pass the earlier shape."""
-    if not structural_equal(ops.convert_shape(shape, postflattened.name), postflattened.shape):
-        remedy = f"Declare it with that shape, and index it as {postflattened.name}.flat[i]."
-        raise refusal(f"{postflattened.name} cannot be passed with another shape than its own", remedy)
-
-
 def _lanes(value: Any, dtype: str) -> list[Any]:
     """Return the lanes that a vector's bits have as another dtype."""
     value = buffers.as_value(value)
@@ -114,7 +107,6 @@ FORMS: dict[str, Any] = {
     "let": lambda v, value: forms.let(value, var=v),
     "llvm_lookup_intrinsic_id": str,  # A call takes the name itself.
     "prefetch": _prefetch,
-    "preflattened_buffer": _preflattened,
     "range": tir.serial,
     "tvm_call_cpacked": tir.call_packed,
     "tvm_stack_make_array": _array,

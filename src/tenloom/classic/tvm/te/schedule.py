@@ -32,7 +32,7 @@ class _ClassicSchedule(Schedule):
 
 def InferBound(sch: Schedule) -> dict[IterVar, Range]:
     """Return the range of each axis where its stage is computed."""
-    found = {}
+    found: dict[IterVar, Range] = {}
     for stage, nest in Placement(sch, [each for each in sch.stages if each.is_output], Analyzer()).nests.items():
         found |= {axis: Range(ZERO, extent) for axis, extent in nest._tiling.extents.items()} | nest._ranges
         found |= {marks.thread: found[axis] for axis, marks in stage._plan.marks.items() if marks.thread is not None}
