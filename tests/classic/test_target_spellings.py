@@ -15,8 +15,8 @@ Target, codegen = tvm.target.Target, tvm.target.codegen
 @pytest.mark.parametrize(
     ("target", "triple"),
     [
-        (tvm.target.rasp(), "armv7l-linux-gnueabihf"),
-        (tvm.target.arm_cpu("pynq", "-mfloat-abi=soft"), "armv7l-linux-gnueabi"),
+        (tvm.target.rasp(), "armv7l-unknown-linux-gnueabihf"),
+        (tvm.target.arm_cpu("pynq", "-mfloat-abi=soft"), "armv7l-unknown-linux-gnueabi"),
         (tvm.target.riscv_cpu(), "riscv64-unknown-linux-gnu"),
         ("raspberry-pi/4b-aarch64", "aarch64-linux-gnu"),
     ],

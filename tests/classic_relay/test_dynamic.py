@@ -105,3 +105,11 @@ def test_a_gradient_is_checked_at_a_given_shape():
     x, shape = relay.var("x", shape=(2, 3), dtype="float64"), relay.var("shape", shape=(2,), dtype="int64")
     function = relay.Function([x, shape], relay.cumsum(relay.reshape(x * x, shape), 0))
     relay.testing.check_grad(function, [X[:2, :3].astype("float64"), np.int64([3, 2])])
+
+
+def test_a_shape_from_data_after_sizes_that_agree_only_at_run_time():
+    x, y = (relay.var(name, shape=[relay.Any(), relay.Any()]) for name in "xy")
+    shape = relay.var("shape", shape=[relay.Any()], dtype="int64")
+    run = compiled([x, y, shape], relay.tile(relay.reshape(x + y, shape) * relay.reshape(y, shape), shape))
+    for sizes in ([3, 8], [2, 3, 4]):
+        np.testing.assert_array_equal(run(X, X, np.int64(sizes)).numpy(), np.tile((2 * X * X).reshape(sizes), sizes))

@@ -12,6 +12,7 @@ from tenloom.relay.control import flat_tuple
 from tenloom.relay.expr import Attributes, Call, Expr, If, Tuple, TupleGetItem, Var, layer
 from tenloom.relay.gradient_rules import RULES, GradientRule
 from tenloom.relay.inference import CallKey, flattened, key_of, placeholders
+from tenloom.relay.macros import expanded
 from tenloom.relay.op.creation import ones, zeros
 from tenloom.relay.operator import Operator, get_operator
 from tenloom.relay.types import TensorType, TupleType, Type, nested, tensor_types
@@ -212,6 +213,7 @@ def gradient(output: Expr, inputs: Expr | Sequence[Expr], head: Expr | None = No
     for each in (output, *listed, *([] if head is None else [head])):
         if not isinstance(each, Expr):
             raise ProgramError.here(f"gradient: a {type(each).__name__} is not a value of a graph")
+    output, *listed = expanded(Tuple([output, *listed])).fields
     kinds = _kinds(output)
     if head is not None and head.checked_type != output.checked_type:
         raise ProgramError.here(f"gradient: the head is {head.checked_type}, but the output is {output.checked_type}")

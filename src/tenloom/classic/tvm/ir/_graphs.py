@@ -48,7 +48,9 @@ class _Outline:
             array = np.asarray(value)
             content = array.tolist() if array.size <= 8 else hashlib.sha256(array.tobytes()).hexdigest()
             return f"{array.dtype}{list(array.shape)} {content}"
-        return repr(int(value) if isinstance(value, bool) else value)
+        if isinstance(value, bool | float):  # Classic TVM keeps any number as a double, and compares to 1e-9.
+            return f"{round(value, 9) + 0:.17g}"
+        return repr(value)
 
     def lines(self, root: Expr, map_free_vars: bool) -> list[str]:
         params = root.params if isinstance(root, Function) else ()

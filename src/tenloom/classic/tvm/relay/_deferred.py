@@ -135,11 +135,13 @@ def constant_arrays(values: Sequence[Expr]) -> list[Any] | None:
     return arrays if len(arrays) == len(found) else None
 
 
+def is_dynamic(node: Expr) -> bool:
+    """Tell whether a node takes a computed value where its shape is decided."""
+    return isinstance(node, Deferred) or name_of(node).startswith("dyn.")
+
+
 def made_static(graph: Any) -> Any:
     """Resolve the calls whose shapes follow from constants and fixed shapes."""
-
-    def is_dynamic(node: Expr) -> bool:
-        return isinstance(node, Deferred) or name_of(node).startswith("dyn.")
 
     def rule(node: Any, original: Expr) -> Any:
         waiting = getattr(node, "expansion", node) if is_dynamic(node) else node

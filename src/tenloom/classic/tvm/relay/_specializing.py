@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tenloom.base.errors import ArgumentError, ProgramError, ShapeError
-from tenloom.classic.tvm.relay._deferred import Deferred, constant_arrays, is_deferred
+from tenloom.classic.tvm.relay._deferred import Deferred, constant_arrays, is_deferred, is_dynamic, made_static
+from tenloom.classic.tvm.relay._macros import AnyCall
 from tenloom.classic.tvm.relay._outlines import is_any
 from tenloom.classic.tvm.relay.backend.executor_factory import nesting_of
 from tenloom.classic.tvm.runtime._models import Library
@@ -17,9 +18,11 @@ from tenloom.ir import expr as scalar
 from tenloom.ir.stmt import Requirement
 from tenloom.ir.visit import substitute
 from tenloom.relay.control import flat_tuple
-from tenloom.relay.expr import Call, Expr, Function, Tuple, Var
+from tenloom.relay.expr import Attributes, Expr, Function, Tuple, Var
+from tenloom.relay.macros import MacroCall, expanded
+from tenloom.relay.operator import _frozen
 from tenloom.relay.types import TensorType, nested, tensor_types
-from tenloom.relay.visit import bind, rewrite
+from tenloom.relay.visit import bind, post_order, rewrite
 from tenloom.runtime import nd
 
 _BUILDS_KEPT = 64
@@ -44,15 +47,15 @@ class SpecializingExecutable(Executable):
 
     def __init__(self, function: Function, build: Callable[[Function], Library]) -> None:
         self._function, self._build, self._general = function, build, None
-        if not is_deferred(function):
-            try:
-                function.checked_type  # noqa: B018
-            except ProgramError:
-                kinds = [kind for each in function.params if each._type for kind in tensor_types(each._type)]
-                if all(kind.is_static for kind in kinds):
-                    raise
-            else:
-                self._general = build(function)
+        try:
+            plain = made_static(expanded(function))
+            plain.checked_type  # noqa: B018
+        except ProgramError:
+            kinds = [kind for each in function.params if each._type for kind in tensor_types(each._type)]
+            if all(kind.is_static for kind in kinds) and not any(map(is_dynamic, post_order(function))):
+                raise
+        else:
+            self._general = None if is_deferred(plain) else build(plain)
         with contextlib.suppress(ProgramError):  # This gives weights their shapes, as far as it gets.
             function.checked_type  # noqa: B018
         self._kinds = [kind for param in function.params for kind in tensor_types(param.checked_type)]
@@ -94,13 +97,17 @@ class SpecializingExecutable(Executable):
         rest = iter(inputs)
         values = {param: _as_value(nested(param.checked_type, rest)) for param in self._function.params}
 
-        def rule(node: Expr, original: Expr) -> Expr:
-            if not isinstance(node, Call):
+        def rule(node: Expr, original: Expr) -> Any:
+            if not isinstance(node, AnyCall) or not node.attrs:
                 return node
-            return Call(node.op, node.args, {name: _with_sizes(each, sizes) for name, each in node.attrs.items()})
+            attrs = Attributes({name: _frozen(_with_sizes(each, sizes)) for name, each in node.attrs.items()})
+            return node.op._call(node.args, attrs)
 
         checks = [Requirement(substitute(each.condition, sizes), each.message) for each in self._function.requirements]
-        return self._function._with(inputs, [rewrite(bind(self._function.body, values), rule)], requirements=checks)
+        body = rewrite(bind(self._function.body, values), rule)
+        with contextlib.suppress(ProgramError):  # Then a macro has to wait for the shapes that data decides.
+            body = made_static(expanded(body))
+        return self._function._with(inputs, [body], requirements=checks)
 
     def _library_for(self, tensors: Sequence[Any]) -> Library:
         shapes = tuple(tuple(map(int, np.shape(each))) for each in tensors)
@@ -123,7 +130,9 @@ class SpecializingExecutable(Executable):
             model = built(wanted).model
             return model.run({spec.name: each for spec, each in zip(model.inputs, arrays, strict=True)})
 
-        def rule(node: Expr, original: Expr) -> Expr:
+        def rule(node: Expr, original: Expr) -> Any:
+            if isinstance(node, MacroCall):
+                return rewrite(node.expansion, rule)
             if not isinstance(node, Deferred):
                 return node
             found = constant_arrays(node.deciding) or computed(node.deciding)

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from tenloom.base.context import PassContext
 from tenloom.base.errors import ArgumentError, ProgramError, TargetError
 from tenloom.classic import absent
@@ -78,19 +80,13 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any] | None) -> Fun
     values = dict(params or {})
     for name in wanted.keys() & values.keys():
         if not isinstance(values[name], Expr) and str(getattr(values[name], "dtype", "")) != wanted[name]:
-            values[name] = const(values[name])
+            values[name] = const(np.asarray(values[name]))
     return bind_parameters(func, values)
-
-
-def _resolved(source: Any, params: Mapping[str, Any] | None) -> Function:
-    """Return a function with its parameters as constants, and only plain calls."""
-    function: Function = made_static(expanded(bind_params_by_name(written_function(source), params)))
-    return function
 
 
 def _static(source: Any, params: Mapping[str, Any] | None) -> Function:
     """Return the function to build, with its parameters as constants and the registered rewrites applied."""
-    function = _resolved(source, params)
+    function = made_static(expanded(bind_params_by_name(written_function(source), params)))
     if is_deferred(function):
         what = "a shape in this function depends on data, so it cannot be built ahead of time"
         raise ProgramError.here(what, 'Run it with relay.vm.compile, or with create_executor("vm").')
@@ -164,7 +160,7 @@ def executable_of(function: Function, target: Any, params: Mapping[str, Any] | N
         with contextlib.nullcontext() if PassContext.current() is context else context:
             return _build(each, target)
 
-    return SpecializingExecutable(_resolved(function, params), built)
+    return SpecializingExecutable(bind_params_by_name(function, params), built)
 
 
 class Evaluator:
@@ -192,7 +188,7 @@ class Evaluator:
         """Return an expression's value, or for a function, by default `main`, something to call with arrays."""
         if isinstance(expr, str) and isinstance(self.mod, IRModule):
             expr = self.mod[expr]
-        expr = expr if isinstance(expr, Expr) else main_function(self.mod if expr is None else expr)
+        expr = expr if isinstance(expr, Expr) else written_function(self.mod if expr is None else expr)
         expr = bind(expr, binds) if binds else expr
         compiled = self._compiled(expr._as_function())
         return compiled if isinstance(expr, Function) or free_vars(expr) else compiled()

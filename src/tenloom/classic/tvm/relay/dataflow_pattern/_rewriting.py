@@ -32,13 +32,14 @@ def _match_at(pattern: DFPattern, root: Expr) -> _Match | None:
 
 
 def _matches(pattern: DFPattern, graph: Expr) -> dict[Expr, _Match]:
-    """Return matches that do not overlap, the outermost first. Only a match's result is read from outside it."""
+    """Return matches that do not overlap, the outermost first. Nothing after a match reads its inner nodes."""
     users, taken, matches = visit.users(graph), set[Expr](), {}
     for root in reversed(users):
         match = None if root in taken or isinstance(root, Function) else _match_at(pattern, root)
         if match is not None:
             inner = [node for node in match.interior[:-1] if not isinstance(node, Constant)]
-            if taken.isdisjoint(inner) and {user for node in inner for user in users[node]} <= set(match.interior):
+            outside = {user for node in inner for user in users[node]}.difference(match.interior)
+            if taken.isdisjoint(inner) and (not outside or outside.issubset(visit.post_order(root))):
                 matches[root] = match
                 taken.update(inner)
     return matches

@@ -4,7 +4,6 @@ from typing import Any
 
 from tenloom.classic import absent
 from tenloom.classic.tvm.relay._deferred import deferring
-from tenloom.classic.tvm.relay._macros import macro
 from tenloom.classic.tvm.relay.op.annotation import on_device, one_device
 from tenloom.classic.tvm.topi import _signatures
 from tenloom.relay import op
@@ -38,7 +37,6 @@ def _argwhere(mask: Expr, count: Any) -> Expr:
 _counted_argwhere, _counted_segment_sum = deferring(_argwhere, "count"), deferring(op.segment_sum)
 
 
-@macro("argwhere")
 def argwhere(condition: Expr) -> Any:
     """Return a row of int32 for the position of each element that is not 0."""
     mask = condition.astype("bool")
