@@ -73,11 +73,10 @@ def test_check_leaves_the_state_alone():
     assert_matches(content, False, model=model)
 
 
-@pytest.mark.parametrize("target", ["cortex-m4", "cuda"])
 @pytest.mark.parametrize(("name", "culprit"), [("selections", "WHERE"), ("computed_arguments", "RANGE")])
-def test_only_a_cpu_takes_shapes_from_data(name, culprit, target):
-    with pytest.raises(UnsupportedError, match=f"{culprit} with a shape that depends on data, which only a CPU allows"):
-        tenloom.compile(build(name, "float32", 0), target=target)
+def test_plain_c_takes_no_shapes_from_data(name, culprit):
+    with pytest.raises(UnsupportedError, match=f"{culprit} with a shape that depends on data, which plain C does not"):
+        tenloom.compile(build(name, "float32", 0), target="cortex-m4")
 
 
 def test_a_subgraph_that_calls_itself_is_refused():

@@ -84,7 +84,7 @@ def test_the_self_test_covers_state_and_can_be_repeated(tmp_path):
 
 
 def test_a_tensor_that_grows_in_a_loop_is_refused():
-    with pytest.raises(tenloom.TenloomError, match="depends on data, which only a CPU allows"):
+    with pytest.raises(tenloom.TenloomError, match="depends on data, which plain C does not allow"):
         tenloom.compile(build("tensor_list", "float32", 0), target="c")
 
 

@@ -210,8 +210,8 @@ def _check_options(options: dict[str, Any], cache: Any, context: Any, *, is_onnx
     from tenloom.base.precision import Precision
 
     Precision.checked(options["precision"], options["weights"])
-    if any(each.kind.name != "llvm" for each in targets_of(options["target"])):
-        raise TargetError.here("a language model runs only on CPUs")
+    if any(each.kind.name != "llvm" and not each.is_gpu for each in targets_of(options["target"])):
+        raise TargetError.here("a language model runs only on CPUs and GPUs")
     if cache not in (None, *_CACHES):
         raise ArgumentError.here(f"cache is {cache!r:.80}", f"Give one of: {', '.join(map(repr, _CACHES))}.")
     if cache is not None and is_onnx:

@@ -82,7 +82,7 @@ class HostWriter:
         """Refuse something that plain C cannot do."""
         if not self.allocates:
             where = "in plain C, where all memory is fixed"
-            raise TargetError.here(f"{origin}: {what} is not supported {where}", "Compile the model for a CPU.")
+            raise TargetError.here(f"{origin}: {what} is not supported {where}", "Compile it for a CPU or a GPU.")
 
     def need_known(self, sizes: Iterable[Var]) -> None:
         """Refuse a size that nothing has defined."""

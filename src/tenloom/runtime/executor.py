@@ -174,21 +174,18 @@ class FlatExecutor(Executor):
         return np.column_stack([np.maximum(np.array(seconds[1:]) - seconds[0], 0), sizes.operations])
 
 
-def _span(array: Array | DeviceArray) -> tuple[int, int]:
-    """Return where an array starts, and its bytes. A device's addresses are kept apart from the CPU's."""
-    if isinstance(array, np.ndarray):
-        return array.ctypes.data, array.nbytes
-    return array._place.address + (1 << 64), array._size
-
-
-def refuse_overlaps(inputs: Sequence[tuple[str, Array]], outputs: Sequence[tuple[str, Array]]) -> None:
+def refuse_overlaps(inputs: Sequence[tuple[str, Any]], outputs: Sequence[tuple[str, Any]]) -> None:
     """Refuse a dense output that shares memory with any other of some dense arrays."""
-    spans = sorted(
-        (*_span(array), is_output, name)
-        for is_output, side in enumerate((inputs, outputs))
-        for name, array in side
-        if 0 not in array.shape
-    )
+    spans = []
+    for is_output, side in enumerate((inputs, outputs)):
+        for name, array in side:
+            if type(array) is DeviceArray:  # A device's addresses are kept apart from the CPU's.
+                start, size = array._place.address + (1 << 64), array._size
+            else:
+                start, size = array.ctypes.data, array.nbytes
+            if size:
+                spans.append((start, size, is_output, name))
+    spans.sort()
     reach = [(0, ""), (0, "")]  # The furthest end so far, of the inputs and of the outputs.
     for start, size, is_output, name in spans:
         end, other = max(reach) if is_output else reach[1]

@@ -145,7 +145,7 @@ class _Scope:
         known = len(node.sizes.definitions)
         made = convert(node, *(node.aligned(*operands) if broadcasts else operands))
         if len(node.sizes.definitions) > known and not node.sizes.options.allocates:
-            raise UnsupportedError("with a shape that depends on data, which only a CPU allows")
+            raise UnsupportedError("with a shape that depends on data, which plain C does not allow")
         results = [
             each.values if isinstance(each, relay.qnn.Quantized) else each
             for each in (made if isinstance(made, list) else [made])
