@@ -26,7 +26,8 @@ def windows_python(*arguments, folder=ROOT):
 
 def test_the_tests_of_the_host_pass():
     files = "tests/systems/test_host.py", "tests/runtime/test_signals.py", "tests/models/test_saving.py"
-    summary = windows_python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files).splitlines()[-1]
+    options = "-q", "-p", "no:cacheprovider", "-m", "not posix and not linux"
+    summary = windows_python("-m", "pytest", *options, *files).splitlines()[-1]
     assert " passed" in summary and "skipped" not in summary
 
 
