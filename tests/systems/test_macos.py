@@ -18,7 +18,7 @@ from tenloom.target import capabilities
 
 pytestmark = pytest.mark.linux
 
-TRIPLE = "arm64-apple-darwin23.0.0"
+TRIPLE = "arm64-apple-darwin"
 TARGET = f"llvm -mtriple={TRIPLE} -mcpu=apple-m1"
 MACH_O_FOR_ARM64 = bytes.fromhex("cffaedfe0c000001")
 STRICT = ["-Wall", "-Wextra", "-Werror"]

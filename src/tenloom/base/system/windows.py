@@ -94,7 +94,8 @@ def open_for_mapping(path: Path) -> BinaryIO:
     handle = call("CreateFileW", *arguments, 0, None, result=ctypes.c_ssize_t)
     if handle == -1:
         raise OSError(0, ctypes.FormatError(code := ctypes.get_last_error()), os.fspath(path), code)
-    return open(msvcrt.open_osfhandle(handle, os.O_RDONLY | os.O_NOINHERIT), "rb")
+    descriptor: int = msvcrt.open_osfhandle(handle, os.O_RDONLY | os.O_NOINHERIT)
+    return open(descriptor, "rb")
 
 
 def _replace_in_use(source: Path, target: Path, aside: Path) -> None:
@@ -140,7 +141,7 @@ def _libraries() -> Iterator[int]:
     yield from _FIRST_LIBRARIES
     handles, size = (c_void_p * 4096)(), c_ulong()
     call("K32EnumProcessModules", c_void_p(-1), handles, ctypes.sizeof(handles), ctypes.byref(size))
-    yield from handles[: size.value // ctypes.sizeof(c_void_p)]
+    yield from filter(None, handles)
 
 
 def symbol_address(name: str) -> int | None:
