@@ -56,6 +56,7 @@ nav:
       - script.md
       - block-schedules.md
       - runtime.md
+      - platforms.md
       - safety.md
       - tuning.md
       - views.md
