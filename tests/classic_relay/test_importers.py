@@ -55,3 +55,4 @@ def test_a_traced_module():
     module, params = relay.frontend.from_pytorch(traced, [("ids", ((1, 3), "int64"))])
     assert module["main"].params[0].name_hint == "ids"
     np.testing.assert_allclose(run(module, params, ids.numpy()), layers(ids).detach().numpy(), atol=1e-6)
+    tvm.ir.assert_structural_equal(relay.parse(module.astext()), module)

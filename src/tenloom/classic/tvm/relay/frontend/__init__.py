@@ -133,7 +133,10 @@ def from_pytorch(
         # The exporter takes a size of 1 to be fixed.
         sizes = [2 if isinstance(size, Symbol) else int(size) for size in shapes[name]]
         examples.append(torch.zeros(sizes, dtype=getattr(torch, dtypes.canonical(dtype))))
-    return _with_parameters(from_torch(script_module, tuple(examples), shapes, names=list(shapes)))
+    function = from_torch(script_module, tuple(examples), shapes, names=list(shapes))
+    # How the module nests its results has no text, and classic executors return flat outputs.
+    attrs = {name: value for name, value in function.attrs.items() if name != "module_results"}
+    return _with_parameters(function._with(function.params, attrs=attrs))
 
 
 __getattr__ = absent.attributes(__name__)
