@@ -12,12 +12,14 @@ from tenloom.arith.analyzer import Analyzer, negated
 from tenloom.ir import ops
 from tenloom.ir.branches import shared_conditionals
 from tenloom.ir.expr import CONDITIONALS, ONE, TRUE, ZERO, Expr, Load, Pointer, Var
+from tenloom.ir.matrices import only_reads, sets_whole_tile
 from tenloom.ir.stmt import (
     NOTHING,
     Allocate,
     Block,
     Buffer,
     BufferRegion,
+    Evaluate,
     For,
     If,
     Let,
@@ -263,6 +265,11 @@ def _operands(expr: Expr, place: Place) -> list[tuple[Expr, Place]]:
 
 def _through_address(pointer: Pointer, place: Place, stmt: Stmt) -> list[Access]:
     whole = pointer.source._whole()
+    # Fragments are passed as "rw". Threads can have their own only if what each instruction does to them is known.
+    if isinstance(stmt, Evaluate) and pointer.source in place.views and sets_whole_tile(stmt.value, pointer.source):
+        return [replace(anywhere_in(whole, True, place, stmt), by_address=False)]
+    if isinstance(stmt, Evaluate) and only_reads(stmt.value, pointer.source):
+        return [anywhere_in(whole, False, place, stmt)]
     return [anywhere_in(whole, letter == "w", place, stmt) for letter in pointer.access]
 
 

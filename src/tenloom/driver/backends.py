@@ -68,6 +68,10 @@ _backends: dict[str, Backend | str] = {
 }
 
 
+# Each is given a GPU's kind and the source of its kernels, and returns the source to compile.
+SOURCE_REWRITERS: list[Callable[[str, str], str]] = []
+
+
 def register_backend(kind: str, backend: Backend | str) -> None:
     """Say how to build for a kind of target."""
     _backends[kind] = backend

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tenloom.analysis.threads import stored_by_several_threads
 from tenloom.codegen.c.textures import plan_textures
 from tenloom.codegen.offload import Offloader
-from tenloom.driver.backends import Backend, Lowered
+from tenloom.driver.backends import SOURCE_REWRITERS, Backend, Lowered
 from tenloom.driver.cpu import native_code
 from tenloom.passes.pipeline import PASSES, Pass
 from tenloom.passes.sorts import expand_sorts
@@ -30,6 +30,8 @@ def device_code(functions: Mapping[str, Lowered], machine: Machine) -> Artifact:
         pairs = [pair for pair in in_place if pair[1] not in repeated]
         launching[name] = Lowered(offloader.host_part(function, name, {each for pair in pairs for each in pair}), pairs)
     source = offloader.source.text()
+    for rewrite in SOURCE_REWRITERS:
+        source = rewrite(gpu.kind, source)
     binary = nvrtc.compiled(source, offloader.arch) if gpu.kind == "cuda" else b""
     code = GpuCode(gpu.kind, offloader.arch, source, binary, tuple(offloader.kernels), tuple(offloader.source.faults))
     return replace(native_code(launching, machine, optimize=False), device=code)

@@ -9,12 +9,13 @@ They mean that each thread has the whole tile, row by row, from element `index *
 A factor of float32 is rounded to TF32 as it is loaded.
 """
 
+import math
 from typing import NamedTuple
 
 from tenloom.base.errors import ProgramError, explain, user_line
 from tenloom.ir import ops
 from tenloom.ir.calls import MATRIX_INSTRUCTIONS, NATIVE_CALLS, text_of
-from tenloom.ir.expr import ZERO, Expr, IntImm, Pointer, StringImm
+from tenloom.ir.expr import ZERO, Expr, IntImm, Pointer, StringImm, constant_value
 from tenloom.ir.stmt import Buffer
 
 FILL, LOAD, MULTIPLY, STORE = MATRIX_INSTRUCTIONS
@@ -84,6 +85,19 @@ def instruction_in(expr: Expr, names: tuple[str, ...]) -> tuple[str, list[Expr]]
     if expr.op not in NATIVE_CALLS or (name := text_of(expr.args[0])) not in names:
         return None
     return name, [arg.args[0] if arg.op == "argument" else arg for arg in expr.args[1:]]
+
+
+def sets_whole_tile(expr: Expr, tile: Buffer) -> bool:
+    """Tell whether a call fills or loads a fragment that has as many elements as a buffer."""
+    found = instruction_in(expr, (FILL, LOAD)) if holds_fragments(tile.scope) else None
+    shape = tuple(size.value for size in found[1][1:4] if isinstance(size, IntImm)) if found else ()
+    return len(shape) == 3 and constant_value(ops.product(tile.shape)) == math.prod(tile_of(tile.scope, shape))
+
+
+def only_reads(expr: Expr, tile: Buffer) -> bool:
+    """Tell whether a call stores a fragment, or multiplies by it."""
+    name = STORE if tile.scope == ACCUMULATOR else MULTIPLY
+    return holds_fragments(tile.scope) and instruction_in(expr, (name,)) is not None
 
 
 def address_in(instruction: str, handle: Expr) -> Address:
