@@ -81,3 +81,17 @@ def test_a_device_that_cannot_run_can_be_named(name):
     assert not tvm.device(name, 0).exist
     assert not tvm.testing.device_enabled(name)
     assert tvm.device("nvptx -mcpu=sm_70", 0) == tvm.cuda(0)
+
+
+@pytest.mark.parametrize(
+    ("use", "remedy"),
+    [
+        (lambda: tvm.nd.empty((2,), mem_scope="global.texture"), "planned automatically"),
+        (lambda: tvm.relay.frontend.from_onnx(None, convert_config={"use_nt_batch_matmul": False}), "Leave it out"),
+        (lambda: tvm.relay.Function([], tvm.relay.const(1), type_params=["t"]), "no recursion"),
+        (lambda: tvm.relay.device_copy(tvm.relay.const(1), "cpu", "cuda"), "for one target"),
+    ],
+)
+def test_an_absent_option_is_refused_with_its_remedy(use, remedy):
+    with pytest.raises(TenloomError, match=remedy):
+        use()

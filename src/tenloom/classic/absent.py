@@ -166,6 +166,7 @@ OPTIONS = {
     _FIRST_ORDER: "relay.*.type_* relay.recursion",
     "Only whole regions between a dequantize and a quantize are converted.": "relay.transform.FakeQuantization*",
     "Use constants, or dequantize and quantize, which take any values.": "relay.qnn.computed_scale",
+    "Leave it out. The importer chooses each operator's form.": "relay.frontend.from_*",
     _ONE_TARGET: "relay.devices",
     _PLANNED: "nd.*.mem_scope relay.build.*_memory_pools runtime.VirtualMachine.memory_cfg",
     _AUTOMATIC: "topi.nn.conv2d_winograd.pre_computed",

@@ -30,5 +30,6 @@ def _argsort_some(data: Any, counts: Any, out: Any, axis: int, is_ascend: Any) -
     out.copyfrom(np.moveaxis(orders, -1, axis))
 
 
-for _name, _function in {"argsort": _argsort, "argsort_nms": _argsort_some, "sort": _sort}.items():
-    register_func(f"tvm.contrib.sort.{_name}", _function)
+register_func("tvm.contrib.sort.argsort", _argsort)
+register_func("tvm.contrib.sort.argsort_nms", _argsort_some)
+register_func("tvm.contrib.sort.sort", _sort)

@@ -5,6 +5,7 @@ from typing import Any
 from tenloom.base.errors import ArgumentError
 from tenloom.base.limits import deep_recursion
 from tenloom.classic.tvm.relay._macros import called
+from tenloom.classic.tvm.relay._modules import GlobalVar
 from tenloom.relay.control import HostOp
 from tenloom.relay.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, layer
 from tenloom.relay.macros import MacroCall
@@ -23,6 +24,7 @@ _METHODS = {
     Tuple: "visit_tuple",
     TupleGetItem: "visit_tuple_getitem",
     If: "visit_if",
+    GlobalVar: "visit_global_var",
     HostOp: "_visit_host_op",
 }
 
@@ -40,6 +42,8 @@ class ExprFunctor:
             if name is None:
                 remedy = 'Of a module, visit mod["main"].'
                 raise ArgumentError.here(f"a {type(expr).__name__} is not part of a graph", remedy)
+            if not hasattr(self, name):
+                raise NotImplementedError(f"{type(self).__name__} has no {name}")
             with deep_recursion():
                 self.memo_map[expr] = getattr(self, name)(expr)
         return self.memo_map[expr]
@@ -56,6 +60,8 @@ class ExprVisitor(ExprFunctor):
 
     def visit_op(self, op: Operator) -> None:
         """Visit an operator, which has no parts."""
+
+    visit_global_var = visit_op
 
     def visit_call(self, call: Call) -> None:
         """Visit the operator, then the arguments."""
@@ -79,6 +85,8 @@ class ExprMutator(ExprFunctor):
     def visit_op(self, op: Operator) -> Operator:
         """Return the operator."""
         return op
+
+    visit_global_var = visit_op
 
     def visit_call(self, call: Call) -> Any:
         """Return the call, of the visited operator on the visited arguments."""

@@ -93,6 +93,7 @@ def from_onnx(
     dtype: str | Mapping[str, str] = "float32",
     opset: int | None = None,
     freeze_params: bool = True,
+    convert_config: Mapping[str, Any] | None = None,
 ) -> Imported:
     """Import an `onnx.ModelProto`. `shape` and `opset` replace what it declares.
 
@@ -101,6 +102,7 @@ def from_onnx(
     """
     from tenloom.frontend import onnx
 
+    absent.options("relay.frontend.from_onnx", convert_config=convert_config)
     if not hasattr(model, "graph"):
         raise ArgumentError.here(f"a {type(model).__name__} is not an ONNX model", "Read a file with onnx.load.")
     weights = {each.name for each in model.graph.initializer}
@@ -115,8 +117,14 @@ def from_pytorch(
     input_infos: Sequence[tuple[str, Any]],
     custom_convert_map: Mapping[str, Any] | None = None,
     default_dtype: str = "float32",
+    use_parser_friendly_name: bool = False,
+    keep_quantized_weight: bool = False,
 ) -> Imported:
-    """Import a module, traced or not. `input_infos` lists `(name, shape)` or `(name, (shape, dtype))`."""
+    """Import a module, traced or not. `input_infos` lists `(name, shape)` or `(name, (shape, dtype))`.
+
+    `parse` reads any name, which is all that `use_parser_friendly_name` asks.
+    """
+    absent.options("relay.frontend.from_pytorch", keep_quantized_weight=keep_quantized_weight)
     torch = extras.imported("torch", "torch")
     from tenloom.frontend.pytorch import from_torch
 
