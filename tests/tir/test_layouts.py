@@ -105,6 +105,15 @@ def test_transform_block_layout():
     assert_computes(sch, original, np.matmul)
 
 
+def test_fusing_the_axes_of_a_block_and_of_its_buffers_leaves_plain_indices():
+    A = te.placeholder((3, 8), name="A")
+    sch = schedule(te.create_prim_func([A, te.compute((3, 8), lambda i, j: A[i, j] + 1, name="B")]))
+    for buffer in (("read", 0), ("write", 0)):
+        sch.transform_layout("B", buffer, lambda i, j: (i * 8 + j,))
+    sch.transform_block_layout("B", lambda i, j: (i * 8 + j,))
+    assert "B[v0] = A[v0] + " in sch.mod.script()
+
+
 def test_reindex_makes_a_window_a_matrix():
     A, W, k = te.placeholder((12,), name="A"), te.placeholder((3,), name="W"), te.reduce_axis((0, 3), "k")
     original = te.create_prim_func([A, W, te.compute((10,), lambda i: te.sum(A[i + k] * W[k], axis=k), name="B")])

@@ -205,7 +205,11 @@ def test_reverse_compute_inline_through_a_transpose():
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("window", "more of B than the value of one cell"), ("repeated", "do not determine"), ("padded", "do not read B")],
+    [
+        ("window", "more of B than the value of one element"),
+        ("repeated", "do not determine"),
+        ("padded", "do not read B"),
+    ],
 )
 def test_reverse_compute_inline_needs_one_instance_for_each_cell(name, message):
     sch = schedule(doubled_then(*READERS[name][:2]))

@@ -41,7 +41,7 @@ def test_refusals_to_merge():
         ("two or more", [b[0]]),
         ("not at one depth", [b[0], c[1]]),
         ("another range", [c[1], d[1]]),
-        ("may meet in a cell of B", [b[0], c[0]]),
+        ("may meet in an element of B", [b[0], c[0]]),
         ("would run before", [d[0], c[0]]),
         ("would run before", [b[0], d[0]]),
     ]:

@@ -133,7 +133,11 @@ def test_blockize_of_several_blocks():
 
 @pytest.mark.parametrize(
     ("row", "term", "message"),
-    [("i", "B[7 - vi, 0]", "which cell of B"), ("i // 2", "A[vi, vk]", "more than once"), ("0", "1", "more than once")],
+    [
+        ("i", "B[7 - vi, 0]", "which element of B"),
+        ("i // 2", "A[vi, vk]", "more than once"),
+        ("0", "1", "more than once"),
+    ],
 )
 def test_blockize_gathers_inits_only_if_nothing_would_notice(row, term, message):
     sch = schedule(

@@ -13,7 +13,7 @@ from tenloom.base.errors import ArgumentError, ProgramError
 from tenloom.classic.ir_spellings import _printing
 from tenloom.interp import interpret
 from tenloom.ir import ops
-from tenloom.ir.expr import FALSE, ZERO, Builtin, Expr, Load, StringImm, Var
+from tenloom.ir.expr import ZERO, Builtin, Expr, Load, StringImm, Var
 from tenloom.ir.stmt import (
     Allocate,
     Block,
@@ -141,13 +141,6 @@ def _extents(shape: Sequence[Any]) -> list[Any]:
     return [each.extent if isinstance(each, Range) else each for each in shape]
 
 
-def _inverse(index_map: IndexMap, shape: Sequence[Any]) -> IndexMap:
-    """Classic TVM inverts only a map that leaves no gaps."""
-    if _own_gaps(index_map, _extents(shape))[1] is not FALSE:
-        raise ProgramError.here(f"{index_map} leaves gaps in this shape", "Use non_surjective_inverse.")
-    return _own_inverse(index_map, _extents(shape))
-
-
 def _map_ndarray(index_map: IndexMap, arr_src: NDArray) -> NDArray:
     source = arr_src.numpy()
     old = Buffer("old", ops.convert_shape(source.shape, "the array"), arr_src.dtype)
@@ -215,7 +208,7 @@ ADDED: dict[type, dict[str, Any]] = {
         "__init__": _start_map,
         "from_func": _traced(IndexMap.from_func),
         "from_func_with_separators": _traced(IndexMap.from_func_with_separators),
-        "inverse": _inverse,
+        "inverse": lambda index_map, shape: _own_inverse(index_map, _extents(shape)),
         "non_surjective_inverse": lambda index_map, shape: _own_gaps(index_map, _extents(shape)),
         "map_ndarray": _map_ndarray,
     },

@@ -1,7 +1,7 @@
 """Changing where a buffer keeps its elements, and how a block counts its instances."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from tenloom.analysis.sizes import size_sources
@@ -133,7 +133,7 @@ def _relocated(top: Site, old: Buffer, new: Buffer, index_map: IndexMap, *edits:
     if old in tree.function.params:
         tree = tree.with_signature(params=tuple(new if param is old else param for param in tree.function.params))
         _require_sizes_given(tree)
-    return _simplified_accesses(tree, new)
+    return _simplified_accesses(tree, tree.sites, [new])
 
 
 def transform_layout(
@@ -196,7 +196,7 @@ def _require_sizes_given(tree: Tree) -> None:
         raise Refusal(f"No argument's shape would say what {var} is.", "Pass it as an argument, or transform a cache.")
 
 
-def _simplified_accesses(tree: Tree, buffer: Buffer) -> Tree:
+def _simplified_accesses(tree: Tree, sites: Iterable[Site], buffers: Collection[Buffer]) -> Tree:
     """Drop the quotients and remainders that the axes' domains decide, such as those of a tile."""
 
     def simplifying(analyzer: Analyzer) -> Edit:
@@ -206,14 +206,19 @@ def _simplified_accesses(tree: Tree, buffer: Buffer) -> Tree:
                 for at in indices
             )
 
-        return lambda store: with_accesses(
-            store,
-            buffer,
-            lambda load: Load(buffer, position(load.indices)),
-            lambda old: replace(old, indices=position(old.indices)),
-        )
+        def edit(store: Stmt) -> Stmt:
+            for buffer in buffers:
+                store = with_accesses(
+                    store,
+                    buffer,
+                    lambda load: Load(load.source, position(load.indices)),
+                    lambda old: replace(old, indices=position(old.indices)),
+                )
+            return store
 
-    stores = [site for site in tree.sites if isinstance(site.stmt, Store) and buffer in site.read | site.written]
+        return edit
+
+    stores = [site for site in sites if isinstance(site.stmt, Store) and (site.read | site.written) & set(buffers)]
     return tree.edited([(site, simplifying(site.place.analyzer)) for site in stores])
 
 
@@ -255,4 +260,6 @@ def transform_block_layout(block: Site, index_map: IndexMap) -> Tree:
             "The reduction would not start with its first term.", "Map the start of each reducing axis to zero."
         )
     new = replace(with_axis_values(old, inside), axes=tuple(axes), predicate=conjunction([]))
-    return block.tree.replacing(top, nest(loops, new))
+    tree = block.tree.replacing(top, nest(loops, new))
+    moved = next(site for site in tree.sites if site.stmt is new)
+    return _simplified_accesses(tree, filter(moved.encloses, tree.sites), block.read | block.written)
