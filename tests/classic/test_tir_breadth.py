@@ -48,7 +48,7 @@ def test_a_block_is_built_from_its_constructors():
     tvm.ir.assert_structural_equal([reads, writes], [[], [cell]])
 
 
-def test_an_index_map_rearranges_an_array_and_has_an_inverse_only_without_gaps():
+def test_an_index_map_rearranges_an_array_and_has_an_inverse():
     tiled = tir.IndexMap.from_func(lambda i, j: [j // 4, i, j % 4], index_dtype="int32")
     array = RANDOM.random((3, 8), "float32")
     np.testing.assert_array_equal(tiled.map_ndarray(tvm.nd.array(array)).numpy(), array.reshape(3, 2, 4).swapaxes(0, 1))
