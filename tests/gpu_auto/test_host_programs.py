@@ -3,10 +3,12 @@
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support.onnx_models import assert_agrees, assert_saved_agrees, expected, is_one_build, normal, parsed
+from support.programs import X86_TARGETS, runs_here
 
 import tenloom
 from tenloom import ArgumentError, BoundsError, nd
@@ -48,6 +50,16 @@ def test_state_grows_and_outlasts_failures_and_profiles(decoder):
     assert_stream(session, 3, [1], state)
     assert all(layer.operations or layer.bytes for layer in decoder.profile(ids(1, 4), 1))
     assert_stream(decoder._own_session, 1, [2])
+
+
+def test_format_3_still_loads():
+    """It is `decoder` for OpenCL, launched by a baseline x86-64 CPU. Never make it again."""
+    sample = Path(__file__).with_name("format_3.tlm")
+    if not runs_here(X86_TARGETS["sse2"]):
+        with pytest.raises(tenloom.TargetError, match="built for x86_64"):
+            tenloom.load(sample)
+        return
+    assert_stream(tenloom.load(sample).session(), 2, [3, 90, 1])
 
 
 def test_sessions_start_as_given_and_are_independent_across_threads(kind, decoder):
