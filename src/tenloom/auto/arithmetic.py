@@ -14,6 +14,7 @@ from tenloom.auto.structure import FEW_FILTERS, TYPICAL_EXTENT, ceildiv, extent_
 from tenloom.ir.expr import Expr, constant_value
 from tenloom.ir.visit import loads
 from tenloom.target.machine import Machine
+from tenloom.te import inner_products
 from tenloom.te.attention.matching import Attention
 from tenloom.te.axis import IterVar
 from tenloom.te.narrow import bfloat16, int16
@@ -33,6 +34,7 @@ class _Costs(NamedTuple):
 
 
 _INT16, _BFLOAT16 = _Costs("dot_s16s16", 5, 14, 3), _Costs("dot_bf16", 5, 0, 0)
+_INNER_PRODUCT = _Costs("", 12, 60, 5)
 _ALLOWED = {"highest": {}, "high": {"int16": _INT16}, "medium": {"int16": _INT16, "bfloat16": _BFLOAT16}}
 # Bringing a vector of weights from memory.
 _FETCH = 18
@@ -59,26 +61,37 @@ def longest_axis(product: Product) -> IterVar | None:
     return max(along, key=size_of) if along and is_contraction and not has_few_filters else None
 
 
+def _gain(
+    product: Product, axis: IterVar, machine: Machine, size: int, rate: float, costs: _Costs, fetched: float
+) -> float:
+    """Estimate how many times as fast as float32 a sum in blocks is. Constant weights take a share of their bytes."""
+    op, lanes = product.op, machine.lanes("float32")
+    length = constant_value(extent_of(axis)) or TYPICAL_EXTENT
+    outer = [extent_of(each) for each in op.reduce_axis if each is not axis]
+    results = _count(op.shape[:-1]) * ceildiv(size_of(op.axis[-1]), lanes) * _count(outer)
+    rows = [_count(product.rows_of(factor, axis).shape) for factor in product.factors]
+    fetching, count = rows.pop() * length / lanes * _FETCH if fetched else 0, ceildiv(length, size)
+    summing = results * count * (size / rate + costs.sums)
+    converting = sum(rows) * count * (ceildiv(size, lanes) * costs.vector + costs.block)
+    return math.hypot(results * length, fetching) / (math.hypot(summing, fetching * fetched) + converting)
+
+
 def gains(product: Product, machine: Machine, level: str, *, is_constant: bool) -> dict[str, float]:
     """Estimate how many times as fast as float32 each allowed arithmetic is. The second factor may be constant."""
     if (axis := longest_axis(product)) is None:
         return {}
-    op, lanes = product.op, machine.lanes("float32")
-    blocks = int16.blocks_for(extent_of(axis))
-    length = constant_value(blocks.length) or TYPICAL_EXTENT
-    outer = [extent_of(each) for each in op.reduce_axis if each is not axis]
-    results = _count(op.shape[:-1]) * ceildiv(size_of(op.axis[-1]), lanes) * _count(outer)
-    rows = [_count(product.rows_of(factor, axis).shape) for factor in product.factors]
-    fetching = rows.pop() * length / lanes * _FETCH if is_constant else 0
+    size = int16.blocks_for(extent_of(axis)).size
+    return {
+        name: _gain(product, axis, machine, size, rate, costs, is_constant / 2)
+        for name, costs in _ALLOWED[level].items()
+        if (rate := machine.dot_product_rate(costs.instruction)) > 1
+    }
 
-    def gain(costs: _Costs) -> float:
-        count, rate = ceildiv(length, blocks.size), machine.dot_product_rate(costs.instruction)
-        summing = results * count * (blocks.size / rate + costs.sums)
-        converting = sum(rows) * count * (ceildiv(blocks.size, lanes) * costs.vector + costs.block)
-        return math.hypot(results * length, fetching) / (math.hypot(summing, fetching / 2) + converting)
 
-    allowed = _ALLOWED[level].items()
-    return {name: gain(costs) for name, costs in allowed if machine.dot_product_rate(costs.instruction) > 1}
+def suits_inner_product(product: Product, axis: IterVar, machine: Machine) -> bool:
+    """Tell whether a product whose second factor is constant is faster by Winograd's inner product."""
+    size = inner_products.blocks_for(size_of(axis)).size
+    return _gain(product, axis, machine, size, machine.inner_product_rate, _INNER_PRODUCT, 1) >= _LEAST_GAIN
 
 
 def fastest(product: Product, machine: Machine, level: str, *, is_constant: bool) -> Tensor | None:

@@ -13,12 +13,11 @@ Matrix products, einsums and dense convolutions all take this shape:
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tenloom.auto import packing
 from tenloom.auto.choices import Choices
 from tenloom.auto.contraction_plan import (
-    FEWEST_ROW_TILES_TO_PREFETCH,
     Accumulation,
     Plan,
     Planner,
@@ -27,7 +26,7 @@ from tenloom.auto.contraction_plan import (
 )
 from tenloom.auto.graph import Graph, formula_of
 from tenloom.auto.matching import Contraction
-from tenloom.auto.matrix_products import is_paired, multiplies_matrices, pair_words, repays_pairing
+from tenloom.auto.matrix_products import multiplies_matrices, pair_words, repays_pairing
 from tenloom.auto.steps import fuse, prefetch, reorder
 from tenloom.auto.structure import (
     ceildiv,
@@ -42,10 +41,10 @@ from tenloom.auto.structure import (
     stride_of,
     uses,
 )
-from tenloom.ir import ops
-from tenloom.ir.expr import ZERO, Expr, Load
+from tenloom.auto.weight_prefetching import prefetch_weights, prefetch_words
+from tenloom.ir.expr import Load
 from tenloom.ir.visit import loads, substitute
-from tenloom.target.machine import CACHE_LINE_BYTES, Machine
+from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
 from tenloom.te.tensor import PlaceholderOp
@@ -73,12 +72,6 @@ def _cut(stage: Stage, found: Contraction, tiling: Tiling, own: Mapping[IterVar,
     return [*batch, row_tile, strip, row, column]
 
 
-def _flat_step(axes: Sequence[IterVar], leading: Sequence[Expr] | None = None) -> Expr:
-    """Return how many steps of a reduction come before the current one, or before a position in its first axes."""
-    at = [axis.var for axis in axes] if leading is None else [*leading, *[ZERO] * (len(axes) - len(leading))]
-    return ops.row_major(at, map(extent_of, axes))
-
-
 def _split_reduction(stage: Stage, block: ReductionBlock) -> tuple[list[IterVar], list[IterVar]]:
     """Return a stage's reduction loops over blocks, and those within one."""
     axes = stage.op.reduce_axis
@@ -86,14 +79,6 @@ def _split_reduction(stage: Stage, block: ReductionBlock) -> tuple[list[IterVar]
         return [], axes
     outer, inner = stage.split(axes[block.axis], block.extent)
     return [*axes[: block.axis], outer], [inner, *axes[block.axis + 1 :]]
-
-
-def _block_start(axes: Sequence[IterVar], block: ReductionBlock) -> Expr:
-    """Return the step of a reduction at which the current block begins."""
-    if block.axis is None:
-        return ZERO
-    first = axes[block.axis] // block.extent * block.extent
-    return _flat_step(axes, [*(axis.var for axis in axes[: block.axis]), first])
 
 
 class _OutputLoops(NamedTuple):
@@ -125,9 +110,9 @@ class _Rule:
         loops = self._tile_output(output, own, plan)
         step = self._tile_accumulators(blocks, steps, plan)
         for table in constants if self._found.fields > 1 else ():
-            self._prefetch_words(table, step)
+            prefetch_words(self._machine, sums, table, step)
         for table in constants if plan.prefetch_tiles else ():
-            self._prefetch_next_block(table, step, plan)
+            prefetch_weights(self._machine, self._found, sums, table, step, plan)
         sums.compute_at(output, loops.accumulated)
         self._place_column_tables(tables, (sums, blocks[-1]) if blocks else (output, loops.task))
         self._place_row_tables(row_tables, (sums, sums.op.axis[-4]) if blocks else (output, loops.row_tile), plan)
@@ -147,9 +132,10 @@ class _Rule:
         row_block, row_tile = output.split(row_tile, plan.tasks.row_tiles)
         column_block, strip = output.split(strip, plan.tasks.strips)
         column_tile, column = output.split(column, self._tiling.tile_columns)
-        reorder(output, column_block, row_block, row_tile, strip, column_tile, row, column)
+        *panels, row_block = output.split(row_block, plan.panel) if plan.panel else [row_block]
+        reorder(output, *panels, column_block, row_block, row_tile, strip, column_tile, row, column)
         # Within another stage's task, fusing would only add divisions.
-        task = fuse(output, *batch, column_block, row_block) if self._machine.threads > 1 else row_block
+        task = fuse(output, *batch, *panels, column_block, row_block) if self._machine.threads > 1 else row_block
         if plan.parallel:
             output.parallel(task)
         output.vectorize(column)
@@ -206,36 +192,6 @@ class _Rule:
             if uses(load, [axis]) and stride_of(load, output.op.axis[-1]) == 1:
                 prefetch(output, load.source, row, [substitute(index, below) for index in load.indices])
 
-    def _prefetch_next_block(self, table: Stage, step: IterVar, plan: Plan) -> None:
-        """Weights come from memory. Fetch the next block evenly, over all the time that this one is in use."""
-        reducing, row_tile = self._sums.op.reduce_axis, self._sums.op.axis[-4]
-        (read,) = [load for load in formula_of(self._sums).loads() if load.source.op is table.origin_op]
-        is_small = size_of(*table.op.axis) * self._element <= self._machine.l1_bytes // 2
-        if is_small or not all(uses(read, [axis]) for axis in moving(reducing)):
-            return
-        width, position = size_of(table.op.axis[-1]), _flat_step(reducing)
-        tasks, block, start = plan.tasks, plan.block, _block_start(reducing, plan.block)
-        # More than a line a step would get in the way of the hardware, which streams in whatever is left.
-        fewest = ceildiv(width, CACHE_LINE_BYTES // self._element)
-        sweep: Any = max(plan.prefetch_tiles, fewest)
-        tile, count = row_tile % sweep, extent_of(row_tile)
-        if not is_fixed([row_tile]):
-            sweep = ops.binary("max", ops.binary("min", count, sweep), fewest)
-        ahead = size_of(*reducing) * tasks.strips if block.axis is None else start + block.steps
-        leading = [index for index in read.indices[:-1] if not uses(index, reducing)]
-        zeros = [0] * (len(read.indices) - len(leading) - 1)
-        elapsed, stride = tile * block.steps + position - start, (width + sweep - 1) // sweep
-        is_wanted = ops.binary("min", count // FEWEST_ROW_TILES_TO_PREFETCH, 1)
-        distance = (ahead * width + elapsed * stride) * is_wanted
-        self._sums.prefetch(read.source, step, [*leading, *zeros, distance // 2 if is_paired(table) else distance])
-
-    def _prefetch_words(self, table: Stage, step: IterVar) -> None:
-        """Widening fills the processor's window, so it would not reach the next words until it needed them."""
-        (read,) = [load for load in formula_of(self._sums).loads() if load.source.op is table.origin_op]
-        if uses(read, self._sums.op.reduce_axis[-2:-1]):
-            *leading, column = read.indices
-            prefetch(self._sums, read.source, step, [*leading, column + self._machine.l1_bytes // 3 // self._element])
-
     def _pad_symbolic_edges(self, column_tables: Sequence[Stage], row_tables: Sequence[Stage]) -> None:
         """Edge tiles of unknown size are slow to compile. Only rows that may be few are worth their own code."""
         graph, found, sums = self._graph, self._found, self._sums
@@ -268,6 +224,9 @@ class _Rule:
         read_once = is_fixed(found.rows) and size_of(*found.rows) <= tiling.tile_rows
         tables, constants = [], []
         for operand in packing.operands(sums, [strip, column], [row_tile, row]):
+            if found.adds_operands and isinstance(operand, Load) and uses(operand, reducing[-1:]):
+                constants += {graph.schedule[operand.source]} - set(constants)  # They come in strips.
+                continue
             if stored := packing.as_stored(graph, operand):
                 order = [*batch, strip, *reducing, column]
                 for read in (read for read in stored if uses(read, [column])):

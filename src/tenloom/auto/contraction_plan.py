@@ -19,6 +19,7 @@ from tenloom.auto.structure import (
     size_of,
 )
 from tenloom.base import dtypes
+from tenloom.ir.expr import constant_value
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 
@@ -29,8 +30,10 @@ _FEW_TAPS = 7
 _TYPICAL_TOKENS = 128
 # Copying an epilogue this long for each row would only slow compiling.
 _LONG_EPILOGUE = 16
-# With fewer, the hardware's own prefetching does better. With more, waiting once is a small part of the time.
-FEWEST_ROW_TILES_TO_PREFETCH, _MOST_ROW_TILES_TO_PREFETCH = 3, 64
+# With more, waiting once for the weights is a small part of the time.
+_MOST_ROW_TILES_TO_PREFETCH = 64
+# Each panel reads all the weights, which fewer rows would not repay.
+_FEWEST_ROWS_TO_SHARE, _MOST_PANEL_ROWS = 96, 128
 
 
 class Tiling(NamedTuple):
@@ -64,6 +67,7 @@ class Plan(NamedTuple):
 
     block: ReductionBlock
     tasks: tiles.Tasks
+    panel: int  # The blocks of rows that meet every column before the next ones start. Zero if all do.
     parallel: bool
     accumulation: Accumulation
     unroll_epilogue: bool
@@ -79,7 +83,11 @@ def _choose_tiling(machine: Machine, found: Contraction, rows: int, lanes: int, 
     in_pairs = multiplies_matrices(machine, found.stage) and not divides
     rows += rows % 2 if in_pairs and rows > 1 else 0
     adds_apart = dot_product_of(found.stage) == "dot_s16s16" and not machine.accumulates_int16(lanes)
-    needs = tiles.Needs(divides, in_pairs, adds_apart and found.fields == 1, widens=found.fields > 1)
+    needs = tiles.Needs(divides, in_pairs, adds_apart and found.fields == 1, found.fields > 1, found.adds_operands)
+    if found.adds_operands:
+        strip = constant_value(max(found.column_reads, key=lambda load: len(load.indices)).source.shape[-1]) or lanes
+        tile = tiles.choose_register_tile(machine, rows, ceildiv(strip, lanes), needs, choices)
+        return Tiling(tile.rows, min(tile.vectors * lanes, strip), None, strip, ceildiv(columns, strip))
     if len(found.columns) == 1 or all(collapses(load, found.columns) for load in found.column_reads):
         tile = tiles.choose_register_tile(machine, rows, ceildiv(columns, lanes), needs, choices)
         width = min(tile.vectors * lanes, columns) if is_fixed(found.columns) else tile.vectors * lanes
@@ -130,6 +138,7 @@ class Planner:
         machine, found, choices = self._machine, self._found, self._choices
         block = self._block(reducing, prepacked=prepacked)
         tasks = self._tasks(reducing, block, packs=packs, prepacked=prepacked)
+        panel = 1 if found.prepares_rows else self._panel(tasks) if prepacked else 0
         parallel = tasks.parallel or (machine.threads > 1 and not is_fixed(found.stage.op.axis))
 
         accumulation = self._accumulation(block)
@@ -141,13 +150,15 @@ class Planner:
         unroll_steps = self._unroll_steps()
         # Tasks with the same columns follow one another, so a whole reduction's weights serve all the rows.
         sweep = ceildiv(self._rows, self.tiling.tile_rows) if block.axis is None else tasks.row_tiles
+        sweep = panel * tasks.row_tiles if panel and block.axis is None else sweep
         # The step of a scan before this one, or the line of a band, has left the weights in cache.
         are_warm = found.stage.group is not None or machine.threads == 1
-        worthwhile = all_rows and not are_warm and FEWEST_ROW_TILES_TO_PREFETCH <= sweep <= _MOST_ROW_TILES_TO_PREFETCH
+        worthwhile = all_rows and not are_warm and sweep <= _MOST_ROW_TILES_TO_PREFETCH
         prefetch_weights = prepacked and is_fixed(reducing) and choices.flag("prefetch", worthwhile)
         return Plan(
             block,
             tasks,
+            panel,
             parallel,
             accumulation,
             unroll_epilogue,
@@ -159,7 +170,7 @@ class Planner:
     def _block(self, reducing: Sequence[IterVar], *, prepacked: bool) -> ReductionBlock:
         strip_bytes, whole = self.tiling.strip_columns * self.element_bytes, size_of(*reducing)
         most = tiles.reduction_block(self._machine, strip_bytes, self.tiling.strips, prepacked=prepacked)
-        most *= self._found.fields
+        most = int(most * self._found.steps_per_word)
         lengths = [max(1, min(whole, most * quarters // 4)) for quarters in (1, 2, 3, 6, 8, 16)]
         return _reduction_block(reducing, self._choices.pick("block_steps", min(whole, most), lengths))
 
@@ -180,10 +191,25 @@ class Planner:
             packs=packs,
             prepacked=prepacked,
             may_have_few_rows=may_be_few(found.rows),
-            fields=found.fields,
+            steps_per_word=found.steps_per_word,
+            prepares_rows=found.prepares_rows,
         )
         most = problem.row_tiles if block.axis is None else _MOST_BLOCK_ROWS // tiling.tile_rows
         return tiles.divide_work(machine, problem, self._choices, most_row_tiles=most)
+
+    def _panel(self, tasks: tiles.Tasks) -> int:
+        """Rows are fresh in the cache of the thread that made them, and moving them costs more than sharing weights."""
+        found, tiling = self._found, self.tiling
+        if found.block_rows is not None or self._machine.threads == 1:
+            return 0
+        if (
+            self._rows < _FEWEST_ROWS_TO_SHARE
+            or tasks.strips >= tiling.strips
+            or not self._choices.flag("panels", True)
+        ):
+            return 0
+        count = 1 if may_be_few(found.rows) else 2 * ceildiv(self._rows, 2 * _MOST_PANEL_ROWS)
+        return ceildiv(ceildiv(self._rows, tiling.tile_rows * tasks.row_tiles), count)
 
     def _accumulation(self, block: ReductionBlock) -> Accumulation:
         if block.axis is not None:

@@ -13,7 +13,7 @@ from tenloom.auto.groups import separate_groups
 from tenloom.auto.matching import Contraction, match_contraction
 from tenloom.auto.pipelines import Pipeline, find_pipeline
 from tenloom.auto.prefetching import prefetch_pixels
-from tenloom.auto.quantizing import match_quantizer, schedule_quantizer
+from tenloom.auto.quantizing import match_quantizer, quantizer_of_rows, schedule_quantizer
 from tenloom.auto.reduction import Direction, Strategy, can_factor, choose_strategy, factored
 from tenloom.auto.steps import fuse
 from tenloom.auto.structure import ceildiv, collapses, cost_of, is_fixed, moving, size_of, useful_threads, uses
@@ -81,7 +81,14 @@ class _Scheduler:
         pipeline = self._pipeline(found.stage, [*found.batch, *found.rows], choices) if len(found.rows) == 1 else None
         if around := pipeline or self._around:
             found = replace(found, block_rows=around.rows, packs_first=around.packs_first)
+        quantizer = None if around or self._machine.threads == 1 else quantizer_of_rows(self._graph, found, self._done)
+        quantizer = quantizer if quantizer and choices.flag("scale_in_task", True) else None
+        found = replace(found, prepares_rows=quantizer is not None)
         task = schedule_contraction(self._graph, self._machine, found, stage, own, choices)
+        if quantizer is not None:
+            self._done |= set(quantizer.stages)
+            schedule_quantizer(self._graph, self._machine, quantizer, parallel=False)
+            quantizer.stage.compute_at(stage, task)
         if pipeline is not None:
             self._fill(pipeline, stage, task)
 

@@ -15,6 +15,7 @@ from tenloom.ir.expr import TRUE, Load
 from tenloom.ir.visit import loads
 from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
+from tenloom.te.narrow.arithmetic import unscaled
 from tenloom.te.stage import Stage
 
 # With no more rows than this, the work is in reading the other operand, so packing it would not pay.
@@ -33,8 +34,17 @@ class Contraction:
     column_reads: list[Load]
     block_rows: int | None = None  # In a pipeline, the rows that are computed at a time.
     packs_first: bool = False  # In a pipeline, whether the columns' operand is packed once for all blocks.
+    prepares_rows: bool = (
+        False  # Whether each thread scales the rows of its tasks itself, once for all that share them.
+    )
     member: IterVar | None = None  # The axis within a group. A tile that overhung it would reach the next group.
     fields: int = 1  # The extent of the last reduction axis, if that only picks fields from the columns' words.
+    adds_operands: bool = False  # Whether it is Winograd's inner product, whose steps take three floats of a column.
+
+    @property
+    def steps_per_word(self) -> float:
+        """How many steps of the reduction share each word of the columns' operand."""
+        return 1 / 3 if self.adds_operands else self.fields
 
 
 def classify(stage: Stage, reads: Sequence[Load], order: Sequence[IterVar]) -> Contraction | None:
@@ -55,7 +65,9 @@ def classify(stage: Stage, reads: Sequence[Load], order: Sequence[IterVar]) -> C
     *outer, last = stage.op.reduce_axis
     has_fields = outer and size_of(last) <= _MOST_FIELDS and not any(uses(load, [last]) for load in column_reads)
     batch = [axis for axis in order if axis not in taken]
-    return Contraction(stage, batch, rows, columns, column_reads, fields=size_of(last) if has_fields else 1)
+    term, fields = formula_of(stage).values[0], size_of(last) if has_fields else 1
+    adds_operands = term.op == "scale" and unscaled(term).op == "add"
+    return Contraction(stage, batch, rows, columns, column_reads, fields=fields, adds_operands=adds_operands)
 
 
 def match_contraction(graph: Graph, machine: Machine, stage: Stage) -> Contraction | None:

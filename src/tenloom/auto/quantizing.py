@@ -7,15 +7,22 @@ of a transform, such as Winograd's, one tile's positions are that vector, and th
 from collections.abc import Collection
 from typing import NamedTuple
 
+from tenloom.arith.linear import form_of
 from tenloom.auto import loops, transforms
 from tenloom.auto.choices import Choices
-from tenloom.auto.graph import Graph, formula_of
+from tenloom.auto.graph import Graph, Use, formula_of
+from tenloom.auto.matching import Contraction
 from tenloom.auto.reduction import choose_strategy
 from tenloom.auto.steps import fuse
-from tenloom.auto.structure import ceildiv, extent_of, is_fixed, mixing_axes, moving, size_of, uses
+from tenloom.auto.structure import ceildiv, extent_of, is_fixed, mixing_axes, moving, size_of, stride_of, uses
+from tenloom.ir import ops
 from tenloom.ir.expr import Load, all_same
+from tenloom.ir.visit import loads
 from tenloom.target.machine import Machine
 from tenloom.te.stage import Stage
+
+# The most values that may follow a row.
+_LONGEST_END = 5
 
 
 class Quantizer(NamedTuple):
@@ -32,11 +39,13 @@ class Quantizer(NamedTuple):
 
 
 def match_quantizer(graph: Graph, stage: Stage, done: Collection[Stage]) -> Quantizer | None:
-    """Describe a stage whose rows end in a value of another kind, if only it reads their statistics."""
+    """Describe a stage whose rows end in values of another kind, if only it reads their statistics."""
     value, axes = formula_of(stage).values[0], stage.op.axis
     if stage.op.reduce_axis or value.op != "if_then_else" or len(axes) < 2 or not is_fixed(axes[-1:]):
         return None
-    if value.args[0] is not (axes[-1].var < size_of(axes[-1]) - 1) or uses(value.args[2], axes[-1:]):
+    if not any(value.args[0] is (axes[-1].var < size_of(axes[-1]) - end) for end in range(1, _LONGEST_END + 1)):
+        return None
+    if any(uses(load, axes[-1:]) for load in loads(value.args[2])):
         return None
     found = Quantizer(stage, [], [])
     for each in graph.stored:
@@ -52,6 +61,20 @@ def match_quantizer(graph: Graph, stage: Stage, done: Collection[Stage]) -> Quan
     if not any(mixing_axes(each.op) for each in found.sources):
         return found._replace(sources=[each for each in found.sources if _has_same_rows(graph, each, found)])
     return found
+
+
+def quantizer_of_rows(graph: Graph, found: Contraction, done: Collection[Stage]) -> Quantizer | None:
+    """Return the quantizer whose rows are those of a contraction, in their order, and which nothing else reads."""
+    number = form_of(ops.row_major([axis.var for axis in found.rows], map(extent_of, found.rows)))
+
+    def is_in_order(use: Use) -> bool:
+        is_numbered = bool(use.load.indices) and form_of(use.load.indices[0]).same_as(number)
+        return use.reader is found.stage and is_numbered and stride_of(use.load, *found.rows) is not None
+
+    for stage in () if found.batch or not found.rows else graph.sources[found.stage]:
+        if stage not in graph.visible and all(map(is_in_order, graph.uses[stage])):
+            return match_quantizer(graph, stage, done)
+    return None
 
 
 def _is_own_row(load: Load, reader: Stage, rank: int) -> bool:
@@ -81,9 +104,7 @@ def schedule_quantizer(graph: Graph, machine: Machine, found: Quantizer, paralle
     task = fuse(stage, *levels.blocks)
     if parallel:
         stage.parallel(task)
-    part, word = stage.split(last, size_of(last) - 1)
-    stage.unroll(part)
-    stage.vectorize(word)
+    stage.vectorize(last)
     if mixed:
         transforms.place_chain(graph, machine, found.sources, stage, task)
     for each in () if mixed else found.sources:

@@ -21,6 +21,8 @@ _MOST_ROWS = 8
 _PAIRED_ROWS = (1, 2, 4, 6)
 # Bringing one vector from the shared cache: to pack it, or to read the other operand once more.
 _PACKING, _REREADING = 8.0, 3.0
+# Scaling or quantizing one vector of a row.
+_SCALING = 10.0
 # A narrower last strip doubles the code, and leaves holes in what is packed.
 _RAGGED = 0.02
 _TASK_OVERHEAD = 100.0
@@ -46,6 +48,7 @@ class Needs(NamedTuple):
     in_pairs: bool = False  # One instruction takes two rows.
     adds_apart: bool = False  # A product passes through a register on its way to the accumulator.
     widens: bool = False  # The columns' operand is taken out of words.
+    adds_operands: bool = False  # Two rows and two scalars are added to each other, and then multiplied.
 
 
 def _step_time(rows: int, vectors: int) -> float:
@@ -71,6 +74,7 @@ def _fitting(machine: Machine, rows: int, vectors: int, most_rows: int, needs: N
     # Widening keeps its words and masks in registers too, as far as there are many.
     for_words, for_masks = (machine.vector_registers // each * needs.widens for each in (16, 8))
     room = machine.vector_registers - 1 - for_masks - (needs.adds_apart or not machine.has_fma)
+    for_words, room = for_words + needs.adds_operands, room - 3 * needs.adds_operands
     return [
         RegisterTile(height, width)
         for width in range(1, min(vectors, 8) + 1)
@@ -124,7 +128,8 @@ class Problem(NamedTuple):
     packs: bool
     prepacked: bool
     may_have_few_rows: bool
-    fields: int  # Steps that share one word of the columns' operand.
+    steps_per_word: float  # Of the columns' operand.
+    prepares_rows: bool  # Then a thread's tasks have the same rows, as far as they can.
 
     @property
     def keeps_columns(self) -> bool:
@@ -155,17 +160,23 @@ def _best_task(machine: Machine, problem: Problem, most_row_tiles: int, most_str
     heights = np.array(sorted(_even_shares(problem.row_tiles, most_row_tiles), reverse=True))[:, None]
     widths = np.array(sorted(_even_shares(problem.strips, most_strips), reverse=True))
     vectors, column_blocks = widths * problem.strip_vectors, -(-problem.strips // widths)
-    fetching = problem.steps * _PACKING * problem.packs * vectors / problem.fields
+    # A step of Winograd's inner product takes three words, and the time of two multiply-adds.
+    words, steps = problem.steps / problem.steps_per_word, problem.steps * (2 if problem.steps_per_word < 1 else 1)
+    fetching = words * _PACKING * problem.packs * vectors
     score = np.zeros((len(heights), len(widths)))
     for row_tiles, share in (
         {1: 0.3, problem.row_tiles: 1.0}.items() if problem.may_have_few_rows else [(problem.row_tiles, 1.0)]
     ):
         rows, row_blocks = np.minimum(heights, row_tiles) * problem.tile_rows, -(-row_tiles // heights)
-        one = problem.steps * rows * (vectors + _REREADING / lanes) + _TASK_OVERHEAD
+        one = steps * rows * (vectors + _REREADING / lanes) + _TASK_OVERHEAD
         for threads, weight in _thread_counts(machine).items():
             rounds = -(-problem.batch * row_blocks * column_blocks // threads)
             fetches = -(-rounds // row_blocks) if problem.keeps_columns else rounds
-            score += share * weight * np.log((rounds + _SLACK) * one + fetches * fetching + _WORK_PER_THREAD)
+            time = (rounds + _SLACK) * one + _WORK_PER_THREAD
+            if problem.prepares_rows:
+                fetches = np.where(problem.keeps_columns & (column_blocks == 1), 1, rounds)
+                time += -(-rounds // column_blocks) * rows * words * _SCALING / lanes
+            score += share * weight * np.log(time + fetches * fetching)
     row, column = np.unravel_index(np.argmin(score.round(6)), score.shape)
     return int(heights[row, 0]), int(widths[column])
 
@@ -174,7 +185,7 @@ def divide_work(machine: Machine, problem: Problem, choices: Choices, *, most_ro
     """Choose the tasks that keep the block in cache and finish soonest, however many threads there are."""
     row_tiles, strips = problem.row_tiles, problem.strips
     work = problem.batch * row_tiles * problem.tile_rows * strips * problem.strip_vectors * problem.steps
-    strip_bytes = ceildiv(problem.block_steps, problem.fields) * problem.strip_vectors * machine.vector_bytes
+    strip_bytes = math.ceil(problem.block_steps / problem.steps_per_word) * problem.strip_vectors * machine.vector_bytes
     most_strips = max(1, packed_bytes(machine, prepacked=problem.prepacked) // strip_bytes)
     height, width = _best_task(machine, problem, most_row_tiles, most_strips)
     height = choices.pick("task_row_tiles", height, _shares(row_tiles, most_row_tiles))

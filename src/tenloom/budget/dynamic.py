@@ -18,7 +18,8 @@ from tenloom.relay import qnn
 from tenloom.relay.expr import Constant, Expr, Function
 from tenloom.relay.operator import operator
 from tenloom.runtime.model import Array
-from tenloom.te.narrow.int16 import ROUNDER, magnitude_bits
+from tenloom.te.narrow.int16 import ROUNDER
+from tenloom.te.narrow.norms import magnitude_bits
 from tenloom.topi.stages import combined, define, mapped, spans, stretched
 
 _LEVELS = 255

@@ -13,14 +13,16 @@ from dataclasses import replace
 from tenloom.analysis.verify import size_variables
 from tenloom.ir import ops
 from tenloom.ir.accumulation import added_term, store_to, updates_of
-from tenloom.ir.expr import Expr, Load
+from tenloom.ir.expr import ZERO, Expr, Load, Var, index_const
 from tenloom.ir.semantics import MARKED_PRODUCTS
-from tenloom.ir.stmt import Block, PrimFunc, Stmt, Store
+from tenloom.ir.stmt import Block, For, LoopKind, PrimFunc, Stmt, Store
 from tenloom.ir.visit import (
+    exchanged,
     expressions,
     map_children,
     map_own_expressions,
     rewrite,
+    statements,
     subexpressions,
     substitute,
 )
@@ -32,6 +34,17 @@ def _scaled_sums(block: Block) -> list[Load]:
     updates = updates_of(block) if isinstance(block.body, Store) else {}
     terms = {cell: added_term(cell, value) for cell, value in updates.items()}
     return [cell for cell, term in terms.items() if term is not None and term.op == "scale"]
+
+
+def _in_turns(nest: ReductionNest, first: Expr, second: Expr) -> tuple[ReductionNest, Expr]:
+    """Add two products one after the other, each to the whole tile, so that only one's operands need registers."""
+    inside, turn = set(statements(nest.steps[-1])), Var("turn", "int64")
+    body = next((loop for loop in nest.tile if loop in inside), nest.block)
+    turns = For(turn, ZERO, index_const(2), body, LoopKind.UNROLLED)
+    factors = (ops.conditional("select", turn < 1, *pair) for pair in zip(first.args, second.args, strict=True))
+    root = exchanged(nest.steps[0], body, turns)
+    assert isinstance(root, For)
+    return replace(nest, steps=[root, *nest.steps[1:], turns]), ops.binary("mul", *factors)
 
 
 def _factored(nest: ReductionNest) -> Stmt | None:
@@ -52,6 +65,8 @@ def _factored(nest: ReductionNest) -> Stmt | None:
         total *= scale
     start = nest.over_tile(store_to(part, ops.const(0, term.dtype)), "start")
     finish = nest.over_tile(store_to(cell, ops.fma(total, scales[-1], cell)), "scale")
+    if term.op == "add" and all(each.op == "mul" for each in term.args):
+        nest, term = _in_turns(nest, *term.args)
     loop = nest.reducing_into([part], lambda inside: store_to(inside[0], inside[0] + term))
     return nest.between([part.source], start, loop, finish)
 

@@ -14,7 +14,7 @@ from tenloom.ir import ops
 from tenloom.ir.expr import Expr
 from tenloom.relay.evaluate import compiled
 from tenloom.relay.narrow import Array, Blocks
-from tenloom.te.narrow.int16 import SMALLEST_NORMAL
+from tenloom.te.narrow.norms import SMALLEST_NORMAL
 
 # With its scale, a weight takes 8.25 or 4.5 bits.
 BLOCK_SIZES = {8: 64, 4: 32}

@@ -1,4 +1,4 @@
-"""Finds the values of a graph in which a rounding error could grow without bound.
+"""Finds where a graph would notice another rounding error: in exact sums, and where it could grow without bound.
 
 Such a value reaches a function that jumps or has a pole, such as a comparison, a square root or a reciprocal,
 with no sum on the way. A sum has rounding errors of its own, so what reads it must bear those already.
@@ -9,11 +9,14 @@ import itertools
 from collections.abc import Iterator
 from typing import TypeGuard
 
+import numpy as np
+
 from tenloom.base import dtypes
 from tenloom.ir.expr import COMPARISONS, CONDITIONALS, FloatImm, Load
 from tenloom.ir.expr import Expr as Scalar
 from tenloom.relay.expr import Call, Constant, Expr, Function
 from tenloom.relay.inference import Instance, instance_of
+from tenloom.relay.narrow import Array
 from tenloom.relay.types import TupleType, Type
 from tenloom.relay.visit import post_order
 from tenloom.te.tensor import ComputeOp, Tensor
@@ -21,6 +24,15 @@ from tenloom.te.tensor import post_order as stages_of
 
 _ZERO_AT_ZERO = frozenset({"neg", "abs", "tanh", "erf", "sin", "atan", "asinh", "sinh", "expm1"})
 _WELL_CONDITIONED = _ZERO_AT_ZERO | {"add", "sub", "mul", "fma", "min", "max", "exp", "exp2", "sigmoid", "cos", "cosh"}
+# Sums of fixed-point weights of this many bits can be exact.
+_FIXED_POINT_BITS = 15
+
+
+def are_fixed_point(weights: Array, peaks: Array) -> Array:
+    """Tell of each weight whether it is a short fixed-point number, in a format that holds its peak."""
+    steps = np.ldexp(weights, _FIXED_POINT_BITS - np.frexp(peaks)[1])
+    result: Array = steps == np.rint(steps)
+    return result
 
 
 def _has_no_root(expr: Scalar) -> bool:

@@ -17,7 +17,7 @@ typedef struct {
     uint32_t rank, dtype;
 } Argument;
 
-typedef int32_t Task(void *closure, int64_t begin, int64_t end);
+typedef int32_t Task(void *closure, int64_t begin, int64_t end, void *kept);
 
 typedef struct {
     WORD int32_t (*parallel_for)(Task *task, void *closure, int64_t count);

@@ -16,6 +16,7 @@
 ; One thread's copy of a job: the team's first five fields; the team; the worker's number and its seat; the units of a
 ; share; and the iterations of a unit, as a whole number and a fraction. Fractions have 32 bits, to spare divisions.
 %job = type { i64, i64, i64, i64, i64, ptr, i64, i16, i64, i64, i64 }
+%kept = type { i64, i64 }                  ; what a thread's tasks of one job share: null or workspace, and its key
 %worker = type { i64, ptr }                ; not started (0), awake (1) or asleep (2); the monitor that it sleeps on
 
 @workers = internal global [$MAX_THREADS x %worker] zeroinitializer, align 128
@@ -111,9 +112,28 @@ done:
   ret void
 }
 
+define internal void @release_kept(ptr %kept) {
+  %memory = load ptr, ptr %kept
+  %none = icmp eq ptr %memory, null
+  br i1 %none, label %done, label %release
+release:
+  call void @tenloom_release(ptr %memory)
+  br label %done
+done:
+  ret void
+}
+
+define internal i32 @run_alone(ptr %task, ptr %closure, i64 %count) {
+  %kept = alloca %kept
+  store ptr null, ptr %kept
+  %status = call i32 %task(ptr %closure, i64 0, i64 %count, ptr %kept)
+  call void @release_kept(ptr %kept)
+  ret i32 %status
+}
+
 ; Works on one share until all of it is claimed, or this worker's seat changes. Tells whether it found any work.
 ; After a failure, the remaining units are only counted as finished.
-define internal i1 @drain(ptr %job, i64 %index, i1 %own) {
+define internal i1 @drain(ptr %job, ptr %kept, i64 %index, i1 %own) {
 start:
   %epoch = load i64, ptr %job
   %untouched = shl i64 %epoch, 17
@@ -199,7 +219,7 @@ run:
   %task = load ptr, ptr %task.slot
   %closure.slot = getelementptr %job, ptr %job, i32 0, i32 2
   %closure = load ptr, ptr %closure.slot
-  %status = call i32 %task(ptr %closure, i64 %begin, i64 %end)
+  %status = call i32 %task(ptr %closure, i64 %begin, i64 %end, ptr %kept)
   %failed = icmp ne i32 %status, 0
   br i1 %failed, label %fail, label %next
 fail:
@@ -275,17 +295,20 @@ done:
 ; The leader's part of a job: its own share, and then whatever is left of each other one.
 define internal void @sweep(ptr %job) {
 start:
+  %kept = alloca %kept
+  store ptr null, ptr %kept
   %shares.slot = getelementptr %job, ptr %job, i32 0, i32 4
   %shares = load i64, ptr %shares.slot
   br label %visit
 visit:
   %index = phi i64 [0, %start], [%index.next, %visit]
   %own = icmp eq i64 %index, 0
-  call i1 @drain(ptr %job, i64 %index, i1 %own)
+  call i1 @drain(ptr %job, ptr %kept, i64 %index, i1 %own)
   %index.next = add i64 %index, 1
   %more = icmp slt i64 %index.next, %shares
   br i1 %more, label %visit, label %done
 done:
+  call void @release_kept(ptr %kept)
   ret void
 }
 
@@ -293,11 +316,13 @@ done:
 ; further, so it gives up in logarithmic time. A worker that joined after the launch has no share of its own.
 define internal void @roam(ptr %job, i64 %rank) {
 start:
+  %kept = alloca %kept
+  store ptr null, ptr %kept
   %shares.slot = getelementptr %job, ptr %job, i32 0, i32 4
   %shares = load i64, ptr %shares.slot
   %own = icmp slt i64 %rank, %shares
   %home = urem i64 %rank, %shares
-  call i1 @drain(ptr %job, i64 %home, i1 %own)
+  call i1 @drain(ptr %job, ptr %kept, i64 %home, i1 %own)
   br label %next
 next:
   %from = phi i64 [%home, %start], [%from.next, %steal]
@@ -307,12 +332,13 @@ next:
 steal:
   %reach = add i64 %from, %step
   %victim = urem i64 %reach, %shares
-  %found = call i1 @drain(ptr %job, i64 %victim, i1 false)
+  %found = call i1 @drain(ptr %job, ptr %kept, i64 %victim, i1 false)
   %doubled = shl i64 %step, 1
   %from.next = select i1 %found, i64 %victim, i64 %from
   %step.next = select i1 %found, i64 1, i64 %doubled
   br label %next
 done:
+  call void @release_kept(ptr %kept)
   ret void
 }
 
@@ -468,7 +494,7 @@ done:
   ret void
 }
 
-; Calls `task(closure, begin, end)` until the iterations from 0 to `count` are done. Nonzero if one failed.
+; Calls `task(closure, begin, end, kept)` until the iterations from 0 to `count` are done. Nonzero if one failed.
 ; A loop within a task runs on that task's thread: a worker has no call, and a leader's limit is 1 meanwhile.
 define i32 @tenloom_parallel_for(ptr %task, ptr %closure, i64 %count) {
 start:
@@ -481,7 +507,7 @@ gather:
   %none = icmp eq ptr %team, null
   br i1 %none, label %alone, label %launch
 alone:
-  %result = call i32 %task(ptr %closure, i64 0, i64 %count)
+  %result = call i32 @run_alone(ptr %task, ptr %closure, i64 %count)
   ret i32 %result
 launch:
   %crew.slot = getelementptr %team, ptr %team, i32 0, i32 6

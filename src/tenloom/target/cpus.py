@@ -135,6 +135,11 @@ def rate_of(instruction: str, cpu: str, features: Collection[str]) -> float:
     return 1.75 if is_amd or cpu.startswith("x86-64-v3") else 1.0 if "avx512f" in features else 1.5
 
 
+def inner_product_rate(cpu: str, features: Collection[str]) -> float:
+    """Return the rate of Winograd's inner product as a multiple of the direct sum's. It needs adders and registers."""
+    return 1.35 if cpu == "znver5" and "avx512f" in features else 1.0
+
+
 def needed_by(text: str, features: frozenset[str]) -> frozenset[str]:
     """Return those of a machine's features that some LLVM IR is compiled with."""
     return features if features.isdisjoint(ON_DEMAND) or _BFLOAT16_INSTRUCTION.search(text) else features - ON_DEMAND

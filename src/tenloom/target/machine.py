@@ -108,6 +108,11 @@ class Machine:
             return 0.0
         return cpus.rate_of(instruction, self.cpu, self.features)
 
+    @property
+    def inner_product_rate(self) -> float:
+        """How many times as fast as the direct sum Winograd's inner product runs."""
+        return 1.0 if self.gpu else cpus.inner_product_rate(self.cpu, self.features)
+
     def masks_loads(self, element_bytes: int) -> bool:
         """Whether loading only some lanes is quick."""
         return "avx512bw" in self.features or ("avx" in self.features and element_bytes >= 4)

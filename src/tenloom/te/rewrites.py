@@ -218,10 +218,11 @@ def padded(op: ComputeOp, axis: IterVar, is_safe: Callable[[Load, Analyzer], boo
         values = [ops.conditional("if_then_else", exists, value, ops.const(0, value.dtype)) for value in formula.values]
         return op._with_formula(replace(formula, values=tuple(values), domain=domain))
 
-    # An element past the edge repeats the reads of the first one, which exists.
+    # An element past the edge repeats the reads of the first one in its tile, or else of the first of all.
     analyzer = _inside([*op.axis, *op.reduce_axis]).assuming(domain)
+    moved = {axis.var} if analyzer.holds(substitute(exists, {axis.var: ZERO})) else exists.free
     first: dict[Var, Expr] = {
-        own.var: ops.conditional("select", exists, own.var, 0) for own in op.axis if own.var in exists.free
+        own.var: ops.conditional("select", exists, own.var, 0) for own in op.axis if own.var in moved
     }
 
     def safe(expr: Expr) -> Expr:

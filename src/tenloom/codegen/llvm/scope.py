@@ -124,3 +124,11 @@ def failing(builder: Builder, scope: Scope, condition: str) -> Iterator[Callable
         yield report
     builder.do(f"br label %{scope.unwind}")
     builder.start(fine)
+
+
+def acquired(builder: Builder, scope: Scope, name: str, size: Index) -> str:
+    """Return some bytes of the thread's workspace, or leave the function if there are none."""
+    pointer = builder.value(f"call noalias align 64 ptr {service(builder, Service.ACQUIRE)}(i64 {size})")
+    with failing(builder, scope, builder.value(f"icmp eq ptr {pointer}, null")) as report:
+        report(Fault("memory", (f"there is no memory for {name}, which needs ", " bytes")), size, 0)
+    return pointer

@@ -6,13 +6,15 @@ import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
+from tenloom.analysis.prologues import Prologue, repeated_prologues
 from tenloom.arith.analyzer import Analyzer
 from tenloom.arith.linear import Linear, form_of, margin
 from tenloom.base import dtypes
 from tenloom.base.errors import InternalError, TargetError, explain
-from tenloom.codegen.llvm import arithmetic, casts
+from tenloom.codegen.llvm import arithmetic, casts, tasks
 from tenloom.codegen.llvm.builder import Builder, Index, Unchanged, Unit
 from tenloom.codegen.llvm.calls import CALLS
 from tenloom.codegen.llvm.elementary import POLYNOMIALS
@@ -20,7 +22,7 @@ from tenloom.codegen.llvm.expressions import Evaluator
 from tenloom.codegen.llvm.matrices import BlockedTile, tile_of
 from tenloom.codegen.llvm.memory import leading_mask
 from tenloom.codegen.llvm.polling import needs_poll, poll
-from tenloom.codegen.llvm.scope import AlignedPointer, Lanes, Scope, Service, Square, failing, service
+from tenloom.codegen.llvm.scope import AlignedPointer, Lanes, Scope, Service, Square, acquired, service
 from tenloom.codegen.llvm.values import Value, any_lane, constant, constant_vector, instruction, select, splat
 from tenloom.ir.calls import identity_of
 from tenloom.ir.expr import Expr, Load, Var, constant_value
@@ -51,7 +53,6 @@ from tenloom.ir.visit import (
     statements,
     subexpressions,
 )
-from tenloom.runtime.signature import Fault
 
 _LARGEST_STACK_BUFFER = 32 * 1024
 _STACK_BUDGET = 96 * 1024
@@ -93,6 +94,7 @@ class FunctionWriter:
         self._analyzers: dict[tuple[For, Analyzer], Analyzer] = {}
         self._uses: dict[Stmt, _Uses] = {}
         self._blocked: BlockedTile | None = None
+        self.prologues: dict[Stmt, Prologue] = {}  # Those of the parallel loop that this function runs a part of.
 
     def emit(self, stmt: Stmt, scope: Scope) -> None:
         match stmt:
@@ -110,6 +112,8 @@ class FunctionWriter:
                 exact = stmt.var.is_index and not scope.varies(stmt.value)
                 value = evaluator.value(stmt.value, "int64" if stmt.var.is_index else stmt.var.dtype)
                 self.emit(stmt.body, scope.bind(stmt.var, value.ref if exact else value))
+            case Allocate() if stmt in self.prologues:
+                self._after_prologue(stmt, scope)
             case Allocate():
                 with contextlib.ExitStack() as allocations:
                     for buffer in stmt.buffers:
@@ -191,17 +195,22 @@ class FunctionWriter:
             builder.call("void", "llvm.lifetime.end.p0", ("ptr", pointer))
             return
 
-        acquire = service(builder, Service.ACQUIRE)
-        pointer = builder.value(f"call noalias align 64 ptr {acquire}(i64 {size})", _stem(buffer.name))
+        pointer = acquired(builder, scope, buffer.name, size)
         release = f"call void {service(builder, Service.RELEASE)}(ptr {pointer})"
-        with failing(builder, scope, builder.value(f"icmp eq ptr {pointer}, null")) as report:
-            report(Fault("memory", (f"there is no memory for {buffer.name}, which needs ", " bytes")), size, 0)
         unwind, after = builder.fresh("unwind"), builder.fresh("freed")
         yield replace(holding(pointer), unwind=unwind)
         for following, label in ((after, unwind), (scope.unwind, after)):
             builder.do(release)
             builder.do(f"br label %{following}")
             builder.start(label)
+
+    def _after_prologue(self, allocation: Allocate, scope: Scope) -> None:
+        """Skip the start of an iteration if this thread has kept its results from an earlier one."""
+        assert isinstance(allocation.body, Seq)
+        (length, buffers, key), parts = self.prologues[allocation], allocation.body.stmts
+        number = key * len(self.prologues) + list(self.prologues).index(allocation)
+        scope = tasks.kept_buffers(self.builder, scope, buffers, number, partial(self.emit, Seq(parts[:length])))
+        self.emit(Allocate(tuple(x for x in allocation.buffers if x not in buffers), Seq(parts[length:])), scope)
 
     def _inside(self, loop: For, scope: Scope) -> Scope:
         key = loop, scope.analyzer
@@ -429,37 +438,11 @@ class FunctionWriter:
         )
 
         def run_chunk(function: FunctionWriter, scope: Scope) -> None:
-            offset = Evaluator(function.builder, scope).index(first)
+            function.prologues, offset = repeated_prologues(loop), Evaluator(function.builder, scope).index(first)
             function.serial(loop, function.builder.add(offset, "%begin"), function.builder.add(offset, "%end"), scope)
 
-        chunk, fields = outline(builder.unit, "chunk", shared, run_chunk, ["i64 %begin", "i64 %end"])
-
-        # The pool calls a task with one pointer, so what the chunk needs is passed through memory.
-        closure = builder.alloca(f"[{len(fields)} x i64]", "closure")
-        task, name, unpacked = Builder(builder.unit), builder.unit.function_name("task"), []
-        for position, (kind, operand) in enumerate(fields):
-            slot = builder.pure(f"getelementptr i64, ptr {closure}, i64 {position}")
-            builder.do(f"store {kind} {operand}, ptr {slot}")
-            slot = task.value(f"getelementptr i64, ptr %closure, i64 {position}")
-            unpacked.append(f"{kind} {task.value(f'load {kind}, ptr {slot}')}")
-        result = task.value(f"call i32 {chunk}({', '.join(unpacked)}, i64 %begin, i64 %end)")
-        task.do(f"ret i32 {result}")
-        task.finish(f"internal i32 {name}(ptr %closure, i64 %begin, i64 %end)")
-
-        def launch() -> str:
-            parallel_for = service(builder, Service.PARALLEL_FOR)
-            return builder.value(f"call i32 {parallel_for}(ptr {name}, ptr {closure}, i64 {extent})")
-
-        def alone() -> str:
-            return builder.value(f"call i32 {name}(ptr {closure}, i64 0, i64 {extent}) noinline")
-
-        if PARALLEL_IF in loop.pragmas:
-            is_heavy = Evaluator(builder, inside).value(loop.pragmas[PARALLEL_IF], "bool")
-            status = builder.either(is_heavy.ref, "i32", launch, alone)
-        else:
-            status = launch()
-        with failing(builder, inside, builder.value(f"icmp ne i32 {status}, 0")):
-            pass  # The task has reported why.
+        chunk, fields = outline(builder.unit, "chunk", shared, run_chunk, tasks.PARAMETERS)
+        tasks.launch(builder, inside, chunk, fields, extent, loop.pragmas.get(PARALLEL_IF))
 
 
 def outline(

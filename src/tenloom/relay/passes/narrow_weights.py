@@ -25,7 +25,7 @@ from tenloom.target.machine import Machine
 from tenloom.te.axis import IterVar
 from tenloom.te.define import placeholder
 from tenloom.te.narrow import fields
-from tenloom.te.narrow.products import Product
+from tenloom.te.narrow.products import Product, dimension_along
 from tenloom.te.replacing import replace_stages, with_formula
 from tenloom.te.tensor import ComputeOp, Tensor
 
@@ -130,7 +130,7 @@ class _Pass:
             if product is None or axis is None:
                 return None
             for data, read in (product.factors, product.factors[::-1]):
-                if isinstance(read, Load) and read.source in places and (at := _dimension(read, axis)) is not None:
+                if isinstance(read, Load) and read.source in places and (at := dimension_along(read, axis)) is not None:
                     return from_words(Product(op, (data, read)), axis, read, at)
             return None
 
@@ -178,14 +178,6 @@ class _Pass:
         operator = Precomputed.replacing(call, result, inputs, set())
         operator.weight_formats |= formats
         return _Plan(operator, makers)
-
-
-def _dimension(read: Load, axis: IterVar) -> int | None:
-    """Return the dimension of a tensor that a reduction axis covers, if it uses no other."""
-    places = [at for at, index in enumerate(read.indices) if axis.var in index.free]
-    if len(places) != 1 or read.indices[places[0]] is not axis.var or axis.dom is None:
-        return None
-    return places[0] if read.source.shape[places[0]] is axis.dom.extent else None
 
 
 def widen_weights(function: Function) -> Function:

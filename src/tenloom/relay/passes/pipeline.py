@@ -13,6 +13,7 @@ from tenloom.relay.passes.common import eliminate_common_subexpressions
 from tenloom.relay.passes.constants import fold_constants
 from tenloom.relay.passes.dot_products import prepare_dot_products
 from tenloom.relay.passes.fusion import fuse
+from tenloom.relay.passes.inner_products import use_inner_products
 from tenloom.relay.passes.integers import compute_in_integers
 from tenloom.relay.passes.layout import move_channels_last
 from tenloom.relay.passes.narrow_weights import BITS, narrow, widen_weights
@@ -94,5 +95,10 @@ def optimize(function: Function, skipped: Collection[str] = (), machine: Machine
         if each is _FOLD and precision.weights == "float32":
             module = GraphPass("WidenWeights", 0, widen_weights).transform(module, context)
     fused = throughout(module["main"], partial(fuse, most_calls=1))
-    # Last, since it goes by whole kernels.
-    return throughout(fused, partial(narrow, precision=precision, machine=machine)) if machine else fused
+    if machine is None:
+        return fused
+    # Last, since these go by whole kernels.
+    fused = throughout(fused, partial(narrow, precision=precision, machine=machine))
+    if context._enables("WinogradInnerProduct", 2):
+        fused = throughout(fused, partial(use_inner_products, machine=machine))
+    return fused

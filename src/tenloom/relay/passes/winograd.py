@@ -16,7 +16,7 @@ from tenloom.base.precision import FULL_PRECISION
 from tenloom.ir.expr import Expr as Scalar
 from tenloom.ir.expr import IntImm, index_const
 from tenloom.ir.visit import substitute
-from tenloom.relay.conditioning import sensitive_values
+from tenloom.relay.conditioning import are_fixed_point, sensitive_values
 from tenloom.relay.expr import Call, Constant, Expr, Function
 from tenloom.relay.narrow import NarrowConstant
 from tenloom.relay.operator import Operator
@@ -41,8 +41,6 @@ _LEAST_GAIN = 2.0**-70
 _DEAD = 2.0**-10
 # Dense weights have a few negligible ones by chance: at most so many in a filter, and such a share of all.
 _MOST_IN_A_FILTER, _LARGEST_SHARE = 4, 1e-4
-# Sums of fixed-point weights of this many bits can be exact.
-_FIXED_POINT_BITS = 15
 
 _WINOGRAD = {f"nn.conv{rank}d": Operator(f"conv{rank}d_winograd", convolve) for rank in (2, 3)}
 
@@ -64,12 +62,6 @@ def _best_tile(batch: int, size: Sequence[int], channels: int, filters: int) -> 
     return best if best > 1 and filters >= _FEWEST_CHANNELS else None
 
 
-def _are_fixed_point(filters: Array, peaks: Array) -> Array:
-    steps = np.ldexp(filters, _FIXED_POINT_BITS - np.frexp(peaks)[1])
-    result: Array = (steps == np.rint(steps)).all((0, 1))
-    return result
-
-
 def _channel_gains(weight: Array) -> Array | None:
     """Return how much each channel counts, or None if some filter needs the direct sum. The layout ends in IO."""
     weight = weight.reshape(-1, *weight.shape[-2:])
@@ -79,8 +71,8 @@ def _channel_gains(weight: Array) -> Array | None:
     if not used.any() or not peaks.max() < _EXTREME or (((lows >= 0) | (highs <= 0)) & (peaks > 0)).any():
         return None
     # One tap clears nearly every filter.
-    suspects = used & _are_fixed_point(weight[:1], peaks)
-    if _are_fixed_point(weight[..., suspects], peaks[suspects]).any():
+    suspects = used & are_fixed_point(weight[:1], peaks).all((0, 1))
+    if are_fixed_point(weight[..., suspects], peaks[suspects]).all((0, 1)).any():
         return None
     relative = np.abs(weight)
     largest_sum = relative.sum((0, 1)).max()

@@ -12,7 +12,8 @@ from tenloom.ir import ops
 from tenloom.ir.expr import FALSE, Expr
 from tenloom.ir.stmt import REGISTER_SCOPE
 from tenloom.te.attention.kernel import KEY_BLOCK, Writer, larger
-from tenloom.te.narrow.int16 import LARGEST, SMALLEST_NORMAL, inverse_of, magnitude_bits, rounded_word, scale_for
+from tenloom.te.narrow.int16 import LARGEST, rounded_word, scale_for
+from tenloom.te.narrow.norms import SMALLEST_NORMAL, inverse_of, magnitude_bits
 from tenloom.tir.ir_builder import BufferVar
 
 # Their product is below 2^31, with room for the rounding of each weight.

@@ -61,7 +61,9 @@ def in_int16(product: Product, axis: IterVar, data: Expr, weights: Fields) -> Te
     count = constant_value(Blocks(length, weights.size).number) or 1
     joined = max(n for n in range(1, max(1, int16.LONGEST_BLOCK // weights.size) + 1) if count % n == 0)
     blocks = Blocks(length, joined * weights.size)
-    rows = int16.quantized_data(product.rows_of(data, axis), blocks, pairs_neighbours=True)
+    rows = int16.quantized_data(
+        product.rows_of(data, axis).flattened(product.factors[1]), blocks, pairs_neighbours=True
+    )
 
     def term(outer: Expr, inner: Expr, j: Expr, f: Expr) -> Expr:
         b = outer * joined + inner

@@ -15,6 +15,16 @@ from tenloom.ir.expr import Expr, constant_value
 from tenloom.ir.words import joined
 from tenloom.te.axis import IterVar, reduce_axis
 from tenloom.te.define import compute
+from tenloom.te.narrow.norms import (
+    PEAK,
+    SAFE_RANGE,
+    SMALLEST_NORMAL,
+    block_scales,
+    clamped,
+    in_blocks,
+    inverse_of,
+    magnitude_bits,
+)
 from tenloom.te.narrow.products import Blocks, Product, Row, Rows
 from tenloom.te.reduction import comm_reducer
 from tenloom.te.reduction import sum as reduce_sum
@@ -25,21 +35,16 @@ LONGEST_BLOCK = 256
 LARGEST = 32_767
 # The product of two blocks' norms is below 2^31 by more than rounding can add.
 _DATA_NORM, _WEIGHTS_NORM, _EQUAL_NORM = 32_700, 65_000, 46_000
-# Where the largest element lies between these, a sum of squares neither overflows nor vanishes.
-_SAFE_RANGE = 2.0**-50, 2.0**55
-SMALLEST_NORMAL = 2.0**-126
 # An input's largest weight may be this far from the typical. Closer balance costs real models accuracy.
 _BALANCED = 1 / 16, 16
 # Adding this leaves a small number, rounded to an integer, in a float's low bits.
 ROUNDER = 1.5 * 2**23
 
-# Magnitudes are ordered by their bits, which puts NaN above all.
 _SQUARES_AND_PEAK = comm_reducer(
     lambda a, b: (a[0] + b[0], ops.binary("max", a[1], b[1])),
     lambda *types: [ops.const(0, each) for each in types],
     "squares_and_peak",
 )
-_PEAK = comm_reducer(lambda a, b: ops.binary("max", a, b), lambda dtype: ops.const(0, dtype), "peak")
 
 
 class Quantized(NamedTuple):
@@ -55,47 +60,24 @@ def blocks_for(length: Expr) -> Blocks:
     return Blocks(length, 2 * math.ceil(fixed / math.ceil(fixed / LONGEST_BLOCK) / 2))
 
 
-def magnitude_bits(value: Expr) -> Expr:
-    """Return an integer that orders floats by magnitude."""
-    return ops.reinterpret("int32", abs(value))
-
-
-def _clamped(value: Expr, low: Any, high: Any) -> Expr:
-    """One instruction for each end. What a NaN gives does not matter."""
-    value = ops.conditional("select", value > low, value, low)
-    return ops.conditional("select", value < high, value, high)
-
-
 def scale_for(squares: Expr, peak_bits: Expr, size: int, norm: float = _EQUAL_NORM) -> Expr:
     """NaN and infinity stay in the scale, which carries them to every sum that reads the block."""
     peak = ops.reinterpret("float32", peak_bits)
-    is_safe = (peak > _SAFE_RANGE[0]) & (peak < _SAFE_RANGE[1])
+    is_safe = (peak > SAFE_RANGE[0]) & (peak < SAFE_RANGE[1])
     by_norm = ops.conditional("select", is_safe, ops.unary("sqrt", squares) * (1 / norm), peak * (size**0.5 / norm))
     return ops.binary("max", ops.binary("max", by_norm, peak * (1 / LARGEST)), SMALLEST_NORMAL)
-
-
-def inverse_of(scale: Expr) -> Expr:
-    """That of an infinite scale is not 0, so that an infinity keeps its sign."""
-    return ops.binary("div", 1.0, ops.conditional("select", scale < 1 / SMALLEST_NORMAL, scale, 1 / SMALLEST_NORMAL))
 
 
 def rounded_word(pair: Iterable[Expr], inverse: Expr, *, is_bounded: bool = False) -> Expr:
     """Return the word of two floats times the inverse of their scale. Unless they are bounded, they saturate."""
     rounded = [ops.fma(value, inverse, ROUNDER) for value in pair]
-    clamped = rounded if is_bounded else [_clamped(each, ROUNDER - LARGEST, ROUNDER + LARGEST) for each in rounded]
-    return joined([ops.reinterpret("int32", each) for each in clamped])
-
-
-def _in_blocks(rows: Rows, blocks: Blocks) -> Callable[[Row, Expr, Any], Expr]:
-    def element(row: Row, b: Expr, j: Expr) -> Expr:
-        return blocks.padded(lambda k: rows.element(row, k), b, j)
-
-    return partial(rows.read, rows.define("blocks", [blocks.number, blocks.size], element))
+    bounded = rounded if is_bounded else [clamped(each, ROUNDER - LARGEST, ROUNDER + LARGEST) for each in rounded]
+    return joined([ops.reinterpret("int32", each) for each in bounded])
 
 
 def quantized_weights(rows: Rows, blocks: Blocks) -> Quantized:
     """Define the words and the scales of the factor that takes the greater norm."""
-    half, k, value = blocks.size // 2, reduce_axis((0, blocks.size), "k"), _in_blocks(rows, blocks)
+    half, k, value = blocks.size // 2, reduce_axis((0, blocks.size), "k"), in_blocks(rows, blocks)
 
     def statistics(row: Row, b: Expr) -> Any:
         return _SQUARES_AND_PEAK((value(row, b, k) * value(row, b, k), magnitude_bits(value(row, b, k))), axis=k)
@@ -115,24 +97,10 @@ def quantized_weights(rows: Rows, blocks: Blocks) -> Quantized:
 
 def quantized_data(rows: Rows, blocks: Blocks, *, pairs_neighbours: bool = False) -> Quantized:
     """Define the words and the scales of the factor whose norm fits int16, so that its peak seldom matters."""
-    half, value = blocks.size // 2, _in_blocks(rows, blocks)
+    half, value = blocks.size // 2, in_blocks(rows, blocks)
 
-    def sum_of_squares(row: Row, b: Expr) -> Any:
-        k = reduce_axis((0, blocks.size), "k")
-        return reduce_sum(value(row, b, k) * value(row, b, k), axis=k)
-
-    def is_safe(row: Row, b: Expr) -> Expr:
-        total = rows.read(squares, row, b)
-        return ops.all_of([total > _SAFE_RANGE[0] ** 2, total < _SAFE_RANGE[1] ** 2])
-
-    def peak(row: Row, b: Expr) -> Any:
-        k = reduce_axis((0, ops.conditional("select", is_safe(row, b), 0, blocks.size)), "k")
-        return _PEAK(magnitude_bits(value(row, b, k)), axis=k)
-
-    def scale(row: Row, b: Expr) -> Expr:
-        by_peak = ops.reinterpret("float32", rows.read(peaks, row, b)) * (blocks.size**0.5 / _DATA_NORM)
-        by_norm = ops.unary("sqrt", rows.read(squares, row, b)) * (1 / _DATA_NORM)
-        return ops.conditional("select", is_safe(row, b), by_norm, ops.binary("max", by_peak, SMALLEST_NORMAL))
+    def by_peak(peak: Expr) -> Expr:
+        return ops.binary("max", peak * (blocks.size**0.5 / _DATA_NORM), SMALLEST_NORMAL)
 
     def word(row: Row, b: Expr, j: Expr) -> Expr:
         places = (2 * j, 2 * j + 1) if pairs_neighbours else (j, j + half)
@@ -142,9 +110,7 @@ def quantized_data(rows: Rows, blocks: Blocks, *, pairs_neighbours: bool = False
         scale = ops.reinterpret("int32", rows.read(scales, row, b))
         return ops.conditional("if_then_else", j < half, word(row, b, j), scale)
 
-    squares = rows.define("squares", [blocks.number], sum_of_squares)
-    peaks = rows.define("peaks", [blocks.number], peak)
-    scales = rows.define("scales", [blocks.number], scale)
+    scales = block_scales(rows, blocks, value, _DATA_NORM, by_peak)
     inverses = rows.define("inverses", [blocks.number], lambda row, b: inverse_of(rows.read(scales, row, b)))
     if rows.position < len(rows.shape):
         words = rows.define("words", [blocks.number, half], word)
@@ -168,7 +134,7 @@ def _balanced(data: Rows, weights: Rows, length: Expr) -> tuple[Rows, Rows]:
     def peak(*at: Expr) -> Any:
         row = dict(zip(shared, at, strict=False)) | {place: axis.var for place, axis in others.items()}
         bits = magnitude_bits(weights.element([row[place] for place in sorted(row)], at[-1]))
-        return _PEAK(bits, axis=list(others.values())) if others else bits
+        return PEAK(bits, axis=list(others.values())) if others else bits
 
     peaks = compute([*shape, length], peak, "peaks")
     # A float's bits are nearly its logarithm, so their mean is a geometric one.
@@ -178,7 +144,7 @@ def _balanced(data: Rows, weights: Rows, length: Expr) -> tuple[Rows, Rows]:
     def gain(*at: Expr) -> Expr:
         mean = (total(*at[:-1]) // ops.binary("max", count(*at[:-1]), 1)).astype("int32")
         own, typical = ops.reinterpret("float32", peaks(*at)), ops.reinterpret("float32", mean)
-        wanted = _clamped(own, typical * _BALANCED[0], typical * _BALANCED[1])
+        wanted = clamped(own, typical * _BALANCED[0], typical * _BALANCED[1])
         return ops.conditional("select", wanted > 0, own / wanted, 1.0)
 
     gains = compute(peaks.shape, gain, "gains")
@@ -207,7 +173,7 @@ def in_int16(product: Product, axis: IterVar, data: Expr, other: Expr, *, is_con
     rows, others = product.rows_of(data, axis), product.rows_of(other, axis)
     if is_constant:
         rows, others = _balanced(rows, others, blocks.length)
-    a, b = quantized_data(rows, blocks), quantized_weights(others, blocks)
+    a, b = quantized_data(rows.flattened(other) if is_constant else rows, blocks), quantized_weights(others, blocks)
     return product.summing(
         axis,
         [blocks.number, blocks.size // 2],

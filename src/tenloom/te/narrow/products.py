@@ -61,14 +61,33 @@ class Rows:
         """Read a stage that `define` made."""
         return table(*self.arranged(row, *along))
 
+    def flattened(self, other: Expr) -> Rows:
+        """Number the rows along one axis, as a GEMM's tiles do, unless they slide or the other factor follows them."""
+        if self.position < len(self.shape) or not all(at.op == "var" and at not in other.free for at in self.own):
+            return self
+
+        def element(row: Row, k: Expr) -> Expr:
+            (rest,), position = row, list[Expr]()
+            for size in reversed(self.shape[1:]):
+                rest, position = rest // size, [rest % size, *position]
+            return self.element([rest, *position], k)
+
+        shape, own = ops.product(self.shape), ops.row_major(self.own, self.shape)
+        return Rows(self.name, [shape], [own], 1, element) if self.shape[1:] else self
+
+
+def dimension_along(read: Load, axis: IterVar) -> int | None:
+    """Return the dimension of a tensor that an axis covers, if the read uses it in no other."""
+    places = [at for at, index in enumerate(read.indices) if axis.var in index.free]
+    if len(places) != 1 or read.indices[places[0]] is not axis.var or axis.dom is None:
+        return None
+    return places[0] if form_of(read.source.shape[places[0]]).same_as(form_of(axis.dom.extent)) else None
+
 
 def _rows_of_source(read: Load, axis: IterVar) -> Rows | None:
     """A window reads each of its source's rows many times, so those are the rows."""
-    places = [at for at, index in enumerate(read.indices) if axis.var in index.free]
-    if len(places) != 1 or read.indices[places[0]] is not axis.var or any(index.reads for index in read.indices):
-        return None
-    (at,), shape = places, read.source.shape
-    if axis.dom is None or not form_of(shape[at]).same_as(form_of(axis.dom.extent)):
+    at, shape = dimension_along(read, axis), read.source.shape
+    if at is None or any(index.reads for index in read.indices):
         return None
     others = [*read.indices[:at], *read.indices[at + 1 :]]
     return Rows(
@@ -102,7 +121,9 @@ class Product:
         first, second = term.args
         reducing = {axis.var for axis in formula.spans}
         is_product = first is not second and all(each.reads and each.free & reducing for each in term.args)
-        return Product(op, (first, second)) if is_product else None
+        # Without its taps, a 1x1 convolution shows no window.
+        units: dict[Var, Expr] = {axis.var: ZERO for axis, span in op._ranges().items() if span.extent is ONE}
+        return Product(op, (substitute(first, units), substitute(second, units))) if is_product else None
 
     def rows_of(self, factor: Expr, axis: IterVar) -> Rows:
         """Return a factor, or any part of one, as rows along a reduction axis."""
