@@ -156,7 +156,7 @@ def test_weights_that_would_show_it_keep_the_direct_sum(weights):
 
 
 def test_it_can_be_turned_off():
-    with tenloom.transform.PassContext(disabled_pass=["WinogradInnerProduct"]):
+    with tenloom.PassContext(disabled_pass=["WinogradInnerProduct"]):
         assert not is_rewritten(dense(normal(192, 192)))
 
 

@@ -222,7 +222,7 @@ class _Rule:
             and size_of(*reducing, *found.columns) * self._element <= self._machine.l1_bytes // 2
         )
         read_once = is_fixed(found.rows) and size_of(*found.rows) <= tiling.tile_rows
-        tables, constants = [], []
+        tables, constants = list[Stage](), list[Stage]()
         for operand in packing.operands(sums, [strip, column], [row_tile, row]):
             if found.adds_operands and isinstance(operand, Load) and uses(operand, reducing[-1:]):
                 constants += {graph.schedule[operand.source]} - set(constants)  # They come in strips.

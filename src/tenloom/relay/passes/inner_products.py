@@ -38,8 +38,8 @@ _LEAST_SCALE = 2.0**-100
 _SMALL, _NEGLIGIBLE = 2.0**-6, 2.0**-16
 # So many times that share may still be chance.
 _CHANCE = 16
-# These many weights of a column show whether it is of fixed-point numbers.
-_SAMPLE = 32
+# This many weights clear nearly every column of being fixed-point. A few columns of bfloat16 values are so by chance.
+_SAMPLE, _MOST_EXACT_COLUMNS = 32, 1 / 16
 # A narrow, tall register tile reads the fewest weights for its work.
 _STRIP_VECTORS = 2
 
@@ -80,6 +80,19 @@ def _is_dense(sizes: Array, is_live: Array, is_read: Array) -> bool:
     return bool(live - np.count_nonzero(sizes >= _NEGLIGIBLE) <= _CHANCE * _NEGLIGIBLE * live + 1)
 
 
+def _has_exact_sums(weights: Array) -> bool:
+    """Tell whether the columns are of small integers or fixed-point numbers."""
+
+    def are_exact(columns: Array) -> Array:
+        peaks = np.abs(columns).max(-1, keepdims=True)
+        result: Array = are_fixed_point(columns, peaks).all(-1) & (peaks[..., 0] > 0)
+        return result
+
+    columns = weights.swapaxes(-1, -2)
+    suspects = are_exact(columns[..., :_SAMPLE])
+    return bool(are_exact(columns[suspects]).sum() > _MOST_EXACT_COLUMNS * suspects.size)
+
+
 def _in_blocks(weights: Array, blocks: Blocks, strip: int) -> Array:
     """Copy weights into blocks with room for their corrections, without transposing them in memory."""
     *others, length, width = weights.shape
@@ -96,9 +109,7 @@ def _in_blocks(weights: Array, blocks: Blocks, strip: int) -> Array:
 
 def _tables(weights: Array, blocks: Blocks, strip: int) -> _Tables | None:
     """Balance weights of the shape (..., input, column). Return None if they need the direct sum."""
-    sample = weights[..., :_SAMPLE, :]
-    peaks = np.abs(sample).max(-2, keepdims=True)
-    if (are_fixed_point(sample, peaks).all(-2, keepdims=True) & (peaks > 0)).any():
+    if _has_exact_sums(weights):
         return None
     elements, third = _in_blocks(weights, blocks, strip), third_of(blocks)
     balanced = elements[..., : blocks.size, : weights.shape[-1]]
