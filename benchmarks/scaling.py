@@ -90,10 +90,14 @@ class Recording(Executor):
 
 
 class Launch(NamedTuple):
-    """`elapsed` is the time at which each piece begins, and then that of the whole loop."""
+    """`elapsed` is the time at which each piece begins, and then that of the whole loop.
+
+    `setup` is what a piece takes more when it runs alone, as when it scales rows that its neighbours would have kept.
+    """
 
     count: int
     elapsed: np.ndarray
+    setup: float
 
 
 class Call(NamedTuple):
@@ -117,7 +121,8 @@ def measured_calls(model, inputs, runs):
         elif kind == LAUNCH:
             pieces = split[next(starts) + 1 :][: max(0, min(value, MOST_PIECES)), 1] + 1e-9
             if pieces.size:
-                launches.append(Launch(value, np.append(0, pieces.cumsum()) * whole[at + 1, 1] / pieces.sum()))
+                total, setup = whole[at + 1, 1], max(0, pieces.sum() - whole[at + 1, 1]) / pieces.size
+                launches.append(Launch(value, np.append(0, pieces.cumsum()) * total / pieces.sum(), setup))
         elif kind == LAYER:
             calls += [Call(value, serial, launches)] * (value >= 0)
             serial, launches = 0, []
@@ -135,9 +140,9 @@ def makespan(launch, threads):
     def drain(index, own):
         share, found = left[index], False
         while length := -((share[0] - share[1]) // 3):
-            first, found = share[0] if own else share[1] - length, True
+            first, setup, found = share[0] if own else share[1] - length, 0 if found else launch.setup, True
             share[not own] += length if own else -length
-            yield elapsed[first + length] - elapsed[first]
+            yield elapsed[first + length] - elapsed[first] + setup
         return found
 
     def work(rank):
@@ -155,7 +160,7 @@ def makespan(launch, threads):
     return now
 
 
-CAUSES = "serial code", "too few tasks", "uneven tasks", "launches"
+CAUSES = "serial code", "too few tasks", "uneven or repeated work", "launches"
 
 
 def modelled(call, threads, launch_cost):

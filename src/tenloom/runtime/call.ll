@@ -150,7 +150,7 @@ define internal ptr @call_addresses(ptr %self, ptr %described) {
 define internal ptr @run(ptr %kernel, ptr %arguments, i64 %count, ptr %parallel.for) {
 start:
   %shared = alloca %context
-  store %context { ptr null, ptr @tenloom_acquire, ptr @tenloom_release, i64 0, i64 0, i64 0, ptr null, ptr null }, ptr %shared
+  store %context { ptr null, ptr @tenloom_acquire, ptr @tenloom_release, i64 0, i64 $POOL_KEEPS, i64 0, ptr null, ptr null }, ptr %shared
   store ptr %parallel.for, ptr %shared
   %caller = load ptr, ptr @python.caller
   %caller.slot = getelementptr %context, ptr %shared, i32 0, i32 6

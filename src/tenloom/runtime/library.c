@@ -167,7 +167,7 @@ ${FEATURE_TESTS}
 }
 
 static tenloom_status call(Entry *entry, const Argument *arguments, int64_t count, int limit) {
-    Context context = {tenloom_parallel_for, tenloom_acquire, tenloom_release, 0, 0, {0, 0}, NULL};
+    Context context = {tenloom_parallel_for, tenloom_acquire, tenloom_release, 0, 0, {${POOL_KEEPS}, 0}, NULL};
     if (!tenloom_call(entry, arguments, count, &context, limit ? limit : ${MAX_THREADS})) return TENLOOM_OK;
     int fault = layers[context.layer].first_fault + (int)context.fault - 1;
     const char *const *parts = faults[fault].parts;

@@ -25,7 +25,7 @@ from tenloom.runtime import cache, native
 from tenloom.runtime.export import link_library
 from tenloom.runtime.fleet import merit
 from tenloom.runtime.program import RESERVE, Program, Tables, TensorSpec
-from tenloom.runtime.signature import Fault
+from tenloom.runtime.signature import POOL_KEEPS, Fault
 from tenloom.runtime.systems import system_for
 from tenloom.target import cpus
 from tenloom.target.capabilities import CAPABILITIES
@@ -159,6 +159,7 @@ def _library_source(program: Program, name: str, constants_offset: int, assembly
         "CONSTANTS_OFFSET": constants_offset,
         "CONSTANT_BYTES": program.constants.size,
         "MAX_THREADS": MAX_THREADS,
+        "POOL_KEEPS": POOL_KEEPS,
         "INT64": dtypes.dlpack_code("int64"),
         "UINT8": dtypes.dlpack_code("uint8"),
     }

@@ -17,7 +17,7 @@ from tenloom.base import dtypes, system
 from tenloom.runtime import cache, callback
 from tenloom.runtime.llvm import LinkedCode
 from tenloom.runtime.nd import NDArray
-from tenloom.runtime.signature import Parameter, Signature
+from tenloom.runtime.signature import POOL_KEEPS, Parameter, Signature
 from tenloom.runtime.systems import system_for
 from tenloom.target.machine import MAX_THREADS, Machine, host, thread_count
 
@@ -71,6 +71,7 @@ def runtime_source(machine: Machine, files: Sequence[str]) -> str:
     filled = string.Template("\n".join([own.source(".ll"), *texts])).substitute(
         own.constants,
         MAX_THREADS=MAX_THREADS,
+        POOL_KEEPS=POOL_KEEPS,
         PAUSE=pause,
         SPIN_NANOSECONDS=1_000_000,
         ARENA_BYTES=64 << 20,

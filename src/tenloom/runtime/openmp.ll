@@ -59,7 +59,7 @@ measure:
   %worthwhile = icmp sgt i64 %shares, 1
   br i1 %worthwhile, label %together, label %alone
 alone:
-  %result = call i32 @run_alone(ptr %task, ptr %closure, i64 %count)
+  %result = call i32 %task(ptr %closure, i64 0, i64 %count, ptr null)
   ret i32 %result
 together:
   %end = getelementptr %team, ptr null, i32 0, i32 8, i64 %shares

@@ -123,14 +123,6 @@ done:
   ret void
 }
 
-define internal i32 @run_alone(ptr %task, ptr %closure, i64 %count) {
-  %kept = alloca %kept
-  store ptr null, ptr %kept
-  %status = call i32 %task(ptr %closure, i64 0, i64 %count, ptr %kept)
-  call void @release_kept(ptr %kept)
-  ret i32 %status
-}
-
 ; Works on one share until all of it is claimed, or this worker's seat changes. Tells whether it found any work.
 ; After a failure, the remaining units are only counted as finished.
 define internal i1 @drain(ptr %job, ptr %kept, i64 %index, i1 %own) {
@@ -495,6 +487,7 @@ done:
 }
 
 ; Calls `task(closure, begin, end, kept)` until the iterations from 0 to `count` are done. Nonzero if one failed.
+; `kept` is null, or lasts through one thread's calls, so that they need not pack the same operand again.
 ; A loop within a task runs on that task's thread: a worker has no call, and a leader's limit is 1 meanwhile.
 define i32 @tenloom_parallel_for(ptr %task, ptr %closure, i64 %count) {
 start:
@@ -507,7 +500,7 @@ gather:
   %none = icmp eq ptr %team, null
   br i1 %none, label %alone, label %launch
 alone:
-  %result = call i32 @run_alone(ptr %task, ptr %closure, i64 %count)
+  %result = call i32 %task(ptr %closure, i64 0, i64 %count, ptr null)
   ret i32 %result
 launch:
   %crew.slot = getelementptr %team, ptr %team, i32 0, i32 6

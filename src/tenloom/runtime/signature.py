@@ -7,6 +7,8 @@ from typing import NamedTuple
 ARGUMENT_TYPE = "{ ptr, ptr, i64 }"
 # The name of a last parameter that receives what a function returns.
 RETURN_VALUE = "return value"
+# A context's first value starts as this, not as zero, if its pool gives tasks a fourth argument. See `pool.ll`.
+POOL_KEEPS = 0x6B65707421
 
 
 class Parameter(NamedTuple):

@@ -428,7 +428,7 @@ class FunctionWriter:
         )
 
     def _parallel(self, loop: For, start: Index, extent: Index, inside: Scope) -> None:
-        builder, first = self.builder, Var("first", "int64")
+        builder, first, prologues = self.builder, Var("first", "int64"), repeated_prologues(loop)
         used = frozenset().union(*(expr.free for expr in expressions(loop.body)))
         touched = buffers_read(loop) | buffers_written(loop)
         shared = Scope(
@@ -438,11 +438,11 @@ class FunctionWriter:
         )
 
         def run_chunk(function: FunctionWriter, scope: Scope) -> None:
-            function.prologues, offset = repeated_prologues(loop), Evaluator(function.builder, scope).index(first)
+            function.prologues, offset = prologues, Evaluator(function.builder, scope).index(first)
             function.serial(loop, function.builder.add(offset, "%begin"), function.builder.add(offset, "%end"), scope)
 
         chunk, fields = outline(builder.unit, "chunk", shared, run_chunk, tasks.PARAMETERS)
-        tasks.launch(builder, inside, chunk, fields, extent, loop.pragmas.get(PARALLEL_IF))
+        tasks.launch(builder, inside, chunk, fields, extent, loop.pragmas.get(PARALLEL_IF), keeps=bool(prologues))
 
 
 def outline(

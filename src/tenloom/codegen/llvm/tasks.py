@@ -10,6 +10,7 @@ from tenloom.codegen.llvm.scope import AlignedPointer, Scope, Service, acquired,
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr
 from tenloom.ir.stmt import Buffer
+from tenloom.runtime.signature import POOL_KEEPS
 from tenloom.target.machine import CACHE_LINE_BYTES
 
 # `kept` points to two words that last until the thread leaves the loop: null or memory to release, and a key.
@@ -50,19 +51,45 @@ def kept_buffers(
     return holding(builder.value("load ptr, ptr %kept"))
 
 
+def _call_keeping(task: Builder, chunk: str, operands: Sequence[str]) -> str:
+    """Call a chunk with the pool's `kept`. A user's own pool passes none, so then nothing outlasts the call."""
+    own = task.alloca("[2 x i64]", "kept")
+    task.do(f"store ptr null, ptr {own}")
+    sign = task.value(f"load atomic i64, ptr {task.value('getelementptr i64, ptr %context, i64 4')} monotonic, align 8")
+    given = task.value(f"select i1 {task.value(f'icmp eq i64 {sign}, {POOL_KEEPS}')}, ptr %kept, ptr null")
+    kept = task.value(f"select i1 {task.value(f'icmp eq ptr {given}, null')}, ptr {own}, ptr {given}")
+    status = task.value(f"call i32 {chunk}({', '.join(operands)}, ptr {kept})")
+    _release_kept(task, own)
+    return status
+
+
 def launch(
-    builder: Builder, scope: Scope, chunk: str, fields: Sequence[tuple[str, str]], count: Index, is_heavy: Expr | None
+    builder: Builder,
+    scope: Scope,
+    chunk: str,
+    fields: Sequence[tuple[str, str]],
+    count: Index,
+    is_heavy: Expr | None,
+    *,
+    keeps: bool,
 ) -> None:
     """Run a function of some typed operands and `PARAMETERS` over some iterations: on the pool, unless it is light."""
     # The pool calls a task with one pointer, so what the chunk needs is passed through memory.
     closure = builder.alloca(f"[{len(fields)} x i64]", "closure")
-    task, name, unpacked = Builder(builder.unit), builder.unit.function_name("task"), []
+    task, name, operands = Builder(builder.unit), builder.unit.function_name("task"), []
     for position, (kind, operand) in enumerate(fields):
         slot = builder.pure(f"getelementptr i64, ptr {closure}, i64 {position}")
         builder.do(f"store {kind} {operand}, ptr {slot}")
         slot = task.value(f"getelementptr i64, ptr %closure, i64 {position}")
-        unpacked.append(f"{kind} {task.value(f'load {kind}, ptr {slot}')}")
-    result = task.value(f"call i32 {chunk}({', '.join([*unpacked, *PARAMETERS])})")
+        operands.append(f"{kind} {task.value(f'load {kind}, ptr {slot}')}")
+    operands += PARAMETERS[:-1]
+    if keeps:
+        task.do("%context = load ptr, ptr %closure")
+    result = (
+        _call_keeping(task, chunk, operands)
+        if keeps
+        else task.value(f"call i32 {chunk}({', '.join(operands)}, ptr null)")
+    )
     task.do(f"ret i32 {result}")
     task.finish(f"internal i32 {name}(ptr %closure, {', '.join(PARAMETERS)})")
 
@@ -71,11 +98,7 @@ def launch(
         return builder.value(f"call i32 {parallel_for}(ptr {name}, ptr {closure}, i64 {count})")
 
     def alone() -> str:
-        kept = builder.alloca("[2 x i64]", "kept")
-        builder.do(f"store ptr null, ptr {kept}")
-        status = builder.value(f"call i32 {name}(ptr {closure}, i64 0, i64 {count}, ptr {kept}) noinline")
-        _release_kept(builder, kept)
-        return status
+        return builder.value(f"call i32 {name}(ptr {closure}, i64 0, i64 {count}, ptr null) noinline")
 
     if is_heavy is None:
         status = pooled()
