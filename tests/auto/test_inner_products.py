@@ -123,7 +123,7 @@ def test_two_infinities_give_the_same_infinity_or_a_nan(layer):
 
 
 def test_weights_of_any_size_for_each_input_and_output():
-    of_inputs, of_outputs = np.logspace(-9, 9, 200, dtype="float32"), np.logspace(-9, 9, 150, dtype="float32")
+    of_inputs, of_outputs = np.logspace(-16, 2, 200, dtype="float32"), np.logspace(-16, 2, 150, dtype="float32")
     weights, x = normal(150, 200) * of_inputs * of_outputs[:, None], normal(50, 200) / of_inputs
     result = built(dense(weights)).run({"x": x})[0]
     assert worst_row_error(result / of_outputs, exact(x, weights) / of_outputs) < 1e-6
@@ -153,6 +153,37 @@ def changed(at, value):
 )
 def test_weights_that_would_show_it_keep_the_direct_sum(weights):
     assert not is_rewritten(dense(weights))
+
+
+def column_errors(weights, x):
+    expected = exact(x, weights)
+    return worst_row_error(relay.build(dense(weights)).run({"x": x})[0].T, expected.T)
+
+
+@pytest.mark.parametrize("size", [100, 1e4])
+def test_two_outliers_that_meet_in_a_pair(size):
+    weights = normal(256, 1020)
+    weights[3, [3, 344]] = size
+    assert column_errors(weights, normal(64, 1020)) < 5e-6
+
+
+def test_outputs_that_nearly_ignore_half_of_the_inputs():
+    weights, x = normal(256, 1020), normal(64, 1020)
+    weights[:128, 510:] /= 50
+    weights[128:, :510] /= 50
+    x[:, :510] = 0
+    assert column_errors(weights, x) < 5e-6
+
+
+@pytest.mark.parametrize(("of_weights", "of_data"), [(1e-31, 1e20), (1e20, 1e-41)])
+def test_weights_near_the_limits(of_weights, of_data):
+    assert column_errors(normal(256, 300) * np.float32(of_weights), normal(64, 300) * np.float32(of_data)) < 5e-6
+
+
+def test_a_scaled_input_that_would_underflow():
+    weights, x = normal(256, 300) * np.logspace(8, 20, 300, dtype="float32"), normal(64, 300) * np.float32(1e-32)
+    x[:, 30:] = 0
+    assert column_errors(weights, x) < 5e-6
 
 
 def test_it_can_be_turned_off():

@@ -1,7 +1,8 @@
 """Computes products with constant weights by Winograd's inner product, where only their rounding can tell.
 
 Each result then has the rounding error of a typical one in its row and column. That is as good as the direct sum's if
-every input counts toward every output, so the direct sum stays for weights that are sparse, exact or of one sign.
+every input counts toward every output, so the direct sum stays for weights that are sparse, uneven, exact or of one
+sign.
 """
 
 import functools
@@ -32,10 +33,14 @@ from tenloom.te.replacing import replace_stages
 from tenloom.te.schedule import create_schedule
 from tenloom.te.tensor import ComputeOp, Tensor
 
-# Inputs are scaled down and columns up by at most this, and no column is larger than its inverse.
+# Inputs are scaled down and columns up by at most this.
 _LEAST_SCALE = 2.0**-100
+# Larger weights would turn an input that underflows when it is scaled into a result of ordinary size.
+_GREATEST_SCALE = 2.0**16
+# A pair's product is added and then taken away, which leaves its rounding error. Trained weights reach half of this.
+_GREATEST_PAIR = 2.0**9
 # Balanced weights are about 1. A bell curve has nearly this share of them below that size.
-_SMALL, _NEGLIGIBLE = 2.0**-6, 2.0**-16
+_SMALL, _NEGLIGIBLE = 2.0**-4, 2.0**-16
 # So many times that share may still be chance.
 _CHANCE = 16
 # This many weights clear nearly every column of being fixed-point. A few columns of bfloat16 values are so by chance.
@@ -73,7 +78,7 @@ def _is_dense(sizes: Array, is_live: Array, is_read: Array) -> bool:
     large = (sizes >= _SMALL).view(np.uint8)
     columns, inputs = is_live.sum(-1, keepdims=True), is_read.sum(-1, keepdims=True)
     if (4 * large.sum(-1, np.uint32) < columns * is_read).any() or (
-        2 * large.sum(-2, np.uint16) < inputs * is_live
+        4 * large.sum(-2, np.uint16) < 3 * inputs * is_live
     ).any():
         return False
     live = int((columns * inputs).sum())
@@ -121,12 +126,16 @@ def _tables(weights: Array, blocks: Blocks, strip: int) -> _Tables | None:
     shares = shares.reshape(-1, *shares.shape[-2:]).sum(0)
     gains = _power_of_two(shares / shares.max())
     scales = _power_of_two(np.einsum("...bkn,bk->...bn", sizes, _inverse(gains)) / blocks.size)
+    if scales[scales > 0].min(initial=1) <= 2 * _LEAST_SCALE or scales.max() > _GREATEST_SCALE:
+        return None
     gains *= _signs(gains.size).reshape(gains.shape)
     balanced *= _inverse(gains)[..., None]
     balanced *= _inverse(scales)[..., None, :]
     if not _is_dense(np.abs(balanced, out=sizes), scales > 0, gains != 0):
         return None
     pairs = elements[..., :third, :], elements[..., third : 2 * third, :]
+    if np.abs(pairs[0] * pairs[1]).max() > _GREATEST_PAIR:
+        return None
     elements[..., -CORRECTIONS, :], elements[..., -1, :] = -np.einsum("...kn,...kn->...n", *pairs, dtype="float64"), 1
     strips = elements.reshape(*elements.shape[:-2], 3, third, -1, strip).swapaxes(-3, -4)
     return _Tables(np.moveaxis(strips, -2, 0), scales, gains.reshape(-1))
