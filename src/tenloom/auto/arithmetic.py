@@ -1,4 +1,4 @@
-"""Chooses the quickest arithmetic that a precision allows for each sum of products, by the machine's dot products.
+"""Chooses the fastest arithmetic (float32, int16, bfloat16) that a precision allows for each GEMM or convolution.
 
 Times are in float32 multiply-adds of one vector.
 """
@@ -89,13 +89,13 @@ def gains(product: Product, machine: Machine, level: str, *, is_constant: bool) 
 
 
 def suits_inner_product(product: Product, axis: IterVar, machine: Machine) -> bool:
-    """Tell whether a product whose second factor is constant is faster by Winograd's inner product."""
+    """Tell whether a GEMM with constant weights is faster by Winograd's inner product."""
     size = inner_products.blocks_for(size_of(axis)).size
     return _gain(product, axis, machine, size, machine.inner_product_rate, _INNER_PRODUCT, 1) >= _LEAST_GAIN
 
 
 def fastest(product: Product, machine: Machine, level: str, *, is_constant: bool) -> Tensor | None:
-    """Return a product in narrower arithmetic, if that is faster. The second factor may be constant, and finite."""
+    """Return a GEMM in narrower arithmetic, if that is faster. The second factor may be constant, and finite."""
     found, axis = gains(product, machine, level, is_constant=is_constant), longest_axis(product)
     if axis is None or max(found.values(), default=0) < _LEAST_GAIN:
         return None
@@ -105,7 +105,7 @@ def fastest(product: Product, machine: Machine, level: str, *, is_constant: bool
 
 
 def suits_int16(product: Product, machine: Machine, level: str) -> bool:
-    """Tell whether a product whose second factor is constant is allowed, and faster, in int16."""
+    """Tell whether a GEMM with constant weights is allowed, and faster, in int16."""
     is_cpu = machine.gpu is None and not machine.is_plain_c
     return is_cpu and gains(product, machine, level, is_constant=True).get("int16", 0) >= _LEAST_GAIN
 

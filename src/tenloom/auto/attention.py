@@ -16,7 +16,7 @@ _PACKING = 6
 # More rows than these would push the packed keys and values out of the level-2 cache.
 _MOST_TILES = 48
 _TYPICAL_TILES = 36
-# The scores, their maximum, the total and the weighted values.
+# The scores, their maximum, the sum and the weighted values.
 _REDUCTIONS = 4
 
 

@@ -1,4 +1,4 @@
-"""Finds a pointwise convolution that only a window reads, as a depthwise convolution reads an expansion.
+"""Fuses a 1x1 convolution into the sliding window that alone reads it, such as a depthwise convolution.
 
 A task computes one strip of the channels for a band of lines, and runs the window on it while it is in cache.
 """

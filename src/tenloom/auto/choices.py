@@ -13,7 +13,7 @@ class Choice(NamedTuple):
 
 
 class Choices:
-    """Answers a rule's questions, and keeps them in the order asked.
+    """The tunable knobs of a schedule: gives each its value, and records them in the order asked.
 
     What is asked, and its default, can depend on earlier answers. A wanted value that is not a candidate
     gives way to the nearest that is, so the answers for one shape or machine are legal for any other.
@@ -25,13 +25,13 @@ class Choices:
         self.made: dict[str, Choice] = {}
 
     def about(self, subject: str) -> "Choices":
-        """Return a view that puts a subject, such as a stage's number, before each name."""
+        """Return a view that prefixes each knob's name, for example with a stage's number."""
         view = Choices()
         view._wanted, view.made, view._scope = self._wanted, self.made, f"{self._scope}{subject}."
         return view
 
     def pick(self, name: str, default: int, candidates: Iterable[int]) -> int:
-        """Decide on a number."""
+        """Return the value of an integer knob."""
         name, allowed = self._scope + name, tuple(sorted({default, *candidates}))
         wanted = self._wanted.get(name, default)
         value = min(allowed, key=lambda each: abs(each - wanted))
@@ -40,5 +40,5 @@ class Choices:
         return value
 
     def flag(self, name: str, default: bool) -> bool:
-        """Decide whether to do something."""
+        """Return the value of a boolean knob."""
         return bool(self.pick(name, int(default), (0, 1)))

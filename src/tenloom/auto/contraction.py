@@ -1,12 +1,12 @@
-"""The rule for contractions: reductions in which one operand is shared by rows and another by columns.
+"""The rule for GEMM-like contractions: reductions in which one operand is shared by rows and another by columns.
 
-Matrix products, einsums and dense convolutions all take this shape:
+Matmuls, einsums and dense convolutions all take this shape:
 
     parallel for each task (batch, block of columns, block of rows):
         for each block of the reduction:             (only if the reduction is long)
             pack the columns' operand                (it then stays in the level-2 cache)
             for each row tile, for each column tile:
-                accumulate the tile in registers, and apply the epilogue
+                accumulate the tile in registers (the microkernel), and apply the epilogue
 
 `contraction_plan.py` decides the sizes, and this file applies them.
 """

@@ -1,4 +1,4 @@
-"""The decisions of the rule for contractions: tiles, blocks, tasks and prefetching. Nothing here changes a schedule."""
+"""Plans a GEMM: register tiles, cache blocks, parallel tasks and prefetching. Nothing here changes a schedule."""
 
 import enum
 from collections.abc import Sequence
@@ -63,11 +63,11 @@ class Accumulation(enum.Enum):
 
 
 class Plan(NamedTuple):
-    """How the loops of a contraction run, once its operands are packed."""
+    """A GEMM's loop structure, once its operands are packed."""
 
     block: ReductionBlock
     tasks: tiles.Tasks
-    panel: int  # The blocks of rows that meet every column before the next ones start. Zero if all do.
+    panel: int  # How many blocks of rows go through all columns before the next ones start. Zero means all.
     parallel: bool
     accumulation: Accumulation
     unroll_epilogue: bool
@@ -114,7 +114,7 @@ def _reduction_block(axes: Sequence[IterVar], most_steps: int) -> ReductionBlock
         if not is_fixed([axis]) or size_of(axis) > room:
             size = even_block(size_of(axis), room) if is_fixed([axis]) else 1 << room.bit_length() - 1
             if position == len(axes) - 1 and size > 16:
-                size = ceildiv(size, 16) * 16  # Whole squares, should packing transpose.
+                size = ceildiv(size, 16) * 16  # Whole square tiles, in case packing transposes.
             elif size_of(axis) <= _FEW_TAPS and size_of(axis) % size:
                 size = 1  # Blocks of unequal length would each need their own code.
             return ReductionBlock(position, size, steps * size)

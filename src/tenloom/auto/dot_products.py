@@ -1,4 +1,4 @@
-"""The rule for sums of products of narrow integers: they take several terms a step, in the machine's dot products.
+"""The rule for int8 and int16 GEMMs: they use the machine's dot-product instructions, such as VNNI and SDOT.
 
 What is left is a contraction of int32 words, which the other rules tile and pack like one of floats.
 """
@@ -46,7 +46,7 @@ def plan_dot_products(op: ComputeOp, machine: Machine, is_constant: Callable[[Te
         return 0 if is_constant(source) else math.prod(constant_value(each) or TYPICAL_EXTENT for each in source.shape)
 
     def extra_work(taken: tuple[str, str]) -> tuple[int, int]:
-        """An offset in one factor needs the sums of the other. A change of sign costs less."""
+        """A zero point in one factor needs the sums of the other. A change of sign costs less."""
         sides = list(zip(factors, taken, factors[::-1], strict=True))
         summed = sum(size(other) for each, dtype, other in sides if each.offset_in(dtype) is not ZERO)
         return summed, sum(size(each) for each, dtype, _ in sides if each.shift(dtype))

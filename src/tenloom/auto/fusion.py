@@ -1,4 +1,4 @@
-"""Finds the producers that can be computed a block at a time inside a stage, while the block is in cache.
+"""Producer-consumer fusion: finds the producers to compute a block at a time inside a stage, while it is in cache.
 
 Softmax's maximum and sum go inside its rows this way, and a stencil's padding inside its strips.
 """
@@ -131,7 +131,7 @@ def overlapped_block(machine: Machine, group: Group, last: Collection[IterVar]) 
 def overlap_with_memory(
     graph: Graph, machine: Machine, member: Stage, local: Mapping[IterVar, int], anchor: Stage
 ) -> bool:
-    """If a member is a long row of arithmetic, lay it out to fetch what the rest of its group will wait for.
+    """If a member is a long row of arithmetic, make it prefetch what the rest of its group will read.
 
     That is the next row of its inputs and this row of the group's output. Returns whether it did.
     """

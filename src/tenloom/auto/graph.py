@@ -1,4 +1,4 @@
-"""The stages of a program, who reads them, and which are cheaper to recompute than to store."""
+"""The dataflow graph of a program's stages, and the decision of which to inline."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -170,7 +170,7 @@ class Graph:
             value, row = _value_at(stage, use.load), moving(op.reduce_axis)
             is_short = len(row) == 1 and is_short_row(extent_of(row[0]))
             return is_short and isinstance(value, Load) and stride_of(value, *row) == 1
-        # A transposition loads squares.
+        # A transpose loads square tiles.
         if op.reduce_axis or size_of(own[-1]) <= DENSE_STRIDE or not uses(use.load, axes[-1:]):
             return False
         if not any(use.load.indices[-1] is axis.var for axis in axes[:-1]):

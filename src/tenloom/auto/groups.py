@@ -1,4 +1,4 @@
-"""Finds the batch that a grouped convolution hides in its channels."""
+"""Turns the groups of a grouped convolution into the batch axis of a GEMM."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The rule for contractions of 16-bit floats: they become float32 ones, so that packing converts the operands."""
+"""The rule for float16 and bfloat16 GEMMs: they are computed in float32, and packing converts the operands."""
 
 from tenloom.auto.matching import FEW_ROWS, classify
 from tenloom.auto.reduction import can_reorder

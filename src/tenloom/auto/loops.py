@@ -1,4 +1,4 @@
-"""Lays out the loops of a stage that is not a contraction: blocks for threads, then tiles, then vectors."""
+"""Tiles, parallelizes and vectorizes the loops of a stage that is not a contraction."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

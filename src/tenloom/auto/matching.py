@@ -1,4 +1,4 @@
-"""Recognises a contraction, and sorts its axes into batch, rows and columns. The CPU and GPU rules share this."""
+"""Recognises a GEMM-like contraction, and sorts its axes into batch, rows and columns, for CPUs and GPUs alike."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

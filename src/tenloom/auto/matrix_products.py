@@ -1,4 +1,4 @@
-"""What a contraction does for instructions that multiply 2x2 matrices of words, as Arm's `smmla` and `bfmmla` do.
+"""Adapts a GEMM to instructions that multiply 2x2 matrices of words, as Arm's `smmla` and `bfmmla` do.
 
 Lowering uses them in any register tile. They are quickest if its height is even and its weights lie in pairs of steps.
 """
@@ -38,7 +38,7 @@ def pair_words(machine: Machine, sums: Stage, table: Stage) -> list[IterVar] | N
 
 
 def repays_pairing(found: Contraction, has_whole_vectors: bool) -> bool:
-    """Tell whether to pair the words of a table that is packed at each run, which makes that slower."""
+    """Tell whether it pays to pair the words of an operand that is packed at each run, which slows the packing."""
     is_plain = has_whole_vectors and len(found.columns) == 1 and is_fixed([*found.columns, *found.stage.op.reduce_axis])
     return is_plain and size_of(*found.rows) >= _FEWEST_ROWS
 

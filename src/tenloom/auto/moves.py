@@ -1,6 +1,6 @@
-"""The rule for stages that do not read along their last axis: transpositions, shuffles and upsampling.
+"""The rule for data movement that does not read along its last axis: transposes, shuffles and upsampling.
 
-A transposition moves squares of vectors. A stage that takes turns between a few sources along its last axis computes a
+A transpose moves square tiles of vectors. A stage that alternates between a few sources along its last axis computes a
 vector of each, which are interleaved as they are stored.
 """
 
@@ -31,7 +31,7 @@ from tenloom.te.axis import IterVar
 from tenloom.te.stage import Stage
 
 _MOST_PHASES = 8
-# A block of a transposition, in squares along each side.
+# A block of a transpose, in square tiles along each side.
 _SQUARES = 4
 # Vectors along the last axis, in a block whose reads stay in the level-1 cache.
 _LINE_VECTORS = 16
@@ -98,7 +98,7 @@ def _block_of(machine: Machine, stage: Stage, move: Move) -> dict[IterVar, int]:
 
 
 def widened(machine: Machine, stage: Stage, move: Move, block: Mapping[IterVar, int]) -> dict[IterVar, int]:
-    """Return the blocks of a stage that has others inside it, with room for whole squares and whole turns."""
+    """Return the blocks of a stage that has others inside it, enlarged to whole transposed tiles and interleavings."""
     lanes, last = machine.lanes(stage.op.output(0).dtype), moving(stage.op.axis)[-1]
     units = {move.along: lanes * (move.phases if last is move.along else 1)}
     if move.across is not None and move.in_squares:

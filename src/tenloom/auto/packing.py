@@ -1,4 +1,4 @@
-"""Packs a contraction's operands, so that its innermost loop only multiplies and adds."""
+"""Packs a GEMM's operands, so that its microkernel only loads, multiplies and adds."""
 
 from collections.abc import Sequence
 
@@ -54,14 +54,14 @@ def is_plain(graph: Graph, operand: Expr, *axes: IterVar) -> bool:
 
 
 def pack(graph: Graph, reader: Stage, operand: Expr, order: Sequence[IterVar]) -> tuple[Stage, dict[IterVar, IterVar]]:
-    """Tabulate an operand over those of the axes that it uses. Return the stage, and its axis for each."""
+    """Copy an operand into a packed buffer over the axes that it uses. Return the stage, and its axis for each."""
     axes = [axis for axis in order if uses(operand, [axis]) or not axis.reduces]
     table = graph.schedule[graph.schedule.cache_operand(reader, operand, axes)]
     return table, dict(zip(axes, table.op.axis, strict=True))
 
 
 def pack_constant(graph: Graph, reader: Stage, operand: Expr, order: Sequence[IterVar]) -> Stage:
-    """Tabulate a constant operand whole, so that it can be done while compiling."""
+    """Pack a constant operand whole, so that it can be done at compile time."""
     *leading, last = order
     table, _ = pack(
         graph, reader, operand, [*(axis for axis in leading if uses(operand, [axis]) or not moving([axis])), last]

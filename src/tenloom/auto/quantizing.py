@@ -1,6 +1,6 @@
-"""The rule for a stage that scales short rows by their own statistics, and stores each scale after its row.
+"""The rule for dynamic quantization: a stage that scales short rows by their statistics, and appends each scale.
 
-A scale takes a root and a division, so those of a vector of rows are found side by side. If the rows are the result
+A scale takes a square root and a division, so they are vectorized across rows. If the rows are the result
 of a transform, such as Winograd's, one tile's positions are that vector, and the floats never leave the cache.
 """
 
@@ -26,7 +26,7 @@ _LONGEST_END = 5
 
 
 class Quantizer(NamedTuple):
-    """The stage, those that have one value for each of its rows, and those that make the rows."""
+    """The scaling stage, the stages of its per-row statistics, and those that produce the rows."""
 
     stage: Stage
     statistics: list[Stage]
@@ -34,7 +34,7 @@ class Quantizer(NamedTuple):
 
     @property
     def stages(self) -> list[Stage]:
-        """All of them."""
+        """Every stage of the quantizer."""
         return [self.stage, *self.statistics, *self.sources]
 
 

@@ -1,4 +1,4 @@
-"""How a reduction that is not a contraction uses vectors: sums, maxima, windows and matrix-vector products."""
+"""Vectorizes reductions that are not GEMMs: sums, maxima, sliding windows and matrix-vector products."""
 
 import enum
 import math
@@ -40,7 +40,7 @@ _SHORTEST_SEARCH = 3
 
 
 class Direction(enum.Enum):
-    """Which way a reduction's vectors lie."""
+    """Whether vectors lie along the reduction or across its results."""
 
     ALONG = enum.auto()  # Along the reduction. Lanes are combined at the end.
     SEARCHING = enum.auto()  # Along the reduction, for the one term that a choice such as argmax's would keep.
@@ -204,7 +204,7 @@ def factor_into_lanes(graph: Graph, stage: Stage, strategy: Strategy) -> Stage:
 
 
 def search_in_lanes(stage: Stage, strategy: Strategy) -> None:
-    """Put the run of a reduction that chooses a term into vectors."""
+    """Vectorize a reduction that selects one term, such as an argmax."""
     stage.reduce_in_lanes(fuse(stage, *_adjacent(stage, strategy.run)))
 
 

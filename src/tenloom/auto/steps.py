@@ -10,7 +10,7 @@ from tenloom.te.tensor import Tensor
 
 
 def reorder(stage: Stage, *axes: IterVar) -> None:
-    """Put some loops in an order."""
+    """Reorder some loops, unless they are in that order already."""
     places = {axis: place for place, axis in enumerate(stage.leaf_iter_vars)}
     wanted = [places[axis] for axis in axes]
     if wanted != sorted(wanted):

@@ -64,7 +64,7 @@ def may_be_few(axes: Sequence[IterVar]) -> bool:
 
 
 def useful_threads(machine: Machine, work: int) -> int:
-    """Return how many threads some work, in additions of single elements, is worth waking."""
+    """Return how many threads are worth waking for some work, which is counted in scalar additions."""
     return max(1, min(machine.threads, work // _WORK_PER_THREAD))
 
 
@@ -107,7 +107,7 @@ def cost_of(*exprs: Expr) -> int:
 
 
 def mixing_axes(op: ComputeOp) -> list[IterVar]:
-    """Return the short axes that only choose between combinations of several elements of one tensor."""
+    """Return the short axes that select among linear combinations of one tensor, as in Winograd's transforms."""
     value = op.formula.values[0]
     if op.reduce_axis or value.op != "select":
         return []

@@ -1,4 +1,4 @@
-"""The sizes of a contraction's tiles, from a model of registers, caches and threads.
+"""A cost model of registers, caches and threads, which chooses a GEMM's tile sizes.
 
 Times are in multiply-adds of one vector. The model needs only to rank the choices.
 """
@@ -42,7 +42,7 @@ class RegisterTile(NamedTuple):
 
 
 class Needs(NamedTuple):
-    """What a microkernel asks of its tile."""
+    """A microkernel's constraints on its register tile."""
 
     divides: bool = False  # The height divides the rows.
     in_pairs: bool = False  # One instruction takes two rows.
@@ -116,7 +116,7 @@ def reduction_block(machine: Machine, strip_bytes: int, strips: int, *, prepacke
 
 
 class Problem(NamedTuple):
-    """A contraction, cut into row tiles and column strips."""
+    """A GEMM, cut into row tiles and column strips."""
 
     batch: int
     row_tiles: int

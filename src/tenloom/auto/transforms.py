@@ -1,6 +1,6 @@
-"""The rule for small fixed transforms, such as the change of basis around a Winograd convolution.
+"""The rule for small fixed linear transforms, such as Winograd's input and output transforms.
 
-Such a stage mixes the few values along one axis, by a formula that differs for each position. That axis is
+Such a stage multiplies a short axis by a constant matrix, written as one formula for each position. That axis is
 unrolled, and a chain of them is computed one tile at a time, so that only its ends reach memory. A fallback for some
 of the tiles, which is a reduction whose length depends on data, is computed in the same loop.
 """
@@ -49,7 +49,7 @@ def match_transform(graph: Graph, stage: Stage, done: Collection[Stage]) -> list
 
 
 def fallbacks(graph: Graph, stage: Stage, members: list[Stage]) -> list[Stage]:
-    """Return the reductions of a length that depends on data, which only a stage reads, and just as its chain."""
+    """Return the reductions of data-dependent length that only a stage reads, at the same positions as its chain."""
     places = [use.load.args for use in graph.uses[members[0]]] if members else []
     return [
         source

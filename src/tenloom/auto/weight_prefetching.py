@@ -1,4 +1,4 @@
-"""Prefetches a contraction's packed weights, which come from memory, while its microkernel runs."""
+"""Prefetches a GEMM's packed weights, which come from memory, while its microkernel runs."""
 
 import itertools
 import math
@@ -63,7 +63,7 @@ def _in_next_block(sums: Stage, plan: Plan, width: int, fewest: int) -> Expr:
 def prefetch_weights(
     machine: Machine, found: Contraction, sums: Stage, table: Stage, step: IterVar, plan: Plan
 ) -> None:
-    """Fetch the next block, or with few rows every line of this one a little ahead. Fewer lines would do harm."""
+    """Prefetch the next block, or with few rows every cache line of this one. Skipping lines would do harm."""
     read, reducing, row_tile = _read_of(sums, table), sums.op.reduce_axis, sums.op.axis[-4]
     sizes, element = [constant_value(size) or 1 for size in read.source.shape], dtypes.size_of(read.dtype)
     total, width, line = (
@@ -90,7 +90,7 @@ def prefetch_weights(
 
 
 def prefetch_words(machine: Machine, sums: Stage, table: Stage, step: IterVar) -> None:
-    """Widening fills the processor's window, so it would not reach the next words until it needed them."""
+    """Prefetch quantized weights. Widening them fills the CPU's reorder buffer, so it cannot load ahead itself."""
     if uses(read := _read_of(sums, table), sums.op.reduce_axis[-2:-1]):
         *leading, column = read.indices
         prefetch(sums, read.source, step, [*leading, column + _lead(machine, read)])

@@ -20,7 +20,7 @@ def store_to(cell: Load, value: Expr) -> Stmt:
 
 
 def folded_in_lanes(cell: Load, op: str, var: Var, count: Any, term: Expr) -> Stmt:
-    """Return what sets an element to `term` combined by an operator over `var in range(count)`, in vectors."""
+    """Return a vectorized reduction of `term` over `var in range(count)` into an element."""
     step, span = Var("step", var.dtype), Range(ZERO, ops.as_index(ops.convert(count)))
     update = store_to(cell, ops.binary(op, cell, substitute(term, {var: step})))
     loop = For(

@@ -178,7 +178,7 @@ def allreduce(op: str, value: Expr, tags: Iterable[str]) -> Expr:
 
 
 def identity_of(op: str, dtype: str) -> Expr:
-    """Return the value that changes nothing when an operator combines it with another."""
+    """Return an operator's identity element."""
     if op in ("min", "max"):
         return ops.extreme(dtype, greatest=op == "min")
     return ops.cast(dtype, {"mul": 1, "and": -1}.get(op, 0))

@@ -33,7 +33,7 @@ def separate_folds(updates: Mapping[Expr, Expr]) -> dict[Expr, tuple[str, Expr]]
 
 
 class Selection(NamedTuple):
-    """Unless a key is NaN, the accumulators are left holding the terms at the greatest key, or at the least."""
+    """An argmax or argmin: unless a key is NaN, the accumulators keep the terms at the greatest or least key."""
 
     best: Expr  # The accumulator of the key.
     key: Expr

@@ -102,7 +102,7 @@ def _reflected(op: str) -> Callable[[Any, Any], Expr]:
 
 
 class Immutable:
-    """What never changes, and is known by its identity. A copy would be a stranger to all that refers to it."""
+    """An object that never changes and compares by identity. Copying it returns the object itself."""
 
     __slots__ = ()
 

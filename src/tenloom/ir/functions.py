@@ -79,12 +79,12 @@ def if_then_else(cond: Any, t: Any, f: Any) -> Expr:
 
 
 def all(*conds: Any) -> Expr:
-    """Tell whether every condition holds."""
+    """Return the conjunction of some conditions."""
     return ops.all_of(conds)
 
 
 def any(*conds: Any) -> Expr:
-    """Tell whether some condition holds."""
+    """Return the disjunction of some conditions."""
     return ops.any_of(conds)
 
 

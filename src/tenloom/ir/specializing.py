@@ -1,4 +1,4 @@
-"""Gives a function's sizes and scalar parameters values."""
+"""Specializes a function: gives its symbolic dimensions and scalar parameters values."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -197,7 +197,7 @@ class For(Stmt):
     thread: str = ""  # For `LoopKind.THREAD`: one of `THREAD_TAGS`.
 
     def spanning(self, start: Expr, extent: Expr, body: Stmt) -> For:
-        """Return the same kind of loop. Lowering does little else, and `replace` is slow."""
+        """Return the same kind of loop with other bounds and body. This is faster than `dataclasses.replace`."""
         return For(self.var, start, extent, body, self.kind, self.limit, self.pragmas, self.origin, self.thread)
 
 
@@ -252,7 +252,7 @@ class Let(Stmt):
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
 class Allocate(Stmt):
-    """Gives `body` buffers with unset contents.
+    """Gives `body` uninitialized buffers.
 
     A buffer with a window is touched only inside it, so only the window needs memory. A window's
     extents do not depend on loop variables.

@@ -1,4 +1,4 @@
-"""What a compiled model remembers of its making, so that it can be shown. It holds no weights."""
+"""A compiled model's layers, kernels and control flow, kept for `tenloom.view`. It holds no weights."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Branch(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """A loop, with its most trips if it has a limit. If it `stops`, a flag from one of `sources` ends it."""
+    """A loop, with its maximum trip count if it has one. If it `stops`, a flag from one of `sources` ends it."""
 
     trips: str
     stops: bool
@@ -34,7 +34,7 @@ class Loop(NamedTuple):
 
 
 class DynamicSize(NamedTuple):
-    """A size that is read from a tensor, which one of `sources` makes."""
+    """A symbolic dimension that is read from a tensor, which one of `sources` produces."""
 
     name: str
     sources: tuple[Producer, ...]

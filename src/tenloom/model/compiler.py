@@ -79,7 +79,7 @@ class Compilation:
 
     @property
     def notes(self) -> dict[str, Any]:
-        """What the model remembers: what the importer noted, where the caller's state stood, and its precision."""
+        """The model's metadata: the importer's notes, the positions of the caller's state, and its precision."""
         names, hidden = output_names(self.function), self.function.attrs.get("hidden_state", ())
         shown = {each.name: (names[each.result], each.result) for each in self.states if each.name not in hidden}
         notes = {**self.function.attrs.get("notes", {}), **({"state": shown} if shown else {})}

@@ -69,7 +69,7 @@ class Element(NamedTuple):
 
 @dataclass(eq=False)
 class Arena:
-    """Allocates the scratch of a stretch in which sizes are known. The caller gives the first one, with no region."""
+    """Allocates the scratch memory of a stretch in which dimensions are known. The caller gives the first one."""
 
     region: Region | None
 
@@ -127,7 +127,7 @@ class Clear(NamedTuple):
 
 
 class Bind(NamedTuple):
-    """Gives a size its value."""
+    """Gives a symbolic dimension its value."""
 
     var: Var
     source: Expr | Cell | Element
@@ -246,7 +246,7 @@ class HostProgram:
         return counts
 
     def makers(self, storage: Storage) -> list[Storage]:
-        """Return the inputs, constants, states and results of kernels whose contents a storage may hold."""
+        """Return the inputs, constants, states and kernel results whose contents a storage may hold."""
         found, pending = {}, [storage]
         while pending:
             if (each := pending.pop()) not in found:

@@ -1,4 +1,4 @@
-"""The LLVM functions that overwrite rows of a state, and put them back if the run was not committed.
+"""The undo log: LLVM functions that overwrite rows of a state, and restore them if the run was not committed.
 
 A journal holds the number of rows, the bytes of one, and then each row's position and former contents.
 """

@@ -41,14 +41,14 @@ _KERNELS_PER_PROCESS = 2
 
 
 class Compiled(NamedTuple):
-    """A kernel's code. It takes its operands, then the call's outputs, then the symbolic sizes."""
+    """A kernel's object code. It takes its operands, then the call's outputs, then the symbolic dimensions."""
 
     operands: Sequence[KernelOperand]
     artifact: Artifact
 
     @property
     def identity(self) -> Hashable:
-        """What is equal for the same code. A CPU's symbol is named by its content."""
+        """A key that is equal for identical code. A CPU kernel's symbol is a hash of its content."""
         return self.artifact if self.artifact.device else self.artifact.signatures[0].symbol
 
 
@@ -113,7 +113,7 @@ class Kernel:
 
     @functools.cached_property
     def arithmetic(self) -> str:
-        """The type that its products are taken in, or else that it computes in."""
+        """The dtype that it multiplies in, or else that it computes in."""
         allowed = arithmetic_of(self.outputs, self._machine)
         if allowed == "tf32" and not any(
             x.intrinsic for each in self.schedule.stages for x in each._plan.marks.values()
@@ -123,7 +123,7 @@ class Kernel:
 
     @functools.cached_property
     def traffic(self) -> Expr:
-        """The bytes of the operands and the results. A table of which few rows are gathered counts by those."""
+        """The memory traffic in bytes: operands and results. Of an embedding table, only the gathered rows count."""
         counts = {each: ops.product(each.shape) for each in (*self.instance.inputs, *self.outputs)}
         for op in post_order(each.op for each in self.outputs):
             if isinstance(op, ComputeOp) and not op.reduce_axis:
@@ -158,7 +158,7 @@ class Kernel:
 
     @functools.cached_property
     def key(self) -> str | None:
-        """All that the code depends on. None if that includes Python objects, whose effects must be seen."""
+        """The cache key of the code. None if the code depends on Python objects, whose effects must be seen."""
         text = self._description and self._description.text
         return text and repr((self._settings, sorted(self._constants), text, self.tuned and self.tuned.trace))
 

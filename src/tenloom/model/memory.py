@@ -1,4 +1,4 @@
-"""Plans the arenas: tensors that are never needed together share memory.
+"""The memory planner: tensors whose lifetimes do not overlap share memory in an arena.
 
 Blocks are packed at their typical sizes. That fixes which lies above which, and each offset then follows from the
 true sizes of the blocks beneath it, so one plan is right for every value of a symbolic size.
@@ -26,7 +26,7 @@ _MOST_VARIATIONS = 200
 
 
 class Policy(NamedTuple):
-    """How a kind of machine wants its arenas."""
+    """A target's requirements for its arenas."""
 
     alignment: Callable[[str], int]  # By dtype.
     gap: int = 0  # Bytes after each block.
@@ -35,7 +35,7 @@ class Policy(NamedTuple):
 
 @dataclass(eq=False)
 class Block:
-    """Some bytes that are needed from one statement to another, both included."""
+    """Some bytes that are live from one statement to another, both included."""
 
     size: Expr
     alignment: int

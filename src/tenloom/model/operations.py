@@ -1,4 +1,4 @@
-"""Counts the arithmetic that a call's definition asks for."""
+"""Counts the arithmetic operations (FLOPs) in a call's definition."""
 
 from tenloom.base import dtypes
 from tenloom.ir import ops

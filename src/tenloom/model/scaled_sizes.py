@@ -1,4 +1,4 @@
-"""Makes a variable of a size that a kernel knows only divided down, such as `(height + 1) // 8` deep in a network.
+"""Replaces a derived symbolic dimension, such as `(height + 1) // 8`, by a variable, so that layers share a kernel.
 
 The kernel's indices get simpler, and layers that differ only in their stride share their code.
 """

@@ -1,4 +1,4 @@
-"""State: inputs that take the values of outputs at the next run.
+"""State, such as a KV cache: inputs that take the values of outputs at the next run.
 
 Each state has two regions. A run writes the spare one, and they are swapped only once it has succeeded. A state that
 grows by concatenation has spare capacity along that axis instead, and the run appends to it. One of which a run

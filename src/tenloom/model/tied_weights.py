@@ -1,4 +1,4 @@
-"""Lets a lookup read an embedding in the packing that a product gave it, so that tied weights are stored once."""
+"""Lets an embedding lookup read the layout that a GEMM packed, so that tied weights are stored once."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The one block that holds every weight, each in the order that its kernel reads it."""
+"""The block of memory that holds every weight, each packed in the order that its kernel reads it."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ _MOVABLE_BYTES = 1 << 16
 
 
 def identity_of(value: Value, packing: AffineRead | None) -> Hashable:
-    """Return what is equal for weights that are stored alike."""
+    """Return a key that is equal for weights that are stored alike."""
     return value.storage.source, value.type if packing else None, json.dumps(packing)
 
 
 def packed(value: Value, packing: AffineRead | None) -> Array:
-    """Return a weight as its kernel reads it."""
+    """Return a weight in the layout that its kernel reads."""
     constant = value.storage.source
     assert isinstance(constant, Constant)
     return packing.view(constant._array.reshape(value.type.concrete_shape)) if packing else constant._array
@@ -41,7 +41,7 @@ def _packed_bytes(value: Value, packing: AffineRead | None) -> int:
 
 
 class Weights:
-    """Weights are only given their places at first. They are read once, by `block`.
+    """Assigns each weight its offset. The weights are read only once, by `block`.
 
     If they may move, the word before each large one says how far from its place it lies. That is 0 in the block.
     """
@@ -80,7 +80,7 @@ class Weights:
         return self.place(Value(Storage(Kind.WEIGHT, constant.checked_type, constant), constant.checked_type))
 
     def block(self) -> Array:
-        """Return them all."""
+        """Copy all the weights into one block, and return it."""
         block = aligned_bytes(self._size)
 
         def copy(offset: int, value: Value, packing: AffineRead | None) -> None:
@@ -100,7 +100,7 @@ class Weights:
 
 
 class SharedWeights(Weights):
-    """The weights of several builds. Each folds constants of its own, so equal ones are known by their content."""
+    """The weights of several builds, deduplicated by content, since each build folds its own constants."""
 
     def __init__(self, alignment: int) -> None:
         super().__init__(alignment)

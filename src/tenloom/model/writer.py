@@ -1,4 +1,4 @@
-"""Collects a host program's statements, and keeps track of which sizes are known and where scratch goes."""
+"""Collects a host program's statements, and tracks which symbolic dimensions are known and where scratch goes."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from tenloom.target.machine import Machine
 
 
 def guards(*exprs: Expr) -> list[Statement]:
-    """Return what makes sure that some sizes and conditions can be computed in 64 bits."""
+    """Return the run-time checks that some dimensions and conditions can be computed in 64 bits."""
     found = overflow_guard(exprs)
     return [] if found is None else [Require(found.condition, (found.message,))]
 
@@ -43,7 +43,7 @@ def allocates(machine: Machine) -> bool:
 
 
 def sizes_in(kinds: Iterable[TensorType]) -> frozenset[Var]:
-    """Return the symbolic sizes that some types mention."""
+    """Return the symbolic dimensions that some types mention."""
     return frozenset().union(*(size.free for kind in kinds for size in kind.shape))
 
 

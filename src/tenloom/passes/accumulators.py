@@ -1,4 +1,4 @@
-"""Keeps a reduction's tile of running totals in registers for the length of its loop.
+"""Keeps a reduction's tile of accumulators in registers for the length of its loop.
 
     for k:                          for tile: acc[tile] = C[...]
         for tile:             =>    for k:

@@ -91,17 +91,17 @@ class _Reducer:
         return bool(self._tags(stmt))
 
     def absorb_guards(self, stmt: Stmt) -> Stmt:
-        """Make the conditions around each reduction part of its predicate, so that idle threads get its total."""
+        """Make the conditions around each reduction part of its predicate, so that idle threads get its result."""
         if self.meets(stmt) or not contains(stmt, self.meets):
             return stmt
         stmt = map_children(stmt, self.absorb_guards)
         return dissolved(stmt, self.meets) if isinstance(stmt, If) else stmt
 
     def tile_accumulators(self, block: Block) -> list[Load]:
-        """Return the accumulator of a reduction across threads that would be inaccurate if it met at every step."""
+        """Return the accumulator of a cross-thread reduction that an allreduce at every step would make inaccurate."""
         return narrow_accumulators(block) or float32_sums(block) if self.meets(block) and _update(block) else []
 
-    def meeting_last(self, nest: ReductionNest) -> Stmt | None:
+    def combining_last(self, nest: ReductionNest) -> Stmt | None:
         """Let each thread finish a tile of partial results, before the threads combine them."""
         if not nest.tile or any(constant_value(loop.extent) is None for loop in nest.tile):
             return None
@@ -235,5 +235,5 @@ def reduce_across_threads(kernel: Stmt, indices: Mapping[str, Var], extents: Map
         return kernel
     kernel = reducer.absorb_guards(kernel)
     return reducer.visit(
-        rewrite_nests(kernel, frozenset(), reducer.tile_accumulators, reducer.meeting_last, in_kernel=True)
+        rewrite_nests(kernel, frozenset(), reducer.tile_accumulators, reducer.combining_last, in_kernel=True)
     )

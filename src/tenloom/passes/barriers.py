@@ -1,4 +1,4 @@
-"""Puts a barrier wherever one thread's use of shared memory could meet another's, and where all threads reach it.
+"""Inserts a barrier wherever threads could race on shared memory, at a place that all threads reach.
 
 Shared buffers move to the top of their block, since they last as long as it does.
 """

@@ -1,4 +1,4 @@
-"""What an index into shared memory says of who uses the cell, and when."""
+"""Analyses an index into shared memory: which threads use the element, and in which copy of a multi-buffer."""
 
 import contextlib
 import math
@@ -39,7 +39,7 @@ class Known(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """The copy of a buffer that an index stays in, of several that take turns: at `(var + shift) % copies * size`."""
+    """The copy of a multi-buffered array that an index stays in: at `(var + shift) % copies * size`."""
 
     var: Var
     shift: int
@@ -151,7 +151,7 @@ def _as_digits(digits: Mapping[Expr, int], known: Known, moving: frozenset[Var])
 
 
 def decided_by(index: Expr, known: Known, moving: frozenset[Var]) -> frozenset[Var]:
-    """Return the variables that an index's value gives away."""
+    """Return the variables whose values follow from an index's value."""
     digits = {atom: step for atom, step in form_of(index).terms.items() if atom.reads or atom.free & moving}
     if any(atom.reads for atom in digits):
         return frozenset()

@@ -1,4 +1,4 @@
-"""Keeps the accesses and the views of hand-written statements inside their buffers."""
+"""Adds bounds checks to the accesses and the views of hand-written statements."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Moves conditions inwards, past the statements that all the threads of a block must reach together."""
+"""Keeps barriers and allreduces convergent: moves conditions inwards, so that all threads of a block reach them."""
 
 import itertools
 from collections.abc import Callable
@@ -21,12 +21,12 @@ def is_collective(stmt: Stmt) -> bool:
 
 
 def contains(stmt: Stmt, meets: Meets) -> bool:
-    """Tell whether threads meet anywhere in a statement."""
+    """Tell whether a statement contains a barrier or an allreduce."""
     return any(map(meets, statements(stmt)))
 
 
 def uneven(loop: For | While) -> ScheduleError:
-    """Return the error for a loop that threads meet in, but that not all of them run equally often."""
+    """Return the error for a loop with a barrier whose trip count differs between threads."""
     what, line = (f"the loop {loop.var}", loop.origin) if isinstance(loop, For) else ("a while loop", "")
     why = "They must wait for each other inside it, but may run it different numbers of times."
     return ScheduleError(explain(f"threads cannot share {what}", line, why, "Give it the same bounds in every thread."))
@@ -37,7 +37,7 @@ def _or_else(guard: Expr, value: Expr, otherwise: Expr | int) -> Expr:
 
 
 def spread(guard: Expr, stmt: Stmt, meets: Meets) -> Stmt:
-    """Run a statement only where a condition on variables holds, but let every thread reach its meetings."""
+    """Run a statement only where a condition on variables holds, but let every thread reach its barriers."""
     if not contains(stmt, meets):
         return guarded(guard, stmt)
     match stmt:
@@ -63,7 +63,7 @@ def spread(guard: Expr, stmt: Stmt, meets: Meets) -> Stmt:
 
 
 def dissolved(branch: If, meets: Meets) -> Stmt:
-    """Return a statement that does what a branch does, with its meetings outside the condition."""
+    """Return a statement that does what a branch does, with its barriers outside the condition."""
     if branch.condition.reads:
         taken = Var("taken", "bool")
         return Let(taken, branch.condition, dissolved(replace(branch, condition=taken), meets))

@@ -1,4 +1,4 @@
-"""Shrinks each allocation to its window, and gives every access a single index."""
+"""Flattens buffers: shrinks each allocation to its window, and gives every access a single index."""
 
 from dataclasses import replace
 

@@ -130,10 +130,10 @@ def _commutes(outermost: Stmt, place: Place, block: Block, spatial: Sequence[Var
     for pair in conflicting_pairs(found):
         if inits.isdisjoint(pair):
             continue
-        meeting = Dependence(*pair, variables_outside(place, len(place.loops)), changing)
+        dependence = Dependence(*pair, variables_outside(place, len(place.loops)), changing)
         if all(block in access.place.blocks for access in pair):
-            if not all(meeting.fixes(var) for var in spatial):
+            if not all(dependence.fixes(var) for var in spatial):
                 return False
-        elif not meeting.is_excluded():
+        elif not dependence.is_excluded():
             return False
     return True

@@ -1,4 +1,4 @@
-"""What every function goes through before lowering begins."""
+"""Verifies and normalizes every function before lowering begins."""
 
 from dataclasses import replace
 
@@ -64,7 +64,7 @@ def _races(loop: For, place: Place) -> list[Race]:
 
 
 def _distrust_labels(stmt: Stmt, place: Place) -> Stmt:
-    """Drop what blocks declare, and make opaque each reduction whose totals could not be kept in registers."""
+    """Drop what blocks declare, and make opaque each reduction whose accumulators cannot stay in registers."""
     stmt = place.map_inside(stmt, _distrust_labels)
     if not isinstance(stmt, Block):
         return stmt
@@ -100,7 +100,7 @@ def _has_own_cells(block: Block, place: Place) -> bool:
     inside = place.inside(block)[-1][1]
     cell = [inside.resolved(axis.var) for axis in block.axes if not axis.reduces]
     tile = [loop.var for loop in place.loops[depth:] if loop.var in others and loop.var not in place.fetched]
-    # A total is loaded and stored even if it has no terms, but only terms were checked for bounds and races.
+    # An accumulator is loaded and stored even with no terms, but only terms were checked for bounds and races.
     outside = place.at_depth(depth).analyzer
     if not all(outside.holds(loop.extent > 0) for loop in place.loops if loop.var in reducing):
         tile += [loop.var for loop in place.loops[:depth] if loop.kind is LoopKind.PARALLEL]

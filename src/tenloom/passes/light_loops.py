@@ -1,4 +1,4 @@
-"""Lets a parallel loop of symbolic size stay on one thread whenever it has too little work to repay a launch.
+"""Runs a parallel loop of symbolic extent on one thread whenever it has too little work to pay for a launch.
 
 It applies to automatic schedules, whose rules make the same choice for fixed sizes while compiling.
 """

@@ -1,4 +1,4 @@
-"""Adds up a long float32 sum a block at a time, so that its error is that of one block, whatever its schedule.
+"""Blocked summation: adds a long float32 sum a block at a time, so that its error is that of one block.
 
     for k in range(n):              total = 0
         C += A[k]             =>    for block in range(ceildiv(n, 256)):

@@ -1,4 +1,4 @@
-"""Makes sure that exact index arithmetic gives the same in 64 bits.
+"""Checks that index arithmetic cannot overflow 64 bits.
 
 Sums and products may wrap on the way to an address or a stored integer, which come out the same. Wherever else an
 index is used, its true value must fit. That is proved, or else checked on entry, or else the function is refused.
@@ -95,7 +95,7 @@ def _guard(unproved: Sequence[tuple[Linear, Polynomial]]) -> Requirement | None:
 
 
 def overflow_guard(exprs: Sequence[Expr]) -> Requirement | None:
-    """Return what makes sure that some sizes, and conditions on sizes, come out true in 64 bits, if anything must."""
+    """Return the run-time checks, if any, that some sizes and conditions on sizes do not overflow 64 bits."""
     used = sorted(frozenset().union(*(each.free for each in exprs)), key=lambda var: var.serial)
     body = sequence(Evaluate(each > 0 if each.is_index else each) for each in exprs if each.free)
     return _guard(list(_unproved(PrimFunc(tuple(used), body)))) if used else None

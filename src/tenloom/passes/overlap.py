@@ -1,4 +1,4 @@
-"""Lets a double-buffered fetch wait for memory while its step computes. A thread stalls at a value's first use.
+"""Software pipelining: overlaps a double-buffered fetch with its step. A thread stalls at a value's first use.
 
 for k:                                    for k:
     barrier                                   if k + 1 < n: fetched = A[k + 1]
@@ -24,7 +24,7 @@ from tenloom.passes.cells import Known, slots_in
 from tenloom.passes.convergence import contains, is_collective
 from tenloom.target.machine import Machine
 
-# More would push a thread's running totals out of its registers.
+# More would push a thread's accumulators out of its registers.
 _MOST_REGISTERS = 48
 
 

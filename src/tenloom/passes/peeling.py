@@ -1,4 +1,4 @@
-"""Takes a loop's last iteration apart if only that one can take a branch, as where an intrinsic's tile is cut off."""
+"""Peels a loop's last iteration if only that one can take a branch, as where an intrinsic's tile is cut off."""
 
 from dataclasses import replace
 

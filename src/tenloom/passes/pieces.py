@@ -1,4 +1,4 @@
-"""Cuts a loop where its body switches from one source to another, as a concatenation's does.
+"""Loop partitioning: splits a loop where its body switches from one source to another, as a concatenation's does.
 
 for i in range(8):                         for i in range(3): C[i] = A[i]
     C[i] = A[i] if i < 3 else B[i - 3]  =>  for i in range(3, 8): C[i] = B[i - 3]

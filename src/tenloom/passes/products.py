@@ -1,4 +1,4 @@
-"""Lets a warpgroup's products run on while its threads go ahead. Alone, each is waited for at once.
+"""Lets a warpgroup's matrix multiplications (wgmma) run asynchronously. Without this, each is waited for at once.
 
 for k:                              for k:
     barrier; fill(tile[k + 2])          barrier; fill(tile[k + 2])

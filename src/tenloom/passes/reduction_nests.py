@@ -93,8 +93,8 @@ class ReductionNest:
         """Return the nest's loop with statements around it."""
         # If threads wait for each other in the loop, they may count on its results afterwards.
         waits = any(isinstance(stmt, Evaluate) and stmt.value.op == "barrier" for stmt in statements(loop))
-        meeting = [Evaluate(barrier())] if waits and self.in_kernel else []
-        return Allocate(tuple(buffers), sequence([before, loop, after, *meeting]))
+        barriers = [Evaluate(barrier())] if waits and self.in_kernel else []
+        return Allocate(tuple(buffers), sequence([before, loop, after, *barriers]))
 
 
 def _paths(stmt: Stmt, ends: Mapping[Stmt, object]) -> Iterator[list[Stmt]]:

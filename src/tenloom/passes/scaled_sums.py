@@ -1,4 +1,4 @@
-"""Takes the scales of a sum's terms out of the loops in which they stay the same.
+"""Hoists the scale factors of a sum's terms out of the loops in which they are invariant.
 
 for b, k:                                      for b:
     C += scale(float(D[b, k]), S[b])    =>         part = 0

@@ -1,4 +1,4 @@
-"""Gives full tiles their own copy of the code, in which every extent is a constant.
+"""Separates full tiles from tail tiles, so that every extent in a full tile's code is a constant.
 
 A tile is a nest of unrolled and vectorized loops, or with `partition_const_loop` any short loop.
 The test for a full one is made as far out as its variables allow. There a serial loop is cut into a main

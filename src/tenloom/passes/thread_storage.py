@@ -1,4 +1,4 @@
-"""Says in its scope whom each buffer of a kernel belongs to, and makes a shared one cover all threads' parts."""
+"""Gives each buffer of a GPU kernel its storage scope, and makes a shared one cover all threads' parts."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Moves a choice out of the loops that it does not depend on, as padding's is out of a run of channels.
+"""Loop unswitching: moves a condition out of the loops that it does not depend on, such as a test for padding.
 
 for c in range(8):                          if x > 0:
     P[c] = A[x - 1, c] if x > 0 else 0  =>      for c in range(8): P[c] = A[x - 1, c]

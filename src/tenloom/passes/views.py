@@ -1,4 +1,4 @@
-"""Sends each access of a view to the buffer beneath it, and settles what a buffer declares about its layout.
+"""Replaces each access of a view by one of the buffer beneath it, and resolves declared strides and offsets.
 
 A variable among the shape, strides and offset gets its value. Anything else there is a claim: one that is
 false is refused, one about sizes is checked on entry, and one about data or loops is checked when it runs.

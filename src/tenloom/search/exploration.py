@@ -61,18 +61,18 @@ class Exploration:
 
     @functools.cached_property
     def oracle(self) -> Oracle:
-        """The task's data, which is made when it is first needed."""
+        """The task's inputs and expected outputs, made on first use."""
         return Oracle(self.task, self.laboratory)
 
     def survey(self) -> None:
-        """Find out what choices the default makes."""
+        """Record the default schedule's choices."""
         choices = Choices()
         with contextlib.suppress(Exception):  # It is reported when that point is tried.
             self.task.space.program(choices)
         self.history.learn(choices.made)
 
     def learn_from(self, other: "Exploration") -> None:
-        """Try another task's best choices next, if it is like this one: the same product with another ending, say."""
+        """Try a similar task's best choices next: the same GEMM with another epilogue, say."""
         best, own, theirs = other.history.best, self.history.knobs, other.history.knobs
         if best is not None and self._guided and other is not self:
             is_alike = all(name in own and own[name].default == theirs[name].default for name in theirs)

@@ -23,7 +23,7 @@ _LASTING = 0.97
 
 
 def seconds_to_settle(search: Exploration) -> float:
-    """Estimate how long `settle` will take."""
+    """Estimate how long the confirmation run will take."""
     default = search.default
     if default is None or search.history.best is default:
         return 0
@@ -74,13 +74,13 @@ def _wins_casually(search: Exploration, finalist: Trial, default: Trial) -> bool
 
 
 def settle(search: Exploration, standing: Record | None) -> Iterator[Record]:
-    """Yield a record for each finalist that now fails, and then the winner's, unless nothing ever ran."""
+    """Do the confirmation run. Yield a record for each finalist that fails, and then the winner's, if any ran."""
     task, default, best = search.task, search.default, search.history.best
     if best is None:
         return
     winner = default or best
     seconds, default_seconds = winner.seconds, default.seconds if default else None
-    # The best of several is lucky too, so only this last meeting counts.
+    # The best of several is lucky too, so only this last measurement counts.
     for finalist in _finalists(search, default, standing) if default else ():
         result = _alternate(search, [finalist, winner])
         if isinstance(result, Failure):

@@ -1,4 +1,4 @@
-"""What is known of a task's space so far, as strategies and callbacks see it."""
+"""The trials of a task so far, as search strategies and callbacks see them."""
 
 import math
 import random
@@ -17,7 +17,7 @@ Point = Mapping[str, int]
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """One candidate, tried."""
+    """One measured candidate."""
 
     task: Task
     record: Record
@@ -53,7 +53,7 @@ class History:
         self._proposed: set[frozenset[tuple[str, int]]] = set()
 
     def learn(self, made: Mapping[str, Choice]) -> None:
-        """Take note of some choices."""
+        """Add some knobs to the known search space."""
         for name, choice in made.items():
             known = self.knobs.setdefault(name, choice)
             if known.candidates != choice.candidates:

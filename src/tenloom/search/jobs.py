@@ -22,7 +22,7 @@ FASTER = 0.99
 
 
 def typical(times: Sequence[float]) -> float:
-    """Return the lower quartile. Other work on a machine only ever adds time, and the very least is luck."""
+    """Return the lower quartile. Other load only adds time, and the minimum is an outlier."""
     return sorted(times)[len(times) // 4]
 
 
@@ -75,7 +75,7 @@ class Program(NamedTuple):
 
 
 class Tolerance(NamedTuple):
-    """A difference within either of these needs no second look."""
+    """A difference within either of these passes without a check against the reference."""
 
     absolute: float
     relative: float

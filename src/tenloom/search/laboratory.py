@@ -1,4 +1,4 @@
-"""Turns candidates into jobs for a pool, under one set of options."""
+"""Turns candidates into compile and measurement jobs for a worker pool, under one set of options."""
 
 import hashlib
 import re

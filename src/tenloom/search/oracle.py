@@ -47,7 +47,7 @@ class UnsuitableInputs(ArgumentError):
 
 
 class Oracle:
-    """A task's data, and the judge of what candidates make of it."""
+    """A task's inputs and expected outputs, against which candidates are checked."""
 
     def __init__(self, task: Task, laboratory: Laboratory) -> None:
         self._task, self._laboratory = task, laboratory
@@ -63,7 +63,7 @@ class Oracle:
 
     @cached_property
     def conditions(self) -> object:
-        """What, beside a program, decides how its trial ends."""
+        """A key for everything but the program that can change a trial's outcome."""
         given = {at: hashlib.sha256(array.tobytes()).hexdigest() for at, array in sorted(self._given.items())}
         return list(self._task.scalars.values()), self._task.weight_bytes, self._laboratory.options.check, given
 

@@ -119,7 +119,7 @@ class Bench:
         }
 
     def poison(self, again: bool) -> None:
-        """Fill outputs with what no right result can depend on: values unlike the expected, and then huge ones."""
+        """Fill outputs with garbage that no right result depends on: values unlike the expected, and then huge ones."""
         for position in self.fixture.outputs:
             output, expected = self.arrays[position], self.fixture.arguments[position]
             if position in self.fixture.starts:
@@ -230,7 +230,7 @@ def _rounds(programs: Sequence[Program], timing: Timing, count: int) -> list[lis
 
 
 def time_in_turn(programs: Sequence[Program], timing: Timing) -> list[list[float]]:
-    """Return the seconds that a call takes in each of several rounds, for each program that was timed."""
+    """Time the programs in interleaved rounds. Return each one's seconds per call, for each round."""
     loaded = _bench.loaded
     if timing.casual:
         _bench.loaded = _bench.misaligned()

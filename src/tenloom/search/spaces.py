@@ -1,4 +1,4 @@
-"""What the engine searches: a space is a function from choices to a program."""
+"""Search spaces. A space is a function from the values of knobs to a program."""
 
 import abc
 import math

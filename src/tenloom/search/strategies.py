@@ -1,4 +1,4 @@
-"""Strategies. Each yields points to try, and None when it needs the results so far before it goes on.
+"""Search strategies. Each yields points to try, and None when it needs the results so far before it goes on.
 
 The engine takes a batch at a time and drops repeats, so a strategy may read the history at any moment.
 """
@@ -42,14 +42,14 @@ def _size(history: History) -> int:
 
 
 def grid(history: History, indices: range | None = None) -> Points:
-    """Go through the space in order, or through some `indices` of it."""
+    """Grid search: go through the space in order, or through some `indices` of it."""
     names = list(history.knobs)
     for index in range(_size(history)) if indices is None else indices:
         yield _at_index(history, names, index)
 
 
 def at_random(history: History, indices: range | None = None) -> Points:
-    """Go through the space in random order, or through some `indices` of it."""
+    """Random search: go through the space in random order, or through some `indices` of it."""
     while True:
         size, names = _size(history), list(history.knobs)
         start, stop = (0, size) if indices is None else (indices.start, indices.stop)
@@ -63,7 +63,7 @@ def at_random(history: History, indices: range | None = None) -> Points:
 
 
 def descent(history: History) -> Points:
-    """Move one choice of the best point at a time: to its neighbours, and farther when those are no better."""
+    """Coordinate descent: move one knob of the best point to its neighbours, and farther if those are no better."""
     yield None
     reach = 1
     while history.best is not None and reach <= _FARTHEST_STEP:
@@ -139,7 +139,7 @@ def _by_predicted_speed(history: History, points: Sequence[Point], objective: Ob
 
 
 def evolution(history: History, learned: bool = True, batch: int = 16, objective: Objective = np.asarray) -> Points:
-    """Breed from the best points. If `learned`, a cost model picks which children to try."""
+    """Evolutionary search from the best points. If `learned`, a cost model picks which children to try."""
     if learned:
         imported("sklearn", "tune")
     yield None
@@ -152,7 +152,7 @@ def evolution(history: History, learned: bool = True, batch: int = 16, objective
 
 
 def genetic(history: History, population: int = 100, elites: int = 3, mutation: float = 0.1) -> Points:
-    """Breed each generation from the one before and its elites, with chances in proportion to speed."""
+    """A genetic algorithm with elitism, in which parents are chosen in proportion to their speed."""
     rng, fresh = history.random, filter(None, at_random(history))
     parents: list[Sample] = []
     while True:

@@ -160,7 +160,7 @@ class Tuner:
             self._advance(chosen, int(count), deadline)
 
     def settle(self) -> dict[Task, Record]:
-        """Measure each task's best against its default again, and log the winner. A task that never ran has none."""
+        """Do the confirmation run of each task's best against its default, and log the winner, if the task ran."""
         # Another tuner may have finished meanwhile.
         known = Records(read_records(self._log, warn=False) if self._log is not None else ())
         unit = getattr(self._laboratory.pool, "unit", "")  # Only a board's pool has one.
@@ -175,7 +175,7 @@ class Tuner:
         return self.winners
 
     def tune(self, seconds: float | None = None, trials: int | None = None, patience: int | None = None) -> None:
-        """Search and then settle, even after Ctrl-C, which is then raised."""
+        """Search and then do the confirmation run, even after Ctrl-C, which is then raised."""
         try:
             self.search(seconds, trials, patience)
         except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""What records are filed under. Stored records depend on these texts, so they must never change."""
+"""The keys of tuning records. Stored records depend on these texts, so they must never change."""
 
 import hashlib
 from collections.abc import Collection, Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Reads that only rearrange an array, which NumPy can do with strides."""
+"""Affine reads, which only rearrange an array, so that NumPy can do them with strides."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Runs the stages that have several copies some iterations before their loop needs them."""
+"""Software pipelining: runs multi-buffered stages some iterations before their loop needs them."""
 
 from collections.abc import Sequence
 

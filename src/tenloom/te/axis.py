@@ -51,12 +51,12 @@ class IterVar(Arithmetic):
 
 
 def var(name: str = "tindex", dtype: Any = "int32") -> Var:
-    """Make a variable: a symbolic size, or a scalar argument."""
+    """Make a variable: a symbolic dimension (for a dynamic shape), or a scalar argument."""
     return Var(name, dtype)
 
 
 def size_var(name: str = "size", dtype: Any = "int32") -> Var:
-    """Make a variable that is never negative."""
+    """Make a symbolic dimension: a variable that is never negative."""
     return SizeVar(name, dtype)
 
 

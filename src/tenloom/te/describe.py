@@ -1,4 +1,4 @@
-"""A text that identifies a program: two with the same text compute the same, and report errors alike but for lines.
+"""A program's canonical text, for cache keys. Equal texts compute the same, and errors differ only in line numbers.
 
 It is for caches, and may change. `search/workloads.py` has the keys of stored records, which ignore names.
 """

@@ -1,4 +1,4 @@
-"""Rewrites a sum of products of narrow integers as a sum of dot products of words.
+"""Rewrites an int8 or int16 GEMM to use dot-product instructions on 32-bit words.
 
 An instruction takes its factors in certain dtypes and knows nothing of zero points. Both are made up for outside
 the sum, which is exact since int32 arithmetic wraps:
@@ -26,7 +26,7 @@ _NARROW = ("int8", "uint8", "int16")
 
 
 class Factor(NamedTuple):
-    """One side of a product: a narrow integer, less an offset that is the same all through the sum."""
+    """One operand of the multiplication: a narrow integer, less a zero point that is constant over the sum."""
 
     read: Load
     offset: Expr

@@ -79,7 +79,7 @@ def _scaled_rows(rows: Rows, blocks: Blocks) -> Tensor:
 
 
 def in_pairs(product: Product, axis: IterVar, blocks: Blocks, columns: Columns) -> Tensor:
-    """Rewrite a product whose second factor is constant."""
+    """Rewrite a GEMM with constant weights as Winograd's inner product."""
     plain, third = product.rows_of(product.factors[0], axis).flattened(product.factors[1]), third_of(blocks)
     rows = replace(plain, element=lambda row, k: ops.binary("mul", plain.element(row, k), columns.gain(k)))
     scaled = _scaled_rows(rows, blocks)

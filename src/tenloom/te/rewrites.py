@@ -157,7 +157,7 @@ def unconditional_parts(roots: Sequence[Expr]) -> Iterator[Expr]:
 
 
 def operands_of(op: Operation) -> list[Expr]:
-    """Return the parts of an operation's expression that can be tabulated."""
+    """Return the parts of an operation's expression that can be packed into a buffer."""
     values = op._checked.formula.values if isinstance(op, ComputeOp) else ()
     return [part for part in unconditional_parts(values) if part.reads and not part.is_index]
 
@@ -181,7 +181,7 @@ def _held_as(operand: Expr, dtype: str | None) -> Expr:
 def packed_operand(
     op: ComputeOp, operand: Expr, axes: Sequence[IterVar], name: str, dtype: str | None = None
 ) -> tuple[ComputeOp, ComputeOp]:
-    """Return a table of `operand` over some of `op`'s axes, and `op` reading from that table."""
+    """Return a packed copy of `operand` over some of `op`'s axes, and `op` reading from that copy."""
     formula, ranges = op._checked.formula, _ranges(op)
     others = {axis.var for axis in ranges} - {axis.var for axis in axes}
     for var in operand.free & others:

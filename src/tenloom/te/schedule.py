@@ -272,7 +272,7 @@ class Schedule:
     def cache_operand(
         self, reader: Any, operand: Any, axes: Sequence[IterVar], scope: str = "global", dtype: str | None = None
     ) -> Tensor:
-        """Tabulate part of `reader`'s expression over `axes`, and make `reader` read the table.
+        """Pack part of `reader`'s expression into a buffer over `axes`, and make `reader` read that buffer.
 
         This packs data in the order that a loop nest wants it. `operand` is a tensor that `reader`
         reads at one position, or one of `s[reader].operands`. `axes` are axes of `s[reader].op`.
@@ -388,7 +388,7 @@ class Schedule:
 
     @primitive
     def use_dot_products(self, tensor: Tensor, axis: IterVar, first: str, second: str) -> list[Tensor]:
-        """Make an int32 sum of products of narrow integers take a word of terms at each step along `axis`.
+        """Make an int32 sum of int8 or int16 products use dot-product instructions along `axis`.
 
         Its two factors are taken as the dtypes `first` and `second`. Return the stages that are added: the
         factors' words, and any sums that make up for offsets and changes of sign. The result is the same.

@@ -51,7 +51,7 @@ class Stage(LoopPrimitives, MarkPrimitives, StoragePrimitives):
 
     @property
     def operands(self) -> list[Expr]:
-        """The parts of the expression that `cache_operand` can tabulate, outermost first."""
+        """The parts of the expression that `cache_operand` can pack, outermost first."""
         return operands_of(self.op)
 
     def _groups(self) -> Iterator[Stage]:

@@ -1,4 +1,4 @@
-"""What every family of stage primitives stands on: the stage's plan, and checks of arguments."""
+"""The base of the stage primitives: the stage's plan, and checks of arguments."""
 
 from __future__ import annotations
 

@@ -34,7 +34,7 @@ def _declared(name: str, result: Any, update: Callable[[Buffer, Buffer, Buffer],
 
 @functools.cache
 def dot_product(dtype: str) -> TensorIntrin:
-    """Return the intrinsic that adds to one total the products of four int8, or two int16, of each operand."""
+    """Return the intrinsic that accumulates the products of four int8, or two int16, of each operand."""
     length = 4 if dtype == "int8" else 2
     a, b = (te.placeholder((length,), dtype, name) for name in "ab")
     k = te.reduce_axis((0, length), "k")
@@ -49,7 +49,7 @@ def dot_product(dtype: str) -> TensorIntrin:
 
 @functools.cache
 def two_columns() -> TensorIntrin:
-    """Return the intrinsic that adds to two totals the product of two int16 and a 2 by 2 matrix of int8."""
+    """Return the intrinsic that adds to two accumulators the product of two int16 and a 2x2 matrix of int8."""
     a, b = te.placeholder((2,), "int16", "a"), te.placeholder((2, 2), "int8", "b")
     k = te.reduce_axis((0, 2), "k")
     total = te.compute((2,), lambda j: te.sum(a[k].astype("int32") * b[k, j].astype("int32"), axis=k), "total")

@@ -1,4 +1,4 @@
-"""The rule for sums of products in which rows share one operand and columns the other.
+"""The rule for GEMMs and convolutions in plain C: rows share one operand and columns the other.
 
 for each tile of rows:
     copy those rows' operand, with its padding       (only if that pays: a few rows of scratch)
@@ -64,7 +64,7 @@ def bare(factor: Expr) -> Expr:
 
 
 def match_product(graph: EmbeddedGraph, stage: Stage) -> Product | None:
-    """Return a stage as a product, if one factor has an axis of its own."""
+    """Return a stage as a GEMM, if one factor has an axis of its own."""
     sides, axes = factors(stage), graph.spread(stage)
     if not sides:
         return None
@@ -195,13 +195,13 @@ def _cut(stage: Stage, rows: Sequence[IterVar], column: IterVar, height: int, wi
 
 
 def unrolled_part(length: int, most: int) -> int:
-    """Return how many of a loop's iterations to write out: all, or a divisor of their number if one is near."""
+    """Return a loop's unroll factor: its whole extent, or a divisor of that if one is near."""
     divisor = max(each for each in range(1, min(length, max(most, 1)) + 1) if length % each == 0)
     return divisor if 2 * divisor > min(most, length) else most
 
 
 def unroll_copy(table: Stage, axes: Sequence[IterVar]) -> None:
-    """Make quick the innermost loops of a stage that copies or widens. It takes all of each of the `axes`."""
+    """Unroll the innermost loops of a stage that copies or widens. It takes all of each of the `axes`."""
     *outer, axis = axes
     length = size_of(axis)
     if outer and size_of(outer[-1], axis) <= _MOST_COPIED_WORDS:
@@ -319,5 +319,5 @@ def schedule_product(
     own: Mapping[IterVar, IterVar],
     choices: Choices,
 ) -> None:
-    """Schedule a product inside `output`, which is its epilogue or itself. `own` maps its axes to `output`'s."""
+    """Schedule a GEMM inside `output`, which is its epilogue or itself. `own` maps its axes to `output`'s."""
     _Rule(graph, machine, found, choices).apply(output, own)

@@ -24,7 +24,7 @@ from tenloom.te.tensor import ComputeOp
 
 _MOST_UNROLLED_TERMS = 64
 _MOST_UNROLLED_STEPS = 16
-# The totals share the registers with a line of weights, the data under it and two pointers.
+# The accumulators share the registers with a line of weights, the data under it and two pointers.
 _WIDEST_TILE, _WIDEST_THUMB1_TILE = 5, 2
 
 
@@ -44,7 +44,7 @@ def _padding(graph: EmbeddedGraph, stage: Stage) -> Stage | None:
 
 
 def unroll_steps(stage: Stage, copies: int = 1) -> None:
-    """Write out the innermost loops of a reduction, each of whose steps has some copies already."""
+    """Unroll the innermost loops of a reduction, each of whose steps has some copies already."""
     room = min(_MOST_UNROLLED_STEPS, _MOST_UNROLLED_TERMS // copies)
     for axis in reversed(moving(stage.op.reduce_axis)):
         if not is_fixed([axis]) or room < 2:

@@ -28,7 +28,7 @@ define internal ptr @tenloom.alarm(ptr %context) alwaysinline #0 {{
 
 
 def poll(builder: Builder, scope: Scope) -> None:
-    """Leave the function if a signal's handler has raised. The runtime knows why, so no fault is reported."""
+    """Leave the function if a signal handler has raised. The runtime has the exception, so no fault is reported."""
     builder.unit.declare(_FIND_ALARM)
     alarm = builder.pure("call ptr @tenloom.alarm(ptr %context)")
     state = builder.value(f"load volatile i32, ptr {alarm}")

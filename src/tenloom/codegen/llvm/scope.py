@@ -26,7 +26,7 @@ class AlignedPointer(NamedTuple):
 
 @dataclass(slots=True)
 class Lanes:
-    """One vector's worth of a vector loop's iterations."""
+    """One vector of a vector loop's iterations, with the mask of its active lanes."""
 
     var: Var  # Its value in the scope is that of the first lane.
     count: int
@@ -45,7 +45,7 @@ class Lanes:
 
 @dataclass(frozen=True)
 class Square:
-    """An unrolled loop directly around a vector loop. Together they can load a square and transpose it."""
+    """An unrolled loop directly around a vector loop. Together they can load a square tile and transpose it."""
 
     var: Var
     count: int
@@ -81,7 +81,7 @@ class Scope:
 
 
 class Service(enum.IntEnum):
-    """The positions of the runtime's functions in the context. `docs/architecture.md` has the layout."""
+    """The positions of the runtime's functions in the context. `docs/runtime.md` has the layout."""
 
     PARALLEL_FOR = 0
     ACQUIRE = 1

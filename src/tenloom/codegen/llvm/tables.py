@@ -1,4 +1,4 @@
-"""Looks bytes up in a table of 256 by permuting registers. A gather of bytes would go lane by lane."""
+"""Looks bytes up in a table of 256 with register permutes. A gather of bytes would go lane by lane."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""The code between a parallel loop and the thread pool: the launch, and what a thread keeps from task to task."""
+"""Launches a parallel loop on the thread pool, and caches the buffers that a thread keeps from task to task."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -73,7 +73,7 @@ def launch(
     *,
     keeps: bool,
 ) -> None:
-    """Run a function of some typed operands and `PARAMETERS` over some iterations: on the pool, unless it is light."""
+    """Run a function of some typed operands and `PARAMETERS` over a loop: on the pool, unless there is little work."""
     # The pool calls a task with one pointer, so what the chunk needs is passed through memory.
     closure = builder.alloca(f"[{len(fields)} x i64]", "closure")
     task, name, operands = Builder(builder.unit), builder.unit.function_name("task"), []

@@ -103,7 +103,7 @@ def _constant_vector(values: tuple[int, ...], dtype: str) -> Value:
 
 
 def splat(builder: Builder, value: Value, lanes: int) -> Value:
-    """Copy a scalar into every lane. A vector is returned as it is."""
+    """Broadcast a scalar to every lane. A vector is returned as it is."""
     if value.lanes == lanes:
         return value
     if not value.ref.startswith("%"):
@@ -164,7 +164,7 @@ def intrinsic(builder: Builder, name: str, *operands: Value) -> Value:
 
 
 def fenced(builder: Builder, vector: Value) -> Value:
-    """Return a vector, of a whole number of 32-bit words, that LLVM cannot see the origin of. It costs nothing."""
+    """Return a vector of whole 32-bit words behind an optimization barrier, which costs no instruction."""
     count = vector.lanes * dtypes.size_of(vector.dtype) // 4
     floats = f"<{count} x float>"
     kind = vector.type

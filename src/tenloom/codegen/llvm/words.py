@@ -1,4 +1,4 @@
-"""Dot products of words, in the machine's own instructions where it has them, and loads of whole words."""
+"""Integer dot products of 32-bit words, in the machine's instructions where it has them, and loads of whole words."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def _part_by_part(builder: Builder, op: str, total: Value, a: Value, b: Value) -
 
 
 def _add_dot_product(builder: Builder, op: str, a: Value, b: Value, total: Value | None = None) -> Value:
-    """Return the dot product of two words in each lane, plus any total."""
+    """Return the dot product of two words in each lane, plus any accumulator."""
     total = total or constant(0, a.dtype)
     lanes, widths = max(each.lanes for each in (total, a, b)), builder.machine.dot_products.get(op, ())
     operands = [splat(builder, each, lanes) for each in (total, a, b)]

@@ -38,7 +38,7 @@ def _nested(whole: Type, fields: Iterator[Expr]) -> Expr:
 
 @deep_recursion()
 def outline_branches(function: Function) -> Function:
-    """Run the pass."""
+    """Move the work that only one side of an `If` needs into that side."""
     done: dict[Expr, Expr] = {}
     depths: dict[Expr, int] = {}
 

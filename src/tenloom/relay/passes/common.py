@@ -1,4 +1,4 @@
-"""Merges nodes that compute the same value."""
+"""Common subexpression elimination."""
 
 from collections.abc import Hashable
 
@@ -9,7 +9,7 @@ from tenloom.relay.visit import rewrite
 
 
 def structure_of(node: Expr) -> Hashable:
-    """Return what is equal for nodes that compute the same from the same operands."""
+    """Return a key that is equal for nodes that compute the same from the same operands."""
     match node:
         case Call():
             return node.op, node.args, attribute_key(node.attrs)
@@ -24,7 +24,7 @@ def structure_of(node: Expr) -> Hashable:
 
 
 def eliminate_common_subexpressions(function: Function) -> Function:
-    """Run the pass."""
+    """Merge the nodes that compute the same value."""
     first: dict[Hashable, Expr] = {}
     result: Function = rewrite(function, lambda node, original: first.setdefault(structure_of(node), node))
     return result

@@ -1,4 +1,4 @@
-"""Computes, while compiling, what depends on constants alone."""
+"""Constant folding."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -80,6 +80,6 @@ def folded(node: Expr) -> Expr:
 
 
 def fold_constants(function: Function) -> Function:
-    """Run the pass."""
+    """Evaluate at compile time what depends on constants alone."""
     result: Function = rewrite(function, lambda node, original: folded(selected(node)))
     return result

@@ -1,4 +1,4 @@
-"""Prepares constant integer weights for the machine's dot products, while compiling.
+"""Packs constant integer weights for the machine's dot-product instructions, at compile time.
 
 The automatic schedule would join their words and take their sums at each run. This takes the same step
 beforehand, and evaluates every stage of it that reads only constants.

@@ -1,4 +1,4 @@
-"""Divides a graph into the groups that each become one kernel.
+"""Operator fusion: divides a graph into the groups that each become one kernel.
 
 First each contraction or window takes the elementwise work that follows it, which it can do while its
 results are in registers. Then, from the outputs back, every other call joins the one group that reads it.

@@ -152,7 +152,7 @@ class _Plan(NamedTuple):
 
 
 def _first_use(index: Scalar, product: Product) -> int:
-    """Order a window's taps as the sum meets them."""
+    """Order a window's taps as the reduction's loops do."""
     return next((at for at, axis in enumerate(product.op.reduce_axis) if axis.var in index.free), -1)
 
 

@@ -204,8 +204,8 @@ def _without_clipping(value: Expr, to: Encoding) -> tuple[Expr, Encoding]:
         if to.scale.ndim or to.zero_point.ndim or not ends[0] <= ends[1]:
             break
         with np.errstate(over="ignore"):
-            codes = np.rint(ends / np.float32(to.scale)) + to.zero_point
-        low, high = codes.clip(*to.limits or dtypes.integer_range(to.dtype))
+            quantized = np.rint(ends / np.float32(to.scale)) + to.zero_point
+        low, high = quantized.clip(*to.limits or dtypes.integer_range(to.dtype))
         value, to = value.args[0], Encoding(to.scale, to.zero_point, to.dtype, (low, high))
     return value, to
 

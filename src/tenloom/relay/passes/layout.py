@@ -1,4 +1,4 @@
-"""Moves channels innermost, where vectors want them, from the first convolution to the last.
+"""Converts to a channels-last layout, which suits vectors, from the first convolution to the last.
 
 A value in another layout is a transposition of what is stored. Each reader takes the stored tensor if it can, and
 passes the transposition on. So does a reshape, whichever dimensions it splits or merges. They remain only at the edges.

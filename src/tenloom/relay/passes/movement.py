@@ -1,4 +1,4 @@
-"""The two operators that the passes bring all reshapes and transpositions to."""
+"""The two canonical operators for all reshapes and transposes: a view and a permutation."""
 
 import itertools
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Makes kernels read weights in the width in which they are stored, or to which `weights=` rounds them."""
+"""Makes kernels read 16-bit and quantized weights as they are stored, or as `weights=` quantizes them."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence

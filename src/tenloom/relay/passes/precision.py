@@ -17,7 +17,7 @@ from tenloom.te.tensor import PlaceholderOp, Tensor, post_order
 
 
 def tied_weights(function: Function) -> set[Expr]:
-    """Return the constants that one call looks rows up in, and another reads in some other way."""
+    """Return the constants that are both an embedding table and another call's operand."""
     ways: dict[Expr, set[bool]] = {}
     for value, readers in users(function).items():
         for call in readers if isinstance(value, Constant) and value._size >= FEWEST_NARROW and readers[1:] else ():

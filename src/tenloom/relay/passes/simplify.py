@@ -1,4 +1,4 @@
-"""Brings a graph to fewer and plainer operators, so that later passes have one form of each to know."""
+"""Canonicalizes a graph to fewer and simpler operators, so that later passes see one form of each."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Replaces elementwise work on one tensor of 8-bit codes, such as an activation, by a table of its 256 results."""
+"""Replaces elementwise work on one 8-bit quantized tensor, such as an activation, by a lookup table of 256 results."""
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def _maps_values(node: Expr) -> bool:
 
 
 def _only_source(result: Call) -> tuple[Expr, set[Expr]] | None:
-    """Find the one tensor of codes that a call is a function of, and the calls on the way from it."""
+    """Find the one quantized tensor that a call is a function of, and the calls on the way from it."""
     sources: set[Expr] = set()
     between, pending = {result}, list(result.args)
     while pending and len(between) <= _MOST_CALLS:

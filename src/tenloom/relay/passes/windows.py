@@ -1,4 +1,4 @@
-"""Keeps windows of a tensor from costing a copy, or a kernel each."""
+"""Keeps slices of a tensor from costing a copy, or a kernel each."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Attention whose two products are of int16. Each query, key and value has a scale, and so has each row of weights.
+"""Attention whose two GEMMs are in int16. Each query, key and value has a scale, and so has each row of weights.
 
 Queries and keys are scaled by their Euclidean norms. A value's scale goes into its weights, whose sum is then bounded.
 """

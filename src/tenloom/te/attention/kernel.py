@@ -55,7 +55,7 @@ def _least(a: Any, b: Any) -> Expr:
 
 
 def larger(new: Expr, old: Expr) -> Expr:
-    """One instruction. It ignores a NaN, which still reaches the total."""
+    """The maximum, in one instruction. It ignores a NaN, which still reaches the softmax's sum."""
     return ops.conditional("select", new > old, new, old)
 
 

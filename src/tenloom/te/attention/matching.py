@@ -1,4 +1,4 @@
-"""Recognises attention in tensor expressions, however it is spelled: two sums of products around a softmax."""
+"""Recognises attention in tensor expressions, however it is written: two matmuls around a softmax."""
 
 from __future__ import annotations
 

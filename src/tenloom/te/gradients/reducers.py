@@ -38,7 +38,7 @@ class _Terms:
         return Adjoint(adjoint, self._guards)
 
     def of_extremum(self, at: int, adjoint: Expr) -> Adjoint:
-        """Equal terms share the adjoint, but in a window, as in pooling, the first takes it all."""
+        """Equal terms share the adjoint, but in a window, as in max pooling, the first takes it all."""
         term = self._formula.values[at]
         wins = term.equal(self._op.output(at)(*self._kept)) | functions.isnan(term)
         indices = [index.free for load in loads(term) for index in load.indices]

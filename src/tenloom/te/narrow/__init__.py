@@ -1,1 +1,1 @@
-"""Rewrites of float32 sums of products that use narrower arithmetic, or narrower weights."""
+"""Rewrites of float32 GEMMs and convolutions that use narrower arithmetic, or narrower weights."""

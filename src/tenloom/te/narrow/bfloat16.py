@@ -1,4 +1,4 @@
-"""Sums of products of bfloat16 pairs, which accumulate in float32."""
+"""GEMMs on pairs of bfloat16, with float32 accumulators."""
 
 from tenloom.ir import ops
 from tenloom.ir.expr import Expr
@@ -10,7 +10,7 @@ from tenloom.te.tensor import Tensor
 
 
 def in_bfloat16(product: Product, axis: IterVar) -> Tensor:
-    """Rewrite a product. Its words pair the halves of a block, so that whole vectors are joined with no shuffle."""
+    """Rewrite a GEMM. Its words pair the halves of a block, so that whole vectors are joined with no shuffle."""
     blocks = blocks_for(product.op.formula.spans[axis].extent)
     half = blocks.size // 2
 

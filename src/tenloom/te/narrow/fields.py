@@ -1,4 +1,4 @@
-"""Sums of products whose weights are fields of words, which are widened in registers.
+"""GEMMs whose quantized weights are bit fields of 32-bit words, which are dequantized in registers.
 
 Each block of weights is summed first and scaled once. The data is float32, or int16 in blocks of its own.
 """
@@ -37,7 +37,7 @@ def places_in_word(bits: int) -> list[int]:
 
 
 def in_float32(product: Product, axis: IterVar, data: Expr, weights: Fields) -> Tensor:
-    """Rewrite a product. A field is widened where it lies: it is given the exponent that makes its lowest bit 1."""
+    """Rewrite a GEMM. A field is widened where it lies: it is given the exponent that makes its lowest bit 1."""
     bits, per_word = weights.bits, WORD_BITS // weights.bits
     blocks = Blocks(product.op.formula.spans[axis].extent, weights.size)
 
@@ -56,7 +56,7 @@ def in_float32(product: Product, axis: IterVar, data: Expr, weights: Fields) -> 
 
 
 def in_int16(product: Product, axis: IterVar, data: Expr, weights: Fields) -> Tensor:
-    """Rewrite a product. Weights of 8 bits are too small for any int32 sum of a block to overflow."""
+    """Rewrite a GEMM. Weights of 8 bits are too small for any int32 sum of a block to overflow."""
     bits, pairs, length = weights.bits, WORD_BITS // weights.bits // 2, product.op.formula.spans[axis].extent
     count = constant_value(Blocks(length, weights.size).number) or 1
     joined = max(n for n in range(1, max(1, int16.LONGEST_BLOCK // weights.size) + 1) if count % n == 0)

@@ -1,4 +1,4 @@
-"""Sums of products in int16, with a float32 scale for each block of each row.
+"""GEMMs in int16, with a float32 scale for each block of each row.
 
 Two blocks are scaled until the product of their Euclidean norms is just under 2^31. By Cauchy-Schwarz, no int32 sum
 then overflows.
@@ -76,7 +76,7 @@ def rounded_word(pair: Iterable[Expr], inverse: Expr, *, is_bounded: bool = Fals
 
 
 def quantized_weights(rows: Rows, blocks: Blocks) -> Quantized:
-    """Define the words and the scales of the factor that takes the greater norm."""
+    """Define the quantized values and the scales of the factor that takes the greater norm."""
     half, k, value = blocks.size // 2, reduce_axis((0, blocks.size), "k"), in_blocks(rows, blocks)
 
     def statistics(row: Row, b: Expr) -> Any:
@@ -96,7 +96,7 @@ def quantized_weights(rows: Rows, blocks: Blocks) -> Quantized:
 
 
 def quantized_data(rows: Rows, blocks: Blocks, *, pairs_neighbours: bool = False) -> Quantized:
-    """Define the words and the scales of the factor whose norm fits int16, so that its peak seldom matters."""
+    """Define the quantized values and the scales of the factor whose norm fits int16, so its peak seldom matters."""
     half, value = blocks.size // 2, in_blocks(rows, blocks)
 
     def by_peak(peak: Expr) -> Expr:
@@ -168,7 +168,7 @@ def scaled_dot(first: Expr, second: Expr, *scales: Expr) -> Expr:
 
 
 def in_int16(product: Product, axis: IterVar, data: Expr, other: Expr, *, is_constant: bool) -> Tensor:
-    """Rewrite a product of `data` and another factor, whose values are finite if it is constant."""
+    """Rewrite a GEMM of `data` and another factor, whose values are finite if it is constant."""
     blocks = blocks_for(product.op.formula.spans[axis].extent)
     rows, others = product.rows_of(data, axis), product.rows_of(other, axis)
     if is_constant:

@@ -27,13 +27,13 @@ def magnitude_bits(value: Expr) -> Expr:
 
 
 def clamped(value: Expr, low: Any, high: Any) -> Expr:
-    """One instruction for each end. What a NaN gives does not matter."""
+    """Clamp a value with one instruction for each bound. What a NaN gives does not matter."""
     value = ops.conditional("select", value > low, value, low)
     return ops.conditional("select", value < high, value, high)
 
 
 def inverse_of(scale: Expr) -> Expr:
-    """That of an infinite scale is not 0, so that an infinity keeps its sign."""
+    """Return a scale's reciprocal. That of an infinite scale is not 0, so that an infinity keeps its sign."""
     return ops.binary("div", 1.0, ops.conditional("select", scale < 1 / SMALLEST_NORMAL, scale, 1 / SMALLEST_NORMAL))
 
 

@@ -1,4 +1,4 @@
-"""A float32 sum of products, with each factor seen as rows that run along one reduction axis."""
+"""A float32 GEMM or convolution, with each operand seen as rows that run along one reduction axis."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ def _rows_of_source(read: Load, axis: IterVar) -> Rows | None:
 
 @dataclass(frozen=True)
 class Product:
-    """A stage that sums the products of two factors."""
+    """A stage that sums the products of two factors: a matmul, an einsum or a convolution."""
 
     op: ComputeOp
     factors: tuple[Expr, Expr]
@@ -149,7 +149,7 @@ class Product:
         return Rows(largest.source.name, shape, [each.var for each in others], position, element)
 
     def loosened(self) -> Tensor:
-        """Return the stage with products whose factors a schedule may round."""
+        """Return the stage with multiplications whose operands a schedule may round, as to TF32."""
         return with_formula(self.op, replace(self.op.formula, values=(ops.binary("loose_mul", *self.factors),)))
 
     def summing(self, axis: IterVar, extents: Sequence[Any], term: Callable[..., Expr]) -> Tensor:

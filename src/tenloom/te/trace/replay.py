@@ -1,4 +1,4 @@
-"""Takes stored steps on a schedule."""
+"""Replays stored steps on a schedule."""
 
 from __future__ import annotations
 
@@ -122,7 +122,7 @@ def _check_program(content: Mapping[str, Any], schedule: Schedule) -> None:
 
 
 def apply(content: Mapping[str, Any], schedule: Schedule, given: Mapping[str, Any]) -> None:
-    """Take every step, or none."""
+    """Replay every step, or none if one fails."""
     if not hasattr(schedule, "_restore"):
         raise ScheduleError.here("this trace applies to a te.Schedule", "Make one with te.create_schedule.")
     _check_program(content, schedule)

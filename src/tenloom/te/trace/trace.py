@@ -1,4 +1,4 @@
-"""The public face of a schedule's steps."""
+"""`Trace`, the public class for a schedule's recorded steps."""
 
 from __future__ import annotations
 

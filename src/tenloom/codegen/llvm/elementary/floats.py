@@ -1,4 +1,4 @@
-"""Steps that the elementary functions share: polynomials, exponents, tables and the way out for rare arguments.
+"""Steps that the elementary functions share: polynomials, exponents, tables and the slow path for rare arguments.
 
 Where AVX-512 has an instruction for a step, the plain code that scalars use gives the same bits.
 """
@@ -50,12 +50,12 @@ def bias(x: Number) -> int:
 
 
 def rounder(x: Number) -> float:
-    """Return the number whose addition rounds a float to an integer, and leaves the integer in the low bits."""
+    """Return the magic number whose addition rounds a float to an integer, and leaves that in the low bits."""
     return float(3 << fraction_bits(x) - 1)
 
 
 def in_parts(constant: Fraction, *bits: int, rounding: Callable[[Fraction], int] = round) -> list[float]:
-    """Return floats that add up to nearly a constant, each of at most some significant bits."""
+    """Split a constant into floats of at most some significant bits each, for Cody-Waite range reduction."""
     parts = []
     for count in bits:
         unit = Fraction(2) ** (math.frexp(constant)[1] - count)
