@@ -3,9 +3,10 @@
 import itertools
 import random
 
+import numpy as np
 import pytest
 
-from tenloom import te
+from tenloom import relay, te
 from tenloom.ir.expr import index_const
 from tenloom.ir.visit import substitute
 from tenloom.model.host import Bind
@@ -46,3 +47,17 @@ def test_a_chain_wastes_nothing_and_any_other_plan_little():
         ]
         size = checked_size(blocks, pack(blocks, Policy(lambda dtype: 4, effort=400_000)), {})
         assert size <= max(live_bytes(blocks, 12)) * (1 if is_chain else 1.15)
+
+
+def test_a_large_output_is_reused_only_after_its_last_view_is_dropped():
+    x = relay.var("x", shape=(1 << 21,))
+    model, zeros = relay.build(relay.Function([x], x + relay.const(1.0))), np.zeros(1 << 21, "float32")
+    view = model.run({"x": zeros})[0][5:9]
+    address = view.ctypes.data - 20
+    (second,) = model.run({"x": zeros + 1})
+    assert view.tolist() == [1] * 4
+    del view
+    (third,) = model.run({"x": zeros + 2})
+    assert third.ctypes.data == address
+    assert (second == 2).all()
+    assert (third == 3).all()

@@ -15,6 +15,7 @@ from tenloom.auto.structure import (
     even_block,
     fewest_of,
     is_fixed,
+    is_image,
     may_be_few,
     size_of,
 )
@@ -145,6 +146,7 @@ class Planner:
         by_tile, all_rows = accumulation is Accumulation.TILE, found.block_rows is None
         unroll_epilogue = by_tile and choices.flag("unroll_epilogue", epilogue_cost < _LONG_EPILOGUE)
         leaves_cache = self._rows * size_of(*found.columns) * self.element_bytes > 2 * machine.l2_bytes
+        leaves_cache |= is_image(found.rows)
         prefetch_results = by_tile and bool(found.rows) and all_rows and choices.flag("prefetch_results", leaves_cache)
 
         unroll_steps = self._unroll_steps()

@@ -56,11 +56,15 @@ def fewest_of(axes: Sequence[IterVar], otherwise: int) -> int:
     return least.value if isinstance(least, IntImm) and least.value >= _FEWEST_TO_PLAN_FOR else otherwise
 
 
+def is_image(axes: Sequence[IterVar]) -> bool:
+    """Tell whether some axes count the pixels of an image of symbolic size."""
+    extents = [extent_of(axis) for axis in axes if not is_fixed([axis])]
+    return len(extents) > 2 or sum(extent.op != "var" for extent in extents) > 1
+
+
 def may_be_few(axes: Sequence[IterVar]) -> bool:
     """Tell whether some axes count tokens or a batch, of which there is often one, and not an image's pixels."""
-    extents = [extent_of(axis) for axis in axes if not is_fixed([axis])]
-    is_image = len(extents) > 2 or sum(extent.op != "var" for extent in extents) > 1
-    return bool(extents) and not is_image and fewest_of(axes, 0) == 0
+    return not is_fixed(axes) and not is_image(axes) and fewest_of(axes, 0) == 0
 
 
 def useful_threads(machine: Machine, work: int) -> int:

@@ -16,6 +16,7 @@ from tenloom.runtime import callback, foreign, llvm, native
 from tenloom.runtime.function import ERRORS
 from tenloom.runtime.module import obstacle
 from tenloom.runtime.nd import DeviceArray
+from tenloom.runtime.outputs import OutputMemory
 from tenloom.runtime.program import TIMES, Program, aligned_bytes
 from tenloom.runtime.tables import Scratch, State
 
@@ -49,7 +50,7 @@ class Executor:
         self.spare: list[Scratch] = []
         self._latest: Sizes | None = None
         self._held = program.tables.outputs if program.tables else (None,) * len(program.outputs)
-        self._dtypes = [dtypes.to_numpy(spec.dtype) for spec in program.outputs]
+        self._memories = [OutputMemory(dtypes.to_numpy(spec.dtype)) for spec in program.outputs]
 
     @functools.cached_property
     def _code(self) -> llvm.LinkedCode:
@@ -107,7 +108,7 @@ class Executor:
 
     def new_output(self, position: int, shape: tuple[int, ...]) -> Array:
         """Return an array for an output."""
-        return np.empty(shape, self._dtypes[position])
+        return self._memories[position].array(shape)
 
     def _scratch(self, size: int) -> Scratch:
         try:
