@@ -155,7 +155,7 @@ def test_a_scattered_float32_count_goes_past_its_whole_numbers():
 
 def test_use_scatter_refuses_other_reductions():
     total = topi.sum(te.placeholder((4, 4)), 1)
-    with pytest.raises(ScheduleError, match="where data picks the element"):
+    with pytest.raises(ScheduleError, match="data picks the element"):
         te.create_schedule(total.op).use_scatter(total)
 
 

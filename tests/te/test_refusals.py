@@ -151,5 +151,5 @@ def test_one_thread_cannot_store_for_all_in_a_loop_that_it_may_have_left():
     copy = s[s.cache_read(a, "shared", [b])]
     copy.compute_at(s[b], b.op.reduce_axis[0])
     copy.set_store_predicate(thread().var.equal(0))
-    with refused("Threads differ in how often they run j"):
+    with refused("The trip count of j differs between threads"):
         tenloom.lower(s, [a, b])

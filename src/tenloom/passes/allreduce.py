@@ -87,19 +87,19 @@ class _Reducer:
         reducing = reduction_variables(stmt) if isinstance(stmt, Block) else ()
         return [tag for tag, index in self._indices.items() if any(index is var for var in reducing)]
 
-    def meets(self, stmt: Stmt) -> bool:
+    def synchronizes(self, stmt: Stmt) -> bool:
         return bool(self._tags(stmt))
 
     def absorb_guards(self, stmt: Stmt) -> Stmt:
         """Make the conditions around each reduction part of its predicate, so that idle threads get its result."""
-        if self.meets(stmt) or not contains(stmt, self.meets):
+        if self.synchronizes(stmt) or not contains(stmt, self.synchronizes):
             return stmt
         stmt = map_children(stmt, self.absorb_guards)
-        return dissolved(stmt, self.meets) if isinstance(stmt, If) else stmt
+        return dissolved(stmt, self.synchronizes) if isinstance(stmt, If) else stmt
 
     def tile_accumulators(self, block: Block) -> list[Load]:
         """Return the accumulator of a cross-thread reduction that an allreduce at every step would make inaccurate."""
-        return narrow_accumulators(block) or float32_sums(block) if self.meets(block) and _update(block) else []
+        return narrow_accumulators(block) or float32_sums(block) if self.synchronizes(block) and _update(block) else []
 
     def combining_last(self, nest: ReductionNest) -> Stmt | None:
         """Let each thread finish a tile of partial results, before the threads combine them."""
@@ -124,7 +124,7 @@ class _Reducer:
         while isinstance(last := path[-1], For | Allocate) or (isinstance(last, Seq) and last.stmts):
             path.append(last.stmts[-1] if isinstance(last, Seq) else last.body)
         block = path[-1]
-        if not isinstance(block, Block) or not self.meets(block) or (update := _update(block)) is None:
+        if not isinstance(block, Block) or not self.synchronizes(block) or (update := _update(block)) is None:
             return None
         loops = [each for each in path if isinstance(each, For)]
         if any(each.kind is LoopKind.THREAD or each.var not in reduction_variables(block) for each in loops):
@@ -143,7 +143,7 @@ class _Reducer:
         block = self._ending(stmt) if isinstance(stmt, For | Block) else None
         if block is not None and all(map(is_within_block, self._tags(block))):
             return self._combined(stmt, block)
-        if isinstance(stmt, Block) and self.meets(stmt):
+        if isinstance(stmt, Block) and self.synchronizes(stmt):
             return self._in_turns(stmt)
         if isinstance(stmt, For):
             across = {self._indices[tag] for inner in statements(stmt) for tag in self._tags(inner)}
@@ -231,7 +231,7 @@ def _broadcast(cell: Load, sender: Expr, tags: list[str]) -> Stmt:
 def reduce_across_threads(kernel: Stmt, indices: Mapping[str, Var], extents: Mapping[str, Expr]) -> Stmt:
     """Lower the reductions in a kernel's body, given each tag's variable and extent."""
     reducer = _Reducer(kernel, indices, extents)
-    if not contains(kernel, reducer.meets):
+    if not contains(kernel, reducer.synchronizes):
         return kernel
     kernel = reducer.absorb_guards(kernel)
     return reducer.visit(

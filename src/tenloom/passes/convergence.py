@@ -12,7 +12,7 @@ from tenloom.ir.expr import Expr, Var
 from tenloom.ir.stmt import Block, Evaluate, For, If, Let, Seq, Stmt, While, guarded, sequence
 from tenloom.ir.visit import map_children, statements
 
-Meets = Callable[[Stmt], bool]
+Synchronizes = Callable[[Stmt], bool]
 
 
 def is_collective(stmt: Stmt) -> bool:
@@ -20,9 +20,9 @@ def is_collective(stmt: Stmt) -> bool:
     return isinstance(stmt, Evaluate | Let) and stmt.value.op in ("barrier", "allreduce")
 
 
-def contains(stmt: Stmt, meets: Meets) -> bool:
+def contains(stmt: Stmt, synchronizes: Synchronizes) -> bool:
     """Tell whether a statement contains a barrier or an allreduce."""
-    return any(map(meets, statements(stmt)))
+    return any(map(synchronizes, statements(stmt)))
 
 
 def uneven(loop: For | While) -> ScheduleError:
@@ -36,16 +36,16 @@ def _or_else(guard: Expr, value: Expr, otherwise: Expr | int) -> Expr:
     return ops.conditional("if_then_else", guard, value, ops.cast(value.dtype, otherwise)) if value.reads else value
 
 
-def spread(guard: Expr, stmt: Stmt, meets: Meets) -> Stmt:
+def spread(guard: Expr, stmt: Stmt, synchronizes: Synchronizes) -> Stmt:
     """Run a statement only where a condition on variables holds, but let every thread reach its barriers."""
-    if not contains(stmt, meets):
+    if not contains(stmt, synchronizes):
         return guarded(guard, stmt)
     match stmt:
         case Seq():
-            runs = itertools.groupby(stmt.stmts, lambda part: contains(part, meets))
+            runs = itertools.groupby(stmt.stmts, lambda part: contains(part, synchronizes))
             parts = [part for inside, run in runs for part in (run if inside else [sequence(run)])]
-            return sequence(spread(guard, part, meets) for part in parts)
-        case Block() if meets(stmt):
+            return sequence(spread(guard, part, synchronizes) for part in parts)
+        case Block() if synchronizes(stmt):
             return replace(stmt, predicate=ops.all_of([guard, stmt.predicate]))
         case Let() if stmt.value.op == "allreduce":
             op, value, *tags = stmt.value.args
@@ -59,15 +59,15 @@ def spread(guard: Expr, stmt: Stmt, meets: Meets) -> Stmt:
             stmt = replace(stmt, min=start, extent=extent)
         case If() | While() if stmt.condition.reads:
             stmt = replace(stmt, condition=ops.all_of([guard, stmt.condition]))
-    return map_children(stmt, lambda child: spread(guard, child, meets))
+    return map_children(stmt, lambda child: spread(guard, child, synchronizes))
 
 
-def dissolved(branch: If, meets: Meets) -> Stmt:
+def dissolved(branch: If, synchronizes: Synchronizes) -> Stmt:
     """Return a statement that does what a branch does, with its barriers outside the condition."""
     if branch.condition.reads:
         taken = Var("taken", "bool")
-        return Let(taken, branch.condition, dissolved(replace(branch, condition=taken), meets))
-    sides = [spread(branch.condition, branch.body, meets)]
+        return Let(taken, branch.condition, dissolved(replace(branch, condition=taken), synchronizes))
+    sides = [spread(branch.condition, branch.body, synchronizes)]
     if branch.otherwise is not None:
-        sides.append(spread(negated(branch.condition), branch.otherwise, meets))
+        sides.append(spread(negated(branch.condition), branch.otherwise, synchronizes))
     return sequence(sides)

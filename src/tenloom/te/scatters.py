@@ -200,7 +200,7 @@ def as_scatter(op: ComputeOp, formula: Formula) -> tuple[list[Operation], Formul
     """Return the stages to add, of which the last scatters, and the formula that copies its result."""
     found, combiner, axes = find_scatter(op, formula), formula.combiner, [*op.axis, *formula.spans]
     if found is None or combiner is None or combiner.operator is None:
-        raise Refusal(f"{op.name} is not a reduction whose terms count only where data picks the element.")
+        raise Refusal(f"{op.name} is not a histogram-like reduction, in which data picks the element for each term.")
     added: list[Operation] = []
     positions = {axis: at for axis, (at, _) in found.equal.items()}
     doubts = [~(abs(factor) < math.inf) for factor in found.factors]

@@ -173,7 +173,7 @@ class Tile:
         if not matches:
             moving = {points[axis]: span.extent for axis, span in self._box.items() if span.extent is not ONE}
             raise self.refuse(
-                "The intrinsic computes something else than the tile.",
+                "The intrinsic does not compute the same as the tile.",
                 _describe("The tile", moving, mine),
                 _describe(intrinsic.name, {axis.var: span.extent for axis, span in spans.items()}, op.formula),
             )

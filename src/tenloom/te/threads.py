@@ -166,7 +166,7 @@ class Kernels:
             if not extents:
                 raise refuse(f"No loop of the kernel that computes {nest.stage.name} is bound to {var.tag}.")
             if any(loop.marks.kind.fills_lanes or loop.marks.intrinsic for loop in nest.innermost.around):
-                raise refuse(f"{var.tag} cannot be told inside a vector loop or an intrinsic.", "Bind a loop to it.")
+                raise refuse(f"{var.tag} is not available inside a vector loop or an intrinsic.", "Bind a loop to it.")
             count = functools.reduce(functools.partial(ops.binary, "max"), extents)
             values[var] = unbound.setdefault(var.tag, (ThreadVar(var.tag, var.tag), count))[0]
         # Classic schedules repeat the tail guard here.
@@ -181,7 +181,9 @@ class Kernels:
             raise refuse(f"Each thread along {var.name} has elements of its own, which no other would store.")
         for loop in nest.level.around:
             if not loop.extent.free.isdisjoint(condition.free):
-                raise refuse(f"Threads differ in how often they run {loop.leaf.name}. The chosen one may have left it.")
+                raise refuse(
+                    f"The trip count of {loop.leaf.name} differs between threads, so the store could be skipped."
+                )
         chosen = _witness(condition, counts, nest.level)
         if chosen is None:
             raise refuse("It may hold for none of the threads.")
