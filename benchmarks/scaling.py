@@ -26,7 +26,7 @@ from tenloom.cli.models import is_compiled
 from tenloom.runtime import native
 from tenloom.runtime.executor import Executor
 from tenloom.runtime.export import create_shared
-from tenloom.runtime.prepared import _Arguments
+from tenloom.runtime.prepared import Arguments
 from tenloom.runtime.program import CLOCK
 from tenloom.runtime.samples import TIMED_SIZES, random_inputs
 
@@ -70,7 +70,7 @@ class Recording(Executor):
         services = address(recorder().parallel_for), native.address_of("acquire"), native.address_of("release")
         context = np.array([*services, 0, 0, 0, 0, 0], np.int64)
         signature = self.program.entry.signatures[0]
-        described = _Arguments([(each.dtype, x.shape) for each, x in zip(signature.parameters, arguments, strict=True)])
+        described = Arguments([(each.dtype, x.shape) for each, x in zip(signature.parameters, arguments, strict=True)])
         run = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, WORD, ADDRESS)(self._code.addresses[signature.symbol])
         arguments[-2][CLOCK] = address(recorder().tick)
         recorder().start(self.log.ctypes.data, self.log.size, self.rows.ctypes.data, len(self.rows) - 1, self.pieces)

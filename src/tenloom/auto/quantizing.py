@@ -15,6 +15,7 @@ from tenloom.auto.matching import Contraction
 from tenloom.auto.reduction import choose_strategy
 from tenloom.auto.steps import fuse
 from tenloom.auto.structure import ceildiv, extent_of, is_fixed, mixing_axes, moving, size_of, stride_of, uses
+from tenloom.base import dtypes
 from tenloom.ir import ops
 from tenloom.ir.expr import Load, all_same
 from tenloom.ir.visit import loads
@@ -93,7 +94,9 @@ def schedule_quantizer(graph: Graph, machine: Machine, found: Quantizer, paralle
     """Schedule all of a quantizer's stages."""
     stage, mixed = found.stage, transforms.mixed_dimensions(found.sources)
     *rows, last = stage.op.axis
-    block, room = dict.fromkeys(rows, 1), 1 if mixed else machine.lanes("float32")
+    # The rows are read again once their scales are known, so they should stay in the level-1 cache.
+    fitting = max(1, machine.l1_bytes // 3 // (size_of(last) * dtypes.size_of(stage.op.output(0).dtype)))
+    block, room = dict.fromkeys(rows, 1), 1 if mixed else min(machine.lanes("float32"), 1 << fitting.bit_length() - 1)
     for axis in reversed(moving(rows)):
         if is_fixed([axis]) and (size_of(axis) <= room or axis is rows[-1] or rows.index(axis) in mixed):
             del block[axis]
