@@ -7,6 +7,7 @@ import pytest
 from support.programs import plain, vector_add
 
 import tenloom.classic  # noqa: F401
+from tenloom.target import tags
 
 tvm = importlib.import_module("tvm")
 Target, codegen = tvm.target.Target, tvm.target.codegen
@@ -67,3 +68,42 @@ def test_a_generic_function_follows_the_targets_keys():
     with Target("llvm -device=arm_cpu"):
         on_arm = function(0)
     assert (function(0), on_gpu, on_arm) == (0, 1, 2)
+
+
+def test_libs_are_named_and_a_build_says_that_none_is_called():
+    target = Target("llvm -libs=cblas,mkl")
+    assert target.libs == ["cblas", "mkl"] and Target(str(target)) == target
+    x = tvm.relay.var("x", shape=(2,))
+    with pytest.warns(UserWarning, match="calls no library"):
+        plain(vector_add(4), target)
+    with pytest.warns(UserWarning, match="calls no library"):
+        double = tvm.relay.create_executor("graph", target=target).evaluate(tvm.relay.Function([x], x + x))
+    assert double(np.float32([1, 2])).numpy().tolist() == [2, 4]
+
+
+def test_tags_have_their_attributes_and_their_hosts(monkeypatch):
+    nano = Target("nvidia/jetson-nano")
+    expected = {"arch": "sm_53", "max_shared_memory_per_block": 49152, "registers_per_block": 32768}
+    assert expected.items() <= nano.attrs.items() and nano.attrs["max_threads_per_block"] == 1024
+    assert Target(nano.export()).tag == "nvidia/jetson-nano" and nano.max_shared_memory_per_block == 49152
+    assert Target({"tag": "nvidia/jetson-orin-nano"}).machine.arch == "aarch64"
+    assert Target("nvidia/jetson-orin-nano", "llvm").host == Target("llvm")
+    assert Target("nvidia/nvidia-a100 -max_num_threads=256").machine.gpu.max_threads == 256
+    assert all(each.host_machine for each in tvm.target.list_tags().values())
+    with pytest.raises(tvm.TVMError, match="sm_53"):
+        nano.machine  # noqa: B018
+    for table in (tags.TAGS, tags.HOSTS):
+        monkeypatch.setitem(table, "own/board", "")
+    tvm.target.register_tag("own/board", {"kind": "cuda", "arch": "sm_80", "host": "raspberry-pi/5-aarch64"}, True)
+    assert Target("own/board").host.mcpu == "cortex-a76"
+
+
+def test_what_a_target_says_of_its_device_and_its_kind():
+    gpu = Target("cuda -arch=sm_80 -l2_cache_size_bytes=4096")
+    assert (gpu.max_block_size_x, gpu.l2_cache_size_bytes, gpu.supports_integer_dot_product) == (1024, 4096, True)
+    assert gpu.kind.default_keys == ["cuda", "gpu"] and gpu.kind.options["max_num_threads"] == "IntImm"
+    assert Target.from_device(tvm.cpu()).machine.cpu == Target("llvm").machine.cpu
+    with pytest.raises(tvm.TVMError, match="no target can be read"):
+        Target.from_device("vulkan")
+    targets, host = Target.canon_target_map_and_host({"cuda": 1}, "llvm")
+    assert targets == {Target("cuda", "llvm"): 1} and host == Target("llvm")

@@ -143,3 +143,64 @@ def test_an_lstm(options):
     actual = computed(topi.nn.lstm(**tensors, **options), tensors.values(), arrays.values())
     for each, expected in zip(actual, topi.testing.lstm_python(**arrays, **options), strict=True):
         np.testing.assert_allclose(each, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("word", "expected"),
+    [  # The known answers that Threefry-4x64-20's authors publish, for a key and a counter of one repeated word.
+        (0, [0x09218EBDE6C85537, 0x55941F5266D86105, 0x4BD25E16282434DC, 0xEE29EC846BD2E40B]),
+        (2**64 - 1, [0x29C24097942BBA1B, 0x0371BBFB0F6F4E11, 0x3C231FFA33F83A1C, 0xCD29113FDE32D168]),
+    ],
+)
+def test_the_generator_is_threefry(word, expected):
+    def drawn(key):
+        following, first = relay.random.threefry_generate(key, (2, 3))
+        others = relay.random.threefry_generate(following, (4,)), relay.random.threefry_generate(key, (12,))
+        return relay.Tuple([first, *(each[1] for each in others)])
+
+    first, second, whole = evaluated(drawn, np.full(10, word, "uint64"))
+    assert whole[:4].tolist() == expected and len(set(whole)) == 12
+    assert (first.ravel() == whole[:6]).all() and (second == whole[8:]).all()
+
+
+@pytest.mark.parametrize(("per_class", "most"), [(2, 4), (9, 30)])
+def test_regular_suppression(per_class, most):
+    corners, scores = uniform(2, 7, 2), uniform(2, 7, 4)
+    limits = {"max_detections_per_class": per_class, "max_detections": most, "num_classes": 3}
+    boxes = np.concatenate([corners, corners + 1], 2)
+    operator = relay.vision.regular_non_max_suppression
+    *results, counts = evaluated(operator, boxes, scores, **limits, iou_threshold=0.5, score_threshold=0.3)
+    for image in range(2):
+        rows = []
+        for kind in range(3):
+            kept, own = [], scores[image, :, kind + 1]
+            for box in np.argsort(-own):
+                shared = [np.prod(1 - abs(corners[image, box] - corners[image, other])) for other in kept]
+                kept += [box] * bool(own[box] > 0.3 and all(each / (2 - each) < 0.5 for each in shared))
+            rows += [(*boxes[image, box], kind, own[box]) for box in kept[:per_class]]
+        rows = sorted(rows, key=lambda row: -row[-1])[:most]
+        assert counts[image] == len(rows)
+        np.testing.assert_array_equal(
+            np.column_stack([each[image] for each in results]), rows + [(0,) * 6] * (most - len(rows))
+        )
+
+
+@pytest.mark.parametrize(("tile", "taps", "layout"), [(2, 3, "NCHW"), (4, 3, "NHWC"), (2, 5, "NCHW")])
+def test_winograd_with_weights_that_the_program_transforms(tile, taps, layout):
+    def convolved(data, weight):
+        weight = relay.nn.contrib_conv2d_winograd_weight_transform(weight, tile)
+        return relay.nn.contrib_conv2d_winograd_without_weight_transform(
+            relay.layout_transform(data, "NCHW", layout),
+            relay.transpose(weight, [0, 1, 3, 2]) if layout == "NCHW" else weight,
+            tile,
+            padding=(1, 2),
+            channels=2,
+            kernel_size=(taps, taps),
+            data_layout=layout,
+            kernel_layout="OIHW" if layout == "NCHW" else "HWIO",
+            out_layout="NCHW",
+        )
+
+    data, weight = uniform(1, 3, 7, 5), uniform(2, 3, taps, taps)
+    expected = torch.nn.functional.conv2d(torch.tensor(data), torch.tensor(weight), padding=(1, 2))
+    np.testing.assert_allclose(evaluated(convolved, data, weight), expected, rtol=1e-4, atol=1e-4)

@@ -39,7 +39,6 @@ def test_targets_print_in_one_form_that_reads_back(given, text):
         ("{llvm", "not valid JSON"),
         ("llvm haswell", "'haswell' in the target"),
         ("llvm -fast-math", "unsupported target option -fast-math"),
-        ("llvm -libs=cblas", "Every kernel is generated"),
         ("llvm -num-cores=many", "must be an integer"),
         ("llvm -num-cores=0", "from 1 to 256"),
         (f"{X86} -mcpu=skylake-avx521", "unknown x86_64 CPU 'skylake-avx521'.*skylake-avx512"),

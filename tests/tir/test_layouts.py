@@ -33,8 +33,12 @@ def integers(values):
 def test_an_index_map_and_its_inverse():
     tiles = IndexMap.from_func(lambda i, j: (j // 4, i, j % 4))
     assert integers(tiles.map_shape([7, 10])) == [3, 7, 4]
-    for position in np.ndindex(7, 10):
-        assert integers(tiles.inverse([7, 10]).map_indices(tiles.map_indices(position))) == list(position)
+    for shape, inverse in (((7, 10), tiles.non_surjective_inverse([7, 10])[0]), ((7, 8), tiles.inverse([7, 8]))):
+        for position in np.ndindex(shape):
+            assert integers(inverse.map_indices(tiles.map_indices(position))) == list(position)
+    for with_gaps, shape in ((tiles, [7, 10]), (IndexMap.from_func(lambda i: [2 * i]), [4])):
+        with pytest.raises(tenloom.TenloomError, match="non_surjective_inverse"):
+            with_gaps.inverse(shape)
 
 
 @pytest.mark.parametrize(

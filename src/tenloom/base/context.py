@@ -1,7 +1,7 @@
 """Options that apply to everything compiled inside a `with` block."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,13 +11,17 @@ _COMPILER_OPTIONS: dict[str, Any] = {
     "relay.FuseOps.max_depth": 256,
     "te.keep_schedule_record": False,
     "tir.LoopPartition": {"partition_const_loop": False},
-    "tir.UnrollLoop": {"auto_max_step": 0, "explicit_unroll": False},
+    "tir.UnrollLoop": {"auto_max_depth": -1, "auto_max_extent": 0, "auto_max_step": 0, "explicit_unroll": False},
     "tir.add_lower_pass": (),
+    "tir.disable_storage_rewrite": False,
     "tir.disable_vectorize": False,
     "tir.usmp.algorithm": "",
     "tir.usmp.enable": True,
 }
 _options = dict(_COMPILER_OPTIONS)
+
+# Each is given a context's options, and returns those that are left after it has dealt with any of its own.
+OPTION_FILTERS: list[Callable[[Mapping[str, Any]], Mapping[str, Any]]] = []
 
 _entered: ContextVar[tuple["PassContext", ...]] = ContextVar("pass_contexts", default=())
 
@@ -74,7 +78,10 @@ class PassContext:
         if not isinstance(config, Mapping | None):
             raise TenloomError.here(f"config is {config!r}", "Give a dict of options.")
         self.config = dict(config or {})
-        _check_options(self.config, _options, "PassContext")
+        own: Mapping[str, Any] = self.config
+        for leftover in OPTION_FILTERS:
+            own = leftover(own)
+        _check_options(own, _options, "PassContext")
 
     @staticmethod
     def current() -> "PassContext":

@@ -55,7 +55,7 @@ MODULES = {
         "relay.testing.darknet relay.testing.tf relay.testing.yolo_detection"
     ),
     _REMOTE: "exec rpc.base rpc.proxy rpc.server rpc.tracker",
-    _AUTOMATIC: "relay.op.strategy topi.nn.winograd_util",
+    _AUTOMATIC: "relay.op.strategy",
     'Use torch.compile(model, backend="tenloom").': "contrib.torch",
     _FIRST_ORDER: (
         "ir.adt relay.adt relay.backend.interpreter relay.loops relay.prelude relay.testing.nat "
@@ -99,6 +99,7 @@ NAMES = {
     ),
     "No knob changes a layout, so DPTuner is exact on any graph. Use that.": "autotvm.graph_tuner.PBQPTuner",
     _BACK_ENDS: "target.hexagon",
+    'Use target.micro with the chip, or Target("c -mcpu=cortex-m4").': "target.stm32",
     _LOWERING: (
         "tir.transform.[A-Z]* tir.analysis.[a-zA-Z]* te.schedule.ScheduleOps te.schedule.SchedulePostProcToPrimFunc "
         "te.schedule.Scan* te.schedule.Create* te.schedule.PostDFSOrder te.schedule.VerifyCompactBuffer"
@@ -130,6 +131,7 @@ NAMES = {
         "auto_scheduler.rewrite_* auto_scheduler.remove_index_check auto_scheduler.get_shape_from_rewritten_layout "
         "auto_scheduler.register_task_input_check_func"
     ),
+    "NVRTC compiles, so no CUDA toolkit is needed.": "contrib.nvcc.find_* contrib.nvcc.get_cuda_version",
     _CONVERT: "relay.frontend.from_*",
     _FIRST_ORDER: (
         "ir.*TypeVar ir.Constructor ir.TypeCall ir.TypeData relay.Clause relay.Constructor relay.GlobalTypeVar "
@@ -155,7 +157,7 @@ NAMES = {
     "Define an operator with tenloom.relay.operator. Its type, fusion and schedule follow from what it computes.": (
         "relay.op.OpStrategy relay.op.register relay.op.register_*"
     ),
-    "Use non_max_suppression or all_class_non_max_suppression.": "relay.op.vision.regular_non_max_suppression",
+    "Use relay.build, or lower_to_primfunc.": "relay.backend.te_compiler.[a-zA-Z]*",
     _PYTHON: "_ffi._init_api _ffi.register_object ir.EnvFunc register_extension register_object support.Frontend*",
     _PLANNED: "ir.*MemoryPools ir.*PoolInfo* relay.transform.ManifestLifetimes",
     _PROFILE: "runtime.profiling.[A-Za-z]*",
@@ -167,11 +169,17 @@ OPTIONS = {
     "Only whole regions between a dequantize and a quantize are converted.": "relay.transform.FakeQuantization*",
     "Use constants, or dequantize and quantize, which take any values.": "relay.qnn.computed_scale",
     "Leave it out. The importer chooses each operator's form.": "relay.frontend.from_*",
-    _ONE_TARGET: "relay.devices",
-    _PLANNED: "nd.*.mem_scope relay.build.*_memory_pools runtime.VirtualMachine.memory_cfg",
-    _AUTOMATIC: "topi.nn.conv2d_winograd.pre_computed",
+    _ONE_TARGET: "relay.devices PassContext.relay.collage.* PassContext.relay.ext.*",
+    _PLANNED: (
+        "nd.*.mem_scope relay.build.*_memory_pools runtime.VirtualMachine.memory_cfg script.tir.allocate.annotations "
+        "PassContext.tir.usmp.custom_algorithm PassContext.tir.usmp.use_workspace_io"
+    ),
+    _BACK_ENDS: "PassContext.tir.vtcm_capacity PassContext.tir.experimental_dma_bypass_cache",
+    "Split the kernel in two where all blocks must wait.": "PassContext.tir.detect_global_barrier",
+    "Print the result of tvm.lower, or the module's get_source().": "PassContext.tir.enable_debug",
+    _OWN_SEARCH: "PassContext.relay.backend.tir_converter",
     _PYTHON: "runtime.Object",
-    _PROFILE: "runtime.profiling.*",
+    _PROFILE: "runtime.profiling.* PassContext.tir.*lwp*",
     "Use f_preproc='cache_flush_cpu_non_first_arg'.": "runtime.*.cache_flush_bytes",
 }
 
@@ -233,6 +241,11 @@ def _member(path: str, remedy: str) -> Any:
 def schedule_helper(path: str) -> Any:
     """Return what stands for a part of one of classic TVM's per-target schedules."""
     return _member(path.removeprefix(_HOME), _AUTOMATIC)
+
+
+def is_option(path: str) -> bool:
+    """Tell whether `OPTIONS` lists something."""
+    return _remedy(path, OPTIONS) is not None
 
 
 def refuse(path: str, what: str) -> NoReturn:

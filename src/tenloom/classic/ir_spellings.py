@@ -52,6 +52,42 @@ class IterVarAttr(NamedTuple):
     pragma_values: list[Any]
 
 
+class _Int(int):
+    value = property(int)
+
+
+class _Float(float):
+    value = property(float)
+
+
+class _Text(str):
+    __slots__ = ()
+    value = property(str)
+
+
+def _with_value(value: Any) -> Any:
+    """Return a number or a text that also has a `value`, as classic TVM's constants do."""
+    if type(value) in (list, dict):
+        return FunctionAttributes(value) if isinstance(value, dict) else list(map(_with_value, value))
+    kinds: dict[type, type] = {bool: _Int, int: _Int, float: _Float, str: _Text}
+    return kinds[type(value)](value) if type(value) in kinds else value
+
+
+class FunctionAttributes(dict[str, Any]):
+    """A function's attributes, read by subscript or by name."""
+
+    def __getitem__(self, key: str) -> Any:
+        return _with_value(super().__getitem__(key))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"there is no attribute {name!r}")
+        return self[name]
+
+
+_own_attrs = vars(PrimFunc)["attrs"]
+
+
 def _loop_attributes(marks: Marks) -> IterVarAttr:
     kind = "Tensorized" if marks.intrinsic else _MARKED.get(marks.kind, "DataPar")
     keys: list[Expr] = [StringImm(key) for key in marks.pragmas]
@@ -66,7 +102,7 @@ def _return_type(function: PrimFunc) -> Any:
 
 def _with_attributes(module: Any, attrs: Mapping[str, Any]) -> IRModule:
     other: Any = copy.copy(module)
-    other.functions, other.attrs = copy.copy(module.functions), dict(attrs)
+    other.functions, other.attrs = copy.copy(module.functions), FunctionAttributes(attrs)
     result: IRModule = other
     return result
 
@@ -120,6 +156,7 @@ ADDED: dict[type, dict[str, Any]] = {
     PrimFunc: {
         # A buffer is its own handle.
         "buffer_map": property(lambda function: {each: each for each in function.params if isinstance(each, Buffer)}),
+        "attrs": property(lambda function: FunctionAttributes(_own_attrs.__get__(function)), _own_attrs.__set__),
         "ret_type": property(_return_type),
         "with_attrs": PrimFunc.with_attr,
         "script": _printing(PrimFunc.script),
@@ -128,7 +165,7 @@ ADDED: dict[type, dict[str, Any]] = {
     IRModule: {
         "script": _printing(IRModule.script),
         "show": _printing(IRModule.show),
-        "attrs": MappingProxyType({}),
+        "attrs": MappingProxyType(FunctionAttributes()),
         "with_attr": _module_with_attr,
         "with_attrs": _module_with_attr,
         "without_attr": lambda module, key: _with_attributes(

@@ -70,6 +70,10 @@ _backends: dict[str, Backend | str] = {
 
 # Each is given a GPU's kind and the source of its kernels, and returns the source to compile.
 SOURCE_REWRITERS: list[Callable[[str, str], str]] = []
+# Each is given CUDA source and an architecture. It returns what the driver is to load, or None to leave it to NVRTC.
+CUDA_COMPILERS: list[Callable[[str, str], bytes | None]] = []
+# Each tells whether a user's function now has a say in those. No cache of GPU kernels may then be read or written.
+GPU_HOOKS_IN_USE: list[Callable[[], bool]] = []
 
 
 def register_backend(kind: str, backend: Backend | str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tenloom.analysis.threads import stored_by_several_threads
 from tenloom.codegen.c.textures import plan_textures
 from tenloom.codegen.offload import Offloader
-from tenloom.driver.backends import SOURCE_REWRITERS, Backend, Lowered
+from tenloom.driver.backends import CUDA_COMPILERS, SOURCE_REWRITERS, Backend, Lowered
 from tenloom.driver.cpu import native_code
 from tenloom.passes.pipeline import PASSES, Pass
 from tenloom.passes.sorts import expand_sorts
@@ -18,6 +18,10 @@ from tenloom.target.machine import Machine
 
 # These lay out a CPU's vector registers.
 _FOR_CPUS = ("promote_accumulators", "privatize_lanes")
+
+
+def _cuda_binary(source: str, arch: str) -> bytes:
+    return next(filter(None, (each(source, arch) for each in CUDA_COMPILERS)), None) or nvrtc.compiled(source, arch)
 
 
 def device_code(functions: Mapping[str, Lowered], machine: Machine) -> Artifact:
@@ -32,7 +36,7 @@ def device_code(functions: Mapping[str, Lowered], machine: Machine) -> Artifact:
     source = offloader.source.text()
     for rewrite in SOURCE_REWRITERS:
         source = rewrite(gpu.kind, source)
-    binary = nvrtc.compiled(source, offloader.arch) if gpu.kind == "cuda" else b""
+    binary = _cuda_binary(source, offloader.arch) if gpu.kind == "cuda" else b""
     code = GpuCode(gpu.kind, offloader.arch, source, binary, tuple(offloader.kernels), tuple(offloader.source.faults))
     return replace(native_code(launching, machine, optimize=False), device=code)
 

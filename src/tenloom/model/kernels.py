@@ -17,6 +17,7 @@ from tenloom.base.limits import deep_recursion
 from tenloom.base.system import forking
 from tenloom.codegen.llvm.builder import Unit
 from tenloom.codegen.llvm.entry import CALLED_BY_A_MODEL, define_kernel
+from tenloom.driver.backends import GPU_HOOKS_IN_USE
 from tenloom.driver.build import compile_functions
 from tenloom.ir import ops
 from tenloom.ir.expr import ZERO, Expr
@@ -69,6 +70,8 @@ def settings_key(machine: Machine) -> str | None:
     """Return what, beside a program, decides its code. None if users' own passes have a say."""
     context = PassContext.current()
     if context.instruments or context._option("tir.add_lower_pass"):
+        return None
+    if machine.gpu and any(in_use() for in_use in GPU_HOOKS_IN_USE):
         return None
     options = context.opt_level, context.required_pass, context.disabled_pass, context.config
     return repr((cache.compiler_version(), replace(machine, features=frozenset()), sorted(machine.features), options))

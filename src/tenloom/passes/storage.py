@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tenloom.analysis.threads import has_shared_scope
 from tenloom.base import dtypes
+from tenloom.base.context import PassContext
 from tenloom.ir.expr import IntImm
 from tenloom.ir.stmt import Allocate, Buffer, PrimFunc, Seq, Stmt
 from tenloom.ir.visit import buffers_read, buffers_written, map_children, redirect_own_accesses
@@ -48,6 +49,8 @@ def _reuse(allocation: Allocate, steps: tuple[Stmt, ...]) -> dict[Buffer, Buffer
 
 def share_storage(function: PrimFunc, machine: Machine) -> PrimFunc:
     """Run the pass."""
+    if PassContext.current()._option("tir.disable_storage_rewrite"):
+        return function
 
     def visit(stmt: Stmt, moved: dict[Buffer, Buffer]) -> Stmt:
         if isinstance(stmt, Allocate) and len(stmt.buffers) > 2 and isinstance(stmt.body, Seq):

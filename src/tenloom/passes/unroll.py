@@ -39,6 +39,11 @@ def _copies(stmt: Stmt, serial_cost: float = 1) -> float:
     return inside * ((constant_value(stmt.extent) or stmt.limit or 1) if unrolled else serial_cost)
 
 
+def _unrolled_depth(stmt: Stmt) -> int:
+    own = isinstance(stmt, For) and stmt.kind is LoopKind.UNROLLED
+    return own + max(map(_unrolled_depth, children(stmt)), default=0)
+
+
 def apply_unroll_pragmas(function: PrimFunc, machine: Machine) -> PrimFunc:
     """Unroll, from the inside out, the constant loops that fit within `auto_unroll_max_step` stores."""
 
@@ -49,15 +54,18 @@ def apply_unroll_pragmas(function: PrimFunc, machine: Machine) -> PrimFunc:
         if not isinstance(budget, numbers.Integral):
             raise ScheduleError(f"auto_unroll_max_step must be a whole number, not {budget!r}")
         stmt = map_children(stmt, lambda child: visit(child, budget, explicit))
-        if not isinstance(stmt, For) or not (budget or explicit or stmt.pragmas):
+        if not isinstance(stmt, For) or not (budget or longest or explicit or stmt.pragmas):
             return stmt
         extent = constant_value(stmt.extent)
-        if stmt.kind is LoopKind.SERIAL and extent and extent * _copies(stmt.body, float("inf")) <= int(budget):
-            stmt = replace(stmt, kind=LoopKind.UNROLLED)
+        if stmt.kind is LoopKind.SERIAL and extent and (deepest < 0 or _unrolled_depth(stmt.body) <= deepest):
+            inside = _copies(stmt.body, float("inf"))
+            if extent * inside <= int(budget) or (extent <= longest and inside < float("inf")):
+                stmt = replace(stmt, kind=LoopKind.UNROLLED)
         kept = {name: value for name, value in stmt.pragmas.items() if name in BACKEND_PRAGMAS}
         return replace(stmt, pragmas={**kept, _EXPLICIT: 1} if explicit and stmt.kind is LoopKind.UNROLLED else kept)
 
     defaults = PassContext.current()._option("tir.UnrollLoop")
+    deepest, longest = int(defaults["auto_max_depth"]), int(defaults["auto_max_extent"])
     return replace(function, body=visit(function.body, defaults["auto_max_step"], defaults["explicit_unroll"]))
 
 

@@ -296,6 +296,11 @@ class Evaluator:
             if misfit is None or not isinstance(node.func, ast.Attribute):
                 raise
             raise refusal(f"{ast.unparse(node.func)}: {misfit[1]}") from error
+        if isinstance(result, forms.Scoped):
+            inside = set(ast.walk(node))
+            for var in [var for var in result.variables if var in self.uses and self.uses[var][1] in inside]:
+                del self.uses[var]
+            return result.value
         return list(result) if isinstance(result, zip | enumerate) else result
 
     def operate(self, op: ast.AST, left: Any, right: Any) -> Any:

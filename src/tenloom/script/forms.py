@@ -125,6 +125,14 @@ class Binding:
     described_as = "a value with no name"
 
 
+@dataclass(frozen=True)
+class Scoped:
+    """A value in which some declared variables have been given their meanings, for that expression alone."""
+
+    value: Any
+    variables: tuple[Var, ...]
+
+
 def _index_dtype(dtype: Any, *bounds: Any) -> str:
     if dtype is None:
         return "int64" if any(ops.convert(bound).dtype == "int64" for bound in bounds) else "int32"

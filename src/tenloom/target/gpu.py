@@ -29,8 +29,11 @@ DEFAULT_ARCH = "sm_90"
 OPTIONS = {
     "max_num_threads": "max_threads",
     "max_shared_memory_per_block": "shared_bytes",
+    "max_threads_per_block": "max_threads",
     "multiprocessors": "multiprocessors",
 }
+# The options that only describe the device, for programs to read.
+FACTS = ("l2_cache_size_bytes", "registers_per_block", "thread_warp_size")
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,11 @@ class Gpu:
     def has_warpgroups(self) -> bool:
         """Whether four warps can multiply matrices in shared memory together. Only Hopper's can."""
         return self.generation == 90
+
+
+def shared_bytes_of(arch: str) -> int:
+    """Return the shared memory that a block may have, also on a generation that is too old to build for."""
+    return _GENERATIONS.get(int(arch.removeprefix("sm_")), (48,))[0] * 1024
 
 
 def typical_cuda(arch: str) -> Gpu:
@@ -106,4 +114,5 @@ def describe(kind: str, options: Mapping[str, Any], present: Gpu | None) -> Gpu:
     for option in OPTIONS.keys() & options.keys():
         if options[option] < 1:
             raise TargetError(explain(f"-{option} must be at least 1", user_line()))
-    return replace(gpu, **{field: options[option] for option, field in OPTIONS.items() if option in options})
+    given = sorted(((options[option], field) for option, field in OPTIONS.items() if option in options), reverse=True)
+    return replace(gpu, **{field: value for value, field in given})  # Of two limits on one thing, the lower holds.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
@@ -23,12 +24,12 @@ def _list(value: Any) -> list[str]:
 
 
 _Options = dict[str, Callable[[Any], Any]]
-_COMMON_OPTIONS: _Options = {"device": str, "keys": _list, "model": str}
+_COMMON_OPTIONS: _Options = {"device": str, "keys": _list, "libs": _list, "model": str}
 _CPU_OPTIONS: _Options = {
     **_COMMON_OPTIONS, "mtriple": str, "mcpu": str, "mattr": _list, "num-cores": int, "mfloat-abi": str, "mabi": str,
     "opt-level": int, "jit": str, "system-lib": int,
 }  # fmt: skip
-_GPU_OPTIONS: _Options = {**_COMMON_OPTIONS, "arch": str, "thread_warp_size": int, **dict.fromkeys(gpu.OPTIONS, int)}
+_GPU_OPTIONS: _Options = {**_COMMON_OPTIONS, "arch": str, **dict.fromkeys([*gpu.OPTIONS, *gpu.FACTS], int)}
 
 # For each kind of target: its keys, and what reads each of its options.
 _KINDS: dict[str, tuple[list[str], _Options]] = {
@@ -69,7 +70,7 @@ def _parse(text: str) -> dict[str, Any]:
             raise _refuse(f"the target {text!r} is not valid JSON: {error}") from None
     kind, *words = text.split() or [""]
     if "/" in kind or kind in tags.TAGS:
-        kind, *words = *tags.target_of(kind).split(), *words
+        return {"tag": kind, "host": tags.HOSTS.get(kind), **_parse(" ".join([tags.target_of(kind), *words]))}
     options: dict[str, Any] = {"kind": "c", "mcpu": kind} if kind.startswith("cortex-m") else {"kind": kind}
     while words:
         word = words.pop(0)
@@ -96,12 +97,15 @@ class Target:
 
     def __init__(self, target: Any, host: Any = None) -> None:
         if isinstance(target, Target):
-            target = {"kind": target.kind.name, "keys": target.keys, "host": target.host, **target.attrs}
+            known = {"kind": target.kind.name, "keys": target.keys, "host": target.host, "tag": target.tag}
+            target = {**known, **target.attrs}
         if not isinstance(target, str | Mapping):
             raise _refuse(f"{target!r} is not a target", 'Pass a string such as "llvm".')
         options = _parse(target) if isinstance(target, str) else dict(target)
         if "tag" in options and "kind" not in options:
-            options = {**_parse(tags.target_of(options.pop("tag"))), **options}
+            tags.target_of(options["tag"])
+            options = {**_parse(options["tag"]), **options}
+        self.tag = str(options.pop("tag", ""))
         kind = options.pop("kind", "")
         if not isinstance(kind, str) or kind not in _KINDS:
             raise _refuse(f"unknown kind of target {kind!r}", f"The kinds are: {', '.join(_KINDS)}.")
@@ -136,8 +140,8 @@ class Target:
 
     @property
     def libs(self) -> list[str]:
-        """The vendor libraries that kernels call. There are none, since every kernel is generated."""
-        return []
+        """The vendor libraries that `-libs` allows. None is ever called, since every kernel is generated."""
+        return list(self.attrs.get("libs", ()))
 
     @property
     def max_num_threads(self) -> int:
@@ -218,8 +222,6 @@ def _converted(options: Mapping[str, Any], known: Mapping[str, Callable[[Any], A
         name = _RENAMED.get(given, given)
         if name in _RETIRED_SWITCHES and str(value).lower() in ("0", "false"):
             continue
-        if name == "libs":
-            raise _refuse(f"-libs={value} is not supported", "Every kernel is generated, so leave the option out.")
         if name not in known:
             raise _refuse(f"unsupported target option -{name}", f"The options are: -{', -'.join(known)}.")
         try:
@@ -233,4 +235,7 @@ def _converted(options: Mapping[str, Any], known: Mapping[str, Callable[[Any], A
 
 def resolve(target: Any) -> Target:
     """Return the given target, or else the enclosing one, or else the host."""
-    return Target(target) if target is not None else Target.current() or Target("llvm")
+    found = Target(target) if target is not None else Target.current() or Target("llvm")
+    if found.libs:
+        warnings.warn(f"-libs={','.join(found.libs)} calls no library: Tenloom generates every kernel", stacklevel=1)
+    return found

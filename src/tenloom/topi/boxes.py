@@ -1,6 +1,7 @@
 """Decoding and choosing the boxes of SSD and Faster R-CNN. A box is (left, top, right, bottom)."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from tenloom import te
@@ -12,12 +13,12 @@ from tenloom.topi import reduction
 from tenloom.topi.creation import listed
 from tenloom.topi.loops import by_loops, positions
 from tenloom.topi.selection import kept_rows, suppress_overlaps
-from tenloom.topi.sizes import least, need_choice, need_rank, need_shape, shape_of, unravel, volume
+from tenloom.topi.sizes import is_below, least, need_choice, need_rank, need_shape, refuse, shape_of, unravel, volume
 from tenloom.topi.sorting import topk
 from tenloom.topi.stages import Position, as_subscript, chosen, define, need_float, scalar
 from tenloom.topi.transform import reshape
 
-__all__ = ["all_class_non_max_suppression", "multibox_transform_loc", "proposal"]
+__all__ = ["all_class_non_max_suppression", "multibox_transform_loc", "proposal", "regular_non_max_suppression"]
 
 
 def _number(value: Any, dtype: str, name: str) -> Tensor:
@@ -89,6 +90,51 @@ def all_class_non_max_suppression(
     overlap, floor = positive_or(iou_threshold, 2.0, boxes.dtype), _number(score_threshold, scores.dtype, "T_floor")
     taken, totals = suppress_overlaps(boxes, scores, most, overlap, floor, inclusive=True)
     return [kept_rows(taken, totals, volume(scores.shape)), reshape(reduction.sum(totals), [1])]
+
+
+def regular_non_max_suppression(
+    boxes: Tensor, scores: Tensor, max_detections_per_class: int, max_detections: int, num_classes: int,
+    iou_threshold: float, score_threshold: float,
+) -> list[Tensor]:  # fmt: skip
+    """Suppress overlapping boxes [image, box, 4] for each of the last `num_classes` of scores [image, box, class].
+
+    Returns the boxes, classes and scores of each image's best `max_detections`, then zeros, and how many there are.
+    """
+    name = "regular_non_max_suppression"
+    need_rank(name, scores, 3)
+    (images, count, columns), dtype = shape_of(scores), scores.dtype
+    need_shape(name, boxes, [images, count, 4])
+    if min(max_detections_per_class, max_detections, num_classes) < 1 or is_below(columns, num_classes):
+        raise refuse(name, f"the limits must be positive, and num_classes from 1 to {columns}")
+    own = define([images, num_classes, count], lambda at: scores(at[0], at[2], at[1] + columns - num_classes), "T_own")
+    room = least(max_detections_per_class, count)
+    limits = _number(room, "int64", "T_most"), _number(iou_threshold, boxes.dtype, "T_overlap")
+    taken, totals = suppress_overlaps(boxes, own, *limits, _number(score_threshold, dtype, "T_floor"), room, True)
+
+    def kept_score(at: Position) -> Any:
+        kind, rank = unravel(at[1], [num_classes, room])
+        score = own(at[0], kind, as_subscript(taken(at[0], kind, rank)))
+        return te.if_then_else(rank < totals(at[0], kind), score, scalar(-math.inf, dtype))
+
+    ranks = least(max_detections, num_classes * room)
+    best, order = topk(define([images, num_classes * room], kept_score, "T_kept"), ranks)
+    found = reduction.sum(totals, 1)
+    numbers = define([images], lambda at: te.min(found(*at), max_detections).astype("int32"), "T_detections")
+
+    def result(field: Callable[..., Any], *inner: int) -> Tensor:
+        def element(at: Position) -> Any:
+            image, rank = at[0], least(at[1], ranks - 1)
+            value = field(image, rank, *unravel(as_subscript(order(image, rank)), [num_classes, room]), *at[2:])
+            return te.if_then_else(at[1] < numbers(image), value, scalar(0, value.dtype))
+
+        return define([images, max_detections, *inner], element, f"T_{name}")
+
+    return [
+        result(lambda image, _, kind, slot, side: boxes(image, as_subscript(taken(image, kind, slot)), side), 4),
+        result(lambda image, rank, kind, slot: ops.cast(dtype, kind)),
+        result(lambda image, rank, kind, slot: best(image, rank)),
+        numbers,
+    ]
 
 
 def _anchor_sizes(stride: int, scales: Any, ratios: Any) -> list[tuple[float, float]]:

@@ -28,12 +28,25 @@ def _mixed(word: Expr) -> Expr:
     return word ^ (word >> _word(31))
 
 
+def unit_interval(word: Expr, dtype: str) -> Expr:
+    """Return a random uint64 as a float32 or a float64 from 0 up to 1, which `dtype` holds exactly."""
+    working = "float64" if dtype == "float64" else "float32"
+    precision = dtypes.PRECISION[dtype if dtype in dtypes.FLOATS else working]
+    whole = (word >> _word(64 - precision)).astype("int64" if working == "float64" else "int32")
+    return whole.astype(working) * 2.0**-precision
+
+
+def box_muller(first: Expr, second: Expr) -> Expr:
+    """Return a standard normal number, from two uniform ones that are from 0 up to 1."""
+    radius: Expr = te.sqrt(te.log(1.0 - first) * -2.0)
+    return radius * te.cos(second * (2 * math.pi))
+
+
 def _drawn(
     counter: Tensor, key: Sequence[Any], shape: Any, dtype: str, value: Callable[[Callable[[int], Expr]], Expr]
 ) -> Tensor:
     """Define each element by `value(uniform)`, where `uniform(0)` and `uniform(1)` are independent, from 0 up to 1."""
-    sizes, working = as_sizes(shape), "float64" if dtype == "float64" else "float32"
-    precision = dtypes.PRECISION[dtype if dtype in dtypes.FLOATS else working]
+    sizes = as_sizes(shape)
 
     def start(at: Position) -> Expr:
         word = counter(*[0] * counter.ndim)
@@ -46,8 +59,7 @@ def _drawn(
     def element(at: Position) -> Expr:
         def uniform(draw: int) -> Expr:
             word = _mixed(first(0) + (_word(ops.convert(ravel(at, sizes))) * _word(2) + _word(draw)) * _word(_STEP))
-            whole = (word >> _word(64 - precision)).astype("int64" if working == "float64" else "int32")
-            return whole.astype(working) * 2.0**-precision
+            return unit_interval(word, dtype)
 
         return value(uniform).astype(dtype)
 
@@ -67,8 +79,7 @@ def random_normal(
     """Draw from a normal distribution, by the Box-Muller transform. The rest is as for `random_uniform`."""
 
     def value(uniform: Callable[[int], Expr]) -> Expr:
-        radius: Expr = te.sqrt(te.log(1.0 - uniform(0)) * -2.0)
-        return radius * te.cos(uniform(1) * (2 * math.pi)) * scale + mean
+        return box_muller(uniform(0), uniform(1)) * scale + mean
 
     wide = _drawn(counter, key, shape, "float64" if dtype == "float64" else "float32", value)
     return wide if wide.dtype == dtype else define(wide.shape, lambda at: wide(*at).astype(dtype), "random_narrow")

@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,10 +72,12 @@ def _header_options(version: tuple[int, int]) -> list[str]:
     return [f"--include-path={root}/include" for root in dict.fromkeys(holders)]
 
 
-def compiled(source: str, arch: str, product: str = "CUBIN") -> bytes:
+def compiled(source: str, arch: str, product: str = "CUBIN", extra: Sequence[str] = ()) -> bytes:
     """Return a source's `CUBIN` or `PTX` for an architecture, from the compile cache if it is there."""
     nvrtc, version = _loaded()
     options = [f"--gpu-architecture={arch}", "--std=c++17", "--fmad=false", "--disable-warnings"]
+    replaced = {f"--{each.lstrip('-').partition('=')[0]}" for each in extra}
+    options = [*(each for each in options if each.partition("=")[0] not in replaced), *extra]
     key = repr(("nvrtc", version, options, product, source))
     if (known := cache.recall(key)) is not None:
         return known

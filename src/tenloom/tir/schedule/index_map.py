@@ -105,6 +105,14 @@ class IndexMap:
         return extents
 
     def inverse(self, shape: Sequence[Any]) -> IndexMap:
+        """Return the map that takes each position of the new shape back to the old one. There may be no gaps."""
+        inverse, extents, real = self._inverted(shape, Analyzer().with_sizes(map(ops.convert, shape)), "axis")
+        if real:
+            what = f"{self} leaves positions of the new shape {extents} unused, so it has no inverse"
+            raise ProgramError.here(what, "Use non_surjective_inverse, which also says which those are.")
+        return inverse
+
+    def _left_inverse(self, shape: Sequence[Any]) -> IndexMap:
         """Return the map that takes the new indices of a position in a shape back to the old ones."""
         axes = tuple(Var(f"axis{n}") for n in range(len(self.final_indices)))
         inside = self._over(shape, Analyzer().with_sizes(map(ops.convert, shape)))
@@ -120,7 +128,7 @@ class IndexMap:
         """Return the inverse, the new shape, and the conditions under which a position there holds an element."""
         sizes, extents = [ops.convert(size) for size in shape], self.map_shape(shape)
         new = tuple(Var(f"{prefix}{n}") for n in range(len(extents)))
-        old = tuple(tidy(index) for index in self.inverse(sizes).map_indices(new))
+        old = tuple(tidy(index) for index in self._left_inverse(sizes).map_indices(new))
         if analyzer.holds(ops.product(extents).equal(ops.product(sizes))):
             return IndexMap(new, old), extents, []  # A one-to-one map onto as many positions leaves none out.
         conditions = [side for at, size in zip(old, sizes, strict=True) for side in (at >= 0, below(at, size))]

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from tenloom.analysis.sizes import size_sources
 from tenloom.analysis.verify import size_variables
@@ -27,6 +28,7 @@ from tenloom.ir.stmt import (
 )
 from tenloom.ir.visit import replace_buffers, substitute
 from tenloom.tir.schedule import dataflow
+from tenloom.tir.schedule.arguments import number
 from tenloom.tir.schedule.dependence import require_no_new_race
 from tenloom.tir.schedule.index_map import IndexMap
 from tenloom.tir.schedule.inlining import require_elementwise
@@ -106,9 +108,23 @@ def _inverted(
     return loops, list(inverse.final_indices), real
 
 
-def _padding(new: Buffer, loops: list[For], real: list[Expr], value: Expr) -> Stmt:
+def padding_of(given: Any, rank: int) -> float | IndexMap | None:
+    """Return a `pad_value` as a number, or as a map from the new indices to one integer."""
+    at = tuple(Var(f"axis{n}") for n in range(rank))
+    value = given.map_indices(at) if isinstance(given, IndexMap) else given(*at) if callable(given) else given
+    value = value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+    if not isinstance(value, Expr) or not (value.free or value.reads):
+        return None if value is None else number(value, "pad_value")
+    if value.reads or not value.is_index or not value.free <= set(at):
+        raise Refusal(f"pad_value is `{value}`.", "Give a constant, or integer arithmetic on the new indices.")
+    return IndexMap(at, (value,))
+
+
+def _padding(new: Buffer, loops: list[For], real: list[Expr], pad: float | IndexMap) -> Stmt:
     axes = tuple(BlockAxis(Var(f"v_{loop.var.name}"), from_zero(loop.extent), loop.var) for loop in loops)
-    store = Store(new, tuple(axis.var for axis in axes), value)
+    at = tuple(axis.var for axis in axes)
+    value = ops.cast(new.dtype, pad.map_indices(at)[0]) if isinstance(pad, IndexMap) else ops.const(pad, new.dtype)
+    store = Store(new, at, value)
     return nest(loops, Block(BlockName(f"buffer_{new.name}_padding"), axes, store, negated(conjunction(real))))
 
 
@@ -137,7 +153,7 @@ def _relocated(top: Site, old: Buffer, new: Buffer, index_map: IndexMap, *edits:
 
 
 def transform_layout(
-    block: Site, buffer: Buffer, index_map: IndexMap, pad_value: float | None, *, allows_gaps: bool
+    block: Site, buffer: Buffer, index_map: IndexMap, pad_value: float | IndexMap | None, *, allows_gaps: bool
 ) -> Tree:
     """Store each element of a buffer at the position that a map gives for it."""
     top = _holder(block, buffer)
@@ -151,7 +167,7 @@ def transform_layout(
     writers = [unit for unit in top.units if buffer in unit.written]
     if not real or not writers or pad_value is None:
         return _relocated(top, buffer, new, index_map)
-    steps, fill = top.steps(), _padding(new, loops, real, ops.const(pad_value, buffer.dtype))
+    steps, fill = top.steps(), _padding(new, loops, real, pad_value)
     return _relocated(top, buffer, new, index_map, inserting(steps, step_holding(steps, writers[-1]) + 1, fill))
 
 

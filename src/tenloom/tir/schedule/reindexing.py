@@ -63,7 +63,7 @@ def _cell_map(block: Site, buffer: Buffer, used: Sequence[BlockAxis], index_map:
             f"Use {', '.join(map(str, own)) or 'none'}, and no other.",
         )
     narrowed = IndexMap(own, tuple(cell))
-    narrowed.inverse([axis.domain.extent for axis in used])
+    narrowed._left_inverse([axis.domain.extent for axis in used])
     return narrowed
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenloom.analysis.regions import block_reads, block_writes
-from tenloom.ir.expr import Expr, Var, index_const
+from tenloom.ir.expr import Expr, index_const
 from tenloom.ir.stmt import Buffer, LoopKind
 from tenloom.ir.visit import substitute
 from tenloom.tir.schedule import (
@@ -504,7 +504,7 @@ class Schedule(Session):
         block: BlockLike,
         buffer: BufferLike,
         index_map: IndexMap | Callable[..., Any],
-        pad_value: float | Callable[..., float] | None = None,
+        pad_value: float | IndexMap | Callable[..., Any] | None = None,
         *,
         assume_injective_transform: bool = False,
     ) -> None:
@@ -519,9 +519,7 @@ class Schedule(Session):
         if callable(index_map):
             index_map, separators = IndexMap.from_func_with_separators(index_map, len(target.shape))
         kept, known = self._index_map(index_map, len(target.shape))
-        if callable(pad_value):
-            pad_value = pad_value(*(Var(f"axis{n}") for n in range(len(known.final_indices))))
-        pad = None if pad_value is None else number(pad_value, "pad_value")
+        pad = layout.padding_of(pad_value, len(known.final_indices))
         gaps = flag(assume_injective_transform, "assume_injective_transform")
         tree = layout.transform_layout(site, target, known, pad, allows_gaps=gaps)
         self._record("TransformLayout", site, [handle, kept], [index, BUFFER_ROLES.index(role), pad, gaps], tree=tree)

@@ -114,7 +114,8 @@ class Session:
     def mod(self) -> IRModule:
         """The functions as they now are."""
         module = copy.copy(self._input)
-        module.functions = {**module.functions, **{name: tree.function for name, tree in self._trees.items()}}
+        module.functions = copy.copy(module.functions)
+        module.functions.update({name: tree.function for name, tree in self._trees.items()})
         return module
 
     @functools.cached_property

@@ -52,7 +52,7 @@ def encoded(value: Any, names: Names) -> Any:
 def encoded_attribute(value: Any) -> Any:
     """Return the JSON of an attribute. Text has no quotes of its own there."""
     value = plain_value(value)
-    return encoded(value, {}) if isinstance(value, float) else value
+    return encoded(value, {}) if isinstance(value, float | IndexMap) else value
 
 
 class _Malformed(Exception):
@@ -114,10 +114,10 @@ def _decoded(value: Any, names: dict[str, Any], depth: int = 0) -> Any:
 
 
 def _constant(value: Any, depth: int = 0) -> Any:
-    """Return an attribute or a decision: a number, text, nothing, or a list of numbers."""
+    """Return an attribute or a decision: a number, text, nothing, an index map, or a list of numbers."""
     if isinstance(value, list | tuple) and depth == 0:
         return [_constant(item, 1) for item in value]
-    if isinstance(value, dict) and list(value) == ["float"]:
+    if isinstance(value, dict) and list(value) in (["float"], ["index_map"]):
         return _decoded(value, {})
     if value is None or isinstance(value, int | float | str):
         return value

@@ -34,10 +34,14 @@ _WIDEST_RATIO = 16.0
 _LARGEST_MAGNITUDE = 2.0**111
 
 
-@functools.cache
 def _matrices(tile: int) -> tuple[Array, Array, Array]:
+    return transform_matrices(POINTS[tile], TAPS)
+
+
+@functools.cache
+def transform_matrices(points: tuple[float, ...], taps: int) -> tuple[Array, Array, Array]:
     """Return the matrices that move the image to the basis, that move the weights, and that move sums back."""
-    points = POINTS[tile]
+    tile = len(points) + 2 - taps
     others = [[other for other in points if other != point] for point in points]
     image = [np.pad(polynomial.polyfromroots(roots), (0, 1)) for roots in others] + [polynomial.polyfromroots(points)]
     scales = [1 / math.prod(point - root for root in roots) for point, roots in zip(points, others, strict=True)]
@@ -45,7 +49,7 @@ def _matrices(tile: int) -> tuple[Array, Array, Array]:
     def evaluation(terms: int) -> Array:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
-    return np.array(image), evaluation(TAPS) * np.array([*scales, 1])[:, None], evaluation(tile).T
+    return np.array(image), evaluation(taps) * np.array([*scales, 1])[:, None], evaluation(tile).T
 
 
 def _weighted(terms: Sequence[tuple[float, Expr]]) -> Expr:

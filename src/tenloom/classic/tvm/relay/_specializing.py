@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenloom.base.errors import ArgumentError, ProgramError, ShapeError
+from tenloom.classic.tvm.relay._branches import with_choices
 from tenloom.classic.tvm.relay._deferred import Deferred, constant_arrays, is_deferred, is_dynamic, made_static
 from tenloom.classic.tvm.relay._macros import AnyCall
 from tenloom.classic.tvm.relay._outlines import is_any
@@ -46,6 +47,7 @@ class SpecializingExecutable(Executable):
     """
 
     def __init__(self, function: Function, build: Callable[[Function], Library]) -> None:
+        function = with_choices(function)
         self._function, self._build, self._general = function, build, None
         try:
             plain = made_static(expanded(function))

@@ -33,7 +33,7 @@ from tenloom.runtime.module import obstacle
 from tenloom.target.machine import CACHE_LINE_BYTES
 from tenloom.target.target import Target, resolve
 
-__all__ = ["bind_params_by_name", "build", "build_config", "create_executor", "optimize"]
+__all__ = ["BuildModule", "bind_params_by_name", "build", "build_config", "create_executor", "optimize"]
 
 _KINDS = ("debug", "graph", "vm", "aot")
 
@@ -43,7 +43,7 @@ def _target(target: Any, host: Any) -> Target:
     distinct = set(canon_multi_target(resolve(None) if target is None else target, host) or ())
     if len(distinct) != 1:
         raise TargetError.here(f"a model is built for one target, not {len(distinct)}")
-    return distinct.pop()
+    return resolve(distinct.pop())
 
 
 def _is_bare_metal(target: Target, runtime: Runtime) -> bool:
@@ -145,6 +145,49 @@ def optimize(mod: Any, target: Any = None, params: Mapping[str, Any] | None = No
     _target(target, None).machine  # noqa: B018  (The passes are the same for every target that can be built.)
     kernels = pipeline.optimize(_static(mod, params))
     return IRModule({"main": rewrite(kernels, lambda node, original: as_function_call(node))}), {}
+
+
+def _optimize_for(mod: Any, target: Any = None, target_host: Any = None, params: Any = None) -> Any:
+    return optimize(mod, _target(target, target_host), params)
+
+
+class BuildModule:
+    """Builds a graph, and keeps the result."""
+
+    optimize = staticmethod(renaming(_optimize_for, func="mod"))
+    _built: ExecutorFactoryModule | None = None
+
+    def build(
+        self, mod: Any, target: Any = None, target_host: Any = None, executor: Any = None, runtime: Any = None,
+        workspace_memory_pools: Any = None, constant_memory_pools: Any = None, params: Any = None,
+        mod_name: str | None = None,
+    ) -> tuple[Any, ...]:  # fmt: skip
+        """Return the graph's JSON, the library and the parameters."""
+        pools = {"workspace_memory_pools": workspace_memory_pools, "constant_memory_pools": constant_memory_pools}
+        self._built = _build(mod, target, target_host, executor, runtime, params, mod_name or "default", **pools)
+        return self._built.get_executor_config(), self._built, self.get_params()
+
+    def get_module(self) -> ExecutorFactoryModule:
+        """Return the library."""
+        if self._built is None:
+            raise ArgumentError.here("nothing has been built yet", "Call build first.")
+        return self._built
+
+    def get_graph_json(self) -> str:
+        """Return the kernel calls."""
+        return self.get_module().get_graph_json()
+
+    def get_params(self) -> dict[str, Any]:
+        """Return the constants after folding."""
+        return self.get_module().get_params()
+
+    def get_function_metadata(self) -> dict[str, Any]:
+        """Return what is known of each kernel."""
+        return self.get_module().function_metadata
+
+    def get_irmodule(self) -> dict[Target, IRModule]:
+        """Return the kernels' loops, by target."""
+        return self.get_module().lowered_ir_mods
 
 
 def build_config(opt_level: int = 2, required_pass: Any = None, disabled_pass: Any = None) -> PassContext:

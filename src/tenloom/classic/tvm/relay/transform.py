@@ -19,6 +19,7 @@ from tenloom.classic.tvm.relay import (
     _simplifying,
     dataflow_pattern,
 )
+from tenloom.classic.tvm.relay._branches import with_choices
 from tenloom.classic.tvm.relay._gradients import gradient
 from tenloom.classic.tvm.relay._macros import AnyCall
 from tenloom.classic.tvm.relay._modules import with_functions
@@ -58,7 +59,7 @@ class FunctionPass(ModulePass):
         for name, function in module.items():
             if isinstance(function, Function):
                 with rendering(module):
-                    result = self._function(typed(function), module, context)
+                    result = self._function(typed(with_choices(function)), module, context)
                     functions[name] = typed(self._returned(result, Function))
         return with_functions(module, functions)
 
@@ -117,7 +118,7 @@ FastMath, CanonicalizeCast = _named("FastMath", 4), _named("CanonicalizeCast", 3
 
 def InferTypeLocal(expr: Expr) -> Any:
     """Return an expression's type."""
-    return typed(expr).checked_type
+    return typed(with_choices(expr)).checked_type
 
 
 def FoldConstantExpr(expr: Any, mod: Any = None, fold_qnn: bool = False) -> Any:

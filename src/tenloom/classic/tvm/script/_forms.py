@@ -1,15 +1,17 @@
 """The `T.` forms that only classic programs write. Each gives one of script's own."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tenloom.base import dtypes
+from tenloom.classic import absent
 from tenloom.classic.tvm.tir import op
+from tenloom.classic.tvm.tir.expr import Let
 from tenloom.classic.tvm.tir.stmt import Prefetch
 from tenloom.ir import ops, vectors
 from tenloom.ir.equality import structural_equal
-from tenloom.ir.expr import ZERO, Var
+from tenloom.ir.expr import ZERO, Var, constant_value
 from tenloom.ir.stmt import Buffer
 from tenloom.script import buffers, forms, scalars, tir
 from tenloom.script.source import refusal
@@ -95,7 +97,28 @@ def _dp4a(vec1: Any, vec2: Any, acc: Any = 0) -> Any:
     return acc + dot(left, right, "int32")
 
 
+def _let_expression(expr: Any, where: Mapping[Any, Any]) -> forms.Scoped:
+    """Expressions are values, and equal ones are one object, so the value is put in the variable's place."""
+    if not isinstance(where, Mapping) or len(where) != 1 or not isinstance(var := next(iter(where)), Var):
+        raise refusal("T.Let takes one declared variable", "Write T.Let(x + 1, where={x: value}).")
+    return forms.Scoped(Let(var, ops.convert(where[var]), expr), (var,))
+
+
+def _let(v: Any, value: Any, body: Any = None) -> Any:
+    return forms.let(value, var=v) if body is None else _let_expression(body, {v: value})
+
+
+def _allocate(extents: Any, dtype: Any, scope: str = "global", condition: Any = None, annotations: Any = None) -> Any:
+    """An allocation is never a call of the runtime, as `disable_lower_builtin` asks."""
+    if condition is not None and constant_value(ops.convert(condition)) != 1:
+        raise refusal("an allocation has no condition", "Put it under an `if`.")
+    absent.options("script.tir.allocate", annotations=set(annotations or ()) - {"disable_lower_builtin"})
+    return forms.allocate(extents, dtype, scope)
+
+
 FORMS: dict[str, Any] = {
+    "Let": _let_expression,
+    "allocate": _allocate,
     "BufferLoad": lambda buffer, indices: buffers.subscripted(buffer, list(indices)),
     "Call": lambda dtype, op_name, args: op.call_intrin(dtype, op_name, *args),
     "buffer": tir.Buffer,
@@ -104,7 +127,7 @@ FORMS: dict[str, Any] = {
     "call_llvm_pure_intrin": _llvm_intrinsic,
     "dp4a": _dp4a,
     "iter_var": _iter_var,
-    "let": lambda v, value: forms.let(value, var=v),
+    "let": _let,
     "llvm_lookup_intrinsic_id": str,  # A call takes the name itself.
     "prefetch": _prefetch,
     "range": tir.serial,

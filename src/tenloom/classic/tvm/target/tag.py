@@ -5,7 +5,7 @@ from typing import Any
 
 from tenloom.base.errors import TargetError
 from tenloom.target import Target
-from tenloom.target.tags import TAGS
+from tenloom.target.tags import HOSTS, TAGS
 
 __all__ = ["list_tags", "register_tag"]
 
@@ -20,7 +20,5 @@ def register_tag(name: str, config: Mapping[str, Any], override: bool = False) -
     if name in TAGS and not override:
         raise TargetError.here(f"the tag {name} is registered already", "Pass override=True.")
     target = Target(config)
-    if target.host is not None:
-        raise TargetError.here("a tag holds no host", f"Give it where the tag is used: Target({name!r}, host=...).")
-    TAGS[name] = str(target)
-    return target
+    TAGS[name], HOSTS[name] = str(target), target.host
+    return Target(name)

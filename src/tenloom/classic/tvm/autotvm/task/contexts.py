@@ -33,7 +33,7 @@ class DispatchContext:
 
     def query(self, target: Any, workload: Any) -> Any:
         """Return the configuration for a workload on a target."""
-        found = self._query_inside(resolve(target), workload)
+        found = self._query_inside(resolve(None) if target is None else Target(target), workload)
         if found is not None:
             return found
         return (getattr(self, "_old_ctx", None) or DispatchContext.current).query(target, workload)

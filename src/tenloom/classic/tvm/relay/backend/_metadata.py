@@ -8,10 +8,13 @@ from tenloom.classic.tvm.relay._modules import GlobalVar
 from tenloom.classic.tvm.relay._rewrites import group_of
 from tenloom.ir.expr import IntImm
 from tenloom.model.compiler import Compilation
-from tenloom.model.host import storages_of, walk
+from tenloom.model.emit_llvm import POLICY
+from tenloom.model.host import Arena, Storage, storages_of, walk
 from tenloom.model.kernels import Kernel
+from tenloom.model.memory import MemoryPlan
 from tenloom.relay.expr import Call, Constant, Function
 from tenloom.relay.types import TensorType, tensor_types
+from tenloom.runtime import device as device_of
 from tenloom.target import Target
 
 
@@ -90,12 +93,20 @@ class Description:
         nodes: list[dict[str, Any]] = []
         kinds: list[TensorType] = []
         rows, entries = [0], dict[Any, list[int]]()
+        plan, places, storage_ids = MemoryPlan(program, POLICY), dict[Any, int](), list[int]()
+
+        def place(result: Any) -> Any:
+            """Tensors that begin at one offset of an arena are never needed together."""
+            owner = result.owner if isinstance(result, Storage) else result
+            home = getattr(owner, "home", None)
+            return (home, id(plan.offset(owner))) if isinstance(home, Arena) else owner
 
         def add(node: dict[str, Any], results: dict[Any, TensorType]) -> None:
             entries.update({result: [len(nodes), position, 0] for position, result in enumerate(results)})
             nodes.append(node)
             kinds.extend(results.values())
             rows.append(len(kinds))
+            storage_ids.extend(places.setdefault(place(result), len(places)) for result in results)
 
         def entry(value: Any) -> list[int]:
             # The format has no branches or loops, so a value that several calls may write stands for the first.
@@ -111,12 +122,19 @@ class Description:
         for step, number in self._calls:
             name, inputs = self._names[number], [entry(value) for value in step.inputs]
             attrs = {"func_name": name, "num_inputs": str(len(inputs)), "num_outputs": str(len(step.outputs))}
+            attrs["flatten_data"] = "0"
             add({"op": "tvm_op", "name": name, "attrs": attrs, "inputs": inputs}, dict(step.outputs))
         shapes = [[size.value if isinstance(size, IntImm) else -1 for size in kind.shape] for kind in kinds]
+        device = device_of(gpu.kind if (gpu := self.compilation.machine.gpu) else "cpu")
         return {
             "nodes": nodes,
             "arg_nodes": arguments,
             "heads": [entry(port.value) for port in program.outputs],
-            "attrs": {"dltype": ["list_str", [kind.dtype for kind in kinds]], "shape": ["list_shape", shapes]},
+            "attrs": {
+                "dltype": ["list_str", [kind.dtype for kind in kinds]],
+                "device_index": ["list_int", [device.device_type] * len(kinds)],
+                "storage_id": ["list_int", storage_ids],
+                "shape": ["list_shape", shapes],
+            },
             "node_row_ptr": rows,
         }

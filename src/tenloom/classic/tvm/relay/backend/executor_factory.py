@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tenloom.base.errors import ProgramError
-from tenloom.classic.tvm.relay.backend._metadata import Description, FunctionInfo
+from tenloom.classic.tvm.relay.backend._metadata import Description, FunctionInfo, KernelInfo
 from tenloom.classic.tvm.relay.backend._options import Executor, Runtime
 from tenloom.classic.tvm.runtime._c_library import CLibrary
 from tenloom.classic.tvm.runtime._models import NOTES_VERSION, Library, fingerprint
@@ -72,6 +72,13 @@ class ExecutorFactoryModule(Library):
     def function_metadata(self) -> dict[str, FunctionInfo]:
         """What is known of each kernel, by name, and of the whole model, as `__tvm_main__`."""
         return self._description.function_metadata(self.target[0])
+
+    @property
+    def lowered_ir_mods(self) -> dict[Target, IRModule]:
+        """The kernels' loops, by target."""
+        (target,), described = self.target, self.function_metadata.items()
+        kernels = {name: info.tir_primfuncs[target] for name, info in described if isinstance(info, KernelInfo)}
+        return {target: IRModule(kernels)}
 
     @property
     def output_names(self) -> list[str]:

@@ -17,8 +17,4 @@ class GraphExecutorCodegen:
     def codegen(self, ir_module: Any = None, func: Any = None) -> tuple[str, dict[Any, IRModule], dict[str, Any]]:
         """Return a function's graph as JSON, its kernels' loops by target, and its constants."""
         factory = build_module.build(next(x for x in (func, ir_module, self._module) if x is not None), self._target)
-        (target,), described = factory.target, factory.function_metadata
-        kernels = {
-            name: info.tir_primfuncs[target] for name, info in described.items() if hasattr(info, "tir_primfuncs")
-        }
-        return factory.get_graph_json(), {target: IRModule(kernels)}, factory.get_params()
+        return factory.get_graph_json(), factory.lowered_ir_mods, factory.get_params()

@@ -3,21 +3,23 @@
 from typing import Any
 
 from tenloom.classic.tvm.topi.nn import fifo_buffer as _fifo_buffer
+from tenloom.classic.tvm.topi.nn import winograd_util
 from tenloom.relay.expr import Expr
 from tenloom.relay.op import layout_transform, nn
 from tenloom.relay.op.defining import from_topi
 from tenloom.relay.op.nn.convolution import in_layout
 from tenloom.relay.operator import operator
 from tenloom.te import Tensor
-from tenloom.topi import sparse
+from tenloom.topi import sparse, transpose
 from tenloom.topi.image.windows import correlation_nchw
 from tenloom.topi.layouts import DataLayout
 from tenloom.topi.nn import bits as _bits
-from tenloom.topi.sizes import need_same, per_axis
+from tenloom.topi.sizes import need_choice, need_rank, need_same, per_axis
 
 __all__ = [
-    "bitpack", "bitserial_conv2d", "bitserial_dense", "contrib_dense_pack", "correlation", "fifo_buffer", "sparse_add",
-    "sparse_dense", "sparse_transpose",
+    "bitpack", "bitserial_conv2d", "bitserial_dense", "contrib_conv2d_winograd_weight_transform",
+    "contrib_conv2d_winograd_without_weight_transform", "contrib_dense_pack", "correlation", "fifo_buffer",
+    "sparse_add", "sparse_dense", "sparse_transpose",
 ]  # fmt: skip
 
 fifo_buffer = from_topi("nn.fifo_buffer", _fifo_buffer)
@@ -70,6 +72,36 @@ def bitserial_dense(
     if units is not None:
         need_same("bitserial_dense", "units", result.shape[-1], units, weight)
     return result
+
+
+@operator("nn.contrib_conv2d_winograd_weight_transform")
+def contrib_conv2d_winograd_weight_transform(weight: Tensor, tile_size: int) -> Tensor:
+    """Move OIHW weights to Winograd's basis, as [points, points, O, I]."""
+    return winograd_util.conv2d_winograd_weight_transform(weight, tile_size)
+
+
+@operator("nn.contrib_conv2d_winograd_without_weight_transform")
+def contrib_conv2d_winograd_without_weight_transform(
+    data: Tensor, weight: Tensor, tile_size: int, strides: Any = (1, 1), padding: Any = (0, 0), dilation: Any = (1, 1),
+    groups: int = 1, channels: Any = None, kernel_size: Any = None, data_layout: str = "NCHW",
+    kernel_layout: str = "OIHW", out_layout: str = "", out_dtype: Any = "",
+) -> Tensor:  # fmt: skip
+    """Convolve with transformed weights: [points, points, I, O] for NCHW data, and [points, points, O, I] for NHWC.
+
+    `kernel_layout` is that of the weights before they were transformed.
+    """
+    name = "conv2d_winograd"
+    need_choice(name, "groups", groups, [1])
+    need_choice(name, "the layouts", (data_layout, kernel_layout), [("NCHW", "OIHW"), ("NHWC", "HWIO")])
+    need_rank(name, weight, 4)
+    weight = transpose(weight, [0, 1, 3, 2]) if data_layout == "NCHW" else weight
+    if channels is not None:
+        need_same(name, "channels", weight.shape[2], channels, weight)
+    for taps in () if kernel_size is None else per_axis(name, "kernel_size", kernel_size, 2):
+        need_same(name, "tile_size + kernel_size - 1", weight.shape[0], tile_size + taps - 1, weight)
+    data = in_layout(data, data_layout, "NCHW")
+    result = winograd_util.convolve_transformed(data, weight, tile_size, strides, padding, dilation, out_dtype)
+    return in_layout(result, "NCHW", out_layout or data_layout)
 
 
 def contrib_dense_pack(

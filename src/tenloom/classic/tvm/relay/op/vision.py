@@ -13,7 +13,7 @@ from tenloom.topi import boxes, detection
 
 __all__ = [
     "all_class_non_max_suppression", "get_valid_counts", "multibox_prior", "multibox_transform_loc",
-    "non_max_suppression", "proposal", "roi_align", "roi_pool", "yolo_reorg",
+    "non_max_suppression", "proposal", "regular_non_max_suppression", "roi_align", "roi_pool", "yolo_reorg",
 ]  # fmt: skip
 
 get_valid_counts = from_topi("vision.get_valid_counts", detection.get_valid_counts)
@@ -21,6 +21,7 @@ multibox_prior = from_topi("vision.multibox_prior", detection.multibox_prior)
 non_max_suppression = from_topi("vision.non_max_suppression", vision.non_max_suppression)
 all_class_non_max_suppression = from_topi("vision.all_class_non_max_suppression", boxes.all_class_non_max_suppression)
 multibox_transform_loc = from_topi("vision.multibox_transform_loc", boxes.multibox_transform_loc)
+regular_non_max_suppression = from_topi("vision.regular_non_max_suppression", boxes.regular_non_max_suppression)
 proposal = from_topi("vision.proposal", boxes.proposal)
 yolo_reorg = from_topi("vision.yolo_reorg", detection.reorg)
 

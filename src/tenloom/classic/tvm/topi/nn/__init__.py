@@ -8,8 +8,9 @@ from tenloom import topi as _topi
 from tenloom.classic import absent as _absent
 from tenloom.classic import paths as _paths
 from tenloom.classic.spellings import renaming as _renaming
-from tenloom.classic.tvm.topi.nn import _further, util, utils
+from tenloom.classic.tvm.topi.nn import _further, util, utils, winograd_util
 from tenloom.classic.tvm.topi.nn.blocked import conv2d_NCHWc
+from tenloom.classic.tvm.topi.nn.winograd_util import convolve_transformed
 from tenloom.te import Tensor
 from tenloom.topi import simulated as _simulated
 from tenloom.topi import sparse as _sparse
@@ -35,19 +36,27 @@ def pool(data: Tensor, kernel: Any, stride: Any, padding: Any, pool_type: str, *
     return _topi.nn.pool2d(data, kernel, stride, 1, padding, pool_type, *options, **named)
 
 
-def _by_any_algorithm(plain: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def function(
-        data: Tensor, weight: Tensor, strides: Any, padding: Any, dilation: Any, out_dtype: Any,
-        pre_computed: Any = False,
-    ) -> Tensor:  # fmt: skip
-        """Convolve. The algorithm is the compiler's choice."""
-        _absent.options("topi.nn.conv2d_winograd", pre_computed=pre_computed)
-        return plain(data, weight, strides, padding, dilation, out_dtype)
-
-    return function
+def conv2d_winograd_nchw(
+    data: Tensor, weight: Tensor, strides: Any, padding: Any, dilation: Any, out_dtype: Any, pre_computed: Any = False
+) -> Tensor:
+    """Convolve, by the compiler's choice of algorithm, or by weights [6, 6, channels, filters] for tiles of 4."""
+    if not pre_computed:
+        return _topi.nn.conv2d_nchw(data, weight, strides, padding, dilation, out_dtype)
+    return convolve_transformed(data, _topi.transpose(weight, [0, 1, 3, 2]), 4, strides, padding, dilation, out_dtype)
 
 
-conv2d_winograd_nchw, conv2d_winograd_nhwc = map(_by_any_algorithm, (_topi.nn.conv2d_nchw, _topi.nn.conv2d_nhwc))
+def conv2d_winograd_nhwc(
+    data: Tensor, weight: Tensor, strides: Any, padding: Any, dilation: Any, out_dtype: Any, pre_computed: Any = False
+) -> Tensor:
+    """The same with the channels last. Transformed weights are [6, 6, filters, channels]."""
+    if not pre_computed:
+        return _topi.nn.conv2d_nhwc(data, weight, strides, padding, dilation, out_dtype)
+    result = convolve_transformed(_topi.transpose(data, [0, 3, 1, 2]), weight, 4, strides, padding, dilation, out_dtype)
+    return _topi.transpose(result, [0, 2, 3, 1])
+
+
+conv2d_winograd_nchw_without_weight_transform = partial(conv2d_winograd_nchw, pre_computed=True)
+conv2d_winograd_nhwc_without_weight_transform = partial(conv2d_winograd_nhwc, pre_computed=True)
 
 
 def fifo_buffer(data: Tensor, buffer: Tensor, axis: int) -> Tensor:
@@ -83,7 +92,8 @@ __all__ = [
     "instance_norm", "pool", "scale_shift_nchw", "scale_shift_nchwc", "scale_shift_nhwc", "util", "utils",
 ]  # fmt: skip
 __all__ += ["bitserial_conv2d_nchw", "bitserial_conv2d_nhwc", "correlation_nchw", "fifo_buffer"]
-__all__ += ["conv2d_winograd_nchw", "conv2d_winograd_nhwc"]
+__all__ += ["conv2d_winograd_nchw", "conv2d_winograd_nhwc", *_paths.adopt(__name__, winograd_util)]
+__all__ += ["conv2d_winograd_nchw_without_weight_transform", "conv2d_winograd_nhwc_without_weight_transform"]
 __all__ += ["sparse_add", "sparse_dense", "sparse_transpose", *_paths.adopt(__name__, _bits)]
 __all__ += [*_paths.adopt(__name__, _further), *_paths.adopt(__name__, _simulated)]
 __all__ += _paths.adopt(__name__, _topi.nn)
