@@ -44,7 +44,8 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=sys.platform != "linux")
 def without_a_c_compiler(monkeypatch):
     """Only Linux is expected to have one, so elsewhere a test that runs generated C skips."""
-    monkeypatch.setattr("tenloom.runtime.c.host.compiler", lambda: needs_program("cc"))
+    for name in "runtime.c.host.compiler", "micro.boards.host.HostBoard._require":
+        monkeypatch.setattr(f"tenloom.{name}", lambda *_: needs_program("cc"))
 
 
 @pytest.fixture(autouse=True)

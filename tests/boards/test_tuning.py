@@ -66,6 +66,7 @@ def test_a_candidate_that_is_wrong_or_faults_on_the_board_costs_one_trial():
         tenloom.check(tenloom.kernel(product(), "cortex-m4"), board=Sabotaged("return 0;"))
 
 
+@pytest.mark.posix
 def test_a_board_that_cannot_be_flashed_ends_the_search():
     board = CustomBoard("unplugged", build=["true"], flash=["false"], serial=["cat"])
     with pytest.raises(BoardError, match="flashing the firmware for unplugged failed"):

@@ -224,7 +224,7 @@ def test_a_built_in_network_is_the_published_one_and_its_output_follows_its_inpu
     ("line", "status", "message"),
     [
         ("run absent.onnx", 1, "there is no file absent.onnx, and the built-in networks are: resnet18"),
-        ("run .", 1, "Is a directory"),
+        ("run .", 1, "Permission denied" if os.name == "nt" else "Is a directory"),
         ("run image.npy", 1, "image.npy is not an ONNX model"),
         ("run cut.tlm", 1, "cut.tlm is not a saved Tenloom model"),
         ("run net.onnx -i absent.npy", 1, "absent.npy: No such file"),

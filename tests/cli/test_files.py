@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from support.models import small_cnn
-from support.needs import needs_package
+from support.needs import needs_package, needs_program
 from support.programs import vector_add
 from typer.testing import CliRunner
 
@@ -134,6 +134,7 @@ def test_an_archive_of_other_files_is_refused():
 
 
 def test_extensions_may_be_in_upper_case():
+    needs_program("cc")
     os.rename("net.onnx", "NET.ONNX")
     os.rename("image.npy", "IMAGE.NPY")
     for name in "NET.TLM", "NET.SO":

@@ -43,6 +43,7 @@ def test_external_data_is_found_from_any_folder(split, monkeypatch):
     assert_is_the_layer(tenloom.compile("model/net.onnx"))
 
 
+@pytest.mark.posix
 def test_a_download_cache_links_both_files_into_one_folder(split, tmp_path):
     for name in ("net.onnx", "weights.bin"):
         (tmp_path / "snapshot").mkdir(exist_ok=True)
@@ -50,7 +51,7 @@ def test_a_download_cache_links_both_files_into_one_folder(split, tmp_path):
     assert_is_the_layer(tenloom.compile(tmp_path / "snapshot" / "net.onnx"))
 
 
-@pytest.mark.parametrize("way", ["relative", "absolute", "link"])
+@pytest.mark.parametrize("way", ["relative", "absolute", pytest.param("link", marks=pytest.mark.posix)])
 def test_external_data_outside_the_folder_is_refused(split, tmp_path, way):
     outside = (split.parent / "weights.bin").rename(tmp_path / "weights.bin")
     if way == "link":

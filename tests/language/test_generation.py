@@ -2,6 +2,7 @@
 
 import collections
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -158,7 +159,7 @@ def test_the_command(lm, saved):
     options = ["--max-tokens", "12", "--no-chat", "--temperature", "0.8", "--seed", "4"]
     result = CliRunner().invoke(app, ["generate", str(saved), "Why?", *options])
     wanted = "".join(lm.generate("Why?", 12, chat=False, temperature=0.8, seed=4))
-    assert result.exit_code == 0 and result.stdout_bytes.decode() == wanted + "\n"
+    assert result.exit_code == 0 and result.stdout_bytes.decode() == (wanted + "\n").replace("\n", os.linesep)
 
 
 def test_a_repositorys_code_does_not_run(tmp_path):
