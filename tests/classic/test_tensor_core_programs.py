@@ -47,6 +47,9 @@ def tiled_for_four_warps(factor, total, scope):
         (_, rows), (outer, _) = (sch.split(loop, [None, 16]) for loop in sch.get_loops(block)[-2:])
         sch.reorder(outer, rows)
         sch.tensorize(rows, names[name])
+    if scope == "shared":
+        sch.annotate(k[0], "software_pipeline_stage", [0, 0, 1])
+        sch.annotate(k[0], "software_pipeline_order", [0, 1, 2])
     return sch.mod
 
 

@@ -194,7 +194,7 @@ def test_refused_samples_use_up_no_luck():
     assert sch.fork_seed() == untouched.fork_seed()
 
 
-@pytest.mark.parametrize("key", ["software_pipeline_stage", "double_buffer_scope", "pragma_unrol"])
+@pytest.mark.parametrize("key", ["software_pipeline_async_stages", "double_buffer_scope", "pragma_unrol"])
 @pytest.mark.parametrize("on_loop", [False, True])
 def test_a_request_that_lowering_would_ignore_is_refused(key, on_loop):
     a = te.placeholder((4,), name="A")

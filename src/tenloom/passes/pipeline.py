@@ -34,6 +34,7 @@ from tenloom.passes.products import overlap_products
 from tenloom.passes.scaled_sums import factor_scales
 from tenloom.passes.short_tiles import specialize_short_tiles
 from tenloom.passes.simplify import simplify
+from tenloom.passes.software_pipeline import pipeline_loops
 from tenloom.passes.storage import share_storage
 from tenloom.passes.tails import separate_tails
 from tenloom.passes.thread_storage import place_thread_storage
@@ -61,6 +62,8 @@ PASSES = (
     Pass("place_thread_storage", 0, place_thread_storage, for_threads=True),
     # Needs the allocations' final windows, which decide a view's strides.
     Pass("remove_views", 0, remove_views),
+    # Needs those windows too, and comes before any pass that regroups a loop's statements.
+    Pass("pipeline_loops", 0, pipeline_loops),
     # Needs blocks, which say which threads reduce.
     Pass("launch_threads", 0, launch_threads, for_threads=True),
     # Loop kinds are settled early, since every later pass reads them.

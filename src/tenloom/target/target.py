@@ -92,6 +92,7 @@ class Target:
     """
 
     kind: TargetKind
+    tag: str
     keys: list[str]
     attrs: dict[str, Any]
 

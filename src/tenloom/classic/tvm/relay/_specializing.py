@@ -47,8 +47,8 @@ class SpecializingExecutable(Executable):
     """
 
     def __init__(self, function: Function, build: Callable[[Function], Library]) -> None:
-        function = with_choices(function)
-        self._function, self._build, self._general = function, build, None
+        self._function: Function = with_choices(function)
+        function, self._build, self._general = self._function, build, None
         try:
             plain = made_static(expanded(function))
             plain.checked_type  # noqa: B018

@@ -18,7 +18,7 @@ __all__ = ["conv2d_winograd_weight_transform", "winograd_transform_matrices"]
 _POINTS = (0.0, -1.0, 1.0, 0.5, -2.0, -0.5, 2.0, 0.25, -4.0)
 
 
-def winograd_transform_matrices(tile_size: int, kernel_size: int, out_dtype: str) -> tuple[Tensor, ...]:
+def winograd_transform_matrices(tile_size: Any, kernel_size: Any, out_dtype: str) -> tuple[Tensor, ...]:
     """Return A, B and G, for which `A.T @ ((G @ g) * (B.T @ d))` correlates a tile `d` with the taps `g`."""
     count = int(tile_size) + int(kernel_size) - 2
     if min(tile_size, kernel_size) < 2 or count > len(_POINTS):
