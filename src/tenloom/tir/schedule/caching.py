@@ -38,6 +38,7 @@ from tenloom.tir.schedule.dependence import (
     written_image,
 )
 from tenloom.tir.schedule.images import Image
+from tenloom.tir.schedule.instruction import VERSION
 from tenloom.tir.schedule.placement import compute_at, needed_spans, reverse_compute_at
 from tenloom.tir.schedule.rewriting import from_zero, relocated, tidy
 from tenloom.tir.schedule.tree import BlockName, Refusal, Site, Tree, shared_loops
@@ -75,11 +76,19 @@ def _uses(stmt: Stmt, buffer: Buffer) -> list[Load | Store]:
 
 
 def _cached(
-    block: Site, buffer: Buffer, scope: str, region: Image, point: CopyPoint, users: Sequence[Site], *, fills: bool
+    block: Site,
+    buffer: Buffer,
+    scope: str,
+    region: Image,
+    point: CopyPoint,
+    users: Sequence[Site],
+    version: int,
+    *,
+    fills: bool,
 ) -> tuple[Tree, Block]:
     """Make some units use a cache of a region, which a copy at a point either `fills` or writes back."""
     cache, name = cache_of(buffer, scope), f"{buffer.name}_{scope}"
-    if not _is_tile(region, point, cache, users, buffer):
+    if version == 1 or not _is_tile(region, point, cache, users, buffer):
         stage, made = _copy(name, *((cache, buffer) if fills else (buffer, cache)), region, point.loops, point.top)
         edits = [(user, lambda old: _redirected(old, buffer, cache)) for user in users]
         return with_cache(block, buffer, cache, [*edits, point.inserting(stage)]), made
@@ -159,13 +168,13 @@ def _read_box(buffer: Buffer, readers: Sequence[Site]) -> tuple[CopyPoint, Image
     return point, _box(buffer, needed_spans(reads, depth, point.top.place.analyzer))
 
 
-def cache_read(block: Site, index: int, scope: str, consumers: Sequence[Site]) -> tuple[Tree, Block]:
+def cache_read(block: Site, index: int, scope: str, consumers: Sequence[Site], version: int) -> tuple[Tree, Block]:
     """Copy a buffer before it is read, and make its readers, or only some, read the copy."""
     buffer = readable(block, index)
     candidates = [unit for unit in block.scope.units if buffer in unit.read and buffer not in unit.written]
     readers = _chosen(candidates, consumers, buffer) if consumers else candidates
     point, region = _read_tiles(buffer, readers) or _read_box(buffer, readers)
-    return _cached(block, buffer, scope, region, point, readers, fills=True)
+    return _cached(block, buffer, scope, region, point, readers, version, fills=True)
 
 
 def _redirected(unit: Stmt, old: Buffer, new: Buffer) -> Stmt:
@@ -178,7 +187,7 @@ def _redirected(unit: Stmt, old: Buffer, new: Buffer) -> Stmt:
     )
 
 
-def cache_write(block: Site, index: int, scope: str, consumers: Sequence[Site]) -> tuple[Tree, Block]:
+def cache_write(block: Site, index: int, scope: str, consumers: Sequence[Site], version: int) -> tuple[Tree, Block]:
     """Make a block write a new buffer, and copy that to the old one afterwards."""
     buffer = writable(block, index)
     readers = block.readers(buffer)
@@ -190,7 +199,7 @@ def cache_write(block: Site, index: int, scope: str, consumers: Sequence[Site]) 
             raise Refusal(
                 f"The {reader} may read elements that {block} has not written.", "Leave it out of consumer_blocks."
             )
-    return _cached(block, buffer, scope, region, point, [block, *direct], fills=False)
+    return _cached(block, buffer, scope, region, point, [block, *direct], version, fills=False)
 
 
 def cache_inplace(block: Site, index: int, scope: str) -> tuple[Tree, list[Block]]:
@@ -222,7 +231,7 @@ def read_at(loop: Site, block: Site, index: int, scope: str) -> tuple[Tree, Bloc
     readers = [unit for unit in loop.children[0].units if buffer in unit.read]
     if any(buffer in unit.written for unit in loop.units if unit.order >= readers[0].order):
         raise Refusal(f"{buffer.name} is written under {loop} after it is first read.", "Choose a loop further in.")
-    tree, made = cache_read(block, index, scope, readers)
+    tree, made = cache_read(block, index, scope, readers, VERSION)
     copy, target = tree.find(made), tree.find(loop.stmt)
     if not target.encloses(copy):
         return compute_at(copy, target, False, -1), made
@@ -234,9 +243,9 @@ def write_at(loop: Site, block: Site, index: int, scope: str) -> tuple[Tree, Blo
     """Make a block write a new buffer, and copy back in each iteration of a loop what the iteration wrote."""
     _require_around(loop, block)
     readers = block.readers(buffer_of(block, "write", index))
-    tree, made = cache_write(block, index, scope, list(filter(loop.encloses, readers)))
+    tree, made = cache_write(block, index, scope, list(filter(loop.encloses, readers)), VERSION)
     copy, target = tree.find(made), tree.find(loop.stmt)
-    return reverse_compute_at(copy, target, False, -1), made
+    return reverse_compute_at(copy, target, False, -1, VERSION), made
 
 
 def _require_around(loop: Site, block: Site) -> None:

@@ -172,7 +172,7 @@ def _into(stmt: Stmt, buffer: Buffer, cell: Load) -> Stmt:
     return with_accesses(stmt, buffer, lambda load: cell, lambda old: store_to(cell, old.value))
 
 
-def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
+def rfactor(loop: Site, factor_axis: int, version: int) -> tuple[Tree, Block]:
     """Give each iteration of a reduction loop a partial result of its own, and combine those afterwards."""
     if len(loop.units) != 1 or not isinstance(loop.units[0].stmt, Block):
         raise Refusal(f"The {loop} does not hold exactly one block.", "Use rfactor before placing other blocks there.")
@@ -188,7 +188,7 @@ def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
         )
     update = old.body.body if isinstance(old.body, If) and old.body.otherwise is None else old.body
     init = substitute_in(old.init, {axis.var: axis.domain.min for axis in old.axes if axis.reduces})
-    narrow = narrow_accumulators(old)
+    narrow = narrow_accumulators(old) if version > 1 else []
     wide = {cell.source: "float32" for cell in narrow}
     stores, listed = _stores(block, update), [each.buffer for each in block_writes(old)]
     cells = {
@@ -204,15 +204,15 @@ def rfactor(loop: Site, factor_axis: int) -> tuple[Tree, Block]:
         update_in_float32(old.body, widened, lambda cell, value: store_to(widened[cell], value)) if narrow else old.body
     )
     # Only outputs that are chosen together need their new values named before any is stored.
-    body = without_lets(body) if len(cells) == 1 else body
+    body = without_lets(body) if version > 1 and len(cells) == 1 else body
     made: Stmt = Block(BlockName(f"{old.name}_rf"), (), body, old.predicate, start, attrs=old.attrs)
-    if update is old.body and not narrow and not any(axis.reduces for axis in axes):
+    if version > 1 and update is old.body and not narrow and not any(axis.reduces for axis in axes):
         made = Block(BlockName(f"{old.name}_rf"), (), single, old.predicate, attrs=old.attrs)
     for buffer, cell in cells.items():
         made = _into(made, buffer, cell)
     made = substitute_in(made, {**renamed, gather.var: axes[0].var})
     assert isinstance(made, Block)
-    around = list(block.loops) if _may_run_first(block, own) else own
+    around = list(block.loops) if version > 1 and _may_run_first(block, own) else own
     copies, moved = copied([each.stmt for each in around])
     first = nest(copies, rebound(replace(made, axes=tuple(axes)), moved))
 

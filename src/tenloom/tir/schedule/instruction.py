@@ -12,6 +12,10 @@ from tenloom.ir.expr import Var
 from tenloom.tir.schedule.handles import BlockRV, Identity, LoopRV
 from tenloom.tir.schedule.trace_text import Names, python_value
 
+# Stored traces must keep replaying, and later instructions depend on the loops and buffers that earlier ones made. So a
+# primitive whose result changes keeps the old one under its `version`, the last attribute, which version 1 leaves out.
+VERSION = 2
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class InstructionKind(Identity):
@@ -56,7 +60,7 @@ KINDS = {
         _kind("GetChildBlocks", "get_child_blocks", "block_or_loop", "", "b*"),
         _kind("GetProducers", "get_producers", "block", "", "b*"),
         _kind("GetConsumers", "get_consumers", "block", "", "b*"),
-        _kind("GetOutputBlocks", "get_output_blocks", "scope_block", "", "b*"),
+        _kind("GetOutputBlocks", "get_output_blocks", "scope_block", "", "b*", version=1),
         _kind("SamplePerfectTile", "sample_perfect_tile", "loop", "n", "v*", max_innermost_factor=16),
         _kind("SamplePartitionedTile", "sample_partitioned_tile", "loop", "n partition_pos innerpart_factor", "v*"),
         _kind("SampleCategorical", "sample_categorical", "", "candidates probs", "v"),
@@ -73,11 +77,11 @@ KINDS = {
         _kind("Unroll", "unroll", "loop"),
         _kind("Bind", "bind", "loop", "thread_axis"),
         _kind("ComputeAt", "compute_at", "block loop", preserve_unit_loops=False, index=-1),
-        _kind("ReverseComputeAt", "reverse_compute_at", "block loop", preserve_unit_loops=False, index=-1),
+        _kind("ReverseComputeAt", "reverse_compute_at", "block loop", preserve_unit_loops=False, index=-1, version=1),
         _kind("ComputeInline", "compute_inline", "block"),
         _kind("ReverseComputeInline", "reverse_compute_inline", "block"),
-        _kind("CacheRead", "cache_read", "block consumer_blocks", "read_buffer_index storage_scope", "b"),
-        _kind("CacheWrite", "cache_write", "block consumer_blocks", "write_buffer_index storage_scope", "b"),
+        _kind("CacheRead", "cache_read", "block consumer_blocks", "read_buffer_index storage_scope", "b", version=1),
+        _kind("CacheWrite", "cache_write", "block consumer_blocks", "write_buffer_index storage_scope", "b", version=1),
         _kind("ReindexCacheRead", "reindex_cache_read", "block index_map", "read_buffer_index storage_scope", "b"),
         _kind("ReindexCacheWrite", "reindex_cache_write", "block index_map", "write_buffer_index storage_scope", "b"),
         _kind("CacheInplace", "cache_inplace", "block", "read_buffer_index storage_scope", "b*"),
@@ -86,7 +90,7 @@ KINDS = {
         _kind("WriteAt", "write_at", "loop block", "write_buffer_index storage_scope", "b"),
         _kind("ReIndex", "reindex", "block", "buffer_index buffer_index_type", "b"),
         _kind("DecomposeReduction", "decompose_reduction", "block loop", "", "b"),
-        _kind("RFactor", "rfactor", "loop", "factor_axis", "b"),
+        _kind("RFactor", "rfactor", "loop", "factor_axis", "b", version=1),
         _kind("Blockize", "blockize", "target", "", "b", preserve_unit_iters=True),
         _kind("Tensorize", "tensorize", "block_or_loop", "tensor_intrin", preserve_unit_iters=True),
         _kind("Annotate", "annotate", "block_or_loop ann_val", "ann_key"),
@@ -101,7 +105,7 @@ KINDS = {
             pad_value=None,
             assume_injective_transform=False,
         ),
-        _kind("TransformBlockLayout", "transform_block_layout", "block index_map"),
+        _kind("TransformBlockLayout", "transform_block_layout", "block index_map", version=1),
         _kind("PadEinsum", "pad_einsum", "block", "padding"),
         _kind("DecomposePadding", "decompose_padding", "block loop", "", "b"),
         _kind("RollingBuffer", "rolling_buffer", "block", "write_buffer_index"),
@@ -175,6 +179,8 @@ class Instruction(Identity):
     def _as_python(self, names: Names, decision: Any) -> str:
         """Return the call that this stands for, as a statement on a schedule named `sch`."""
         positional, keywords = self.arguments()
+        if keywords.get("version") == VERSION:
+            del keywords["version"]
         if decision is not None:
             keywords["decision"] = decision
         texts = {name: python_value(value, names) for name, value in keywords.items()}

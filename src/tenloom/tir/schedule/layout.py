@@ -238,7 +238,7 @@ def _simplified_accesses(tree: Tree, sites: Iterable[Site], buffers: Collection[
     return tree.edited([(site, simplifying(site.place.analyzer)) for site in stores])
 
 
-def transform_block_layout(block: Site, index_map: IndexMap) -> Tree:
+def transform_block_layout(block: Site, index_map: IndexMap, version: int) -> Tree:
     """Give a block the axes that a map makes of its old ones, and one loop for each."""
     dataflow.require_function(block)
     old: Block = block.stmt
@@ -277,5 +277,7 @@ def transform_block_layout(block: Site, index_map: IndexMap) -> Tree:
         )
     new = replace(with_axis_values(old, inside), axes=tuple(axes), predicate=conjunction([]))
     tree = block.tree.replacing(top, nest(loops, new))
+    if version == 1:
+        return tree
     moved = next(site for site in tree.sites if site.stmt is new)
     return _simplified_accesses(tree, filter(moved.encloses, tree.sites), block.read | block.written)

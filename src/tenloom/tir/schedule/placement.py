@@ -245,7 +245,7 @@ def _available(block: Site, loop: Site, analyzer: Analyzer) -> tuple[dict[Var, S
     return spans, conditions
 
 
-def reverse_compute_at(block: Site, loop: Site, preserve_unit_loops: bool, index: int) -> Tree:
+def reverse_compute_at(block: Site, loop: Site, preserve_unit_loops: bool, index: int, version: int) -> Tree:
     """Compute, in each iteration of a loop, the part of a block that the iteration makes possible."""
     _require_apart(block, loop)
     dataflow.require_function(block)
@@ -264,7 +264,7 @@ def reverse_compute_at(block: Site, loop: Site, preserve_unit_loops: bool, index
     spans, conditions = _available(block, loop, analyzer)
     kept = dataflow.restrictions(block, before)
     new = driven(
-        block.stmt, spans, [*kept, *conditions], [*loop.loops, loop], analyzer, preserve_unit_loops, follows=True
+        block.stmt, spans, [*kept, *conditions], [*loop.loops, loop], analyzer, preserve_unit_loops, follows=version > 1
     )
     tree = _moved(block, loop, position, new)
     site = tree.find(block.stmt)

@@ -46,8 +46,10 @@ def consumers(block: Site) -> list[Site]:
     return _blocks([unit for unit in later if not unit.read.isdisjoint(block.written)])
 
 
-def output_blocks(scope: Site) -> list[Site]:
+def output_blocks(scope: Site, version: int) -> list[Site]:
     """Return the blocks inside a block, at any depth, that write a buffer from outside it."""
+    if version == 1:
+        return [block for block in child_blocks(scope) if not all(map(block.owns, block.written))]
     inner: set[Buffer] = set()
     for stmt in (site.stmt for site in scope.inside()):
         if isinstance(stmt, Allocate):

@@ -30,7 +30,7 @@ from tenloom.tir.schedule.arguments import annotation_value, buffer_position, fl
 from tenloom.tir.schedule.copies import buffer_of
 from tenloom.tir.schedule.handles import BlockRV, ExprRV, LoopRV
 from tenloom.tir.schedule.index_map import IndexMap
-from tenloom.tir.schedule.instruction import BUFFER_ROLES
+from tenloom.tir.schedule.instruction import BUFFER_ROLES, VERSION
 from tenloom.tir.schedule.padding import decompose_padding
 from tenloom.tir.schedule.session import Session, Target, step
 from tenloom.tir.schedule.tree import Refusal
@@ -41,6 +41,13 @@ BufferLike = tuple[str, int] | str | Buffer
 
 def _as_recorded(factors: Sequence[Any]) -> list[Any]:
     return [each if each is None or (isinstance(each, Expr) and each.free) else int(each) for each in factors]
+
+
+def _versioned(version: int, *attrs: Any) -> list[Any]:
+    """Return the attributes that record one version of a primitive."""
+    if not 1 <= integer(version, "version") <= VERSION:
+        raise Refusal(f"Its version is {version}, and this release has 1 to {VERSION}.", "Use a release that has it.")
+    return [*attrs, int(version)] if version > 1 else [*attrs]
 
 
 class Schedule(Session):
@@ -82,14 +89,12 @@ class Schedule(Session):
         return self._record("GetConsumers", site, [handle], made=queries.consumers(site))
 
     @step
-    def get_output_blocks(self, scope_block: BlockLike) -> list[BlockRV]:
+    def get_output_blocks(self, scope_block: BlockLike, *, version: int = VERSION) -> list[BlockRV]:
         """Return the blocks inside a block, at any depth, that write a buffer from outside it."""
         handle, site = self._block(scope_block)
-        return self._record("GetOutputBlocks", site, [handle], made=queries.output_blocks(site))
-
-    def _outermost(self, blocks: Sequence[BlockRV], scope_block: BlockLike) -> list[BlockRV]:
-        children = [each.stmt for each in queries.child_blocks(self._block(scope_block)[1])]
-        return [each for each in blocks if any(self._block(each)[1].stmt is child for child in children)]
+        return self._record(
+            "GetOutputBlocks", site, [handle], _versioned(version), made=queries.output_blocks(site, version)
+        )
 
     @step
     def sample_perfect_tile(
@@ -234,18 +239,22 @@ class Schedule(Session):
         """Make each iteration of a loop a GPU block, a thread or a virtual thread."""
         self._mark("Bind", loop, LoopKind.THREAD, text(thread_axis, "thread_axis"))
 
-    def _move(self, kind: str, block: BlockLike, loop: LoopRV, preserve_unit_loops: bool, index: int) -> None:
+    def _move(
+        self, kind: str, block: BlockLike, loop: LoopRV, preserve_unit_loops: bool, index: int, version: int = 1
+    ) -> None:
         handle, site = self._block(block)
         options = flag(preserve_unit_loops, "preserve_unit_loops"), integer(index, "index")
+        attrs = _versioned(version, *options)
         target = self._handles.get(loop) if isinstance(loop, LoopRV) else None
         forwards = kind == "ComputeAt"
         if isinstance(target, Target) and isinstance(target.key, int):
             inline = inlining.compute_inline if forwards else inlining.reverse_compute_inline
             tree = inline(site) if target.key == sampling.INLINED else None
+        elif forwards:
+            tree = placement.compute_at(site, self._site(loop, LoopRV), *options)
         else:
-            move = placement.compute_at if forwards else placement.reverse_compute_at
-            tree = move(site, self._site(loop, LoopRV), *options)
-        self._record(kind, site, [handle, loop], options, tree=tree)
+            tree = placement.reverse_compute_at(site, self._site(loop, LoopRV), *options, version)
+        self._record(kind, site, [handle, loop], attrs, tree=tree)
 
     @step
     def compute_at(self, block: BlockLike, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1) -> None:
@@ -254,10 +263,16 @@ class Schedule(Session):
 
     @step
     def reverse_compute_at(
-        self, block: BlockLike, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
+        self,
+        block: BlockLike,
+        loop: LoopRV,
+        preserve_unit_loops: bool = False,
+        index: int = -1,
+        *,
+        version: int = VERSION,
     ) -> None:
         """Move a consumer under a loop of its producer, to use in each iteration what that one wrote."""
-        self._move("ReverseComputeAt", block, loop, preserve_unit_loops, index)
+        self._move("ReverseComputeAt", block, loop, preserve_unit_loops, index, version)
 
     @step
     def compute_inline(self, block: BlockLike) -> None:
@@ -271,17 +286,18 @@ class Schedule(Session):
         handle, site = self._block(block)
         self._record("ReverseComputeInline", site, [handle], tree=inlining.reverse_compute_inline(site))
 
-    def _cache(self, kind: str, block: BlockLike, index: int, scope: str, consumer_blocks: Any) -> BlockRV:
+    def _cache(
+        self, kind: str, block: BlockLike, index: int, scope: str, consumer_blocks: Any, version: int
+    ) -> BlockRV:
         consumers = [
             self._block(each) for each in items([] if consumer_blocks is None else consumer_blocks, "consumer_blocks")
         ]
         handle, site = self._block(block)
         options = integer(index, "the buffer's index"), text(scope, "storage_scope")
+        attrs = _versioned(version, *options)
         primitive = caching.cache_read if kind == "CacheRead" else caching.cache_write
-        tree, made = primitive(site, *options, [each for _, each in consumers])
-        return self._one(
-            BlockRV, kind, site, [handle, [each for each, _ in consumers]], options, tree=tree, made=[made]
-        )
+        tree, made = primitive(site, *options, [each for _, each in consumers], version)
+        return self._one(BlockRV, kind, site, [handle, [each for each, _ in consumers]], attrs, tree=tree, made=[made])
 
     @step
     def cache_read(
@@ -290,10 +306,12 @@ class Schedule(Session):
         read_buffer_index: int | str | Buffer,
         storage_scope: str,
         consumer_blocks: Sequence[BlockLike] | None = None,
+        *,
+        version: int = VERSION,
     ) -> BlockRV:
         """Copy a buffer that a block reads, and make its readers, or only `consumer_blocks`, read the copy."""
         block, index = self._indexed(block, "read", read_buffer_index)
-        return self._cache("CacheRead", block, index, storage_scope, consumer_blocks)
+        return self._cache("CacheRead", block, index, storage_scope, consumer_blocks, version)
 
     @step
     def cache_write(
@@ -302,10 +320,12 @@ class Schedule(Session):
         write_buffer_index: int | str | Buffer,
         storage_scope: str,
         consumer_blocks: Sequence[BlockLike] | None = None,
+        *,
+        version: int = VERSION,
     ) -> BlockRV:
         """Make a block write a new buffer, which is then copied to the old. `consumer_blocks` read the new one."""
         block, index = self._indexed(block, "write", write_buffer_index)
-        return self._cache("CacheWrite", block, index, storage_scope, consumer_blocks)
+        return self._cache("CacheWrite", block, index, storage_scope, consumer_blocks, version)
 
     def _reindex_cache(self, role: str, block: BlockLike, buffer: Any, scope: str, index_map: Any) -> BlockRV:
         handle, index = self._indexed(block, role, buffer)
@@ -430,11 +450,12 @@ class Schedule(Session):
         return True
 
     @step
-    def rfactor(self, loop: LoopRV, factor_axis: int) -> BlockRV:
+    def rfactor(self, loop: LoopRV, factor_axis: int, *, version: int = VERSION) -> BlockRV:
         """Give each iteration of a reduction loop a partial result, along a new dimension at `factor_axis`."""
         site, axis = self._site(loop, LoopRV), integer(factor_axis, "factor_axis")
-        tree, made = factoring.rfactor(site, axis)
-        return self._one(BlockRV, "RFactor", site, [loop], [axis], tree=tree, made=[made])
+        attrs = _versioned(version, axis)
+        tree, made = factoring.rfactor(site, axis, version)
+        return self._one(BlockRV, "RFactor", site, [loop], attrs, tree=tree, made=[made])
 
     @step
     def blockize(self, target: LoopRV | Sequence[BlockLike], preserve_unit_iters: bool = True) -> BlockRV:
@@ -537,11 +558,15 @@ class Schedule(Session):
         self._record("SetAxisSeparator", site, [handle], [index, BUFFER_ROLES.index(role), separators], tree=tree)
 
     @step
-    def transform_block_layout(self, block: BlockLike, index_map: IndexMap | Callable[..., Any]) -> None:
+    def transform_block_layout(
+        self, block: BlockLike, index_map: IndexMap | Callable[..., Any], *, version: int = VERSION
+    ) -> None:
         """Give a block the axes that a map makes of its old ones, and one loop for each."""
         handle, site = self._block(block)
         kept, known = self._index_map(index_map, len(site.stmt.axes))
-        self._record("TransformBlockLayout", site, [handle, kept], tree=layout.transform_block_layout(site, known))
+        attrs = _versioned(version)
+        tree = layout.transform_block_layout(site, known, version)
+        self._record("TransformBlockLayout", site, [handle, kept], attrs, tree=tree)
 
     @step
     def pad_einsum(self, block: BlockLike, padding: Sequence[int]) -> None:

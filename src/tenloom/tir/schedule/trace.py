@@ -158,8 +158,6 @@ class Trace:
                 try:
                     result = getattr(sch, inst.kind.method)(*positional, **keywords)
                     made = result if isinstance(result, list) else [result] * (result is not None)
-                    if inst.kind.name == "GetOutputBlocks" and len(made) > len(inst.outputs):
-                        made = sch._outermost(made, own.inputs[0])  # Stored traces may list only those.
                     if len(made) != len(inst.outputs):
                         what = f"{inst.kind.method} gives {len(made)} results here, not {len(inst.outputs)}"
                         raise ScheduleError.here(what, "Replay it on the function that it was recorded on.")
