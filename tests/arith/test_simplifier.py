@@ -30,6 +30,8 @@ def analyzer():
         ((x * n + i) // n, x),
         ((x * n + i) % n, i),
         (x // n * n + x % n, x),
+        ((x * n * 2 + i * 2 + j % 2) // 2 // n, x),
+        (i // 2 * 2 + (x * n * 2 + i) % 2, i),
         (te.truncdiv(i, 4), i // 4),
         (te.min(k * 4 + j, n - 1), k * 4 + j),
         (te.if_then_else(j < 4, i, x), i),

@@ -31,7 +31,7 @@ def taken(records, target="llvm", args=None):
     schedule = tenloom.auto_schedule(args or matmul(64, 64, 64), target, records=records)
     [(_, record)] = records.used
     if record and record.trace and args is None:
-        assert schedule.trace.as_json() == record.trace
+        assert schedule.trace == te.Trace.from_json(record.trace)
     return record
 
 

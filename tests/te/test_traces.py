@@ -4,6 +4,7 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 from fuzzing.te_steps import loops_intrinsic
 from support.programs import matmul, small_integers, vector_add
@@ -107,6 +108,18 @@ def test_an_intrinsic_is_passed_by_name():
     assert stored.apply(start(c), loops=intrinsic).trace == s.trace
 
 
+def test_version_1_keeps_the_float16_partial_results_that_its_intrinsic_takes():
+    def row_sums(*shape):
+        a, k = te.placeholder(shape, "float16", name="A"), te.reduce_axis((0, shape[-1]), "k")
+        return a, te.compute(shape[:-1] or (1,), lambda i: te.sum(a[i, k] if shape[1:] else a[k], axis=k), name="B")
+
+    (a, b), intrinsic = row_sums(3, 16), loops_intrinsic(row_sums(4)[1].op, (1, 1, 1))
+    s = te.Trace.from_json(SAMPLE.with_name("trace_v1_float16.json").read_text()).apply(start(b), sum4=intrinsic)
+    values = np.arange(48, dtype="float16").reshape(3, 16)
+    assert_gives(s, [a, b], [values], values.sum(1))
+    assert te.Trace.from_json(s.trace.as_json()).apply(start(b), loops=intrinsic).trace == s.trace
+
+
 def test_a_trace_of_another_program():
     with refused("of another program", "It has A, a placeholder of rank 2"):
         te.Trace.from_json(SAMPLE.read_text()).apply(start(vector_add(4)[2]))
@@ -128,7 +141,7 @@ def test_if_one_step_fails_none_is_taken():
         (lambda text: text[:100], "not JSON"),
         (lambda text: "[" * 100_000, "not JSON"),
         (lambda text: "[[], []]", "not the trace of a te schedule"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "A newer Tenloom wrote it"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "A newer Tenloom wrote it"),
         (lambda text: text.replace('"vectorize"', '"__init__"'), "the name of a primitive"),
         (lambda text: text.replace('"ref": "B"', '"ref": "exit()"'), "a name that an earlier step gives"),
     ],

@@ -68,7 +68,7 @@ def test_as_json():
             ["Split", ["l1", "v4", "v5"], [True, False], ["l6", "l7"]],
             ["SampleCategorical", [], [[2, 4], [0.1, 0.9]], ["v8"]],
             ["Split", ["l2", "None", 4], [True, False], ["l9", "l10"]],
-            ["CacheRead", ["b0", []], [0, "shared"], ["b11"]],
+            ["CacheRead", ["b0", []], [0, "shared", 2], ["b11"]],
             ["Annotate", ["b0", '"text"'], ["note"], []],
         ],
         [[2, [4, 8]], [4, 1]],

@@ -79,17 +79,31 @@ def _divide_by_constant(facts: Facts, dividend: Linear, divisor: int) -> tuple[L
     return whole + quotient, remainder
 
 
+def _opened(facts: Facts, form: Linear) -> Linear | None:
+    """Take the whole terms out of a quotient by a constant that was kept in one piece."""
+    for atom, coefficient in form.terms.items():
+        if atom.op == "floordiv" and (divisor := constant_value(atom.args[1]) or 0) > 0:
+            whole, rest = _separate(form_of(atom.args[0]), divisor)
+            if whole.terms:
+                return form.without(atom).plus(whole + _divide_by_constant(facts, rest, divisor)[0], coefficient)
+    return None
+
+
 def _divide_by_variable(facts: Facts, dividend: Linear, divisor: Linear) -> tuple[Linear, Linear]:
     whole, rest = Linear(), dividend
     if facts.proves(divisor - 1):
         leading = facts.innermost(divisor)
-        for atom, coefficient in dividend.terms.items():
-            cofactor = _without_factors(atom, factors(leading))
-            if cofactor is not None and coefficient % divisor.terms[leading] == 0:
-                whole = whole.plus(cofactor, coefficient // divisor.terms[leading])
-        rest = dividend - whole * divisor
-        if facts.proves(rest) and facts.proves(divisor - 1 - rest):
-            return whole, rest
+        for form in (_opened(facts, dividend), dividend):
+            if form is None:
+                continue
+            whole = Linear()
+            for atom, coefficient in form.terms.items():
+                cofactor = _without_factors(atom, factors(leading))
+                if cofactor is not None and coefficient % divisor.terms[leading] == 0:
+                    whole = whole.plus(cofactor, coefficient // divisor.terms[leading])
+            rest = form - whole * divisor
+            if facts.proves(rest) and facts.proves(divisor - 1 - rest):
+                return whole, rest
         if len(divisor.terms) > 1 or divisor.const:
             whole, rest = Linear(), dividend
     return whole + _atom("floordiv", rest, divisor), _atom("floormod", rest, divisor)
@@ -128,11 +142,14 @@ def recombine(facts: Facts, form: Linear) -> Linear:
             cofactor = _without_factors(atom, [factor])
             if cofactor is None or not facts.proves(modulus - 1):
                 continue
-            quotient = divide(facts, dividend, modulus)[0] * cofactor * coefficient
-            multiple = quotient * modulus
-            # Of a divisor such as m - 6, the constant's share may have been divided out already.
-            if _holds_all_of(form, multiple) or _holds_all_of(form, quotient * (modulus - modulus.const)):
-                return recombine(facts, form.without(atom).plus(dividend * cofactor, coefficient) - multiple)
+            # A dividend that was kept in one piece has the same remainder without its whole terms.
+            whole, rest = (Linear(), dividend) if modulus.terms else _separate(dividend, modulus.const)
+            for each in (dividend, rest) if whole.terms else (dividend,):
+                quotient = divide(facts, each, modulus)[0] * cofactor * coefficient
+                multiple = quotient * modulus
+                # Of a divisor such as m - 6, the constant's share may have been divided out already.
+                if _holds_all_of(form, multiple) or _holds_all_of(form, quotient * (modulus - modulus.const)):
+                    return recombine(facts, form.without(atom).plus(each * cofactor, coefficient) - multiple)
     return form
 
 

@@ -78,7 +78,7 @@ def tiled_cache(op: ComputeOp, plan: Plan, name: str) -> tuple[ComputeOp, Comput
 
 
 def factored(
-    op: ComputeOp, plan: Plan, loop: IterVar, factor_axis: int, keep_axes: bool
+    op: ComputeOp, plan: Plan, loop: IterVar, factor_axis: int, keep_axes: bool, widen: bool
 ) -> tuple[ComputeOp, ComputeOp]:
     """Return a reduction over every loop but one, and the reduction over that loop that finishes it."""
     tiling, formula = whole_tiling(op, plan), op._checked.formula
@@ -101,7 +101,8 @@ def factored(
     values: dict[Var, Expr] = {axis.var: span.min + positions[axis] for axis, span in formula.spans.items()}
     guards = _inside(list(axes.values())).simplify(ops.all_of(tiling.tail_guards(positions, reduces=True)))
     assert formula.combiner is not None
-    combiner, terms = formula.combiner.widened([substitute(value, values) for value in formula.values])
+    terms = tuple(substitute(value, values) for value in formula.values)
+    combiner, terms = formula.combiner.widened(terms) if widen else (formula.combiner, terms)
     partial = replace(
         formula,
         values=terms,

@@ -421,11 +421,14 @@ class Schedule:
         return [each.output(0) for each in added]
 
     @primitive
-    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0, *, keep_axes: bool = False) -> Any:
+    def rfactor(
+        self, tensor: Tensor, axis: IterVar, factor_axis: int = 0, *, keep_axes: bool = False, widen: bool = True
+    ) -> Any:
         """Make a reduction loop a dimension, at `factor_axis`, of a new tensor of partial results.
 
         The stage is left reducing over that dimension, and its loops start afresh. The new tensor reduces over the
         other loops in their order or, with `keep_axes`, first over the unsplit axes themselves.
+        Partial results of a 16-bit float are float32, unless `widen` is false.
         """
         stage = self._stage(tensor)
         op = stage._compute()
@@ -435,7 +438,7 @@ class Schedule:
         rank = len(op.shape) + 1
         if not isinstance(factor_axis, int) or not -rank <= factor_axis < rank:
             raise Refusal(f"factor_axis must be from {-rank} to {rank - 1}.")
-        partials, total = rewrites.factored(op, stage._plan, axis, factor_axis % rank, bool(keep_axes))
+        partials, total = rewrites.factored(op, stage._plan, axis, factor_axis % rank, bool(keep_axes), bool(widen))
         self._redefine(stage, total, keep_loops=False)
         return self._add_stage(partials, self.stages.index(stage), stage.group)
 

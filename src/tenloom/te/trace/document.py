@@ -1,5 +1,6 @@
 """The stored form of a trace, and the check that some JSON has that form. docs/te.md describes it."""
 
+import copy
 import keyword
 import re
 from typing import Any
@@ -9,7 +10,7 @@ from tenloom.base.errors import FormatError, explain
 from tenloom.base.limits import MAX_RANK
 from tenloom.ir import semantics
 
-FORMAT, VERSION = "tenloom.te.trace", 1
+FORMAT, VERSION = "tenloom.te.trace", 2
 MAX_STEPS = 1_000_000
 MAX_NESTING = 150
 
@@ -171,6 +172,17 @@ def check(data: Any) -> None:
     for number, step in enumerate(checker.items(data["steps"], "steps"), 1):
         checker.place = f"step {number}"
         checker.step(step)
+
+
+def migrated(data: dict[str, Any]) -> dict[str, Any]:
+    """Return a checked trace in the latest version."""
+    data = copy.deepcopy(data)
+    # In version 1, partial results had the dtype of their sum. These steps depend on that, and the others gain without.
+    if data["version"] == 1 and any(step["do"] in ("tensorize", "cache_operand") for step in data["steps"]):
+        for step in data["steps"]:
+            if step["do"] == "rfactor":
+                step.setdefault("keywords", {})["widen"] = False
+    return data | {"version": VERSION}
 
 
 def kind_of(op: Any) -> str:

@@ -38,7 +38,7 @@ class Trace:
                 raise FormatError(explain("this trace is not JSON", "", str(error))) from None
         with deep_recursion():
             document.check(data)
-            return Trace(copy.deepcopy(data), {})
+            return Trace(document.migrated(data), {})
 
     @deep_recursion()
     def as_json(self) -> dict[str, Any]:

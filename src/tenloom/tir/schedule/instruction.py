@@ -94,8 +94,8 @@ KINDS = {
         _kind("Blockize", "blockize", "target", "", "b", preserve_unit_iters=True),
         _kind("Tensorize", "tensorize", "block_or_loop", "tensor_intrin", preserve_unit_iters=True),
         _kind("Annotate", "annotate", "block_or_loop ann_val", "ann_key"),
-        _kind("Unannotate", "unannotate", "block_or_loop", "ann_key"),
-        _kind("StorageAlign", "storage_align", "block", "buffer_index axis factor offset"),
+        _kind("Unannotate", "unannotate", "block_or_loop", "ann_key", version=1),
+        _kind("StorageAlign", "storage_align", "block", "buffer_index axis factor offset", version=1),
         _kind("SetScope", "set_scope", "block", "buffer_index storage_scope"),
         _kind(
             "TransformLayout",

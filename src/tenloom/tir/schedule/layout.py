@@ -82,14 +82,14 @@ def set_scope(block: Site, buffer: Buffer, scope: str) -> Tree:
     return tree
 
 
-def storage_align(block: Site, buffer: Buffer, axis: int, factor: int, offset: int) -> Tree:
+def storage_align(block: Site, buffer: Buffer, axis: int, factor: int, offset: int, version: int) -> Tree:
     """Pad the stride of one dimension of a buffer until `stride % factor == offset`."""
     rank = len(buffer.shape)
     if not -rank <= axis < rank:
         raise Refusal(f"The axis is {axis}, and {buffer.name} has {rank} dimensions.", f"Use {-rank} to {rank - 1}.")
     if factor < 1:
         raise Refusal(f"The factor is {factor}.", "Use a positive one.")
-    if BUFFER_DIM_ALIGN in block.stmt.attrs:
+    if version > 1 and BUFFER_DIM_ALIGN in block.stmt.attrs:
         raise Refusal(f"It has an annotation {BUFFER_DIM_ALIGN!r} that is not in force.", "Call unannotate first.")
     return _reallocated(block, buffer, buffer._aligned(axis % rank, factor, offset))
 

@@ -211,7 +211,7 @@ def compute_at(block: Site, loop: Site, preserve_unit_loops: bool, index: int) -
     return _moved(block, loop, position, new)
 
 
-def _available(block: Site, loop: Site, analyzer: Analyzer) -> tuple[dict[Var, Span], list[Expr]]:
+def _available(block: Site, loop: Site, analyzer: Analyzer, version: int) -> tuple[dict[Var, Span], list[Expr]]:
     """Return spans of a consumer's axes, and conditions on them, within which it reads only what a loop produced."""
     spans, conditions = dict[Var, Span](), list[Expr]()
     axes = len(block.stmt.axes)
@@ -235,7 +235,12 @@ def _available(block: Site, loop: Site, analyzer: Analyzer) -> tuple[dict[Var, S
             )
         for index, part in zip(read.indices, tile, strict=True):
             # No axis moves this index, so only the iterations whose tile holds it can run the block.
-            if part is not None and index.is_index and not (fixed := read.place.analyzer.form(index)).terms:
+            if (
+                version > 1
+                and part is not None
+                and index.is_index
+                and not (fixed := read.place.analyzer.form(index)).terms
+            ):
                 conditions += inside_spans([fixed.to_expr()], [part])
         inner = {each.var for each in read.place.loops[axes:]}
         conditions += [
@@ -261,7 +266,7 @@ def reverse_compute_at(block: Site, loop: Site, preserve_unit_loops: bool, index
     if before is None:
         raise Refusal(f"It cannot be told which instances of {block} run.", "Move it before reshaping its loops.")
     position, analyzer = _position(block, loop, index), loop.children[0].place.analyzer
-    spans, conditions = _available(block, loop, analyzer)
+    spans, conditions = _available(block, loop, analyzer, version)
     kept = dataflow.restrictions(block, before)
     new = driven(
         block.stmt, spans, [*kept, *conditions], [*loop.loops, loop], analyzer, preserve_unit_loops, follows=version > 1

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tenloom.ir.equality import plain_value
-from tenloom.ir.stmt import Allocate, Block, Buffer, For, View
+from tenloom.ir.stmt import BUFFER_DIM_ALIGN, Allocate, Block, Buffer, For, View
 from tenloom.tir.schedule.tree import Refusal, Site, Tree
 
 
@@ -77,9 +77,11 @@ def annotate(site: Site, key: str, value: Any) -> Tree:
     return _with_notes(site, {**notes, key: value})
 
 
-def unannotate(site: Site, key: str) -> Tree:
+def unannotate(site: Site, key: str, version: int) -> Tree:
     """Take a value off a block or a loop."""
     notes = _notes(site)
+    if version == 1 and key == BUFFER_DIM_ALIGN and key not in notes:
+        return site.tree  # The parser has moved it to the buffer.
     if key not in notes:
         raise Refusal(f"It has no annotation {key!r}.", f"Its annotations are: {', '.join(notes) or 'none'}.")
     del notes[key]

@@ -487,21 +487,26 @@ class Schedule(Session):
         self._record("Annotate", site, [handle, value], [key], tree=queries.annotate(site, key, self._evaluated(value)))
 
     @step
-    def unannotate(self, block_or_loop: BlockLike | LoopRV, ann_key: str) -> None:
+    def unannotate(self, block_or_loop: BlockLike | LoopRV, ann_key: str, *, version: int = VERSION) -> None:
         """Take a value off a block or a loop."""
         (handle, site), key = self._block_or_loop(block_or_loop), text(ann_key, "ann_key")
-        self._record("Unannotate", site, [handle], [key], tree=queries.unannotate(site, key))
+        self._record(
+            "Unannotate", site, [handle], _versioned(version, key), tree=queries.unannotate(site, key, version)
+        )
 
     @step
-    def storage_align(self, block: BlockLike, buffer_index: int, axis: int, factor: int, offset: int) -> None:
+    def storage_align(
+        self, block: BlockLike, buffer_index: int, axis: int, factor: int, offset: int, *, version: int = VERSION
+    ) -> None:
         """Pad a stride of a buffer that a block writes, until `stride % factor == offset`."""
         handle, index = self._indexed(block, "write", buffer_index)
         site, options = (
             self._site(handle, BlockRV),
             (integer(axis, "axis"), integer(factor, "factor"), integer(offset, "offset")),
         )
-        tree = layout.storage_align(site, buffer_of(site, "write", index), *options)
-        self._record("StorageAlign", site, [handle], [index, *options], tree=tree)
+        attrs = _versioned(version, index, *options)
+        tree = layout.storage_align(site, buffer_of(site, "write", index), *options, version)
+        self._record("StorageAlign", site, [handle], attrs, tree=tree)
 
     @step
     def set_scope(self, block: BlockLike, buffer_index: int | str | Buffer, storage_scope: str) -> None:
