@@ -144,7 +144,7 @@ class Module:
     def export_library(
         self, file_name: str | os.PathLike[str], fcompile: Callable[..., Any] | None = None, **options: Any
     ) -> None:
-        """Write a `.so`, `.o` or `.tar` that `load_module` reads. Only a `.so` needs a linker.
+        """Write a shared library, a `.o` or a `.tar` that `load_module` reads. Only the library needs a linker.
 
         `fcompile(output, objects, **options)` replaces the linker. Otherwise `cc=` names it, and
         `options=` lists its flags.
@@ -167,7 +167,7 @@ class Module:
 
 
 def load_module(path: str | os.PathLike[str]) -> Module:
-    """Load a `.so`, `.o` or `.tar` that was exported from Tenloom. Its code runs, so it must be trusted."""
+    """Load a shared library, a `.o` or a `.tar` that Tenloom exported. Its code runs, so it must be trusted."""
     artifacts = list(find_artifacts(Path(path).read_bytes(), str(path)))
     if not artifacts:
         raise FormatError(f"{path} holds no Tenloom kernels. Make it with export_library.")
