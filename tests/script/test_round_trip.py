@@ -4,6 +4,7 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.nests import random_function
 from support.programs import NEON, X86_TARGETS, matmul
@@ -234,3 +235,16 @@ def test_damaged_json_is_refused_or_is_sound():
         except tenloom.FormatError:
             refused += 1
     assert 100 < refused < 500
+
+
+def test_a_stored_lowered_function_keeps_its_partial_vector_of_accumulators():
+    a, b, c = matmul(1, 5, 4)
+    s = te.create_schedule(c.op)
+    (_, j), (k,) = c.op.axis, c.op.reduce_axis
+    s[c].reorder(k, j)
+    s[c].vectorize(j)
+    stored = load_json(save_json(tenloom.lower(s, [a, b, c])["main"]))
+    assert 'scope="register"' in stored.script()
+    x, y, z = (np.arange(np.prod(n), dtype="float32").reshape(n) for n in (tuple(map(int, t.shape)) for t in (a, b, c)))
+    tenloom.build(stored)(x, y, z)
+    np.testing.assert_array_equal(z, x @ y)

@@ -189,6 +189,8 @@ class FunctionWriter:
             in_registers or size <= min(_LARGEST_STACK_BUFFER, _STACK_BUDGET - builder.stack_bytes)
         ):
             builder.stack_bytes += 0 if in_registers else size
+            # Whole vectors are read and written, and lowering a lowered function trims the last one's spare lanes.
+            size += builder.machine.vector_bytes * element if in_registers else 0
             pointer = builder.alloca(f"[{size} x i8]", _stem(buffer.name), builder.machine.vector_bytes)
             builder.call("void", "llvm.lifetime.start.p0", ("ptr", pointer))
             yield holding(pointer)
