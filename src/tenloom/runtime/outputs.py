@@ -42,4 +42,5 @@ class OutputMemory:
             return np.empty(shape, self._dtype)
         block = self._block(size)
         weakref.finalize(owner := _Owner(block[:size]), self._spare.append, block)
-        return np.asarray(owner).view(self._dtype).reshape(shape)
+        result: Array = np.asarray(owner).view(self._dtype).reshape(shape)
+        return result
