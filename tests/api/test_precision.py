@@ -110,6 +110,7 @@ def test_the_tuner_tells_wrong_candidates_from_rounded_ones():
 
 
 @pytest.mark.parametrize(("chosen", "limit"), [({"precision": "high"}, 1e-3), ({"weights": "int8"}, 2e-2)])
+@pytest.mark.slow
 def test_tuning_a_model(chosen, limit):
     options = {"target": AVX2, "shapes": {"rows": ROWS}, **chosen}
     result = tenloom.tune(perceptron(), trials=4, **options)

@@ -91,6 +91,7 @@ def test_weights_that_are_not_finite_stay_float32():
     ],
 )
 @on_each_target
+@pytest.mark.slow
 def test_convolutions(shape, weights, attributes, target):
     model = parsed(f"g (float[{shape}] x) => (y) {{ y = Conv <{attributes}> (x, w) }}", w=normal(*weights))
     x = normal(*({"n": 2, "h": 13, "w": 10}.get(size) or int(size) for size in shape.split(", ")))

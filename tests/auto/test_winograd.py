@@ -114,6 +114,7 @@ def hard_images(shape):
         ((1, 24, 18, 21), 24, LARGE_OPENCL),
     ],
 )
+@pytest.mark.slow
 def test_images_of_a_wide_range(shape, filters, target):
     weights = normal(filters, shape[1], 3, 3) / 1000
     with tenloom.PassContext(required_pass=["Winograd"]):
@@ -267,6 +268,7 @@ def test_a_huge_channel_without_weights_hides_no_outlier(size):
     assert_as_right_as_the_direct_sum(model, image, weights)
 
 
+@pytest.mark.slow
 def test_a_tile_stays_small_after_derived_sizes():
     """Indices that keep a bounds check must not make a block compute or prefetch the whole image."""
     weights, x = normal(16, 16, 3, 3), relay.var("x", shape=(1, 16, te.size_var("h"), te.size_var("w")))

@@ -204,6 +204,7 @@ def test_bench_tabulates_kernels_and_refuses_a_wrong_one(monkeypatch):
     assert "differs from NumPy" in command("bench matmul --shape 4x4x4", status=3).stderr
 
 
+@pytest.mark.slow
 def test_the_main_command_compiles_checks_and_times_a_built_in_network():
     needs_package("onnxruntime")
     [result] = objects("bench resnet18 --turns 1")

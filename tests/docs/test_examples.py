@@ -31,6 +31,7 @@ def programs():
 
 
 @pytest.mark.parametrize("program", list(programs()))
+@pytest.mark.slow
 def test_examples_run(program, tmp_path):
     if EMULATOR.search(program):
         emulated()

@@ -138,6 +138,7 @@ print(len(os.listdir("/proc/self/task")))
 """
 
 
+@pytest.mark.slow
 def test_it_needs_no_import_and_no_compiler_and_runs_on_the_threads_of_pytorch(monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")

@@ -38,6 +38,7 @@ def test_one_case_of_each_operator(cases):
 
 
 @pytest.mark.parametrize("inputs, seed", [("declared", 1), ("symbolic", 2), ("constant", 3)])
+@pytest.mark.slow
 def test_a_random_sample(cases, inputs, seed):
     found = outcomes(random.Random(seed).sample(cases, 10), inputs)
     assert found.count("refused") <= len(found) / 2

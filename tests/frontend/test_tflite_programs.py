@@ -54,6 +54,7 @@ def test_state_is_saved_reset_and_moved_between_sessions(tmp_path, name, kind):
     [("svdf", "int8"), ("nested_control", "float32"), ("detection", "uint8"), ("selections", "float32")],
 )
 @pytest.mark.parametrize("against", ["litert", "reference"])
+@pytest.mark.slow
 def test_check_agrees(name, kind, against):
     assert tenloom.check(tenloom.compile(build(name, kind, 0)), against=against).reference == against
 

@@ -18,6 +18,7 @@ def applied(table, kind, *arrays):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "uint64", *FLOATS])
+@pytest.mark.slow
 def test_operators_and_casts(kind, dtype):
     table = operators.operators(dtype)
     table |= {to: (lambda a, b, to=to: a.astype(to), lambda a, b, to=to: operators.cast(a, to)) for to in DTYPES}

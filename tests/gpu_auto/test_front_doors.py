@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnx
+import pytest
 from support.graphs import normal
 from support.onnx_models import parsed
 from support.programs import matmul
@@ -55,6 +56,7 @@ def threaded(n):
     return s, [a, b, c]
 
 
+@pytest.mark.slow
 def test_autotvm_refuses_too_many_threads_and_replaces_a_worker_after_a_fault(monkeypatch):
     def watched(station, *args):
         fresh.append(not station.holds(args[0].token))

@@ -109,6 +109,7 @@ def test_check_runs_a_kernel_on_its_device_and_finds_a_wrong_one():
         tenloom.check(module)
 
 
+@pytest.mark.slow
 def test_tuning_files_records_under_the_gpu(tmp_path):
     args, path = list(matmul(24, 40, 32)), tmp_path / "records.jsonl"
     result = tenloom.tune(args, trials=3, target=OPENCL, records=path, timeout=120)

@@ -22,6 +22,7 @@ def launches(text):
 
 
 @pytest.mark.parametrize(("transposed", "double_buffer"), [(False, 1), (True, 0)])
+@pytest.mark.slow
 def test_a_product_with_tails_and_an_epilogue_is_one_launch(assert_runs, transposed, double_buffer):
     a, b = tensor(19, 23), tensor(21, 23) if transposed else tensor(23, 21)
     output = topi.nn.relu(topi.nn.matmul(a, b, None, None, False, transposed) + tensor(21))
@@ -147,6 +148,7 @@ def test_operators_that_are_written_as_loops(assert_runs):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.slow
 def test_top_k_is_stable(assert_runs, dtype):
     def expect(x):
         order = np.argsort(-x, kind="stable")[:, :4]

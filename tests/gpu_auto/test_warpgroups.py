@@ -48,6 +48,7 @@ def flipped_product(flips):
         ((64, 64, 64), "float16", (False, True), {"stages": 1}, 2),
     ],
 )
+@pytest.mark.slow
 def test_products(assert_runs, sizes, dtype, flips, choices, maps):
     output, wanted = topi.nn.relu(half_product(*sizes, dtype, flips)), on_warpgroups(**choices)
     *_, module = assert_runs(output, flipped_product(flips), wanted=wanted, planned_for=HOPPER, interpreted=False)
@@ -100,6 +101,7 @@ def waiting_for(function, change):
     return replace(function, body=visit(function.body))
 
 
+@pytest.mark.slow
 def test_products_run_on_only_while_nothing_needs_their_panels_or_sums():
     arrays = [small_integers(*shape, dtype="float16", seed=shape[0]) for shape in ((64, 256), (256, 64))]
     total = np.empty((64, 64), "float32")

@@ -41,6 +41,7 @@ def assert_same_bits_however_fed(lm):
 
 
 @pytest.mark.parametrize("kind", CHANGES)
+@pytest.mark.slow
 def test_an_architecture(kind):
     module = decoder(kind, **CHANGES[kind])
     lm = tenloom.language_model(module)
@@ -53,6 +54,7 @@ def test_an_architecture(kind):
     "precision, weights, bits, tolerance",
     [(None, None, 16, 1e-5), ("high", None, 16.5, 3e-3), (None, "int8", 8.3, 0.06), ("highest", "int4", 6.8, 0.6)],
 )
+@pytest.mark.slow
 def test_weights_stay_narrow_and_tied_ones_are_stored_once(precision, weights, bits, tolerance):
     sizes = {"hidden_size": 192, "intermediate_size": 192, "num_attention_heads": 2, "vocab_size": 2016}
     module = decoder("llama", num_hidden_layers=1, tie_word_embeddings=True, **sizes).bfloat16()

@@ -50,6 +50,7 @@ def residual_block():
 
 
 @pytest.mark.parametrize("make", [small_resnet, small_keyword_spotter, small_mobilenet])
+@pytest.mark.slow
 def test_int8_is_exact_under_the_sanitizers_and_on_the_board(make):
     data = make()
     model, reference = tenloom.compile(data, target="cortex-m4"), Reference(data)

@@ -102,6 +102,7 @@ def test_equal_layers_in_different_loops():
     assert assert_matches(m.finish(x), False, "c").sources.faults == ()
 
 
+@pytest.mark.slow
 def test_the_kernels_of_a_loop_are_tuned_as_they_are_compiled(lstm):
     content, _ = lstm
     result = tenloom.tune(content, trials=2, target="cortex-m4", board=emulated())

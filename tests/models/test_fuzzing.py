@@ -27,6 +27,7 @@ def test_random_models_pass_their_check(run, seed):
 
 
 @pytest.mark.parametrize("seed", range(len(layers.KINDS)), ids=layers.KINDS)
+@pytest.mark.slow
 def test_each_kind_of_layer_agrees_with_onnx_runtime(seed):
     with verifying_everything():
         layers.run(seed)

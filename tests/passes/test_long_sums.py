@@ -114,6 +114,7 @@ def test_automatic_mean_of_an_image(cores, channels_last, symbolic):
 
 @pytest.mark.parametrize(("dtype", "length", "tolerance"), CASES)
 @pytest.mark.parametrize("rows", [1, 9])
+@pytest.mark.slow
 def test_automatic_dense(dtype, length, tolerance, rows):
     x, w = data(dtype, rows, length), data(dtype, 20, length)
     depth = te.var("k") if rows > 1 else length

@@ -13,6 +13,7 @@ from tenloom.runtime import llvm
 
 
 @pytest.mark.parametrize("seed", range(16))
+@pytest.mark.slow
 def test_random_graphs(seed):
     fuzz(seed)
 

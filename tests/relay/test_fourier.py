@@ -34,6 +34,7 @@ def test_forwards_and_backwards(length):
     assert_close(real, np.fft.irfft(as_complex(x), length))
 
 
+@pytest.mark.slow
 def test_a_large_prime():
     x = noise(2, 1009, 1)
     (spectrum,) = run(lambda x: [relay.dft(x, onesided=True)], x)

@@ -63,6 +63,7 @@ FORMS = {
 
 @pytest.mark.parametrize("precision, tolerance", [("highest", 1e-6), ("high", 4e-4)])
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_a_product_reads_weights_as_they_arrive(form, precision, tolerance):
     (make, bits), target = FORMS[form], AVX2 if precision == "high" else None
     text, given, real = make((DEPTH, UNITS))

@@ -34,6 +34,7 @@ def stress(tmp_path_factory):
         ("locality", 2), ("locality", 13), ("extremes", 256),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_the_pool_under_stress(stress, test, threads):
     subprocess.run([stress, test, str(threads)], check=True, timeout=200)
 

@@ -37,6 +37,7 @@ def waiting():
 
 
 @pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.slow
 def test_ctrl_c_stops_kernels_and_models_and_they_run_again(threads):
     script = """
 n = te.var("n")

@@ -19,6 +19,7 @@ from tenloom.search.tasks import Task
 from tenloom.target.machine import host
 
 
+@pytest.mark.slow
 def test_wrong_crashing_and_hanging_candidates_cost_one_trial_each(tuned, tmp_path):
     bad = {
         tuning.one_element_off: "wrong",

@@ -6,6 +6,7 @@ from fuzzing.variations import verifying_everything
 
 
 @pytest.mark.parametrize("first", range(0, 100, 20))
+@pytest.mark.slow
 def test_random_schedules_keep_the_meaning_and_replay(first):
     with verifying_everything():
         counts = [te_schedules.run(seed) for seed in range(first, first + 20)]

@@ -148,6 +148,7 @@ def test_a_shared_stage_inside_a_vector_loop():
 
 
 @pytest.mark.parametrize("target", ["llvm", "c"])
+@pytest.mark.slow
 def test_nested_conditionals_that_share_a_value_are_compiled_once(target):
     """Each branch used to be handled on its own, which at this depth never ends."""
     A = te.placeholder((50,), "int32", name="A")

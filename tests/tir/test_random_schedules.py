@@ -5,6 +5,7 @@ from fuzzing import tir_schedules, tir_stencils, tir_tangles
 
 
 @pytest.mark.parametrize("first", range(0, 75, 25))
+@pytest.mark.slow
 def test_random_steps_are_refused_or_keep_the_result(first):
     accepted, refused = map(sum, zip(*map(tir_schedules.run, range(first, first + 25)), strict=True))
     assert accepted > refused > 0
