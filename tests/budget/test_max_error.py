@@ -15,6 +15,8 @@ from tenloom import ArgumentError, MismatchError, relay, te
 from tenloom.budget import choosing
 from tenloom.cli.main import app
 
+pytestmark = pytest.mark.slow
+
 ARM = "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1"
 
 
@@ -55,7 +57,6 @@ def untimed(monkeypatch):
 
 
 @pytest.mark.parametrize("budget", [5e-2, 1e-2, 1e-3, 1e-9])
-@pytest.mark.slow
 def test_every_output_holds_on_fresh_inputs_of_other_sizes(budget):
     model = tenloom.compile(perceptron(), max_error=budget, samples=rows())
     report = model.error_report
@@ -140,7 +141,6 @@ def test_integers_count_by_the_share_that_differ_also_in_a_check(untimed):
     assert 0 < share == model.error_report.error == tenloom.check(model).errors[0]
 
 
-@pytest.mark.slow
 def test_a_gpu_and_a_list_of_cpus_take_a_budget():
     needs_opencl()
     for target in ("opencl", ["llvm", ARM]):
@@ -194,7 +194,6 @@ def test_another_cpu_is_chosen_for_by_its_own_instructions():
 
 
 @pytest.mark.parametrize("network", [small_resnet, small_keyword_spotter])
-@pytest.mark.slow
 def test_a_float_tflite_model_becomes_int8_for_a_microcontroller(network):
     needs_program("cc")
     needs_package("ai_edge_litert")

@@ -335,7 +335,7 @@ def test_options_for_unrolling_and_partitioning():
     args = matmul(2, 3, 50)
     with tvm.transform.PassContext(config={"tir.UnrollLoop": {"auto_max_step": 64, "explicit_unroll": True}}):
         assert re.findall(r"for (\w+) in", str(tvm.lower(te.create_schedule(args[-1].op), args))) == ["i", "j"]
-    with pytest.raises(tvm.TVMError, match="Try: .*auto_max_step"):
+    with pytest.raises(tvm.TVMError, match=r"Try: .*auto_max_step"):
         tvm.transform.PassContext(config={"tir.UnrollLoop": {"depth": 1}})
 
 

@@ -29,6 +29,8 @@ from tenloom.search.cluster import Cluster, ClusterPool
 from tenloom.search.remote import device_lock
 from tenloom.target.machine import host
 
+pytestmark = pytest.mark.slow
+
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
 
 
@@ -52,7 +54,6 @@ def processes_of(cluster):
     ]
 
 
-@pytest.mark.slow
 def test_bad_candidates_harm_no_dask_worker_and_nothing_is_left_running(cluster, tuned):
     workers = processes_of(cluster)
     task = listed_task(sluggish, segfault, one_element_off, hang, fast)
@@ -100,7 +101,6 @@ def test_nothing_is_timed_while_the_device_compiles_for_another_tuner(cluster, t
     assert events == ["released", "timed"]
 
 
-@pytest.mark.slow
 def test_a_killed_worker_loses_no_trial(cluster, tuned):
     orphans = []
 
@@ -127,7 +127,6 @@ def certificate(folder, name):
     return tuple(map(str, files))
 
 
-@pytest.mark.slow
 def test_tls_admits_only_the_right_certificate_and_losing_every_worker_is_an_error(tmp_path, monkeypatch):
     (cert, key), stranger = certificate(tmp_path, "lab"), certificate(tmp_path, "stranger")
     files = {
