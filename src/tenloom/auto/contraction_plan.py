@@ -29,6 +29,8 @@ _SHORTEST_LOOP = 24
 _MOST_BLOCK_ROWS = 1024
 _FEW_TAPS = 7
 _TYPICAL_TOKENS = 128
+# An image of symbolic size is taken to leave the cache if it has this many channels.
+_WIDE_ROW = 128
 # Copying an epilogue this long for each row would only slow compiling.
 _LONG_EPILOGUE = 16
 # With more, waiting once for the weights is a small part of the time.
@@ -146,7 +148,7 @@ class Planner:
         by_tile, all_rows = accumulation is Accumulation.TILE, found.block_rows is None
         unroll_epilogue = by_tile and choices.flag("unroll_epilogue", epilogue_cost < _LONG_EPILOGUE)
         leaves_cache = self._rows * size_of(*found.columns) * self.element_bytes > 2 * machine.l2_bytes
-        leaves_cache |= is_image(found.rows)
+        leaves_cache |= is_image(found.rows) and size_of(*found.columns) >= _WIDE_ROW
         prefetch_results = by_tile and bool(found.rows) and all_rows and choices.flag("prefetch_results", leaves_cache)
 
         unroll_steps = self._unroll_steps()
