@@ -18,6 +18,12 @@ def on_any_cpu(monkeypatch):
     monkeypatch.setattr(cpus, "inner_product_rate", lambda cpu, features: 2.0)
 
 
+@pytest.fixture(autouse=True)
+def same_draws_in_any_order():
+    """A few random weights keep the direct sum by chance."""
+    RANDOM.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def normal(*shape):
     return RANDOM.standard_normal(shape, "float32")
 
@@ -51,7 +57,7 @@ def worst_row_error(actual, expected):
 def layer():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cpus, "inner_product_rate", lambda cpu, features: 2.0)
-        weights = normal(203, 301)
+        weights = np.random.default_rng(1).standard_normal((203, 301), "float32")
         weights[5], weights[:, 7] = 0, 0
         return built(dense(weights)), weights
 

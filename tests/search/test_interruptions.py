@@ -25,8 +25,6 @@ from tenloom.search.pools import LocalPool
 from tenloom.search.strategies import grid
 from tenloom.search.tuner import Tuner
 
-pytestmark = pytest.mark.slow
-
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 task = listed_task(sluggish, one_element_off, fast, hang)
 options = Options(timing=Timing(adaptive=False), run_timeout=10_000)
