@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from tenloom.analysis.layout import unravelled
 from tenloom.arith.linear import form_of
 from tenloom.ir import ops
 from tenloom.ir.expr import ONE, TRUE, ZERO, Expr, Load, Var, constant_value
@@ -67,10 +68,7 @@ class Rows:
             return self
 
         def element(row: Row, k: Expr) -> Expr:
-            (rest,), position = row, list[Expr]()
-            for size in reversed(self.shape[1:]):
-                rest, position = rest // size, [rest % size, *position]
-            return self.element([rest, *position], k)
+            return self.element(unravelled(row, self.shape), k)
 
         shape, own = ops.product(self.shape), ops.row_major(self.own, self.shape)
         return Rows(self.name, [shape], [own], 1, element) if self.shape[1:] else self
